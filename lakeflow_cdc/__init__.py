@@ -1,0 +1,19 @@
+"""Keeps lakehouse tables equal to live MySQL tables, without locks."""
+
+from typing import TYPE_CHECKING, Any
+
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
+
+if TYPE_CHECKING:
+    from lakeflow_cdc.api import Pipeline
+
+__all__ = ["ConfigError", "LakeflowError", "Pipeline", "SourceError"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `--help` and each Spark task import only what they need.
+    if name == "Pipeline":
+        from lakeflow_cdc.api import Pipeline
+
+        return Pipeline
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

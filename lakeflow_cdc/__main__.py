@@ -1,0 +1,3 @@
+from lakeflow_cdc.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Merges the topic's changes into the lake."""

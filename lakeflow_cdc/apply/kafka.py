@@ -1,0 +1,56 @@
+"""Reads the topics through Spark."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+
+from pyspark.sql import DataFrame, SparkSession
+
+from lakeflow_cdc.apply.plan import Merge, Message
+from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.messages import decode_header
+
+# How many headers the driver holds at a time.
+WINDOW_OFFSETS = 50_000
+_TASK_BYTES = 16 << 20
+
+
+def stream(spark: SparkSession, starts: Mapping[Topic, int]) -> DataFrame:
+    # What was lost is judged for each table, by the positions in the headers.
+    options = _options(starts) | {"maxOffsetsPerTrigger": str(WINDOW_OFFSETS), "failOnDataLoss": "false"}
+    return spark.readStream.format("kafka").options(**options).load()
+
+
+def read(spark: SparkSession, topic: Topic, offsets: range, tasks: int = 1) -> DataFrame:
+    """`offsets` must not pass the last stable offset, or Spark waits for them."""
+    options = _options({topic: offsets.start}) | {"endingOffsets": _offsets({topic: offsets.stop})}
+    return spark.read.format("kafka").options(**options, minPartitions=str(tasks)).load()
+
+
+def rows_of(spark: SparkSession, topic: Topic, merge: Merge) -> DataFrame:
+    span = range(merge.offsets[0], merge.offsets[-1] + 1)
+    messages = read(spark, topic, span, min(merge.bytes // _TASK_BYTES + 1, len(merge.offsets)))
+    return messages.where(f"`offset` IN ({', '.join(map(str, merge.offsets))})")
+
+
+def headers(messages: DataFrame) -> dict[str, list[Message]]:
+    """By topic, in order."""
+    found = defaultdict(list)
+    for topic, offset, key in sorted(messages.select("topic", "offset", "key").collect()):
+        found[topic].append(Message(offset, decode_header(key and bytes(key), f"The message at {offset} in {topic}")))
+    return found
+
+
+def _options(starts: Mapping[Topic, int]) -> dict[str, str]:
+    return {
+        "kafka.bootstrap.servers": next(iter(starts)).servers,
+        "kafka.isolation.level": "read_committed",
+        "kafka.fetch.max.wait.ms": "10",  # a fetch ahead at the topic's end delays the next one by this
+        "kafka.max.poll.records": "100",
+        "assign": json.dumps({topic.name: [0] for topic in starts}),
+        "startingOffsets": _offsets(starts),
+    }
+
+
+def _offsets(offsets: Mapping[Topic, int]) -> str:
+    return json.dumps({topic.name: {"0": offset} for topic, offset in offsets.items()})

@@ -1,0 +1,75 @@
+"""The Spark steps from Kafka messages to the last change of each key: DataFrame in, DataFrame out."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame, Window, types
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from lakeflow_cdc.model import position
+from lakeflow_cdc.model.arrow import cuts_passed, last_of_each_key, lies_after
+from lakeflow_cdc.model.changes import DELETE, FILE, OFFSET, REMOVALS, SEQUENCE
+from lakeflow_cdc.model.chunks import Copy, Key
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import OP, POSITION, TableSchema, arrow_schema
+from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.topic.messages import decode_rows
+
+
+@dataclass(frozen=True)
+class ChunkFilter:
+    """Keeps a change if it lies after the position of the range that holds its key."""
+
+    cuts: tuple[Key, ...]
+    positions: tuple[Position, ...]  # one more than there are cuts
+
+    @classmethod
+    def of(cls, copy: Copy, applied: Position) -> "ChunkFilter":
+        # Where only the source can order the keys, changes that a chunk already has are replayed, and it converges.
+        if applied >= copy.high or not copy.schema.key_is_ordered:
+            return cls((), (applied,))
+        cuts = tuple(copied.chunk.end for copied in copy.chunks if copied.chunk.end)
+        return cls(cuts, tuple(max(copied.replay_after, applied) for copied in copy.chunks))
+
+    def keep(self, changes: pa.Table, schema: TableSchema) -> pa.Table:
+        ranges = cuts_passed(changes, self.cuts, schema) if self.cuts else 0
+        return changes.filter(lies_after(changes, self.positions, ranges))
+
+
+def landed_changes(
+    changes: pa.Table, schema: TableSchema, chunks: ChunkFilter, decode: Callable[[pa.Table], pa.Table]
+) -> pa.Table:
+    """One message's changes that can matter, in the landed table's columns."""
+    last = decode(last_of_each_key(chunks.keep(changes, schema), schema.key_names))
+    widths = {FILE: position.FILE_DIGITS, OFFSET: position.OFFSET_DIGITS, SEQUENCE: position.SEQUENCE_DIGITS}
+    digits = [pc.ascii_lpad(last[name].cast(pa.string()), width, "0") for name, width in widths.items()]
+    own = {
+        POSITION: pc.binary_join_element_wise(position.EPOCH, *digits, ":"),
+        OP: pc.if_else(pc.is_in(last[OP], pa.array(REMOVALS)), DELETE, last[OP]),
+    }
+    columns = [own[column.name] if column.name in own else last[column.name] for column in schema.landed_columns]
+    return pa.table(columns, schema=arrow_schema(schema.landed_columns))
+
+
+def decode_messages(
+    messages: DataFrame, schema: TableSchema, chunks: ChunkFilter, decode: Callable[[pa.Table], pa.Table]
+) -> DataFrame:
+    def each_message(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for value in batch["value"]:
+                yield from landed_changes(decode_rows(value.as_buffer()), schema, chunks, decode).to_batches()
+
+    return messages.select("value").mapInArrow(each_message, spark_schema(schema))
+
+
+def latest_per_key(changes: DataFrame, schema: TableSchema) -> DataFrame:
+    newest_first = Window.partitionBy(*map(quote, schema.key_names)).orderBy(F.desc(POSITION))
+    ranked = changes.withColumn("_cdc_rank", F.row_number().over(newest_first))
+    return ranked.where("_cdc_rank = 1").drop("_cdc_rank")
+
+
+def spark_schema(schema: TableSchema) -> types.StructType:
+    return from_arrow_schema(arrow_schema(schema.landed_columns), prefer_timestamp_ntz=True)

@@ -1,0 +1,1 @@
+"""Moves the source's log into the topic."""

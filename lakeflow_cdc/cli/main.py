@@ -1,0 +1,132 @@
+"""The command line. Each command is a thin call to the method of that name on `Pipeline`."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakeflow_cdc.cli import render
+from lakeflow_cdc.cli.ending import FAILED, SOME_STOPPED, UNUSABLE, reported, stopped_by_signal
+
+if TYPE_CHECKING:
+    from lakeflow_cdc.api import Pipeline
+    from lakeflow_cdc.ops.status import Status
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+File = Annotated[Path, typer.Argument(metavar="PIPELINE.yaml", help="The pipeline file.", show_default=False)]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log more, and show tracebacks.")]
+Once = Annotated[bool, typer.Option("--once", help="End when caught up with what is there now.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(version("lakeflow-cdc"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")] = False,
+) -> None:
+    """Keeps lakehouse tables equal to live MySQL tables, without locks."""
+
+
+def _open(file: Path) -> "Pipeline":
+    from lakeflow_cdc.api import Pipeline
+
+    return Pipeline(file)
+
+
+def _job(file: Path, verbose: bool, once: bool, job: "Callable[[Pipeline], Status | None]") -> None:
+    with reported(verbose):
+        pipeline, found = _open(file), None
+        with stopped_by_signal(pipeline.stop, must_finish=once):
+            found = job(pipeline)
+        if found:
+            typer.echo(render.status(found, json_wanted=False))
+            raise typer.Exit(SOME_STOPPED if found.stopped else 0)
+
+
+@app.command()
+def demo(verbose: Verbose = False) -> None:
+    """Replicate a throwaway shop under live writes, and compare the lake's answer with MySQL's."""
+    from lakeflow_cdc.api import Pipeline
+
+    with reported(verbose):
+        found = Pipeline.demo()
+        typer.echo(render.demo(found))
+        raise typer.Exit(0 if found.lake == found.mysql else FAILED)
+
+
+@app.command()
+def check(file: File, verbose: Verbose = False) -> None:
+    """List every problem with its fix, and which table lands where. Changes nothing."""
+    with reported(verbose):
+        found = _open(file).check()
+        typer.echo(render.check(found))
+        raise typer.Exit(0 if found.ok else UNUSABLE)
+
+
+@app.command()
+def run(file: File, once: Once = False, verbose: Verbose = False) -> None:
+    """Capture, snapshot and apply together."""
+    _job(file, verbose, once, lambda pipeline: pipeline.run(once=once))
+
+
+@app.command()
+def capture(file: File, once: Once = False, verbose: Verbose = False) -> None:
+    """Move the binlog into Kafka."""
+    _job(file, verbose, once, lambda pipeline: pipeline.capture(once=once))
+
+
+@app.command()
+def snapshot(file: File, verbose: Verbose = False) -> None:
+    """Copy the tables that are not copied yet."""
+    _job(file, verbose, True, lambda pipeline: pipeline.snapshot())
+
+
+@app.command()
+def apply(file: File, once: Once = False, verbose: Verbose = False) -> None:
+    """Merge the changes in Kafka into the lake."""
+    _job(file, verbose, once, lambda pipeline: pipeline.apply(once=once))
+
+
+@app.command()
+def status(
+    file: File,
+    json: Json = False,
+    max_lag: Annotated[str | None, typer.Option(help="Exit 1 unless every table is fresher than this: 5m.")] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Show each table's state, chunks and lag, and why it stopped."""
+    from lakeflow_cdc.config.schema import parse_duration
+
+    try:
+        limit = None if max_lag is None else parse_duration(max_lag)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--max-lag") from None
+    with reported(verbose):
+        found = _open(file).status()
+        typer.echo(render.status(found, json))
+        late = limit is not None and not found.is_within(limit)
+        raise typer.Exit(FAILED if late else SOME_STOPPED if found.stopped else 0)
+
+
+@app.command()
+def sql(
+    file: File,
+    query: Annotated[str, typer.Argument(help="Spark SQL. Name tables as database.table.", show_default=False)],
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Query the landed tables."""
+    with reported(verbose):
+        typer.echo(render.rows(_open(file).sql(query), json))
+
+
+def main() -> None:
+    app(prog_name="lakeflow-cdc")

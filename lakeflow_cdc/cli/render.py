@@ -1,0 +1,115 @@
+"""Results as text."""
+
+import base64
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from rich.cells import cell_len
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from lakeflow_cdc.ops.check import Check
+    from lakeflow_cdc.ops.status import Status
+    from lakeflow_cdc.runtime.demo import Demo
+
+_LABELS = {"error": "Error", "table": "Cannot replicate", "warning": "Warning"}
+
+
+def grid(names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Never cuts a value short. Numbers are set to the right."""
+    values = list(rows)
+    cells = [list(names), *([_cell(value) for value in row] for row in values)]
+    widths = [max(cell_len(row[index]) for row in cells) for index in range(len(names))]
+    numeric = [any(isinstance(row[index], int | float | Decimal) for row in values) for index in range(len(names))]
+    cells.insert(1, ["-" * width for width in widths])
+
+    def padded(text: str, width: int, right: bool) -> str:
+        space = " " * (width - cell_len(text))
+        return space + text if right else text + space
+
+    return "\n".join("  ".join(map(padded, row, widths, numeric)).rstrip() for row in cells)
+
+
+def _cell(value: object) -> str:
+    text = "NULL" if value is None else f"0x{value.hex()}" if isinstance(value, bytes) else _plain(value)
+    # Values come from the source, and must not be able to steer the terminal.
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, datetime | date | time):
+        return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+def as_json(value: Any) -> str:
+    """A decimal keeps all its digits, which the json module cannot write as a number."""
+    if isinstance(value, dict):
+        return (
+            "{"
+            + ", ".join(f"{json.dumps(key, ensure_ascii=False)}: {as_json(inner)}" for key, inner in value.items())
+            + "}"
+        )
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_json, value))}]"
+    if isinstance(value, Decimal):
+        return _plain(value)
+    finite = not isinstance(value, float) or math.isfinite(value)
+    return json.dumps(value if finite else str(value), default=_plain, ensure_ascii=False)
+
+
+def rows(result: "pa.Table", json_wanted: bool) -> str:
+    values = list(zip(*(column.to_pylist() for column in result.columns), strict=True))
+    if not json_wanted:
+        return grid(result.column_names, values)
+    names: list[str] = []
+    for name in result.column_names:  # a join can give two columns one name
+        while name in names:
+            name += "_"
+        names.append(name)
+    return as_json([dict(zip(names, row, strict=True)) for row in values])
+
+
+def status(found: "Status", json_wanted: bool) -> str:
+    if json_wanted:
+        return as_json(asdict(found))
+    if not found.tables:
+        return "No table has been copied yet."
+    lines = [
+        (
+            one.table,
+            one.state,
+            f"{one.chunks_done}/{one.chunks}",
+            "" if one.lag_seconds is None else f"{one.lag_seconds:.1f} s",
+        )
+        for one in found.tables
+    ]
+    reasons = [f"\n{one.table}: {one.reason}" for one in found.stopped]
+    return "\n".join([grid(["table", "state", "chunks", "lag"], lines), *reasons])
+
+
+def check(found: "Check") -> str:
+    routes = [(route.source, route.table, route.location) for route in found.routes]
+    parts = [grid(["source", "table", "lands at"], routes)] if routes else []
+    parts += [f"{_LABELS[problem.severity]}: {problem}" for problem in found.problems]
+    return "\n\n".join([*parts, "Ready to run."] if found.ok else parts)
+
+
+def demo(found: "Demo") -> str:
+    verdict = "The answers are the same" if found.lake == found.mysql else "THE ANSWERS DIFFER"
+    return "\n\n".join(
+        [
+            found.question,
+            f"From the lake:\n{grid(found.columns, found.lake)}",
+            f"From MySQL:\n{grid(found.columns, found.mysql)}",
+            f"{verdict}, after {found.transactions:,} transactions during the run.",
+        ]
+    )

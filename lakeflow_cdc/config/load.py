@@ -1,0 +1,135 @@
+"""Reads a pipeline file or a dict, and says on which line it is wrong."""
+
+import os
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.model.errors import ConfigError
+
+Place = tuple[str | int, ...]
+
+# Keys that are planned. They are refused as such, and not taken for typing errors.
+_NOT_BUILT = {"tls", "catalog", "catalog_properties", "state_database", "auth", "max_rows_per_second"}
+_NOT_BUILT |= {"maintain", "views", "rules"}
+
+
+class _AsTyped(RoundTripConstructor):
+    """Leaves scalars as text for the schema to convert, so that a password such as 007 or 1e3 stays as typed."""
+
+
+for _tag in ("int", "float", "bool", "timestamp"):
+    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: str(node.value))
+
+
+def load(pipeline: str | os.PathLike[str] | Mapping[str, Any]) -> PipelineConfig:
+    if isinstance(pipeline, Mapping):
+        return _Document(pipeline, "the pipeline").validate(Path.cwd())
+    file = Path(pipeline)
+    return _Document(_read(file), str(file)).validate(file.absolute().parent)
+
+
+def _read(file: Path) -> Mapping[str, Any]:
+    yaml = YAML()
+    yaml.Constructor = _AsTyped
+    try:
+        content = yaml.load(file.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {file}: {error.strerror}. Give the path of a pipeline file.") from error
+    except MarkedYAMLError as error:
+        # Only the line's number: its text may hold a password.
+        problem, line = str(error.problem), error.problem_mark.line + 1
+        if isinstance(error, DuplicateKeyError):
+            advice = f"{problem.partition(' with value')[0]}. Keep one of the two"
+        elif "'\\t'" in problem:
+            advice = "found a tab. Indent with spaces"
+        else:
+            advice = "not valid YAML. Check the indentation, and quote values that start with *, { or @"
+        raise ConfigError(f"{file}, line {line}: {advice}.") from None
+    except YAMLError:
+        raise ConfigError(f"{file} is not text. Save it as UTF-8.") from None
+    if not isinstance(content, Mapping):
+        raise ConfigError(f"{file} is not a pipeline file. It needs the keys version, name, sources and sink.")
+    return content
+
+
+class _Document:
+    def __init__(self, content: Mapping[str, Any], label: str) -> None:
+        self._content, self._label = content, label
+        self._faults: dict[Place, str] = {}
+
+    def validate(self, base: Path) -> PipelineConfig:
+        expanded = self._expand(self._content, ())
+        if expanded.get("version") == "1":
+            expanded["version"] = 1
+        try:
+            config = PipelineConfig.model_validate(expanded)
+        except ValidationError as error:
+            for details in error.errors():
+                self._faults.setdefault(details["loc"], _explain(details))
+        if self._faults:
+            raise ConfigError("\n".join(self._located(place, fault) for place, fault in self._faults.items()))
+
+        def absolute(path: Path) -> Path:
+            return (base / path.expanduser()).resolve()
+
+        sink = config.sink.model_copy(update={"path": absolute(config.sink.path)})
+        return config.model_copy(update={"sink": sink, "state": config.state and absolute(config.state)})
+
+    def _expand(self, value: Any, place: Place) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self._expand(inner, (*place, key)) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._expand(inner, (*place, index)) for index, inner in enumerate(value)]
+        if isinstance(value, str):
+            return re.sub(r"\$\{([^}]*)\}", lambda found: self._variable(found[1], place), value)
+        return value
+
+    def _variable(self, name: str, place: Place) -> str:
+        if name.startswith(("file:", "secret:")):
+            self._faults[place] = f"${{{name}}} is not supported yet. Use an environment variable: ${{NAME}}"
+        elif name not in os.environ:
+            self._faults[place] = f"the environment variable {name} is not set. Run `export {name}=...` first"
+        return os.environ.get(name, "")
+
+    def _located(self, place: Place, fault: str) -> str:
+        node: Any = self._content
+        line = ""
+        for step in place:
+            if marks := (getattr(getattr(node, "lc", None), "data", None) or {}).get(step):
+                line, node = f", line {marks[0] + 1}", node[step]
+            else:
+                break
+        return f"{self._label}{line}: {'.'.join(map(str, place))}: {fault}."
+
+
+def _explain(details: ErrorDetails) -> str:
+    place, kind = details["loc"], details["type"]
+    if kind == "extra_forbidden":
+        if place[-1] in _NOT_BUILT:
+            return "this key is not supported yet. Remove it"
+        nearest = get_close_matches(str(place[-1]), _known_keys(place[:-1]), n=1, cutoff=0)
+        return f"unknown key. The nearest known key is `{nearest[0]}`"
+    if kind == "missing":
+        return "this key is required. Add it"
+    if kind == "literal_error":
+        return f"{details['input']!r} is not supported. Use {details['ctx']['expected']}"
+    if kind in ("model_type", "dict_type"):
+        return "this needs keys under it"
+    return details["msg"].removeprefix("Value error, ").replace("Input should", "this should")
+
+
+def _known_keys(place: Place) -> list[str]:
+    section: Any = PipelineConfig
+    for step in place:
+        section = get_args(section)[-1] if get_args(section) else section.model_fields[step].annotation
+    return list(section.model_fields)

@@ -1,0 +1,1 @@
+"""The control tables: what has been copied, and what has been applied."""

@@ -1,0 +1,106 @@
+"""The snapshot job's control table: a record for each copy begun, each chunk finished and each table stopped."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+from pydantic import TypeAdapter
+
+from lakeflow_cdc.control.names import NAME_FIELDS, name_record, named_in
+from lakeflow_cdc.control.store import Record, Store
+from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy, Key
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import TableSchema, arrow_type
+from lakeflow_cdc.model.state import Copied
+from lakeflow_cdc.model.tables import SourceTable
+
+_WATERMARKS = ("low", "high", "replay_after")
+_FIELDS = [
+    ("record", pa.int64()),
+    ("recorded_at", arrow_type("timestamp")),
+    *NAME_FIELDS,
+    *((name, pa.string()) for name in ("kind", "copy_id", "schema", "server", "start", "end", *_WATERMARKS, "reason")),
+    *((name, pa.int64()) for name in ("copy_number", "topic_offset", "estimated_chunks", "chunk", "rows")),
+]
+_SCHEMA = TypeAdapter(TableSchema)
+
+
+class CopyLog:
+    def __init__(self, state: Path) -> None:
+        self._store = Store(state / "control" / "snapshot", _FIELDS)
+        self._folded: tuple[list[Record], dict[SourceTable, Copied]] = ([], {})
+
+    def read(self) -> dict[SourceTable, Copied]:
+        records = self._store.read()
+        if records is not self._folded[0]:
+            self._folded = records, _fold(records)
+        return dict(self._folded[1])
+
+    def record(
+        self,
+        begun: Iterable[Copy] = (),
+        chunks: Iterable[tuple[Copy, CopiedChunk]] = (),
+        stopped: Iterable[tuple[SourceTable, str]] = (),
+    ) -> None:
+        """All in one commit."""
+        records = [_copy_record(copy) for copy in begun]
+        records += [_chunk_record(copy, copied) for copy, copied in chunks]
+        records += [name_record(table) | {"kind": "stop", "reason": reason} for table, reason in stopped]
+        if records:
+            first, now = len(self._store.read()), datetime.now(UTC)
+            numbered = [record | {"record": number, "recorded_at": now} for number, record in enumerate(records, first)]
+            self._store.write(numbered, "append")
+
+
+def _copy_record(copy: Copy) -> Record:
+    return name_record(copy.table) | {
+        "kind": "copy",
+        "copy_id": copy.id,
+        "copy_number": copy.number,
+        "schema": _SCHEMA.dump_json(copy.schema).decode(),
+        "server": copy.server,
+        "topic_offset": copy.topic_offset,
+        "estimated_chunks": copy.estimated_chunks,
+    }
+
+
+def _chunk_record(copy: Copy, copied: CopiedChunk) -> Record:
+    chunk = copied.chunk
+    return name_record(copy.table) | {
+        "kind": "chunk",
+        "copy_id": copy.id,
+        "chunk": chunk.number,
+        "start": chunk.start and json.dumps(chunk.start),
+        "end": chunk.end and json.dumps(chunk.end),
+        "rows": copied.rows,
+        **{name: str(getattr(copied, name)) for name in _WATERMARKS},
+    }
+
+
+def _key(text: str | None) -> Key | None:
+    return tuple(json.loads(text)) if text else None
+
+
+def _fold(records: list[Record]) -> dict[SourceTable, Copied]:
+    tables: dict[SourceTable, Copied] = {}
+    chunks: dict[str, list[CopiedChunk]] = {}
+    for record in sorted(records, key=lambda record: record["record"]):
+        table = named_in(record)
+        if record["kind"] == "copy":
+            chunks[record["copy_id"]] = []
+            schema = _SCHEMA.validate_json(record["schema"])
+            details = (record[name] for name in ("server", "topic_offset", "estimated_chunks"))
+            tables[table] = Copied(Copy(table, record["copy_id"], record["copy_number"], schema, *details))
+        elif record["kind"] == "chunk":
+            chunk = Chunk(record["chunk"], _key(record["start"]), _key(record["end"]))
+            watermarks = (Position.parse(record[name]) for name in _WATERMARKS)
+            chunks[record["copy_id"]].append(CopiedChunk(chunk, record["rows"], *watermarks))
+        else:
+            tables[table] = replace(tables.get(table, Copied(None)), stopped=record["reason"])
+    return {
+        table: replace(known, copy=known.copy and replace(known.copy, chunks=tuple(chunks[known.copy.id])))
+        for table, known in tables.items()
+    }

@@ -1,0 +1,1 @@
+"""The embedded Spark, broker and demo server."""

@@ -1,0 +1,36 @@
+"""Installs programs from conda-forge into the cache."""
+
+import asyncio
+from pathlib import Path
+
+from filelock import FileLock
+
+from lakeflow_cdc.local.cache import cache_folder
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError
+from lakeflow_cdc.telemetry.logs import log
+
+
+def installed(package: str, version: str) -> Path:
+    """The prefix that holds the package."""
+    folder = cache_folder("programs")
+    prefix = folder / f"{package}-{version}"
+    with FileLock(folder / "install.lock"):
+        if not (prefix / "complete").exists():
+            log.info("Installing %s %s from conda-forge into %s; this happens once", package, version, prefix)
+            asyncio.run(_install(f"{package}={version}", prefix))
+            (prefix / "complete").touch()
+    return prefix
+
+
+async def _install(spec: str, prefix: Path) -> None:
+    try:
+        import rattler
+    except ImportError:
+        raise ConfigError(f"Fetching {spec} needs py-rattler. Install lakeflow-cdc with its `demo` extra.") from None
+    try:
+        gateway = rattler.Gateway(cache_dir=cache_folder("repodata"))
+        virtual = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], [spec], gateway=gateway, virtual_packages=virtual)
+        await rattler.install(records, prefix, cache_dir=cache_folder("packages"), show_progress=False)
+    except Exception as error:  # its errors share no other base
+        raise LakeflowError(f"Cannot install {spec} from conda-forge: {error}. Check the network.") from error

@@ -1,0 +1,30 @@
+"""Finds a Java that Spark and Kafka run on."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from lakeflow_cdc.local import conda
+
+_OLDEST = 17
+
+
+def java_home() -> Path:
+    """JAVA_HOME's, else the PATH's, else one from conda-forge."""
+    candidates = [os.environ.get("JAVA_HOME") and f"{os.environ['JAVA_HOME']}/bin/java", shutil.which("java")]
+    for java in filter(None, candidates):
+        if home := _home_if_recent(java):
+            return home
+    return conda.installed("openjdk", str(_OLDEST)) / "lib" / "jvm"
+
+
+def _home_if_recent(java: str) -> Path | None:
+    try:
+        command = [java, "-XshowSettings:properties", "-version"]
+        settings = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    except OSError:
+        return None
+    home, version = (re.search(rf"java\.{name} = (.+)", settings) for name in ("home", r"specification\.version"))
+    return Path(home[1]) if home and version and float(version[1]) >= _OLDEST else None

@@ -1,0 +1,39 @@
+"""`keeper.py USERS COMMAND...` runs the command until nobody holds a lock on the file USERS.
+
+The operating system frees the locks of a process however it dies, so this also works after SIGKILL.
+"""
+
+import ctypes
+import fcntl
+import signal
+import subprocess
+import sys
+import threading
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_GRACE_SECONDS = 20
+
+
+def _die_with_keeper() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def main(users_path: str, *command: str) -> int:
+    with open(users_path, "a") as users:
+        child = subprocess.Popen(command, preexec_fn=_die_with_keeper)
+
+        def end_when_unused() -> None:
+            fcntl.flock(users, fcntl.LOCK_EX)  # held to the end, so that a newcomer waits and starts a new server
+            child.terminate()
+            try:
+                child.wait(_GRACE_SECONDS)
+            except subprocess.TimeoutExpired:
+                child.kill()
+
+        threading.Thread(target=end_when_unused, daemon=True).start()
+        return child.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,101 @@
+"""A throwaway MySQL on loopback, for the demo and the tests."""
+
+import fcntl
+import getpass
+import secrets
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pymysql
+from pymysql.constants import CLIENT
+
+from lakeflow_cdc.local import conda
+from lakeflow_cdc.local.children import free_ports, keep
+from lakeflow_cdc.model.errors import LakeflowError
+
+VERSION = "8.4.2"
+_START_SECONDS = 300
+_SETTINGS = [
+    "--bind-address=127.0.0.1",
+    "--socket=mysql.sock",
+    "--mysqlx=OFF",
+    "--character-set-server=utf8mb4",
+    "--gtid-mode=ON",
+    "--enforce-gtid-consistency=ON",
+    "--binlog-row-metadata=FULL",
+]
+
+
+@dataclass(frozen=True)
+class LocalMySql:
+    port: int
+    password: str  # of root, and of `cdc`, which has only the three grants that replication needs
+
+    def connect(self, database: str | None = None, **options: Any) -> Any:
+        """As root."""
+        return pymysql.connect(
+            host="127.0.0.1",
+            port=self.port,
+            user="root",
+            password=self.password,
+            database=database,
+            autocommit=True,
+            ssl_disabled=True,
+            client_flag=CLIENT.MULTI_STATEMENTS,
+            **options,
+        )
+
+    def sql(self, script: str, database: str | None = None, **options: Any) -> list[tuple[Any, ...]]:
+        """Run a script on a new connection, and return the rows of its last statement."""
+        with self.connect(database, **options) as connection, connection.cursor() as cursor:
+            cursor.execute(script)
+            while cursor.nextset():
+                pass
+            return list(cursor.fetchall())
+
+    def source(self, *include: str) -> dict[str, Any]:
+        """An entry for `sources`."""
+        login = {"user": "cdc", "password": self.password}
+        return {"type": "mysql", "host": "127.0.0.1", "port": self.port, **login, "include": list(include)}
+
+
+@contextmanager
+def local_mysql(folder: Path, version: str = VERSION, settings: Sequence[str] = ()) -> Iterator[LocalMySql]:
+    folder.mkdir(parents=True)
+    log, server = folder / "mysql.log", LocalMySql(free_ports(1)[0], secrets.token_hex(12))
+    mysqld = conda.installed("mysql-server", version) / "bin" / "mysqld"
+    base = [str(mysqld), "--no-defaults", f"--user={getpass.getuser()}", f"--datadir={folder / 'data'}"]
+    (folder / "users.sql").write_text(
+        f"ALTER USER root@localhost IDENTIFIED BY '{server.password}';\n"
+        f"CREATE USER cdc IDENTIFIED BY '{server.password}';\n"
+        "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO cdc;\n"
+    )
+    initialize = [*base, "--initialize-insecure", f"--init-file={folder / 'users.sql'}", f"--log-error={log}"]
+    if subprocess.run(initialize, check=False).returncode:
+        raise LakeflowError(f"MySQL could not make its data folder:\n{log.read_text()[-2000:]}")
+    with (folder / "users.lock").open("a") as users:
+        fcntl.flock(users, fcntl.LOCK_SH)
+        keeper = keep([*base, f"--port={server.port}", *_SETTINGS, *settings], log, folder / "users.lock")
+        try:
+            _wait_for_answer(server, keeper, log)
+            yield server
+        finally:
+            fcntl.flock(users, fcntl.LOCK_UN)
+            keeper.wait()
+
+
+def _wait_for_answer(server: LocalMySql, keeper: subprocess.Popen[bytes], log: Path) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while keeper.poll() is None and time.monotonic() < deadline:
+        try:
+            server.sql("SELECT 1")
+        except pymysql.OperationalError:
+            time.sleep(0.1)
+        else:
+            return
+    raise LakeflowError(f"MySQL did not start:\n{log.read_text()[-2000:]}")

@@ -1,0 +1,102 @@
+"""A Spark session that the product starts itself, sized to the machine."""
+
+import atexit
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+from lakeflow_cdc.config.schema import SparkConfig
+from lakeflow_cdc.local.children import fresh_log
+from lakeflow_cdc.local.jars import jars, spark_home
+from lakeflow_cdc.local.java import java_home
+from lakeflow_cdc.model.errors import LakeflowError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_starting = Lock()
+# A user's value for one of these adds to ours, with this between them.
+_LISTS = {
+    "spark.sql.extensions": ",",
+    "spark.jars": ",",
+    "spark.driver.extraClassPath": os.pathsep,
+    "spark.driver.extraJavaOptions": " ",
+}
+
+
+def session(config: SparkConfig, log: Path) -> "SparkSession":
+    """The remote that is named, else the active session, else a new one, which lasts as long as the process."""
+    spark_home()  # says what to install, where the import would only fail
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.sql import SparkSession
+
+    with _starting:
+        if config.remote:
+            return SparkSession.builder.remote(config.remote).config(map=dict(config.conf)).getOrCreate()
+        with suppress(PySparkRuntimeError):
+            return SparkSession.active()
+        return _start(settings(config), log)
+
+
+def settings(config: SparkConfig) -> dict[str, str]:
+    import pyspark
+
+    paths = [str(path) for path in jars(f"spark-{pyspark.__version__.rpartition('.')[0]}")]
+    ours = {
+        "spark.app.name": "lakeflow-cdc",
+        "spark.master": config.master or "local[*]",
+        "spark.driver.extraClassPath": os.pathsep.join(paths),
+        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    ours |= _local_settings() if config.is_local else {"spark.jars": ",".join(paths)}
+    added = {key: ours[key] + _LISTS[key] + value for key, value in config.conf.items() if key in _LISTS.keys() & ours}
+    return ours | config.conf | added
+
+
+def _local_settings() -> dict[str, str]:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": f"{min(max(memory >> 22, 1024), 8192)}m",  # a quarter of the machine
+        "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
+        "spark.databricks.delta.snapshotPartitions": "1",
+        # Spark would otherwise give each query its own class loader, and compile the same code again for it.
+        "spark.sql.artifact.isolation.enabled": "false",
+    }
+
+
+def _start(chosen: dict[str, str], log: Path) -> "SparkSession":
+    from pyspark import SparkConf, SparkContext
+    from pyspark.java_gateway import launch_gateway
+    from pyspark.sql import SparkSession
+
+    os.environ["JAVA_HOME"] = str(java_home())
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    conf = SparkConf(loadDefaults=False).setAll(list(chosen.items()))
+    try:
+        with fresh_log(log).open("ab") as output:
+            gateway = launch_gateway(conf, {"stdout": output, "stderr": output})
+        atexit.register(_end, gateway)
+        return SparkSession(SparkContext(conf=conf, gateway=gateway))
+    except Exception as error:  # Py4J's errors share no other base with Spark's
+        raise LakeflowError(f"Spark did not start. Check the `spark` key, and see {log}.") from error
+
+
+def _end(gateway: Any) -> None:
+    """The JVM exits when its input closes. Waiting for that leaves no process behind."""
+    gateway.proc.stdin.close()
+    try:
+        gateway.proc.wait(20)
+    except subprocess.TimeoutExpired:
+        gateway.proc.kill()

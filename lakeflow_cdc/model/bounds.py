@@ -1,0 +1,38 @@
+"""The least and greatest key of some changes, which lets a MERGE skip files."""
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# By column. Numbers are themselves, dates are days and times are microseconds since 1970.
+Bounds = dict[str, tuple[int, int] | tuple[str, str]]
+
+_LONGEST_TEXT = 200
+
+
+def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
+    found: Bounds = {}
+    for name in key_names:
+        values = rows[name]
+        if pa.types.is_temporal(values.type):
+            values = values.cast(pa.int32() if pa.types.is_date(values.type) else pa.int64())
+        whole = pa.types.is_integer(values.type) or (pa.types.is_decimal(values.type) and values.type.scale == 0)
+        if whole or pa.types.is_string(values.type):
+            least, greatest = pc.min_max(values).as_py().values()
+            if whole:
+                found[name] = (int(least), int(greatest))
+            elif len(least) + len(greatest) <= _LONGEST_TEXT:
+                found[name] = (least, greatest)
+    return found
+
+
+def widest(several: Iterable[Bounds]) -> Bounds:
+    """A column is bounded only if it is in every one."""
+    first, *others = several
+    found: Bounds = {}
+    for name in first:
+        if all(name in other for other in others):
+            ends = sorted(end for bounds in (first, *others) for end in bounds[name])
+            found[name] = (ends[0], ends[-1])  # type: ignore[assignment]  # one column has one type
+    return found

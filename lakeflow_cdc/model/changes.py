@@ -1,0 +1,57 @@
+"""What a source's log says."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import pyarrow as pa
+
+from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.tables import TableName
+
+# With `_cdc_op` and `_cdc_committed_at`, the columns that follow a table's own in a batch of changes:
+# the start of the change's transaction, and a number that rises through the transaction.
+FILE, OFFSET, SEQUENCE = "_cdc_file", "_cdc_offset", "_cdc_sequence"
+
+# An update is two rows: BEFORE, then UPDATE. Taking BEFORE as a delete makes a key change need no case of its own.
+READ, INSERT, UPDATE, DELETE, BEFORE = "r", "c", "u", "d", "b"
+REMOVALS = (DELETE, BEFORE)
+
+# Field metadata on a column that is still in the source's form, to be decoded only if the change survives.
+ENCODING = b"lakeflow-cdc.encoding"
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Row images of one table and one shape, in the log's order."""
+
+    table: TableName
+    fingerprint: str
+    key_names: tuple[str, ...]
+    rows: pa.Table
+    zero_dates: Counter[str] = field(default_factory=Counter)  # by column, the values that became NULL
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A transaction that changed tables in a way that its rows do not tell."""
+
+    position: Position
+    reason: str
+    database: str | None = None  # None is any
+    table: str | None = None
+
+    def touches(self, name: TableName) -> bool:
+        # Case is ignored, since some servers do, and a needless stop is safer than a missed one.
+        pairs = ((self.database, name.database), (self.table, name.table))
+        return all(named is None or named.lower() == actual.lower() for named, actual in pairs)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of the log: whole transactions, or a part of a single large one."""
+
+    changes: tuple[Changes, ...]
+    gaps: tuple[Gap, ...]
+    end: Cursor
+    complete_through: datetime | None  # by the source's clock; None if not yet known

@@ -1,0 +1,21 @@
+"""Every error that the product raises on purpose. A message gives the cause, then the remedy."""
+
+
+class LakeflowError(Exception):
+    """The root of all of them."""
+
+
+class ConfigError(LakeflowError):
+    """The pipeline file, or something that it names, is not usable."""
+
+
+class SourceError(LakeflowError):
+    """The source is not usable until a person changes something."""
+
+
+class TransientError(LakeflowError):
+    """A connection failed or timed out. The same call may work later."""
+
+
+class TableError(LakeflowError):
+    """One table cannot be replicated. The others can go on."""

@@ -1,0 +1,35 @@
+"""Runs jobs side by side. The first failure stops them all."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from threading import Event
+
+
+@contextmanager
+def in_background(jobs: Sequence[Callable[[], object]], stop: Event) -> Iterator[list[Future[object]]]:
+    """A failure sets `stop`, and is raised when the block ends. The block waits for the jobs."""
+    failures: list[BaseException] = []
+
+    def watch(job: Future[object]) -> None:
+        if error := job.exception():
+            failures.append(error)
+            stop.set()
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        running = [pool.submit(job) for job in jobs]
+        for job in running:
+            job.add_done_callback(watch)
+        try:
+            yield running
+            wait(running)
+        except BaseException:
+            stop.set()
+            raise
+    if failures:
+        raise failures[0]
+
+
+def together(jobs: Sequence[Callable[[], object]], stop: Event) -> None:
+    with in_background(jobs, stop):
+        pass

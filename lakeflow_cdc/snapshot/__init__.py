@@ -1,0 +1,1 @@
+"""Copies tables in chunks, each exact at a position of the log."""

@@ -1,0 +1,95 @@
+"""Reads one chunk between two watermarks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import pyarrow as pa
+
+from lakeflow_cdc.model.changes import READ
+from lakeflow_cdc.model.chunks import Chunk, CopiedChunk
+from lakeflow_cdc.model.errors import TableError, TransientError
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema, arrow_schema, arrow_type
+from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.snapshot.fold import fold, read_window
+from lakeflow_cdc.sources.protocol import Session, Source, TableReader
+
+# A chunk that has grown past this since it was planned is written as it comes, and left for the stream to mend.
+HELD_BYTES = 256 << 20
+_VISIBILITY_TRIES = 12
+
+
+@dataclass(frozen=True)
+class ChunkTask:
+    table: SourceTable
+    schema: TableSchema
+    server: str
+    chunk: Chunk
+
+
+class ChunkReading:
+    """Go through `rows`. After the last, `copied` has the watermarks of just those rows."""
+
+    copied: CopiedChunk
+
+    def __init__(self, source: Source, task: ChunkTask, backfill: bool, reader: int) -> None:
+        self._source, self._task, self._backfill, self._reader = source, task, backfill, reader
+        self.zero_dates: Counter[str] = Counter()
+
+    def rows(self) -> Iterator[pa.Table]:
+        task = self._task
+        with self._source.connect() as session:
+            low = _low_watermark(session)
+            # Described after the watermark: DDL before it shows here, and DDL after it shows in the log.
+            table = session.table(task.table.name)
+            if table.schema != task.schema or session.server != task.server:
+                raise TableError(
+                    "Its columns, its key or the server changed during its copy, which is not followed yet."
+                )
+            coming = table.read(task.chunk, self.zero_dates)
+            held, whole = _hold(coming, task.schema)
+            high = session.position() if whole else None
+            folded = self._fold(held, table, low, high) if high else None
+            replay_after, count = high if high and folded is not None else low, 0
+            for rows in chain([held if folded is None else folded], coming):
+                count += rows.num_rows
+                yield _landed(rows, replay_after)
+            self.copied = CopiedChunk(task.chunk, count, low, high or session.position(), replay_after)
+
+    def _fold(self, rows: pa.Table, table: TableReader, low: Position, high: Position) -> pa.Table | None:
+        if low == high or not self._backfill:
+            return None
+        window = read_window(self._source, self._task.table.name, table.schema, low, high, self._reader)
+        if window is None:
+            return None
+        return fold(rows, pa.concat_tables(window), self._task.chunk, table, self._source.decode) if window else rows
+
+
+def _low_watermark(session: Session) -> Position:
+    for _ in range(_VISIBILITY_TRIES):
+        low = session.position()
+        if session.wait_until_visible():
+            return low
+    raise TransientError(
+        "The source's logged commits did not become visible, so no chunk can be read safely. "
+        "Look for a stalled commit, such as a semi-synchronous one. On a busy server, turn GTIDs on."
+    )
+
+
+def _hold(coming: Iterator[pa.Table], schema: TableSchema) -> tuple[pa.Table, bool]:
+    """The first rows, and whether they are all."""
+    held, size = [arrow_schema(schema.columns).empty_table()], 0
+    for rows in coming:
+        held.append(rows)
+        size += rows.nbytes
+        if size > HELD_BYTES:
+            break
+    return pa.concat_tables(held), size <= HELD_BYTES
+
+
+def _landed(rows: pa.Table, position: Position) -> pa.Table:
+    rows = rows.append_column(POSITION, pa.repeat(position.sortable, rows.num_rows))
+    rows = rows.append_column(OP, pa.repeat(READ, rows.num_rows))
+    return rows.append_column(COMMITTED_AT, pa.nulls(rows.num_rows, arrow_type("timestamp")))

@@ -1,0 +1,1 @@
+"""The binary log, from the socket to Arrow."""

@@ -1,0 +1,123 @@
+"""Whether a server, its settings and the user's grants allow replication. Each grant is tried, not parsed."""
+
+from collections.abc import Iterator
+
+from lakeflow_cdc.config.schema import SourceConfig
+from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError
+from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.sources.mysql import catalog
+from lakeflow_cdc.sources.mysql.binlog.dump import may_dump
+from lakeflow_cdc.sources.mysql.connection import Connection, error_code, quote
+from lakeflow_cdc.sources.mysql.logs import LogStatus, log_status
+
+_OLDEST = (8, 0, 19)  # CAST AS DOUBLE and VALUES ROW
+_LOGIN_REFUSED, _GRANT_MISSING = 1045, 1227
+_REQUIRED = {
+    "binlog_format": ("ROW", "changes are not logged as rows"),
+    "binlog_row_image": ("FULL", "logged rows lack some columns"),
+    "binlog_row_metadata": ("FULL", "logged rows lack their column names, and that is not supported yet"),
+    "binlog_row_value_options": ("", "JSON is logged as differences, and that is not supported yet"),
+}
+_READ = (*_REQUIRED, "log_bin", "gtid_mode", "log_slave_updates", "log_replica_updates", "server_id")
+
+
+def find_problems(name: str, config: SourceConfig) -> list[Problem]:
+    try:
+        connection = Connection(config)
+    except LakeflowError as error:
+        keys = "`user` and `password`" if error_code(error) == _LOGIN_REFUSED else "`host` and `port`"
+        return [Problem("error", str(error), f"Check {keys} under `sources.{name}`.")]
+    try:
+        return list(_problems(connection, name, config))
+    except LakeflowError as error:
+        return [Problem("error", str(error), "Remove that cause on the server, and check again.")]
+    finally:
+        connection.close()
+
+
+def _problems(connection: Connection, name: str, config: SourceConfig) -> Iterator[Problem]:
+    if "mariadb" in connection.version_text.lower() or connection.version < _OLDEST:
+        cause = f"The server at {connection.address} is {connection.version_text}, which is not supported yet."
+        yield Problem("error", cause, "Use MySQL 8.0.19 or later.")
+        return
+    user, _, host = connection.value("SELECT CURRENT_USER()").rpartition("@")
+    account = f"{quote(user)}@{quote(host)}"
+    settings = dict(connection.query("SHOW GLOBAL VARIABLES WHERE variable_name IN %s", _READ))
+    yield from _settings(connection, settings, config)
+    tables = catalog.list_tables(connection)
+    included = [table for table in tables if table in config.selection]
+    yield from _globs(name, config, tables, included, account)
+    yield from _unreadable(connection, included, account)
+    if settings["log_bin"] == "ON":
+        try:
+            yield from _filtered(log_status(connection), included)
+        except SourceError as error:
+            if error_code(error) != _GRANT_MISSING:
+                raise
+            yield _grant("REPLICATION CLIENT", "read the binlog's position", account)
+        if not may_dump(connection):
+            yield _grant("REPLICATION SLAVE", "read the binlog", account)
+
+
+def _grant(privilege: str, purpose: str, account: str, on: str = "*.*") -> Problem:
+    return Problem("error", f"{account} may not {purpose}.", f"GRANT {privilege} ON {on} TO {account};")
+
+
+def _settings(connection: Connection, settings: dict[str, str], config: SourceConfig) -> Iterator[Problem]:
+    server = f"MySQL at {connection.address}"
+    if settings["log_bin"] != "ON":
+        fix = "Put `log_bin = binlog` under [mysqld] in my.cnf, remove `skip-log-bin`, and restart the server."
+        yield Problem("error", f"{server} has log_bin=OFF, so it logs no changes.", fix)
+    for variable, (wanted, otherwise) in _REQUIRED.items():
+        if (found := settings.get(variable, wanted)) != wanted:
+            fix = f"SET PERSIST {variable} = '{wanted}'; then reconnect the programs that write."
+            yield Problem("error", f"{server} has {variable}={found}, so {otherwise}.", fix)
+    if settings.get("log_replica_updates", settings.get("log_slave_updates")) == "OFF" and _is_replica(connection):
+        fix = "Put `log_replica_updates = ON` in my.cnf and restart it, or read from its source."
+        yield Problem("error", f"{server} is a replica that does not log the changes it receives.", fix)
+    if settings["gtid_mode"] != "ON":
+        cause = f"{server} has GTIDs off, so a chunk can start only at a moment when nothing is committing."
+        yield Problem("warning", cause, "If the copy of a busy server stalls, set gtid_mode=ON.")
+    if config.server_id and config.server_id[0] <= int(settings["server_id"]) <= config.server_id[1]:
+        cause = f"`server_id` includes {settings['server_id']}, the id of the server itself."
+        yield Problem("error", cause, "Choose a range that no server or replica uses.")
+
+
+def _is_replica(connection: Connection) -> bool:
+    try:
+        return bool(
+            connection.query("SHOW REPLICA STATUS" if connection.version >= (8, 0, 22) else "SHOW SLAVE STATUS")
+        )
+    except SourceError as error:
+        if error_code(error) != _GRANT_MISSING:  # which is reported by itself
+            raise
+        return False
+
+
+def _globs(
+    name: str, config: SourceConfig, tables: list[TableName], included: list[TableName], account: str
+) -> Iterator[Problem]:
+    fix = f"Correct `sources.{name}.include` or `exclude`. If the tables exist: GRANT SELECT ON *.* TO {account};"
+    if not included:
+        yield Problem("error", f"No table that {account} can see is included by {', '.join(config.include)}.", fix)
+        return
+    for glob in config.include:
+        if not any(table in Selection((glob,)) for table in tables):
+            yield Problem("warning", f"No table that {account} can see matches {glob}.", fix)
+
+
+def _unreadable(connection: Connection, included: list[TableName], account: str) -> Iterator[Problem]:
+    for table in included:
+        try:
+            connection.query(f"SELECT * FROM {catalog.quote_table(table)} LIMIT 0")
+        except TableError as error:
+            if "denied" in str(error):
+                yield _grant("SELECT", f"read all of {table}", account, catalog.quote_table(table))
+
+
+def _filtered(status: LogStatus, included: list[TableName]) -> Iterator[Problem]:
+    for database in sorted({table.database for table in included}):
+        if database not in status.only_databases if status.only_databases else database in status.ignored_databases:
+            fix = "Change `binlog-do-db` or `binlog-ignore-db` in my.cnf and restart, or exclude the database."
+            yield Problem("error", f"The server leaves the database {database} out of its binlog.", fix)

@@ -1,0 +1,105 @@
+"""A connection with the session settings that every read relies on."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pymysql
+from pymysql.constants import COMMAND
+
+from lakeflow_cdc.config.schema import SourceConfig
+from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError, TransientError
+from lakeflow_cdc.sources.mysql.packets import PacketReader
+
+_CONNECT_SECONDS = 5
+_READ_SECONDS = 600
+_NO_DECODERS: Any = pymysql.converters.encoders  # every value arrives as the server printed it
+_LOOPBACK = {"127.0.0.1", "::1", "localhost"}
+# The defaults of a server could pad CHAR values, shift times, or cut a result short.
+_SESSION = (
+    "SET SESSION time_zone = '+00:00', sql_mode = '', sql_select_limit = 18446744073709551615, sql_big_selects = 1, "
+    "net_write_timeout = 600, wait_timeout = 86400 /*!80003 , transaction_isolation = 'READ-COMMITTED', "
+    "max_execution_time = 0, information_schema_stats_expiry = 0 */"
+)
+# Too many connections, shutdown, lock wait, killed, and the client's own codes for a lost connection.
+_TRANSIENT = {0, 1040, 1053, 1205, 1213, 1317, 1412, 2003, 2006, 2013, 4031}
+# No such database, column, table or index, and SELECT denied.
+_OF_ONE_TABLE = {1049, 1054, 1142, 1143, 1146, 1176}
+
+
+class Connection:
+    def __init__(self, config: SourceConfig) -> None:
+        self.address = f"{config.host}:{config.port}"
+        with self.errors():
+            self._link: Any = pymysql.connect(
+                host=config.host,
+                port=config.port,
+                user=config.user,
+                password=config.password.get_secret_value().encode(),
+                charset="utf8mb4",
+                autocommit=True,
+                conv=_NO_DECODERS,
+                connect_timeout=_CONNECT_SECONDS,
+                read_timeout=_CONNECT_SECONDS,  # for the greeting, which a port that is not MySQL's never sends
+                write_timeout=_READ_SECONDS,
+                ssl_disabled=config.host in _LOOPBACK,
+            )
+        self.version_text: str = self._link.get_server_info()
+        self.version = tuple(map(int, re.findall(r"\d+", self.version_text)[:3]))
+        self.set_timeout(_READ_SECONDS)
+        self.query(_SESSION)
+
+    def set_timeout(self, seconds: float) -> None:
+        self._link._read_timeout = seconds
+        self._link._sock.settimeout(seconds)
+
+    def close(self) -> None:
+        with suppress(pymysql.MySQLError):
+            self._link.close()
+
+    def query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        """For small results."""
+        with self.errors(), self._link.cursor() as cursor:
+            cursor.execute(sql, values or None)
+            return list(cursor.fetchall())
+
+    def value(self, sql: str, *values: object) -> Any:
+        return self.query(sql, *values)[0][0]
+
+    def select(self, sql: str) -> PacketReader:
+        """Start a query, and leave its rows on the socket."""
+        with self.errors():
+            self._link._execute_command(COMMAND.COM_QUERY, sql)
+            self._link._read_packet()
+            while not self._link._read_packet().is_eof_packet():
+                pass  # the definition of a column
+        return PacketReader(self._link._rfile)
+
+    def dump(self, request: bytes) -> PacketReader:
+        with self.errors():
+            self._link._execute_command(COMMAND.COM_BINLOG_DUMP, request)
+        return PacketReader(self._link._rfile)
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """Turn the driver's errors into ours."""
+        try:
+            yield
+        except pymysql.MySQLError as error:
+            code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
+            kind: type[LakeflowError] = (
+                TransientError if code in _TRANSIENT else TableError if code in _OF_ONE_TABLE else SourceError
+            )
+            raise kind(f"MySQL at {self.address} failed: {error.args[-1]} (error {code}).") from error
+        except OSError as error:
+            raise TransientError(f"The connection to MySQL at {self.address} failed: {error}.") from error
+
+
+def error_code(error: LakeflowError) -> int | None:
+    cause = error.__cause__
+    return cause.args[0] if isinstance(cause, pymysql.MySQLError) else None
+
+
+def quote(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"

@@ -1,0 +1,75 @@
+"""Finds the packets in what the socket delivers, without copying each one out."""
+
+import struct
+from dataclasses import dataclass
+from io import BufferedReader
+
+from pymysql.err import raise_mysql_exception
+
+HEADER = 4
+_CONTINUED = 0xFFFFFF  # a packet of this length goes on in the next
+_RECEIVE_BYTES = 1 << 20
+_END, _ERROR = 0xFE, 0xFF
+_header = struct.Struct("<I").unpack_from
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole packets. Packet i, with its header, is `data[bounds[i]:bounds[i + 1]]`."""
+
+    data: bytes
+    bounds: list[int]
+    last: bool  # the server has no more to send
+
+
+class PacketReader:
+    def __init__(self, socket: BufferedReader) -> None:
+        self._socket = socket
+        self._buffer = bytearray()
+
+    def read(self, at_least: int) -> Block:
+        """That many bytes of packets, or all that remain."""
+        buffer, bounds = self._buffer, [0]
+        last = False
+        while not last and bounds[-1] < at_least:
+            received = self._socket.read1(_RECEIVE_BYTES)
+            if not received:
+                raise ConnectionError("the server closed it")
+            buffer += received
+            _find_packets(buffer, bounds)
+            if len(bounds) > 1:
+                start, end = bounds[-2] + HEADER, bounds[-1]
+                if buffer[start] == _ERROR:
+                    raise_mysql_exception(bytes(buffer[start:end]))
+                last = buffer[start] == _END and end - start < 9
+        block = Block(bytes(memoryview(buffer)[: bounds[-1]]), bounds[:-1] if last else bounds, last)
+        del buffer[: bounds[-1]]
+        return block
+
+
+def _find_packets(buffer: bytearray, bounds: list[int]) -> None:
+    at, size, found = bounds[-1], len(buffer), bounds.append
+    while at + HEADER <= size:
+        length = _header(buffer, at)[0] & _CONTINUED
+        if length == _CONTINUED:
+            at = _join_pieces(buffer, at)
+            size = len(buffer)
+        else:
+            at += HEADER + length
+        if at > size:
+            return
+        found(at)
+
+
+def _join_pieces(buffer: bytearray, at: int) -> int:
+    """Remove the inner headers of a long packet and return its end; or, if some is still to come, a place past it."""
+    headers, length = [], _CONTINUED
+    while length == _CONTINUED and at + HEADER <= len(buffer):
+        headers.append(at)
+        length = _header(buffer, at)[0] & _CONTINUED
+        at += HEADER + length
+    if length == _CONTINUED or at > len(buffer):
+        return len(buffer) + 1
+    for header in reversed(headers[1:]):
+        del buffer[header : header + HEADER]
+    return at - HEADER * (len(headers) - 1)

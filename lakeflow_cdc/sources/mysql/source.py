@@ -1,0 +1,90 @@
+"""MySQL as a `Source`."""
+
+import random
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+import pyarrow as pa
+
+from lakeflow_cdc.config.schema import SourceConfig
+from lakeflow_cdc.model.changes import Segment
+from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.sources.mysql import catalog, checks, logs, visibility
+from lakeflow_cdc.sources.mysql.binlog import json
+from lakeflow_cdc.sources.mysql.binlog.charsets import load_charsets
+from lakeflow_cdc.sources.mysql.binlog.dump import dump
+from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
+from lakeflow_cdc.sources.mysql.connection import Connection
+from lakeflow_cdc.sources.mysql.table import MySqlTableReader
+from lakeflow_cdc.sources.protocol import TableSize
+
+
+class MySqlSession:
+    def __init__(self, connection: Connection, selection: Selection) -> None:
+        self._connection, self._selection = connection, selection
+
+    @cached_property
+    def server(self) -> str:
+        return str(self._connection.value("SELECT @@server_uuid"))
+
+    def now(self) -> datetime:
+        return datetime.fromisoformat(self._connection.value("SELECT UTC_TIMESTAMP(6)")).replace(tzinfo=UTC)
+
+    def position(self) -> Position:
+        return logs.log_status(self._connection).position
+
+    def oldest_position(self) -> Position:
+        return Position(min(logs.log_files(self._connection)), logs.FIRST_OFFSET)
+
+    def wait_until_visible(self) -> bool:
+        return visibility.wait_until_visible(self._connection)
+
+    def tables(self) -> list[TableName]:
+        return [name for name in catalog.list_tables(self._connection) if name in self._selection]
+
+    def size(self, name: TableName) -> TableSize:
+        return catalog.size(self._connection, name)
+
+    def table(self, name: TableName) -> MySqlTableReader:
+        return MySqlTableReader(self._connection, name)
+
+
+@dataclass(frozen=True)
+class MySqlSource:
+    name: str
+    config: SourceConfig
+
+    @property
+    def selection(self) -> Selection:
+        return self.config.selection
+
+    def problems(self) -> list[Problem]:
+        return checks.find_problems(self.name, self.config)
+
+    @contextmanager
+    def connect(self) -> Iterator[MySqlSession]:
+        with closing(Connection(self.config)) as connection:
+            yield MySqlSession(connection, self.selection)
+
+    def changes(
+        self, start: Cursor, end: Position | None, selection: Selection, reader: int
+    ) -> Generator[Segment, None, None]:
+        with closing(Connection(self.config)) as connection:
+            skew = MySqlSession(connection, selection).now() - datetime.now(UTC)
+            log = LogReader(start, end, selection, load_charsets(connection), lambda: datetime.now(UTC) + skew)
+            yield from log.segments(dump(connection, start.position, self._server_id(reader)))
+
+    def decode(self, rows: pa.Table) -> pa.Table:
+        return json.decode_columns(rows)
+
+    def _server_id(self, reader: int) -> int:
+        """The server drops a binlog connection when another comes with the same id."""
+        if self.config.server_id is None:
+            return random.SystemRandom().randrange(2**30, 2**31)
+        first, last = self.config.server_id
+        return first if reader == 0 else first + 1 + (reader - 1) % (last - first)

@@ -1,0 +1,43 @@
+"""Which lake type each MySQL type lands as. The catalog and the binlog both come through here."""
+
+from lakeflow_cdc.model.errors import TableError
+
+INTEGERS = {"tinyint", "smallint", "mediumint", "int", "bigint"}
+TEXTS = {"char", "varchar", "tinytext", "text", "mediumtext", "longtext"}
+BINARIES = {"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"}
+SPATIAL = {"geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon"}
+SPATIAL |= {"geomcollection", "geometrycollection"}
+UTF8 = {"utf8mb4", "utf8mb3", "utf8"}
+WIDEST_DECIMAL = 38
+
+_PLAIN = {
+    "year": "int",
+    "float": "float",
+    "double": "double",
+    "date": "date",
+    "datetime": "timestamp_ntz",
+    "timestamp": "timestamp",
+    **dict.fromkeys(TEXTS | {"time", "enum", "set", "json"}, "string"),
+    **dict.fromkeys(BINARIES | SPATIAL, "binary"),
+}
+
+
+def lake_type(column: str, kind: str, unsigned: bool = False, precision: int = 0, scale: int = 0) -> str:
+    if kind == "bigint":
+        return "decimal(20,0)" if unsigned else "bigint"
+    if kind in INTEGERS:
+        return "bigint" if kind == "int" and unsigned else "int"
+    if kind == "bit":
+        return {1: "boolean", 64: "decimal(20,0)"}.get(precision, "bigint")
+    if kind == "decimal":
+        return f"decimal({precision},{scale})" if precision <= WIDEST_DECIMAL else "string"
+    if kind not in _PLAIN:
+        raise TableError(f"Column {column} has the type {kind}, which is not supported yet. Exclude the table.")
+    return _PLAIN[kind]
+
+
+def unsupported_charset(column: str, charset: str) -> TableError:
+    return TableError(
+        f"Column {column} has the character set {charset}, which is not supported yet. "
+        "Convert it to utf8mb4, or exclude the table."
+    )

@@ -1,0 +1,91 @@
+"""Reads one value at each of many places at once. Both decoders are made of these steps."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.schema import Column, arrow_type
+
+Ints = npt.NDArray[np.int64]
+Words = npt.NDArray[np.uint64]
+Flags = npt.NDArray[np.bool_]
+
+_PADDING = bytes(64)
+
+
+class Bytes:
+    """A read past the end gives zeros. The decoders notice afterwards, when a row does not end where it should."""
+
+    def __init__(self, data: bytes) -> None:
+        self._size = len(data)
+        self._padded = data + _PADDING
+        self._bytes = np.frombuffer(self._padded, np.uint8)
+        # The 8 bytes that start at each place, so that one look-up reads a whole integer.
+        self._words: Words = np.ndarray((self._size + len(_PADDING) - 7,), "<u8", self._padded, strides=(1,))
+
+    def byte(self, at: Ints) -> Ints:
+        return self._bytes.take(at, mode="clip").astype(np.int64)
+
+    def grid(self, at: Ints, width: int) -> npt.NDArray[np.uint8]:
+        return self._bytes.take(at[:, None] + np.arange(width), mode="clip")
+
+    def little(self, at: Ints, width: int) -> Words:
+        return self._words[np.minimum(at, self._size)] & np.uint64((1 << 8 * width) - 1)
+
+    def big(self, at: Ints, width: int) -> Words:
+        return self._words[np.minimum(at, self._size)].byteswap() >> np.uint64(64 - 8 * width)
+
+    def cut(self, starts: Ints, lengths: Ints, null: Flags) -> pa.Array:
+        """A binary array. The values must lie in order, without overlap."""
+        edges = np.empty(2 * len(starts), np.int32)
+        edges[0::2], edges[1::2] = starts, starts + lengths
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(self._padded)]
+        values_and_gaps = pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers)
+        return values_and_gaps.take(to_arrow(np.arange(0, len(edges), 2), null))
+
+
+def to_arrow(values: npt.NDArray[Any], null: Flags, kind: pa.DataType | None = None) -> pa.Array:
+    """`kind` must have the width of the values."""
+    valid = pa.py_buffer(np.packbits(~null, bitorder="little")) if null.any() else None
+    buffers = [valid, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(kind or pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def as_text(values: pa.Array, column: Column) -> pa.Array:
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowInvalid:
+        raise TableError(f"Column {column.name} holds bytes that are not valid UTF-8. Mend them in MySQL.") from None
+
+
+def calendar(
+    column: Column, year: Ints, month: Ints, day: Ints, micros: Ints | int, null: Flags, zero_dates: Counter[str]
+) -> pa.Array:
+    """Dates or times from their fields. One that no calendar has becomes NULL."""
+    months = (year - 1970) * 12 + month - 1
+    first, following = ((months + step).astype("M8[M]").astype("M8[D]").astype(np.int64) for step in (0, 1))
+    days = first + day - 1
+    impossible = (year == 0) | (month == 0) | (month > 12) | (day == 0) | (days >= following)
+    null = count_zero_dates(column, impossible, null, zero_dates)
+    values = days.astype(np.int32) if column.lake_type == "date" else days * 86_400_000_000 + micros
+    return to_arrow(np.where(null, 0, values), null, arrow_type(column.lake_type))
+
+
+def count_zero_dates(column: Column, zero: Flags, null: Flags, zero_dates: Counter[str]) -> Flags:
+    """Return where the column is NULL in the lake."""
+    if count := int(np.count_nonzero(zero & ~null)):
+        zero_dates[column.name] += count
+    return null | zero
+
+
+def require_whole_keys(rows: pa.Table, key_names: list[str] | tuple[str, ...]) -> None:
+    for name in key_names:
+        if rows[name].null_count:
+            raise TableError(
+                f"The key column {name} holds a zero date, which lands as NULL and cannot name a row. "
+                "Give those rows real dates."
+            )

@@ -1,0 +1,91 @@
+"""What the jobs need from a database."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from lakeflow_cdc.model.changes import Segment
+from lakeflow_cdc.model.chunks import Chunk, Key
+from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.model.tables import Selection, TableName
+
+
+@dataclass(frozen=True)
+class TableSize:
+    """The server's estimate."""
+
+    rows: int
+    row_bytes: int
+
+
+class TableReader(Protocol):
+    """One table, as the catalog described it when this was made."""
+
+    @property
+    def schema(self) -> TableSchema: ...
+
+    def cuts(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
+        """Rising keys about `chunk_rows` rows apart, found only as they are asked for."""
+
+    def read(self, chunk: Chunk, zero_dates: Counter[str]) -> Iterator[pa.Table]:
+        """The chunk's rows at one moment, a few MB at a time. Dates that became NULL are added to `zero_dates`."""
+
+    def holds(self, chunk: Chunk, rows: pa.Table) -> npt.NDArray[np.bool_] | None:
+        """Whether each row's key is in the chunk, by the server's own order. None if it cannot be told."""
+
+
+class Session(Protocol):
+    """One connection."""
+
+    @property
+    def server(self) -> str:
+        """Names the log that positions belong to."""
+
+    def now(self) -> datetime: ...
+
+    def position(self) -> Position: ...
+
+    def oldest_position(self) -> Position: ...
+
+    def wait_until_visible(self) -> bool:
+        """Wait until a read sees every transaction that is in the log now. False if a deadline passed first."""
+
+    def tables(self) -> list[TableName]:
+        """Those that the pipeline includes."""
+
+    def size(self, name: TableName) -> TableSize: ...
+
+    def table(self, name: TableName) -> TableReader:
+        """Raises TableError if the table cannot be replicated."""
+
+
+class Source(Protocol):
+    """Holds no connection, so that it can be sent to a Spark task."""
+
+    @property
+    def selection(self) -> Selection: ...
+
+    def problems(self) -> list[Problem]:
+        """What is wrong with the server, its settings and the grants."""
+
+    def connect(self) -> AbstractContextManager[Session]: ...
+
+    def changes(
+        self, start: Cursor, end: Position | None, selection: Selection, reader: int
+    ) -> Generator[Segment, None, None]:
+        """The log from `start` to `end`, or for ever. A segment comes several times a second, also when idle.
+
+        Readers that run at one time need different `reader` numbers. Capture is 0.
+        """
+
+    def decode(self, rows: pa.Table) -> pa.Table:
+        """Finish the columns of a batch of changes that were left in the source's form."""

@@ -1,0 +1,36 @@
+"""The product's log. A library user attaches handlers to the `lakeflow_cdc` logger; the command line calls these."""
+
+import logging
+from collections.abc import Mapping
+
+from rich.console import Console
+
+log = logging.getLogger("lakeflow_cdc")
+console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+
+
+class _ConsoleHandler(logging.Handler):
+    """Writes through the console that the progress bar uses, so that the two do not overwrite each other."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        console.print(self.format(record), style="yellow" if warning else None, soft_wrap=True)
+
+
+def log_to_stderr(verbose: bool) -> None:
+    handler = _ConsoleHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.handlers = [handler]
+    log.propagate = False
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def warn_of_zero_dates(table: object, zero_dates: Mapping[str, int]) -> None:
+    for column, count in zero_dates.items():
+        log.warning(
+            "%s: %d values of column %s are a zero date or an impossible one, and land as NULL", table, count, column
+        )
+
+
+def warn_of_stop(table: object, reason: str) -> None:
+    log.warning("%s is stopped. %s", table, reason)

@@ -1,0 +1,1 @@
+"""The Kafka client, and the format of our messages."""

@@ -1,0 +1,202 @@
+"""One source's two topics: its changes, and capture's position."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewTopic
+from pydantic import TypeAdapter
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError, TransientError
+from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.topic.messages import Checkpoint, Start, decode
+
+TIMEOUT_SECONDS = 60
+CHECKPOINT_KEY = b"checkpoint"
+LARGEST_MESSAGE_BYTES = 8_000_000  # what managed Kafka services commonly allow
+_DEFAULT_RETENTION = timedelta(days=7)
+_REFUSALS = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.INVALID_REPLICATION_FACTOR,
+}
+_FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
+
+client_log = logging.getLogger("lakeflow_cdc.kafka")
+client_log.propagate = False
+client_log.addHandler(logging.NullHandler())
+
+# A topic that was just made has no leader for a moment.
+_patiently = retry(
+    retry=retry_if_exception_type(TransientError),
+    stop=stop_after_delay(TIMEOUT_SECONDS),
+    wait=wait_fixed(0.2),
+    reraise=True,
+)
+
+
+def client_settings(servers: str) -> dict[str, Any]:
+    return {"bootstrap.servers": servers, "logger": client_log, "allow.auto.create.topics": False}
+
+
+@dataclass(frozen=True)
+class Positions:
+    """What the compacted topic holds."""
+
+    checkpoint: Checkpoint | None
+    starts: tuple[Start, ...]
+
+
+@dataclass(frozen=True)
+class Topic:
+    servers: str
+    name: str
+    retention: timedelta | None = None
+
+    @classmethod
+    def of(cls, config: PipelineConfig, source: str, servers: str) -> "Topic":
+        return cls(servers, f"{config.kafka.topic_prefix}.{config.name}.{source}.changes", config.kafka.retention)
+
+    @property
+    def positions_name(self) -> str:
+        return self.name.removesuffix("changes") + "positions"
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """Turn the client's errors into ours."""
+        try:
+            yield
+        except KafkaException as failure:
+            error = failure.args[0]
+            if error.code() in _FENCED:
+                raise LakeflowError(f"Another capture has taken over {self.name}. Run only one.") from failure
+            if error.code() in _REFUSALS:
+                raise ConfigError(
+                    f"Kafka refused a request for {self.name}: {error.str()}. Allow this client to create, write and "
+                    "read the topics under `kafka.topic_prefix`, and to use transactional ids with that prefix."
+                ) from failure
+            raise TransientError(f"Kafka at {self.servers} failed on {self.name}: {error.str()}.") from failure
+
+    def problems(self) -> list[Problem]:
+        admin = AdminClient(client_settings(self.servers))
+        try:
+            existing = admin.list_topics(timeout=5).topics
+        except KafkaException as failure:
+            cause = f"Cannot reach Kafka at {self.servers}: {failure.args[0].str()}."
+            return [Problem("error", cause, "Start the broker, or correct `kafka.bootstrap_servers`.")]
+        found = []
+        for name, policy in ((self.name, "delete"), (self.positions_name, "compact")):
+            if name in existing:
+                with self.errors():
+                    shape = (len(existing[name].partitions), _setting(admin, name, "cleanup.policy"))
+                if shape != (1, policy):
+                    cause = f"The topic {name} has {shape[0]} partitions and cleanup.policy={shape[1]}."
+                    fix = f"Make it with 1 partition and cleanup.policy={policy}, or change `kafka.topic_prefix`."
+                    found.append(Problem("error", cause, fix))
+        return found
+
+    @_patiently
+    def create(self) -> None:
+        """Make the topics if they are missing, and set `kafka.retention` if it is given."""
+        retention = str((self.retention or _DEFAULT_RETENTION) // timedelta(milliseconds=1))
+        wanted = {
+            self.name: {
+                "cleanup.policy": "delete",
+                "retention.ms": retention,
+                "max.message.bytes": str(LARGEST_MESSAGE_BYTES),
+            },
+            # Short segments, since only closed ones are compacted and a job reads this topic whole when it starts.
+            self.positions_name: {"cleanup.policy": "compact", "segment.ms": str(4 * 3600 * 1000)},
+        }
+        admin = AdminClient(client_settings(self.servers))
+        with self.errors():
+            existing = admin.list_topics(timeout=TIMEOUT_SECONDS).topics
+            if missing := [NewTopic(name, 1, config=wanted[name]) for name in wanted if name not in existing]:
+                for creation in admin.create_topics(missing, request_timeout=TIMEOUT_SECONDS).values():
+                    creation.result()
+            elif self.retention and _setting(admin, self.name, "retention.ms") != retention:
+                entry = ConfigEntry("retention.ms", retention, incremental_operation=AlterConfigOpType.SET)
+                resource = ConfigResource(ResourceType.TOPIC, self.name, incremental_configs=[entry])
+                admin.incremental_alter_configs([resource])[resource].result()
+
+    @_patiently
+    def largest_message(self) -> int:
+        with self.errors():
+            return int(_setting(AdminClient(client_settings(self.servers)), self.name, "max.message.bytes"))
+
+    @_patiently
+    def offsets(self) -> range:
+        """From the oldest message kept to the last stable offset."""
+        with self._consumer() as consumer:
+            return range(*consumer.get_watermark_offsets(TopicPartition(self.name, 0), timeout=TIMEOUT_SECONDS))
+
+    @_patiently
+    def positions(self) -> Positions:
+        latest: dict[bytes | None, bytes | None] = {}
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        with self._consumer() as consumer:
+            consumer.assign([TopicPartition(self.positions_name, 0, OFFSET_BEGINNING)])
+            while time.monotonic() < deadline:
+                if (message := consumer.poll(0.1)) is None:
+                    continue
+                if (error := message.error()) is None:
+                    latest[message.key()] = message.value()
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    where, saved = f"A message in {self.positions_name}", latest.pop(CHECKPOINT_KEY, None)
+                    starts = tuple(decode(TypeAdapter(Start), value, where) for value in latest.values())
+                    return Positions(decode(TypeAdapter(Checkpoint), saved, where) if saved else None, starts)
+                else:
+                    raise KafkaException(error)
+        raise TransientError(f"Kafka at {self.servers} did not answer for {self.positions_name}.")
+
+    def started(self, start: Start) -> Positions:
+        """Record where the log is now, unless a job has done so before. Call it before reading any watermark."""
+        positions = self.positions()
+        if positions.checkpoint or positions.starts:
+            return positions
+        self._record_start(start)
+        return self.positions()
+
+    @_patiently
+    def wait_until_readable(self, offset: int) -> None:
+        """Readers see a transaction a moment after its commit has returned."""
+        if offset >= self.offsets().stop:
+            raise TransientError(f"Kafka at {self.servers} does not show the last commit to {self.name}.")
+
+    def _record_start(self, start: Start) -> None:
+        """Each start has a key of its own, so that compaction keeps the earliest of several."""
+        outcomes: list[KafkaError | None] = []
+        producer = Producer(client_settings(self.servers) | {"acks": "all"})
+        with self.errors():
+            key = f"start {start.position}".encode()
+            producer.produce(self.positions_name, start.encode(), key, on_delivery=lambda e, _: outcomes.append(e))
+            producer.flush(TIMEOUT_SECONDS)
+            if outcomes != [None]:
+                raise KafkaException(outcomes[0] if outcomes else KafkaError(KafkaError._TIMED_OUT))
+
+    @contextmanager
+    def _consumer(self) -> Iterator[Consumer]:
+        settings = {
+            "group.id": self.name,  # the client demands one, but the group is never joined
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "isolation.level": "read_committed",
+            "fetch.wait.max.ms": 10,
+        }
+        with self.errors(), closing(Consumer(client_settings(self.servers) | settings)) as consumer:
+            yield consumer
+
+
+def _setting(admin: AdminClient, topic: str, name: str) -> str:
+    resource = ConfigResource(ResourceType.TOPIC, topic)
+    return str(admin.describe_configs([resource], request_timeout=TIMEOUT_SECONDS)[resource].result()[name].value)

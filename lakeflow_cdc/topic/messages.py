@@ -1,0 +1,144 @@
+"""The format of the topics. docs/formats.md describes it; a change here needs a new version."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Literal, TypeVar
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from lakeflow_cdc.model.bounds import Bounds
+from lakeflow_cdc.model.changes import Gap
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.tables import Selection, TableName
+
+FORMAT_VERSION = 1
+# Under Kafka's default limit of 1 MB, with room for the header.
+MESSAGE_BYTES = 900_000
+
+
+class _Value(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Carried(_Value):
+    """The tables that capture has followed from a position on, until the next of these."""
+
+    since: Position
+    selection: Selection
+
+
+class _Stored(_Value):
+    version: Literal[1] = 1
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
+class _Header(_Stored):
+    """A message's key. Messages come in groups, each of whole transactions and closed by a heartbeat."""
+
+    after: Position  # where the group before this one ended
+    index: int  # in the group, from 0
+
+
+class RowsHeader(_Header):
+    kind: Literal["rows"] = "rows"
+    table: TableName
+    fingerprint: str
+    last: Position  # where the last row's transaction starts
+    rows: int
+    bytes: int  # in memory
+    bounds: Bounds
+
+
+class GapHeader(_Header):
+    kind: Literal["gap"] = "gap"
+    gap: Gap
+
+
+class Heartbeat(_Header):
+    kind: Literal["heartbeat"] = "heartbeat"
+    position: Position  # every change before it has been sent
+    complete_through: datetime
+    server: str
+    carried: tuple[Carried, ...]
+
+
+Header = RowsHeader | GapHeader | Heartbeat
+
+
+class Start(_Stored):
+    """Where a job found the log before capture had ever run."""
+
+    server: str
+    position: Position
+
+
+class Checkpoint(_Stored):
+    """Where capture resumes. It is committed together with the messages that it counts."""
+
+    server: str
+    cursor: Cursor
+    carried: tuple[Carried, ...]
+    after: Position  # of the next message
+    index: int = 0
+    heartbeat_offset: int = 0  # of the latest heartbeat
+
+
+_Decoded = TypeVar("_Decoded")
+_HEADER: TypeAdapter[Header] = TypeAdapter(Annotated[Header, Field(discriminator="kind")])
+
+
+def decode_header(key: bytes | None, where: str) -> Header:
+    return decode(_HEADER, key, where)
+
+
+def decode(kind: TypeAdapter[_Decoded], data: bytes | None, where: str) -> _Decoded:
+    try:
+        return kind.validate_json(data or b"")
+    except ValidationError as error:
+        try:
+            newer = json.loads(data or b"")["version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError):
+            newer = False
+        if newer:
+            raise LakeflowError(f"{where} was written by a newer lakeflow-cdc. Upgrade this one.") from error
+        raise LakeflowError(
+            f"{where} was not written by lakeflow-cdc. Set `kafka.topic_prefix` to one that nothing else uses."
+        ) from error
+
+
+def encode_rows(rows: pa.Table) -> Iterator[tuple[pa.Table, bytes]]:
+    """Cut into pieces of at most MESSAGE_BYTES, or of one row, and give each with its Arrow IPC stream."""
+    pieces = -(-rows.nbytes // (3 * MESSAGE_BYTES))  # rows mostly shrink to under a third
+    if pieces <= 1 or rows.num_rows == 1:
+        sink = pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
+            writer.write_table(rows)
+        encoded = sink.getvalue()
+        if encoded.size <= MESSAGE_BYTES or rows.num_rows == 1:
+            yield rows, encoded.to_pybytes()
+            return
+        pieces = encoded.size // MESSAGE_BYTES + 1
+    length = -(-rows.num_rows // pieces)
+    for start in range(0, rows.num_rows, length):
+        yield from encode_rows(rows.slice(start, length))
+
+
+def decode_rows(value: pa.Buffer | bytes) -> pa.Table:
+    with pa.ipc.open_stream(value, options=pa.ipc.IpcReadOptions(use_threads=False)) as reader:
+        return reader.read_all()
+
+
+def carried_since(carried: tuple[Carried, ...], table: TableName) -> Position | None:
+    """From where on the topic has had the table with no pause; None if it does not have it now."""
+    since = None
+    for period in reversed(carried):
+        if table not in period.selection:
+            break
+        since = period.since
+    return since

@@ -1,0 +1,45 @@
+"""Writes messages and the checkpoint that counts them in one Kafka transaction."""
+
+from collections.abc import Sequence
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from lakeflow_cdc.topic.client import CHECKPOINT_KEY, TIMEOUT_SECONDS, Topic, client_settings
+from lakeflow_cdc.topic.messages import Checkpoint, Header, Heartbeat
+
+
+class TopicWriter:
+    def __init__(self, topic: Topic) -> None:
+        """Fences every earlier writer of the topic, and ends any transaction that one left open."""
+        self._topic = topic
+        self.largest_message = topic.largest_message()
+        settings = {
+            "transactional.id": topic.name,
+            "message.max.bytes": self.largest_message,
+            "batch.size": min(self.largest_message, 1_000_000),
+            "retry.backoff.ms": 20,
+        }
+        self._producer = Producer(client_settings(topic.servers) | settings)
+        with topic.errors():
+            self._producer.init_transactions(TIMEOUT_SECONDS)
+
+    def commit(self, messages: Sequence[tuple[Header, bytes]], checkpoint: Checkpoint) -> Checkpoint:
+        """Return the checkpoint as it was saved, with the offset of the heartbeat that ends `messages`, if one does."""
+        outcomes: list[tuple[KafkaError | None, int | None]] = []
+
+        def delivered(error: KafkaError | None, message: Message) -> None:
+            outcomes.append((error, message.offset()))
+
+        with self._topic.errors():
+            self._producer.begin_transaction()
+            for header, value in messages:
+                self._producer.produce(self._topic.name, value, header.encode(), partition=0, on_delivery=delivered)
+            if self._producer.flush(TIMEOUT_SECONDS):
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            if errors := [error for error, _ in outcomes if error]:
+                raise KafkaException(errors[0])
+            if messages and isinstance(messages[-1][0], Heartbeat):
+                checkpoint = checkpoint.model_copy(update={"heartbeat_offset": outcomes[-1][1]})
+            self._producer.produce(self._topic.positions_name, checkpoint.encode(), CHECKPOINT_KEY, partition=0)
+            self._producer.commit_transaction(TIMEOUT_SECONDS)
+        return checkpoint
