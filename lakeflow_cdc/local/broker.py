@@ -22,7 +22,8 @@ from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.topic.client import client_settings
 
 _START_SECONDS = 300
-_JVM = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dlog4j2.level=WARN", "-Dfile.encoding=UTF-8"]
+_JVM = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+_JVM += [f"-Dorg.slf4j.simpleLogger.{setting}" for setting in ("defaultLogLevel=warn", "showDateTime=true")]
 _SETTINGS = """\
 process.roles=broker,controller
 node.id=1
@@ -31,7 +32,11 @@ listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}
 controller.listener.names=CONTROLLER
 log.dirs=data
 auto.create.topics.enable=false
-controlled.shutdown.enable=false
+# A restart waits for a heartbeat, and after a crash for the old session to time out.
+broker.heartbeat.interval.ms=200
+broker.session.timeout.ms=5000
+controller.quorum.election.timeout.ms=200
+controller.quorum.election.backoff.max.ms=200
 offsets.topic.num.partitions=1
 offsets.topic.replication.factor=1
 transaction.state.log.num.partitions=1

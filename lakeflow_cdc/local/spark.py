@@ -39,6 +39,8 @@ def session(config: SparkConfig, log: Path) -> "SparkSession":
             return SparkSession.builder.remote(config.remote).config(map=dict(config.conf)).getOrCreate()
         with suppress(PySparkRuntimeError):
             return SparkSession.active()
+        if config.is_local:
+            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         return _start(settings(config), log)
 
 
@@ -88,9 +90,17 @@ def _start(chosen: dict[str, str], log: Path) -> "SparkSession":
         with fresh_log(log).open("ab") as output:
             gateway = launch_gateway(conf, {"stdout": output, "stderr": output})
         atexit.register(_end, gateway)
-        return SparkSession(SparkContext(conf=conf, gateway=gateway))
+        started = SparkSession(SparkContext(conf=conf, gateway=gateway))
     except Exception as error:  # Py4J's errors share no other base with Spark's
         raise LakeflowError(f"Spark did not start. Check the `spark` key, and see {log}.") from error
+    atexit.register(_stop, started, gateway)
+    return started
+
+
+def _stop(started: "SparkSession", gateway: Any) -> None:
+    if gateway.proc.poll() is None:
+        with suppress(Exception):  # the JVM may be going down with the same signal as we are
+            started.stop()
 
 
 def _end(gateway: Any) -> None:

@@ -103,8 +103,8 @@ def _opaque(sql_type: int, payload: bytes) -> str:
         return f'"{_temporal(sql_type, struct.unpack("<q", payload)[0])}"'
     if sql_type == _SQL_VAR_STRING:
         return encode_basestring(payload.decode())
-    # The server breaks base64 into lines, and does not escape the breaks.
-    return f'"base64:type{sql_type}:{base64.encodebytes(payload).decode().removesuffix(chr(10))}"'
+    lines = base64.encodebytes(payload).decode().removesuffix("\n")  # of 76 letters, as the server makes them
+    return encode_basestring(f"base64:type{sql_type}:{lines}")
 
 
 def _temporal(sql_type: int, packed: int) -> str:

@@ -1,0 +1,42 @@
+# Every key, with its default where it has one. docs/pipeline-file.md explains them.
+version: 1
+name: shop
+
+sources:
+  main:
+    type: mysql
+    host: 127.0.0.1
+    port: 3306
+    user: cdc
+    password: ${MYSQL_PASSWORD}
+    include:
+      - shop.*
+    exclude:
+      - shop.tmp_*
+    # server_id: 5400-5500
+
+sink:
+  format: delta
+  path: ./lake
+
+# state: ./lake/_cdc
+
+kafka:
+  # Without this key, a one-node broker is started on loopback.
+  # bootstrap_servers: kafka-1:9092,kafka-2:9092
+  topic_prefix: lakeflow-cdc
+  retention: 7d
+
+spark:
+  master: local[*]
+  conf:
+    spark.driver.memory: 4g
+
+snapshot:
+  chunk_rows: 200000
+  # parallelism: 4
+  backfill: true
+
+apply:
+  interval: 1s
+  max_batch_bytes: 256MB

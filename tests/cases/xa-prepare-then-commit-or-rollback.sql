@@ -1,0 +1,22 @@
+-- XA transactions are logged at prepare time and then rolled back or committed after other work.
+-- @stops XA transaction
+-- @before
+CREATE TABLE transfers (id INT PRIMARY KEY, state VARCHAR(10));
+INSERT INTO transfers VALUES (1, 'start'), (2, 'start');
+-- @after
+XA START 'case-undo';
+INSERT INTO transfers VALUES (3, 'undone');
+DELETE FROM transfers WHERE id = 1;
+XA END 'case-undo';
+XA PREPARE 'case-undo';
+XA ROLLBACK 'case-undo';
+XA START X'FF01', 'branch', 7;
+UPDATE transfers SET state = 'kept' WHERE id = 2;
+XA END X'FF01', 'branch', 7;
+XA PREPARE X'FF01', 'branch', 7;
+INSERT INTO transfers VALUES (4, 'between');
+XA COMMIT X'FF01', 'branch', 7;
+XA START 'case-quick';
+INSERT INTO transfers VALUES (5, 'kept');
+XA END 'case-quick';
+XA COMMIT 'case-quick' ONE PHASE;

@@ -1,0 +1,46 @@
+"""One MySQL, one broker and one Spark session serve every test. Each starts when a test first needs it."""
+
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+
+from lakeflow_cdc.config.schema import SparkConfig
+from lakeflow_cdc.local import spark as local_spark
+from lakeflow_cdc.local.broker import embedded_broker
+from lakeflow_cdc.local.mysql import VERSION, local_mysql
+from tests.support.database import Database
+from tests.support.pipelines import FAST_JVM, Rig
+
+
+@pytest.fixture(scope="session")
+def mysql(tmp_path_factory):
+    version = os.environ.get("TEST_MYSQL_VERSION", VERSION)
+    with local_mysql(tmp_path_factory.mktemp("mysql") / "server", version) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kafka")
+    with embedded_broker(folder, folder / "kafka.log") as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)  # tasks unpickle sources that the tests define
+    # Two tries for each task, as on a cluster, and a zone that shows any value that depends on one.
+    conf = FAST_JVM | {"spark.sql.session.timeZone": "America/St_Johns"}
+    return local_spark.session(SparkConfig(master="local[2,2]", conf=conf), tmp_path_factory.mktemp("spark") / "log")
+
+
+@pytest.fixture
+def db(mysql):
+    return Database.create(mysql, f"db_{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+def rig(db, broker, spark, tmp_path):
+    return Rig(db, broker, spark, tmp_path)

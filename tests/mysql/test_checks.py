@@ -1,0 +1,139 @@
+"""Each problem is found before Spark starts, and the fix that is printed works."""
+
+import re
+import socket
+
+import pytest
+
+from lakeflow_cdc import ConfigError, Pipeline, SourceError
+from lakeflow_cdc.local.children import free_ports
+from lakeflow_cdc.local.mysql import local_mysql
+
+
+@pytest.fixture
+def pipeline(db, tmp_path):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, secret INT)")
+
+    def make(more=None, **source):
+        settings = {"sources": {"main": db.settings | source}, "sink": {"path": tmp_path / "lake"}}
+        return Pipeline({"version": 1, "name": "checked"} | settings | (more or {}))
+
+    return make
+
+
+def only_problem(pipeline):
+    found = pipeline.check()
+    assert not found.ok
+    (problem,) = found.problems
+    return problem
+
+
+def test_sound_pipeline_lists_its_tables_and_changes_nothing(db, pipeline, tmp_path):
+    position, found = db.position(), pipeline().check()
+    assert (found.ok, found.problems) == (True, ())
+    assert [(route.table, route.location) for route in found.routes] == [
+        (f"{db.name}.t", str(tmp_path / "lake" / db.name / "t"))
+    ]
+    assert (list(tmp_path.iterdir()), db.position()) == ([], position)
+
+
+def test_wrong_password_is_refused_before_anything_starts(pipeline, tmp_path):
+    with pytest.raises(SourceError, match=r"(?s)Access denied.*`password`") as refusal:
+        pipeline(password="not-this").run(once=True)
+    assert "not-this" not in str(refusal.value)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_closed_port(pipeline):
+    assert "`host` and `port`" in only_problem(pipeline(port=free_ports(1)[0])).fix
+
+
+def test_port_that_never_greets(pipeline):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert "`host` and `port`" in only_problem(pipeline(port=silent.getsockname()[1])).fix
+
+
+@pytest.mark.parametrize(
+    ("granted", "wanted"),
+    [
+        ("SELECT, REPLICATION CLIENT ON *.*", "REPLICATION SLAVE"),
+        ("SELECT, REPLICATION SLAVE ON *.*", "REPLICATION CLIENT"),
+        ("REPLICATION SLAVE, REPLICATION CLIENT ON *.*", "SELECT"),
+        ("REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}; GRANT SELECT (id) ON t", "SELECT"),
+    ],
+)
+def test_missing_grant(db, pipeline, granted, wanted):
+    db.sql(f"CREATE USER {db.name} IDENTIFIED BY 'pässword'; GRANT {granted.format(user=db.name)} TO {db.name}")
+    checked = pipeline(user=db.name, password="pässword")
+    db.sql(re.search(f"GRANT {wanted} .*;", only_problem(checked).fix)[0])
+    assert checked.check().ok
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("binlog_format", "MIXED"), ("binlog_row_image", "MINIMAL"), ("binlog_row_metadata", "MINIMAL")],
+)
+def test_wrong_setting(db, pipeline, setting, value):
+    db.sql(f"SET GLOBAL {setting} = {value}")
+    problem = only_problem(pipeline())
+    db.sql(problem.fix.partition(";")[0])
+    assert f"{setting}={value}" in problem.cause
+    assert pipeline().check().ok
+
+
+def test_server_without_a_binlog(pipeline, tmp_path):
+    with local_mysql(tmp_path / "server", settings=["--skip-log-bin"]) as server:
+        server.sql("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY)")
+        assert "log_bin=OFF" in only_problem(pipeline(**server.source("d.*"))).cause
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("bad (id INT)", "no primary key"),
+        ("bad (id INT PRIMARY KEY) ENGINE = MyISAM", "MyISAM engine"),
+        ("bad (id INT PRIMARY KEY, v TEXT CHARSET utf16)", "character set utf16"),
+        ("bad (id INT PRIMARY KEY, `a b` INT)", "column mapping"),
+        ("bad (id INT PRIMARY KEY, _CDC_op INT)", "starts with _cdc"),
+        ("bad (id ENUM('', 'a') PRIMARY KEY)", "empty label"),
+        ("bad (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)", "cascades"),
+    ],
+)
+def test_table_that_cannot_be_replicated(db, pipeline, table, cause):
+    db.sql(f"CREATE TABLE {table}")
+    problem = only_problem(pipeline())
+    assert problem.cause.startswith(f"{db.name}.bad: ")
+    assert cause in problem.cause
+    assert pipeline(exclude=["*.bad"]).check().ok
+
+
+def test_tables_that_differ_only_by_case(db, pipeline):
+    db.sql("CREATE TABLE T (id INT PRIMARY KEY)")
+    assert ["one name" in problem.cause for problem in pipeline().check().problems] == [True, True]
+
+
+def test_glob_that_matches_nothing_is_a_warning_beside_one_that_does(db, pipeline):
+    found = pipeline(include=[f"{db.name}.*", "absent.*"]).check()
+    assert found.ok
+    assert ["absent.*" in problem.cause for problem in found.problems] == [True]
+
+
+def test_target_that_holds_other_data(db, pipeline, tmp_path):
+    (tmp_path / "lake" / db.name / "t").mkdir(parents=True)
+    (tmp_path / "lake" / db.name / "t" / "theirs.csv").touch()
+    assert "not this pipeline's" in only_problem(pipeline()).cause
+
+
+def test_sink_that_is_a_file(pipeline, tmp_path):
+    (tmp_path / "lake").touch()
+    with pytest.raises(ConfigError, match=r"sink\.path"):
+        pipeline().snapshot()
+
+
+def test_unreachable_kafka(pipeline):
+    problem = only_problem(pipeline({"kafka": {"bootstrap_servers": f"127.0.0.1:{free_ports(1)[0]}"}}))
+    assert "Cannot reach Kafka" in problem.cause
+
+
+def test_embedded_broker_is_refused_for_a_cluster(pipeline):
+    assert "bootstrap_servers" in only_problem(pipeline({"spark": {"master": "spark://127.0.0.1:7077"}})).fix

@@ -1,0 +1,87 @@
+"""Chunks cover every key once, whatever the key is."""
+
+from itertools import pairwise
+
+import pyarrow as pa
+import pytest
+
+from lakeflow_cdc.model.arrow import cuts_passed
+from lakeflow_cdc.model.chunks import Chunk
+from lakeflow_cdc.model.tables import TableName
+
+ROWS, CHUNK_ROWS = 200, 30
+KEYS = {
+    "dense": ("k INT PRIMARY KEY", "n - 50"),
+    "every third": ("k INT PRIMARY KEY", "3 * n"),
+    "sparse": ("k BIGINT UNSIGNED PRIMARY KEY", "IF(n < 190, n, 18446744073709551615 - n)"),
+    "descending": ("k INT, PRIMARY KEY (k DESC)", "n"),
+    "composite": ("a INT, b SMALLINT, PRIMARY KEY (b, a DESC)", "n, n MOD 3"),
+    "collated": (
+        "k VARCHAR(9) COLLATE utf8mb4_general_ci PRIMARY KEY",
+        "CONCAT(ELT(1 + n MOD 6, 'a', 'B', '_', 'É', '''', '\\\\'), n)",
+    ),
+    "no pad": (
+        "k VARCHAR(9) COLLATE utf8mb4_0900_as_cs PRIMARY KEY",
+        "CONCAT(n DIV 4, ELT(1 + n MOD 4, 'a', 'A', 'a ', '🧪'))",
+    ),
+    "latin1": ("k CHAR(9) CHARSET latin1 PRIMARY KEY", "CONCAT(ELT(1 + n MOD 4, 'ä', 'Z', '€', 'a'), n)"),
+    "prefix": ("k TEXT, PRIMARY KEY (k(5))", "CONCAT(n, REPEAT('x', 20))"),
+    "enum": ("e ENUM('z', 'it''s', 'a,\\\\', '2'), k INT, PRIMARY KEY (e DESC, k)", "1 + n MOD 4, n"),
+    "set": ("s SET('z', 'a', 'm'), k INT, PRIMARY KEY (s, k)", "n MOD 8, n"),
+    "binary": ("k VARBINARY(4) PRIMARY KEY", "CONCAT(CHAR(n DIV 2 * 2), IF(n MOD 2, X'00', ''))"),
+    "uuid": ("k BINARY(16) PRIMARY KEY", "UNHEX(LEFT(SHA2(n, 256), 30))"),
+    "times": (
+        "y YEAR, d DATE, t TIMESTAMP(3), PRIMARY KEY (y, d, t)",
+        "1990 + n MOD 2, 20200101 + n MOD 3, FROM_UNIXTIME(1e9 + n / 8)",
+    ),
+    "time": ("k TIME(2) PRIMARY KEY", "SEC_TO_TIME(n * 9000.25 - 900000)"),
+    "decimal": ("k DECIMAL(50,25) PRIMARY KEY", "(n - 100) * 0.0000000000000000000000001 + 1000000"),
+    "float": ("k FLOAT PRIMARY KEY", "n / 10"),
+    "bit": ("a BIT(1), b BIT(64), PRIMARY KEY (a, b)", "n MOD 2, 18446744073709551615 - n"),
+}
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_chunks_hold_each_row_once_and_know_which_is_theirs(db, key):
+    db.fill("t", ROWS, *KEYS[key])
+    db.sql("ANALYZE TABLE t")
+    cuts = db.cuts("t", CHUNK_ROWS)
+    chunks = [Chunk(number, *limits) for number, limits in enumerate(pairwise([None, *cuts, None]))]
+    parts = [db.read("t", chunk)[0] for chunk in chunks]
+    whole = pa.concat_tables(parts)
+    assert db.differences("t", whole) == []
+    assert max(map(len, parts)) <= CHUNK_ROWS
+    assert len(parts) <= ROWS // CHUNK_ROWS + 2
+
+    owners = [chunk.number for chunk, part in zip(chunks, parts, strict=True) for _ in range(len(part))]
+    with db.source.connect() as session:
+        table = session.table(TableName(db.name, "t"))
+        for chunk in chunks:
+            assert table.holds(chunk, whole).tolist() == [owner == chunk.number for owner in owners]
+    if table.schema.key_is_ordered:
+        assert cuts_passed(whole, cuts, table.schema).tolist() == owners
+    assert db.cuts("t", CHUNK_ROWS, after=cuts[1]) == cuts[2:]
+
+
+def test_empty_table_is_one_chunk(db):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY)")
+    rows, copied = db.read("t")
+    assert (db.cuts("t", 10), rows.num_rows, copied.rows) == ([], 0, 0)
+
+
+@pytest.mark.parametrize("key", ["composite", "collated", "enum", "latin1", "times"])
+def test_a_chunk_reads_only_its_part_of_the_index(db, key):
+    db.fill("t", 5000, *KEYS[key])
+    chunk = Chunk(1, *db.cuts("t", 100)[20:22])
+
+    def index_reads():
+        return sum(
+            int(value)
+            for _, value in db.sql(
+                "SHOW GLOBAL STATUS WHERE variable_name IN ('Handler_read_next', 'Handler_read_prev')"
+            )
+        )
+
+    before = index_reads()
+    assert db.read("t", chunk)[0].num_rows == 100
+    assert index_reads() - before < 1000

@@ -1,0 +1,146 @@
+"""On random tables, a plain SELECT, the snapshot decoder and the binlog decoder agree."""
+
+import json
+import random
+import struct
+from collections import Counter
+
+import pytest
+
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.tables import TableName
+
+
+def double(dice):
+    while True:
+        (bits,) = struct.unpack("<d", dice.randbytes(8))
+        near = round(dice.uniform(-10, 10), dice.randrange(17)) * 10.0 ** dice.randint(-19, 19)
+        if abs(number := dice.choice([bits, near, near, 0.0, -0.0, 1e15, 1e-15, 1e14, 1234567890123456.5])) < 1e308:
+            return number
+
+
+def text(dice, longest):
+    letters = "ab Z\\\"'/\t\n\0\x1f\x7fé€界🧪\u2028"
+    return "".join(dice.choices(letters, k=dice.choice([0, 1, dice.randint(0, longest), longest])))
+
+
+def document(dice, depth=0):
+    kinds = [
+        lambda: double(dice),
+        lambda: dice.choice([-1, 1]) * (2 ** dice.choice([0, 15, 16, 31, 32, 62]) + dice.randint(-1, 1)),
+        lambda: dice.choice([True, False, None, 2**64 - 1]),
+        lambda: text(dice, dice.choice([5, 5, 5, 200, 200, 20_000])),
+        lambda: [document(dice, depth + 1) for _ in range(dice.randrange(5))],
+        lambda: {text(dice, 4): document(dice, depth + 1) for _ in range(dice.randrange(5))},
+    ]
+    return dice.choice(kinds[: 4 if depth > 2 else 6])()
+
+
+def digits(dice, count):
+    return "".join(dice.choices(dice.choice(["0123456789", "9", "0", "001"]), k=count))
+
+
+def column(dice):
+    """A type, and a function that makes values for it."""
+    precision, places, length = dice.randint(1, 65), dice.randint(0, 6), dice.choice([1, 20, 63, 64, 100, 255])
+    scale, bits = dice.randint(0, min(precision, 30)), dice.randint(1, 64)
+    integer, width = dice.choice([("TINYINT", 8), ("SMALLINT", 16), ("MEDIUMINT", 24), ("INT", 32), ("BIGINT", 64)])
+    labels = [f"é{index}" for index in range(dice.choice([1, 8, 9, 64]))]
+    listed = ", ".join(f"'{label}'" for label in labels)
+    narrow = dice.choice(["latin1", "cp1251", "koi8r", "latin2"])
+
+    def clock(hours):
+        return f"{dice.randrange(hours):02}:{dice.randrange(60):02}:{dice.randrange(60):02}.{digits(dice, places)}0"
+
+    def day(first, last):
+        return f"{dice.randint(first, last):04}-{dice.randint(0, 12):02}-{dice.randint(0, 31):02}"
+
+    return dice.choice(
+        [
+            (integer, lambda: dice.getrandbits(width) - 2 ** (width - 1)),
+            (f"{integer} UNSIGNED", lambda: dice.getrandbits(width)),
+            (
+                f"DECIMAL({precision},{scale})",
+                lambda: f"{dice.choice('+-')}0{digits(dice, precision - scale)}.{digits(dice, scale)}",
+            ),
+            ("DECIMAL(12,2) ZEROFILL", lambda: f"{digits(dice, 4)}.{digits(dice, 2)}"),
+            ("FLOAT", lambda: double(dice) % 3e38),
+            ("DOUBLE", lambda: double(dice)),
+            ("DOUBLE(20,3)", lambda: dice.uniform(-1e9, 1e9)),
+            (f"BIT({bits})", lambda: dice.getrandbits(bits)),
+            ("YEAR", lambda: dice.choice([0, 1901, 2155, 2024])),
+            ("DATE", lambda: day(0, 9999)),
+            (f"DATETIME({places})", lambda: f"{day(0, 9999)} {clock(24)}"),
+            (f"TIMESTAMP({places}) NULL", lambda: f"{day(1971, 2037)} {clock(24)}"),
+            (f"TIME({places})", lambda: dice.choice(["", "-"]) + clock(dice.choice([1, 838]))),
+            (f"CHAR({length})", lambda: text(dice, length)),
+            (f"VARCHAR({length})", lambda: text(dice, length)),
+            (f"VARCHAR({length}) CHARSET {narrow}", lambda: dice.randbytes(dice.randint(0, length))),
+            (dice.choice(["TEXT", "MEDIUMTEXT", "LONGTEXT"]), lambda: text(dice, 400)),
+            (f"BINARY({length})", lambda: dice.choice([b"", b"\0", b"a ", dice.randbytes(length)])),
+            (dice.choice(["VARBINARY(300)", "TINYBLOB", "LONGBLOB"]), lambda: dice.randbytes(dice.randrange(256))),
+            (f"ENUM({listed}) CHARSET {dice.choice(['latin1', 'utf8mb4'])}", lambda: dice.choice([*labels, "none"])),
+            (f"SET({listed})", lambda: ",".join(label for label in labels if dice.random() < 0.5)),
+            ("JSON", lambda: json.dumps(document(dice))),
+            ("POINT", lambda: struct.pack("<IBIdd", 0, 1, 1, dice.random(), dice.random())),
+        ]
+    )
+
+
+def assert_all_agree(db, columns, rows, placeholders=None):
+    db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, {', '.join(f'c{n} {kind}' for n, kind in enumerate(columns))})")
+    start = db.position()
+    with db.server.connect(db.name) as connection, connection.cursor() as cursor:
+        cursor.execute("SET sql_mode = 'ALLOW_INVALID_DATES'")
+        row = f"(%s, {placeholders or ', '.join(['%s'] * len(columns))})"
+        values = ", ".join(cursor.mogrify(row, (number, *values)) for number, values in enumerate(rows))
+        cursor.execute(f"INSERT INTO t VALUES {values}")
+    assert db.differences("t", db.read("t")[0]) == []
+    assert db.differences("t", db.logged(start)) == []
+    assert {changes.fingerprint for one in db.segments(start) for changes in one.changes} == {
+        db.task("t").schema.fingerprint
+    }
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_table(db, seed):
+    dice = random.Random(seed)
+    kinds, makers = zip(*(column(dice) for _ in range(dice.randint(1, 20))), strict=True)
+    assert_all_agree(db, kinds, [[None if dice.random() < 0.15 else make() for make in makers] for _ in range(60)])
+
+
+def test_numbers_inside_json(db):
+    dice = random.Random(1)
+    assert_all_agree(db, ["JSON"], [[json.dumps([double(dice) for _ in range(20)])] for _ in range(300)])
+
+
+def test_sql_values_inside_json(db):
+    rows = [(f"-{'9' * n}.05", bytes(range(n % 13 * 19)), f"-{n * 40}:01:02.5") for n in range(1, 20)]
+    assert_all_agree(db, ["JSON"], rows, "JSON_ARRAY(CAST(%s AS DECIMAL(40,2)), BINARY(%s), CAST(%s AS TIME(1)))")
+
+
+def test_table_of_300_columns(db):
+    assert_all_agree(
+        db, ["INT", "VARCHAR(3)"] * 150, [[n if n % 7 != row else None for n in range(300)] for row in range(7)]
+    )
+
+
+def test_zero_dates_are_counted_by_column(db):
+    start = db.position()
+    db.sql(
+        "SET sql_mode = ''; CREATE TABLE t (id INT PRIMARY KEY, d DATE); INSERT INTO t VALUES (1, 0), (2, 0), (3, NULL)"
+    )
+    counted = Counter()
+    with db.source.connect() as session:
+        list(session.table(TableName(db.name, "t")).read(db.task("t").chunk, counted))
+    assert counted == {"d": 2}
+    assert [changes.zero_dates for segment in db.segments(start) for changes in segment.changes] == [{"d": 2}]
+
+
+def test_zero_date_in_a_key_stops_the_table_on_both_paths(db):
+    db.sql("CREATE TABLE t (d DATE PRIMARY KEY)")
+    start = db.position()
+    db.sql("SET sql_mode = ''; INSERT INTO t VALUES ('2020-00-00')")
+    with pytest.raises(TableError, match="key column d holds a zero date"):
+        db.read("t")
+    assert ["zero date" in gap.reason for segment in db.segments(start) for gap in segment.gaps] == [True]

@@ -1,0 +1,54 @@
+"""Every case in a database of its own, all in one real pipeline."""
+
+import re
+
+import pytest
+
+from tests.support.cases import CASES
+from tests.support.database import Database
+from tests.support.pipelines import Rig, read, read_without_spark
+
+
+@pytest.fixture(scope="module")
+def outcome(mysql, broker, spark, tmp_path_factory):
+    cases = [case for case in CASES if case.runs_on(mysql)]
+    databases = {case.name: Database.create(mysql, f"case_{case.name.replace('-', '_')}") for case in cases}
+    rig = Rig(Database(mysql, "cases"), broker, spark, tmp_path_factory.mktemp("cases"))
+    # A compressed transaction does not say whose it is, so it stops every table. It goes last.
+    cases.sort(key=lambda case: case.name == "compressed-transaction")
+    pipeline = rig.pipeline(sources={"main": mysql.source("case_*.*")}, snapshot={"chunk_rows": 500})
+    for case in cases:
+        databases[case.name].sql(case.before)
+    pipeline.run(once=True)
+    statuses = {}
+    for group in (cases[:-1], cases[-1:]):
+        for case in group:
+            databases[case.name].sql(case.after)
+        statuses |= dict.fromkeys((case.name for case in group), pipeline.run(once=True))
+    return databases, statuses
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_each_table_is_equal_or_stopped_for_the_reason_expected(outcome, spark, case):
+    databases, statuses = outcome
+    if case.name not in databases:
+        pytest.skip("this server has no such feature")
+    db, by_name = databases[case.name], {table.table: table for table in statuses[case.name].tables}
+    tables = {name: by_name[f"{db.name}.{name}"] for name in db.tables()}
+    reasons = [table.reason for table in tables.values() if table.state != "live"]
+    assert bool(reasons) == bool(case.stops), reasons
+    assert all(re.search(case.stops, reason) for reason in reasons), reasons
+    for name, table in tables.items():
+        if table.state == "live":
+            assert table.copies == 1
+            assert db.differences(name, read(spark, table.location)) == []
+            assert db.differences(name, read_without_spark(table.location)) == []
+
+
+def test_comparison_notices_a_changed_a_missing_and_a_doubled_row(db):
+    db.fill("t", 3)
+    rows = db.read("t")[0]
+    assert db.differences("t", rows.take([0, 1, 1, 2])) == ["t: has too many of (2, 0)"]
+    assert db.differences("t", rows.take([0, 1])) == ["t: lacks (3, 0)"]
+    db.sql("UPDATE t SET v = 1 WHERE id = 1")
+    assert db.differences("t", rows) == ["t: lacks (1, 1)", "t: has too many of (1, 0)"]

@@ -1,0 +1,78 @@
+"""One database on the test server, and the product's readers pointed at it with no Spark or Kafka between."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lakeflow_cdc.config.schema import SourceConfig
+from lakeflow_cdc.local.mysql import LocalMySql
+from lakeflow_cdc.model.chunks import Chunk
+from lakeflow_cdc.model.position import Cursor
+from lakeflow_cdc.model.tables import SourceTable, TableName
+from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
+from lakeflow_cdc.sources import open_source
+from tests.support import oracle
+
+WHOLE_TABLE = Chunk(0, None, None)
+
+
+@dataclass
+class Database:
+    server: LocalMySql
+    name: str
+
+    @classmethod
+    def create(cls, server, name):
+        server.sql(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
+        return cls(server, name)
+
+    @property
+    def settings(self):
+        return self.server.source(f"{self.name}.*")
+
+    @property
+    def source(self):
+        return open_source("main", SourceConfig(**self.settings))
+
+    def sql(self, script):
+        return self.server.sql(script, self.name)
+
+    def fill(self, table, rows, columns="id INT PRIMARY KEY, v INT", values="n, 0"):
+        self.sql(
+            f"SET cte_max_recursion_depth = {rows}; CREATE TABLE {table} ({columns}); INSERT INTO {table} "
+            f"WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {rows}) SELECT {values} FROM s"
+        )
+
+    def tables(self):
+        return [name for name, _ in self.sql("SHOW FULL TABLES WHERE table_type = 'BASE TABLE'")]
+
+    def differences(self, table, landed):
+        return oracle.differences(self.server, self.name, table, landed)
+
+    def position(self):
+        with self.source.connect() as session:
+            return session.position()
+
+    def segments(self, start):
+        """From a position or a cursor to now."""
+        cursor = start if isinstance(start, Cursor) else Cursor(start)
+        return list(self.source.changes(cursor, self.position(), self.source.selection, 0))
+
+    def logged(self, start):
+        """All the row images since `start`, decoded."""
+        rows = [changes.rows for segment in self.segments(start) for changes in segment.changes]
+        return self.source.decode(pa.concat_tables(rows))
+
+    def task(self, table, chunk=WHOLE_TABLE):
+        name = TableName(self.name, table)
+        with self.source.connect() as session:
+            return ChunkTask(SourceTable("main", name), session.table(name).schema, session.server, chunk)
+
+    def read(self, table, chunk=WHOLE_TABLE, source=None, backfill=True):
+        """A chunk's rows and its watermarks."""
+        reading = ChunkReading(source or self.source, self.task(table, chunk), backfill, 1)
+        return pa.concat_tables(reading.rows()), reading.copied
+
+    def cuts(self, table, chunk_rows, after=None):
+        with self.source.connect() as session:
+            return list(session.table(TableName(self.name, table)).cuts(after, chunk_rows))

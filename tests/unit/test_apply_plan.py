@@ -1,0 +1,111 @@
+from dataclasses import replace
+
+import pytest
+
+from lakeflow_cdc.apply.plan import Message, next_step
+from lakeflow_cdc.model.changes import Gap
+from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.topic.messages import Carried, GapHeader, Heartbeat, RowsHeader
+from tests.support.changes import CARRIED, EVERYTHING, NAME, SCHEMA, TIME, at, copy_of
+
+COPY = copy_of((None, 10, 10))
+AT_10 = Applied("copy", at(10), 0, TIME)
+
+
+def rows(last, **more):
+    details = {"table": NAME, "fingerprint": SCHEMA.fingerprint, "bounds": {"k": (last, last)}} | more
+    return lambda **place: RowsHeader(**place, last=at(last), rows=1, bytes=100, **details)
+
+
+def gap(offset, table="t"):
+    return lambda **place: GapHeader(**place, gap=Gap(at(offset), "DDL", "shop", table))
+
+
+def beat(offset, server="server", carried=CARRIED):
+    return lambda **place: Heartbeat(
+        **place, position=at(offset), complete_through=TIME, server=server, carried=carried
+    )
+
+
+def topic(*makers):
+    messages, after, index = [], at(0), 0
+    for offset, make in enumerate(makers):
+        header = make(after=after, index=index)
+        messages.append(Message(offset, header))
+        after, index = (header.position, 0) if isinstance(header, Heartbeat) else (after, index + 1)
+    return messages
+
+
+def step(messages, applied=AT_10, max_bytes=10**6):
+    return next_step(COPY, applied, messages, max_bytes)
+
+
+def test_step_ends_at_the_last_heartbeat_and_takes_only_its_own_rows():
+    other = rows(12, table=TableName("shop", "other"))
+    found = step(topic(rows(5), beat(10), rows(11), other, beat(20), rows(25), beat(30), rows(30)))
+    assert (found.merge.offsets, found.merge.bounds) == ((2, 5), {"k": (11, 25)})
+    assert (found.after.position, found.after.topic_offset) == (at(30), 6)
+
+
+def test_part_of_a_transaction_waits():
+    assert step(topic(beat(10), rows(10), rows(10))) is None
+
+
+def test_step_is_capped_by_bytes_but_always_takes_a_whole_group():
+    messages = topic(beat(10), rows(11), rows(12), beat(20), rows(21), beat(30))
+    assert step(messages, max_bytes=1).merge.offsets == (1, 2)
+    assert step(messages, max_bytes=300).merge.offsets == (1, 2, 4)
+
+
+def test_replay_never_ends_before_the_merge_that_may_have_happened():
+    messages = topic(beat(10), rows(11), beat(20), rows(21), beat(30))
+    crashed = replace(AT_10, merging_to=at(30))
+    assert step(messages[:3], crashed) is None
+    assert step(messages, crashed, max_bytes=1).after == Applied("copy", at(30), 4, TIME)
+
+
+def test_column_is_unbounded_if_one_message_has_no_bounds():
+    assert step(topic(beat(10), rows(11), rows(12, bounds={}), beat(20))).merge.bounds == {}
+
+
+def test_what_precedes_a_gap_is_applied_and_then_the_table_stops():
+    messages = topic(beat(10), rows(11), beat(20), rows(21), gap(22), beat(30))
+    first = step(messages)
+    assert (first.merge.offsets, first.after.stopped) == ((1,), None)
+    second = step(messages, first.after)
+    assert (second.merge, second.after.position, second.after.stopped) == (None, at(20), "DDL")
+
+
+def test_nothing_before_the_copy_counts_and_nor_does_another_tables_gap():
+    found = step(topic(gap(3), rows(4, fingerprint="older"), gap(15, "other"), rows(16), beat(20)))
+    assert (found.merge.offsets, found.after.stopped) == ((3,), None)
+
+
+LATER = (Carried(since=at(0), selection=Selection(("else.*",))), Carried(since=at(15), selection=EVERYTHING))
+
+
+@pytest.mark.parametrize(
+    ("messages", "reason"),
+    [
+        (topic(beat(10), rows(11), beat(20), beat(30))[2:], "Kafka lacks"),  # expired
+        (topic(beat(10), rows(11), rows(12), beat(20))[2:], "Kafka lacks"),  # expired inside a group
+        (topic(beat(10), rows(11), beat(20), beat(30))[::3], "Kafka lacks"),  # a group is missing
+        (
+            [*topic(beat(10), rows(11), rows(12), beat(20))[:2], topic(beat(10), rows(11), rows(12), beat(20))[3]],
+            "Kafka lacks",
+        ),
+        (topic(beat(20, carried=LATER)), "Kafka lacks"),
+        (topic(beat(20, carried=LATER[:1])), "Kafka lacks"),
+        (topic(beat(20, server="another")), "another server"),
+        (topic(rows(11, fingerprint="newer"), beat(20)), "columns"),
+    ],
+)
+def test_table_stops_where_the_topic_cannot_be_trusted(messages, reason):
+    found = step(messages)
+    assert (found.merge, found.after.position) == (None, at(10))
+    assert reason in found.after.stopped
+
+
+def test_expiry_of_what_was_already_applied_costs_nothing():
+    assert step(topic(beat(10), rows(11), beat(20))[1:]).merge.offsets == (1,)

@@ -1,0 +1,71 @@
+import random
+
+import pyarrow as pa
+import pytest
+
+from lakeflow_cdc.capture.group import messages_of
+from lakeflow_cdc.capture.resume import resume
+from lakeflow_cdc.model.changes import Changes, Segment
+from lakeflow_cdc.model.errors import LakeflowError, SourceError
+from lakeflow_cdc.model.position import Cursor
+from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.topic.client import Positions
+from lakeflow_cdc.topic.messages import MESSAGE_BYTES, Checkpoint, Start, carried_since, decode_header, decode_rows
+from tests.support.changes import CARRIED, EVERYTHING, NAME, TIME, at, images
+
+SAVED = Checkpoint(server="server", cursor=Cursor(at(50)), carried=CARRIED, after=at(50))
+
+
+def test_first_capture_begins_at_the_earliest_start():
+    starts = (Start(server="server", position=at(30)), Start(server="server", position=at(20)))
+    found = resume(Positions(None, starts), "server", at(4), EVERYTHING)
+    assert (found.cursor, found.after, carried_since(found.carried, NAME)) == (Cursor(at(20)), at(20), at(20))
+
+
+def test_table_that_was_left_out_for_a_while_is_carried_only_since_its_return():
+    narrowed = resume(Positions(SAVED, ()), "server", at(4), Selection(("shop.kept",)))
+    assert carried_since(narrowed.carried, NAME) is None
+    moved = narrowed.model_copy(update={"cursor": Cursor(at(70), delivered=9)})
+    widened = resume(Positions(moved, ()), "server", at(4), EVERYTHING)
+    assert carried_since(widened.carried, NAME) == at(71)
+    assert carried_since(widened.carried, TableName("shop", "kept")) == at(0)
+
+
+def test_purged_log_shows_as_a_break():
+    found = resume(Positions(SAVED, ()), "server", at(90), EVERYTHING)
+    assert (found.cursor, found.after, carried_since(found.carried, NAME)) == (Cursor(at(90)), at(90), at(90))
+
+
+def test_another_server_is_refused():
+    with pytest.raises(SourceError, match="another answers now"):
+        resume(Positions(SAVED, ()), "another", at(4), EVERYTHING)
+
+
+def segment_with_blobs(*sizes):
+    blobs = pa.array([random.Random(index).randbytes(size) for index, size in enumerate(sizes)])
+    rows = images(*((50 + index, "c", index, 0) for index in range(len(sizes)))).append_column("blob", blobs)
+    return Segment((Changes(NAME, "shape", ("k",), rows),), (), Cursor(at(999)), TIME)
+
+
+def test_rows_are_cut_into_messages_that_fit_and_read_back():
+    segment = segment_with_blobs(*[30_000] * 200)
+    messages, checkpoint = messages_of(segment, SAVED, TIME, 10**6)
+    assert max(len(value) for _, value in messages) <= MESSAGE_BYTES
+    assert pa.concat_tables(decode_rows(value) for _, value in messages[:-1]) == segment.changes[0].rows
+    assert [decode_header(header.encode(), "") for header, _ in messages] == [header for header, _ in messages]
+    assert [header.index for header, _ in messages] == list(range(len(messages)))
+    assert (checkpoint.after, checkpoint.index) == (at(999), 0)
+
+
+def test_row_that_fits_no_message_is_a_gap():
+    messages, _ = messages_of(segment_with_blobs(10, 2_000_000), SAVED, TIME, 10**6)
+    assert [header.kind for header, _ in messages] == ["rows", "gap", "heartbeat"]
+    assert (messages[1][0].gap.position, messages[1][0].gap.table) == (at(51), "t")
+
+
+@pytest.mark.parametrize(
+    ("key", "advice"), [(b'{"version": 2}', "Upgrade"), (b"7", "topic_prefix"), (None, "topic_prefix")]
+)
+def test_message_that_is_not_ours_is_refused(key, advice):
+    with pytest.raises(LakeflowError, match=advice):
+        decode_header(key, "It")

@@ -1,0 +1,103 @@
+import re
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from lakeflow_cdc import ConfigError
+from lakeflow_cdc.config.load import load
+
+ROOT = Path(__file__).parents[2]
+FILE = """\
+version: 1
+name: shop
+sources:
+  main:
+    type: mysql
+    host: 127.0.0.1
+    user: cdc
+    password: ${MYSQL_PASSWORD}
+    include:
+      - shop.*
+sink:
+  format: delta
+  path: ./lake
+"""
+
+
+@pytest.fixture
+def loaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("MYSQL_PASSWORD", "hunter2")
+
+    def write_and_load(text):
+        (tmp_path / "pipeline.yaml").write_bytes(text.encode())
+        return load(tmp_path / "pipeline.yaml")
+
+    return write_and_load
+
+
+def test_paths_are_relative_to_the_file_and_the_password_is_not_shown(loaded, tmp_path):
+    config = loaded(FILE)
+    assert (config.sink.path, config.state_path) == (tmp_path / "lake", tmp_path / "lake" / "_cdc" / "shop")
+    assert config.sources["main"].password.get_secret_value() == "hunter2"
+    assert "hunter2" not in repr(config)
+
+
+def test_values_with_units(loaded):
+    more = "kafka:\n  retention: 3 days\n  bootstrap_servers: [a:1, b:2]\n"
+    more += "apply: {interval: 500ms, max_batch_bytes: 64MiB}\n"
+    config = loaded(FILE + more + "snapshot:\n  backfill: false\nspark:\n  conf: {a.b: true, c.d: 4}\n")
+    assert (config.kafka.retention, config.kafka.bootstrap_servers) == (timedelta(days=3), "a:1,b:2")
+    assert (config.apply.interval, config.apply.max_batch_bytes) == (timedelta(seconds=0.5), 64 << 20)
+    assert (config.snapshot.backfill, config.spark.conf) == (False, {"a.b": "true", "c.d": "4"})
+
+
+@pytest.mark.parametrize("password", ["007", "1e3", "0x1F", "true", "2020-01-01", "1_000"])
+def test_password_stays_as_typed(loaded, password):
+    assert loaded(FILE.replace("${MYSQL_PASSWORD}", password)).sources["main"].password.get_secret_value() == password
+
+
+def test_file_as_people_save_it(loaded):
+    typed = FILE.replace("\n      - shop.*", " shop.*\n    port: '3306'").replace("delta", "Delta") + "kafka:\n"
+    assert loaded("\ufeff" + typed.replace("\n", "\r\n")) == loaded(FILE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("    user:", "    usr:", r"line 7: sources.main.usr: unknown key. The nearest known key is `user`"),
+        ("sink:", "snk:", r"line 11: snk: .* `sink`"),
+        ("    host: 127.0.0.1\n", "", r"line 4: sources.main.host: this key is required"),
+        ("    user:", "    port: 99999\n    user:", r"line 7: sources.main.port: .* 65535"),
+        ("    user:", "    server_id: 5400\n    user:", r"line 7: .* range such as 5400-5500"),
+        ("    user:", "    tls: {}\n    user:", r"line 7: .* not supported yet"),
+        ("    user:", "    start: latest\n    user:", r"line 7: .* 'latest' is not supported"),
+        ("    user:", "\tuser:", r"line 7: found a tab"),
+        ("name: shop", "name: shop\nname: again", r"line 3: .*duplicate key \"name\""),
+        ("name: shop", "name: my shop", r"line 2: name: .* topic's name"),
+        ("version: 1", "version: 2", r"line 1: version"),
+        ("MYSQL_PASSWORD", "NOT_SET", r"line 8: .* NOT_SET is not set"),
+        ("${MYSQL_PASSWORD}", "hunter2: x", r"line 8: not valid YAML"),
+        ("shop.*", "shop", r"line 10: .* write shop\.\*"),
+        ("./lake", "s3a://bucket/lake", r"line 13: .* object storage is not supported yet"),
+        ("sink:", "apply: {interval: 5}\nsink:", r"line 11: apply.interval: .* a number and a unit"),
+        ("sink:", "spark: {master: a, remote: b}\nsink:", r"line 11: spark: .* Keep one"),
+        (FILE, "", r"not a pipeline file"),
+    ],
+)
+def test_mistake_is_named_with_its_line(loaded, old, new, message):
+    with pytest.raises(ConfigError, match=message) as refusal:
+        loaded(FILE.replace(old, new))
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_missing_file(tmp_path):
+    with pytest.raises(ConfigError, match="No such file"):
+        load(tmp_path / "absent.yaml")
+
+
+def test_examples_in_conf_and_the_readme_load(loaded):
+    examples = [path.read_text() for path in (ROOT / "conf").glob("*.yaml")]
+    examples += re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    assert len(examples) > 1
+    assert all(loaded(example).sources for example in examples)
