@@ -15,7 +15,10 @@ from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.topic.client import Topic
 from tests.support.database import Database
 
-FAST_JVM = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1", "spark.driver.memory": "2g"}
+FAST_JVM = {
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
+    "spark.driver.memory": "2g",
+}
 
 
 @dataclass
