@@ -16,7 +16,13 @@ def messages_of(
     segment: Segment, before: Checkpoint, complete_through: datetime, largest_message: int
 ) -> tuple[list[tuple[Header, bytes]], Checkpoint]:
     messages: list[tuple[Header, bytes]] = []
-    after, gaps = before.after, list(segment.gaps)
+    after = before.after
+
+    def add_gap(gap: Gap) -> None:
+        messages.append((GapHeader(after=after, index=before.index + len(messages), gap=gap), b""))
+
+    for gap in segment.gaps:  # first, so that a table stops for the DDL itself and not for the rows after it
+        add_gap(gap)
     for changes in segment.changes:
         for rows, value in encode_rows(changes.rows):
             if len(value) + _ROOM_FOR_A_HEADER > largest_message:
@@ -24,7 +30,7 @@ def messages_of(
                     f"One of its rows takes {len(value):,} bytes compressed, and a message holds {largest_message:,}. "
                     "Raise the topic's max.message.bytes, and restart capture."
                 )
-                gaps.append(Gap(_last_position(rows), reason, changes.table.database, changes.table.table))
+                add_gap(Gap(_last_position(rows), reason, changes.table.database, changes.table.table))
                 continue
             header = RowsHeader(
                 after=after,
@@ -37,8 +43,6 @@ def messages_of(
                 bounds=bounds_of(rows, changes.key_names),
             )
             messages.append((header, value))
-    for gap in gaps:
-        messages.append((GapHeader(after=after, index=before.index + len(messages), gap=gap), b""))
     index = before.index + len(messages)
     if not segment.end.delivered:
         heartbeat = Heartbeat(

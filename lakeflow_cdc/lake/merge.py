@@ -17,11 +17,14 @@ def merge_sql(target: str, changes: str, schema: TableSchema, bounds: Bounds) ->
     for name, ends in bounds.items():  # as literals, so that files outside them are never opened
         least, greatest = (literal(end, schema.lake_type(name)) for end in ends)
         conditions.append(f"t.{quote(name)} >= {least} AND t.{quote(name)} <= {greatest}")
+    # Not `SET *`, which Delta cannot expand over a name that holds a backtick.
+    names = [quote(column.name) for column in schema.landed_columns]
     return (
         f"MERGE INTO {target} t USING {changes} s ON {' AND '.join(conditions)} "
         f"WHEN MATCHED AND s.{OP} = '{DELETE}' THEN DELETE "
-        "WHEN MATCHED THEN UPDATE SET * "
-        f"WHEN NOT MATCHED AND s.{OP} <> '{DELETE}' THEN INSERT *"
+        f"WHEN MATCHED THEN UPDATE SET {', '.join(f'{name} = s.{name}' for name in names)} "
+        f"WHEN NOT MATCHED AND s.{OP} <> '{DELETE}' "
+        f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f's.{name}' for name in names)})"
     )
 
 

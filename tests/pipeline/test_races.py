@@ -43,7 +43,7 @@ def test_writes_at_every_point_end_equal(rig, backfill):
     db.sql(f"ANALYZE TABLE {', '.join(tables)}; CREATE TABLE turns AS SELECT 0 AS n")
     settings = {
         "sources": {"main": db.settings | {"exclude": "*.turns"}},
-        "snapshot": {"chunk_rows": 8, "parallelism": 1, "backfill": backfill},
+        "snapshot": {"chunk_rows": 10, "parallelism": 1, "backfill": backfill},
     }
     rig.jobs(RaceInOneChunk(db, order=tuple(tables)), **settings).run_once()
 
