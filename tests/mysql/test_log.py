@@ -79,7 +79,8 @@ def test_excluded_tables_are_not_decoded(db):
 @pytest.mark.parametrize(
     ("script", "touched"),
     [
-        ("CREATE TABLE made AS SELECT * FROM t; INSERT INTO t VALUES (1)", ["made"]),
+        ("CREATE TABLE made AS SELECT * FROM t; TRUNCATE made", ["made"]),
+        ("CREATE TABLE IF NOT EXISTS t (id INT)", []),
         ("SET NAMES latin1; ALTER TABLE other COMMENT 'é'", ["other"]),
         ("SET sql_mode = 'ANSI_QUOTES'; /*!50000 TRUNCATE \"t\" */", ["t"]),
         (

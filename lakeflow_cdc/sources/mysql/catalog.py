@@ -140,6 +140,11 @@ def _require_full_log(connection: Connection, name: TableName) -> None:
                 f"It uses the {engine} engine, which is not supported yet. "
                 f"Run `ALTER TABLE {quote_table(name)} ENGINE = InnoDB`, or exclude the table."
             )
+    if str(name) != str(name).lower() and connection.value("SELECT @@lower_case_table_names") == "2":
+        raise TableError(
+            "With lower_case_table_names=2 the binlog may spell its name in another case, which is not supported yet. "
+            "Give it a name in lower case, or exclude it."
+        )
     cascading = connection.query(
         "SELECT constraint_name FROM information_schema.referential_constraints "
         "WHERE constraint_schema = %s AND table_name = %s "

@@ -51,6 +51,8 @@ def _name_starts(words: list[str], verb: str, kind: str) -> list[int] | None:
     """Where the names of what DDL changes begin. None if the statement is not understood."""
     if kind in _HARMLESS_OBJECTS or (kind in ("DATABASE", "SCHEMA") and verb != "DROP"):
         return []
+    if (verb, kind) == ("CREATE", "TABLE"):  # with IF NOT EXISTS it is logged even where it does nothing
+        return []
     if kind == "INDEX":
         return [words.index("ON") + 1] if "ON" in words else None
     if not kind:
