@@ -1,4 +1,4 @@
-# Every key, with its default where it has one. docs/pipeline-file.md explains them.
+# Delta in a folder, with the defaults spelled out. docs/pipeline-file.md explains them.
 version: 1
 name: shop
 
@@ -40,3 +40,12 @@ snapshot:
 apply:
   interval: 1s
   max_batch_bytes: 256MB
+
+maintain:
+  retain: 7d
+  every: 30m
+
+# rules:
+#   - match: shop.orders
+#     table_properties: {delta.enableDeletionVectors: true}
+#     cluster_by: [customer_id]

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.model.errors import ConfigError, SourceError
-from lakeflow_cdc.ops.check import Check, check, spark_problems, surroundings
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
+from lakeflow_cdc.model.spark_errors import spark_errors
+from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.ops.check import Check, check, kafka_problems, lake_problems
 from lakeflow_cdc.ops.status import Status, read_status
 from lakeflow_cdc.runtime.demo import Demo, run_demo
 from lakeflow_cdc.runtime.jobs import Jobs
-from lakeflow_cdc.runtime.services import start_spark
-from lakeflow_cdc.runtime.spark_errors import spark_errors
+from lakeflow_cdc.runtime.services import LazySpark
 from lakeflow_cdc.sources import open_source
 from lakeflow_cdc.telemetry.logs import log
 
@@ -33,13 +34,14 @@ class Pipeline:
     def __init__(
         self, pipeline: str | os.PathLike[str] | Mapping[str, Any], spark: "SparkSession | None" = None
     ) -> None:
-        self._config, self._spark = load(pipeline), spark
+        self._config = load(pipeline)
+        self._spark = LazySpark(self._config, spark)
         self._sources = {name: open_source(name, source) for name, source in self._config.sources.items()}
         self._running: list[Event] = []
 
     def run(self, *, once: bool = False) -> Status:
         """Capture, snapshot and apply until `stop`; or, with `once`, until the lake has all that is committed now."""
-        with self._jobs(reads_source=True, needs_spark=True) as jobs:
+        with self._jobs(source=True) as jobs:
             if once:
                 jobs.run_once()
             else:
@@ -48,18 +50,18 @@ class Pipeline:
 
     def capture(self, *, once: bool = False) -> None:
         """Move the binlog into Kafka until `stop`; or, with `once`, as far as it goes now. Needs no Spark."""
-        with self._jobs(reads_source=True, needs_spark=False) as jobs:
+        with self._jobs(source=True, lake=False) as jobs:
             jobs.capture(once)
 
     def snapshot(self) -> Status:
         """Copy every table that is not copied yet, going on from the last finished chunk."""
-        with self._jobs(reads_source=True, needs_spark=True) as jobs:
+        with self._jobs(source=True) as jobs:
             jobs.snapshot()
         return self.status()
 
     def apply(self, *, once: bool = False) -> Status:
         """Merge changes from Kafka until `stop`; or, with `once`, those that are there now. Needs no MySQL."""
-        with self._jobs(reads_source=False, needs_spark=True) as jobs:
+        with self._jobs() as jobs:
             jobs.apply(once, self._report)
         return self.status()
 
@@ -68,22 +70,27 @@ class Pipeline:
         for stop in list(self._running):
             stop.set()
 
+    def maintain(self) -> None:
+        """Compact the tables, expire versions past `maintain.retain`, and trim the state. Safe beside other jobs."""
+        with self._jobs(kafka=False) as jobs:
+            jobs.maintain()
+
     def check(self) -> Check:
-        """Every problem with its fix, and which table lands where. Changes nothing."""
-        return check(self._config, self._sources, self._spark is not None)
+        """Every problem with its fix, and which table lands where. Leaves nothing changed."""
+        with spark_errors():
+            return check(self._config, self._sources, self._spark, self._spark.is_ours)
 
     def status(self) -> Status:
-        """Needs no MySQL, Kafka or Spark."""
-        return read_status(self._config)
+        """Needs no MySQL or Kafka, and no Spark unless `state_database` is set."""
+        with spark_errors():
+            return read_status(self._config, self._spark, facts=True)
 
     def sql(self, query: str) -> pa.Table:
         """Spark SQL over the landed tables, named `database.table`."""
-        from lakeflow_cdc.ops.query import landed_tables, resolve  # its parser is slow to import
+        from lakeflow_cdc.ops.query import run_query  # its parser is slow to import
 
-        resolved = resolve(query, landed_tables(self._config))
-        spark = start_spark(self._config, self._spark).result()
         with spark_errors():
-            return spark.sql(resolved).toArrow()
+            return run_query(self._config, self._spark, query)
 
     @classmethod
     def demo(cls, spark: "SparkSession | None" = None) -> Demo:
@@ -91,23 +98,25 @@ class Pipeline:
         return run_demo(lambda settings: cls(settings, spark))
 
     @contextmanager
-    def _jobs(self, reads_source: bool, needs_spark: bool) -> Iterator[Jobs]:
+    def _jobs(self, source: bool = False, kafka: bool = True, lake: bool = True) -> Iterator[Jobs]:
+        """The arguments say what the job uses, which must be usable."""
         stop = Event()
         self._running.append(stop)
         try:
-            self._require_usable(reads_source, needs_spark)
+            _require(SourceError, [problem for one in self._sources.values() if source for problem in one.problems()])
+            _require(ConfigError, kafka_problems(self._config) if kafka else [])
+            _require(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours) if lake else [])
             with spark_errors():
                 yield Jobs(self._config, self._sources, self._spark, stop)
         finally:
             self._running.remove(stop)
 
-    def _require_usable(self, reads_source: bool, needs_spark: bool) -> None:
-        of_sources = [problem for source in self._sources.values() if reads_source for problem in source.problems()]
-        others = surroundings(self._config) + (spark_problems(self._spark is not None) if needs_spark else [])
-        if fatal := [problem for problem in of_sources + others if problem.is_fatal]:
-            raise (SourceError if fatal[0] in of_sources else ConfigError)("\n".join(map(str, fatal)))
-        for warning in of_sources + others:
-            log.warning("%s", warning)
-
     def _report(self) -> None:
-        log.info("%s", self.status().summary())
+        log.info("%s", read_status(self._config, self._spark, facts=False).summary())
+
+
+def _require(kind: type[LakeflowError], problems: list[Problem]) -> None:
+    if fatal := [problem for problem in problems if problem.is_fatal]:
+        raise kind("\n".join(map(str, fatal)))
+    for warning in problems:
+        log.warning("%s", warning)

@@ -13,6 +13,8 @@ from lakeflow_cdc.local.mysql import VERSION, local_mysql
 from tests.support.database import Database
 from tests.support.pipelines import FAST_JVM, Rig
 
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no client may look for keys beyond this machine
+
 
 @pytest.fixture(scope="session")
 def mysql(tmp_path_factory):
@@ -33,7 +35,9 @@ def spark(tmp_path_factory):
     os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)  # tasks unpickle sources that the tests define
     # Two tries for each task, as on a cluster, and a zone that shows any value that depends on one.
     conf = FAST_JVM | {"spark.sql.session.timeZone": "America/St_Johns"}
-    return local_spark.session(SparkConfig(master="local[2,2]", conf=conf), tmp_path_factory.mktemp("spark") / "log")
+    folder = tmp_path_factory.mktemp("spark")
+    config = SparkConfig(master="local[2,2]", conf=conf | {"spark.sql.warehouse.dir": str(folder / "warehouse")})
+    return local_spark.start(local_spark.settings(config, {"iceberg", "sqlite"}), folder / "log")
 
 
 @pytest.fixture
@@ -42,5 +46,6 @@ def db(mysql):
 
 
 @pytest.fixture
-def rig(db, broker, spark, tmp_path):
-    return Rig(db, broker, spark, tmp_path)
+def rig(request, db, broker, spark, tmp_path):
+    """Its parameter, if it has one, is one of SINKS."""
+    return Rig(db, broker, spark, tmp_path, getattr(request, "param", "delta"))

@@ -1,6 +1,7 @@
 """What happens for each batch of the stream. The batch gives headers; the control tables say what is left to do."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from threading import Event
 from typing import Any
 
@@ -10,9 +11,9 @@ from lakeflow_cdc.apply import kafka, plan
 from lakeflow_cdc.apply.merging import Merger
 from lakeflow_cdc.apply.plan import Message
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.copies import CopyLog
-from lakeflow_cdc.control.locks import lock
+from lakeflow_cdc.control import Control, open_control
 from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.state import Applied, applied_to
 from lakeflow_cdc.sources.protocol import Source
@@ -20,41 +21,51 @@ from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Heartbeat
 
 
+def followed(config: PipelineConfig, control: Control, source: str) -> list[tuple[Copy, Applied]]:
+    """The finished copies that are not stopped, each with where it stands."""
+    recorded = control.applied.read()
+    tables = [
+        (known.copy, applied_to(known.copy, recorded.get(table)))
+        for table, known in control.copies.read().items()
+        if table.source == source and config.includes(table)
+        if known.copy and known.copy.finished and not known.stopped
+    ]
+    return [(copy, applied) for copy, applied in tables if not applied.stopped]
+
+
 class BatchHandler:
-    """Under Spark Connect it is pickled into another process, so nothing comes back through it."""
+    """Under Spark Connect it is pickled into another process, so it opens things late, and nothing comes back."""
+
+    _spark: SparkSession  # of the batch at work
 
     def __init__(
         self, config: PipelineConfig, sources: Mapping[str, Source], topics: Mapping[str, Topic], stop: Event
     ) -> None:
-        self._config, self._topics = config, topics
+        self._config, self._sources, self._topics = config, sources, topics
         self._stop: Event | None = stop
-        self._copies = CopyLog(config.state_path)
-        self._merger = Merger(config.state_path, open_lake(config), sources, topics)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_stop": None}
 
+    @cached_property
+    def _lake(self) -> Lake:
+        return open_lake(self._config, lambda: self._spark)
+
+    @cached_property
+    def _control(self) -> Control:
+        return open_control(self._config, self._lake.session)
+
     def __call__(self, batch: DataFrame, _batch_id: int) -> None:
-        with lock(self._config.state_path, "batch"):
+        self._spark = batch.sparkSession
+        with self._control.locks.named("batch"):
             arrived = kafka.headers(batch)
             for source, topic in self._topics.items():
                 if any(isinstance(message.header, Heartbeat) for message in arrived[topic.name]):
-                    self._advance(batch.sparkSession, source, arrived[topic.name])
-
-    def followed(self, source: str) -> list[tuple[Copy, Applied]]:
-        """The finished copies that are not stopped, each with where it stands."""
-        recorded = self._merger.applied.read()
-        tables = [
-            (known.copy, applied_to(known.copy, recorded.get(table)))
-            for table, known in self._copies.read().items()
-            if table.source == source and self._config.includes(table)
-            if known.copy and known.copy.finished and not known.stopped
-        ]
-        return [(copy, applied) for copy, applied in tables if not applied.stopped]
+                    self._advance(self._lake.session(), source, arrived[topic.name])
 
     def _advance(self, spark: SparkSession, source: str, arrived: list[Message]) -> None:
         # A copy that finishes meanwhile waits for the next batch, which reaches back far enough for it.
-        tables = self.followed(source)
+        tables = followed(self._config, self._control, source)
         ids = {copy.id for copy, _ in tables}
         behind = [applied for _, applied in tables if plan.entry(arrived, applied.position) is None]
         messages: list[Message] = []
@@ -65,8 +76,8 @@ class BatchHandler:
                 steps = [step for copy, applied in tables if (step := plan.next_step(copy, applied, messages, budget))]
                 if not steps:
                     break
-                self._merger.take(spark, steps)
-                tables = [(copy, applied) for copy, applied in self.followed(source) if copy.id in ids]
+                Merger(self._lake, self._control, self._sources, self._topics).take(spark, steps)
+                tables = [one for one in followed(self._config, self._control, source) if one[0].id in ids]
             entries = [plan.entry(messages, applied.position) or 0 for _, applied in tables]
             del messages[: min(entries, default=len(messages))]
 

@@ -1,44 +1,43 @@
 """Carries out steps: records what is about to be merged, merges, and records where each table then stands."""
 
-import re
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 from pyspark.sql import SparkSession
 
 from lakeflow_cdc.apply import kafka, steps
 from lakeflow_cdc.apply.plan import Step
-from lakeflow_cdc.control.applied import AppliedLog
-from lakeflow_cdc.control.locks import table_lock
+from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.claims import require_own
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.model.state import Applied, is_live, recopy_advice
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 from lakeflow_cdc.topic.client import Topic
 
 _TABLES_AT_A_TIME = 4
-# An error in a task comes back only as text.
-_TABLE_ERROR = re.compile(rf"{re.escape(TableError.__module__)}\.{TableError.__name__}: (.*)")
 
 
 class Merger:
-    def __init__(self, state: Path, lake: Lake, sources: Mapping[str, Source], topics: Mapping[str, Topic]) -> None:
-        self._state, self._lake, self._sources, self._topics = state, lake, sources, topics
-        self.applied = AppliedLog(state)
+    def __init__(
+        self, lake: Lake, control: Control, sources: Mapping[str, Source], topics: Mapping[str, Topic]
+    ) -> None:
+        self._lake, self._control, self._sources, self._topics = lake, control, sources, topics
 
     def take(self, spark: SparkSession, planned: Sequence[Step]) -> None:
-        recorded = self.applied.read()
+        recorded = self._control.applied.read()
         if merges := [step for step in planned if step.merge]:
             intents = {step.copy.table: replace(step.before, merging_to=step.after.position) for step in merges}
-            self.applied.write(recorded | intents)
+            self._control.applied.write(recorded | intents)
         with ThreadPoolExecutor(_TABLES_AT_A_TIME) as pool:
             results = list(pool.map(lambda step: self._result(spark, step), planned))
-        self.applied.write(recorded | {step.copy.table: result for step, result in zip(planned, results, strict=True)})
+        self._control.applied.write(
+            recorded | {step.copy.table: result for step, result in zip(planned, results, strict=True)}
+        )
         for step, result in zip(planned, results, strict=True):
             if result.stopped:
                 warn_of_stop(step.copy.table, result.stopped)
@@ -49,7 +48,7 @@ class Merger:
         cause = step.after.stopped or self._merge(spark, step)
         if cause is None:
             return step.after
-        return replace(step.before, stopped=recopy_advice(cause, self._lake.table(step.copy.table.name).location))
+        return replace(step.before, stopped=recopy_advice(cause, self._lake.table(step.copy.table.name).place))
 
     def _merge(self, spark: SparkSession, step: Step) -> str | None:
         """Return why the table must stop, if it must."""
@@ -61,14 +60,10 @@ class Merger:
         chunks = steps.ChunkFilter.of(copy, step.before.position)
         changes = steps.decode_messages(messages, copy.schema, chunks, self._sources[source].decode)
         try:
-            with table_lock(self._state, copy.table):
+            with self._control.locks.table(copy.table), table_errors():
                 require_own(target, copy)
                 target.merge(steps.latest_per_key(changes, copy.schema), copy.schema, step.merge.bounds)
         except TableError as error:
             return str(error)
-        except Exception as error:
-            if found := _TABLE_ERROR.search(str(error)):
-                return found[1]
-            raise
         log.debug("%s: merged through %s in %.1f s", copy.table, step.after.position, time.monotonic() - started)
         return None

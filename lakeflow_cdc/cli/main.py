@@ -96,6 +96,12 @@ def apply(file: File, once: Once = False, verbose: Verbose = False) -> None:
 
 
 @app.command()
+def maintain(file: File, verbose: Verbose = False) -> None:
+    """Compact the tables, expire old versions, and trim the control tables."""
+    _job(file, verbose, True, lambda pipeline: pipeline.maintain())
+
+
+@app.command()
 def status(
     file: File,
     json: Json = False,

@@ -9,6 +9,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
+from rich import filesize
 from rich.cells import cell_len
 
 if TYPE_CHECKING:
@@ -89,11 +90,13 @@ def status(found: "Status", json_wanted: bool) -> str:
             one.state,
             f"{one.chunks_done}/{one.chunks}",
             "" if one.lag_seconds is None else f"{one.lag_seconds:.1f} s",
+            "" if one.files is None else one.files,
+            "" if one.bytes is None else filesize.decimal(one.bytes),
         )
         for one in found.tables
     ]
     reasons = [f"\n{one.table}: {one.reason}" for one in found.stopped]
-    return "\n".join([grid(["table", "state", "chunks", "lag"], lines), *reasons])
+    return "\n".join([grid(["table", "state", "chunks", "lag", "files", "size"], lines), *reasons])
 
 
 def check(found: "Check") -> str:

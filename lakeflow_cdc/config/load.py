@@ -13,14 +13,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.config.schema import SQLITE_PREFIX, PipelineConfig
 from lakeflow_cdc.model.errors import ConfigError
 
 Place = tuple[str | int, ...]
 
 # Keys that are planned. They are refused as such, and not taken for typing errors.
-_NOT_BUILT = {"tls", "catalog", "catalog_properties", "state_database", "auth", "max_rows_per_second"}
-_NOT_BUILT |= {"maintain", "views", "rules"}
+_NOT_BUILT = {"tls", "auth", "max_rows_per_second", "views"}
+_NOT_BUILT |= {"target", "key", "columns", "derive", "where", "mode", "on_recopy", "on_drop", "cascades"}
 
 
 class _AsTyped(RoundTripConstructor):
@@ -77,13 +77,11 @@ class _Document:
             for details in error.errors():
                 self._faults.setdefault(details["loc"], _explain(details))
         if self._faults:
-            raise ConfigError("\n".join(self._located(place, fault) for place, fault in self._faults.items()))
+            raise ConfigError("\n".join(f"{self._where(place)}: {fault}." for place, fault in self._faults.items()))
 
-        def absolute(path: Path) -> Path:
-            return (base / path.expanduser()).resolve()
-
-        sink = config.sink.model_copy(update={"path": absolute(config.sink.path)})
-        return config.model_copy(update={"sink": sink, "state": config.state and absolute(config.state)})
+        for index, rule in enumerate(config.rules):
+            rule._origin = self._where(("rules", index))
+        return _with_absolute_paths(config, base)
 
     def _expand(self, value: Any, place: Place) -> Any:
         if isinstance(value, Mapping):
@@ -101,7 +99,7 @@ class _Document:
             self._faults[place] = f"the environment variable {name} is not set. Run `export {name}=...` first"
         return os.environ.get(name, "")
 
-    def _located(self, place: Place, fault: str) -> str:
+    def _where(self, place: Place) -> str:
         node: Any = self._content
         line = ""
         for step in place:
@@ -109,7 +107,20 @@ class _Document:
                 line, node = f", line {marks[0] + 1}", node[step]
             else:
                 break
-        return f"{self._label}{line}: {'.'.join(map(str, place))}: {fault}."
+        return f"{self._label}{line}: {'.'.join(map(str, place))}".removesuffix(": ")
+
+
+def _with_absolute_paths(config: PipelineConfig, base: Path) -> PipelineConfig:
+    def absolute(location: str) -> str:
+        return location if ":/" in location else str((base / Path(location).expanduser()).resolve())
+
+    sink, properties = config.sink, dict(config.sink.catalog_properties)
+    if sink.uses_sqlite:
+        properties["uri"] = SQLITE_PREFIX + absolute(properties["uri"].removeprefix(SQLITE_PREFIX))
+    if "warehouse" in properties and properties.get("type") in ("hadoop", "jdbc"):  # elsewhere it may be a name
+        properties["warehouse"] = absolute(properties["warehouse"])
+    sink = sink.model_copy(update={"path": sink.path and absolute(sink.path), "catalog_properties": properties})
+    return config.model_copy(update={"sink": sink, "state": config.state and absolute(config.state)})
 
 
 def _explain(details: ErrorDetails) -> str:
@@ -131,5 +142,9 @@ def _explain(details: ErrorDetails) -> str:
 def _known_keys(place: Place) -> list[str]:
     section: Any = PipelineConfig
     for step in place:
-        section = get_args(section)[-1] if get_args(section) else section.model_fields[step].annotation
+        section = (
+            get_args(section)[0 if isinstance(step, int) else -1]
+            if get_args(section)
+            else section.model_fields[step].annotation
+        )
     return list(section.model_fields)

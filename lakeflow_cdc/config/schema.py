@@ -1,13 +1,28 @@
 """The keys of the pipeline file."""
 
+import hashlib
+import os
 import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from platformdirs import user_state_path
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SecretStr,
+    model_validator,
+)
 
 from lakeflow_cdc.model.tables import Selection, SourceTable
+
+S3_SCHEME, SQLITE_PREFIX, REGEX_PREFIX = "s3a://", "jdbc:sqlite:", "re:"
+CATALOG_CLASS = "class"  # the catalog property that names its Java class
 
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
@@ -59,10 +74,36 @@ def _glob(value: str) -> str:
     return value
 
 
-def _local_path(value: object) -> object:
+def _location(value: object) -> object:
     if isinstance(value, str) and re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", value):
-        raise ValueError(f"{value} is a URL, and object storage is not supported yet. Give a folder")
+        if not re.match(f"{S3_SCHEME}[^/]", value):
+            raise ValueError(f"{value} is not supported. Give a folder, or {S3_SCHEME}bucket/prefix")
+        return value.rstrip("/")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _match(value: str) -> str:
+    if not value.startswith(REGEX_PREFIX):
+        return _glob(value)
+    try:
+        re.compile(value.removeprefix(REGEX_PREFIX))
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression: {error}") from None
     return value
+
+
+def _table_properties(properties: dict[str, str]) -> dict[str, str]:
+    for key, value in properties.items():
+        if key.startswith("lakeflow-cdc.") or (key, value.lower()) in {
+            ("delta.appendOnly", "true"),
+            ("format-version", "1"),
+        }:
+            raise ValueError(f"a table cannot follow its source with {key} set to {value}. Remove it")
+    return properties
+
+
+def _never(value: object) -> object:
+    return None if _lower(value) == "never" else value
 
 
 def _one_or_many(value: object) -> object:
@@ -84,7 +125,9 @@ def _text(value: object) -> object:
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Name = Annotated[str, AfterValidator(_name)]
 Globs = Annotated[tuple[Annotated[str, AfterValidator(_glob)], ...], BeforeValidator(_one_or_many)]
-Folder = Annotated[Path, BeforeValidator(_local_path)]
+Location = Annotated[str, BeforeValidator(_location), Field(min_length=1)]
+Settings = dict[str, Annotated[str, BeforeValidator(_text)]]
+Columns = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 
 
 class Section(BaseModel):
@@ -113,8 +156,30 @@ class SourceConfig(Section):
 
 
 class SinkConfig(Section):
-    format: Annotated[Literal["delta"], BeforeValidator(_lower)] = "delta"
-    path: Folder
+    format: Annotated[Literal["delta", "iceberg"], BeforeValidator(_lower)] = "delta"
+    path: Location | None = None
+    catalog: str | None = Field(default=None, pattern=r"^[\w-]+$")
+    catalog_properties: Settings = Field(default_factory=dict, repr=False)
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if bool(self.path) == bool(self.catalog):
+            raise ValueError("tables land under `path` or in `catalog`. Give one of the two")
+        if self.catalog_properties and not self.catalog:
+            raise ValueError("`catalog_properties` defines a catalog. Name it with `catalog`, in place of `path`")
+        if self.format == "delta" and self.catalog_properties and CATALOG_CLASS not in self.catalog_properties:
+            raise ValueError(f"a catalog for Delta needs its Java class. Add `{CATALOG_CLASS}` to `catalog_properties`")
+        if self.format == "iceberg" and str(self.path).startswith(S3_SCHEME):
+            raise ValueError("Iceberg cannot commit safely on S3 by itself. Give a `catalog`, with its warehouse there")
+        return self
+
+    @property
+    def is_delta_on_s3(self) -> bool:
+        return str(self.path).startswith(S3_SCHEME)
+
+    @property
+    def uses_sqlite(self) -> bool:
+        return self.catalog_properties.get("uri", "").startswith(SQLITE_PREFIX)
 
 
 class KafkaConfig(Section):
@@ -126,7 +191,7 @@ class KafkaConfig(Section):
 class SparkConfig(Section):
     master: str | None = None
     remote: str | None = None
-    conf: dict[str, Annotated[str, BeforeValidator(_text)]] = Field(default_factory=dict)
+    conf: Settings = Field(default_factory=dict, repr=False)
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
@@ -150,21 +215,69 @@ class ApplyConfig(Section):
     max_batch_bytes: Annotated[int, BeforeValidator(_size)] = Field(default=256 * 10**6, ge=1)
 
 
+class MaintainConfig(Section):
+    retain: Duration = timedelta(days=7)
+    every: Annotated[Annotated[Duration, Field(gt=timedelta())] | None, BeforeValidator(_never)] = timedelta(minutes=30)
+
+
+class RuleConfig(Section):
+    match: Annotated[str, AfterValidator(_match)]
+    table_properties: Annotated[Settings, AfterValidator(_table_properties)] = Field(default_factory=dict)
+    partition_by: Columns | None = None
+    cluster_by: Columns | None = None
+    _origin: str = PrivateAttr("a rule")
+
+    @property
+    def origin(self) -> str:
+        """Its file and line."""
+        return self._origin
+
+
 class PipelineConfig(Section):
     version: Literal[1]
     name: Name
     sources: dict[Name, SourceConfig] = Field(min_length=1)
     sink: SinkConfig
-    state: Folder | None = None
+    state: Location | None = None
+    state_database: str | None = Field(default=None, pattern=r"^([\w-]+\.)?\w+$")
     kafka: KafkaConfig = KafkaConfig()
     spark: SparkConfig = SparkConfig()
     snapshot: SnapshotConfig = SnapshotConfig()
     apply: ApplyConfig = ApplyConfig()
+    maintain: MaintainConfig = MaintainConfig()
+    rules: tuple[RuleConfig, ...] = ()
+
+    @model_validator(mode="after")
+    def _has_state(self) -> Self:
+        if self.sink.catalog and not self.state:
+            raise ValueError("with `sink.catalog`, checkpoints need a folder. Add `state`")
+        return self
 
     def includes(self, table: SourceTable) -> bool:
         return table.source in self.sources and table.name in self.sources[table.source].selection
 
     @property
-    def state_path(self) -> Path:
+    def state_location(self) -> str:
         """A folder of this pipeline's own, so that several can share a sink."""
-        return (self.state or self.sink.path / "_cdc") / self.name
+        return f"{self.state or f'{self.sink.path}/_cdc'}/{self.name}"
+
+    @property
+    def local_folder(self) -> Path:
+        """For logs, file locks and the embedded broker: the state's folder, if that is on this machine."""
+        if not self.state_location.startswith(S3_SCHEME):
+            return Path(self.state_location)
+        digest = hashlib.sha256(self.state_location.encode()).hexdigest()[:8]
+        return user_state_path("lakeflow-cdc") / f"{self.name}-{digest}"
+
+    @property
+    def control_database(self) -> tuple[str, str] | None:
+        """Its catalog and its name. The control tables are Delta, which a catalog for Iceberg cannot hold."""
+        if self.state_database is None:
+            return None
+        catalog, _, database = self.state_database.rpartition(".")
+        return catalog or (self.sink.format == "delta" and self.sink.catalog) or "spark_catalog", database
+
+    @property
+    def uses_s3(self) -> bool:
+        places = (self.state_location, self.sink.path, self.sink.catalog_properties.get("warehouse"))
+        return any(str(place).startswith("s3") for place in places)

@@ -1,7 +1,6 @@
 """The apply job's control table: a row for each table, rewritten whole so that it stays one small file."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -12,7 +11,8 @@ from lakeflow_cdc.model.schema import arrow_type
 from lakeflow_cdc.model.state import Applied
 from lakeflow_cdc.model.tables import SourceTable
 
-_FIELDS = [
+_VACUUM_EVERY = 500
+FIELDS = [
     *NAME_FIELDS,
     *((name, pa.string()) for name in ("copy_id", "position", "merging_to", "reason")),
     ("topic_offset", pa.int64()),
@@ -21,14 +21,20 @@ _FIELDS = [
 
 
 class AppliedLog:
-    def __init__(self, state: Path) -> None:
-        self._store = Store(state / "control" / "apply", _FIELDS)
+    def __init__(self, store: Store) -> None:
+        self._store, self._writes = store, 0
 
     def read(self) -> dict[SourceTable, Applied]:
         return {named_in(record): _applied(record) for record in self._store.read()}
 
     def write(self, tables: Mapping[SourceTable, Applied]) -> None:
         self._store.write([name_record(table) | _record(applied) for table, applied in tables.items()], "overwrite")
+        self._writes += 1
+        if self._writes % _VACUUM_EVERY == 0:  # this table would fill a disk if maintenance were off
+            self.trim()
+
+    def trim(self) -> None:
+        self._store.vacuum()
 
 
 def _record(applied: Applied) -> Record:

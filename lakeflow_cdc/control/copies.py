@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pyarrow as pa
 from pydantic import TypeAdapter
@@ -18,7 +17,7 @@ from lakeflow_cdc.model.state import Copied
 from lakeflow_cdc.model.tables import SourceTable
 
 _WATERMARKS = ("low", "high", "replay_after")
-_FIELDS = [
+FIELDS = [
     ("record", pa.int64()),
     ("recorded_at", arrow_type("timestamp")),
     *NAME_FIELDS,
@@ -29,8 +28,8 @@ _SCHEMA = TypeAdapter(TableSchema)
 
 
 class CopyLog:
-    def __init__(self, state: Path) -> None:
-        self._store = Store(state / "control" / "snapshot", _FIELDS)
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._folded: tuple[list[Record], dict[SourceTable, Copied]] = ([], {})
 
     def read(self) -> dict[SourceTable, Copied]:
@@ -50,9 +49,25 @@ class CopyLog:
         records += [_chunk_record(copy, copied) for copy, copied in chunks]
         records += [name_record(table) | {"kind": "stop", "reason": reason} for table, reason in stopped]
         if records:
-            first, now = len(self._store.read()), datetime.now(UTC)
+            first = max((record["record"] for record in self._store.read()), default=-1) + 1
+            now = datetime.now(UTC)
             numbered = [record | {"record": number, "recorded_at": now} for number, record in enumerate(records, first)]
             self._store.write(numbered, "append")
+
+    def trim(self) -> None:
+        """Drop the records that later ones have replaced, and leave one file. Needs the snapshot job's lock."""
+        records = sorted(self._store.read(), key=lambda record: record["record"])
+        kept: dict[SourceTable, list[Record]] = {}
+        for record in records:
+            own = kept.setdefault(named_in(record), [])
+            if record["kind"] == "copy":
+                own.clear()
+            elif own and own[-1]["kind"] == record["kind"] == "stop":
+                own.pop()
+            own.append(record)
+        if records:
+            self._store.write([record for own in kept.values() for record in own], "overwrite")
+            self._store.vacuum()
 
 
 def _copy_record(copy: Copy) -> Record:

@@ -1,39 +1,73 @@
-"""Locks that the operating system frees when their holder dies."""
+"""Who may write. File locks serve the jobs of one machine. Where the state is elsewhere, leases serve the rest."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from lakeflow_cdc.control.lease import Lease
 from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.logs import log
 
 
-def lock(state: Path, name: str) -> BaseFileLock:
-    (state / "locks").mkdir(parents=True, exist_ok=True)
-    return FileLock(state / "locks" / f"{name}.lock")
+@dataclass(frozen=True)
+class Locks:
+    folder: Path
+    state: Folder
+
+    @property
+    def cover_every_job(self) -> bool:
+        """Whether `named` and `table` also keep out jobs on other machines."""
+        return self.state.is_local
+
+    def named(self, name: str) -> BaseFileLock:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / f"{name}.lock")
+
+    def table(self, table: SourceTable) -> BaseFileLock:
+        """Held while writing to the table's target."""
+        return self.named(hashlib.sha256(str(table).encode()).hexdigest()[:16])
+
+    @contextmanager
+    def job(self, job: str, stop: Event, wait: bool = True) -> Iterator[bool]:
+        """Gives True once no other such job runs on this pipeline; False if `stop` is set first, or without `wait`.
+
+        Sets `stop` if the lease is lost.
+        """
+        told = False
+
+        def taken(attempt: Callable[[], bool]) -> bool:
+            nonlocal told
+            while not stop.is_set():
+                if attempt():
+                    return True
+                if not wait:
+                    break
+                if not told:
+                    log.info("Another %s is running on this pipeline; waiting for it to end", job)
+                told = True
+                stop.wait(0.5)
+            return False
+
+        with ExitStack() as stack:
+            lock = self.named(job)
+            stack.callback(lock.release)
+            held = taken(lambda: _try_to_lock(lock))
+            if held and not self.state.is_local:
+                lease = Lease(self.state / "leases" / job, stop)
+                if held := taken(lease.try_to_take):
+                    stack.callback(lease.release)
+            yield held
 
 
-def table_lock(state: Path, table: SourceTable) -> BaseFileLock:
-    """Held while writing to the table's target."""
-    return lock(state, hashlib.sha256(str(table).encode()).hexdigest()[:16])
-
-
-@contextmanager
-def only_job(state: Path, job: str, stop: Event) -> Iterator[None]:
-    """Wait until no other such job runs on this pipeline. If `stop` is set first, go on without the lock."""
-    held, told = lock(state, job), False
-    while not held.is_locked and not stop.is_set():
-        try:
-            held.acquire(timeout=0.5)
-        except Timeout:
-            if not told:
-                log.info("Another %s is running on this pipeline; waiting for it to end", job)
-            told = True
+def _try_to_lock(lock: BaseFileLock) -> bool:
     try:
-        yield
-    finally:
-        held.release()
+        lock.acquire(blocking=False)
+    except Timeout:
+        return False
+    return True

@@ -1,47 +1,112 @@
-"""A small Delta table, read and written with no JVM."""
+"""A small Delta table: in a folder, with no JVM, or in a catalog, through Spark."""
 
-from pathlib import Path
+from abc import ABC, abstractmethod
 from typing import Any, Literal
 
 import pyarrow as pa
-from deltalake import DeltaTable, write_deltalake
+from deltalake import write_deltalake
 
 from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.spark_sql import SparkSource, text
+from lakeflow_cdc.storage.delta_log import has_commits, open_delta
+from lakeflow_cdc.storage.folder import Folder
 
 FORMAT_VERSION = 1
 Record = dict[str, Any]
+Fields = list[tuple[str, pa.DataType]]
+Mode = Literal["append", "overwrite"]
 
 # Only the latest version is ever read, and apply writes one for every batch.
-_PROPERTIES = {
+PROPERTIES = {
     "delta.logRetentionDuration": "interval 10 minutes",
     "delta.deletedFileRetentionDuration": "interval 10 minutes",
     "delta.checkpointInterval": "20",
 }
-_VACUUM_EVERY = 100
 
 
-class Store:
-    def __init__(self, path: Path, fields: list[tuple[str, pa.DataType]]) -> None:
-        self._path = path
+class Store(ABC):
+    def __init__(self, place: str, fields: Fields) -> None:
+        self._place = place
         self._schema = pa.schema([("format_version", pa.int32()), *fields])
-        self._cached: tuple[tuple[str, int], list[Record]] | None = None
+        self._cached: tuple[object, list[Record]] = None, []
 
     def read(self) -> list[Record]:
         """The same list for as long as the table does not change."""
-        if not any((self._path / "_delta_log").glob("*.json")):
-            return []
-        table = DeltaTable(self._path)
-        version = (str(table.metadata().id), table.version())
-        if self._cached is None or self._cached[0] != version:
-            records = pa.table(table.scan()).to_pylist()
+        version = self._version()
+        if version != self._cached[0]:
+            records = self._rows().to_pylist() if version else []
             if any(record["format_version"] > FORMAT_VERSION for record in records):
-                raise LakeflowError(f"{self._path} was written by a newer lakeflow-cdc. Upgrade this one.")
+                raise LakeflowError(f"{self._place} was written by a newer lakeflow-cdc. Upgrade this one.")
             self._cached = version, records
         return self._cached[1]
 
-    def write(self, records: list[Record], mode: Literal["append", "overwrite"]) -> None:
-        rows = pa.Table.from_pylist([record | {"format_version": FORMAT_VERSION} for record in records], self._schema)
-        write_deltalake(self._path, rows, mode=mode, configuration=_PROPERTIES)
-        table = DeltaTable(self._path)
-        if table.version() % _VACUUM_EVERY == _VACUUM_EVERY - 1:
-            table.vacuum(dry_run=False, full=True)
+    def write(self, records: list[Record], mode: Mode) -> None:
+        stamped = [record | {"format_version": FORMAT_VERSION} for record in records]
+        self._write(pa.Table.from_pylist(stamped, self._schema), mode)
+
+    def vacuum(self) -> None:
+        """Safe beside the table's writer."""
+        if self._version():
+            self._vacuum()
+
+    @abstractmethod
+    def _version(self) -> object:
+        """None if there is no table. A table that is made anew repeats no value."""
+
+    @abstractmethod
+    def _rows(self) -> pa.Table: ...
+
+    @abstractmethod
+    def _write(self, rows: pa.Table, mode: Mode) -> None: ...
+
+    @abstractmethod
+    def _vacuum(self) -> None: ...
+
+
+class FolderStore(Store):
+    def __init__(self, folder: Folder, fields: Fields) -> None:
+        super().__init__(folder.location, fields)
+        self._folder = folder
+
+    def _version(self) -> object:
+        table = open_delta(self._folder) if has_commits(self._folder) else None
+        return table and (table.metadata().id, table.version())
+
+    def _rows(self) -> pa.Table:
+        return pa.table(open_delta(self._folder).scan())
+
+    def _write(self, rows: pa.Table, mode: Mode) -> None:
+        options = self._folder.delta_options
+        write_deltalake(self._folder.location, rows, mode=mode, configuration=PROPERTIES, storage_options=options)
+
+    def _vacuum(self) -> None:
+        # A real vacuum commits twice, and the table's writer would have to get past those. This only deletes.
+        self._folder.delete_files(open_delta(self._folder).vacuum(dry_run=True, full=True))
+
+
+class CatalogStore(Store):
+    def __init__(self, database: str, table: str, fields: Fields, spark: SparkSource) -> None:
+        super().__init__(f"{database}.{table}", fields)
+        self._database, self._spark = database, spark
+
+    def _version(self) -> object:
+        if not self._spark().catalog.tableExists(self._place):
+            return None
+        return tuple(self._spark().sql(f"DESCRIBE HISTORY {self._place} LIMIT 1").collect()[0][:2])
+
+    def _rows(self) -> pa.Table:
+        return self._spark().table(self._place).toArrow()
+
+    def _write(self, rows: pa.Table, mode: Mode) -> None:
+        spark = self._spark()
+        frame = spark.createDataFrame(rows).coalesce(1)
+        if not spark.catalog.tableExists(self._place):
+            if not spark.catalog.databaseExists(self._database):
+                spark.sql(f"CREATE DATABASE IF NOT EXISTS {self._database}")
+            columns = ", ".join(f"`{name}` {kind}" for name, kind in frame.dtypes)
+            properties = ", ".join(f"{text(key)} = {text(value)}" for key, value in PROPERTIES.items())
+            spark.sql(f"CREATE TABLE IF NOT EXISTS {self._place} ({columns}) USING delta TBLPROPERTIES ({properties})")
+        frame.write.insertInto(self._place, overwrite=mode == "overwrite")
+
+    def _vacuum(self) -> None:
+        self._spark().sql(f"VACUUM {self._place}").collect()

@@ -1,9 +1,20 @@
 """The table formats, behind one protocol."""
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.lake.delta import DeltaLake
+from lakeflow_cdc.lake.catalogs import SparkCatalog
+from lakeflow_cdc.lake.delta import DeltaCatalogLake
+from lakeflow_cdc.lake.delta_folder import DeltaFolderLake
 from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.spark_sql import SparkSource
+from lakeflow_cdc.storage.folder import Folder
 
 
-def open_lake(config: PipelineConfig) -> Lake:
-    return DeltaLake(config.sink.path)
+def open_lake(config: PipelineConfig, spark: SparkSource) -> Lake:
+    """`spark` is called only for what cannot be done without it."""
+    if config.sink.format == "iceberg":
+        from lakeflow_cdc.lake.iceberg_lakes import open_iceberg  # pyiceberg is slow to import
+
+        return open_iceberg(config, spark)
+    if config.sink.path:
+        return DeltaFolderLake(Folder.of(config, config.sink.path), spark)
+    return DeltaCatalogLake(SparkCatalog(str(config.sink.catalog), config.sink.catalog_properties, spark))

@@ -1,99 +1,155 @@
-"""Delta tables in folders. Only the MERGE needs Spark."""
+"""Delta tables, through Spark."""
 
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable
-from deltalake.exceptions import DeltaError
-from deltalake.transaction import AddAction
-
-from lakeflow_cdc.lake import merge, parquet
-from lakeflow_cdc.lake.folders import folder_name, folder_problems
-from lakeflow_cdc.lake.protocol import FOREIGN, DataFile
-from lakeflow_cdc.model.bounds import Bounds
+from lakeflow_cdc.lake.catalogs import SparkCatalog
+from lakeflow_cdc.lake.compaction import SMALL_BYTES, TARGET_BYTES, FileSpan, needs_sorting
+from lakeflow_cdc.lake.names import require_catalog_name
+from lakeflow_cdc.lake.sql_table import NOTE, SqlTable
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import TableSchema, arrow_schema
+from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.spark_sql import quote
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import TableName
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
 
-_COPY_PROPERTY, _NOTE = "lakeflow-cdc.copy", "lakeflow-cdc.wave"
+NOTE_PREFIX = f"{NOTE} "  # in a commit's userMetadata
 _NEED_COLUMN_MAPPING = set(" ,;{}()\n\t=")
+_COLUMNS_WITH_STATISTICS, _MOST_CLUSTER_COLUMNS = 32, 4
 
 
-@dataclass(frozen=True)
-class DeltaLake:
-    path: Path
-
-    def table(self, name: TableName) -> "DeltaLakeTable":
-        return DeltaLakeTable(self.path / folder_name(name.database) / folder_name(name.table))
-
-    def problems(self) -> list[Problem]:
-        return folder_problems(self.path, "sink.path")
-
-
-@dataclass(frozen=True)
-class DeltaLakeTable:
-    path: Path
-
-    @property
-    def location(self) -> str:
-        return str(self.path)
-
-    @property
-    def sql_name(self) -> str:
-        return f"delta.{quote(self.location)}"
-
-    def require_fit(self, schema: TableSchema) -> None:
-        for column in schema.columns:
-            if _NEED_COLUMN_MAPPING & set(column.name):
+@dataclass(frozen=True, kw_only=True)
+class DeltaSqlTable(SqlTable):
+    def require_fit(self, schema: TableSchema, layout: Layout) -> None:
+        super().require_fit(schema, layout)
+        if layout.partition_by and layout.cluster_by:
+            raise TableError("Delta cannot both partition and cluster a table. Keep one of the two in its rules.")
+        if len(layout.cluster_by) > _MOST_CLUSTER_COLUMNS:
+            raise TableError(f"Delta clusters by at most {_MOST_CLUSTER_COLUMNS} columns. Shorten `cluster_by`.")
+        for partition in layout.partition_by:
+            if partition.transform:
+                raise TableError(f"Delta has no {partition.transform}() partitions. Use `cluster_by`, or Iceberg.")
+            # A partition's value is kept as text, in which '' is NULL and a time depends on the zone.
+            if not _keeps_exactly(lake_type := schema.lake_type(partition.column)):
                 raise TableError(
-                    f"The name of column {column.name!r} needs Delta's column mapping, which is not supported yet. "
-                    "Rename the column, or exclude the table."
+                    f"Delta does not keep every {lake_type} value of a partition column exactly, so it cannot "
+                    f"partition by {partition.column}. Use an integer or a date, `cluster_by`, or Iceberg."
                 )
 
-    def exists(self) -> bool:
-        """A `create` that was killed leaves a log with no commit, and that counts as nothing."""
-        if not self.path.is_dir():
-            return self.path.exists()
-        log = self.path / "_delta_log"
-        return any(entry != log for entry in self.path.iterdir()) or any(log.glob("*.json"))
-
-    def owner(self) -> str | None:
-        if not self.exists():
-            return None
-        try:
-            return DeltaTable(self.path).metadata().configuration.get(_COPY_PROPERTY, FOREIGN)
-        except (DeltaError, OSError):
-            if any((self.path / "_delta_log").glob("*.json")):
-                raise  # it may well be ours, and only unreadable for the moment
-            return FOREIGN
-
-    def create(self, schema: TableSchema, copy_id: str) -> None:
-        columns = arrow_schema(schema.landed_columns)
-        DeltaTable.create(self.path, columns, configuration={_COPY_PROPERTY: copy_id}, raise_if_key_not_exists=False)
-
-    def write(self, batches: Iterable[pa.Table]) -> DataFile | None:
-        return parquet.write_file(self.path, batches)
-
-    def append(self, files: Sequence[DataFile], note: str) -> None:
-        table, now = DeltaTable(self.path), time.time_ns() // 10**6
-        table.create_write_transaction(
-            [AddAction(file.name, file.size, {}, now, True, file.statistics) for file in files],
-            "append",
-            table.schema(),
-            commit_properties=CommitProperties(custom_metadata={_NOTE: note}),
+    def using(self, layout: Layout) -> str:
+        return "USING delta" + (
+            f" CLUSTER BY ({', '.join(map(quote, layout.cluster_by))})" if layout.cluster_by else ""
         )
 
-    def last_note(self) -> str | None:
-        return next((str(commit[_NOTE]) for commit in DeltaTable(self.path).history() if _NOTE in commit), None)
+    def default_properties(self, schema: TableSchema) -> Mapping[str, str]:
+        """Each feature shuts some readers out, so column mapping is on only where a name needs it."""
+        mapped = any(_NEED_COLUMN_MAPPING & set(column.name) for column in schema.columns)
+        properties = {"delta.columnMapping.mode": "name"} if mapped else {}
+        if (last := _last_key_column(schema)) >= _COLUMNS_WITH_STATISTICS:
+            properties["delta.dataSkippingNumIndexedCols"] = str(last + 1)
+        return properties
 
-    def merge(self, changes: "DataFrame", schema: TableSchema, bounds: Bounds) -> None:
-        merge.merge(self.sql_name, changes, schema, bounds)
+    def append(self, rows: "DataFrame", note: str) -> None:
+        writer = rows.write.format("delta").mode("append").option("userMetadata", NOTE_PREFIX + note)
+        if self.location:
+            writer.save(self.location)
+        else:
+            writer.saveAsTable(self.sql_name)
+
+    def notes(self) -> list[str]:
+        history = self.spark().sql(f"DESCRIBE HISTORY {self.sql_name}").select("userMetadata").collect()
+        return notes_in([commit.userMetadata for commit in history])
+
+    def compact(self, schema: TableSchema, layout: Layout) -> None:
+        partitions = [partition.column for partition in layout.partition_by]
+        order = next((name for name in schema.key_names if name not in partitions), None)
+        sizes = {"delta.optimize.minFileSize": SMALL_BYTES, "delta.optimize.maxFileSize": TARGET_BYTES}
+        by_key = ""
+        if order and not layout.cluster_by and needs_sorting(spans := self._spans(order, partitions)):
+            by_key = f"ZORDER BY ({quote(order)})"  # on one column, that is a plain sort
+            sizes["io.skipping.mdc.rangeId.max"] = max(1000, 10 * sum(span.bytes for span in spans) // TARGET_BYTES)
+        with _settings(self.spark(), sizes):
+            self.run(f"OPTIMIZE {self.sql_name} {by_key}")
+
+    def _spans(self, column: str, partitions: list[str]) -> list[FileSpan]:
+        from pyspark.sql import functions as F
+
+        rows = self.spark().table(self.sql_name)
+        file = rows.metadataColumn("_metadata") if "_metadata" in rows.columns else F.col("_metadata")
+        partition = F.concat_ws("/", *(F.col(quote(name)).cast("string") for name in partitions), F.lit(""))
+        spans = rows.groupBy(file["file_path"], partition, file["file_size"]).agg(
+            F.min(quote(column)), F.max(quote(column))
+        )
+        return [FileSpan(*span[1:]) for span in spans.collect()]
+
+    def expire(self, layout: Layout, retain: timedelta) -> None:
+        interval = f"interval {int(retain.total_seconds())} seconds"
+        kept = ("delta.deletedFileRetentionDuration", "delta.logRetentionDuration")
+        self.set_properties({key: layout.properties.get(key, interval) for key in kept})
+        self.run(f"VACUUM {self.sql_name}")
+
+
+def notes_in(user_metadata: list[str | None]) -> list[str]:
+    return [one.removeprefix(NOTE_PREFIX) for one in user_metadata if one and one.startswith(NOTE_PREFIX)]
+
+
+def _keeps_exactly(lake_type: str) -> bool:
+    return lake_type in ("int", "bigint", "boolean", "date") or lake_type.startswith("decimal")
+
+
+def _last_key_column(schema: TableSchema) -> int:
+    return max(index for index, column in enumerate(schema.columns) if column.name in schema.key_names)
+
+
+@contextmanager
+def _settings(spark: "SparkSession", wanted: Mapping[str, int]) -> Iterator[None]:
+    """For the block, where the user has set none and the platform allows it. They bear on OPTIMIZE alone."""
+    from pyspark.errors import AnalysisException
+
+    changed = []
+    for key, value in ((f"spark.databricks.{name}", value) for name, value in wanted.items()):
+        with suppress(AnalysisException):
+            if spark.conf.get(key, None) is None:
+                spark.conf.set(key, str(value))
+                changed.append(key)
+    try:
+        yield
+    finally:
+        for key in changed:
+            spark.conf.unset(key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaCatalogTable(DeltaSqlTable):
+    name: TableName
+
+    def require_fit(self, schema: TableSchema, layout: Layout) -> None:
+        require_catalog_name(self.name)
+        super().require_fit(schema, layout)
+
+
+@dataclass(frozen=True)
+class DeltaCatalogLake:
+    catalog: SparkCatalog
+
+    def table(self, name: TableName) -> DeltaCatalogTable:
+        return DeltaCatalogTable(
+            spark=self.session,
+            sql_name=self.catalog.sql_name(name.database, name.table),
+            place=f"{self.catalog.name}.{name}",
+            database=self.catalog.sql_name(name.database),
+            name=name,
+        )
+
+    def session(self) -> "SparkSession":
+        return self.catalog.session()
+
+    def problems(self) -> list[Problem]:
+        return self.catalog.problems()

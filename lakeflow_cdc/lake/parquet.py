@@ -1,31 +1,30 @@
 """Writes a data file with pyarrow, which costs far less than handing the rows to Spark's writer."""
 
 import json
-import os
 import uuid
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from itertools import chain
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakeflow_cdc.lake.protocol import DataFile
+from lakeflow_cdc.storage.folder import Folder
 
 _LONGEST_TEXT = 256
 
 
-def write_file(folder: Path, batches: Iterable[pa.Table]) -> DataFile | None:
+def write_file(folder: Folder, batches: Iterable[pa.Table]) -> DataFile | None:
     remaining = (batch for batch in batches if batch.num_rows)
     first = next(remaining, None)
     if first is None:
         return None
     # A name of its own for each attempt: what a failed task wrote is never committed.
-    path = folder / f"part-{uuid.uuid4()}.snappy.parquet"
+    name = f"part-{uuid.uuid4()}.snappy.parquet"
     footers: list[pq.FileMetaData] = []
-    with path.open("wb") as file:
+    with folder.create_file(name) as file:
         with pq.ParquetWriter(
             file,
             first.schema,
@@ -36,9 +35,8 @@ def write_file(folder: Path, batches: Iterable[pa.Table]) -> DataFile | None:
         ) as writer:
             for batch in chain([first], remaining):
                 writer.write_table(batch)
-        file.flush()
-        os.fsync(file.fileno())
-    return DataFile(path.name, path.stat().st_size, _statistics(footers[0]))
+        size = file.tell()
+    return DataFile(name, size, _statistics(footers[0]))
 
 
 def _statistics(footer: pq.FileMetaData) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
-from lakeflow_cdc.config.schema import SparkConfig
+from lakeflow_cdc.config.schema import PipelineConfig, SparkConfig
 from lakeflow_cdc.local.children import fresh_log
 from lakeflow_cdc.local.jars import jars, spark_home
 from lakeflow_cdc.local.java import java_home
@@ -18,6 +18,8 @@ from lakeflow_cdc.model.errors import LakeflowError
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+_APP_NAME = "lakeflow-cdc"
+_ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
 _starting = Lock()
 # A user's value for one of these adds to ours, with this between them.
 _LISTS = {
@@ -28,32 +30,49 @@ _LISTS = {
 }
 
 
-def session(config: SparkConfig, log: Path) -> "SparkSession":
+def session(config: PipelineConfig) -> "SparkSession":
     """The remote that is named, else the active session, else a new one, which lasts as long as the process."""
     spark_home()  # says what to install, where the import would only fail
-    from pyspark.errors import PySparkRuntimeError
     from pyspark.sql import SparkSession
 
     with _starting:
-        if config.remote:
-            return SparkSession.builder.remote(config.remote).config(map=dict(config.conf)).getOrCreate()
-        with suppress(PySparkRuntimeError):
-            return SparkSession.active()
-        if config.is_local:
-            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-        return _start(settings(config), log)
+        if config.spark.remote:
+            return SparkSession.builder.remote(config.spark.remote).config(map=dict(config.spark.conf)).getOrCreate()
+        return _active() or start(settings(config.spark, needs_of(config)), config.local_folder / "logs" / "spark.log")
 
 
-def settings(config: SparkConfig) -> dict[str, str]:
+def is_foreign_active() -> bool:
+    active = _active() if "pyspark" in sys.modules else None
+    return active is not None and active.conf.get("spark.app.name", None) != _APP_NAME
+
+
+def _active() -> "SparkSession | None":
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.sql import SparkSession
+
+    with suppress(PySparkRuntimeError):
+        return SparkSession.active()
+    return None
+
+
+def needs_of(config: PipelineConfig) -> set[str]:
+    """Names of sets in jars.json. They are large, so each is fetched only on use."""
+    wanted = {"iceberg": config.sink.format == "iceberg", "sqlite": config.sink.uses_sqlite, "s3": config.uses_s3}
+    return {name for name, needed in wanted.items() if needed}
+
+
+def settings(config: SparkConfig, needs: set[str]) -> dict[str, str]:
     import pyspark
 
-    paths = [str(path) for path in jars(f"spark-{pyspark.__version__.rpartition('.')[0]}")]
+    spark = f"spark-{pyspark.__version__.rpartition('.')[0]}"
+    paths = [str(path) for name in (spark, *(f"{spark}-{need}" for need in sorted(needs))) for path in jars(name)]
     ours = {
-        "spark.app.name": "lakeflow-cdc",
+        "spark.app.name": _APP_NAME,
         "spark.master": config.master or "local[*]",
         "spark.driver.extraClassPath": os.pathsep.join(paths),
         "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
-        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension"
+        + f",{_ICEBERG_EXTENSION}" * ("iceberg" in needs),
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
@@ -73,18 +92,21 @@ def _local_settings() -> dict[str, str]:
         "spark.driver.memory": f"{min(max(memory >> 22, 1024), 8192)}m",  # a quarter of the machine
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
         "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(os.cpu_count() or 1),  # VACUUM's is 10,000
         # Spark would otherwise give each query its own class loader, and compile the same code again for it.
         "spark.sql.artifact.isolation.enabled": "false",
     }
 
 
-def _start(chosen: dict[str, str], log: Path) -> "SparkSession":
+def start(chosen: dict[str, str], log: Path) -> "SparkSession":
     from pyspark import SparkConf, SparkContext
     from pyspark.java_gateway import launch_gateway
     from pyspark.sql import SparkSession
 
     os.environ["JAVA_HOME"] = str(java_home())
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if chosen["spark.master"].startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     conf = SparkConf(loadDefaults=False).setAll(list(chosen.items()))
     try:
         with fresh_log(log).open("ab") as output:

@@ -1,17 +1,30 @@
 """Names and values as Spark SQL text that can mean nothing else."""
 
+import re
+from collections.abc import Callable
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# Gives the session, and may have to start it first.
+SparkSource = Callable[[], "SparkSession"]
 
 
 def quote(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def text(value: str) -> str:
+    """`$` is escaped too, because Spark expands ${...} even inside a quoted string."""
+    return "'" + re.sub(r"[\\'$\x00-\x1f]", lambda found: f"\\u{ord(found[0]):04x}", value) + "'"
+
+
 def literal(value: int | str, lake_type: str) -> str:
     """One end of a column's `Bounds`."""
     if isinstance(value, str):
-        # Hex, because Spark expands ${...} even inside a quoted string.
-        return f"CAST(X'{value.encode().hex()}' AS STRING)"
+        return text(value)
     if lake_type == "date":
         return f"DATE_FROM_UNIX_DATE({value})"
     if lake_type == "timestamp":

@@ -39,8 +39,8 @@ def is_live(copy: Copy, applied: Applied) -> bool:
     return applied.complete_through is not None and applied.position >= copy.high
 
 
-def recopy_advice(cause: str, location: str) -> str:
-    return f"{cause} To have the table copied afresh, move or delete {location}."
+def recopy_advice(cause: str, place: str) -> str:
+    return f"{cause} To have the table copied afresh, move or delete {place}."
 
 
 @dataclass(frozen=True)

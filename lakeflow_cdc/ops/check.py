@@ -1,4 +1,4 @@
-"""Finds what would keep a pipeline, or one of its tables, from working. It changes nothing."""
+"""Finds what would keep a pipeline, or one of its tables, from working. It leaves nothing changed."""
 
 import importlib.util
 from collections.abc import Iterator, Mapping
@@ -6,15 +6,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.copies import CopyLog
+from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.claims import require_free, require_own
-from lakeflow_cdc.lake.folders import folder_problems
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.state import Copied, Problem
+from lakeflow_cdc.model.spark_sql import SparkSource
+from lakeflow_cdc.model.state import Copied, Problem, recopy_advice
 from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.ops.status import read_status
+from lakeflow_cdc.rules.layouts import layout_of, unmatched
 from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.topic.client import Topic
 
 
@@ -22,7 +24,7 @@ from lakeflow_cdc.topic.client import Topic
 class Route:
     source: str
     table: str
-    location: str
+    location: str  # a folder, or a name in a catalog
 
 
 @dataclass(frozen=True)
@@ -35,57 +37,68 @@ class Check:
         return all(problem.severity == "warning" for problem in self.problems)
 
 
-def check(config: PipelineConfig, sources: Mapping[str, Source], has_session: bool) -> Check:
+def check(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource, own_spark: bool) -> Check:
     of_sources = {name: source.problems() for name, source in sources.items()}
-    problems = [problem for found in of_sources.values() for problem in found]
-    problems += surroundings(config) + spark_problems(has_session)
+    of_lake = lake_problems(config, spark, own_spark)
+    problems = [problem for found in of_sources.values() for problem in found] + kafka_problems(config) + of_lake
     usable = {name: sources[name] for name, found in of_sources.items() if not any(one.is_fatal for one in found)}
-    routes = []
-    for outcome in _tables(config, usable):
-        if isinstance(outcome, Route):
-            routes.append(outcome)
-        else:
-            problems.append(outcome)
-    return Check(tuple(problems), tuple(routes))
+    outcomes = [] if any(problem.is_fatal for problem in of_lake) else list(_tables(config, usable, spark))
+    problems += [outcome for outcome in outcomes if isinstance(outcome, Problem)]
+    return Check(tuple(problems), tuple(outcome for outcome in outcomes if isinstance(outcome, Route)))
 
 
-def surroundings(config: PipelineConfig) -> list[Problem]:
-    """The problems with the lake, the state and Kafka."""
-    problems = open_lake(config).problems()
-    if config.state:
-        problems += folder_problems(config.state, "state")
+def kafka_problems(config: PipelineConfig) -> list[Problem]:
     if servers := config.kafka.bootstrap_servers:
-        problems += dict.fromkeys(one for name in config.sources for one in Topic.of(config, name, servers).problems())
-    elif not config.spark.is_local:
+        return list(dict.fromkeys(one for name in config.sources for one in Topic.of(config, name, servers).problems()))
+    if not config.spark.is_local:
         cause = "The embedded broker listens on loopback, where a Spark on other machines cannot reach it."
-        problems.append(Problem("error", cause, "Set `kafka.bootstrap_servers`."))
-    return problems
-
-
-def spark_problems(has_session: bool) -> list[Problem]:
-    if has_session or importlib.util.find_spec("pyspark"):
+    elif not Folder(config.state_location).is_local:
+        cause = "The embedded broker keeps its data with the state, so that must be on a local disk."
+    else:
         return []
-    return [Problem("error", "pyspark is not installed.", "Install lakeflow-cdc with its `spark` extra.")]
+    return [Problem("error", cause, "Set `kafka.bootstrap_servers`.")]
 
 
-def _tables(config: PipelineConfig, sources: Mapping[str, Source]) -> Iterator[Route | Problem]:
-    lake, known = open_lake(config), CopyLog(config.state_path).read()
-    reasons = {(table.source, table.table): table.reason for table in read_status(config).stopped}
+def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -> list[Problem]:
+    """`own_spark` says that the product would have to start one."""
+    if own_spark and not importlib.util.find_spec("pyspark"):
+        return [Problem("error", "pyspark is not installed.", "Install lakeflow-cdc with its `spark` extra.")]
+    catalogs = {config.sink.catalog, config.control_database and config.control_database[0]}
+    if own_spark and "spark_catalog" in catalogs and config.spark.conf.get("spark.sql.catalogImplementation") != "hive":
+        cause = (
+            "The catalog spark_catalog of a Spark that lakeflow-cdc starts forgets its tables when the command ends."
+        )
+        fix = "Give it a metastore: set `spark.sql.catalogImplementation: hive` and its address under `spark.conf`."
+        return [Problem("error", cause, fix)]
+    state = Folder.of(config, config.state).problems("state") if config.state else []
+    return open_lake(config, spark).problems() + state
+
+
+def _tables(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource) -> Iterator[Route | Problem]:
+    lake = open_lake(config, spark)
+    known = open_control(config, lake.session).copies.read()
+    reasons = {(table.source, table.table): table.reason for table in read_status(config, spark, facts=False).stopped}
     with ExitStack() as stack:
         sessions = {name: stack.enter_context(source.connect()) for name, source in sources.items()}
         included = [SourceTable(source, name) for source, session in sessions.items() for name in session.tables()]
+        if len(sources) == len(config.sources):
+            yield from unmatched(config.rules, included)
         for table in included:
             target, copy = lake.table(table.name), known.get(table, Copied(None)).copy
+            layout = layout_of(config.rules, table)
             try:
                 schema = sessions[table.source].table(table.name).schema
                 if not (copy and target.exists()):
-                    require_free(table, schema, target, included)
+                    require_free(table, schema, layout, target, included)
                 elif reason := reasons.get((table.source, str(table))):
                     raise TableError(reason)
                 else:
                     require_own(target, copy)
+                    if not target.is_arranged_as(layout):
+                        changed = "Its `partition_by` or `cluster_by` is not the one that it was copied with."
+                        raise TableError(recopy_advice(changed, target.place))
             except TableError as error:
                 cause, _, fix = str(error).rpartition(". ")
-                yield Problem("table", f"{table}: {cause or fix}.".replace("..", "."), fix if cause else "Exclude it.")
+                yield Problem("table", f"{table}: {f'{cause}.' if cause else fix}", fix if cause else "Exclude it.")
             else:
-                yield Route(table.source, str(table), target.location)
+                yield Route(table.source, str(table), target.place)

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Mapping
 
+import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.copies import CopyLog
+from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.spark_sql import SparkSource, quote
 from lakeflow_cdc.model.tables import TableName
 
 
-def landed_tables(config: PipelineConfig) -> dict[TableName, str]:
-    """Each one's name in Spark SQL."""
-    lake = open_lake(config)
-    copies = CopyLog(config.state_path).read()
-    return {table.name: lake.table(table.name).sql_name for table, known in copies.items() if known.copy}
+def run_query(config: PipelineConfig, spark: SparkSource, query: str) -> pa.Table:
+    lake = open_lake(config, spark)
+    copies = open_control(config, lake.session).copies.read()
+    resolved = resolve(
+        query, {table.name: lake.table(table.name).sql_name for table, one in copies.items() if one.copy}
+    )
+    return lake.session().sql(resolved).toArrow()
 
 
 def resolve(query: str, landed: Mapping[TableName, str]) -> str:

@@ -1,16 +1,17 @@
-"""Where each table stands, from the control tables alone."""
+"""Where each table stands, from the control tables and the tables' own metadata."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.applied import AppliedLog
-from lakeflow_cdc.control.copies import CopyLog
+from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.model.spark_sql import SparkSource
 from lakeflow_cdc.model.state import Applied, Copied, applied_to, is_live
 from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.telemetry.logs import log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,9 @@ class TableStatus:
     copies: int
     complete_through: datetime | None
     lag_seconds: float | None
+    version: int | None = None
+    files: int | None = None
+    bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -52,20 +56,25 @@ class Status:
         return f"Tables: {', '.join(f'{count} {state}' for state, count in sorted(counts.items())) or 'none'}{lag}"
 
 
-def read_status(config: PipelineConfig) -> Status:
-    lake, applied = open_lake(config), AppliedLog(config.state_path).read()
-    now = datetime.now(UTC)
-    return Status(
-        tuple(
-            table_status(table, lake.table(table.name).location, known, applied.get(table), now)
-            for table, known in sorted(CopyLog(config.state_path).read().items())
-            if config.includes(table)
-        )
-    )
+def read_status(config: PipelineConfig, spark: SparkSource, facts: bool) -> Status:
+    lake = open_lake(config, spark)
+    control = open_control(config, lake.session)
+    applied, now, tables = control.applied.read(), datetime.now(UTC), []
+    for table, known in sorted(control.copies.read().items()):
+        if config.includes(table):
+            target = lake.table(table.name)
+            status = table_status(table, target.location, known, applied.get(table), now)
+            try:
+                found = target.facts() if facts and known.copy else None
+            except Exception as error:  # when the lake is away, the rest of the status matters most
+                log.warning("Cannot look at the tables in the lake: %s", error)
+                found, facts = None, False
+            tables.append(replace(status, **asdict(found)) if found else status)
+    return Status(tuple(tables))
 
 
 def table_status(
-    table: SourceTable, location: str, known: Copied, recorded: Applied | None, now: datetime
+    table: SourceTable, location: str | None, known: Copied, recorded: Applied | None, now: datetime
 ) -> TableStatus:
     copy, reason, through = known.copy, known.stopped, None
     if copy and copy.finished:

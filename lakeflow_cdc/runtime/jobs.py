@@ -1,31 +1,31 @@
-"""The three jobs, alone and together."""
+"""The jobs, alone and together."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from threading import Event
-from typing import TYPE_CHECKING
 
 from lakeflow_cdc.capture.job import CaptureJob
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.runtime.services import open_topics, start_spark
+from lakeflow_cdc.maintain.job import MaintainJob
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.runtime.services import LazySpark, open_topics
 from lakeflow_cdc.runtime.threads import in_background, together
 from lakeflow_cdc.snapshot.job import SnapshotJob
 from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import Topic
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 _NEW_TABLES_SECONDS = 15
 _REPORT_SECONDS = 30
+Job = Callable[[], None]
 
 
 @dataclass(frozen=True)
 class Jobs:
     config: PipelineConfig
     sources: Mapping[str, Source]
-    given_spark: "SparkSession | None"
+    spark: LazySpark
     stop: Event
 
     def capture(self, once: bool) -> None:
@@ -33,53 +33,74 @@ class Jobs:
             together(self._captures(topics, self.stop, once), self.stop)
 
     def snapshot(self) -> None:
-        spark = start_spark(self.config, self.given_spark)
+        self.spark.start()
         with open_topics(self.config) as topics:
-            together([partial(SnapshotJob(self.config, self.sources, topics).run, spark.result, self.stop)], self.stop)
+            together([self._snapshot(topics)], self.stop)
 
-    def apply(self, once: bool, report: Callable[[], None]) -> None:
-        spark = start_spark(self.config, self.given_spark)
+    def apply(self, once: bool, report: Job) -> None:
+        self.spark.start()
         with open_topics(self.config) as topics:
-            reports = [] if once else [partial(self._repeat, report, _REPORT_SECONDS, False)]
-            together([partial(self._apply, spark.result, topics, once), *reports], self.stop)
+            together(
+                [partial(self._apply, topics, True, Event())] if once else self._following(topics, report), self.stop
+            )
 
-    def run(self, report: Callable[[], None]) -> None:
-        spark = start_spark(self.config, self.given_spark)
+    def maintain(self) -> None:
+        together([self._maintain_once], self.stop)
+
+    def run(self, report: Job) -> None:
+        self.spark.start()
         with open_topics(self.config) as topics:
-            snapshot = partial(SnapshotJob(self.config, self.sources, topics).run, spark.result, self.stop)
-            jobs: list[Callable[[], None]] = [
-                *self._captures(topics, self.stop, once=False),
-                partial(self._repeat, snapshot, _NEW_TABLES_SECONDS, True),
-                partial(self._apply, spark.result, topics, False),
-                partial(self._repeat, report, _REPORT_SECONDS, False),
-            ]
-            together(jobs, self.stop)
+            snapshots = partial(self._repeat, self._snapshot(topics), _NEW_TABLES_SECONDS, at_once=True)
+            together(
+                [*self._captures(topics, self.stop, False), snapshots, *self._following(topics, report)], self.stop
+            )
 
     def run_once(self) -> None:
-        spark = start_spark(self.config, self.given_spark)
+        self.spark.start()
         with open_topics(self.config) as topics:
-            together([partial(self._catch_up, spark.result, topics)], self.stop)
+            together([partial(self._catch_up, topics)], self.stop)
 
-    def _catch_up(self, spark: "Callable[[], SparkSession]", topics: Mapping[str, Topic]) -> None:
+    def _catch_up(self, topics: Mapping[str, Topic]) -> None:
         # Capture runs beside the copy, so that a binlog purged meanwhile costs nothing.
         copied = Event()
         with in_background(self._captures(topics, copied, once=False), copied):
-            SnapshotJob(self.config, self.sources, topics).run(spark, self.stop)
+            self._snapshot(topics)()
             copied.set()
         # From here the log's end is past every high watermark, and past all that was committed at the call.
         together(self._captures(topics, self.stop, once=True), self.stop)
-        self._apply(spark, topics, True)
+        self._apply(topics, True, Event())
 
-    def _captures(self, topics: Mapping[str, Topic], stop: Event, once: bool) -> list[Callable[[], None]]:
+    def _captures(self, topics: Mapping[str, Topic], stop: Event, once: bool) -> list[Job]:
         return [partial(CaptureJob(source, topics[name]).run, stop, once) for name, source in self.sources.items()]
 
-    def _apply(self, spark: "Callable[[], SparkSession]", topics: Mapping[str, Topic], once: bool) -> None:
-        session = spark()
+    def _snapshot(self, topics: Mapping[str, Topic]) -> Job:
+        return partial(SnapshotJob(self.config, self.sources, topics, self.spark).run, self.stop)
+
+    def _following(self, topics: Mapping[str, Topic], report: Job) -> list[Job]:
+        """An apply with no end, and what goes with one."""
+        holding = Event()
+        jobs: list[Job] = [partial(self._apply, topics, False, holding), partial(self._repeat, report, _REPORT_SECONDS)]
+        if every := self.config.maintain.every:
+            maintain = partial(self._maintain_beside, MaintainJob(self.config, self.spark), holding)
+            jobs.append(partial(self._repeat, maintain, every.total_seconds()))
+        return jobs
+
+    def _apply(self, topics: Mapping[str, Topic], once: bool, holding: Event) -> None:
+        session = self.spark()
         from lakeflow_cdc.apply.job import ApplyJob  # imports Spark, which capture alone must not
 
-        ApplyJob(self.config, self.sources, topics).run(session, self.stop, once)
+        ApplyJob(self.config, self.sources, topics, session).run(self.stop, once, holding)
 
-    def _repeat(self, job: Callable[[], None], seconds: float, at_once: bool) -> None:
+    def _maintain_once(self) -> None:
+        if failures := MaintainJob(self.config, self.spark).run(self.stop, beside_apply=False):
+            raise LakeflowError("\n".join(["Some tables were not maintained.", *failures]))
+
+    def _maintain_beside(self, job: MaintainJob, holding: Event) -> None:
+        """A table that cannot be maintained is still right, so replication goes on."""
+        for failure in job.run(self.stop, beside_apply=True) if holding.is_set() else []:
+            log.warning("Not maintained: %s", failure)
+
+    def _repeat(self, job: Job, seconds: float, at_once: bool = False) -> None:
         if at_once:
             job()
         while not self.stop.wait(seconds):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from logging.handlers import RotatingFileHandler
+from threading import Lock
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -16,17 +17,35 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 
-def start_spark(config: PipelineConfig, given: "SparkSession | None") -> "Future[SparkSession]":
-    """On a thread of its own, also because Spark takes over SIGINT if it is started on the main one."""
-    pool = ThreadPoolExecutor(1)
-    starting = pool.submit(lambda: given or local_spark.session(config.spark, config.state_path / "logs" / "spark.log"))
-    pool.shutdown(wait=False)
-    return starting
+class LazySpark:
+    """Call it for the session. It is started at most once, and only if it is asked for."""
+
+    def __init__(self, config: PipelineConfig, given: "SparkSession | None") -> None:
+        self._config, self._given = config, given
+        self._starting: Future[SparkSession] | None = None
+        self._lock = Lock()
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the product would have to start one."""
+        return self._given is None and not self._config.spark.remote and not local_spark.is_foreign_active()
+
+    def start(self) -> "Future[SparkSession]":
+        """On a thread of its own, also because Spark takes over SIGINT if it is started on the main one."""
+        with self._lock:
+            if self._starting is None:
+                pool = ThreadPoolExecutor(1)
+                self._starting = pool.submit(lambda: self._given or local_spark.session(self._config))
+                pool.shutdown(wait=False)
+            return self._starting
+
+    def __call__(self) -> "SparkSession":
+        return self.start().result()
 
 
 @contextmanager
 def open_topics(config: PipelineConfig) -> Iterator[dict[str, Topic]]:
-    logs = config.state_path / "logs"
+    logs = config.local_folder / "logs"
     logs.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         handler = stack.enter_context(closing(RotatingFileHandler(logs / "kafka-client.log", "a", 20 << 20, 1)))
@@ -34,7 +53,7 @@ def open_topics(config: PipelineConfig) -> Iterator[dict[str, Topic]]:
         client_log.addHandler(handler)
         stack.callback(client_log.removeHandler, handler)
         servers = config.kafka.bootstrap_servers or stack.enter_context(
-            embedded_broker(config.state_path / "kafka", logs / "kafka.log")
+            embedded_broker(config.local_folder / "kafka", logs / "kafka.log")
         )
         topics = {source: Topic.of(config, source, servers) for source in config.sources}
         for topic in topics.values():

@@ -4,14 +4,14 @@ import uuid
 from collections.abc import Mapping
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.copies import CopyLog
-from lakeflow_cdc.control.locks import table_lock
+from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.claims import require_free
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.state import Copied
 from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.rules.layouts import layout_of
 from lakeflow_cdc.snapshot.plan import rows_per_chunk
 from lakeflow_cdc.sources.protocol import Session
 from lakeflow_cdc.telemetry.logs import warn_of_stop
@@ -20,10 +20,10 @@ from lakeflow_cdc.topic.messages import Start
 
 
 def begin_copies(
-    config: PipelineConfig, sessions: Mapping[str, Session], topics: Mapping[str, Topic], lake: Lake, copies: CopyLog
+    config: PipelineConfig, sessions: Mapping[str, Session], topics: Mapping[str, Topic], lake: Lake, control: Control
 ) -> None:
     """A table needs one if it has none, or if its target has been removed."""
-    known = copies.read()
+    known = control.copies.read()
     included = [SourceTable(source, name) for source, session in sessions.items() for name in session.tables()]
     begun, refused, offsets = [], [], {}
     for table in included:
@@ -33,7 +33,7 @@ def begin_copies(
             continue
         try:
             reader = session.table(table.name)
-            require_free(table, reader.schema, target, included)
+            require_free(table, reader.schema, layout_of(config.rules, table), target, included)
         except TableError as error:
             if str(error) != before.stopped:
                 warn_of_stop(table, str(error))
@@ -48,10 +48,10 @@ def begin_copies(
             Copy(table, str(uuid.uuid4()), number, reader.schema, session.server, offsets[table.source], chunks)
         )
     # Recorded first: a target that no record names would look like someone else's.
-    copies.record(begun=begun, stopped=refused)
+    control.copies.record(begun=begun, stopped=refused)
     for copy in begun:
-        with table_lock(config.state_path, copy.table):
-            lake.table(copy.table.name).create(copy.schema, copy.id)
+        with control.locks.table(copy.table):
+            lake.table(copy.table.name).create(copy.schema, copy.id, layout_of(config.rules, copy.table))
 
 
 def _start_topic(topic: Topic, session: Session) -> int:

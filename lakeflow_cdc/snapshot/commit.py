@@ -1,68 +1,129 @@
-"""Makes a wave durable: each table's files in one commit, then all the chunks in one control commit."""
+"""Makes a wave durable: each table's rows in one commit, then all the chunks in one control commit.
 
-from collections.abc import Sequence
-from dataclasses import replace
+A data commit carries a note of its chunks. So whatever is unknown after a crash or an error, the table can tell.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from lakeflow_cdc.control.copies import CopyLog
-from lakeflow_cdc.control.locks import table_lock
+from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.claims import require_own
-from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.protocol import DirectWrites, Lake
 from lakeflow_cdc.model.chunks import CopiedChunk, Copy
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import LakeflowError, TableError
+from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.model.state import recopy_advice
-from lakeflow_cdc.snapshot.wave import Outcome
-from lakeflow_cdc.telemetry.logs import warn_of_stop, warn_of_zero_dates
+from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.snapshot.wave import Outcome, Wave
+from lakeflow_cdc.sources.protocol import Session
+from lakeflow_cdc.telemetry.logs import log, warn_of_stop, warn_of_zero_dates
 
-_NOTE = TypeAdapter(list[CopiedChunk])
+
+@dataclass(frozen=True)
+class Note:
+    chunks: list[CopiedChunk]
+    # Spark's writer takes the note before it has read a row. Every watermark is then a position from before the
+    # wave. With any position from after it as the high one, the stream replays more, and the chunks converge.
+    planned: bool
+
+    def settled(self, session: Session) -> list[CopiedChunk]:
+        after = session.position() if self.planned else None
+        return [replace(copied, high=after or copied.high) for copied in self.chunks]
+
+
+_NOTE = TypeAdapter(Note)
 
 
 class Committer:
-    def __init__(self, state: Path, lake: Lake, copies: CopyLog) -> None:
-        self._state, self._lake, self._copies = state, lake, copies
+    def __init__(self, lake: Lake, control: Control, sessions: Mapping[str, Session]) -> None:
+        self._lake, self._control, self._sessions = lake, control, sessions
         self.stopped: set[str] = set()  # the ids of copies that must not be read further
 
-    def commit(self, wave: Sequence[tuple[Copy, Sequence[Outcome]]]) -> None:
+    def land(self, wave: Wave, copies: Mapping[SourceTable, Copy]) -> int:
+        """Return the number of rows."""
+        tables = [table for table in dict.fromkeys(task.table for task in wave.tasks) if table in copies]
+        direct = {table: writes for table in tables if (writes := self._lake.table(table.name).direct_writes())}
+        files, outcomes = wave.of(direct), []
+        if direct:
+            outcomes = files.write_files(self._lake.session(), {table: one.write for table, one in direct.items()})
         chunks: list[tuple[Copy, CopiedChunk]] = []
-        stopped = []
-        for copy, outcomes in wave:
-            # Only an unbroken run, so that the copy always resumes at one key.
-            done = list(takewhile(lambda outcome: outcome.copied, outcomes))
+        for table in tables:
+            copy, own = copies[table], [outcome for outcome in outcomes if files.tasks[outcome.index].table == table]
             try:
-                chunks += [(copy, copied) for copied in self._append(copy, done)]
-                if reason := next((outcome.stopped for outcome in outcomes if outcome.stopped), None):
-                    raise TableError(reason)
+                with self._control.locks.table(table):
+                    require_own(self._lake.table(table.name), copy)
+                    done = (
+                        self._append_files(copy, direct[table], own)
+                        if own
+                        else self._append_rows(copy, wave.of([table]))
+                    )
+                if done and done[-1].chunk.end is None:
+                    self._noted(copy)
+                chunks += [(copy, copied) for copied in done]
             except TableError as error:
-                stopped.append((copy, str(error)))
-        self._copies.record(chunks=chunks)
-        for copy, cause in stopped:
-            self.stop(copy, cause)
+                self.stop(copy, str(error))
+        self._control.copies.record(chunks=chunks)
+        if failure := next((outcome.failed for outcome in outcomes if outcome.failed), None):
+            raise LakeflowError(f"{failure} The same command resumes the copy.")
+        return sum(copied.rows for _, copied in chunks)
 
     def stop(self, copy: Copy, cause: str) -> None:
-        reason = recopy_advice(cause, self._lake.table(copy.table.name).location)
+        reason = recopy_advice(cause, self._lake.table(copy.table.name).place)
         warn_of_stop(copy.table, reason)
-        self._copies.record(stopped=[(copy.table, reason)])
+        self._control.copies.record(stopped=[(copy.table, reason)])
         self.stopped.add(copy.id)
 
     def recover(self, copy: Copy) -> Copy:
         """Record the chunks of a wave whose data was committed just before a crash."""
-        target = self._lake.table(copy.table.name)
-        require_own(target, copy)
-        noted = _NOTE.validate_json(target.last_note() or "[]")
-        missing = tuple(copied for copied in noted if copied.chunk.number >= len(copy.chunks))
-        self._copies.record(chunks=[(copy, copied) for copied in missing])
+        require_own(self._lake.table(copy.table.name), copy)
+        unrecorded = [note for note in self._noted(copy) if note.chunks[0].chunk.number >= len(copy.chunks)]
+        missing = tuple(copied for note in unrecorded for copied in note.settled(self._sessions[copy.table.source]))
+        self._control.copies.record(chunks=[(copy, copied) for copied in missing])
         return replace(copy, chunks=copy.chunks + missing)
 
-    def _append(self, copy: Copy, done: Sequence[Outcome]) -> list[CopiedChunk]:
-        copied = [outcome.copied for outcome in done if outcome.copied]
+    def _noted(self, copy: Copy) -> list[Note]:
+        notes = [_NOTE.validate_json(note) for note in self._lake.table(copy.table.name).notes()]
+        numbers = [copied.chunk.number for note in notes for copied in note.chunks]
+        if len(numbers) != len(set(numbers)):
+            raise TableError("A commit that seemed to have failed landed late, after its rows had been read again.")
+        return sorted(notes, key=lambda note: note.chunks[0].chunk.number)
+
+    def _append_files(self, copy: Copy, writes: DirectWrites, outcomes: Sequence[Outcome]) -> list[CopiedChunk]:
+        if reason := next((outcome.stopped for outcome in outcomes if outcome.stopped), None):
+            raise TableError(reason)
+        # Only an unbroken run, so that the copy always resumes at one key.
+        done = list(takewhile(lambda outcome: outcome.copied, outcomes))
+        chunks = _reported(copy, done)
         if files := [outcome.file for outcome in done if outcome.file]:
-            target = self._lake.table(copy.table.name)
-            with table_lock(self._state, copy.table):
-                require_own(target, copy)
-                target.append(files, _NOTE.dump_json(copied).decode())
-        for outcome in done:
-            warn_of_zero_dates(copy.table, outcome.zero_dates)
-        return copied
+            self._commit(copy, Note(chunks, planned=False), partial(writes.append, files))
+        return chunks
+
+    def _append_rows(self, copy: Copy, wave: Wave) -> list[CopiedChunk]:
+        session = self._sessions[copy.table.source]
+        before = session.position()
+        note = Note([CopiedChunk(task.chunk, 0, before, before, before) for task in wave.tasks], planned=True)
+        rows, observation = wave.rows(self._lake.session())
+        with table_errors():
+            self._commit(copy, note, partial(self._lake.table(copy.table.name).append, rows))
+        outcomes = wave.observed(observation)
+        return _reported(copy, outcomes) if outcomes else note.settled(session)
+
+    def _commit(self, copy: Copy, note: Note, append: Callable[[str], None]) -> None:
+        try:
+            append(_NOTE.dump_json(note).decode())
+        except LakeflowError:
+            raise
+        except Exception as error:
+            if note not in self._noted(copy):
+                raise
+            log.warning("%s: a commit gave an error but took effect: %s", copy.table, type(error).__name__)
+
+
+def _reported(copy: Copy, outcomes: Sequence[Outcome]) -> list[CopiedChunk]:
+    for outcome in outcomes:
+        warn_of_zero_dates(copy.table, outcome.zero_dates)
+    return [outcome.copied for outcome in outcomes if outcome.copied]

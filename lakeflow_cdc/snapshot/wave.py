@@ -1,26 +1,37 @@
-"""Reads many chunks in one Spark job. Each task writes data files, and reports only what it wrote."""
+"""Reads many chunks in one Spark job. Rows stay in the tasks; only a report on each chunk comes back."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
+from threading import Thread
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from pydantic import TypeAdapter
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from lakeflow_cdc.lake.protocol import DataFile, Lake
+from lakeflow_cdc.lake.protocol import DataFile, FileWriter
 from lakeflow_cdc.model.chunks import CopiedChunk
 from lakeflow_cdc.model.errors import LakeflowError, TableError, TransientError
+from lakeflow_cdc.model.schema import arrow_schema
+from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
 from lakeflow_cdc.sources.protocol import Source
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, Observation, SparkSession
+
+_REPORT = "_cdc_report"
+_REPORT_SECONDS = 20
+_retried = retry(
+    retry=retry_if_exception_type(TransientError), stop=stop_after_attempt(4), wait=wait_exponential(), reraise=True
+)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A file and its watermarks come back together, so they are of one attempt even if Spark ran the task twice."""
+    """It travels with the chunk's rows or file, so both are of one attempt even if Spark ran the task twice."""
 
     index: int
     copied: CopiedChunk | None = None
@@ -37,42 +48,89 @@ _OUTCOME = TypeAdapter(Outcome)
 class Wave:
     tasks: Sequence[ChunkTask]
     sources: Mapping[str, Source]
-    lake: Lake
     backfill: bool
     parallelism: int
 
-    def run(self, spark: "SparkSession") -> list[Outcome]:
+    def of(self, tables: Iterable[SourceTable]) -> "Wave":
+        wanted = set(tables)
+        return replace(self, tasks=[task for task in self.tasks if task.table in wanted])
+
+    def write_files(self, spark: "SparkSession", writers: Mapping[SourceTable, FileWriter]) -> list[Outcome]:
         """An outcome for each task, in their order."""
-        indexes = spark.range(len(self.tasks), numPartitions=min(self.parallelism, len(self.tasks)))
-        reports = indexes.mapInArrow(self._read_chunks, "outcome binary").collect()
+        reports = self._indexes(spark).mapInArrow(partial(self._write_files, writers), "outcome binary").collect()
         return sorted((_OUTCOME.validate_json(report.outcome) for report in reports), key=lambda outcome: outcome.index)
 
-    def _read_chunks(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def rows(self, spark: "SparkSession") -> "tuple[DataFrame, Observation]":
+        """For Spark's own writer. All tasks must be of one table. Give the observation to `observed` afterwards."""
+        from pyspark.sql import Observation
+        from pyspark.sql import functions as F
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        observation, schema = Observation(), from_arrow_schema(self._reported_schema, prefer_timestamp_ntz=True)
+        both = self._indexes(spark).mapInArrow(self._rows_and_reports, schema)
+        both = both.observe(observation, F.collect_list(_REPORT).alias(_REPORT))
+        return both.where(F.col(_REPORT).isNull()).drop(_REPORT), observation
+
+    def observed(self, observation: "Observation") -> list[Outcome] | None:
+        """None unless there is exactly one report on each chunk."""
+        found: list[Outcome] = []
+        # Spark delivers them through a listener, which may drop an event, and would then wait for ever.
+        waiting = Thread(
+            target=lambda: found.extend(map(_OUTCOME.validate_json, observation.get[_REPORT])), daemon=True
+        )
+        waiting.start()
+        waiting.join(_REPORT_SECONDS)
+        outcomes = sorted(found, key=lambda outcome: outcome.index)
+        return outcomes if [outcome.index for outcome in outcomes] == list(range(len(self.tasks))) else None
+
+    @property
+    def _reported_schema(self) -> pa.Schema:
+        return arrow_schema(self.tasks[0].schema.landed_columns).append(pa.field(_REPORT, pa.binary()))
+
+    def _indexes(self, spark: "SparkSession") -> "DataFrame":
+        return spark.range(len(self.tasks), numPartitions=min(self.parallelism, len(self.tasks)))
+
+    def _reading(self, index: int) -> ChunkReading:
         from pyspark import TaskContext
 
-        context = TaskContext.get()
+        context, task = TaskContext.get(), self.tasks[index]
         assert context
         reader = 1 + context.partitionId() + context.attemptNumber() * self.parallelism
-        for batch in batches:
-            for index in batch["id"].to_pylist():
-                yield pa.record_batch({"outcome": [_OUTCOME.dump_json(self.read_chunk(index, reader))]})
+        return ChunkReading(self.sources[task.table.source], task, self.backfill, reader)
 
-    def read_chunk(self, index: int, reader: int) -> Outcome:
-        retrying = Retrying(
-            retry=retry_if_exception_type(TransientError),
-            stop=stop_after_attempt(4),
-            wait=wait_exponential(),
-            reraise=True,
-        )
-        try:
-            return retrying(self._attempt, index, reader)
-        except TableError as error:
-            return Outcome(index, stopped=str(error))
-        except LakeflowError as error:
-            return Outcome(index, failed=str(error))
+    def _write_files(
+        self, writers: Mapping[SourceTable, FileWriter], batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[pa.RecordBatch]:
+        for index in _each(batches):
+            try:
+                outcome = self._write_file(index, writers[self.tasks[index].table])
+            except TableError as error:
+                outcome = Outcome(index, stopped=str(error))
+            except LakeflowError as error:
+                outcome = Outcome(index, failed=str(error))
+            yield pa.record_batch({"outcome": [_OUTCOME.dump_json(outcome)]})
 
-    def _attempt(self, index: int, reader: int) -> Outcome:
-        task = self.tasks[index]
-        reading = ChunkReading(self.sources[task.table.source], task, self.backfill, reader)
-        file = self.lake.table(task.table.name).write(reading.rows())
+    @_retried
+    def _write_file(self, index: int, write: FileWriter) -> Outcome:
+        reading = self._reading(index)
+        file = write(reading.rows())
         return Outcome(index, reading.copied, file, dict(reading.zero_dates))
+
+    def _rows_and_reports(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for index in _each(batches):
+            reading, coming = self._begin(index)
+            for rows in coming:
+                yield from rows.append_column(_REPORT, pa.nulls(rows.num_rows, pa.binary())).to_batches()
+            report = _OUTCOME.dump_json(Outcome(index, reading.copied, None, dict(reading.zero_dates)))
+            yield pa.RecordBatch.from_pylist([{_REPORT: report}], self._reported_schema)
+
+    @_retried
+    def _begin(self, index: int) -> tuple[ChunkReading, Iterator[pa.Table]]:
+        """Up to the first rows. Once Spark has those, only Spark can try again."""
+        reading = self._reading(index)
+        rows = reading.rows()
+        return reading, chain([next(rows)], rows)
+
+
+def _each(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
+    return (index for batch in batches for index in batch["id"].to_pylist())

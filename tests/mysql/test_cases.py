@@ -9,9 +9,6 @@ from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.tables import TableName
 from tests.support.cases import CASES
 
-# What only the lake refuses is judged in tests/pipeline.
-OF_THE_SOURCE = [case for case in CASES if case.stops != "column mapping"]
-
 
 def replay(db, rows, segments, table, key_names):
     by_key = {tuple(row[name] for name in key_names): row for row in rows.to_pylist()}
@@ -26,7 +23,7 @@ def replay(db, rows, segments, table, key_names):
     return pa.Table.from_pylist(list(by_key.values()), rows.schema)
 
 
-@pytest.mark.parametrize("case", OF_THE_SOURCE, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_case_lands_equal_or_gives_its_reason(db, case):
     if not case.runs_on(db.server):
         pytest.skip("this server has no such feature")

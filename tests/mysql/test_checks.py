@@ -93,7 +93,6 @@ def test_server_without_a_binlog(pipeline, tmp_path):
         ("bad (id INT)", "no primary key"),
         ("bad (id INT PRIMARY KEY) ENGINE = MyISAM", "MyISAM engine"),
         ("bad (id INT PRIMARY KEY, v TEXT CHARSET utf16)", "character set utf16"),
-        ("bad (id INT PRIMARY KEY, `a b` INT)", "column mapping"),
         ("bad (id INT PRIMARY KEY, _CDC_op INT)", "starts with _cdc"),
         ("bad (id ENUM('', 'a') PRIMARY KEY)", "empty label"),
         ("bad (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)", "cascades"),

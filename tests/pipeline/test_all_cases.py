@@ -6,17 +6,18 @@ import pytest
 
 from tests.support.cases import CASES
 from tests.support.database import Database
-from tests.support.pipelines import Rig, read, read_without_spark
+from tests.support.pipelines import Rig
+from tests.support.sinks import FORMATS
 
 
-@pytest.fixture(scope="module")
-def outcome(mysql, broker, spark, tmp_path_factory):
+@pytest.fixture(scope="module", params=FORMATS)
+def outcome(request, mysql, broker, spark, tmp_path_factory):
     cases = [case for case in CASES if case.runs_on(mysql)]
-    databases = {case.name: Database.create(mysql, f"case_{case.name.replace('-', '_')}") for case in cases}
-    rig = Rig(Database(mysql, "cases"), broker, spark, tmp_path_factory.mktemp("cases"))
+    databases = {case.name: Database.create(mysql, f"{request.param}_{case.name.replace('-', '_')}") for case in cases}
+    rig = Rig(Database(mysql, request.param), broker, spark, tmp_path_factory.mktemp("cases"), request.param)
     # A compressed transaction does not say whose it is, so it stops every table. It goes last.
     cases.sort(key=lambda case: case.name == "compressed-transaction")
-    pipeline = rig.pipeline(sources={"main": mysql.source("case_*.*")}, snapshot={"chunk_rows": 500})
+    pipeline = rig.pipeline(sources={"main": mysql.source(f"{request.param}_*.*")}, snapshot={"chunk_rows": 500})
     for case in cases:
         databases[case.name].sql(case.before)
     pipeline.run(once=True)
@@ -25,12 +26,12 @@ def outcome(mysql, broker, spark, tmp_path_factory):
         for case in group:
             databases[case.name].sql(case.after)
         statuses |= dict.fromkeys((case.name for case in group), pipeline.run(once=True))
-    return databases, statuses
+    return rig, databases, statuses
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_each_table_is_equal_or_stopped_for_the_reason_expected(outcome, spark, case):
-    databases, statuses = outcome
+def test_each_table_is_equal_or_stopped_for_the_reason_expected(outcome, case):
+    rig, databases, statuses = outcome
     if case.name not in databases:
         pytest.skip("this server has no such feature")
     db, by_name = databases[case.name], {table.table: table for table in statuses[case.name].tables}
@@ -41,8 +42,8 @@ def test_each_table_is_equal_or_stopped_for_the_reason_expected(outcome, spark, 
     for name, table in tables.items():
         if table.state == "live":
             assert table.copies == 1
-            assert db.differences(name, read(spark, table.location)) == []
-            assert db.differences(name, read_without_spark(table.location)) == []
+            assert db.differences(name, rig.landed(name, database=db.name)) == []
+            assert db.differences(name, rig.landed_without_spark(name, db.name)) == []
 
 
 def test_comparison_notices_a_changed_a_missing_and_a_doubled_row(db):

@@ -5,8 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -15,52 +13,9 @@ from lakeflow_cdc.local.children import free_ports
 from lakeflow_cdc.local.jars import spark_home
 from lakeflow_cdc.local.java import java_home
 from lakeflow_cdc.local.spark import settings
-from tests.support.pipelines import FAST_JVM, read_without_spark, wait_for
-
-COMMAND = str(Path(sys.executable).with_name("lakeflow-cdc"))
-
-
-class Product:
-    def __init__(self, db, folder):
-        self.db, self.folder, self.file = db, folder, folder / "pipeline.yaml"
-        self.write()
-
-    def write(self, **more):
-        usual = {"version": 1, "name": "cli", "sources": {"main": self.db.settings}, "sink": {"path": "./lake"}}
-        self.file.write_text(json.dumps(usual | {"spark": {"conf": FAST_JVM}} | more, indent=1))
-
-    def call(self, command, *flags):
-        return subprocess.run(
-            [COMMAND, command, self.file, *flags], capture_output=True, text=True, env=self.environment
-        )
-
-    @property
-    def environment(self):
-        return os.environ | {"TZ": "Asia/Kathmandu", "STARTED_BY": str(self.folder)}
-
-    @contextmanager
-    def running(self, command):
-        with subprocess.Popen([COMMAND, command, self.file], env=self.environment, start_new_session=True) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
-
-    def processes(self):
-        """All that any of these commands started, found by the environment that they inherit."""
-        found = []
-        for environment in Path("/proc").glob("[0-9]*/environ"):
-            try:
-                if f"STARTED_BY={self.folder}\0".encode() in environment.read_bytes():
-                    found.append(environment.parent.name)
-            except OSError:
-                continue
-        return found
-
-    def is_equal(self):
-        tables = json.loads(self.call("status", "--json").stdout)["tables"]
-        live = [table for table in tables if table["state"] == "live"]
-        return bool(live) and not self.db.differences("t", read_without_spark(live[0]["location"]))
+from tests.support.pipelines import FAST_JVM, wait_for
+from tests.support.product import COMMAND, Product
+from tests.support.sinks import FORMATS
 
 
 @pytest.fixture
@@ -145,22 +100,27 @@ def test_capture_and_status_import_no_spark(product, broker):
     assert subprocess.check_output([sys.executable, "-c", script, product.file], text=True) == "False\n"
 
 
-def test_through_spark_connect(product, broker, spark_connect):
-    product.write(kafka={"bootstrap_servers": broker}, name=product.db.name, spark={"remote": spark_connect})
+@pytest.mark.parametrize("format", FORMATS)
+def test_through_spark_connect(product, broker, spark_connect, format):
+    settings = {"kafka": {"bootstrap_servers": broker}, "sink": {"format": format, "path": "./lake"}}
+    product.write(**settings, name=product.db.name, spark={"remote": spark_connect})
     assert (done := product.call("snapshot")).returncode == 0, done.stderr
     product.db.sql("UPDATE t SET id = -id WHERE id > 15")
     assert (done := product.call("run", "--once")).returncode == 0, done.stderr
-    assert product.is_equal()
+    assert (done := product.call("maintain")).returncode == 0, done.stderr
+    answer = product.call("sql", f"SELECT id, v FROM {product.db.name}.t ORDER BY id", "--json").stdout
+    assert [tuple(row.values()) for row in json.loads(answer)] == product.db.sql("SELECT id, v FROM t ORDER BY id")
 
 
-@pytest.fixture
-def spark_connect(tmp_path):
-    port = free_ports(1)[0]
+@pytest.fixture(scope="module")
+def spark_connect(tmp_path_factory):
+    port, tmp_path = free_ports(1)[0], tmp_path_factory.mktemp("connect")
     conf = settings(
         SparkConfig(
             conf=FAST_JVM
             | {"spark.connect.grpc.binding.port": str(port), "spark.connect.grpc.binding.address": "127.0.0.1"}
-        )
+        ),
+        {"iceberg"},
     )
     command = [spark_home() / "bin" / "spark-submit", *(f"--conf={key}={value}" for key, value in conf.items())]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]

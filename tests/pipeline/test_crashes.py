@@ -10,11 +10,14 @@ from pyspark import TaskContext
 from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.control.applied import AppliedLog
 from lakeflow_cdc.control.copies import CopyLog
-from lakeflow_cdc.lake.delta import DeltaLakeTable
-from lakeflow_cdc.snapshot.wave import Wave
+from lakeflow_cdc.lake.delta_folder import DeltaFolderTable
+from lakeflow_cdc.lake.iceberg import IcebergSqlTable
+from lakeflow_cdc.lake.sql_table import SqlTable
+from lakeflow_cdc.snapshot.commit import Committer
 from lakeflow_cdc.sources.mysql.binlog import reader
 from lakeflow_cdc.topic.writer import TopicWriter
 from tests.support.racing import RacingSource
+from tests.support.sinks import FORMATS
 from tests.support.topics import messages
 
 
@@ -36,25 +39,33 @@ def crash(owner, method, after, call=1):
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "after", "call", "reread"),
+    ("rig", "owner", "method", "after", "call", "reread"),
     [
-        (DeltaLakeTable, "create", False, 1, []),
-        (DeltaLakeTable, "create", True, 1, []),
-        (DeltaLakeTable, "append", False, 1, [0, 1]),  # not finished, since their rows were never committed
-        (DeltaLakeTable, "append", True, 1, []),
-        (DeltaLakeTable, "append", True, 2, []),
-        (CopyLog, "record", True, 3, []),
+        ("delta", DeltaFolderTable, "create", False, 1, []),
+        ("delta", DeltaFolderTable, "create", True, 1, []),
+        ("delta", DeltaFolderTable, "_append_files", False, 1, [0, 1]),  # their rows were never committed
+        ("delta", DeltaFolderTable, "_append_files", True, 1, []),
+        ("delta", DeltaFolderTable, "_append_files", True, 2, []),
+        ("delta", CopyLog, "record", True, 3, []),
+        ("iceberg", IcebergSqlTable, "create", True, 1, []),
+        ("iceberg", IcebergSqlTable, "append", False, 1, [0, 1]),
+        ("iceberg", IcebergSqlTable, "append", True, 2, []),
     ],
+    indirect=["rig"],
 )
 def test_snapshot_resumes_in_the_middle_of_a_table(rig, monkeypatch, owner, method, after, call, reread):
     rig.db.fill("t", 100, "id CHAR(3) PRIMARY KEY, v INT")
-    read, run = [], Wave.run
-    monkeypatch.setattr(
-        Wave, "run", lambda wave, spark: read.extend(task.chunk.number for task in wave.tasks) or run(wave, spark)
-    )
+    read, land = [], Committer.land
+
+    def counted(committer, wave, copies):
+        read.extend(task.chunk.number for task in wave.tasks)
+        return land(committer, wave, copies)
+
+    monkeypatch.setattr(Committer, "land", counted)
     pipeline = rig.pipeline(snapshot={"chunk_rows": 10, "parallelism": 2})
     with crash(owner, method, after, call):
         pipeline.snapshot()
+    rig.db.sql("UPDATE t SET v = 1 WHERE id IN ('1', '99')")
     pipeline.run(once=True)
     assert rig.differences() == []
     assert sorted(read) == sorted([*range(10), *reread])
@@ -68,11 +79,12 @@ class FailsOnce(RacingSource):
         with self.db.source.connect() as session:
             yield session
         task = TaskContext.get()
-        if task and task.attemptNumber() == 0:  # its file is written by now
+        if task and task.attemptNumber() == 0:  # its rows are written by now
             self.db.sql("UPDATE t SET v = v + 1")
             raise RuntimeError("the executor was lost")
 
 
+@pytest.mark.parametrize("rig", FORMATS, indirect=True)
 def test_watermarks_are_those_of_the_attempt_whose_rows_are_committed(rig):
     rig.db.fill("t", 5)
     rig.jobs(FailsOnce(rig.db)).snapshot()
@@ -82,21 +94,22 @@ def test_watermarks_are_those_of_the_attempt_whose_rows_are_committed(rig):
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "after", "call"),
-    [(AppliedLog, "write", True, 1), (DeltaLakeTable, "merge", True, 1)],
+    ("rig", "owner", "method"),
+    [("delta", AppliedLog, "write"), *((sink, SqlTable, "merge") for sink in FORMATS)],
+    indirect=["rig"],
 )
-def test_replayed_batch_takes_no_row_back(rig, owner, method, after, call):
+def test_replayed_batch_takes_no_row_back(rig, owner, method):
     rig.db.fill("t", 2)
     rig.pipeline().run(once=True)
     for _ in range(3):
         rig.db.sql("UPDATE t SET v = v + 1")
         rig.pipeline().capture(once=True)
-    with crash(owner, method, after, call):
+    with crash(owner, method, after=True):
         rig.pipeline().apply(once=True)
     rig.pipeline(apply={"max_batch_bytes": 1}).apply(once=True)  # which, left alone, would end after the first update
     assert rig.differences() == []
-    assert [rig.landed("t", version)["v"].to_pylist() for version in (1, 2)] == [[0, 0], [3, 3]]
-    assert {value for version in rig.versions("t")[2:] for value in rig.landed("t", version)["v"].to_pylist()} == {3}
+    copied, *merged = (rig.landed("t", version)["v"].to_pylist() for version in rig.versions("t"))
+    assert (copied, merged) == ([0, 0], [[3, 3]] * (2 if method == "merge" else 1))
 
 
 @pytest.mark.parametrize("inside_kafka_transaction", [False, True])

@@ -13,7 +13,8 @@ from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.apply import kafka
 from lakeflow_cdc.topic.writer import TopicWriter
 from tests.support.database import Database
-from tests.support.pipelines import read_without_spark, wait_for
+from tests.support.pipelines import wait_for
+from tests.support.sinks import FORMATS
 from tests.support.topics import messages
 
 
@@ -61,7 +62,7 @@ def test_run_follows_writes_new_tables_and_a_killed_connection_until_it_is_stopp
     def equal(table):
         assert not running.done(), running.result()
         live = [one for one in pipeline.status().tables if one.table.endswith(f".{table}") and one.state == "live"]
-        return live and not db.differences(table, read_without_spark(live[0].location))
+        return live and not db.differences(table, rig.landed_without_spark(table))
 
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(pipeline.run)
@@ -81,6 +82,7 @@ def test_run_follows_writes_new_tables_and_a_killed_connection_until_it_is_stopp
     assert running.result().stopped == ()
 
 
+@pytest.mark.parametrize("rig", FORMATS, indirect=True)
 def test_ddl_stops_its_table_alone_and_removing_the_target_copies_it_again(rig):
     rig.db.fill("t", 3)
     rig.db.fill("other", 3)

@@ -1,4 +1,4 @@
-"""Writes at each point around the watermarks, through Spark, Kafka and Delta."""
+"""Writes at each point around the watermarks, through Spark, Kafka and the lake."""
 
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class RaceInOneChunk(RacingSource):
             yield session
 
 
-@pytest.mark.parametrize("backfill", [True, False])
+@pytest.mark.parametrize(("rig", "backfill"), [("delta", True), ("delta", False), ("iceberg", True)], indirect=["rig"])
 def test_writes_at_every_point_end_equal(rig, backfill):
     db, tables = rig.db, sorted(f"{kind}_{point}" for kind in KEYS for point in POINTS)
     for table in tables:

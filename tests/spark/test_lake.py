@@ -1,61 +1,130 @@
-"""What every `LakeTable` must do."""
+"""What every `LakeTable` must do, in both formats, on a path and in a catalog."""
 
-from datetime import UTC, date, datetime
+import os
+import time
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import pairwise
+from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 import pyarrow as pa
 import pytest
 from chispa import assert_df_equality
 
 from lakeflow_cdc.apply.steps import spark_schema
-from lakeflow_cdc.lake.delta import DeltaLake
+from lakeflow_cdc.config.load import load
+from lakeflow_cdc.lake import compaction, delta, iceberg, open_lake
 from lakeflow_cdc.lake.protocol import FOREIGN
 from lakeflow_cdc.model.bounds import bounds_of
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_schema
 from lakeflow_cdc.model.tables import TableName
+from tests.support import sinks
 from tests.support.changes import SCHEMA
+from tests.support.pipelines import versions
+from tests.support.sinks import FORMATS, SINKS
+
+PLAIN = Layout()
+everywhere = pytest.mark.parametrize("place", SINKS, indirect=True)
+both_formats = pytest.mark.parametrize("place", FORMATS, indirect=True)
+
+
+@dataclass
+class Place:
+    """One table. A row is `k`, `v` and the operation."""
+
+    spark: object
+    sink: str
+    lake: object
+    table: object
+    schema: TableSchema = SCHEMA
+
+    def create(self, layout=PLAIN, schema=SCHEMA):
+        self.schema = schema
+        self.table.require_fit(schema, layout)
+        self.table.create(schema, "copy", layout)
+
+    def rows(self, *rows):
+        listed = [{"k": k, "v": v, "_cdc_op": op, "_cdc_position": "p"} for k, v, op in rows]
+        return pa.Table.from_pylist(listed, arrow_schema(self.schema.landed_columns))
+
+    def frame(self, *rows):
+        return self.spark.createDataFrame(self.rows(*rows), spark_schema(self.schema)).coalesce(1)
+
+    def add(self, *rows, note="note"):
+        if direct := self.table.direct_writes():
+            direct.append([direct.write([self.rows(*rows)])], note)
+        else:
+            self.table.append(self.frame(*rows), note)
+
+    def merge(self, *rows):
+        self.table.merge(self.frame(*rows), self.schema, bounds_of(self.rows(*rows), ["k"]))
+
+    def assert_holds(self, *rows):
+        found = self.spark.table(self.table.sql_name).select("k", "v", "_cdc_op")
+        assert_df_equality(found, self.frame(*rows).select(*found.columns), ignore_row_order=True)
+
+    def files(self):
+        """Each data file, with its least and greatest key."""
+        file = "_metadata.file_path" if self.sink.startswith("delta") else "_file"
+        found = self.spark.sql(f"SELECT {file}, MIN(k), MAX(k) FROM {self.table.sql_name} GROUP BY 1 ORDER BY 2")
+        return [(Path(unquote(urlparse(path).path)), least, greatest) for path, least, greatest in found.collect()]
 
 
 @pytest.fixture
-def table(tmp_path):
-    return DeltaLake(tmp_path / "a lake`").table(TableName("..", "a/b"))
+def place(request, spark, tmp_path):
+    source = {"type": "mysql", "host": "127.0.0.1", "user": "unused", "include": "*"}
+    settings = {"version": 1, "name": "lake", "sources": {"main": source}}
+    folder = tmp_path / "a lake's"
+    folder.mkdir()
+    lake = open_lake(load(settings | sinks.sink_settings(request.param, folder)), lambda: spark)
+    name = TableName("..", "a/b") if request.param in FORMATS else TableName(f"Db_{uuid.uuid4().hex[:8]}", "T")
+    return Place(lake.session(), request.param, lake, lake.table(name))
 
 
-def landed(schema, *rows):
-    """Each row is `k`, `v` and the operation."""
-    listed = [{"k": k, "v": v, "_cdc_op": op, "_cdc_position": "p"} for k, v, op in rows]
-    return pa.Table.from_pylist(listed, arrow_schema(schema.landed_columns))
-
-
-def frame(spark, schema, *rows):
-    return spark.createDataFrame(landed(schema, *rows), spark_schema(schema))
-
-
-def test_owner_and_notes(spark, table, tmp_path):
-    assert (table.exists(), table.owner()) == (False, None)
-    table.create(SCHEMA, "copy")
-    assert (table.owner(), table.last_note(), table.write([landed(SCHEMA)])) == ("copy", None, None)
-    assert table.path.resolve().is_relative_to(tmp_path / "a lake`")
-    table.write([landed(SCHEMA, (1, 1, "r"))])  # by a task that failed
-    table.append([table.write([landed(SCHEMA, (2, 2, "r"))])], '["wave"]')
-    assert table.last_note() == '["wave"]'
-    assert_df_equality(spark.table(table.sql_name), frame(spark, SCHEMA, (2, 2, "r")))
-
-
-def test_table_that_we_did_not_make_is_foreign(spark, table):
-    spark.range(1).write.format("delta").save(table.location)
-    assert table.owner() == FOREIGN
-
-
-def test_merge_inserts_updates_and_deletes_and_may_be_repeated(spark, table):
-    table.create(SCHEMA, "copy")
-    table.append([table.write([landed(SCHEMA, (1, 1, "r"), (2, 2, "r"), (3, 3, "r"))])], "")
+@everywhere
+def test_life_of_a_table(place, tmp_path):
+    table = place.table
+    assert (place.lake.problems(), table.exists(), table.owner(), table.facts()) == ([], False, None, None)
+    place.create()
+    assert (table.exists(), table.owner(), table.notes()) == (True, "copy", [])
+    assert table.location is None or Path(table.location).resolve().is_relative_to(tmp_path / "a lake's" / "lake")
+    place.add((1, 1, "r"), (2, 2, "r"), note='["it\'s ${one}"]')
+    table.append(place.frame((3, 3, "r")), "two")
+    assert sorted(table.notes()) == ['["it\'s ${one}"]', "two"]
     for _ in range(2):
-        table.merge(frame(spark, SCHEMA, (1, 9, "u"), (2, 2, "d"), (4, 4, "c"), (5, 5, "d")), SCHEMA, {"k": (1, 5)})
-        wanted = frame(spark, SCHEMA, (1, 9, "u"), (3, 3, "r"), (4, 4, "c"))
-        assert_df_equality(spark.table(table.sql_name), wanted, ignore_row_order=True)
+        place.merge((1, 9, "u"), (2, 2, "d"), (4, 4, "c"), (5, 5, "d"))
+        place.assert_holds((1, 9, "u"), (3, 3, "r"), (4, 4, "c"))
+    if place.sink != "delta in a catalog":
+        assert table.facts().version == versions(place.spark, place.sink, table)[-1]
+        assert table.facts().bytes >= sum(path.stat().st_size for path, _, _ in place.files())
+    table.compact(SCHEMA, PLAIN)
+    table.expire(PLAIN, timedelta(days=1))
+    place.assert_holds((1, 9, "u"), (3, 3, "r"), (4, 4, "c"))
+    assert len(place.files()) == 1
 
 
+@everywhere
+def test_table_that_we_did_not_make_is_foreign(place):
+    if place.table.database:
+        place.spark.sql(f"CREATE DATABASE {place.table.database}")
+    place.spark.sql(f"CREATE TABLE {place.table.sql_name} (id INT) USING {place.sink.split()[0]}")
+    assert (place.table.exists(), place.table.owner()) == (True, FOREIGN)
+
+
+@both_formats
+def test_folder_with_other_files_is_foreign(place):
+    Path(place.table.location).mkdir(parents=True)
+    assert place.table.owner() is None
+    Path(place.table.location, "theirs.csv").touch()
+    assert place.table.owner() == FOREIGN
+
+
+@both_formats
 @pytest.mark.parametrize(
     ("lake_type", "keys"),
     [
@@ -64,17 +133,121 @@ def test_merge_inserts_updates_and_deletes_and_may_be_repeated(spark, table):
         ("date", [date(1, 1, 1), date(1582, 10, 10)]),
         ("timestamp", [datetime(2024, 11, 3, hour, 30, 0, 999, UTC) for hour in (4, 5)]),
         ("timestamp_ntz", [datetime(999, 1, 1, 0, 0, 0, 1), datetime(2025, 3, 9, 2, 30, 0, 999_999)]),
-        ("string", ["${env:HOME}'\\\uffff", "🧪"]),
+        ("string", ["a long common start \uffff", "a long common start 🧪${env:HOME}'\\\n"]),
     ],
 )
-def test_merge_finds_a_key_at_the_edge_of_its_file_and_opens_no_other(spark, table, lake_type, keys):
-    schema = TableSchema((Column("k", lake_type), Column("v", "int")), (KeyPart("k"),))
-    table.create(schema, "copy")
-    files = [table.write([landed(schema, (key, 0, "r"))]) for key in keys]
-    table.append(files, "")
-    change = (keys[1], 1, "u")
+def test_merge_finds_a_key_at_the_edge_of_its_file_and_opens_no_other(place, lake_type, keys):
+    place.create(schema=TableSchema((Column("k", lake_type), Column("v", "int")), (KeyPart("k"),)))
+    for key in keys:
+        place.add((key, 0, "r"))
     # The other file is hidden during the MERGE, which therefore fails unless it skips that file.
-    hidden = (table.path / files[0].name).rename(table.path / "hidden")
-    table.merge(frame(spark, schema, change), schema, bounds_of(landed(schema, change), ["k"]))
-    hidden.rename(table.path / files[0].name)
-    assert spark.table(table.sql_name).orderBy("k").toArrow().select(["k", "v"]).to_pydict() == {"k": keys, "v": [0, 1]}
+    other = place.files()[0][0]
+    hidden = other.rename(other.with_name("hidden"))
+    place.merge((keys[1], 1, "u"))
+    hidden.rename(other)
+    landed = place.spark.table(place.table.sql_name).orderBy("k").toArrow()
+    assert landed.select(["k", "v"]).to_pydict() == {"k": keys, "v": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("place", "layout"),
+    [
+        *((sink, Layout(partition_by=(Partition("v"),))) for sink in FORMATS),
+        *((sink, Layout(cluster_by=("v",))) for sink in FORMATS),
+        ("iceberg", Layout(partition_by=(Partition.parse("bucket(4, k)"), Partition.parse("truncate(2, v)")))),
+        ("delta", Layout({"delta.enableDeletionVectors": "true"})),
+    ],
+    indirect=["place"],
+)
+def test_row_whose_partition_value_changes_moves(place, layout):
+    place.create(layout)
+    assert (place.table.is_arranged_as(layout), place.table.is_arranged_as(Layout(cluster_by=("k",)))) == (True, False)
+    place.add((1, 1, "r"), (2, 1, "r"), (3, None, "r"), (4, 4, "r"))
+    place.merge((1, 4, "u"), (3, 1, "u"), (4, None, "u"))
+    wanted = (1, 4, "u"), (2, 1, "r"), (3, 1, "u"), (4, None, "u")
+    place.assert_holds(*wanted)
+    read = (
+        sinks.read_with_deltalake
+        if place.sink == "delta"
+        else lambda at: sinks.rows_of_iceberg(sinks.open_with_pyiceberg({}, "", "", at))
+    )
+    assert read(place.table.location).sort_by("k")["v"].to_pylist() == [4, 1, 1, None]
+    place.table.compact(SCHEMA, layout)
+    place.assert_holds(*wanted)
+
+
+@pytest.mark.parametrize("place", ["iceberg"], indirect=True)
+def test_iceberg_merge_writes_position_deletes_and_compaction_removes_them(place):
+    place.create()
+    place.add(*((key, 0, "r") for key in range(10)))
+    place.merge((1, 1, "u"), (2, 0, "d"))
+    kinds = f"SELECT DISTINCT content FROM {place.table.sql_name}.files ORDER BY 1"
+    assert [row.content for row in place.spark.sql(kinds).collect()] == [0, 1]  # 2 would be equality deletes
+    place.table.compact(SCHEMA, PLAIN)
+    assert [row.content for row in place.spark.sql(kinds).collect()] == [0]
+
+
+@both_formats
+def test_compaction_puts_mixed_files_back_in_the_order_of_the_key(place, monkeypatch):
+    for module in (compaction, delta, iceberg):
+        monkeypatch.setattr(module, "TARGET_BYTES", 100_000)
+        monkeypatch.setattr(module, "SMALL_BYTES", 1000)
+    place.create()
+    rows = place.spark.range(120_000).selectExpr(
+        "INT(id) k", "HASH(id) v", "'p' _cdc_position", "'r' _cdc_op", "TIMESTAMP(NULL) _cdc_committed_at"
+    )
+    place.table.append(rows.repartition(6), "mixed")
+    place.table.compact(SCHEMA, PLAIN)
+    files = place.files()
+    assert len(files) > 2
+    assert all(earlier[2] < later[1] for earlier, later in pairwise(files))
+    assert (
+        place.spark.table(place.table.sql_name).exceptAll(rows).count()
+        == rows.count() - place.spark.table(place.table.sql_name).count()
+        == 0
+    )
+
+
+@both_formats
+def test_expiry_removes_old_versions_and_old_orphans_and_nothing_else(place):
+    place.create()
+    place.add((1, 0, "r"))
+    [(first, _, _)] = place.files()
+    old, young = first.with_name("old.parquet"), first.with_name("young.parquet")
+    for orphan in (old, young):
+        orphan.touch()
+    os.utime(old, (time.time() - 9 * 86400,) * 2)
+    place.merge((1, 1, "u"))
+    place.table.compact(SCHEMA, PLAIN)
+    place.table.expire(PLAIN, timedelta(days=7))
+    assert (first.exists(), old.exists(), young.exists()) == (True, False, True)
+    earliest = versions(place.spark, place.sink, place.table)[0]
+    assert place.spark.sql(f"SELECT v FROM {place.table.sql_name} VERSION AS OF {earliest}").collect()[0].v == 0
+    place.table.expire(PLAIN, timedelta())
+    assert not first.exists()
+    place.assert_holds((1, 1, "u"))
+
+
+@pytest.mark.parametrize(
+    ("place", "column", "layout", "cause"),
+    [
+        *((sink, "K", PLAIN, "only by case") for sink in FORMATS),
+        *((sink, "${x}", PLAIN, "variable") for sink in FORMATS),
+        *((sink, "c", Layout(cluster_by=("absent",)), "no such column") for sink in FORMATS),
+        ("iceberg", "_pos", PLAIN, "for itself"),
+        ("iceberg", "c", Layout(partition_by=(Partition.parse("day(c)"),)), r"no days\(\) of c"),
+        ("delta", "c", Layout(partition_by=(Partition("c"),)), "exactly"),
+        ("delta", "c", Layout(partition_by=(Partition.parse("bucket(2, k)"),)), "no bucket"),
+        ("delta", "c", Layout(partition_by=(Partition("k"),), cluster_by=("c",)), "both"),
+    ],
+    indirect=["place"],
+)
+def test_what_a_format_cannot_hold(place, column, layout, cause):
+    with pytest.raises(TableError, match=cause):
+        place.table.require_fit(TableSchema((Column("k", "int"), Column(column, "string")), SCHEMA.key), layout)
+
+
+@pytest.mark.parametrize("place", SINKS[2:], indirect=True)
+def test_name_that_a_catalog_cannot_hold(place):
+    with pytest.raises(TableError, match="only names of ASCII"):
+        place.lake.table(TableName("shop", "a.b")).require_fit(SCHEMA, PLAIN)

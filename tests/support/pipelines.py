@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
-import pyarrow as pa
-from deltalake import DeltaTable
-
 from lakeflow_cdc import Pipeline
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.control.copies import CopyLog
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.model.tables import SourceTable, TableName
 from lakeflow_cdc.runtime.jobs import Jobs
+from lakeflow_cdc.runtime.services import LazySpark
 from lakeflow_cdc.topic.client import Topic
+from tests.support import sinks
 from tests.support.database import Database
 
 FAST_JVM = {
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
     "spark.driver.memory": "2g",
 }
 
@@ -27,40 +28,59 @@ class Rig:
     broker: str
     spark: object
     folder: Path
+    sink: str = "delta"
 
     def settings(self, **more):
-        return {
+        usual = {
             "version": 1,
             "name": self.db.name,
             "sources": {"main": self.db.settings},
-            "sink": {"format": "delta", "path": str(self.folder / "lake")},
             "kafka": {"bootstrap_servers": self.broker},
             "snapshot": {"chunk_rows": 10},
-        } | more
+        }
+        return usual | sinks.sink_settings(self.sink, self.folder) | more
 
     def pipeline(self, **more):
         return Pipeline(self.settings(**more), self.spark)
 
     def jobs(self, source, **more):
         """The jobs of `pipeline`, reading through a source of the test's own."""
-        return Jobs(load(self.settings(**more)), {"main": source}, self.spark, Event())
+        config = load(self.settings(**more))
+        return Jobs(config, {"main": source}, LazySpark(config, self.spark), Event())
 
     @property
     def topic(self):
         return Topic.of(load(self.settings()), "main", self.broker)
 
+    @property
+    def control(self):
+        return open_control(load(self.settings()), lambda: self.spark)
+
+    def target(self, table, database=None):
+        lake = open_lake(load(self.settings()), lambda: self.spark)
+        lake.session()
+        return lake.table(TableName(database or self.db.name, table))
+
     def copy(self, table):
-        copies = CopyLog(load(self.settings()).state_path).read()
-        return next(known.copy for name, known in copies.items() if name.name.table == table)
+        return self.control.copies.read()[SourceTable("main", TableName(self.db.name, table))].copy
 
     def status(self, table):
         return next(one for one in self.pipeline().status().tables if one.table == f"{self.db.name}.{table}")
 
-    def landed(self, table, version=None):
-        return read(self.spark, self.status(table).location, version)
+    def landed(self, table, version=None, database=None):
+        as_of = "" if version is None else f"VERSION AS OF {version}"
+        return self.spark.sql(f"SELECT * FROM {self.target(table, database).sql_name} {as_of}").toArrow()
+
+    def landed_without_spark(self, table, database=None):
+        location = self.target(table, database).location
+        if self.sink == "delta":
+            return sinks.read_with_deltalake(location)
+        return sinks.rows_of_iceberg(
+            sinks.open_with_pyiceberg(self.settings()["sink"], database or self.db.name, table, location)
+        )
 
     def versions(self, table):
-        return list(range(DeltaTable(self.status(table).location).version() + 1))
+        return versions(self.spark, self.sink, self.target(table))
 
     def differences(self, *tables):
         found = []
@@ -71,14 +91,15 @@ class Rig:
         return found
 
 
-def read(spark, location, version=None):
-    reader = spark.read.format("delta")
-    return (reader if version is None else reader.option("versionAsOf", version)).load(location).toArrow()
-
-
-def read_without_spark(location):
-    table = DeltaTable(location)
-    return pa.table(table.scan()).cast(pa.schema(table.schema().to_arrow()))
+def versions(spark, sink, target):
+    """Those that wrote rows, oldest first."""
+    if sink.startswith("delta"):
+        history = spark.sql(f"DESCRIBE HISTORY {target.sql_name}").where("operation IN ('WRITE', 'MERGE', 'OPTIMIZE')")
+        return sorted(commit.version for commit in history.collect())
+    return [
+        row[0]
+        for row in spark.sql(f"SELECT snapshot_id FROM {target.sql_name}.snapshots ORDER BY committed_at").collect()
+    ]
 
 
 def wait_for(condition, seconds=300):

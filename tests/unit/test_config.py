@@ -38,7 +38,7 @@ def loaded(tmp_path, monkeypatch):
 
 def test_paths_are_relative_to_the_file_and_the_password_is_not_shown(loaded, tmp_path):
     config = loaded(FILE)
-    assert (config.sink.path, config.state_path) == (tmp_path / "lake", tmp_path / "lake" / "_cdc" / "shop")
+    assert (config.sink.path, config.state_location) == (f"{tmp_path}/lake", f"{tmp_path}/lake/_cdc/shop")
     assert config.sources["main"].password.get_secret_value() == "hunter2"
     assert "hunter2" not in repr(config)
 
@@ -79,7 +79,14 @@ def test_file_as_people_save_it(loaded):
         ("MYSQL_PASSWORD", "NOT_SET", r"line 8: .* NOT_SET is not set"),
         ("${MYSQL_PASSWORD}", "hunter2: x", r"line 8: not valid YAML"),
         ("shop.*", "shop", r"line 10: .* write shop\.\*"),
-        ("./lake", "s3a://bucket/lake", r"line 13: .* object storage is not supported yet"),
+        ("./lake", "gs://bucket/lake", r"line 13: .* Give a folder, or s3a://"),
+        ("delta\n  path: ./lake", "iceberg\n  path: s3a://b/lake", r"line 11: sink: .* Give a `catalog`"),
+        ("path: ./lake", "catalog: main", r"pipeline.yaml: with `sink.catalog`.* Add `state`"),
+        ("path: ./lake", "path: ./lake\n  catalog: main", r"line 11: sink: .* one of the two"),
+        ("sink:", "rules:\n  - match: a.b\n    clusterby: c\nsink:", r"line 13: .* nearest known key is `cluster_by`"),
+        ("sink:", "rules:\n  - match: a.b\n    mode: history\nsink:", r"line 13: .* not supported yet"),
+        ("sink:", "rules:\n  - match: re:(\nsink:", r"line 12: .* not a regular expression"),
+        ("sink:", "rules: [{match: a.b, table_properties: {format-version: 1}}]\nsink:", r"line 11: .* Remove it"),
         ("sink:", "apply: {interval: 5}\nsink:", r"line 11: apply.interval: .* a number and a unit"),
         ("sink:", "spark: {master: a, remote: b}\nsink:", r"line 11: spark: .* Keep one"),
         (FILE, "", r"not a pipeline file"),
@@ -89,6 +96,15 @@ def test_mistake_is_named_with_its_line(loaded, old, new, message):
     with pytest.raises(ConfigError, match=message) as refusal:
         loaded(FILE.replace(old, new))
     assert "hunter2" not in str(refusal.value)
+
+
+def test_catalog_paths_are_relative_to_the_file_and_a_rule_knows_its_line(loaded, tmp_path):
+    catalog = "iceberg\n  catalog: c\n  catalog_properties: {type: jdbc, uri: 'jdbc:sqlite:c.db', warehouse: w}\n"
+    more = "state: s\nmaintain: {every: never}\nrules:\n  - match: a.b\n"
+    config = loaded(FILE.replace("delta\n  path: ./lake\n", catalog) + more)
+    paths = [config.sink.catalog_properties[name] for name in ("uri", "warehouse")]
+    assert paths == [f"jdbc:sqlite:{tmp_path}/c.db", f"{tmp_path}/w"]
+    assert (config.maintain.every, config.rules[0].origin) == (None, f"{tmp_path}/pipeline.yaml, line 18: rules.0")
 
 
 def test_missing_file(tmp_path):

@@ -1,39 +1,76 @@
 from dataclasses import replace
+from threading import Event
 
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.control import store
-from lakeflow_cdc.control.applied import AppliedLog
-from lakeflow_cdc.control.copies import CopyLog
+from lakeflow_cdc.control import applied, copies, lease, store
+from lakeflow_cdc.control.lease import Lease
 from lakeflow_cdc.model.state import Applied, Copied
+from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import TABLE, TIME, at, copy_of
+from tests.support.pipelines import wait_for
+
+
+def copy_log(path):
+    return copies.CopyLog(store.FolderStore(Folder(str(path)), copies.FIELDS))
 
 
 def test_copy_is_rebuilt_from_its_records_and_a_later_one_replaces_it(tmp_path):
-    copy, log = copy_of((5, 10, 10), (None, 20, 30)), CopyLog(tmp_path)
+    copy, log = copy_of((5, 10, 10), (None, 20, 30)), copy_log(tmp_path)
     assert log.read() == {}
     log.record(begun=[copy])
     for copied in copy.chunks:
         log.record(chunks=[(copy, copied)])
     log.record(stopped=[(TABLE, "why")])
-    assert CopyLog(tmp_path).read() == {TABLE: Copied(copy, "why")}
-    again = replace(copy, id="again", number=2, chunks=())
-    CopyLog(tmp_path).record(begun=[again])
+    assert copy_log(tmp_path).read() == {TABLE: Copied(copy, "why")}
+    again = replace(copy, id="again", number=2, chunks=copy.chunks[:1])
+    copy_log(tmp_path).record(begun=[again], chunks=[(again, again.chunks[0])])
     assert log.read() == {TABLE: Copied(again)}
 
+    log.trim()
+    assert len(store.FolderStore(Folder(str(tmp_path)), copies.FIELDS).read()) == 2
+    log.record(chunks=[(again, copy.chunks[1])])
+    assert log.read() == {TABLE: Copied(replace(again, chunks=copy.chunks))}
 
-def test_applied_is_read_back_whole_after_a_vacuum(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "_VACUUM_EVERY", 2)
+
+@pytest.mark.parametrize(("kept", "files"), [("0 seconds", 1), ("10 minutes", 4)])
+def test_applied_sheds_only_its_old_files(tmp_path, monkeypatch, kept, files):
+    monkeypatch.setitem(store.PROPERTIES, "delta.deletedFileRetentionDuration", f"interval {kept}")
+    log = applied.AppliedLog(store.FolderStore(Folder(str(tmp_path)), applied.FIELDS))
     for offset in range(4):
-        tables = {TABLE: Applied("copy", at(offset), 7, TIME, at(99), "why")}
-        AppliedLog(tmp_path).write(tables)
-        assert AppliedLog(tmp_path).read() == tables
+        log.write(tables := {TABLE: Applied("copy", at(offset), 7, TIME, at(99), "why")})
+    wait_for(lambda: log.trim() or len(list(tmp_path.glob("*.parquet"))) == files, 10)
+    assert log.read() == tables
 
 
 def test_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as newer:
         newer.setattr(store, "FORMAT_VERSION", store.FORMAT_VERSION + 1)
-        CopyLog(tmp_path).record(stopped=[(TABLE, "why")])
+        copy_log(tmp_path).record(stopped=[(TABLE, "why")])
     with pytest.raises(LakeflowError, match="newer lakeflow-cdc"):
-        CopyLog(tmp_path).read()
+        copy_log(tmp_path).read()
+
+
+def test_lease_passes_on_when_it_is_released(tmp_path):
+    first, second = (Lease(Folder(str(tmp_path)), Event()) for _ in range(2))
+    assert (first.try_to_take(), second.try_to_take()) == (True, False)
+    first.release()
+    assert second.try_to_take()
+    second.release()
+
+
+def test_lease_of_a_paused_holder_is_waited_out_and_the_holder_finds_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.5)
+    lost, woken = Event(), Event()
+    paused, newcomer = Lease(Folder(str(tmp_path)), lost), Lease(Folder(str(tmp_path)), Event())
+    assert paused.try_to_take()
+    commit = paused._commit
+    monkeypatch.setattr(paused, "_commit", lambda held: woken.wait() and commit(held))
+    assert not newcomer.try_to_take()
+    wait_for(newcomer.try_to_take)
+    woken.set()
+    assert lost.wait(60)
+    with pytest.raises(LakeflowError, match="may have taken over"):
+        paused.release()
+    newcomer.release()

@@ -1,9 +1,12 @@
-"""Spark's errors run to pages. This keeps the line that names the cause; the whole stays as `__cause__`."""
+"""Spark's errors run to pages, and one from a task comes back only as text. The whole stays as `__cause__`."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.errors import LakeflowError, TableError
+
+_TABLE_ERROR = re.compile(rf"{re.escape(TableError.__module__)}\.{TableError.__name__}: (.*)")
 
 
 @contextmanager
@@ -14,6 +17,17 @@ def spark_errors() -> Iterator[None]:
         if type(error).__module__.partition(".")[0] not in ("pyspark", "py4j"):
             raise
         raise LakeflowError(f"Spark failed: {gist(str(error))}") from error
+
+
+@contextmanager
+def table_errors() -> Iterator[None]:
+    """Raises again a TableError that ended a task."""
+    try:
+        yield
+    except Exception as error:
+        if found := _TABLE_ERROR.search(str(error)):
+            raise TableError(found[1]) from error
+        raise
 
 
 def gist(message: str) -> str:

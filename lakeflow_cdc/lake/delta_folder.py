@@ -1,0 +1,106 @@
+"""Delta tables in folders. They can be looked at, and plain ones also filled, with no JVM."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from deltalake import CommitProperties, DeltaTable
+from deltalake.transaction import AddAction
+
+from lakeflow_cdc.lake import parquet
+from lakeflow_cdc.lake.delta import NOTE_PREFIX, DeltaSqlTable, notes_in
+from lakeflow_cdc.lake.names import folder_name
+from lakeflow_cdc.lake.protocol import DataFile, DirectWrites, Facts
+from lakeflow_cdc.lake.sql_table import own_properties
+from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.schema import TableSchema, arrow_schema
+from lakeflow_cdc.model.spark_sql import SparkSource, quote
+from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.storage.delta_log import has_commits, open_delta
+from lakeflow_cdc.storage.folder import Folder
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# Those that ask nothing of a writer that only adds files.
+_PLAIN_FEATURES = {"appendOnly", "invariants", "timestampNtz", "deletionVectors"}
+_S3_WARNING = Problem(
+    "warning",
+    "Open-source Delta on S3 can lose commits if two Spark drivers write one table at a time.",
+    "Let only this pipeline write its tables. Its own jobs take turns.",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaFolderTable(DeltaSqlTable):
+    folder: Folder
+
+    def exists(self) -> bool:
+        """A `create` that was killed leaves a log with no commit, and that counts as nothing."""
+        return any(name != "_delta_log" for name in self.folder.names()) or has_commits(self.folder)
+
+    def properties(self) -> Mapping[str, str]:
+        return open_delta(self.folder).metadata().configuration if has_commits(self.folder) else {}
+
+    def facts(self) -> Facts | None:
+        if not has_commits(self.folder):
+            return None
+        table = open_delta(self.folder)
+        sizes = pa.table(table.get_add_actions())["size_bytes"]
+        return Facts(table.version(), len(sizes), pc.sum(sizes, min_count=0).as_py())
+
+    def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
+        if layout != Layout() or self.default_properties(schema):
+            super().create(schema, copy_id, layout)
+            return
+        DeltaTable.create(
+            self.folder.location,
+            arrow_schema(schema.landed_columns),
+            configuration=own_properties(copy_id, layout),
+            storage_options=self.folder.delta_options,
+            raise_if_key_not_exists=False,
+        )
+
+    def direct_writes(self) -> DirectWrites | None:
+        table = open_delta(self.folder)
+        protocol = table.protocol()
+        plain = protocol.min_writer_version in (1, 2, 7) and set(protocol.writer_features or ()) <= _PLAIN_FEATURES
+        if not plain or table.metadata().partition_columns:
+            return None
+        return DirectWrites(partial(parquet.write_file, self.folder), self._append_files)
+
+    def _append_files(self, files: Sequence[DataFile], note: str) -> None:
+        table, now = open_delta(self.folder), time.time_ns() // 10**6
+        table.create_write_transaction(
+            [AddAction(file.name, file.size, {}, now, True, file.statistics) for file in files],
+            "append",
+            table.schema(),
+            commit_properties=CommitProperties(custom_metadata={"userMetadata": NOTE_PREFIX + note}),
+        )
+
+    def notes(self) -> list[str]:
+        return notes_in([commit.get("userMetadata") for commit in open_delta(self.folder).history()])
+
+
+@dataclass(frozen=True)
+class DeltaFolderLake:
+    folder: Folder
+    spark: SparkSource
+
+    def table(self, name: TableName) -> DeltaFolderTable:
+        folder = self.folder / folder_name(name.database) / folder_name(name.table)
+        place = folder.location
+        return DeltaFolderTable(
+            spark=self.spark, sql_name=f"delta.{quote(place)}", place=place, location=place, folder=folder
+        )
+
+    def session(self) -> "SparkSession":
+        return self.spark()
+
+    def problems(self) -> list[Problem]:
+        return self.folder.problems("sink.path") + ([] if self.folder.is_local else [_S3_WARNING])

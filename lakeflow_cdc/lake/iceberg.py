@@ -1,0 +1,121 @@
+"""Iceberg tables, through Spark. A MERGE writes position deletes, which every reader applies cheaply."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from lakeflow_cdc.lake.compaction import SMALL_BYTES, TARGET_BYTES, FileSpan, needs_sorting
+from lakeflow_cdc.lake.names import require_catalog_name
+from lakeflow_cdc.lake.sql_table import NOTE, SqlTable
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.spark_sql import quote, text
+from lakeflow_cdc.model.tables import TableName
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_PROPERTIES = {
+    "format-version": "2",
+    **{f"write.{operation}.mode": "merge-on-read" for operation in ("merge", "update", "delete")},
+    "write.metadata.delete-after-commit.enabled": "true",
+    "write.metadata.previous-versions-max": "20",
+    "commit.manifest.min-count-to-merge": "10",  # each MERGE adds manifests, and the next must open them all
+}
+_METADATA_COLUMNS = {"_file", "_pos", "_spec_id", "_partition", "_deleted", "_row_id", "_last_updated_sequence_number"}
+_TIMES = ("timestamp", "timestamp_ntz")
+_TRANSFORMS = {
+    **dict.fromkeys(("years", "months", "days"), ("date", *_TIMES)),
+    "hours": _TIMES,
+    "truncate": ("int", "bigint", "decimal", "string", "binary"),
+    "bucket": ("int", "bigint", "decimal", "string", "binary", "date", *_TIMES),
+}
+# Iceberg's own floor is a day: a younger file may belong to a commit that is under way.
+_YOUNGEST_ORPHAN = timedelta(hours=25)
+_DELETED_SHARE = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class IcebergSqlTable(SqlTable):
+    name: TableName
+    catalog: str
+
+    def require_fit(self, schema: TableSchema, layout: Layout) -> None:
+        if self.location is None:
+            require_catalog_name(self.name)
+        super().require_fit(schema, layout)
+        for column in schema.columns:
+            if column.name.lower() in _METADATA_COLUMNS:
+                raise TableError(f"Iceberg keeps the column name {column.name} for itself. Rename the column.")
+        for partition in layout.partition_by:
+            lake_type = schema.lake_type(partition.column)
+            if partition.transform and lake_type.partition("(")[0] not in _TRANSFORMS[partition.transform]:
+                raise TableError(
+                    f"Iceberg has no {partition.transform}() of {partition.column}, a {lake_type}. Correct the rule."
+                )
+
+    def using(self, layout: Layout) -> str:
+        return "USING iceberg"
+
+    def default_properties(self, schema: TableSchema) -> Mapping[str, str]:
+        # By default a file's least and greatest text are cut at 16 letters, and wide tables keep none.
+        return _PROPERTIES | {f"write.metadata.metrics.column.{name}": "full" for name in schema.key_names}
+
+    def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
+        super().create(schema, copy_id, layout)
+        if layout.cluster_by:
+            self.run(f"ALTER TABLE {self.sql_name} WRITE LOCALLY ORDERED BY {', '.join(map(quote, layout.cluster_by))}")
+
+    def append(self, rows: "DataFrame", note: str) -> None:
+        self.spark()  # which defines the catalog
+        # A shuffle would undo the order of the keys, and one by range would read the source twice.
+        options = {"distribution-mode": "none", f"snapshot-property.{NOTE}": note}
+        rows.writeTo(self.sql_name).options(**options).append()
+
+    def notes(self) -> list[str]:
+        noted = self.run(f"SELECT summary[{text(NOTE)}] AS note FROM {self.sql_name}.snapshots")
+        return [snapshot.note for snapshot in noted if snapshot.note]
+
+    def compact(self, schema: TableSchema, layout: Layout) -> None:
+        order = layout.cluster_by or schema.key_names
+        limits = f"readable_metrics.{quote(order[0])}"
+        spans = self.run(
+            f"SELECT {'CAST(partition AS STRING)' if layout.partition_by else repr('')}, file_size_in_bytes, "
+            f"{limits}.lower_bound, {limits}.upper_bound FROM {self.sql_name}.data_files"
+        )
+        options = {
+            "rewrite-all": str(needs_sorting(FileSpan(*span) for span in spans)).lower(),
+            "target-file-size-bytes": TARGET_BYTES,
+            "min-file-size-bytes": SMALL_BYTES,
+            "max-file-size-bytes": 16 * TARGET_BYTES,
+            "min-input-files": 2,
+            "delete-ratio-threshold": _DELETED_SHARE,
+            "remove-dangling-deletes": "true",
+        }
+        listed = ", ".join(f"{text(key)}, {text(str(value))}" for key, value in options.items())
+        sort_order = text(", ".join(map(quote, order)))
+        self._call(
+            "rewrite_data_files", "strategy => 'sort'", f"sort_order => {sort_order}", f"options => map({listed})"
+        )
+        self._call("rewrite_position_delete_files")
+
+    def expire(self, layout: Layout, retain: timedelta) -> None:
+        now = datetime.now(UTC)
+        # Iceberg goes by when a version began. The one that was current `retain` ago must stay too.
+        [(oldest_needed,)] = self.run(
+            f"SELECT UNIX_MICROS(MAX(committed_at)) FROM {self.sql_name}.snapshots "
+            f"WHERE committed_at <= {_time(now - retain)}"
+        )
+        if oldest_needed:
+            self._call("expire_snapshots", f"older_than => {_time(datetime.fromtimestamp(oldest_needed / 1e6, UTC))}")
+        self._call("remove_orphan_files", f"older_than => {_time(now - max(retain, _YOUNGEST_ORPHAN))}")
+
+    def _call(self, procedure: str, *arguments: str) -> None:
+        listed = ", ".join([f"table => {text(self.sql_name)}", *arguments])
+        self.run(f"CALL {quote(self.catalog)}.system.{procedure}({listed})")
+
+
+def _time(moment: datetime) -> str:
+    return f"TIMESTAMP '{moment.isoformat(' ')}'"

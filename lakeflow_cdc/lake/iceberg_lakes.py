@@ -1,0 +1,189 @@
+"""Where Iceberg tables live. Where pyiceberg can open one, looking at it needs no Spark."""
+
+import hashlib
+import re
+import sqlite3
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.table import StaticTable, Table
+
+from lakeflow_cdc.config.schema import CATALOG_CLASS, SQLITE_PREFIX, PipelineConfig
+from lakeflow_cdc.lake.catalogs import SparkCatalog, unreachable
+from lakeflow_cdc.lake.iceberg import IcebergSqlTable
+from lakeflow_cdc.lake.names import folder_name
+from lakeflow_cdc.lake.protocol import Facts, Lake
+from lakeflow_cdc.lake.sql_table import NOTE
+from lakeflow_cdc.model.spark_sql import SparkSource
+from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.storage.folder import Folder
+from lakeflow_cdc.storage.s3 import S3Access
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# Another job's commit must show at once.
+_DEFAULTS = {CATALOG_CLASS: "org.apache.iceberg.spark.SparkCatalog", "cache-enabled": "false"}
+# SQLite has one writer at a time. V1 is the layout of tables that pyiceberg makes too.
+_SQLITE_DEFAULTS = {"clients": "1", "jdbc.busy_timeout": "60000", "jdbc.schema-version": "V1"}
+
+
+def open_iceberg(config: PipelineConfig, spark: SparkSource) -> Lake:
+    sink = config.sink
+    if sink.path:
+        name = f"lakeflow_cdc_{hashlib.sha256(sink.path.encode()).hexdigest()[:12]}"
+        properties = _DEFAULTS | {"type": "hadoop", "warehouse": sink.path}
+        return IcebergFolderLake(SparkCatalog(name, properties, spark), Folder.of(config, sink.path))
+    defaults = _DEFAULTS | (_SQLITE_DEFAULTS if sink.uses_sqlite else {}) if sink.catalog_properties else {}
+    catalog = SparkCatalog(str(sink.catalog), defaults | sink.catalog_properties, spark)
+    return IcebergCatalogLake(catalog, S3Access.of(config.spark.conf))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenedTable(IcebergSqlTable):
+    load: Callable[[], Table | None]
+    folder: Folder | None = None
+
+    def exists(self) -> bool:
+        if self.folder is None:
+            return self.load() is not None
+        # A `create` that was killed leaves metadata with no version, and that counts as nothing.
+        return any(name != "metadata" for name in self.folder.names()) or bool(_versions(self.folder))
+
+    def properties(self) -> Mapping[str, str]:
+        table = self.load()
+        return table.properties if table else {}
+
+    def notes(self) -> list[str]:
+        table = self.load()
+        summaries = [snapshot.summary for snapshot in (table.snapshots() if table else [])]
+        return [note for summary in summaries if summary and (note := summary[NOTE])]
+
+    def facts(self) -> Facts | None:
+        table = self.load()
+        snapshot = table and table.current_snapshot()
+        if not snapshot or not (summary := snapshot.summary):
+            return None
+        data, deletes, size = (
+            int(summary[f"total-{name}"] or 0) for name in ("data-files", "delete-files", "files-size")
+        )
+        return Facts(snapshot.snapshot_id, data + deletes, size)
+
+
+def _versions(folder: Folder) -> list[tuple[int, str]]:
+    """From the files themselves: the hint beside them is written after a commit, so a crash leaves it stale."""
+    found = (re.fullmatch(r"v(\d+)(\.gz)?\.metadata\.json", name) for name in (folder / "metadata").names())
+    return [(int(version[1]), version[0]) for version in found if version]
+
+
+def _load_from(folder: Folder) -> Table | None:
+    versions = _versions(folder)
+    return StaticTable.from_metadata((folder / "metadata" / max(versions)[1]).location) if versions else None
+
+
+@dataclass(frozen=True)
+class IcebergFolderLake:
+    catalog: SparkCatalog
+    folder: Folder
+
+    def table(self, name: TableName) -> OpenedTable:
+        database, table = folder_name(name.database), folder_name(name.table)
+        folder = self.folder / database / table
+        return OpenedTable(
+            spark=self.session,
+            sql_name=self.catalog.sql_name(database, table),
+            place=folder.location,
+            location=folder.location,
+            name=name,
+            catalog=self.catalog.name,
+            load=partial(_load_from, folder),
+            folder=folder,
+        )
+
+    def session(self) -> "SparkSession":
+        return self.catalog.session()
+
+    def problems(self) -> list[Problem]:
+        return self.folder.problems("sink.path")
+
+
+@dataclass(frozen=True)
+class IcebergCatalogLake:
+    catalog: SparkCatalog
+    s3: S3Access
+
+    def table(self, name: TableName) -> IcebergSqlTable:
+        details: dict[str, Any] = {
+            "spark": self.session,
+            "sql_name": self.catalog.sql_name(name.database, name.table),
+            "place": f"{self.catalog.name}.{name}",
+            "database": self.catalog.sql_name(name.database),
+            "name": name,
+            "catalog": self.catalog.name,
+        }
+        return OpenedTable(**details, load=partial(self._load, name)) if self._opens else IcebergSqlTable(**details)
+
+    def session(self) -> "SparkSession":
+        return self.catalog.session()
+
+    def problems(self) -> list[Problem]:
+        warehouse = self.catalog.properties.get("warehouse", "")
+        own = warehouse.startswith(("/", "s3a://")) and self.catalog.properties.get("type") != "rest"
+        found = Folder(warehouse, self.s3).problems("catalog_properties.warehouse") if own else []
+        if not self._opens:
+            return found + self.catalog.problems()
+        if self._sqlite and not self._sqlite.parent.is_dir():
+            return [*found, Problem("error", f"The folder of the catalog {self._sqlite} is missing.", "Make it.")]
+        try:
+            if self._is_made():
+                self._client.list_namespaces()
+        except Exception as error:  # pyiceberg's errors share no base
+            found.append(unreachable(self.catalog.name, error))
+        return found
+
+    @property
+    def _sqlite(self) -> Path | None:
+        uri = self.catalog.properties.get("uri", "")
+        return Path(uri.removeprefix(SQLITE_PREFIX).partition("?")[0]) if uri.startswith(SQLITE_PREFIX) else None
+
+    @property
+    def _opens(self) -> bool:
+        return bool(self._sqlite) or self.catalog.properties.get("type") == "rest"
+
+    def _is_made(self) -> bool:
+        """Spark makes a SQLite catalog when it first uses it. Looking must not."""
+        if self._sqlite is None or not self._sqlite.exists():
+            return self._sqlite is None
+        with closing(sqlite3.connect(self._sqlite, timeout=60)) as database:
+            return (
+                len(
+                    database.execute(
+                        "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name LIKE 'iceberg%'"
+                    ).fetchall()
+                )
+                > 1
+            )
+
+    @cached_property
+    def _client(self) -> Catalog:
+        if self._sqlite:
+            from pyiceberg.catalog.sql import SqlCatalog
+
+            settings = {"uri": f"sqlite:///{self._sqlite}?timeout=60", "init_catalog_tables": "false"}
+            return SqlCatalog(self.catalog.name, **self.s3.for_pyiceberg(), **settings)
+        from pyiceberg.catalog.rest import RestCatalog
+
+        return RestCatalog(self.catalog.name, **{**self.s3.for_pyiceberg(), **self.catalog.properties})
+
+    def _load(self, name: TableName) -> Table | None:
+        try:
+            return self._client.load_table((name.database, name.table)) if self._is_made() else None
+        except (NoSuchTableError, NoSuchNamespaceError):
+            return None

@@ -1,0 +1,103 @@
+"""What both formats do alike, in Spark SQL. A subclass overrides what it can do without Spark."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from lakeflow_cdc.lake import merge
+from lakeflow_cdc.lake.protocol import FOREIGN, DirectWrites, Facts
+from lakeflow_cdc.model.bounds import Bounds
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.layout import Layout, Partition
+from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.spark_sql import SparkSource, quote, text
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, Row
+
+_COPY, _ARRANGEMENT, NOTE = "lakeflow-cdc.copy", "lakeflow-cdc.arrangement", "lakeflow-cdc.wave"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SqlTable(ABC):
+    spark: SparkSource
+    sql_name: str
+    place: str
+    location: str | None = None
+    database: str | None = None  # its name in SQL, if it may have to be made
+
+    def run(self, statement: str) -> "list[Row]":
+        return self.spark().sql(statement).collect()
+
+    def require_fit(self, schema: TableSchema, layout: Layout) -> None:
+        names = [column.name for column in schema.columns]
+        for name in names:
+            if "${" in name:
+                raise TableError(f"Spark SQL would read a variable in the column name {name}. Rename the column.")
+            if sum(name.casefold() == other.casefold() for other in names) > 1:
+                raise TableError(f"Column {name} differs from another only by case, which Spark ignores. Rename one.")
+        for name in (*(partition.column for partition in layout.partition_by), *layout.cluster_by):
+            if name not in names:
+                raise TableError(f"A rule arranges it by {name}, but it has no such column. Correct the rule.")
+
+    def exists(self) -> bool:
+        return self.spark().catalog.tableExists(self.sql_name)
+
+    def properties(self) -> Mapping[str, str]:
+        """Of a table that exists."""
+        return {row.key: row.value for row in self.run(f"SHOW TBLPROPERTIES {self.sql_name}")}
+
+    def owner(self) -> str | None:
+        return self.properties().get(_COPY, FOREIGN) if self.exists() else None
+
+    def is_arranged_as(self, layout: Layout) -> bool:
+        return self.properties().get(_ARRANGEMENT) == layout.arrangement
+
+    def facts(self) -> Facts | None:
+        return None
+
+    def direct_writes(self) -> DirectWrites | None:
+        return None
+
+    def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
+        if self.database and not self.spark().catalog.databaseExists(self.database):
+            self.run(f"CREATE DATABASE IF NOT EXISTS {self.database}")
+        columns = ", ".join(f"{quote(column.name)} {column.lake_type}" for column in schema.landed_columns)
+        partitions = ", ".join(map(_partition_sql, layout.partition_by))
+        properties = {**self.default_properties(schema), **layout.properties, **own_properties(copy_id, layout)}
+        self.run(
+            f"CREATE TABLE {self.sql_name} ({columns}) {self.using(layout)} "
+            f"{f'PARTITIONED BY ({partitions})' if partitions else ''} TBLPROPERTIES ({_listed(properties)})"
+        )
+
+    def set_properties(self, properties: Mapping[str, str]) -> None:
+        current = self.properties()
+        if changed := {key: value for key, value in properties.items() if current.get(key) != value}:
+            self.run(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({_listed(changed)})")
+
+    def merge(self, changes: "DataFrame", schema: TableSchema, bounds: Bounds) -> None:
+        self.spark()  # which defines the catalog
+        merge.merge(self.sql_name, changes, schema, bounds)
+
+    @abstractmethod
+    def using(self, layout: Layout) -> str:
+        """The clauses of CREATE TABLE that differ by format."""
+
+    @abstractmethod
+    def default_properties(self, schema: TableSchema) -> Mapping[str, str]: ...
+
+
+def own_properties(copy_id: str, layout: Layout) -> dict[str, str]:
+    return {_COPY: copy_id, _ARRANGEMENT: layout.arrangement}
+
+
+def _listed(properties: Mapping[str, str]) -> str:
+    return ", ".join(f"{text(key)} = {text(value)}" for key, value in properties.items())
+
+
+def _partition_sql(partition: Partition) -> str:
+    width = f"{partition.width}, " if partition.width else ""
+    return (
+        f"{partition.transform}({width}{quote(partition.column)})" if partition.transform else quote(partition.column)
+    )

@@ -1,0 +1,1 @@
+"""Keeps landed tables and the pipeline's own state small and fast."""

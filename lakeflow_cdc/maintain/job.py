@@ -1,0 +1,82 @@
+"""The maintenance job. It changes no row, and may run beside the others."""
+
+import time
+from datetime import timedelta
+from threading import Event
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.claims import require_own
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.spark_errors import spark_errors
+from lakeflow_cdc.model.spark_sql import SparkSource
+from lakeflow_cdc.rules.layouts import layout_of
+from lakeflow_cdc.telemetry.logs import log
+
+# Without a lock on the table, a younger file may belong to a MERGE that another machine has not committed yet.
+_SHORTEST_UNLOCKED_RETAIN = timedelta(days=1)
+_LONGEST_REST_SECONDS = 86400
+
+
+class MaintainJob:
+    def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
+        self._config, self._lake = config, open_lake(config, spark)
+        self._control = open_control(config, self._lake.session)
+        self._left: dict[str, tuple[object, float]] = {}  # by copy: its facts after its last pass, and when that was
+
+    def run(self, stop: Event, beside_apply: bool) -> list[str]:
+        """Return what failed. `beside_apply` says that this process runs the pipeline's apply."""
+        locks, failures = self._control.locks, []
+        with locks.job("maintain", stop) as held:
+            if not held:
+                return []
+            if self._config.sink.is_delta_on_s3 and not locks.cover_every_job and not beside_apply:
+                with locks.job("apply", stop):  # two drivers must not write one such table
+                    failures += self._tables(stop)
+            else:
+                failures += self._tables(stop)
+            self._trim(stop)
+        return failures
+
+    def _tables(self, stop: Event) -> list[str]:
+        failures = []
+        for table, known in sorted(self._control.copies.read().items()):
+            # An unfinished copy has files that are written and not yet committed, and notes that it may need.
+            if known.copy and known.copy.finished and self._config.includes(table) and not stop.is_set():
+                try:
+                    with spark_errors():
+                        self._table(known.copy)
+                except LakeflowError as error:
+                    failures.append(f"{table}: {error}")
+        return failures
+
+    def _table(self, copy: Copy) -> None:
+        target, layout = self._lake.table(copy.table.name), layout_of(self._config.rules, copy.table)
+        facts, when = self._left.get(copy.id, (None, 0))
+        if not target.exists() or (
+            facts and facts == target.facts() and time.monotonic() < when + _LONGEST_REST_SECONDS
+        ):
+            return
+        locks, retain, started = self._control.locks, self._config.maintain.retain, time.monotonic()
+        with locks.table(copy.table):
+            require_own(target, copy)
+            if not target.is_arranged_as(layout):
+                raise LakeflowError("Its rules arrange it otherwise than when it was copied. `check` says what to do.")
+            target.set_properties(layout.properties)
+            target.compact(copy.schema, layout)
+            target.expire(layout, retain if locks.cover_every_job else max(retain, _SHORTEST_UNLOCKED_RETAIN))
+            self._left[copy.id] = target.facts(), started
+        log.info("Maintained %s in %.0f s", copy.table, time.monotonic() - started)
+
+    def _trim(self, stop: Event) -> None:
+        control = self._control
+        with control.locks.job("snapshot", stop, wait=False) as idle:
+            if idle:
+                control.copies.trim()
+        control.applied.trim()
+        # A running query trims its own checkpoint, and removes older ones when it starts.
+        with control.locks.job("apply", stop, wait=False) as idle:
+            if idle:
+                control.checkpoints.remove()

@@ -1,0 +1,1 @@
+"""What the pipeline file's rules mean for each table."""

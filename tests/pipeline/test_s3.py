@@ -1,0 +1,81 @@
+"""The lake and the state in a real object store. Every client is given its endpoint and keys."""
+
+import json
+
+import pytest
+
+from lakeflow_cdc.local.children import free_ports
+from lakeflow_cdc.storage.folder import Folder
+from lakeflow_cdc.storage.s3 import S3Access
+from tests.support import sinks
+from tests.support.pipelines import FAST_JVM
+from tests.support.product import Product
+from tests.support.s3 import BUCKET, s3_server, spark_conf
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as address:
+        yield address
+
+
+@pytest.fixture
+def product(db, tmp_path):
+    db.fill("t", 20)
+    return Product(db, tmp_path)
+
+
+@pytest.mark.parametrize("format", sinks.FORMATS)
+def test_pipeline_on_s3(product, broker, endpoint, format):
+    db, access = product.db, S3Access.of(spark_conf(endpoint))
+    root = f"s3a://{BUCKET}/{db.name}"
+    catalog = {"type": "jdbc", "uri": f"jdbc:sqlite:{product.folder}/catalog.db", "warehouse": f"{root}/lake"}
+    sink = {"path": f"{root}/lake"} if format == "delta" else {"catalog": "lake", "catalog_properties": catalog}
+    product.write(
+        name=db.name,
+        sink=sink | {"format": format},
+        state=f"{root}/state",
+        kafka={"bootstrap_servers": broker},
+        spark={"conf": FAST_JVM | spark_conf(endpoint)},
+        snapshot={"chunk_rows": 10},
+    )
+    checked = product.call("check")
+    assert (checked.returncode, "Open-source Delta on S3" in checked.stdout) == (0, format == "delta"), checked
+    assert (done := product.call("snapshot")).returncode == 0, done.stderr
+    db.sql("UPDATE t SET id = -id WHERE id < 3; DELETE FROM t WHERE id = 20")
+    for command in (["run", "--once"], ["maintain"]):
+        assert (done := product.call(*command)).returncode == 0, done.stderr
+    (status,) = json.loads(product.call("status", "--json").stdout)["tables"]
+    assert (status["state"], status["files"]) == ("live", 1)
+    if format == "delta":
+        landed = sinks.read_with_deltalake(status["location"], access.for_deltalake())
+    else:
+        landed = sinks.rows_of_iceberg(sinks.open_with_pyiceberg(sink, db.name, "t", **access.for_pyiceberg()))
+    assert db.differences("t", landed) == []
+    assert {"control", "leases"} <= set(Folder(f"{root}/state/{db.name}", access).names())
+    assert not list(product.folder.rglob("*.parquet"))
+    assert not list(product.folder.rglob("s3a*"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("bucket", "does not exist"),
+        ("right", "Cannot write to"),
+        ("key", "Cannot list"),
+        ("server", "Cannot list"),
+        ("broker", "embedded broker"),
+    ],
+)
+def test_check_names_what_is_wrong(product, broker, endpoint, fault, cause):
+    address = f"http://127.0.0.1:{free_ports(1)[0]}" if fault == "server" else endpoint
+    product.write(
+        sink={"path": f"s3a://{'absent' if fault == 'bucket' else BUCKET}/checked"},
+        kafka={} if fault == "broker" else {"bootstrap_servers": broker},
+        spark={"conf": spark_conf(address, {"right": "reader", "key": "nobody"}.get(fault, "owner"))},
+    )
+    done = product.call("check")
+    assert (done.returncode, cause in done.stdout) == (2, True), done
+    assert "-secret" not in done.stdout + done.stderr

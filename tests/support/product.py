@@ -1,0 +1,56 @@
+"""The installed command, in processes of its own."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support.pipelines import FAST_JVM
+from tests.support.sinks import read_with_deltalake
+
+COMMAND = str(Path(sys.executable).with_name("lakeflow-cdc"))
+
+
+class Product:
+    def __init__(self, db, folder):
+        self.db, self.folder, self.file = db, folder, folder / "pipeline.yaml"
+        self.write()
+
+    def write(self, **more):
+        usual = {"version": 1, "name": "cli", "sources": {"main": self.db.settings}, "sink": {"path": "./lake"}}
+        self.file.write_text(json.dumps(usual | {"spark": {"conf": FAST_JVM}} | more, indent=1))
+
+    def call(self, command, *flags):
+        return subprocess.run(
+            [COMMAND, command, self.file, *flags], capture_output=True, text=True, env=self.environment
+        )
+
+    @property
+    def environment(self):
+        return os.environ | {"TZ": "Asia/Kathmandu", "STARTED_BY": str(self.folder), "XDG_STATE_HOME": str(self.folder)}
+
+    @contextmanager
+    def running(self, command):
+        with subprocess.Popen([COMMAND, command, self.file], env=self.environment, start_new_session=True) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def processes(self):
+        """All that any of these commands started, found by the environment that they inherit."""
+        found = []
+        for environment in Path("/proc").glob("[0-9]*/environ"):
+            try:
+                if f"STARTED_BY={self.folder}\0".encode() in environment.read_bytes():
+                    found.append(environment.parent.name)
+            except OSError:
+                continue
+        return found
+
+    def is_equal(self):
+        tables = json.loads(self.call("status", "--json").stdout)["tables"]
+        live = [table for table in tables if table["state"] == "live"]
+        return bool(live) and not self.db.differences("t", read_with_deltalake(live[0]["location"]))

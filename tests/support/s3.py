@@ -1,0 +1,64 @@
+"""A real S3 server on loopback: SeaweedFS."""
+
+import fcntl
+import json
+from contextlib import contextmanager, suppress
+
+from pyarrow import fs
+
+from lakeflow_cdc.local import conda
+from lakeflow_cdc.local.children import free_ports, keep
+from lakeflow_cdc.storage.s3 import S3Access
+from tests.support.pipelines import wait_for
+
+BUCKET = "lake"
+RIGHTS = {"owner": ["Admin", "Read", "List", "Write"], "reader": ["Read", "List"]}
+
+
+def spark_conf(endpoint, user="owner"):
+    settings = {"endpoint": endpoint, "endpoint.region": "us-east-1", "path.style.access": "true"}
+    settings |= {"access.key": user, "secret.key": f"{user}-secret"}
+    settings["aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider"
+    return {f"spark.hadoop.fs.s3a.{name}": value for name, value in settings.items()}
+
+
+@contextmanager
+def s3_server(folder):
+    """Gives its endpoint, once the bucket takes writes."""
+    identities = [
+        {"name": user, "credentials": [{"accessKey": user, "secretKey": f"{user}-secret"}], "actions": actions}
+        for user, actions in RIGHTS.items()
+    ]
+    (folder / "s3.json").write_text(json.dumps({"identities": identities}))
+    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    command = [str(conda.installed("seaweedfs", "4.18") / "bin" / "weed"), "server", f"-dir={folder}"]
+    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256"]
+    command += [
+        "-s3",
+        f"-s3.config={folder / 's3.json'}",
+        "-s3.port.iceberg=0",
+        "-volume.max=50",
+        "-volume.preStopSeconds=0",
+    ]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    client = fs.S3FileSystem(**S3Access.of(spark_conf(endpoint)).for_pyarrow(), allow_bucket_creation=True)
+
+    def takes_writes():
+        assert keeper.poll() is None, (folder / "log").read_text()
+        with suppress(OSError):
+            client.create_dir(BUCKET)
+            with client.open_output_stream(f"{BUCKET}/ready") as stream:
+                stream.write(b"ready")
+            return True
+
+    with (folder / "users.lock").open("a") as users:
+        fcntl.flock(users, fcntl.LOCK_SH)
+        keeper = keep(command, folder / "log", folder / "users.lock")
+        try:
+            wait_for(takes_writes)
+            yield endpoint
+        finally:
+            fcntl.flock(users, fcntl.LOCK_UN)
+            keeper.wait()

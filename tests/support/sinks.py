@@ -1,0 +1,40 @@
+"""The places where tables can land, as the keys of a pipeline, and readers that are not Spark."""
+
+import uuid
+
+import pyarrow as pa
+from deltalake import DeltaTable
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.table import StaticTable
+
+FORMATS = ["delta", "iceberg"]
+SINKS = [*FORMATS, "delta in a catalog", "iceberg in a catalog"]
+
+
+def sink_settings(kind, folder):
+    if kind in FORMATS:
+        return {"sink": {"format": kind, "path": str(folder / "lake")}}
+    state = {"state": str(folder / "state")}
+    if kind == "delta in a catalog":
+        return state | {"sink": {"format": "delta", "catalog": "spark_catalog"}, "state_database": "cdc_state"}
+    name = f"ice_{uuid.uuid5(uuid.NAMESPACE_URL, str(folder)).hex[:8]}"
+    properties = {"type": "jdbc", "uri": f"jdbc:sqlite:{folder}/catalog.db", "warehouse": str(folder / "lake")}
+    return state | {"sink": {"format": "iceberg", "catalog": name, "catalog_properties": properties}}
+
+
+def read_with_deltalake(location, storage_options=None):
+    table = DeltaTable(location, storage_options=storage_options)
+    return pa.table(table.scan()).cast(pa.schema(table.schema().to_arrow()))
+
+
+def open_with_pyiceberg(sink, database, table, location=None, **properties):
+    if location:
+        return StaticTable.from_metadata(location)
+    uri = sink["catalog_properties"]["uri"].replace("jdbc:sqlite:", "sqlite:///")
+    return SqlCatalog(sink["catalog"], uri=uri, **properties).load_table((database, table))
+
+
+def rows_of_iceberg(table):
+    rows = table.scan().to_arrow()
+    small = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
+    return rows.cast(pa.schema([(field.name, small.get(field.type, field.type)) for field in rows.schema]))
