@@ -70,12 +70,13 @@ class DeltaSqlTable(SqlTable):
     def compact(self, schema: TableSchema, layout: Layout) -> None:
         partitions = [partition.column for partition in layout.partition_by]
         order = next((name for name in schema.key_names if name not in partitions), None)
-        sizes = {"delta.optimize.minFileSize": SMALL_BYTES, "delta.optimize.maxFileSize": TARGET_BYTES}
+        tuning = {"delta.optimize.minFileSize": SMALL_BYTES, "delta.optimize.maxFileSize": TARGET_BYTES}
         by_key = ""
         if order and not layout.cluster_by and needs_sorting(spans := self._spans(order, partitions)):
             by_key = f"ZORDER BY ({quote(order)})"  # on one column, that is a plain sort
-            sizes["io.skipping.mdc.rangeId.max"] = max(1000, 10 * sum(span.bytes for span in spans) // TARGET_BYTES)
-        with _settings(self.spark(), sizes):
+            tuning["io.skipping.mdc.rangeId.max"] = max(1000, 10 * sum(span.bytes for span in spans) // TARGET_BYTES)
+            tuning["io.skipping.mdc.addNoise"] = False  # which would make each file overlap its neighbours
+        with _settings(self.spark(), tuning):
             self.run(f"OPTIMIZE {self.sql_name} {by_key}")
 
     def _spans(self, column: str, partitions: list[str]) -> list[FileSpan]:
@@ -117,7 +118,7 @@ def _settings(spark: "SparkSession", wanted: Mapping[str, int]) -> Iterator[None
     for key, value in ((f"spark.databricks.{name}", value) for name, value in wanted.items()):
         with suppress(AnalysisException):
             if spark.conf.get(key, None) is None:
-                spark.conf.set(key, str(value))
+                spark.conf.set(key, str(value).lower())
                 changed.append(key)
     try:
         yield
