@@ -41,11 +41,13 @@ class BatchHandler:
     def __init__(
         self, config: PipelineConfig, sources: Mapping[str, Source], topics: Mapping[str, Topic], stop: Event
     ) -> None:
-        self._config, self._sources, self._topics = config, sources, topics
-        self._stop: Event | None = stop
+        self._config, self._sources, self._topics, self._stop = config, sources, topics, stop
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_stop": None}
+        return {name: value for name, value in self.__dict__.items() if name != "_stop"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _stop=Event())
 
     @cached_property
     def _lake(self) -> Lake:
@@ -71,12 +73,12 @@ class BatchHandler:
         messages: list[Message] = []
         for window in _windows(spark, self._topics[source], behind, arrived):
             messages += window
-            while messages and not (self._stop and self._stop.is_set()):
+            while messages and not self._stop.is_set():
                 budget = self._config.apply.max_batch_bytes
                 steps = [step for copy, applied in tables if (step := plan.next_step(copy, applied, messages, budget))]
                 if not steps:
                     break
-                Merger(self._lake, self._control, self._sources, self._topics).take(spark, steps)
+                Merger(self._lake, self._control, self._sources, self._topics, self._stop).take(steps)
                 tables = [one for one in followed(self._config, self._control, source) if one[0].id in ids]
             entries = [plan.entry(messages, applied.position) or 0 for _, applied in tables]
             del messages[: min(entries, default=len(messages))]

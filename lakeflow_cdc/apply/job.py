@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 from threading import Event
 
@@ -9,9 +10,13 @@ from pyspark.sql import SparkSession
 
 from lakeflow_cdc.apply import kafka
 from lakeflow_cdc.apply.batch import BatchHandler, followed
+from lakeflow_cdc.apply.merging import Merger
+from lakeflow_cdc.apply.plan import Step
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.claims import require_own
+from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.topic.client import Topic
 
@@ -21,7 +26,8 @@ class ApplyJob:
         self, config: PipelineConfig, sources: Mapping[str, Source], topics: Mapping[str, Topic], spark: SparkSession
     ) -> None:
         self._config, self._sources, self._topics, self._spark = config, sources, topics, spark
-        self._control = open_control(config, open_lake(config, lambda: spark).session)
+        self._lake = open_lake(config, lambda: spark)
+        self._control = open_control(config, self._lake.session)
 
     def run(self, stop: Event, once: bool, holding: Event) -> None:
         """With `once`, end where the topics end now. `holding` is set for as long as this is the pipeline's apply."""
@@ -29,9 +35,20 @@ class ApplyJob:
             if held:
                 holding.set()
                 try:
+                    self._stop_tables_not_ours(stop)
                     self._stream(stop, once)
                 finally:
                     holding.clear()
+
+    def _stop_tables_not_ours(self, stop: Event) -> None:
+        """A MERGE looks for itself. Without this, a table with no changes would stay live whatever became of it."""
+        stops = []
+        for copy, applied in (one for name in self._sources for one in followed(self._config, self._control, name)):
+            try:
+                require_own(self._lake.table(copy.table.name), copy)
+            except TableError as error:
+                stops.append(Step(copy, applied, replace(applied, stopped=str(error))))
+        Merger(self._lake, self._control, self._sources, self._topics, stop).take(stops)
 
     def _stream(self, stop: Event, once: bool) -> None:
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.

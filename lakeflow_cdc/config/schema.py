@@ -174,10 +174,6 @@ class SinkConfig(Section):
         return self
 
     @property
-    def is_delta_on_s3(self) -> bool:
-        return str(self.path).startswith(S3_SCHEME)
-
-    @property
     def uses_sqlite(self) -> bool:
         return self.catalog_properties.get("uri", "").startswith(SQLITE_PREFIX)
 
@@ -278,6 +274,15 @@ class PipelineConfig(Section):
         return catalog or (self.sink.format == "delta" and self.sink.catalog) or "spark_catalog", database
 
     @property
-    def uses_s3(self) -> bool:
-        places = (self.state_location, self.sink.path, self.sink.catalog_properties.get("warehouse"))
-        return any(str(place).startswith("s3") for place in places)
+    def is_delta_on_s3(self) -> bool:
+        return self.sink.format == "delta" and self._sink_location.startswith(("s3:", S3_SCHEME))
+
+    @property
+    def uses_s3a(self) -> bool:
+        return any(place.startswith(S3_SCHEME) for place in (self._sink_location, self.state_location))
+
+    @property
+    def _sink_location(self) -> str:
+        """As far as the file tells."""
+        warehouse = self.sink.catalog_properties.get("warehouse") or self.spark.conf.get("spark.sql.warehouse.dir")
+        return self.sink.path or warehouse or ""

@@ -24,6 +24,10 @@ FIELDS = [
     *((name, pa.string()) for name in ("kind", "copy_id", "schema", "server", "start", "end", *_WATERMARKS, "reason")),
     *((name, pa.int64()) for name in ("copy_number", "topic_offset", "estimated_chunks", "chunk", "rows")),
 ]
+_BROKEN = (
+    "The records of its chunks do not join up, as if two jobs had written them at once. Give every job the same "
+    "`state`, and move or delete the landed table to have it copied afresh."
+)
 _SCHEMA = TypeAdapter(TableSchema)
 
 
@@ -43,11 +47,13 @@ class CopyLog:
         begun: Iterable[Copy] = (),
         chunks: Iterable[tuple[Copy, CopiedChunk]] = (),
         stopped: Iterable[tuple[SourceTable, str]] = (),
+        forgotten: Iterable[SourceTable] = (),
     ) -> None:
         """All in one commit."""
         records = [_copy_record(copy) for copy in begun]
         records += [_chunk_record(copy, copied) for copy, copied in chunks]
         records += [name_record(table) | {"kind": "stop", "reason": reason} for table, reason in stopped]
+        records += [name_record(table) | {"kind": "forget"} for table in forgotten]
         if records:
             first = max((record["record"] for record in self._store.read()), default=-1) + 1
             now = datetime.now(UTC)
@@ -60,13 +66,15 @@ class CopyLog:
         kept: dict[SourceTable, list[Record]] = {}
         for record in records:
             own = kept.setdefault(named_in(record), [])
-            if record["kind"] == "copy":
+            if record["kind"] in ("copy", "forget"):
                 own.clear()
             elif own and own[-1]["kind"] == record["kind"] == "stop":
                 own.pop()
             own.append(record)
         if records:
-            self._store.write([record for own in kept.values() for record in own], "overwrite")
+            self._store.write(
+                [record for own in kept.values() for record in own if record["kind"] != "forget"], "overwrite"
+            )
             self._store.vacuum()
 
 
@@ -112,7 +120,12 @@ def _fold(records: list[Record]) -> dict[SourceTable, Copied]:
         elif record["kind"] == "chunk":
             chunk = Chunk(record["chunk"], _key(record["start"]), _key(record["end"]))
             watermarks = (Position.parse(record[name]) for name in _WATERMARKS)
-            chunks[record["copy_id"]].append(CopiedChunk(chunk, record["rows"], *watermarks))
+            own = chunks[record["copy_id"]]
+            if (chunk.number, chunk.start) != (len(own), own[-1].chunk.end if own else None):
+                tables[table] = replace(tables[table], stopped=_BROKEN)
+            own.append(CopiedChunk(chunk, record["rows"], *watermarks))
+        elif record["kind"] == "forget":
+            del tables[table]
         else:
             tables[table] = replace(tables.get(table, Copied(None)), stopped=record["reason"])
     return {

@@ -1,6 +1,5 @@
 """Decides how much of a table to rewrite. A MERGE can skip a file only if the file's keys lie close together."""
 
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,8 @@ from typing import Any
 # Small, because a MERGE opens every file that may hold one of its keys, and Delta rewrites those that do.
 TARGET_BYTES = 32 << 20
 SMALL_BYTES = 4 << 20
-_MOST_OVERLAP = 2
+# So the cost of sorting stays in proportion to what has changed since the last time.
+_SHARE_OUT_OF_ORDER = 0.1
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,9 @@ def needs_sorting(files: Iterable[FileSpan]) -> bool:
     for file in files:
         if file.least is not None and file.greatest is not None:
             partitions[file.partition].append(file)
-    packed = [_packed(own) for own in partitions.values()]
-    return sum(map(_overlaps, packed)) > _MOST_OVERLAP * sum(map(len, packed))
+    total = sum(file.bytes for own in partitions.values() for file in own)
+    out_of_order = sum(_bytes_out_of_order(_packed(own)) for own in partitions.values())
+    return out_of_order > max(TARGET_BYTES, _SHARE_OUT_OF_ORDER * total)
 
 
 def _packed(files: Sequence[FileSpan]) -> list[FileSpan]:
@@ -36,12 +37,17 @@ def _packed(files: Sequence[FileSpan]) -> list[FileSpan]:
     large = [file for file in files if file.bytes >= SMALL_BYTES]
     if not small:
         return large
-    span = FileSpan("", TARGET_BYTES, min(file.least for file in small), max(file.greatest for file in small))
-    return large + [span] * (sum(file.bytes for file in small) // TARGET_BYTES + 1)
+    least, greatest = min(file.least for file in small), max(file.greatest for file in small)
+    full, rest = divmod(sum(file.bytes for file in small), TARGET_BYTES)
+    return large + [FileSpan("", size, least, greatest) for size in [*[TARGET_BYTES] * full, rest]]
 
 
-def _overlaps(files: Sequence[FileSpan]) -> int:
-    """For each file, how many others share more than an end with it, added up."""
-    spans = [(file.least, file.greatest) for file in files if file.least < file.greatest]
-    starts, ends = sorted(start for start, _ in spans), sorted(end for _, end in spans)
-    return sum(bisect_left(starts, end) - bisect_right(ends, start) - 1 for start, end in spans)
+def _bytes_out_of_order(files: Sequence[FileSpan]) -> int:
+    """Of the files that are left over from a longest run in which neighbours share at most an end."""
+    reached, left_over = None, 0
+    for file in sorted(files, key=lambda file: (file.greatest, file.least, -file.bytes)):
+        if reached is None or file.least >= reached:
+            reached = file.greatest
+        else:
+            left_over += file.bytes
+    return left_over

@@ -33,6 +33,9 @@ class DeltaSqlTable(SqlTable):
             raise TableError("Delta cannot both partition and cluster a table. Keep one of the two in its rules.")
         if len(layout.cluster_by) > _MOST_CLUSTER_COLUMNS:
             raise TableError(f"Delta clusters by at most {_MOST_CLUSTER_COLUMNS} columns. Shorten `cluster_by`.")
+        for name in layout.cluster_by:
+            if schema.lake_type(name) in ("binary", "boolean"):
+                raise TableError(f"Delta cannot cluster by {name}, a {schema.lake_type(name)}. Correct the rule.")
         for partition in layout.partition_by:
             if partition.transform:
                 raise TableError(f"Delta has no {partition.transform}() partitions. Use `cluster_by`, or Iceberg.")
@@ -48,11 +51,13 @@ class DeltaSqlTable(SqlTable):
             f" CLUSTER BY ({', '.join(map(quote, layout.cluster_by))})" if layout.cluster_by else ""
         )
 
-    def default_properties(self, schema: TableSchema) -> Mapping[str, str]:
+    def default_properties(self, schema: TableSchema, layout: Layout) -> Mapping[str, str]:
         """Each feature shuts some readers out, so column mapping is on only where a name needs it."""
         mapped = any(_NEED_COLUMN_MAPPING & set(column.name) for column in schema.columns)
         properties = {"delta.columnMapping.mode": "name"} if mapped else {}
-        if (last := _last_key_column(schema)) >= _COLUMNS_WITH_STATISTICS:
+        skipped_by = {*schema.key_names, *layout.cluster_by}
+        last = max(index for index, column in enumerate(schema.columns) if column.name in skipped_by)
+        if last >= _COLUMNS_WITH_STATISTICS:
             properties["delta.dataSkippingNumIndexedCols"] = str(last + 1)
         return properties
 
@@ -103,10 +108,6 @@ def notes_in(user_metadata: list[str | None]) -> list[str]:
 
 def _keeps_exactly(lake_type: str) -> bool:
     return lake_type in ("int", "bigint", "boolean", "date") or lake_type.startswith("decimal")
-
-
-def _last_key_column(schema: TableSchema) -> int:
-    return max(index for index, column in enumerate(schema.columns) if column.name in schema.key_names)
 
 
 @contextmanager

@@ -29,11 +29,6 @@ if TYPE_CHECKING:
 
 # Those that ask nothing of a writer that only adds files.
 _PLAIN_FEATURES = {"appendOnly", "invariants", "timestampNtz", "deletionVectors"}
-_S3_WARNING = Problem(
-    "warning",
-    "Open-source Delta on S3 can lose commits if two Spark drivers write one table at a time.",
-    "Let only this pipeline write its tables. Its own jobs take turns.",
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +50,7 @@ class DeltaFolderTable(DeltaSqlTable):
         return Facts(table.version(), len(sizes), pc.sum(sizes, min_count=0).as_py())
 
     def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
-        if layout != Layout() or self.default_properties(schema):
+        if layout != Layout() or self.default_properties(schema, layout):
             super().create(schema, copy_id, layout)
             return
         DeltaTable.create(
@@ -103,4 +98,4 @@ class DeltaFolderLake:
         return self.spark()
 
     def problems(self) -> list[Problem]:
-        return self.folder.problems("sink.path") + ([] if self.folder.is_local else [_S3_WARNING])
+        return self.folder.problems("sink.path")

@@ -1,5 +1,6 @@
 """Iceberg tables, through Spark. A MERGE writes position deletes, which every reader applies cheaply."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -59,9 +60,11 @@ class IcebergSqlTable(SqlTable):
     def using(self, layout: Layout) -> str:
         return "USING iceberg"
 
-    def default_properties(self, schema: TableSchema) -> Mapping[str, str]:
+    def default_properties(self, schema: TableSchema, layout: Layout) -> Mapping[str, str]:
         # By default a file's least and greatest text are cut at 16 letters, and wide tables keep none.
-        return _PROPERTIES | {f"write.metadata.metrics.column.{name}": "full" for name in schema.key_names}
+        return _PROPERTIES | {
+            f"write.metadata.metrics.column.{name}": "full" for name in (*schema.key_names, *layout.cluster_by)
+        }
 
     def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
         super().create(schema, copy_id, layout)
@@ -110,7 +113,18 @@ class IcebergSqlTable(SqlTable):
         )
         if oldest_needed:
             self._call("expire_snapshots", f"older_than => {_time(datetime.fromtimestamp(oldest_needed / 1e6, UTC))}")
-        self._call("remove_orphan_files", f"older_than => {_time(now - max(retain, _YOUNGEST_ORPHAN))}")
+        if self.location or self._has_own_folder():
+            # A catalog's table may lie where only Iceberg's own file access reaches, and not Hadoop's.
+            listing = f"prefix_listing => {self.location is None}"
+            self._call("remove_orphan_files", f"older_than => {_time(now - max(retain, _YOUNGEST_ORPHAN))}", listing)
+
+    def _has_own_folder(self) -> bool:
+        """A renamed table keeps its folder, and a new one of its old name may get the same.
+
+        Each would take the other's files for orphans, so only a folder whose name ends in a random id is safe.
+        """
+        [(file,)] = self.run(f"SELECT file FROM {self.sql_name}.metadata_log_entries ORDER BY timestamp DESC LIMIT 1")
+        return bool(re.search(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}/metadata/", file))
 
     def _call(self, procedure: str, *arguments: str) -> None:
         listed = ", ".join([f"table => {text(self.sql_name)}", *arguments])

@@ -1,6 +1,7 @@
 """Where Iceberg tables live. Where pyiceberg can open one, looking at it needs no Spark."""
 
 import hashlib
+import os
 import re
 import sqlite3
 from collections.abc import Callable, Mapping
@@ -41,8 +42,9 @@ def open_iceberg(config: PipelineConfig, spark: SparkSource) -> Lake:
         name = f"lakeflow_cdc_{hashlib.sha256(sink.path.encode()).hexdigest()[:12]}"
         properties = _DEFAULTS | {"type": "hadoop", "warehouse": sink.path}
         return IcebergFolderLake(SparkCatalog(name, properties, spark), Folder.of(config, sink.path))
-    defaults = _DEFAULTS | (_SQLITE_DEFAULTS if sink.uses_sqlite else {}) if sink.catalog_properties else {}
-    catalog = SparkCatalog(str(sink.catalog), defaults | sink.catalog_properties, spark)
+    # A folder for each table that is made, even under a name that another has had. See `_has_own_folder`.
+    defaults = _DEFAULTS | {"unique-table-location": "true"} | (_SQLITE_DEFAULTS if sink.uses_sqlite else {})
+    catalog = SparkCatalog(str(sink.catalog), sink.catalog_properties and defaults | sink.catalog_properties, spark)
     return IcebergCatalogLake(catalog, S3Access.of(config.spark.conf))
 
 
@@ -141,6 +143,10 @@ class IcebergCatalogLake:
             return found + self.catalog.problems()
         if self._sqlite and not self._sqlite.parent.is_dir():
             return [*found, Problem("error", f"The folder of the catalog {self._sqlite} is missing.", "Make it.")]
+        if self._sqlite and not all(
+            os.access(one, os.W_OK) for one in (self._sqlite, self._sqlite.parent) if one.exists()
+        ):
+            return [*found, Problem("error", f"Cannot write to the catalog {self._sqlite}.", "Change its permissions.")]
         try:
             if self._is_made():
                 self._client.list_namespaces()

@@ -1,10 +1,7 @@
 """The MERGE that applies the last change of each key. Running it twice changes nothing."""
 
-import re
 import uuid
 from typing import TYPE_CHECKING
-
-from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.changes import DELETE
@@ -13,11 +10,6 @@ from lakeflow_cdc.model.spark_sql import literal, quote
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
-
-# A compaction got in first, or the commit's outcome is unknown.
-_WORTH_REPEATING = re.compile(
-    r"DELTA_CONCURRENT_|DELTA_METADATA_CHANGED|iceberg\.exceptions\.(Validation|Commit\w+)Exception"
-)
 
 
 def merge_sql(target: str, changes: str, schema: TableSchema, bounds: Bounds) -> str:
@@ -36,12 +28,6 @@ def merge_sql(target: str, changes: str, schema: TableSchema, bounds: Bounds) ->
     )
 
 
-@retry(
-    retry=retry_if_exception(lambda error: bool(_WORTH_REPEATING.search(str(error)))),
-    stop=stop_after_attempt(5),
-    wait=wait_exponential(),
-    reraise=True,
-)
 def merge(target: str, changes: "DataFrame", schema: TableSchema, bounds: Bounds) -> None:
     view = f"_cdc_changes_{uuid.uuid4().hex}"  # never reused: Spark Connect resolves names late
     changes.createTempView(view)

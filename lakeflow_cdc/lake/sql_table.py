@@ -65,7 +65,7 @@ class SqlTable(ABC):
             self.run(f"CREATE DATABASE IF NOT EXISTS {self.database}")
         columns = ", ".join(f"{quote(column.name)} {column.lake_type}" for column in schema.landed_columns)
         partitions = ", ".join(map(_partition_sql, layout.partition_by))
-        properties = {**self.default_properties(schema), **layout.properties, **own_properties(copy_id, layout)}
+        properties = {**self.default_properties(schema, layout), **layout.properties, **own_properties(copy_id, layout)}
         self.run(
             f"CREATE TABLE {self.sql_name} ({columns}) {self.using(layout)} "
             f"{f'PARTITIONED BY ({partitions})' if partitions else ''} TBLPROPERTIES ({_listed(properties)})"
@@ -85,7 +85,7 @@ class SqlTable(ABC):
         """The clauses of CREATE TABLE that differ by format."""
 
     @abstractmethod
-    def default_properties(self, schema: TableSchema) -> Mapping[str, str]: ...
+    def default_properties(self, schema: TableSchema, layout: Layout) -> Mapping[str, str]: ...
 
 
 def own_properties(copy_id: str, layout: Layout) -> dict[str, str]:

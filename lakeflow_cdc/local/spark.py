@@ -57,7 +57,15 @@ def _active() -> "SparkSession | None":
 
 def needs_of(config: PipelineConfig) -> set[str]:
     """Names of sets in jars.json. They are large, so each is fetched only on use."""
-    wanted = {"iceberg": config.sink.format == "iceberg", "sqlite": config.sink.uses_sqlite, "s3": config.uses_s3}
+    iceberg, catalog = config.sink.format == "iceberg", config.sink.catalog_properties
+    # Iceberg's own S3 client needs a newer AWS SDK than S3A's. By its name, that one comes first on the class path.
+    own_client = catalog.get("type") in ("rest", "glue") or "S3FileIO" in catalog.get("io-impl", "")
+    wanted = {
+        "iceberg": iceberg,
+        "iceberg-s3": iceberg and own_client,
+        "s3": config.uses_s3a,
+        "sqlite": config.sink.uses_sqlite,
+    }
     return {name for name, needed in wanted.items() if needed}
 
 

@@ -1,6 +1,7 @@
 """The maintenance job. It changes no row, and may run beside the others."""
 
 import time
+from contextlib import ExitStack
 from datetime import timedelta
 from threading import Event
 
@@ -10,7 +11,7 @@ from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.claims import require_own
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.spark_errors import spark_errors
+from lakeflow_cdc.model.spark_errors import gist
 from lakeflow_cdc.model.spark_sql import SparkSource
 from lakeflow_cdc.rules.layouts import layout_of
 from lakeflow_cdc.telemetry.logs import log
@@ -28,17 +29,22 @@ class MaintainJob:
 
     def run(self, stop: Event, beside_apply: bool) -> list[str]:
         """Return what failed. `beside_apply` says that this process runs the pipeline's apply."""
-        locks, failures = self._control.locks, []
-        with locks.job("maintain", stop) as held:
-            if not held:
+        locks = self._control.locks
+        with ExitStack() as stack:
+            if not stack.enter_context(locks.job("maintain", stop)):
                 return []
-            if self._config.sink.is_delta_on_s3 and not locks.cover_every_job and not beside_apply:
-                with locks.job("apply", stop):  # two drivers must not write one such table
-                    failures += self._tables(stop)
-            else:
-                failures += self._tables(stop)
-            self._trim(stop)
-        return failures
+            needs_a_turn = self._config.is_delta_on_s3 and not locks.cover_every_job and not beside_apply
+            if needs_a_turn and not stack.enter_context(locks.job("apply", stop, wait=False)):
+                raise LakeflowError(
+                    "An apply is running or has just crashed, and two drivers must not write one Delta table on S3. "
+                    "Leave maintenance to its `maintain.every`, or run it to a clean end first."
+                )
+            failures = self._tables(stop)
+            try:
+                self._trim(stop, needs_a_turn)
+            except Exception as error:
+                failures.append(f"The state: {gist(str(error))}")
+            return failures
 
     def _tables(self, stop: Event) -> list[str]:
         failures = []
@@ -46,10 +52,9 @@ class MaintainJob:
             # An unfinished copy has files that are written and not yet committed, and notes that it may need.
             if known.copy and known.copy.finished and self._config.includes(table) and not stop.is_set():
                 try:
-                    with spark_errors():
-                        self._table(known.copy)
-                except LakeflowError as error:
-                    failures.append(f"{table}: {error}")
+                    self._table(known.copy)
+                except Exception as error:  # Spark's, the catalog's or the store's
+                    failures.append(f"{table}: {gist(str(error))}")
         return failures
 
     def _table(self, copy: Copy) -> None:
@@ -70,7 +75,7 @@ class MaintainJob:
             self._left[copy.id] = target.facts(), started
         log.info("Maintained %s in %.0f s", copy.table, time.monotonic() - started)
 
-    def _trim(self, stop: Event) -> None:
+    def _trim(self, stop: Event, has_applys_turn: bool) -> None:
         control = self._control
         with control.locks.job("snapshot", stop, wait=False) as idle:
             if idle:
@@ -78,5 +83,5 @@ class MaintainJob:
         control.applied.trim()
         # A running query trims its own checkpoint, and removes older ones when it starts.
         with control.locks.job("apply", stop, wait=False) as idle:
-            if idle:
+            if idle or has_applys_turn:
                 control.checkpoints.remove()

@@ -19,6 +19,12 @@ from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.topic.client import Topic
 
+_DELTA_ON_S3 = Problem(
+    "warning",
+    "Open-source Delta on S3 can lose commits if two Spark drivers write one table at a time.",
+    "Let only this pipeline write its tables. Its own jobs take turns.",
+)
+
 
 @dataclass(frozen=True)
 class Route:
@@ -71,7 +77,7 @@ def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -
         fix = "Give it a metastore: set `spark.sql.catalogImplementation: hive` and its address under `spark.conf`."
         return [Problem("error", cause, fix)]
     state = Folder.of(config, config.state).problems("state") if config.state else []
-    return open_lake(config, spark).problems() + state
+    return open_lake(config, spark).problems() + state + ([_DELTA_ON_S3] if config.is_delta_on_s3 else [])
 
 
 def _tables(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource) -> Iterator[Route | Problem]:

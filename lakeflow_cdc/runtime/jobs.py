@@ -8,7 +8,8 @@ from threading import Event
 from lakeflow_cdc.capture.job import CaptureJob
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.maintain.job import MaintainJob
-from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
+from lakeflow_cdc.model.spark_errors import gist
 from lakeflow_cdc.runtime.services import LazySpark, open_topics
 from lakeflow_cdc.runtime.threads import in_background, together
 from lakeflow_cdc.snapshot.job import SnapshotJob
@@ -50,7 +51,9 @@ class Jobs:
     def run(self, report: Job) -> None:
         self.spark.start()
         with open_topics(self.config) as topics:
-            snapshots = partial(self._repeat, self._snapshot(topics), _NEW_TABLES_SECONDS, at_once=True)
+            snapshots = partial(
+                self._repeat, _forgiven("Copying", self._snapshot(topics)), _NEW_TABLES_SECONDS, at_once=True
+            )
             together(
                 [*self._captures(topics, self.stop, False), snapshots, *self._following(topics, report)], self.stop
             )
@@ -79,10 +82,13 @@ class Jobs:
     def _following(self, topics: Mapping[str, Topic], report: Job) -> list[Job]:
         """An apply with no end, and what goes with one."""
         holding = Event()
-        jobs: list[Job] = [partial(self._apply, topics, False, holding), partial(self._repeat, report, _REPORT_SECONDS)]
+        jobs: list[Job] = [
+            partial(self._apply, topics, False, holding),
+            partial(self._repeat, _forgiven("The report", report), _REPORT_SECONDS),
+        ]
         if every := self.config.maintain.every:
             maintain = partial(self._maintain_beside, MaintainJob(self.config, self.spark), holding)
-            jobs.append(partial(self._repeat, maintain, every.total_seconds()))
+            jobs.append(partial(self._repeat, _forgiven("Maintenance", maintain), every.total_seconds()))
         return jobs
 
     def _apply(self, topics: Mapping[str, Topic], once: bool, holding: Event) -> None:
@@ -96,7 +102,6 @@ class Jobs:
             raise LakeflowError("\n".join(["Some tables were not maintained.", *failures]))
 
     def _maintain_beside(self, job: MaintainJob, holding: Event) -> None:
-        """A table that cannot be maintained is still right, so replication goes on."""
         for failure in job.run(self.stop, beside_apply=True) if holding.is_set() else []:
             log.warning("Not maintained: %s", failure)
 
@@ -105,3 +110,18 @@ class Jobs:
             job()
         while not self.stop.wait(seconds):
             job()
+
+
+def _forgiven(name: str, job: Job) -> Job:
+    """For work that is repeated, and that the live tables can do without meanwhile."""
+
+    def attempt() -> None:
+        try:
+            job()
+        except (ConfigError, SourceError):
+            raise
+        except Exception as error:
+            log.warning("%s failed, and will be tried again: %s", name, gist(str(error)))
+            log.debug("Where it failed:", exc_info=True)
+
+    return attempt

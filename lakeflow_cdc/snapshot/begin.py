@@ -8,8 +8,10 @@ from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.claims import require_free
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.state import Copied
+from lakeflow_cdc.model.errors import LakeflowError, TableError
+from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.model.state import Copied, recopy_advice
 from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.rules.layouts import layout_of
 from lakeflow_cdc.snapshot.plan import rows_per_chunk
@@ -47,11 +49,30 @@ def begin_copies(
         begun.append(
             Copy(table, str(uuid.uuid4()), number, reader.schema, session.server, offsets[table.source], chunks)
         )
+    # A table that is gone from both sides leaves nothing to report.
+    absent = (table for table in known.keys() - included if config.includes(table))
+    forgotten = [table for table in absent if not known[table].copy or not lake.table(table.name).exists()]
     # Recorded first: a target that no record names would look like someone else's.
-    control.copies.record(begun=begun, stopped=refused)
+    control.copies.record(begun=begun, stopped=refused, forgotten=forgotten)
     for copy in begun:
+        if reason := _create(copy, layout_of(config.rules, copy.table), lake, control):
+            if reason != known.get(copy.table, Copied(None)).stopped:
+                warn_of_stop(copy.table, reason)
+            control.copies.record(stopped=[(copy.table, reason)])
+
+
+def _create(copy: Copy, layout: Layout, lake: Lake, control: Control) -> str | None:
+    """Return why it failed. With no target, the table is begun again the next time."""
+    target = lake.table(copy.table.name)
+    try:
         with control.locks.table(copy.table):
-            lake.table(copy.table.name).create(copy.schema, copy.id, layout_of(config.rules, copy.table))
+            target.create(copy.schema, copy.id, layout)
+    except LakeflowError:  # such as a Spark that does not start, which is no fault of this table
+        raise
+    except Exception as error:  # Spark's, the catalog's or the store's
+        cause = f"It cannot be made at {target.place}: {gist(str(error)).rstrip('.')}."
+        return recopy_advice(cause, target.place) if target.exists() else f"{cause} Check its rules, and the sink."
+    return None
 
 
 def _start_topic(topic: Topic, session: Session) -> int:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from pyiceberg.catalog.rest import RestCatalog
 
 from lakeflow_cdc.local.children import free_ports
 from lakeflow_cdc.storage.folder import Folder
@@ -10,7 +11,7 @@ from lakeflow_cdc.storage.s3 import S3Access
 from tests.support import sinks
 from tests.support.pipelines import FAST_JVM
 from tests.support.product import Product
-from tests.support.s3 import BUCKET, s3_server, spark_conf
+from tests.support.s3 import BUCKET, TABLE_BUCKET, s3_server, spark_conf
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +58,31 @@ def test_pipeline_on_s3(product, broker, endpoint, format):
     assert {"control", "leases"} <= set(Folder(f"{root}/state/{db.name}", access).names())
     assert not list(product.folder.rglob("*.parquet"))
     assert not list(product.folder.rglob("s3a*"))
+
+
+def test_iceberg_in_a_rest_catalog(product, broker, tmp_path_factory):
+    """The state goes through S3A and the table through Iceberg's own client, so both AWS SDKs are loaded."""
+    db, (port,) = product.db, free_ports(1)
+    with s3_server(tmp_path_factory.mktemp("rest"), port) as endpoint:
+        catalog = {"type": "rest", "uri": f"http://127.0.0.1:{port}", "warehouse": f"s3://{TABLE_BUCKET}/"}
+        catalog |= S3Access.of(spark_conf(endpoint)).for_pyiceberg()
+        catalog |= {"s3.path-style-access": "true", "client.region": "us-east-1"}
+        product.write(
+            sink={"format": "iceberg", "catalog": "rest", "catalog_properties": catalog},
+            name=db.name,
+            state=f"s3a://{BUCKET}/state",
+            kafka={"bootstrap_servers": broker},
+            spark={"conf": FAST_JVM | spark_conf(endpoint)},
+        )
+        for command in (["check"], ["snapshot"], ["run", "--once"], ["maintain"]):
+            assert (done := product.call(*command)).returncode == 0, done
+            if command == ["snapshot"]:
+                db.sql("UPDATE t SET id = -id WHERE id < 3; DELETE FROM t WHERE id = 20")
+        (status,) = json.loads(product.call("status", "--json").stdout)["tables"]
+        assert (status["state"], status["files"]) == ("live", 1)
+        assert (
+            db.differences("t", sinks.rows_of_iceberg(RestCatalog("rest", **catalog).load_table((db.name, "t")))) == []
+        )
 
 
 @pytest.mark.parametrize(

@@ -75,15 +75,20 @@ class Place:
         return [(Path(unquote(urlparse(path).path)), least, greatest) for path, least, greatest in found.collect()]
 
 
+def open_place(spark, sink, folder, more_properties=None):
+    source = {"type": "mysql", "host": "127.0.0.1", "user": "unused", "include": "*"}
+    settings = {"version": 1, "name": "lake", "sources": {"main": source}} | sinks.sink_settings(sink, folder)
+    if more_properties:
+        settings["sink"]["catalog_properties"] |= more_properties
+    lake = open_lake(load(settings), lambda: spark)
+    name = TableName("..", "a/b") if sink in FORMATS else TableName(f"Db_{uuid.uuid4().hex[:8]}", "T")
+    return Place(lake.session(), sink, lake, lake.table(name))
+
+
 @pytest.fixture
 def place(request, spark, tmp_path):
-    source = {"type": "mysql", "host": "127.0.0.1", "user": "unused", "include": "*"}
-    settings = {"version": 1, "name": "lake", "sources": {"main": source}}
-    folder = tmp_path / "a lake's"
-    folder.mkdir()
-    lake = open_lake(load(settings | sinks.sink_settings(request.param, folder)), lambda: spark)
-    name = TableName("..", "a/b") if request.param in FORMATS else TableName(f"Db_{uuid.uuid4().hex[:8]}", "T")
-    return Place(lake.session(), request.param, lake, lake.table(name))
+    (tmp_path / "a lake's").mkdir()
+    return open_place(spark, request.param, tmp_path / "a lake's")
 
 
 @everywhere
@@ -206,6 +211,23 @@ def test_compaction_puts_mixed_files_back_in_the_order_of_the_key(place, monkeyp
         == rows.count() - place.spark.table(place.table.sql_name).count()
         == 0
     )
+
+
+@pytest.mark.parametrize("own_folders", [True, False])
+def test_iceberg_table_that_was_renamed_away_keeps_its_files(spark, tmp_path, own_folders):
+    place = open_place(spark, "iceberg in a catalog", tmp_path, {"unique-table-location": own_folders})
+    place.create()
+    place.add((1, 0, "r"))
+    renamed = f"{place.table.database}.old"
+    spark.sql(f"ALTER TABLE {place.table.sql_name} RENAME TO {place.table.name.database}.old")
+    place.create()
+    place.add((2, 0, "r"))
+    orphan = place.files()[0][0].with_name("orphan.parquet")
+    orphan.touch()
+    for file in (tmp_path / "lake").rglob("*"):
+        os.utime(file, (time.time() - 9 * 86400,) * 2)
+    place.table.expire(PLAIN, timedelta(days=7))
+    assert ([row.k for row in spark.table(renamed).collect()], orphan.exists()) == ([1], not own_folders)
 
 
 @both_formats

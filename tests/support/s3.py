@@ -1,7 +1,8 @@
-"""A real S3 server on loopback: SeaweedFS."""
+"""A real S3 server on loopback, which is also an Iceberg REST catalog: SeaweedFS."""
 
 import fcntl
 import json
+import subprocess
 from contextlib import contextmanager, suppress
 
 from pyarrow import fs
@@ -11,7 +12,7 @@ from lakeflow_cdc.local.children import free_ports, keep
 from lakeflow_cdc.storage.s3 import S3Access
 from tests.support.pipelines import wait_for
 
-BUCKET = "lake"
+BUCKET, TABLE_BUCKET = "lake", "warehouse"  # the second is the one that the catalog uses
 RIGHTS = {"owner": ["Admin", "Read", "List", "Write"], "reader": ["Read", "List"]}
 
 
@@ -23,21 +24,23 @@ def spark_conf(endpoint, user="owner"):
 
 
 @contextmanager
-def s3_server(folder):
-    """Gives its endpoint, once the bucket takes writes."""
+def s3_server(folder, catalog_port=0):
+    """Gives its endpoint, once the bucket takes writes. The catalog, if it has a port, asks for no login."""
     identities = [
         {"name": user, "credentials": [{"accessKey": user, "secretKey": f"{user}-secret"}], "actions": actions}
         for user, actions in RIGHTS.items()
     ]
+    identities += [{"name": "anonymous", "actions": RIGHTS["owner"]}] if catalog_port else []
     (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [str(conda.installed("seaweedfs", "4.18") / "bin" / "weed"), "server", f"-dir={folder}"]
+    weed = str(conda.installed("seaweedfs", "4.18") / "bin" / "weed")
+    command = [weed, "server", f"-dir={folder}"]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256"]
     command += [
         "-s3",
         f"-s3.config={folder / 's3.json'}",
-        "-s3.port.iceberg=0",
+        f"-s3.port.iceberg={catalog_port}",
         "-volume.max=50",
         "-volume.preStopSeconds=0",
     ]
@@ -58,6 +61,10 @@ def s3_server(folder):
         keeper = keep(command, folder / "log", folder / "users.lock")
         try:
             wait_for(takes_writes)
+            if catalog_port:
+                shell = [weed, "shell", f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"]
+                creation = f"s3tables.bucket -create -name {TABLE_BUCKET} -account 000000000000\n"
+                subprocess.run(shell, input=creation, text=True, check=True, timeout=120)
             yield endpoint
         finally:
             fcntl.flock(users, fcntl.LOCK_UN)

@@ -34,6 +34,16 @@ def test_copy_is_rebuilt_from_its_records_and_a_later_one_replaces_it(tmp_path):
     assert log.read() == {TABLE: Copied(replace(again, chunks=copy.chunks))}
 
 
+def test_chunks_that_do_not_join_up_stop_their_table_and_a_forgotten_table_is_gone(tmp_path):
+    copy, log = copy_of((5, 10, 10), (9, 20, 20), (None, 30, 30)), copy_log(tmp_path)
+    log.record(begun=[copy], chunks=[(copy, copied) for copied in copy.chunks[::2]])
+    assert "do not join up" in log.read()[TABLE].stopped
+    log.record(forgotten=[TABLE])
+    assert log.read() == {}
+    log.trim()
+    assert log.read() == {}
+
+
 @pytest.mark.parametrize(("kept", "files"), [("0 seconds", 1), ("10 minutes", 4)])
 def test_applied_sheds_only_its_old_files(tmp_path, monkeypatch, kept, files):
     monkeypatch.setitem(store.PROPERTIES, "delta.deletedFileRetentionDuration", f"interval {kept}")

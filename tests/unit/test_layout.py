@@ -54,7 +54,8 @@ def all_over(count, size):
         ([], False),
         (in_order(100), False),
         (in_order(100) + all_over(500, 1000), False),  # they pack into one
-        (in_order(100) + all_over(2, TARGET_BYTES), True),
+        (in_order(100) + all_over(5, TARGET_BYTES), False),  # not worth a hundred files
+        (in_order(100) + all_over(15, TARGET_BYTES), True),
         (all_over(6, TARGET_BYTES), True),
         (in_order(100, SMALL_BYTES - 1), True),  # packing would mix them
         ([span for partition in "abcdef" for span in in_order(3, partition=partition)], False),
