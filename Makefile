@@ -19,7 +19,9 @@ test: $(READY)
 
 test-all: $(READY)
 	$(BIN)/pytest
-	TEST_MYSQL_VERSION=8.0.33 $(BIN)/pytest tests/mysql
+	for server in 8.0 9 mariadb; do \
+		TEST_SERVER=$$server $(BIN)/pytest -m 'not slow' tests/mysql tests/pipeline/test_all_cases.py -k 'not iceberg' || exit; \
+	done
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.ops.check import Check, check, kafka_problems, lake_problems
 from lakeflow_cdc.ops.status import Status, read_status
+from lakeflow_cdc.rules.matching import rule_of
 from lakeflow_cdc.runtime.demo import Demo, run_demo
 from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.services import LazySpark
@@ -36,7 +38,10 @@ class Pipeline:
     ) -> None:
         self._config = load(pipeline)
         self._spark = LazySpark(self._config, spark)
-        self._sources = {name: open_source(name, source) for name, source in self._config.sources.items()}
+        self._sources = {
+            name: open_source(name, source, partial(rule_of, self._config.rules, name))
+            for name, source in self._config.sources.items()
+        }
         self._running: list[Event] = []
 
     def run(self, *, once: bool = False) -> Status:

@@ -9,17 +9,22 @@ import pytest
 from lakeflow_cdc.config.schema import SparkConfig
 from lakeflow_cdc.local import spark as local_spark
 from lakeflow_cdc.local.broker import embedded_broker
-from lakeflow_cdc.local.mysql import VERSION, local_mysql
+from tests.support import servers
 from tests.support.database import Database
 from tests.support.pipelines import FAST_JVM, Rig
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no client may look for keys beyond this machine
 
 
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        if not servers.has(*mark.args):
+            pytest.skip(f"this server has no {' or no '.join(mark.args)}")
+
+
 @pytest.fixture(scope="session")
 def mysql(tmp_path_factory):
-    version = os.environ.get("TEST_MYSQL_VERSION", VERSION)
-    with local_mysql(tmp_path_factory.mktemp("mysql") / "server", version) as server:
+    with servers.start(tmp_path_factory.mktemp("mysql") / "server") as server:
         yield server
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from lakeflow_cdc.apply import kafka, plan
+from lakeflow_cdc.apply.lineage import spans_of
 from lakeflow_cdc.apply.merging import Merger
 from lakeflow_cdc.apply.plan import Message
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -74,8 +75,9 @@ class BatchHandler:
         for window in _windows(spark, self._topics[source], behind, arrived):
             messages += window
             while messages and not self._stop.is_set():
-                budget = self._config.apply.max_batch_bytes
-                steps = [step for copy, applied in tables if (step := plan.next_step(copy, applied, messages, budget))]
+                budget, spans = self._config.apply.max_batch_bytes, spans_of(tables)
+                planned = (plan.next_step(copy, applied, messages, budget, spans) for copy, applied in tables)
+                steps = [step for step in planned if step]
                 if not steps:
                     break
                 Merger(self._lake, self._control, self._sources, self._topics, self._stop).take(steps)

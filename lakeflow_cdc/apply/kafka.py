@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.plan import Merge, Message
+from lakeflow_cdc.apply.plan import Message, Values
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import decode_header
 
@@ -27,10 +28,21 @@ def read(spark: SparkSession, topic: Topic, offsets: range, tasks: int = 1) -> D
     return spark.read.format("kafka").options(**options, minPartitions=str(tasks)).load()
 
 
-def rows_of(spark: SparkSession, topic: Topic, merge: Merge) -> DataFrame:
-    span = range(merge.offsets[0], merge.offsets[-1] + 1)
-    messages = read(spark, topic, span, min(merge.bytes // _TASK_BYTES + 1, len(merge.offsets)))
-    return messages.where(f"`offset` IN ({', '.join(map(str, merge.offsets))})")
+def values_of(spark: SparkSession, topic: Topic, wanted: Values) -> DataFrame:
+    """`value`, and `more`, which says that it goes on in the next row."""
+    if not wanted.offsets:
+        return spark.createDataFrame([], "value binary, more boolean")
+    span = range(wanted.offsets[0], wanted.offsets[-1] + 1)
+    messages = read(spark, topic, span, min(wanted.bytes // _TASK_BYTES + 1, len(wanted.offsets)))
+    messages = messages.where(f"`offset` IN ({', '.join(map(str, wanted.offsets))})")
+    if not wanted.in_pieces:
+        return messages.select("value", F.lit(False).alias("more"))
+    # One Kafka transaction holds all of a value's pieces, so their offsets are consecutive.
+    piece, pieces = (
+        F.get_json_object(F.col("key").cast("string"), f"$.{name}").cast("int") for name in ("piece", "pieces")
+    )
+    together = messages.repartition(F.col("offset") - piece).sortWithinPartitions("offset")
+    return together.select("value", (piece + 1 < pieces).alias("more"))
 
 
 def headers(messages: DataFrame) -> dict[str, list[Message]]:

@@ -9,7 +9,7 @@ from threading import Event
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from lakeflow_cdc.apply import kafka, steps
+from lakeflow_cdc.apply.changes import StepChanges, reads_the_lake
 from lakeflow_cdc.apply.plan import Merge, Step
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.claims import require_own
@@ -30,6 +30,7 @@ _WORTH_REPEATING = re.compile(
 _OF_THE_TABLE = re.compile(
     r"UNRESOLVED_COLUMN|DELTA_MERGE_UNRESOLVED_EXPRESSION|DELTA_VIOLATE_CONSTRAINT|DELTA_CANNOT_MODIFY_APPEND_ONLY"
     r"|FAILED_READ_FILE\.FILE_NOT_EXIST|iceberg\.exceptions\.NotFoundException"
+    r"|DELTA_VERSION_NOT_FOUND|Cannot time travel Delta table|Cannot find snapshot with ID"
 )
 
 
@@ -42,9 +43,8 @@ class Merger:
     stop: Event
 
     def take(self, planned: Sequence[Step]) -> None:
-        intents = {
-            step.copy.table: replace(step.before, merging_to=step.after.position) for step in planned if step.merge
-        }
+        planned = [self._with_intent(step) if step.merge else step for step in planned]
+        intents = {step.copy.table: step.before for step in planned if step.merge}
         recorded = self.control.applied.read() | intents
         if intents:
             self.control.applied.write(recorded)
@@ -61,6 +61,12 @@ class Merger:
                 log.info("%s is live", step.copy.table)
         for _, attempt in attempts:
             attempt.result()
+
+    def _with_intent(self, step: Step) -> Step:
+        target, version = self.lake.table(step.copy.table.name), step.before.merging_from
+        if version is None and reads_the_lake(step) and target.owner() == step.copy.id:  # else the MERGE says so
+            version = target.version()
+        return replace(step, before=replace(step.before, merging_to=step.after.position, merging_from=version))
 
     def _result(self, step: Step) -> Applied:
         cause = step.after.stopped or (step.merge and self._try_to_merge(step, step.merge))
@@ -96,10 +102,8 @@ class Merger:
     def _merge(self, step: Step, merge: Merge) -> None:
         copy, started = step.copy, time.monotonic()
         source, target = copy.table.source, self.lake.table(copy.table.name)
-        messages = kafka.rows_of(self.lake.session(), self.topics[source], merge)
-        chunks = steps.ChunkFilter.of(copy, step.before.position)
-        changes = steps.decode_messages(messages, copy.schema, chunks, self.sources[source].decode)
+        changes = StepChanges(self.lake.session(), self.topics[source], self.sources[source], self.control, step, merge)
         with self.control.locks.table(copy.table), table_errors():
             require_own(target, copy)
-            target.merge(steps.latest_per_key(changes, copy.schema), copy.schema, merge.bounds)
+            target.merge(changes.for_merge(target, step.before.merging_from), copy.schema, merge.bounds)
         log.debug("%s: merged through %s in %.1f s", copy.table, step.after.position, time.monotonic() - started)

@@ -1,13 +1,25 @@
 """Decides, from headers alone, which messages a table merges next and where that leaves it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from lakeflow_cdc.apply.lineage import Lineage, Span
 from lakeflow_cdc.model.bounds import Bounds, widest
+from lakeflow_cdc.model.cascades import Cause
+from lakeflow_cdc.model.changes import Gap
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.state import Applied
-from lakeflow_cdc.topic.messages import GapHeader, Header, Heartbeat, RowsHeader, carried_since
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.topic.messages import (
+    ActionsHeader,
+    GapHeader,
+    Header,
+    Heartbeat,
+    RowsHeader,
+    ValueHeader,
+    carried_since,
+)
 
 _MISSING = (
     "Kafka lacks changes that it needs: they expired, the binlog was purged before capture read it, "
@@ -22,10 +34,29 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Merge:
-    offsets: tuple[int, ...]  # of the messages that hold its rows
+class Values:
+    """Messages to read."""
+
+    offsets: tuple[int, ...]
     bytes: int
+    in_pieces: bool = False  # some value is spread over several of them
+
+    @classmethod
+    def of(cls, messages: Sequence[tuple[int, ValueHeader]]) -> "Values":
+        offsets, headers = tuple(offset for offset, _ in messages), [header for _, header in messages]
+        return cls(offsets, sum(header.bytes for header in headers), any(header.pieces > 1 for header in headers))
+
+
+@dataclass(frozen=True)
+class Merge:
+    rows: Values
     bounds: Bounds
+    actions: Mapping[Cause, Values] = field(default_factory=dict)  # logged changes to its parents
+    through: frozenset[TableName] = frozenset()  # parents that a cascade may have changed on its way here
+
+    @property
+    def cascades(self) -> bool:
+        return bool(self.actions or self.through)
 
 
 @dataclass(frozen=True)
@@ -47,7 +78,9 @@ def entry(messages: Sequence[Message], position: Position) -> int | None:
     return None
 
 
-def next_step(copy: Copy, applied: Applied, messages: Sequence[Message], max_bytes: int) -> Step | None:
+def next_step(
+    copy: Copy, applied: Applied, messages: Sequence[Message], max_bytes: int, spans: Mapping[TableName, Span]
+) -> Step | None:
     """`messages` are consecutive, and reach as far back as the topic has any for this table.
 
     A step ends at a heartbeat, so it never holds part of a transaction. None if there is nothing to do.
@@ -55,42 +88,56 @@ def next_step(copy: Copy, applied: Applied, messages: Sequence[Message], max_byt
     start = entry(messages, applied.position)
     if start is None:
         return Step(copy, applied, replace(applied, stopped=_MISSING))
-    step: Step | None = None
+    lineage = Lineage(copy, applied.position, spans)
+    # A MERGE may have been committed just before a crash, so it is made again to the same end. Cascades that chunks
+    # may already hold are judged together.
+    earliest = applied.merging_to or max(applied.position, copy.high if copy.schema.foreign_keys else applied.position)
     reached, index = applied.position, messages[start].header.index
-    wanted: list[tuple[int, RowsHeader]] = []
+    wanted: list[tuple[int, RowsHeader | ActionsHeader]] = []
+    through: set[TableName] = set()
     size, end, whole = 0, None, 0
     for message in messages[start:]:
         header = message.header
-        if fault := _fault(header, copy, reached, index):
+        if fault := _fault(header, copy, reached, index) or lineage.fault(header):
             # What came before the fault is applied first. The next step starts at it, and stops the table.
-            step = None if whole else Step(copy, applied, replace(applied, stopped=fault))
+            if not whole:
+                return Step(copy, applied, replace(applied, stopped=fault))
             break
         index = 0 if isinstance(header, Heartbeat) else index + 1
-        if isinstance(header, RowsHeader) and header.table == copy.table.name and header.last >= applied.position:
-            wanted.append((message.offset, header))
-            size += header.bytes
-        elif isinstance(header, Heartbeat):
+        if isinstance(header, Heartbeat):
             reached = max(reached, header.position)
-            # A MERGE may have been committed just before a crash. Ending earlier would take its rows back in time.
-            if header.position >= (applied.merging_to or applied.position):
-                if whole and size > max_bytes:
+            if header.position >= earliest:
+                if (whole and size > max_bytes) or any(header.position > spans[name].end for name in through):
                     break
                 end, whole = (message.offset, header), len(wanted)
-    if step or end is None:
-        return step
-    return _step_to(copy, applied, *end, wanted[:whole])
+                if applied.merging_to:
+                    break
+        elif isinstance(header, RowsHeader | ActionsHeader) and _is_wanted(header, copy, applied, lineage):
+            wanted.append((message.offset, header))
+            size += header.bytes
+            through |= lineage.passes_through(header.cause) if isinstance(header, ActionsHeader) else set()
+    return end and _step_to(copy, applied, *end, _merge_of(wanted[:whole], lineage))
 
 
-def _step_to(
-    copy: Copy, applied: Applied, offset: int, end: Heartbeat, rows: Sequence[tuple[int, RowsHeader]]
-) -> Step | None:
+def _is_wanted(header: RowsHeader | ActionsHeader, copy: Copy, applied: Applied, lineage: Lineage) -> bool:
+    concerns = header.table == copy.table.name if isinstance(header, RowsHeader) else lineage.concerns(header.cause)
+    return concerns and header.last >= applied.position
+
+
+def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: Merge | None) -> Step | None:
     through = max(end.complete_through, applied.complete_through or end.complete_through)
     after = Applied(copy.id, end.position, offset, through)
-    if not rows:
-        return None if after == applied else Step(copy, applied, after)
-    offsets, headers = zip(*rows, strict=True)
-    merge = Merge(offsets, sum(header.bytes for header in headers), widest(header.bounds for header in headers))
-    return Step(copy, applied, after, merge)
+    return None if after == applied and not merge else Step(copy, applied, after, merge)
+
+
+def _merge_of(wanted: Sequence[tuple[int, RowsHeader | ActionsHeader]], lineage: Lineage) -> Merge | None:
+    rows = [(offset, header) for offset, header in wanted if isinstance(header, RowsHeader)]
+    actions = [(offset, header) for offset, header in wanted if isinstance(header, ActionsHeader)]
+    if not actions:
+        return Merge(Values.of(rows), widest(header.bounds for _, header in rows)) if rows else None
+    causes = {header.cause for _, header in actions}
+    direct = {cause: Values.of([one for one in actions if one[1].cause == cause]) for cause in causes & lineage.direct}
+    return Merge(Values.of(rows), {}, direct, frozenset().union(*map(lineage.passes_through, causes)))
 
 
 def _fault(header: Header, copy: Copy, reached: Position, index: int) -> str | None:
@@ -99,13 +146,24 @@ def _fault(header: Header, copy: Copy, reached: Position, index: int) -> str | N
     if header.after > reached or header.index != index:
         return _MISSING
     if isinstance(header, GapHeader):
-        return header.gap.reason if header.gap.position >= reached and header.gap.touches(name) else None
+        return _gap_reason(header.gap, copy) if header.gap.position >= reached else None
+    if isinstance(header, ActionsHeader):
+        return None
     if isinstance(header, RowsHeader):
         differs = header.table == name and header.last >= reached and header.fingerprint != copy.schema.fingerprint
-        return "Its columns or its key are no longer those that were copied." if differs else None
+        return "Its columns are no longer those that were copied." if differs else None
     if header.server != copy.server:
         return "Its changes now come from another server than its copy did."
     if header.position > reached:
         since = carried_since(header.carried, name)
         return _MISSING if since is None or since > reached else None
+    return None
+
+
+def _gap_reason(gap: Gap, copy: Copy) -> str | None:
+    if gap.touches(copy.table.name):
+        return gap.reason
+    for name in sorted(copy.schema.ancestors):
+        if gap.touches(name):
+            return f"Changes to {name} cascade into it, and the log does not tell them. {gap.reason}"
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from lakeflow_cdc.model import position
-from lakeflow_cdc.model.arrow import cuts_passed, last_of_each_key, lies_after
+from lakeflow_cdc.model.arrow import cuts_passed, last_of_each_key, lies_after, require_whole_keys, zero_filled
 from lakeflow_cdc.model.changes import DELETE, FILE, OFFSET, REMOVALS, SEQUENCE
 from lakeflow_cdc.model.chunks import Copy, Key
 from lakeflow_cdc.model.position import Position
@@ -40,29 +41,51 @@ class ChunkFilter:
 
 
 def landed_changes(
-    changes: pa.Table, schema: TableSchema, chunks: ChunkFilter, decode: Callable[[pa.Table], pa.Table]
+    changes: pa.Table,
+    schema: TableSchema,
+    chunks: ChunkFilter,
+    decode: Callable[[pa.Table], pa.Table],
+    every: bool = False,
 ) -> pa.Table:
-    """One message's changes that can matter, in the landed table's columns."""
-    last = decode(last_of_each_key(chunks.keep(changes, schema), schema.key_names))
-    widths = {FILE: position.FILE_DIGITS, OFFSET: position.OFFSET_DIGITS, SEQUENCE: position.SEQUENCE_DIGITS}
-    digits = [pc.ascii_lpad(last[name].cast(pa.string()), width, "0") for name, width in widths.items()]
-    own = {
-        POSITION: pc.binary_join_element_wise(position.EPOCH, *digits, ":"),
-        OP: pc.if_else(pc.is_in(last[OP], pa.array(REMOVALS)), DELETE, last[OP]),
-    }
-    columns = [own[column.name] if column.name in own else last[column.name] for column in schema.landed_columns]
+    """One message's changes in the landed table's columns: each key's last, unless `every` one is needed."""
+    changes = zero_filled(changes, schema)
+    if any(changes[name].null_count for name in schema.key_names):  # but rows from before the copy do not count
+        require_whole_keys(changes.filter(lies_after(changes, [min(chunks.positions)])), schema.key_names)
+    kept = chunks.keep(changes, schema)
+    kept = decode(kept if every else last_of_each_key(kept, schema.key_names))
+    own = {POSITION: positions_of(kept), OP: pc.if_else(pc.is_in(kept[OP], pa.array(REMOVALS)), DELETE, kept[OP])}
+    columns = [own[column.name] if column.name in own else kept[column.name] for column in schema.landed_columns]
     return pa.table(columns, schema=arrow_schema(schema.landed_columns))
 
 
-def decode_messages(
-    messages: DataFrame, schema: TableSchema, chunks: ChunkFilter, decode: Callable[[pa.Table], pa.Table]
-) -> DataFrame:
-    def each_message(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            for value in batch["value"]:
-                yield from landed_changes(decode_rows(value.as_buffer()), schema, chunks, decode).to_batches()
+def positions_of(changes: pa.Table) -> pa.ChunkedArray:
+    widths = {FILE: position.FILE_DIGITS, OFFSET: position.OFFSET_DIGITS, SEQUENCE: position.SEQUENCE_DIGITS}
+    digits = [pc.ascii_lpad(changes[name].cast(pa.string()), width, "0") for name, width in widths.items()]
+    return pc.binary_join_element_wise(position.EPOCH, *digits, ":")
 
-    return messages.select("value").mapInArrow(each_message, spark_schema(schema))
+
+def map_values(messages: DataFrame, convert: Callable[[pa.Table], pa.Table], schema: pa.Schema) -> DataFrame:
+    def each_value(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        pieces: list[pa.Buffer] = []
+        for batch in batches:
+            for value, more in zip(batch["value"], batch["more"].to_pylist(), strict=True):
+                pieces.append(value.as_buffer())
+                if not more:
+                    whole, pieces = pieces[0] if len(pieces) == 1 else b"".join(pieces), []
+                    yield from convert(decode_rows(whole)).to_batches()
+
+    return messages.mapInArrow(each_value, spark_schema(schema))
+
+
+def decode_messages(
+    messages: DataFrame,
+    schema: TableSchema,
+    chunks: ChunkFilter,
+    decode: Callable[[pa.Table], pa.Table],
+    every: bool = False,
+) -> DataFrame:
+    convert = partial(landed_changes, schema=schema, chunks=chunks, decode=decode, every=every)
+    return map_values(messages, convert, arrow_schema(schema.landed_columns))
 
 
 def latest_per_key(changes: DataFrame, schema: TableSchema) -> DataFrame:
@@ -71,5 +94,5 @@ def latest_per_key(changes: DataFrame, schema: TableSchema) -> DataFrame:
     return ranked.where("_cdc_rank = 1").drop("_cdc_rank")
 
 
-def spark_schema(schema: TableSchema) -> types.StructType:
-    return from_arrow_schema(arrow_schema(schema.landed_columns), prefer_timestamp_ntz=True)
+def spark_schema(schema: pa.Schema) -> types.StructType:
+    return from_arrow_schema(schema, prefer_timestamp_ntz=True)

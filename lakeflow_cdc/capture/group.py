@@ -1,13 +1,24 @@
 """Turns a segment of the log into messages, and the checkpoint that follows them."""
 
+from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 import pyarrow as pa
 
 from lakeflow_cdc.model.bounds import bounds_of
-from lakeflow_cdc.model.changes import FILE, OFFSET, Gap, Segment
+from lakeflow_cdc.model.changes import FILE, OFFSET, Segment
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.topic.messages import Checkpoint, GapHeader, Header, Heartbeat, RowsHeader, encode_rows
+from lakeflow_cdc.topic.messages import (
+    MESSAGE_BYTES,
+    ActionsHeader,
+    Checkpoint,
+    GapHeader,
+    Header,
+    Heartbeat,
+    RowsHeader,
+    encode_rows,
+)
 
 _ROOM_FOR_A_HEADER = 16_000
 
@@ -18,31 +29,19 @@ def messages_of(
     messages: list[tuple[Header, bytes]] = []
     after = before.after
 
-    def add_gap(gap: Gap) -> None:
-        messages.append((GapHeader(after=after, index=before.index + len(messages), gap=gap), b""))
+    def place() -> dict[str, Any]:
+        return {"after": after, "index": before.index + len(messages)}
 
     for gap in segment.gaps:  # first, so that a table stops for the DDL itself and not for the rows after it
-        add_gap(gap)
+        messages.append((GapHeader(**place(), gap=gap), b""))
+    room = min(MESSAGE_BYTES, largest_message - _ROOM_FOR_A_HEADER)
     for changes in segment.changes:
-        for rows, value in encode_rows(changes.rows):
-            if len(value) + _ROOM_FOR_A_HEADER > largest_message:
-                reason = (
-                    f"One of its rows takes {len(value):,} bytes compressed, and a message holds {largest_message:,}. "
-                    "Raise the topic's max.message.bytes, and restart capture."
-                )
-                add_gap(Gap(_last_position(rows), reason, changes.table.database, changes.table.table))
-                continue
-            header = RowsHeader(
-                after=after,
-                index=before.index + len(messages),
-                table=changes.table,
-                fingerprint=changes.fingerprint,
-                last=_last_position(rows),
-                rows=rows.num_rows,
-                bytes=rows.nbytes,
-                bounds=bounds_of(rows, changes.key_names),
-            )
-            messages.append((header, value))
+        for rows, details, value in _pieces(changes.rows, room):
+            details |= {"fingerprint": changes.fingerprint, "bounds": bounds_of(rows, changes.key_names)}
+            messages.append((RowsHeader(**place(), **details, table=changes.table), value))
+    for actions in segment.actions:
+        for rows, details, value in _pieces(actions.rows, room):
+            messages.append((ActionsHeader(**place(), **details, cause=actions.cause, first=_position(rows, 0)), value))
     index = before.index + len(messages)
     if not segment.end.delivered:
         heartbeat = Heartbeat(
@@ -58,5 +57,13 @@ def messages_of(
     return messages, before.model_copy(update={"cursor": segment.end, "after": after, "index": index})
 
 
-def _last_position(rows: pa.Table) -> Position:
-    return Position(rows[FILE][-1].as_py(), rows[OFFSET][-1].as_py())
+def _pieces(table: pa.Table, room: int) -> Iterator[tuple[pa.Table, dict[str, Any], bytes]]:
+    for rows, value in encode_rows(table):
+        starts = range(0, len(value), room)
+        details = {"last": _position(rows, -1), "rows": rows.num_rows, "bytes": rows.nbytes // len(starts)}
+        for piece, start in enumerate(starts):
+            yield rows, details | {"piece": piece, "pieces": len(starts)}, value[start : start + room]
+
+
+def _position(rows: pa.Table, index: int) -> Position:
+    return Position(rows[FILE][index].as_py(), rows[OFFSET][index].as_py())

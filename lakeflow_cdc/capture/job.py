@@ -8,10 +8,11 @@ from threading import Event
 from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from lakeflow_cdc.capture.group import messages_of
-from lakeflow_cdc.capture.resume import resume
-from lakeflow_cdc.model.changes import Segment
+from lakeflow_cdc.capture.resume import first_needed, resume
+from lakeflow_cdc.model.changes import Definitions, Segment
 from lakeflow_cdc.model.errors import SourceError, TransientError
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.logs import log, warn_of_zero_dates
 from lakeflow_cdc.topic.client import Topic
@@ -53,26 +54,30 @@ class CaptureJob:
             return
         # The writer comes first: it settles an earlier capture's last transaction, so the checkpoint is final.
         writer = TopicWriter(self._topic)
-        checkpoint = self._resume()
+        checkpoint, known, unsaved = self._resume()
         called_at, end = goal or (_NOT_YET, None)
         due = 0.0
-        with closing(self._source.changes(checkpoint.cursor, end, self._source.selection, 0)) as segments:
+        with closing(self._source.changes(checkpoint.cursor, end, self._source.selection, 0, known)) as segments:
             for segment in segments:
                 arrived = end is not None and segment.end.position >= end and not segment.end.delivered
-                known = segment.complete_through or _NOT_YET
-                news = segment.changes or segment.gaps or checkpoint.index  # the last: a group is still open
-                if arrived or news or (known != _NOT_YET and time.monotonic() >= due):
-                    through = max(known, called_at) if arrived else known
-                    checkpoint = writer.commit(*messages_of(segment, checkpoint, through, writer.largest_message))
+                reached = segment.complete_through or _NOT_YET
+                unsaved |= segment.definitions
+                # With an index, a group is still open.
+                news = segment.changes or segment.actions or segment.gaps or checkpoint.index
+                if arrived or news or (reached != _NOT_YET and time.monotonic() >= due):
+                    through = max(reached, called_at) if arrived else reached
+                    messages, checkpoint = messages_of(segment, checkpoint, through, writer.largest_message)
+                    checkpoint, unsaved = writer.commit(messages, checkpoint, unsaved), {}
                     self._failures, due = 0, time.monotonic() + _IDLE_HEARTBEAT_SECONDS
                     self._count(segment)
                 if stop.is_set():
                     return
         self._topic.wait_until_readable(checkpoint.heartbeat_offset)
 
-    def _resume(self) -> Checkpoint:
+    def _resume(self) -> tuple[Checkpoint, Definitions, dict[TableName, str | None]]:
+        """Also the definitions that hold there, and what must be saved with the next checkpoint to make that so."""
         with self._source.connect() as session:
-            saved = self._topic.started(Start(server=session.server, position=session.position()))
+            saved = self._topic.started(Start(server=session.server, position=session.position()), session.definitions)
             oldest = session.oldest_position()
             checkpoint = resume(saved, session.server, oldest, self._source.selection)
             if checkpoint.cursor.position > session.position():
@@ -80,9 +85,10 @@ class CaptureJob:
                     f"The source's log ends before {checkpoint.cursor.position}, which was already read: it was reset "
                     "or restored. Following that is not supported yet. Start a pipeline with a new name and sink."
                 )
-        if saved.checkpoint and saved.checkpoint.cursor.position < oldest:
+        if first_needed(saved).cursor.position < oldest:
             log.warning("The log before %s was purged unread. Tables that needed it will stop", oldest)
-        return checkpoint
+            return checkpoint, {}, dict.fromkeys(saved.definitions)
+        return checkpoint, saved.definitions, {} if saved.checkpoint else dict(saved.definitions)
 
     def _count(self, segment: Segment) -> None:
         for changes in segment.changes:

@@ -9,11 +9,15 @@ from lakeflow_cdc.topic.messages import Carried, Checkpoint
 _PERIODS_KEPT = 16
 
 
+def first_needed(saved: Positions) -> Checkpoint:
+    if saved.checkpoint:
+        return saved.checkpoint
+    first = min(saved.starts, key=lambda start: start.position)
+    return Checkpoint(server=first.server, cursor=Cursor(first.position), carried=(), after=first.position)
+
+
 def resume(saved: Positions, server: str, oldest: Position, selection: Selection) -> Checkpoint:
-    checkpoint = saved.checkpoint
-    if checkpoint is None:
-        first = min(saved.starts, key=lambda start: start.position)
-        checkpoint = Checkpoint(server=first.server, cursor=Cursor(first.position), carried=(), after=first.position)
+    checkpoint = first_needed(saved)
     if checkpoint.server != server:
         raise SourceError(
             f"The pipeline was following the server {checkpoint.server}, but {server} answers now. Failover is not "

@@ -218,6 +218,8 @@ class MaintainConfig(Section):
 
 class RuleConfig(Section):
     match: Annotated[str, AfterValidator(_match)]
+    key: Columns | None = None
+    cascades: Annotated[Literal["apply", "ignore"] | None, BeforeValidator(_lower)] = None
     table_properties: Annotated[Settings, AfterValidator(_table_properties)] = Field(default_factory=dict)
     partition_by: Columns | None = None
     cluster_by: Columns | None = None

@@ -20,6 +20,7 @@ class Control:
     applied: AppliedLog
     locks: Locks
     checkpoints: Folder
+    cascades: Folder
 
 
 def open_control(config: PipelineConfig, spark: SparkSource) -> Control:
@@ -32,7 +33,7 @@ def open_control(config: PipelineConfig, spark: SparkSource) -> Control:
         return CatalogStore(database, f"_cdc_{_catalog_name(config.name)}_{job}", fields, spark)
 
     logs = CopyLog(store("snapshot", copies.FIELDS)), AppliedLog(store("apply", applied.FIELDS))
-    return Control(*logs, Locks(config.local_folder / "locks", state), state / "checkpoints")
+    return Control(*logs, Locks(config.local_folder / "locks", state), state / "checkpoints", state / "cascades")
 
 
 def _catalog_name(pipeline: str) -> str:

@@ -16,6 +16,7 @@ FIELDS = [
     *NAME_FIELDS,
     *((name, pa.string()) for name in ("copy_id", "position", "merging_to", "reason")),
     ("topic_offset", pa.int64()),
+    ("merging_from", pa.int64()),
     ("complete_through", arrow_type("timestamp")),
 ]
 
@@ -44,6 +45,7 @@ def _record(applied: Applied) -> Record:
         "topic_offset": applied.topic_offset,
         "complete_through": applied.complete_through,
         "merging_to": applied.merging_to and str(applied.merging_to),
+        "merging_from": applied.merging_from,
         "reason": applied.stopped,
     }
 
@@ -51,6 +53,5 @@ def _record(applied: Applied) -> Record:
 def _applied(record: Record) -> Applied:
     merging_to = record["merging_to"] and Position.parse(record["merging_to"])
     position = Position.parse(record["position"])
-    return Applied(
-        record["copy_id"], position, record["topic_offset"], record["complete_through"], merging_to, record["reason"]
-    )
+    details = record["topic_offset"], record["complete_through"], merging_to, record["reason"], record["merging_from"]
+    return Applied(record["copy_id"], position, *details)

@@ -34,7 +34,7 @@ class DeltaSqlTable(SqlTable):
         if len(layout.cluster_by) > _MOST_CLUSTER_COLUMNS:
             raise TableError(f"Delta clusters by at most {_MOST_CLUSTER_COLUMNS} columns. Shorten `cluster_by`.")
         for name in layout.cluster_by:
-            if schema.lake_type(name) in ("binary", "boolean"):
+            if schema.lake_type(name) in ("binary", "boolean", "array<float>"):
                 raise TableError(f"Delta cannot cluster by {name}, a {schema.lake_type(name)}. Correct the rule.")
         for partition in layout.partition_by:
             if partition.transform:
@@ -56,7 +56,7 @@ class DeltaSqlTable(SqlTable):
         mapped = any(_NEED_COLUMN_MAPPING & set(column.name) for column in schema.columns)
         properties = {"delta.columnMapping.mode": "name"} if mapped else {}
         skipped_by = {*schema.key_names, *layout.cluster_by}
-        last = max(index for index, column in enumerate(schema.columns) if column.name in skipped_by)
+        last = max((index for index, column in enumerate(schema.columns) if column.name in skipped_by), default=0)
         if last >= _COLUMNS_WITH_STATISTICS:
             properties["delta.dataSkippingNumIndexedCols"] = str(last + 1)
         return properties
@@ -71,6 +71,10 @@ class DeltaSqlTable(SqlTable):
     def notes(self) -> list[str]:
         history = self.spark().sql(f"DESCRIBE HISTORY {self.sql_name}").select("userMetadata").collect()
         return notes_in([commit.userMetadata for commit in history])
+
+    def version(self) -> int:
+        facts = self.facts()
+        return facts.version if facts else int(self.run(f"DESCRIBE HISTORY {self.sql_name} LIMIT 1")[0].version)
 
     def compact(self, schema: TableSchema, layout: Layout) -> None:
         partitions = [partition.column for partition in layout.partition_by]

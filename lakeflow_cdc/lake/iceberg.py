@@ -36,6 +36,7 @@ _TRANSFORMS = {
 # Iceberg's own floor is a day: a younger file may belong to a commit that is under way.
 _YOUNGEST_ORPHAN = timedelta(hours=25)
 _DELETED_SHARE = 0.05
+_BEFORE_ANY_SNAPSHOT = -1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,15 +82,19 @@ class IcebergSqlTable(SqlTable):
         noted = self.run(f"SELECT summary[{text(NOTE)}] AS note FROM {self.sql_name}.snapshots")
         return [snapshot.note for snapshot in noted if snapshot.note]
 
+    def version(self) -> int:
+        if facts := self.facts():
+            return facts.version
+        current = self.run(f"SELECT snapshot_id FROM {self.sql_name}.refs WHERE name = 'main'")
+        return int(current[0].snapshot_id) if current else _BEFORE_ANY_SNAPSHOT
+
+    def read(self, version: int) -> "DataFrame":
+        return self.spark().table(self.sql_name).limit(0) if version == _BEFORE_ANY_SNAPSHOT else super().read(version)
+
     def compact(self, schema: TableSchema, layout: Layout) -> None:
         order = layout.cluster_by or schema.key_names
-        limits = f"readable_metrics.{quote(order[0])}"
-        spans = self.run(
-            f"SELECT {'CAST(partition AS STRING)' if layout.partition_by else repr('')}, file_size_in_bytes, "
-            f"{limits}.lower_bound, {limits}.upper_bound FROM {self.sql_name}.data_files"
-        )
         options = {
-            "rewrite-all": str(needs_sorting(FileSpan(*span) for span in spans)).lower(),
+            "rewrite-all": str(bool(order) and needs_sorting(self._spans(order[0], layout))).lower(),
             "target-file-size-bytes": TARGET_BYTES,
             "min-file-size-bytes": SMALL_BYTES,
             "max-file-size-bytes": 16 * TARGET_BYTES,
@@ -98,11 +103,17 @@ class IcebergSqlTable(SqlTable):
             "remove-dangling-deletes": "true",
         }
         listed = ", ".join(f"{text(key)}, {text(str(value))}" for key, value in options.items())
-        sort_order = text(", ".join(map(quote, order)))
-        self._call(
-            "rewrite_data_files", "strategy => 'sort'", f"sort_order => {sort_order}", f"options => map({listed})"
-        )
+        sorting = ("strategy => 'sort'", f"sort_order => {text(', '.join(map(quote, order)))}") if order else ()
+        self._call("rewrite_data_files", *sorting, f"options => map({listed})")
         self._call("rewrite_position_delete_files")
+
+    def _spans(self, column: str, layout: Layout) -> list[FileSpan]:
+        limits = f"readable_metrics.{quote(column)}"
+        spans = self.run(
+            f"SELECT {'CAST(partition AS STRING)' if layout.partition_by else repr('')}, file_size_in_bytes, "
+            f"{limits}.lower_bound, {limits}.upper_bound FROM {self.sql_name}.data_files"
+        )
+        return [FileSpan(*span) for span in spans]
 
     def expire(self, layout: Layout, retain: timedelta) -> None:
         now = datetime.now(UTC)

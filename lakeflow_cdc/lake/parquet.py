@@ -45,6 +45,8 @@ def _statistics(footer: pq.FileMetaData) -> str:
     for index in range(footer.num_columns):
         name = footer.schema.column(index).name
         groups = [footer.row_group(group).column(index).statistics for group in range(footer.num_row_groups)]
+        if footer.schema.column(index).max_repetition_level:  # a vector's elements
+            continue
         if any(group is None or not group.has_null_count for group in groups):
             continue
         nulls[name] = sum(group.null_count for group in groups)

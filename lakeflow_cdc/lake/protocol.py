@@ -84,7 +84,15 @@ class LakeTable(Protocol):
         """Of the commits that are still remembered."""
 
     def merge(self, changes: "DataFrame", schema: TableSchema, bounds: Bounds) -> None:
-        """One commit. `changes` has the landed columns, and one row for each key."""
+        """One commit. `changes` has the landed columns, and one row for each key.
+
+        With no key, a delete removes all the rows that equal it, and every other change is inserted.
+        """
+
+    def version(self) -> int:
+        """The current one, for `read`."""
+
+    def read(self, version: int) -> "DataFrame": ...
 
     def set_properties(self, properties: Mapping[str, str]) -> None: ...
 

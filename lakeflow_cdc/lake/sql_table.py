@@ -80,6 +80,9 @@ class SqlTable(ABC):
         self.spark()  # which defines the catalog
         merge.merge(self.sql_name, changes, schema, bounds)
 
+    def read(self, version: int) -> "DataFrame":
+        return self.spark().sql(f"SELECT * FROM {self.sql_name} VERSION AS OF {version}")
+
     @abstractmethod
     def using(self, layout: Layout) -> str:
         """The clauses of CREATE TABLE that differ by format."""

@@ -20,15 +20,9 @@ from lakeflow_cdc.model.errors import LakeflowError
 
 VERSION = "8.4.2"
 _START_SECONDS = 300
-_SETTINGS = [
-    "--bind-address=127.0.0.1",
-    "--socket=mysql.sock",
-    "--mysqlx=OFF",
-    "--character-set-server=utf8mb4",
-    "--gtid-mode=ON",
-    "--enforce-gtid-consistency=ON",
-    "--binlog-row-metadata=FULL",
-]
+_LOG = "mysql.log"
+_LOCAL = ("--bind-address=127.0.0.1", "--socket=mysql.sock", "--loose-mysqlx=OFF", "--character-set-server=utf8mb4")
+TUNED = ("--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--binlog-row-metadata=FULL")
 
 
 @dataclass(frozen=True)
@@ -65,24 +59,35 @@ class LocalMySql:
 
 
 @contextmanager
-def local_mysql(folder: Path, version: str = VERSION, settings: Sequence[str] = ()) -> Iterator[LocalMySql]:
+def local_mysql(folder: Path, version: str = VERSION, settings: Sequence[str] = TUNED) -> Iterator[LocalMySql]:
     folder.mkdir(parents=True)
-    log, server = folder / "mysql.log", LocalMySql(free_ports(1)[0], secrets.token_hex(12))
-    mysqld = conda.installed("mysql-server", version) / "bin" / "mysqld"
-    base = [str(mysqld), "--no-defaults", f"--user={getpass.getuser()}", f"--datadir={folder / 'data'}"]
+    command = base_command(conda.installed("mysql-server", version) / "bin" / "mysqld", folder)
+    if subprocess.run([*command, "--initialize-insecure", f"--log-error={folder / _LOG}"], check=False).returncode:
+        raise LakeflowError(f"MySQL could not make its data folder:\n{(folder / _LOG).read_text()[-2000:]}")
+    with serving([*command, *settings], folder) as server:
+        yield server
+
+
+def base_command(program: Path, folder: Path) -> list[str]:
+    return [str(program), "--no-defaults", f"--user={getpass.getuser()}", f"--datadir={folder / 'data'}"]
+
+
+@contextmanager
+def serving(command: Sequence[str], folder: Path) -> Iterator[LocalMySql]:
+    """The data folder must be new."""
+    server = LocalMySql(free_ports(1)[0], secrets.token_hex(12))
     (folder / "users.sql").write_text(
+        "SET sql_log_bin = 0;\n"
         f"ALTER USER root@localhost IDENTIFIED BY '{server.password}';\n"
         f"CREATE USER cdc IDENTIFIED BY '{server.password}';\n"
         "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO cdc;\n"
     )
-    initialize = [*base, "--initialize-insecure", f"--init-file={folder / 'users.sql'}", f"--log-error={log}"]
-    if subprocess.run(initialize, check=False).returncode:
-        raise LakeflowError(f"MySQL could not make its data folder:\n{log.read_text()[-2000:]}")
+    own = [f"--port={server.port}", f"--init-file={folder / 'users.sql'}", *_LOCAL]
     with (folder / "users.lock").open("a") as users:
         fcntl.flock(users, fcntl.LOCK_SH)
-        keeper = keep([*base, f"--port={server.port}", *_SETTINGS, *settings], log, folder / "users.lock")
+        keeper = keep([*command, *own], folder / _LOG, folder / "users.lock")
         try:
-            _wait_for_answer(server, keeper, log)
+            _wait_for_answer(server, keeper, folder / _LOG)
             yield server
         finally:
             fcntl.flock(users, fcntl.LOCK_UN)

@@ -13,7 +13,7 @@ from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.spark_errors import gist
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.rules.layouts import layout_of
+from lakeflow_cdc.rules.matching import layout_of
 from lakeflow_cdc.telemetry.logs import log
 
 # Without a lock on the table, a younger file may belong to a MERGE that another machine has not committed yet.

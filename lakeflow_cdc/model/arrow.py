@@ -9,8 +9,26 @@ import pyarrow.compute as pc
 
 from lakeflow_cdc.model.changes import FILE, OFFSET
 from lakeflow_cdc.model.chunks import Key
+from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import TableSchema, arrow_type
+
+
+def require_whole_keys(rows: pa.Table, key_names: Sequence[str]) -> None:
+    for name in key_names:
+        if rows[name].null_count:
+            raise TableError(
+                f"The key column {name} holds NULL, or a zero date, which lands as NULL. That cannot name a row. "
+                "Mend those rows, or give the table a rule with `key: []`."
+            )
+
+
+def zero_filled(rows: pa.Table, schema: TableSchema) -> pa.Table:
+    """The log holds a number without the zeros that the source prints before it."""
+    for index, column in enumerate(schema.columns):
+        if column.zero_fill:
+            rows = rows.set_column(index, column.name, pc.ascii_lpad(rows[column.name], column.zero_fill, "0"))
+    return rows
 
 
 def last_of_each_key(changes: pa.Table, key_names: Sequence[str]) -> pa.Table:

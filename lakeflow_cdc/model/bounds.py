@@ -5,16 +5,24 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakeflow_cdc.model.schema import OWN_PREFIX, TableSchema
+from lakeflow_cdc.model.spark_sql import literal, quote
+
 # By column. Numbers are themselves, dates are days and times are microseconds since 1970.
 Bounds = dict[str, tuple[int, int] | tuple[str, str]]
 
 _LONGEST_TEXT = 200
+_COLUMNS_WITHOUT_A_KEY = 12
 
 
 def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
+    """With no key, every column helps to name a row, and the first few are taken."""
     found: Bounds = {}
-    for name in key_names:
+    names = [name for name in rows.column_names if not name.startswith(OWN_PREFIX)]
+    for name in [name for name in key_names if name in names] or names[:_COLUMNS_WITHOUT_A_KEY]:
         values = rows[name]
+        if values.null_count:
+            continue
         if pa.types.is_temporal(values.type):
             values = values.cast(pa.int32() if pa.types.is_date(values.type) else pa.int64())
         whole = pa.types.is_integer(values.type) or (pa.types.is_decimal(values.type) and values.type.scale == 0)
@@ -25,6 +33,16 @@ def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
             elif len(least) + len(greatest) <= _LONGEST_TEXT:
                 found[name] = (least, greatest)
     return found
+
+
+def within(bounds: Bounds, schema: TableSchema, prefix: str = "") -> list[str]:
+    """Spark SQL conditions on the columns that name a row. As literals, they keep other files from being opened."""
+    conditions = []
+    for name in schema.key_names or [column.name for column in schema.columns]:
+        if name in bounds:
+            least, greatest = (literal(end, schema.lake_type(name)) for end in bounds[name])
+            conditions.append(f"{prefix}{quote(name)} >= {least} AND {prefix}{quote(name)} <= {greatest}")
+    return conditions
 
 
 def widest(several: Iterable[Bounds]) -> Bounds:

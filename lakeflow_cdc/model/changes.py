@@ -1,11 +1,13 @@
 """What a source's log says."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
 import pyarrow as pa
 
+from lakeflow_cdc.model.cascades import Cause
 from lakeflow_cdc.model.position import Cursor, Position
 from lakeflow_cdc.model.tables import TableName
 
@@ -17,6 +19,12 @@ FILE, OFFSET, SEQUENCE = "_cdc_file", "_cdc_offset", "_cdc_sequence"
 READ, INSERT, UPDATE, DELETE, BEFORE = "r", "c", "u", "d", "b"
 REMOVALS = (DELETE, BEFORE)
 
+# In a batch of actions, two structs of the parent's columns. NEW is null for a delete.
+OLD, NEW = "_cdc_old", "_cdc_new"
+
+# By table, what the source needs to read its part of the log, in a form that only the source knows.
+Definitions = Mapping[TableName, str]
+
 # Field metadata on a column that is still in the source's form, to be decoded only if the change survives.
 ENCODING = b"lakeflow-cdc.encoding"
 
@@ -27,9 +35,17 @@ class Changes:
 
     table: TableName
     fingerprint: str
-    key_names: tuple[str, ...]
+    key_names: tuple[str, ...]  # as far as it is known; it only chooses the bounds
     rows: pa.Table
     zero_dates: Counter[str] = field(default_factory=Counter)  # by column, the values that became NULL
+
+
+@dataclass(frozen=True)
+class Actions:
+    """Changes to a parent table that set off cascades which the log leaves out."""
+
+    cause: Cause
+    rows: pa.Table  # OLD, NEW, the commit time, FILE, OFFSET and SEQUENCE
 
 
 @dataclass(frozen=True)
@@ -42,9 +58,13 @@ class Gap:
     table: str | None = None
 
     def touches(self, name: TableName) -> bool:
-        # Case is ignored, since some servers do, and a needless stop is safer than a missed one.
-        pairs = ((self.database, name.database), (self.table, name.table))
-        return all(named is None or named.lower() == actual.lower() for named, actual in pairs)
+        return reaches(self.database, self.table, name)
+
+
+def reaches(database: str | None, table: str | None, name: TableName) -> bool:
+    # Case is ignored, since some servers do, and a needless stop is safer than a missed one.
+    pairs = ((database, name.database), (table, name.table))
+    return all(named is None or named.lower() == actual.lower() for named, actual in pairs)
 
 
 @dataclass(frozen=True)
@@ -55,3 +75,5 @@ class Segment:
     gaps: tuple[Gap, ...]
     end: Cursor
     complete_through: datetime | None  # by the source's clock; None if not yet known
+    actions: tuple[Actions, ...] = ()
+    definitions: Mapping[TableName, str | None] = field(default_factory=dict)  # those that changed; None is gone

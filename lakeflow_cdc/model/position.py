@@ -22,6 +22,11 @@ class Position:
         file, offset = text.split(":")
         return cls(int(file), int(offset))
 
+    @classmethod
+    def of_sortable(cls, text: str) -> "Position":
+        _, file, offset, *_ = text.split(":")
+        return cls(int(file), int(offset))
+
     @property
     def sortable(self) -> str:
         """The `_cdc_position` of a row copied here, which sorts before every change that lies after."""
@@ -37,3 +42,5 @@ class Cursor:
     delivered: int = 0
     # When the file was made, if known. It tells a file from a later one with the same number.
     file_created: int | None = None
+    # The XA transactions that are prepared and undecided, each with where its rows are.
+    prepared: tuple[tuple[str, Position], ...] = ()

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from lakeflow_cdc.model.cascades import ForeignKey, earlier_causes
+from lakeflow_cdc.model.tables import TableName
+
 OWN_PREFIX = "_cdc"
 POSITION, OP, COMMITTED_AT = "_cdc_position", "_cdc_op", "_cdc_committed_at"
 
@@ -22,6 +25,7 @@ _ARROW_TYPES = {
     "timestamp_ntz": pa.timestamp("us"),
     "string": pa.string(),
     "binary": pa.binary(),
+    "array<float>": pa.list_(pa.field("element", pa.float32())),
 }
 
 
@@ -35,6 +39,7 @@ def arrow_type(lake_type: str) -> pa.DataType:
 class Column:
     name: str
     lake_type: str  # as Spark SQL spells it
+    zero_fill: int = 0  # the length to which the source pads a number that lands as text
 
 
 OWN_COLUMNS = (Column(POSITION, "string"), Column(OP, "string"), Column(COMMITTED_AT, "timestamp"))
@@ -51,7 +56,9 @@ class KeyPart:
 @dataclass(frozen=True)
 class TableSchema:
     columns: tuple[Column, ...]
-    key: tuple[KeyPart, ...]
+    key: tuple[KeyPart, ...]  # with none, the table is a multiset
+    key_is_enforced: bool = True  # whether the source keeps the landed keys distinct
+    foreign_keys: tuple[ForeignKey, ...] = ()  # its own that cascade, and those of its ancestors
 
     @property
     def key_names(self) -> list[str]:
@@ -67,7 +74,23 @@ class TableSchema:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.columns, self.key_names)
+        return fingerprint(self.columns)
+
+    @property
+    def ancestors(self) -> set[TableName]:
+        return {key.parent for key in self.foreign_keys}
+
+    def own_foreign_keys(self, name: TableName) -> list[ForeignKey]:
+        return [key for key in self.foreign_keys if key.table == name]
+
+    def is_read_whole(self, name: TableName) -> bool:
+        """Whether changes cannot be replayed over chunks that were read at different moments.
+
+        With no key, a change cannot be told from its twin. A cascade within a table runs through rows that one chunk
+        may lack while another still has their children.
+        """
+        inward = [cause for key in self.own_foreign_keys(name) if key.parent == name for cause in key.causes]
+        return not self.key or bool(set(inward) & earlier_causes(inward, self.foreign_keys))
 
     def lake_type(self, name: str) -> str:
         return next(column.lake_type for column in self.columns if column.name == name)
@@ -77,7 +100,7 @@ def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
     return pa.schema([(column.name, arrow_type(column.lake_type)) for column in columns])
 
 
-def fingerprint(columns: Iterable[Column], key_names: Iterable[str]) -> str:
+def fingerprint(columns: Iterable[Column]) -> str:
     """Equal for two shapes whose rows can be merged into one table."""
-    shape = [[(column.name, column.lake_type) for column in columns], sorted(key_names)]
+    shape = [(column.name, column.lake_type) for column in columns]
     return hashlib.sha256(json.dumps(shape).encode()).hexdigest()[:16]

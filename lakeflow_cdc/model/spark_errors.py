@@ -30,6 +30,11 @@ def table_errors() -> Iterator[None]:
         raise
 
 
+def as_table_error(cause: str) -> str:
+    """A message for Spark SQL to raise, which `table_errors` knows again."""
+    return f"{TableError.__module__}.{TableError.__name__}: {cause}\n"
+
+
 def gist(message: str) -> str:
     """The first line; or, if Python code failed inside Spark, the line that ends the last traceback."""
     tail = message.rpartition("Traceback (most recent call last):")[2]

@@ -26,6 +26,7 @@ class Applied:
     complete_through: datetime | None = None
     merging_to: Position | None = None  # the end of a MERGE that may or may not have been committed
     stopped: str | None = None
+    merging_from: int | None = None  # the table's version before that MERGE, if the MERGE is worked out from it
 
 
 def applied_to(copy: Copy, recorded: Applied | None) -> Applied:

@@ -23,6 +23,14 @@ class SourceTable:
 
 
 @dataclass(frozen=True)
+class TableRule:
+    """What the rules say about how a table is read."""
+
+    key: tuple[str, ...] | None = None  # None leaves the choice to the source
+    cascades: bool = True
+
+
+@dataclass(frozen=True)
 class Selection:
     """Globs over `database.table`."""
 

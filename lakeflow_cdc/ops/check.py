@@ -10,11 +10,12 @@ from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.claims import require_free, require_own
 from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.spark_sql import SparkSource
 from lakeflow_cdc.model.state import Copied, Problem, recopy_advice
 from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.ops.status import read_status
-from lakeflow_cdc.rules.layouts import layout_of, unmatched
+from lakeflow_cdc.rules.matching import layout_of, unmatched
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.topic.client import Topic
@@ -93,7 +94,8 @@ def _tables(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkS
             target, copy = lake.table(table.name), known.get(table, Copied(None)).copy
             layout = layout_of(config.rules, table)
             try:
-                schema = sessions[table.source].table(table.name).schema
+                reader = sessions[table.source].table(table.name)
+                schema = reader.schema
                 if not (copy and target.exists()):
                     require_free(table, schema, layout, target, included)
                 elif reason := reasons.get((table.source, str(table))):
@@ -103,8 +105,20 @@ def _tables(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkS
                     if not target.is_arranged_as(layout):
                         changed = "Its `partition_by` or `cluster_by` is not the one that it was copied with."
                         raise TableError(recopy_advice(changed, target.place))
+                    if (schema.key, schema.foreign_keys) != (copy.schema.key, copy.schema.foreign_keys):
+                        changed = "Its key or its cascades are not those that it was copied with, which still apply."
+                        raise TableError(recopy_advice(changed, target.place))
             except TableError as error:
                 cause, _, fix = str(error).rpartition(". ")
                 yield Problem("table", f"{table}: {f'{cause}.' if cause else fix}", fix if cause else "Exclude it.")
             else:
+                yield from reader.warnings()
+                yield from _unlanded_ancestors(config, table, schema)
                 yield Route(table.source, str(table), target.place)
+
+
+def _unlanded_ancestors(config: PipelineConfig, table: SourceTable, schema: TableSchema) -> Iterator[Problem]:
+    for middle in sorted({key.table for key in schema.foreign_keys}):
+        if not config.includes(SourceTable(table.source, middle)):
+            cause = f"Cascades may reach {table} through {middle}, which is not included, and cannot then be followed."
+            yield Problem("warning", cause, f"Include {middle}.")

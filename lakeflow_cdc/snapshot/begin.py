@@ -13,7 +13,7 @@ from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.spark_errors import gist
 from lakeflow_cdc.model.state import Copied, recopy_advice
 from lakeflow_cdc.model.tables import SourceTable
-from lakeflow_cdc.rules.layouts import layout_of
+from lakeflow_cdc.rules.matching import layout_of
 from lakeflow_cdc.snapshot.plan import rows_per_chunk
 from lakeflow_cdc.sources.protocol import Session
 from lakeflow_cdc.telemetry.logs import warn_of_stop
@@ -77,5 +77,6 @@ def _create(copy: Copy, layout: Layout, lake: Lake, control: Control) -> str | N
 
 def _start_topic(topic: Topic, session: Session) -> int:
     """Make sure that capture begins before any watermark, and return where in the topic a new copy can begin."""
-    checkpoint = topic.started(Start(server=session.server, position=session.position())).checkpoint
+    start = Start(server=session.server, position=session.position())
+    checkpoint = topic.started(start, session.definitions).checkpoint
     return checkpoint.heartbeat_offset if checkpoint else 0

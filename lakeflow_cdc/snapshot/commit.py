@@ -15,6 +15,8 @@ from lakeflow_cdc.lake.claims import require_own
 from lakeflow_cdc.lake.protocol import DirectWrites, Lake
 from lakeflow_cdc.model.chunks import CopiedChunk, Copy
 from lakeflow_cdc.model.errors import LakeflowError, TableError
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import POSITION
 from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.model.state import recopy_advice
 from lakeflow_cdc.model.tables import SourceTable
@@ -30,12 +32,9 @@ class Note:
     # wave. With any position from after it as the high one, the stream replays more, and the chunks converge.
     planned: bool
 
-    def settled(self, session: Session) -> list[CopiedChunk]:
-        after = session.position() if self.planned else None
-        return [replace(copied, high=after or copied.high) for copied in self.chunks]
-
 
 _NOTE = TypeAdapter(Note)
+_LANDED_LATE = "A commit that seemed to have failed landed late, after its rows had been read again."
 
 
 class Committer:
@@ -62,7 +61,7 @@ class Committer:
                         else self._append_rows(copy, wave.of([table]))
                     )
                 if done and done[-1].chunk.end is None:
-                    self._noted(copy)
+                    self._noted(copy, done[-1].rows)
                 chunks += [(copy, copied) for copied in done]
             except TableError as error:
                 self.stop(copy, str(error))
@@ -81,16 +80,36 @@ class Committer:
         """Record the chunks of a wave whose data was committed just before a crash."""
         require_own(self._lake.table(copy.table.name), copy)
         unrecorded = [note for note in self._noted(copy) if note.chunks[0].chunk.number >= len(copy.chunks)]
-        missing = tuple(copied for note in unrecorded for copied in note.settled(self._sessions[copy.table.source]))
+        missing = tuple(copied for note in unrecorded for copied in self._settled(copy, note))
         self._control.copies.record(chunks=[(copy, copied) for copied in missing])
         return replace(copy, chunks=copy.chunks + missing)
 
-    def _noted(self, copy: Copy) -> list[Note]:
-        notes = [_NOTE.validate_json(note) for note in self._lake.table(copy.table.name).notes()]
+    def _settled(self, copy: Copy, note: Note) -> list[CopiedChunk]:
+        if not note.planned:
+            return note.chunks
+        if not copy.schema.is_read_whole(copy.table.name):
+            after = self._sessions[copy.table.source].position()
+            return [replace(copied, high=after) for copied in note.chunks]
+        # Nothing can be replayed over such rows, but each of them holds the watermark. With none, it is read again.
+        landed = self._lake.session().table(self._lake.table(copy.table.name).sql_name)
+        readings = landed.groupBy(POSITION).count().collect()
+        if len(readings) > 1:
+            raise TableError(_LANDED_LATE)
+        marks = [(rows, Position.of_sortable(text)) for text, rows in readings]
+        return [CopiedChunk(note.chunks[0].chunk, rows, mark, mark, mark) for rows, mark in marks]
+
+    def _noted(self, copy: Copy, rows: int | None = None) -> list[Note]:
+        """`rows` is how many the last chunk had, once that is known."""
+        target = self._lake.table(copy.table.name)
+        notes = sorted(map(_NOTE.validate_json, target.notes()), key=lambda note: note.chunks[0].chunk.number)
         numbers = [copied.chunk.number for note in notes for copied in note.chunks]
-        if len(numbers) != len(set(numbers)):
-            raise TableError("A commit that seemed to have failed landed late, after its rows had been read again.")
-        return sorted(notes, key=lambda note: note.chunks[0].chunk.number)
+        if len(numbers) == len(set(numbers)):
+            return notes
+        # A table that is read whole is read again if its commit held no row.
+        reread = copy.schema.is_read_whole(copy.table.name) and all(note.planned for note in notes)
+        if not reread or (rows is not None and self._lake.session().table(target.sql_name).count() != rows):
+            raise TableError(_LANDED_LATE)
+        return notes[:1]
 
     def _append_files(self, copy: Copy, writes: DirectWrites, outcomes: Sequence[Outcome]) -> list[CopiedChunk]:
         if reason := next((outcome.stopped for outcome in outcomes if outcome.stopped), None):
@@ -103,14 +122,13 @@ class Committer:
         return chunks
 
     def _append_rows(self, copy: Copy, wave: Wave) -> list[CopiedChunk]:
-        session = self._sessions[copy.table.source]
-        before = session.position()
+        before = self._sessions[copy.table.source].position()
         note = Note([CopiedChunk(task.chunk, 0, before, before, before) for task in wave.tasks], planned=True)
         rows, observation = wave.rows(self._lake.session())
         with table_errors():
             self._commit(copy, note, partial(self._lake.table(copy.table.name).append, rows))
         outcomes = wave.observed(observation)
-        return _reported(copy, outcomes) if outcomes else note.settled(session)
+        return _reported(copy, outcomes) if outcomes else self._settled(copy, note)
 
     def _commit(self, copy: Copy, note: Note, append: Callable[[str], None]) -> None:
         try:

@@ -9,7 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeflow_cdc.model.arrow import cuts_passed, last_of_each_key, without_keys
+from lakeflow_cdc.model.arrow import cuts_passed, last_of_each_key, without_keys, zero_filled
 from lakeflow_cdc.model.changes import REMOVALS
 from lakeflow_cdc.model.chunks import Chunk
 from lakeflow_cdc.model.errors import LakeflowError
@@ -33,12 +33,13 @@ def read_window(
     found: list[pa.Table] = []
     deadline = time.monotonic() + _WINDOW_SECONDS
     try:
-        with closing(source.changes(Cursor(low), high, Selection.only(table), reader)) as segments:
+        with closing(source.changes(Cursor(low), high, Selection.only(table), reader, {})) as segments:
             for segment in segments:
                 own = [changes for changes in segment.changes if changes.table == table]
                 found += [changes.rows for changes in own]
                 if (
-                    any(gap.touches(table) for gap in segment.gaps)
+                    any(gap.touches(name) for gap in segment.gaps for name in (table, *schema.ancestors))
+                    or segment.actions
                     or any(changes.fingerprint != schema.fingerprint for changes in own)
                     or sum(rows.nbytes for rows in found) > WINDOW_BYTES
                     or time.monotonic() > deadline
@@ -54,7 +55,9 @@ def fold(
 ) -> pa.Table | None:
     """None if it cannot be told which of the window's keys belong to the chunk."""
     key_names = table.schema.key_names
-    last = last_of_each_key(window, key_names)
+    if not table.schema.key_is_enforced or any(window[name].null_count for name in key_names):
+        return None  # the stream checks such keys
+    last = last_of_each_key(zero_filled(window, table.schema), key_names)
     written = last.filter(pc.invert(pc.is_in(last[OP], pa.array(REMOVALS))))
     inside = _inside(written, chunk, table)
     if inside is None:

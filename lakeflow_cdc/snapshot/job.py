@@ -58,16 +58,18 @@ class SnapshotJob:
     def _copy(self, unfinished: Mapping[SourceTable, Copy], sessions: Mapping[str, Session], stop: Event) -> None:
         committer, readers, each = Committer(self._lake, self._control, sessions), self._readers(), 1
         sizes = {table: sessions[table.source].size(table.name).rows for table in unfinished}
-        tasks = (
-            task for copy in unfinished.values() for task in self._tasks(copy, sessions[copy.table.source], committer)
-        )
         with CopyProgress() as progress:
-            while not stop.is_set() and (chosen := list(islice(tasks, readers * each))):
-                started, wave = time.monotonic(), Wave(chosen, self._sources, self._config.snapshot.backfill, readers)
-                rows = committer.land(wave, self._unfinished())
-                each = plan.chunks_per_reader(each, time.monotonic() - started)
-                left = (sizes[table] - copy.rows for table, copy in self._unfinished().items())
-                progress.advance(rows, sum(max(estimate, 1) for estimate in left))
+            for copies in plan.in_rounds(list(unfinished.values())):
+                tasks = (task for copy in copies for task in self._tasks(copy, sessions[copy.table.source], committer))
+                while not stop.is_set() and (chosen := list(islice(tasks, readers * each))):
+                    started, wave = (
+                        time.monotonic(),
+                        Wave(chosen, self._sources, self._config.snapshot.backfill, readers),
+                    )
+                    rows = committer.land(wave, self._unfinished())
+                    each = plan.chunks_per_reader(each, time.monotonic() - started)
+                    left = (sizes[table] - copy.rows for table, copy in self._unfinished().items())
+                    progress.advance(rows, sum(max(estimate, 1) for estimate in left))
 
     def _tasks(self, copy: Copy, session: Session, committer: Committer) -> Iterator[ChunkTask]:
         try:

@@ -1,12 +1,21 @@
 """Which chunks come next."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 
 from lakeflow_cdc.model.chunks import Chunk, Copy, Key
 from lakeflow_cdc.sources.protocol import TableSize
 
 CHUNK_BYTES = 64 << 20
+
+
+def in_rounds(copies: Sequence[Copy]) -> list[list[Copy]]:
+    """A table that cascades pass through is copied before its children: it must be live where they catch up from."""
+
+    def depth(copy: Copy) -> int:
+        return len({key.table for key in copy.schema.foreign_keys} - {copy.table.name})
+
+    return [[copy for copy in copies if depth(copy) == level] for level in sorted(set(map(depth, copies)))]
 
 
 def rows_per_chunk(wanted: int, size: TableSize) -> int:

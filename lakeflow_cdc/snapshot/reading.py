@@ -1,5 +1,6 @@
 """Reads one chunk between two watermarks."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from lakeflow_cdc.sources.protocol import Session, Source, TableReader
 # A chunk that has grown past this since it was planned is written as it comes, and left for the stream to mend.
 HELD_BYTES = 256 << 20
 _VISIBILITY_TRIES = 12
+QUIET_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,13 @@ class ChunkReading:
         self.zero_dates: Counter[str] = Counter()
 
     def rows(self) -> Iterator[pa.Table]:
+        return self._whole() if self._task.schema.is_read_whole(self._task.table.name) else self._range()
+
+    def _range(self) -> Iterator[pa.Table]:
         task = self._task
         with self._source.connect() as session:
             low = _low_watermark(session)
-            # Described after the watermark: DDL before it shows here, and DDL after it shows in the log.
-            table = session.table(task.table.name)
-            if table.schema != task.schema or session.server != task.server:
-                raise TableError(
-                    "Its columns, its key or the server changed during its copy, which is not followed yet."
-                )
+            table = self._table(session)
             coming = table.read(task.chunk, self.zero_dates)
             held, whole = _hold(coming, task.schema)
             high = session.position() if whole else None
@@ -57,6 +57,48 @@ class ChunkReading:
                 count += rows.num_rows
                 yield _landed(rows, replay_after)
             self.copied = CopiedChunk(task.chunk, count, low, high or session.position(), replay_after)
+
+    def _whole(self) -> Iterator[pa.Table]:
+        """No change can be replayed over these rows, so none may lie between the watermarks."""
+        task, deadline = self._task, time.monotonic() + QUIET_SECONDS
+        while time.monotonic() < deadline:
+            self.zero_dates.clear()
+            with self._source.connect() as session:
+                low = _low_watermark(session)
+                session.freeze()
+                high = session.position()
+                table = self._table(session)
+                if not table.is_transactional or self._is_quiet(low, high):
+                    coming = table.read(task.chunk, self.zero_dates)
+                    first = next(coming, arrow_schema(task.schema.columns).empty_table())
+                    if not table.is_transactional:  # only the start of the read has fixed its moment
+                        with self._source.connect() as other:
+                            high = other.position()
+                        if not self._is_quiet(low, high):
+                            continue
+                    count = 0
+                    for rows in chain([first], coming):
+                        count += rows.num_rows
+                        yield _landed(rows, high)
+                    self.copied = CopiedChunk(task.chunk, count, low, high, high)
+                    return
+        raise TableError(
+            f"It must be read at a moment when nothing writes to it, and none came in {QUIET_SECONDS} s. "
+            "Pause its writers for a second. If it has no key, add one, or name one with a rule's `key`."
+        )
+
+    def _is_quiet(self, low: Position, high: Position) -> bool:
+        task = self._task
+        return low == high or read_window(self._source, task.table.name, task.schema, low, high, self._reader) == []
+
+    def _table(self, session: Session) -> TableReader:
+        """Described after the low watermark: DDL before that shows here, and DDL after it shows in the log."""
+        table = session.table(self._task.table.name)
+        if table.schema != self._task.schema or session.server != self._task.server:
+            raise TableError("Its columns, its key or the server changed during its copy, which is not followed yet.")
+        if not table.wait_until_visible():
+            raise TransientError(f"{self._task.table} was never free of other statements, so it cannot be read safely.")
+        return table
 
     def _fold(self, rows: pa.Table, table: TableReader, low: Position, high: Position) -> pa.Table | None:
         if low == high or not self._backfill:

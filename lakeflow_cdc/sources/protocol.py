@@ -1,7 +1,7 @@
 """What the jobs need from a database."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,12 +11,14 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from lakeflow_cdc.model.changes import Segment
+from lakeflow_cdc.model.changes import Definitions, Segment
 from lakeflow_cdc.model.chunks import Chunk, Key
 from lakeflow_cdc.model.position import Cursor, Position
 from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.model.tables import Selection, TableName, TableRule
+
+Rules = Callable[[TableName], TableRule]  # it can be sent to a Spark task
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,16 @@ class TableReader(Protocol):
 
     @property
     def schema(self) -> TableSchema: ...
+
+    def warnings(self) -> list[Problem]:
+        """What replicating it costs, where that is more than usual."""
+
+    def wait_until_visible(self) -> bool:
+        """What this table needs beyond the session's wait."""
+
+    @property
+    def is_transactional(self) -> bool:
+        """Whether `Session.freeze` holds for it."""
 
     def cuts(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
         """Rising keys about `chunk_rows` rows apart, found only as they are asked for."""
@@ -59,8 +71,14 @@ class Session(Protocol):
     def wait_until_visible(self) -> bool:
         """Wait until a read sees every transaction that is in the log now. False if a deadline passed first."""
 
+    def freeze(self) -> None:
+        """Make later reads see the database as it is now. It takes no lock."""
+
     def tables(self) -> list[TableName]:
         """Those that the pipeline includes."""
+
+    def definitions(self) -> Definitions:
+        """Of the included tables and their ancestors, as they are now."""
 
     def size(self, name: TableName) -> TableSize: ...
 
@@ -80,11 +98,12 @@ class Source(Protocol):
     def connect(self) -> AbstractContextManager[Session]: ...
 
     def changes(
-        self, start: Cursor, end: Position | None, selection: Selection, reader: int
+        self, start: Cursor, end: Position | None, selection: Selection, reader: int, known: Definitions
     ) -> Generator[Segment, None, None]:
         """The log from `start` to `end`, or for ever. A segment comes several times a second, also when idle.
 
-        Readers that run at one time need different `reader` numbers. Capture is 0.
+        Readers that run at one time need different `reader` numbers. Capture is 0. `known` holds the definitions
+        that were in force at `start`, as far as they were kept.
         """
 
     def decode(self, rows: pa.Table) -> pa.Table:

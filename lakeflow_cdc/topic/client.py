@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
@@ -15,13 +15,13 @@ from pydantic import TypeAdapter
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.model.changes import Definitions
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, TransientError
 from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.topic.messages import Checkpoint, Start, decode
+from lakeflow_cdc.topic.messages import Checkpoint, Definition, Start, decode
 
 TIMEOUT_SECONDS = 60
 CHECKPOINT_KEY = b"checkpoint"
-LARGEST_MESSAGE_BYTES = 8_000_000  # what managed Kafka services commonly allow
 _DEFAULT_RETENTION = timedelta(days=7)
 _REFUSALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -30,6 +30,7 @@ _REFUSALS = {
     KafkaError.POLICY_VIOLATION,
     KafkaError.INVALID_REPLICATION_FACTOR,
 }
+_DEFINITION = TypeAdapter(Definition)
 _FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
 
 client_log = logging.getLogger("lakeflow_cdc.kafka")
@@ -55,6 +56,17 @@ class Positions:
 
     checkpoint: Checkpoint | None
     starts: tuple[Start, ...]
+    definitions: Definitions = field(default_factory=dict)  # at the checkpoint, or else at the earliest start
+
+
+def _positions(latest: dict[bytes, bytes], where: str) -> Positions:
+    saved = latest.pop(CHECKPOINT_KEY, None)
+    of_tables = {key: latest.pop(key) for key in list(latest) if b"table [" in key}
+    starts = tuple(decode(TypeAdapter(Start), value, where) for value in latest.values())
+    prefix = b"table" if saved or not starts else f"start {min(start.position for start in starts)} ".encode()
+    definitions = (decode(_DEFINITION, value, where) for key, value in of_tables.items() if key.startswith(prefix))
+    checkpoint = decode(TypeAdapter(Checkpoint), saved, where) if saved else None
+    return Positions(checkpoint, starts, {one.table: one.text for one in definitions})
 
 
 @dataclass(frozen=True)
@@ -110,11 +122,7 @@ class Topic:
         """Make the topics if they are missing, and set `kafka.retention` if it is given."""
         retention = str((self.retention or _DEFAULT_RETENTION) // timedelta(milliseconds=1))
         wanted = {
-            self.name: {
-                "cleanup.policy": "delete",
-                "retention.ms": retention,
-                "max.message.bytes": str(LARGEST_MESSAGE_BYTES),
-            },
+            self.name: {"cleanup.policy": "delete", "retention.ms": retention},
             # Short segments, since only closed ones are compacted and a job reads this topic whole when it starts.
             self.positions_name: {"cleanup.policy": "compact", "segment.ms": str(4 * 3600 * 1000)},
         }
@@ -142,7 +150,7 @@ class Topic:
 
     @_patiently
     def positions(self) -> Positions:
-        latest: dict[bytes | None, bytes | None] = {}
+        latest: dict[bytes, bytes | None] = {}
         deadline = time.monotonic() + TIMEOUT_SECONDS
         with self._consumer() as consumer:
             consumer.assign([TopicPartition(self.positions_name, 0, OFFSET_BEGINNING)])
@@ -150,21 +158,20 @@ class Topic:
                 if (message := consumer.poll(0.1)) is None:
                     continue
                 if (error := message.error()) is None:
-                    latest[message.key()] = message.value()
+                    latest[message.key() or b""] = message.value()
                 elif error.code() == KafkaError._PARTITION_EOF:
-                    where, saved = f"A message in {self.positions_name}", latest.pop(CHECKPOINT_KEY, None)
-                    starts = tuple(decode(TypeAdapter(Start), value, where) for value in latest.values())
-                    return Positions(decode(TypeAdapter(Checkpoint), saved, where) if saved else None, starts)
+                    kept = {key: value for key, value in latest.items() if value is not None}
+                    return _positions(kept, f"A message in {self.positions_name}")
                 else:
                     raise KafkaException(error)
         raise TransientError(f"Kafka at {self.servers} did not answer for {self.positions_name}.")
 
-    def started(self, start: Start) -> Positions:
+    def started(self, start: Start, definitions: Callable[[], Definitions]) -> Positions:
         """Record where the log is now, unless a job has done so before. Call it before reading any watermark."""
         positions = self.positions()
         if positions.checkpoint or positions.starts:
             return positions
-        self._record_start(start)
+        self._record_start(start, definitions())
         return self.positions()
 
     @_patiently
@@ -173,16 +180,23 @@ class Topic:
         if offset >= self.offsets().stop:
             raise TransientError(f"Kafka at {self.servers} does not show the last commit to {self.name}.")
 
-    def _record_start(self, start: Start) -> None:
+    def _record_start(self, start: Start, definitions: Definitions) -> None:
         """Each start has a key of its own, so that compaction keeps the earliest of several."""
         outcomes: list[KafkaError | None] = []
-        producer = Producer(client_settings(self.servers) | {"acks": "all"})
+        producer = Producer(client_settings(self.servers) | {"acks": "all", "enable.idempotence": True})
+        name = f"start {start.position}"
+        messages = [
+            *(
+                (Definition.key(table, f"{name} "), Definition(table=table, text=text))
+                for table, text in definitions.items()
+            ),
+            (name.encode(), start),
+        ]
         with self.errors():
-            key = f"start {start.position}".encode()
-            producer.produce(self.positions_name, start.encode(), key, on_delivery=lambda e, _: outcomes.append(e))
-            producer.flush(TIMEOUT_SECONDS)
-            if outcomes != [None]:
-                raise KafkaException(outcomes[0] if outcomes else KafkaError(KafkaError._TIMED_OUT))
+            for key, value in messages:
+                producer.produce(self.positions_name, value.encode(), key, on_delivery=lambda e, _: outcomes.append(e))
+            if producer.flush(TIMEOUT_SECONDS) or any(outcomes):
+                raise KafkaException(next(filter(None, outcomes), KafkaError(KafkaError._TIMED_OUT)))
 
     @contextmanager
     def _consumer(self) -> Iterator[Consumer]:

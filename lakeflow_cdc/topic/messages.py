@@ -9,6 +9,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from lakeflow_cdc.model.bounds import Bounds
+from lakeflow_cdc.model.cascades import Cause
 from lakeflow_cdc.model.changes import Gap
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.position import Cursor, Position
@@ -44,14 +45,27 @@ class _Header(_Stored):
     index: int  # in the group, from 0
 
 
-class RowsHeader(_Header):
-    kind: Literal["rows"] = "rows"
-    table: TableName
-    fingerprint: str
+class ValueHeader(_Header):
+    """Of a message that holds an Arrow IPC stream, or a piece of one that is too long for a message."""
+
     last: Position  # where the last row's transaction starts
     rows: int
     bytes: int  # in memory
+    piece: int = 0
+    pieces: int = 1
+
+
+class RowsHeader(ValueHeader):
+    kind: Literal["rows"] = "rows"
+    table: TableName
+    fingerprint: str
     bounds: Bounds
+
+
+class ActionsHeader(ValueHeader):
+    kind: Literal["actions"] = "actions"
+    cause: Cause
+    first: Position
 
 
 class GapHeader(_Header):
@@ -67,7 +81,7 @@ class Heartbeat(_Header):
     carried: tuple[Carried, ...]
 
 
-Header = RowsHeader | GapHeader | Heartbeat
+Header = RowsHeader | ActionsHeader | GapHeader | Heartbeat
 
 
 class Start(_Stored):
@@ -75,6 +89,15 @@ class Start(_Stored):
 
     server: str
     position: Position
+
+
+class Definition(_Stored):
+    table: TableName
+    text: str
+
+    @staticmethod
+    def key(table: TableName, prefix: str = "") -> bytes:
+        return f"{prefix}table {json.dumps([table.database, table.table])}".encode()
 
 
 class Checkpoint(_Stored):

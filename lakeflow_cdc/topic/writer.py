@@ -1,11 +1,12 @@
 """Writes messages and the checkpoint that counts them in one Kafka transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.topic.client import CHECKPOINT_KEY, TIMEOUT_SECONDS, Topic, client_settings
-from lakeflow_cdc.topic.messages import Checkpoint, Header, Heartbeat
+from lakeflow_cdc.topic.messages import Checkpoint, Definition, Header, Heartbeat
 
 
 class TopicWriter:
@@ -18,12 +19,18 @@ class TopicWriter:
             "message.max.bytes": self.largest_message,
             "batch.size": min(self.largest_message, 1_000_000),
             "retry.backoff.ms": 20,
+            "queue.buffering.max.kbytes": 2**31 - 1,  # a segment is handed over whole, and may be one huge row
         }
         self._producer = Producer(client_settings(topic.servers) | settings)
         with topic.errors():
             self._producer.init_transactions(TIMEOUT_SECONDS)
 
-    def commit(self, messages: Sequence[tuple[Header, bytes]], checkpoint: Checkpoint) -> Checkpoint:
+    def commit(
+        self,
+        messages: Sequence[tuple[Header, bytes]],
+        checkpoint: Checkpoint,
+        definitions: Mapping[TableName, str | None],
+    ) -> Checkpoint:
         """Return the checkpoint as it was saved, with the offset of the heartbeat that ends `messages`, if one does."""
         outcomes: list[tuple[KafkaError | None, int | None]] = []
 
@@ -40,6 +47,9 @@ class TopicWriter:
                 raise KafkaException(errors[0])
             if messages and isinstance(messages[-1][0], Heartbeat):
                 checkpoint = checkpoint.model_copy(update={"heartbeat_offset": outcomes[-1][1]})
+            for table, text in definitions.items():
+                kept = None if text is None else Definition(table=table, text=text).encode()
+                self._producer.produce(self._topic.positions_name, kept, Definition.key(table), partition=0)
             self._producer.produce(self._topic.positions_name, checkpoint.encode(), CHECKPOINT_KEY, partition=0)
             self._producer.commit_transaction(TIMEOUT_SECONDS)
         return checkpoint

@@ -1,5 +1,5 @@
 -- One session turns on binlog transaction compression although the server default is off.
--- @stops compressed a transaction
+-- @needs mysql
 -- @before
 CREATE TABLE pages (id INT PRIMARY KEY, body TEXT);
 INSERT INTO pages VALUES (1, REPEAT('a', 2000)), (2, REPEAT('b', 2000));

@@ -1,5 +1,5 @@
 -- A session logs JSON updates as differences, several per statement, instead of whole documents.
--- @stops JSON as differences
+-- @needs mysql
 -- @before
 CREATE TABLE profiles (id INT PRIMARY KEY, j JSON, other JSON, rev INT);
 INSERT INTO profiles VALUES (1, JSON_OBJECT('pad', REPEAT('p', 300), 'a', 'first', 'b', 'second', 'list', JSON_ARRAY(1, 2, 3)), '{"keep": 1}', 0);

@@ -7,7 +7,7 @@ import pytest
 
 from lakeflow_cdc import ConfigError, Pipeline, SourceError
 from lakeflow_cdc.local.children import free_ports
-from lakeflow_cdc.local.mysql import local_mysql
+from tests.support import servers
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_missing_grant(db, pipeline, granted, wanted):
 
 @pytest.mark.parametrize(
     ("setting", "value"),
-    [("binlog_format", "MIXED"), ("binlog_row_image", "MINIMAL"), ("binlog_row_metadata", "MINIMAL")],
+    [("binlog_format", "MIXED"), ("binlog_row_image", "MINIMAL")],
 )
 def test_wrong_setting(db, pipeline, setting, value):
     db.sql(f"SET GLOBAL {setting} = {value}")
@@ -82,7 +82,7 @@ def test_wrong_setting(db, pipeline, setting, value):
 
 
 def test_server_without_a_binlog(pipeline, tmp_path):
-    with local_mysql(tmp_path / "server", settings=["--skip-log-bin"]) as server:
+    with servers.start(tmp_path / "server", more=["--skip-log-bin"]) as server:
         server.sql("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY)")
         assert "log_bin=OFF" in only_problem(pipeline(**server.source("d.*"))).cause
 
@@ -90,12 +90,8 @@ def test_server_without_a_binlog(pipeline, tmp_path):
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
-        ("bad (id INT)", "no primary key"),
-        ("bad (id INT PRIMARY KEY) ENGINE = MyISAM", "MyISAM engine"),
-        ("bad (id INT PRIMARY KEY, v TEXT CHARSET utf16)", "character set utf16"),
+        ("bad (id INT PRIMARY KEY) ENGINE = MERGE", "engine"),
         ("bad (id INT PRIMARY KEY, _CDC_op INT)", "starts with _cdc"),
-        ("bad (id ENUM('', 'a') PRIMARY KEY)", "empty label"),
-        ("bad (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)", "cascades"),
     ],
 )
 def test_table_that_cannot_be_replicated(db, pipeline, table, cause):
@@ -104,6 +100,47 @@ def test_table_that_cannot_be_replicated(db, pipeline, table, cause):
     assert problem.cause.startswith(f"{db.name}.bad: ")
     assert cause in problem.cause
     assert pipeline(exclude=["*.bad"]).check().ok
+
+
+@pytest.mark.parametrize(
+    ("table", "rule", "cost"),
+    [
+        ("u (id INT UNIQUE)", {}, "multiset"),
+        ("u (id INT PRIMARY KEY)", {"key": []}, "multiset"),
+        ("u (id INT, KEY (id))", {"key": "id"}, "no unique index"),
+        ("u (id INT PRIMARY KEY, v INT)", {"key": ["v", "id"]}, "no index that leads"),
+        ("u (id INT PRIMARY KEY) ENGINE = MyISAM", {}, "holds up writers"),
+        ("u (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES u (id) ON DELETE CASCADE)", {}, "within it"),
+    ],
+)
+def test_what_a_table_costs_is_a_warning(db, pipeline, table, rule, cost):
+    db.sql(f"CREATE TABLE {table}")
+    found = pipeline({"rules": [{"match": "*.u", **rule}]}).check()
+    assert (found.ok, len(found.routes)) == (True, 2)
+    assert [cost in problem.cause for problem in found.problems] == [True]
+
+
+def test_key_that_names_no_column(pipeline):
+    assert "no such column" in only_problem(pipeline({"rules": [{"match": "*.t", "key": "di"}]})).cause
+
+
+@pytest.mark.parametrize(
+    "shorten",
+    [
+        "SET GLOBAL binlog_expire_logs_seconds = 7200",
+        # As RDS has it at first.
+        "SET sql_log_bin = 0; CREATE TABLE mysql.rds_configuration (name TEXT, value TEXT); "
+        "INSERT INTO mysql.rds_configuration VALUES ('binlog retention hours', NULL); "
+        "CREATE PROCEDURE mysql.rds_set_configuration (n TEXT, v TEXT) UPDATE mysql.rds_configuration SET value = v",
+    ],
+    ids=["own server", "rds"],
+)
+def test_binlog_that_is_kept_less_than_a_day(db, pipeline, shorten):
+    db.sql(shorten)
+    (warning,) = pipeline().check().problems
+    db.sql(f"SET sql_log_bin = 0; {warning.fix.partition(';')[0]}")
+    assert (warning.severity, "less than a day" in warning.cause) == ("warning", True)
+    assert pipeline().check().problems == ()
 
 
 def test_tables_that_differ_only_by_case(db, pipeline):

@@ -7,7 +7,9 @@ import pytest
 
 from lakeflow_cdc.model.arrow import cuts_passed
 from lakeflow_cdc.model.chunks import Chunk
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.tables import TableName, TableRule
+from tests.support import servers
 
 ROWS, CHUNK_ROWS = 200, 30
 KEYS = {
@@ -21,10 +23,13 @@ KEYS = {
         "CONCAT(ELT(1 + n MOD 6, 'a', 'B', '_', 'É', '''', '\\\\'), n)",
     ),
     "no pad": (
-        "k VARCHAR(9) COLLATE utf8mb4_0900_as_cs PRIMARY KEY",
+        f"k VARCHAR(9) COLLATE utf8mb4_{'0900_as_cs' if servers.has('mysql') else 'nopad_bin'} PRIMARY KEY",
         "CONCAT(n DIV 4, ELT(1 + n MOD 4, 'a', 'A', 'a ', '🧪'))",
     ),
     "latin1": ("k CHAR(9) CHARSET latin1 PRIMARY KEY", "CONCAT(ELT(1 + n MOD 4, 'ä', 'Z', '€', 'a'), n)"),
+    "unique index": ("v INT, k INT NOT NULL, UNIQUE (v), UNIQUE (k)", "NULL, n"),
+    "gbk": ("k VARCHAR(9) CHARSET gbk PRIMARY KEY", "CONCAT(ELT(1 + n MOD 4, '仓', 'Z', '库', 'a'), n)"),
+    "utf16": ("k CHAR(9) CHARSET utf16 PRIMARY KEY", "CONCAT(ELT(1 + n MOD 4, 'ä', 'Z', '🧪', 'a'), n)"),
     "prefix": ("k TEXT, PRIMARY KEY (k(5))", "CONCAT(n, REPEAT('x', 20))"),
     "enum": ("e ENUM('z', 'it''s', 'a,\\\\', '2'), k INT, PRIMARY KEY (e DESC, k)", "1 + n MOD 4, n"),
     "set": ("s SET('z', 'a', 'm'), k INT, PRIMARY KEY (s, k)", "n MOD 8, n"),
@@ -39,6 +44,11 @@ KEYS = {
     "float": ("k FLOAT PRIMARY KEY", "n / 10"),
     "bit": ("a BIT(1), b BIT(64), PRIMARY KEY (a, b)", "n MOD 2, 18446744073709551615 - n"),
 }
+if servers.has("mariadb"):
+    KEYS["address"] = (
+        "a UUID, b INET6, PRIMARY KEY (a, b)",
+        "INSERT(INSERT(MD5(n DIV 2), 13, 1, '1'), 17, 1, '8'), CONCAT('::', n)",
+    )
 
 
 @pytest.mark.parametrize("key", KEYS)
@@ -61,6 +71,31 @@ def test_chunks_hold_each_row_once_and_know_which_is_theirs(db, key):
     if table.schema.key_is_ordered:
         assert cuts_passed(whole, cuts, table.schema).tolist() == owners
     assert db.cuts("t", CHUNK_ROWS, after=cuts[1]) == cuts[2:]
+
+
+@pytest.mark.parametrize(
+    ("table", "rule", "key", "enforced", "chunks"),
+    [
+        ("a INT NOT NULL, b INT NOT NULL, UNIQUE (a, b), UNIQUE (b)", None, ["b"], True, 4),
+        ("a INT UNIQUE, b INT", None, [], True, 1),
+        ("a INT UNIQUE, b INT", ("A",), ["a"], True, 4),
+        ("a INT, b INT, KEY (b, a)", ("a", "b"), ["b", "a"], False, 4),
+        ("a INT PRIMARY KEY, b INT", ("b",), ["b"], False, 1),
+        ("a INT PRIMARY KEY, b INT", (), [], True, 1),
+    ],
+)
+def test_choice_of_key(db, table, rule, key, enforced, chunks):
+    db.fill("t", 40, table, "n, n")
+    db.rules["t"] = TableRule(rule)
+    schema = db.task("t").schema
+    assert (schema.key_names, schema.key_is_enforced, len(db.cuts("t", 10)) + 1) == (key, enforced, chunks)
+
+
+def test_null_in_a_key_is_in_the_first_chunk_and_stops_the_copy(db):
+    db.fill("t", 40, "a INT UNIQUE", "NULLIF(n, 30)")
+    db.rules["t"] = TableRule(("a",))
+    with pytest.raises(TableError, match="key column a holds NULL"):
+        db.read("t", Chunk(0, None, db.cuts("t", 10)[0]))
 
 
 def test_empty_table_is_one_chunk(db):

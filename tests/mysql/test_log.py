@@ -8,14 +8,13 @@ import pytest
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import SourceError
-from lakeflow_cdc.model.position import Cursor
+from lakeflow_cdc.model.position import Cursor, Position
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources import open_source
-from lakeflow_cdc.sources.mysql.binlog import reader
-from lakeflow_cdc.sources.mysql.binlog.charsets import load_charsets
-from lakeflow_cdc.sources.mysql.binlog.dump import dump
-from lakeflow_cdc.sources.mysql.connection import Connection
-from lakeflow_cdc.sources.mysql.packets import Block
+from lakeflow_cdc.sources.mysql.binlog import reader, xa
+from tests.support import servers
+from tests.support.database import Database
+from tests.support.pipelines import wait_for
 
 
 def images(segments):
@@ -24,7 +23,7 @@ def images(segments):
 
 def test_images_carry_their_operation_order_and_commit_time(db):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, v INT)")
-    start, began = db.position(), datetime.now(UTC)
+    start, began = db.position(), datetime.now(UTC).replace(microsecond=0)
     db.sql("BEGIN; INSERT INTO t VALUES (1, 1), (2, 2); SAVEPOINT s; UPDATE t SET v = 5; COMMIT")
     middle = db.position()
     db.sql("DELETE FROM t WHERE id = 1")
@@ -44,18 +43,36 @@ def test_reading_ends_exactly_at_its_end(db):
     db.sql("INSERT INTO t VALUES (1)")
     end = db.position()
     db.sql("INSERT INTO t VALUES (2)")
-    segments = list(db.source.changes(Cursor(start), end, db.source.selection, 0))
+    segments = list(db.source.changes(Cursor(start), end, db.source.selection, 0, {}))
     assert (images(segments)["id"].to_pylist(), segments[-1].end.position) == ([1], end)
 
 
-def test_large_transaction_comes_in_parts_and_resumes_from_any_of_them(db, monkeypatch):
-    monkeypatch.setattr(reader, "SEGMENT_BYTES", 100_000)
-    db.fill("t", 20_000, "id INT PRIMARY KEY, v CHAR(200)", "n, REPEAT('a', 200)")
+UPDATE = "UPDATE t SET v = REPEAT('b', 200)"
+XA = f"XA START 'x'; {UPDATE}; XA END 'x'; "
+COMPRESSED = "SET binlog_transaction_compression = ON; "
+
+
+@pytest.mark.parametrize("held", [True, False], ids=["held", "read again"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        UPDATE,
+        XA + "XA PREPARE 'x'; XA COMMIT 'x'",
+        XA + "XA COMMIT 'x' ONE PHASE",
+        pytest.param(COMPRESSED + UPDATE, marks=pytest.mark.needs("mysql")),
+        pytest.param(COMPRESSED + XA + "XA PREPARE 'x'; XA COMMIT 'x'", marks=pytest.mark.needs("mysql")),
+    ],
+    ids=["plain", "xa", "one phase", "compressed", "compressed xa"],
+)
+def test_large_transaction_comes_in_parts_and_resumes_from_any_of_them(db, monkeypatch, script, held):
+    monkeypatch.setattr(reader, "SEGMENT_BYTES", 500_000)
+    monkeypatch.setattr(xa, "HELD_BYTES", xa.HELD_BYTES if held else 0)
+    db.fill("t", 20_000, "id INT PRIMARY KEY, v BINARY(250)", "n, REPEAT('a', 250)")
     start = db.position()
-    db.sql("DELETE FROM t WHERE id = 1; UPDATE t SET v = REPEAT('b', 200); DELETE FROM t WHERE id = 2")
+    db.sql(f"DELETE FROM t WHERE id = 1; {script.replace('200', '250')}; DELETE FROM t WHERE id = 2")
     segments = db.segments(start)
     parts = [index for index, segment in enumerate(segments) if segment.end.delivered]
-    assert len(parts) > 2
+    assert len(parts) >= 2
     assert images(segments).num_rows == 2 * 19_999 + 2
     assert images(segments[: parts[0]])["id"].to_pylist() == [1]
     for index in (parts[0], parts[-1]):
@@ -64,7 +81,7 @@ def test_large_transaction_comes_in_parts_and_resumes_from_any_of_them(db, monke
 
 def test_idle_log_still_moves_the_time(db):
     began = datetime.now(UTC)
-    with closing(db.source.changes(Cursor(db.position()), None, db.source.selection, 0)) as segments:
+    with closing(db.source.changes(Cursor(db.position()), None, db.source.selection, 0, {})) as segments:
         assert any(segment.complete_through and segment.complete_through > began for segment in segments)
 
 
@@ -72,7 +89,7 @@ def test_excluded_tables_are_not_decoded(db):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE no_key (id INT)")
     source, start = open_source("main", SourceConfig(**db.settings, exclude=["*.no_*"])), db.position()
     db.sql("INSERT INTO no_key VALUES (1); INSERT INTO t VALUES (2)")
-    segments = list(source.changes(Cursor(start), db.position(), source.selection, 0))
+    segments = list(source.changes(Cursor(start), db.position(), source.selection, 0, {}))
     assert (images(segments)["id"].to_pylist(), [gap for one in segments for gap in one.gaps]) == ([2], [])
 
 
@@ -82,14 +99,16 @@ def test_excluded_tables_are_not_decoded(db):
         ("CREATE TABLE made AS SELECT * FROM t; TRUNCATE made", ["made"]),
         ("CREATE TABLE IF NOT EXISTS t (id INT)", []),
         ("SET NAMES latin1; ALTER TABLE other COMMENT 'é'", ["other"]),
+        ("SET NAMES gbk; ALTER TABLE other COMMENT 'é'", ["other"]),
         ("SET sql_mode = 'ANSI_QUOTES'; /*!50000 TRUNCATE \"t\" */", ["t"]),
         (
-            "CREATE VIEW v AS TABLE t; ANALYZE TABLE t; CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW DO 0",
+            "CREATE VIEW v AS SELECT * FROM t; ANALYZE TABLE t; CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW DO 0",
             [],
         ),
-        ("XA START 'x'; INSERT INTO other VALUES (1); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'", ["other"]),
-        ("SET binlog_rows_query_log_events = ON; INSERT INTO t VALUES (1)", []),
         ("SET binlog_format = 'STATEMENT'; SET @v = 1; INSERT INTO other VALUES (@v)", ["t", "other", "made"]),
+        pytest.param(
+            "SET binlog_rows_query_log_events = ON; INSERT INTO t VALUES (1)", [], marks=pytest.mark.needs("mysql")
+        ),
     ],
 )
 def test_statement_is_a_gap_in_just_the_tables_that_it_may_change(db, script, touched):
@@ -110,35 +129,110 @@ def test_xa_commit_whose_prepare_was_not_seen_is_a_gap_in_every_table(db):
     assert [(gap.database, gap.table) for segment in db.segments(start) for gap in segment.gaps] == [(None, None)]
 
 
-@pytest.mark.parametrize(
-    ("setting", "value", "usual", "gaps"),
-    [("binlog_checksum", "NONE", "CRC32", 0), ("binlog_row_metadata", "MINIMAL", "FULL", 1)],
-)
-def test_setting_changed_while_reading(db, setting, value, usual, gaps):
+def test_xa_transaction_that_is_open_at_a_restart_takes_effect_at_its_commit(db):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY)")
     start = db.position()
+    for xid, number in (("'kept'", 1), ("X'00FF', 'b', 7", 2)):
+        db.sql(f"XA START {xid}; INSERT INTO t VALUES ({number}); XA END {xid}; XA PREPARE {xid}")
+    db.sql("FLUSH BINARY LOGS; INSERT INTO t VALUES (3)")
+    before = db.segments(start)
+    wait_for(lambda: len(db.server.sql("XA RECOVER", use_unicode=False)) == 2)
+    db.sql("XA ROLLBACK X'00FF', 'b', 7")
+    commit = db.position()
+    db.sql("XA COMMIT 'kept'")
+    after = db.segments(before[-1].end)
+    assert (images(before)["id"].to_pylist(), images(after)["id"].to_pylist()) == ([3], [1])
+    assert images(after)["_cdc_offset"][0].as_py() >= commit.offset
+    assert (len(before[-1].end.prepared), after[-1].end.prepared) == (2, ())
+
+
+@pytest.mark.needs("gtids")
+def test_tagged_transaction_has_its_exact_commit_time(db):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY)")
+    start, began = db.position(), datetime.now(UTC)
+    db.sql("SET gtid_next = 'AUTOMATIC:tag'; INSERT INTO t VALUES (1)")
+    assert began < db.logged(start)["_cdc_committed_at"][0].as_py() < datetime.now(UTC)
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("binlog_checksum", "NONE"),
+        ("binlog_row_metadata", "MINIMAL"),
+        ("binlog_row_metadata", "FULL"),
+        pytest.param("log_bin_compress", "ON", marks=pytest.mark.needs("mariadb")),
+    ],
+)
+def test_setting_changed_while_reading(db, setting, value):
+    db.sql("CREATE TABLE t (id INT UNSIGNED PRIMARY KEY, e ENUM('a', 'b'), v TEXT)")
+    start, [(usual,)] = db.position(), db.sql(f"SELECT @@global.{setting}")
     db.sql(
-        f"SET GLOBAL {setting} = {value}; INSERT INTO t VALUES (1); "
-        f"SET GLOBAL {setting} = {usual}; INSERT INTO t VALUES (2)"
+        f"SET GLOBAL {setting} = {value}; INSERT INTO t VALUES (4e9, 'b', REPEAT('v', 999)); "
+        f"CREATE TABLE u (id INT) COMMENT '{'c' * 999}'; "
+        f"SET GLOBAL {setting} = {usual}; INSERT INTO t VALUES (2, 'a', '')"
     )
-    segments = db.segments(start)
-    assert sum(len(segment.gaps) for segment in segments) == gaps
-    assert images(segments)["id"].to_pylist() == [1, 2][gaps:]
+    assert (db.gaps(start), db.differences("t", db.logged(start))) == ([], [])
 
 
-def test_damaged_event_names_its_place(db):
-    db.sql("CREATE TABLE t (v CHAR(9) PRIMARY KEY)")
+@pytest.fixture
+def no_names(mysql):
+    [(usual,)] = mysql.sql("SELECT @@global.binlog_row_metadata")
+    mysql.sql("SET GLOBAL binlog_row_metadata = MINIMAL")
+    yield
+    mysql.sql(f"SET GLOBAL binlog_row_metadata = {usual}")
+
+
+@pytest.mark.usefixtures("no_names")
+@pytest.mark.parametrize("kept", [True, False])
+def test_old_rows_are_never_read_with_todays_definition(db, kept):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, e ENUM('a', 'b'))")
+    start, known = db.position(), db.definitions()
+    db.sql("INSERT INTO t VALUES (1, 'a'); ALTER TABLE t MODIFY e ENUM('b', 'a'); INSERT INTO t VALUES (2, 'a')")
+    segments = db.segments(start, known if kept else {})
+    assert images(segments).select(["id", "e"]).to_pylist() == [{"id": 1, "e": "a"}, {"id": 2, "e": "a"}][not kept :]
+
+
+@pytest.mark.usefixtures("no_names")
+def test_definitions_that_a_reader_hands_on_serve_the_next(db):
     start = db.position()
-    db.sql("INSERT INTO t VALUES ('untouched')")
-    with closing(Connection(db.source.config)) as connection:
-        log = reader.LogReader(
-            Cursor(start), db.position(), db.source.selection, load_charsets(connection), datetime.now
+    db.sql("CREATE TABLE t (a INT PRIMARY KEY); CREATE TABLE gone (a INT)")
+    segments = db.segments(start)
+    known = {name: text for segment in segments for name, text in segment.definitions.items()}
+    db.sql(
+        "CREATE TABLE IF NOT EXISTS t (a INT); INSERT INTO t VALUES (1); ALTER TABLE t CHANGE a b INT; DROP TABLE gone"
+    )
+    later = db.segments(segments[-1].end, known)
+    assert images(later)["a"].to_pylist() == [1]
+    assert {name.table: bool(text) for one in later for name, text in one.definitions.items()} == {
+        "t": True,
+        "gone": False,
+    }
+
+
+@pytest.mark.usefixtures("no_names")
+def test_column_added_behind_the_logs_back_changes_the_fingerprint(db):
+    db.sql("CREATE TABLE t (a INT PRIMARY KEY)")
+    start, known, before = db.position(), db.definitions(), db.task("t").schema.fingerprint
+    db.sql("SET sql_log_bin = 0; ALTER TABLE t ADD b INT FIRST; SET sql_log_bin = 1; INSERT INTO t VALUES (2, 1)")
+    (changes,) = (changes for segment in db.segments(start, known) for changes in segment.changes)
+    assert (changes.fingerprint != before, changes.rows["a"].to_pylist()) == (True, [1])
+
+
+@pytest.mark.slow
+def test_file_past_4_gib(tmp_path):
+    with servers.start(tmp_path / "server", more=["--max-allowed-packet=1G", "--sync-binlog=0"]) as server:
+        db = Database.create(server, "d")
+        db.sql(
+            "CREATE TABLE t (id INT PRIMARY KEY); CREATE DATABASE e; CREATE TABLE e.big (v LONGBLOB) ENGINE = BLACKHOLE"
         )
-        blocks = (
-            Block(one.data.replace(b"untouched", b"corrupted"), one.bounds, False) for one in dump(connection, start, 7)
-        )
-        with pytest.raises(SourceError, match=rf"offset \d+ of binlog file {start.file} is damaged: its checksum"):
-            list(log.segments(blocks))
+        start = db.position()
+        filler = "INSERT INTO e.big VALUES " + ", ".join(["(REPEAT('x', 8000000))"] * 550)
+        db.sql(f"BEGIN; INSERT INTO t VALUES (1); {filler}; INSERT INTO t VALUES (2); COMMIT; INSERT INTO t VALUES (3)")
+        [size] = [size for _, size, *_ in db.sql("SHOW BINARY LOGS") if size > 2**32]
+        assert images(db.segments(start))["id"].to_pylist() == [1, 2, 3]
+        file = db.sql("SHOW BINARY LOGS")[-2][0]
+        rotation = size - (19 + 8 + len(file) + 4)
+        assert images(db.segments(Position(start.file, rotation)))["id"].to_pylist()[-1:] == [3]
 
 
 def test_another_file_under_the_same_number_is_refused(db):

@@ -3,12 +3,15 @@
 import json
 import random
 import struct
+import uuid
 from collections import Counter
 
 import pytest
 
+from lakeflow_cdc.model.arrow import last_of_each_key, zero_filled
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.tables import TableName
+from tests.support import servers
 
 
 def double(dice):
@@ -55,8 +58,23 @@ def column(dice):
     def day(first, last):
         return f"{dice.randint(first, last):04}-{dice.randint(0, 12):02}-{dice.randint(0, 31):02}"
 
+    wide = dice.choice(["ucs2", "utf16", "utf16le", "utf32", "gbk", "sjis", "ujis", "big5", "euckr", "utf8mb3"])
+    awkward = r"'🧪', 'a?', 'it''s', '\\', '界 x'"
+    own = {
+        "vectors": [("VECTOR(9)", lambda: struct.pack("<3f", *(double(dice) % 3e38 for _ in range(3))))],
+        "mariadb": [
+            ("UUID", lambda: str(uuid.UUID(int=dice.getrandbits(128), version=dice.choice([1, 4])))),
+            ("INET4", lambda: ".".join(dice.choices(["0", "7", "255"], k=4))),
+            ("INET6", lambda: ":".join(dice.choices(["0", "0", "0", "0", "ffff", "a0"], k=8))),
+        ],
+    }
     return dice.choice(
         [
+            *(kind for feature, kinds in own.items() if servers.has(feature) for kind in kinds * 2),
+            (f"{dice.choice(['CHAR', 'VARCHAR'])}({length}) CHARSET {wide}", lambda: text(dice, length)),
+            (f"ENUM({awkward})", lambda: dice.randint(0, 5)),
+            (f"SET({awkward}) CHARSET utf16", lambda: dice.randrange(32)),
+            ("DECIMAL(50,2) ZEROFILL", lambda: f"{digits(dice, 4)}.{digits(dice, 2)}"),
             (integer, lambda: dice.getrandbits(width) - 2 ** (width - 1)),
             (f"{integer} UNSIGNED", lambda: dice.getrandbits(width)),
             (
@@ -96,7 +114,7 @@ def assert_all_agree(db, columns, rows, placeholders=None):
         values = ", ".join(cursor.mogrify(row, (number, *values)) for number, values in enumerate(rows))
         cursor.execute(f"INSERT INTO t VALUES {values}")
     assert db.differences("t", db.read("t")[0]) == []
-    assert db.differences("t", db.logged(start)) == []
+    assert db.differences("t", zero_filled(db.logged(start), db.task("t").schema)) == []
     assert {changes.fingerprint for one in db.segments(start) for changes in one.changes} == {
         db.task("t").schema.fingerprint
     }
@@ -109,11 +127,13 @@ def test_random_table(db, seed):
     assert_all_agree(db, kinds, [[None if dice.random() < 0.15 else make() for make in makers] for _ in range(60)])
 
 
+@pytest.mark.needs("mysql")
 def test_numbers_inside_json(db):
     dice = random.Random(1)
     assert_all_agree(db, ["JSON"], [[json.dumps([double(dice) for _ in range(20)])] for _ in range(300)])
 
 
+@pytest.mark.needs("mysql")
 def test_sql_values_inside_json(db):
     rows = [(f"-{'9' * n}.05", bytes(range(n % 13 * 19)), f"-{n * 40}:01:02.5") for n in range(1, 20)]
     assert_all_agree(db, ["JSON"], rows, "JSON_ARRAY(CAST(%s AS DECIMAL(40,2)), BINARY(%s), CAST(%s AS TIME(1)))")
@@ -137,10 +157,80 @@ def test_zero_dates_are_counted_by_column(db):
     assert [changes.zero_dates for segment in db.segments(start) for changes in segment.changes] == [{"d": 2}]
 
 
-def test_zero_date_in_a_key_stops_the_table_on_both_paths(db):
-    db.sql("CREATE TABLE t (d DATE PRIMARY KEY)")
-    start = db.position()
-    db.sql("SET sql_mode = ''; INSERT INTO t VALUES ('2020-00-00')")
-    with pytest.raises(TableError, match="key column d holds a zero date"):
+def test_zero_date_in_a_key_stops_the_copy(db):
+    db.sql("CREATE TABLE t (d DATE PRIMARY KEY); SET sql_mode = ''; INSERT INTO t VALUES ('2020-00-00')")
+    with pytest.raises(TableError, match=r"key column d holds NULL, or a zero date.*`key: \[\]`"):
         db.read("t")
-    assert ["zero date" in gap.reason for segment in db.segments(start) for gap in segment.gaps] == [True]
+
+
+def test_every_character_set_that_the_server_lists(db):
+    """Every byte, and a seeded choice of the longer codes, as far as the server lets a column hold them."""
+    dice = random.Random(0)
+    names = [name for name, *_ in db.sql("SHOW CHARACTER SET")]
+    codes = [bytes([byte]) for byte in range(256)]
+    codes += [bytes([dice.randrange(0x81, 0xD8), dice.randrange(0x40, 0xFF)]) for _ in range(200)]
+    codes += [bytes([0x8F, dice.randrange(0xA1, 0xFF), dice.randrange(0xA1, 0xFF)]) for _ in range(20)]
+    codes += [bytes([0x81, 0x30 + byte % 10, 0x81 + byte, 0x35]) for byte in range(20)]
+    db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, {', '.join(f'`{name}` TINYTEXT CHARSET {name}' for name in names)})")
+    start, rows = db.position(), []
+    for number, code in enumerate(codes):
+        own = {"utf16le": code[::-1], "utf32": code[:2], "ucs2": code[:2]}
+        rows.append(f"({number}, {', '.join(f'UNHEX({own.get(name, code).hex()!r})' for name in names)})")
+    every_letter = "".join(map(chr, [*range(0x20, 0x500), *range(0x4E00, 0x4F00), 0x1F9EA]))
+    pieces = [every_letter[at : at + 50].encode().hex() for at in range(0, len(every_letter), 50)]
+    rows += [f"({1000 + n}{f', _utf8mb4 0x{piece}' * len(names)})" for n, piece in enumerate(pieces)]
+    db.sql(f"SET sql_mode = ''; INSERT INTO t VALUES {', '.join(rows)}")
+    assert db.differences("t", db.read("t")[0]) == []
+    assert db.differences("t", db.logged(start)) == []
+
+
+def paths(value, path="$"):
+    """To each part of a document, in each of the ways that MySQL takes."""
+    yield path
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from paths(inner, f"{path}.{json.dumps(key)}")
+        yield f"{path}.fresh"
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from paths(inner, f"{path}[{index}]")
+        yield from (f"{path}[last]", f"{path}[last-1]", f"{path}[last-9]", f"{path}[9]")
+    else:
+        yield f"{path}[0]"
+
+
+@pytest.mark.needs("mysql")
+@pytest.mark.parametrize("seed", range(3))
+def test_random_partial_json_updates(db, seed):
+    dice = random.Random(seed)
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, a JSON, n INT, b JSON)")
+    start = db.position()
+    with db.server.connect(db.name) as connection, connection.cursor() as cursor:
+        cursor.execute("SET binlog_row_value_options = 'PARTIAL_JSON'")
+        for number in range(150):
+            value = {"pad": "p" * 500, "list": [document(dice, 1) for _ in range(3)], "é y": document(dice, 1)}
+            cursor.execute("INSERT INTO t VALUES (%s, %s, NULL, %s)", (number, *[json.dumps(value)] * 2))
+            name, expression, arguments = dice.choice("ab"), "{}", []
+            for _ in range(dice.randint(1, 3)):
+                function = dice.choice(["JSON_SET", "JSON_REPLACE", "JSON_REMOVE"])
+                arguments.append(dice.choice(list(paths(value))[1:]))
+                if function != "JSON_REMOVE":
+                    arguments.append(json.dumps(document(dice, 2)))
+                expression = f"{function}({expression}, %s{'' if function == 'JSON_REMOVE' else ', CAST(%s AS JSON)'})"
+            cursor.execute(f"UPDATE t SET {name} = {expression.format(name)} WHERE id = {number}", arguments)
+    file = db.sql("SHOW BINARY LOGS")[-1][0]
+    assert [event[2] for event in db.sql(f"SHOW BINLOG EVENTS IN '{file}' FROM {start.offset}")].count(
+        "Update_rows_partial"
+    ) > 50
+    assert db.gaps(start) == []
+    assert db.differences("t", last_of_each_key(db.logged(start), ["id"])) == []
+
+
+@pytest.mark.needs("mysql")
+def test_json_as_deep_as_the_server_allows(db):
+    assert_all_agree(db, ["JSON"], [["[" * 99 + "1" + "]" * 99], ['{"a": ' * 99 + "1" + "}" * 99]])
+
+
+def test_enum_of_many_labels_that_the_catalog_cannot_show(db):
+    labels = ", ".join(f"'🧪{number}'" for number in range(1200))
+    assert_all_agree(db, [f"ENUM({labels})"], [[number] for number in (1, 500, 501, 1000, 1200)])

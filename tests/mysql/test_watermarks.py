@@ -1,6 +1,8 @@
 """A chunk is exactly its range at its high watermark, wherever a write falls."""
 
 import threading
+from bisect import bisect_left
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -8,7 +10,7 @@ from lakeflow_cdc.model.chunks import Chunk
 from lakeflow_cdc.model.errors import TableError, TransientError
 from lakeflow_cdc.snapshot import fold, reading
 from lakeflow_cdc.sources.mysql import visibility
-from tests.support import racing
+from tests.support import racing, servers
 from tests.support.pipelines import wait_for
 from tests.support.racing import KEYS, POINTS, RacingSource
 
@@ -46,7 +48,7 @@ def test_window_may_span_a_rotation(db):
     assert copied.high.file == copied.low.file + 2
 
 
-@pytest.mark.parametrize("why", ["backfill off", "window too large", "chunk too large", "ddl", "xa", "purged"])
+@pytest.mark.parametrize("why", ["backfill off", "window too large", "chunk too large", "ddl", "cascade", "purged"])
 def test_window_that_is_not_folded_is_left_to_the_stream(db, monkeypatch, why):
     racing.create(db, "t", "integer")
     write = "UPDATE t SET v = 0"
@@ -58,9 +60,17 @@ def test_window_that_is_not_folded_is_left_to_the_stream(db, monkeypatch, why):
 
     actions = {
         "ddl": f"{write}; ALTER TABLE t COMMENT 'changed'",
-        "xa": f"XA START 'a'; {write}; XA END 'a'; XA PREPARE 'a'; XA COMMIT 'a'",
+        "cascade": f"{write}; DELETE FROM parent WHERE id = 99",
         "purged": write_and_purge,
     }
+    if why == "cascade":
+        if not servers.has("silent-cascades"):
+            pytest.skip("this server logs them")
+        db.fill("parent", 99)
+        db.sql(
+            "INSERT INTO parent VALUES (0, 0); "
+            "ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES parent (id) ON DELETE CASCADE"
+        )
     if why == "window too large":
         monkeypatch.setattr(fold, "WINDOW_BYTES", 10)
     if why == "chunk too large":
@@ -81,15 +91,19 @@ def test_column_added_before_the_low_watermark_is_noticed(db):
 @pytest.fixture(params=["gtids on", "gtids off"])
 def slow_commits(request, mysql):
     """A commit stays in the binlog, unseen by readers, for a second."""
-    modes = ["ON_PERMISSIVE", "OFF_PERMISSIVE", "OFF"] if request.param == "gtids off" else []
-    yield lambda: mysql.sql(
-        "".join(f"SET GLOBAL gtid_mode = {mode}; " for mode in modes)
-        + "SET GLOBAL binlog_group_commit_sync_delay = 1000000"
-    )
-    back = [*modes[-2::-1], "ON"]
-    mysql.sql(
-        "SET GLOBAL binlog_group_commit_sync_delay = 0" + "".join(f"; SET GLOBAL gtid_mode = {mode}" for mode in back)
-    )
+    if request.param == "gtids on" and not servers.has("gtids"):
+        pytest.skip("this server has no GTIDs")
+    turned = request.param == "gtids off" and servers.has("gtids")
+    modes = ["ON", "ON_PERMISSIVE", "OFF_PERMISSIVE", "OFF"] if turned else []
+
+    def change(delay, steps):
+        mysql.sql(
+            "".join(f"SET GLOBAL gtid_mode = {mode}; " for mode in steps)
+            + f"SET GLOBAL binlog_group_commit_sync_delay = {delay}"
+        )
+
+    yield lambda: change(1_000_000, modes)
+    change(0, modes[::-1])
 
 
 def read_while_a_commit_is_logged_but_unseen(db, begin_slow_commits):
@@ -107,10 +121,66 @@ def read_while_a_commit_is_logged_but_unseen(db, begin_slow_commits):
     return rows
 
 
+@pytest.mark.needs("mysql")
 def test_commit_before_the_low_watermark_is_waited_for(db, slow_commits):
     assert db.differences("t", read_while_a_commit_is_logged_but_unseen(db, slow_commits)) == []
 
 
+@pytest.mark.needs("mysql")
+def test_performance_schema_serves_a_server_that_is_always_committing(db, slow_commits, monkeypatch):
+    monkeypatch.setattr(visibility, "_no_anonymous_commit", lambda _: False)
+    assert db.differences("t", read_while_a_commit_is_logged_but_unseen(db, slow_commits)) == []
+
+
+def test_under_many_writers_every_logged_commit_is_seen_after_the_wait(db):
+    db.sql("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY)")
+    start, done, samples = db.position(), threading.Event(), []
+
+    def write():
+        with db.server.connect(db.name) as connection, connection.cursor() as cursor:
+            while not done.is_set():
+                cursor.execute("INSERT INTO t VALUES ()")
+
+    with ThreadPoolExecutor(6) as pool, db.source.connect() as session, db.server.connect(db.name) as connection:
+        writers, cursor = [pool.submit(write) for _ in range(6)], connection.cursor()
+        try:
+            for _ in range(150):
+                low = session.position()
+                assert session.wait_until_visible()
+                cursor.execute("SELECT COUNT(*) FROM t")
+                samples.append((low.offset, cursor.fetchone()[0]))
+        finally:
+            done.set()
+    assert [writer.result() for writer in writers] == [None] * 6
+    logged = db.logged(start)["_cdc_offset"].to_pylist()
+    assert [(low, seen) for low, seen in samples if seen < bisect_left(logged, low)] == []
+
+
+def test_xa_transaction_is_folded_in_where_it_commits(db):
+    racing.create(db, "t", "integer")
+    script = "XA START 'a'; UPDATE t SET v = 0; XA END 'a'; XA PREPARE 'a'; XA COMMIT 'a'"
+    rows, copied = db.read("t", source=RacingSource(db, {"before_high": script}))
+    assert (db.differences("t", rows), copied.replay_after) == ([], copied.high)
+
+
+@pytest.mark.parametrize("engine", ["InnoDB", "MyISAM"])
+@pytest.mark.parametrize("point", POINTS)
+def test_table_with_no_key_is_exactly_itself_at_its_watermark(db, point, engine):
+    db.sql(f"CREATE TABLE t (v INT) ENGINE = {engine}; INSERT INTO t VALUES (1), (1)")
+    writes = ["INSERT INTO t VALUES (1)"] * 2  # so the first tries fail
+    rows, copied = db.read("t", source=RacingSource(db, {point: lambda: writes and db.sql(writes.pop())}))
+    later = sum(len(changes.rows) for segment in db.segments(copied.replay_after) for changes in segment.changes)
+    assert len(rows) + later == db.sql("SELECT COUNT(*) FROM t")[0][0] > 2
+
+
+def test_table_with_no_key_and_no_quiet_moment_stops(db, monkeypatch):
+    db.sql("CREATE TABLE t (v INT)")
+    monkeypatch.setattr(reading, "QUIET_SECONDS", 0.3)
+    with pytest.raises(TableError, match="nothing writes to it"):
+        db.read("t", source=RacingSource(db, {"before_high": "INSERT INTO t VALUES (1)"}))
+
+
+@pytest.mark.needs("mysql")
 def test_that_commit_is_lost_without_the_wait(db, slow_commits, monkeypatch):
     """Shows that the test above has hold of the race."""
     monkeypatch.setattr(visibility, "wait_until_visible", lambda _: True)

@@ -12,29 +12,24 @@ from tests.support.sinks import FORMATS
 
 @pytest.fixture(scope="module", params=FORMATS)
 def outcome(request, mysql, broker, spark, tmp_path_factory):
-    cases = [case for case in CASES if case.runs_on(mysql)]
+    cases = [case for case in CASES if case.runs_here]
     databases = {case.name: Database.create(mysql, f"{request.param}_{case.name.replace('-', '_')}") for case in cases}
     rig = Rig(Database(mysql, request.param), broker, spark, tmp_path_factory.mktemp("cases"), request.param)
-    # A compressed transaction does not say whose it is, so it stops every table. It goes last.
-    cases.sort(key=lambda case: case.name == "compressed-transaction")
     pipeline = rig.pipeline(sources={"main": mysql.source(f"{request.param}_*.*")}, snapshot={"chunk_rows": 500})
     for case in cases:
         databases[case.name].sql(case.before)
     pipeline.run(once=True)
-    statuses = {}
-    for group in (cases[:-1], cases[-1:]):
-        for case in group:
-            databases[case.name].sql(case.after)
-        statuses |= dict.fromkeys((case.name for case in group), pipeline.run(once=True))
-    return rig, databases, statuses
+    for case in cases:
+        databases[case.name].sql(case.after)
+    return rig, databases, pipeline.run(once=True)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_each_table_is_equal_or_stopped_for_the_reason_expected(outcome, case):
-    rig, databases, statuses = outcome
+    rig, databases, status = outcome
     if case.name not in databases:
         pytest.skip("this server has no such feature")
-    db, by_name = databases[case.name], {table.table: table for table in statuses[case.name].tables}
+    db, by_name = databases[case.name], {table.table: table for table in status.tables}
     tables = {name: by_name[f"{db.name}.{name}"] for name in db.tables()}
     reasons = [table.reason for table in tables.values() if table.state != "live"]
     assert bool(reasons) == bool(case.stops), reasons

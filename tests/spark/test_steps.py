@@ -19,8 +19,10 @@ def assert_rows(found, rows):
 
 
 def decoded(spark, chunks, *messages, schema=SCHEMA):
-    values = [(value,) for changes in messages for _, value in encode_rows(images(*changes))]
-    return decode_messages(spark.createDataFrame(values, "value binary"), schema, chunks, lambda rows: rows)
+    values = [(value, False) for changes in messages for _, value in encode_rows(images(*changes))]
+    return decode_messages(
+        spark.createDataFrame(values, "value binary, more boolean"), schema, chunks, lambda rows: rows
+    )
 
 
 @pytest.mark.parametrize(

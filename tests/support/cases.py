@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import servers
+
 
 @dataclass(frozen=True)
 class Case:
@@ -11,15 +13,17 @@ class Case:
     before: str
     after: str
     stops: str | None  # a pattern for the reason, if some table of the case cannot be replicated
+    needs: list[str]
 
     @classmethod
     def read(cls, path):
         before, after = path.read_text().split("-- @after\n")
         stops = re.search(r"^-- @stops (.*)$", before, re.M)
-        return cls(path.stem, before, after, stops and stops[1])
+        return cls(path.stem, before, after, stops and stops[1], re.findall(r"^-- @needs (.*)$", before, re.M))
 
-    def runs_on(self, server):
-        return self.name != "tagged-gtid" or not server.sql("SELECT VERSION()")[0][0].startswith("8.0")
+    @property
+    def runs_here(self):
+        return servers.has(*self.needs)
 
 
 CASES = [Case.read(path) for path in sorted((Path(__file__).parent.parent / "cases").glob("*.sql"))]

@@ -1,6 +1,6 @@
 """One database on the test server, and the product's readers pointed at it with no Spark or Kafka between."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -8,10 +8,10 @@ from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.local.mysql import LocalMySql
 from lakeflow_cdc.model.chunks import Chunk
 from lakeflow_cdc.model.position import Cursor
-from lakeflow_cdc.model.tables import SourceTable, TableName
+from lakeflow_cdc.model.tables import SourceTable, TableName, TableRule
 from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
 from lakeflow_cdc.sources import open_source
-from tests.support import oracle
+from tests.support import oracle, servers
 
 WHOLE_TABLE = Chunk(0, None, None)
 
@@ -20,6 +20,7 @@ WHOLE_TABLE = Chunk(0, None, None)
 class Database:
     server: LocalMySql
     name: str
+    rules: dict = field(default_factory=dict)  # by a table's name
 
     @classmethod
     def create(cls, server, name):
@@ -32,14 +33,18 @@ class Database:
 
     @property
     def source(self):
-        return open_source("main", SourceConfig(**self.settings))
+        return open_source("main", SourceConfig(**self.settings), self.rule)
+
+    def rule(self, name):
+        return self.rules.get(name.table, TableRule())
 
     def sql(self, script):
         return self.server.sql(script, self.name)
 
     def fill(self, table, rows, columns="id INT PRIMARY KEY, v INT", values="n, 0"):
+        limit = "max_recursive_iterations" if servers.has("mariadb") else "cte_max_recursion_depth"
         self.sql(
-            f"SET cte_max_recursion_depth = {rows}; CREATE TABLE {table} ({columns}); INSERT INTO {table} "
+            f"SET {limit} = {rows}; CREATE TABLE {table} ({columns}); INSERT INTO {table} "
             f"WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {rows}) SELECT {values} FROM s"
         )
 
@@ -53,10 +58,17 @@ class Database:
         with self.source.connect() as session:
             return session.position()
 
-    def segments(self, start):
+    def definitions(self):
+        with self.source.connect() as session:
+            return session.definitions()
+
+    def segments(self, start, known=None):
         """From a position or a cursor to now."""
         cursor = start if isinstance(start, Cursor) else Cursor(start)
-        return list(self.source.changes(cursor, self.position(), self.source.selection, 0))
+        return list(self.source.changes(cursor, self.position(), self.source.selection, 0, known or {}))
+
+    def gaps(self, start, known=None):
+        return [gap for segment in self.segments(start, known) for gap in segment.gaps]
 
     def logged(self, start):
         """All the row images since `start`, decoded."""

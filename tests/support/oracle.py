@@ -1,5 +1,6 @@
 """What a landed table should hold, worked out from a plain SELECT with none of the product's decoding."""
 
+import struct
 from collections import Counter
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -9,6 +10,7 @@ import pymysql
 
 RAW = {"use_unicode": False, "conv": pymysql.converters.encoders}
 TEXT = {"char", "varchar", "tinytext", "text", "mediumtext", "longtext", "enum", "set", "json", "time"}
+TEXT |= {"uuid", "inet4", "inet6"}
 
 
 def differences(server, database, table, landed):
@@ -67,6 +69,8 @@ def _landing(kind, unsigned, digits, scale):
         return pa.timestamp("us", "UTC" if kind == "timestamp" else None), lambda raw: _or_null(datetime, raw), "{}"
     if kind in TEXT or kind == "decimal":
         return pa.string(), bytes.decode, "{}"
+    if kind == "vector":
+        return pa.list_(pa.float32()), lambda raw: list(struct.unpack(f"<{len(raw) // 4}f", raw)), "{}"
     return pa.binary(), bytes, "{}"
 
 
@@ -79,7 +83,7 @@ def _or_null(kind, raw):
 
 def _exact(value):
     """A form in which equal means identical: -0.0 is not 0.0."""
-    if isinstance(value, float):
+    if isinstance(value, float | list):
         return repr(value)
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC).replace(tzinfo=None)

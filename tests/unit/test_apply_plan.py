@@ -38,13 +38,13 @@ def topic(*makers):
 
 
 def step(messages, applied=AT_10, max_bytes=10**6):
-    return next_step(COPY, applied, messages, max_bytes)
+    return next_step(COPY, applied, messages, max_bytes, {})
 
 
 def test_step_ends_at_the_last_heartbeat_and_takes_only_its_own_rows():
     other = rows(12, table=TableName("shop", "other"))
     found = step(topic(rows(5), beat(10), rows(11), other, beat(20), rows(25), beat(30), rows(30)))
-    assert (found.merge.offsets, found.merge.bounds) == ((2, 5), {"k": (11, 25)})
+    assert (found.merge.rows.offsets, found.merge.bounds) == ((2, 5), {"k": (11, 25)})
     assert (found.after.position, found.after.topic_offset) == (at(30), 6)
 
 
@@ -54,8 +54,8 @@ def test_part_of_a_transaction_waits():
 
 def test_step_is_capped_by_bytes_but_always_takes_a_whole_group():
     messages = topic(beat(10), rows(11), rows(12), beat(20), rows(21), beat(30))
-    assert step(messages, max_bytes=1).merge.offsets == (1, 2)
-    assert step(messages, max_bytes=300).merge.offsets == (1, 2, 4)
+    assert step(messages, max_bytes=1).merge.rows.offsets == (1, 2)
+    assert step(messages, max_bytes=300).merge.rows.offsets == (1, 2, 4)
 
 
 def test_replay_never_ends_before_the_merge_that_may_have_happened():
@@ -72,14 +72,14 @@ def test_column_is_unbounded_if_one_message_has_no_bounds():
 def test_what_precedes_a_gap_is_applied_and_then_the_table_stops():
     messages = topic(beat(10), rows(11), beat(20), rows(21), gap(22), beat(30))
     first = step(messages)
-    assert (first.merge.offsets, first.after.stopped) == ((1,), None)
+    assert (first.merge.rows.offsets, first.after.stopped) == ((1,), None)
     second = step(messages, first.after)
     assert (second.merge, second.after.position, second.after.stopped) == (None, at(20), "DDL")
 
 
 def test_nothing_before_the_copy_counts_and_nor_does_another_tables_gap():
     found = step(topic(gap(3), rows(4, fingerprint="older"), gap(15, "other"), rows(16), beat(20)))
-    assert (found.merge.offsets, found.after.stopped) == ((3,), None)
+    assert (found.merge.rows.offsets, found.after.stopped) == ((3,), None)
 
 
 LATER = (Carried(since=at(0), selection=Selection(("else.*",))), Carried(since=at(15), selection=EVERYTHING))
@@ -108,4 +108,4 @@ def test_table_stops_where_the_topic_cannot_be_trusted(messages, reason):
 
 
 def test_expiry_of_what_was_already_applied_costs_nothing():
-    assert step(topic(beat(10), rows(11), beat(20))[1:]).merge.offsets == (1,)
+    assert step(topic(beat(10), rows(11), beat(20))[1:]).merge.rows.offsets == (1,)

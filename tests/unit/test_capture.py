@@ -57,10 +57,12 @@ def test_rows_are_cut_into_messages_that_fit_and_read_back():
     assert (checkpoint.after, checkpoint.index) == (at(999), 0)
 
 
-def test_row_that_fits_no_message_is_a_gap():
-    messages, _ = messages_of(segment_with_blobs(10, 2_000_000), SAVED, TIME, 10**6)
-    assert [header.kind for header, _ in messages] == ["rows", "gap", "heartbeat"]
-    assert (messages[1][0].gap.position, messages[1][0].gap.table) == (at(51), "t")
+def test_row_that_fits_no_message_is_sent_in_pieces():
+    segment = segment_with_blobs(2_000_000)
+    messages, _ = messages_of(segment, SAVED, TIME, 500_000)
+    assert [(header.piece, header.pieces) for header, _ in messages[:-1]] == [(piece, 5) for piece in range(5)]
+    assert max(len(header.encode() + value) for header, value in messages) < 500_000
+    assert decode_rows(b"".join(value for _, value in messages)) == segment.changes[0].rows
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from lakeflow_cdc.config.schema import RuleConfig
 from lakeflow_cdc.lake.compaction import SMALL_BYTES, TARGET_BYTES, FileSpan, needs_sorting
 from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.rules.layouts import layout_of, matches
+from lakeflow_cdc.rules.matching import layout_of, matches
 from tests.support.changes import TABLE
 
 

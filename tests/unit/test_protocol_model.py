@@ -83,7 +83,7 @@ class World:
     def decode(self, some):
         return some
 
-    def changes(self, start, end, _selection, _reader):
+    def changes(self, start, end, _selection, _reader, _known):
         yield self.segment(self.between(start.position.offset, end.offset), Cursor(end))
 
     def between(self, start, end):
@@ -127,6 +127,7 @@ def apply(world, lake, copy, topic):
             applied,
             messages[: world.dice.randint(applied.topic_offset + 1, len(topic))],
             world.dice.choice([1, 10**6]),
+            {},
         )
         if step is None:
             continue
@@ -134,7 +135,8 @@ def apply(world, lake, copy, topic):
         if step.merge:
             chunks = ChunkFilter.of(copy, applied.position)
             kept = [
-                landed_changes(decode_rows(topic[n][1]), copy.schema, chunks, world.decode) for n in step.merge.offsets
+                landed_changes(decode_rows(topic[n][1]), copy.schema, chunks, world.decode)
+                for n in step.merge.rows.offsets
             ]
             for row in sorted(pa.concat_tables(kept).to_pylist(), key=lambda row: row["_cdc_position"]):
                 assert step.merge.bounds["k"][0] <= row["k"] <= step.merge.bounds["k"][1]

@@ -1,6 +1,11 @@
 import pytest
 
-from lakeflow_cdc.sources.mysql.binlog.statements import read_statement
+from lakeflow_cdc.sources.mysql.binlog import statements
+from lakeflow_cdc.sources.mysql.binlog.queries import Query
+
+
+def read_statement(sql, database, backslash_escapes=True):
+    return statements.read_statement(Query(sql, database, backslash_escapes))
 
 
 @pytest.mark.parametrize(
@@ -16,6 +21,8 @@ from lakeflow_cdc.sources.mysql.binlog.statements import read_statement
         ("TRUNCATE TABLE 库存", [("d", "库存")]),
         ("CREATE UNIQUE INDEX i ON e.t (c)", [("e", "t")]),
         ("CREATE TABLE IF NOT EXISTS t LIKE u", []),
+        ("CREATE OR REPLACE TABLE t (a INT)", [("d", "t")]),
+        ("SET STATEMENT lock_wait_timeout = 5 FOR /*M!100100 TRUNCATE t */", [("d", "t")]),
         ("DROP TABLE event", [("d", "event")]),
         ("DROP DATABASE IF EXISTS e", [("e", None)]),
         ("CREATE DATABASE e", []),

@@ -6,20 +6,27 @@ from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import Selection, TableName
-from lakeflow_cdc.sources.mysql import catalog
+from lakeflow_cdc.sources.mysql import catalog, retention
 from lakeflow_cdc.sources.mysql.binlog.dump import may_dump
 from lakeflow_cdc.sources.mysql.connection import Connection, error_code, quote
+from lakeflow_cdc.sources.mysql.definition import quote_table
 from lakeflow_cdc.sources.mysql.logs import LogStatus, log_status
 
-_OLDEST = (8, 0, 19)  # CAST AS DOUBLE and VALUES ROW
+_OLDEST_MYSQL, _OLDEST_MARIADB = (8, 0, 19), (10, 6)
 _LOGIN_REFUSED, _GRANT_MISSING = 1045, 1227
 _REQUIRED = {
     "binlog_format": ("ROW", "changes are not logged as rows"),
     "binlog_row_image": ("FULL", "logged rows lack some columns"),
-    "binlog_row_metadata": ("FULL", "logged rows lack their column names, and that is not supported yet"),
-    "binlog_row_value_options": ("", "JSON is logged as differences, and that is not supported yet"),
 }
-_READ = (*_REQUIRED, "log_bin", "gtid_mode", "log_slave_updates", "log_replica_updates", "server_id")
+_READ = (
+    *_REQUIRED,
+    "log_bin",
+    "gtid_mode",
+    "performance_schema",
+    "log_slave_updates",
+    "log_replica_updates",
+    "server_id",
+)
 
 
 def find_problems(name: str, config: SourceConfig) -> list[Problem]:
@@ -37,9 +44,9 @@ def find_problems(name: str, config: SourceConfig) -> list[Problem]:
 
 
 def _problems(connection: Connection, name: str, config: SourceConfig) -> Iterator[Problem]:
-    if "mariadb" in connection.version_text.lower() or connection.version < _OLDEST:
-        cause = f"The server at {connection.address} is {connection.version_text}, which is not supported yet."
-        yield Problem("error", cause, "Use MySQL 8.0.19 or later.")
+    if connection.version < (_OLDEST_MARIADB if connection.is_mariadb else _OLDEST_MYSQL):
+        cause = f"The server at {connection.address} is {connection.version_text}, which is not supported."
+        yield Problem("error", cause, "Use MySQL 8.0.19 or later, or MariaDB 10.6 or later.")
         return
     user, _, host = connection.value("SELECT CURRENT_USER()").rpartition("@")
     account = f"{quote(user)}@{quote(host)}"
@@ -50,6 +57,7 @@ def _problems(connection: Connection, name: str, config: SourceConfig) -> Iterat
     yield from _globs(name, config, tables, included, account)
     yield from _unreadable(connection, included, account)
     if settings["log_bin"] == "ON":
+        yield from retention.warnings(connection)
         try:
             yield from _filtered(log_status(connection), included)
         except SourceError as error:
@@ -71,20 +79,23 @@ def _settings(connection: Connection, settings: dict[str, str], config: SourceCo
         yield Problem("error", f"{server} has log_bin=OFF, so it logs no changes.", fix)
     for variable, (wanted, otherwise) in _REQUIRED.items():
         if (found := settings.get(variable, wanted)) != wanted:
-            fix = f"SET PERSIST {variable} = '{wanted}'; then reconnect the programs that write."
+            scope, keep = ("GLOBAL", "put it in my.cnf too, and ") if connection.is_mariadb else ("PERSIST", "")
+            fix = f"SET {scope} {variable} = '{wanted}'; then {keep}reconnect the programs that write."
             yield Problem("error", f"{server} has {variable}={found}, so {otherwise}.", fix)
     if settings.get("log_replica_updates", settings.get("log_slave_updates")) == "OFF" and _is_replica(connection):
         fix = "Put `log_replica_updates = ON` in my.cnf and restart it, or read from its source."
         yield Problem("error", f"{server} is a replica that does not log the changes it receives.", fix)
-    if settings["gtid_mode"] != "ON":
-        cause = f"{server} has GTIDs off, so a chunk can start only at a moment when nothing is committing."
-        yield Problem("warning", cause, "If the copy of a busy server stalls, set gtid_mode=ON.")
+    if settings.get("gtid_mode", "ON") != "ON" and settings["performance_schema"] != "ON":
+        cause = f"{server} has GTIDs and performance_schema off, so a chunk can start only when nothing is committing."
+        yield Problem("warning", cause, "If the copy of a busy server stalls, turn one of them on.")
     if config.server_id and config.server_id[0] <= int(settings["server_id"]) <= config.server_id[1]:
         cause = f"`server_id` includes {settings['server_id']}, the id of the server itself."
         yield Problem("error", cause, "Choose a range that no server or replica uses.")
 
 
 def _is_replica(connection: Connection) -> bool:
+    if connection.is_mariadb:  # where the statement below needs a grant of its own
+        return bool(connection.query("SHOW GLOBAL STATUS LIKE 'Slave_running'")[0][1] == "ON")
     try:
         return bool(
             connection.query("SHOW REPLICA STATUS" if connection.version >= (8, 0, 22) else "SHOW SLAVE STATUS")
@@ -110,10 +121,10 @@ def _globs(
 def _unreadable(connection: Connection, included: list[TableName], account: str) -> Iterator[Problem]:
     for table in included:
         try:
-            connection.query(f"SELECT * FROM {catalog.quote_table(table)} LIMIT 0")
+            connection.query(f"SELECT * FROM {quote_table(table)} LIMIT 0")
         except TableError as error:
             if "denied" in str(error):
-                yield _grant("SELECT", f"read all of {table}", account, catalog.quote_table(table))
+                yield _grant("SELECT", f"read all of {table}", account, quote_table(table))
 
 
 def _filtered(status: LogStatus, included: list[TableName]) -> Iterator[Problem]:

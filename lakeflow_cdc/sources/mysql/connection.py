@@ -1,7 +1,7 @@
 """A connection with the session settings that every read relies on."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -19,8 +19,10 @@ _LOOPBACK = {"127.0.0.1", "::1", "localhost"}
 # The defaults of a server could pad CHAR values, shift times, or cut a result short.
 _SESSION = (
     "SET SESSION time_zone = '+00:00', sql_mode = '', sql_select_limit = 18446744073709551615, sql_big_selects = 1, "
-    "net_write_timeout = 600, wait_timeout = 86400 /*!80003 , transaction_isolation = 'READ-COMMITTED', "
-    "max_execution_time = 0, information_schema_stats_expiry = 0 */"
+    "net_write_timeout = 600, wait_timeout = 86400, sql_quote_show_create = 1 "
+    "/*!80003 , transaction_isolation = 'READ-COMMITTED', max_execution_time = 0, "
+    "information_schema_stats_expiry = 0 */ /*!80030 , show_gipk_in_create_table_and_information_schema = ON */ "
+    "/*M! , max_statement_time = 0 */"
 )
 # Too many connections, shutdown, lock wait, killed, and the client's own codes for a lost connection.
 _TRANSIENT = {0, 1040, 1053, 1205, 1213, 1317, 1412, 2003, 2006, 2013, 4031}
@@ -45,7 +47,8 @@ class Connection:
                 write_timeout=_READ_SECONDS,
                 ssl_disabled=config.host in _LOOPBACK,
             )
-        self.version_text: str = self._link.get_server_info()
+        self.version_text: str = self._link.get_server_info().removeprefix("5.5.5-")  # MariaDB 10 hides behind that
+        self.is_mariadb = "mariadb" in self.version_text.lower()
         self.version = tuple(map(int, re.findall(r"\d+", self.version_text)[:3]))
         self.set_timeout(_READ_SECONDS)
         self.query(_SESSION)
@@ -94,6 +97,9 @@ class Connection:
             raise kind(f"MySQL at {self.address} failed: {error.args[-1]} (error {code}).") from error
         except OSError as error:
             raise TransientError(f"The connection to MySQL at {self.address} failed: {error}.") from error
+
+
+Connect = Callable[[], Connection]
 
 
 def error_code(error: LakeflowError) -> int | None:

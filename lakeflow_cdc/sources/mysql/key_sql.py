@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from lakeflow_cdc.model.chunks import Chunk, Key
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.sources.mysql import types
-from lakeflow_cdc.sources.mysql.catalog import MySqlColumn, MySqlKeyPart
 from lakeflow_cdc.sources.mysql.connection import quote
+from lakeflow_cdc.sources.mysql.definition import MySqlColumn
+from lakeflow_cdc.sources.mysql.keys import MySqlKeyPart
 
 _CASTS = {"date": "DATE", "datetime": "DATETIME(6)", "timestamp": "DATETIME(6)", "time": "TIME(6)"}
 
@@ -16,13 +17,20 @@ def key_text(column: MySqlColumn) -> str:
     """An expression for the column's part of a `Key`. An ENUM or SET is its number, which is what it sorts by."""
     if column.kind in ("enum", "set"):
         return f"CAST({quote(column.name)} AS UNSIGNED)"
-    return f"HEX({quote(column.name)})" if column.kind in types.BINARIES else column.selected
+    return f"HEX({quote(column.name)})" if is_hex(column) else column.selected
+
+
+def is_hex(column: MySqlColumn) -> bool:
+    """Text that is not in UTF-8 may not come back from a conversion as it was."""
+    return column.kind in types.BINARIES or (column.kind in types.TEXTS and column.charset not in types.UTF8)
 
 
 def literal(column: MySqlColumn, text: str) -> str:
     if column.kind in types.TEXTS and column.charset:
-        converted = f"CONVERT(_utf8mb4 X'{text.encode().hex()}' USING {quote(column.charset)})"
-        return f"{converted} COLLATE {quote(str(column.collation))}"
+        encoded = bytes.fromhex(text) if is_hex(column) else text.encode()
+        return f"CONVERT(X'{encoded.hex()}' USING {quote(column.charset)}) COLLATE {quote(str(column.collation))}"
+    if column.kind in types.ADDRESSES:
+        return f"CAST(_ascii X'{text.encode().hex()}' AS {column.kind})"
     if column.kind in types.BINARIES:
         return f"_binary X'{bytes.fromhex(text).hex()}'"
     if not re.fullmatch(r"-?\d[\d .:e+-]*", text):
@@ -38,7 +46,9 @@ def order(key: Sequence[MySqlKeyPart]) -> str:
 
 def within(key: Sequence[MySqlKeyPart], chunk: Chunk) -> str:
     limits = [compare(key, sign, limit) for sign, limit in ((">=", chunk.start), ("<", chunk.end)) if limit]
-    return " AND ".join(limits) or "TRUE"
+    # No comparison holds for NULL. The first chunk takes such rows, so that they are noticed.
+    nulls = [f"{quote(part.column.name)} IS NULL" for part in key if part.column.nullable and not chunk.start]
+    return " OR ".join([" AND ".join(limits) or "TRUE", *nulls])
 
 
 def compare(key: Sequence[MySqlKeyPart], sign: str, limit: Key) -> str:
@@ -68,10 +78,20 @@ def _compare_part(column: MySqlColumn, sign: str, text: str) -> str:
 
 
 def which_within(key: Sequence[MySqlKeyPart], chunk: Chunk, keys: Sequence[Key]) -> str:
-    """A query for the index of each of `keys` that is in the chunk, whether or not a row has it."""
-    rows = ", ".join(
-        f"ROW({index}, {', '.join(literal(part.column, text) for part, text in zip(key, one, strict=True))})"
+    """A query for the index of each of `keys` that is in the chunk, whether or not a row has it.
+
+    Their texts are the landed ones, in UTF-8.
+    """
+    rows = " UNION ALL ".join(
+        f"SELECT {index}, {', '.join(_landed(part.column, text) for part, text in zip(key, one, strict=True))}"
         for index, one in enumerate(keys)
     )
     names = ", ".join(quote(part.column.name) for part in key)
-    return f"SELECT _cdc_index FROM (VALUES {rows}) AS asked (_cdc_index, {names}) WHERE {within(key, chunk)}"
+    return f"WITH asked (_cdc_index, {names}) AS ({rows}) SELECT _cdc_index FROM asked WHERE {within(key, chunk)}"
+
+
+def _landed(column: MySqlColumn, text: str) -> str:
+    if column.kind in types.TEXTS and column.charset:
+        converted = f"CONVERT(_utf8mb4 X'{text.encode().hex()}' USING {quote(column.charset)})"
+        return f"{converted} COLLATE {quote(str(column.collation))}"
+    return literal(column, text)

@@ -22,8 +22,8 @@ def file_number(name: str) -> int:
 
 def log_status(connection: Connection) -> LogStatus:
     # The statement was renamed in 8.2, and its old name is gone from 8.4.
-    statement = "SHOW BINARY LOG STATUS" if connection.version >= (8, 2) else "SHOW MASTER STATUS"
-    rows = connection.query(statement)
+    renamed = connection.version >= (8, 2) and not connection.is_mariadb
+    rows = connection.query("SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")
     if not rows:
         raise SourceError(f"MySQL at {connection.address} keeps no binlog. Start it with `log_bin` set.")
     name, offset, *filters = rows[0][:4]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema import Column, arrow_schema, arrow_type
 from lakeflow_cdc.sources.mysql.packets import HEADER, Block
-from lakeflow_cdc.sources.mysql.vectors import Bytes, Flags, Ints, as_text, calendar
+from lakeflow_cdc.sources.mysql.vectors import Bytes, Flags, Ints, as_text, as_vectors, calendar
 
 _NULL = 251
 _LENGTH_WIDTHS = {252: 2, 253: 3, 254: 8}
@@ -57,6 +57,8 @@ def _convert(
         return values
     if column.lake_type == "string":
         return as_text(values, column)
+    if column.lake_type == "array<float>":
+        return as_vectors(values, column)
     try:
         # A FLOAT is sent as a DOUBLE, and reading those digits straight into a float would round twice.
         through = pa.float64() if column.lake_type == "float" else arrow_type(column.lake_type)

@@ -5,32 +5,36 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.model.changes import Segment
+from lakeflow_cdc.model.changes import Definitions, Segment
 from lakeflow_cdc.model.position import Cursor, Position
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import Selection, TableName
 from lakeflow_cdc.sources.mysql import catalog, checks, logs, visibility
 from lakeflow_cdc.sources.mysql.binlog import json
-from lakeflow_cdc.sources.mysql.binlog.charsets import load_charsets
+from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
+from lakeflow_cdc.sources.mysql.binlog.events import Events
+from lakeflow_cdc.sources.mysql.binlog.history import History
+from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables, describe_missing
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
 from lakeflow_cdc.sources.mysql.connection import Connection
 from lakeflow_cdc.sources.mysql.table import MySqlTableReader
-from lakeflow_cdc.sources.protocol import TableSize
+from lakeflow_cdc.sources.protocol import Rules, TableSize
 
 
 class MySqlSession:
-    def __init__(self, connection: Connection, selection: Selection) -> None:
-        self._connection, self._selection = connection, selection
+    def __init__(self, connection: Connection, selection: Selection, rules: Rules) -> None:
+        self._connection, self._selection, self._rules = connection, selection, rules
 
     @cached_property
     def server(self) -> str:
-        return str(self._connection.value("SELECT @@server_uuid"))
+        name = "CONCAT('mariadb-', @@server_id)" if self._connection.is_mariadb else "@@server_uuid"
+        return str(self._connection.value(f"SELECT {name}"))
 
     def now(self) -> datetime:
         return datetime.fromisoformat(self._connection.value("SELECT UTC_TIMESTAMP(6)")).replace(tzinfo=UTC)
@@ -44,20 +48,27 @@ class MySqlSession:
     def wait_until_visible(self) -> bool:
         return visibility.wait_until_visible(self._connection)
 
+    def freeze(self) -> None:
+        visibility.freeze(self._connection)
+
     def tables(self) -> list[TableName]:
         return [name for name in catalog.list_tables(self._connection) if name in self._selection]
+
+    def definitions(self) -> Definitions:
+        return {name: seen.encode() for name, seen in describe_missing(self._connection, self._selection, {}).items()}
 
     def size(self, name: TableName) -> TableSize:
         return catalog.size(self._connection, name)
 
     def table(self, name: TableName) -> MySqlTableReader:
-        return MySqlTableReader(self._connection, name)
+        return MySqlTableReader(self._connection, name, self._rules(name))
 
 
 @dataclass(frozen=True)
 class MySqlSource:
     name: str
     config: SourceConfig
+    rules: Rules
 
     @property
     def selection(self) -> Selection:
@@ -69,15 +80,21 @@ class MySqlSource:
     @contextmanager
     def connect(self) -> Iterator[MySqlSession]:
         with closing(Connection(self.config)) as connection:
-            yield MySqlSession(connection, self.selection)
+            yield MySqlSession(connection, self.selection, self.rules)
 
     def changes(
-        self, start: Cursor, end: Position | None, selection: Selection, reader: int
+        self, start: Cursor, end: Position | None, selection: Selection, reader: int, known: Definitions
     ) -> Generator[Segment, None, None]:
-        with closing(Connection(self.config)) as connection:
-            skew = MySqlSession(connection, selection).now() - datetime.now(UTC)
-            log = LogReader(start, end, selection, load_charsets(connection), lambda: datetime.now(UTC) + skew)
-            yield from log.segments(dump(connection, start.position, self._server_id(reader)))
+        connect = partial(Connection, self.config)
+        with closing(connect()) as connection:
+            skew = MySqlSession(connection, selection, self.rules).now() - datetime.now(UTC)
+            charsets = Charsets(connection, connect)
+            history = History(connect, charsets)
+            tables = KnownTables(known, selection, self.rules, connect, history, charsets)
+            tables.complete(connection)
+            events = Events(dump(connection, start.position, self._server_id(reader)), start)
+            log = LogReader(events, start, end, tables, history, charsets, lambda: datetime.now(UTC) + skew)
+            yield from log.segments()
 
     def decode(self, rows: pa.Table) -> pa.Table:
         return json.decode_columns(rows)

@@ -9,13 +9,18 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
+from lakeflow_cdc.model.arrow import require_whole_keys
 from lakeflow_cdc.model.chunks import Chunk, Key
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql import catalog, key_sql, types
+from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.model.tables import TableName, TableRule
+from lakeflow_cdc.sources.mysql import catalog, fitness, key_sql, types, visibility
 from lakeflow_cdc.sources.mysql.connection import Connection, quote
+from lakeflow_cdc.sources.mysql.definition import MySqlColumn, quote_table
+from lakeflow_cdc.sources.mysql.keys import choose_key
 from lakeflow_cdc.sources.mysql.resultset import decode_block
-from lakeflow_cdc.sources.mysql.vectors import Flags, require_whole_keys
+from lakeflow_cdc.sources.mysql.vectors import Flags
 
 _BLOCK_BYTES = 4 << 20
 # Up to this many possible keys for each row, a chunk cut by arithmetic cannot be much too large.
@@ -24,14 +29,37 @@ _KEYS_PER_QUERY = 1000
 
 
 class MySqlTableReader:
-    def __init__(self, connection: Connection, name: TableName) -> None:
+    def __init__(self, connection: Connection, name: TableName, rule: TableRule) -> None:
         self._connection = connection
-        self._table = catalog.describe(connection, name)
-        self._from = f"FROM {catalog.quote_table(name)} FORCE INDEX (PRIMARY)"
-        self.schema = self._table.schema
+        # The catalog hides the columns that a user may not read. This fails instead.
+        connection.query(f"SELECT * FROM {quote_table(name)} LIMIT 0")
+        self._table = table = catalog.describe(connection, name)
+        fitness.require_full_log(connection, table)
+        self._key = key = choose_key(table, rule.key)
+        self.schema = TableSchema(
+            tuple(column.landed for column in table.columns),
+            tuple(part.landed for part in key.parts),
+            key.is_enforced,
+            catalog.lineage(connection, table) if rule.cascades else (),
+        )
+        self._index = None if self.schema.is_read_whole(name) else key.index
+        self._from = f"FROM {quote_table(name)}" + (f" FORCE INDEX ({quote(self._index)})" if self._index else "")
+
+    def warnings(self) -> list[Problem]:
+        return list(fitness.warnings(self._table, self._key, self.schema))
+
+    def wait_until_visible(self) -> bool:
+        waits = self._table.engine in fitness.INSERTS_CONCURRENTLY
+        return not waits or visibility.wait_until_unlocked(self._connection, self._table.name)
+
+    @property
+    def is_transactional(self) -> bool:
+        return self._table.engine == fitness.TRANSACTIONAL
 
     def cuts(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
-        first, *others = self._table.key
+        if self._index is None:
+            return iter(())
+        first, *others = self._key.parts
         if not others and not first.descending and first.column.kind in types.INTEGERS:
             name = quote(first.column.name)
             least, greatest = self._connection.query(f"SELECT MIN({name}), MAX({name}) {self._from}")[0]
@@ -43,7 +71,7 @@ class MySqlTableReader:
         return self._asked_cuts(after, chunk_rows)
 
     def _asked_cuts(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
-        key = self._table.key
+        key = self._key.parts
         texts = ", ".join(key_sql.key_text(part.column) for part in key)
         while True:
             where, skip = (key_sql.compare(key, ">", after), chunk_rows - 1) if after else ("TRUE", chunk_rows)
@@ -51,13 +79,14 @@ class MySqlTableReader:
             found = self._connection.query(sql)
             if not found:
                 return
-            after = found[0]
+            if None in (after := found[0]):
+                return  # the first chunk meets that row, and stops the table
             yield after
 
     def read(self, chunk: Chunk, zero_dates: Counter[str]) -> Iterator[pa.Table]:
         selected = ", ".join(column.selected for column in self._table.columns)
         packets = self._connection.select(
-            f"SELECT {selected} {self._from} WHERE {key_sql.within(self._table.key, chunk)}"
+            f"SELECT {selected} {self._from} WHERE {key_sql.within(self._key.parts, chunk)}"
         )
         while True:
             with self._connection.errors():
@@ -70,7 +99,7 @@ class MySqlTableReader:
                 return
 
     def holds(self, chunk: Chunk, rows: pa.Table) -> Flags | None:
-        key = self._table.key
+        key = self._key.parts
         try:
             parts = [[_text(part.column, value) for value in rows[part.column.name].to_pylist()] for part in key]
         except TableError:
@@ -83,7 +112,7 @@ class MySqlTableReader:
         return held
 
 
-def _text(column: catalog.MySqlColumn, value: object) -> str:
+def _text(column: MySqlColumn, value: object) -> str:
     """A landed value as a part of a `Key`."""
     if column.kind == "enum":
         return str(_label_number(column, cast(str, value)) if value else 0)
@@ -98,7 +127,7 @@ def _text(column: catalog.MySqlColumn, value: object) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
-def _label_number(column: catalog.MySqlColumn, label: str) -> int:
+def _label_number(column: MySqlColumn, label: str) -> int:
     if column.labels.count(label) != 1:
         raise TableError(f"The catalog does not tell the number of a label of {column.name}.")
     return column.labels.index(label) + 1

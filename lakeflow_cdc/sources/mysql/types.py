@@ -8,6 +8,7 @@ BINARIES = {"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"}
 SPATIAL = {"geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon"}
 SPATIAL |= {"geomcollection", "geometrycollection"}
 UTF8 = {"utf8mb4", "utf8mb3", "utf8"}
+ADDRESSES = {"uuid", "inet4", "inet6"}  # MariaDB's: bytes in the binlog, and text in a SELECT
 WIDEST_DECIMAL = 38
 
 _PLAIN = {
@@ -17,7 +18,8 @@ _PLAIN = {
     "date": "date",
     "datetime": "timestamp_ntz",
     "timestamp": "timestamp",
-    **dict.fromkeys(TEXTS | {"time", "enum", "set", "json"}, "string"),
+    "vector": "array<float>",
+    **dict.fromkeys(TEXTS | ADDRESSES | {"time", "enum", "set", "json"}, "string"),
     **dict.fromkeys(BINARIES | SPATIAL, "binary"),
 }
 
@@ -32,12 +34,5 @@ def lake_type(column: str, kind: str, unsigned: bool = False, precision: int = 0
     if kind == "decimal":
         return f"decimal({precision},{scale})" if precision <= WIDEST_DECIMAL else "string"
     if kind not in _PLAIN:
-        raise TableError(f"Column {column} has the type {kind}, which is not supported yet. Exclude the table.")
+        raise TableError(f"Column {column} has the type {kind}, which is not supported. Exclude the table.")
     return _PLAIN[kind]
-
-
-def unsupported_charset(column: str, charset: str) -> TableError:
-    return TableError(
-        f"Column {column} has the character set {charset}, which is not supported yet. "
-        "Convert it to utf8mb4, or exclude the table."
-    )

@@ -15,12 +15,21 @@ Words = npt.NDArray[np.uint64]
 Flags = npt.NDArray[np.bool_]
 
 _PADDING = bytes(64)
+_MOST_BYTES = 2**31 - 1 - len(_PADDING)  # Arrow's offsets have 32 bits
+
+
+def too_large() -> TableError:
+    return TableError(
+        "One of its rows takes about 2 GiB or more, which is too large. Shorten it, or exclude the table."
+    )
 
 
 class Bytes:
     """A read past the end gives zeros. The decoders notice afterwards, when a row does not end where it should."""
 
     def __init__(self, data: bytes) -> None:
+        if len(data) > _MOST_BYTES:
+            raise too_large()
         self._size = len(data)
         self._padded = data + _PADDING
         self._bytes = np.frombuffer(self._padded, np.uint8)
@@ -82,10 +91,13 @@ def count_zero_dates(column: Column, zero: Flags, null: Flags, zero_dates: Count
     return null | zero
 
 
-def require_whole_keys(rows: pa.Table, key_names: list[str] | tuple[str, ...]) -> None:
-    for name in key_names:
-        if rows[name].null_count:
-            raise TableError(
-                f"The key column {name} holds a zero date, which lands as NULL and cannot name a row. "
-                "Give those rows real dates."
-            )
+def as_vectors(values: pa.Array, column: Column) -> pa.Array:
+    """From little-endian floats, which is what both SELECT and the binlog give."""
+    valid, offsets, data = values.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(values) + 1)
+    if (edges % 4).any():
+        raise TableError(f"Column {column.name} holds a value that is not a vector.")
+    floats = pa.Array.from_buffers(pa.float32(), edges[-1] // 4, [None, data])
+    return pa.Array.from_buffers(
+        arrow_type(column.lake_type), len(values), [valid, pa.py_buffer(edges // 4)], children=[floats]
+    )

@@ -12,29 +12,40 @@ from lakeflow_cdc.sources.mysql.packets import Block
 HEARTBEAT_SECONDS = 0.2
 _SILENCE_SECONDS = 60
 _REQUEST = struct.Struct("<IHI")  # offset, flags, server id; then the file's name
+_ENDS_WITH_THE_LOG, _WITH_ANNOTATIONS = 1, 2  # without the second, MariaDB leaves holes between the offsets
 _CANNOT_SEND, _GRANT_MISSING = 1236, 1227
 
 
 def dump(connection: Connection, start: Position, server_id: int) -> Iterator[Block]:
-    """Events as they arrive, for ever. The server fills any silence with heartbeats."""
+    """Events as they arrive, for ever. The server fills any silence with heartbeats.
+
+    With the id 0, which displaces no other reader, they end where the log does.
+    """
     name = log_files(connection).get(start.file)
     if name is None:
         raise SourceError(f"MySQL at {connection.address} has no binlog file numbered {start.file}.")
-    if start.offset >= 2**32:
-        raise SourceError(f"Resuming past the first 4 GiB of {name} is not supported yet.")
     nanoseconds = int(HEARTBEAT_SECONDS * 1e9)
     for prefix in ("master", "source"):  # 8.0.26 renamed the variables
         connection.query(
             f"SET @{prefix}_binlog_checksum = @@global.binlog_checksum, @{prefix}_heartbeat_period = {nanoseconds}"
         )
-    packets = connection.dump(_REQUEST.pack(start.offset, 0, server_id) + name.encode())
+    connection.query("SET @mariadb_slave_capability = 4")  # understands its GTIDs
+    flags = (0 if server_id else _ENDS_WITH_THE_LOG) | (_WITH_ANNOTATIONS if connection.is_mariadb else 0)
+    packets = connection.dump(_REQUEST.pack(first_offset(start), flags, server_id) + name.encode())
     connection.set_timeout(_SILENCE_SECONDS)
     while True:
         with connection.errors():
             block = packets.read(1)
-            if block.last:
+            if block.last and server_id:
                 raise ConnectionError("the server ended the binlog stream")
         yield block
+        if block.last:
+            return
+
+
+def first_offset(start: Position) -> int:
+    """A request has 32 bits for the offset. Past that, the file is sent from its beginning."""
+    return start.offset if start.offset < 2**32 else FIRST_OFFSET
 
 
 def may_dump(connection: Connection) -> bool:

@@ -6,12 +6,14 @@ from json.encoder import encode_basestring
 
 import pyarrow as pa
 
-from lakeflow_cdc.model.changes import ENCODING
+from lakeflow_cdc.model.changes import ENCODING, FILE, OFFSET
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.sources.mysql.binlog.decimals import decimal_text
 
 ENCODING_NAME = b"mysql-json"
+DEEPEST = 200  # MySQL's own limit is 100
 
+_TEXT = 0xFF  # ours, for a document that was worked out from differences
 _LARGE_ARRAY, _LITERAL, _DOUBLE, _STRING, _OPAQUE = 3, 4, 11, 12, 15
 _LITERALS = ("null", "true", "false")
 _NUMBERS = {code: struct.Struct(f"<{letter}").unpack_from for code, letter in enumerate("hHiIqQd", start=5)}
@@ -26,59 +28,95 @@ _SQL_TIMESTAMP, _SQL_DATE, _SQL_TIME, _SQL_DATETIME, _SQL_DECIMAL, _SQL_VAR_STRI
 def decode_columns(rows: pa.Table) -> pa.Table:
     for index, field in enumerate(rows.schema):
         if (field.metadata or {}).get(ENCODING) == ENCODING_NAME:
-            try:
-                texts = [None if document is None else to_text(document) for document in rows[index].to_pylist()]
-            except (ValueError, LookupError, struct.error, RecursionError):
-                raise TableError(f"The binlog holds a JSON value in column {field.name} that cannot be read.") from None
-            rows = rows.set_column(index, field.name, pa.array(texts, pa.string()))
+            rows = rows.set_column(index, field.name, pa.array(_texts(rows, index), pa.string()))
     return rows
 
 
+def _texts(rows: pa.Table, column: int) -> list[str | None]:
+    texts: list[str | None] = []
+    try:
+        for document in rows[column].to_pylist():
+            texts.append(None if document is None else to_text(document))
+    except (ValueError, LookupError, struct.error) as error:
+        file, offset = (rows[name][len(texts)].as_py() for name in (FILE, OFFSET))
+        raise TableError(
+            f"The transaction at offset {offset} of binlog file {file} holds a JSON value in column "
+            f"{rows.column_names[column]} that cannot be read ({error}). Check the file with mysqlbinlog."
+        ) from None
+    return texts
+
+
+def of_text(text: str) -> bytes:
+    return bytes([_TEXT]) + text.encode()
+
+
 def to_text(document: bytes) -> str:
-    # An empty value is what a lax sql_mode stores in a NOT NULL column.
-    return _value(document, document[0], 1) if document else "null"
+    if not document:  # what a lax sql_mode stores in a NOT NULL column
+        return "null"
+    if document[0] == _TEXT:
+        return document[1:].decode()
+    return _value(document, document[0], 1, DEEPEST)[0]
 
 
-def _value(data: bytes, code: int, at: int) -> str:
+def _value(data: bytes, code: int, at: int, levels: int) -> tuple[str, int]:
+    """The text, and where the value ends."""
     if code == _STRING:
-        return encode_basestring(_counted(data, at).decode())
+        text, end = _counted(data, at)
+        return encode_basestring(text.decode()), end
     if code <= _LARGE_ARRAY:
-        return _container(data, at, is_object=code < 2, large=code & 1)
+        return _container(data, at, code < 2, code & 1, levels)
     if code == _LITERAL:
-        return _LITERALS[data[at]]
+        return _LITERALS[data[at]], at + 1
     if code == _OPAQUE:
-        return _opaque(data[at], _counted(data, at + 1))
+        payload, end = _counted(data, at + 1)
+        return _opaque(data[at], payload), end
     (number,) = _NUMBERS[code](data, at)
-    return _double(number) if code == _DOUBLE else str(number)
+    return _double(number) if code == _DOUBLE else str(number), at + 1
 
 
-def _container(data: bytes, at: int, is_object: bool, large: int) -> str:
+def _container(data: bytes, at: int, is_object: bool, large: int, levels: int) -> tuple[str, int]:
+    """Its parts must lie in order and inside it. Were two to overlap, a few bytes could print without end."""
+    if not levels:
+        raise ValueError(f"it is over {DEEPEST} levels deep")
     width = 4 if large else 2
-    count, _ = _HEADS[large](data, at)
+    count, size = _HEADS[large](data, at)
     keys_at = at + 2 * width
     entries_at = keys_at + (count * (width + 2) if is_object else 0)
+    entries_end = reached = entries_at + count * (width + 1)
+    if not entries_end <= at + size <= len(data):
+        raise ValueError("it is cut short")
+    parts = []
+    for offset, length in _KEYS[large](data[keys_at:entries_at]):
+        if at + offset < reached:
+            raise ValueError("its parts overlap")
+        reached = at + offset + length
+        parts.append(encode_basestring(data[at + offset : reached].decode()))
     entry, last_inlined, values = _ENTRIES[large], _LAST_INLINED[large], []
-    for entry_at in range(entries_at, entries_at + count * (width + 1), width + 1):
+    for entry_at in range(entries_at, entries_end, width + 1):
         code, offset = entry(data, entry_at)
-        values.append(_value(data, code, entry_at + 1 if _LITERAL <= code <= last_inlined else at + offset))
-    if not is_object:
-        return f"[{', '.join(values)}]"
-    members = [
-        f"{encode_basestring(data[at + offset : at + offset + length].decode())}: {value}"
-        for (offset, length), value in zip(_KEYS[large](data[keys_at:entries_at]), values, strict=True)
-    ]
-    return f"{{{', '.join(members)}}}"
+        if _LITERAL <= code <= last_inlined:
+            values.append(_value(data, code, entry_at + 1, 0)[0])
+        elif at + offset < reached:
+            raise ValueError("its parts overlap")
+        else:
+            text, reached = _value(data, code, at + offset, levels - 1)
+            values.append(text)
+    if reached > at + size:
+        raise ValueError("its parts overlap")
+    if is_object:
+        return f"{{{', '.join(map(': '.join, zip(parts, values, strict=True)))}}}", at + size
+    return f"[{', '.join(values)}]", at + size
 
 
-def _counted(data: bytes, at: int) -> bytes:
-    """The bytes after a length that is stored 7 bits at a time."""
+def _counted(data: bytes, at: int) -> tuple[bytes, int]:
+    """The bytes after a length that is stored 7 bits at a time, and where they end."""
     length = shift = 0
-    while data[at] & 0x80:
+    while data[at] & 0x80 and shift < 28:
         length, shift, at = length | (data[at] & 0x7F) << shift, shift + 7, at + 1
     end = at + 1 + (length | data[at] << shift)
     if end > len(data):
-        raise ValueError("cut short")
-    return data[at + 1 : end]
+        raise ValueError("it is cut short")
+    return data[at + 1 : end], end
 
 
 def _double(number: float) -> str:

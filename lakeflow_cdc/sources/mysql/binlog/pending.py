@@ -1,26 +1,85 @@
-"""Turns the events that have been gathered into what a segment holds."""
+"""What has been gathered for the next segment."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
-from lakeflow_cdc.model.changes import Changes, Gap
+from lakeflow_cdc.model.changes import Actions, Changes, Gap
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE
 from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
 
+Decoded = tuple[tuple[Changes, ...], tuple[Gap, ...], tuple[Actions, ...]]
 
-def decode(events: list[RowEvent], gaps: list[Gap]) -> tuple[tuple[Changes, ...], tuple[Gap, ...]]:
+
+class Pending:
+    def __init__(self) -> None:
+        self.events: list[RowEvent] = []
+        self.bytes = 0
+        self.whole = 0  # how many of the events are of transactions that have ended
+        self._gaps: list[Gap] = []
+
+    def add_gap(self, gap: Gap) -> None:
+        if self._gaps[-1:] != [gap]:
+            self._gaps.append(gap)
+
+    def undo(self, place: int) -> None:
+        """Drop the open transaction's rows from that place on."""
+        while len(self.events) > self.whole and self.events[-1][5] >= place:
+            self.bytes -= len(self.events.pop()[1])
+
+    def take_whole(self, end: Position) -> Decoded:
+        events, self.events, self.whole = self.events[: self.whole], self.events[self.whole :], 0
+        self.bytes = sum(len(event[1]) for event in self.events)
+        gaps = [gap for gap in self._gaps if gap.position < end]
+        self._gaps = self._gaps[len(gaps) :]
+        return _decode(events, gaps)
+
+    def take_all(self) -> Decoded:
+        events, gaps = self.events, self._gaps
+        self.events, self._gaps, self.bytes, self.whole = [], [], 0, 0
+        return _decode(events, gaps)
+
+
+def _decode(events: list[RowEvent], gaps: list[Gap]) -> Decoded:
     """Rows that cannot be decoded become a gap in their table, and the other tables go on."""
     by_layout: defaultdict[Layout, list[RowEvent]] = defaultdict(list)
     for event in events:
         by_layout[event[0]].append(event)
-    changes, failures = [], []
+    changes: list[Changes] = []
+    actions: list[Actions] = []
+    failures = []
     for layout, own in by_layout.items():
         try:
-            changes.append(decode_events(layout, own))
-        except TableError as error:
+            its_changes, its_actions = decode_events(layout, own)
+        except (TableError, *UNREADABLE):
             last = Position(own[-1][3], own[-1][4])
-            failures.append(Gap(last, str(error), layout.table.database, layout.table.table))
+            failures.append(Gap(last, _first_fault(layout, own), layout.table.database, layout.table.table))
+        else:
+            changes += [its_changes] if layout.included else []
+            actions += its_actions
     # A table stops at any gap after its position, so the latest of each reach tells all.
     latest = {(gap.database, gap.table): gap for gap in sorted(gaps + failures, key=lambda gap: gap.position)}
-    return tuple(changes), tuple(latest.values())
+    return tuple(changes), tuple(latest.values()), tuple(actions)
+
+
+def _first_fault(layout: Layout, events: Sequence[RowEvent]) -> str:
+    while len(events) > 1:
+        half = events[: len(events) // 2]
+        events = half if _fault(layout, half) else events[len(half) :]
+    return unreadable(Position(events[0][3], events[0][4]), _fault(layout, events) or "Its rows are too large.")
+
+
+def _fault(layout: Layout, events: Sequence[RowEvent]) -> str | None:
+    try:
+        decode_events(layout, events)
+    except TableError as error:
+        return str(error)
+    except UNREADABLE:
+        return "A row holds a value that its column cannot have. Check the file with mysqlbinlog."
+    return None
+
+
+def unreadable(position: Position, cause: str) -> str:
+    return f"The transaction at offset {position.offset} of binlog file {position.file} cannot be read. {cause}"

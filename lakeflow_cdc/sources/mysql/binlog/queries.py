@@ -3,8 +3,7 @@
 import struct
 from dataclasses import dataclass
 
-from lakeflow_cdc.sources.mysql.binlog.charsets import Charset
-from lakeflow_cdc.sources.mysql.types import UTF8
+from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
 
 HEAD = struct.Struct("<8xB2xH")  # the lengths of the database's name and of the settings
 _SQL_MODE, _CLIENT_CHARSET, _CATALOG = 1, 4, 6
@@ -14,12 +13,21 @@ _NO_BACKSLASH_ESCAPES = 1 << 20
 
 @dataclass(frozen=True)
 class Query:
-    sql: str | None  # None if its character set cannot be read
+    sql: str
     database: str | None
-    backslash_escapes: bool
+    backslash_escapes: bool = True
 
 
-def read_query(body: bytes, charsets: dict[int, Charset]) -> Query:
+def text_offset(body: bytes) -> int:
+    name_length, settings_length = HEAD.unpack_from(body)
+    return int(HEAD.size + settings_length + name_length + 1)
+
+
+def is_begin(body: bytes) -> bool:
+    return body[text_offset(body) :] == b"BEGIN"
+
+
+def read_query(body: bytes, charsets: Charsets) -> Query:
     name_length, settings_length = HEAD.unpack_from(body)
     name_at = HEAD.size + settings_length
     sql_mode, charset, at = 0, None, HEAD.size
@@ -28,13 +36,11 @@ def read_query(body: bytes, charsets: dict[int, Charset]) -> Query:
         if code == _SQL_MODE:
             sql_mode = int.from_bytes(body[at : at + 8], "little")
         if code == _CLIENT_CHARSET:
-            charset = charsets[int.from_bytes(body[at : at + 2], "little")]
+            charset = int.from_bytes(body[at : at + 2], "little")
         at += 1 + body[at] if code == _CATALOG else _SETTING_SIZES.get(code, settings_length)
-    sql = _decode(body[name_at + name_length + 1 :], charset)
+    text = body[name_at + name_length + 1 :]
+    if text.isascii() or charset is None:
+        sql = text.decode(errors="replace")
+    else:
+        sql = charsets.of_collation(charset).decode(text, errors="replace")  # a string in it may hold any bytes
     return Query(sql, body[name_at : name_at + name_length].decode() or None, not sql_mode & _NO_BACKSLASH_ESCAPES)
-
-
-def _decode(text: bytes, charset: Charset | None) -> str | None:
-    if text.isascii() or (charset and charset.name in UTF8):
-        return text.decode(errors="replace")  # a string in it may hold any bytes
-    return "".join(charset.characters[byte] for byte in text) if charset and charset.characters else None

@@ -8,25 +8,25 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from lakeflow_cdc.model import changes
-from lakeflow_cdc.model.changes import ENCODING, FILE, OFFSET, SEQUENCE, Changes
+from lakeflow_cdc.model.changes import ENCODING, FILE, OFFSET, SEQUENCE, Actions, Changes
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema import COMMITTED_AT, OP, arrow_type
 from lakeflow_cdc.sources.mysql.binlog import json
+from lakeflow_cdc.sources.mysql.binlog.actions import actions_of
+from lakeflow_cdc.sources.mysql.binlog.kinds import UPDATE
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
 from lakeflow_cdc.sources.mysql.binlog.values import decode_fixed, decode_variable
-from lakeflow_cdc.sources.mysql.vectors import Bytes, Ints, require_whole_keys
+from lakeflow_cdc.sources.mysql.vectors import Bytes, Ints
 
-# An update's code is that of its first image. The second image has the next.
-INSERT, DELETE, UPDATE = 0, 1, 2
 _OPS = pa.array([changes.INSERT, changes.DELETE, changes.BEFORE, changes.UPDATE])
 
-# The layout and the images; then the code, the transaction's file and offset, the first image's sequence number
-# and the commit time. A plain tuple, because one is made for every event.
-RowEvent = tuple[Layout, bytes, int, int, int, int, int]
+# The layout and the images; then the code, the transaction's file and offset, the first image's sequence number,
+# the commit time and whether it sets off cascades. A plain tuple, because one is made for every event.
+RowEvent = tuple[Layout, bytes, int, int, int, int, int, bool]
 
 
-def decode_events(layout: Layout, events: Sequence[RowEvent]) -> Changes:
-    _, images, *numbers = zip(*events, strict=True)
+def decode_events(layout: Layout, events: Sequence[RowEvent]) -> tuple[Changes, list[Actions]]:
+    _, images, *numbers, cascading = zip(*events, strict=True)
     codes, files, offsets, sequences, times = (np.array(column, np.int64) for column in numbers)
     data = Bytes(b"".join(images))
     ends = np.cumsum(np.fromiter(map(len, images), np.int64, len(images)))
@@ -36,21 +36,22 @@ def decode_events(layout: Layout, events: Sequence[RowEvent]) -> Changes:
     counts = np.bincount(event, minlength=len(events))
     if (counts[codes == UPDATE] % 2).any():
         raise _damaged()
-    second = (codes[event] == UPDATE) & ((np.arange(len(starts)) - (np.cumsum(counts) - counts)[event]) % 2 == 1)
+    within = np.arange(len(starts)) - (np.cumsum(counts) - counts)[event]
+    second = (codes[event] == UPDATE) & (within % 2 == 1)
     zero_dates: Counter[str] = Counter()
     own = {
         OP: _OPS.take(codes[event] + second),
         COMMITTED_AT: pa.array(times[event]).view(arrow_type("timestamp")),
         FILE: pa.array(files[event]),
         OFFSET: pa.array(offsets[event]),
-        # A row's place in its transaction, in bytes, orders it with no need to count the rows before it.
-        SEQUENCE: pa.array(sequences[event] + starts - begins[event]),
+        # An event's place in its transaction, in bytes, orders its rows with no need to count those before them.
+        SEQUENCE: pa.array(sequences[event] + within),
     }
     rows = _columns(layout, data, starts, zero_dates)
     for name, values in own.items():
         rows = rows.append_column(name, values)
-    require_whole_keys(rows, layout.key_names)
-    return Changes(layout.table, layout.fingerprint, layout.key_names, rows, zero_dates)
+    found = Changes(layout.table, layout.fingerprint, layout.key_names, rows, zero_dates)
+    return found, actions_of(found, layout.causes, np.array(cascading)[event]) if layout.causes else []
 
 
 def _damaged() -> TableError:
@@ -87,17 +88,19 @@ def _row_starts(layout: Layout, data: Bytes, at: Ints, ends: Ints) -> Ints:
 def _columns(layout: Layout, data: Bytes, starts: Ints, zero_dates: Counter[str]) -> pa.Table:
     nulls, at = _nulls(layout, data, starts)
     arrays, fields = [], []
+    referenced = {name for cause in layout.causes for name in cause.columns}
     for field, null in zip(layout.fields, nulls, strict=True):
         after = at + field.width * ~null
+        lengths = data.little(at, field.width).view(np.int64) * ~null if field.variable else None
+        field_at, at = at, after if lengths is None else after + lengths
+        if not field.column.name or not (layout.included or field.column.name.lower() in referenced):
+            continue
         try:
-            if field.variable:
-                lengths = data.little(at, field.width).view(np.int64) * ~null
-                arrays.append(decode_variable(field, data.cut(after, lengths, null)))
-                at = after + lengths
+            if lengths is None:
+                arrays.append(decode_fixed(field, data, field_at, null, zero_dates))
             else:
-                arrays.append(decode_fixed(field, data, at, null, zero_dates))
-                at = after
-        except (pa.ArrowInvalid, pa.ArrowIndexError):
+                arrays.append(decode_variable(field, data.cut(after, lengths, null)))
+        except (ValueError, pa.ArrowException):
             raise TableError(f"The binlog holds a value that column {field.column.name} cannot have.") from None
         metadata = {ENCODING: json.ENCODING_NAME} if field.kind == "json" else None
         fields.append(pa.field(field.column.name, arrays[-1].type, metadata=metadata))

@@ -1,20 +1,20 @@
 """Which tables a statement in the binlog may have changed. In doubt, the answer is more of them."""
 
-import re
 from dataclasses import dataclass
 from itertools import pairwise
+
+from lakeflow_cdc.model.changes import reaches
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.sources.mysql.binlog.queries import Query
+from lakeflow_cdc.sources.mysql.tokens import tokenize, unquote
 
 # A database and a table. None is any.
 Reach = tuple[str | None, str | None]
 
-# The text of a versioned comment is run, so only its brackets are dropped.
-_SKIPPED = r"/\*!\d*|\*/|/\*.*?\*/|(?:--\s|\#)[^\n]*"
-_STRINGS = {True: r"'(?:[^'\\]|\\.)*'" + r'|"(?:[^"\\]|\\.|"")*"', False: r"'[^']*'" + r'|"(?:[^"]|"")*"'}
-_OTHERS = r"`(?:[^`]|``)*`|[\w$\x80-\U0010ffff]+|\S"
-_TOKENS = {escapes: re.compile(f"{_SKIPPED}|({strings}|{_OTHERS})", re.S) for escapes, strings in _STRINGS.items()}
+_DDL_VERBS = {"CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"}
 _HARMLESS_VERBS = {"GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "SAVEPOINT", "RELEASE", "SET"}
 _HARMLESS_OBJECTS = {"USER", "ROLE", "VIEW", "TRIGGER", "PROCEDURE", "FUNCTION", "EVENT", "TABLESPACE", "SERVER"}
-_HARMLESS_OBJECTS |= {"TEMPORARY", "INSTANCE", "LIBRARY", "REFERENCE"}
+_HARMLESS_OBJECTS |= {"TEMPORARY", "INSTANCE", "LIBRARY", "REFERENCE", "SEQUENCE", "PACKAGE"}
 _OBJECTS = _HARMLESS_OBJECTS | {"TABLE", "TABLES", "INDEX", "DATABASE", "SCHEMA"}
 _BEFORE_A_NAME = {"IF", "NOT", "EXISTS", "TO", "AS"}
 _PARTS_OF_A_TABLE = {"COLUMN", "INDEX", "KEY"}
@@ -24,34 +24,42 @@ _PARTS_OF_A_TABLE = {"COLUMN", "INDEX", "KEY"}
 class Statement:
     summary: str  # the leading keywords alone, since the rest may hold values
     is_ddl: bool
-    reach: tuple[Reach, ...]
+    reach: tuple[Reach, ...]  # whose rows it may have changed
+    redefined: tuple[Reach, ...] = ()  # whose definition it may have changed or removed
+    creates: bool = False
+
+    def redefines(self, name: TableName) -> bool:
+        return any(reaches(database, table, name) for database, table in self.redefined)
 
 
-def read_statement(sql: str, database: str | None, backslash_escapes: bool = True) -> Statement:
-    tokens = [token for token in _TOKENS[backslash_escapes].findall(sql) if token]
+def read_statement(query: Query) -> Statement:
+    tokens, database = tokenize(query.sql, query.backslash_escapes), query.database
     words = [token.upper() for token in tokens]
+    if words[:2] == ["SET", "STATEMENT"] and "FOR" in words:  # MariaDB's settings for one statement
+        tokens, words = tokens[words.index("FOR") + 1 :], words[words.index("FOR") + 1 :]
     verb = words[0] if words else "SET"
     if verb in _HARMLESS_VERBS:
         return Statement(verb, True, ())
-    if verb in ("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"):
+    if verb in _DDL_VERBS:
         kind = "TABLE" if verb == "TRUNCATE" else next((word for word in words if word in _OBJECTS), "")
-        starts = _name_starts(words, verb, kind)
+        replaces = words[1:3] == ["OR", "REPLACE"]
+        starts = _name_starts(words, "DROP" if replaces and kind in ("DATABASE", "SCHEMA") else verb, kind)
         if starts is not None:
-            names = [_name(tokens, words, start, database) for start in starts]
+            names = tuple(_name(tokens, words, start, database) for start in starts)
             if kind in ("DATABASE", "SCHEMA"):
-                names = [(name, None) for _, name in names]
-            return Statement(f"{verb} {kind}", True, tuple(names))
+                names = tuple((name, None) for _, name in names)
+            if (verb, kind) == ("CREATE", "TABLE") and not replaces:  # with IF NOT EXISTS it may have done nothing
+                return Statement("CREATE TABLE", True, (), creates=True)
+            return Statement(f"{verb} {kind}", True, names, names)
     # It may also have fired triggers, so it counts for every table of each database that it could be naming.
-    named = {_unquote(token) for token, following in pairwise(tokens) if following == "."} | {database}
-    reach = tuple((name, None) for name in sorted(filter(None, named)))
-    return Statement(verb, False, reach or ((None, None),))
+    named = {unquote(token) for token, following in pairwise(tokens) if following == "."} | {database}
+    reach: tuple[Reach, ...] = tuple((name, None) for name in sorted(filter(None, named))) or ((None, None),)
+    return Statement(verb, False, reach, reach if verb in _DDL_VERBS else ())
 
 
 def _name_starts(words: list[str], verb: str, kind: str) -> list[int] | None:
     """Where the names of what DDL changes begin. None if the statement is not understood."""
     if kind in _HARMLESS_OBJECTS or (kind in ("DATABASE", "SCHEMA") and verb != "DROP"):
-        return []
-    if (verb, kind) == ("CREATE", "TABLE"):  # with IF NOT EXISTS it is logged even where it does nothing
         return []
     if kind == "INDEX":
         return [words.index("ON") + 1] if "ON" in words else None
@@ -73,9 +81,5 @@ def _name(tokens: list[str], words: list[str], at: int, database: str | None) ->
     if at >= len(tokens):
         return None, None
     if tokens[at + 1 : at + 2] == ["."] and at + 2 < len(tokens):
-        return _unquote(tokens[at]), _unquote(tokens[at + 2])
-    return database, _unquote(tokens[at])
-
-
-def _unquote(token: str) -> str:
-    return token[1:-1].replace(token[0] * 2, token[0]) if token[0] in '`"' else token
+        return unquote(tokens[at]), unquote(tokens[at + 2])
+    return database, unquote(tokens[at])

@@ -1,77 +1,69 @@
 """Reads a table map: the event that says how the rows that follow it are laid out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
+from typing import TypeVar
 
+from lakeflow_cdc.model.cascades import Cause
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema import Column, fingerprint
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql import types
-from lakeflow_cdc.sources.mysql.binlog.charsets import BINARY, Charset
+from lakeflow_cdc.sources.mysql.binlog.charsets import BINARY, Charset, Charsets
 from lakeflow_cdc.sources.mysql.binlog.decimals import packed_size
+from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
+from lakeflow_cdc.sources.mysql.definition import MySqlColumn, MySqlTable
 
 # By the binlog's type code: the kind, and how many bytes of the map describe such a column.
 _TYPES = {
     1: ("tinyint", 0), 2: ("smallint", 0), 9: ("mediumint", 0), 3: ("int", 0), 8: ("bigint", 0), 13: ("year", 0),
     4: ("float", 1), 5: ("double", 1), 246: ("decimal", 2), 16: ("bit", 2),
     10: ("date", 0), 17: ("timestamp", 1), 18: ("datetime", 1), 19: ("time", 1),
-    15: ("varchar", 2), 254: ("char", 2), 252: ("blob", 1), 245: ("json", 1), 255: ("geometry", 1),
+    15: ("varchar", 2), 254: ("char", 2), 252: ("blob", 1), 245: ("json", 1), 255: ("geometry", 1), 242: ("vector", 1),
 }  # fmt: skip
 _HIDDEN_IN_CHAR = {247: "enum", 248: "set"}
 _WIDTHS = {"tinyint": 1, "smallint": 2, "mediumint": 3, "int": 4, "bigint": 8, "year": 1, "date": 3}
 _WIDTHS |= {"float": 4, "double": 8, "timestamp": 4, "datetime": 5, "time": 3}
 _HAVE_SIGN = types.INTEGERS | {"year", "float", "double", "decimal"}
-_SIGNS, _CHARSETS, _NAMES, _SET_LABELS, _ENUM_LABELS, _KEY, _PREFIX_KEY, _LABEL_CHARSETS = 1, 2, 4, 5, 6, 8, 9, 10
+_HAVE_CHARSET = {"char", "varchar", "blob", "vector"}
+_SIGNS, _CHARSETS, _NAMES, _SET_LABELS, _ENUM_LABELS, _LABEL_CHARSETS = 1, 2, 4, 5, 6, 10
+# The kinds of the catalog that the binlog has under another name.
+_LOGGED_AS = {
+    **dict.fromkeys(types.TEXTS | types.BINARIES, "blob"),
+    **dict.fromkeys(("varchar", "varbinary"), "varchar"),
+    **dict.fromkeys({"char", "binary"} | types.ADDRESSES, "char"),
+    **dict.fromkeys(types.SPATIAL, "geometry"),
+}
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
 class Field:
-    column: Column
     kind: str
     width: int  # of the value, or of its length where it is `variable`
     variable: bool = False
-    unsigned: bool = False
     precision: int = 0  # digits, bits or, for CHAR and BINARY, bytes
     scale: int = 0  # digits after the point
+    # A table map may leave the rest out.
+    column: Column = Column("", "")  # noqa: RUF009  # it is frozen
+    unsigned: bool = False
     charset: Charset | None = None
-    labels: tuple[bytes, ...] = ()
+    labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     table: TableName
-    fields: tuple[Field, ...]
-    key_names: tuple[str, ...]
+    fields: tuple[Field, ...]  # one with no name is the server's own
+    key_names: tuple[str, ...] = ()
+    included: bool = True  # else only its causes matter
+    causes: tuple[Cause, ...] = ()
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint((field.column for field in self.fields), self.key_names)
-
-
-class Scanner:
-    def __init__(self, data: bytes, at: int = 0) -> None:
-        self._data, self.at = data, at
-
-    def __bool__(self) -> bool:
-        return self.at < len(self._data)
-
-    def take(self, size: int) -> bytes:
-        if self.at + size > len(self._data):
-            raise ValueError("it is cut short")
-        self.at += size
-        return self._data[self.at - size : self.at]
-
-    def number(self) -> int:
-        first = self.take(1)[0]
-        return first if first < 251 else int.from_bytes(self.take({252: 2, 253: 3}.get(first, 8)), "little")
-
-    def text(self) -> bytes:
-        return self.take(self.number())
-
-    def numbers(self) -> list[int]:
-        return [self.number() for _ in iter(self.__bool__, False)]
+        return fingerprint(field.column for field in self.fields if field.column.name)
 
 
 def read_name(body: Scanner) -> TableName:
@@ -79,33 +71,65 @@ def read_name(body: Scanner) -> TableName:
     return TableName(database.decode(), table.decode())
 
 
-def read_layout(name: TableName, body: Scanner, charsets: dict[int, Charset]) -> Layout:
-    """`body` stands after the name."""
-    codes, details = body.text(), Scanner(body.text())
-    body.take((len(codes) + 7) // 8)  # which columns allow NULL
-    optional = {body.take(1)[0]: body.text() for _ in iter(body.__bool__, False)}
-    if _NAMES not in optional:
-        raise TableError(
-            "Its rows were logged without column names, which is not supported yet. "
-            "Run `SET PERSIST binlog_row_metadata = 'FULL'`."
+@dataclass(frozen=True)
+class TableMap:
+    fields: tuple[Field, ...]
+    optional: dict[int, bytes]
+
+    @classmethod
+    def read(cls, body: Scanner) -> "TableMap":
+        """`body` stands after the name."""
+        codes, details = body.text(), Scanner(body.text())
+        body.take((len(codes) + 7) // 8)  # which columns allow NULL
+        optional = {body.take(1)[0]: body.text() for _ in iter(body.__bool__, False)}
+        fields = tuple(_stored(code, details) for code in codes)
+        if not fields or details or any(field.variable and not 0 < field.width <= 4 for field in fields):
+            raise ValueError("its columns make no sense")
+        return cls(fields, optional)
+
+    @property
+    def has_names(self) -> bool:
+        return _NAMES in self.optional
+
+    def own_fields(self, charsets: Charsets) -> tuple[Field, ...]:
+        """Each optional list has an entry for only those columns that it concerns."""
+        optional, fields = self.optional, []
+        names = Scanner(optional[_NAMES])
+        signs = (bool(byte & 0x80 >> bit) for byte in optional.get(_SIGNS, b"") for bit in range(8))
+        of_texts, of_labels = _collations(optional, _CHARSETS), _collations(optional, _LABEL_CHARSETS)
+        lists = {"enum": Scanner(optional.get(_ENUM_LABELS, b"")), "set": Scanner(optional.get(_SET_LABELS, b""))}
+        for field in self.fields:
+            name, kind = names.text().decode(), field.kind
+            unsigned, labels = kind in _HAVE_SIGN and _next(signs), []
+            charset = charsets.of_collation(_next(of_texts)) if kind in _HAVE_CHARSET else None
+            if kind in lists:
+                spelling = charsets.of_collation(_next(of_labels))
+                labels = [spelling.decode(lists[kind].text()) for _ in range(lists[kind].number())]
+            fields.append(_named(field, name, unsigned, charset, tuple(labels)))
+        return tuple(fields)
+
+    def fits(self, table: MySqlTable) -> bool:
+        # MariaDB keeps a hidden column for each unique index that is too long for a tree.
+        hidden = len(self.fields) - len(table.columns)
+        return 0 <= hidden <= sum(index.hashed for index in table.indexes) and all(
+            map(_fits, self.fields, table.columns)
         )
-    extras = _Extras(optional, charsets)
-    names = Scanner(optional[_NAMES])
-    fields = tuple(_field(names.text().decode(), code, details, extras) for code in codes)
-    key = Scanner(optional.get(_KEY, b"")).numbers() or Scanner(optional.get(_PREFIX_KEY, b"")).numbers()[::2]
-    if not key:
-        raise TableError("It has no primary key, and such tables are not supported yet. Add one.")
-    return Layout(name, fields, tuple(fields[index].column.name for index in key))
+
+    def fields_by(self, table: MySqlTable, charsets: Charsets) -> tuple[Field, ...]:
+        if not self.fits(table):
+            raise TableError("Its rows in the binlog do not have the columns that its definition has.")
+        named = []
+        for field, column in zip(self.fields, table.columns, strict=False):
+            own = replace(field, kind=column.kind) if column.kind in {"vector", *types.ADDRESSES} else field
+            charset = charsets.named(column.charset or BINARY) if own.kind in _HAVE_CHARSET else None
+            named.append(_named(own, column.name, column.unsigned, charset, column.labels))
+        return (*named, *self.fields[len(named) :])
 
 
-class _Extras:
-    """The optional metadata. Each list has an entry for only those columns that it concerns."""
-
-    def __init__(self, optional: dict[int, bytes], charsets: dict[int, Charset]) -> None:
-        self.signs = (bool(byte & 0x80 >> bit) for byte in optional.get(_SIGNS, b"") for bit in range(8))
-        self.text_charsets = map(charsets.__getitem__, _collations(optional, _CHARSETS))
-        self.label_charsets = map(charsets.__getitem__, _collations(optional, _LABEL_CHARSETS))
-        self.labels = {"enum": Scanner(optional.get(_ENUM_LABELS, b"")), "set": Scanner(optional.get(_SET_LABELS, b""))}
+def _next(values: Iterator[_Value]) -> _Value:
+    for value in values:
+        return value
+    raise ValueError("its metadata is cut short")
 
 
 def _collations(optional: dict[int, bytes], field: int) -> Iterator[int]:
@@ -117,39 +141,46 @@ def _collations(optional: dict[int, bytes], field: int) -> Iterator[int]:
     return iter(Scanner(optional.get(field + 1, b"")).numbers())
 
 
-def _field(name: str, code: int, details: Scanner, extras: _Extras) -> Field:
+def _stored(code: int, details: Scanner) -> Field:
     if code not in _TYPES:
-        raise TableError(f"Column {name} has the binlog type {code}, which is not supported yet. Exclude the table.")
+        raise TableError(
+            f"A column has the binlog type {code}: a compressed column, or a time in the format before MySQL 5.6. "
+            "Store it plainly or rebuild the table, or exclude the table."
+        )
     kind, size = _TYPES[code]
     first, second = details.take(size).ljust(2, b"\0")
-    unsigned = kind in _HAVE_SIGN and next(extras.signs)
     if kind == "char" and first in _HIDDEN_IN_CHAR:
-        kind = _HIDDEN_IN_CHAR[first]
-        listed = extras.labels[kind]
-        labels = tuple(listed.text() for _ in range(listed.number()))
-        charset = _supported(name, next(extras.label_charsets))
-        return Field(Column(name, "string"), kind, second, charset=charset, labels=labels)
-    if kind in ("char", "varchar", "blob"):
+        return Field(_HIDDEN_IN_CHAR[first], _within(second, 1, 8))
+    if kind in ("char", "varchar"):
         # A long CHAR keeps two bits of its length, inverted, in its type byte.
         longest = (~first & 0x30) << 4 | second if kind == "char" else second << 8 | first
-        width = first if kind == "blob" else 1 if longest < 256 else 2
-        charset = _supported(name, next(extras.text_charsets))
-        column = Column(name, "binary" if charset.name == BINARY else "string")
-        return Field(column, kind, width, variable=True, precision=longest, charset=charset)
-    if kind in ("json", "geometry"):
-        return Field(Column(name, types.lake_type(name, kind)), kind, first, variable=True)
+        return Field(kind, 1 if longest < 256 else 2, variable=True, precision=longest)
+    if kind in ("blob", "json", "geometry", "vector"):
+        return Field(kind, first, variable=True)
     if kind == "decimal":
-        precision, scale, width = first, second, packed_size(first, second)
-    elif kind == "bit":
-        precision, scale, width = second * 8 + first, 0, second + bool(first)
-    else:
-        precision, scale = 0, first if kind in ("timestamp", "datetime", "time") else 0
-        width = _WIDTHS[kind] + (scale + 1) // 2
-    column = Column(name, types.lake_type(name, kind, unsigned, precision, scale))
-    return Field(column, kind, width, unsigned=unsigned, precision=precision, scale=scale)
+        return Field(kind, packed_size(first, second), precision=_within(first, 1, 65), scale=_within(second, 0, first))
+    if kind == "bit":
+        return Field(kind, second + bool(_within(first, 0, 7)), precision=_within(second * 8 + first, 1, 64))
+    scale = _within(first, 0, 6) if kind in ("timestamp", "datetime", "time") else 0
+    return Field(kind, _WIDTHS[kind] + (scale + 1) // 2, scale=scale)
 
 
-def _supported(column: str, charset: Charset) -> Charset:
-    if not charset.supported:
-        raise types.unsupported_charset(column, charset.name)
-    return charset
+def _within(number: int, least: int, most: int) -> int:
+    if not least <= number <= most:
+        raise ValueError("a column has a size that its type cannot have")
+    return number
+
+
+def _fits(field: Field, column: MySqlColumn) -> bool:
+    if (field.kind, column.kind) == ("varchar", "vector"):  # MariaDB's
+        return True
+    sized = field.kind not in ("decimal", "bit") or (field.precision, field.scale) == (column.precision, column.scale)
+    return sized and field.kind == _LOGGED_AS.get(column.kind, column.kind)
+
+
+def _named(field: Field, name: str, unsigned: bool, charset: Charset | None, labels: tuple[str, ...]) -> Field:
+    kind = field.kind
+    if charset and kind != "vector":
+        kind = "blob" if charset.name == BINARY else "text"
+    column = Column(name, types.lake_type(name, kind, unsigned, field.precision, field.scale))
+    return replace(field, column=column, unsigned=unsigned, charset=charset, labels=labels)

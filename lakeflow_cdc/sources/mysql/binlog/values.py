@@ -8,18 +8,33 @@ import pyarrow.compute as pc
 
 from lakeflow_cdc.model.schema import arrow_type
 from lakeflow_cdc.sources.mysql import types
+from lakeflow_cdc.sources.mysql.binlog.addresses import address_text
 from lakeflow_cdc.sources.mysql.binlog.decimals import decode_decimals
 from lakeflow_cdc.sources.mysql.binlog.table_map import Field
-from lakeflow_cdc.sources.mysql.vectors import Bytes, Flags, Ints, Words, as_text, calendar, count_zero_dates, to_arrow
+from lakeflow_cdc.sources.mysql.vectors import (
+    Bytes,
+    Flags,
+    Ints,
+    Words,
+    as_text,
+    as_vectors,
+    calendar,
+    count_zero_dates,
+    to_arrow,
+)
 
 
 def decode_variable(field: Field, values: pa.Array) -> pa.Array:
     """From the values' bytes. JSON is left as it is."""
     if field.charset and field.column.lake_type == "string":
         return as_text(field.charset.to_utf8(values), field.column)
-    if field.kind == "char":  # BINARY(n), which is logged without its trailing zeros
+    if field.kind == "vector":
+        return as_vectors(values, field.column)
+    if field.kind == "char" or field.kind in types.ADDRESSES:  # BINARY(n), which is logged without its trailing zeros
         padding = pc.binary_repeat(pa.scalar(b"\0"), pc.subtract(field.precision, pc.binary_length(values)))
-        return pc.binary_join_element_wise(values, padding, b"")
+        values = pc.binary_join_element_wise(values, padding, b"")
+    if field.kind in types.ADDRESSES:
+        return pa.array([raw and address_text(field.kind, raw) for raw in values.to_pylist()], pa.string())
     return values
 
 
@@ -45,17 +60,16 @@ def decode_fixed(field: Field, data: Bytes, at: Ints, null: Flags, zero_dates: C
 
 
 def _labelled(field: Field, numbers: Words, null: Flags) -> pa.Array:
-    assert field.charset
-    labels = as_text(field.charset.to_utf8(pa.array([b"", *field.labels], pa.binary())), field.column)
     if field.kind == "enum":  # 0 is the value that a lax sql_mode stores for an unknown label
-        return labels.take(to_arrow(numbers, null))
-    names = labels.to_pylist()[1:]
+        return pa.array(["", *field.labels]).take(to_arrow(numbers, null))
     distinct, which = np.unique(numbers, return_inverse=True)
-    joined = [_join_labels(names, mask) for mask in distinct.tolist()]
+    joined = [_join_labels(field.labels, mask) for mask in distinct.tolist()]
     return pa.array(joined, pa.string()).take(to_arrow(which, null))
 
 
-def _join_labels(names: list[str], mask: int) -> str:
+def _join_labels(names: tuple[str, ...], mask: int) -> str:
+    if mask >> len(names):
+        raise ValueError("it has a member with no label")
     # As in the server, an empty label that comes first gets no comma after it.
     return ",".join(name for bit, name in enumerate(names) if mask >> bit & 1).lstrip(",")
 

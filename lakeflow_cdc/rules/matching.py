@@ -1,4 +1,4 @@
-"""Which rules match a table, and the layout that they add up to."""
+"""Which rules match a table, and what they add up to."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from lakeflow_cdc.config.schema import REGEX_PREFIX, RuleConfig
 from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.tables import SourceTable, TableName, TableRule
 
 
 def matches(rule: RuleConfig, table: SourceTable) -> bool:
@@ -29,6 +29,15 @@ def layout_of(rules: Sequence[RuleConfig], table: SourceTable) -> Layout:
             partition_by = partition_by if rule.partition_by is None else rule.partition_by
             cluster_by = cluster_by if rule.cluster_by is None else rule.cluster_by
     return Layout(properties, tuple(map(Partition.parse, partition_by)), cluster_by)
+
+
+def rule_of(rules: Sequence[RuleConfig], source: str, name: TableName) -> TableRule:
+    found = TableRule()
+    for rule in rules:
+        if matches(rule, SourceTable(source, name)):
+            cascades = found.cascades if rule.cascades is None else rule.cascades == "apply"
+            found = TableRule(found.key if rule.key is None else rule.key, cascades)
+    return found
 
 
 def unmatched(rules: Sequence[RuleConfig], included: Sequence[SourceTable]) -> list[Problem]:

@@ -1,0 +1,194 @@
+"""The Spark steps for cascades: find the rows that actions may reach, and run the simulation on those alone."""
+
+import string
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import islice
+from operator import and_
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.apply.simulation import Effect, Simulation
+from lakeflow_cdc.apply.steps import map_values, positions_of, spark_schema
+from lakeflow_cdc.model.cascades import Cause, Comparison, ForeignKey
+from lakeflow_cdc.model.changes import DELETE, NEW, OLD, UPDATE
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema, arrow_schema, arrow_type
+from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.tables import TableName
+
+# One task holds them, as Python values.
+MOST_ROWS, MOST_BYTES = 2_000_000, 512 << 20
+_KEY = "_cdc_key"
+_DEEPEST = 15  # InnoDB's own limit
+_ROWS_PER_BATCH = 10_000
+
+
+@dataclass(frozen=True)
+class Cascades:
+    """For one table and one step. An effect is a row of `_cdc_position`, `_cdc_committed_at`, OLD and NEW."""
+
+    copy: Copy
+    start: Position
+    end: Position
+
+    def effects(
+        self,
+        logged: Mapping[Cause, DataFrame],
+        of_parents: Mapping[TableName, DataFrame],
+        changes: DataFrame,
+        landed: DataFrame,
+    ) -> DataFrame:
+        """What cascades did to the table. `logged` has messages of actions, and `of_parents` effects on its parents."""
+        keys = self.copy.schema.own_foreign_keys(self.copy.table.name)
+        found = [self._actions(index, key, logged, of_parents) for index, key in enumerate(keys)]
+        within = (F.col(POSITION) >= self.start.sortable) & (F.col(POSITION) < self.end.sortable)
+        actions = _union(one for some in found for one in some).where(within).localCheckpoint()
+        removes, row = F.col(OP) == DELETE, F.struct(*(quote(column.name) for column in self.copy.schema.columns))
+        rows = landed.union(changes).select(
+            POSITION,
+            COMMITTED_AT,
+            F.when(removes, row).alias(OLD),
+            F.when(~removes, row).alias(NEW),
+            F.lit(None).cast("int").alias(_KEY),
+        )
+        simulate = partial(_simulate, self.copy.table.name, self.copy.schema, self.copy.high.sortable)
+        reached = self._reached(rows, actions, keys).union(actions)
+        return reached.repartition(1).mapInArrow(simulate, spark_schema(effect_schema(self.copy.schema)))
+
+    def _actions(
+        self, index: int, key: ForeignKey, logged: Mapping[Cause, DataFrame], of_parents: Mapping[TableName, DataFrame]
+    ) -> Iterator[DataFrame]:
+        schema, numbered = self.copy.schema, [f"c{place}" for place in range(len(key.columns))]
+        values = pa.struct(
+            list(zip(numbered, (arrow_type(schema.lake_type(name)) for name in key.columns), strict=True))
+        )
+        for cause in key.causes:
+            if cause in logged:
+                shape = _with_sides(values)
+                yield self._in_own_columns(
+                    map_values(logged[cause], partial(_placed, shape), shape), index, key, numbered
+                )
+        if key.parent in of_parents:
+            old, new = (F.struct(*(F.col(side)[name] for name in key.parent_columns)) for side in (OLD, NEW))
+            moved = of_parents[key.parent].where(F.col(NEW).isNull() | ~old.eqNullSafe(new))
+            yield self._in_own_columns(moved, index, key, key.parent_columns)
+
+    def _in_own_columns(self, effects: DataFrame, index: int, key: ForeignKey, names: Iterable[str]) -> DataFrame:
+        theirs = dict(zip(key.columns, names, strict=True))
+
+        def side(name: str) -> Column:
+            fields = [
+                (F.col(name)[theirs[one.name]] if one.name in theirs else F.lit(None))
+                .cast(one.lake_type)
+                .alias(one.name)
+                for one in self.copy.schema.columns
+            ]
+            return F.when(F.col(name).isNotNull(), F.struct(*fields)).alias(name)
+
+        return effects.select(POSITION, COMMITTED_AT, side(OLD), side(NEW), F.lit(index).alias(_KEY))
+
+    def _reached(self, rows: DataFrame, actions: DataFrame, keys: list[ForeignKey]) -> DataFrame:
+        """The rows that refer to a value which an action removes; and, within the table, to one of those rows."""
+        image = F.coalesce(OLD, NEW)
+        removed = [
+            _values(actions.where(F.col(_KEY) == index), F.col(OLD), key.columns) for index, key in enumerate(keys)
+        ]
+        inward = [key.parent == self.copy.table.name for key in keys]
+        values, size = removed, -1
+        for _ in range(_DEEPEST + 1):
+            found = _referring(rows, keys, values).localCheckpoint()
+            if not any(inward) or size == (size := found.count()):
+                break
+            values = [
+                own.union(_values(found, image, key.parent_columns)) if within else own
+                for key, own, within in zip(keys, removed, inward, strict=True)
+            ]
+        for key, own in zip(keys, values, strict=True):
+            _require_decidable(found, key, own)
+        return found
+
+
+def effect_schema(schema: TableSchema) -> pa.Schema:
+    return _with_sides(pa.struct(list(arrow_schema(schema.columns))))
+
+
+def as_changes(effects: DataFrame) -> DataFrame:
+    """In the landed columns: a delete for each old row, and just after it the new one."""
+    removals = effects.select(f"{OLD}.*", POSITION, F.lit(DELETE).alias(OP), COMMITTED_AT)
+    later = F.concat(POSITION, F.lit("+")).alias(POSITION)
+    return removals.union(effects.where(F.col(NEW).isNotNull()).select(f"{NEW}.*", later, F.lit(UPDATE), COMMITTED_AT))
+
+
+def _with_sides(row: pa.DataType) -> pa.Schema:
+    return pa.schema([(POSITION, pa.string()), (COMMITTED_AT, arrow_type("timestamp")), (OLD, row), (NEW, row)])
+
+
+def _placed(shape: pa.Schema, actions: pa.Table) -> pa.Table:
+    return pa.table([positions_of(actions), *(actions[name] for name in shape.names[1:])], schema=shape)
+
+
+def _union(frames: Iterable[DataFrame]) -> DataFrame:
+    return reduce(lambda first, second: first.union(second), frames)
+
+
+def _values(effects: DataFrame, side: Column, names: Iterable[str]) -> DataFrame:
+    return effects.select(*(side[name].alias(f"c{place}") for place, name in enumerate(names)))
+
+
+def _referring(rows: DataFrame, keys: list[ForeignKey], values: list[DataFrame]) -> DataFrame:
+    for index, (key, own) in enumerate(zip(keys, values, strict=True)):
+        names = [f"_cdc_{index}_{place}" for place in range(len(key.columns))]
+        parts = list(zip(key.columns, key.comparisons, names, strict=True))
+        distinct = own.select(*(_loosely(F.col(f"c{n}"), how).alias(name) for n, (_, how, name) in enumerate(parts)))
+        equal = [_loosely(F.coalesce(OLD, NEW)[column], how) == F.col(name) for column, how, name in parts]
+        rows = rows.join(distinct.distinct(), reduce(and_, equal), "left")
+    found = " OR ".join(f"_cdc_{index}_0 IS NOT NULL" for index in range(len(keys)))
+    return rows.where(found).select(POSITION, COMMITTED_AT, OLD, NEW, _KEY)
+
+
+def _require_decidable(found: DataFrame, key: ForeignKey, values: DataFrame) -> None:
+    """Texts that differ in more than ASCII case and padding, and yet look alike, are equal in some collations only."""
+    if not any(how.loose for how in key.comparisons):
+        return
+    pairs = [
+        (F.coalesce(OLD, NEW)[column], F.col(f"c{place}"), how)
+        for place, (column, how) in enumerate(zip(key.columns, key.comparisons, strict=True))
+    ]
+    alike = reduce(and_, (_loosely(own, how) == _loosely(other, how) for own, other, how in pairs))
+    plain = reduce(and_, (_plainly(own, how) == _plainly(other, how) for own, other, how in pairs))
+    if not found.join(values, alike).where(~plain).isEmpty():
+        raise TableError(
+            f"A row of {key.parent} changed, and a value of {key.columns[0]} differs from its key only by accents or "
+            "case. Only MySQL can tell whether the change cascaded to it."
+        )
+
+
+def _loosely(value: Column, how: Comparison) -> Column:
+    if how.loose:
+        return F.collate(F.rtrim(value), "UNICODE_CI_AI")
+    return F.rtrim(value) if how.pads else value
+
+
+def _plainly(value: Column, how: Comparison) -> Column:
+    value = F.rtrim(value) if how.pads or how.loose else value
+    return F.translate(value, string.ascii_uppercase, string.ascii_lowercase) if how.ignores_case else value
+
+
+def _simulate(
+    name: TableName, schema: TableSchema, settled: str, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    effects: list[Effect] = []
+    size = 0
+    for batch in batches:
+        if len(effects) > MOST_ROWS or (size := size + batch.nbytes) > MOST_BYTES:
+            raise TableError("A cascade changed too many of its rows to follow in one task.")
+        effects += map(Effect, *(column.to_pylist() for column in batch.columns))
+    results, shape = Simulation(name, schema, settled).run(effects), effect_schema(schema)
+    while some := [(one.position, one.committed_at, one.old, one.new) for one in islice(results, _ROWS_PER_BATCH)]:
+        yield pa.record_batch(list(map(list, zip(*some, strict=True))), schema=shape)

@@ -1,0 +1,52 @@
+"""Keeps what cascades did to a table until its children have followed. The log has no trace of it."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame, SparkSession
+
+from lakeflow_cdc.apply.cascades import effect_schema
+from lakeflow_cdc.apply.steps import spark_schema
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import ConfigError
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class EffectStore:
+    """A folder for each step that had any, named for where the step starts. A repeated step replaces its own."""
+
+    root: Folder
+    copy: Copy
+
+    def write(self, effects: DataFrame, start: Position) -> DataFrame:
+        """Return them as they were stored."""
+        effects.write.mode("overwrite").parquet(self._folder(start).location)
+        if not any(name.endswith(".parquet") for name in self._folder(start).names()):
+            raise ConfigError(
+                f"Spark's tasks do not write to the same {self.root.location}. Put `state` on shared storage."
+            )
+        return self._read(effects.sparkSession, [start])
+
+    def read(self, spark: SparkSession, start: Position, end: Position) -> DataFrame:
+        """At least those in that part of the log."""
+        return self._read(spark, [step for step in self._from(start) if step < end])
+
+    def trim(self, needed: Position) -> None:
+        for step in set(self._steps()) - set(self._from(needed)):
+            self._folder(step).remove()
+
+    def _steps(self) -> list[Position]:
+        return sorted(Position.parse(name.replace("-", ":")) for name in (self.root / self.copy.id).names())
+
+    def _from(self, position: Position) -> list[Position]:
+        steps = self._steps()
+        return steps[max(sum(step <= position for step in steps) - 1, 0) :]
+
+    def _folder(self, step: Position) -> Folder:
+        return self.root / self.copy.id / f"{step.file}-{step.offset}"
+
+    def _read(self, spark: SparkSession, steps: list[Position]) -> DataFrame:
+        shape = spark_schema(effect_schema(self.copy.schema))
+        paths = [self._folder(step).location for step in steps]
+        return spark.read.schema(shape).parquet(*paths) if paths else spark.createDataFrame([], shape)

@@ -1,0 +1,58 @@
+"""Which logged changes cascade into a table, and whether the tables on the way can tell how."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from lakeflow_cdc.model.cascades import Cause, earlier_causes
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.topic.messages import ActionsHeader, Header
+
+
+@dataclass(frozen=True)
+class Span:
+    """The part of the log for which it is known what cascades did to a table."""
+
+    start: Position
+    end: Position
+
+
+def spans_of(tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
+    return {copy.table.name: Span(copy.high, applied.position) for copy, applied in tables if copy.schema.foreign_keys}
+
+
+class Lineage:
+    def __init__(self, copy: Copy, position: Position, spans: Mapping[TableName, Span]) -> None:
+        self._position, self._spans = position, spans
+        name, keys = copy.table.name, copy.schema.foreign_keys
+        own = copy.schema.own_foreign_keys(name)
+        self.direct = {cause for key in own for cause in key.causes}
+        self._through: dict[Cause, set[TableName]] = {}
+        self._in_a_ring: set[TableName] = set()
+        for key in (key for key in own if key.parent != name):
+            for cause in earlier_causes(key.causes, keys):
+                self._through.setdefault(cause, set()).add(key.parent)
+                if cause.table == name:  # each would wait for the other
+                    self._in_a_ring.add(key.parent)
+
+    def concerns(self, cause: Cause) -> bool:
+        return cause in self.direct or cause in self._through
+
+    def passes_through(self, cause: Cause) -> set[TableName]:
+        return self._through.get(cause, set())
+
+    def fault(self, header: Header) -> str | None:
+        if not isinstance(header, ActionsHeader) or header.last < self._position:
+            return None
+        for parent in sorted(self.passes_through(header.cause)):
+            span = self._spans.get(parent)
+            if parent in self._in_a_ring:
+                why = "their foreign keys form a ring"
+            elif span is None or max(header.first, self._position) < span.start:
+                why = "that table was not live in the lake then"
+            else:
+                continue
+            return f"A change to {header.cause.table} may have cascaded into it through {parent}, and {why}."
+        return None

@@ -1,0 +1,123 @@
+"""Does to a table's rows what InnoDB did without logging it: every change and every action, one after another."""
+
+import string
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from typing import Any
+
+from lakeflow_cdc.model.cascades import Comparison, ForeignKey
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.tables import TableName
+
+Row = dict[str, Any]
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A row leaves, arrives or both. Or, with `key`, a parent's row does, told in that foreign key's own columns."""
+
+    position: str
+    committed_at: datetime | None
+    old: Row | None
+    new: Row | None
+    key: int | None = None
+
+
+class Simulation:
+    def __init__(self, name: TableName, schema: TableSchema, settled: str) -> None:
+        """Before the position `settled`, a row may already hold what an action did."""
+        self._name, self._schema, self._settled = name, schema, settled
+        self._keys = schema.own_foreign_keys(name)
+        self._names = {column.name.lower(): column.name for column in schema.columns}
+        self._numbers = count()
+        self._rows: dict[int, Row] = {}
+        self._by_identity: defaultdict[Hashable, list[int]] = defaultdict(list)
+        self._by_value: defaultdict[Hashable, dict[int, None]] = defaultdict(dict)  # by a key and its values
+        self._vacated: set[Hashable] = set()
+
+    def run(self, effects: Iterable[Effect]) -> Iterator[Effect]:
+        """Yield the changes that the actions make. Each is placed just after its action."""
+        for effect in sorted(effects, key=lambda effect: (effect.position, effect.key is not None, effect.key)):
+            if effect.key is None:
+                self._change(effect.old, effect.new)
+                continue
+            assert effect.old is not None
+            for old, new in self._act(effect.key, effect.old, effect.new, effect.position < self._settled):
+                yield Effect(f"{effect.position}:{next(self._numbers):010}", effect.committed_at, old, new)
+
+    def _act(self, index: int, old: Row, new: Row | None, early: bool) -> Iterator[tuple[Row, Row | None]]:
+        key = self._keys[index]
+        reaction = key.reaction("update" if new else "delete")
+        if reaction is None or any(old[name] is None for name in key.columns):
+            return
+        if early and new and reaction == "cascade":
+            self._require_harmless_twice(index, old, new)
+        children = self._by_value.get(self._value(index, old), {})
+        for number in list(children):
+            if number in children:  # else a deeper level has got to it first
+                row = self._rows[number]
+                changed = self._reacted(row, key, new) if new or reaction == "set null" else None
+                self._remove(number)
+                self._change(None, changed)
+                yield row, changed
+                yield from self._act_within(row, changed, early)
+
+    def _act_within(self, old: Row, new: Row | None, early: bool) -> Iterator[tuple[Row, Row | None]]:
+        for index, key in enumerate(self._keys):
+            if key.parent == self._name:
+                was, now = (row and self._as_child(row, key) for row in (old, new))
+                if was and was != now:
+                    yield from self._act(index, was, now, early)
+
+    def _as_child(self, row: Row, key: ForeignKey) -> Row:
+        return {own: row[self._names[other]] for own, other in zip(key.columns, key.parent_columns, strict=True)}
+
+    def _reacted(self, row: Row, key: ForeignKey, new: Row | None) -> Row:
+        if key.feeds_generated:
+            raise TableError(
+                f"A cascade changed {key.columns[0]}, and only MySQL can work out what is generated from it."
+            )
+        return row | {name: new[name] if new and key.on_update == "cascade" else None for name in key.columns}
+
+    def _require_harmless_twice(self, index: int, old: Row, new: Row) -> None:
+        """A row that moves between chunks may be in none. If a value is used again, its rows look alike."""
+        key = self._keys[index]
+        if set(key.columns) & set(self._schema.key_names) or self._value(index, new) in self._vacated:
+            raise TableError(f"A key of {key.parent} changed while it was being copied, and that cascades into it.")
+        self._vacated.add(self._value(index, old))
+
+    def _change(self, old: Row | None, new: Row | None) -> None:
+        # With a key, an arrival replaces what a copy may already hold.
+        leaving = old or (new if self._schema.key else None)
+        if leaving and (equal := self._by_identity.get(self._identity(leaving))):
+            self._remove(equal[-1])
+        if new:
+            self._rows[number := next(self._numbers)] = new
+            self._by_identity[self._identity(new)].append(number)
+            for index in range(len(self._keys)):
+                self._by_value[self._value(index, new)][number] = None
+
+    def _remove(self, number: int) -> None:
+        row = self._rows.pop(number)
+        self._by_identity[self._identity(row)].remove(number)
+        for index in range(len(self._keys)):
+            del self._by_value[self._value(index, row)][number]
+
+    def _identity(self, row: Row) -> Hashable:
+        return repr([row[name] for name in self._schema.key_names or self._names.values()])
+
+    def _value(self, index: int, row: Row) -> Hashable:
+        key = self._keys[index]
+        return index, *(_compared(row[name], how) for name, how in zip(key.columns, key.comparisons, strict=True))
+
+
+def _compared(value: Any, how: Comparison) -> Any:
+    if isinstance(value, str):
+        value = value.rstrip(" ") if how.pads else value
+        return value.translate(_LOWER) if how.ignores_case else value
+    return value

@@ -1,0 +1,68 @@
+"""The Spark steps for a table that has no key, or whose key the source does not enforce.
+
+Both start from the table's version before the batch, so a second run after a crash gives the same result.
+"""
+
+from functools import reduce
+from operator import and_
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.model.changes import DELETE
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema
+from lakeflow_cdc.model.spark_errors import as_table_error
+from lakeflow_cdc.model.spark_sql import quote
+
+_INEXACT = ("float", "double", "array<float>")  # Spark takes -0.0 for 0.0, but prints them apart
+_LACKS_A_ROW = "The source removed a row that its table in the lake does not have, so the two already differed."
+
+
+def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema) -> DataFrame:
+    """A MERGE cannot remove one of two equal rows. So all are removed, and those that remain are inserted again."""
+    names = [column.name for column in schema.columns]
+    values = changes.select(*map(quote, names)).distinct()
+    exact = [
+        F.col(quote(one.name)).cast("string") if one.lake_type in _INEXACT else F.col(quote(one.name))
+        for one in schema.columns
+    ]
+    equal_rows, removes = Window.partitionBy(*exact), F.col(OP) == DELETE
+    counted = (
+        _having(landed, values, names)
+        .union(changes)
+        .withColumns(
+            {
+                "_cdc_removed": F.sum(removes.cast("long")).over(equal_rows),
+                "_cdc_rank": F.row_number().over(equal_rows.orderBy(removes, POSITION)),
+            }
+        )
+    )
+    # The arrivals come first. So a removal whose rank is as low as the number removed has no arrival of its own.
+    unmatched = removes & (F.col("_cdc_rank") <= F.col("_cdc_removed"))
+    keeps = ~removes & (F.col("_cdc_rank") > F.col("_cdc_removed"))
+    remaining = counted.where(F.when(unmatched, F.raise_error(F.lit(as_table_error(_LACKS_A_ROW)))).otherwise(keeps))
+    own = {POSITION: F.lit(""), OP: F.lit(DELETE), COMMITTED_AT: F.lit(None).cast("timestamp")}
+    return remaining.drop("_cdc_removed", "_cdc_rank").union(values.withColumns(own))
+
+
+def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSchema, live: bool) -> None:
+    """While a key names one row, it never arrives twice in a row. A copy that catches up may hold it already."""
+    rows = _having(landed, changes, schema.key_names).withColumn("_cdc_apart", F.lit(not live))
+    each_key = Window.partitionBy(*map(quote, schema.key_names), "_cdc_apart").orderBy(POSITION)
+    doubled = (F.col(OP) != DELETE) & (F.lag(OP).over(each_key) != DELETE)
+    if (
+        not rows.union(changes.withColumn("_cdc_apart", F.lit(False)))
+        .select(doubled.alias("two"))
+        .where("two")
+        .isEmpty()
+    ):
+        raise TableError(
+            f"Two of its rows have had the same {', '.join(schema.key_names)} at one time, as they land, so that "
+            "cannot be its key. Give it a rule with another `key`, or with `key: []`."
+        )
+
+
+def _having(rows: DataFrame, values: DataFrame, names: list[str]) -> DataFrame:
+    pairs: list[Column] = [F.col(f"r.{quote(name)}").eqNullSafe(F.col(f"v.{quote(name)}")) for name in names]
+    return rows.alias("r").join(values.alias("v"), reduce(and_, pairs), "left_semi")

@@ -1,0 +1,152 @@
+"""Cuts the stream into events, checks each one, and unpacks those that are compressed."""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import pyarrow as pa
+
+from lakeflow_cdc.model.errors import SourceError
+from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.sources.mysql.binlog import kinds
+from lakeflow_cdc.sources.mysql.binlog.dump import first_offset
+from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
+from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
+from lakeflow_cdc.sources.mysql.logs import file_number
+from lakeflow_cdc.sources.mysql.packets import HEADER, Block
+
+Event = tuple[int, int, bytes]  # type, time in seconds, body
+UNREADABLE = (ValueError, LookupError, OverflowError, struct.error, zlib.error, pa.ArrowException)
+
+_HEAD = struct.Struct("<IB4xII2x")  # time, type, size, the low 32 bits of where it ends
+_CRC_OF_A_SOUND_EVENT = 0x2144DF1C
+_OF_THE_FILE = {kinds.ROTATE, kinds.FORMAT, kinds.ENCRYPTION}
+_COMPRESSION_FIELD, _ZSTD, _UNCOMPRESSED = 2, 0, 255
+_PIECE_BYTES = 4 << 20
+
+
+class Events:
+    def __init__(self, blocks: Iterable[Block], start: Cursor) -> None:
+        self._blocks, self._start = blocks, start.position
+        self.file, self.file_created = start.position.file, start.file_created
+        self.began = self.ended = first_offset(start.position)  # the event at hand
+        self._checksum = 0  # bytes at the end of each event
+        self._mariadb = False
+
+    def __iter__(self) -> Iterator[Event]:
+        early = self.ended < self._start.offset
+        for block in self._blocks:
+            data, view, kind = block.data, memoryview(block.data), 0
+            for packet, end in pairwise(block.bounds):
+                at, self.began = packet + HEADER + 1, self.ended
+                seconds, kind, size, ends_at = _HEAD.unpack_from(data, at)
+                if size != end - at or size < _HEAD.size + self._checksum * (kind not in _OF_THE_FILE):
+                    raise self.damaged("its size is not what its header says")
+                if kind in kinds.HEARTBEATS:
+                    continue
+                if kind in _OF_THE_FILE:
+                    self._file_event(kind, seconds, data[at:end], ends_at)
+                else:
+                    # MariaDB 11.4 leaves the place out inside a transaction.
+                    if (self.began + size) & 0xFFFFFFFF != ends_at and (ends_at or not self._mariadb):
+                        raise self.damaged("its place is not what its header says")
+                    if self._checksum and zlib.crc32(view[at:end]) != _CRC_OF_A_SOUND_EVENT:
+                        raise self.damaged("its checksum is wrong")
+                    self.ended += size
+                if early:
+                    early = Position(self.file, self.ended) < self._start
+                elif kind == kinds.PAYLOAD:
+                    yield from _unpack(data[at + _HEAD.size : end - self._checksum])
+                elif kind in kinds.UNPACKED:
+                    plain = kinds.UNPACKED[kind]
+                    yield plain, seconds, _inflate(plain, data[at + _HEAD.size : end - self._checksum])
+                else:
+                    yield kind, seconds, data[at + _HEAD.size : end - self._checksum]
+            if not early:
+                yield kinds.IDLE if kind in kinds.HEARTBEATS else kinds.PAUSE, 0, b""
+
+    def damaged(self, how: str) -> SourceError:
+        return SourceError(
+            f"The event at offset {self.began} of binlog file {self.file} is damaged: {how}. "
+            "Check the file with mysqlbinlog."
+        )
+
+    def _file_event(self, kind: int, seconds: int, event: bytes, ends_at: int) -> None:
+        """The server makes these up when a dump starts, so none need be where its header says."""
+        sound = zlib.crc32(event) == _CRC_OF_A_SOUND_EVENT
+        if kind == kinds.FORMAT:
+            self._checksum, self._mariadb = 4 if event[-5] else 0, b"MariaDB" in event
+        # The first rotation comes before the format description that says whether there are checksums.
+        if self._checksum and not sound and (ends_at or kind == kinds.FORMAT):
+            raise self.damaged("its checksum is wrong")
+        if kind == kinds.ROTATE:
+            body = event[_HEAD.size : -4 if sound else None]
+            file = file_number(body[8:].decode())
+            if file != self.file:
+                if file < self.file:
+                    raise self.damaged("it leads to an earlier file")
+                self.file, self.ended, self.file_created = file, int.from_bytes(body[:8], "little"), None
+            return
+        if kind == kinds.FORMAT:
+            if self.file_created not in (None, seconds):
+                raise SourceError(
+                    f"Binlog file {self.file} is not the one that was being read: the binlog was reset, or the server "
+                    "was restored. Following that is not supported yet. Start a pipeline with a new name and sink."
+                )
+            self.file_created = seconds
+        self.ended = max(self.ended, ends_at)
+
+
+def _unpack(payload: bytes) -> Iterator[Event]:
+    """The events of a compressed transaction, a few MB at a time. They have no checksums."""
+    head, fields = Scanner(payload), {}
+    while field := head.number():
+        fields[field] = Scanner(head.text()).number()
+    stream = pa.BufferReader(pa.py_buffer(payload)[head.at :])
+    if fields[_COMPRESSION_FIELD] != _UNCOMPRESSED:
+        stream = pa.CompressedInputStream(stream, {_ZSTD: "zstd"}[fields[_COMPRESSION_FIELD]])
+    since_pause = 0
+    while header := _read(stream, _HEAD.size):
+        seconds, kind, size, _ = _HEAD.unpack(header)
+        body = _read(stream, size - _HEAD.size)
+        if len(body) != size - _HEAD.size:
+            raise ValueError("an event inside it is cut short")
+        yield kind, seconds, body
+        if (since_pause := since_pause + size) > _PIECE_BYTES:
+            since_pause = 0
+            yield kinds.PAUSE, 0, b""
+
+
+def _read(stream: pa.NativeFile, size: int) -> bytes:
+    """In pieces, so that a damaged size allocates nothing."""
+    pieces = []
+    try:
+        while size > 0 and (piece := stream.read(min(size, _PIECE_BYTES))):
+            pieces.append(piece)
+            size -= len(piece)
+    except OSError as error:
+        raise ValueError(f"it cannot be unpacked: {error}") from None
+    return b"".join(pieces)
+
+
+def _inflate(kind: int, body: bytes) -> bytes:
+    """MariaDB compresses the rows, or the statement, of a single event."""
+    if kind == kinds.QUERY:
+        at = text_offset(body)
+    else:
+        head = Scanner(body, columns_offset(kind, body))
+        head.take((head.number() + 7) // 8 * (2 if kinds.ROWS[kind] == kinds.UPDATE else 1))
+        at = head.at
+    packed = body[at:]
+    width = packed[0] & 7
+    size, stream = int.from_bytes(packed[1 : 1 + width]), zlib.decompressobj()
+    plain = stream.decompress(packed[1 + width :], size + 1)
+    if len(plain) != size or not stream.eof:
+        raise ValueError("it does not unpack to its size")
+    return body[:at] + plain
+
+
+def columns_offset(kind: int, body: bytes) -> int:
+    """Where a row event has its number of columns."""
+    return 8 if kind in kinds.SHORT_ROWS else 8 + (body[8] | body[9] << 8)

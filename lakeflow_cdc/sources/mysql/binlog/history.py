@@ -1,0 +1,58 @@
+"""Looks at other parts of the log than the one being followed, on a connection of its own."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.sources.mysql.binlog import kinds
+from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
+from lakeflow_cdc.sources.mysql.binlog.dump import dump
+from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
+from lakeflow_cdc.sources.mysql.binlog.queries import is_begin, read_query
+from lakeflow_cdc.sources.mysql.binlog.statements import Statement, read_statement
+from lakeflow_cdc.sources.mysql.connection import Connect
+from lakeflow_cdc.sources.mysql.logs import log_files
+
+
+class History:
+    def __init__(self, connect: Connect, charsets: Charsets) -> None:
+        self._connect, self._charsets = connect, charsets
+        self._searched_to: Position | None = None
+        self._ddl: list[tuple[Position, Statement]] = []
+
+    def is_redefined(self, name: TableName, start: Position, end: Position) -> bool:
+        """Whether DDL may have changed the table in that stretch. `start` must not go back between calls."""
+        unsearched = max(start, self._searched_to or start)
+        self._ddl = [(position, statement) for position, statement in self._ddl if position >= start]
+        if unsearched < end:
+            self._ddl += self._search(unsearched, end)
+            self._searched_to = end
+        return any(position < end and statement.redefines(name) for position, statement in self._ddl)
+
+    def has(self, position: Position) -> bool:
+        with closing(self._connect()) as connection:
+            return position.file in log_files(connection)
+
+    def events_from(self, position: Position) -> Iterator[Event]:
+        with self._events(position) as events:
+            yield from events
+
+    def _search(self, start: Position, end: Position) -> Iterator[tuple[Position, Statement]]:
+        with self._events(start) as events:
+            for kind, _, body in events:
+                if kind == kinds.QUERY and not is_begin(body):
+                    statement = read_statement(read_query(body, self._charsets))
+                    if statement.redefined:
+                        yield Position(events.file, events.began), statement
+                elif kind in kinds.GTIDS and Position(events.file, events.began) >= end:
+                    return
+
+    @contextmanager
+    def _events(self, start: Position) -> Iterator[Events]:
+        with closing(self._connect()) as connection:
+            events = Events(dump(connection, start, 0), Cursor(start))
+            try:
+                yield events
+            except UNREADABLE as error:
+                raise events.damaged(f"it cannot be parsed ({error!r})") from error

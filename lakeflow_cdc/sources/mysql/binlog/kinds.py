@@ -1,0 +1,22 @@
+"""The types of binlog events. Those from 160 on are MariaDB's."""
+
+QUERY, ROTATE, FORMAT, XID, TABLE_MAP, INCIDENT = 2, 4, 15, 16, 19, 26
+XA_PREPARE, PARTIAL_UPDATE, PAYLOAD, TAGGED_GTID = 38, 39, 40, 42
+MARIADB_GTID, ENCRYPTION = 162, 164
+GTIDS = {33, 34, TAGGED_GTID, MARIADB_GTID}
+HEARTBEATS = {27, 41}
+
+# An update's code is that of its first image. The second image has the next.
+INSERT, DELETE, UPDATE = 0, 1, 2
+ROWS = {first + step: code for first in (23, 30) for step, code in enumerate((INSERT, UPDATE, DELETE))}
+ROWS[PARTIAL_UPDATE] = UPDATE
+SHORT_ROWS = {23, 24, 25}  # their header has no extra part
+# MariaDB's compressed events, and the type that each has when it is unpacked.
+UNPACKED = {165: QUERY, 166: 23, 167: 24, 168: 25, 169: 30, 170: 31, 171: 32}
+
+# Ours: the reader has been given all that has arrived; and, for IDLE, the server had no more to send.
+PAUSE, IDLE = -1, -2
+
+# Stop; the context of a logged statement; ignorable; a row event's SQL; earlier GTIDs; group replication's own;
+# MariaDB's annotations, checkpoints and GTID lists.
+CHANGE_NOTHING = {3, 5, 13, 14, 28, 29, 35, 36, 37, 160, 161, 163, ROTATE, FORMAT, ENCRYPTION}

@@ -1,0 +1,65 @@
+"""A MySQL table's definition: what it takes to read its rows and its part of the binlog."""
+
+from dataclasses import dataclass
+
+from lakeflow_cdc.model.cascades import ForeignKey
+from lakeflow_cdc.model.schema import Column
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.sources.mysql import types
+from lakeflow_cdc.sources.mysql.connection import quote
+
+PRIMARY = "PRIMARY"
+
+
+@dataclass(frozen=True)
+class MySqlColumn:
+    name: str
+    kind: str
+    unsigned: bool = False
+    zerofill: bool = False
+    precision: int = 0
+    scale: int = 0
+    charset: str | None = None
+    collation: str | None = None
+    labels: tuple[str, ...] = ()  # of an ENUM or SET
+    nullable: bool = True
+    generated_from: str | None = None
+
+    @property
+    def landed(self) -> Column:
+        lake_type = types.lake_type(self.name, self.kind, self.unsigned, self.precision, self.scale)
+        padded = self.zerofill and lake_type == "string"
+        return Column(self.name, lake_type, self.precision + bool(self.scale) if padded else 0)
+
+    @property
+    def selected(self) -> str:
+        """An expression that the server prints exactly. It rounds a plain FLOAT, and sends a BIT as bytes."""
+        if self.kind == "float" or (self.kind == "double" and (self.precision, self.scale) != (22, 0)):
+            return f"CAST({quote(self.name)} AS DOUBLE)"
+        return f"{quote(self.name)} + 0" if self.kind == "bit" else quote(self.name)
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    columns: tuple[str | None, ...]  # None is an expression
+    descending: tuple[bool, ...]
+    unique: bool
+    ordered: bool  # a query can read a range of it
+    hashed: bool = False
+
+
+@dataclass(frozen=True)
+class MySqlTable:
+    name: TableName
+    columns: tuple[MySqlColumn, ...]
+    indexes: tuple[Index, ...]
+    engine: str
+    foreign_keys: tuple[ForeignKey, ...]  # its own that cascade
+
+    def column(self, name: str) -> MySqlColumn | None:
+        return next((column for column in self.columns if column.name.lower() == name.lower()), None)
+
+
+def quote_table(name: TableName) -> str:
+    return f"{quote(name.database)}.{quote(name.table)}"

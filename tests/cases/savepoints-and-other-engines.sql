@@ -1,0 +1,26 @@
+-- A rollback undoes the InnoDB rows and leaves the MyISAM and MEMORY ones.
+-- @needs no-gtids
+-- @before
+CREATE TABLE safe (id INT PRIMARY KEY);
+CREATE TABLE plain (id INT PRIMARY KEY) ENGINE = MyISAM;
+CREATE TABLE fast (id INT PRIMARY KEY) ENGINE = MEMORY;
+CREATE TABLE loose (id INT) ENGINE = MyISAM;
+INSERT INTO plain VALUES (1);
+INSERT INTO fast VALUES (1);
+INSERT INTO loose VALUES (1), (1);
+-- @after
+BEGIN;
+INSERT INTO safe VALUES (1);
+SAVEPOINT `One``s`;
+INSERT INTO safe VALUES (2);
+INSERT INTO plain VALUES (2);
+SAVEPOINT two;
+INSERT INTO safe VALUES (3);
+ROLLBACK TO `one``s`;
+INSERT INTO safe VALUES (4);
+COMMIT;
+BEGIN;
+INSERT INTO safe VALUES (5);
+UPDATE fast SET id = 2;
+DELETE FROM loose LIMIT 1;
+ROLLBACK;

@@ -1,0 +1,169 @@
+"""Tables whose changes are worked out from the lake: with no key, with a key of the user's, and under cascades."""
+
+import random
+
+import pymysql
+import pytest
+
+from lakeflow_cdc import LakeflowError
+from lakeflow_cdc.control.applied import AppliedLog
+from lakeflow_cdc.control.copies import CopyLog
+from lakeflow_cdc.snapshot.wave import Wave
+from tests.support.sinks import FORMATS
+
+both_formats = pytest.mark.parametrize("rig", FORMATS, indirect=True)
+FAMILY = """
+CREATE TABLE top (id INT PRIMARY KEY, v INT);
+CREATE TABLE middle (top INT, id INT, v INT, PRIMARY KEY (top, id),
+  FOREIGN KEY (top) REFERENCES top (id) ON DELETE CASCADE ON UPDATE CASCADE);
+CREATE TABLE leaf (id INT PRIMARY KEY, top INT, middle INT, other INT, up INT,
+  FOREIGN KEY (top, middle) REFERENCES middle (top, id) ON DELETE CASCADE ON UPDATE CASCADE,
+  FOREIGN KEY (other) REFERENCES top (id) ON DELETE SET NULL ON UPDATE SET NULL,
+  FOREIGN KEY (up) REFERENCES leaf (id) ON DELETE CASCADE);
+CREATE TABLE twig (leaf INT, v INT, FOREIGN KEY (leaf) REFERENCES leaf (id) ON DELETE SET NULL ON UPDATE CASCADE);
+"""
+WRITES = {
+    "INSERT INTO top VALUES ({a}, 0)": 8,
+    "INSERT INTO middle VALUES ({a}, {b} MOD 2, 0)": 12,
+    "INSERT INTO leaf VALUES ({n}, {a}, {b} MOD 2, (SELECT id FROM top WHERE id = {c}), NULL)": 20,
+    "UPDATE leaf SET up = {m} WHERE id = {n}": 10,
+    "INSERT INTO twig SELECT id, id MOD 2 FROM leaf WHERE id >= {n} LIMIT 3": 5,
+    "UPDATE top SET id = {a} WHERE id = {b}": 4,
+    "UPDATE top SET v = v + 1": 1,
+    "UPDATE middle SET id = 1 - id WHERE top = {a}": 2,
+    "UPDATE leaf SET id = {m} WHERE id = {n}": 2,
+    "DELETE FROM top WHERE id = {a}": 1,
+    "DELETE FROM middle WHERE top = {a} AND id = 0": 1,
+    "DELETE FROM leaf WHERE id = {n}": 2,
+    "DELETE FROM twig WHERE v = 0 LIMIT 1": 2,
+}
+
+
+def write_at_random(db, dice, count):
+    with db.server.connect(db.name) as connection, connection.cursor() as cursor:
+        for write in dice.choices(list(WRITES), WRITES.values(), k=count):
+            values = {name: dice.randrange(8) for name in "abc"} | {name: dice.randrange(40) for name in "nm"}
+            try:
+                cursor.execute(write.format(**values))
+            except pymysql.MySQLError as error:
+                if error.args[0] not in (1062, 1451, 1452, 1761, 1762):  # a duplicate, or a foreign key's refusal
+                    raise
+
+
+def crash_once(monkeypatch, kind, method, when):
+    real, crashed = getattr(kind, method), []
+
+    def crashing(self, *values, **named):
+        if not crashed and when(*values, **named):
+            crashed.append(True)
+            raise LakeflowError("crashed")
+        return real(self, *values, **named)
+
+    monkeypatch.setattr(kind, method, crashing)
+
+
+def after_a_merge():
+    intended = []
+
+    def when(tables):
+        intended.append(any(applied.merging_from is not None for applied in tables.values()))
+        return len(intended) > 1 and intended[-2]
+
+    return when
+
+
+@both_formats
+def test_random_cascades_end_equal_also_when_apply_dies_after_a_merge(rig, monkeypatch):
+    dice = random.Random(rig.sink)
+    rig.db.sql(FAMILY)
+    write_at_random(rig.db, dice, 300)
+    pipeline = rig.pipeline(sources={"main": rig.db.settings | {"exclude": ["*.top"]}})
+    pipeline.run(once=True)
+    write_at_random(rig.db, dice, 600)
+    crash_once(monkeypatch, AppliedLog, "write", after_a_merge())
+    with pytest.raises(LakeflowError, match="crashed"):
+        pipeline.run(once=True)
+    write_at_random(rig.db, dice, 100)
+    assert [table.copies for table in pipeline.run(once=True).tables] == [1, 1, 1]
+    assert rig.differences("middle", "leaf", "twig") == []
+
+
+@both_formats
+def test_batch_of_a_table_with_no_key_takes_effect_once(rig, monkeypatch):
+    rig.db.sql("CREATE TABLE t (v INT); INSERT INTO t VALUES (1), (1), (1), (2)")
+    rig.pipeline().run(once=True)
+    rig.db.sql("DELETE FROM t WHERE v = 1 LIMIT 1; INSERT INTO t VALUES (2), (3)")
+    crash_once(monkeypatch, AppliedLog, "write", after_a_merge())
+    with pytest.raises(LakeflowError, match="crashed"):
+        rig.pipeline().run(once=True)
+    assert rig.db.differences("t", rig.landed("t")) == []  # so the MERGE was made
+    rig.pipeline().maintain()
+    rig.db.sql("INSERT INTO t VALUES (3)")
+    rig.pipeline().run(once=True)
+    assert rig.differences() == []
+
+
+@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+def test_copy_with_no_key_finds_its_watermark_after_a_crash(rig, monkeypatch):
+    """Spark's writer notes a position from before the read, and these writes lie between the two."""
+    rig.db.sql("CREATE TABLE filled (v INT); CREATE TABLE emptied (v INT); INSERT INTO emptied VALUES (1)")
+    real, writes = Wave.rows, ["INSERT INTO filled VALUES (1)", "DELETE FROM emptied"]
+    monkeypatch.setattr(Wave, "rows", lambda *values: (writes and rig.db.sql(writes.pop()), real(*values))[1])
+    crash_once(monkeypatch, CopyLog, "record", lambda chunks=(), **_: bool(chunks))
+    with pytest.raises(LakeflowError, match="crashed"):
+        rig.pipeline().snapshot()
+    rig.db.sql("INSERT INTO filled VALUES (1); INSERT INTO emptied VALUES (1)")
+    rig.pipeline().run(once=True)
+    assert rig.differences() == []
+
+
+def test_key_of_a_rule_serves_until_it_names_two_rows(rig):
+    for table in ("sound", "doubled", "shifted", "zero"):
+        rig.db.fill(table, 25, "id INT, v INT, KEY (id)")
+    pipeline = rig.pipeline(rules=[{"match": "*", "key": "id"}])
+    pipeline.run(once=True)
+    rig.db.sql(
+        "UPDATE sound SET id = id + 100 WHERE id < 9; DELETE FROM sound WHERE id = 9; INSERT INTO sound VALUES (9, 1); "
+        "INSERT INTO doubled VALUES (3, 1); "
+        "UPDATE shifted SET id = id + 1 ORDER BY id; INSERT INTO zero VALUES (NULL, 1)"
+    )
+    reasons = {table.table.partition(".")[2]: table.reason for table in pipeline.run(once=True).stopped}
+    assert (rig.differences("sound"), rig.status("sound").chunks > 1) == ([], True)
+    assert {table: "same id" in reason for table, reason in reasons.items()} == {
+        "doubled": True,
+        "shifted": True,
+        "zero": False,
+    }
+    assert "holds NULL" in reasons["zero"]
+
+
+@pytest.mark.needs("silent-cascades")
+def test_cascade_that_cannot_be_told_stops_its_table_and_one_that_is_ignored_does_not(rig):
+    child = "(id INT PRIMARY KEY, p VARCHAR(5), FOREIGN KEY (p) REFERENCES {} (id) ON DELETE CASCADE)"
+    rig.db.sql(
+        "CREATE TABLE top (id VARCHAR(5) PRIMARY KEY); INSERT INTO top VALUES ('e'); "
+        "CREATE TABLE left_out (id VARCHAR(5) PRIMARY KEY, FOREIGN KEY (id) REFERENCES top (id) ON DELETE CASCADE); "
+        f"INSERT INTO left_out VALUES ('e'); CREATE TABLE below {child.format('left_out')}; "
+        f"CREATE TABLE accented {child.format('top')}; CREATE TABLE ignoring {child.format('top')}; "
+        "INSERT INTO below VALUES (1, 'e'); INSERT INTO accented VALUES (1, 'é'); INSERT INTO ignoring VALUES (1, 'e')"
+    )
+    sources = {"main": rig.db.settings | {"exclude": ["*.left_out"]}}
+    pipeline = rig.pipeline(sources=sources, rules=[{"match": "*.ignoring", "cascades": "ignore"}])
+    assert ["not included" in problem.cause for problem in pipeline.check().problems] == [True]
+    pipeline.run(once=True)
+    rig.db.sql("DELETE FROM top")
+    assert [table.table.partition(".")[2] for table in pipeline.run(once=True).stopped] == ["accented", "below"]
+    assert "accents" in rig.status("accented").reason
+    assert "left_out" in rig.status("below").reason
+    assert (rig.status("ignoring").state, len(rig.landed("ignoring"))) == ("live", 1)
+
+
+def test_row_that_does_not_compress_crosses_kafka_in_pieces(rig):
+    rig.db.sql("CREATE TABLE t (id INT PRIMARY KEY, v LONGBLOB, n INT)")
+    rig.pipeline().run(once=True)
+    with rig.db.server.connect(rig.db.name) as connection, connection.cursor() as cursor:
+        for number, size in enumerate([5_000_000, 10, 2_000_000]):
+            cursor.execute(f"INSERT INTO t VALUES ({number}, X'{random.Random(number).randbytes(size).hex()}', 0)")
+    rig.db.sql("UPDATE t SET n = 1 WHERE id < 2")
+    rig.pipeline().run(once=True)
+    assert rig.differences() == []
