@@ -81,6 +81,9 @@ class MaintainJob:
             if idle:
                 control.copies.trim()
         control.applied.trim()
+        kept = control.cascades.names()  # listed first, so that a copy which begins now is not taken for an old one
+        for copy_id in set(kept) - {known.copy.id for known in control.copies.read().values() if known.copy}:
+            (control.cascades / copy_id).remove()
         # A running query trims its own checkpoint, and removes older ones when it starts.
         with control.locks.job("apply", stop, wait=False) as idle:
             if idle or has_applys_turn:

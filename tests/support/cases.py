@@ -6,6 +6,8 @@ from pathlib import Path
 
 from tests.support import servers
 
+_IN_MARIADB = {"cte_max_recursion_depth": "max_recursive_iterations", "0900_bin": "nopad_bin"}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -17,7 +19,11 @@ class Case:
 
     @classmethod
     def read(cls, path):
-        before, after = path.read_text().split("-- @after\n")
+        text = path.read_text()
+        if servers.has("mariadb"):
+            for mysql, mariadb in _IN_MARIADB.items():
+                text = text.replace(mysql, mariadb)
+        before, after = text.split("-- @after\n")
         stops = re.search(r"^-- @stops (.*)$", before, re.M)
         return cls(path.stem, before, after, stops and stops[1], re.findall(r"^-- @needs (.*)$", before, re.M))
 

@@ -46,6 +46,7 @@ class MySqlSession:
         return Position(min(logs.log_files(self._connection)), logs.FIRST_OFFSET)
 
     def wait_until_visible(self) -> bool:
+        visibility.wait_for_xa_commits(self._connection)
         return visibility.wait_until_visible(self._connection)
 
     def freeze(self) -> None:

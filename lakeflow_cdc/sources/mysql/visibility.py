@@ -77,12 +77,18 @@ def _committing_threads(connection: Connection) -> set[str] | None:
 
 
 def _wait_for_mariadb(connection: Connection) -> bool:
-    """A consistent snapshot tells the position up to which it sees. XA COMMIT alone is not ordered with that."""
+    """A consistent snapshot tells the position up to which it sees."""
     logged = log_status(connection).position
-    prepared = _prepared(connection)
-    # What is still listed after a moment is waiting for its coordinator, and was not in the middle of its commit.
-    _until(lambda: not prepared or not prepared & _prepared(connection), _XA_COMMIT_SECONDS)
     return _until(lambda: _visible_position(connection) >= logged)
+
+
+def wait_for_xa_commits(connection: Connection) -> None:
+    """MariaDB does not order XA COMMIT with its snapshots, and does not tell which prepared ones are committing.
+
+    One that is still listed after a moment is taken to be waiting for its coordinator.
+    """
+    if connection.is_mariadb and (prepared := _prepared(connection)):
+        _until(lambda: not prepared & _prepared(connection), _XA_COMMIT_SECONDS)
 
 
 def _prepared(connection: Connection) -> set[object]:
