@@ -14,6 +14,7 @@ from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.tables import TableName
 
 Row = dict[str, Any]
+_PARTS_OF_A_POSITION = 4
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
@@ -47,8 +48,10 @@ class Simulation:
                 self._change(effect.old, effect.new)
                 continue
             assert effect.old is not None
+            # Without the suffix of a parent's effect, so that the numbers alone order all that one change sets off.
+            cause = ":".join(effect.position.split(":")[:_PARTS_OF_A_POSITION])
             for old, new in self._act(effect.key, effect.old, effect.new, effect.position < self._settled):
-                yield Effect(f"{effect.position}:{next(self._numbers):010}", effect.committed_at, old, new)
+                yield Effect(f"{cause}:{next(self._numbers):010}", effect.committed_at, old, new)
 
     def _act(self, index: int, old: Row, new: Row | None, early: bool) -> Iterator[tuple[Row, Row | None]]:
         key = self._keys[index]

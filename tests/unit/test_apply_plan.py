@@ -2,39 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.apply.plan import Message, next_step
-from lakeflow_cdc.model.changes import Gap
+from lakeflow_cdc.apply.plan import next_step
 from lakeflow_cdc.model.state import Applied
 from lakeflow_cdc.model.tables import Selection, TableName
-from lakeflow_cdc.topic.messages import Carried, GapHeader, Heartbeat, RowsHeader
-from tests.support.changes import CARRIED, EVERYTHING, NAME, SCHEMA, TIME, at, copy_of
+from lakeflow_cdc.topic.messages import Carried
+from tests.support.changes import EVERYTHING, TIME, at, copy_of
+from tests.support.headers import beat, gap, rows, topic
 
 COPY = copy_of((None, 10, 10))
 AT_10 = Applied("copy", at(10), 0, TIME)
-
-
-def rows(last, **more):
-    details = {"table": NAME, "fingerprint": SCHEMA.fingerprint, "bounds": {"k": (last, last)}} | more
-    return lambda **place: RowsHeader(**place, last=at(last), rows=1, bytes=100, **details)
-
-
-def gap(offset, table="t"):
-    return lambda **place: GapHeader(**place, gap=Gap(at(offset), "DDL", "shop", table))
-
-
-def beat(offset, server="server", carried=CARRIED):
-    return lambda **place: Heartbeat(
-        **place, position=at(offset), complete_through=TIME, server=server, carried=carried
-    )
-
-
-def topic(*makers):
-    messages, after, index = [], at(0), 0
-    for offset, make in enumerate(makers):
-        header = make(after=after, index=index)
-        messages.append(Message(offset, header))
-        after, index = (header.position, 0) if isinstance(header, Heartbeat) else (after, index + 1)
-    return messages
 
 
 def step(messages, applied=AT_10, max_bytes=10**6):

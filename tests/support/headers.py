@@ -1,0 +1,30 @@
+"""A topic's headers, made by hand. Each function gives a maker for `topic`."""
+
+from lakeflow_cdc.apply.plan import Message
+from lakeflow_cdc.model.changes import Gap
+from lakeflow_cdc.topic.messages import GapHeader, Heartbeat, RowsHeader
+from tests.support.changes import CARRIED, NAME, SCHEMA, TIME, at
+
+
+def rows(last, **more):
+    details = {"table": NAME, "fingerprint": SCHEMA.fingerprint, "bounds": {"k": (last, last)}} | more
+    return lambda **place: RowsHeader(**place, last=at(last), rows=1, bytes=100, **details)
+
+
+def gap(offset, table="t"):
+    return lambda **place: GapHeader(**place, gap=Gap(at(offset), "DDL", "shop", table))
+
+
+def beat(offset, server="server", carried=CARRIED):
+    return lambda **place: Heartbeat(
+        **place, position=at(offset), complete_through=TIME, server=server, carried=carried
+    )
+
+
+def topic(*makers):
+    messages, after, index = [], at(0), 0
+    for offset, make in enumerate(makers):
+        header = make(after=after, index=index)
+        messages.append(Message(offset, header))
+        after, index = (header.position, 0) if isinstance(header, Heartbeat) else (after, index + 1)
+    return messages

@@ -1,0 +1,93 @@
+"""The planning and the simulation of cascades, for a table `t` below `middle` below `top`."""
+
+from dataclasses import replace
+
+import pytest
+
+from lakeflow_cdc.apply.lineage import Span
+from lakeflow_cdc.apply.plan import next_step
+from lakeflow_cdc.apply.simulation import Effect, Simulation
+from lakeflow_cdc.model.cascades import Cause, Comparison, ForeignKey
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.snapshot.plan import in_rounds
+from lakeflow_cdc.topic.messages import ActionsHeader
+from tests.support.changes import NAME, SCHEMA, TABLE, TIME, at, copy_of
+from tests.support.headers import beat, gap, topic
+
+MIDDLE, TOP = TableName("shop", "middle"), TableName("shop", "top")
+OWN = ForeignKey(NAME, ("v",), MIDDLE, ("k",), "cascade", "cascade", (Comparison(),))
+ABOVE = ForeignKey(MIDDLE, ("v",), TOP, ("k",), "cascade", "cascade", (Comparison(),))
+CHILD = replace(SCHEMA, foreign_keys=(OWN, ABOVE))
+COPY = copy_of((None, 10, 10), schema=CHILD)
+
+
+def actions(offset, table, event="delete"):
+    details = {"cause": Cause(table, ("k",), event), "first": at(offset), "last": at(offset), "rows": 1, "bytes": 9}
+    return lambda **place: ActionsHeader(**place, **details)
+
+
+def step(messages, middle=None):
+    spans = {MIDDLE: Span(*map(at, middle))} if middle else {}
+    return next_step(COPY, Applied("copy", at(10), 0, TIME), topic(beat(10), *messages), 10**6, spans)
+
+
+def test_parents_actions_are_read_whether_or_not_it_is_landed():
+    merge = step([actions(11, MIDDLE), beat(20)]).merge
+    assert ([values.offsets for values in merge.actions.values()], merge.through) == ([(1,)], set())
+
+
+def test_step_through_a_middle_table_goes_no_further_than_that_table():
+    messages = [beat(15), actions(16, TOP), beat(20), beat(30)]
+    assert (step(messages, (5, 15)).after.position, step(messages, (5, 15)).merge) == (at(15), None)
+    assert (step(messages, (5, 20)).after.position, step(messages, (5, 20)).merge.through) == (at(20), {MIDDLE})
+
+
+@pytest.mark.parametrize("middle", [None, (17, 30)], ids=["not landed", "copied later"])
+def test_table_stops_if_the_middle_cannot_tell(middle):
+    assert "through shop.middle" in step([actions(16, TOP), beat(20)], middle).after.stopped
+
+
+def test_change_that_cannot_reach_the_table_needs_no_middle():
+    assert (found := step([actions(16, TOP, "update"), beat(20)])).merge is None
+    assert found.after.position == at(20)
+
+
+def test_gap_in_an_ancestor_stops_the_table():
+    assert "shop.top cascade" in step([gap(16, "top"), beat(20)]).after.stopped
+
+
+def test_middle_table_is_copied_in_a_round_before_its_child():
+    middle = replace(COPY, table=replace(TABLE, name=MIDDLE), schema=replace(SCHEMA, foreign_keys=(ABOVE,)))
+    top = replace(COPY, table=replace(TABLE, name=TOP), schema=SCHEMA)
+    assert in_rounds([COPY, middle, top]) == [[middle, top], [COPY]]
+
+
+def simulate(settled, *moves, schema=CHILD):
+    """The row (1, 3) is there from the start. Each move is a parent's old and new key."""
+    effects = [Effect(str(n), None, {"v": old}, {"v": new}, 0) for n, (old, new) in enumerate(moves, start=1)]
+    done = Simulation(NAME, schema, settled).run([*reversed(effects), Effect("0", None, None, {"k": 1, "v": 3})])
+    return [effect.new["v"] for effect in done]
+
+
+def test_row_follows_only_the_moves_that_come_after_it_has_the_value():
+    assert simulate("", (1, 2), (3, 1), (1, 4)) == [1, 4]
+
+
+def test_row_that_one_change_reaches_by_two_ways_changes_in_order():
+    cause = at(5).sortable
+    moves = [Effect(cause, None, {"v": 3}, {"v": 4}, 0), Effect(f"{cause}:0000000000", None, {"v": 4}, {"v": 5}, 0)]
+    first, second = Simulation(NAME, CHILD, "").run([Effect("", None, None, {"k": 1, "v": 3}), *moves])
+    assert cause < first.position < second.position < at(6).sortable
+
+
+def test_value_that_is_used_again_during_the_copy_cannot_be_followed():
+    assert simulate("9", (3, 1), (1, 4)) == [1, 4]
+    with pytest.raises(TableError, match="while it was being copied"):
+        simulate("9", (1, 2), (3, 1))
+
+
+def test_generated_column_cannot_be_worked_out():
+    with pytest.raises(TableError, match="generated"):
+        simulate("", (3, 1), schema=replace(SCHEMA, foreign_keys=(replace(OWN, feeds_generated=True),)))
