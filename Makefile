@@ -20,7 +20,7 @@ test: $(READY)
 test-all: $(READY)
 	$(BIN)/pytest
 	for server in 8.0 9 mariadb; do \
-		TEST_SERVER=$$server $(BIN)/pytest -m 'not slow' tests/mysql tests/pipeline/test_all_cases.py -k 'not iceberg' || exit; \
+		TEST_SERVER=$$server $(BIN)/pytest -m 'not slow' tests/mysql tests/pipeline/test_all_cases.py -k 'not delta' || exit; \
 	done
 
 lint: $(READY)

@@ -13,7 +13,9 @@ from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.bounds import within
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.state import applied_to
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.protocol import Source
@@ -21,8 +23,13 @@ from lakeflow_cdc.topic.client import Topic
 
 
 def reads_the_lake(step: Step) -> bool:
-    schema = step.copy.schema
-    return step.merge is not None and (step.merge.cascades or not schema.key or not schema.key_is_enforced)
+    schema, merge = step.copy.schema, step.merge
+    return merge is not None and (merge.cascades or not schema.key or _keys_may_collide(schema, merge))
+
+
+def _keys_may_collide(schema: TableSchema, merge: Merge) -> bool:
+    """A column that holds NULL has no bounds."""
+    return not schema.key_is_enforced or any(part.nullable and part.name not in merge.bounds for part in schema.key)
 
 
 @dataclass(frozen=True)
@@ -48,13 +55,16 @@ class StepChanges:
             changes = changes.union(as_changes(self._effects(changes, landed)))
         if not schema.key:
             return unkeyed.multiset_changes(changes, landed, schema)
-        if not schema.key_is_enforced:
+        if _keys_may_collide(schema, self.merge):
             unkeyed.require_distinct_keys(changes, landed, schema, live=start >= copy.high)
         return steps.latest_per_key(changes, schema)
 
     def _effects(self, changes: DataFrame, landed: DataFrame) -> DataFrame:
         copy, start, end = self.step.copy, self.step.before.position, self.step.after.position
         copies = self._copies()
+        for name, copy_id in self.merge.through.items():
+            if name not in copies or copies[name].id != copy_id:
+                raise TableError(f"A cascade may have reached it through {name}, which is no longer live in the lake.")
         logged = {
             cause: kafka.values_of(self.spark, self.topic, values) for cause, values in self.merge.actions.items()
         }

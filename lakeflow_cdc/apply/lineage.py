@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from lakeflow_cdc.model.cascades import Cause, earlier_causes
+from lakeflow_cdc.model.cascades import Cause, ForeignKey, earlier_causes
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.state import Applied
@@ -17,10 +17,20 @@ class Span:
 
     start: Position
     end: Position
+    copy_id: str
 
 
 def spans_of(tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
-    return {copy.table.name: Span(copy.high, applied.position) for copy, applied in tables if copy.schema.foreign_keys}
+    return {
+        copy.table.name: Span(copy.high, applied.position, copy.id)
+        for copy, applied in tables
+        if copy.schema.foreign_keys
+    }
+
+
+def _with_descendants(tables: set[TableName], keys: Iterable[ForeignKey], but: TableName) -> set[TableName]:
+    more = {key.table for key in keys if key.parent in tables} - tables - {but}
+    return _with_descendants(tables | more, keys, but) if more else tables
 
 
 class Lineage:
@@ -30,18 +40,21 @@ class Lineage:
         own = copy.schema.own_foreign_keys(name)
         self.direct = {cause for key in own for cause in key.causes}
         self._through: dict[Cause, set[TableName]] = {}
-        self._in_a_ring: set[TableName] = set()
+        # Where an ancestor may have to wait for this table, each could end up waiting for the other.
+        waiting = {key.table for key in keys if key.parent == name != key.table and earlier_causes(key.causes, keys)}
+        self._in_a_ring = _with_descendants(waiting, keys, name)
         for key in (key for key in own if key.parent != name):
             for cause in earlier_causes(key.causes, keys):
                 self._through.setdefault(cause, set()).add(key.parent)
-                if cause.table == name:  # each would wait for the other
-                    self._in_a_ring.add(key.parent)
 
     def concerns(self, cause: Cause) -> bool:
         return cause in self.direct or cause in self._through
 
     def passes_through(self, cause: Cause) -> set[TableName]:
         return self._through.get(cause, set())
+
+    def copies_passed(self, causes: Iterable[Cause]) -> dict[TableName, str]:
+        return {name: self._spans[name].copy_id for cause in causes for name in self.passes_through(cause)}
 
     def fault(self, header: Header) -> str | None:
         if not isinstance(header, ActionsHeader) or header.last < self._position:

@@ -18,9 +18,11 @@ from lakeflow_cdc.topic.messages import (
     Heartbeat,
     RowsHeader,
     ValueHeader,
+    WatchHeader,
     carried_since,
 )
 
+_ACTIONS_PER_STEP = 100_000  # one task holds them, with the rows that they reach
 _MISSING = (
     "Kafka lacks changes that it needs: they expired, the binlog was purged before capture read it, "
     "or capture was not carrying the table."
@@ -52,7 +54,8 @@ class Merge:
     rows: Values
     bounds: Bounds
     actions: Mapping[Cause, Values] = field(default_factory=dict)  # logged changes to its parents
-    through: frozenset[TableName] = frozenset()  # parents that a cascade may have changed on its way here
+    # The parents that a cascade may have changed on its way here, each with the id of its copy.
+    through: Mapping[TableName, str] = field(default_factory=dict)
 
     @property
     def cascades(self) -> bool:
@@ -95,7 +98,7 @@ def next_step(
     reached, index = applied.position, messages[start].header.index
     wanted: list[tuple[int, RowsHeader | ActionsHeader]] = []
     through: set[TableName] = set()
-    size, end, whole = 0, None, 0
+    size, actions, end, whole = 0, 0, None, 0
     for message in messages[start:]:
         header = message.header
         if fault := _fault(header, copy, reached, index) or lineage.fault(header):
@@ -107,7 +110,8 @@ def next_step(
         if isinstance(header, Heartbeat):
             reached = max(reached, header.position)
             if header.position >= earliest:
-                if (whole and size > max_bytes) or any(header.position > spans[name].end for name in through):
+                full = size > max_bytes or actions > _ACTIONS_PER_STEP
+                if (whole and full) or any(header.position > spans[name].end for name in through):
                     break
                 end, whole = (message.offset, header), len(wanted)
                 if applied.merging_to:
@@ -115,7 +119,8 @@ def next_step(
         elif isinstance(header, RowsHeader | ActionsHeader) and _is_wanted(header, copy, applied, lineage):
             wanted.append((message.offset, header))
             size += header.bytes
-            through |= lineage.passes_through(header.cause) if isinstance(header, ActionsHeader) else set()
+            if isinstance(header, ActionsHeader):
+                through, actions = through | lineage.passes_through(header.cause), actions + header.rows
     return end and _step_to(copy, applied, *end, _merge_of(wanted[:whole], lineage))
 
 
@@ -137,7 +142,7 @@ def _merge_of(wanted: Sequence[tuple[int, RowsHeader | ActionsHeader]], lineage:
         return Merge(Values.of(rows), widest(header.bounds for _, header in rows)) if rows else None
     causes = {header.cause for _, header in actions}
     direct = {cause: Values.of([one for one in actions if one[1].cause == cause]) for cause in causes & lineage.direct}
-    return Merge(Values.of(rows), {}, direct, frozenset().union(*map(lineage.passes_through, causes)))
+    return Merge(Values.of(rows), {}, direct, lineage.copies_passed(causes))
 
 
 def _fault(header: Header, copy: Copy, reached: Position, index: int) -> str | None:
@@ -149,6 +154,9 @@ def _fault(header: Header, copy: Copy, reached: Position, index: int) -> str | N
         return _gap_reason(header.gap, copy) if header.gap.position >= reached else None
     if isinstance(header, ActionsHeader):
         return None
+    if isinstance(header, WatchHeader):
+        missed = header.table == name and copy.schema.foreign_keys and copy.replay_after < header.since
+        return "For a time since its copy, capture was not following the cascades into it." if missed else None
     if isinstance(header, RowsHeader):
         differs = header.table == name and header.last >= reached and header.fingerprint != copy.schema.fingerprint
         return "Its columns are no longer those that were copied." if differs else None

@@ -58,13 +58,15 @@ class Simulation:
         reaction = key.reaction("update" if new else "delete")
         if reaction is None or any(old[name] is None for name in key.columns):
             return
-        if early and new and reaction == "cascade":
-            self._require_harmless_twice(index, old, new)
+        if early:
+            if new and reaction == "cascade":
+                self._require_harmless_twice(index, new)
+            self._vacated.add(self._value(index, old))
         children = self._by_value.get(self._value(index, old), {})
         for number in list(children):
             if number in children:  # else a deeper level has got to it first
                 row = self._rows[number]
-                changed = self._reacted(row, key, new) if new or reaction == "set null" else None
+                changed = self._reacted(row, key, old, new) if new or reaction == "set null" else None
                 self._remove(number)
                 self._change(None, changed)
                 yield row, changed
@@ -80,19 +82,20 @@ class Simulation:
     def _as_child(self, row: Row, key: ForeignKey) -> Row:
         return {own: row[self._names[other]] for own, other in zip(key.columns, key.parent_columns, strict=True)}
 
-    def _reacted(self, row: Row, key: ForeignKey, new: Row | None) -> Row:
+    def _reacted(self, row: Row, key: ForeignKey, old: Row, new: Row | None) -> Row:
         if key.feeds_generated:
             raise TableError(
                 f"A cascade changed {key.columns[0]}, and only MySQL can work out what is generated from it."
             )
-        return row | {name: new[name] if new and key.on_update == "cascade" else None for name in key.columns}
+        if new and key.on_update == "cascade":  # a column that did not change keeps the child's own spelling
+            return row | {name: new[name] for name in key.columns if new[name] != old[name]}
+        return row | dict.fromkeys(key.columns)
 
-    def _require_harmless_twice(self, index: int, old: Row, new: Row) -> None:
+    def _require_harmless_twice(self, index: int, new: Row) -> None:
         """A row that moves between chunks may be in none. If a value is used again, its rows look alike."""
         key = self._keys[index]
         if set(key.columns) & set(self._schema.key_names) or self._value(index, new) in self._vacated:
             raise TableError(f"A key of {key.parent} changed while it was being copied, and that cascades into it.")
-        self._vacated.add(self._value(index, old))
 
     def _change(self, old: Row | None, new: Row | None) -> None:
         # With a key, an arrival replaces what a copy may already hold.

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, Window, types
@@ -11,7 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from lakeflow_cdc.model import position
-from lakeflow_cdc.model.arrow import cuts_passed, last_of_each_key, lies_after, require_whole_keys, zero_filled
+from lakeflow_cdc.model.arrow import cuts_passed, last_of_each_key, lies_after, zero_filled
 from lakeflow_cdc.model.changes import DELETE, FILE, OFFSET, REMOVALS, SEQUENCE
 from lakeflow_cdc.model.chunks import Copy, Key
 from lakeflow_cdc.model.position import Position
@@ -36,7 +38,9 @@ class ChunkFilter:
         return cls(cuts, tuple(max(copied.replay_after, applied) for copied in copy.chunks))
 
     def keep(self, changes: pa.Table, schema: TableSchema) -> pa.Table:
-        ranges = cuts_passed(changes, self.cuts, schema) if self.cuts else 0
+        ranges: npt.ArrayLike = cuts_passed(changes, self.cuts, schema) if self.cuts else 0
+        for name in (name for name in schema.key_names if changes[name].null_count):  # which has no place in the order
+            ranges = np.where(changes[name].is_null().to_numpy(), self.positions.index(min(self.positions)), ranges)
         return changes.filter(lies_after(changes, self.positions, ranges))
 
 
@@ -49,8 +53,6 @@ def landed_changes(
 ) -> pa.Table:
     """One message's changes in the landed table's columns: each key's last, unless `every` one is needed."""
     changes = zero_filled(changes, schema)
-    if any(changes[name].null_count for name in schema.key_names):  # but rows from before the copy do not count
-        require_whole_keys(changes.filter(lies_after(changes, [min(chunks.positions)])), schema.key_names)
     kept = chunks.keep(changes, schema)
     kept = decode(kept if every else last_of_each_key(kept, schema.key_names))
     own = {POSITION: positions_of(kept), OP: pc.if_else(pc.is_in(kept[OP], pa.array(REMOVALS)), DELETE, kept[OP])}

@@ -58,8 +58,8 @@ def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSc
         .isEmpty()
     ):
         raise TableError(
-            f"Two of its rows have had the same {', '.join(schema.key_names)} at one time, as they land, so that "
-            "cannot be its key. Give it a rule with another `key`, or with `key: []`."
+            f"Two of its rows have had the same {', '.join(schema.key_names)} at one time, as they land (a zero date "
+            "is NULL), so that cannot be its key. Give it a rule with another `key`, or with `key: []`."
         )
 
 

@@ -17,6 +17,7 @@ from lakeflow_cdc.topic.messages import (
     Header,
     Heartbeat,
     RowsHeader,
+    WatchHeader,
     encode_rows,
 )
 
@@ -34,6 +35,8 @@ def messages_of(
 
     for gap in segment.gaps:  # first, so that a table stops for the DDL itself and not for the rows after it
         messages.append((GapHeader(**place(), gap=gap), b""))
+    for table, since in segment.watched.items():
+        messages.append((WatchHeader(**place(), table=table, since=since), b""))
     room = min(MESSAGE_BYTES, largest_message - _ROOM_FOR_A_HEADER)
     for changes in segment.changes:
         for rows, details, value in _pieces(changes.rows, room):

@@ -63,7 +63,7 @@ class CaptureJob:
                 reached = segment.complete_through or _NOT_YET
                 unsaved |= segment.definitions
                 # With an index, a group is still open.
-                news = segment.changes or segment.actions or segment.gaps or checkpoint.index
+                news = segment.changes or segment.actions or segment.gaps or segment.watched or checkpoint.index
                 if arrived or news or (reached != _NOT_YET and time.monotonic() >= due):
                     through = max(reached, called_at) if arrived else reached
                     messages, checkpoint = messages_of(segment, checkpoint, through, writer.largest_message)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def merge_sql(target: str, changes: str, schema: TableSchema, bounds: Bounds) -> str:
     if schema.key:
-        conditions = [f"t.{quote(name)} = s.{quote(name)}" for name in schema.key_names]
+        conditions = [f"t.{quote(one.name)} {'<=>' if one.nullable else '='} s.{quote(one.name)}" for one in schema.key]
     else:
         conditions = [
             f"s.{OP} = '{DELETE}'",

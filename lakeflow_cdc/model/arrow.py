@@ -9,18 +9,8 @@ import pyarrow.compute as pc
 
 from lakeflow_cdc.model.changes import FILE, OFFSET
 from lakeflow_cdc.model.chunks import Key
-from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import TableSchema, arrow_type
-
-
-def require_whole_keys(rows: pa.Table, key_names: Sequence[str]) -> None:
-    for name in key_names:
-        if rows[name].null_count:
-            raise TableError(
-                f"The key column {name} holds NULL, or a zero date, which lands as NULL. That cannot name a row. "
-                "Mend those rows, or give the table a rule with `key: []`."
-            )
 
 
 def zero_filled(rows: pa.Table, schema: TableSchema) -> pa.Table:

@@ -77,3 +77,4 @@ class Segment:
     complete_through: datetime | None  # by the source's clock; None if not yet known
     actions: tuple[Actions, ...] = ()
     definitions: Mapping[TableName, str | None] = field(default_factory=dict)  # those that changed; None is gone
+    watched: Mapping[TableName, Position] = field(default_factory=dict)  # tables whose actions begin here, and where

@@ -51,6 +51,7 @@ class KeyPart:
     descending: bool = False
     # Whether the landed values sort as they do in the source. Collated text and ENUM labels do not.
     ordered: bool = True
+    nullable: bool = False  # it can land as NULL, as a zero date does
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class TableSchema:
         may lack while another still has their children.
         """
         inward = [cause for key in self.own_foreign_keys(name) if key.parent == name for cause in key.causes]
-        return not self.key or bool(set(inward) & earlier_causes(inward, self.foreign_keys))
+        return not self.key or bool(earlier_causes(inward, self.foreign_keys))
 
     def lake_type(self, name: str) -> str:
         return next(column.lake_type for column in self.columns if column.name == name)

@@ -106,7 +106,7 @@ def _tables(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkS
                         changed = "Its `partition_by` or `cluster_by` is not the one that it was copied with."
                         raise TableError(recopy_advice(changed, target.place))
                     if (schema.key, schema.foreign_keys) != (copy.schema.key, copy.schema.foreign_keys):
-                        changed = "Its key or its cascades are not those that it was copied with, which still apply."
+                        changed = "Its key or its cascades are not those that it was copied with."
                         raise TableError(recopy_advice(changed, target.place))
             except TableError as error:
                 cause, _, fix = str(error).rpartition(". ")

@@ -97,7 +97,10 @@ class ChunkReading:
         if table.schema != self._task.schema or session.server != self._task.server:
             raise TableError("Its columns, its key or the server changed during its copy, which is not followed yet.")
         if not table.wait_until_visible():
-            raise TransientError(f"{self._task.table} was never free of other statements, so it cannot be read safely.")
+            raise TransientError(
+                f"{self._task.table} was never free of other statements, so it cannot be read safely. "
+                "Set concurrent_insert=NEVER, or convert it to InnoDB."
+            )
         return table
 
     def _fold(self, rows: pa.Table, table: TableReader, low: Position, high: Position) -> pa.Table | None:

@@ -73,6 +73,14 @@ class GapHeader(_Header):
     gap: Gap
 
 
+class WatchHeader(_Header):
+    """Capture has the actions that cascade into the table from `since` on. Just before that it had not."""
+
+    kind: Literal["watch"] = "watch"
+    table: TableName
+    since: Position
+
+
 class Heartbeat(_Header):
     kind: Literal["heartbeat"] = "heartbeat"
     position: Position  # every change before it has been sent
@@ -81,7 +89,7 @@ class Heartbeat(_Header):
     carried: tuple[Carried, ...]
 
 
-Header = RowsHeader | ActionsHeader | GapHeader | Heartbeat
+Header = RowsHeader | ActionsHeader | GapHeader | WatchHeader | Heartbeat
 
 
 class Start(_Stored):

@@ -11,6 +11,9 @@ INSERT INTO shelves VALUES ('a', 1), ('A ', 2), ('b', 1), ('c', 1), ('unchecked'
 INSERT INTO goods VALUES ('a', 1, 1.5, '2020-01-01'), ('a', 1, 1.5, '2020-01-01'), ('A', 2, 2, NULL), ('b', 1, 3, NULL), ('c', 1, 4, NULL);
 INSERT INTO tree VALUES (1, NULL), (2, 1), (3, 2), (4, 3), (5, NULL), (6, 5);
 -- @after
+INSERT INTO goods VALUES ('B', 1, 6, NULL);
+UPDATE shelves SET n = 7 WHERE shop = 'b';
+DELETE FROM goods WHERE BINARY `the shop` = 'B';
 UPDATE shops SET code = 'z' WHERE code = 'a';
 UPDATE shops SET code = 'a' WHERE code = 'b';
 DELETE FROM goods WHERE price = 1.5 LIMIT 1;

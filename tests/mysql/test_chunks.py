@@ -7,7 +7,6 @@ import pytest
 
 from lakeflow_cdc.model.arrow import cuts_passed
 from lakeflow_cdc.model.chunks import Chunk
-from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.tables import TableName, TableRule
 from tests.support import servers
 
@@ -91,11 +90,26 @@ def test_choice_of_key(db, table, rule, key, enforced, chunks):
     assert (schema.key_names, schema.key_is_enforced, len(db.cuts("t", 10)) + 1) == (key, enforced, chunks)
 
 
-def test_null_in_a_key_is_in_the_first_chunk_and_stops_the_copy(db):
-    db.fill("t", 40, "a INT UNIQUE", "NULLIF(n, 30)")
-    db.rules["t"] = TableRule(("a",))
-    with pytest.raises(TableError, match="key column a holds NULL"):
-        db.read("t", Chunk(0, None, db.cuts("t", 10)[0]))
+@pytest.mark.parametrize(
+    ("table", "values"),
+    [
+        ("a INT, b INT, UNIQUE (a, b)", "NULLIF(n DIV 9, 2), NULLIF(n MOD 9, 3)"),
+        (
+            "a DATE, b INT, PRIMARY KEY (a, b)",
+            "ELT(1 + n MOD 5, 0, '2020-02-31', '2020-03-00', '2020-03-01', 20200101), n",
+        ),
+    ],
+)
+def test_chunks_hold_keys_that_land_with_null_in_them(db, table, values):
+    db.fill("numbers", 90, "n INT", "n")
+    db.sql(
+        f"SET sql_mode = 'ALLOW_INVALID_DATES'; CREATE TABLE t ({table}); INSERT INTO t SELECT {values} FROM numbers"
+    )
+    db.rules["t"] = TableRule(("a", "b"))
+    cuts = db.cuts("t", 10)
+    whole = pa.concat_tables(db.read("t", Chunk(0, *limits))[0] for limits in pairwise([None, *cuts, None]))
+    assert db.differences("t", whole) == []
+    assert max(cuts_passed(whole, cuts, db.task("t").schema)) == len(cuts) > 2
 
 
 def test_empty_table_is_one_chunk(db):

@@ -121,12 +121,17 @@ def test_statement_is_a_gap_in_just_the_tables_that_it_may_change(db, script, to
     ] == touched
 
 
-def test_xa_commit_whose_prepare_was_not_seen_is_a_gap_in_every_table(db):
-    db.sql("CREATE TABLE t (id INT PRIMARY KEY)")
+@pytest.mark.parametrize("files_back", [0, 1, 2])
+def test_xa_commit_whose_prepare_was_not_seen_is_looked_for_and_else_a_gap_in_every_table(db, files_back):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY); FLUSH BINARY LOGS; FLUSH BINARY LOGS")
     db.sql("XA START 'early'; INSERT INTO t VALUES (1); XA END 'early'; XA PREPARE 'early'")
+    db.sql("FLUSH BINARY LOGS; " * files_back + "DO 0")
     start = db.position()
     db.sql("XA COMMIT 'early'")
-    assert [(gap.database, gap.table) for segment in db.segments(start) for gap in segment.gaps] == [(None, None)]
+    segments = db.segments(start)
+    rows = [len(changes.rows) for segment in segments for changes in segment.changes]
+    gaps = [(gap.database, gap.table) for segment in segments for gap in segment.gaps]
+    assert (rows, gaps) == (([1], []) if files_back < 2 else ([], [(None, None)]))
 
 
 def test_xa_transaction_that_is_open_at_a_restart_takes_effect_at_its_commit(db):
@@ -216,6 +221,27 @@ def test_column_added_behind_the_logs_back_changes_the_fingerprint(db):
     db.sql("SET sql_log_bin = 0; ALTER TABLE t ADD b INT FIRST; SET sql_log_bin = 1; INSERT INTO t VALUES (2, 1)")
     (changes,) = (changes for segment in db.segments(start, known) for changes in segment.changes)
     assert (changes.fingerprint != before, changes.rows["a"].to_pylist()) == (True, [1])
+
+
+@pytest.mark.needs("silent-cascades")
+def test_child_that_becomes_readable_is_watched_from_the_grant_on(db):
+    db.fill("parent", 2)
+    db.sql(
+        "CREATE TABLE child (id INT, FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE); "
+        f"CREATE USER {db.name}; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {db.name}; "
+        f"GRANT SELECT ON parent TO {db.name}"
+    )
+    source = open_source("main", SourceConfig(**db.settings | {"user": db.name, "password": ""}))
+    granted = db.position()
+    with closing(source.changes(Cursor(granted), None, source.selection, 0, {})) as segments:
+        assert next(segments).watched == {}
+        db.sql(f"GRANT SELECT ON child TO {db.name}; DELETE FROM parent")
+        end = db.position()
+        seen = [next(segments)]
+        while seen[-1].end.position < end:
+            seen.append(next(segments))
+    assert [name.table for one in seen for name, since in one.watched.items() if since < end] == ["child"]
+    assert [len(actions.rows) for one in seen for actions in one.actions] == [2]
 
 
 @pytest.mark.slow

@@ -9,7 +9,6 @@ from collections import Counter
 import pytest
 
 from lakeflow_cdc.model.arrow import last_of_each_key, zero_filled
-from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.tables import TableName
 from tests.support import servers
 
@@ -155,12 +154,6 @@ def test_zero_dates_are_counted_by_column(db):
         list(session.table(TableName(db.name, "t")).read(db.task("t").chunk, counted))
     assert counted == {"d": 2}
     assert [changes.zero_dates for segment in db.segments(start) for changes in segment.changes] == [{"d": 2}]
-
-
-def test_zero_date_in_a_key_stops_the_copy(db):
-    db.sql("CREATE TABLE t (d DATE PRIMARY KEY); SET sql_mode = ''; INSERT INTO t VALUES ('2020-00-00')")
-    with pytest.raises(TableError, match=r"key column d holds NULL, or a zero date.*`key: \[\]`"):
-        db.read("t")
 
 
 def test_every_character_set_that_the_server_lists(db):

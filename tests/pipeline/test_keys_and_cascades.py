@@ -123,18 +123,14 @@ def test_key_of_a_rule_serves_until_it_names_two_rows(rig):
     pipeline = rig.pipeline(rules=[{"match": "*", "key": "id"}])
     pipeline.run(once=True)
     rig.db.sql(
-        "UPDATE sound SET id = id + 100 WHERE id < 9; DELETE FROM sound WHERE id = 9; INSERT INTO sound VALUES (9, 1); "
+        "UPDATE sound SET id = id + 100 WHERE id < 9; DELETE FROM sound WHERE id = 9; "
+        "INSERT INTO sound VALUES (NULL, 1); "
         "INSERT INTO doubled VALUES (3, 1); "
-        "UPDATE shifted SET id = id + 1 ORDER BY id; INSERT INTO zero VALUES (NULL, 1)"
+        "UPDATE shifted SET id = id + 1 ORDER BY id; INSERT INTO zero VALUES (NULL, 1), (NULL, 2)"
     )
     reasons = {table.table.partition(".")[2]: table.reason for table in pipeline.run(once=True).stopped}
     assert (rig.differences("sound"), rig.status("sound").chunks > 1) == ([], True)
-    assert {table: "same id" in reason for table, reason in reasons.items()} == {
-        "doubled": True,
-        "shifted": True,
-        "zero": False,
-    }
-    assert "holds NULL" in reasons["zero"]
+    assert [table for table, reason in reasons.items() if "same id" in reason] == ["doubled", "shifted", "zero"]
 
 
 @pytest.mark.needs("silent-cascades")

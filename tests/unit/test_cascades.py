@@ -12,7 +12,7 @@ from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.state import Applied
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.snapshot.plan import in_rounds
-from lakeflow_cdc.topic.messages import ActionsHeader
+from lakeflow_cdc.topic.messages import ActionsHeader, WatchHeader
 from tests.support.changes import NAME, SCHEMA, TABLE, TIME, at, copy_of
 from tests.support.headers import beat, gap, topic
 
@@ -23,25 +23,28 @@ CHILD = replace(SCHEMA, foreign_keys=(OWN, ABOVE))
 COPY = copy_of((None, 10, 10), schema=CHILD)
 
 
-def actions(offset, table, event="delete"):
-    details = {"cause": Cause(table, ("k",), event), "first": at(offset), "last": at(offset), "rows": 1, "bytes": 9}
+def actions(offset, table, event="delete", rows=1):
+    details = {"cause": Cause(table, ("k",), event), "first": at(offset), "last": at(offset), "rows": rows, "bytes": 9}
     return lambda **place: ActionsHeader(**place, **details)
 
 
-def step(messages, middle=None):
-    spans = {MIDDLE: Span(*map(at, middle))} if middle else {}
-    return next_step(COPY, Applied("copy", at(10), 0, TIME), topic(beat(10), *messages), 10**6, spans)
+def step(messages, middle=None, copy=COPY):
+    spans = {MIDDLE: Span(*map(at, middle), "its copy")} if middle else {}
+    return next_step(copy, Applied("copy", at(10), 0, TIME), topic(beat(10), *messages), 10**6, spans)
 
 
 def test_parents_actions_are_read_whether_or_not_it_is_landed():
     merge = step([actions(11, MIDDLE), beat(20)]).merge
-    assert ([values.offsets for values in merge.actions.values()], merge.through) == ([(1,)], set())
+    assert ([values.offsets for values in merge.actions.values()], merge.through) == ([(1,)], {})
 
 
 def test_step_through_a_middle_table_goes_no_further_than_that_table():
     messages = [beat(15), actions(16, TOP), beat(20), beat(30)]
     assert (step(messages, (5, 15)).after.position, step(messages, (5, 15)).merge) == (at(15), None)
-    assert (step(messages, (5, 20)).after.position, step(messages, (5, 20)).merge.through) == (at(20), {MIDDLE})
+    assert (step(messages, (5, 20)).after.position, step(messages, (5, 20)).merge.through) == (
+        at(20),
+        {MIDDLE: "its copy"},
+    )
 
 
 @pytest.mark.parametrize("middle", [None, (17, 30)], ids=["not landed", "copied later"])
@@ -52,6 +55,28 @@ def test_table_stops_if_the_middle_cannot_tell(middle):
 def test_change_that_cannot_reach_the_table_needs_no_middle():
     assert (found := step([actions(16, TOP, "update"), beat(20)])).merge is None
     assert found.after.position == at(20)
+
+
+def test_tables_that_would_wait_for_each_other_stop():
+    back = ForeignKey(MIDDLE, ("w",), NAME, ("k",), "set null", None)
+    ring = copy_of((None, 10, 10), schema=replace(SCHEMA, foreign_keys=(OWN, ABOVE, back)))
+    assert "ring" in step([actions(16, TOP), beat(20)], (5, 10), ring).after.stopped
+
+
+def test_step_holds_a_bounded_number_of_actions():
+    assert step([actions(11, MIDDLE, rows=10**5), beat(20), actions(21, MIDDLE), beat(30)]).after.position == at(20)
+
+
+@pytest.mark.parametrize(("since", "stops"), [(10, False), (11, True)])
+def test_table_stops_if_it_was_not_watched_from_its_copy_on(since, stops):
+    found = step([lambda **place: WatchHeader(**place, table=NAME, since=at(since)), beat(20)])
+    assert bool(found.after.stopped) == stops
+
+
+def test_table_in_which_a_cascade_can_run_on_is_read_whole():
+    manager = ForeignKey(NAME, ("w",), NAME, ("k",), "set null", None)
+    assert not replace(SCHEMA, foreign_keys=(manager,)).is_read_whole(NAME)
+    assert replace(SCHEMA, foreign_keys=(manager, OWN)).is_read_whole(NAME)
 
 
 def test_gap_in_an_ancestor_stops_the_table():
@@ -66,7 +91,7 @@ def test_middle_table_is_copied_in_a_round_before_its_child():
 
 def simulate(settled, *moves, schema=CHILD):
     """The row (1, 3) is there from the start. Each move is a parent's old and new key."""
-    effects = [Effect(str(n), None, {"v": old}, {"v": new}, 0) for n, (old, new) in enumerate(moves, start=1)]
+    effects = [Effect(str(n), None, {"v": old}, new and {"v": new}, 0) for n, (old, new) in enumerate(moves, start=1)]
     done = Simulation(NAME, schema, settled).run([*reversed(effects), Effect("0", None, None, {"k": 1, "v": 3})])
     return [effect.new["v"] for effect in done]
 
@@ -86,6 +111,8 @@ def test_value_that_is_used_again_during_the_copy_cannot_be_followed():
     assert simulate("9", (3, 1), (1, 4)) == [1, 4]
     with pytest.raises(TableError, match="while it was being copied"):
         simulate("9", (1, 2), (3, 1))
+    with pytest.raises(TableError, match="while it was being copied"):
+        simulate("9", (1, None), (3, 1))
 
 
 def test_generated_column_cannot_be_worked_out():

@@ -26,8 +26,8 @@ _SESSION = (
 )
 # Too many connections, shutdown, lock wait, killed, and the client's own codes for a lost connection.
 _TRANSIENT = {0, 1040, 1053, 1205, 1213, 1317, 1412, 2003, 2006, 2013, 4031}
-# No such database, column, table, index or tablespace, and SELECT denied.
-_OF_ONE_TABLE = {1049, 1054, 1142, 1143, 1146, 1176, 1812, 1814}
+# No such database, column, table, index or tablespace; SELECT denied; a table that is crashed or lacks its engine.
+_OF_ONE_TABLE = {1049, 1054, 1142, 1143, 1146, 1176, 1812, 1814, 144, 145, 1017, 1033, 1194, 1195, 1286, 1932}
 
 
 class Connection:

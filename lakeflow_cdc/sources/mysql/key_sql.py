@@ -40,15 +40,24 @@ def literal(column: MySqlColumn, text: str) -> str:
     return f"{text}e0" if column.kind in ("float", "double") and "e" not in text else text
 
 
+def can_cut(key: Sequence[MySqlKeyPart]) -> str:
+    """A condition for the keys that land with no NULL in them, so that they compare in the lake too."""
+    conditions = [f"{quote(part.column.name)} IS NOT NULL" for part in key if part.column.nullable]
+    for name in (quote(part.column.name) for part in key if part.column.kind in types.DATES):
+        conditions.append(f"YEAR({name}) AND DAY({name}) BETWEEN 1 AND DAY(LAST_DAY({name}))")
+    return " AND ".join(conditions) or "TRUE"
+
+
 def order(key: Sequence[MySqlKeyPart]) -> str:
     return ", ".join(quote(part.column.name) + (" DESC" if part.descending else "") for part in key)
 
 
 def within(key: Sequence[MySqlKeyPart], chunk: Chunk) -> str:
     limits = [compare(key, sign, limit) for sign, limit in ((">=", chunk.start), ("<", chunk.end)) if limit]
-    # No comparison holds for NULL. The first chunk takes such rows, so that they are noticed.
-    nulls = [f"{quote(part.column.name)} IS NULL" for part in key if part.column.nullable and not chunk.start]
-    return " OR ".join([" AND ".join(limits) or "TRUE", *nulls])
+    inside = " AND ".join(limits) or "TRUE"
+    # No comparison holds for NULL, so the first chunk takes all such rows.
+    nulls = " OR ".join(f"{quote(part.column.name)} IS NULL" for part in key if part.column.nullable)
+    return inside if not nulls else f"{inside} AND NOT ({nulls})" if chunk.start else f"{inside} OR {nulls}"
 
 
 def compare(key: Sequence[MySqlKeyPart], sign: str, limit: Key) -> str:

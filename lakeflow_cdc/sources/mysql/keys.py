@@ -7,7 +7,7 @@ from lakeflow_cdc.model.schema import KeyPart
 from lakeflow_cdc.sources.mysql import types
 from lakeflow_cdc.sources.mysql.definition import PRIMARY, MySqlColumn, MySqlTable
 
-_ORDERED_KINDS = types.INTEGERS | types.BINARIES | {"year", "date", "datetime", "timestamp"}
+_ORDERED_KINDS = types.INTEGERS | types.BINARIES | types.DATES | {"year"}
 # Every other character set has codes that convert to the same letter, or to '?'.
 _LOSSLESS = {None, "binary", "latin1", "ascii", "ucs2", "utf16", "utf16le", "utf32", *types.UTF8}
 
@@ -19,7 +19,10 @@ class MySqlKeyPart:
 
     @property
     def landed(self) -> KeyPart:
-        return KeyPart(self.column.name, self.descending, self.column.kind in _ORDERED_KINDS)
+        column = self.column
+        return KeyPart(
+            column.name, self.descending, column.kind in _ORDERED_KINDS, column.nullable or column.kind in types.DATES
+        )
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from lakeflow_cdc.sources.mysql.binlog.events import Events
 from lakeflow_cdc.sources.mysql.binlog.history import History
 from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables, describe_missing
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
+from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
 from lakeflow_cdc.sources.mysql.connection import Connection
 from lakeflow_cdc.sources.mysql.table import MySqlTableReader
 from lakeflow_cdc.sources.protocol import Rules, TableSize
@@ -91,10 +92,11 @@ class MySqlSource:
             skew = MySqlSession(connection, selection, self.rules).now() - datetime.now(UTC)
             charsets = Charsets(connection, connect)
             history = History(connect, charsets)
-            tables = KnownTables(known, selection, self.rules, connect, history, charsets)
+            tables = KnownTables(start.position, known, selection, self.rules, connect, history, charsets)
             tables.complete(connection)
             events = Events(dump(connection, start.position, self._server_id(reader)), start)
-            log = LogReader(events, start, end, tables, history, charsets, lambda: datetime.now(UTC) + skew)
+            undecided = Undecided(start, history, looks_back=reader == 0)  # a chunk leaves that to the stream
+            log = LogReader(events, start, end, tables, undecided, charsets, lambda: datetime.now(UTC) + skew)
             yield from log.segments()
 
     def decode(self, rows: pa.Table) -> pa.Table:

@@ -9,7 +9,6 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from lakeflow_cdc.model.arrow import require_whole_keys
 from lakeflow_cdc.model.chunks import Chunk, Key
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema import TableSchema
@@ -75,12 +74,12 @@ class MySqlTableReader:
         texts = ", ".join(key_sql.key_text(part.column) for part in key)
         while True:
             where, skip = (key_sql.compare(key, ">", after), chunk_rows - 1) if after else ("TRUE", chunk_rows)
+            where += f" AND {key_sql.can_cut(key)}"
             sql = f"SELECT {texts} {self._from} WHERE {where} ORDER BY {key_sql.order(key)} LIMIT 1 OFFSET {skip}"
             found = self._connection.query(sql)
             if not found:
                 return
-            if None in (after := found[0]):
-                return  # the first chunk meets that row, and stops the table
+            after = found[0]
             yield after
 
     def read(self, chunk: Chunk, zero_dates: Counter[str]) -> Iterator[pa.Table]:
@@ -92,9 +91,7 @@ class MySqlTableReader:
             with self._connection.errors():
                 block = packets.read(_BLOCK_BYTES)
             if len(block.bounds) > 1:
-                rows = decode_block(block, self.schema.columns, zero_dates)
-                require_whole_keys(rows, self.schema.key_names)
-                yield rows
+                yield decode_block(block, self.schema.columns, zero_dates)
             if block.last:
                 return
 

@@ -38,6 +38,8 @@ def wait_until_visible(connection: Connection) -> bool:
 
 def wait_until_unlocked(connection: Connection, name: TableName) -> bool:
     """MyISAM shows a concurrent insert only when the statement lets the table go, which is after it is logged."""
+    if connection.value("SELECT @@concurrent_insert") == "NEVER":
+        return True
     listed = f"SHOW OPEN TABLES FROM {quote(name.database)}"
     return _until(lambda: all(users == "0" for _, table, users, _ in connection.query(listed) if table == name.table))
 

@@ -12,7 +12,7 @@ from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
 from lakeflow_cdc.sources.mysql.binlog.queries import is_begin, read_query
 from lakeflow_cdc.sources.mysql.binlog.statements import Statement, read_statement
 from lakeflow_cdc.sources.mysql.connection import Connect
-from lakeflow_cdc.sources.mysql.logs import log_files
+from lakeflow_cdc.sources.mysql.logs import FIRST_OFFSET, log_files
 
 
 class History:
@@ -37,6 +37,16 @@ class History:
     def events_from(self, position: Position) -> Iterator[Event]:
         with self._events(position) as events:
             yield from events
+
+    def events_before(self, end: Position) -> Iterator[tuple[Position, Event]]:
+        """Those of its file and of the file before, each with where its transaction began."""
+        earlier = Position(end.file - 1, FIRST_OFFSET)
+        began = earlier if self.has(earlier) else Position(end.file, FIRST_OFFSET)
+        with self._events(began) as events:
+            for event in events:
+                if event[0] in kinds.GTIDS and (began := Position(events.file, events.began)) >= end:
+                    return
+                yield began, event
 
     def _search(self, start: Position, end: Position) -> Iterator[tuple[Position, Statement]]:
         with self._events(start) as events:

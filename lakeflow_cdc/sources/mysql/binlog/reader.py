@@ -1,7 +1,7 @@
 """Follows the binlog event by event, and hands it on in segments of whole transactions."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from lakeflow_cdc.model.changes import Gap, Segment
@@ -10,7 +10,6 @@ from lakeflow_cdc.sources.mysql.binlog import gtids, kinds, xa
 from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.dump import HEARTBEAT_SECONDS
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
-from lakeflow_cdc.sources.mysql.binlog.history import History
 from lakeflow_cdc.sources.mysql.binlog.images import Incomplete, cascades, read_images
 from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables, Mapped
 from lakeflow_cdc.sources.mysql.binlog.pending import Decoded, Pending, unreadable
@@ -32,12 +31,12 @@ class LogReader:
         start: Cursor,
         end: Position | None,
         tables: KnownTables,
-        history: History,
+        undecided: xa.Undecided,
         charsets: Charsets,
         clock: Callable[[], datetime],
     ) -> None:
         self._events, self._end, self._tables, self._charsets, self._clock = events, end, tables, charsets, clock
-        self._pending, self._xa = Pending(), xa.Undecided(start.prepared, history)
+        self._pending, self._xa = Pending(), undecided
         self._complete_through: datetime | None = None
         self._last_commit_time = 0
         self._handed_on, self._due = start, time.monotonic() + _LINGER_SECONDS
@@ -106,7 +105,7 @@ class LogReader:
         changes, gaps, actions = decoded
         prepared = tuple(self._xa.positions.items())
         self._handed_on = Cursor(self._position, delivered, self._events.file_created, prepared)
-        return Segment(changes, gaps, self._handed_on, through, actions, self._tables.changes())
+        return Segment(changes, gaps, self._handed_on, through, actions, *self._tables.news(self._position))
 
     def _complete(self, through: datetime) -> None:
         self._complete_through = max(through, self._complete_through or through)
@@ -172,8 +171,7 @@ class LogReader:
         return None
 
     def _prepare(self, events: Iterator[Event]) -> tuple[str, Iterator[Event]] | None:
-        xid, commits = self._xa.prepare(events, self._position)
-        if commits:
+        if xid := self._xa.prepare(events, self._position):
             return self._decide(xid, True)
         self._commit()
         return None
@@ -182,7 +180,7 @@ class LogReader:
         if commits:
             if (work := self._xa.commit(xid)) is not None:
                 return xid, work
-            self._gap("An XA transaction was committed whose rows lie before where capture began, or were purged.")
+            self._gap("An XA transaction was committed whose rows were purged, or lie long before where capture began.")
         self._xa.forget(xid)
         self._commit()
         return None
@@ -209,18 +207,16 @@ class LogReader:
 
     def _roll_back(self, sql: str) -> None:
         """Undone rows are logged if the transaction also wrote what cannot be undone, such as a MyISAM table."""
-        place = self._savepoints.get(unquote(sql.removeprefix("ROLLBACK TO ")).lower())
+        place = 0 if sql == "ROLLBACK" else self._savepoints.get(unquote(sql.removeprefix("ROLLBACK TO ")).lower())
+        names = {one.table if isinstance(one, Layout) else one[0] for one in self._mapped.values() if one}
         if place is not None and place >= self._delivered:
             self._pending.undo(place)
-        elif self._place >= self._delivered:  # else it was dealt with before that part was sent
-            self._gap("A transaction logged rows and then rolled them back.", _tables_of(self._mapped.values()))
+            names = {name for name in names if not self._tables.is_transactional(name)}
+        if self._place >= self._delivered:  # else it was dealt with before that part was sent
+            reach = tuple((name.database, name.table) for name in sorted(names))
+            self._gap("A transaction logged rows and then rolled them back.", reach)
         self._explicit = sql != "ROLLBACK"
 
     def _gap(self, reason: str, reach: tuple[Reach, ...] = _ANYTHING) -> None:
         for database, table in reach:
             self._pending.add_gap(Gap(self._position, reason, database, table))
-
-
-def _tables_of(mapped: Iterable[Mapped]) -> tuple[Reach, ...]:
-    names = {one.table if isinstance(one, Layout) else one[0] for one in mapped if one}
-    return tuple((name.database, name.table) for name in sorted(names))

@@ -26,7 +26,7 @@ class Statement:
     is_ddl: bool
     reach: tuple[Reach, ...]  # whose rows it may have changed
     redefined: tuple[Reach, ...] = ()  # whose definition it may have changed or removed
-    creates: bool = False
+    reveals: tuple[Reach, ...] = ()  # which it may have made, or made readable
 
     def redefines(self, name: TableName) -> bool:
         return any(reaches(database, table, name) for database, table in self.redefined)
@@ -39,7 +39,7 @@ def read_statement(query: Query) -> Statement:
         tokens, words = tokens[words.index("FOR") + 1 :], words[words.index("FOR") + 1 :]
     verb = words[0] if words else "SET"
     if verb in _HARMLESS_VERBS:
-        return Statement(verb, True, ())
+        return Statement(verb, True, (), reveals=((None, None),) if verb == "GRANT" else ())
     if verb in _DDL_VERBS:
         kind = "TABLE" if verb == "TRUNCATE" else next((word for word in words if word in _OBJECTS), "")
         replaces = words[1:3] == ["OR", "REPLACE"]
@@ -49,7 +49,7 @@ def read_statement(query: Query) -> Statement:
             if kind in ("DATABASE", "SCHEMA"):
                 names = tuple((name, None) for _, name in names)
             if (verb, kind) == ("CREATE", "TABLE") and not replaces:  # with IF NOT EXISTS it may have done nothing
-                return Statement("CREATE TABLE", True, (), creates=True)
+                return Statement("CREATE TABLE", True, (), reveals=names)
             return Statement(f"{verb} {kind}", True, names, names)
     # It may also have fired triggers, so it counts for every table of each database that it could be naming.
     named = {unquote(token) for token, following in pairwise(tokens) if following == "."} | {database}

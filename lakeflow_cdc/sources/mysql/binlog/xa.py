@@ -2,13 +2,14 @@
 
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import takewhile
 
-from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.position import Cursor, Position
 from lakeflow_cdc.sources.mysql.binlog import kinds
 from lakeflow_cdc.sources.mysql.binlog.events import Event
 from lakeflow_cdc.sources.mysql.binlog.history import History
+from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
 
 # For all undecided transactions together. One that does not fit is read from the binlog again.
 HELD_BYTES = 32 << 20
@@ -22,27 +23,47 @@ def read_decision(sql: str) -> tuple[str, bool] | None:
     return found and (f"{found[2].lower()},{found[3].lower()},{int(found[4]) & 0xFFFFFFFF}", found[1] == "COMMIT")
 
 
+def _read_prepare(body: bytes) -> tuple[str, bool]:
+    one_phase, form, first, second = _PREPARE.unpack_from(body)
+    data = body[_PREPARE.size :]
+    return f"{data[:first].hex()},{data[first : first + second].hex()},{form}", one_phase
+
+
+def _undecided_at(end: Position, history: History) -> dict[str, Position]:
+    found: dict[str, Position] = {}
+    for began, (kind, _, body) in history.events_before(end):
+        if kind == kinds.XA_PREPARE and not (prepare := _read_prepare(body))[1]:
+            found[prepare[0]] = began
+        elif kind == kinds.QUERY and (decision := read_decision(body[text_offset(body) :].decode("latin1"))):
+            found.pop(decision[0], None)
+    return found
+
+
 class Undecided:
-    def __init__(self, prepared: Iterable[tuple[str, Position]], history: History) -> None:
-        self.positions, self._history = dict(prepared), history
+    def __init__(self, start: Cursor, history: History, looks_back: bool) -> None:
+        """`looks_back` says whether a PREPARE from before `start` is worth a search."""
+        self.positions, self._history = dict(start.prepared), history
+        self._unsearched = start.position if looks_back else None
         self._held: dict[str, list[Event]] = {}
+        self._earlier: dict[str, Position] = {}
         self._bytes = 0
 
-    def prepare(self, events: Iterator[Event], position: Position) -> tuple[str, bool]:
-        """Take the events up to the PREPARE. Return the id, and whether that also commits."""
+    def prepare(self, events: Iterator[Event], position: Position) -> str | None:
+        """Take the events up to the PREPARE. Return the id if that also commits."""
         held: list[Event] = []
         size = 0
         for event in events:
             kind, _, body = event
             if kind == kinds.XA_PREPARE:
-                one_phase, form, first, second = _PREPARE.unpack_from(body)
-                data = body[_PREPARE.size :]
-                xid = f"{data[:first].hex()},{data[first : first + second].hex()},{form}"
+                xid, one_phase = _read_prepare(body)
                 self.forget(xid)
                 self.positions[xid] = position
                 if self._bytes + size <= HELD_BYTES:
                     self._held[xid], self._bytes = held, self._bytes + size
-                return xid, one_phase
+                return xid if one_phase else None
+            # One that is never prepared is logged if it also did what cannot be undone, which is logged by itself.
+            if kind == kinds.QUERY and re.match(rb"XA ROLLBACK |ROLLBACK$", body[text_offset(body) :]):
+                return None
             if kind in kinds.GTIDS:
                 break
             if kind >= 0 and self._bytes + (size := size + len(body)) <= HELD_BYTES:
@@ -50,7 +71,11 @@ class Undecided:
         raise ValueError("an XA transaction ends without its PREPARE")
 
     def commit(self, xid: str) -> Iterator[Event] | None:
-        """Its events. None if they lie before where reading began, or have been purged."""
+        """Its events. None if they cannot be found, or have been purged."""
+        if xid not in self.positions and self._unsearched:
+            self._earlier, self._unsearched = _undecided_at(self._unsearched, self._history), None
+        if xid in self._earlier:
+            self.positions.setdefault(xid, self._earlier.pop(xid))
         if xid in self._held:
             events = _with_pauses(self._held[xid])
         elif xid in self.positions and self._history.has(self.positions[xid]):
