@@ -20,8 +20,10 @@ Event = tuple[int, int, bytes]  # type, time in seconds, body
 UNREADABLE = (ValueError, LookupError, OverflowError, struct.error, zlib.error, pa.ArrowException)
 
 _HEAD = struct.Struct("<IB4xII2x")  # time, type, size, the low 32 bits of where it ends
+_HEAD_BYTES = _HEAD.size
 _CRC_OF_A_SOUND_EVENT = 0x2144DF1C
-_OF_THE_FILE = {kinds.ROTATE, kinds.FORMAT, kinds.ENCRYPTION}
+_OUT_OF_LINE = {kinds.ROTATE, kinds.FORMAT, kinds.ENCRYPTION, *kinds.HEARTBEATS}
+_PACKED = {kinds.PAYLOAD, *kinds.UNPACKED}
 _COMPRESSION_FIELD, _ZSTD, _UNCOMPRESSED = 2, 0, 255
 _PIECE_BYTES = 4 << 20
 
@@ -41,28 +43,28 @@ class Events:
             for packet, end in pairwise(block.bounds):
                 at, self.began = packet + HEADER + 1, self.ended
                 seconds, kind, size, ends_at = _HEAD.unpack_from(data, at)
-                if size != end - at or size < _HEAD.size + self._checksum * (kind not in _OF_THE_FILE):
+                if size != end - at:
                     raise self.damaged("its size is not what its header says")
-                if kind in kinds.HEARTBEATS:
-                    continue
-                if kind in _OF_THE_FILE:
+                if kind in _OUT_OF_LINE:
+                    if kind in kinds.HEARTBEATS:
+                        continue
                     self._file_event(kind, seconds, data[at:end], ends_at)
                 else:
+                    self.ended += size
                     # MariaDB 11.4 leaves the place out inside a transaction.
-                    if (self.began + size) & 0xFFFFFFFF != ends_at and (ends_at or not self._mariadb):
+                    if self.ended & 0xFFFFFFFF != ends_at and (ends_at or not self._mariadb):
                         raise self.damaged("its place is not what its header says")
                     if self._checksum and zlib.crc32(view[at:end]) != _CRC_OF_A_SOUND_EVENT:
                         raise self.damaged("its checksum is wrong")
-                    self.ended += size
+                body = data[at + _HEAD_BYTES : end - self._checksum]
                 if early:
                     early = Position(self.file, self.ended) < self._start
+                elif kind not in _PACKED:
+                    yield kind, seconds, body
                 elif kind == kinds.PAYLOAD:
-                    yield from _unpack(data[at + _HEAD.size : end - self._checksum])
-                elif kind in kinds.UNPACKED:
-                    plain = kinds.UNPACKED[kind]
-                    yield plain, seconds, _inflate(plain, data[at + _HEAD.size : end - self._checksum])
+                    yield from _unpack(body)
                 else:
-                    yield kind, seconds, data[at + _HEAD.size : end - self._checksum]
+                    yield kinds.UNPACKED[kind], seconds, _inflate(kinds.UNPACKED[kind], body)
             if not early:
                 yield kinds.IDLE if kind in kinds.HEARTBEATS else kinds.PAUSE, 0, b""
 
@@ -81,7 +83,7 @@ class Events:
         if self._checksum and not sound and (ends_at or kind == kinds.FORMAT):
             raise self.damaged("its checksum is wrong")
         if kind == kinds.ROTATE:
-            body = event[_HEAD.size : -4 if sound else None]
+            body = event[_HEAD_BYTES : -4 if sound else None]
             file = file_number(body[8:].decode())
             if file != self.file:
                 if file < self.file:
@@ -107,10 +109,10 @@ def _unpack(payload: bytes) -> Iterator[Event]:
     if fields[_COMPRESSION_FIELD] != _UNCOMPRESSED:
         stream = pa.CompressedInputStream(stream, {_ZSTD: "zstd"}[fields[_COMPRESSION_FIELD]])
     since_pause = 0
-    while header := _read(stream, _HEAD.size):
+    while header := _read(stream, _HEAD_BYTES):
         seconds, kind, size, _ = _HEAD.unpack(header)
-        body = _read(stream, size - _HEAD.size)
-        if len(body) != size - _HEAD.size:
+        body = _read(stream, size - _HEAD_BYTES)
+        if len(body) != size - _HEAD_BYTES:
             raise ValueError("an event inside it is cut short")
         yield kind, seconds, body
         if (since_pause := since_pause + size) > _PIECE_BYTES:

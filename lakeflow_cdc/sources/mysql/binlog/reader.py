@@ -56,7 +56,8 @@ class LogReader:
             raise self._events.damaged(f"it cannot be parsed ({error!r})") from error
 
     def _follow(self, events: Iterator[Event]) -> Iterator[Segment]:
-        row_kinds, maps = kinds.ROWS, self._tables.maps
+        row_kinds, maps, stream = kinds.ROWS, self._tables.maps, self._events
+        end = self._end and (self._end.file, self._end.offset)  # a tuple, since it is compared for each transaction
         for kind, seconds, body in events:
             if kind in row_kinds:
                 self._rows(kind, body)
@@ -66,6 +67,8 @@ class LogReader:
                 self._mapped[body[:6]] = known
             elif kind == kinds.XID:
                 self._commit()
+            elif kind == kinds.QUERY and is_begin(body):
+                self._explicit = True
             elif kind < 0:
                 yield from self._pause(idle=kind == kinds.IDLE)
             elif (committed := self._other(kind, seconds, body, events)) is not None:
@@ -75,7 +78,7 @@ class LogReader:
                 self._xa.forget(xid)
                 self._commit()
             self._place += len(body)
-            if self._began is None and self._end and self._position >= self._end and not self._delivered:
+            if self._began is None and end and (stream.file, stream.ended) >= end and not self._delivered:
                 yield self._whole_transactions()
                 return
 
@@ -152,9 +155,6 @@ class LogReader:
                 self._explicit = gtids.stands_for_begin(body)
                 return self._prepare(events) if gtids.stands_for_xa_start(body) else None
         elif kind == kinds.QUERY:
-            if is_begin(body):
-                self._explicit = True
-                return None
             query = read_query(body, self._charsets)
             if query.sql.startswith("XA START "):
                 return self._prepare(events)
