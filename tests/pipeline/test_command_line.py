@@ -26,18 +26,18 @@ def product(db, tmp_path):
 
 def test_once_status_and_sql(product):
     db = product.db
-    db.sql("CREATE TABLE no_key (id INT)")
+    db.sql("CREATE TABLE refused (_cdc_id INT)")
     assert product.call("check").returncode == 2
     done = product.call("run", "--once")
     assert done.returncode == 3, done.stderr
-    assert "no primary key" in done.stdout
+    assert "starts with _cdc" in done.stdout
     assert all(line.startswith("20") for line in done.stderr.splitlines()), "only our own log lines"
     assert "rows/s" in done.stderr
     assert product.is_equal()
     assert {"spark.log", "kafka.log"} <= {log.name for log in (product.folder / "lake/_cdc/cli/logs").iterdir()}
     wait_for(lambda: not product.processes(), 30)
 
-    product.write(sources={"main": db.settings | {"exclude": ["*.no_key"]}})
+    product.write(sources={"main": db.settings | {"exclude": ["*.refused"]}})
     assert product.call("check").returncode == 0
     assert [product.call("status", "--max-lag", lag).returncode for lag in ("1h", "1ms", "soon")] == [0, 1, 2]
     answer = product.call("sql", f"SELECT SUM(id) AS total FROM {db.name}.t", "--json")

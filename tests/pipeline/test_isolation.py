@@ -71,9 +71,9 @@ def test_idle_table_is_not_live_once_its_target_is_another(rig):
 
 def test_table_that_is_gone_from_both_sides_is_forgotten(two_tables):
     rig = two_tables
-    rig.db.sql("CREATE TABLE no_key (id INT)")
+    rig.db.sql("CREATE TABLE refused (_cdc_id INT)")
     assert len(rig.pipeline().run(once=True).stopped) == 1
-    rig.db.sql("DROP TABLE no_key, a")
+    rig.db.sql("DROP TABLE refused, a")
     (dropped,) = rig.pipeline().run(once=True).stopped
     assert "DROP TABLE" in dropped.reason
     shutil.rmtree(dropped.location)
