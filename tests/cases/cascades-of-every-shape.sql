@@ -1,4 +1,6 @@
 -- Cascades move keys through two levels, run down a tree, reach a table with no key, and match text by its collation.
+-- MySQL 9.6, which does cascades outside InnoDB, refuses the first move of a key.
+-- @needs silent-cascades
 -- @before
 CREATE TABLE shops (code VARCHAR(9) PRIMARY KEY) COLLATE utf8mb4_general_ci;
 CREATE TABLE shelves (shop VARCHAR(9), n INT, PRIMARY KEY (shop, n),
