@@ -173,5 +173,5 @@ def test_topic_settings_and_fencing(rig):
     rig.pipeline().capture(once=True)
     sent = messages(rig.topic)
     with pytest.raises(LakeflowError, match="Another capture"):
-        paused.commit([(sent[-1], b"")], rig.topic.positions().checkpoint)
+        paused.commit([(sent[-1], b"")], rig.topic.positions().checkpoint, {})
     assert messages(rig.topic) == sent
