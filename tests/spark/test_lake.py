@@ -53,7 +53,9 @@ class Place:
         return pa.Table.from_pylist(listed, arrow_schema(self.schema.landed_columns))
 
     def frame(self, *rows):
-        return self.spark.createDataFrame(self.rows(*rows), spark_schema(self.schema)).coalesce(1)
+        return self.spark.createDataFrame(
+            self.rows(*rows), spark_schema(arrow_schema(self.schema.landed_columns))
+        ).coalesce(1)
 
     def add(self, *rows, note="note"):
         if direct := self.table.direct_writes():
