@@ -14,6 +14,7 @@ from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
 from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.ops.check import Check, check, kafka_problems, lake_problems
+from lakeflow_cdc.ops.requests import request
 from lakeflow_cdc.ops.status import Status, read_status
 from lakeflow_cdc.rules.matching import rule_of
 from lakeflow_cdc.runtime.demo import Demo, run_demo
@@ -59,7 +60,7 @@ class Pipeline:
             jobs.capture(once)
 
     def snapshot(self) -> Status:
-        """Copy every table that is not copied yet, going on from the last finished chunk."""
+        """Copy every table that needs it, going on from the last finished chunk."""
         with self._jobs(source=True) as jobs:
             jobs.snapshot()
         return self.status()
@@ -79,6 +80,18 @@ class Pipeline:
         """Compact the tables, expire versions past `maintain.retain`, and trim the state. Safe beside other jobs."""
         with self._jobs(kafka=False) as jobs:
             jobs.maintain()
+
+    def resnapshot(self, *tables: str) -> Status:
+        """Ask for a new copy of each `database.table`, or glob. A running `run`, or the next `snapshot`, makes it."""
+        with spark_errors():
+            request(self._config, self._spark, "resnapshot", tables)
+        return self.status()
+
+    def resume(self, *tables: str) -> Status:
+        """Let stopped tables try again, or have the new copy that they were waiting to be allowed."""
+        with spark_errors():
+            request(self._config, self._spark, "resume", tables)
+        return self.status()
 
     def check(self) -> Check:
         """Every problem with its fix, and which table lands where. Leaves nothing changed."""
@@ -117,7 +130,10 @@ class Pipeline:
             self._running.remove(stop)
 
     def _report(self) -> None:
-        log.info("%s", read_status(self._config, self._spark, facts=False).summary())
+        status = read_status(self._config, self._spark, facts=False)
+        log.info("%s", status.summary())
+        for table in (table for table in status.tables if table.warning):
+            log.warning("%s: %s", table.table, table.warning)
 
 
 def _require(kind: type[LakeflowError], problems: list[Problem]) -> None:

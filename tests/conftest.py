@@ -51,6 +51,14 @@ def db(mysql):
 
 
 @pytest.fixture
+def no_names(mysql):
+    [(usual,)] = mysql.sql("SELECT @@global.binlog_row_metadata")
+    mysql.sql("SET GLOBAL binlog_row_metadata = MINIMAL")
+    yield
+    mysql.sql(f"SET GLOBAL binlog_row_metadata = {usual}")
+
+
+@pytest.fixture
 def rig(request, db, broker, spark, tmp_path):
     """Its parameter, if it has one, is one of SINKS."""
     return Rig(db, broker, spark, tmp_path, getattr(request, "param", "delta"))

@@ -13,10 +13,11 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.simulation import Effect, Simulation
 from lakeflow_cdc.apply.steps import map_values, positions_of, spark_schema
+from lakeflow_cdc.model import schema as model
 from lakeflow_cdc.model.cascades import Cause, Comparison, ForeignKey
 from lakeflow_cdc.model.changes import DELETE, NEW, OLD, UPDATE
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema, arrow_schema, arrow_type
 from lakeflow_cdc.model.spark_sql import quote
@@ -59,7 +60,7 @@ class Cascades:
         )
         simulate = partial(_simulate, self.copy.table.name, self.copy.schema, self.copy.high.sortable)
         reached = self._reached(rows, actions, keys).union(actions)
-        return reached.repartition(1).mapInArrow(simulate, spark_schema(effect_schema(self.copy.schema)))
+        return reached.repartition(1).mapInArrow(simulate, spark_schema(effect_schema(self.copy.schema.columns)))
 
     def _actions(
         self, index: int, key: ForeignKey, logged: Mapping[Cause, DataFrame], of_parents: Mapping[TableName, DataFrame]
@@ -114,8 +115,15 @@ class Cascades:
         return found
 
 
-def effect_schema(schema: TableSchema) -> pa.Schema:
-    return _with_sides(pa.struct(list(arrow_schema(schema.columns))))
+def effect_schema(columns: Iterable[model.Column]) -> pa.Schema:
+    return _with_sides(pa.struct(list(arrow_schema(columns))))
+
+
+def referenced(child: Copy, parent: TableName) -> list[model.Column]:
+    """The parent's columns that the child refers to. DDL may have changed its others since."""
+    keys = (key for key in child.schema.own_foreign_keys(child.table.name) if key.parent == parent)
+    pairs = (pair for key in keys for pair in zip(key.parent_columns, key.columns, strict=True))
+    return [model.Column(theirs, child.schema.lake_type(own)) for theirs, own in dict(pairs).items()]
 
 
 def as_changes(effects: DataFrame) -> DataFrame:
@@ -163,7 +171,7 @@ def _require_decidable(found: DataFrame, key: ForeignKey, values: DataFrame) -> 
     alike = reduce(and_, (_loosely(own, how) == _loosely(other, how) for own, other, how in pairs))
     plain = reduce(and_, (_plainly(own, how) == _plainly(other, how) for own, other, how in pairs))
     if not found.join(values, alike).where(~plain).isEmpty():
-        raise TableError(
+        raise OutdatedError(
             f"A row of {key.parent} changed, and a value of {key.columns[0]} differs from its key only by accents or "
             "case. Only MySQL can tell whether the change cascaded to it."
         )
@@ -187,8 +195,8 @@ def _simulate(
     size = 0
     for batch in batches:
         if len(effects) > MOST_ROWS or (size := size + batch.nbytes) > MOST_BYTES:
-            raise TableError("A cascade changed too many of its rows to follow in one task.")
+            raise OutdatedError("A cascade changed too many of its rows to follow in one task.")
         effects += map(Effect, *(column.to_pylist() for column in batch.columns))
-    results, shape = Simulation(name, schema, settled).run(effects), effect_schema(schema)
+    results, shape = Simulation(name, schema, settled).run(effects), effect_schema(schema.columns)
     while some := [(one.position, one.committed_at, one.old, one.new) for one in islice(results, _ROWS_PER_BATCH)]:
         yield pa.record_batch(list(map(list, zip(*some, strict=True))), schema=shape)

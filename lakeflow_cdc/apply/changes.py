@@ -1,23 +1,21 @@
 """Works out what a step merges into its table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame, SparkSession
 
 from lakeflow_cdc.apply import kafka, steps, unkeyed
-from lakeflow_cdc.apply.cascades import Cascades, as_changes
+from lakeflow_cdc.apply.cascades import Cascades, as_changes, referenced
 from lakeflow_cdc.apply.effects import EffectStore
 from lakeflow_cdc.apply.plan import Merge, Step
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.bounds import within
-from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.state import applied_to
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.topic.client import Topic
 
@@ -54,39 +52,37 @@ class StepChanges:
         if self.merge.cascades:
             changes = changes.union(as_changes(self._effects(changes, landed)))
         if not schema.key:
-            return unkeyed.multiset_changes(changes, landed, schema)
+            return unkeyed.multiset_changes(changes, landed, schema, whole=bool(copy.number))
         if _keys_may_collide(schema, self.merge):
             unkeyed.require_distinct_keys(changes, landed, schema, live=start >= copy.high)
         return steps.latest_per_key(changes, schema)
 
     def _effects(self, changes: DataFrame, landed: DataFrame) -> DataFrame:
         copy, start, end = self.step.copy, self.step.before.position, self.step.after.position
-        copies = self._copies()
+        source = copy.table.source
+        standings = {table.name: one for table, one in self.control.standings().items() if table.source == source}
+        copies = {name: one.copy for name, one in standings.items() if one.copy}
         for name, copy_id in self.merge.through.items():
             if name not in copies or copies[name].id != copy_id:
-                raise TableError(f"A cascade may have reached it through {name}, which is no longer live in the lake.")
+                raise OutdatedError(f"A cascade may have reached it through {name}, which has been copied again since.")
         logged = {
             cause: kafka.values_of(self.spark, self.topic, values) for cause, values in self.merge.actions.items()
         }
         of_parents = {
-            name: EffectStore(self.control.cascades, copies[name]).read(self.spark, start, end)
+            name: EffectStore(self.control.cascades, copies[name]).read(self.spark, start, end, referenced(copy, name))
             for name in self.merge.through
         }
         store = EffectStore(self.control.cascades, copy)
-        if needed := self._needed_by_children(copies):
+        if needed := self._needed_by_children(standings.values()):
             store.trim(needed)
         return store.write(Cascades(copy, start, end).effects(logged, of_parents, changes, landed), start)
 
-    def _copies(self) -> dict[TableName, Copy]:
-        known = self.control.copies.read().items()
-        source = self.step.copy.table.source
-        return {table.name: one.copy for table, one in known if table.source == source and one.copy and not one.stopped}
-
-    def _needed_by_children(self, copies: Mapping[TableName, Copy]) -> Position | None:
+    def _needed_by_children(self, standings: Iterable[Standing]) -> Position | None:
         """None while one of them is being copied."""
-        own, recorded = self.step.copy.table, self.control.applied.read()
-        children = [copy for copy in copies.values() if own.name in copy.schema.ancestors]
-        if not all(copy.finished for copy in children):
-            return None
-        standing = [applied_to(copy, recorded.get(copy.table)) for copy in children]
-        return min([self.step.before.position, *(applied.position for applied in standing if not applied.stopped)])
+        own = self.step.copy.table.name
+        children = [one for one in standings if one.copy and own in one.copy.schema.ancestors]
+        # One that is stopped may resume.
+        places = [
+            one.applied.position if one.applied else None for one in children if not one.halt or one.halt.kind == "stop"
+        ]
+        return None if None in places else min([self.step.before.position, *filter(None, places)])

@@ -1,5 +1,6 @@
 """Keeps what cascades did to a table until its children have followed. The log has no trace of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame, SparkSession
@@ -9,6 +10,7 @@ from lakeflow_cdc.apply.steps import spark_schema
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import Column
 from lakeflow_cdc.storage.folder import Folder
 
 
@@ -26,11 +28,11 @@ class EffectStore:
             raise ConfigError(
                 f"Spark's tasks do not write to the same {self.root.location}. Put `state` on shared storage."
             )
-        return self._read(effects.sparkSession, [start])
+        return self._read(effects.sparkSession, [start], self.copy.schema.columns)
 
-    def read(self, spark: SparkSession, start: Position, end: Position) -> DataFrame:
+    def read(self, spark: SparkSession, start: Position, end: Position, columns: Sequence[Column]) -> DataFrame:
         """At least those in that part of the log."""
-        return self._read(spark, [step for step in self._from(start) if step < end])
+        return self._read(spark, [step for step in self._from(start) if step < end], columns)
 
     def trim(self, needed: Position) -> None:
         for step in set(self._steps()) - set(self._from(needed)):
@@ -46,7 +48,7 @@ class EffectStore:
     def _folder(self, step: Position) -> Folder:
         return self.root / self.copy.id / f"{step.file}-{step.offset}"
 
-    def _read(self, spark: SparkSession, steps: list[Position]) -> DataFrame:
-        shape = spark_schema(effect_schema(self.copy.schema))
+    def _read(self, spark: SparkSession, steps: list[Position], columns: Sequence[Column]) -> DataFrame:
+        shape = spark_schema(effect_schema(columns))
         paths = [self._folder(step).location for step in steps]
         return spark.read.schema(shape).parquet(*paths) if paths else spark.createDataFrame([], shape)

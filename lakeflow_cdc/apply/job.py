@@ -7,16 +7,20 @@ from datetime import timedelta
 from threading import Event
 
 from pyspark.sql import SparkSession
+from pyspark.sql.streaming.query import StreamingQuery
 
 from lakeflow_cdc.apply import kafka
 from lakeflow_cdc.apply.batch import BatchHandler, followed
-from lakeflow_cdc.apply.merging import Merger
 from lakeflow_cdc.apply.plan import Step
+from lakeflow_cdc.apply.stepping import Stepper
+from lakeflow_cdc.apply.writing import Writer
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.claims import require_own
+from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.state import Applied, Halt
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.topic.client import Topic
 
@@ -43,18 +47,24 @@ class ApplyJob:
     def _stop_tables_not_ours(self, stop: Event) -> None:
         """A MERGE looks for itself. Without this, a table with no changes would stay live whatever became of it."""
         stops = []
-        for copy, applied in (one for name in self._sources for one in followed(self._config, self._control, name)):
+        for copy, applied in self._followed():
             try:
-                require_own(self._lake.table(copy.table.name), copy)
+                if not applied.replaces:  # else the swap looks
+                    require_own(self._lake.table(copy.table.name), copy.id)
             except TableError as error:
-                stops.append(Step(copy, applied, replace(applied, stopped=str(error))))
-        Merger(self._lake, self._control, self._sources, self._topics, stop).take(stops)
+                stops.append(Step(copy, applied, replace(applied, halt=Halt.of(error))))
+        stepper = Stepper(Writer(self._config, self._lake, self._control, self._sources, self._topics, stop))
+        stepper.start(stops)
+        stepper.finish([step.copy.table for step in stops], lambda: False)
+
+    def _followed(self) -> list[tuple[Copy, Applied]]:
+        return [one for name in self._sources for one in followed(self._config, self._control, name)]
 
     def _stream(self, stop: Event, once: bool) -> None:
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
         self._control.checkpoints.remove()
         starts = {topic: self._first_offset(source) for source, topic in self._topics.items()}
-        handler = BatchHandler(self._config, self._sources, self._topics, stop)
+        handler = BatchHandler(self._config, self._sources, self._topics, stop, once)
         writer = kafka.stream(self._spark, starts).writeStream.foreachBatch(handler)
         writer = writer.option("checkpointLocation", (self._control.checkpoints / uuid.uuid4().hex).location)
         interval = f"{self._config.apply.interval // timedelta(milliseconds=1)} milliseconds"
@@ -66,9 +76,18 @@ class ApplyJob:
             stop.set()
             raise
         finally:
-            # The batch at work ends first, so that no MERGE outlives this job's lock.
-            with self._control.locks.named("batch"):
+            self._end(query)
+
+    def _end(self, query: StreamingQuery) -> None:
+        """The batch at work ends first, and the steps that it left running, so that none outlives this job's lock."""
+        locks = self._control.locks
+        try:
+            with locks.named("batch"):
                 pass
+            for copy, _ in self._followed():
+                with locks.table(copy.table):
+                    pass
+        finally:
             query.stop()
 
     def _first_offset(self, source: str) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lakeflow_cdc.model.cascades import Cause, ForeignKey, earlier_causes
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.state import Applied, Halt
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.topic.messages import ActionsHeader, Header
 
@@ -21,11 +21,7 @@ class Span:
 
 
 def spans_of(tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
-    return {
-        copy.table.name: Span(copy.high, applied.position, copy.id)
-        for copy, applied in tables
-        if copy.schema.foreign_keys
-    }
+    return {copy.table.name: Span(copy.high, applied.position, copy.id) for copy, applied in tables}
 
 
 def _with_descendants(tables: set[TableName], keys: Iterable[ForeignKey], but: TableName) -> set[TableName]:
@@ -56,7 +52,7 @@ class Lineage:
     def copies_passed(self, causes: Iterable[Cause]) -> dict[TableName, str]:
         return {name: self._spans[name].copy_id for cause in causes for name in self.passes_through(cause)}
 
-    def fault(self, header: Header) -> str | None:
+    def fault(self, header: Header) -> Halt | None:
         if not isinstance(header, ActionsHeader) or header.last < self._position:
             return None
         for parent in sorted(self.passes_through(header.cause)):
@@ -67,5 +63,7 @@ class Lineage:
                 why = "that table was not live in the lake then"
             else:
                 continue
-            return f"A change to {header.cause.table} may have cascaded into it through {parent}, and {why}."
+            return Halt(
+                "recopy", f"A change to {header.cause.table} may have cascaded into it through {parent}, and {why}."
+            )
         return None

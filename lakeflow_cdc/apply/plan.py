@@ -1,18 +1,20 @@
-"""Decides, from headers alone, which messages a table merges next and where that leaves it."""
+"""Decides, from headers alone, what a table does next and where that leaves it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lakeflow_cdc.apply.lineage import Lineage, Span
+from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.bounds import Bounds, widest
 from lakeflow_cdc.model.cascades import Cause
 from lakeflow_cdc.model.changes import Gap
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.state import Applied, Halt, as_applied
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.topic.messages import (
     ActionsHeader,
+    AlterationHeader,
     GapHeader,
     Header,
     Heartbeat,
@@ -23,9 +25,10 @@ from lakeflow_cdc.topic.messages import (
 )
 
 _ACTIONS_PER_STEP = 100_000  # one task holds them, with the rows that they reach
-_MISSING = (
+_MISSING = Halt(
+    "recopy",
     "Kafka lacks changes that it needs: they expired, the binlog was purged before capture read it, "
-    "or capture was not carrying the table."
+    "or capture was not carrying the table.",
 )
 
 
@@ -63,11 +66,20 @@ class Merge:
 
 
 @dataclass(frozen=True)
+class Swap:
+    """The staging table replaces the target."""
+
+
+@dataclass(frozen=True)
 class Step:
     copy: Copy
     before: Applied
     after: Applied
-    merge: Merge | None = None
+    work: Merge | Alteration | Swap | None = None
+
+    @property
+    def merge(self) -> Merge | None:
+        return self.work if isinstance(self.work, Merge) else None
 
 
 def entry(messages: Sequence[Message], position: Position) -> int | None:
@@ -88,9 +100,11 @@ def next_step(
 
     A step ends at a heartbeat, so it never holds part of a transaction. None if there is nothing to do.
     """
+    if applied.replaces and applied.position >= max(copy.high, applied.replaces) and not applied.merging_to:
+        return Step(copy, applied, replace(applied, replaces=None), Swap())
     start = entry(messages, applied.position)
     if start is None:
-        return Step(copy, applied, replace(applied, stopped=_MISSING))
+        return Step(copy, applied, replace(applied, halt=_MISSING))
     lineage = Lineage(copy, applied.position, spans)
     # A MERGE may have been committed just before a crash, so it is made again to the same end. Cascades that chunks
     # may already hold are judged together.
@@ -99,15 +113,22 @@ def next_step(
     wanted: list[tuple[int, RowsHeader | ActionsHeader]] = []
     through: set[TableName] = set()
     size, actions, end, whole = 0, 0, None, 0
+    alteration: Alteration | None = None
     for message in messages[start:]:
         header = message.header
         if fault := _fault(header, copy, reached, index) or lineage.fault(header):
-            # What came before the fault is applied first. The next step starts at it, and stops the table.
+            # What came before the fault is applied first. The next step starts at it, and halts the table.
             if not whole:
-                return Step(copy, applied, replace(applied, stopped=fault))
+                return Step(copy, applied, replace(applied, halt=fault))
             break
         index = 0 if isinstance(header, Heartbeat) else index + 1
-        if isinstance(header, Heartbeat):
+        if isinstance(header, AlterationHeader) and _is_due(header.alteration, copy, reached):
+            if whole:
+                break
+            alteration = header.alteration
+        elif isinstance(header, Heartbeat):
+            if alteration:
+                return _altering(copy, applied, message.offset, header, alteration)
             reached = max(reached, header.position)
             if header.position >= earliest:
                 full = size > max_bytes or actions > _ACTIONS_PER_STEP
@@ -129,9 +150,43 @@ def _is_wanted(header: RowsHeader | ActionsHeader, copy: Copy, applied: Applied,
     return concerns and header.last >= applied.position
 
 
+def _is_due(alteration: Alteration, copy: Copy, reached: Position) -> bool:
+    return alteration.table == copy.table.name and alteration.position >= reached
+
+
+def _altering(copy: Copy, applied: Applied, offset: int, end: Heartbeat, alteration: Alteration) -> Step | None:
+    during_copy = alteration.position < copy.high
+    if during_copy and not alteration.empties:
+        reason = "DDL changed it during its copy."
+    elif alteration.before not in (None, copy.schema.fingerprint):
+        reason = "Its columns are no longer those that were copied."
+    elif not alteration.keeps_key(copy.schema):
+        reason = "Its key has changed."
+    else:
+        # Once the table is emptied, every later change counts, whatever the chunks held.
+        emptied_at = alteration.position if during_copy else applied.emptied_at
+        altered = replace(applied, schema=alteration.schema or applied.schema, emptied_at=emptied_at)
+        return Step(copy, applied, _moved(as_applied(copy, altered), altered, offset, end), alteration)
+    return Step(copy, applied, replace(applied, halt=Halt("recopy", reason)))
+
+
+def _moved(copy: Copy, applied: Applied, offset: int, end: Heartbeat) -> Applied:
+    through = applied.complete_through
+    if end.position >= copy.high and not applied.replaces:
+        through = max(end.complete_through, through or end.complete_through)
+    return Applied(
+        copy.id,
+        end.position,
+        offset,
+        through,
+        schema=applied.schema,
+        emptied_at=applied.emptied_at,
+        replaces=applied.replaces,
+    )
+
+
 def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: Merge | None) -> Step | None:
-    through = max(end.complete_through, applied.complete_through or end.complete_through)
-    after = Applied(copy.id, end.position, offset, through)
+    after = _moved(copy, applied, offset, end)
     return None if after == applied and not merge else Step(copy, applied, after, merge)
 
 
@@ -145,33 +200,32 @@ def _merge_of(wanted: Sequence[tuple[int, RowsHeader | ActionsHeader]], lineage:
     return Merge(Values.of(rows), {}, direct, lineage.copies_passed(causes))
 
 
-def _fault(header: Header, copy: Copy, reached: Position, index: int) -> str | None:
+def _fault(header: Header, copy: Copy, reached: Position, index: int) -> Halt | None:
     """Why the table, which has every change before `reached`, cannot pass this message."""
     name = copy.table.name
     if header.after > reached or header.index != index:
         return _MISSING
     if isinstance(header, GapHeader):
-        return _gap_reason(header.gap, copy) if header.gap.position >= reached else None
-    if isinstance(header, ActionsHeader):
-        return None
+        return _halt_at(header.gap, copy) if header.gap.position >= reached else None
     if isinstance(header, WatchHeader):
-        missed = header.table == name and copy.schema.foreign_keys and copy.replay_after < header.since
-        return "For a time since its copy, capture was not following the cascades into it." if missed else None
-    if isinstance(header, RowsHeader):
-        differs = header.table == name and header.last >= reached and header.fingerprint != copy.schema.fingerprint
-        return "Its columns are no longer those that were copied." if differs else None
-    if header.server != copy.server:
-        return "Its changes now come from another server than its copy did."
-    if header.position > reached:
-        since = carried_since(header.carried, name)
-        return _MISSING if since is None or since > reached else None
+        if header.table == name and copy.schema.foreign_keys and copy.replay_after < header.since:
+            return Halt("recopy", "For a time since its copy, capture was not following the cascades into it.")
+    elif isinstance(header, RowsHeader):
+        if header.table == name and header.last >= reached and header.fingerprint != copy.schema.fingerprint:
+            return Halt("recopy", "Its columns are no longer those that were copied.")
+    elif isinstance(header, Heartbeat):
+        if header.server != copy.server:
+            return Halt("recopy", "Its changes now come from another server than its copy did.")
+        if header.position > reached:
+            since = carried_since(header.carried, name)
+            return _MISSING if since is None or since > reached else None
     return None
 
 
-def _gap_reason(gap: Gap, copy: Copy) -> str | None:
+def _halt_at(gap: Gap, copy: Copy) -> Halt | None:
     if gap.touches(copy.table.name):
-        return gap.reason
-    for name in sorted(copy.schema.ancestors):
+        return Halt(gap.kind, gap.reason)
+    for name in sorted(copy.schema.ancestors) if gap.cascades else ():
         if gap.touches(name):
-            return f"Changes to {name} cascade into it, and the log does not tell them. {gap.reason}"
+            return Halt("recopy", f"Changes to {name} cascade into it, and the log does not tell them. {gap.reason}")
     return None

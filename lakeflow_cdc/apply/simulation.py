@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from lakeflow_cdc.model.cascades import Comparison, ForeignKey
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.tables import TableName
 
@@ -84,7 +84,7 @@ class Simulation:
 
     def _reacted(self, row: Row, key: ForeignKey, old: Row, new: Row | None) -> Row:
         if key.feeds_generated:
-            raise TableError(
+            raise OutdatedError(
                 f"A cascade changed {key.columns[0]}, and only MySQL can work out what is generated from it."
             )
         if new and key.on_update == "cascade":  # a column that did not change keeps the child's own spelling
@@ -95,7 +95,7 @@ class Simulation:
         """A row that moves between chunks may be in none. If a value is used again, its rows look alike."""
         key = self._keys[index]
         if set(key.columns) & set(self._schema.key_names) or self._value(index, new) in self._vacated:
-            raise TableError(f"A key of {key.parent} changed while it was being copied, and that cascades into it.")
+            raise OutdatedError(f"A key of {key.parent} changed while it was being copied, and that cascades into it.")
 
     def _change(self, old: Row | None, new: Row | None) -> None:
         # With a key, an arrival replaces what a copy may already hold.

@@ -6,21 +6,24 @@ Both start from the table's version before the batch, so a second run after a cr
 from functools import reduce
 from operator import and_
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.model.changes import DELETE
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema
-from lakeflow_cdc.model.spark_errors import as_table_error
+from lakeflow_cdc.model.spark_errors import as_text
 from lakeflow_cdc.model.spark_sql import quote
 
 _INEXACT = ("float", "double", "array<float>")  # Spark takes -0.0 for 0.0, but prints them apart
 _LACKS_A_ROW = "The source removed a row that its table in the lake does not have, so the two already differed."
 
 
-def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema) -> DataFrame:
-    """A MERGE cannot remove one of two equal rows. So all are removed, and those that remain are inserted again."""
+def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema, whole: bool) -> DataFrame:
+    """A MERGE cannot remove one of two equal rows. So all are removed, and those that remain are inserted again.
+
+    A table that is not `whole` began empty, and may lack a row that the source removes.
+    """
     names = [column.name for column in schema.columns]
     values = changes.select(*map(quote, names)).distinct()
     exact = [
@@ -31,19 +34,28 @@ def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema)
     counted = (
         _having(landed, values, names)
         .union(changes)
+        .withColumn("_cdc_held", F.sum(F.when(removes, -1).otherwise(1)).over(equal_rows.orderBy(POSITION)))
         .withColumns(
             {
-                "_cdc_removed": F.sum(removes.cast("long")).over(equal_rows),
+                "_cdc_removed": F.sum(removes.cast("long")).over(equal_rows)
+                - (0 if whole else _never_held(equal_rows)),
                 "_cdc_rank": F.row_number().over(equal_rows.orderBy(removes, POSITION)),
             }
         )
     )
     # The arrivals come first. So a removal whose rank is as low as the number removed has no arrival of its own.
-    unmatched = removes & (F.col("_cdc_rank") <= F.col("_cdc_removed"))
+    unmatched = F.lit(whole) & removes & (F.col("_cdc_rank") <= F.col("_cdc_removed"))
     keeps = ~removes & (F.col("_cdc_rank") > F.col("_cdc_removed"))
-    remaining = counted.where(F.when(unmatched, F.raise_error(F.lit(as_table_error(_LACKS_A_ROW)))).otherwise(keeps))
+    remaining = counted.where(
+        F.when(unmatched, F.raise_error(F.lit(as_text(OutdatedError(_LACKS_A_ROW))))).otherwise(keeps)
+    )
     own = {POSITION: F.lit(""), OP: F.lit(DELETE), COMMITTED_AT: F.lit(None).cast("timestamp")}
-    return remaining.drop("_cdc_removed", "_cdc_rank").union(values.withColumns(own))
+    return remaining.drop("_cdc_held", "_cdc_removed", "_cdc_rank").union(values.withColumns(own))
+
+
+def _never_held(equal_rows: WindowSpec) -> Column:
+    """How many removals came while there was no such row to remove."""
+    return -F.least(F.min("_cdc_held").over(equal_rows), F.lit(0))
 
 
 def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSchema, live: bool) -> None:
@@ -59,7 +71,8 @@ def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSc
     ):
         raise TableError(
             f"Two of its rows have had the same {', '.join(schema.key_names)} at one time, as they land (a zero date "
-            "is NULL), so that cannot be its key. Give it a rule with another `key`, or with `key: []`."
+            "is NULL), so that cannot be its key. Give it a rule with another `key`, or with `key: []`, "
+            "and run `resnapshot`."
         )
 
 

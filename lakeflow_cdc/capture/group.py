@@ -12,6 +12,7 @@ from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.topic.messages import (
     MESSAGE_BYTES,
     ActionsHeader,
+    AlterationHeader,
     Checkpoint,
     GapHeader,
     Header,
@@ -33,8 +34,10 @@ def messages_of(
     def place() -> dict[str, Any]:
         return {"after": after, "index": before.index + len(messages)}
 
-    for gap in segment.gaps:  # first, so that a table stops for the DDL itself and not for the rows after it
+    for gap in segment.gaps:  # first, so that a table halts for the DDL itself and not for the rows after it
         messages.append((GapHeader(**place(), gap=gap), b""))
+    for alteration in segment.alterations:
+        messages.append((AlterationHeader(**place(), alteration=alteration), b""))
     for table, since in segment.watched.items():
         messages.append((WatchHeader(**place(), table=table, since=since), b""))
     room = min(MESSAGE_BYTES, largest_message - _ROOM_FOR_A_HEADER)

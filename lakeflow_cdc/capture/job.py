@@ -62,8 +62,7 @@ class CaptureJob:
                 arrived = end is not None and segment.end.position >= end and not segment.end.delivered
                 reached = segment.complete_through or _NOT_YET
                 unsaved |= segment.definitions
-                # With an index, a group is still open.
-                news = segment.changes or segment.actions or segment.gaps or segment.watched or checkpoint.index
+                news = segment.has_news or checkpoint.index  # with an index, a group is still open
                 if arrived or news or (reached != _NOT_YET and time.monotonic() >= due):
                     through = max(reached, called_at) if arrived else reached
                     messages, checkpoint = messages_of(segment, checkpoint, through, writer.largest_message)
@@ -77,7 +76,9 @@ class CaptureJob:
     def _resume(self) -> tuple[Checkpoint, Definitions, dict[TableName, str | None]]:
         """Also the definitions that hold there, and what must be saved with the next checkpoint to make that so."""
         with self._source.connect() as session:
-            saved = self._topic.started(Start(server=session.server, position=session.position()), session.definitions)
+            saved = self._topic.started(
+                lambda: Start(server=session.server, position=session.start_position()), session.definitions
+            )
             oldest = session.oldest_position()
             checkpoint = resume(saved, session.server, oldest, self._source.selection)
             if checkpoint.cursor.position > session.position():
@@ -86,7 +87,7 @@ class CaptureJob:
                     "or restored. Following that is not supported yet. Start a pipeline with a new name and sink."
                 )
         if first_needed(saved).cursor.position < oldest:
-            log.warning("The log before %s was purged unread. Tables that needed it will stop", oldest)
+            log.warning("The log before %s was purged unread. Tables that needed it will be copied again", oldest)
             return checkpoint, {}, dict.fromkeys(saved.definitions)
         return checkpoint, saved.definitions, {} if saved.checkpoint else dict(saved.definitions)
 

@@ -19,6 +19,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 File = Annotated[Path, typer.Argument(metavar="PIPELINE.yaml", help="The pipeline file.", show_default=False)]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log more, and show tracebacks.")]
 Once = Annotated[bool, typer.Option("--once", help="End when caught up with what is there now.")]
+Tables = Annotated[list[str], typer.Argument(metavar="TABLE...", help="database.table, or a glob.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -85,7 +86,7 @@ def capture(file: File, once: Once = False, verbose: Verbose = False) -> None:
 
 @app.command()
 def snapshot(file: File, verbose: Verbose = False) -> None:
-    """Copy the tables that are not copied yet."""
+    """Copy the tables that need it."""
     _job(file, verbose, True, lambda pipeline: pipeline.snapshot())
 
 
@@ -102,13 +103,27 @@ def maintain(file: File, verbose: Verbose = False) -> None:
 
 
 @app.command()
+def resnapshot(file: File, tables: Tables, verbose: Verbose = False) -> None:
+    """Ask for a new copy. Readers see the old one until it has caught up."""
+    with reported(verbose):
+        typer.echo(render.status(_open(file).resnapshot(*tables), json_wanted=False))
+
+
+@app.command()
+def resume(file: File, tables: Tables, verbose: Verbose = False) -> None:
+    """Let stopped tables try again."""
+    with reported(verbose):
+        typer.echo(render.status(_open(file).resume(*tables), json_wanted=False))
+
+
+@app.command()
 def status(
     file: File,
     json: Json = False,
     max_lag: Annotated[str | None, typer.Option(help="Exit 1 unless every table is fresher than this: 5m.")] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Show each table's state, chunks and lag, and why it stopped."""
+    """Show each table's state, chunks and lag, and why it is not live."""
     from lakeflow_cdc.config.schema import parse_duration
 
     try:

@@ -82,7 +82,7 @@ def rows(result: "pa.Table", json_wanted: bool) -> str:
 def status(found: "Status", json_wanted: bool) -> str:
     if json_wanted:
         return as_json(asdict(found))
-    if not found.tables:
+    if not found.tables and not found.dropped:
         return "No table has been copied yet."
     lines = [
         (
@@ -95,7 +95,8 @@ def status(found: "Status", json_wanted: bool) -> str:
         )
         for one in found.tables
     ]
-    reasons = [f"\n{one.table}: {one.reason}" for one in found.stopped]
+    reasons = [f"\n{one.table}: {_cell(text)}" for one in found.tables for text in (one.reason, one.warning) if text]
+    reasons += [f"\n{one.table}: It is gone from the source. Its last rows are kept." for one in found.dropped]
     return "\n".join([grid(["table", "state", "chunks", "lag", "files", "size"], lines), *reasons])
 
 

@@ -20,7 +20,7 @@ Place = tuple[str | int, ...]
 
 # Keys that are planned. They are refused as such, and not taken for typing errors.
 _NOT_BUILT = {"tls", "auth", "max_rows_per_second", "views"}
-_NOT_BUILT |= {"target", "columns", "derive", "where", "mode", "on_recopy", "on_drop"}
+_NOT_BUILT |= {"target", "columns", "derive", "where", "mode"}
 
 
 class _AsTyped(RoundTripConstructor):

@@ -14,11 +14,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     PrivateAttr,
     SecretStr,
     model_validator,
 )
 
+from lakeflow_cdc.config.start import parse_start
+from lakeflow_cdc.model.start import StartPoint
 from lakeflow_cdc.model.tables import Selection, SourceTable
 
 S3_SCHEME, SQLITE_PREFIX, REGEX_PREFIX = "s3a://", "jdbc:sqlite:", "re:"
@@ -148,7 +151,7 @@ class SourceConfig(Section):
     include: Globs = Field(min_length=1)
     exclude: Globs = ()
     server_id: Annotated[tuple[int, int] | None, BeforeValidator(_server_ids)] = None
-    start: Literal["snapshot"] = "snapshot"
+    start: Annotated[StartPoint, PlainValidator(parse_start)] = "snapshot"
 
     @property
     def selection(self) -> Selection:
@@ -220,6 +223,8 @@ class RuleConfig(Section):
     match: Annotated[str, AfterValidator(_match)]
     key: Columns | None = None
     cascades: Annotated[Literal["apply", "ignore"] | None, BeforeValidator(_lower)] = None
+    on_recopy: Annotated[Literal["copy", "stop"] | None, BeforeValidator(_lower)] = None
+    on_drop: Annotated[Literal["keep", "drop"] | None, BeforeValidator(_lower)] = None
     table_properties: Annotated[Settings, AfterValidator(_table_properties)] = Field(default_factory=dict)
     partition_by: Columns | None = None
     cluster_by: Columns | None = None

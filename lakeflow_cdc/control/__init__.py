@@ -1,16 +1,22 @@
-"""The control tables: what has been copied, and what has been applied."""
+"""The control tables: what has been copied, what has been applied, and what people have asked for."""
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import applied, copies
+from lakeflow_cdc.control import applied, copies, requests
 from lakeflow_cdc.control.applied import AppliedLog
 from lakeflow_cdc.control.copies import CopyLog
 from lakeflow_cdc.control.locks import Locks
+from lakeflow_cdc.control.requests import RequestLog
 from lakeflow_cdc.control.store import CatalogStore, Fields, FolderStore, Store
+from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.spark_sql import SparkSource, quote
+from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.state import Halt
+from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.storage.folder import Folder
 
 
@@ -18,9 +24,20 @@ from lakeflow_cdc.storage.folder import Folder
 class Control:
     copies: CopyLog
     applied: AppliedLog
+    requests: RequestLog
     locks: Locks
     checkpoints: Folder
     cascades: Folder
+
+    def standings(self) -> dict[SourceTable, Standing]:
+        # Read first, so that it is never of a later copy than the one that it is paired with.
+        recorded, asked = self.applied.read(), self.requests.read()
+        return {
+            table: Standing.of(known, recorded.get(table), asked) for table, known in sorted(self.copies.read().items())
+        }
+
+    def stamped(self, copy: Copy, halt: Halt) -> Halt:
+        return replace(halt, at=datetime.now(UTC), resumes=self.requests.read().resumes.get(copy.id, 0))
 
 
 def open_control(config: PipelineConfig, spark: SparkSource) -> Control:
@@ -33,7 +50,10 @@ def open_control(config: PipelineConfig, spark: SparkSource) -> Control:
         return CatalogStore(database, f"_cdc_{_catalog_name(config.name)}_{job}", fields, spark)
 
     logs = CopyLog(store("snapshot", copies.FIELDS)), AppliedLog(store("apply", applied.FIELDS))
-    return Control(*logs, Locks(config.local_folder / "locks", state), state / "checkpoints", state / "cascades")
+    locks = Locks(config.local_folder / "locks", state)
+    return Control(
+        *logs, RequestLog(store("requests", requests.FIELDS)), locks, state / "checkpoints", state / "cascades"
+    )
 
 
 def _catalog_name(pipeline: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from lakeflow_cdc.control.names import NAME_FIELDS, name_record, named_in
+from lakeflow_cdc.control.fields import HALT_FIELDS, NAME_FIELDS, SCHEMA, halt_in, halt_record, name_record, named_in
 from lakeflow_cdc.control.store import Record, Store
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import arrow_type
@@ -12,9 +12,12 @@ from lakeflow_cdc.model.state import Applied
 from lakeflow_cdc.model.tables import SourceTable
 
 _VACUUM_EVERY = 500
+_POSITIONS = ("position", "merging_to", "emptied_at", "replaces")
+_PLAIN = ("copy_id", "topic_offset", "complete_through", "merging_from")
 FIELDS = [
     *NAME_FIELDS,
-    *((name, pa.string()) for name in ("copy_id", "position", "merging_to", "reason")),
+    *((name, pa.string()) for name in ("copy_id", "schema", *_POSITIONS)),
+    *HALT_FIELDS,
     ("topic_offset", pa.int64()),
     ("merging_from", pa.int64()),
     ("complete_through", arrow_type("timestamp")),
@@ -24,9 +27,13 @@ FIELDS = [
 class AppliedLog:
     def __init__(self, store: Store) -> None:
         self._store, self._writes = store, 0
+        self._parsed: tuple[list[Record], dict[SourceTable, Applied]] = ([], {})
 
     def read(self) -> dict[SourceTable, Applied]:
-        return {named_in(record): _applied(record) for record in self._store.read()}
+        records = self._store.read()
+        if records is not self._parsed[0]:
+            self._parsed = records, {named_in(record): _applied(record) for record in records}
+        return dict(self._parsed[1])
 
     def write(self, tables: Mapping[SourceTable, Applied]) -> None:
         self._store.write([name_record(table) | _record(applied) for table, applied in tables.items()], "overwrite")
@@ -40,18 +47,14 @@ class AppliedLog:
 
 def _record(applied: Applied) -> Record:
     return {
-        "copy_id": applied.copy_id,
-        "position": str(applied.position),
-        "topic_offset": applied.topic_offset,
-        "complete_through": applied.complete_through,
-        "merging_to": applied.merging_to and str(applied.merging_to),
-        "merging_from": applied.merging_from,
-        "reason": applied.stopped,
+        **{name: getattr(applied, name) for name in _PLAIN},
+        **{name: str(position) for name in _POSITIONS if (position := getattr(applied, name))},
+        "schema": applied.schema and SCHEMA.dump_json(applied.schema).decode(),
+        **halt_record(applied.halt),
     }
 
 
 def _applied(record: Record) -> Applied:
-    merging_to = record["merging_to"] and Position.parse(record["merging_to"])
-    position = Position.parse(record["position"])
-    details = record["topic_offset"], record["complete_through"], merging_to, record["reason"], record["merging_from"]
-    return Applied(record["copy_id"], position, *details)
+    fields = {name: record[name] for name in _PLAIN}
+    fields |= {name: record[name] and Position.parse(record[name]) for name in _POSITIONS}
+    return Applied(**fields, schema=record["schema"] and SCHEMA.validate_json(record["schema"]), halt=halt_in(record))

@@ -1,4 +1,4 @@
-"""The snapshot job's control table: a record for each copy begun, each chunk finished and each table stopped."""
+"""The snapshot job's control table: a record for each copy begun, each chunk finished and each copy halted."""
 
 import json
 from collections.abc import Iterable
@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from lakeflow_cdc.control.names import NAME_FIELDS, name_record, named_in
+from lakeflow_cdc.control.fields import HALT_FIELDS, NAME_FIELDS, SCHEMA, halt_in, halt_record, name_record, named_in
 from lakeflow_cdc.control.store import Record, Store
-from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy, Key
+from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy, Key, Succession
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import TableSchema, arrow_type
-from lakeflow_cdc.model.state import Copied
+from lakeflow_cdc.model.schema import arrow_type
+from lakeflow_cdc.model.state import Copied, Halt
 from lakeflow_cdc.model.tables import SourceTable
 
 _WATERMARKS = ("low", "high", "replay_after")
@@ -21,14 +21,19 @@ FIELDS = [
     ("record", pa.int64()),
     ("recorded_at", arrow_type("timestamp")),
     *NAME_FIELDS,
-    *((name, pa.string()) for name in ("kind", "copy_id", "schema", "server", "start", "end", *_WATERMARKS, "reason")),
-    *((name, pa.int64()) for name in ("copy_number", "topic_offset", "estimated_chunks", "chunk", "rows")),
+    *(
+        (name, pa.string())
+        for name in ("kind", "copy_id", "schema", "server", "start", "end", *_WATERMARKS, "succession")
+    ),
+    ("began_at", arrow_type("timestamp")),
+    *(
+        (name, pa.int64())
+        for name in ("copy_number", "topic_offset", "estimated_chunks", "retention_seconds", "chunk", "rows")
+    ),
+    *HALT_FIELDS,
 ]
-_BROKEN = (
-    "The records of its chunks do not join up, as if two jobs had written them at once. Give every job the same "
-    "`state`, and move or delete the landed table to have it copied afresh."
-)
-_SCHEMA = TypeAdapter(TableSchema)
+_BROKEN = Halt("recopy", "The records of its chunks do not join up, as if two jobs had written them at once.")
+_SUCCESSION = TypeAdapter(Succession)
 
 
 class CopyLog:
@@ -46,13 +51,15 @@ class CopyLog:
         self,
         begun: Iterable[Copy] = (),
         chunks: Iterable[tuple[Copy, CopiedChunk]] = (),
-        stopped: Iterable[tuple[SourceTable, str]] = (),
+        halted: Iterable[tuple[SourceTable, Halt]] = (),
+        refused: Iterable[tuple[SourceTable, str]] = (),
         forgotten: Iterable[SourceTable] = (),
     ) -> None:
         """All in one commit."""
         records = [_copy_record(copy) for copy in begun]
         records += [_chunk_record(copy, copied) for copy, copied in chunks]
-        records += [name_record(table) | {"kind": "stop", "reason": reason} for table, reason in stopped]
+        records += [name_record(table) | {"kind": "halt"} | halt_record(halt) for table, halt in halted]
+        records += [name_record(table) | {"kind": "refusal", "reason": reason} for table, reason in refused]
         records += [name_record(table) | {"kind": "forget"} for table in forgotten]
         if records:
             first = max((record["record"] for record in self._store.read()), default=-1) + 1
@@ -68,7 +75,7 @@ class CopyLog:
             own = kept.setdefault(named_in(record), [])
             if record["kind"] in ("copy", "forget"):
                 own.clear()
-            elif own and own[-1]["kind"] == record["kind"] == "stop":
+            elif own and own[-1]["kind"] == record["kind"] == "refusal":
                 own.pop()
             own.append(record)
         if records:
@@ -83,10 +90,13 @@ def _copy_record(copy: Copy) -> Record:
         "kind": "copy",
         "copy_id": copy.id,
         "copy_number": copy.number,
-        "schema": _SCHEMA.dump_json(copy.schema).decode(),
+        "schema": SCHEMA.dump_json(copy.schema).decode(),
         "server": copy.server,
         "topic_offset": copy.topic_offset,
         "estimated_chunks": copy.estimated_chunks,
+        "succession": _SUCCESSION.dump_json(copy.succession).decode(),
+        "began_at": copy.began_at,
+        "retention_seconds": copy.retention_seconds,
     }
 
 
@@ -114,20 +124,24 @@ def _fold(records: list[Record]) -> dict[SourceTable, Copied]:
         table = named_in(record)
         if record["kind"] == "copy":
             chunks[record["copy_id"]] = []
-            schema = _SCHEMA.validate_json(record["schema"])
+            schema = SCHEMA.validate_json(record["schema"])
             details = (record[name] for name in ("server", "topic_offset", "estimated_chunks"))
-            tables[table] = Copied(Copy(table, record["copy_id"], record["copy_number"], schema, *details))
+            copy = Copy(table, record["copy_id"], record["copy_number"], schema, *details)
+            later = {name: record[name] for name in ("began_at", "retention_seconds")}
+            tables[table] = Copied(replace(copy, succession=_SUCCESSION.validate_json(record["succession"]), **later))
         elif record["kind"] == "chunk":
             chunk = Chunk(record["chunk"], _key(record["start"]), _key(record["end"]))
             watermarks = (Position.parse(record[name]) for name in _WATERMARKS)
             own = chunks[record["copy_id"]]
             if (chunk.number, chunk.start) != (len(own), own[-1].chunk.end if own else None):
-                tables[table] = replace(tables[table], stopped=_BROKEN)
+                tables[table] = replace(tables[table], halt=_BROKEN)
             own.append(CopiedChunk(chunk, record["rows"], *watermarks))
         elif record["kind"] == "forget":
             del tables[table]
+        elif record["kind"] == "halt":
+            tables[table] = Copied(tables[table].copy, halt_in(record))
         else:
-            tables[table] = replace(tables.get(table, Copied(None)), stopped=record["reason"])
+            tables[table] = replace(tables.get(table, Copied(None)), refused=record["reason"])
     return {
         table: replace(known, copy=known.copy and replace(known.copy, chunks=tuple(chunks[known.copy.id])))
         for table, known in tables.items()

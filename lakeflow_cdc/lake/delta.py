@@ -1,5 +1,6 @@
 """Delta tables, through Spark."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from lakeflow_cdc.lake.catalogs import SparkCatalog
 from lakeflow_cdc.lake.compaction import SMALL_BYTES, TARGET_BYTES, FileSpan, needs_sorting
 from lakeflow_cdc.lake.names import require_catalog_name
+from lakeflow_cdc.lake.reshaping import Reshaping
 from lakeflow_cdc.lake.sql_table import NOTE, SqlTable
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout
@@ -22,6 +24,12 @@ if TYPE_CHECKING:
 
 NOTE_PREFIX = f"{NOTE} "  # in a commit's userMetadata
 _NEED_COLUMN_MAPPING = set(" ,;{}()\n\t=")
+_MAPPING, _STATISTICS = "delta.columnMapping.mode", "delta.dataSkippingNumIndexedCols"
+# Properties that Delta or the catalog sets, and refuses from others.
+_NOT_OURS = re.compile(
+    r"delta\.(columnMapping\.maxColumnId|min\w+Version|feature\.|rowTracking\.|inCommitTimestampEnablement)"
+    r"|clusteringColumns|option\.|Type$"
+)
 _COLUMNS_WITH_STATISTICS, _MOST_CLUSTER_COLUMNS = 32, 4
 
 
@@ -54,12 +62,36 @@ class DeltaSqlTable(SqlTable):
     def default_properties(self, schema: TableSchema, layout: Layout) -> Mapping[str, str]:
         """Each feature shuts some readers out, so column mapping is on only where a name needs it."""
         mapped = any(_NEED_COLUMN_MAPPING & set(column.name) for column in schema.columns)
-        properties = {"delta.columnMapping.mode": "name"} if mapped else {}
+        properties = {_MAPPING: "name"} if mapped else {}
         skipped_by = {*schema.key_names, *layout.cluster_by}
         last = max((index for index, column in enumerate(schema.columns) if column.name in skipped_by), default=0)
         if last >= _COLUMNS_WITH_STATISTICS:
-            properties["delta.dataSkippingNumIndexedCols"] = str(last + 1)
+            properties[_STATISTICS] = str(last + 1)
         return properties
+
+    def settle(self, schema: TableSchema, layout: Layout) -> None:
+        if count := {**self.default_properties(schema, layout), **layout.properties}.get(_STATISTICS):
+            self.set_properties({_STATISTICS: count})
+
+    def promotes(self, old: str, new: str) -> bool:
+        return False  # type widening would shut most readers out for good
+
+    def prepare_for(self, reshaping: Reshaping, layout: Layout) -> bool:
+        maps = reshaping.dropped or reshaping.renamed or _MAPPING in self.default_properties(reshaping.new, layout)
+        if maps and layout.properties.get(_MAPPING) == "none":
+            return False
+        wanted = {_MAPPING: "name"} if maps and self.properties().get(_MAPPING, "none") == "none" else {}
+        had, has = (
+            any(one.lake_type == "timestamp_ntz" for one in side.columns) for side in (reshaping.old, reshaping.new)
+        )
+        self.set_properties(wanted | ({"delta.feature.timestampNtz": "supported"} if has and not had else {}))
+        return True
+
+    def carries(self, key: str) -> bool:
+        return not _NOT_OURS.match(key)
+
+    def drop(self) -> None:
+        self.run(f"DROP TABLE IF EXISTS {self.sql_name}")
 
     def append(self, rows: "DataFrame", note: str) -> None:
         writer = rows.write.format("delta").mode("append").option("userMetadata", NOTE_PREFIX + note)

@@ -61,6 +61,9 @@ class DeltaFolderTable(DeltaSqlTable):
             raise_if_key_not_exists=False,
         )
 
+    def drop(self) -> None:
+        self.folder.discard()
+
     def direct_writes(self) -> DirectWrites | None:
         table = open_delta(self.folder)
         protocol = table.protocol()

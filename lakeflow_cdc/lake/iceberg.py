@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from lakeflow_cdc.lake.compaction import SMALL_BYTES, TARGET_BYTES, FileSpan, needs_sorting
 from lakeflow_cdc.lake.names import require_catalog_name
+from lakeflow_cdc.lake.reshaping import Reshaping
 from lakeflow_cdc.lake.sql_table import NOTE, SqlTable
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.schema import TableSchema, arrow_type
 from lakeflow_cdc.model.spark_sql import quote, text
 from lakeflow_cdc.model.tables import TableName
 
@@ -25,6 +26,7 @@ _PROPERTIES = {
     "write.metadata.previous-versions-max": "20",
     "commit.manifest.min-count-to-merge": "10",  # each MERGE adds manifests, and the next must open them all
 }
+_METRICS = "write.metadata.metrics.column."
 _METADATA_COLUMNS = {"_file", "_pos", "_spec_id", "_partition", "_deleted", "_row_id", "_last_updated_sequence_number"}
 _TIMES = ("timestamp", "timestamp_ntz")
 _TRANSFORMS = {
@@ -63,12 +65,32 @@ class IcebergSqlTable(SqlTable):
 
     def default_properties(self, schema: TableSchema, layout: Layout) -> Mapping[str, str]:
         # By default a file's least and greatest text are cut at 16 letters, and wide tables keep none.
-        return _PROPERTIES | {
-            f"write.metadata.metrics.column.{name}": "full" for name in (*schema.key_names, *layout.cluster_by)
-        }
+        return _PROPERTIES | {_METRICS + name: "full" for name in (*schema.key_names, *layout.cluster_by)}
 
-    def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
-        super().create(schema, copy_id, layout)
+    def reshape(self, reshaping: Reshaping, mark: str, layout: Layout) -> None:
+        super().reshape(reshaping, mark, layout)
+        # A version is read with the columns that it was written with, so there must be one with the new ones.
+        self.run(f"INSERT INTO {self.sql_name} SELECT * FROM {self.sql_name} LIMIT 0")
+
+    def promotes(self, old: str, new: str) -> bool:
+        same_scale = old.startswith("decimal") and old.partition(",")[2] == new.partition(",")[2]
+        wider = same_scale and arrow_type(new).precision > arrow_type(old).precision
+        return wider or (old, new) in (("int", "bigint"), ("float", "double"))
+
+    def prepare_for(self, reshaping: Reshaping, layout: Layout) -> bool:
+        return True
+
+    def carries(self, key: str) -> bool:
+        return key in _PROPERTIES  # Iceberg keeps the others by itself
+
+    def drop(self) -> None:
+        if self.exists():
+            self.run(f"DROP TABLE {self.sql_name} PURGE")
+
+    def settle(self, schema: TableSchema, layout: Layout) -> None:
+        columns = {_METRICS + column.name for column in schema.landed_columns}
+        if stale := [key for key in self.properties() if key.startswith(_METRICS) and key not in columns]:
+            self.run(f"ALTER TABLE {self.sql_name} UNSET TBLPROPERTIES ({', '.join(map(text, stale))})")
         if layout.cluster_by:
             self.run(f"ALTER TABLE {self.sql_name} WRITE LOCALLY ORDERED BY {', '.join(map(quote, layout.cluster_by))}")
 

@@ -63,6 +63,9 @@ class OpenedTable(IcebergSqlTable):
         table = self.load()
         return table.properties if table else {}
 
+    def drop(self) -> None:
+        self.folder.discard() if self.folder else super().drop()
+
     def notes(self) -> list[str]:
         table = self.load()
         summaries = [snapshot.summary for snapshot in (table.snapshots() if table else [])]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import pyarrow as pa
 
+from lakeflow_cdc.lake.reshaping import Reshaping
 from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.schema import TableSchema
@@ -88,6 +89,19 @@ class LakeTable(Protocol):
 
         With no key, a delete removes all the rows that equal it, and every other change is inserted.
         """
+
+    def reshape(self, reshaping: Reshaping, mark: str, layout: Layout) -> None:
+        """Safe to repeat with the same `mark`, also after a crash halfway."""
+
+    def empty(self) -> None: ...
+
+    def count(self) -> int: ...
+
+    def replace_with(self, other: "LakeTable", schema: TableSchema, copy_id: str, layout: Layout) -> None:
+        """One commit, which changes the rows, the columns and the owner. Earlier versions stay."""
+
+    def drop(self) -> None:
+        """With its files. It need not exist."""
 
     def version(self) -> int:
         """The current one, for `read`."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.lake import merge
-from lakeflow_cdc.lake.protocol import FOREIGN, DirectWrites, Facts
+from lakeflow_cdc.lake.protocol import FOREIGN, DirectWrites, Facts, LakeTable
+from lakeflow_cdc.lake.reshaping import Reshaping
 from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout, Partition
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row
 
 _COPY, _ARRANGEMENT, NOTE = "lakeflow-cdc.copy", "lakeflow-cdc.arrangement", "lakeflow-cdc.wave"
+_RESHAPED = "lakeflow-cdc.reshaped"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,12 +66,42 @@ class SqlTable(ABC):
         if self.database and not self.spark().catalog.databaseExists(self.database):
             self.run(f"CREATE DATABASE IF NOT EXISTS {self.database}")
         columns = ", ".join(f"{quote(column.name)} {column.lake_type}" for column in schema.landed_columns)
+        self.run(f"CREATE TABLE {self.sql_name} ({columns}) {self._clauses(schema, layout, {}, {_COPY: copy_id})}")
+        self.settle(schema, layout)
+
+    def replace_with(self, other: LakeTable, schema: TableSchema, copy_id: str, layout: Layout) -> None:
+        if self.owner() != copy_id:
+            names = [quote(column.name) for column in schema.landed_columns]
+            self._replace(names, other.sql_name, schema, layout, {_COPY: copy_id, _RESHAPED: ""})
+        self.settle(schema, layout)
+
+    def reshape(self, reshaping: Reshaping, mark: str, layout: Layout) -> None:
+        if reshaping.touches_no_row(self.promotes) and self.prepare_for(reshaping, layout):
+            for clause in reshaping.clauses(self.spark().table(self.sql_name).dtypes):
+                self.run(f"ALTER TABLE {self.sql_name} {clause}")
+        elif self.properties().get(_RESHAPED) != mark:
+            self._replace(reshaping.selected, self.sql_name, reshaping.new, layout, {_RESHAPED: mark})
+        self.settle(reshaping.new, layout)
+
+    def _replace(
+        self, selected: list[str], source: str, schema: TableSchema, layout: Layout, own: Mapping[str, str]
+    ) -> None:
+        kept = {key: value for key, value in self.properties().items() if self.carries(key)} if self.exists() else {}
+        clauses = self._clauses(schema, layout, kept, own)
+        self.run(f"CREATE OR REPLACE TABLE {self.sql_name} {clauses} AS SELECT {', '.join(selected)} FROM {source}")
+
+    def _clauses(self, schema: TableSchema, layout: Layout, kept: Mapping[str, str], own: Mapping[str, str]) -> str:
+        properties = {**kept, **self.default_properties(schema, layout), **layout.properties, **own}
+        properties[_ARRANGEMENT] = layout.arrangement
         partitions = ", ".join(map(_partition_sql, layout.partition_by))
-        properties = {**self.default_properties(schema, layout), **layout.properties, **own_properties(copy_id, layout)}
-        self.run(
-            f"CREATE TABLE {self.sql_name} ({columns}) {self.using(layout)} "
-            f"{f'PARTITIONED BY ({partitions})' if partitions else ''} TBLPROPERTIES ({_listed(properties)})"
-        )
+        partitioned = f"PARTITIONED BY ({partitions})" if partitions else ""
+        return f"{self.using(layout)} {partitioned} TBLPROPERTIES ({_listed(properties)})"
+
+    def empty(self) -> None:
+        self.run(f"DELETE FROM {self.sql_name}")
+
+    def count(self) -> int:
+        return self.spark().table(self.sql_name).count()
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
         current = self.properties()
@@ -82,6 +114,22 @@ class SqlTable(ABC):
 
     def read(self, version: int) -> "DataFrame":
         return self.spark().sql(f"SELECT * FROM {self.sql_name} VERSION AS OF {version}")
+
+    @abstractmethod
+    def settle(self, schema: TableSchema, layout: Layout) -> None:
+        """What CREATE and ALTER leave to do. Safe to repeat."""
+
+    @abstractmethod
+    def promotes(self, old: str, new: str) -> bool:
+        """Whether a column can take that type with no file written."""
+
+    @abstractmethod
+    def prepare_for(self, reshaping: Reshaping, layout: Layout) -> bool:
+        """Turn on what its ALTER statements need. False if the rules forbid that."""
+
+    @abstractmethod
+    def carries(self, key: str) -> bool:
+        """Whether a property must be given again when the table is replaced."""
 
     @abstractmethod
     def using(self, layout: Layout) -> str:

@@ -76,7 +76,7 @@ def settings(config: SparkConfig, needs: set[str]) -> dict[str, str]:
     paths = [str(path) for name in (spark, *(f"{spark}-{need}" for need in sorted(needs))) for path in jars(name)]
     ours = {
         "spark.app.name": _APP_NAME,
-        "spark.master": config.master or "local[*]",
+        "spark.master": config.master or ("local[*]" if (os.cpu_count() or 1) > 1 else "local[2]"),
         "spark.driver.extraClassPath": os.pathsep.join(paths),
         "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension"
@@ -84,6 +84,8 @@ def settings(config: SparkConfig, needs: set[str]) -> dict[str, str]:
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        "spark.scheduler.mode": "FAIR",
+        "spark.scheduler.allocation.file": f"file:{Path(__file__).with_name('pools.xml')}",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }

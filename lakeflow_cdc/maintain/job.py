@@ -48,9 +48,10 @@ class MaintainJob:
 
     def _tables(self, stop: Event) -> list[str]:
         failures = []
-        for table, known in sorted(self._control.copies.read().items()):
+        for table, known in self._control.standings().items():
             # An unfinished copy has files that are written and not yet committed, and notes that it may need.
-            if known.copy and known.copy.finished and self._config.includes(table) and not stop.is_set():
+            settled = known.applied and not known.is_staged and (not known.halt or known.halt.kind in ("stop", "gone"))
+            if known.copy and settled and self._config.includes(table) and not stop.is_set():
                 try:
                     self._table(known.copy)
                 except Exception as error:  # Spark's, the catalog's or the store's
@@ -66,7 +67,15 @@ class MaintainJob:
             return
         locks, retain, started = self._control.locks, self._config.maintain.retain, time.monotonic()
         with locks.table(copy.table):
-            require_own(target, copy)
+            # DDL may have been followed since the round began.
+            if (
+                not (latest := self._control.standings().get(copy.table))
+                or not latest.copy
+                or latest.copy.id != copy.id
+            ):
+                return
+            copy = latest.copy
+            require_own(target, copy.id)
             if not target.is_arranged_as(layout):
                 raise LakeflowError("Its rules arrange it otherwise than when it was copied. `check` says what to do.")
             target.set_properties(layout.properties)

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 import pyarrow as pa
 
+from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.cascades import Cause
 from lakeflow_cdc.model.position import Cursor, Position
 from lakeflow_cdc.model.tables import TableName
@@ -24,6 +26,9 @@ OLD, NEW = "_cdc_old", "_cdc_new"
 
 # By table, what the source needs to read its part of the log, in a form that only the source knows.
 Definitions = Mapping[TableName, str]
+
+# The table has other rows; another table has taken its name; or none has its name now.
+GapKind = Literal["recopy", "replaced", "dropped"]
 
 # Field metadata on a column that is still in the source's form, to be decoded only if the change survives.
 ENCODING = b"lakeflow-cdc.encoding"
@@ -56,15 +61,15 @@ class Gap:
     reason: str
     database: str | None = None  # None is any
     table: str | None = None
+    kind: GapKind = "recopy"
+    cascades: bool = True  # whether it may also have changed the tables that refer to these
 
     def touches(self, name: TableName) -> bool:
         return reaches(self.database, self.table, name)
 
 
 def reaches(database: str | None, table: str | None, name: TableName) -> bool:
-    # Case is ignored, since some servers do, and a needless stop is safer than a missed one.
-    pairs = ((database, name.database), (table, name.table))
-    return all(named is None or named.lower() == actual.lower() for named, actual in pairs)
+    return database in (None, name.database) and table in (None, name.table)
 
 
 @dataclass(frozen=True)
@@ -78,3 +83,9 @@ class Segment:
     actions: tuple[Actions, ...] = ()
     definitions: Mapping[TableName, str | None] = field(default_factory=dict)  # those that changed; None is gone
     watched: Mapping[TableName, Position] = field(default_factory=dict)  # tables whose actions begin here, and where
+    alterations: tuple[Alteration, ...] = ()  # of one statement, which has the segment to itself
+    precedes_ddl: bool = False  # so a table must be able to stand exactly at its end
+
+    @property
+    def has_news(self) -> bool:
+        return any((self.changes, self.gaps, self.actions, self.watched, self.alterations, self.precedes_ddl))

@@ -19,3 +19,7 @@ class TransientError(LakeflowError):
 
 class TableError(LakeflowError):
     """One table cannot be replicated. The others can go on."""
+
+
+class OutdatedError(TableError):
+    """A copy of a table cannot be kept equal to its source. A new one can."""

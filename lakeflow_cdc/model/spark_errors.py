@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lakeflow_cdc.model.errors import LakeflowError, TableError
+from lakeflow_cdc.model.errors import LakeflowError, OutdatedError, TableError
 
-_TABLE_ERROR = re.compile(rf"{re.escape(TableError.__module__)}\.{TableError.__name__}: (.*)")
+_KINDS = {kind.__name__: kind for kind in (TableError, OutdatedError)}
+_TABLE_ERROR = re.compile(rf"{re.escape(TableError.__module__)}\.({'|'.join(_KINDS)}): (.*)")
 
 
 @contextmanager
@@ -26,13 +27,13 @@ def table_errors() -> Iterator[None]:
         yield
     except Exception as error:
         if found := _TABLE_ERROR.search(str(error)):
-            raise TableError(found[1]) from error
+            raise _KINDS[found[1]](found[2]) from error
         raise
 
 
-def as_table_error(cause: str) -> str:
+def as_text(error: TableError) -> str:
     """A message for Spark SQL to raise, which `table_errors` knows again."""
-    return f"{TableError.__module__}.{TableError.__name__}: {cause}\n"
+    return f"{TableError.__module__}.{type(error).__name__}: {error}\n"
 
 
 def gist(message: str) -> str:

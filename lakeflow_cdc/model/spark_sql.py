@@ -32,3 +32,14 @@ def literal(value: int | str, lake_type: str) -> str:
     if lake_type == "timestamp_ntz":
         return f"TIMESTAMP_NTZ '{(datetime(1970, 1, 1) + timedelta(microseconds=value)).isoformat(' ')}'"
     return f"CAST({value} AS {lake_type})"
+
+
+def constant(value: str | None, lake_type: str) -> str:
+    """The value of an `Origin`."""
+    if value is None:
+        return f"CAST(NULL AS {lake_type})"
+    if lake_type == "binary":
+        return f"UNHEX({text(value)})"
+    if lake_type == "float":
+        return f"CAST(CAST({text(value)} AS double) AS float)"
+    return f"CAST({text(value + 'Z' * (lake_type == 'timestamp'))} AS {lake_type})"

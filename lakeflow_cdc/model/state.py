@@ -1,19 +1,38 @@
 """How far each table has come."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
+from lakeflow_cdc.model.changes import GapKind
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.tables import TableName
+
+
+@dataclass(frozen=True)
+class Halt:
+    """Why a copy goes no further. A `stop` needs a person. `gone` is a drop that the snapshot job has dealt with."""
+
+    kind: Literal["stop", "gone"] | GapKind
+    reason: str
+    at: datetime | None = None
+    resumes: int = 0  # how many had been asked for by then; one more lifts a stop
+
+    @classmethod
+    def of(cls, error: TableError) -> "Halt":
+        return cls("recopy" if isinstance(error, OutdatedError) else "stop", str(error))
 
 
 @dataclass(frozen=True)
 class Copied:
-    """What the snapshot job knows of a table. A table that was refused has a reason and no copy."""
+    """What the snapshot job knows of a table."""
 
     copy: Copy | None
-    stopped: str | None = None
+    halt: Halt | None = None
+    refused: str | None = None  # why the copy that it needs cannot begin
 
 
 @dataclass(frozen=True)
@@ -23,25 +42,41 @@ class Applied:
     copy_id: str
     position: Position  # every change before it is in the table
     topic_offset: int  # of a heartbeat at or before `position`, where reading resumes
-    complete_through: datetime | None = None
+    complete_through: datetime | None = None  # of what readers see, which may be an earlier copy
     merging_to: Position | None = None  # the end of a MERGE that may or may not have been committed
-    stopped: str | None = None
+    halt: Halt | None = None
     merging_from: int | None = None  # the table's version before that MERGE, if the MERGE is worked out from it
+    schema: TableSchema | None = None  # if DDL has changed it since the copy
+    emptied_at: Position | None = None  # of a TRUNCATE during the copy, after which no chunk counts
+    replaces: Position | None = None  # where the target stands, for as long as this copy is in its staging table
 
 
 def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
     """The record if it is of this copy, else where the copy starts to catch up."""
     if recorded and recorded.copy_id == copy.id:
         return recorded
-    return Applied(copy.id, copy.replay_after, copy.topic_offset)
+    start = Applied(copy.id, copy.replay_after, copy.topic_offset)
+    if not copy.staging:
+        return start
+    if not recorded:
+        return replace(start, replaces=start.position)
+    shown = max(filter(None, (recorded.position, recorded.merging_to, recorded.replaces)))
+    return replace(start, complete_through=recorded.complete_through, replaces=shown)
+
+
+def as_applied(copy: Copy, applied: Applied) -> Copy:
+    """With what DDL has made of it."""
+    if mark := applied.emptied_at:
+        copy = replace(copy, chunks=tuple(replace(one, low=mark, high=mark, replay_after=mark) for one in copy.chunks))
+    return replace(copy, schema=applied.schema) if applied.schema else copy
+
+
+def written_to(copy: Copy, applied: Applied | None) -> TableName:
+    return copy.table.name if applied and not applied.replaces else copy.filled
 
 
 def is_live(copy: Copy, applied: Applied) -> bool:
-    return applied.complete_through is not None and applied.position >= copy.high
-
-
-def recopy_advice(cause: str, place: str) -> str:
-    return f"{cause} To have the table copied afresh, move or delete {place}."
+    return applied.complete_through is not None and applied.position >= copy.high and not applied.replaces
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
 """Names of tables, and sets of them."""
 
+import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+
+# The tables that gh-ost and pt-online-schema-change work in.
+_SCRATCH = re.compile(r"_.+_(gho|ghc|ghk|del|new|old)", re.S)
 
 
 @dataclass(frozen=True, order=True)
@@ -24,21 +28,29 @@ class SourceTable:
 
 @dataclass(frozen=True)
 class TableRule:
-    """What the rules say about how a table is read."""
+    """What the rules say about how a table is read and followed."""
 
     key: tuple[str, ...] | None = None  # None leaves the choice to the source
     cascades: bool = True
+    asks_before_recopy: bool = False
+    follows_drop: bool = False
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Globs over `database.table`."""
+    """Globs over `database.table`. One that ends in `*` leaves out the scratch tables of schema change tools."""
 
     include: tuple[str, ...]
     exclude: tuple[str, ...] = ()
 
     def __contains__(self, name: TableName) -> bool:
-        return _matches(name, self.include) and not _matches(name, self.exclude)
+        scratch = _SCRATCH.fullmatch(name.table)
+        include = tuple(glob for glob in self.include if not glob.endswith("*")) if scratch else self.include
+        return _matches(name, include) and not _matches(name, self.exclude)
+
+    def passes_over(self, name: TableName) -> bool:
+        """Whether it is left out only because of its name's likeness to a scratch table's."""
+        return name not in self and _matches(name, self.include) and not _matches(name, self.exclude)
 
     @classmethod
     def only(cls, name: TableName) -> "Selection":

@@ -9,17 +9,18 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.claims import require_free, require_own
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import SourceError, TableError
 from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.state import Copied, Problem, recopy_advice
+from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import SourceTable
-from lakeflow_cdc.ops.status import read_status
-from lakeflow_cdc.rules.matching import layout_of, unmatched
+from lakeflow_cdc.rules.matching import layout_of, rule_of, unmatched
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.topic.client import Topic
 
+_RECOPY = "Run `resnapshot` on it."
 _DELTA_ON_S3 = Problem(
     "warning",
     "Open-source Delta on S3 can lose commits if two Spark drivers write one table at a time.",
@@ -83,31 +84,35 @@ def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -
 
 def _tables(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource) -> Iterator[Route | Problem]:
     lake = open_lake(config, spark)
-    known = open_control(config, lake.session).copies.read()
-    reasons = {(table.source, table.table): table.reason for table in read_status(config, spark, facts=False).stopped}
+    standings = open_control(config, lake.session).standings()
     with ExitStack() as stack:
         sessions = {name: stack.enter_context(source.connect()) for name, source in sources.items()}
         included = [SourceTable(source, name) for source, session in sessions.items() for name in session.tables()]
         if len(sources) == len(config.sources):
             yield from unmatched(config.rules, included)
+        for source in sessions.keys() - {table.source for table in standings}:
+            try:
+                sessions[source].start_position()
+            except SourceError as error:
+                cause, _, fix = str(error).rpartition(". ")
+                yield Problem("error", f"{cause}.", fix)
         for table in included:
-            target, copy = lake.table(table.name), known.get(table, Copied(None)).copy
-            layout = layout_of(config.rules, table)
+            target, standing = lake.table(table.name), standings.get(table, Standing(None))
+            layout, rule = layout_of(config.rules, table), rule_of(config.rules, table.source, table.name)
             try:
                 reader = sessions[table.source].table(table.name)
-                schema = reader.schema
-                if not (copy and target.exists()):
-                    require_free(table, schema, layout, target, included)
-                elif reason := reasons.get((table.source, str(table))):
-                    raise TableError(reason)
+                schema, copy = reader.schema, standing.copy
+                if not (copy and target.exists()) or standing.needs_copy(rule):
+                    require_free(table, schema, layout, target, included, copy.owners if copy else ())
+                elif standing.halt:
+                    raise TableError(standing.state(rule)[1])
                 else:
-                    require_own(target, copy)
-                    if not target.is_arranged_as(layout):
-                        changed = "Its `partition_by` or `cluster_by` is not the one that it was copied with."
-                        raise TableError(recopy_advice(changed, target.place))
-                    if (schema.key, schema.foreign_keys) != (copy.schema.key, copy.schema.foreign_keys):
-                        changed = "Its key or its cascades are not those that it was copied with."
-                        raise TableError(recopy_advice(changed, target.place))
+                    require_own(target, *copy.owners)
+                    if not standing.is_staged and not target.is_arranged_as(layout):
+                        raise TableError(
+                            f"Its `partition_by` or `cluster_by` is not the one that it was copied with. {_RECOPY}"
+                        )
+                    yield from _rule_changes(table, schema, copy.schema)
             except TableError as error:
                 cause, _, fix = str(error).rpartition(". ")
                 yield Problem("table", f"{table}: {f'{cause}.' if cause else fix}", fix if cause else "Exclude it.")
@@ -115,6 +120,13 @@ def _tables(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkS
                 yield from reader.warnings()
                 yield from _unlanded_ancestors(config, table, schema)
                 yield Route(table.source, str(table), target.place)
+
+
+def _rule_changes(table: SourceTable, now: TableSchema, landed: TableSchema) -> Iterator[Problem]:
+    """From here, a changed rule looks like DDL that the pipeline has yet to reach."""
+    if (set(now.key_names), set(now.foreign_keys)) != (set(landed.key_names), set(landed.foreign_keys)):
+        cause = f"{table}: its key or its cascades are not those that it has in the lake."
+        yield Problem("warning", cause, "If a rule has changed, run `resnapshot` on it. DDL is followed unasked.")
 
 
 def _unlanded_ancestors(config: PipelineConfig, table: SourceTable, schema: TableSchema) -> Iterator[Problem]:

@@ -3,15 +3,18 @@
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import Literal
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.state import Applied, Copied, applied_to, is_live
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.standing import Standing, State
+from lakeflow_cdc.model.tables import SourceTable, TableRule
+from lakeflow_cdc.rules.matching import rule_of
 from lakeflow_cdc.telemetry.logs import log
+
+_SAFE_SHARE = 0.75  # of the retention, since the copy must also catch up
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,21 +23,33 @@ class TableStatus:
     table: str
     target: str
     location: str | None
-    state: Literal["copying", "live", "recopying", "stopped"]
+    state: State
     reason: str | None
     chunks: int  # an estimate until the copy has ended
     chunks_done: int
     copies: int
     complete_through: datetime | None
     lag_seconds: float | None
+    warning: str | None = None
     version: int | None = None
     files: int | None = None
     bytes: int | None = None
 
 
 @dataclass(frozen=True)
+class DroppedTable:
+    """Gone from the source, and kept in the lake."""
+
+    source: str
+    table: str
+    location: str | None
+    complete_through: datetime | None
+
+
+@dataclass(frozen=True)
 class Status:
     tables: tuple[TableStatus, ...]
+    dropped: tuple[DroppedTable, ...] = ()
 
     @property
     def stopped(self) -> tuple[TableStatus, ...]:
@@ -59,35 +74,37 @@ class Status:
 def read_status(config: PipelineConfig, spark: SparkSource, facts: bool) -> Status:
     lake = open_lake(config, spark)
     control = open_control(config, lake.session)
-    applied, now, tables = control.applied.read(), datetime.now(UTC), []
-    for table, known in sorted(control.copies.read().items()):
-        if config.includes(table):
-            target = lake.table(table.name)
-            status = table_status(table, target.location, known, applied.get(table), now)
-            try:
-                found = target.facts() if facts and known.copy else None
-            except Exception as error:  # when the lake is away, the rest of the status matters most
-                log.warning("Cannot look at the tables in the lake: %s", error)
-                found, facts = None, False
-            tables.append(replace(status, **asdict(found)) if found else status)
-    return Status(tuple(tables))
+    now, tables, dropped = datetime.now(UTC), [], []
+    for table, standing in control.standings().items():
+        if not config.includes(table):
+            continue
+        target = lake.table(table.name)
+        if standing.is_dropped:
+            dropped.append(DroppedTable(table.source, str(table), target.location, standing.shown_through))
+            continue
+        status = table_status(table, target.location, standing, rule_of(config.rules, table.source, table.name), now)
+        if standing.copy and status.state in ("copying", "recopying") and not (standing.halt or standing.asked):
+            status = replace(status, warning=retention_warning(standing.copy, config.kafka.retention, now))
+        try:
+            found = target.facts() if facts and standing.copy else None
+        except Exception as error:  # when the lake is away, the rest of the status matters most
+            log.warning("Cannot look at the tables in the lake: %s", error)
+            found, facts = None, False
+        tables.append(replace(status, **asdict(found)) if found else status)
+    return Status(tuple(tables), tuple(dropped))
 
 
 def table_status(
-    table: SourceTable, location: str | None, known: Copied, recorded: Applied | None, now: datetime
+    table: SourceTable, location: str | None, standing: Standing, rule: TableRule, now: datetime
 ) -> TableStatus:
-    copy, reason, through = known.copy, known.stopped, None
-    if copy and copy.finished:
-        applied = applied_to(copy, recorded)
-        reason = reason or applied.stopped
-        through = applied.complete_through if is_live(copy, applied) else None
+    copy, through, (state, reason) = standing.copy, standing.shown_through, standing.state(rule)
     done = len(copy.chunks) if copy else 0
     return TableStatus(
         source=table.source,
         table=str(table),
         target=str(table),
         location=location,
-        state="stopped" if reason else "live" if through else "copying",
+        state=state,
         reason=reason,
         chunks=max(copy.estimated_chunks, done + 1) if copy and not copy.finished else done,
         chunks_done=done,
@@ -95,3 +112,23 @@ def table_status(
         complete_through=through,
         lag_seconds=round(max((now - through).total_seconds(), 0), 3) if through else None,
     )
+
+
+def retention_warning(copy: Copy, configured: timedelta | None, now: datetime) -> str | None:
+    """A copy needs every change since it began, until it has caught up."""
+    retention = configured or (copy.retention_seconds and timedelta(seconds=copy.retention_seconds))
+    if not retention or not copy.began_at:
+        return None
+    done, elapsed = len(copy.chunks), now - copy.began_at
+    expected = elapsed * max(copy.estimated_chunks / done, 1) if done and not copy.finished else elapsed
+    if expected < retention * _SAFE_SHARE:
+        return None
+    return (
+        f"At its pace the copy takes {_hours(expected)}, and Kafka keeps changes for {_hours(retention)}. Raise "
+        f"`kafka.retention` and restart before {copy.began_at + retention:%Y-%m-%dT%H:%MZ}, or it must start over."
+    )
+
+
+def _hours(time: timedelta) -> str:
+    hours = time / timedelta(hours=1)
+    return f"{hours:.1f} hours" if hours >= 1 else f"{hours * 60:.1f} minutes"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from lakeflow_cdc.config.schema import REGEX_PREFIX, RuleConfig
 from lakeflow_cdc.model.layout import Layout, Partition
@@ -32,12 +33,12 @@ def layout_of(rules: Sequence[RuleConfig], table: SourceTable) -> Layout:
 
 
 def rule_of(rules: Sequence[RuleConfig], source: str, name: TableName) -> TableRule:
-    found = TableRule()
-    for rule in rules:
-        if matches(rule, SourceTable(source, name)):
-            cascades = found.cascades if rule.cascades is None else rule.cascades == "apply"
-            found = TableRule(found.key if rule.key is None else rule.key, cascades)
-    return found
+    matching = [rule for rule in rules if matches(rule, SourceTable(source, name))]
+
+    def last(key: str) -> Any:
+        return next((getattr(rule, key) for rule in reversed(matching) if getattr(rule, key) is not None), None)
+
+    return TableRule(last("key"), last("cascades") != "ignore", last("on_recopy") == "stop", last("on_drop") == "drop")
 
 
 def unmatched(rules: Sequence[RuleConfig], included: Sequence[SourceTable]) -> list[Problem]:

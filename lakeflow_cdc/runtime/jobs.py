@@ -7,17 +7,22 @@ from threading import Event
 
 from lakeflow_cdc.capture.job import CaptureJob
 from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.maintain.job import MaintainJob
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
 from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.rules.matching import rule_of
 from lakeflow_cdc.runtime.services import LazySpark, open_topics
 from lakeflow_cdc.runtime.threads import in_background, together
+from lakeflow_cdc.snapshot import job as snapshot_job
 from lakeflow_cdc.snapshot.job import SnapshotJob
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import Topic
 
-_NEW_TABLES_SECONDS = 15
+# `run --once` ends even if some table is replaced again and again.
+_MOST_ROUNDS = 20
 _REPORT_SECONDS = 30
 Job = Callable[[], None]
 
@@ -52,7 +57,10 @@ class Jobs:
         self.spark.start()
         with open_topics(self.config) as topics:
             snapshots = partial(
-                self._repeat, _forgiven("Copying", self._snapshot(topics)), _NEW_TABLES_SECONDS, at_once=True
+                self._repeat,
+                _forgiven("Copying", self._snapshot(topics, beside_apply=True)),
+                snapshot_job.LOOK_SECONDS,
+                at_once=True,
             )
             together(
                 [*self._captures(topics, self.stop, False), snapshots, *self._following(topics, report)], self.stop
@@ -64,6 +72,20 @@ class Jobs:
             together([partial(self._catch_up, topics)], self.stop)
 
     def _catch_up(self, topics: Mapping[str, Topic]) -> None:
+        """Apply may find that a table needs a new copy, which must then catch up in turn."""
+        control = open_control(self.config, open_lake(self.config, self.spark).session)
+        for _ in range(_MOST_ROUNDS):
+            self._round(topics)
+            standings = {table: one for table, one in control.standings().items() if self.config.includes(table)}
+            rules = {table: rule_of(self.config.rules, table.source, table.name) for table in standings}
+            waiting = [str(table) for table, one in standings.items() if one.awaits_snapshot(rules[table])]
+            if not waiting or self.stop.is_set():
+                return
+        raise LakeflowError(
+            f"After {_MOST_ROUNDS} rounds, these need a new copy again: {', '.join(waiting)}. See `status`."
+        )
+
+    def _round(self, topics: Mapping[str, Topic]) -> None:
         # Capture runs beside the copy, so that a binlog purged meanwhile costs nothing.
         copied = Event()
         with in_background(self._captures(topics, copied, once=False), copied):
@@ -76,8 +98,8 @@ class Jobs:
     def _captures(self, topics: Mapping[str, Topic], stop: Event, once: bool) -> list[Job]:
         return [partial(CaptureJob(source, topics[name]).run, stop, once) for name, source in self.sources.items()]
 
-    def _snapshot(self, topics: Mapping[str, Topic]) -> Job:
-        return partial(SnapshotJob(self.config, self.sources, topics, self.spark).run, self.stop)
+    def _snapshot(self, topics: Mapping[str, Topic], beside_apply: bool = False) -> Job:
+        return partial(SnapshotJob(self.config, self.sources, topics, self.spark, beside_apply).run, self.stop)
 
     def _following(self, topics: Mapping[str, Topic], report: Job) -> list[Job]:
         """An apply with no end, and what goes with one."""

@@ -14,15 +14,15 @@ from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.claims import require_own
 from lakeflow_cdc.lake.protocol import DirectWrites, Lake
 from lakeflow_cdc.model.chunks import CopiedChunk, Copy
-from lakeflow_cdc.model.errors import LakeflowError, TableError
+from lakeflow_cdc.model.errors import LakeflowError, OutdatedError, TableError
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import POSITION
 from lakeflow_cdc.model.spark_errors import table_errors
-from lakeflow_cdc.model.state import recopy_advice
+from lakeflow_cdc.model.state import Halt
 from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.snapshot.wave import Outcome, Wave
 from lakeflow_cdc.sources.protocol import Session
-from lakeflow_cdc.telemetry.logs import log, warn_of_stop, warn_of_zero_dates
+from lakeflow_cdc.telemetry.logs import log, report_halt, warn_of_zero_dates
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,14 @@ _LANDED_LATE = "A commit that seemed to have failed landed late, after its rows 
 class Committer:
     def __init__(self, lake: Lake, control: Control, sessions: Mapping[str, Session]) -> None:
         self._lake, self._control, self._sessions = lake, control, sessions
-        self.stopped: set[str] = set()  # the ids of copies that must not be read further
+        self.halted: set[str] = set()  # the ids of copies that must not be read further
 
     def land(self, wave: Wave, copies: Mapping[SourceTable, Copy]) -> int:
         """Return the number of rows."""
         tables = [table for table in dict.fromkeys(task.table for task in wave.tasks) if table in copies]
-        direct = {table: writes for table in tables if (writes := self._lake.table(table.name).direct_writes())}
+        direct = {
+            table: writes for table in tables if (writes := self._lake.table(copies[table].filled).direct_writes())
+        }
         files, outcomes = wave.of(direct), []
         if direct:
             outcomes = files.write_files(self._lake.session(), {table: one.write for table, one in direct.items()})
@@ -54,7 +56,7 @@ class Committer:
             copy, own = copies[table], [outcome for outcome in outcomes if files.tasks[outcome.index].table == table]
             try:
                 with self._control.locks.table(table):
-                    require_own(self._lake.table(table.name), copy)
+                    require_own(self._lake.table(copy.filled), copy.id)
                     done = (
                         self._append_files(copy, direct[table], own)
                         if own
@@ -64,21 +66,21 @@ class Committer:
                     self._noted(copy, done[-1].rows)
                 chunks += [(copy, copied) for copied in done]
             except TableError as error:
-                self.stop(copy, str(error))
+                self.halt(copy, error)
         self._control.copies.record(chunks=chunks)
         if failure := next((outcome.failed for outcome in outcomes if outcome.failed), None):
             raise LakeflowError(f"{failure} The same command resumes the copy.")
         return sum(copied.rows for _, copied in chunks)
 
-    def stop(self, copy: Copy, cause: str) -> None:
-        reason = recopy_advice(cause, self._lake.table(copy.table.name).place)
-        warn_of_stop(copy.table, reason)
-        self._control.copies.record(stopped=[(copy.table, reason)])
-        self.stopped.add(copy.id)
+    def halt(self, copy: Copy, error: TableError) -> None:
+        halt = self._control.stamped(copy, Halt.of(error))
+        report_halt(copy.table, halt)
+        self._control.copies.record(halted=[(copy.table, halt)])
+        self.halted.add(copy.id)
 
     def recover(self, copy: Copy) -> Copy:
         """Record the chunks of a wave whose data was committed just before a crash."""
-        require_own(self._lake.table(copy.table.name), copy)
+        require_own(self._lake.table(copy.filled), copy.id)
         unrecorded = [note for note in self._noted(copy) if note.chunks[0].chunk.number >= len(copy.chunks)]
         missing = tuple(copied for note in unrecorded for copied in self._settled(copy, note))
         self._control.copies.record(chunks=[(copy, copied) for copied in missing])
@@ -91,16 +93,16 @@ class Committer:
             after = self._sessions[copy.table.source].position()
             return [replace(copied, high=after) for copied in note.chunks]
         # Nothing can be replayed over such rows, but each of them holds the watermark. With none, it is read again.
-        landed = self._lake.session().table(self._lake.table(copy.table.name).sql_name)
+        landed = self._lake.session().table(self._lake.table(copy.filled).sql_name)
         readings = landed.groupBy(POSITION).count().collect()
         if len(readings) > 1:
-            raise TableError(_LANDED_LATE)
+            raise OutdatedError(_LANDED_LATE)
         marks = [(rows, Position.of_sortable(text)) for text, rows in readings]
         return [CopiedChunk(note.chunks[0].chunk, rows, mark, mark, mark) for rows, mark in marks]
 
     def _noted(self, copy: Copy, rows: int | None = None) -> list[Note]:
         """`rows` is how many the last chunk had, once that is known."""
-        target = self._lake.table(copy.table.name)
+        target = self._lake.table(copy.filled)
         notes = sorted(map(_NOTE.validate_json, target.notes()), key=lambda note: note.chunks[0].chunk.number)
         numbers = [copied.chunk.number for note in notes for copied in note.chunks]
         if len(numbers) == len(set(numbers)):
@@ -108,12 +110,12 @@ class Committer:
         # A table that is read whole is read again if its commit held no row.
         reread = copy.schema.is_read_whole(copy.table.name) and all(note.planned for note in notes)
         if not reread or (rows is not None and self._lake.session().table(target.sql_name).count() != rows):
-            raise TableError(_LANDED_LATE)
+            raise OutdatedError(_LANDED_LATE)
         return notes[:1]
 
     def _append_files(self, copy: Copy, writes: DirectWrites, outcomes: Sequence[Outcome]) -> list[CopiedChunk]:
-        if reason := next((outcome.stopped for outcome in outcomes if outcome.stopped), None):
-            raise TableError(reason)
+        if halt := next((outcome.halt for outcome in outcomes if outcome.halt), None):
+            raise (TableError if halt.kind == "stop" else OutdatedError)(halt.reason)
         # Only an unbroken run, so that the copy always resumes at one key.
         done = list(takewhile(lambda outcome: outcome.copied, outcomes))
         chunks = _reported(copy, done)
@@ -126,7 +128,7 @@ class Committer:
         note = Note([CopiedChunk(task.chunk, 0, before, before, before) for task in wave.tasks], planned=True)
         rows, observation = wave.rows(self._lake.session())
         with table_errors():
-            self._commit(copy, note, partial(self._lake.table(copy.table.name).append, rows))
+            self._commit(copy, note, partial(self._lake.table(copy.filled).append, rows))
         outcomes = wave.observed(observation)
         return _reported(copy, outcomes) if outcomes else self._settled(copy, note)
 

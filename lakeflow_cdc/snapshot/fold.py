@@ -40,6 +40,7 @@ def read_window(
                 if (
                     any(gap.touches(name) for gap in segment.gaps for name in (table, *schema.ancestors))
                     or segment.actions
+                    or segment.alterations
                     or any(changes.fingerprint != schema.fingerprint for changes in own)
                     or sum(rows.nbytes for rows in found) > WINDOW_BYTES
                     or time.monotonic() > deadline

@@ -15,23 +15,30 @@ from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.spark_sql import SparkSource
 from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.snapshot import plan
-from lakeflow_cdc.snapshot.begin import begin_copies
+from lakeflow_cdc.snapshot.begin import Beginner
 from lakeflow_cdc.snapshot.commit import Committer
-from lakeflow_cdc.snapshot.reading import ChunkTask
+from lakeflow_cdc.snapshot.reading import ChunkTask, described
 from lakeflow_cdc.snapshot.wave import Wave
 from lakeflow_cdc.sources.protocol import Session, Source
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.progress import CopyProgress
 from lakeflow_cdc.topic.client import Topic
 
+LOOK_SECONDS = 10.0  # between two looks for tables that need a copy
 _MOST_READERS_UNASKED = 8
 _MOST_TABLES_NAMED = 5
 
 
 class SnapshotJob:
     def __init__(
-        self, config: PipelineConfig, sources: Mapping[str, Source], topics: Mapping[str, Topic], spark: SparkSource
+        self,
+        config: PipelineConfig,
+        sources: Mapping[str, Source],
+        topics: Mapping[str, Topic],
+        spark: SparkSource,
+        beside_apply: bool = False,
     ) -> None:
+        self._beside_apply = beside_apply
         self._config, self._sources, self._topics = config, sources, topics
         self._lake = open_lake(config, spark)
         self._control = open_control(config, self._lake.session)
@@ -41,54 +48,72 @@ class SnapshotJob:
             if not held:
                 return
             sessions = {name: stack.enter_context(source.connect()) for name, source in self._sources.items()}
-            begin_copies(self._config, sessions, self._topics, self._lake, self._control)
-            if unfinished := self._unfinished():
-                few = len(unfinished) <= _MOST_TABLES_NAMED
-                log.info("Copying %s", ", ".join(map(str, unfinished)) if few else f"{len(unfinished)} tables")
+            beginner = Beginner(self._config, sessions, self._topics, self._lake, self._control)
+            beginner.begin_copies()
+            if self._unfinished():
                 self._lake.session()  # its start is no part of the copy's rate
-                self._copy(unfinished, sessions, stop)
+                with CopyProgress() as progress:
+                    while not stop.is_set() and (copies := plan.ready(list(self._unfinished().values()))):
+                        self._copy(copies, sessions, beginner, progress, stop)
+                        beginner.begin_copies()  # in place of any that DDL has voided
 
     def _unfinished(self) -> dict[SourceTable, Copy]:
         return {
-            table: known.copy
-            for table, known in sorted(self._control.copies.read().items())
-            if known.copy and not known.copy.finished and not known.stopped and self._config.includes(table)
+            table: one.copy
+            for table, one in self._control.standings().items()
+            if one.copy and not (one.copy.finished or one.halt or one.refused) and self._config.includes(table)
         }
 
-    def _copy(self, unfinished: Mapping[SourceTable, Copy], sessions: Mapping[str, Session], stop: Event) -> None:
-        committer, readers, each = Committer(self._lake, self._control, sessions), self._readers(), 1
-        sizes = {table: sessions[table.source].size(table.name).rows for table in unfinished}
-        with CopyProgress() as progress:
-            for copies in plan.in_rounds(list(unfinished.values())):
-                tasks = (task for copy in copies for task in self._tasks(copy, sessions[copy.table.source], committer))
-                while not stop.is_set() and (chosen := list(islice(tasks, readers * each))):
-                    started, wave = (
-                        time.monotonic(),
-                        Wave(chosen, self._sources, self._config.snapshot.backfill, readers),
-                    )
-                    rows = committer.land(wave, self._unfinished())
-                    each = plan.chunks_per_reader(each, time.monotonic() - started)
-                    left = (sizes[table] - copy.rows for table, copy in self._unfinished().items())
-                    progress.advance(rows, sum(max(estimate, 1) for estimate in left))
+    def _copy(
+        self,
+        copies: list[Copy],
+        sessions: Mapping[str, Session],
+        beginner: Beginner,
+        progress: CopyProgress,
+        stop: Event,
+    ) -> None:
+        """To their ends, or until other copies are due, so that none waits for a large one."""
+        few = len(copies) <= _MOST_TABLES_NAMED
+        log.info("Copying %s", ", ".join(str(copy.table) for copy in copies) if few else f"{len(copies)} tables")
+        committer, each, looked = Committer(self._lake, self._control, sessions), 1, time.monotonic()
+        known = self._unfinished()
+        ids, sizes = (
+            {copy.id for copy in copies},
+            {table: sessions[table.source].size(table.name).rows for table in known},
+        )
+        tasks = (task for copy in copies for task in self._tasks(copy, sessions[copy.table.source], committer))
+        while not stop.is_set() and (chosen := list(islice(tasks, (readers := self._readers()) * each))):
+            started, wave = time.monotonic(), Wave(chosen, self._sources, self._config.snapshot.backfill, readers)
+            rows = committer.land(wave, self._unfinished())
+            each = plan.chunks_per_reader(each, time.monotonic() - started)
+            left = (sizes[table] - copy.rows for table, copy in self._unfinished().items())
+            progress.advance(rows, sum(max(estimate, 1) for estimate in left))
+            if time.monotonic() > looked + LOOK_SECONDS:
+                beginner.begin_copies()
+                now, looked = list(self._unfinished().values()), time.monotonic()
+                # The tasks that are still to come may be of a copy that has just been replaced.
+                begun = {copy.id for copy in now} - {copy.id for copy in known.values()}
+                if begun or any(copy.id not in ids for copy in plan.ready(now)):
+                    return
 
     def _tasks(self, copy: Copy, session: Session, committer: Committer) -> Iterator[ChunkTask]:
         try:
             copy = committer.recover(copy)
             if copy.finished:
                 return
-            table = session.table(copy.table.name)
-            if table.schema != copy.schema:
-                raise TableError("Its columns or its key changed during its copy, which is not followed yet.")
+            table = described(session, copy.table.name, copy.schema)
             chunk_rows = plan.rows_per_chunk(self._config.snapshot.chunk_rows, session.size(copy.table.name))
             for chunk in plan.remaining_chunks(copy, table.cuts(plan.resume_key(copy), chunk_rows)):
                 yield ChunkTask(copy.table, copy.schema, copy.server, chunk)
-                if copy.id in committer.stopped:
+                if copy.id in committer.halted:
                     return
         except TableError as error:
-            committer.stop(copy, str(error))
+            committer.halt(copy, error)
 
     def _readers(self) -> int:
         cores = (os.cpu_count() or 1) if self._config.spark.is_local else _MOST_READERS_UNASKED
+        if self._beside_apply and any(one.applied for one in self._control.standings().values()):
+            cores = max(cores - 1, 1)  # a MERGE needs a free task slot many times over
         ranges = [source.server_id for source in self._config.sources.values() if source.server_id]
         wanted = self._config.snapshot.parallelism or min(cores, _MOST_READERS_UNASKED)
         return min([wanted, *(last - first for first, last in ranges)])

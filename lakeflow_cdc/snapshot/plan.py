@@ -2,20 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
+from math import inf
 
 from lakeflow_cdc.model.chunks import Chunk, Copy, Key
+from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.sources.protocol import TableSize
 
 CHUNK_BYTES = 64 << 20
 
 
-def in_rounds(copies: Sequence[Copy]) -> list[list[Copy]]:
-    """A table that cascades pass through is copied before its children: it must be live where they catch up from."""
+def ready(copies: Sequence[Copy]) -> list[Copy]:
+    """Small ones first. A table that cascades pass through must be live where its children catch up from."""
 
-    def depth(copy: Copy) -> int:
-        return len({key.table for key in copy.schema.foreign_keys} - {copy.table.name})
+    def passed(copy: Copy) -> set[SourceTable]:
+        return {SourceTable(copy.table.source, key.table) for key in copy.schema.foreign_keys} - {copy.table}
 
-    return [[copy for copy in copies if depth(copy) == level] for level in sorted(set(map(depth, copies)))]
+    depths = {copy.table: len(passed(copy)) for copy in copies}
+    free = (copy for copy in copies if all(depths.get(one, inf) >= depths[copy.table] for one in passed(copy)))
+    return sorted(free, key=lambda copy: (copy.estimated_chunks, copy.table))
 
 
 def rows_per_chunk(wanted: int, size: TableSize) -> int:

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from lakeflow_cdc.model.changes import READ
 from lakeflow_cdc.model.chunks import Chunk, CopiedChunk
-from lakeflow_cdc.model.errors import TableError, TransientError
+from lakeflow_cdc.model.errors import OutdatedError, TableError, TransientError
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema, arrow_schema, arrow_type
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.tables import SourceTable, TableName
 from lakeflow_cdc.snapshot.fold import fold, read_window
 from lakeflow_cdc.sources.protocol import Session, Source, TableReader
 
@@ -93,9 +93,9 @@ class ChunkReading:
 
     def _table(self, session: Session) -> TableReader:
         """Described after the low watermark: DDL before that shows here, and DDL after it shows in the log."""
-        table = session.table(self._task.table.name)
-        if table.schema != self._task.schema or session.server != self._task.server:
-            raise TableError("Its columns, its key or the server changed during its copy, which is not followed yet.")
+        table = described(session, self._task.table.name, self._task.schema)
+        if session.server != self._task.server:
+            raise OutdatedError("Another server answered during its copy.")
         if not table.wait_until_visible():
             raise TransientError(
                 f"{self._task.table} was never free of other statements, so it cannot be read safely. "
@@ -110,6 +110,13 @@ class ChunkReading:
         if window is None:
             return None
         return fold(rows, pa.concat_tables(window), self._task.chunk, table, self._source.decode) if window else rows
+
+
+def described(session: Session, name: TableName, schema: TableSchema) -> TableReader:
+    table = session.table(name)
+    if table.schema != schema:
+        raise OutdatedError("Its columns, its key or its cascades changed during its copy.")
+    return table
 
 
 def _low_watermark(session: Session) -> Position:

@@ -15,6 +15,7 @@ from lakeflow_cdc.lake.protocol import DataFile, FileWriter
 from lakeflow_cdc.model.chunks import CopiedChunk
 from lakeflow_cdc.model.errors import LakeflowError, TableError, TransientError
 from lakeflow_cdc.model.schema import arrow_schema
+from lakeflow_cdc.model.state import Halt
 from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
 from lakeflow_cdc.sources.protocol import Source
@@ -37,7 +38,7 @@ class Outcome:
     copied: CopiedChunk | None = None
     file: DataFile | None = None
     zero_dates: dict[str, int] = field(default_factory=dict)
-    stopped: str | None = None  # why the table cannot go on
+    halt: Halt | None = None
     failed: str | None = None  # why the job cannot
 
 
@@ -105,7 +106,7 @@ class Wave:
             try:
                 outcome = self._write_file(index, writers[self.tasks[index].table])
             except TableError as error:
-                outcome = Outcome(index, stopped=str(error))
+                outcome = Outcome(index, halt=Halt.of(error))
             except LakeflowError as error:
                 outcome = Outcome(index, failed=str(error))
             yield pa.record_batch({"outcome": [_OUTCOME.dump_json(outcome)]})

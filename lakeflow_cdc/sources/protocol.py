@@ -66,6 +66,9 @@ class Session(Protocol):
 
     def position(self) -> Position: ...
 
+    def start_position(self) -> Position:
+        """The one that `start` names. Raises SourceError if the server does not have it."""
+
     def oldest_position(self) -> Position: ...
 
     def wait_until_visible(self) -> bool:
@@ -76,6 +79,9 @@ class Session(Protocol):
 
     def tables(self) -> list[TableName]:
         """Those that the pipeline includes."""
+
+    def hides(self, name: TableName) -> bool:
+        """Whether a table that is not listed may still be there."""
 
     def definitions(self) -> Definitions:
         """Of the included tables and their ancestors, as they are now."""

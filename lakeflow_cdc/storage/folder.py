@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from pyarrow import fs
 
@@ -48,6 +49,19 @@ class Folder:
         system, path = self._open()
         with suppress(FileNotFoundError):
             system.delete_dir(path)
+
+    def discard(self) -> None:
+        """Remove it. On a disk it leaves its place in one step, so that a crash leaves no half of a table there."""
+        path = Path(self.location)
+        doomed = (
+            replace(self, location=str(path.with_name(f"_cdc_discarded_{crc32(path.name.encode()):x}")))
+            if self.is_local
+            else self
+        )
+        doomed.remove()
+        if self.is_local and path.exists():
+            path.rename(doomed.location)
+            doomed.remove()
 
     def delete_files(self, names: list[str]) -> None:
         system, path = self._open()

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from rich.console import Console
 
+from lakeflow_cdc.model.state import Halt
+
 log = logging.getLogger("lakeflow_cdc")
 console = Console(stderr=True, highlight=False, markup=False, emoji=False)
 
@@ -34,3 +36,12 @@ def warn_of_zero_dates(table: object, zero_dates: Mapping[str, int]) -> None:
 
 def warn_of_stop(table: object, reason: str) -> None:
     log.warning("%s is stopped. %s", table, reason)
+
+
+def report_halt(table: object, halt: Halt) -> None:
+    if halt.kind == "stop":
+        warn_of_stop(table, halt.reason)
+    elif halt.kind == "dropped":
+        log.info("%s: %s", table, halt.reason)
+    else:
+        log.warning("%s needs a new copy. %s", table, halt.reason)

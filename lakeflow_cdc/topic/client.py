@@ -143,6 +143,12 @@ class Topic:
             return int(_setting(AdminClient(client_settings(self.servers)), self.name, "max.message.bytes"))
 
     @_patiently
+    def retention_seconds(self) -> int | None:
+        with self.errors():
+            milliseconds = int(_setting(AdminClient(client_settings(self.servers)), self.name, "retention.ms"))
+        return milliseconds // 1000 if milliseconds >= 0 else None
+
+    @_patiently
     def offsets(self) -> range:
         """From the oldest message kept to the last stable offset."""
         with self._consumer() as consumer:
@@ -166,12 +172,12 @@ class Topic:
                     raise KafkaException(error)
         raise TransientError(f"Kafka at {self.servers} did not answer for {self.positions_name}.")
 
-    def started(self, start: Start, definitions: Callable[[], Definitions]) -> Positions:
-        """Record where the log is now, unless a job has done so before. Call it before reading any watermark."""
+    def started(self, start: Callable[[], Start], definitions: Callable[[], Definitions]) -> Positions:
+        """Record where capture is to begin, unless a job has done so before. Call it before reading any watermark."""
         positions = self.positions()
         if positions.checkpoint or positions.starts:
             return positions
-        self._record_start(start, definitions())
+        self._record_start(start(), definitions())
         return self.positions()
 
     @_patiently

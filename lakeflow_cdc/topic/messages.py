@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeVar
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.cascades import Cause
 from lakeflow_cdc.model.changes import Gap
@@ -73,6 +74,13 @@ class GapHeader(_Header):
     gap: Gap
 
 
+class AlterationHeader(_Header):
+    """Its group holds no rows."""
+
+    kind: Literal["alteration"] = "alteration"
+    alteration: Alteration
+
+
 class WatchHeader(_Header):
     """Capture has the actions that cascade into the table from `since` on. Just before that it had not."""
 
@@ -89,7 +97,7 @@ class Heartbeat(_Header):
     carried: tuple[Carried, ...]
 
 
-Header = RowsHeader | ActionsHeader | GapHeader | WatchHeader | Heartbeat
+Header = RowsHeader | ActionsHeader | GapHeader | AlterationHeader | WatchHeader | Heartbeat
 
 
 class Start(_Stored):

@@ -96,11 +96,12 @@ def test_excluded_tables_are_not_decoded(db):
 @pytest.mark.parametrize(
     ("script", "touched"),
     [
-        ("CREATE TABLE made AS SELECT * FROM t; TRUNCATE made", ["made"]),
+        ("CREATE TABLE made AS SELECT * FROM t", ["made"]),
         ("CREATE TABLE IF NOT EXISTS t (id INT)", []),
-        ("SET NAMES latin1; ALTER TABLE other COMMENT 'é'", ["other"]),
-        ("SET NAMES gbk; ALTER TABLE other COMMENT 'é'", ["other"]),
-        ("SET sql_mode = 'ANSI_QUOTES'; /*!50000 TRUNCATE \"t\" */", ["t"]),
+        ("SET NAMES latin1; ALTER TABLE other COMMENT 'é', DROP PRIMARY KEY, MODIFY id TEXT", ["other"]),
+        ("SET NAMES gbk; ALTER TABLE other COMMENT 'é'", []),
+        ("CREATE TABLE T (id INT); ALTER TABLE T MODIFY id TEXT; DROP TABLE T", []),
+        ("SET sql_mode = 'ANSI_QUOTES'; /*!50000 DROP TABLE \"t\" */", ["t"]),
         (
             "CREATE VIEW v AS SELECT * FROM t; ANALYZE TABLE t; CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW DO 0",
             [],
@@ -179,14 +180,6 @@ def test_setting_changed_while_reading(db, setting, value):
     assert (db.gaps(start), db.differences("t", db.logged(start))) == ([], [])
 
 
-@pytest.fixture
-def no_names(mysql):
-    [(usual,)] = mysql.sql("SELECT @@global.binlog_row_metadata")
-    mysql.sql("SET GLOBAL binlog_row_metadata = MINIMAL")
-    yield
-    mysql.sql(f"SET GLOBAL binlog_row_metadata = {usual}")
-
-
 @pytest.mark.usefixtures("no_names")
 @pytest.mark.parametrize("kept", [True, False])
 def test_old_rows_are_never_read_with_todays_definition(db, kept):
@@ -215,12 +208,11 @@ def test_definitions_that_a_reader_hands_on_serve_the_next(db):
 
 
 @pytest.mark.usefixtures("no_names")
-def test_column_added_behind_the_logs_back_changes_the_fingerprint(db):
+def test_column_added_behind_the_logs_back_is_a_gap(db):
     db.sql("CREATE TABLE t (a INT PRIMARY KEY)")
-    start, known, before = db.position(), db.definitions(), db.task("t").schema.fingerprint
+    start, known = db.position(), db.definitions()
     db.sql("SET sql_log_bin = 0; ALTER TABLE t ADD b INT FIRST; SET sql_log_bin = 1; INSERT INTO t VALUES (2, 1)")
-    (changes,) = (changes for segment in db.segments(start, known) for changes in segment.changes)
-    assert (changes.fingerprint != before, changes.rows["a"].to_pylist()) == (True, [1])
+    assert [gap.table for gap in db.gaps(start, known)] == ["t"]
 
 
 @pytest.mark.needs("silent-cascades")

@@ -1,7 +1,5 @@
 """Every case in a database of its own, all in one real pipeline."""
 
-import re
-
 import pytest
 
 from tests.support.cases import CASES
@@ -25,20 +23,16 @@ def outcome(request, mysql, broker, spark, tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_each_table_is_equal_or_stopped_for_the_reason_expected(outcome, case):
+def test_each_table_is_equal_with_no_needless_copy(outcome, case):
     rig, databases, status = outcome
     if case.name not in databases:
         pytest.skip("this server has no such feature")
     db, by_name = databases[case.name], {table.table: table for table in status.tables}
     tables = {name: by_name[f"{db.name}.{name}"] for name in db.tables()}
-    reasons = [table.reason for table in tables.values() if table.state != "live"]
-    assert bool(reasons) == bool(case.stops), reasons
-    assert all(re.search(case.stops, reason) for reason in reasons), reasons
     for name, table in tables.items():
-        if table.state == "live":
-            assert table.copies == 1
-            assert db.differences(name, rig.landed(name, database=db.name)) == []
-            assert db.differences(name, rig.landed_without_spark(name, db.name)) == []
+        assert (table.state, table.copies) == ("live", 1 + case.may_recopy), table
+        assert db.differences(name, rig.landed(name, database=db.name)) == []
+        assert db.differences(name, rig.landed_without_spark(name, db.name)) == []
 
 
 def test_comparison_notices_a_changed_a_missing_and_a_doubled_row(db):

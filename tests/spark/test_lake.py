@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
@@ -18,8 +18,11 @@ from lakeflow_cdc.apply.steps import spark_schema
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.lake import compaction, delta, iceberg, open_lake
 from lakeflow_cdc.lake.protocol import FOREIGN
+from lakeflow_cdc.lake.reshaping import Reshaping
+from lakeflow_cdc.lake.sql_table import SqlTable
+from lakeflow_cdc.model.alterations import Origin
 from lakeflow_cdc.model.bounds import bounds_of
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import LakeflowError, TableError
 from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_schema
 from lakeflow_cdc.model.tables import TableName
@@ -275,3 +278,67 @@ def test_what_a_format_cannot_hold(place, column, layout, cause):
 def test_name_that_a_catalog_cannot_hold(place):
     with pytest.raises(TableError, match="only names of ASCII"):
         place.lake.table(TableName("shop", "a.b")).require_fit(SCHEMA, PLAIN)
+
+
+def reshaping(old, *columns):
+    """Each is a name, a type, and the earlier column; or None and a value."""
+    new = TableSchema(
+        tuple(Column(*column[:2]) for column in columns), (KeyPart(next(c[0] for c in columns if c[2] == "k")),)
+    )
+    return Reshaping(old, new, tuple(Origin(*column[2:]) for column in columns))
+
+
+def test_reshaping_by_metadata_resumes_after_any_of_its_statements(spark, tmp_path, monkeypatch):
+    change = reshaping(SCHEMA, ("at", "timestamp_ntz", None), ("w.`x", "int", None), ("a key", "int", "k"))
+    real = SqlTable.run
+    for sink in FORMATS:
+        place = open_place(spark, sink, tmp_path / sink)
+        place.create()
+        place.add((1, 2, "r"))
+        files, crashes = place.files()[0][0], 0
+
+        def dying(table, statement):
+            found = real(table, statement)
+            if statement.startswith("ALTER"):
+                raise LakeflowError("crash")
+            return found
+
+        monkeypatch.setattr(SqlTable, "run", dying)
+        while True:
+            try:
+                place.table.reshape(change, "mark", PLAIN)
+                break
+            except LakeflowError:
+                crashes += 1
+        monkeypatch.undo()
+        rows = place.table.read(place.table.version()).toArrow()
+        assert rows.select(range(3)).to_pylist() == [{"at": None, "w.`x": None, "a key": 1}]
+        assert (crashes >= 4, list(Path(place.table.location).rglob("*.parquet"))) == (True, [files])
+
+
+@everywhere
+def test_rewrite_and_replacement_are_one_commit_each_and_keep_the_past(place):
+    layout = Layout({"mine": "kept"}, cluster_by=("k",))
+    place.create(layout)
+    place.table.set_properties({"theirs": "kept"})
+    place.add((1, 2, "r"))
+    first = place.table.version()
+    change = reshaping(SCHEMA, ("k", "int", "k"), ("x y", "bigint", "v"), ("v", "string", None, "${a}'"))
+    for _ in range(2):
+        place.table.reshape(change, "mark", layout)
+        assert place.spark.table(place.table.sql_name).select("k", "`x y`", "v").collect() == [(1, 2, "${a}'")]
+    database = place.table.name.database if place.table.database else "d"
+    staged = replace(place, table=place.lake.table(TableName(database, "_cdc_staging")))
+    staged.create(layout)
+    staged.add((3, 4, "r"))
+    place.table.replace_with(staged.table, SCHEMA, "new", layout)
+    staged.table.drop()
+    place.table.replace_with(staged.table, SCHEMA, "new", layout)
+    place.merge((5, 6, "c"))
+    place.table.compact(SCHEMA, layout)
+    place.assert_holds((3, 4, "r"), (5, 6, "c"))
+    assert (place.table.owner(), staged.table.exists(), place.table.is_arranged_as(layout)) == ("new", False, True)
+    assert [place.table.properties()[key] for key in ("mine", "theirs")] == ["kept"] * 2
+    assert place.table.read(first).select("k", "v").collect() == [(1, 2)]
+    place.table.empty()
+    assert place.table.count() == 0

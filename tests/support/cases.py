@@ -14,8 +14,8 @@ class Case:
     name: str
     before: str
     after: str
-    stops: str | None  # a pattern for the reason, if some table of the case cannot be replicated
     needs: list[str]
+    may_recopy: bool
 
     @classmethod
     def read(cls, path):
@@ -24,8 +24,8 @@ class Case:
             for mysql, mariadb in _IN_MARIADB.items():
                 text = text.replace(mysql, mariadb)
         before, after = text.split("-- @after\n")
-        stops = re.search(r"^-- @stops (.*)$", before, re.M)
-        return cls(path.stem, before, after, stops and stops[1], re.findall(r"^-- @needs (.*)$", before, re.M))
+        needs = re.findall(r"^-- @needs (.*)$", before, re.M)
+        return cls(path.stem, before, after, needs, "-- @may-recopy" in before)
 
     @property
     def runs_here(self):

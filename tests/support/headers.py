@@ -1,8 +1,9 @@
 """A topic's headers, made by hand. Each function gives a maker for `topic`."""
 
 from lakeflow_cdc.apply.plan import Message
+from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.changes import Gap
-from lakeflow_cdc.topic.messages import GapHeader, Heartbeat, RowsHeader
+from lakeflow_cdc.topic.messages import AlterationHeader, GapHeader, Heartbeat, RowsHeader
 from tests.support.changes import CARRIED, NAME, SCHEMA, TIME, at
 
 
@@ -13,6 +14,10 @@ def rows(last, **more):
 
 def gap(offset, table="t"):
     return lambda **place: GapHeader(**place, gap=Gap(at(offset), "DDL", "shop", table))
+
+
+def alteration(offset, **details):
+    return lambda **place: AlterationHeader(**place, alteration=Alteration(at(offset), NAME, **details))
 
 
 def beat(offset, server="server", carried=CARRIED):

@@ -1,21 +1,67 @@
 """Applies segments to rows in memory, strictly: a change that does not fit the rows before it fails."""
 
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
 import pyarrow as pa
 
 from lakeflow_cdc.model.arrow import zero_filled
+from lakeflow_cdc.model.schema import arrow_schema
+
+_PARSERS = {
+    **dict.fromkeys(("int", "bigint"), int),
+    **dict.fromkeys(("float", "double"), float),
+    "decimal": Decimal,
+    "boolean": {"true": True, "false": False}.get,
+    "string": str,
+    "binary": bytes.fromhex,
+    "date": date.fromisoformat,
+    "timestamp_ntz": datetime.fromisoformat,
+    "timestamp": lambda text: datetime.fromisoformat(text).replace(tzinfo=UTC),
+}
 
 
 def replay(db, rows, segments, table, schema):
-    names = rows.column_names[: len(schema.columns)]
+    rows = rows.select(rows.column_names[: len(schema.columns)])
+    for segment in segments:
+        for alteration in (one for one in segment.alterations if one.table == table):
+            assert alteration.before in (None, schema.fingerprint)
+            assert alteration.rows in (None, len(rows))
+            schema = alteration.schema or schema
+            rows = _altered(rows, schema, alteration.origins)
+        if own := [one for one in segment.changes if one.table == table]:
+            assert {one.fingerprint for one in own} == {schema.fingerprint}
+            rows = _changed(rows, [zero_filled(db.source.decode(one.rows), schema) for one in own])
+    return rows
+
+
+def _altered(rows, schema, origins):
+    shape = arrow_schema(schema.columns)
+    if origins is None:
+        return shape.empty_table()
+    columns = []
+    for column, field, origin in zip(schema.columns, shape, origins, strict=True):
+        kind = column.lake_type.partition("(")[0]
+        if origin.column:
+            kept = rows[origin.column].to_pylist()
+            values = [
+                _PARSERS[kind](one) if kind in ("int", "bigint", "decimal") and one is not None else one for one in kept
+            ]
+        else:
+            values = [None if origin.value is None else _PARSERS[kind](origin.value)] * len(rows)
+        columns.append(pa.array(values, field.type))
+    return pa.table(columns, schema=shape)
+
+
+def _changed(rows, batches):
     held = {}
-    for row in rows.select(names).to_pylist():
+    for row in rows.to_pylist():
         held.setdefault(repr(row), []).append(row)
-    own = [db.source.decode(one.rows) for segment in segments for one in segment.changes if one.table == table]
-    images = [image for changes in own for image in zero_filled(changes, schema).to_pylist()]
+    images = [image for changes in batches for image in changes.to_pylist()]
     for image in sorted(images, key=lambda image: (image["_cdc_file"], image["_cdc_offset"], image["_cdc_sequence"])):
-        row = {name: image[name] for name in names}
+        row = {name: image[name] for name in rows.column_names}
         if image["_cdc_op"] in "db":
             held[repr(row)].pop()
         else:
             held.setdefault(repr(row), []).append(row)
-    return pa.Table.from_pylist([row for equal in held.values() for row in equal], rows.select(names).schema)
+    return pa.Table.from_pylist([row for equal in held.values() for row in equal], rows.schema)

@@ -2,12 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.apply.plan import next_step
-from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.apply.plan import Swap, next_step
+from lakeflow_cdc.apply.steps import ChunkFilter
+from lakeflow_cdc.model.alterations import Origin
+from lakeflow_cdc.model.schema import Column
+from lakeflow_cdc.model.state import Applied, as_applied
 from lakeflow_cdc.model.tables import Selection, TableName
 from lakeflow_cdc.topic.messages import Carried
-from tests.support.changes import EVERYTHING, TIME, at, copy_of
-from tests.support.headers import beat, gap, rows, topic
+from tests.support.changes import EVERYTHING, SCHEMA, TIME, at, copy_of
+from tests.support.headers import alteration, beat, gap, rows, topic
 
 COPY = copy_of((None, 10, 10))
 AT_10 = Applied("copy", at(10), 0, TIME)
@@ -45,17 +48,17 @@ def test_column_is_unbounded_if_one_message_has_no_bounds():
     assert step(topic(beat(10), rows(11), rows(12, bounds={}), beat(20))).merge.bounds == {}
 
 
-def test_what_precedes_a_gap_is_applied_and_then_the_table_stops():
+def test_what_precedes_a_gap_is_applied_and_then_the_table_halts():
     messages = topic(beat(10), rows(11), beat(20), rows(21), gap(22), beat(30))
     first = step(messages)
-    assert (first.merge.rows.offsets, first.after.stopped) == ((1,), None)
+    assert (first.merge.rows.offsets, first.after.halt) == ((1,), None)
     second = step(messages, first.after)
-    assert (second.merge, second.after.position, second.after.stopped) == (None, at(20), "DDL")
+    assert (second.merge, second.after.position, second.after.halt.reason) == (None, at(20), "DDL")
 
 
 def test_nothing_before_the_copy_counts_and_nor_does_another_tables_gap():
     found = step(topic(gap(3), rows(4, fingerprint="older"), gap(15, "other"), rows(16), beat(20)))
-    assert (found.merge.rows.offsets, found.after.stopped) == ((3,), None)
+    assert (found.merge.rows.offsets, found.after.halt) == ((3,), None)
 
 
 LATER = (Carried(since=at(0), selection=Selection(("else.*",))), Carried(since=at(15), selection=EVERYTHING))
@@ -77,11 +80,52 @@ LATER = (Carried(since=at(0), selection=Selection(("else.*",))), Carried(since=a
         (topic(rows(11, fingerprint="newer"), beat(20)), "columns"),
     ],
 )
-def test_table_stops_where_the_topic_cannot_be_trusted(messages, reason):
+def test_table_halts_where_the_topic_cannot_be_trusted(messages, reason):
     found = step(messages)
     assert (found.merge, found.after.position) == (None, at(10))
-    assert reason in found.after.stopped
+    assert reason in found.after.halt.reason
 
 
 def test_expiry_of_what_was_already_applied_costs_nothing():
     assert step(topic(beat(10), rows(11), beat(20))[1:]).merge.rows.offsets == (1,)
+
+
+WIDER = replace(SCHEMA, columns=(*SCHEMA.columns, Column("w", "int")))
+ADDED = {"schema": WIDER, "origins": (Origin("k"), Origin("v"), Origin()), "before": SCHEMA.fingerprint}
+
+
+def test_alteration_is_a_step_of_its_own_between_the_rows_of_either_shape():
+    later = rows(25, fingerprint=WIDER.fingerprint)
+    messages = topic(beat(10), rows(11), beat(20), alteration(20, **ADDED), beat(21), later, beat(30))
+    first = step(messages)
+    second = step(messages, first.after)
+    third = next_step(as_applied(COPY, second.after), second.after, messages, 10**6, {})
+    assert (first.merge.rows.offsets, second.work.schema, third.merge.rows.offsets) == ((1,), WIDER, (5,))
+    assert (second.after.position, third.after.schema) == (at(21), WIDER)
+
+
+@pytest.mark.parametrize(
+    ("details", "high", "reason"),
+    [
+        (ADDED, 30, "during its copy"),
+        (ADDED | {"before": "other"}, 10, "no longer those"),
+        (ADDED | {"origins": (Origin("v"), Origin("k"), Origin())}, 10, "key"),
+    ],
+)
+def test_alteration_that_needs_a_new_copy(details, high, reason):
+    found = next_step(copy_of((None, 10, high)), AT_10, topic(beat(20), alteration(20, **details), beat(21)), 1, {})
+    assert (found.work, found.after.halt.kind, reason in found.after.halt.reason) == (None, "recopy", True)
+
+
+def test_truncate_during_the_copy_makes_every_later_change_count():
+    copy = copy_of((5, 10, 10), (None, 40, 40))
+    found = next_step(copy, AT_10, topic(beat(20), alteration(20), beat(21)), 1, {})
+    assert ChunkFilter.of(as_applied(copy, found.after), found.after.position) == ChunkFilter((), (at(21),))
+
+
+def test_staged_copy_is_swapped_in_only_once_no_row_can_go_back():
+    messages, staged = topic(beat(10), beat(20), beat(30)), replace(AT_10, replaces=at(25))
+    behind = step(messages[:2], staged)
+    assert (behind.work, step(messages[:2], behind.after)) == (None, None)
+    swap = step(messages, step(messages, behind.after).after)
+    assert (swap.work, swap.after.replaces) == (Swap(), None)

@@ -11,7 +11,7 @@ from lakeflow_cdc.model.cascades import Cause, Comparison, ForeignKey
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.state import Applied
 from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.snapshot.plan import in_rounds
+from lakeflow_cdc.snapshot.plan import ready
 from lakeflow_cdc.topic.messages import ActionsHeader, WatchHeader
 from tests.support.changes import NAME, SCHEMA, TABLE, TIME, at, copy_of
 from tests.support.headers import beat, gap, topic
@@ -48,8 +48,8 @@ def test_step_through_a_middle_table_goes_no_further_than_that_table():
 
 
 @pytest.mark.parametrize("middle", [None, (17, 30)], ids=["not landed", "copied later"])
-def test_table_stops_if_the_middle_cannot_tell(middle):
-    assert "through shop.middle" in step([actions(16, TOP), beat(20)], middle).after.stopped
+def test_table_halts_if_the_middle_cannot_tell(middle):
+    assert "through shop.middle" in step([actions(16, TOP), beat(20)], middle).after.halt.reason
 
 
 def test_change_that_cannot_reach_the_table_needs_no_middle():
@@ -57,10 +57,10 @@ def test_change_that_cannot_reach_the_table_needs_no_middle():
     assert found.after.position == at(20)
 
 
-def test_tables_that_would_wait_for_each_other_stop():
+def test_tables_that_would_wait_for_each_other_halt():
     back = ForeignKey(MIDDLE, ("w",), NAME, ("k",), "set null", None)
     ring = copy_of((None, 10, 10), schema=replace(SCHEMA, foreign_keys=(OWN, ABOVE, back)))
-    assert "ring" in step([actions(16, TOP), beat(20)], (5, 10), ring).after.stopped
+    assert "ring" in step([actions(16, TOP), beat(20)], (5, 10), ring).after.halt.reason
 
 
 def test_step_holds_a_bounded_number_of_actions():
@@ -68,9 +68,9 @@ def test_step_holds_a_bounded_number_of_actions():
 
 
 @pytest.mark.parametrize(("since", "stops"), [(10, False), (11, True)])
-def test_table_stops_if_it_was_not_watched_from_its_copy_on(since, stops):
+def test_table_halts_if_it_was_not_watched_from_its_copy_on(since, stops):
     found = step([lambda **place: WatchHeader(**place, table=NAME, since=at(since)), beat(20)])
-    assert bool(found.after.stopped) == stops
+    assert bool(found.after.halt) == stops
 
 
 def test_table_in_which_a_cascade_can_run_on_is_read_whole():
@@ -79,14 +79,14 @@ def test_table_in_which_a_cascade_can_run_on_is_read_whole():
     assert replace(SCHEMA, foreign_keys=(manager, OWN)).is_read_whole(NAME)
 
 
-def test_gap_in_an_ancestor_stops_the_table():
-    assert "shop.top cascade" in step([gap(16, "top"), beat(20)]).after.stopped
+def test_gap_in_an_ancestor_halts_the_table():
+    assert "shop.top cascade" in step([gap(16, "top"), beat(20)]).after.halt.reason
 
 
-def test_middle_table_is_copied_in_a_round_before_its_child():
+def test_middle_table_is_copied_before_its_child():
     middle = replace(COPY, table=replace(TABLE, name=MIDDLE), schema=replace(SCHEMA, foreign_keys=(ABOVE,)))
     top = replace(COPY, table=replace(TABLE, name=TOP), schema=SCHEMA)
-    assert in_rounds([COPY, middle, top]) == [[middle, top], [COPY]]
+    assert (ready([COPY, middle, top]), ready([COPY, top])) == ([middle, top], [COPY, top])
 
 
 def simulate(settled, *moves, schema=CHILD):

@@ -7,7 +7,9 @@ import pyarrow as pa
 from rich.console import Console
 
 from lakeflow_cdc.cli import render
-from lakeflow_cdc.model.state import Applied, Copied
+from lakeflow_cdc.model.standing import Requests, Standing
+from lakeflow_cdc.model.state import Applied, Copied, Halt
+from lakeflow_cdc.model.tables import TableRule
 from lakeflow_cdc.ops.status import Status, table_status
 from lakeflow_cdc.telemetry import progress
 from tests.support.changes import TABLE, TIME, at, copy_of
@@ -29,14 +31,26 @@ def test_grid_aligns_wide_letters_and_escapes_control_characters():
 
 
 def status(copy, applied=None):
-    return Status((table_status(TABLE, "/lake/t", Copied(copy), applied, TIME + timedelta(seconds=2.5)),))
+    return Status(
+        (
+            table_status(
+                TABLE,
+                "/lake/t",
+                Standing.of(Copied(copy), applied, Requests()),
+                TableRule(),
+                TIME + timedelta(seconds=2.5),
+            ),
+        )
+    )
 
 
 def test_table_is_live_only_once_the_stream_has_passed_every_high_watermark():
     copy = copy_of((5, 10, 10), (None, 20, 30))
     assert status(copy_of((5, 10, 10))).tables[0].copies == 0
     assert status(copy, Applied("copy", at(29), 0, TIME)).tables[0].state == "copying"
-    assert status(copy, Applied("an earlier copy", at(99), 0, TIME, stopped="old")).tables[0].state == "copying"
+    assert (
+        status(copy, Applied("an earlier copy", at(99), 0, TIME, halt=Halt("stop", "old"))).tables[0].state == "copying"
+    )
     assert not status(copy).is_within(timedelta(days=1))
     live = status(copy, Applied("copy", at(30), 0, TIME))
     assert (live.is_within(timedelta(seconds=3)), live.is_within(timedelta(seconds=2))) == (True, False)

@@ -131,7 +131,7 @@ def apply(world, lake, copy, topic):
         )
         if step is None:
             continue
-        assert step.after.stopped is None
+        assert step.after.halt is None
         if step.merge:
             chunks = ChunkFilter.of(copy, applied.position)
             kept = [

@@ -1,11 +1,12 @@
 import pytest
 
-from lakeflow_cdc.sources.mysql.binlog import statements
-from lakeflow_cdc.sources.mysql.binlog.queries import Query
+from lakeflow_cdc.sources.mysql.ddl import statements
+from lakeflow_cdc.sources.mysql.ddl.context import Query
+from lakeflow_cdc.sources.mysql.tokens import Dialect
 
 
 def read_statement(sql, database, backslash_escapes=True):
-    return statements.read_statement(Query(sql, database, backslash_escapes))
+    return statements.read_statement(Query(sql, database, Dialect(backslash_escapes)))
 
 
 @pytest.mark.parametrize(
@@ -30,7 +31,7 @@ def read_statement(sql, database, backslash_escapes=True):
         ("DROP TEMPORARY TABLE t", []),
         ("GRANT SELECT ON d.t TO u", []),
         ("UPDATE e.t SET v = 'f.g'", [("d", None), ("e", None)]),
-        ("REPAIR TABLE t", [("d", None)]),
+        ("REPAIR NO_WRITE_TO_BINLOG TABLE t, u", [("d", "t"), ("d", "u")]),
         ("CREATE SOMETHING NEW", [("d", None)]),
     ],
 )

@@ -4,18 +4,19 @@ import re
 from itertools import groupby
 from typing import Any
 
-from lakeflow_cdc.model.cascades import ForeignKey
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql.connection import Connection, quote
+from lakeflow_cdc.sources.mysql import types
+from lakeflow_cdc.sources.mysql.connection import Connection, error_code, quote
 from lakeflow_cdc.sources.mysql.definition import Index, MySqlColumn, MySqlTable, quote_table
-from lakeflow_cdc.sources.mysql.foreign_keys import read_foreign_keys
+from lakeflow_cdc.sources.mysql.foreign_keys import read_foreign_keys, with_foreign_keys
 from lakeflow_cdc.sources.protocol import TableSize
 
 SYSTEM_DATABASES = ("information_schema", "mysql", "performance_schema", "sys")
 VERSIONED = "SYSTEM VERSIONED"  # a kind of table in MariaDB, which stands here in place of its engine
 _THIS_TABLE = "table_schema = %s AND table_name = %s"
 _ESCAPES = {"''": "'", r"\\": "\\", r"\n": "\n", r"\r": "\r", r"\0": "\0"}
+_NO_SUCH_TABLE = (1049, 1146)
 _LABELS_PER_QUERY = 500  # under the servers' limit on recursion
 
 
@@ -35,48 +36,36 @@ def size(connection: Connection, name: TableName) -> TableSize:
 
 def describe(connection: Connection, name: TableName) -> MySqlTable:
     statement = _text(connection.query(f"SHOW CREATE TABLE {quote_table(name)}")[0][1])
-    sql = f"SELECT IF(table_type = %s, table_type, engine) FROM information_schema.tables WHERE {_THIS_TABLE}"
-    engine = connection.query(sql, VERSIONED, name.database, name.table)
+    asked = "IF(table_type = %s, table_type, engine), table_collation"
+    sql = f"SELECT {asked} FROM information_schema.tables WHERE {_THIS_TABLE}"
+    found = connection.query(sql, VERSIONED, name.database, name.table)
     columns = _columns(connection, name)
-    if not (engine and columns):
-        raise TableError(f"The table {name} is gone from MySQL.")
-    keys = tuple(read_foreign_keys(name, columns, statement))
-    return MySqlTable(name, columns, _indexes(connection, name), str(engine[0][0]), keys)
+    if not (found and columns):
+        raise OutdatedError(f"The table {name} is gone from MySQL.")
+    table = MySqlTable(name, columns, _indexes(connection, name), str(found[0][0]), (), collation=found[0][1])
+    return with_foreign_keys(table, read_foreign_keys(name, statement))
 
 
-def lineage(connection: Connection, table: MySqlTable) -> tuple[ForeignKey, ...]:
-    """The cascading foreign keys of a table and of all its ancestors."""
-    keys, seen = list(table.foreign_keys), {table.name: table}
-    for key in keys:  # which grows
-        if key.parent not in seen:
-            try:
-                seen[key.parent] = describe(connection, key.parent)
-            except TableError as error:
-                raise TableError(
-                    f"A foreign key cascades into it from {key.parent}, which cannot be read: {error} "
-                    "Grant SELECT on that table, or give this one a rule with `cascades: ignore`."
-                ) from error
-            keys += seen[key.parent].foreign_keys
-        for own, other in zip(key.columns, key.parent_columns, strict=True):
-            pair = (seen[key.table].column(own), seen[key.parent].column(other))
-            if len({column and (column.landed.lake_type, column.labels) for column in pair}) > 1:
-                raise TableError(
-                    f"The foreign key column {own} of {key.table} is not of the type of its parent, so its cascades "
-                    "cannot be followed. Make the types equal, or give the table a rule with `cascades: ignore`."
-                )
-    return tuple(keys)
+def is_denied(connection: Connection, name: TableName) -> bool:
+    """The catalog lists a table that may not be read no more than one that is gone."""
+    try:
+        connection.query(f"SELECT 1 FROM {quote_table(name)} LIMIT 0")
+    except TableError as error:
+        return error_code(error) not in _NO_SUCH_TABLE
+    return False
 
 
 def _columns(connection: Connection, name: TableName) -> tuple[MySqlColumn, ...]:
     rows = connection.query(
         "SELECT column_name, data_type, column_type, numeric_precision, numeric_scale, character_set_name, "
-        "collation_name, is_nullable, generation_expression "
+        "collation_name, is_nullable, generation_expression, character_maximum_length, datetime_precision, extra "
         f"FROM information_schema.columns WHERE {_THIS_TABLE} ORDER BY ordinal_position",
         name.database,
         name.table,
     )
     columns = []
-    for column, kind, definition, precision, scale, charset, collation, nullable, expression in rows:
+    for column, kind, definition, precision, scale, charset, collation, nullable, expression, *more in rows:
+        length, fraction, extra = more
         labelled, text = kind in ("enum", "set"), _text(definition)
         columns.append(
             MySqlColumn(
@@ -91,6 +80,9 @@ def _columns(connection: Connection, name: TableName) -> tuple[MySqlColumn, ...]
                 labels=_labels(connection, name, column, text) if labelled else (),
                 nullable=nullable == "YES",
                 generated_from=_text(expression) if expression else None,
+                length=int(length) if _text(kind) in types.SIZED else 0,
+                fraction=int(fraction or 0),
+                counts_up="auto_increment" in _text(extra or ""),
             )
         )
     return tuple(columns)

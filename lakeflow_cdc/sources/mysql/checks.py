@@ -113,6 +113,9 @@ def _globs(
     if not included:
         yield Problem("error", f"No table that {account} can see is included by {', '.join(config.include)}.", fix)
         return
+    if scratch := [str(table) for table in tables if config.selection.passes_over(table)]:
+        cause = f"Left out, as the scratch tables of gh-ost or pt-online-schema-change: {', '.join(scratch)}."
+        yield Problem("warning", cause, f"If one is a table of your own, name it in `sources.{name}.include`.")
     for glob in config.include:
         if not any(table in Selection((glob,)) for table in tables):
             yield Problem("warning", f"No table that {account} can see matches {glob}.", fix)

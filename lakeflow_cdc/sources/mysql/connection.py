@@ -9,7 +9,7 @@ import pymysql
 from pymysql.constants import COMMAND
 
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError, TransientError
+from lakeflow_cdc.model.errors import LakeflowError, OutdatedError, SourceError, TableError, TransientError
 from lakeflow_cdc.sources.mysql.packets import PacketReader
 
 _CONNECT_SECONDS = 5
@@ -26,8 +26,9 @@ _SESSION = (
 )
 # Too many connections, shutdown, lock wait, killed, and the client's own codes for a lost connection.
 _TRANSIENT = {0, 1040, 1053, 1205, 1213, 1317, 1412, 2003, 2006, 2013, 4031}
-# No such database, column, table, index or tablespace; SELECT denied; a table that is crashed or lacks its engine.
-_OF_ONE_TABLE = {1049, 1054, 1142, 1143, 1146, 1176, 1812, 1814, 144, 145, 1017, 1033, 1194, 1195, 1286, 1932}
+_AFTER_DDL = {1049, 1054, 1146, 1176}  # no such database, column, table or index
+# SELECT denied; no tablespace; a table that is crashed or lacks its engine.
+_OF_ONE_TABLE = {1142, 1143, 1812, 1814, 144, 145, 1017, 1033, 1194, 1195, 1286, 1932}
 
 
 class Connection:
@@ -67,6 +68,14 @@ class Connection:
             cursor.execute(sql, values or None)
             return list(cursor.fetchall())
 
+    def query_loosely(self, sql: str, *values: object) -> list[tuple[str, ...]]:
+        """For a result that may hold bytes which are not text."""
+        self._link.use_unicode = False
+        try:
+            return [tuple(value.decode(errors="replace") for value in row) for row in self.query(sql, *values)]
+        finally:
+            self._link.use_unicode = True
+
     def value(self, sql: str, *values: object) -> Any:
         return self.query(sql, *values)[0][0]
 
@@ -91,9 +100,8 @@ class Connection:
             yield
         except pymysql.MySQLError as error:
             code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
-            kind: type[LakeflowError] = (
-                TransientError if code in _TRANSIENT else TableError if code in _OF_ONE_TABLE else SourceError
-            )
+            kinds = {TransientError: _TRANSIENT, OutdatedError: _AFTER_DDL, TableError: _OF_ONE_TABLE}
+            kind = next((kind for kind, codes in kinds.items() if code in codes), SourceError)
             raise kind(f"MySQL at {self.address} failed: {error.args[-1]} (error {code}).") from error
         except OSError as error:
             raise TransientError(f"The connection to MySQL at {self.address} failed: {error}.") from error

@@ -7,6 +7,7 @@ from lakeflow_cdc.model.schema import Column
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql import types
 from lakeflow_cdc.sources.mysql.connection import quote
+from lakeflow_cdc.sources.mysql.tokens import tokenize, unquote
 
 PRIMARY = "PRIMARY"
 
@@ -24,6 +25,9 @@ class MySqlColumn:
     labels: tuple[str, ...] = ()  # of an ENUM or SET
     nullable: bool = True
     generated_from: str | None = None
+    length: int = 0  # of a CHAR or VARCHAR in characters, and of their binary kin in bytes
+    fraction: int = 0  # a time's digits after the point
+    counts_up: bool = False  # AUTO_INCREMENT
 
     @property
     def landed(self) -> Column:
@@ -41,7 +45,7 @@ class MySqlColumn:
 
 @dataclass(frozen=True)
 class Index:
-    name: str
+    name: str  # empty if the server chose it, and the catalog has not been read since
     columns: tuple[str | None, ...]  # None is an expression
     descending: tuple[bool, ...]
     unique: bool
@@ -56,9 +60,15 @@ class MySqlTable:
     indexes: tuple[Index, ...]
     engine: str
     foreign_keys: tuple[ForeignKey, ...]  # its own that cascade
+    constraint_names: tuple[str, ...] = ()  # one for each of those, or empty as for an index
+    collation: str | None = None  # of the columns that name none
 
     def column(self, name: str) -> MySqlColumn | None:
         return next((column for column in self.columns if column.name.lower() == name.lower()), None)
+
+    def feeds_generated(self, name: str) -> bool:
+        used = (token for column in self.columns for token in tokenize(column.generated_from or ""))
+        return any(unquote(token).lower() == name.lower() for token in used)
 
 
 def quote_table(name: TableName) -> str:

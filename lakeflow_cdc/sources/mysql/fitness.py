@@ -1,10 +1,11 @@
 """Whether a table can be replicated, and what it costs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.catalog import VERSIONED
 from lakeflow_cdc.sources.mysql.connection import Connection
 from lakeflow_cdc.sources.mysql.definition import MySqlTable, quote_table
@@ -16,7 +17,7 @@ INSERTS_CONCURRENTLY = {"MyISAM", "Aria", "ARCHIVE", "CSV"}
 _ENGINES = {TRANSACTIONAL, "MEMORY", *INSERTS_CONCURRENTLY}
 
 
-def require_full_log(connection: Connection, table: MySqlTable) -> None:
+def require_full_log(table: MySqlTable) -> None:
     if table.engine == VERSIONED:
         raise TableError("It is system-versioned, and its binlog holds rows that SELECT hides. Exclude the table.")
     if table.engine not in _ENGINES:
@@ -24,11 +25,15 @@ def require_full_log(connection: Connection, table: MySqlTable) -> None:
             f"It uses the {table.engine} engine, whose rows can differ from what the binlog says. "
             f"Run `ALTER TABLE {quote_table(table.name)} ENGINE = InnoDB`, or exclude the table."
         )
-    if str(table.name) != str(table.name).lower() and connection.value("SELECT @@lower_case_table_names") == "2":
-        raise TableError(
-            "With lower_case_table_names=2 the binlog may spell its name in another case, which is not supported. "
-            "Give it a name in lower case, or exclude it."
-        )
+
+
+def require_plain_names(connection: Connection, names: Iterable[TableName]) -> None:
+    for name in names:
+        if str(name) != str(name).lower() and connection.value("SELECT @@lower_case_table_names") == "2":
+            raise TableError(
+                f"With lower_case_table_names=2 the binlog may spell {name} in another case, which is not supported. "
+                "Give it a name in lower case, or exclude it."
+            )
 
 
 def warnings(table: MySqlTable, key: MySqlKey, schema: TableSchema) -> Iterator[Problem]:

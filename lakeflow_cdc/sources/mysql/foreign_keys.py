@@ -1,18 +1,19 @@
-"""Reads the cascading foreign keys out of SHOW CREATE TABLE. MariaDB's catalog hides them from a mere reader."""
+"""Cascading foreign keys. They are read out of SHOW CREATE TABLE, since MariaDB's catalog hides them from a reader."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from lakeflow_cdc.model.cascades import Comparison, ForeignKey, Reaction
 from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql.definition import MySqlColumn
+from lakeflow_cdc.sources.mysql.definition import MySqlTable
 from lakeflow_cdc.sources.mysql.tokens import tokenize, unquote
 
-_REACTIONS: dict[str, Reaction] = {"CASCADE": "cascade", "SET NULL": "set null"}
+REACTIONS: dict[str, Reaction] = {"CASCADE": "cascade", "SET NULL": "set null"}
+NamedKey = tuple[str, ForeignKey]
 
 
-def read_foreign_keys(name: TableName, columns: Sequence[MySqlColumn], statement: str) -> Iterator[ForeignKey]:
-    tokens, by_name = tokenize(statement), {column.name.lower(): column for column in columns}
-    used = {unquote(token).lower() for column in columns for token in tokenize(column.generated_from or "")}
+def read_foreign_keys(name: TableName, statement: str) -> Iterator[NamedKey]:
+    tokens = tokenize(statement)
     for start in (at + 2 for at in range(len(tokens)) if tokens[at : at + 3] == ["FOREIGN", "KEY", "("]):
         own, at = _listed(tokens, start)
         qualified = tokens[at + 2] == "."  # after REFERENCES and a name
@@ -22,21 +23,32 @@ def read_foreign_keys(name: TableName, columns: Sequence[MySqlColumn], statement
         end = next(place for place in range(at, len(tokens)) if tokens[place] in ",)")
         clauses = " ".join(tokens[at:end])
         on_delete, on_update = (
-            next((reaction for words, reaction in _REACTIONS.items() if f"ON {event} {words}" in clauses), None)
+            next((reaction for words, reaction in REACTIONS.items() if f"ON {event} {words}" in clauses), None)
             for event in ("DELETE", "UPDATE")
         )
-        if (on_delete or on_update) and by_name.keys() >= {column.lower() for column in own}:
-            parts = [by_name[column.lower()] for column in own]
-            yield ForeignKey(
-                table=name,
+        yield unquote(tokens[start - 3]), ForeignKey(name, tuple(own), parent, tuple(referenced), on_delete, on_update)
+
+
+def with_foreign_keys(table: MySqlTable, keys: Iterable[NamedKey]) -> MySqlTable:
+    """Those that cascade, with what follows from the table's columns."""
+    kept = []
+    for name, key in keys:
+        parts = [part for column in key.columns if (part := table.column(column))]
+        if key.causes and len(parts) == len(key.columns):
+            completed = replace(
+                key,
+                table=table.name,
                 columns=tuple(part.name for part in parts),
-                parent=parent,
-                parent_columns=tuple(column.lower() for column in referenced),
-                on_delete=on_delete,
-                on_update=on_update,
+                parent_columns=tuple(column.lower() for column in key.parent_columns),
                 comparisons=tuple(_comparison(part.collation) for part in parts),
-                feeds_generated=any(part.name.lower() in used for part in parts),
+                feeds_generated=any(table.feeds_generated(part.name) for part in parts),
             )
+            kept.append((name, completed))
+    return replace(table, foreign_keys=tuple(key for _, key in kept), constraint_names=tuple(name for name, _ in kept))
+
+
+def named_keys(table: MySqlTable) -> list[NamedKey]:
+    return list(zip(table.constraint_names, table.foreign_keys, strict=True))
 
 
 def _listed(tokens: list[str], opening: int) -> tuple[list[str], int]:

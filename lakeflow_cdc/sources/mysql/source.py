@@ -20,17 +20,19 @@ from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
 from lakeflow_cdc.sources.mysql.binlog.events import Events
 from lakeflow_cdc.sources.mysql.binlog.history import History
-from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables, describe_missing
+from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
+from lakeflow_cdc.sources.mysql.binlog.seen import describe_missing
 from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
 from lakeflow_cdc.sources.mysql.connection import Connection
+from lakeflow_cdc.sources.mysql.start import StartFinder
 from lakeflow_cdc.sources.mysql.table import MySqlTableReader
 from lakeflow_cdc.sources.protocol import Rules, TableSize
 
 
 class MySqlSession:
-    def __init__(self, connection: Connection, selection: Selection, rules: Rules) -> None:
-        self._connection, self._selection, self._rules = connection, selection, rules
+    def __init__(self, connection: Connection, config: SourceConfig, rules: Rules) -> None:
+        self._connection, self._config, self._selection, self._rules = connection, config, config.selection, rules
 
     @cached_property
     def server(self) -> str:
@@ -42,6 +44,14 @@ class MySqlSession:
 
     def position(self) -> Position:
         return logs.log_status(self._connection).position
+
+    def start_position(self) -> Position:
+        if self._config.start == "snapshot":
+            return self.position()
+        connect = partial(Connection, self._config)
+        return StartFinder(self._connection, History(connect, Charsets(self._connection, connect))).find(
+            self._config.start
+        )
 
     def oldest_position(self) -> Position:
         return Position(min(logs.log_files(self._connection)), logs.FIRST_OFFSET)
@@ -55,6 +65,9 @@ class MySqlSession:
 
     def tables(self) -> list[TableName]:
         return [name for name in catalog.list_tables(self._connection) if name in self._selection]
+
+    def hides(self, name: TableName) -> bool:
+        return catalog.is_denied(self._connection, name)
 
     def definitions(self) -> Definitions:
         return {name: seen.encode() for name, seen in describe_missing(self._connection, self._selection, {}).items()}
@@ -82,14 +95,14 @@ class MySqlSource:
     @contextmanager
     def connect(self) -> Iterator[MySqlSession]:
         with closing(Connection(self.config)) as connection:
-            yield MySqlSession(connection, self.selection, self.rules)
+            yield MySqlSession(connection, self.config, self.rules)
 
     def changes(
         self, start: Cursor, end: Position | None, selection: Selection, reader: int, known: Definitions
     ) -> Generator[Segment, None, None]:
         connect = partial(Connection, self.config)
         with closing(connect()) as connection:
-            skew = MySqlSession(connection, selection, self.rules).now() - datetime.now(UTC)
+            skew = MySqlSession(connection, self.config, self.rules).now() - datetime.now(UTC)
             charsets = Charsets(connection, connect)
             history = History(connect, charsets)
             tables = KnownTables(start.position, known, selection, self.rules, connect, history, charsets)

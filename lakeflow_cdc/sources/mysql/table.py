@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -11,13 +12,13 @@ import pyarrow as pa
 
 from lakeflow_cdc.model.chunks import Chunk, Key
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import TableName, TableRule
 from lakeflow_cdc.sources.mysql import catalog, fitness, key_sql, types, visibility
 from lakeflow_cdc.sources.mysql.connection import Connection, quote
 from lakeflow_cdc.sources.mysql.definition import MySqlColumn, quote_table
 from lakeflow_cdc.sources.mysql.keys import choose_key
+from lakeflow_cdc.sources.mysql.landing import schema_of
 from lakeflow_cdc.sources.mysql.resultset import decode_block
 from lakeflow_cdc.sources.mysql.vectors import Flags
 
@@ -33,14 +34,10 @@ class MySqlTableReader:
         # The catalog hides the columns that a user may not read. This fails instead.
         connection.query(f"SELECT * FROM {quote_table(name)} LIMIT 0")
         self._table = table = catalog.describe(connection, name)
-        fitness.require_full_log(connection, table)
+        fitness.require_full_log(table)
         self._key = key = choose_key(table, rule.key)
-        self.schema = TableSchema(
-            tuple(column.landed for column in table.columns),
-            tuple(part.landed for part in key.parts),
-            key.is_enforced,
-            catalog.lineage(connection, table) if rule.cascades else (),
-        )
+        self.schema = schema_of(table, rule, partial(catalog.describe, connection))
+        fitness.require_plain_names(connection, [name, *self.schema.ancestors])
         self._index = None if self.schema.is_read_whole(name) else key.index
         self._from = f"FROM {quote_table(name)}" + (f" FORCE INDEX ({quote(self._index)})" if self._index else "")
 

@@ -1,16 +1,33 @@
 """Splits SQL into words, names, strings and signs, as the server does."""
 
 import re
+from dataclasses import dataclass
+from functools import cache
 
-# The text of a versioned comment is run, so only its brackets are dropped.
-_SKIPPED = r"/\*M?!\d*|\*/|/\*.*?\*/|(?:--\s|\#)[^\n]*"
-_STRINGS = {True: r"'(?:[^'\\]|\\.)*'" + r'|"(?:[^"\\]|\\.|"")*"', False: r"'[^']*'" + r'|"(?:[^"]|"")*"'}
 _OTHERS = r"`(?:[^`]|``)*`|[\w$\x80-\U0010ffff]+|\S"
-_TOKENS = {escapes: re.compile(f"{_SKIPPED}|({strings}|{_OTHERS})", re.S) for escapes, strings in _STRINGS.items()}
 
 
-def tokenize(sql: str, backslash_escapes: bool = True) -> list[str]:
-    return [token for token in _TOKENS[backslash_escapes].findall(sql) if token]
+@dataclass(frozen=True)
+class Dialect:
+    backslash_escapes: bool = True
+    ansi_quotes: bool = False
+    mariadb: bool = True
+
+
+@cache
+def _pattern(dialect: Dialect) -> re.Pattern[str]:
+    def quoted(mark: str, escapes: bool) -> str:
+        return rf"{mark}(?:[^{mark}\\]|\\.|{mark * 2})*{mark}" if escapes else f"{mark}(?:[^{mark}]|{mark * 2})*{mark}"
+
+    # The text of a versioned comment is run, so only its brackets are dropped. The server logs one that it did not
+    # run as a plain comment.
+    skipped = rf"/\*{'M?' * dialect.mariadb}!\d{{0,6}}|\*/|/\*.*?\*/|(?:--(?=\s|$)|\#)[^\n]*"
+    single, double = quoted("'", dialect.backslash_escapes), dialect.backslash_escapes and not dialect.ansi_quotes
+    return re.compile(f"{skipped}|({single}|{quoted(chr(34), double)}|{_OTHERS})", re.S)
+
+
+def tokenize(sql: str, dialect: Dialect = Dialect()) -> list[str]:  # it is frozen
+    return [token for token in _pattern(dialect).findall(sql) if token]
 
 
 def unquote(token: str) -> str:

@@ -7,6 +7,7 @@ TEXTS = {"char", "varchar", "tinytext", "text", "mediumtext", "longtext"}
 BINARIES = {"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"}
 SPATIAL = {"geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon"}
 SPATIAL |= {"geomcollection", "geometrycollection"}
+SIZED = {"char", "varchar", "binary", "varbinary"}
 DATES = {"date", "datetime", "timestamp"}
 UTF8 = {"utf8mb4", "utf8mb3", "utf8"}
 ADDRESSES = {"uuid", "inet4", "inet6"}  # MariaDB's: bytes in the binlog, and text in a SELECT

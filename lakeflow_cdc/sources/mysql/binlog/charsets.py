@@ -85,6 +85,7 @@ class Charset:
 class Charsets:
     def __init__(self, connection: Connection, connect: Connect) -> None:
         self.of_mariadb = connection.is_mariadb
+        self.folds_names = connection.value("SELECT @@lower_case_table_names") != "0"
         collations = connection.query(
             "SELECT id, character_set_name, maxlen FROM information_schema.collations "
             "JOIN information_schema.character_sets USING (character_set_name) WHERE id IS NOT NULL"
@@ -94,6 +95,10 @@ class Charsets:
 
     def named(self, name: str) -> Charset:
         return self._by_name[name]
+
+    def find(self, collation: int) -> Charset | None:
+        """MariaDB lists the collations that serve several character sets with no number."""
+        return self.of_collation(collation) if collation in self._names else None
 
     def of_collation(self, number: int) -> Charset:
         return self._by_name[self._names[number]]

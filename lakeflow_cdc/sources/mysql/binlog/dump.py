@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 
-from lakeflow_cdc.model.errors import SourceError
+from lakeflow_cdc.model.errors import SourceError, TransientError
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.sources.mysql.connection import Connection, error_code
 from lakeflow_cdc.sources.mysql.logs import FIRST_OFFSET, log_files
@@ -23,7 +23,7 @@ def dump(connection: Connection, start: Position, server_id: int) -> Iterator[Bl
     """
     name = log_files(connection).get(start.file)
     if name is None:
-        raise SourceError(f"MySQL at {connection.address} has no binlog file numbered {start.file}.")
+        raise TransientError(f"MySQL at {connection.address} has purged its binlog file {start.file}.")
     nanoseconds = int(HEARTBEAT_SECONDS * 1e9)
     for prefix in ("master", "source"):  # 8.0.26 renamed the variables
         connection.query(

@@ -19,7 +19,7 @@ from lakeflow_cdc.sources.mysql.packets import HEADER, Block
 Event = tuple[int, int, bytes]  # type, time in seconds, body
 UNREADABLE = (ValueError, LookupError, OverflowError, struct.error, zlib.error, pa.ArrowException)
 
-_HEAD = struct.Struct("<IB4xII2x")  # time, type, size, the low 32 bits of where it ends
+_HEAD = struct.Struct("<IB4xIIH")  # time, type, size, the low 32 bits of where it ends, flags
 _HEAD_BYTES = _HEAD.size
 _CRC_OF_A_SOUND_EVENT = 0x2144DF1C
 _OUT_OF_LINE = {kinds.ROTATE, kinds.FORMAT, kinds.ENCRYPTION, *kinds.HEARTBEATS}
@@ -33,6 +33,7 @@ class Events:
         self._blocks, self._start = blocks, start.position
         self.file, self.file_created = start.position.file, start.file_created
         self.began = self.ended = first_offset(start.position)  # the event at hand
+        self.flags = 0
         self._checksum = 0  # bytes at the end of each event
         self._mariadb = False
 
@@ -42,7 +43,7 @@ class Events:
             data, view, kind = block.data, memoryview(block.data), 0
             for packet, end in pairwise(block.bounds):
                 at, self.began = packet + HEADER + 1, self.ended
-                seconds, kind, size, ends_at = _HEAD.unpack_from(data, at)
+                seconds, kind, size, ends_at, self.flags = _HEAD.unpack_from(data, at)
                 if size != end - at:
                     raise self.damaged("its size is not what its header says")
                 if kind in _OUT_OF_LINE:
@@ -110,7 +111,7 @@ def _unpack(payload: bytes) -> Iterator[Event]:
         stream = pa.CompressedInputStream(stream, {_ZSTD: "zstd"}[fields[_COMPRESSION_FIELD]])
     since_pause = 0
     while header := _read(stream, _HEAD_BYTES):
-        seconds, kind, size, _ = _HEAD.unpack(header)
+        seconds, kind, size, _, _ = _HEAD.unpack(header)
         body = _read(stream, size - _HEAD_BYTES)
         if len(body) != size - _HEAD_BYTES:
             raise ValueError("an event inside it is cut short")

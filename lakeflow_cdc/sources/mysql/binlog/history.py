@@ -10,8 +10,8 @@ from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
 from lakeflow_cdc.sources.mysql.binlog.queries import is_begin, read_query
-from lakeflow_cdc.sources.mysql.binlog.statements import Statement, read_statement
 from lakeflow_cdc.sources.mysql.connection import Connect
+from lakeflow_cdc.sources.mysql.ddl.statements import Statement, read_statement
 from lakeflow_cdc.sources.mysql.logs import FIRST_OFFSET, log_files
 
 
@@ -34,22 +34,32 @@ class History:
         with closing(self._connect()) as connection:
             return position.file in log_files(connection)
 
+    @contextmanager
+    def events(self, start: Position) -> Iterator[Events]:
+        """To where the log ends."""
+        with closing(self._connect()) as connection:
+            events = Events(dump(connection, start, 0), Cursor(start))
+            try:
+                yield events
+            except UNREADABLE as error:
+                raise events.damaged(f"it cannot be parsed ({error!r})") from error
+
     def events_from(self, position: Position) -> Iterator[Event]:
-        with self._events(position) as events:
+        with self.events(position) as events:
             yield from events
 
     def events_before(self, end: Position) -> Iterator[tuple[Position, Event]]:
         """Those of its file and of the file before, each with where its transaction began."""
         earlier = Position(end.file - 1, FIRST_OFFSET)
         began = earlier if self.has(earlier) else Position(end.file, FIRST_OFFSET)
-        with self._events(began) as events:
+        with self.events(began) as events:
             for event in events:
                 if event[0] in kinds.GTIDS and (began := Position(events.file, events.began)) >= end:
                     return
                 yield began, event
 
     def _search(self, start: Position, end: Position) -> Iterator[tuple[Position, Statement]]:
-        with self._events(start) as events:
+        with self.events(start) as events:
             for kind, _, body in events:
                 if kind == kinds.QUERY and not is_begin(body):
                     statement = read_statement(read_query(body, self._charsets))
@@ -57,12 +67,3 @@ class History:
                         yield Position(events.file, events.began), statement
                 elif kind in kinds.GTIDS and Position(events.file, events.began) >= end:
                     return
-
-    @contextmanager
-    def _events(self, start: Position) -> Iterator[Events]:
-        with closing(self._connect()) as connection:
-            events = Events(dump(connection, start, 0), Cursor(start))
-            try:
-                yield events
-            except UNREADABLE as error:
-                raise events.damaged(f"it cannot be parsed ({error!r})") from error

@@ -2,31 +2,35 @@
 
 With stock settings a table map has no column names or labels, and the catalog tells only how things are now. So a
 definition is kept with the positions between which it was read, and serves earlier rows if no DDL lies in between.
+Later DDL is applied to it. The result is checked against the catalog when the reader gets to where that was read.
 """
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from pydantic import TypeAdapter
-
+from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.cascades import Cause
-from lakeflow_cdc.model.changes import Definitions
+from lakeflow_cdc.model.changes import Definitions, Gap
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.model.tables import Selection, TableName, TableRule
 from lakeflow_cdc.sources.mysql import catalog, fitness
 from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.history import History
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
-from lakeflow_cdc.sources.mysql.binlog.statements import Statement
+from lakeflow_cdc.sources.mysql.binlog.seen import Seen, agree, describe_all, describe_missing
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout, TableMap, read_name
 from lakeflow_cdc.sources.mysql.connection import Connect, Connection
+from lakeflow_cdc.sources.mysql.ddl.effects import Effects, effects_of
+from lakeflow_cdc.sources.mysql.ddl.outcome import outcomes
+from lakeflow_cdc.sources.mysql.ddl.shadows import originals
+from lakeflow_cdc.sources.mysql.ddl.statements import Statement
 from lakeflow_cdc.sources.mysql.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.facts import ServerFacts
 from lakeflow_cdc.sources.mysql.keys import choose_key
-from lakeflow_cdc.sources.mysql.logs import log_status
 from lakeflow_cdc.sources.protocol import Rules
 
 # What to do with a table's rows: decode them, report why they cannot be, or pass over them.
@@ -34,46 +38,11 @@ Mapped = Layout | tuple[TableName, str] | None
 
 _MOST_MAPS = 10_000
 _RELIST_SECONDS = 60  # a table can appear, or become readable, with nothing in the log
+_MISREAD = "Its definition in MySQL is not the one that the DDL in the binlog leads to."
 
 
-@dataclass(frozen=True)
-class Seen:
-    table: MySqlTable
-    earliest: Position  # it was read at some moment between these two
-    latest: Position
-    watched: bool = False  # the actions that cascade into it are being sent
-
-    def encode(self) -> str:
-        return _SEEN.dump_json(self, exclude_defaults=True).decode()
-
-
-_SEEN = TypeAdapter(Seen)
-
-
-def describe_missing(
-    connection: Connection, selection: Selection, known: Mapping[TableName, Seen], named: Iterable[TableName] = ()
-) -> dict[TableName, Seen]:
-    """The included tables and their ancestors. One that cannot be described is reported where it is needed.
-
-    DDL is logged before the catalog shows it. Describing a table waits for that, but listing them does not, so `named`
-    adds those that the log has mentioned.
-    """
-    earliest = log_status(connection).position
-    found: dict[TableName, MySqlTable] = {}
-    spellings = {str(name).lower(): name for name in named if name.database not in catalog.SYSTEM_DATABASES}
-    names = catalog.list_tables(connection)
-    names += [spellings[name] for name in spellings.keys() - {str(name).lower() for name in names}]
-    names = [name for name in names if name in selection]
-    listed = set(names)
-    for name in names:  # which grows
-        with suppress(TableError):
-            if name not in known:
-                found[name] = catalog.describe(connection, name)
-            parents = {key.parent for key in (found.get(name) or known[name].table).foreign_keys} - listed
-            names += parents
-            listed |= parents
-    latest = log_status(connection).position
-    return {name: Seen(table, earliest, latest) for name, table in found.items()}
+class _UnfitError(TableError):
+    pass
 
 
 class KnownTables:
@@ -87,9 +56,10 @@ class KnownTables:
         history: History,
         charsets: Charsets,
     ) -> None:
-        self._seen = {name: _SEEN.validate_json(text) for name, text in known.items()}
-        self._selection, self._rules = selection, rules
+        self._selection, self._rules, self._facts = selection, rules, ServerFacts(connect)
         self._connect, self._history, self._charsets = connect, history, charsets
+        self._seen = {name: Seen.decode(text) for name, text in known.items()}
+        self._described: dict[TableName, Seen] = {}  # of those that are predicted
         self._changed: set[TableName] = set()
         self._incomplete_since: Position | None = start
         self._relist_at = 0.0
@@ -104,21 +74,56 @@ class KnownTables:
         found = describe_missing(connection, self._selection, self._seen, self._named)
         self._seen |= found
         self._changed |= found.keys()
+        if unchecked := [name for name, seen in self._seen.items() if seen.predicted and name not in self._described]:
+            self._described |= describe_all(connection, unchecked)
         self._watch(self._incomplete_since)
         self._incomplete_since, self._relist_at = None, time.monotonic() + _RELIST_SECONDS
         self._named.clear()
         self.maps.clear()
 
-    def pass_over(self, statement: Statement, position: Position) -> None:
-        """A child's definition names its parent, and a rename changes that too."""
-        for name, seen in list(self._seen.items()) if statement.redefined else ():
-            names = (name, *(key.parent for key in seen.table.foreign_keys))
-            if position >= seen.earliest and any(map(statement.redefines, names)):
-                self._forget(name)
+    def is_concerned_by(self, statement: Statement) -> bool:
+        for database, table in statement.reach + statement.reveals:
+            if database is None or table is None:
+                return True
+            name = TableName(database, table)
+            if name in self._seen or name in self._causes or any(map(self._includes, [name, *originals(name)])):
+                return True
+        return False
+
+    def follow(self, statement: Statement, position: Position) -> list[Alteration | Gap]:
+        self._require_complete(None)
+        self._forget_unsettled(statement, position)
+        before = {name: seen.table for name, seen in self._seen.items()}
+        in_force = {name: table for name, table in before.items() if self._seen[name].latest <= position}
+        shadows = {name: shadow for name in in_force if (shadow := self._seen[name].shadow)}
+        effects = effects_of(statement, position, in_force, shadows, self._facts)
+        self._adopt(effects, position)
         if reach := statement.redefined + statement.reveals:
             self._named |= {TableName(database, table) for database, table in reach if database and table}
             self._incomplete_since = self._incomplete_since or position
-            self.maps.clear()
+        self._watch(None)  # a table whose cascades begin here is told so below
+        self.maps.clear()
+        after = {name: seen.table for name, seen in self._seen.items()}
+        return list(outcomes(effects, before, after, position, self._rule_if_included))
+
+    def count(self, rows: Mapping[TableName, int]) -> None:
+        """By how many each shadow table has grown."""
+        for name, seen in ((name, self._seen[name]) for name in rows if name in self._seen):
+            if seen.shadow:
+                self._keep(name, replace(seen, shadow=replace(seen.shadow, rows=seen.shadow.rows + rows[name])))
+
+    def audit(self, position: Position) -> list[Gap]:
+        """Replace the predictions that can be checked here. A wrong one is a gap just before `position`."""
+        self._require_complete(None)
+        gaps = []
+        for name in [name for name, described in self._described.items() if described.latest <= position]:
+            described, seen = self._described.pop(name), self._seen[name]
+            right = agree(seen.table, described.table)
+            self._keep(name, replace(described, watched=seen.watched, shadow=seen.shadow if right else None))
+            if not right:
+                gaps.append(Gap(Position(position.file, position.offset - 1), _MISREAD, name.database, name.table))
+                self._incomplete_since = position
+        return gaps
 
     def news(self, position: Position) -> tuple[dict[TableName, str | None], dict[TableName, Position]]:
         """Since the last call: the definitions that changed, and the tables that came to be watched."""
@@ -136,23 +141,49 @@ class KnownTables:
         self._looked_for.add(name)
         self._require_complete(position if unknown else None)
         mapped: Mapped = None
-        if self._includes(name) or name in self._causes:
-            try:
+        try:
+            if self._includes(name) or name in self._causes:
                 mapped = self._layout(name, TableMap.read(body), position)
-            except TableError as error:
-                mapped = name, str(error)
+            elif name in self._seen and self._seen[name].shadow:
+                mapped = Layout(name, TableMap.read(body).fields, included=False, counted=True)
+        except _UnfitError as error:  # the next such map is read with the new definition
+            return name, str(error)
+        except TableError as error:
+            mapped = name, str(error)
         if len(self.maps) >= _MOST_MAPS:
             self.maps.clear()
         self.maps[described] = mapped
         return mapped
 
+    def _forget_unsettled(self, statement: Statement, position: Position) -> None:
+        """What was read while the statement ran may be from before it or after. A child's names its parent."""
+        for known in (self._described, self._seen):
+            for name, seen in list(known.items()):
+                names = (name, *(key.parent for key in seen.table.foreign_keys))
+                unsettled = seen.earliest <= position and (position < seen.latest or known is self._described)
+                if unsettled and any(map(statement.redefines, names)):
+                    self._forget(name) if known is self._seen else known.pop(name)
+
+    def _adopt(self, effects: Effects, position: Position) -> None:
+        for name in [name for name, seen in self._seen.items() if seen.latest <= position]:
+            if name not in effects.tables:
+                self._forget(name)
+        for name, table in effects.tables.items():
+            seen, shadow = self._seen.get(name), effects.shadows.get(name)
+            if seen is None or seen.table != table or seen.latest > position:
+                self._keep(name, Seen(table, position, position, bool(seen and seen.watched), True, shadow))
+            elif seen.shadow != shadow:
+                self._keep(name, replace(seen, shadow=shadow))
+
     def _layout(self, name: TableName, logged: TableMap, position: Position) -> Layout:
+        seen = self._seen.get(name)
+        if seen and seen.latest <= position and not logged.fits(seen.table, self._charsets):
+            self._forget(name)  # DDL was kept out of the log, or was misread
+            self._require_complete(position)
+            raise _UnfitError(_MISREAD)
         if logged.has_names and not self._charsets.of_mariadb:  # whose own types look like bytes in the map
             fields = logged.own_fields(self._charsets)
         else:
-            if name in self._seen and not logged.fits(self._seen[name].table):  # DDL was kept out of the log
-                self._forget(name)
-                self._require_complete(position)
             fields = logged.fields_by(self._definition(name, position), self._charsets)
         key: tuple[str, ...] = ()
         if name in self._seen:
@@ -168,7 +199,7 @@ class KnownTables:
             raise TableError("The binlog has no column names, and DDL changed the table before capture had read them.")
         return seen.table
 
-    def _watch(self, since: Position) -> None:
+    def _watch(self, since: Position | None) -> None:
         causes: defaultdict[TableName, set[Cause]] = defaultdict(set)
         for name, seen in list(self._seen.items()):
             lineage = [name] if seen.table.foreign_keys and self._includes(name) and self._rules(name).cascades else []
@@ -177,16 +208,23 @@ class KnownTables:
                     causes[key.parent].update(key.causes)
                     lineage += [key.parent] if key.parent not in lineage else []
             if seen.watched != (watched := bool(lineage) and all(member in self._seen for member in lineage)):
-                self._seen[name] = replace(seen, watched=watched)
-                self._changed.add(name)
-                self._watched |= {name: since} if watched else {}
+                self._keep(name, replace(seen, watched=watched))
+                self._watched |= {name: since} if watched and since else {}
         self._causes = dict(causes)
 
     def _includes(self, name: TableName) -> bool:
         return name in self._selection and name.database not in catalog.SYSTEM_DATABASES
 
+    def _rule_if_included(self, name: TableName) -> TableRule | None:
+        return self._rules(name) if self._includes(name) else None
+
+    def _keep(self, name: TableName, seen: Seen) -> None:
+        self._seen[name] = seen
+        self._changed.add(name)
+
     def _forget(self, name: TableName) -> None:
         del self._seen[name]
+        self._described.pop(name, None)
         self._changed.add(name)
 
     def _require_complete(self, doubted_at: Position | None) -> None:

@@ -1,16 +1,17 @@
 """What has been gathered for the next segment."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from lakeflow_cdc.model.changes import Actions, Changes, Gap
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE
-from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events
+from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events, net_rows
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
 
-Decoded = tuple[tuple[Changes, ...], tuple[Gap, ...], tuple[Actions, ...]]
+Decoded = tuple[tuple[Changes, ...], tuple[Gap, ...], tuple[Actions, ...], dict[TableName, int]]  # and net rows
 
 
 class Pending:
@@ -50,8 +51,12 @@ def _decode(events: list[RowEvent], gaps: list[Gap]) -> Decoded:
     changes: list[Changes] = []
     actions: list[Actions] = []
     failures = []
+    counts: Counter[TableName] = Counter()
     for layout, own in by_layout.items():
         try:
+            if layout.counted:
+                counts[layout.table] += net_rows(layout, own)
+                continue
             its_changes, its_actions = decode_events(layout, own)
         except (TableError, *UNREADABLE):
             last = Position(own[-1][3], own[-1][4])
@@ -59,9 +64,9 @@ def _decode(events: list[RowEvent], gaps: list[Gap]) -> Decoded:
         else:
             changes += [its_changes] if layout.included else []
             actions += its_actions
-    # A table stops at any gap after its position, so the latest of each reach tells all.
+    # A table halts at any gap after its position, so the latest of each reach tells all.
     latest = {(gap.database, gap.table): gap for gap in sorted(gaps + failures, key=lambda gap: gap.position)}
-    return tuple(changes), tuple(latest.values()), tuple(actions)
+    return tuple(changes), tuple(latest.values()), tuple(actions), counts
 
 
 def _first_fault(layout: Layout, events: Sequence[RowEvent]) -> str:

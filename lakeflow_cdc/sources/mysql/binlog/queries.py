@@ -1,21 +1,23 @@
 """Reads a query event: a statement, with the session settings that decide how to read it."""
 
 import struct
-from dataclasses import dataclass
 
 from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
+from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
+from lakeflow_cdc.sources.mysql.ddl.context import Query
+from lakeflow_cdc.sources.mysql.tokens import Dialect
 
 HEAD = struct.Struct("<8xB2xH")  # the lengths of the database's name and of the settings
-_SQL_MODE, _CLIENT_CHARSET, _CATALOG = 1, 4, 6
-_SETTING_SIZES = {0: 4, _SQL_MODE: 8, 3: 4}  # of those that come before the character set
-_NO_BACKSLASH_ESCAPES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Query:
-    sql: str
-    database: str | None
-    backslash_escapes: bool = True
+_ERROR = slice(9, 11)
+_FLAGS, _SQL_MODE, _CHARSETS, _ZONE, _CATALOG, _INVOKER, _DATABASES = 0, 1, 4, 5, 6, 11, 12
+_MICROS, _EXPLICIT_TIMESTAMPS, _MARIADB_MICROS, _TWO_PHASES, _COLLATIONS = 13, 16, 128, 130, 131
+_SIZES = {0: 4, 1: 8, 3: 4, 4: 6, 7: 2, 8: 2, 9: 8, 10: 4, 13: 3, 16: 1, 17: 8, 18: 2, 19: 1, 20: 1, 128: 3, 129: 8}
+_TOO_MANY_DATABASES = 254
+_ANSI_QUOTES, _NO_BACKSLASH_ESCAPES, _STRICT = 1 << 2, 1 << 20, 3 << 21
+# ORACLE, MAXDB, PAD_CHAR_TO_FULL_LENGTH, and MariaDB's EMPTY_STRING_IS_NULL change what types and strings mean.
+_ODD_MODES, _REAL_AS_FLOAT = 1 << 9 | 1 << 12 | 1 << 31 | 1 << 32, 1
+_MARIADB_EXPLICIT_TIMESTAMPS = 1 << 24  # among the flags
+_USED_A_TEMPORARY_TABLE = 4  # in the event's header
 
 
 def text_offset(body: bytes) -> int:
@@ -27,20 +29,50 @@ def is_begin(body: bytes) -> bool:
     return body[text_offset(body) :] == b"BEGIN"
 
 
-def read_query(body: bytes, charsets: Charsets) -> Query:
+def read_query(body: bytes, charsets: Charsets, seconds: int = 0, flags: int = 0) -> Query:
     name_length, settings_length = HEAD.unpack_from(body)
     name_at = HEAD.size + settings_length
-    sql_mode, charset, at = 0, None, HEAD.size
-    while at < name_at and charset is None:
-        code, at = body[at], at + 1
-        if code == _SQL_MODE:
-            sql_mode = int.from_bytes(body[at : at + 8], "little")
-        if code == _CLIENT_CHARSET:
-            charset = int.from_bytes(body[at : at + 2], "little")
-        at += 1 + body[at] if code == _CATALOG else _SETTING_SIZES.get(code, settings_length)
-    text = body[name_at + name_length + 1 :]
-    if text.isascii() or charset is None:
-        sql = text.decode(errors="replace")
+    settings = _settings(Scanner(body[HEAD.size : name_at]))
+    numbers = {code: int.from_bytes(value, "little") for code, value in settings.items()}
+    mode, text = numbers.get(_SQL_MODE, 0), body[name_at + name_length + 1 :]
+    if text.isascii() or _CHARSETS not in settings:
+        sql, exact_text = text.decode(errors="replace"), text.isascii()
     else:
-        sql = charsets.of_collation(charset).decode(text, errors="replace")  # a string in it may hold any bytes
-    return Query(sql, body[name_at : name_at + name_length].decode() or None, not sql_mode & _NO_BACKSLASH_ESCAPES)
+        client, connection = (charsets.find(number) for number in struct.unpack_from("<HH", settings[_CHARSETS]))
+        # A string in it may hold any bytes.
+        sql = client.decode(text, errors="replace") if client else text.decode(errors="replace")
+        exact_text = client is connection and client is not None and client.name != "binary" and "\ufffd" not in sql
+    odd = mode & _ODD_MODES or (mode & _REAL_AS_FLOAT and "REAL" in sql.upper())
+    explicit = numbers.get(_FLAGS, 0) & _MARIADB_EXPLICIT_TIMESTAMPS if charsets.of_mariadb else 0
+    return Query(
+        sql=sql,
+        database=body[name_at : name_at + name_length].decode() or None,
+        dialect=Dialect(not mode & _NO_BACKSLASH_ESCAPES, bool(mode & _ANSI_QUOTES), charsets.of_mariadb),
+        folds_names=charsets.folds_names,
+        plain=not (odd or any(body[_ERROR]) or flags & _USED_A_TEMPORARY_TABLE or _TWO_PHASES in settings),
+        exact_text=exact_text,
+        strict=bool(mode & _STRICT),
+        explicit_timestamps=bool(explicit or numbers.get(_EXPLICIT_TIMESTAMPS)),
+        seconds=seconds,
+        micros=numbers.get(_MICROS, numbers.get(_MARIADB_MICROS)),
+        time_zone=settings.get(_ZONE, b"").decode() or None,
+    )
+
+
+def _settings(scanner: Scanner) -> dict[int, bytes]:
+    """They have no lengths, so an unknown one ends them. Newer ones come last."""
+    found = {}
+    while scanner:
+        code = scanner.little(1)
+        if code in _SIZES:
+            found[code] = scanner.take(_SIZES[code])
+        elif code in (_ZONE, _CATALOG, _INVOKER, _COLLATIONS):
+            for _ in range(2 if code == _INVOKER else 1):
+                found[code] = scanner.take(scanner.little(1) * (4 if code == _COLLATIONS else 1))
+        elif code == _DATABASES:
+            for _ in range(scanner.little(1) % _TOO_MANY_DATABASES):
+                while scanner.little(1):
+                    pass
+        else:
+            return found | {code: b""}
+    return found

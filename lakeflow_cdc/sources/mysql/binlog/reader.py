@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.changes import Gap, Segment
 from lakeflow_cdc.model.position import Cursor, Position
 from lakeflow_cdc.sources.mysql.binlog import gtids, kinds, xa
@@ -13,9 +15,10 @@ from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
 from lakeflow_cdc.sources.mysql.binlog.images import Incomplete, cascades, read_images
 from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables, Mapped
 from lakeflow_cdc.sources.mysql.binlog.pending import Decoded, Pending, unreadable
-from lakeflow_cdc.sources.mysql.binlog.queries import Query, is_begin, read_query
-from lakeflow_cdc.sources.mysql.binlog.statements import Reach, read_statement
+from lakeflow_cdc.sources.mysql.binlog.queries import is_begin, read_query
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
+from lakeflow_cdc.sources.mysql.ddl.context import Query
+from lakeflow_cdc.sources.mysql.ddl.statements import Reach, Statement, read_statement
 from lakeflow_cdc.sources.mysql.tokens import unquote
 
 SEGMENT_BYTES = 16 << 20
@@ -71,6 +74,8 @@ class LogReader:
                 self._explicit = True
             elif kind < 0:
                 yield from self._pause(idle=kind == kinds.IDLE)
+            elif kind == kinds.QUERY and (statement := self._as_ddl(seconds, body)):
+                yield from self._ddl(statement)
             elif (committed := self._other(kind, seconds, body, events)) is not None:
                 xid, work = committed
                 self._explicit = True
@@ -99,13 +104,18 @@ class LogReader:
                 yield self._segment(self._pending.take_all(), self._delivered, None)
             self._due = time.monotonic() + _LINGER_SECONDS
 
-    def _whole_transactions(self) -> Segment:
+    def _whole_transactions(self, alterations: tuple[Alteration, ...] = ()) -> Segment:
         if self._last_commit_time:
             self._complete(_EPOCH + timedelta(microseconds=self._last_commit_time))
-        return self._segment(self._pending.take_whole(self._position), 0, self._complete_through)
+        decoded = self._pending.take_whole(self._position)
+        # A gap that is found now must lie in this segment, or a table could have passed it.
+        misread = self._tables.audit(self._position) if self._position > self._handed_on.position else []
+        segment = self._segment(decoded, 0, self._complete_through)
+        return replace(segment, gaps=(*segment.gaps, *misread), alterations=alterations)
 
     def _segment(self, decoded: Decoded, delivered: int, through: datetime | None) -> Segment:
-        changes, gaps, actions = decoded
+        changes, gaps, actions, counts = decoded
+        self._tables.count(counts)
         prepared = tuple(self._xa.positions.items())
         self._handed_on = Cursor(self._position, delivered, self._events.file_created, prepared)
         return Segment(changes, gaps, self._handed_on, through, actions, *self._tables.news(self._position))
@@ -131,7 +141,7 @@ class LogReader:
             self._gap(layout[1], ((layout[0].database, layout[0].table),))
             return
         code = kinds.ROWS[kind]
-        if code == kinds.INSERT and not layout.included:
+        if code == kinds.INSERT and not layout.included and not layout.counted:
             return
         try:
             images = read_images(kind, body, layout)
@@ -170,6 +180,30 @@ class LogReader:
                 self._commit()
         return None
 
+    def _as_ddl(self, seconds: int, body: bytes) -> Statement | None:
+        query = read_query(body, self._charsets, seconds, self._events.flags)
+        statement = None if query.sql.startswith(("SAVEPOINT ", "COMMIT")) else read_statement(query)
+        return statement if statement and statement.is_ddl else None
+
+    def _ddl(self, statement: Statement) -> Iterator[Segment]:
+        """It gets a segment of its own, so that a table can take all that came before it first."""
+        self._explicit |= statement.query.sql.endswith(" START TRANSACTION")  # CREATE TABLE ... SELECT
+        found: list[Alteration | Gap] = []
+        if self._place >= self._delivered and self._tables.is_concerned_by(statement):
+            if not self._delivered:
+                yield replace(self._whole_transactions(), precedes_ddl=True)
+            found = self._tables.follow(statement, self._position)
+        for one in found:
+            if isinstance(one, Gap):
+                self._pending.add_gap(one)
+            elif self._explicit:  # it would share its transaction with rows
+                reason = "It was made anew from a query."
+                self._pending.add_gap(Gap(one.position, reason, one.table.database, one.table.table, "replaced"))
+        if not self._explicit:
+            self._commit()
+            if found:
+                yield self._whole_transactions(tuple(one for one in found if isinstance(one, Alteration)))
+
     def _prepare(self, events: Iterator[Event]) -> tuple[str, Iterator[Event]] | None:
         if xid := self._xa.prepare(events, self._position):
             return self._decide(xid, True)
@@ -195,13 +229,8 @@ class LogReader:
             self._roll_back(sql)
         else:
             statement = read_statement(query)
-            self._tables.pass_over(statement, self._position)
-            if statement.is_ddl:
-                self._gap(f"{statement.summary} was run on it, and DDL is not followed yet.", statement.reach)
-            else:
-                reason = f"A session logged {statement.summary} as text, not as rows. Have it keep binlog_format=ROW."
-                self._gap(reason, statement.reach)
-            self._explicit |= sql.endswith(" START TRANSACTION")  # CREATE TABLE ... SELECT
+            reason = f"A session logged {statement.summary} as text, not as rows. Have it keep binlog_format=ROW."
+            self._gap(reason, statement.reach)
         if not self._explicit:
             self._commit()
 

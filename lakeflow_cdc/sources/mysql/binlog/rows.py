@@ -13,7 +13,7 @@ from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema import COMMITTED_AT, OP, arrow_type
 from lakeflow_cdc.sources.mysql.binlog import json
 from lakeflow_cdc.sources.mysql.binlog.actions import actions_of
-from lakeflow_cdc.sources.mysql.binlog.kinds import UPDATE
+from lakeflow_cdc.sources.mysql.binlog.kinds import DELETE, INSERT, UPDATE
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
 from lakeflow_cdc.sources.mysql.binlog.values import decode_fixed, decode_variable
 from lakeflow_cdc.sources.mysql.vectors import Bytes, Ints
@@ -52,6 +52,16 @@ def decode_events(layout: Layout, events: Sequence[RowEvent]) -> tuple[Changes, 
         rows = rows.append_column(name, values)
     found = Changes(layout.table, layout.fingerprint, layout.key_names, rows, zero_dates)
     return found, actions_of(found, layout.causes, np.array(cascading)[event]) if layout.causes else []
+
+
+def net_rows(layout: Layout, events: Sequence[RowEvent]) -> int:
+    """How many were inserted, less how many were deleted."""
+    total = 0
+    for code, sign in ((INSERT, 1), (DELETE, -1)):
+        if images := [event[1] for event in events if event[2] == code]:
+            ends = np.cumsum(np.fromiter(map(len, images), np.int64, len(images)))
+            total += sign * len(_row_starts(layout, Bytes(b"".join(images)), np.concatenate([[0], ends[:-1]]), ends))
+    return total
 
 
 def _damaged() -> TableError:

@@ -60,6 +60,7 @@ class Layout:
     key_names: tuple[str, ...] = ()
     included: bool = True  # else only its causes matter
     causes: tuple[Cause, ...] = ()
+    counted: bool = False  # only the number of its rows matters
 
     @cached_property
     def fingerprint(self) -> str:
@@ -108,7 +109,18 @@ class TableMap:
             fields.append(_named(field, name, unsigned, charset, tuple(labels)))
         return tuple(fields)
 
-    def fits(self, table: MySqlTable) -> bool:
+    def fits(self, table: MySqlTable, charsets: Charsets) -> bool:
+        if _CHARSETS in self.optional or _CHARSETS + 1 in self.optional:  # which even minimal metadata has
+            collations = _collations(self.optional, _CHARSETS)
+            for field, column in zip(self.fields, table.columns, strict=False) if not charsets.of_mariadb else ():
+                if field.kind in _HAVE_CHARSET and charsets.of_collation(_next(collations)).name != (
+                    column.charset or BINARY
+                ):
+                    return False
+        if self.has_names and not charsets.of_mariadb:
+            names = Scanner(self.optional[_NAMES])
+            if [names.text().decode() for _ in self.fields] != [column.name for column in table.columns]:
+                return False
         # MariaDB keeps a hidden column for each unique index that is too long for a tree.
         hidden = len(self.fields) - len(table.columns)
         return 0 <= hidden <= sum(index.hashed for index in table.indexes) and all(
@@ -116,7 +128,7 @@ class TableMap:
         )
 
     def fields_by(self, table: MySqlTable, charsets: Charsets) -> tuple[Field, ...]:
-        if not self.fits(table):
+        if not self.fits(table, charsets):
             raise TableError("Its rows in the binlog do not have the columns that its definition has.")
         named = []
         for field, column in zip(self.fields, table.columns, strict=False):

@@ -1,60 +1,81 @@
 """Which tables a statement in the binlog may have changed. In doubt, the answer is more of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from lakeflow_cdc.model.changes import reaches
 from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql.binlog.queries import Query
+from lakeflow_cdc.sources.mysql.ddl.context import Query
+from lakeflow_cdc.sources.mysql.ddl.forms import Alter, CopyingTrigger, Form, Truncate, read_form
+from lakeflow_cdc.sources.mysql.ddl.words import Words
 from lakeflow_cdc.sources.mysql.tokens import tokenize, unquote
 
 # A database and a table. None is any.
 Reach = tuple[str | None, str | None]
 
-_DDL_VERBS = {"CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"}
+_DDL_VERBS = {"CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "REPAIR"}
 _HARMLESS_VERBS = {"GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "SAVEPOINT", "RELEASE", "SET"}
 _HARMLESS_OBJECTS = {"USER", "ROLE", "VIEW", "TRIGGER", "PROCEDURE", "FUNCTION", "EVENT", "TABLESPACE", "SERVER"}
 _HARMLESS_OBJECTS |= {"TEMPORARY", "INSTANCE", "LIBRARY", "REFERENCE", "SEQUENCE", "PACKAGE"}
 _OBJECTS = _HARMLESS_OBJECTS | {"TABLE", "TABLES", "INDEX", "DATABASE", "SCHEMA"}
-_BEFORE_A_NAME = {"IF", "NOT", "EXISTS", "TO", "AS"}
+_BEFORE_A_NAME = {"IF", "NOT", "EXISTS", "TO", "AS", "="}
 _PARTS_OF_A_TABLE = {"COLUMN", "INDEX", "KEY"}
 
 
 @dataclass(frozen=True)
 class Statement:
+    query: Query
     summary: str  # the leading keywords alone, since the rest may hold values
     is_ddl: bool
     reach: tuple[Reach, ...]  # whose rows it may have changed
     redefined: tuple[Reach, ...] = ()  # whose definition it may have changed or removed
     reveals: tuple[Reach, ...] = ()  # which it may have made, or made readable
+    form: Form | None = None  # if it is understood
+
+    def touches(self, name: TableName) -> bool:
+        return any(reaches(database, table, name) for database, table in self.reach)
 
     def redefines(self, name: TableName) -> bool:
         return any(reaches(database, table, name) for database, table in self.redefined)
 
 
 def read_statement(query: Query) -> Statement:
-    tokens, database = tokenize(query.sql, query.backslash_escapes), query.database
+    tokens = tokenize(query.sql, query.dialect)
+    while tokens[-1:] == [";"]:
+        tokens.pop()
     words = [token.upper() for token in tokens]
     if words[:2] == ["SET", "STATEMENT"] and "FOR" in words:  # MariaDB's settings for one statement
         tokens, words = tokens[words.index("FOR") + 1 :], words[words.index("FOR") + 1 :]
+        query = replace(query, plain=query.plain and words[:1] == ["TRUNCATE"])
     verb = words[0] if words else "SET"
     if verb in _HARMLESS_VERBS:
-        return Statement(verb, True, (), reveals=((None, None),) if verb == "GRANT" else ())
-    if verb in _DDL_VERBS:
-        kind = "TABLE" if verb == "TRUNCATE" else next((word for word in words if word in _OBJECTS), "")
-        replaces = words[1:3] == ["OR", "REPLACE"]
-        starts = _name_starts(words, "DROP" if replaces and kind in ("DATABASE", "SCHEMA") else verb, kind)
-        if starts is not None:
-            names = tuple(_name(tokens, words, start, database) for start in starts)
-            if kind in ("DATABASE", "SCHEMA"):
-                names = tuple((name, None) for _, name in names)
-            if (verb, kind) == ("CREATE", "TABLE") and not replaces:  # with IF NOT EXISTS it may have done nothing
-                return Statement("CREATE TABLE", True, (), reveals=names)
-            return Statement(f"{verb} {kind}", True, names, names)
+        return Statement(query, verb, True, (), reveals=((None, None),) if verb == "GRANT" else ())
+    if verb in _DDL_VERBS and (statement := _read_ddl(query, tokens, words)):
+        return statement
     # It may also have fired triggers, so it counts for every table of each database that it could be naming.
-    named = {unquote(token) for token, following in pairwise(tokens) if following == "."} | {database}
+    named = {_spelt(token, query) for token, following in pairwise(tokens) if following == "."} | {query.database}
     reach: tuple[Reach, ...] = tuple((name, None) for name in sorted(filter(None, named))) or ((None, None),)
-    return Statement(verb, False, reach, reach if verb in _DDL_VERBS else ())
+    return Statement(query, verb, verb in _DDL_VERBS, reach, reach if verb in _DDL_VERBS else ())
+
+
+def _read_ddl(query: Query, tokens: list[str], words: list[str]) -> Statement | None:
+    verb, replaces = words[0], words[1:3] == ["OR", "REPLACE"]
+    kind = "TABLE" if verb == "TRUNCATE" else next((word for word in words if word in _OBJECTS), "")
+    is_database = kind in ("DATABASE", "SCHEMA")
+    starts = _name_starts(words, "DROP" if replaces and is_database else verb, kind)
+    if starts is None:
+        return None
+    names = tuple(_name(tokens, words, start, query) for start in starts)
+    names = tuple((name, None) for _, name in names) if is_database else names
+    form, summary = read_form(Words(tokens, query)), f"{verb} {kind}"
+    if summary == "CREATE TABLE":
+        if_missing = words[starts[0] :][:3] == ["IF", "NOT", "EXISTS"]  # it may then have done nothing
+        reach = () if if_missing else names
+        return Statement(query, summary, True, reach, reach, names, form)
+    if isinstance(form, CopyingTrigger):
+        return Statement(query, summary, True, ((form.table.database, form.table.table),), form=form)
+    keeps = isinstance(form, Truncate) or (isinstance(form, Alter) and not form.clauses.redefine) or verb == "REPAIR"
+    return Statement(query, summary, True, names, () if keeps else names, form=form)
 
 
 def _name_starts(words: list[str], verb: str, kind: str) -> list[int] | None:
@@ -67,7 +88,7 @@ def _name_starts(words: list[str], verb: str, kind: str) -> list[int] | None:
         return None
     first = 1 if verb == "TRUNCATE" and words[1:2] != ["TABLE"] else words.index(kind) + 1
     later = list(enumerate(words[first:-1], start=first + 1))
-    if verb in ("DROP", "RENAME"):
+    if verb in ("DROP", "RENAME", "REPAIR"):
         return [first, *(after for after, word in later if word in (",", "TO"))]
     if verb == "ALTER":  # RENAME TO another table, and EXCHANGE PARTITION WITH TABLE
         renames = (after for after, word in later if word == "RENAME" and words[after] not in _PARTS_OF_A_TABLE)
@@ -75,11 +96,16 @@ def _name_starts(words: list[str], verb: str, kind: str) -> list[int] | None:
     return [first]
 
 
-def _name(tokens: list[str], words: list[str], at: int, database: str | None) -> Reach:
+def _name(tokens: list[str], words: list[str], at: int, query: Query) -> Reach:
     while at < len(words) and words[at] in _BEFORE_A_NAME:
         at += 1
     if at >= len(tokens):
         return None, None
     if tokens[at + 1 : at + 2] == ["."] and at + 2 < len(tokens):
-        return unquote(tokens[at]), unquote(tokens[at + 2])
-    return database, unquote(tokens[at])
+        return _spelt(tokens[at], query), _spelt(tokens[at + 2], query)
+    at += tokens[at] == "." and at + 1 < len(tokens)  # MariaDB allows `.table`
+    return query.database, _spelt(tokens[at], query)
+
+
+def _spelt(token: str, query: Query) -> str:
+    return unquote(token).lower() if query.folds_names else unquote(token)

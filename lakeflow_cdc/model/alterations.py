@@ -1,0 +1,35 @@
+"""DDL that a landed table can follow with no new read of the source."""
+
+from dataclasses import dataclass
+
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.tables import TableName
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the rows that were there before the DDL hold in a column after it."""
+
+    column: str | None = None  # the values of this earlier column
+    value: str | None = None  # else this one: a number in decimal, a time in ISO form and UTC, bytes in hex
+
+
+@dataclass(frozen=True)
+class Alteration:
+    position: Position
+    table: TableName
+    schema: TableSchema | None = None  # None if it is unchanged
+    origins: tuple[Origin, ...] | None = None  # one for each column of `schema`. None if no row remains.
+    before: str | None = None  # the fingerprint of the columns that `origins` name
+    rows: int | None = None  # how many a tool copied, where it made the change through a shadow table
+
+    @property
+    def empties(self) -> bool:
+        return self.origins is None
+
+    def keeps_key(self, earlier: TableSchema) -> bool:
+        if self.schema is None or self.origins is None:
+            return True
+        origins = {column.name: origin.column for column, origin in zip(self.schema.columns, self.origins, strict=True)}
+        return {origins[name] for name in self.schema.key_names} == set(earlier.key_names)

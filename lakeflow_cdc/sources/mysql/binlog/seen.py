@@ -1,0 +1,81 @@
+"""Definitions as they are kept with capture's position, and as the catalog gives them."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.sources.mysql import catalog
+from lakeflow_cdc.sources.mysql.connection import Connection
+from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
+from lakeflow_cdc.sources.mysql.ddl.widening import storage
+from lakeflow_cdc.sources.mysql.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.keys import choose_key
+from lakeflow_cdc.sources.mysql.logs import log_status
+
+
+@dataclass(frozen=True)
+class Seen:
+    table: MySqlTable
+    earliest: Position  # it was read at some moment between these two
+    latest: Position
+    watched: bool = False  # the actions that cascade into it are being sent
+    predicted: bool = False  # it was worked out from DDL, and the catalog has not confirmed it yet
+    shadow: Shadow | None = None
+
+    def encode(self) -> str:
+        return _SEEN.dump_json(self, exclude_defaults=True).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> "Seen":
+        return _SEEN.validate_json(text)
+
+
+_SEEN = TypeAdapter(Seen)
+
+
+def agree(predicted: MySqlTable, described: MySqlTable) -> bool:
+    """In all that bears on the landed rows."""
+
+    def essence(table: MySqlTable) -> object:
+        columns = [(column.name, storage(column), column.nullable) for column in table.columns]
+        return columns, set(choose_key(table, None).names), set(table.foreign_keys), table.engine
+
+    return essence(predicted) == essence(described)
+
+
+def describe_all(connection: Connection, names: Iterable[TableName]) -> dict[TableName, Seen]:
+    earliest, found = log_status(connection).position, {}
+    for name in names:
+        with suppress(TableError):
+            found[name] = catalog.describe(connection, name)
+    latest = log_status(connection).position
+    return {name: Seen(table, earliest, latest) for name, table in found.items()}
+
+
+def describe_missing(
+    connection: Connection, selection: Selection, known: Mapping[TableName, Seen], named: Iterable[TableName] = ()
+) -> dict[TableName, Seen]:
+    """The included tables and their ancestors. One that cannot be described is reported where it is needed.
+
+    DDL is logged before the catalog shows it. Describing a table waits for that, but listing them does not, so `named`
+    adds those that the log has mentioned.
+    """
+    earliest = log_status(connection).position
+    found: dict[TableName, MySqlTable] = {}
+    mentioned = {name for name in named if name.database not in catalog.SYSTEM_DATABASES}
+    names = [name for name in sorted({*catalog.list_tables(connection), *mentioned}) if name in selection]
+    listed = set(names)
+    for name in names:  # which grows
+        with suppress(TableError):
+            if name not in known:
+                found[name] = catalog.describe(connection, name)
+            parents = {key.parent for key in (found.get(name) or known[name].table).foreign_keys} - listed
+            names += parents
+            listed |= parents
+    latest = log_status(connection).position
+    return {name: Seen(table, earliest, latest) for name, table in found.items()}

@@ -1,0 +1,166 @@
+"""Applies clauses to a definition, in the server's own order of steps."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from lakeflow_cdc.model.alterations import Origin
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.sources.mysql.ddl import texts
+from lakeflow_cdc.sources.mysql.ddl.clauses import Clauses, Placed
+from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
+from lakeflow_cdc.sources.mysql.ddl.defaults import value_of_old_rows
+from lakeflow_cdc.sources.mysql.ddl.widening import keeps_values, storage
+from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
+from lakeflow_cdc.sources.mysql.definition import PRIMARY, Index, MySqlColumn, MySqlTable
+from lakeflow_cdc.sources.mysql.fitness import TRANSACTIONAL
+from lakeflow_cdc.sources.mysql.foreign_keys import NamedKey, named_keys, with_foreign_keys
+
+_ENGINES = {name.lower(): name for name in (TRANSACTIONAL, "MyISAM", "Aria")}  # a move between them changes no value
+
+
+@dataclass(frozen=True)
+class Edit:
+    table: MySqlTable
+    origins: tuple[Origin, ...]  # one for each column
+    loss: str | None = None  # why `origins` do not tell what the rows hold now
+
+    @classmethod
+    def none(cls, table: MySqlTable) -> "Edit":
+        return cls(table, tuple(Origin(column.name) for column in table.columns))
+
+    @property
+    def new_names(self) -> dict[str, str]:
+        """By each kept column's earlier name, in lower case."""
+        pairs = zip(self.origins, self.table.columns, strict=True)
+        return {origin.column.lower(): column.name for origin, column in pairs if origin.column}
+
+
+@dataclass(frozen=True)
+class _Slot:
+    column: MySqlColumn
+    earlier: MySqlColumn | None
+    placed: Placed | None = None
+
+
+def create(name: TableName, clauses: Clauses, query: Query, server: Server) -> MySqlTable:
+    if not (defaults := server.defaults(name.database)):
+        raise NotUnderstoodError
+    return alter(MySqlTable(name, (), (), defaults[1], (), collation=defaults[0]), clauses, query, server).table
+
+
+def alter(table: MySqlTable, clauses: Clauses, query: Query, server: Server) -> Edit:
+    """All but a new name for the table."""
+    engine = _ENGINES.get(clauses.engine) if clauses.engine else table.engine
+    if engine is None or (engine != table.engine and table.engine not in _ENGINES.values()):
+        raise NotUnderstoodError
+    collation = texts.chosen_collation(clauses.charset, clauses.collation, table.collation, server)
+    slots = _slots(table, clauses, collation, query, server)
+    names = {slot.earlier.name.lower(): slot.column.name for slot in slots if slot.earlier}
+    indexes = tuple(_indexes(table, clauses, names, {slot.column.name.lower(): slot.column.name for slot in slots}))
+    primary = {name for index in indexes if index.name == PRIMARY for name in index.columns}
+    slots = [
+        replace(one, column=replace(one.column, nullable=False)) if one.column.name in primary else one for one in slots
+    ]
+    altered = MySqlTable(table.name, tuple(slot.column for slot in slots), indexes, engine, (), collation=collation)
+    keys = [*_kept_keys(table, clauses, names), *clauses.foreign_keys] if engine == TRANSACTIONAL else []
+    origins, losses = zip(*(_origin(slot, table, clauses, query, server) for slot in slots), strict=True)
+    lost_rows = clauses.loses_rows and f"{clauses.loses_rows} changed its rows."
+    return Edit(with_foreign_keys(altered, keys), origins, lost_rows or next(filter(None, losses), None))
+
+
+def _slots(table: MySqlTable, clauses: Clauses, collation: str, query: Query, server: Server) -> list[_Slot]:
+    """Columns that stay keep their places. Then the new and the moved ones are placed, in the statement's order."""
+    there = {column.name.lower() for column in table.columns}
+    kept = there - clauses.dropped.keys()
+    placed = [one for one in clauses.columns if not (one.if_possible and _is_needless(one, there, clauses))]
+    changed = {one.replaces: one for one in placed if one.replaces}
+    missing = {name for name, if_possible in clauses.dropped.items() if not if_possible} - there
+    if missing or not kept >= changed.keys() | clauses.renamed.keys() or (clauses.converts and placed):
+        raise NotUnderstoodError
+    slots = []
+    for column in (column for column in table.columns if column.name.lower() in kept):
+        if one := changed.get(column.name.lower()):
+            slots.append(_Slot(texts.settled(one.spec, collation, query, server), column, one))
+        else:
+            named = replace(column, name=clauses.renamed.get(column.name.lower(), column.name))
+            slots.append(_Slot(texts.converted(named, collation, server) if clauses.converts else named, column))
+    for one in placed:
+        if one.replaces is None:
+            _place(slots, _Slot(texts.settled(one.spec, collation, query, server), None, one), one.after)
+        elif one.after is not None:
+            _place(slots, slots.pop([slot.placed for slot in slots].index(one)), one.after)
+    if not 0 < len(slots) == len({slot.column.name.lower() for slot in slots}) or len(changed) < sum(
+        bool(one.replaces) for one in placed
+    ):
+        raise NotUnderstoodError
+    return slots
+
+
+def _is_needless(placed: Placed, there: set[str], clauses: Clauses) -> bool:
+    name = placed.spec.column.name.lower()
+    if name in clauses.dropped or placed.spec.unique or placed.spec.primary:
+        raise NotUnderstoodError
+    return placed.replaces not in there if placed.replaces else name in there
+
+
+def _place(slots: list[_Slot], slot: _Slot, after: str | None) -> None:
+    names = ["", *(one.column.name.lower() for one in slots)]
+    if after not in (None, *names):
+        raise NotUnderstoodError
+    slots.insert(len(slots) if after is None else names.index(after), slot)
+
+
+def _origin(
+    slot: _Slot, table: MySqlTable, clauses: Clauses, query: Query, server: Server
+) -> tuple[Origin, str | None]:
+    column, earlier = slot.column, slot.earlier
+    if earlier is None:
+        assert slot.placed
+        try:
+            if column.name.lower() not in clauses.new_defaults:
+                return Origin(value=value_of_old_rows(column, slot.placed.spec.default, query, server)), None
+        except NotUnderstoodError:
+            pass
+        return Origin(), f"Only MySQL can tell what the rows hold in the new column {column.name}."
+    untouched = not slot.placed and replace(column, name=earlier.name) == earlier
+    if table.feeds_generated(earlier.name) and column.name.lower() != earlier.name.lower():
+        raise NotUnderstoodError
+    recomputes = table.feeds_generated(earlier.name) and (storage(column), column.collation) != (
+        storage(earlier),
+        earlier.collation,
+    )
+    strict = query.strict and table.engine == TRANSACTIONAL
+    if untouched or (keeps_values(earlier, column, strict, server) and not recomputes):
+        return Origin(earlier.name), None
+    return Origin(earlier.name), f"ALTER TABLE may have converted the values of {column.name}."
+
+
+def _indexes(
+    table: MySqlTable, clauses: Clauses, new_names: Mapping[str, str], spellings: Mapping[str, str]
+) -> Iterator[Index]:
+    """Only the unique ones, since the others bear on no row."""
+    named = {index.name.lower() for index in table.indexes}
+    # The server names an index after its first column. In doubt it is taken for gone, which at worst costs a copy.
+    unknown = [name for name in (*clauses.dropped_indexes, *clauses.renamed_indexes) if name not in named]
+    for index in (index for index in table.indexes if index.unique):
+        meant = not index.name and any(name.startswith(str(index.columns[0]).lower()) for name in unknown)
+        if not meant and index.name.lower() not in clauses.dropped_indexes:
+            # An index on a column that is dropped and added again goes on with the new one.
+            names = {**spellings, **new_names}
+            yield from _respelt(replace(index, name=clauses.renamed_indexes.get(index.name.lower(), index.name)), names)
+    for index in clauses.unique:
+        yield from _respelt(index, spellings)
+
+
+def _respelt(index: Index, names: Mapping[str, str]) -> Iterator[Index]:
+    pairs = zip(index.columns, index.descending, strict=True)
+    if parts := [(name and names[name.lower()], down) for name, down in pairs if not name or name.lower() in names]:
+        yield replace(index, columns=tuple(name for name, _ in parts), descending=tuple(down for _, down in parts))
+
+
+def _kept_keys(table: MySqlTable, clauses: Clauses, new_names: Mapping[str, str]) -> Iterator[NamedKey]:
+    if "" in table.constraint_names and set(clauses.dropped_keys) - set(map(str.lower, table.constraint_names)):
+        raise NotUnderstoodError
+    for name, key in named_keys(table):
+        if name.lower() not in clauses.dropped_keys:
+            yield name, replace(key, columns=tuple(new_names.get(column.lower(), column) for column in key.columns))

@@ -1,0 +1,37 @@
+"""What a statement's meaning depends on, besides its text."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from lakeflow_cdc.sources.mysql.tokens import Dialect
+
+
+@dataclass(frozen=True)
+class Query:
+    """A statement, with the settings of its session."""
+
+    sql: str
+    database: str | None
+    dialect: Dialect = Dialect()  # noqa: RUF009  # it is frozen
+    folds_names: bool = False  # lower_case_table_names
+    plain: bool = True  # it succeeded, used no temporary table, and no setting changes what its words mean
+    exact_text: bool = True  # its strings reached their columns as they read here
+    strict: bool = False  # a value that did not fit would have made it fail
+    explicit_timestamps: bool = False  # a TIMESTAMP column gets no attribute that it does not name
+    seconds: int = 0  # when it began
+    micros: int | None = None
+    time_zone: str | None = None
+
+
+class Server(Protocol):
+    """What the server says now. Each gives None if it cannot tell."""
+
+    def charset(self, name: str) -> tuple[str, str, int] | None:
+        """Its own spelling, its default collation, and the bytes of its longest character."""
+
+    def defaults(self, database: str) -> tuple[str, str] | None:
+        """The collation and the engine of a new table."""
+
+    def convert(self, time: datetime, source: str, target: str) -> datetime | None:
+        """Between two of its time zones."""

@@ -1,0 +1,175 @@
+"""What one statement does to the tables whose definitions are known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from lakeflow_cdc.model.changes import Gap, GapKind
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.sources.mysql.ddl import altering, shadows
+from lakeflow_cdc.sources.mysql.ddl.altering import Edit
+from lakeflow_cdc.sources.mysql.ddl.context import Server
+from lakeflow_cdc.sources.mysql.ddl.forms import Alter, CopyingTrigger, Create, Drop, Rename, Truncate
+from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
+from lakeflow_cdc.sources.mysql.ddl.statements import Statement
+from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
+from lakeflow_cdc.sources.mysql.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.foreign_keys import named_keys, with_foreign_keys
+
+
+@dataclass
+class Effects:
+    tables: dict[TableName, MySqlTable]  # all that are known after it
+    shadows: dict[TableName, Shadow]
+    edits: dict[TableName, Edit] = field(default_factory=dict)
+    copied_rows: dict[TableName, int] = field(default_factory=dict)  # for the edits that were made through a shadow
+    emptied: set[TableName] = field(default_factory=set)
+    created: set[TableName] = field(default_factory=set)
+    gaps: list[Gap] = field(default_factory=list)
+
+
+def effects_of(
+    statement: Statement,
+    position: Position,
+    tables: Mapping[TableName, MySqlTable],
+    known_shadows: Mapping[TableName, Shadow],
+    server: Server,
+) -> Effects:
+    try:
+        return _Run(statement, position, Effects(dict(tables), dict(known_shadows)), server).follow()
+    except NotUnderstoodError:
+        return _Run(statement, position, Effects(dict(tables), dict(known_shadows)), server).give_up()
+
+
+@dataclass(frozen=True)
+class _Run:
+    statement: Statement
+    position: Position
+    effects: Effects
+    server: Server
+
+    def follow(self) -> Effects:
+        effects = self.effects
+        match self.statement.form:
+            case Create() as form:
+                self._create(form)
+            case Alter() as form:
+                self._alter(form)
+            case Rename(pairs):
+                self._rename(pairs)
+            case Truncate(table):
+                effects.emptied.add(table)
+                self._distrust_shadows(table)
+            case Drop():
+                self._lose("dropped", f"{self.statement.summary} removed it from MySQL.", cascades=False)
+            case CopyingTrigger(table):
+                effects.shadows |= {
+                    n: replace(one, is_copy=True) for n, one in effects.shadows.items() if one.of == table
+                }
+            case _:
+                raise NotUnderstoodError
+        return effects
+
+    def give_up(self) -> Effects:
+        statement = self.statement
+        known = statement.form is None or any(map(statement.redefines, self.effects.tables))
+        why = "in a form that is not understood" if known else "and its definition before that is not known"
+        self._lose(
+            "replaced" if statement.summary == "CREATE TABLE" else "recopy",
+            f"{statement.summary} was run on it, {why}.",
+        )
+        return self.effects
+
+    def _lose(self, kind: GapKind, reason: str, cascades: bool = True) -> None:
+        """Of every table that the statement names."""
+        statement, effects = self.statement, self.effects
+        effects.gaps += [Gap(self.position, reason, *reach, kind, cascades) for reach in statement.reach]
+        for name, table in list(effects.tables.items()):
+            # A child's definition names its parent's columns.
+            if any(map(statement.redefines, [name, *(key.parent for key in table.foreign_keys if cascades)])):
+                del effects.tables[name]
+            if statement.touches(name):
+                self._distrust_shadows(name)
+
+    def _gap(self, name: TableName, kind: GapKind, reason: str) -> None:
+        self.effects.gaps.append(Gap(self.position, reason, name.database, name.table, kind, cascades=False))
+
+    def _distrust_shadows(self, name: TableName) -> None:
+        self.effects.shadows = {own: one for own, one in self.effects.shadows.items() if name not in (own, one.of)}
+
+    def _known(self, name: TableName) -> MySqlTable:
+        if name not in self.effects.tables:
+            raise NotUnderstoodError
+        return self.effects.tables[name]
+
+    def _create(self, form: Create) -> None:
+        effects = self.effects
+        if form.if_missing:  # it is logged even if it did nothing, so the catalog must tell
+            return
+        if isinstance(form.parts, TableName):
+            table = replace(self._known(form.parts), name=form.table, foreign_keys=(), constraint_names=())
+        else:
+            table = altering.create(form.table, form.parts, self.statement.query, self.server)
+        effects.tables[form.table] = table
+        effects.created.add(form.table)
+        self._distrust_shadows(form.table)
+        for original in (effects.tables[name] for name in shadows.originals(form.table) if name in effects.tables):
+            if shadow := shadows.begun(table, original):
+                effects.shadows.setdefault(form.table, shadow)
+
+    def _alter(self, form: Alter) -> None:
+        name, clauses, effects = form.table, form.clauses, self.effects
+        if clauses.loses_rows:  # EXCHANGE PARTITION names a second table
+            if clauses.redefine:
+                raise NotUnderstoodError
+            self._lose("recopy", f"{clauses.loses_rows} changed its rows.", cascades=False)
+        elif replace(clauses, name=None).redefine or name in effects.shadows:
+            shadow, before, query = effects.shadows.get(name), self._known(name), self.statement.query
+            # The tools copy with INSERT IGNORE, which makes any value fit.
+            edit = altering.alter(before, clauses, replace(query, strict=query.strict and not shadow), self.server)
+            effects.tables[name], effects.edits[name] = edit.table, edit
+            self._redirect(name, name, edit.new_names)
+            self._distrust_shadows(name)
+            if shadow and (shadow := shadows.altered(shadow, before, clauses, edit)):
+                effects.shadows[name] = shadow
+            if edit.loss:
+                self._gap(name, "recopy", effects.edits.pop(name).loss or "")
+        if clauses.name and clauses.name != name:
+            self._rename(((name, clauses.name),))
+
+    def _rename(self, pairs: tuple[tuple[TableName, TableName], ...]) -> None:
+        effects, before = self.effects, dict(self.effects.tables)
+        holders: dict[TableName, TableName | None] = {}  # by name, the earlier name of the table that has it now
+        for old, new in pairs:
+            holders[new], holders[old] = holders.get(old) or old, None
+            effects.tables.pop(new, None)
+            if table := effects.tables.pop(old, None):
+                # The server renames the constraints that it named itself.
+                keys = [("" if "_ibfk_" in label else label, key) for label, key in named_keys(table)]
+                effects.tables[new] = with_foreign_keys(replace(table, name=new), keys)
+            self._redirect(old, new, {})
+        known_shadows = dict(effects.shadows)
+        for name, earlier in ((name, earlier) for name, earlier in holders.items() if earlier != name):
+            effects.edits.pop(name, None)
+            self._distrust_shadows(name)
+            shadow = known_shadows.get(earlier) if earlier else None
+            if shadow and shadow.of == name and (edit := shadows.swapped(shadow, effects.tables[name], before[name])):
+                effects.edits[name], effects.copied_rows[name] = edit, shadow.rows
+            elif earlier is None:
+                self._gap(name, "dropped", "It was renamed in MySQL.")
+            elif name in shadows.originals(earlier):
+                self._gap(name, "recopy", f"{earlier} took its place, and may hold other rows than ALTER would leave.")
+            else:
+                self._gap(name, "replaced", f"{earlier} took its name.")
+
+    def _redirect(self, old: TableName, new: TableName, columns: Mapping[str, str]) -> None:
+        """Foreign keys follow their parent, and its columns, to their new names."""
+        for name, table in self.effects.tables.items():
+            if any(key.parent == old for key in table.foreign_keys):
+                keys = []
+                for label, key in named_keys(table):
+                    referenced = tuple(columns.get(column, column) for column in key.parent_columns)
+                    keys.append(
+                        (label, replace(key, parent=new, parent_columns=referenced) if key.parent == old else key)
+                    )
+                self.effects.tables[name] = with_foreign_keys(table, keys)

@@ -1,0 +1,118 @@
+"""The statements that are understood."""
+
+from dataclasses import dataclass
+
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.sources.mysql.ddl.clauses import Clauses, read_alter, read_index, read_option, read_part
+from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words
+
+
+@dataclass(frozen=True)
+class Create:
+    table: TableName
+    parts: Clauses | TableName  # or the table that it is like
+    if_missing: bool
+
+
+@dataclass(frozen=True)
+class Alter:
+    table: TableName
+    clauses: Clauses
+
+
+@dataclass(frozen=True)
+class Rename:
+    pairs: tuple[tuple[TableName, TableName], ...]
+
+
+@dataclass(frozen=True)
+class Truncate:
+    table: TableName
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Of all that the statement names."""
+
+
+@dataclass(frozen=True)
+class CopyingTrigger:
+    """By which pt-online-schema-change keeps its shadow table up to date."""
+
+    table: TableName
+
+
+Form = Create | Alter | Rename | Truncate | Drop | CopyingTrigger
+
+
+def read_form(words: Words) -> Form | None:
+    if words.peek() == "DROP" and words.peek(1) in ("TABLE", "TABLES", "DATABASE", "SCHEMA"):
+        return Drop()
+    try:
+        form = _read(words)
+        words.end()
+    except NotUnderstoodError:
+        return None
+    return form if words.query.plain else None
+
+
+def _read(words: Words) -> Form:
+    if words.take_any("TRUNCATE TABLE", "TRUNCATE"):
+        return Truncate(words.table())
+    if words.take_any("RENAME TABLE", "RENAME TABLES"):
+        return Rename(tuple(map(_read_pair, words.items())))
+    if words.take_any("ALTER TABLE", "ALTER ONLINE TABLE"):
+        table = words.table()
+        return Alter(table, read_alter(words, table))
+    if words.take("DROP INDEX"):
+        words.take("IF EXISTS")
+        name = words.name().lower()
+        words.need("ON")
+        table = words.table()
+        words.rest()
+        return Alter(table, Clauses(dropped_indexes=[name]))
+    if words.take_any("CREATE TABLE", "CREATE OR REPLACE TABLE"):
+        return _read_create(words)
+    words.need("CREATE")
+    return _read_index_or_trigger(words)
+
+
+def _read_pair(words: Words) -> tuple[TableName, TableName]:
+    old = words.table()
+    words.need("TO")
+    pair = old, words.table()
+    words.end()
+    return pair
+
+
+def _read_create(words: Words) -> Create:
+    if_missing, table, clauses = words.take("IF NOT EXISTS"), words.table(), Clauses()
+    parts = words.group() if words.peek() == "(" else words
+    if parts.take("LIKE"):
+        return Create(table, parts.table(), if_missing)
+    if parts is words:
+        raise NotUnderstoodError
+    for part in parts.items():
+        read_part(part, clauses, table)
+        part.end()
+    while read_option(words, clauses):
+        words.take(",")
+    words.take("START TRANSACTION")  # the rows of its SELECT follow
+    return Create(table, clauses, if_missing)
+
+
+def _read_index_or_trigger(words: Words) -> Form:
+    before, what = words.until({"INDEX", "TRIGGER"}).rest(), words.token().upper()
+    words.take("IF NOT EXISTS")
+    name = words.name()
+    name = words.name() if words.take(".") else name
+    words.until({"ON"})
+    words.need("ON")
+    table = words.table()
+    unique = [read_index(words, name)] if before == ["UNIQUE"] else []
+    words.rest()
+    if what == "INDEX" and before in ([], ["UNIQUE"], ["FULLTEXT"], ["SPATIAL"]):
+        return Alter(table, Clauses(unique=unique))
+    if what == "TRIGGER" and name.lstrip("_").startswith("pt_osc_"):
+        return CopyingTrigger(table)
+    raise NotUnderstoodError

@@ -1,0 +1,59 @@
+"""Turns a statement's effects on definitions into what the landed tables must do."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from lakeflow_cdc.model.alterations import Alteration
+from lakeflow_cdc.model.changes import Gap
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.tables import TableName, TableRule
+from lakeflow_cdc.sources.mysql.ddl.altering import Edit
+from lakeflow_cdc.sources.mysql.ddl.effects import Effects
+from lakeflow_cdc.sources.mysql.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.landing import schema_of
+
+Tables = Mapping[TableName, MySqlTable]
+
+
+def outcomes(
+    effects: Effects, before: Tables, after: Tables, position: Position, rules: Callable[[TableName], TableRule | None]
+) -> Iterator[Alteration | Gap]:
+    """`rules` gives None for a table that is not included. A change to a parent can change its descendants' schemas."""
+    yield from effects.gaps
+    yield from (Alteration(position, name) for name in effects.emptied if rules(name))
+    for name, table in after.items():
+        edited = name in effects.edits or name in effects.created
+        if not (edited or table.foreign_keys) or any(gap.touches(name) for gap in effects.gaps):
+            continue
+        if (rule := rules(name)) is None:
+            continue
+        old, new = _schema(name, before, rule), _schema(name, after, rule)
+        edit = effects.edits.get(name) or Edit.none(table)
+        if name in effects.created and new:
+            yield Alteration(position, name, new)
+        elif (
+            old == new
+            and edit.origins == Edit.none(table).origins
+            and name not in {*effects.copied_rows, *effects.created}
+        ):
+            continue
+        elif old and new:
+            yield Alteration(position, name, new, edit.origins, old.fingerprint, effects.copied_rows.get(name))
+        else:
+            reason = "DDL changed it, or a table that cascades into it, in a way that cannot be followed."
+            yield Gap(position, reason, name.database, name.table, cascades=False)
+
+
+def _schema(name: TableName, tables: Tables, rule: TableRule) -> TableSchema | None:
+    try:
+        return schema_of(_defined(tables, name), rule, partial(_defined, tables))
+    except TableError:
+        return None
+
+
+def _defined(tables: Tables, name: TableName) -> MySqlTable:
+    if name not in tables:
+        raise TableError("Its definition is not known.")
+    return tables[name]

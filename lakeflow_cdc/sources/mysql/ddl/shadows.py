@@ -1,0 +1,73 @@
+"""gh-ost and pt-online-schema-change alter an empty twin of a table, copy the rows into it, and swap the two."""
+
+import re
+from dataclasses import dataclass, replace
+
+from lakeflow_cdc.model.alterations import Origin
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.sources.mysql.ddl.altering import Edit
+from lakeflow_cdc.sources.mysql.ddl.clauses import Clauses
+from lakeflow_cdc.sources.mysql.ddl.widening import storage
+from lakeflow_cdc.sources.mysql.definition import MySqlTable
+
+_SHADOW = re.compile(r"(_+)(.+)_(gho|new)", re.S)
+
+
+@dataclass(frozen=True)
+class Shadow:
+    of: TableName
+    origins: tuple[Origin, ...]  # in that table
+    # A person may fill a table called _x_new with anything. Only the tool's triggers show that it is a copy.
+    is_copy: bool
+    rows: int = 0  # inserted, less those deleted
+
+
+def originals(name: TableName) -> list[TableName]:
+    """The tables that this one may be the shadow of. A tool adds underscores until it finds a free name."""
+    found = _SHADOW.fullmatch(name.table)
+    return [TableName(name.database, "_" * count + found[2]) for count in range(len(found[1]))] if found else []
+
+
+def begun(shadow: MySqlTable, original: MySqlTable) -> Shadow | None:
+    def shape(table: MySqlTable) -> list[object]:
+        return [(one.name, storage(one), one.nullable, bool(one.generated_from)) for one in table.columns]
+
+    is_twin = shape(shadow) == shape(original)
+    return Shadow(original.name, Edit.none(original).origins, shadow.name.table.endswith("_gho")) if is_twin else None
+
+
+def altered(shadow: Shadow, before: MySqlTable, clauses: Clauses, edit: Edit) -> Shadow | None:
+    """None if the rows that a tool copies may differ from those that the same ALTER would leave."""
+    earlier = {column.name.lower(): origin for column, origin in zip(before.columns, shadow.origins, strict=True)}
+    defaults = [one.spec.default for one in clauses.columns if one.replaces is None]
+    touched = {one.replaces for one in clauses.columns if one.replaces} | clauses.new_defaults
+    if (
+        edit.loss
+        or clauses.renamed  # the tools know only CHANGE, and leave such a column empty
+        # Each row gets the default when it is copied, and by the clock and zone of that session.
+        or any(default and default.kind == "now" for default in defaults)
+        or any(
+            one.value and column.kind == "timestamp"
+            for one, column in zip(edit.origins, edit.table.columns, strict=True)
+        )
+        or any(name in earlier and earlier[name].column is None for name in touched)
+    ):
+        return None
+    return replace(shadow, origins=tuple(earlier[one.column.lower()] if one.column else one for one in edit.origins))
+
+
+def swapped(shadow: Shadow, table: MySqlTable, original: MySqlTable) -> Edit | None:
+    """What became of the original's rows, once `table` has its name."""
+    edit, sources = Edit(table, shadow.origins), {}
+    for column, origin in zip(table.columns, shadow.origins, strict=True):
+        namesake = original.column(column.name)
+        if namesake and namesake.name != origin.column:  # a tool may copy by name
+            return None
+        sources[column.name] = origin.column
+    unique = [set(index.columns) for index in original.indexes if index.unique]
+    gained = (
+        not any(known <= {name and sources[name] for name in index.columns} for known in unique)
+        for index in table.indexes
+        if index.unique
+    )
+    return edit if shadow.is_copy and not any(gained) else None

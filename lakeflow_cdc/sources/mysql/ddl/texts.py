@@ -1,0 +1,65 @@
+"""Gives a column the character set that it gets in its table, and the kind that follows from that."""
+
+from dataclasses import replace
+
+from lakeflow_cdc.sources.mysql import types
+from lakeflow_cdc.sources.mysql.ddl.columns import ColumnSpec
+from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
+from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
+from lakeflow_cdc.sources.mysql.definition import MySqlColumn
+
+_BYTES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
+CAPACITY = {prefix + family: size for prefix, size in _BYTES.items() for family in ("text", "blob")}
+_HAVE_CHARSET = types.TEXTS | {"enum", "set"}
+
+
+def charset_of(name: str, server: Server) -> tuple[str, str, int]:
+    """`name` is its own, or that of one of its collations."""
+    if found := server.charset(name.partition("_")[0]):
+        return found
+    raise NotUnderstoodError
+
+
+def chosen_collation(charset: str | None, collation: str | None, inherited: str | None, server: Server) -> str:
+    if chosen := collation or (charset_of(charset, server)[1] if charset else inherited):
+        return chosen
+    raise NotUnderstoodError
+
+
+def settled(spec: ColumnSpec, inherited: str | None, query: Query, server: Server) -> MySqlColumn:
+    column = spec.column
+    if column.kind not in _HAVE_CHARSET:
+        return replace(column, kind=_holding(spec.size, "blob") if spec.size else column.kind, collation=None)
+    collation = chosen_collation(column.charset, column.collation, inherited, server)
+    charset, _, longest = charset_of(collation, server)
+    if charset == "binary" or not all(arrives_whole(label, charset, query) for label in column.labels):
+        raise NotUnderstoodError
+    kind = _holding(spec.size * longest, "text") if spec.size else column.kind
+    return replace(
+        column, kind=kind, charset=charset, collation=f"{charset}_bin" if spec.binary_collation else collation
+    )
+
+
+def converted(column: MySqlColumn, collation: str, server: Server) -> MySqlColumn:
+    """A TEXT grows, so that it holds as many characters as before."""
+    if column.charset is None:
+        return column
+    charset, _, longest = charset_of(collation, server)
+    if charset == "binary" or not (charset in (column.charset, "utf8mb4") or "".join(column.labels).isascii()):
+        raise NotUnderstoodError
+    kind = column.kind
+    if kind in CAPACITY:
+        kind = _holding(CAPACITY[kind] // charset_of(column.charset, server)[2] * longest, "text")
+    return replace(column, kind=kind, charset=charset, collation=collation)
+
+
+def arrives_whole(text: str, charset: str | None, query: Query) -> bool:
+    """Whether a string of the statement reads the same once it is in a column."""
+    if text.isascii():
+        return charset != "swe7"
+    fits = {"utf8mb4": True, "latin1": all(letter.isascii() or "\xa0" <= letter <= "\xff" for letter in text)}
+    return query.exact_text and fits.get(str(charset), charset in types.UTF8 and max(text) <= "\uffff")
+
+
+def _holding(size: int, family: str) -> str:
+    return next((prefix for prefix, most in _BYTES.items() if size <= most), "long") + family

@@ -1,0 +1,45 @@
+"""The shape that a MySQL table lands in."""
+
+from collections.abc import Callable
+
+from lakeflow_cdc.model.cascades import ForeignKey
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.tables import TableName, TableRule
+from lakeflow_cdc.sources.mysql.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.keys import choose_key
+
+Describe = Callable[[TableName], MySqlTable]  # raises TableError
+
+
+def schema_of(table: MySqlTable, rule: TableRule, describe: Describe) -> TableSchema:
+    key = choose_key(table, rule.key)
+    return TableSchema(
+        tuple(column.landed for column in table.columns),
+        tuple(part.landed for part in key.parts),
+        key.is_enforced,
+        _lineage(table, describe) if rule.cascades else (),
+    )
+
+
+def _lineage(table: MySqlTable, describe: Describe) -> tuple[ForeignKey, ...]:
+    """The cascading foreign keys of a table and of all its ancestors."""
+    keys, seen = list(table.foreign_keys), {table.name: table}
+    for key in keys:  # which grows
+        if key.parent not in seen:
+            try:
+                seen[key.parent] = describe(key.parent)
+            except TableError as error:
+                raise TableError(
+                    f"A foreign key cascades into it from {key.parent}, which cannot be read: {error} "
+                    "Grant SELECT on that table, or give this one a rule with `cascades: ignore`."
+                ) from error
+            keys += seen[key.parent].foreign_keys
+        for own, other in zip(key.columns, key.parent_columns, strict=True):
+            pair = (seen[key.table].column(own), seen[key.parent].column(other))
+            if len({column and (column.landed.lake_type, column.labels) for column in pair}) > 1:
+                raise TableError(
+                    f"The foreign key column {own} of {key.table} is not of the type of its parent, so its cascades "
+                    "cannot be followed. Make the types equal, or give the table a rule with `cascades: ignore`."
+                )
+    return tuple(keys)

@@ -1,0 +1,75 @@
+"""What becomes of a table whose copy has halted."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from lakeflow_cdc.model.chunks import Succession
+from lakeflow_cdc.model.standing import MOST_RESTARTS, Requests, Standing
+from lakeflow_cdc.model.state import Applied, Copied, Halt, applied_to
+from lakeflow_cdc.model.tables import Selection, TableName, TableRule
+from lakeflow_cdc.ops.status import retention_warning
+from tests.support.changes import TIME, at, copy_of
+
+COPY, RULE, HOUR = copy_of((None, 10, 10)), TableRule(), timedelta(hours=1)
+NOTHING = Requests()
+
+
+def standing(kind, copy=COPY, requests=NOTHING, resumes=0):
+    applied = Applied("copy", at(20), 0, TIME, halt=Halt(kind, "Why.", TIME, resumes))
+    return Standing.of(Copied(copy), applied, requests)
+
+
+@pytest.mark.parametrize(
+    ("kind", "hours_ago", "state"),
+    [
+        ("recopy", (2, 1), "recopying"),
+        ("recopy", (23, 2, 1), "stopped"),
+        ("recopy", (25, 2, 1), "recopying"),
+        ("replaced", (3, 2, 1), "recopying"),
+    ],
+)
+def test_fourth_recopy_in_a_day_waits_for_a_person(kind, hours_ago, state):
+    copy = replace(COPY, succession=Succession(recopies=tuple(TIME - HOUR * hours for hours in hours_ago)))
+    assert standing(kind, copy).state(RULE)[0] == state
+    asked = standing(kind, copy, Requests(frozenset({"copy"})))
+    assert (asked.needs_copy(RULE), asked.successor(True, TIME)[1].recopies) == (True, ())
+
+
+def test_copy_that_is_voided_again_and_again_stops_at_last():
+    copy, tries = copy_of((5, 10, 10)), 0
+    while (voided := Standing.of(Copied(copy, Halt("recopy", "DDL.")), None, NOTHING)).needs_copy(RULE):
+        number, succession = voided.successor(True, TIME)
+        copy, tries = replace(copy, number=number, succession=succession), tries + 1
+    assert (tries + 1, copy.number, copy.succession.recopies) == (MOST_RESTARTS, 1, ())
+
+
+def test_each_resume_lifts_one_stop():
+    resumed = Requests(resumes={"copy": 1})
+    states = [standing("stop", COPY, *more).state(RULE)[0] for more in ((NOTHING,), (resumed,), (resumed, 1))]
+    assert states == ["stopped", "live", "stopped"]
+
+
+def test_staged_copy_shows_the_old_tables_time_and_must_pass_all_that_it_may_hold():
+    staged = replace(COPY, id="new", succession=Succession("Why.", ("copy",)))
+    old = Applied("copy", at(20), 0, TIME, merging_to=at(30))
+    assert applied_to(staged, old).replaces == at(30)
+    for copy in (staged, replace(staged, chunks=())):
+        found = Standing.of(Copied(copy), old, NOTHING)
+        assert (found.state(RULE), found.shown_through) == (("recopying", "Why."), TIME)
+        assert found.successor(True, TIME)[1].replaces == ("new", "copy")
+
+
+@pytest.mark.parametrize(
+    ("chunks", "configured", "warns"), [(5, None, False), (10, None, True), (10, 20 * HOUR, False)]
+)
+def test_warning_comes_as_soon_as_the_pace_shows_that_kafka_will_not_last(chunks, configured, warns):
+    copy = replace(copy_of((5, 10, 10)), estimated_chunks=chunks, began_at=TIME, retention_seconds=8 * 3600)
+    warning = retention_warning(copy, configured, TIME + HOUR)
+    assert ("before 2025-01-01T08:00Z" in warning) if warns else warning is None
+
+
+def test_scratch_table_lands_only_if_it_is_named():
+    names = [TableName("d", table) for table in ("_t_gho", "__t_new", "_t_20250101_del", "t_new", "_new", "_mine_old")]
+    assert [name.table for name in names if name in Selection(("d.*", "d._mine_old"))] == ["t_new", "_new", "_mine_old"]
