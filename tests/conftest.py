@@ -9,6 +9,7 @@ import pytest
 from lakeflow_cdc.config.schema import SparkConfig
 from lakeflow_cdc.local import spark as local_spark
 from lakeflow_cdc.local.broker import embedded_broker
+from lakeflow_cdc.snapshot import job as snapshot_job
 from tests.support import servers
 from tests.support.database import Database
 from tests.support.pipelines import FAST_JVM, Rig
@@ -59,6 +60,7 @@ def no_names(mysql):
 
 
 @pytest.fixture
-def rig(request, db, broker, spark, tmp_path):
+def rig(request, db, broker, spark, tmp_path, monkeypatch):
     """Its parameter, if it has one, is one of SINKS."""
+    monkeypatch.setattr(snapshot_job, "LOOK_SECONDS", 1)
     return Rig(db, broker, spark, tmp_path, getattr(request, "param", "delta"))

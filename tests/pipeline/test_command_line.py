@@ -40,6 +40,9 @@ def test_once_status_and_sql(product):
     product.write(sources={"main": db.settings | {"exclude": ["*.refused"]}})
     assert product.call("check").returncode == 0
     assert [product.call("status", "--max-lag", lag).returncode for lag in ("1h", "1ms", "soon")] == [0, 1, 2]
+    assert [product.call(command, "no.such").returncode for command in ("resume", "resnapshot")] == [2, 2]
+    assert "not stopped" in product.call("resume", f"{db.name}.t").stderr
+    assert "recopying" in product.call("resnapshot", f"{db.name}.t").stdout
     answer = product.call("sql", f"SELECT SUM(id) AS total FROM {db.name}.t", "--json")
     assert (answer.returncode, json.loads(answer.stdout), answer.stderr) == (0, [{"total": 210}], "")
 

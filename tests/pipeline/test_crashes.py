@@ -7,7 +7,6 @@ from itertools import count
 import pytest
 from pyspark import TaskContext
 
-from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.control.applied import AppliedLog
 from lakeflow_cdc.control.copies import CopyLog
 from lakeflow_cdc.lake.delta_folder import DeltaFolderTable
@@ -16,26 +15,10 @@ from lakeflow_cdc.lake.sql_table import SqlTable
 from lakeflow_cdc.snapshot.commit import Committer
 from lakeflow_cdc.sources.mysql.binlog import reader
 from lakeflow_cdc.topic.writer import TopicWriter
+from tests.support.crashes import crash
 from tests.support.racing import RacingSource
 from tests.support.sinks import FORMATS
 from tests.support.topics import messages
-
-
-@contextmanager
-def crash(owner, method, after, call=1):
-    real, calls = getattr(owner, method), count(1)
-
-    def dying(*arguments, **named):
-        if next(calls) != call:
-            return real(*arguments, **named)
-        if after:
-            real(*arguments, **named)
-        raise LakeflowError("crash")
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(owner, method, dying)
-        with pytest.raises(LakeflowError, match="crash"):
-            yield
 
 
 @pytest.mark.parametrize(

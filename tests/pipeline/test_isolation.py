@@ -11,7 +11,6 @@ from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.lake.sql_table import SqlTable
 from lakeflow_cdc.maintain.job import MaintainJob
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.runtime import jobs
 from lakeflow_cdc.snapshot.job import SnapshotJob
 from tests.support.pipelines import wait_for
 from tests.support.sinks import FORMATS
@@ -33,14 +32,14 @@ def test_table_that_cannot_be_made_waits_until_its_rule_is_mended(two_tables):
 
 
 @pytest.mark.parametrize("rig", FORMATS, indirect=True)
-def test_table_that_has_lost_a_file_stops_alone(two_tables):
+def test_table_that_has_lost_a_file_is_copied_again(two_tables):
     rig = two_tables
     rig.pipeline().run(once=True)
     for file in Path(rig.status("a").location).rglob("*.parquet"):
         file.unlink()
     rig.db.sql("UPDATE a SET v = 1; UPDATE b SET v = 1")
-    (stopped,) = rig.pipeline().run(once=True).stopped
-    assert ("changed or damaged" in stopped.reason, rig.differences("b")) == (True, [])
+    assert [table.copies for table in rig.pipeline().run(once=True).tables] == [2, 1]
+    assert ("changed or damaged" in rig.copy("a").succession.reason, rig.differences()) == (True, [])
 
 
 def test_merge_is_repeated_after_a_conflict_and_an_unknown_error_keeps_what_others_did(two_tables, monkeypatch):
@@ -74,10 +73,10 @@ def test_table_that_is_gone_from_both_sides_is_forgotten(two_tables):
     rig.db.sql("CREATE TABLE refused (_cdc_id INT)")
     assert len(rig.pipeline().run(once=True).stopped) == 1
     rig.db.sql("DROP TABLE refused, a")
-    (dropped,) = rig.pipeline().run(once=True).stopped
-    assert "DROP TABLE" in dropped.reason
+    (dropped,) = rig.pipeline().run(once=True).dropped
     shutil.rmtree(dropped.location)
-    assert [table.table for table in rig.pipeline().run(once=True).tables] == [f"{rig.db.name}.b"]
+    status = rig.pipeline().run(once=True)
+    assert ([table.table for table in status.tables], status.dropped) == ([f"{rig.db.name}.b"], ())
 
 
 def test_run_outlives_a_failed_copy_and_failed_maintenance(rig, monkeypatch, caplog):
@@ -90,7 +89,6 @@ def test_run_outlives_a_failed_copy_and_failed_maintenance(rig, monkeypatch, cap
             raise TransientError("Too many connections")
         real(*arguments)
 
-    monkeypatch.setattr(jobs, "_NEW_TABLES_SECONDS", 1)
     monkeypatch.setattr(SnapshotJob, "run", away_at_first)
     monkeypatch.setattr(MaintainJob, "_table", lambda *_: 1 / 0)
     pipeline = rig.pipeline(maintain={"every": "1s"})

@@ -14,7 +14,6 @@ from lakeflow_cdc.apply import kafka
 from lakeflow_cdc.topic.writer import TopicWriter
 from tests.support.database import Database
 from tests.support.pipelines import wait_for
-from tests.support.sinks import FORMATS
 from tests.support.topics import messages
 
 
@@ -82,25 +81,15 @@ def test_run_follows_writes_new_tables_and_a_killed_connection_until_it_is_stopp
     assert running.result().stopped == ()
 
 
-@pytest.mark.parametrize("rig", FORMATS, indirect=True)
-def test_ddl_stops_its_table_alone_and_removing_the_target_copies_it_again(rig):
+def test_target_that_was_removed_is_copied_again(rig):
     rig.db.fill("t", 3)
-    rig.db.fill("other", 3)
-    pipeline = rig.pipeline()
-    pipeline.run(once=True)
-    rig.db.sql("ALTER TABLE t ADD extra INT DEFAULT 7; UPDATE t SET v = 1; UPDATE other SET v = 1")
-    (stopped,) = pipeline.run(once=True).stopped
-    assert (stopped.table, rig.differences("other")) == (f"{rig.db.name}.t", [])
-    assert "ALTER TABLE" in stopped.reason
-    assert f"delete {stopped.location}" in stopped.reason
-    assert not pipeline.check().ok
-    shutil.rmtree(stopped.location)
-    pipeline.run(once=True)
+    shutil.rmtree(rig.pipeline().run(once=True).tables[0].location)
+    rig.pipeline().run(once=True)
     assert (rig.differences(), rig.status("t").copies) == ([], 2)
 
 
 @pytest.mark.parametrize("loss", ["expired", "topic deleted", "binlog purged"])
-def test_lost_changes_stop_the_table(rig, loss):
+def test_lost_changes_are_healed_by_a_new_copy(rig, loss):
     db, admin = rig.db, AdminClient({"bootstrap.servers": rig.broker})
     db.fill("t", 3)
     pipeline = rig.pipeline()
@@ -114,7 +103,9 @@ def test_lost_changes_stop_the_table(rig, loss):
         everything = TopicPartition(rig.topic.name, 0, rig.topic.offsets().stop)
         deletions = admin.delete_records([everything]) if loss == "expired" else admin.delete_topics([rig.topic.name])
         next(iter(deletions.values())).result()
-    assert ["Kafka lacks changes" in table.reason for table in pipeline.run(once=True).stopped] == [True]
+    pipeline.run(once=True)
+    assert (rig.differences(), rig.status("t").copies) == ([], 2)
+    assert "Kafka lacks changes" in rig.copy("t").succession.reason
 
 
 def test_someone_elses_data_is_left_alone(rig):

@@ -134,7 +134,7 @@ def test_key_of_a_rule_serves_until_it_names_two_rows(rig):
 
 
 @pytest.mark.needs("silent-cascades")
-def test_cascade_that_cannot_be_told_stops_its_table_and_one_that_is_ignored_does_not(rig):
+def test_cascade_that_cannot_be_told_costs_a_copy_and_one_that_is_ignored_does_not(rig):
     child = "(id INT PRIMARY KEY, p VARCHAR(5), FOREIGN KEY (p) REFERENCES {} (id) ON DELETE CASCADE)"
     rig.db.sql(
         "CREATE TABLE top (id VARCHAR(5) PRIMARY KEY); INSERT INTO top VALUES ('e'); "
@@ -148,9 +148,10 @@ def test_cascade_that_cannot_be_told_stops_its_table_and_one_that_is_ignored_doe
     assert ["not included" in problem.cause for problem in pipeline.check().problems] == [True]
     pipeline.run(once=True)
     rig.db.sql("DELETE FROM top")
-    assert [table.table.partition(".")[2] for table in pipeline.run(once=True).stopped] == ["accented", "below"]
-    assert "accents" in rig.status("accented").reason
-    assert "left_out" in rig.status("below").reason
+    assert [table.copies for table in pipeline.run(once=True).tables] == [2, 2, 1, 1]
+    assert rig.differences("accented", "below") == []
+    assert "accents" in rig.copy("accented").succession.reason
+    assert "left_out" in rig.copy("below").succession.reason
     assert (rig.status("ignoring").state, len(rig.landed("ignoring"))) == ("live", 1)
 
 

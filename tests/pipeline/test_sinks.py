@@ -126,7 +126,7 @@ def test_append_that_takes_effect_but_gives_an_error_is_not_repeated(rig, monkey
 
 
 @pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
-def test_append_that_lands_after_its_rows_were_read_again_stops_the_table(rig, monkeypatch):
+def test_append_that_lands_after_its_rows_were_read_again_voids_the_copy(rig, monkeypatch):
     rig.db.fill("t", 5)
     real, late = IcebergSqlTable.append, []
 
@@ -134,13 +134,14 @@ def test_append_that_lands_after_its_rows_were_read_again_stops_the_table(rig, m
         late.append(arguments)
         if len(late) == 1:
             raise TimeoutError
-        for waiting in late:
+        for waiting in late if len(late) == 2 else [arguments]:
             real(*waiting)
 
     monkeypatch.setattr(IcebergSqlTable, "append", delayed)
     with pytest.raises(TimeoutError):
         rig.pipeline().snapshot()
-    assert ["landed late" in table.reason for table in rig.pipeline().run(once=True).stopped] == [True]
+    rig.pipeline().run(once=True)
+    assert ("landed late" in rig.copy("t").succession.reason, rig.differences()) == (True, [])
 
 
 @pytest.mark.parametrize("rig", FORMATS, indirect=True)

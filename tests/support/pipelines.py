@@ -1,6 +1,8 @@
 """A real pipeline on the shared MySQL, broker and Spark session."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
@@ -9,7 +11,7 @@ from lakeflow_cdc import Pipeline
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.model.tables import SourceTable, TableName
+from lakeflow_cdc.model.tables import SourceTable, TableName, TableRule
 from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.services import LazySpark
 from lakeflow_cdc.topic.client import Topic
@@ -42,6 +44,37 @@ class Rig:
 
     def pipeline(self, **more):
         return Pipeline(self.settings(**more), self.spark)
+
+    @contextmanager
+    def running(self, **more):
+        """Gives a `wait_for` that fails as soon as the pipeline ends."""
+        pipeline = self.pipeline(**more)
+
+        def until(condition):
+            found = wait_for(lambda: run.done() or condition())
+            assert not run.done(), run.result()
+            return found
+
+        with ThreadPoolExecutor(1) as pool:
+            run = pool.submit(pipeline.run)
+            try:
+                yield until
+            finally:
+                pipeline.stop()
+        run.result()
+
+    def has_reached(self, position, *tables):
+        """Whether they are live, and at or past it."""
+        standings = {table.name.table: one for table, one in self.control.standings().items()}
+        return all(
+            (one := standings.get(table)) and one.state(TableRule())[0] == "live" and one.applied.position >= position
+            for table in tables
+        )
+
+    def catches_up(self, until, *tables):
+        position, tables = self.db.position(), tables or self.db.tables()
+        until(lambda: self.has_reached(position, *tables))
+        return self.differences(*tables) == []
 
     def jobs(self, source, **more):
         """The jobs of `pipeline`, reading through a source of the test's own."""

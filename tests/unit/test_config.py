@@ -1,11 +1,13 @@
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from lakeflow_cdc import ConfigError
 from lakeflow_cdc.config.load import load
+from lakeflow_cdc.config.start import parse_start
+from lakeflow_cdc.model.start import AfterGtids, FileOffset
 
 ROOT = Path(__file__).parents[2]
 FILE = """\
@@ -71,7 +73,7 @@ def test_file_as_people_save_it(loaded):
         ("    user:", "    port: 99999\n    user:", r"line 7: sources.main.port: .* 65535"),
         ("    user:", "    server_id: 5400\n    user:", r"line 7: .* range such as 5400-5500"),
         ("    user:", "    tls: {}\n    user:", r"line 7: .* not supported yet"),
-        ("    user:", "    start: latest\n    user:", r"line 7: .* 'latest' is not supported"),
+        ("    user:", "    start: soon\n    user:", r"line 7: .* 'soon' is not a place to start"),
         ("    user:", "\tuser:", r"line 7: found a tab"),
         ("name: shop", "name: shop\nname: again", r"line 3: .*duplicate key \"name\""),
         ("name: shop", "name: my shop", r"line 2: name: .* topic's name"),
@@ -117,3 +119,19 @@ def test_examples_in_conf_and_the_readme_load(loaded):
     examples += re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     assert len(examples) > 1
     assert all(loaded(example).sources for example in examples)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("Latest", "latest"),
+        ("binlog.000042:157", FileOffset("binlog.000042", 157)),
+        ({"file": "my-bin.000001", "offset": 4}, FileOffset("my-bin.000001", 4)),
+        ("2026-03-01 12:00:00", datetime(2026, 3, 1, 12, tzinfo=UTC)),
+        ("2026-03-01T12:00:00+02:00", datetime(2026, 3, 1, 10, tzinfo=UTC)),
+        ("3E11FA47-71CA-11E1-9E33-C80AA9429562:1-5:7", AfterGtids("3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5:7")),
+        ("0-1-100,\n 1-2-3", AfterGtids("0-1-100,1-2-3")),
+    ],
+)
+def test_forms_of_start(written, meant):
+    assert parse_start(written) == meant

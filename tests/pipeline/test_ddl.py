@@ -1,0 +1,196 @@
+"""Schema changes, on a server whose log has no column names."""
+
+import os
+import random
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+
+from lakeflow_cdc.apply import batch
+from lakeflow_cdc.lake.sql_table import SqlTable
+from lakeflow_cdc.snapshot.commit import Committer
+from tests.support.crashes import crash
+from tests.support.database import Database
+from tests.support.migrations import Migrator
+from tests.support.sinks import FORMATS
+
+pytestmark = pytest.mark.usefixtures("no_names")
+both_formats = pytest.mark.parametrize("rig", FORMATS, indirect=True)
+SEEDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 2 * int(os.environ.get("FUZZ_ROUNDS", "1"))))]
+
+
+@both_formats
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_ddl_and_writes_end_equal_when_it_keeps_up_and_when_far_behind(rig, seed, monkeypatch):
+    monkeypatch.setattr("lakeflow_cdc.model.standing.RECOPIES_A_DAY", 1000)
+    migrator, tables = Migrator(rig.db, random.Random(f"{rig.sink} {seed}")), ["t", "u"]
+
+    def migrate():
+        for table in tables:
+            migrator.alter(table)
+            migrator.write(table)
+
+    for table in tables:
+        migrator.create(table)
+        migrator.write(table, 10)
+    with rig.running() as until:
+        assert rig.catches_up(until)
+        for _ in range(3):
+            migrate()
+            assert rig.catches_up(until), migrator.done
+    for _ in range(6):
+        migrate()
+    rig.pipeline().run(once=True)
+    assert rig.differences() == [], migrator.done
+
+
+@both_formats
+def test_tables_come_and_go(rig):
+    db, other = rig.db, Database(rig.db.server, f"{rig.db.name}_new")
+    for table in ("kept", "followed", "reborn", "moved", "out_in", "leaving", "left", "right"):
+        db.fill(f"`{table}`", 2, values=f"n, {len(table)}")
+    sources = {"main": db.settings | {"include": f"{db.name}*.*", "exclude": "*.out_*"}}
+    pipeline = rig.pipeline(sources=sources, rules=[{"match": "re:.*[.](followed|moved)", "on_drop": "drop"}])
+    pipeline.run(once=True)
+    Database.create(db.server, other.name).sql(f"CREATE TABLE selected AS SELECT * FROM {db.name}.kept")
+    db.sql(
+        "UPDATE kept SET v = -1; DROP TABLE kept, followed, reborn; CREATE TABLE reborn (name CHAR(1) PRIMARY KEY); "
+        "INSERT INTO reborn VALUES ('a'); CREATE TABLE alike LIKE reborn; INSERT INTO alike VALUES ('b'); "
+        "RENAME TABLE moved TO arrived, out_in TO entered, leaving TO out_left, "
+        "`left` TO x, `right` TO `left`, x TO `right`; UPDATE arrived SET v = 9"
+    )
+    status = pipeline.run(once=True)
+    assert {(table.state, table.copies) for table in status.tables} == {("live", 1)}
+    assert rig.differences("reborn", "alike", "arrived", "entered", "left", "right") == []
+    assert other.differences("selected", rig.landed("selected", database=other.name)) == []
+    assert [table.table for table in status.dropped] == [f"{db.name}.kept", f"{db.name}.leaving"]
+    assert rig.landed("kept")["v"].to_pylist() == [-1, -1]
+    assert [rig.target(table).exists() for table in ("followed", "moved", "out_left")] == [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("rig", "statement", "reads"),
+    [
+        ("delta", "TRUNCATE t; INSERT INTO t VALUES (1, 1), (35, 1), (99, 1)", 1),
+        ("delta", "ALTER TABLE t ADD INDEX (v)", 1),
+        ("iceberg", "ALTER TABLE t ADD x INT DEFAULT 7", 2),
+        ("delta", "ALTER TABLE t DROP v; ALTER TABLE t ADD v INT DEFAULT 7", 2),  # which leaves the columns alike
+    ],
+    indirect=["rig"],
+)
+def test_ddl_between_two_waves(rig, monkeypatch, statement, reads):
+    rig.db.fill("t", 40, "id CHAR(3) PRIMARY KEY, v INT")
+    land, copies = Committer.land, []
+
+    def racing(committer, wave, current):
+        copies.extend(copy.id for copy in current.values())
+        if len(copies) == 2:
+            rig.db.sql(statement)
+        return land(committer, wave, current)
+
+    monkeypatch.setattr(Committer, "land", racing)
+    rig.pipeline(snapshot={"chunk_rows": 10, "parallelism": 1}).run(once=True)
+    assert (rig.differences(), len(set(copies))) == ([], reads)
+
+
+@both_formats
+def test_ddl_takes_effect_once_whenever_apply_dies(rig):
+    rig.db.fill("t", 2, "id INT PRIMARY KEY, a INT, b INT, c INT", "n, 1, 2, 3")
+    pipeline = rig.pipeline()
+    pipeline.run(once=True)
+    rig.db.sql(
+        "ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a; ALTER TABLE t DROP c, RENAME COLUMN a TO d, ADD e INT;"
+        "UPDATE t SET e = d WHERE id = 1"
+    )
+    pipeline.capture(once=True)
+    with crash(SqlTable, "_replace", after=True):
+        pipeline.apply(once=True)
+    with crash(SqlTable, "run", after=True, when=lambda _, statement: "DROP COLUMNS" in statement):
+        pipeline.apply(once=True)
+    pipeline.apply(once=True)
+    assert (rig.differences(), rig.status("t").copies) == ([], 1)
+
+
+@pytest.mark.needs("silent-cascades")
+def test_cascades_go_on_through_ddl_on_parent_and_child(rig):
+    rig.db.fill("p", 4)
+    rig.db.fill("c", 4, "id INT PRIMARY KEY, p INT", "n, n")
+    rig.pipeline().run(once=True)
+    rig.db.sql(
+        "ALTER TABLE c ADD FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE; DELETE FROM p WHERE id = 1; "
+        "ALTER TABLE p RENAME COLUMN id TO pk, ADD x INT FIRST; DELETE FROM p WHERE pk = 2; "
+        "ALTER TABLE c ADD y INT DEFAULT 5; DELETE FROM p WHERE pk = 3"
+    )
+    assert [table.copies for table in rig.pipeline().run(once=True).tables] == [1, 1]
+    assert (rig.differences(), len(rig.landed("c"))) == ([], 1)
+
+
+def test_shadow_that_lacks_rows_costs_a_copy(rig):
+    rig.db.fill("t", 4)
+    rig.pipeline().run(once=True)
+    rig.db.sql(
+        "CREATE TABLE _t_gho LIKE t; ALTER TABLE _t_gho ADD x INT; INSERT INTO _t_gho (id, v) SELECT * FROM t LIMIT 3; "
+        "RENAME TABLE t TO _t_del, _t_gho TO t"
+    )
+    assert [table.copies for table in rig.pipeline().run(once=True).tables] == [2]
+    assert rig.differences("t") == []
+
+
+def test_long_rewrite_stalls_no_other_table(rig, monkeypatch):
+    rig.db.fill("slow", 2)
+    rig.db.fill("other", 2)
+    began, may_end, reshape = Event(), Event(), SqlTable.reshape
+    monkeypatch.setattr(SqlTable, "reshape", lambda *values: (began.set(), may_end.wait(), reshape(*values)))
+    monkeypatch.setattr(batch, "PATIENCE_SECONDS", 0)
+    with rig.running() as until:
+        try:
+            assert rig.catches_up(until)
+            rig.db.sql("ALTER TABLE slow ADD x INT DEFAULT 1; UPDATE slow SET v = 1")
+            until(began.is_set)
+            rig.db.sql("UPDATE other SET v = 1")
+            assert rig.catches_up(until, "other")
+        finally:
+            may_end.set()
+        assert rig.catches_up(until)
+
+
+@pytest.mark.slow
+@both_formats
+def test_pt_online_schema_change_under_writes_costs_no_copy(rig):
+    db, done = rig.db, Event()
+    assert shutil.which("pt-online-schema-change"), "On Debian: apt-get install percona-toolkit"
+    db.fill("t", 20_000, "id INT PRIMARY KEY, v INT, old VARCHAR(9), gone INT", "n, 0, n, n")
+    db.server.sql(f"CREATE USER {db.name} IDENTIFIED BY 'pt'; GRANT ALL ON *.* TO {db.name}")
+
+    def write():
+        dice, count = random.Random(1), 0
+        with db.server.connect(db.name) as connection, connection.cursor() as cursor:
+            while not done.wait(0.002):
+                low, count = dice.randrange(21_000), count + 1
+                writes = [
+                    f"UPDATE t SET v = v + 1 WHERE id = {low}",
+                    f"DELETE FROM t WHERE id = {low}",
+                    f"INSERT INTO t (id, v) VALUES ({30_000 + count}, 1)",
+                    f"UPDATE t SET id = -{count} WHERE id = {low}",
+                ]
+                cursor.execute(dice.choice(writes))
+        return count
+
+    alter = "ADD extra INT NOT NULL DEFAULT 7 AFTER id, MODIFY v BIGINT, CHANGE old new VARCHAR(20), DROP gone"
+    options = ["--execute", "--no-check-alter", "--no-version-check", "--recursion-method=none", "--sleep=0.1"]
+    address = f"h=127.0.0.1,P={db.server.port},u={db.name},p=pt,D={db.name},t=t"
+    with rig.running(snapshot={}) as until, ThreadPoolExecutor(1) as pool:
+        assert rig.catches_up(until)
+        writing = pool.submit(write)
+        try:
+            command = ["pt-online-schema-change", *options, "--chunk-size=500", f"--alter={alter}", address]
+            tool = subprocess.run(command, capture_output=True, text=True)
+        finally:
+            done.set()
+        assert (tool.returncode, writing.result() > 100) == (0, True), tool.stdout + tool.stderr
+        assert rig.catches_up(until)
+    assert [(table.table, table.copies) for table in rig.pipeline().status().tables] == [(f"{db.name}.t", 1)]
+    assert rig.landed("t").column_names[:4] == ["id", "extra", "v", "new"]

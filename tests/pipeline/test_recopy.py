@@ -1,0 +1,130 @@
+"""New copies of tables that have landed, and tables that begin with none."""
+
+from pathlib import Path
+from threading import Event
+
+import pytest
+
+from lakeflow_cdc import SourceError
+from lakeflow_cdc.lake.sql_table import SqlTable
+from lakeflow_cdc.snapshot.commit import Committer
+from tests.support.crashes import crash
+from tests.support.sinks import SINKS
+
+UNLOGGED = "SET binlog_format = STATEMENT; UPDATE t SET v = v + 1"
+
+
+@pytest.mark.parametrize("rig", SINKS, indirect=True)
+def test_readers_see_the_old_table_until_one_commit_replaces_it(rig):
+    rig.db.fill("t", 15)
+    pipeline = rig.pipeline()
+    pipeline.run(once=True)
+    old, version = rig.landed("t"), rig.target("t").version()
+    rig.db.sql("ALTER TABLE t MODIFY v VARCHAR(5), DROP PRIMARY KEY, ADD PRIMARY KEY (v, id)")
+    pipeline.capture(once=True)
+    pipeline.apply(once=True)
+    [status] = pipeline.snapshot().tables
+    assert (status.state, "ALTER TABLE" in status.reason, status.copies) == ("recopying", True, 2)
+    rig.db.sql("UPDATE t SET v = 'new' WHERE id = 1")
+    pipeline.capture(once=True)
+    with crash(SqlTable, "_replace", after=False):
+        pipeline.apply(once=True)
+    assert rig.target("t").version() == version
+    with crash(SqlTable, "_replace", after=True):
+        pipeline.apply(once=True)
+    assert rig.db.differences("t", rig.landed("t")) == []
+    rig.db.sql("DELETE FROM t WHERE id = 2")
+    pipeline.run(once=True)
+    assert (rig.differences(), rig.status("t").copies) == ([], 2)
+    assert rig.landed("t", version).sort_by("id") == old.sort_by("id")
+    assert not rig.target(rig.copy("t").staging.table).exists()
+    assert not [file for file in Path(rig.folder).rglob("_cdc_staging*/**/*.parquet")]
+
+
+def test_a_running_pipeline_asks_first_where_told_to_and_takes_requests(rig):
+    rig.db.fill("t", 3)
+    rig.db.fill("other", 3)
+    rules = [{"match": "*.t", "on_recopy": "stop"}]
+    person = rig.pipeline(rules=rules)
+    with rig.running(rules=rules) as until:
+        assert rig.catches_up(until)
+        rig.db.sql("ALTER TABLE t MODIFY v VARCHAR(5)")
+        [stopped] = until(lambda: person.status().stopped)
+        assert "on_recopy: stop" in stopped.reason
+        rig.db.sql("SET sql_log_bin = 0; UPDATE other SET v = 5")
+        person.resnapshot(f"{rig.db.name}.other")
+        assert rig.catches_up(until, "other")
+        assert [table.table for table in person.status().stopped] == [stopped.table]
+        person.resume(stopped.table)
+        assert rig.catches_up(until)
+    assert [table.copies for table in person.status().tables] == [2, 2]
+
+
+def test_table_that_needs_copy_after_copy_is_stopped(rig, monkeypatch):
+    monkeypatch.setattr("lakeflow_cdc.model.standing.RECOPIES_A_DAY", 1)
+    rig.db.fill("t", 3)
+    for _ in range(3):
+        status = rig.pipeline().run(once=True)
+        rig.db.sql(UNLOGGED)
+    assert [(table.copies, "times in a day" in table.reason) for table in status.stopped] == [(2, True)]
+
+
+def test_other_tables_keep_committing_during_the_copy_of_a_large_new_one(rig, monkeypatch):
+    rig.db.fill("small", 3)
+    rig.db.fill("out_large", 200_000, "id INT PRIMARY KEY, v CHAR(32)", "n, HEX(n)")
+    land, halfway, may_end = Committer.land, Event(), Event()
+
+    def held(committer, wave, copies):
+        if wave.tasks[0].chunk.number:
+            halfway.set()
+            may_end.wait()
+        return land(committer, wave, copies)
+
+    monkeypatch.setattr(Committer, "land", held)
+    with rig.running(
+        sources={"main": rig.db.settings | {"exclude": "*.out_*"}}, snapshot={"chunk_rows": 20_000}
+    ) as until:
+        try:
+            assert rig.catches_up(until, "small")
+            rig.db.sql("RENAME TABLE out_large TO large")
+            until(halfway.is_set)
+            for _ in range(2):
+                rig.db.sql("UPDATE small SET v = v + 1; UPDATE large SET v = 'new' WHERE id IN (1, 199999)")
+                assert rig.catches_up(until, "small")
+            assert (rig.status("large").state, rig.status("large").chunks_done) == ("copying", 1)
+        finally:
+            may_end.set()
+        assert rig.catches_up(until)
+
+
+@pytest.mark.parametrize("start", ["latest", "a position"])
+def test_start_copies_nothing_and_follows_from_there(rig, start):
+    db = rig.db
+    db.fill("keyed", 3)
+    db.fill("unkeyed", 3, "id INT, v INT")
+    name, offset, *_ = db.sql("SHOW BINARY LOGS")[-1]
+    writes = "UPDATE {0} SET v = 1 WHERE id = {1}; DELETE FROM {0} WHERE id = 3"
+    db.sql("; ".join(writes.format(table, 1) for table in db.tables()))
+    pipeline = rig.pipeline(
+        sources={"main": db.settings | {"start": start if start == "latest" else f"{name}:{offset}"}}
+    )
+    pipeline.run(once=True)
+    db.sql("; ".join(writes.format(table, 2) for table in db.tables()))
+    db.fill("later", 2)
+    assert [(one.state, one.copies) for one in pipeline.run(once=True).tables] == [
+        ("live", 0),
+        ("live", 1),
+        ("live", 0),
+    ]
+    for table in ("keyed", "unkeyed"):
+        assert sorted(rig.landed(table)["id"].to_pylist()) == ([2] if start == "latest" else [1, 2])
+    assert rig.differences("later") == []
+
+
+def test_start_that_the_server_lacks_is_refused_with_the_oldest_that_it_has(rig):
+    rig.db.fill("t", 1)
+    pipeline = rig.pipeline(sources={"main": rig.db.settings | {"start": "2001-01-01"}})
+    oldest = rig.db.sql("SHOW BINARY LOGS")[0][0]
+    assert [oldest in str(problem) for problem in pipeline.check().problems if problem.is_fatal] == [True]
+    with pytest.raises(SourceError, match=oldest):
+        pipeline.run(once=True)
