@@ -14,6 +14,7 @@ sources:
     exclude:
       - shop.tmp_*
     # server_id: 5400-5500
+    start: snapshot
 
 sink:
   format: delta
@@ -49,3 +50,5 @@ maintain:
 #   - match: shop.orders
 #     table_properties: {delta.enableDeletionVectors: true}
 #     cluster_by: [customer_id]
+#     on_recopy: stop
+#     on_drop: keep

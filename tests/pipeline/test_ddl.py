@@ -102,7 +102,8 @@ def test_ddl_takes_effect_once_whenever_apply_dies(rig):
     pipeline = rig.pipeline()
     pipeline.run(once=True)
     rig.db.sql(
-        "ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a; ALTER TABLE t DROP c, RENAME COLUMN a TO d, ADD e INT;"
+        "ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a; "
+        "ALTER TABLE t DROP c, RENAME COLUMN a TO d, ADD e INT; "
         "UPDATE t SET e = d WHERE id = 1"
     )
     pipeline.capture(once=True)

@@ -1,6 +1,5 @@
 """New copies of tables that have landed, and tables that begin with none."""
 
-from pathlib import Path
 from threading import Event
 
 import pytest
@@ -38,7 +37,7 @@ def test_readers_see_the_old_table_until_one_commit_replaces_it(rig):
     assert (rig.differences(), rig.status("t").copies) == ([], 2)
     assert rig.landed("t", version).sort_by("id") == old.sort_by("id")
     assert not rig.target(rig.copy("t").staging.table).exists()
-    assert not [file for file in Path(rig.folder).rglob("_cdc_staging*/**/*.parquet")]
+    assert not list(rig.folder.rglob("_cdc_staging*/**/*.parquet"))
 
 
 def test_a_running_pipeline_asks_first_where_told_to_and_takes_requests(rig):
