@@ -40,7 +40,12 @@ class DeltaFolderTable(DeltaSqlTable):
         return any(name != "_delta_log" for name in self.folder.names()) or has_commits(self.folder)
 
     def properties(self) -> Mapping[str, str]:
-        return open_delta(self.folder).metadata().configuration if has_commits(self.folder) else {}
+        """With its features, as Spark shows them."""
+        if not has_commits(self.folder):
+            return {}
+        table = open_delta(self.folder)
+        features = {f"delta.feature.{name}": "supported" for name in table.protocol().writer_features or ()}
+        return table.metadata().configuration | features
 
     def facts(self) -> Facts | None:
         if not has_commits(self.folder):

@@ -310,6 +310,7 @@ def test_reshaping_by_metadata_resumes_after_any_of_its_statements(spark, tmp_pa
                 break
             except LakeflowError:
                 crashes += 1
+                assert crashes < 10
         monkeypatch.undo()
         rows = place.table.read(place.table.version()).toArrow()
         assert rows.select(range(3)).to_pylist() == [{"at": None, "w.`x": None, "a key": 1}]
