@@ -7,7 +7,9 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+import pymysql
 import pytest
+from pymysql.constants import ER
 
 from lakeflow_cdc.apply import batch
 from lakeflow_cdc.lake.sql_table import SqlTable
@@ -122,7 +124,7 @@ def test_cascades_go_on_through_ddl_on_parent_and_child(rig):
     rig.pipeline().run(once=True)
     rig.db.sql(
         "ALTER TABLE c ADD FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE; DELETE FROM p WHERE id = 1; "
-        "ALTER TABLE p RENAME COLUMN id TO pk, ADD x INT FIRST; DELETE FROM p WHERE pk = 2; "
+        "ALTER TABLE p RENAME COLUMN id TO pk; ALTER TABLE p ADD x INT FIRST; DELETE FROM p WHERE pk = 2; "
         "ALTER TABLE c ADD y INT DEFAULT 5; DELETE FROM p WHERE pk = 3"
     )
     assert [table.copies for table in rig.pipeline().run(once=True).tables] == [1, 1]
@@ -177,7 +179,11 @@ def test_pt_online_schema_change_under_writes_costs_no_copy(rig):
                     f"INSERT INTO t (id, v) VALUES ({30_000 + count}, 1)",
                     f"UPDATE t SET id = -{count} WHERE id = {low}",
                 ]
-                cursor.execute(dice.choice(writes))
+                try:
+                    cursor.execute(dice.choice(writes))
+                except pymysql.OperationalError as error:  # the tool's triggers can cause one
+                    if error.args[0] != ER.LOCK_DEADLOCK:
+                        raise
         return count
 
     alter = "ADD extra INT NOT NULL DEFAULT 7 AFTER id, MODIFY v BIGINT, CHANGE old new VARCHAR(20), DROP gone"

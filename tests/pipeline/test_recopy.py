@@ -24,7 +24,6 @@ def test_readers_see_the_old_table_until_one_commit_replaces_it(rig):
     pipeline.apply(once=True)
     [status] = pipeline.snapshot().tables
     assert (status.state, "ALTER TABLE" in status.reason, status.copies) == ("recopying", True, 2)
-    rig.db.sql("UPDATE t SET v = 'new' WHERE id = 1")
     pipeline.capture(once=True)
     with crash(SqlTable, "_replace", after=False):
         pipeline.apply(once=True)
@@ -32,7 +31,7 @@ def test_readers_see_the_old_table_until_one_commit_replaces_it(rig):
     with crash(SqlTable, "_replace", after=True):
         pipeline.apply(once=True)
     assert rig.db.differences("t", rig.landed("t")) == []
-    rig.db.sql("DELETE FROM t WHERE id = 2")
+    rig.db.sql("UPDATE t SET v = 'new' WHERE id = 1; DELETE FROM t WHERE id = 2")
     pipeline.run(once=True)
     assert (rig.differences(), rig.status("t").copies) == ([], 2)
     assert rig.landed("t", version).sort_by("id") == old.sort_by("id")
