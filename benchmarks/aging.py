@@ -16,6 +16,7 @@ from lakeflow_cdc import Pipeline
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.local.mysql import local_mysql
+from lakeflow_cdc.rules.routing import rule_of
 
 ROWS, SPANS, MAINTAIN_EVERY, LIMIT = 200_000, 6, "90s", 1.5
 TABLE = f"""
@@ -51,7 +52,7 @@ def measure(server, work, table_format, batches):
         "spark": {"conf": {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"}},
     }
     pipeline, dice, samples = Pipeline(settings), random.Random(1), []
-    applied = open_control(load(settings), None).applied
+    applied = open_control(load(settings), None, rule_of).applied
     pipeline.run(once=True)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(pipeline.run)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -14,9 +15,10 @@ from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
 from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.ops.check import Check, check, kafka_problems, lake_problems
+from lakeflow_cdc.ops.erased import Erasure
 from lakeflow_cdc.ops.requests import request
 from lakeflow_cdc.ops.status import Status, read_status
-from lakeflow_cdc.rules.matching import rule_of
+from lakeflow_cdc.rules.matching import reading_rule
 from lakeflow_cdc.runtime.demo import Demo, run_demo
 from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.services import LazySpark
@@ -40,7 +42,7 @@ class Pipeline:
         self._config = load(pipeline)
         self._spark = LazySpark(self._config, spark)
         self._sources = {
-            name: open_source(name, source, partial(rule_of, self._config.rules, name))
+            name: open_source(name, source, partial(reading_rule, self._config.rules, name))
             for name, source in self._config.sources.items()
         }
         self._running: list[Event] = []
@@ -103,12 +105,23 @@ class Pipeline:
         with spark_errors():
             return read_status(self._config, self._spark, facts=True)
 
-    def sql(self, query: str) -> pa.Table:
-        """Spark SQL over the landed tables, named `database.table`."""
+    def sql(self, query: str, *, consistent: bool = False, as_of: datetime | str | None = None) -> pa.Table:
+        """Spark SQL over the landed tables, named `database.table`.
+
+        With `consistent`, they stand at one transaction of each source: the newest such, or the newest at `as_of`.
+        """
         from lakeflow_cdc.ops.query import run_query  # its parser is slow to import
 
         with spark_errors():
-            return run_query(self._config, self._spark, query)
+            return run_query(self._config, self._spark, query, consistent, as_of)
+
+    def erase(self, table: str, *, where: str) -> Erasure:
+        """Remove the matching rows that the source has deleted from the table's past, and all its old versions."""
+        _require(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours))
+        from lakeflow_cdc.ops.erase import erase  # imports Spark
+
+        with spark_errors():
+            return erase(self._config, self._spark, table, where)
 
     @classmethod
     def demo(cls, spark: "SparkSession | None" = None) -> Demo:
@@ -133,7 +146,7 @@ class Pipeline:
         status = read_status(self._config, self._spark, facts=False)
         log.info("%s", status.summary())
         for table in (table for table in status.tables if table.warning):
-            log.warning("%s: %s", table.table, table.warning)
+            log.warning("%s: %s", table, table.warning)
 
 
 def _require(kind: type[LakeflowError], problems: list[Problem]) -> None:

@@ -10,16 +10,20 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from lakeflow_cdc.apply import kafka, plan
+from lakeflow_cdc.apply.cuts import Cutter
+from lakeflow_cdc.apply.grouping import groups_of
 from lakeflow_cdc.apply.lineage import spans_of
 from lakeflow_cdc.apply.plan import Message
-from lakeflow_cdc.apply.stepping import Stepper
+from lakeflow_cdc.apply.stepping import Attempt, Stepper
 from lakeflow_cdc.apply.writing import Writer
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control, open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.standing import Standings
 from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Heartbeat
@@ -29,13 +33,15 @@ PATIENCE_SECONDS = 10.0
 _MARKER = 1  # the offset that ends a Kafka transaction
 
 
-def followed(config: PipelineConfig, control: Control, source: str) -> list[tuple[Copy, Applied]]:
-    """The finished copies that are not halted, each with where it stands."""
+def followed(standings: Standings) -> list[tuple[Copy, Applied]]:
+    """The finished copies that are not halted, each with where it stands.
+
+    Each has today's mask, which may say more than its own about columns that are yet to come.
+    """
     return [
-        (one.copy, replace(one.applied, halt=None))
-        for table, one in control.standings().items()
-        if table.source == source and config.includes(table)
-        if one.copy and one.applied and not (one.halt or one.refused)
+        (one.copy.with_mask(one.rule.mask), replace(one.applied, halt=None))
+        for one in standings.values()
+        if one.is_going and one.rule and one.copy and one.applied
     ]
 
 
@@ -43,6 +49,7 @@ class BatchHandler:
     """Under Spark Connect it is pickled into another process, so it opens things late, and nothing comes back."""
 
     _spark: SparkSession  # of the batch at work
+    _standings: Standings  # read again whenever steps have been recorded
 
     def __init__(
         self,
@@ -66,63 +73,100 @@ class BatchHandler:
 
     @cached_property
     def _control(self) -> Control:
-        return open_control(self._config, self._lake.session)
+        return open_control(self._config, self._lake.session, rule_of)
 
     @cached_property
     def _stepper(self) -> Stepper:
         return Stepper(Writer(self._config, self._lake, self._control, self._sources, self._topics, self._stop))
 
+    @cached_property
+    def _cutter(self) -> Cutter:
+        return Cutter(self._config, self._lake, self._control)
+
     def __call__(self, batch: DataFrame, _batch_id: int) -> None:
         self._spark = batch.sparkSession
         with self._control.locks.named("batch"):
-            self._stepper.finish([], lambda: True)
-            arrived = kafka.headers(batch)
-            for source, topic in self._topics.items():
-                if any(isinstance(message.header, Heartbeat) for message in arrived[topic.name]):
-                    self._advance(source, arrived[topic.name])
+            self._finish([], lambda: True)
+            headers = kafka.headers(batch)
+            arrived = {source: headers[topic.name] for source, topic in self._topics.items()}
+            ends = {
+                source: (message.header.position, message.header.complete_through)
+                for source, messages in arrived.items()
+                for message in messages
+                if isinstance(message.header, Heartbeat)
+            }
+            if ends:
+                self._cutter.open(self._standings, ends)
+                self._advance({source: arrived[source] for source in ends})
+                self._cutter.close(self._standings, at_once=self._once or self._stop.is_set())
 
-    def _advance(self, source: str, arrived: list[Message]) -> None:
-        topic, deadline = self._topics[source], time.monotonic() + PATIENCE_SECONDS
+    def _advance(self, arrived: Mapping[str, list[Message]]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
 
         def has_successor() -> bool:
             """The last batch leaves nothing behind, since no later one would go on with it."""
-            return not self._once and topic.offsets().stop > arrived[-1].offset + 1 + _MARKER
+            ends = ((self._topics[source].offsets().stop, own[-1].offset) for source, own in arrived.items())
+            return not self._once and all(stop > last + 1 + _MARKER for stop, last in ends)
 
         def leave() -> bool:
             return time.monotonic() > deadline and has_successor()
 
-        # A copy that finishes meanwhile waits for the next batch, which reaches back far enough for it.
-        tables = followed(self._config, self._control, source)
-        current = {copy.id for copy, applied in tables if plan.entry(arrived, applied.position) is not None}
-        self._take_steps(source, current, [arrived], leave)
-        if busy := [table for table in self._stepper.running if table.source == source]:
-            self._stepper.finish(busy, has_successor)
-        ids = {copy.id for copy, _ in tables}
-        tables = [one for one in followed(self._config, self._control, source) if one[0].id in ids]
-        free = [(copy, applied) for copy, applied in tables if copy.table not in self._stepper.running]
-        behind = [applied for _, applied in free if plan.entry(arrived, applied.position) is None]
-        windows = _windows(self._lake.session(), topic, behind, arrived)
-        self._take_steps(source, {copy.id for copy, _ in free}, windows, leave)
+        def is_current(copy: Copy, applied: Applied) -> bool:
+            return plan.entry(arrived[copy.table.source], applied.position) is not None
 
-    def _take_steps(
+        # A copy that finishes meanwhile waits for the next batch, which reaches back far enough for it.
+        tables = [(copy, applied) for copy, applied in followed(self._standings) if copy.table.source in arrived]
+        self._take_steps({copy.id for copy, applied in tables if is_current(copy, applied)}, arrived, leave)
+        if self._stepper.running:
+            self._finish(self._stepper.running, has_successor)
+        ids = {copy.id for copy, _ in tables}
+        for source, own in arrived.items():
+            free = [one for one in self._free(ids) if one[0].table.source == source]
+            behind = [applied for copy, applied in free if not is_current(copy, applied)]
+            windows = _windows(self._lake.session(), self._topics[source], behind, own)
+            self._catch_up(source, {copy.id for copy, _ in free}, windows, leave)
+
+    def _catch_up(
         self, source: str, copy_ids: set[str], windows: Iterable[list[Message]], leave: Callable[[], bool]
     ) -> None:
         messages: list[Message] = []
-        for window in windows:
+        for window in filter(None, windows):
             messages += window
-            while messages and not self._stop.is_set():
-                tables = followed(self._config, self._control, source)
-                budget, spans = self._config.apply.max_batch_bytes, spans_of(tables)
-                tables = [one for one in tables if one[0].id in copy_ids and one[0].table not in self._stepper.running]
-                planned = (plan.next_step(copy, applied, messages, budget, spans) for copy, applied in tables)
-                if not (steps := [step for step in planned if step]):
-                    entries = [plan.entry(messages, applied.position) or 0 for _, applied in tables]
-                    del messages[: min(entries, default=len(messages))]
-                    break
-                self._stepper.start(steps)
-                self._stepper.finish([step.copy.table for step in steps], leave)
-                if leave():
-                    return
+            if not self._take_steps(copy_ids, {source: messages}, leave):
+                return
+            entries = [plan.entry(messages, applied.position) or 0 for _, applied in self._free(copy_ids)]
+            del messages[: min(entries, default=len(messages))]
+
+    def _finish(self, attempts: Sequence[Attempt], leave: Callable[[], bool]) -> None:
+        self._stepper.finish(attempts, leave)
+        self._standings = self._control.standings()
+
+    def _free(self, copy_ids: set[str]) -> list[tuple[Copy, Applied]]:
+        busy = self._stepper.busy_routes
+        return [one for one in followed(self._standings) if one[0].id in copy_ids and one[0].route not in busy]
+
+    def _take_steps(self, copy_ids: set[str], messages: Mapping[str, list[Message]], leave: Callable[[], bool]) -> bool:
+        """Until none is left. False if it left off before that."""
+        budget = self._config.apply.max_batch_bytes
+        while not self._stop.is_set():
+            tables, limits = followed(self._standings), self._cutter.limits(self._standings)
+            spans = {source: spans_of(one for one in tables if one[0].table.source == source) for source in messages}
+            planned = (
+                plan.next_step(copy, applied, messages[source], budget, spans[source], limits.get(copy.route))
+                for copy, applied in self._free(copy_ids)
+                for source in [copy.table.source]
+            )
+            unready = {
+                one.copy.owner
+                for one in self._standings.values()
+                if one.copy and one.is_staged and one.copy.succession.replaces and not one.has_left
+            }
+            if not (groups := groups_of(filter(None, planned), self._stepper.busy_tables, unready)):
+                return True
+            self._finish(self._stepper.start(groups), leave)
+            if leave():
+                break
+        return False
 
 
 def _windows(

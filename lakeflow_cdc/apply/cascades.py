@@ -12,10 +12,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.simulation import Effect, Simulation
-from lakeflow_cdc.apply.steps import map_values, positions_of, spark_schema
+from lakeflow_cdc.apply.steps import map_values, positions_of, spark_schema, union
 from lakeflow_cdc.model import schema as model
 from lakeflow_cdc.model.cascades import Cause, Comparison, ForeignKey
-from lakeflow_cdc.model.changes import DELETE, NEW, OLD, UPDATE
+from lakeflow_cdc.model.changes import BEFORE, DELETE, NEW, OLD, REMOVALS, UPDATE
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.position import Position
@@ -49,8 +49,8 @@ class Cascades:
         keys = self.copy.schema.own_foreign_keys(self.copy.table.name)
         found = [self._actions(index, key, logged, of_parents) for index, key in enumerate(keys)]
         within = (F.col(POSITION) >= self.start.sortable) & (F.col(POSITION) < self.end.sortable)
-        actions = _union(one for some in found for one in some).where(within).localCheckpoint()
-        removes, row = F.col(OP) == DELETE, F.struct(*(quote(column.name) for column in self.copy.schema.columns))
+        actions = union(one for some in found for one in some).where(within).localCheckpoint()
+        removes, row = F.col(OP).isin(*REMOVALS), F.struct(*(quote(column.name) for column in self.copy.schema.columns))
         rows = landed.union(changes).select(
             POSITION,
             COMMITTED_AT,
@@ -127,8 +127,9 @@ def referenced(child: Copy, parent: TableName) -> list[model.Column]:
 
 
 def as_changes(effects: DataFrame) -> DataFrame:
-    """In the landed columns: a delete for each old row, and just after it the new one."""
-    removals = effects.select(f"{OLD}.*", POSITION, F.lit(DELETE).alias(OP), COMMITTED_AT)
+    """In the landed columns: each old row, and just after it the new one."""
+    op = F.when(F.col(NEW).isNull(), DELETE).otherwise(BEFORE)
+    removals = effects.select(f"{OLD}.*", POSITION, op.alias(OP), COMMITTED_AT)
     later = F.concat(POSITION, F.lit("+")).alias(POSITION)
     return removals.union(effects.where(F.col(NEW).isNotNull()).select(f"{NEW}.*", later, F.lit(UPDATE), COMMITTED_AT))
 
@@ -137,12 +138,8 @@ def _with_sides(row: pa.DataType) -> pa.Schema:
     return pa.schema([(POSITION, pa.string()), (COMMITTED_AT, arrow_type("timestamp")), (OLD, row), (NEW, row)])
 
 
-def _placed(shape: pa.Schema, actions: pa.Table) -> pa.Table:
+def _placed(shape: pa.Schema, actions: pa.Table, _offset: int) -> pa.Table:
     return pa.table([positions_of(actions), *(actions[name] for name in shape.names[1:])], schema=shape)
-
-
-def _union(frames: Iterable[DataFrame]) -> DataFrame:
-    return reduce(lambda first, second: first.union(second), frames)
 
 
 def _values(effects: DataFrame, side: Column, names: Iterable[str]) -> DataFrame:

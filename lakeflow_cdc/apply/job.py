@@ -1,7 +1,7 @@
 """The apply job: one Structured Streaming query for all tables."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from threading import Event
@@ -18,9 +18,9 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.claims import require_own
-from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.state import Applied, Halt
+from lakeflow_cdc.model.state import Halt
+from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.topic.client import Topic
 
@@ -31,34 +31,36 @@ class ApplyJob:
     ) -> None:
         self._config, self._sources, self._topics, self._spark = config, sources, topics, spark
         self._lake = open_lake(config, lambda: spark)
-        self._control = open_control(config, self._lake.session)
+        self._control = open_control(config, self._lake.session, rule_of)
 
-    def run(self, stop: Event, once: bool, holding: Event) -> None:
-        """With `once`, end where the topics end now. `holding` is set for as long as this is the pipeline's apply."""
+    def run(self, stop: Event, once: bool, holding: Event, last: Callable[[], None]) -> None:
+        """With `once`, end where the topics end now, and call `last`.
+
+        `holding` is set for as long as this is the pipeline's apply.
+        """
         with self._control.locks.job("apply", stop) as held:
             if held:
                 holding.set()
                 try:
-                    self._stop_tables_not_ours(stop)
+                    self._look_at_tables(stop)
                     self._stream(stop, once)
+                    if once and not stop.is_set():
+                        last()
                 finally:
                     holding.clear()
 
-    def _stop_tables_not_ours(self, stop: Event) -> None:
+    def _look_at_tables(self, stop: Event) -> None:
         """A MERGE looks for itself. Without this, a table with no changes would stay live whatever became of it."""
-        stops = []
-        for copy, applied in self._followed():
+        writer, stops = Writer(self._config, self._lake, self._control, self._sources, self._topics, stop), []
+        for copy, applied in followed(self._control.standings()):
             try:
                 if not applied.replaces:  # else the swap looks
-                    require_own(self._lake.table(copy.table.name), copy.id)
+                    require_own(self._lake.table(copy.route.target), copy.owner)
+                    writer.drop_staging(copy)  # which a crash may have left
             except TableError as error:
                 stops.append(Step(copy, applied, replace(applied, halt=Halt.of(error))))
-        stepper = Stepper(Writer(self._config, self._lake, self._control, self._sources, self._topics, stop))
-        stepper.start(stops)
-        stepper.finish([step.copy.table for step in stops], lambda: False)
-
-    def _followed(self) -> list[tuple[Copy, Applied]]:
-        return [one for name in self._sources for one in followed(self._config, self._control, name)]
+        stepper = Stepper(writer)
+        stepper.finish(stepper.start([stops] if stops else []), lambda: False)
 
     def _stream(self, stop: Event, once: bool) -> None:
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
@@ -82,16 +84,19 @@ class ApplyJob:
         """The batch at work ends first, and the steps that it left running, so that none outlives this job's lock."""
         locks = self._control.locks
         try:
-            with locks.named("batch"):
-                pass
-            for copy, _ in self._followed():
-                with locks.table(copy.table):
+            for lock in ("batch", "ledger"):
+                with locks.named(lock):
+                    pass
+            for name in {
+                name for copy, _ in followed(self._control.standings()) for name in (copy.filled, copy.route.target)
+            }:
+                with locks.table(name):
                     pass
         finally:
             query.stop()
 
     def _first_offset(self, source: str) -> int:
         """At the heartbeat of the table that is furthest on, so that there is a batch. It reaches back for others."""
-        kept, tables = self._topics[source].offsets(), followed(self._config, self._control, source)
-        offset = max((applied.topic_offset for _, applied in tables), default=kept.stop)
+        kept, tables = self._topics[source].offsets(), followed(self._control.standings())
+        offset = max((one.topic_offset for copy, one in tables if copy.table.source == source), default=kept.stop)
         return offset if kept.start <= offset <= kept.stop else kept.start

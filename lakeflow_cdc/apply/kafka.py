@@ -29,20 +29,20 @@ def read(spark: SparkSession, topic: Topic, offsets: range, tasks: int = 1) -> D
 
 
 def values_of(spark: SparkSession, topic: Topic, wanted: Values) -> DataFrame:
-    """`value`, and `more`, which says that it goes on in the next row."""
+    """`offset`, `value`, and `more`, which says that it goes on in the next row."""
     if not wanted.offsets:
-        return spark.createDataFrame([], "value binary, more boolean")
+        return spark.createDataFrame([], "offset bigint, value binary, more boolean")
     span = range(wanted.offsets[0], wanted.offsets[-1] + 1)
     messages = read(spark, topic, span, min(wanted.bytes // _TASK_BYTES + 1, len(wanted.offsets)))
     messages = messages.where(f"`offset` IN ({', '.join(map(str, wanted.offsets))})")
     if not wanted.in_pieces:
-        return messages.select("value", F.lit(False).alias("more"))
+        return messages.select("offset", "value", F.lit(False).alias("more"))
     # One Kafka transaction holds all of a value's pieces, so their offsets are consecutive.
     piece, pieces = (
         F.get_json_object(F.col("key").cast("string"), f"$.{name}").cast("int") for name in ("piece", "pieces")
     )
     together = messages.repartition(F.col("offset") - piece).sortWithinPartitions("offset")
-    return together.select("value", (piece + 1 < pieces).alias("more"))
+    return together.select("offset", "value", (piece + 1 < pieces).alias("more"))
 
 
 def headers(messages: DataFrame) -> dict[str, list[Message]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lakeflow_cdc.model.cascades import Cause, ForeignKey, earlier_causes
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.rules import may_use
 from lakeflow_cdc.model.state import Applied, Halt
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.topic.messages import ActionsHeader, Header
@@ -21,7 +22,22 @@ class Span:
 
 
 def spans_of(tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
-    return {copy.table.name: Span(copy.high, applied.position, copy.id) for copy, applied in tables}
+    """For the routes of one source. A route can tell only if it has every row, and the columns that others refer to."""
+    known = list(tables)
+    referred: dict[TableName, set[str]] = {}
+    for key in (key for copy, _ in known for key in copy.schema.foreign_keys):
+        referred.setdefault(key.parent, set()).update(key.parent_columns)
+    return {
+        copy.table.name: Span(copy.high, applied.position, copy.id)
+        for copy, applied in known
+        if not copy.rule.where and not any(map(copy.rule.mask.hiding, referred.get(copy.table.name, ())))
+    }
+
+
+def _needs_every_row(key: ForeignKey, cause: Cause, where: str) -> bool:
+    """Whether a cascade may pass through a row that `where` has left out, or make one match."""
+    deletes = (cause.event, key.reaction(cause.event)) == ("delete", "cascade")
+    return key.parent == key.table or (not deletes and any(may_use(where, column) for column in key.columns))
 
 
 def _with_descendants(tables: set[TableName], keys: Iterable[ForeignKey], but: TableName) -> set[TableName]:
@@ -31,10 +47,14 @@ def _with_descendants(tables: set[TableName], keys: Iterable[ForeignKey], but: T
 
 class Lineage:
     def __init__(self, copy: Copy, position: Position, spans: Mapping[TableName, Span]) -> None:
+        """`copy` is as the table that is written holds it."""
         self._position, self._spans = position, spans
         name, keys = copy.table.name, copy.schema.foreign_keys
         own = copy.schema.own_foreign_keys(name)
         self.direct = {cause for key in own for cause in key.causes}
+        where = copy.rule.where
+        blind = {cause for key in own for cause in key.causes if where and _needs_every_row(key, cause, where)}
+        self._blind = blind | earlier_causes(blind, keys)
         self._through: dict[Cause, set[TableName]] = {}
         # Where an ancestor may have to wait for this table, each could end up waiting for the other.
         waiting = {key.table for key in keys if key.parent == name != key.table and earlier_causes(key.causes, keys)}
@@ -55,12 +75,16 @@ class Lineage:
     def fault(self, header: Header) -> Halt | None:
         if not isinstance(header, ActionsHeader) or header.last < self._position:
             return None
+        if header.cause in self._blind:
+            return Halt(
+                "recopy", f"A change to {header.cause.table} may have cascaded to rows that `where` leaves out."
+            )
         for parent in sorted(self.passes_through(header.cause)):
             span = self._spans.get(parent)
             if parent in self._in_a_ring:
                 why = "their foreign keys form a ring"
             elif span is None or max(header.first, self._position) < span.start:
-                why = "that table was not live in the lake then"
+                why = "the lake did not have that table live and whole then"
             else:
                 continue
             return Halt(

@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from lakeflow_cdc.apply.altering import obstacle
 from lakeflow_cdc.apply.lineage import Lineage, Span
 from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.bounds import Bounds, widest
 from lakeflow_cdc.model.cascades import Cause
 from lakeflow_cdc.model.changes import Gap
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.masks import FORMS, LETTERS, hides_more
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.state import Applied, Halt, as_applied
+from lakeflow_cdc.model.state import Applied, Halt, as_applied, written_to
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.topic.messages import (
     ActionsHeader,
@@ -51,6 +53,11 @@ class Values:
         offsets, headers = tuple(offset for offset, _ in messages), [header for _, header in messages]
         return cls(offsets, sum(header.bytes for header in headers), any(header.pieces > 1 for header in headers))
 
+    @classmethod
+    def joined(cls, several: Sequence["Values"]) -> "Values":
+        offsets = tuple(sorted(offset for one in several for offset in one.offsets))
+        return cls(offsets, sum(one.bytes for one in several), any(one.in_pieces for one in several))
+
 
 @dataclass(frozen=True)
 class Merge:
@@ -67,7 +74,7 @@ class Merge:
 
 @dataclass(frozen=True)
 class Swap:
-    """The staging table replaces the target."""
+    """The staging table's rows take the place of those that the target has of its route."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,19 @@ class Step:
     @property
     def merge(self) -> Merge | None:
         return self.work if isinstance(self.work, Merge) else None
+
+    @property
+    def held(self) -> Copy:
+        """As the table that the step writes holds it."""
+        return self.copy if isinstance(self.work, Swap) else held_as(self.copy, self.before)
+
+    @property
+    def place(self) -> TableName:
+        return self.copy.route.target if isinstance(self.work, Swap) else written_to(self.copy, self.before)
+
+
+def held_as(copy: Copy, applied: Applied) -> Copy:
+    return copy.as_staged if applied.replaces else copy
 
 
 def entry(messages: Sequence[Message], position: Position) -> int | None:
@@ -94,18 +114,25 @@ def entry(messages: Sequence[Message], position: Position) -> int | None:
 
 
 def next_step(
-    copy: Copy, applied: Applied, messages: Sequence[Message], max_bytes: int, spans: Mapping[TableName, Span]
+    copy: Copy,
+    applied: Applied,
+    messages: Sequence[Message],
+    max_bytes: int,
+    spans: Mapping[TableName, Span],
+    limit: Position | None = None,
 ) -> Step | None:
     """`messages` are consecutive, and reach as far back as the topic has any for this table.
 
-    A step ends at a heartbeat, so it never holds part of a transaction. None if there is nothing to do.
+    A step ends at a heartbeat, so it never holds part of a transaction. It does not pass `limit`, unless it is being
+    repeated. None if there is nothing to do.
     """
-    if applied.replaces and applied.position >= max(copy.high, applied.replaces) and not applied.merging_to:
-        return Step(copy, applied, replace(applied, replaces=None), Swap())
+    swap_at = applied.replaces and max(copy.high, applied.replaces)
+    if swap_at and applied.position >= swap_at and not applied.merging_to:
+        return Step(copy, applied, replace(applied, replaces=None, changed=applied.position), Swap())
     start = entry(messages, applied.position)
     if start is None:
         return Step(copy, applied, replace(applied, halt=_MISSING))
-    lineage = Lineage(copy, applied.position, spans)
+    lineage = Lineage(held_as(copy, applied), applied.position, spans)
     # A MERGE may have been committed just before a crash, so it is made again to the same end. Cascades that chunks
     # may already hold are judged together.
     earliest = applied.merging_to or max(applied.position, copy.high if copy.schema.foreign_keys else applied.position)
@@ -127,15 +154,21 @@ def next_step(
                 break
             alteration = header.alteration
         elif isinstance(header, Heartbeat):
+            if limit and header.position > limit and not applied.merging_to:
+                break
             if alteration:
                 return _altering(copy, applied, message.offset, header, alteration)
+            if swap_at and copy.rule.keeps_past and header.position > swap_at:
+                # Every change from here on belongs to the past that is kept, so none may be merged with the copy.
+                header = header.model_copy(update={"position": swap_at})
+                message = Message(applied.topic_offset, header)
             reached = max(reached, header.position)
             if header.position >= earliest:
                 full = size > max_bytes or actions > _ACTIONS_PER_STEP
                 if (whole and full) or any(header.position > spans[name].end for name in through):
                     break
                 end, whole = (message.offset, header), len(wanted)
-                if applied.merging_to:
+                if applied.merging_to or (swap_at and copy.rule.keeps_past and header.position == swap_at):
                     break
         elif isinstance(header, RowsHeader | ActionsHeader) and _is_wanted(header, copy, applied, lineage):
             wanted.append((message.offset, header))
@@ -155,38 +188,30 @@ def _is_due(alteration: Alteration, copy: Copy, reached: Position) -> bool:
 
 
 def _altering(copy: Copy, applied: Applied, offset: int, end: Heartbeat, alteration: Alteration) -> Step | None:
-    during_copy = alteration.position < copy.high
-    if during_copy and not alteration.empties:
-        reason = "DDL changed it during its copy."
-    elif alteration.before not in (None, copy.schema.fingerprint):
-        reason = "Its columns are no longer those that were copied."
-    elif not alteration.keeps_key(copy.schema):
-        reason = "Its key has changed."
-    else:
-        # Once the table is emptied, every later change counts, whatever the chunks held.
-        emptied_at = alteration.position if during_copy else applied.emptied_at
-        altered = replace(applied, schema=alteration.schema or applied.schema, emptied_at=emptied_at)
-        return Step(copy, applied, _moved(as_applied(copy, altered), altered, offset, end), alteration)
-    return Step(copy, applied, replace(applied, halt=Halt("recopy", reason)))
+    if halt := obstacle(copy, alteration):
+        return Step(copy, applied, replace(applied, halt=halt))
+    # Once the table is emptied, every later change counts, whatever the chunks held.
+    emptied_at = alteration.position if alteration.position < copy.high else applied.emptied_at
+    altered = replace(
+        applied,
+        schema=alteration.schema or applied.schema,
+        emptied_at=emptied_at,
+        changed=end.position,
+        mask=copy.rule.mask,
+    )
+    return Step(copy, applied, _moved(as_applied(copy, altered), altered, offset, end), alteration)
 
 
 def _moved(copy: Copy, applied: Applied, offset: int, end: Heartbeat) -> Applied:
     through = applied.complete_through
     if end.position >= copy.high and not applied.replaces:
         through = max(end.complete_through, through or end.complete_through)
-    return Applied(
-        copy.id,
-        end.position,
-        offset,
-        through,
-        schema=applied.schema,
-        emptied_at=applied.emptied_at,
-        replaces=applied.replaces,
-    )
+    moved = replace(applied, position=end.position, topic_offset=offset, complete_through=through)
+    return replace(moved, merging_to=None, merging_from=None, halt=None)
 
 
 def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: Merge | None) -> Step | None:
-    after = _moved(copy, applied, offset, end)
+    after = _moved(copy, replace(applied, changed=end.position) if merge else applied, offset, end)
     return None if after == applied and not merge else Step(copy, applied, after, merge)
 
 
@@ -211,8 +236,11 @@ def _fault(header: Header, copy: Copy, reached: Position, index: int) -> Halt | 
         if header.table == name and copy.schema.foreign_keys and copy.replay_after < header.since:
             return Halt("recopy", "For a time since its copy, capture was not following the cascades into it.")
     elif isinstance(header, RowsHeader):
-        if header.table == name and header.last >= reached and header.fingerprint != copy.schema.fingerprint:
-            return Halt("recopy", "Its columns are no longer those that were copied.")
+        if header.table == name and header.last >= reached:
+            if header.fingerprint != copy.schema.fingerprint:
+                return Halt("recopy", "Its columns are no longer those that were copied.")
+            if lacking := _lacking(header, copy):
+                return Halt("recopy", f"Capture had other rules, and did not send its column {lacking} as it lands.")
     elif isinstance(header, Heartbeat):
         if header.server != copy.server:
             return Halt("recopy", "Its changes now come from another server than its copy did.")
@@ -222,8 +250,17 @@ def _fault(header: Header, copy: Copy, reached: Position, index: int) -> Halt | 
     return None
 
 
+def _lacking(header: RowsHeader, copy: Copy) -> str | None:
+    mask, forms = copy.rule.mask, {LETTERS[form]: form for form in FORMS}
+    for column, letter in zip(copy.schema.columns, header.hidden, strict=False):
+        sent, wanted = forms[letter], mask.hiding(column.name)
+        if hides_more(sent, wanted) or (sent == wanted == "hash" and header.key_id != mask.key_id):
+            return column.name
+    return None
+
+
 def _halt_at(gap: Gap, copy: Copy) -> Halt | None:
-    if gap.touches(copy.table.name):
+    if gap.direct and gap.touches(copy.table.name):
         return Halt(gap.kind, gap.reason)
     for name in sorted(copy.schema.ancestors) if gap.cascades else ():
         if gap.touches(name):

@@ -1,17 +1,23 @@
-"""Takes steps: records what is about to be merged, has the work done, and records where each table then stands."""
+"""Takes steps: records what is about to be written, has the work done, and records where each route then stands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from lakeflow_cdc.apply.changes import reads_the_lake
-from lakeflow_cdc.apply.plan import Step
+from lakeflow_cdc.apply.merging import reads_the_lake
+from lakeflow_cdc.apply.plan import Step, Swap
 from lakeflow_cdc.apply.writing import JobEndingError, Writer
 from lakeflow_cdc.model.state import Applied, as_applied, is_live
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.telemetry.logs import log, report_halt
 
 _TABLES_AT_A_TIME = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    steps: Sequence[Step]
+    results: Future[list[Applied]]
 
 
 class Stepper:
@@ -19,45 +25,70 @@ class Stepper:
 
     def __init__(self, writer: Writer) -> None:
         self._writer, self._control = writer, writer.control
-        self.running: dict[SourceTable, tuple[Step, Future[Applied]]] = {}
+        self.running: list[Attempt] = []
 
-    def start(self, planned: Sequence[Step]) -> None:
-        planned = [self._with_intent(step) if step.merge else step for step in planned]
-        self._record({step.copy.table: step.before for step in planned if step.merge})
+    @property
+    def busy_routes(self) -> set[Route]:
+        return {step.copy.route for attempt in self.running for step in attempt.steps}
+
+    @property
+    def busy_tables(self) -> set[TableName]:
+        return {step.place for attempt in self.running for step in attempt.steps if step.work}
+
+    def start(self, groups: Iterable[Sequence[Step]]) -> list[Attempt]:
+        groups = [self._with_intent(steps) for steps in groups]
+        self._record({step.copy.route: step.before for steps in groups for step in steps if _needs_intent(step)})
         pool = ThreadPoolExecutor(_TABLES_AT_A_TIME)
-        for step in sorted(planned, key=lambda step: (bool(step.work), not step.merge)):  # the quick ones first
-            self.running[step.copy.table] = step, pool.submit(self._result, step)
+        started = [Attempt(steps, pool.submit(self._results, steps)) for steps in groups]
         pool.shutdown(wait=False)
+        self.running += started
+        return started
 
-    def finish(self, tables: Sequence[SourceTable], leave: Callable[[], bool]) -> None:
-        """Wait for those tables' steps until `leave` says otherwise, and record every step that has ended."""
-        attempts = [self.running[table][1] for table in tables]
-        while wait(attempts, timeout=1).not_done and not leave():
+    def finish(self, attempts: Sequence[Attempt], leave: Callable[[], bool]) -> None:
+        """Wait for those attempts until `leave` says otherwise, and record every one that has ended."""
+        while wait([attempt.results for attempt in attempts], timeout=1).not_done and not leave():
             pass
-        ended = [self.running.pop(table) for table, (_, attempt) in list(self.running.items()) if attempt.done()]
+        ended = [attempt for attempt in self.running if attempt.results.done()]
+        self.running = [attempt for attempt in self.running if attempt not in ended]
         # One table's error costs the others nothing.
-        results = [(step, attempt.result()) for step, attempt in ended if not attempt.exception()]
-        self._record({step.copy.table: result for step, result in results})
+        done = (attempt for attempt in ended if not attempt.results.exception())
+        results = [pair for attempt in done for pair in zip(attempt.steps, attempt.results.result(), strict=True)]
+        self._record({step.copy.route: result for step, result in results})
         for step, result in results:
             if result.halt:
-                report_halt(step.copy.table, result.halt)
+                report_halt(step.copy.route, result.halt)
+            elif isinstance(step.work, Swap):
+                self._writer.drop_staging(step.copy)  # only now, since a swap that is repeated reads it
             elif is_live(as_applied(step.copy, result), result) and not is_live(step.copy, step.before):
-                log.info("%s is live", step.copy.table)
-        for _, attempt in ended:
-            if not isinstance(attempt.exception(), JobEndingError):
-                attempt.result()
+                log.info("%s is live", step.copy.route)
+        for attempt in ended:
+            if not isinstance(attempt.results.exception(), JobEndingError):
+                attempt.results.result()
 
-    def _record(self, changed: dict[SourceTable, Applied]) -> None:
+    def _record(self, changed: dict[Route, Applied]) -> None:
         if changed:
             known, recorded = self._control.copies.read(), self._control.applied.read() | changed
-            self._control.applied.write({table: one for table, one in recorded.items() if table in known})
+            self._control.applied.write({route: one for route, one in recorded.items() if route in known})
 
-    def _with_intent(self, step: Step) -> Step:
-        table, version = self._writer.table_of(step), step.before.merging_from
-        if version is None and reads_the_lake(step) and table.owner() == step.copy.id:  # else the MERGE says so
-            version = table.version()
-        return replace(step, before=replace(step.before, merging_to=step.after.position, merging_from=version))
+    def _with_intent(self, steps: Sequence[Step]) -> Sequence[Step]:
+        first = steps[0]
+        if not _needs_intent(first):
+            return steps
+        table, version = self._writer.lake.table(first.place), first.before.merging_from
+        if version is None and any(map(reads_the_lake, steps)) and table.owner() == first.held.owner:
+            version = table.version()  # else the MERGE says what is wrong
+        return [
+            replace(one, before=replace(one.before, merging_to=one.after.position, merging_from=version))
+            for one in steps
+        ]
 
-    def _result(self, step: Step) -> Applied:
-        halt = step.after.halt or (self._writer.write(step) if step.work else None)
-        return replace(step.before, halt=self._control.stamped(step.copy, halt)) if halt else step.after
+    def _results(self, steps: Sequence[Step]) -> list[Applied]:
+        halts = self._writer.write(steps) if steps[0].work else [step.after.halt for step in steps]
+        return [
+            replace(step.before, halt=self._control.stamped(step.copy, halt)) if halt else step.after
+            for step, halt in zip(steps, halts, strict=True)
+        ]
+
+
+def _needs_intent(step: Step) -> bool:
+    return bool(step.work) and not isinstance(step.work, Swap)

@@ -1,8 +1,8 @@
 """The Spark steps from Kafka messages to the last change of each key: DataFrame in, DataFrame out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import reduce
 
 import numpy as np
 import numpy.typing as npt
@@ -14,11 +14,14 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from lakeflow_cdc.model import position
 from lakeflow_cdc.model.arrow import cuts_passed, last_of_each_key, lies_after, zero_filled
-from lakeflow_cdc.model.changes import DELETE, FILE, OFFSET, REMOVALS, SEQUENCE
+from lakeflow_cdc.model.changes import BEFORE, DELETE, FILE, OFFSET, SEQUENCE
 from lakeflow_cdc.model.chunks import Copy, Key
+from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import OP, POSITION, TableSchema, arrow_schema
 from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.targets import SOURCE
+from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.topic.messages import decode_rows
 
 
@@ -28,36 +31,44 @@ class ChunkFilter:
 
     cuts: tuple[Key, ...]
     positions: tuple[Position, ...]  # one more than there are cuts
+    end: Position  # what lies after it is left for the next step
 
     @classmethod
-    def of(cls, copy: Copy, applied: Position) -> "ChunkFilter":
+    def of(cls, copy: Copy, applied: Position, end: Position) -> "ChunkFilter":
         # Where only the source can order the keys, changes that a chunk already has are replayed, and it converges.
         if applied >= copy.high or not copy.schema.key_is_ordered:
-            return cls((), (applied,))
+            return cls((), (applied,), end)
         cuts = tuple(copied.chunk.end for copied in copy.chunks if copied.chunk.end)
-        return cls(cuts, tuple(max(copied.replay_after, applied) for copied in copy.chunks))
+        return cls(cuts, tuple(max(copied.replay_after, applied) for copied in copy.chunks), end)
 
     def keep(self, changes: pa.Table, schema: TableSchema) -> pa.Table:
         ranges: npt.ArrayLike = cuts_passed(changes, self.cuts, schema) if self.cuts else 0
         for name in (name for name in schema.key_names if changes[name].null_count):  # which has no place in the order
             ranges = np.where(changes[name].is_null().to_numpy(), self.positions.index(min(self.positions)), ranges)
-        return changes.filter(lies_after(changes, self.positions, ranges))
+        return changes.filter(lies_after(changes, self.positions, ranges) & ~lies_after(changes, [self.end]))
 
 
-def landed_changes(
-    changes: pa.Table,
-    schema: TableSchema,
-    chunks: ChunkFilter,
-    decode: Callable[[pa.Table], pa.Table],
-    every: bool = False,
-) -> pa.Table:
-    """One message's changes in the landed table's columns: each key's last, unless `every` one is needed."""
-    changes = zero_filled(changes, schema)
-    kept = chunks.keep(changes, schema)
-    kept = decode(kept if every else last_of_each_key(kept, schema.key_names))
-    own = {POSITION: positions_of(kept), OP: pc.if_else(pc.is_in(kept[OP], pa.array(REMOVALS)), DELETE, kept[OP])}
-    columns = [own[column.name] if column.name in own else kept[column.name] for column in schema.landed_columns]
-    return pa.table(columns, schema=arrow_schema(schema.landed_columns))
+@dataclass(frozen=True)
+class Decoder:
+    """Gives one message's changes in the masked columns: each key's last, unless `every` one is needed."""
+
+    schema: TableSchema
+    mask: Mask
+    masker: Masker
+    chunks: ChunkFilter
+    every: bool = False
+
+    @property
+    def shape(self) -> pa.Schema:
+        return arrow_schema(self.mask.schema(self.schema).landed_columns)
+
+    def __call__(self, changes: pa.Table) -> pa.Table:
+        schema = self.mask.schema(self.schema)
+        changes = self.masker.masked(changes, self.mask, [column.name for column in self.schema.columns])
+        kept = self.chunks.keep(zero_filled(changes, schema), schema)
+        kept = self.masker.decode(kept if self.every else last_of_each_key(kept, schema.key_names))
+        columns = [positions_of(kept) if name == POSITION else kept[name] for name in self.shape.names]
+        return pa.table(columns, schema=self.shape)
 
 
 def positions_of(changes: pa.Table) -> pa.ChunkedArray:
@@ -66,34 +77,42 @@ def positions_of(changes: pa.Table) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(position.EPOCH, *digits, ":")
 
 
-def map_values(messages: DataFrame, convert: Callable[[pa.Table], pa.Table], schema: pa.Schema) -> DataFrame:
+def map_values(messages: DataFrame, convert: Callable[[pa.Table, int], pa.Table], schema: pa.Schema) -> DataFrame:
+    """`convert` takes a value's rows, and its offset."""
+
     def each_value(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         pieces: list[pa.Buffer] = []
         for batch in batches:
-            for value, more in zip(batch["value"], batch["more"].to_pylist(), strict=True):
+            for offset, value, more in zip(*batch.select(["offset", "value", "more"]).columns, strict=True):
                 pieces.append(value.as_buffer())
-                if not more:
+                if not more.as_py():
                     whole, pieces = pieces[0] if len(pieces) == 1 else b"".join(pieces), []
-                    yield from convert(decode_rows(whole)).to_batches()
+                    yield from convert(decode_rows(whole), offset.as_py()).to_batches()
 
     return messages.mapInArrow(each_value, spark_schema(schema))
 
 
-def decode_messages(
-    messages: DataFrame,
-    schema: TableSchema,
-    chunks: ChunkFilter,
-    decode: Callable[[pa.Table], pa.Table],
-    every: bool = False,
-) -> DataFrame:
-    convert = partial(landed_changes, schema=schema, chunks=chunks, decode=decode, every=every)
-    return map_values(messages, convert, arrow_schema(schema.landed_columns))
+def decode_messages(messages: DataFrame, decoder: Decoder, labels: Mapping[int, str] | None = None) -> DataFrame:
+    """`labels` has the `_cdc_source` of each offset, if the rows need one."""
+
+    def convert(changes: pa.Table, offset: int) -> pa.Table:
+        rows = decoder(changes)
+        return rows if labels is None else rows.append_column(SOURCE, pa.repeat(labels[offset], rows.num_rows))
+
+    shape = decoder.shape
+    return map_values(messages, convert, shape if labels is None else shape.append(pa.field(SOURCE, pa.string())))
 
 
 def latest_per_key(changes: DataFrame, schema: TableSchema) -> DataFrame:
+    """If an update's first image is a key's last, the row has left that key."""
     newest_first = Window.partitionBy(*map(quote, schema.key_names)).orderBy(F.desc(POSITION))
     ranked = changes.withColumn("_cdc_rank", F.row_number().over(newest_first))
-    return ranked.where("_cdc_rank = 1").drop("_cdc_rank")
+    op = F.when(F.col(OP) == BEFORE, DELETE).otherwise(F.col(OP))
+    return ranked.where("_cdc_rank = 1").drop("_cdc_rank").withColumn(OP, op)
+
+
+def union(frames: Iterable[DataFrame]) -> DataFrame:
+    return reduce(lambda first, second: first.union(second), frames)
 
 
 def spark_schema(schema: pa.Schema) -> types.StructType:

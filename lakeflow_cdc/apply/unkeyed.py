@@ -9,7 +9,7 @@ from operator import and_
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.model.changes import DELETE
+from lakeflow_cdc.model.changes import DELETE, REMOVALS
 from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema
 from lakeflow_cdc.model.spark_errors import as_text
@@ -26,13 +26,9 @@ def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema,
     """
     names = [column.name for column in schema.columns]
     values = changes.select(*map(quote, names)).distinct()
-    exact = [
-        F.col(quote(one.name)).cast("string") if one.lake_type in _INEXACT else F.col(quote(one.name))
-        for one in schema.columns
-    ]
-    equal_rows, removes = Window.partitionBy(*exact), F.col(OP) == DELETE
+    equal_rows, removes = Window.partitionBy(*exact(schema)), F.col(OP).isin(*REMOVALS)
     counted = (
-        _having(landed, values, names)
+        having(landed, values, names)
         .union(changes)
         .withColumn("_cdc_held", F.sum(F.when(removes, -1).otherwise(1)).over(equal_rows.orderBy(POSITION)))
         .withColumns(
@@ -53,6 +49,20 @@ def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema,
     return remaining.drop("_cdc_held", "_cdc_removed", "_cdc_rank").union(values.withColumns(own))
 
 
+def exact(schema: TableSchema) -> list[Column]:
+    """Its columns, in a form in which equal means identical."""
+    values = ((F.col(quote(one.name)), one.lake_type) for one in schema.columns)
+    return [value.cast("string") if lake_type in _INEXACT else value for value, lake_type in values]
+
+
+def uncancelled(changes: DataFrame, schema: TableSchema) -> DataFrame:
+    """What is left when each delete has cancelled an arrival that equals it."""
+    equal_rows, deletes = Window.partitionBy(*exact(schema)), F.col(OP) == DELETE
+    surplus = F.sum(F.when(deletes, -1).otherwise(1)).over(equal_rows) * F.when(deletes, -1).otherwise(1)
+    rank = F.row_number().over(Window.partitionBy(*exact(schema), deletes).orderBy(F.desc(POSITION)))
+    return changes.withColumn("_cdc_left", rank <= surplus).where("_cdc_left").drop("_cdc_left")
+
+
 def _never_held(equal_rows: WindowSpec) -> Column:
     """How many removals came while there was no such row to remove."""
     return -F.least(F.min("_cdc_held").over(equal_rows), F.lit(0))
@@ -60,9 +70,9 @@ def _never_held(equal_rows: WindowSpec) -> Column:
 
 def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSchema, live: bool) -> None:
     """While a key names one row, it never arrives twice in a row. A copy that catches up may hold it already."""
-    rows = _having(landed, changes, schema.key_names).withColumn("_cdc_apart", F.lit(not live))
+    rows = having(landed, changes, schema.key_names).withColumn("_cdc_apart", F.lit(not live))
     each_key = Window.partitionBy(*map(quote, schema.key_names), "_cdc_apart").orderBy(POSITION)
-    doubled = (F.col(OP) != DELETE) & (F.lag(OP).over(each_key) != DELETE)
+    doubled = ~F.col(OP).isin(*REMOVALS) & ~F.lag(OP).over(each_key).isin(*REMOVALS)
     if (
         not rows.union(changes.withColumn("_cdc_apart", F.lit(False)))
         .select(doubled.alias("two"))
@@ -76,6 +86,6 @@ def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSc
         )
 
 
-def _having(rows: DataFrame, values: DataFrame, names: list[str]) -> DataFrame:
+def having(rows: DataFrame, values: DataFrame, names: list[str]) -> DataFrame:
     pairs: list[Column] = [F.col(f"r.{quote(name)}").eqNullSafe(F.col(f"v.{quote(name)}")) for name in names]
     return rows.alias("r").join(values.alias("v"), reduce(and_, pairs), "left_semi")

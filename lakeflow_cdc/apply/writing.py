@@ -2,25 +2,24 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from threading import Event
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from lakeflow_cdc.apply.changes import StepChanges
-from lakeflow_cdc.apply.plan import Merge, Step, Swap
+from lakeflow_cdc.apply.merging import Merger
+from lakeflow_cdc.apply.plan import Step, Swap
+from lakeflow_cdc.apply.targets import Target
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
-from lakeflow_cdc.lake.claims import require_fit, require_own
-from lakeflow_cdc.lake.protocol import Lake, LakeTable
-from lakeflow_cdc.lake.reshaping import Reshaping
-from lakeflow_cdc.model.alterations import Alteration, Origin
+from lakeflow_cdc.lake.claims import require_own
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.errors import LakeflowError, OutdatedError, TableError
+from lakeflow_cdc.model.errors import LakeflowError, TableError
 from lakeflow_cdc.model.spark_errors import gist, table_errors
 from lakeflow_cdc.model.state import Halt, written_to
-from lakeflow_cdc.rules.matching import layout_of
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import Topic
@@ -52,25 +51,33 @@ class Writer:
     topics: Mapping[str, Topic]
     stop: Event
 
-    def table_of(self, step: Step) -> LakeTable:
-        return self.lake.table(written_to(step.copy, step.before))
+    def write(self, steps: Sequence[Step]) -> list[Halt | None]:
+        """Steps of one kind into one table. If they fail together, each is tried alone, so that one stops no other."""
+        halt = self._attempt(steps)
+        return [self._attempt([step]) for step in steps] if halt and len(steps) > 1 else [halt] * len(steps)
 
-    def write(self, step: Step) -> Halt | None:
+    def drop_staging(self, copy: Copy) -> None:
+        if copy.staging:
+            with self.control.locks.table(copy.staging):
+                self.lake.table(copy.staging).drop()
+
+    def _attempt(self, steps: Sequence[Step]) -> Halt | None:
+        step = steps[0]
         retrying = Retrying(
             retry=retry_if_exception(lambda error: bool(_WORTH_REPEATING.search(str(error)))),
             stop=stop_after_attempt(5),
             wait=wait_exponential(),
-            before_sleep=lambda _: log.info("%s: a commit lost a race or had no answer; trying again", step.copy.table),
+            before_sleep=lambda _: log.info("%s: a commit lost a race or had no answer; trying again", step.place),
             sleep=self._pause,
             reraise=True,
         )
         try:
-            retrying(self._write, step)
+            retrying(self._write, steps)
         except TableError as error:
             return Halt.of(error)
         except Exception as error:
-            swapped = isinstance(step.work, Swap) and self.lake.table(step.copy.table.name).owner() == step.copy.id
-            if _OF_THE_TABLE.search(str(error)) or not (swapped or self.table_of(step).exists()):
+            gone = any(not self.lake.table(written_to(one.copy, one.before)).exists() for one in steps)
+            if gone or _OF_THE_TABLE.search(str(error)):
                 return Halt("recopy", f"Its table in the lake has been changed or damaged: {gist(str(error))}")
             if step.merge or not _REFUSED.search(f"{type(error).__name__} {error}"):
                 raise
@@ -84,45 +91,17 @@ class Writer:
         if self.stop.wait(seconds):
             raise JobEndingError
 
-    def _write(self, step: Step) -> None:
-        copy, table, started = step.copy, self.table_of(step), time.monotonic()
-        with self.control.locks.table(copy.table), table_errors():
+    def _write(self, steps: Sequence[Step]) -> None:
+        step, started = steps[0], time.monotonic()
+        table = self.lake.table(step.place)
+        with self.control.locks.table(step.place), table_errors():
             self._pause(0)
             if isinstance(step.work, Swap):
-                self._swap(copy, table)
+                Target(self.config, self.lake, self.control, steps).swap()
                 return
-            require_own(table, copy.id)
-            if isinstance(step.work, Merge):
-                source = copy.table.source
-                changes = StepChanges(
-                    self.lake.session(), self.topics[source], self.sources[source], self.control, step, step.work
-                )
-                table.merge(changes.for_merge(table, step.before.merging_from), copy.schema, step.work.bounds)
-            elif step.work:
-                self._alter(copy, table, step.work)
-        log.debug("%s: applied through %s in %.1f s", copy.table, step.after.position, time.monotonic() - started)
-
-    def _swap(self, copy: Copy, staging: LakeTable) -> None:
-        target = self.lake.table(copy.table.name)
-        if target.exists():
-            require_own(target, *copy.owners)
-        if target.owner() != copy.id:
-            require_own(staging, copy.id)
-        target.replace_with(staging, copy.schema, copy.id, layout_of(self.config.rules, copy.table))
-        staging.drop()
-
-    def _alter(self, copy: Copy, table: LakeTable, alteration: Alteration) -> None:
-        schema, layout = alteration.schema or copy.schema, layout_of(self.config.rules, copy.table)
-        try:
-            require_fit(copy.table, schema, layout, self.lake.table(copy.table.name))
-        except TableError as error:  # the new copy is refused for as long as the cause lasts
-            raise OutdatedError(str(error)) from error
-        if alteration.rows is not None and copy.number and (held := table.count()) != alteration.rows:
-            raise OutdatedError(f"A shadow table of {alteration.rows:,} rows took its place, and it had {held:,}.")
-        if alteration.empties:
-            table.empty()
-        fresh = tuple(Origin(one.name if one in copy.schema.columns else None) for one in schema.columns)
-        reshaping = Reshaping(copy.schema, schema, alteration.origins or fresh)
-        if reshaping.changes_columns:
-            table.reshape(reshaping, str(alteration.position), layout)
-            log.info("%s has followed a change to its columns", copy.table)
+            require_own(table, step.held.owner)
+            if isinstance(step.work, Alteration):
+                Target(self.config, self.lake, self.control, steps).alter(step.work)
+            else:
+                Merger(self.config, self.lake.session(), self.control, self.sources, self.topics, table).merge(steps)
+        log.debug("%s: applied through %s in %.1f s", step.place, step.after.position, time.monotonic() - started)

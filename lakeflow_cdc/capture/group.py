@@ -44,6 +44,7 @@ def messages_of(
     for changes in segment.changes:
         for rows, details, value in _pieces(changes.rows, room):
             details |= {"fingerprint": changes.fingerprint, "bounds": bounds_of(rows, changes.key_names)}
+            details |= {"hidden": changes.hidden, "key_id": changes.key_id}
             messages.append((RowsHeader(**place(), **details, table=changes.table), value))
     for actions in segment.actions:
         for rows, details, value in _pieces(actions.rows, room):

@@ -1,21 +1,26 @@
 """The capture job for one source."""
 
 import time
+from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
 from threading import Event
 
+from pydantic import SecretStr
 from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from lakeflow_cdc.capture.group import messages_of
+from lakeflow_cdc.capture.hiding import Hider
 from lakeflow_cdc.capture.resume import first_needed, resume
 from lakeflow_cdc.model.changes import Definitions, Segment
 from lakeflow_cdc.model.errors import SourceError, TransientError
+from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.logs import log, warn_of_zero_dates
-from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.client import Positions, Topic
 from lakeflow_cdc.topic.messages import Checkpoint, Start
 from lakeflow_cdc.topic.writer import TopicWriter
 
@@ -25,8 +30,10 @@ _NOT_YET = datetime.fromtimestamp(0, UTC)
 
 
 class CaptureJob:
-    def __init__(self, source: Source, topic: Topic) -> None:
-        self._source, self._topic = source, topic
+    def __init__(
+        self, source: Source, topic: Topic, masks_of: Callable[[TableName], list[Mask]], key: SecretStr
+    ) -> None:
+        self._source, self._topic, self._masks_of, self._masker = source, topic, masks_of, Masker(key, source.decode)
         self._failures = self._images = 0
 
     def run(self, stop: Event, once: bool) -> None:
@@ -54,11 +61,13 @@ class CaptureJob:
             return
         # The writer comes first: it settles an earlier capture's last transaction, so the checkpoint is final.
         writer = TopicWriter(self._topic)
-        checkpoint, known, unsaved = self._resume()
+        saved, checkpoint, known, unsaved = self._resume()
+        hider = Hider(self._masks_of, self._masker, self._source.columns_in, saved.guarded)
+        hider.learn(known)
         called_at, end = goal or (_NOT_YET, None)
         due = 0.0
         with closing(self._source.changes(checkpoint.cursor, end, self._source.selection, 0, known)) as segments:
-            for segment in segments:
+            for segment in map(hider.hide, segments):
                 arrived = end is not None and segment.end.position >= end and not segment.end.delivered
                 reached = segment.complete_through or _NOT_YET
                 unsaved |= segment.definitions
@@ -66,14 +75,15 @@ class CaptureJob:
                 if arrived or news or (reached != _NOT_YET and time.monotonic() >= due):
                     through = max(reached, called_at) if arrived else reached
                     messages, checkpoint = messages_of(segment, checkpoint, through, writer.largest_message)
-                    checkpoint, unsaved = writer.commit(messages, checkpoint, unsaved), {}
+                    checkpoint, unsaved = writer.commit(messages, checkpoint, unsaved, hider.unsaved.values()), {}
+                    hider.unsaved.clear()
                     self._failures, due = 0, time.monotonic() + _IDLE_HEARTBEAT_SECONDS
                     self._count(segment)
                 if stop.is_set():
                     return
         self._topic.wait_until_readable(checkpoint.heartbeat_offset)
 
-    def _resume(self) -> tuple[Checkpoint, Definitions, dict[TableName, str | None]]:
+    def _resume(self) -> tuple[Positions, Checkpoint, Definitions, dict[TableName, str | None]]:
         """Also the definitions that hold there, and what must be saved with the next checkpoint to make that so."""
         with self._source.connect() as session:
             saved = self._topic.started(
@@ -88,8 +98,8 @@ class CaptureJob:
                 )
         if first_needed(saved).cursor.position < oldest:
             log.warning("The log before %s was purged unread. Tables that needed it will be copied again", oldest)
-            return checkpoint, {}, dict.fromkeys(saved.definitions)
-        return checkpoint, saved.definitions, {} if saved.checkpoint else dict(saved.definitions)
+            return saved, checkpoint, {}, dict.fromkeys(saved.definitions)
+        return saved, checkpoint, saved.definitions, {} if saved.checkpoint else dict(saved.definitions)
 
     def _count(self, segment: Segment) -> None:
         for changes in segment.changes:

@@ -124,7 +124,7 @@ def status(
     verbose: Verbose = False,
 ) -> None:
     """Show each table's state, chunks and lag, and why it is not live."""
-    from lakeflow_cdc.config.schema import parse_duration
+    from lakeflow_cdc.config.values import parse_duration
 
     try:
         limit = None if max_lag is None else parse_duration(max_lag)
@@ -142,11 +142,29 @@ def sql(
     file: File,
     query: Annotated[str, typer.Argument(help="Spark SQL. Name tables as database.table.", show_default=False)],
     json: Json = False,
+    consistent: Annotated[bool, typer.Option("--consistent", help="Read all tables as of one transaction.")] = False,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The same, for a past time. UTC unless told.")
+    ] = None,
     verbose: Verbose = False,
 ) -> None:
     """Query the landed tables."""
     with reported(verbose):
-        typer.echo(render.rows(_open(file).sql(query), json))
+        typer.echo(render.rows(_open(file).sql(query, consistent=consistent, as_of=as_of), json))
+
+
+@app.command()
+def erase(
+    file: File,
+    table: Annotated[
+        str, typer.Argument(help="A target, or a source table for all of its targets.", show_default=False)
+    ],
+    where: Annotated[str, typer.Option(help="Spark SQL that picks the rows.", show_default=False)],
+    verbose: Verbose = False,
+) -> None:
+    """Remove rows that the source has deleted from a table's past, and remove all its old versions."""
+    with reported(verbose):
+        typer.echo(render.erasure(_open(file).erase(table, where=where)))
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from lakeflow_cdc.ops.check import Check
+    from lakeflow_cdc.ops.erased import Erasure
     from lakeflow_cdc.ops.status import Status
     from lakeflow_cdc.runtime.demo import Demo
 
@@ -86,7 +87,7 @@ def status(found: "Status", json_wanted: bool) -> str:
         return "No table has been copied yet."
     lines = [
         (
-            one.table,
+            str(one),
             one.state,
             f"{one.chunks_done}/{one.chunks}",
             "" if one.lag_seconds is None else f"{one.lag_seconds:.1f} s",
@@ -95,16 +96,31 @@ def status(found: "Status", json_wanted: bool) -> str:
         )
         for one in found.tables
     ]
-    reasons = [f"\n{one.table}: {_cell(text)}" for one in found.tables for text in (one.reason, one.warning) if text]
+    reasons = [f"\n{one}: {_cell(text)}" for one in found.tables for text in (one.reason, one.warning) if text]
     reasons += [f"\n{one.table}: It is gone from the source. Its last rows are kept." for one in found.dropped]
     return "\n".join([grid(["table", "state", "chunks", "lag", "files", "size"], lines), *reasons])
 
 
 def check(found: "Check") -> str:
-    routes = [(route.source, route.table, route.location) for route in found.routes]
-    parts = [grid(["source", "table", "lands at"], routes)] if routes else []
+    routes = [(route.source, route.table, route.target, route.location) for route in found.routes]
+    parts = [grid(["source", "table", "target", "lands at"], routes)] if routes else []
     parts += [f"{_LABELS[problem.severity]}: {problem}" for problem in found.problems]
     return "\n\n".join([*parts, "Ready to run."] if found.ok else parts)
+
+
+def erasure(found: "Erasure") -> str:
+    lines = []
+    for one in found.tables:
+        lines.append(f"{one.target}: rows erased from its past: {one.rows:,}. Its old versions are removed.")
+        if one.still_in_source:
+            lines.append(
+                f"  Matching rows that the source still has, left with their past: {one.still_in_source:,}. "
+                "Delete them there, let the pipeline catch up, and erase again."
+            )
+        lines += [f"  {note}" for note in one.left]
+    until = found.kafka_keeps_until
+    ending = f"until {until:%Y-%m-%dT%H:%MZ}, or as long after as its log segment stays open" if until else "for ever"
+    return "\n".join([*lines, f"Kafka's retention may keep the changes to these rows {ending}."])
 
 
 def demo(found: "Demo") -> str:

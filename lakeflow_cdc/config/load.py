@@ -19,8 +19,7 @@ from lakeflow_cdc.model.errors import ConfigError
 Place = tuple[str | int, ...]
 
 # Keys that are planned. They are refused as such, and not taken for typing errors.
-_NOT_BUILT = {"tls", "auth", "max_rows_per_second", "views"}
-_NOT_BUILT |= {"target", "columns", "derive", "where", "mode"}
+_NOT_BUILT = {"tls", "auth", "max_rows_per_second"}
 
 
 class _AsTyped(RoundTripConstructor):
@@ -81,6 +80,10 @@ class _Document:
 
         for index, rule in enumerate(config.rules):
             rule._origin = self._where(("rules", index))
+            for place, entry in enumerate(rule.target):
+                entry._origin = self._where(("rules", index, "target", place))
+        for index, view in enumerate(config.views):
+            view._origin = self._where(("views", index))
         return _with_absolute_paths(config, base)
 
     def _expand(self, value: Any, place: Place) -> Any:
@@ -128,6 +131,8 @@ def _explain(details: ErrorDetails) -> str:
     if kind == "extra_forbidden":
         if place[-1] in _NOT_BUILT:
             return "this key is not supported yet. Remove it"
+        if place[-1] in ("key", "cascades") and place[2:3] == ("target",):
+            return "this key says how the source table is read, for all of its targets. Move it up into the rule"
         nearest = get_close_matches(str(place[-1]), _known_keys(place[:-1]), n=1, cutoff=0)
         return f"unknown key. The nearest known key is `{nearest[0]}`"
     if kind == "missing":

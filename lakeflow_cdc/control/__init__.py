@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import applied, copies, requests
@@ -13,11 +15,14 @@ from lakeflow_cdc.control.locks import Locks
 from lakeflow_cdc.control.requests import RequestLog
 from lakeflow_cdc.control.store import CatalogStore, Fields, FolderStore, Store
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.spark_sql import SparkSource, quote
 from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.state import Halt
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.tables import Route
 from lakeflow_cdc.storage.folder import Folder
+
+RuleOf = Callable[[Route], TableRule | None]
 
 
 @dataclass(frozen=True)
@@ -28,19 +33,27 @@ class Control:
     locks: Locks
     checkpoints: Folder
     cascades: Folder
+    rule_of: RuleOf
 
-    def standings(self) -> dict[SourceTable, Standing]:
+    def standings(self) -> dict[Route, Standing]:
+        """Of the routes that the pipeline file has now."""
+        return {route: one for route, one in self.all_standings().items() if one.rule}
+
+    def all_standings(self) -> dict[Route, Standing]:
         # Read first, so that it is never of a later copy than the one that it is paired with.
         recorded, asked = self.applied.read(), self.requests.read()
         return {
-            table: Standing.of(known, recorded.get(table), asked) for table, known in sorted(self.copies.read().items())
+            route: Standing.of(self.rule_of(route), known, recorded.get(route), asked)
+            for route, known in sorted(self.copies.read().items())
         }
 
     def stamped(self, copy: Copy, halt: Halt) -> Halt:
         return replace(halt, at=datetime.now(UTC), resumes=self.requests.read().resumes.get(copy.id, 0))
 
 
-def open_control(config: PipelineConfig, spark: SparkSource) -> Control:
+def open_control(
+    config: PipelineConfig, spark: SparkSource, rule_of: Callable[[PipelineConfig, Route], TableRule | None]
+) -> Control:
     state = Folder.of(config, config.state_location)
 
     def store(job: str, fields: Fields) -> Store:
@@ -51,9 +64,8 @@ def open_control(config: PipelineConfig, spark: SparkSource) -> Control:
 
     logs = CopyLog(store("snapshot", copies.FIELDS)), AppliedLog(store("apply", applied.FIELDS))
     locks = Locks(config.local_folder / "locks", state)
-    return Control(
-        *logs, RequestLog(store("requests", requests.FIELDS)), locks, state / "checkpoints", state / "cascades"
-    )
+    asked, rules = RequestLog(store("requests", requests.FIELDS)), cache(lambda route: rule_of(config, route))
+    return Control(*logs, asked, locks, state / "checkpoints", state / "cascades", rules)
 
 
 def _catalog_name(pipeline: str) -> str:

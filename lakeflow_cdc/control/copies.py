@@ -12,9 +12,10 @@ from lakeflow_cdc.control.fields import HALT_FIELDS, NAME_FIELDS, SCHEMA, halt_i
 from lakeflow_cdc.control.store import Record, Store
 from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy, Key, Succession
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.rules import Landing
 from lakeflow_cdc.model.schema import arrow_type
 from lakeflow_cdc.model.state import Copied, Halt
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.tables import Route
 
 _WATERMARKS = ("low", "high", "replay_after")
 FIELDS = [
@@ -23,9 +24,10 @@ FIELDS = [
     *NAME_FIELDS,
     *(
         (name, pa.string())
-        for name in ("kind", "copy_id", "schema", "server", "start", "end", *_WATERMARKS, "succession")
+        for name in ("kind", "copy_id", "schema", "server", "start", "end", *_WATERMARKS, "succession", "landing")
     ),
     ("began_at", arrow_type("timestamp")),
+    ("read_at", arrow_type("timestamp")),
     *(
         (name, pa.int64())
         for name in ("copy_number", "topic_offset", "estimated_chunks", "retention_seconds", "chunk", "rows")
@@ -33,15 +35,15 @@ FIELDS = [
     *HALT_FIELDS,
 ]
 _BROKEN = Halt("recopy", "The records of its chunks do not join up, as if two jobs had written them at once.")
-_SUCCESSION = TypeAdapter(Succession)
+_SUCCESSION, _LANDING = TypeAdapter(Succession), TypeAdapter(Landing)
 
 
 class CopyLog:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._folded: tuple[list[Record], dict[SourceTable, Copied]] = ([], {})
+        self._folded: tuple[list[Record], dict[Route, Copied]] = ([], {})
 
-    def read(self) -> dict[SourceTable, Copied]:
+    def read(self) -> dict[Route, Copied]:
         records = self._store.read()
         if records is not self._folded[0]:
             self._folded = records, _fold(records)
@@ -51,16 +53,16 @@ class CopyLog:
         self,
         begun: Iterable[Copy] = (),
         chunks: Iterable[tuple[Copy, CopiedChunk]] = (),
-        halted: Iterable[tuple[SourceTable, Halt]] = (),
-        refused: Iterable[tuple[SourceTable, str]] = (),
-        forgotten: Iterable[SourceTable] = (),
+        halted: Iterable[tuple[Route, Halt]] = (),
+        refused: Iterable[tuple[Route, str]] = (),
+        forgotten: Iterable[Route] = (),
     ) -> None:
         """All in one commit."""
         records = [_copy_record(copy) for copy in begun]
         records += [_chunk_record(copy, copied) for copy, copied in chunks]
-        records += [name_record(table) | {"kind": "halt"} | halt_record(halt) for table, halt in halted]
-        records += [name_record(table) | {"kind": "refusal", "reason": reason} for table, reason in refused]
-        records += [name_record(table) | {"kind": "forget"} for table in forgotten]
+        records += [name_record(route) | {"kind": "halt"} | halt_record(halt) for route, halt in halted]
+        records += [name_record(route) | {"kind": "refusal", "reason": reason} for route, reason in refused]
+        records += [name_record(route) | {"kind": "forget"} for route in forgotten]
         if records:
             first = max((record["record"] for record in self._store.read()), default=-1) + 1
             now = datetime.now(UTC)
@@ -70,7 +72,7 @@ class CopyLog:
     def trim(self) -> None:
         """Drop the records that later ones have replaced, and leave one file. Needs the snapshot job's lock."""
         records = sorted(self._store.read(), key=lambda record: record["record"])
-        kept: dict[SourceTable, list[Record]] = {}
+        kept: dict[Route, list[Record]] = {}
         for record in records:
             own = kept.setdefault(named_in(record), [])
             if record["kind"] in ("copy", "forget"):
@@ -86,7 +88,7 @@ class CopyLog:
 
 
 def _copy_record(copy: Copy) -> Record:
-    return name_record(copy.table) | {
+    return name_record(copy.route) | {
         "kind": "copy",
         "copy_id": copy.id,
         "copy_number": copy.number,
@@ -95,6 +97,7 @@ def _copy_record(copy: Copy) -> Record:
         "topic_offset": copy.topic_offset,
         "estimated_chunks": copy.estimated_chunks,
         "succession": _SUCCESSION.dump_json(copy.succession).decode(),
+        "landing": _LANDING.dump_json(copy.landing).decode(),
         "began_at": copy.began_at,
         "retention_seconds": copy.retention_seconds,
     }
@@ -102,13 +105,14 @@ def _copy_record(copy: Copy) -> Record:
 
 def _chunk_record(copy: Copy, copied: CopiedChunk) -> Record:
     chunk = copied.chunk
-    return name_record(copy.table) | {
+    return name_record(copy.route) | {
         "kind": "chunk",
         "copy_id": copy.id,
         "chunk": chunk.number,
         "start": chunk.start and json.dumps(chunk.start),
         "end": chunk.end and json.dumps(chunk.end),
         "rows": copied.rows,
+        "read_at": copied.read_at,
         **{name: str(getattr(copied, name)) for name in _WATERMARKS},
     }
 
@@ -117,32 +121,33 @@ def _key(text: str | None) -> Key | None:
     return tuple(json.loads(text)) if text else None
 
 
-def _fold(records: list[Record]) -> dict[SourceTable, Copied]:
-    tables: dict[SourceTable, Copied] = {}
+def _fold(records: list[Record]) -> dict[Route, Copied]:
+    routes: dict[Route, Copied] = {}
     chunks: dict[str, list[CopiedChunk]] = {}
     for record in sorted(records, key=lambda record: record["record"]):
-        table = named_in(record)
+        route = named_in(record)
         if record["kind"] == "copy":
             chunks[record["copy_id"]] = []
             schema = SCHEMA.validate_json(record["schema"])
             details = (record[name] for name in ("server", "topic_offset", "estimated_chunks"))
-            copy = Copy(table, record["copy_id"], record["copy_number"], schema, *details)
+            copy = Copy(route, record["copy_id"], record["copy_number"], schema, *details)
             later = {name: record[name] for name in ("began_at", "retention_seconds")}
-            tables[table] = Copied(replace(copy, succession=_SUCCESSION.validate_json(record["succession"]), **later))
+            later["landing"] = _LANDING.validate_json(record["landing"])
+            routes[route] = Copied(replace(copy, succession=_SUCCESSION.validate_json(record["succession"]), **later))
         elif record["kind"] == "chunk":
             chunk = Chunk(record["chunk"], _key(record["start"]), _key(record["end"]))
-            watermarks = (Position.parse(record[name]) for name in _WATERMARKS)
+            low, high, replay_after = (Position.parse(record[name]) for name in _WATERMARKS)
             own = chunks[record["copy_id"]]
             if (chunk.number, chunk.start) != (len(own), own[-1].chunk.end if own else None):
-                tables[table] = replace(tables[table], halt=_BROKEN)
-            own.append(CopiedChunk(chunk, record["rows"], *watermarks))
+                routes[route] = replace(routes[route], halt=_BROKEN)
+            own.append(CopiedChunk(chunk, record["rows"], low, high, replay_after, record["read_at"]))
         elif record["kind"] == "forget":
-            del tables[table]
+            del routes[route]
         elif record["kind"] == "halt":
-            tables[table] = Copied(tables[table].copy, halt_in(record))
+            routes[route] = Copied(routes[route].copy, halt_in(record))
         else:
-            tables[table] = replace(tables.get(table, Copied(None)), refused=record["reason"])
+            routes[route] = replace(routes.get(route, Copied(None)), refused=record["reason"])
     return {
-        table: replace(known, copy=known.copy and replace(known.copy, chunks=tuple(chunks[known.copy.id])))
-        for table, known in tables.items()
+        route: replace(known, copy=known.copy and replace(known.copy, chunks=tuple(chunks[known.copy.id])))
+        for route, known in routes.items()
     }

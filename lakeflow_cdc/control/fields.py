@@ -6,18 +6,21 @@ from pydantic import TypeAdapter
 from lakeflow_cdc.control.store import Record
 from lakeflow_cdc.model.schema import TableSchema, arrow_type
 from lakeflow_cdc.model.state import Halt
-from lakeflow_cdc.model.tables import SourceTable, TableName
+from lakeflow_cdc.model.tables import Route, SourceTable, TableName
 
 SCHEMA = TypeAdapter(TableSchema)
-NAME_FIELDS = [("source", pa.string()), ("database", pa.string()), ("table", pa.string())]
+NAME_FIELDS = [(name, pa.string()) for name in ("source", "database", "table", "target_database", "target_table")]
 
 
-def name_record(table: SourceTable) -> Record:
-    return {"source": table.source, "database": table.name.database, "table": table.name.table}
+def name_record(route: Route) -> Record:
+    source, name, target = route.table.source, route.table.name, route.target
+    parts = (source, name.database, name.table, target.database, target.table)
+    return {field: part for (field, _), part in zip(NAME_FIELDS, parts, strict=True)}
 
 
-def named_in(record: Record) -> SourceTable:
-    return SourceTable(record["source"], TableName(record["database"], record["table"]))
+def named_in(record: Record) -> Route:
+    source, *parts = (record[field] for field, _ in NAME_FIELDS)
+    return Route(SourceTable(source, TableName(*parts[:2])), TableName(*parts[2:]))
 
 
 HALT_FIELDS = [

@@ -10,7 +10,7 @@ from threading import Event
 from filelock import BaseFileLock, FileLock, Timeout
 
 from lakeflow_cdc.control.lease import Lease
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.logs import log
 
@@ -29,9 +29,9 @@ class Locks:
         self.folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / f"{name}.lock")
 
-    def table(self, table: SourceTable) -> BaseFileLock:
-        """Held while writing to the table's target."""
-        return self.named(hashlib.sha256(str(table).encode()).hexdigest()[:16])
+    def table(self, name: TableName) -> BaseFileLock:
+        """Held while writing to that table of the lake."""
+        return self.named(hashlib.sha256(str(name).encode()).hexdigest()[:16])
 
     @contextmanager
     def job(self, job: str, stop: Event, wait: bool = True) -> Iterator[bool]:

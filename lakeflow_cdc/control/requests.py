@@ -1,4 +1,4 @@
-"""The control table that `resnapshot` and `resume` append to. The jobs only read it, so none has to be stopped."""
+"""The control table that `resnapshot`, `resume` and `erase` append to. The jobs only read it."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,13 +7,13 @@ from typing import Literal
 
 import pyarrow as pa
 
-from lakeflow_cdc.control.fields import NAME_FIELDS, name_record
+from lakeflow_cdc.control.fields import NAME_FIELDS, name_record, named_in
 from lakeflow_cdc.control.store import Store
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.schema import arrow_type
 from lakeflow_cdc.model.standing import Requests
 
-Kind = Literal["resnapshot", "resume"]
+Kind = Literal["resnapshot", "resume", "erase"]
 FIELDS = [("recorded_at", arrow_type("timestamp")), *NAME_FIELDS, ("kind", pa.string()), ("copy_id", pa.string())]
 
 
@@ -24,12 +24,14 @@ class RequestLog:
     def read(self) -> Requests:
         records = self._store.read()
         recopies = frozenset(record["copy_id"] for record in records if record["kind"] == "resnapshot")
-        return Requests(recopies, Counter(record["copy_id"] for record in records if record["kind"] == "resume"))
+        resumes = Counter(record["copy_id"] for record in records if record["kind"] == "resume")
+        erasures = sorted((named_in(one).target, one["recorded_at"]) for one in records if one["kind"] == "erase")
+        return Requests(recopies, resumes, dict(erasures))
 
     def record(self, requests: Iterable[tuple[Copy, Kind]]) -> None:
         now = datetime.now(UTC)
         records = [
-            name_record(copy.table) | {"recorded_at": now, "kind": kind, "copy_id": copy.id} for copy, kind in requests
+            name_record(copy.route) | {"recorded_at": now, "kind": kind, "copy_id": copy.id} for copy, kind in requests
         ]
         if records:
             self._store.write(records, "append")

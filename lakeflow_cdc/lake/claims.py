@@ -1,36 +1,25 @@
-"""Whether a source table may land where its name puts it."""
-
-from collections.abc import Iterable
+"""Whether a table of the lake is, or may become, this pipeline's."""
 
 from lakeflow_cdc.lake.protocol import LakeTable
+from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import OWN_PREFIX, TableSchema
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.schema import OWN_PREFIX
 
 
-def require_own(target: LakeTable, *copy_ids: str) -> None:
-    if target.owner() not in copy_ids:
+def view_owner(pipeline: str) -> str:
+    return f"a view of {pipeline}"
+
+
+def require_own(target: LakeTable, *owners: str) -> None:
+    if target.owner() not in owners:
         raise TableError(
             f"The table at {target.place} is gone, or is no longer the one that this pipeline made. "
             "If another is there, move it away."
         )
 
 
-def require_free(
-    table: SourceTable,
-    schema: TableSchema,
-    layout: Layout,
-    target: LakeTable,
-    included: Iterable[SourceTable],
-    owners: Iterable[str] = (),
-) -> None:
-    """`owners` are the copies whose table it may replace."""
-    for other in included:
-        # Spark's names ignore case, and so do catalogs and some disks.
-        if other != table and str(other).casefold() == str(table).casefold():
-            raise TableError(f"It and {other} of source {other.source} would land on one name. Exclude one of them.")
-    require_fit(table, schema, layout, target)
+def require_free(target: LakeTable, *owners: str) -> None:
     if target.owner() not in (None, *owners):
         raise TableError(
             f"{target.place} already holds data that is not this pipeline's, and it is left as it is. "
@@ -38,8 +27,11 @@ def require_free(
         )
 
 
-def require_fit(table: SourceTable, schema: TableSchema, layout: Layout, target: LakeTable) -> None:
-    for name in (table.name.database, *(column.name for column in schema.columns)):
+def require_fit(copy: Copy, layout: Layout, target: LakeTable) -> None:
+    parts = (copy.route.target.database, copy.route.target.table)
+    if not all(parts):
+        raise TableError(f"Its target comes out as `{copy.route.target}`, with an empty part. Correct the rule.")
+    for name in (*parts, *(column.name for column in copy.schema.columns)):
         if name.lower().startswith(OWN_PREFIX):
             raise TableError(f"The name {name} starts with {OWN_PREFIX}, as lakeflow-cdc's own do. Rename it.")
-    target.require_fit(schema, layout)
+    target.require_fit(copy.shape.stored, layout)

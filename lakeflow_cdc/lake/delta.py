@@ -15,9 +15,10 @@ from lakeflow_cdc.lake.sql_table import NOTE, SqlTable
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.spark_sql import quote, text
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.targets import SOURCE
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -30,6 +31,9 @@ _NOT_OURS = re.compile(
     r"delta\.(columnMapping\.maxColumnId|min\w+Version|feature\.|rowTracking\.|inCommitTimestampEnablement)"
     r"|clusteringColumns|option\.|Type$"
 )
+_FILES_KEPT, _LOG_KEPT = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
+_CHECKPOINTS, _NO_TIME = "delta.checkpointInterval", "interval 0 seconds"
+_OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
 _COLUMNS_WITH_STATISTICS, _MOST_CLUSTER_COLUMNS = 32, 4
 
 
@@ -48,7 +52,7 @@ class DeltaSqlTable(SqlTable):
             if partition.transform:
                 raise TableError(f"Delta has no {partition.transform}() partitions. Use `cluster_by`, or Iceberg.")
             # A partition's value is kept as text, in which '' is NULL and a time depends on the zone.
-            if not _keeps_exactly(lake_type := schema.lake_type(partition.column)):
+            if not _keeps_exactly(lake_type := schema.lake_type(partition.column)) and partition.column != SOURCE:
                 raise TableError(
                     f"Delta does not keep every {lake_type} value of a partition column exactly, so it cannot "
                     f"partition by {partition.column}. Use an integer or a date, `cluster_by`, or Iceberg."
@@ -72,6 +76,13 @@ class DeltaSqlTable(SqlTable):
     def settle(self, schema: TableSchema, layout: Layout) -> None:
         if count := {**self.default_properties(schema, layout), **layout.properties}.get(_STATISTICS):
             self.set_properties({_STATISTICS: count})
+
+    def overwrites(self, schema: TableSchema, layout: Layout) -> bool:
+        """REPLACE gives the table a new id, at which a stream that reads it fails."""
+        same = [(one.name, one.lake_type) for one in schema.landed_columns] == self.read().dtypes
+        # In that mode, a partition that gets no new row would keep its old ones.
+        partly = layout.partition_by and str(self.spark().conf.get(_OVERWRITE_MODE, None)).lower() == "dynamic"
+        return same and not partly and self.is_arranged_as(layout)
 
     def promotes(self, old: str, new: str) -> bool:
         return False  # type widening would shut most readers out for good
@@ -133,9 +144,27 @@ class DeltaSqlTable(SqlTable):
 
     def expire(self, layout: Layout, retain: timedelta) -> None:
         interval = f"interval {int(retain.total_seconds())} seconds"
-        kept = ("delta.deletedFileRetentionDuration", "delta.logRetentionDuration")
-        self.set_properties({key: layout.properties.get(key, interval) for key in kept})
+        self.set_properties({key: layout.properties.get(key, interval) for key in (_FILES_KEPT, _LOG_KEPT)})
         self.run(f"VACUUM {self.sql_name}")
+
+    def purge(self) -> list[str]:
+        properties = self.properties()
+        if "delta.feature.deletionVectors" in properties or _MAPPING in properties:
+            self.run(f"REORG TABLE {self.sql_name} APPLY (PURGE)")
+        passing = {_FILES_KEPT: _NO_TIME, _CHECKPOINTS: "1"}
+        try:
+            self.set_properties(passing)
+            self.run(f"VACUUM {self.sql_name}")
+            return self.forget_log()
+        finally:
+            # What an `erase` that was killed has left is not put back.
+            usual = {key: properties[key] for key in passing if properties.get(key) not in (None, passing[key])}
+            self.set_properties(usual)
+            if unset := passing.keys() - usual.keys():
+                self.run(f"ALTER TABLE {self.sql_name} UNSET TBLPROPERTIES IF EXISTS ({', '.join(map(text, unset))})")
+
+    def forget_log(self) -> list[str]:
+        return ["Delta's log names each old file's least and greatest values, until `maintain.retain` has passed."]
 
 
 def notes_in(user_metadata: list[str | None]) -> list[str]:

@@ -1,5 +1,6 @@
 """Delta tables in folders. They can be looked at, and plain ones also filled, with no JVM."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from deltalake import CommitProperties, DeltaTable
+from deltalake import CommitProperties, DeltaTable, write_deltalake
 from deltalake.transaction import AddAction
 
 from lakeflow_cdc.lake import parquet
 from lakeflow_cdc.lake.delta import NOTE_PREFIX, DeltaSqlTable, notes_in
-from lakeflow_cdc.lake.names import folder_name
+from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import DataFile, DirectWrites, Facts
-from lakeflow_cdc.lake.sql_table import own_properties
-from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.lake.sql_table import OURS, own_properties
+from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.schema import TableSchema, arrow_schema
 from lakeflow_cdc.model.spark_sql import SparkSource, quote
 from lakeflow_cdc.model.state import Problem
@@ -86,6 +87,37 @@ class DeltaFolderTable(DeltaSqlTable):
             commit_properties=CommitProperties(custom_metadata={"userMetadata": NOTE_PREFIX + note}),
         )
 
+    def version(self) -> int:
+        return open_delta(self.folder).version()
+
+    def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
+        options, layout = self.folder.delta_options, Layout(partition_by=(Partition(partition),))
+        if not has_commits(self.folder):
+            DeltaTable.create(
+                self.folder.location,
+                rows.schema,
+                "ignore",
+                [partition],
+                configuration=own_properties(OURS, layout),
+                storage_options=options,
+                raise_if_key_not_exists=False,
+            )
+        if replace:
+            own = "'" + rows[partition][0].as_py().replace("'", "''") + "'"
+            write_deltalake(
+                self.folder.location, rows, mode="overwrite", predicate=f"{partition} = {own}", storage_options=options
+            )
+        else:
+            write_deltalake(self.folder.location, rows, mode="append", storage_options=options)
+
+    def forget_log(self) -> list[str]:
+        """Its entries hold each file's least and greatest values. Delta itself removes none before the next day."""
+        log = self.folder / "_delta_log"
+        numbered = {name: int(found[1]) for name in log.names() if (found := re.match(r"\.?(\d{20})\.", name))}
+        kept = max((number for name, number in numbered.items() if ".checkpoint." in name), default=0)
+        log.delete_files(sorted(name for name, number in numbered.items() if number < kept))
+        return []
+
     def notes(self) -> list[str]:
         return notes_in([commit.get("userMetadata") for commit in open_delta(self.folder).history()])
 
@@ -96,7 +128,7 @@ class DeltaFolderLake:
     spark: SparkSource
 
     def table(self, name: TableName) -> DeltaFolderTable:
-        folder = self.folder / folder_name(name.database) / folder_name(name.table)
+        folder = self.folder / "/".join(folder_names(name))
         place = folder.location
         return DeltaFolderTable(
             spark=self.spark, sql_name=f"delta.{quote(place)}", place=place, location=place, folder=folder

@@ -70,6 +70,9 @@ class IcebergSqlTable(SqlTable):
     def reshape(self, reshaping: Reshaping, mark: str, layout: Layout) -> None:
         super().reshape(reshaping, mark, layout)
         # A version is read with the columns that it was written with, so there must be one with the new ones.
+        self._commit_nothing()
+
+    def _commit_nothing(self) -> None:
         self.run(f"INSERT INTO {self.sql_name} SELECT * FROM {self.sql_name} LIMIT 0")
 
     def promotes(self, old: str, new: str) -> bool:
@@ -110,8 +113,8 @@ class IcebergSqlTable(SqlTable):
         current = self.run(f"SELECT snapshot_id FROM {self.sql_name}.refs WHERE name = 'main'")
         return int(current[0].snapshot_id) if current else _BEFORE_ANY_SNAPSHOT
 
-    def read(self, version: int) -> "DataFrame":
-        return self.spark().table(self.sql_name).limit(0) if version == _BEFORE_ANY_SNAPSHOT else super().read(version)
+    def as_of(self, version: int) -> str:
+        return f"(SELECT * FROM {self.sql_name} LIMIT 0)" if version == _BEFORE_ANY_SNAPSHOT else super().as_of(version)
 
     def compact(self, schema: TableSchema, layout: Layout) -> None:
         order = layout.cluster_by or schema.key_names
@@ -150,6 +153,17 @@ class IcebergSqlTable(SqlTable):
             # A catalog's table may lie where only Iceberg's own file access reaches, and not Hadoop's.
             listing = f"prefix_listing => {self.location is None}"
             self._call("remove_orphan_files", f"older_than => {_time(now - max(retain, _YOUNGEST_ORPHAN))}", listing)
+
+    def purge(self) -> list[str]:
+        every_deleted_row = "'delete-file-threshold', '1', 'remove-dangling-deletes', 'true'"
+        self._call("rewrite_data_files", f"options => map({every_deleted_row})")
+        self._call("rewrite_position_delete_files", "options => map('rewrite-all', 'true')")
+        # A manifest lists the files that its commit removed, with their least and greatest values.
+        self._commit_nothing()
+        self._call("rewrite_manifests")
+        self._call("expire_snapshots", f"older_than => {_time(datetime.now(UTC))}", "retain_last => 1")
+        [(kept,)] = self.run(f"SELECT COUNT(*) FROM {self.sql_name}.snapshots")
+        return ["A tag or a branch keeps an earlier version. Drop it, and erase again."] if kept > 1 else []
 
     def _has_own_folder(self) -> bool:
         """A renamed table keeps its folder, and a new one of its old name may get the same.

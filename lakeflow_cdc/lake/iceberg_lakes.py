@@ -18,7 +18,7 @@ from pyiceberg.table import StaticTable, Table
 from lakeflow_cdc.config.schema import CATALOG_CLASS, SQLITE_PREFIX, PipelineConfig
 from lakeflow_cdc.lake.catalogs import SparkCatalog, unreachable
 from lakeflow_cdc.lake.iceberg import IcebergSqlTable
-from lakeflow_cdc.lake.names import folder_name
+from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import Facts, Lake
 from lakeflow_cdc.lake.sql_table import NOTE
 from lakeflow_cdc.model.spark_sql import SparkSource
@@ -99,11 +99,11 @@ class IcebergFolderLake:
     folder: Folder
 
     def table(self, name: TableName) -> OpenedTable:
-        database, table = folder_name(name.database), folder_name(name.table)
-        folder = self.folder / database / table
+        parts = folder_names(name)
+        folder = self.folder / "/".join(parts)
         return OpenedTable(
             spark=self.session,
-            sql_name=self.catalog.sql_name(database, table),
+            sql_name=self.catalog.sql_name(*parts),
             place=folder.location,
             location=folder.location,
             name=name,

@@ -1,18 +1,12 @@
 """The MERGE that applies the last change of each key. Running it twice changes nothing."""
 
-import uuid
-from typing import TYPE_CHECKING
-
 from lakeflow_cdc.model.bounds import Bounds, within
 from lakeflow_cdc.model.changes import DELETE
 from lakeflow_cdc.model.schema import OP, TableSchema
 from lakeflow_cdc.model.spark_sql import quote
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
 
-
-def merge_sql(target: str, changes: str, schema: TableSchema, bounds: Bounds) -> str:
+def merge_sql(target: str, changes: str, schema: TableSchema, bounds: Bounds, deletes: bool) -> str:
     if schema.key:
         conditions = [f"t.{quote(one.name)} {'<=>' if one.nullable else '='} s.{quote(one.name)}" for one in schema.key]
     else:
@@ -24,19 +18,11 @@ def merge_sql(target: str, changes: str, schema: TableSchema, bounds: Bounds) ->
     # Not `SET *`, which Delta cannot expand over a name that holds a backtick.
     names = [quote(column.name) for column in schema.landed_columns]
     update = f"WHEN MATCHED THEN UPDATE SET {', '.join(f'{name} = s.{name}' for name in names)} "
+    delete, arrives = f"WHEN MATCHED AND s.{OP} = '{DELETE}' THEN DELETE ", f"AND s.{OP} <> '{DELETE}' "
     return (
         f"MERGE INTO {target} t USING {changes} s ON {' AND '.join(conditions)} "
-        f"WHEN MATCHED AND s.{OP} = '{DELETE}' THEN DELETE "
+        f"{delete if deletes else ''}"
         f"{update if schema.key else ''}"
-        f"WHEN NOT MATCHED AND s.{OP} <> '{DELETE}' "
+        f"WHEN NOT MATCHED {arrives if deletes else ''}"
         f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f's.{name}' for name in names)})"
     )
-
-
-def merge(target: str, changes: "DataFrame", schema: TableSchema, bounds: Bounds) -> None:
-    view = f"_cdc_changes_{uuid.uuid4().hex}"  # never reused: Spark Connect resolves names late
-    changes.createTempView(view)
-    try:
-        changes.sparkSession.sql(merge_sql(target, view, schema, bounds))
-    finally:
-        changes.sparkSession.catalog.dropTempView(view)

@@ -14,6 +14,10 @@ def folder_name(name: str) -> str:
     )
 
 
+def folder_names(name: TableName) -> list[str]:
+    return [folder_name(part) for part in (name.database, name.table) if part]
+
+
 def require_catalog_name(name: TableName) -> None:
     """The rule of Spark's own catalog, Hive and Glue. Others allow more, but then put the name in a path as it is."""
     if not all(re.fullmatch(r"\w+", part, re.ASCII) for part in (name.database, name.table)):

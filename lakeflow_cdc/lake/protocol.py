@@ -10,7 +10,7 @@ import pyarrow as pa
 from lakeflow_cdc.lake.reshaping import Reshaping
 from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.schema import Column, TableSchema
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import TableName
 
@@ -67,7 +67,7 @@ class LakeTable(Protocol):
         """Whether anything is there. Cheaper than `owner`."""
 
     def owner(self) -> str | None:
-        """The id of the copy that made the table, FOREIGN, or None if nothing is there."""
+        """The id that the table was made with, FOREIGN, or None if nothing is there."""
 
     def is_arranged_as(self, layout: Layout) -> bool: ...
 
@@ -84,21 +84,42 @@ class LakeTable(Protocol):
     def notes(self) -> list[str]:
         """Of the commits that are still remembered."""
 
-    def merge(self, changes: "DataFrame", schema: TableSchema, bounds: Bounds) -> None:
+    def merge(self, changes: "DataFrame", schema: TableSchema, bounds: Bounds, deletes: bool = True) -> None:
         """One commit. `changes` has the landed columns, and one row for each key.
 
         With no key, a delete removes all the rows that equal it, and every other change is inserted.
+        Without `deletes`, a delete is a row like any other.
         """
+
+    def columns(self) -> tuple[Column, ...]: ...
+
+    def update(self, values: Mapping[str, str], where: str) -> None:
+        """`values` has an SQL expression for each column that changes."""
+
+    def delete(self, where: str = "TRUE") -> None: ...
+
+    def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
+        """For the pipeline's own small tables, which it makes if need be. All rows have one value in `partition`."""
+
+    def purge(self) -> list[str]:
+        """Removes every earlier version, and all trace of deleted rows. Returns what it had to leave."""
 
     def reshape(self, reshaping: Reshaping, mark: str, layout: Layout) -> None:
         """Safe to repeat with the same `mark`, also after a crash halfway."""
 
-    def empty(self) -> None: ...
+    def replace_with(self, rows: "DataFrame", schema: TableSchema, owner: str, layout: Layout) -> None:
+        """One commit changes the rows and the columns. That or the next changes the owner. Earlier versions stay.
 
-    def count(self) -> int: ...
+        A missing table is made first, empty.
+        """
 
-    def replace_with(self, other: "LakeTable", schema: TableSchema, copy_id: str, layout: Layout) -> None:
-        """One commit, which changes the rows, the columns and the owner. Earlier versions stay."""
+    def replace_with_query(self, query: str, owner: str, properties: Mapping[str, str]) -> None:
+        """The same, for a table that has none of the landed columns."""
+
+    def settle(self, schema: TableSchema, layout: Layout) -> None:
+        """What a crash just after `replace_with` may have left to do."""
+
+    def properties(self) -> Mapping[str, str]: ...
 
     def drop(self) -> None:
         """With its files. It need not exist."""
@@ -106,7 +127,10 @@ class LakeTable(Protocol):
     def version(self) -> int:
         """The current one, for `read`."""
 
-    def read(self, version: int) -> "DataFrame": ...
+    def as_of(self, version: int) -> str:
+        """What a query can name in place of the table."""
+
+    def read(self, version: int | None = None) -> "DataFrame": ...
 
     def set_properties(self, properties: Mapping[str, str]) -> None: ...
 
@@ -118,7 +142,8 @@ class LakeTable(Protocol):
 
 
 class Lake(Protocol):
-    def table(self, name: TableName) -> LakeTable: ...
+    def table(self, name: TableName) -> LakeTable:
+        """Under a path, a name with no database lies at the top."""
 
     def session(self) -> "SparkSession":
         """One in which the tables' `sql_name` can be used."""

@@ -1,17 +1,21 @@
 """What both formats do alike, in Spark SQL. A subclass overrides what it can do without Spark."""
 
+import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from lakeflow_cdc.lake import merge
-from lakeflow_cdc.lake.protocol import FOREIGN, DirectWrites, Facts, LakeTable
+import pyarrow as pa
+
+from lakeflow_cdc.lake.merge import merge_sql
+from lakeflow_cdc.lake.protocol import FOREIGN, DirectWrites, Facts
 from lakeflow_cdc.lake.reshaping import Reshaping
 from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.schema import Column, TableSchema
 from lakeflow_cdc.model.spark_sql import SparkSource, quote, text
 
 if TYPE_CHECKING:
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
 
 _COPY, _ARRANGEMENT, NOTE = "lakeflow-cdc.copy", "lakeflow-cdc.arrangement", "lakeflow-cdc.wave"
 _RESHAPED = "lakeflow-cdc.reshaped"
+OURS = "lakeflow-cdc"  # the owner of the tables that all pipelines of a sink share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,17 +68,47 @@ class SqlTable(ABC):
         return None
 
     def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
-        if self.database and not self.spark().catalog.databaseExists(self.database):
-            self.run(f"CREATE DATABASE IF NOT EXISTS {self.database}")
-        columns = ", ".join(f"{quote(column.name)} {column.lake_type}" for column in schema.landed_columns)
-        self.run(f"CREATE TABLE {self.sql_name} ({columns}) {self._clauses(schema, layout, {}, {_COPY: copy_id})}")
+        self._create("", schema.landed_columns, schema, copy_id, layout)
         self.settle(schema, layout)
 
-    def replace_with(self, other: LakeTable, schema: TableSchema, copy_id: str, layout: Layout) -> None:
-        if self.owner() != copy_id:
+    def _create(self, option: str, columns: Iterable[Column], schema: TableSchema, owner: str, layout: Layout) -> None:
+        self._create_database()
+        listed = ", ".join(f"{quote(column.name)} {column.lake_type}" for column in columns)
+        self.run(
+            f"CREATE TABLE {option} {self.sql_name} ({listed}) {self._clauses(schema, layout, {}, {_COPY: owner})}"
+        )
+
+    def _create_database(self) -> None:
+        if self.database and not self.spark().catalog.databaseExists(self.database):
+            self.run(f"CREATE DATABASE IF NOT EXISTS {self.database}")
+
+    def replace_with(self, rows: "DataFrame", schema: TableSchema, owner: str, layout: Layout) -> None:
+        self._stake_out(schema.landed_columns, schema, owner, layout)
+        with _viewed(rows) as view:
             names = [quote(column.name) for column in schema.landed_columns]
-            self._replace(names, other.sql_name, schema, layout, {_COPY: copy_id, _RESHAPED: ""})
+            own = {_COPY: owner, _RESHAPED: ""}
+            if self.overwrites(schema, layout):
+                self.run(f"INSERT OVERWRITE {self.sql_name} SELECT {', '.join(names)} FROM {view}")
+                self.set_properties({**self.default_properties(schema, layout), **layout.properties, **own})
+            else:
+                self._replace(names, view, schema, layout, own)
         self.settle(schema, layout)
+
+    def overwrites(self, schema: TableSchema, layout: Layout) -> bool:
+        """Whether a table of that shape should get its new rows without being defined again."""
+        return False
+
+    def replace_with_query(self, query: str, owner: str, properties: Mapping[str, str]) -> None:
+        rows = self.spark().sql(query)
+        schema = TableSchema(tuple(Column(*column) for column in rows.dtypes), ())
+        self._stake_out(schema.columns, schema, owner, Layout())
+        with _viewed(rows) as view:
+            self._replace(["*"], view, schema, Layout(properties), {_COPY: owner})
+
+    def _stake_out(self, columns: Iterable[Column], schema: TableSchema, owner: str, layout: Layout) -> None:
+        """A first write that fails leaves files. With no table around them, they would look like someone else's."""
+        if not self.exists():
+            self._create("", columns, schema, owner, layout)
 
     def reshape(self, reshaping: Reshaping, mark: str, layout: Layout) -> None:
         if reshaping.touches_no_row(self.promotes) and self.prepare_for(reshaping, layout):
@@ -86,7 +121,7 @@ class SqlTable(ABC):
     def _replace(
         self, selected: list[str], source: str, schema: TableSchema, layout: Layout, own: Mapping[str, str]
     ) -> None:
-        kept = {key: value for key, value in self.properties().items() if self.carries(key)} if self.exists() else {}
+        kept = {key: value for key, value in self.properties().items() if self.carries(key)}
         clauses = self._clauses(schema, layout, kept, own)
         self.run(f"CREATE OR REPLACE TABLE {self.sql_name} {clauses} AS SELECT {', '.join(selected)} FROM {source}")
 
@@ -97,23 +132,41 @@ class SqlTable(ABC):
         partitioned = f"PARTITIONED BY ({partitions})" if partitions else ""
         return f"{self.using(layout)} {partitioned} TBLPROPERTIES ({_listed(properties)})"
 
-    def empty(self) -> None:
-        self.run(f"DELETE FROM {self.sql_name}")
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(Column(*column) for column in self.read().dtypes)
 
-    def count(self) -> int:
-        return self.spark().table(self.sql_name).count()
+    def update(self, values: Mapping[str, str], where: str) -> None:
+        assigned = ", ".join(f"{quote(name)} = {value}" for name, value in values.items())
+        self.run(f"UPDATE {self.sql_name} SET {assigned} WHERE {where}")
+
+    def delete(self, where: str = "TRUE") -> None:
+        self.run(f"DELETE FROM {self.sql_name} WHERE {where}")
+
+    def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
+        from pyspark.sql import functions as F
+
+        frame = self.spark().createDataFrame(rows).coalesce(1)
+        if not self.exists():
+            schema = TableSchema(tuple(Column(*column) for column in frame.dtypes), ())
+            self._create("IF NOT EXISTS", schema.columns, schema, OURS, Layout(partition_by=(Partition(partition),)))
+        writer = frame.writeTo(self.sql_name)
+        writer.overwrite(F.col(partition) == rows[partition][0].as_py()) if replace else writer.append()
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
         current = self.properties()
-        if changed := {key: value for key, value in properties.items() if current.get(key) != value}:
+        if changed := {key: value for key, value in properties.items() if current.get(key, "") != value}:
             self.run(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({_listed(changed)})")
 
-    def merge(self, changes: "DataFrame", schema: TableSchema, bounds: Bounds) -> None:
+    def merge(self, changes: "DataFrame", schema: TableSchema, bounds: Bounds, deletes: bool = True) -> None:
         self.spark()  # which defines the catalog
-        merge.merge(self.sql_name, changes, schema, bounds)
+        with _viewed(changes) as view:
+            changes.sparkSession.sql(merge_sql(self.sql_name, view, schema, bounds, deletes))
 
-    def read(self, version: int) -> "DataFrame":
-        return self.spark().sql(f"SELECT * FROM {self.sql_name} VERSION AS OF {version}")
+    def as_of(self, version: int) -> str:
+        return f"(SELECT * FROM {self.sql_name} VERSION AS OF {version})"
+
+    def read(self, version: int | None = None) -> "DataFrame":
+        return self.spark().sql(f"SELECT * FROM {self.sql_name if version is None else self.as_of(version)}")
 
     @abstractmethod
     def settle(self, schema: TableSchema, layout: Layout) -> None:
@@ -137,6 +190,16 @@ class SqlTable(ABC):
 
     @abstractmethod
     def default_properties(self, schema: TableSchema, layout: Layout) -> Mapping[str, str]: ...
+
+
+@contextmanager
+def _viewed(rows: "DataFrame") -> Iterator[str]:
+    view = f"_cdc_rows_{uuid.uuid4().hex}"  # never reused: Spark Connect resolves names late
+    rows.createTempView(view)
+    try:
+        yield view
+    finally:
+        rows.sparkSession.catalog.dropTempView(view)
 
 
 def own_properties(copy_id: str, layout: Layout) -> dict[str, str]:

@@ -1,19 +1,24 @@
 """The maintenance job. It changes no row, and may run beside the others."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.lake.claims import require_own
-from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.lake.claims import require_own, view_owner
+from lakeflow_cdc.lake.ledger import Ledger
 from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.spark_errors import gist
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.rules.matching import layout_of
+from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.rules.routing import layout_of, rule_of
 from lakeflow_cdc.telemetry.logs import log
 
 # Without a lock on the table, a younger file may belong to a MERGE that another machine has not committed yet.
@@ -24,8 +29,8 @@ _LONGEST_REST_SECONDS = 86400
 class MaintainJob:
     def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
         self._config, self._lake = config, open_lake(config, spark)
-        self._control = open_control(config, self._lake.session)
-        self._left: dict[str, tuple[object, float]] = {}  # by copy: its facts after its last pass, and when that was
+        self._control = open_control(config, self._lake.session, rule_of)
+        self._left: dict[TableName, tuple[object, float]] = {}  # facts after its last pass, and when that was
 
     def run(self, stop: Event, beside_apply: bool) -> list[str]:
         """Return what failed. `beside_apply` says that this process runs the pipeline's apply."""
@@ -47,42 +52,53 @@ class MaintainJob:
             return failures
 
     def _tables(self, stop: Event) -> list[str]:
+        jobs: dict[str, Callable[[], None]] = {
+            str(name): partial(self._table, name)
+            for name in {route.target: None for route in self._control.standings()}
+        }
+        jobs |= {view.target: partial(self._view, view.name) for view in self._config.views}
         failures = []
-        for table, known in self._control.standings().items():
-            # An unfinished copy has files that are written and not yet committed, and notes that it may need.
-            settled = known.applied and not known.is_staged and (not known.halt or known.halt.kind in ("stop", "gone"))
-            if known.copy and settled and self._config.includes(table) and not stop.is_set():
-                try:
-                    self._table(known.copy)
-                except Exception as error:  # Spark's, the catalog's or the store's
-                    failures.append(f"{table}: {gist(str(error))}")
+        for name, job in (jobs | {"The ledger": self._ledger}).items():
+            try:
+                if not stop.is_set():
+                    job()
+            except Exception as error:  # Spark's, the catalog's or the store's
+                failures.append(f"{name}: {gist(str(error))}")
         return failures
 
-    def _table(self, copy: Copy) -> None:
-        target, layout = self._lake.table(copy.table.name), layout_of(self._config.rules, copy.table)
-        facts, when = self._left.get(copy.id, (None, 0))
-        if not target.exists() or (
-            facts and facts == target.facts() and time.monotonic() < when + _LONGEST_REST_SECONDS
-        ):
+    def _table(self, name: TableName) -> None:
+        target, started = self._lake.table(name), time.monotonic()
+        facts, when = self._left.get(name, (None, 0))
+        if not target.exists() or (facts and facts == target.facts() and started < when + _LONGEST_REST_SECONDS):
             return
-        locks, retain, started = self._control.locks, self._config.maintain.retain, time.monotonic()
-        with locks.table(copy.table):
-            # DDL may have been followed since the round began.
-            if (
-                not (latest := self._control.standings().get(copy.table))
-                or not latest.copy
-                or latest.copy.id != copy.id
-            ):
+        with self._control.locks.table(name):
+            # Read under the lock, since DDL may have been followed since the round began.
+            standings = [one for route, one in self._control.standings().items() if route.target == name]
+            if not (copy := next((one.copy for one in standings if _is_settled(one)), None)):
                 return
-            copy = latest.copy
-            require_own(target, copy.id)
-            if not target.is_arranged_as(layout):
+            require_own(target, copy.owner)
+            if not target.is_arranged_as(layout := layout_of(self._config, copy.route)):
                 raise LakeflowError("Its rules arrange it otherwise than when it was copied. `check` says what to do.")
             target.set_properties(layout.properties)
-            target.compact(copy.schema, layout)
-            target.expire(layout, retain if locks.cover_every_job else max(retain, _SHORTEST_UNLOCKED_RETAIN))
-            self._left[copy.id] = target.facts(), started
-        log.info("Maintained %s in %.0f s", copy.table, time.monotonic() - started)
+            target.compact(copy.shape.stored, layout)
+            target.expire(layout, self._retain)
+            self._left[name] = target.facts(), started
+        log.info("Maintained %s in %.0f s", name, time.monotonic() - started)
+
+    def _view(self, name: TableName) -> None:
+        """Each refresh writes it anew, so there is nothing to compact."""
+        with self._control.locks.table(name):
+            if (table := self._lake.table(name)).owner() == view_owner(self._config.name):
+                table.expire(Layout(), self._retain)
+
+    def _ledger(self) -> None:
+        with self._control.locks.named("ledger"):
+            Ledger(self._config, self._lake).maintain(self._retain)
+
+    @property
+    def _retain(self) -> timedelta:
+        retain = self._config.maintain.retain
+        return retain if self._control.locks.cover_every_job else max(retain, _SHORTEST_UNLOCKED_RETAIN)
 
     def _trim(self, stop: Event, has_applys_turn: bool) -> None:
         control = self._control
@@ -97,3 +113,13 @@ class MaintainJob:
         with control.locks.job("apply", stop, wait=False) as idle:
             if idle or has_applys_turn:
                 control.checkpoints.remove()
+
+
+def _is_settled(standing: Standing) -> bool:
+    """An unfinished copy has files that are written and not yet committed, and notes that it may need."""
+    halt = standing.halt
+    return (
+        bool(standing.applied)
+        and not (standing.is_staged or standing.rule_change)
+        and (not halt or halt.kind in ("stop", "gone"))
+    )

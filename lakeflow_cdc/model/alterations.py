@@ -13,6 +13,7 @@ class Origin:
 
     column: str | None = None  # the values of this earlier column
     value: str | None = None  # else this one: a number in decimal, a time in ISO form and UTC, bytes in hex
+    withheld: bool = False  # there is a value, but capture hides the column
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,8 @@ def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
 def within(bounds: Bounds, schema: TableSchema, prefix: str = "") -> list[str]:
     """Spark SQL conditions on the columns that name a row. As literals, they keep other files from being opened."""
     conditions = []
-    padded = {column.name for column in schema.columns if column.zero_fill}  # after the bounds were taken
     for name in schema.key_names or [column.name for column in schema.columns]:
-        if name in bounds and name not in padded:
+        if name in bounds:
             least, greatest = (literal(end, schema.lake_type(name)) for end in bounds[name])
             conditions.append(f"{prefix}{quote(name)} >= {least} AND {prefix}{quote(name)} <= {greatest}")
     return conditions

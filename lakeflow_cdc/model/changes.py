@@ -43,6 +43,8 @@ class Changes:
     key_names: tuple[str, ...]  # as far as it is known; it only chooses the bounds
     rows: pa.Table
     zero_dates: Counter[str] = field(default_factory=Counter)  # by column, the values that became NULL
+    hidden: str = ""  # if any of the table's columns is hidden, one of `masks.LETTERS` for each
+    key_id: str | None = None  # of the hashes among them
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Gap:
     table: str | None = None
     kind: GapKind = "recopy"
     cascades: bool = True  # whether it may also have changed the tables that refer to these
+    direct: bool = True  # if not, it is only the cascades that are not told
 
     def touches(self, name: TableName) -> bool:
         return reaches(self.database, self.table, name)

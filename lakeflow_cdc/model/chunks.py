@@ -1,11 +1,14 @@
 """A table's copy, and the key ranges that it is read in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.rules import Landing, TableRule
 from lakeflow_cdc.model.schema import OWN_PREFIX, TableSchema
-from lakeflow_cdc.model.tables import SourceTable, TableName
+from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.model.targets import Shape
 
 # One text for each part. Numbers are in decimal, times in ISO form and UTC, bytes in hex.
 Key = tuple[str, ...]
@@ -28,6 +31,7 @@ class CopiedChunk:
     high: Position
     # `high` if the changes between the watermarks were folded into the rows, else `low`.
     replay_after: Position
+    read_at: datetime | None = field(default=None, compare=False)  # the source's time at `high`
 
 
 @dataclass(frozen=True)
@@ -35,19 +39,24 @@ class Succession:
     """How a copy relates to the earlier ones of its table."""
 
     reason: str | None = None
-    replaces: tuple[str, ...] = ()  # the copies that may own the target. With any, this one is made in a staging table.
+    replaces: tuple[str, ...] = ()  # the owners whose target it may replace
     recopies: tuple[datetime, ...] = ()  # when the last few began that no person asked for
     restarts: int = 0  # how many in a row were voided before their end
+    continues: bool = False  # the target stays, and holds the rows of an earlier copy
+
+    @property
+    def has_earlier_rows(self) -> bool:
+        return bool(self.replaces) or self.continues
 
 
 @dataclass(frozen=True)
 class Copy:
     """One reading of a whole table."""
 
-    table: SourceTable
+    route: Route
     id: str  # also a property of the landed table, which shows that it is ours
     number: int  # 1 for the first; 0 for one that began empty, because `start` asked for no reading
-    schema: TableSchema
+    schema: TableSchema  # the source's, before any rule
     server: str  # whose log the watermarks belong to
     topic_offset: int  # no change that the copy needs lies before it
     estimated_chunks: int
@@ -55,20 +64,62 @@ class Copy:
     succession: Succession = Succession()
     began_at: datetime | None = None
     retention_seconds: int | None = None  # of the topic, then
+    landing: Landing = Landing()
+
+    @property
+    def table(self) -> SourceTable:
+        return self.route.table
+
+    @property
+    def rule(self) -> TableRule:
+        return self.landing.rule
+
+    def with_mask(self, mask: Mask) -> "Copy":
+        return (
+            self
+            if mask == self.rule.mask
+            else replace(self, landing=replace(self.landing, rule=replace(self.rule, mask=mask)))
+        )
+
+    @property
+    def masked(self) -> TableSchema:
+        return self.rule.mask.schema(self.schema)
+
+    @property
+    def landed(self) -> TableSchema:
+        masked = self.masked
+        return replace(masked, columns=masked.columns + self.landing.derived)
+
+    @property
+    def shape(self) -> Shape:
+        """Of a target that holds no other table."""
+        return Shape(self.landed.columns, self.schema.key, self.rule.mode, self.landing.merged)
 
     @property
     def staging(self) -> TableName | None:
-        name = f"{OWN_PREFIX}_staging_{self.id.replace('-', '')}"
-        return TableName(self.table.name.database, name) if self.succession.replaces else None
+        """Where it is made and catches up, if the target has rows already or does not take chunks as they are."""
+        if self.landing.is_plain and not self.succession.replaces:
+            return None
+        return TableName(self.route.target.database, f"{OWN_PREFIX}_staging_{self.id.replace('-', '')}")
+
+    @property
+    def as_staged(self) -> "Copy":
+        """A staging table is a plain mirror of the columns that the mask leaves."""
+        return replace(self, landing=Landing(TableRule(mask=self.rule.mask)))
 
     @property
     def filled(self) -> TableName:
         """The table that its chunks go into."""
-        return self.staging or self.table.name
+        return self.staging or self.route.target
+
+    @property
+    def owner(self) -> str:
+        """Of the target, once this copy is in it."""
+        return self.landing.home or self.id
 
     @property
     def owners(self) -> tuple[str, ...]:
-        return (self.id, *self.succession.replaces)
+        return (self.owner, *self.succession.replaces)
 
     @property
     def finished(self) -> bool:
@@ -85,3 +136,7 @@ class Copy:
     @property
     def high(self) -> Position:
         return max(copied.high for copied in self.chunks)
+
+    @property
+    def read_at(self) -> datetime | None:
+        return max((copied.read_at for copied in self.chunks if copied.read_at), default=None)

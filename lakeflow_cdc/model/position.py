@@ -5,6 +5,7 @@ from dataclasses import dataclass
 # Reserved in `_cdc_position` for ordering the logs of successive servers.
 EPOCH = "000"
 FILE_DIGITS, OFFSET_DIGITS, SEQUENCE_DIGITS = 10, 13, 13
+TRANSACTION_LENGTH = len(EPOCH) + FILE_DIGITS + OFFSET_DIGITS + 3  # of the part that a transaction's changes share
 
 
 @dataclass(frozen=True, order=True)
@@ -30,7 +31,10 @@ class Position:
     @property
     def sortable(self) -> str:
         """The `_cdc_position` of a row copied here, which sorts before every change that lies after."""
-        return f"{EPOCH}:{self.file:0{FILE_DIGITS}}:{self.offset:0{OFFSET_DIGITS}}:{0:0{SEQUENCE_DIGITS}}"
+        return self.of_change(0)
+
+    def of_change(self, sequence: int) -> str:
+        return f"{EPOCH}:{self.file:0{FILE_DIGITS}}:{self.offset:0{OFFSET_DIGITS}}:{sequence:0{SEQUENCE_DIGITS}}"
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class TableSchema:
         return not self.key or bool(earlier_causes(inward, self.foreign_keys))
 
     def lake_type(self, name: str) -> str:
-        return next(column.lake_type for column in self.columns if column.name == name)
+        return next(column.lake_type for column in self.landed_columns if column.name == name)
 
 
 def arrow_schema(columns: Iterable[Column]) -> pa.Schema:

@@ -38,6 +38,8 @@ def as_text(error: TableError) -> str:
 
 def gist(message: str) -> str:
     """The first line; or, if Python code failed inside Spark, the line that ends the last traceback."""
+    if "[TASK_WRITE_FAILED]" in message and "Traceback" not in message:  # which tells nothing by itself
+        message = message.rpartition("Caused by: ")[2]
     tail = message.rpartition("Traceback (most recent call last):")[2]
     lines = [line for line in tail.splitlines() if line[:1].strip() and "An error occurred while calling" not in line]
     return lines[0].removeprefix(": ")[:1000] if lines else message.strip()[:1000]

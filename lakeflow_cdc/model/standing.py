@@ -1,17 +1,21 @@
-"""All that the control tables say of a table, and what follows from that."""
+"""All that the control tables say of a route, and what follows from that."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
 from lakeflow_cdc.model.chunks import Copy, Succession
+from lakeflow_cdc.model.masks import hides_more
+from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.state import Applied, Copied, Halt, applied_to, as_applied, is_live
-from lakeflow_cdc.model.tables import TableRule
+from lakeflow_cdc.model.tables import Route, TableName
 
 State = Literal["copying", "live", "recopying", "stopped"]
 RECOPIES_A_DAY, MOST_RESTARTS = 3, 10
 ASKED, REPLACED = "A new copy was asked for.", "A new table has taken its name."
+START_OVER = "Give it another `target`, or remove the table from the lake to start it over."
 _RESUME = "Run `resume` to have it copied again."
 
 
@@ -21,92 +25,174 @@ class Requests:
 
     recopies: frozenset[str] = frozenset()
     resumes: Mapping[str, int] = field(default_factory=dict)
+    erasures: Mapping[TableName, datetime] = field(default_factory=dict)  # the last of each target
 
 
 @dataclass(frozen=True)
 class Standing:
-    copy: Copy | None  # with what DDL has made of it
+    rule: TableRule | None  # as the pipeline file has it now. None if the file no longer has the route.
+    copy: Copy | None = None  # with what DDL has made of it
     applied: Applied | None = None  # None until the copy is finished
     halt: Halt | None = None
     refused: str | None = None
     asked: bool = False  # for a new copy
     shown_through: datetime | None = None  # how complete the table is that readers see
+    erased_at: datetime | None = None  # of its target
 
     @classmethod
-    def of(cls, known: Copied, recorded: Applied | None, requests: Requests) -> "Standing":
+    def of(cls, rule: TableRule | None, known: Copied, recorded: Applied | None, requests: Requests) -> "Standing":
         copy = known.copy
         if copy is None:
-            return cls(None, refused=known.refused)
+            return cls(rule, refused=known.refused)
         applied = applied_to(copy, recorded) if copy.finished else None
         halts = (halt for halt in (known.halt, applied and applied.halt) if halt)
         halt = next(
             (one for one in halts if one.kind != "stop" or one.resumes >= requests.resumes.get(copy.id, 0)), None
         )
-        shown = applied or (recorded if copy.staging else None)
+        shown = applied or (recorded if copy.succession.has_earlier_rows else None)
         copy = as_applied(copy, applied) if applied else copy
+        through = shown.complete_through if shown else None
         return cls(
-            copy, applied, halt, known.refused, copy.id in requests.recopies, shown.complete_through if shown else None
+            rule,
+            copy,
+            applied,
+            halt,
+            known.refused,
+            copy.id in requests.recopies,
+            through,
+            requests.erasures.get(copy.route.target),
         )
 
     @property
+    def has_left(self) -> bool:
+        """Whether the source has lost the table."""
+        return bool(self.halt and self.halt.kind in ("dropped", "gone"))
+
+    @property
     def is_dropped(self) -> bool:
-        return bool(self.halt and self.halt.kind in ("dropped", "gone") and not self.refused)
+        return self.has_left and not (self.refused or self.is_stranded)
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether it has left rows in a merged target, and no copy can bring them under its new rules."""
+        return bool(self.has_left and self.copy and self.copy.landing.merged and self.is_housed and self.rule_change)
 
     @property
     def is_staged(self) -> bool:
         return bool(self.copy and self.copy.staging and (self.applied is None or self.applied.replaces))
 
-    def held_back(self, rule: TableRule) -> str | None:
+    @property
+    def is_housed(self) -> bool:
+        """Whether the table that has the copy's owner holds rows of this route."""
+        return bool(self.copy and (self.copy.succession.continues or not self.is_staged))
+
+    @property
+    def is_going(self) -> bool:
+        """Whether the jobs go on with its copy."""
+        return bool(self.rule and self.copy) and not (self.halt or self.refused or self.rule_change)
+
+    @property
+    def rule_change(self) -> str | None:
+        keys = self.rule.changes_from(self.copy.rule, self.copy.schema) if self.rule and self.copy else []
+        return f"Its rules have changed since its copy: {', '.join(f'`{key}`' for key in keys)}." if keys else None
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether the rows that its target keeps would break its rules, whatever a new copy added."""
+        if not (self.rule and self.copy and self.copy.landing.home and self.is_housed):
+            return False
+        now, then = self.rule, self.copy.rule
+        hidden = (hides_more(now.mask.hiding(one.name), then.mask.hiding(one.name)) for one in self.copy.schema.columns)
+        return self.is_stranded or now.mode != then.mode or (then.keeps_past and any(hidden))
+
+    @property
+    def held_back(self) -> str | None:
         """Why the new copy that it needs waits for a person."""
-        copy, halt = self.copy, self.halt
-        if not copy or not halt or halt.kind == "stop" or self.asked:
+        copy, halt, change = self.copy, self.halt, self.rule_change
+        if self.is_stranded:
+            return f"{change} The source no longer has it. Put them back, or remove its rows with `on_drop: drop`."
+        if self.is_blocked:
+            return f"{change} The rows that its target keeps do not follow them. {START_OVER}"
+        if not copy or not self.rule or self.asked:
+            return None
+        if change and copy.landing.home and self.is_housed:
+            rest = "past as it is" if copy.rule.keeps_past else "other tables as they are"
+            return f"{change} A new copy leaves the target's {rest}. {_RESUME}"
+        reason = change or (halt.reason if halt and halt.kind != "stop" else None)
+        if not reason:
             return None
         if not copy.finished:
-            tired = copy.succession.restarts + 1 >= MOST_RESTARTS
-            return (
-                f"{halt.reason} Its copy has been voided {MOST_RESTARTS} times in a row. {_RESUME}" if tired else None
-            )
-        if rule.asks_before_recopy:
-            return f"{halt.reason} It needs a new copy, and its rule has `on_recopy: stop`. {_RESUME}"
+            tired = not change and copy.succession.restarts + 1 >= MOST_RESTARTS
+            return f"{reason} Its copy has been voided {MOST_RESTARTS} times in a row. {_RESUME}" if tired else None
+        if self.rule.asks_before_recopy:
+            return f"{reason} It needs a new copy, and its rule has `on_recopy: stop`. {_RESUME}"
+        if change or not halt or halt.kind != "recopy":
+            return None
         recent = [time for time in copy.succession.recopies if not halt.at or time > halt.at - timedelta(days=1)]
-        if halt.kind == "recopy" and len(recent) >= RECOPIES_A_DAY:
-            return (
-                f"{halt.reason} It has been copied again {RECOPIES_A_DAY} times in a day. Remove the cause. {_RESUME}"
-            )
+        if len(recent) >= RECOPIES_A_DAY:
+            return f"{reason} It has been copied again {RECOPIES_A_DAY} times in a day. Remove the cause. {_RESUME}"
         return None
 
-    def needs_copy(self, rule: TableRule) -> bool:
+    @property
+    def needs_copy(self) -> bool:
         """If the source has the table."""
-        outdated = bool(self.halt and self.halt.kind != "stop" and not self.held_back(rule))
-        return not self.copy or self.asked or bool(self.refused) or outdated
+        outdated = bool(self.rule_change or (self.halt and self.halt.kind != "stop"))
+        return not self.held_back and (not self.copy or self.asked or bool(self.refused) or outdated)
 
-    def awaits_snapshot(self, rule: TableRule) -> bool:
+    @property
+    def awaits_snapshot(self) -> bool:
         kind = self.halt.kind if self.halt else None
-        return not self.refused and kind != "gone" and (kind == "dropped" or self.needs_copy(rule))
+        return not self.refused and kind != "gone" and (kind == "dropped" or self.needs_copy)
 
-    def state(self, rule: TableRule) -> tuple[State, str | None]:
-        if reason := self.refused or self.held_back(rule):
+    @property
+    def state(self) -> tuple[State, str | None]:
+        if reason := self.held_back or self.refused:
             return "stopped", reason
-        if self.asked:
-            return "recopying", ASKED
+        if reason := ASKED if self.asked else self.rule_change:
+            return "recopying", reason
         if self.halt:
             return "stopped" if self.halt.kind == "stop" else "recopying", self.halt.reason
         assert self.copy
-        if self.is_staged:
+        if self.is_staged and self.copy.succession.has_earlier_rows:
             return "recopying", self.copy.succession.reason
         return "live" if self.applied and is_live(self.copy, self.applied) else "copying", None
 
-    def successor(self, target_exists: bool, now: datetime) -> tuple[int, Succession]:
-        """The number of the next copy, and its relation to this one."""
-        copy, halt = self.copy, None if self.asked else self.halt
+    def successor(self, cause: str, now: datetime) -> tuple[int, Succession]:
+        """The number of the next copy, and why there is one. `cause` serves if the standing itself has none."""
+        copy, wish = self.copy, ASKED if self.asked else self.rule_change
+        halt = None if wish else self.halt
         if copy is None:
             return 1, Succession()
-        replaces = (copy.owners if self.is_staged else (copy.id,)) if target_exists else ()
         if halt and halt.kind in ("replaced", "dropped", "gone"):  # another table, which has had no copy yet
-            return 1, Succession(REPLACED, replaces)
+            return 1, Succession(REPLACED)
         number, earlier = copy.number + copy.finished, copy.succession
         if not halt or halt.kind == "stop":
-            return number, Succession(ASKED if self.asked else "Its table in the lake was removed.", replaces)
+            return number, Succession(wish or cause)
         if not copy.finished:
-            return number, Succession(halt.reason, replaces, earlier.recopies, earlier.restarts + 1)
-        return number, Succession(halt.reason, replaces, (*earlier.recopies, now)[-RECOPIES_A_DAY:])
+            return number, Succession(halt.reason, recopies=earlier.recopies, restarts=earlier.restarts + 1)
+        return number, Succession(halt.reason, recopies=(*earlier.recopies, now)[-RECOPIES_A_DAY:])
+
+
+Standings = Mapping[Route, Standing]
+
+
+def live_targets(standings: Standings) -> dict[TableName, dict[Route, Applied]]:
+    """Those whose routes are all live. One that the source has lost does not count."""
+    routes: dict[TableName, dict[Route, Applied]] = {}
+    lagging = set()
+    for route, one in standings.items():
+        if one.applied and one.state[0] == "live":
+            routes.setdefault(route.target, {})[route] = one.applied
+        elif not one.is_dropped:
+            lagging.add(route.target)
+    return {target: own for target, own in routes.items() if target not in lagging}
+
+
+def contents(standings: Standings) -> dict[TableName, str]:
+    """For each target, a digest that changes whenever its rows do, and not when maintenance only moves them."""
+    marks: dict[TableName, list[object]] = {}
+    for route, one in sorted(standings.items()):
+        if one.copy:
+            changed, erased = one.applied and one.applied.changed, one.erased_at and one.erased_at.timestamp()
+            marks.setdefault(route.target, []).append((one.copy.id, str(changed), erased))
+    return {target: hashlib.sha256(repr(own).encode()).hexdigest()[:16] for target, own in marks.items()}

@@ -7,6 +7,7 @@ from typing import Literal
 from lakeflow_cdc.model.changes import GapKind
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import OutdatedError, TableError
+from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.tables import TableName
@@ -43,12 +44,14 @@ class Applied:
     position: Position  # every change before it is in the table
     topic_offset: int  # of a heartbeat at or before `position`, where reading resumes
     complete_through: datetime | None = None  # of what readers see, which may be an earlier copy
-    merging_to: Position | None = None  # the end of a MERGE that may or may not have been committed
+    merging_to: Position | None = None  # the end of a step that may or may not have been committed
     halt: Halt | None = None
     merging_from: int | None = None  # the table's version before that MERGE, if the MERGE is worked out from it
     schema: TableSchema | None = None  # if DDL has changed it since the copy
     emptied_at: Position | None = None  # of a TRUNCATE during the copy, after which no chunk counts
     replaces: Position | None = None  # where the target stands, for as long as this copy is in its staging table
+    changed: Position | None = None  # the end of the last step that wrote anything
+    mask: Mask | None = None  # under which `schema` has landed
 
 
 def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
@@ -58,7 +61,7 @@ def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
     start = Applied(copy.id, copy.replay_after, copy.topic_offset)
     if not copy.staging:
         return start
-    if not recorded:
+    if not recorded or not copy.succession.has_earlier_rows:
         return replace(start, replaces=start.position)
     shown = max(filter(None, (recorded.position, recorded.merging_to, recorded.replaces)))
     return replace(start, complete_through=recorded.complete_through, replaces=shown)
@@ -68,22 +71,26 @@ def as_applied(copy: Copy, applied: Applied) -> Copy:
     """With what DDL has made of it."""
     if mark := applied.emptied_at:
         copy = replace(copy, chunks=tuple(replace(one, low=mark, high=mark, replay_after=mark) for one in copy.chunks))
+    copy = copy.with_mask(applied.mask) if applied.mask else copy
     return replace(copy, schema=applied.schema) if applied.schema else copy
 
 
 def written_to(copy: Copy, applied: Applied | None) -> TableName:
-    return copy.table.name if applied and not applied.replaces else copy.filled
+    return copy.route.target if applied and not applied.replaces else copy.filled
 
 
 def is_live(copy: Copy, applied: Applied) -> bool:
     return applied.complete_through is not None and applied.position >= copy.high and not applied.replaces
 
 
+Severity = Literal["error", "table", "warning"]
+
+
 @dataclass(frozen=True)
 class Problem:
     """Something that `check` found. An error stops the pipeline, and a table problem only its table."""
 
-    severity: Literal["error", "table", "warning"]
+    severity: Severity
     cause: str
     fix: str
 

@@ -26,14 +26,20 @@ class SourceTable:
         return str(self.name)
 
 
-@dataclass(frozen=True)
-class TableRule:
-    """What the rules say about how a table is read and followed."""
+@dataclass(frozen=True, order=True)
+class Route:
+    """One source table on its way into one target. It is copied, followed and stopped on its own."""
 
-    key: tuple[str, ...] | None = None  # None leaves the choice to the source
-    cascades: bool = True
-    asks_before_recopy: bool = False
-    follows_drop: bool = False
+    table: SourceTable
+    target: TableName
+
+    def __str__(self) -> str:
+        return str(self.table) if self.target == self.table.name else f"{self.table} -> {self.target}"
+
+    @property
+    def label(self) -> str:
+        """What its rows hold in `_cdc_source`."""
+        return f"{self.table.source}.{self.table}"
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,27 @@
 """Finds what would keep a pipeline, or one of its tables, from working. It leaves nothing changed."""
 
 import importlib.util
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Literal
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.lake.claims import require_free, require_own
-from lakeflow_cdc.model.errors import SourceError, TableError
+from lakeflow_cdc.lake.claims import require_free, require_own, view_owner
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError
 from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.spark_errors import spark_errors
+from lakeflow_cdc.model.spark_sql import SparkSource, quote
 from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import SourceTable
-from lakeflow_cdc.rules.matching import layout_of, rule_of, unmatched
+from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.publish.views import require_landed_inputs
+from lakeflow_cdc.rules.fitness import unmatched
+from lakeflow_cdc.rules.routing import layout_of, routes_of, rule_of
+from lakeflow_cdc.snapshot.admission import Admission
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.topic.client import Topic
@@ -29,16 +35,17 @@ _DELTA_ON_S3 = Problem(
 
 
 @dataclass(frozen=True)
-class Route:
+class Destination:
     source: str
     table: str
+    target: str
     location: str  # a folder, or a name in a catalog
 
 
 @dataclass(frozen=True)
 class Check:
     problems: tuple[Problem, ...]
-    routes: tuple[Route, ...]
+    routes: tuple[Destination, ...]
 
     @property
     def ok(self) -> bool:
@@ -52,7 +59,7 @@ def check(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSou
     usable = {name: sources[name] for name, found in of_sources.items() if not any(one.is_fatal for one in found)}
     outcomes = [] if any(problem.is_fatal for problem in of_lake) else list(_tables(config, usable, spark))
     problems += [outcome for outcome in outcomes if isinstance(outcome, Problem)]
-    return Check(tuple(problems), tuple(outcome for outcome in outcomes if isinstance(outcome, Route)))
+    return Check(tuple(problems), tuple(outcome for outcome in outcomes if isinstance(outcome, Destination)))
 
 
 def kafka_problems(config: PipelineConfig) -> list[Problem]:
@@ -82,51 +89,90 @@ def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -
     return open_lake(config, spark).problems() + state + ([_DELTA_ON_S3] if config.is_delta_on_s3 else [])
 
 
-def _tables(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource) -> Iterator[Route | Problem]:
+def _tables(
+    config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource
+) -> Iterator[Destination | Problem]:
     lake = open_lake(config, spark)
-    standings = open_control(config, lake.session).standings()
+    standings = open_control(config, lake.session, rule_of).all_standings()
+    schemas: dict[SourceTable, TableSchema | None] = {}
     with ExitStack() as stack:
         sessions = {name: stack.enter_context(source.connect()) for name, source in sources.items()}
-        included = [SourceTable(source, name) for source, session in sessions.items() for name in session.tables()]
-        if len(sources) == len(config.sources):
-            yield from unmatched(config.rules, included)
-        for source in sessions.keys() - {table.source for table in standings}:
+        for source in sessions.keys() - {route.table.source for route in standings}:
             try:
                 sessions[source].start_position()
             except SourceError as error:
-                cause, _, fix = str(error).rpartition(". ")
-                yield Problem("error", f"{cause}.", fix)
-        for table in included:
-            target, standing = lake.table(table.name), standings.get(table, Standing(None))
-            layout, rule = layout_of(config.rules, table), rule_of(config.rules, table.source, table.name)
+                yield _problem("error", "", str(error), "")
+        for table in (SourceTable(source, name) for source, one in sessions.items() for name in one.tables()):
             try:
                 reader = sessions[table.source].table(table.name)
-                schema, copy = reader.schema, standing.copy
-                if not (copy and target.exists()) or standing.needs_copy(rule):
-                    require_free(table, schema, layout, target, included, copy.owners if copy else ())
-                elif standing.halt:
-                    raise TableError(standing.state(rule)[1])
-                else:
-                    require_own(target, *copy.owners)
-                    if not standing.is_staged and not target.is_arranged_as(layout):
-                        raise TableError(
-                            f"Its `partition_by` or `cluster_by` is not the one that it was copied with. {_RECOPY}"
-                        )
-                    yield from _rule_changes(table, schema, copy.schema)
             except TableError as error:
-                cause, _, fix = str(error).rpartition(". ")
-                yield Problem("table", f"{table}: {f'{cause}.' if cause else fix}", fix if cause else "Exclude it.")
+                schemas[table] = None
+                yield _problem("table", f"{table}: ", str(error), "Exclude it.")
             else:
+                schemas[table] = reader.schema
                 yield from reader.warnings()
-                yield from _unlanded_ancestors(config, table, schema)
-                yield Route(table.source, str(table), target.place)
+                yield from _unlanded_ancestors(config, table, reader.schema)
+    admission = Admission(config, lake, [route for table in schemas for route in routes_of(config, table)], standings)
+    copies = []
+    for route in admission.in_order():
+        if schema := schemas[route.table]:
+            try:
+                copies.append(_as_it_lands(admission, route, schema))
+            except TableError as error:
+                yield _problem("table", f"{route}: ", str(error), "Exclude it.")
+                continue
+            if change := admission.standing(route).rule_change:
+                yield Problem("warning", f"{route}: {change}", "None is needed: the next run copies it again.")
+            yield Destination(route.table.source, str(route.table), str(route.target), lake.table(route.target).place)
+    if len(sources) == len(config.sources):
+        yield from unmatched(config.rules, schemas)
+        yield from _view_problems(config, lake, copies)
 
 
-def _rule_changes(table: SourceTable, now: TableSchema, landed: TableSchema) -> Iterator[Problem]:
-    """From here, a changed rule looks like DDL that the pipeline has yet to reach."""
-    if (set(now.key_names), set(now.foreign_keys)) != (set(landed.key_names), set(landed.foreign_keys)):
-        cause = f"{table}: its key or its cascades are not those that it has in the lake."
-        yield Problem("warning", cause, "If a rule has changed, run `resnapshot` on it. DDL is followed unasked.")
+def _problem(severity: Literal["error", "table"], subject: str, message: str, otherwise: str) -> Problem:
+    """A message's last sentence is its remedy."""
+    cause, _, fix = message.rpartition(". ")
+    return Problem(severity, f"{subject}{cause}.", fix) if cause else Problem(severity, subject + fix, otherwise)
+
+
+def _as_it_lands(admission: Admission, route: Route, schema: TableSchema) -> Copy:
+    standing, target = admission.standing(route), admission.lake.table(route.target)
+    copy = standing.copy
+    if not copy or standing.needs_copy or admission.has_lost_its_target(route) or admission.is_crowded(route):
+        return admission.admit(Copy(route, "", 1, schema, "", 0, 0))
+    if standing.state[0] == "stopped":
+        raise TableError(standing.state[1])
+    if not standing.is_staged:
+        require_own(target, copy.owner)
+        if not target.is_arranged_as(layout_of(admission.config, route)):
+            raise TableError(f"Its `partition_by` or `cluster_by` is not the one that it was copied with. {_RECOPY}")
+    return copy
+
+
+def _view_problems(config: PipelineConfig, lake: Lake, copies: Sequence[Copy]) -> Iterator[Problem]:
+    columns: dict[TableName, dict[str, str]] = {}
+    for copy in copies if config.views else ():
+        for one in copy.shape.stored.landed_columns:
+            columns.setdefault(copy.route.target, {})[one.name.casefold()] = (
+                f"CAST(NULL AS {one.lake_type}) AS {quote(one.name)}"
+            )
+    for view in config.views:
+        from lakeflow_cdc.lake.queries import Query  # its parser is slow to import
+
+        try:
+            with spark_errors():
+                query = Query.parse(view.sql, [*columns, *(other.name for other in config.views)])
+                require_landed_inputs(query, config)
+                require_free(lake.table(view.name), view_owner(config.name))
+                names = (
+                    lake.session()
+                    .sql(query.resolved(lambda name: f"(SELECT {', '.join(columns[name].values())})"))
+                    .columns
+                )
+            if len({name.casefold() for name in names}) < len(names):
+                raise LakeflowError("Two of its columns have one name.")
+        except LakeflowError as error:
+            yield Problem("table", f"{view.origin}: {str(error).partition(' SQLSTATE')[0]}", "Correct the view.")
 
 
 def _unlanded_ancestors(config: PipelineConfig, table: SourceTable, schema: TableSchema) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
 """`resnapshot` and `resume`. They record a request, and the jobs act on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -10,42 +10,44 @@ from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.standing import Standing
-from lakeflow_cdc.model.tables import SourceTable
-from lakeflow_cdc.rules.matching import rule_of
+from lakeflow_cdc.model.tables import Route
+from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log
 
 _MOST_NAMED = 20
 
 
 def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Sequence[str]) -> None:
-    control = open_control(config, open_lake(config, spark).session)
-    standings = {
-        table: one for table, one in control.standings().items() if config.includes(table) and not one.is_dropped
-    }
+    control = open_control(config, open_lake(config, spark).session, rule_of)
+    standings = {route: one for route, one in control.standings().items() if not one.is_dropped}
     requests: list[tuple[Copy, Kind]] = []
-    for table in _named(names, standings):
-        standing = standings[table]
-        held_back = standing.held_back(rule_of(config.rules, table.source, table.name))
-        if standing.copy and (kind == "resnapshot" or held_back):
+    for route in named(names, standings):
+        standing = standings[route]
+        if standing.is_blocked:
+            log.warning("%s stays stopped. %s", route, standing.held_back)
+        elif standing.copy and (kind == "resnapshot" or standing.held_back):
             requests.append((standing.copy, "resnapshot"))
         elif standing.copy and standing.halt and standing.halt.kind == "stop":
             requests.append((standing.copy, "resume"))
         else:
-            log.info("%s %s", table, "is tried again by every snapshot" if standing.refused else "is not stopped")
+            log.info("%s %s", route, "is tried again by every snapshot" if standing.refused else "is not stopped")
     control.requests.record(requests)
 
 
-def _named(names: Sequence[str], known: Mapping[SourceTable, Standing]) -> list[SourceTable]:
-    """A name that is no table's is tried as a glob."""
+def named(names: Sequence[str], known: Collection[Route]) -> list[Route]:
+    """By their source tables or their targets. A name that is neither is tried as a glob."""
     if not names:
         raise ConfigError("No table was named. Give at least one, as `database.table`.")
     found = []
     for name in names:
-        exact = [table for table in known if name in (str(table), f"{table.source}:{table}")]
-        spelt = {table: f"{table.source}:{table}" if ":" in name else str(table) for table in known}
-        if not (matching := exact or [table for table in known if fnmatchcase(spelt[table], name)]):
+        spelt = {route: _spellings(route, ":" in name) for route in known}
+        exact = [route for route in known if name in spelt[route]]
+        if not (matching := exact or [route for route in known if any(fnmatchcase(one, name) for one in spelt[route])]):
             listed = ", ".join(map(str, list(known)[:_MOST_NAMED])) or "none yet"
             raise ConfigError(f"The pipeline has no table {name}. Name one as `database.table`. It has: {listed}.")
         found += matching
     return sorted(set(found))
+
+
+def _spellings(route: Route, with_source: bool) -> list[str]:
+    return [str(route.table), str(route.target), *[f"{route.table.source}:{route.table}"] * with_source]

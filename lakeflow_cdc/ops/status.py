@@ -10,8 +10,8 @@ from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.spark_sql import SparkSource
 from lakeflow_cdc.model.standing import Standing, State
-from lakeflow_cdc.model.tables import SourceTable, TableRule
-from lakeflow_cdc.rules.matching import rule_of
+from lakeflow_cdc.model.tables import Route
+from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log
 
 _SAFE_SHARE = 0.75  # of the retention, since the copy must also catch up
@@ -35,6 +35,9 @@ class TableStatus:
     files: int | None = None
     bytes: int | None = None
 
+    def __str__(self) -> str:
+        return self.table if self.table == self.target else f"{self.table} -> {self.target}"
+
 
 @dataclass(frozen=True)
 class DroppedTable:
@@ -42,6 +45,7 @@ class DroppedTable:
 
     source: str
     table: str
+    target: str
     location: str | None
     complete_through: datetime | None
 
@@ -73,16 +77,14 @@ class Status:
 
 def read_status(config: PipelineConfig, spark: SparkSource, facts: bool) -> Status:
     lake = open_lake(config, spark)
-    control = open_control(config, lake.session)
     now, tables, dropped = datetime.now(UTC), [], []
-    for table, standing in control.standings().items():
-        if not config.includes(table):
-            continue
-        target = lake.table(table.name)
+    for route, standing in open_control(config, lake.session, rule_of).standings().items():
+        target = lake.table(route.target)
         if standing.is_dropped:
-            dropped.append(DroppedTable(table.source, str(table), target.location, standing.shown_through))
+            names = (route.table.source, str(route.table), str(route.target))
+            dropped.append(DroppedTable(*names, target.location, standing.shown_through))
             continue
-        status = table_status(table, target.location, standing, rule_of(config.rules, table.source, table.name), now)
+        status = table_status(route, target.location, standing, now)
         if standing.copy and status.state in ("copying", "recopying") and not (standing.halt or standing.asked):
             status = replace(status, warning=retention_warning(standing.copy, config.kafka.retention, now))
         try:
@@ -94,15 +96,13 @@ def read_status(config: PipelineConfig, spark: SparkSource, facts: bool) -> Stat
     return Status(tuple(tables), tuple(dropped))
 
 
-def table_status(
-    table: SourceTable, location: str | None, standing: Standing, rule: TableRule, now: datetime
-) -> TableStatus:
-    copy, through, (state, reason) = standing.copy, standing.shown_through, standing.state(rule)
+def table_status(route: Route, location: str | None, standing: Standing, now: datetime) -> TableStatus:
+    copy, through, (state, reason) = standing.copy, standing.shown_through, standing.state
     done = len(copy.chunks) if copy else 0
     return TableStatus(
-        source=table.source,
-        table=str(table),
-        target=str(table),
+        source=route.table.source,
+        table=str(route.table),
+        target=str(route.target),
         location=location,
         state=state,
         reason=reason,

@@ -1,49 +1,67 @@
-"""Which rules match a table, and what they add up to."""
+"""Which rules match a table, and what a rule's pattern leaves open."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
 
-from lakeflow_cdc.config.schema import REGEX_PREFIX, RuleConfig
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import SourceTable, TableName, TableRule
+from lakeflow_cdc.config.rules import NAME_PARTS, RuleConfig
+from lakeflow_cdc.model.rules import TableRule
+from lakeflow_cdc.model.tables import SourceTable, TableName
+
+
+def placeholders(rule: RuleConfig, table: SourceTable) -> dict[str, str] | None:
+    """Their values, if the rule matches."""
+    names = (str(table.name), f"{table.source}:{table.name}")
+    own = dict(zip(NAME_PARTS, (table.source, table.name.database, table.name.table), strict=True))
+    if rule.regex is not None:
+        found = re.fullmatch(rule.regex, names[0]) or re.fullmatch(rule.regex, names[1])
+        return own | found.groupdict("") if found else None
+    # Only a glob with a colon is tried against the source, or `shop*` would match every table of the source `shop`.
+    return own if any(fnmatchcase(name, rule.match) for name in names[: 2 if ":" in rule.match else 1]) else None
 
 
 def matches(rule: RuleConfig, table: SourceTable) -> bool:
-    names = (str(table.name), f"{table.source}:{table.name}")
-    if rule.match.startswith(REGEX_PREFIX):
-        return any(re.fullmatch(rule.match.removeprefix(REGEX_PREFIX), name) for name in names)
-    # Only a glob with a colon is tried against the source, or `shop*` would match every table of the source `shop`.
-    return any(fnmatchcase(name, rule.match) for name in names[: 2 if ":" in rule.match else 1])
+    return placeholders(rule, table) is not None
 
 
-def layout_of(rules: Sequence[RuleConfig], table: SourceTable) -> Layout:
-    """A later rule overrides an earlier one key by key, and property by property."""
-    properties: dict[str, str] = {}
-    partition_by: tuple[str, ...] = ()
-    cluster_by: tuple[str, ...] = ()
-    for rule in rules:
-        if matches(rule, table):
-            properties |= rule.table_properties
-            partition_by = partition_by if rule.partition_by is None else rule.partition_by
-            cluster_by = cluster_by if rule.cluster_by is None else rule.cluster_by
-    return Layout(properties, tuple(map(Partition.parse, partition_by)), cluster_by)
+def reading_rule(rules: Sequence[RuleConfig], source: str, name: TableName) -> TableRule:
+    """The keys that hold for all of a table's targets."""
+    newest_first = [rule for rule in reversed(rules) if matches(rule, SourceTable(source, name))]
+    key = next((rule.key for rule in newest_first if rule.key is not None), None)
+    return TableRule(key, next((rule.cascades for rule in newest_first if rule.cascades), None) != "ignore")
 
 
-def rule_of(rules: Sequence[RuleConfig], source: str, name: TableName) -> TableRule:
-    matching = [rule for rule in rules if matches(rule, SourceTable(source, name))]
+def open_parts(rule: RuleConfig, used: Collection[str]) -> set[str]:
+    """Of `database` and `table`, those that can differ between two matches whose `used` groups are equal."""
+    if rule.regex is None:
+        return open_parts_of_glob(rule.match.rpartition(":")[2])
+    pattern = _without_groups(rule.regex, used).removeprefix("^").removesuffix("$")
+    parts = re.split(r"\\\.|\[\.\]", pattern, maxsplit=1)
+    if len(parts) == 1:
+        parts = pattern.split(".", 1)
+    # An alternative outside all brackets spans both parts.
+    if len(parts) == 1 or "|" in _without_brackets(pattern):
+        return set(NAME_PARTS[1:])
+    return {name for name, part in zip(NAME_PARTS[1:], parts, strict=True) if not re.fullmatch(r"[\w: -]*", part)}
 
-    def last(key: str) -> Any:
-        return next((getattr(rule, key) for rule in reversed(matching) if getattr(rule, key) is not None), None)
 
-    return TableRule(last("key"), last("cascades") != "ignore", last("on_recopy") == "stop", last("on_drop") == "drop")
+def open_parts_of_glob(glob: str) -> set[str]:
+    parts = glob.split(".", 1) if "." in glob else "**"
+    return {name for name, part in zip(NAME_PARTS[1:], parts, strict=True) if set(part) & set("*?[")}
 
 
-def unmatched(rules: Sequence[RuleConfig], included: Sequence[SourceTable]) -> list[Problem]:
-    return [
-        Problem("error", f"{rule.origin}: no included table matches {rule.match}.", "Correct the rule, or remove it.")
-        for rule in rules
-        if not any(matches(rule, table) for table in included)
-    ]
+def _without_groups(pattern: str, names: Collection[str]) -> str:
+    kept, depth = "", 0
+    for token in re.findall(r"\\.|\[[^\]]+\]|\(\?P<\w+>|.", pattern, re.S):
+        if depth:
+            depth += token.startswith("(") - (token == ")")
+        elif token.startswith("(?P<") and token[4:-1] in names:
+            depth = 1
+        else:
+            kept += token
+    return kept
+
+
+def _without_brackets(pattern: str) -> str:
+    shorter = re.sub(r"\([^()]*\)", "", pattern)
+    return pattern if shorter == pattern else _without_brackets(shorter)

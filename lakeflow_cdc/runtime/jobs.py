@@ -1,8 +1,9 @@
 """The jobs, alone and together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from threading import Event
 
 from lakeflow_cdc.capture.job import CaptureJob
@@ -10,20 +11,21 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.maintain.job import MaintainJob
-from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
-from lakeflow_cdc.model.spark_errors import gist
-from lakeflow_cdc.rules.matching import rule_of
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.publish.job import PublishJob
+from lakeflow_cdc.rules.routing import masks_of, rule_of
+from lakeflow_cdc.runtime.first_run import require_hidden_columns
 from lakeflow_cdc.runtime.services import LazySpark, open_topics
 from lakeflow_cdc.runtime.threads import in_background, together
 from lakeflow_cdc.snapshot import job as snapshot_job
 from lakeflow_cdc.snapshot.job import SnapshotJob
 from lakeflow_cdc.sources.protocol import Source
-from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.logs import forgiven, log
 from lakeflow_cdc.topic.client import Topic
 
 # `run --once` ends even if some table is replaced again and again.
 _MOST_ROUNDS = 20
-_REPORT_SECONDS = 30
+_REPORT_SECONDS, STATUS_SECONDS = 30, 10
 Job = Callable[[], None]
 
 
@@ -35,12 +37,12 @@ class Jobs:
     stop: Event
 
     def capture(self, once: bool) -> None:
-        with open_topics(self.config) as topics:
+        with self._topics_for_sources() as topics:
             together(self._captures(topics, self.stop, once), self.stop)
 
     def snapshot(self) -> None:
         self.spark.start()
-        with open_topics(self.config) as topics:
+        with self._topics_for_sources() as topics:
             together([self._snapshot(topics)], self.stop)
 
     def apply(self, once: bool, report: Job) -> None:
@@ -49,16 +51,18 @@ class Jobs:
             together(
                 [partial(self._apply, topics, True, Event())] if once else self._following(topics, report), self.stop
             )
+        if once:
+            self._require_views()
 
     def maintain(self) -> None:
         together([self._maintain_once], self.stop)
 
     def run(self, report: Job) -> None:
         self.spark.start()
-        with open_topics(self.config) as topics:
+        with self._topics_for_sources() as topics:
             snapshots = partial(
                 self._repeat,
-                _forgiven("Copying", self._snapshot(topics, beside_apply=True)),
+                forgiven("Copying")(self._snapshot(topics, beside_apply=True)),
                 snapshot_job.LOOK_SECONDS,
                 at_once=True,
             )
@@ -68,17 +72,30 @@ class Jobs:
 
     def run_once(self) -> None:
         self.spark.start()
-        with open_topics(self.config) as topics:
+        with self._topics_for_sources() as topics:
             together([partial(self._catch_up, topics)], self.stop)
+        self._require_views()
+
+    @contextmanager
+    def _topics_for_sources(self) -> Iterator[dict[str, Topic]]:
+        with open_topics(self.config) as topics:
+            require_hidden_columns(self.config, self.sources, topics)
+            yield topics
+
+    @cached_property
+    def _publisher(self) -> PublishJob:
+        return PublishJob(self.config, self.spark)
+
+    def _require_views(self) -> None:
+        if failures := self._publisher.failures:
+            raise LakeflowError("\n".join(["The tables have landed, but some views were not refreshed.", *failures]))
 
     def _catch_up(self, topics: Mapping[str, Topic]) -> None:
         """Apply may find that a table needs a new copy, which must then catch up in turn."""
-        control = open_control(self.config, open_lake(self.config, self.spark).session)
+        control = open_control(self.config, open_lake(self.config, self.spark).session, rule_of)
         for _ in range(_MOST_ROUNDS):
             self._round(topics)
-            standings = {table: one for table, one in control.standings().items() if self.config.includes(table)}
-            rules = {table: rule_of(self.config.rules, table.source, table.name) for table in standings}
-            waiting = [str(table) for table, one in standings.items() if one.awaits_snapshot(rules[table])]
+            waiting = [str(route) for route, one in control.standings().items() if one.awaits_snapshot]
             if not waiting or self.stop.is_set():
                 return
         raise LakeflowError(
@@ -96,28 +113,35 @@ class Jobs:
         self._apply(topics, True, Event())
 
     def _captures(self, topics: Mapping[str, Topic], stop: Event, once: bool) -> list[Job]:
-        return [partial(CaptureJob(source, topics[name]).run, stop, once) for name, source in self.sources.items()]
+        jobs = (
+            CaptureJob(source, topics[name], partial(masks_of, self.config, name), self.config.hash_key)
+            for name, source in self.sources.items()
+        )
+        return [partial(job.run, stop, once) for job in jobs]
 
     def _snapshot(self, topics: Mapping[str, Topic], beside_apply: bool = False) -> Job:
         return partial(SnapshotJob(self.config, self.sources, topics, self.spark, beside_apply).run, self.stop)
 
     def _following(self, topics: Mapping[str, Topic], report: Job) -> list[Job]:
         """An apply with no end, and what goes with one."""
-        holding = Event()
+        holding, publisher = Event(), self._publisher
         jobs: list[Job] = [
             partial(self._apply, topics, False, holding),
-            partial(self._repeat, _forgiven("The report", report), _REPORT_SECONDS),
+            partial(self._repeat, forgiven("The report")(report), _REPORT_SECONDS),
+            partial(self._repeat, partial(_if_set, holding, publisher.write_status), STATUS_SECONDS),
+            partial(self._repeat, partial(_if_set, holding, partial(publisher.views.refresh_due, self.stop)), 1),
         ]
         if every := self.config.maintain.every:
             maintain = partial(self._maintain_beside, MaintainJob(self.config, self.spark), holding)
-            jobs.append(partial(self._repeat, _forgiven("Maintenance", maintain), every.total_seconds()))
+            jobs.append(partial(self._repeat, forgiven("Maintenance")(maintain), every.total_seconds()))
         return jobs
 
     def _apply(self, topics: Mapping[str, Topic], once: bool, holding: Event) -> None:
         session = self.spark()
         from lakeflow_cdc.apply.job import ApplyJob  # imports Spark, which capture alone must not
 
-        ApplyJob(self.config, self.sources, topics, session).run(self.stop, once, holding)
+        publish = partial(self._publisher.run_once, self.stop)
+        ApplyJob(self.config, self.sources, topics, session).run(self.stop, once, holding, publish)
 
     def _maintain_once(self) -> None:
         if failures := MaintainJob(self.config, self.spark).run(self.stop, beside_apply=False):
@@ -134,16 +158,6 @@ class Jobs:
             job()
 
 
-def _forgiven(name: str, job: Job) -> Job:
-    """For work that is repeated, and that the live tables can do without meanwhile."""
-
-    def attempt() -> None:
-        try:
-            job()
-        except (ConfigError, SourceError):
-            raise
-        except Exception as error:
-            log.warning("%s failed, and will be tried again: %s", name, gist(str(error)))
-            log.debug("Where it failed:", exc_info=True)
-
-    return attempt
+def _if_set(event: Event, job: Job) -> None:
+    if event.is_set():
+        job()

@@ -7,23 +7,26 @@ from datetime import UTC, datetime
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
-from lakeflow_cdc.lake.claims import require_free
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy
 from lakeflow_cdc.model.errors import LakeflowError, TableError
+from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.model.spark_sql import text
 from lakeflow_cdc.model.standing import REPLACED, Standing
-from lakeflow_cdc.model.state import Halt, written_to
-from lakeflow_cdc.model.tables import SourceTable, TableRule
-from lakeflow_cdc.rules.matching import layout_of, rule_of
+from lakeflow_cdc.model.state import Halt
+from lakeflow_cdc.model.tables import Route, SourceTable
+from lakeflow_cdc.model.targets import SOURCE
+from lakeflow_cdc.rules.routing import layout_of, routes_of
+from lakeflow_cdc.snapshot.admission import Admission
 from lakeflow_cdc.snapshot.plan import rows_per_chunk
 from lakeflow_cdc.sources.protocol import Session
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Start
 
-_NEW = Standing(None)
+_REMOVED, _CROWDED = "Its table in the lake was removed.", "Another table is to share its target."
 
 
 @dataclass(frozen=True)
@@ -45,58 +48,65 @@ class Beginner:
 
     def begin_copies(self) -> None:
         # Read before the source's list, so that a table which is dropped and made again is never taken for gone.
-        standings = {table: one for table, one in self.control.standings().items() if self.config.includes(table)}
-        included = [SourceTable(source, name) for source, one in self.sessions.items() for name in one.tables()]
-        for table in sorted(standings.keys() - included):
-            self._settle_absent(table, standings[table])
+        standings = self.control.all_standings()
+        tables = [SourceTable(source, name) for source, one in self.sessions.items() for name in one.tables()]
+        routes = [route for table in tables for route in routes_of(self.config, table)]
+        for route in sorted({route for route, one in standings.items() if one.rule} - set(routes)):
+            self._settle_absent(route, standings[route])
+        admission = Admission(self.config, self.lake, routes, standings)
         begun, refused, beginnings = [], [], {}
-        for table in included:
-            standing = standings.get(table, _NEW)
-            if not (standing.needs_copy(self._rule(table)) or self._is_removed(standing)):
-                if standing.is_dropped:  # and its rule asks first
-                    self.control.copies.record(halted=[(table, Halt("replaced", REPLACED))])
+        for route in admission.in_order():
+            standing, source = admission.standing(route), route.table.source
+            if (cause := self._cause(route, admission)) is None:
+                if standing.has_left and not standing.refused:  # and its new copy must be allowed first
+                    self.control.copies.record(halted=[(route, Halt("replaced", REPLACED))])
                 continue
-            if table.source not in beginnings:
-                beginnings[table.source] = self._start_topic(table.source)
+            if source not in beginnings:
+                beginnings[source] = self._start_topic(source)
             try:
-                begun.append(self._new_copy(table, standing, included, beginnings[table.source]))
+                begun.append(self._new_copy(route, admission, cause, beginnings[source]))
             except TableError as error:
                 if str(error) != standing.refused:
-                    warn_of_stop(table, str(error))
-                    refused.append((table, str(error)))
+                    warn_of_stop(route, str(error))
+                    refused.append((route, str(error)))
         # Recorded first: a target that no record names would look like someone else's.
         chunks = [(copy, copied) for copy in begun for copied in copy.chunks]
         self.control.copies.record(begun=begun, chunks=chunks, refused=refused)
         for copy in begun:
             if reason := self._create(copy):
-                if reason != standings.get(copy.table, _NEW).refused:
-                    warn_of_stop(copy.table, reason)
-                self.control.copies.record(refused=[(copy.table, reason)])
+                if reason != admission.standing(copy.route).refused:
+                    warn_of_stop(copy.route, reason)
+                self.control.copies.record(refused=[(copy.route, reason)])
 
-    def _rule(self, table: SourceTable) -> TableRule:
-        return rule_of(self.config.rules, table.source, table.name)
+    def _cause(self, route: Route, admission: Admission) -> str | None:
+        """None if it needs no copy now."""
+        standing = admission.standing(route)
+        if standing.needs_copy or admission.has_lost_its_target(route):
+            return _REMOVED
+        if standing.held_back:
+            return None
+        if self._has_lost_its_staging(standing):
+            return _REMOVED
+        return _CROWDED if admission.is_crowded(route) else None
 
-    def _is_removed(self, standing: Standing) -> bool:
+    def _has_lost_its_staging(self, standing: Standing) -> bool:
         copy = standing.copy
-        if copy is None or self.lake.table(written_to(copy, standing.applied)).exists():
+        if not copy or not standing.is_staged or self.lake.table(copy.filled).exists():
             return False
-        return self.lake.table(copy.table.name).owner() != copy.id  # else it has just been swapped in
+        return self.control.standings()[copy.route].is_staged  # else it has just gone into the target
 
-    def _new_copy(self, table: SourceTable, standing: Standing, included: list[SourceTable], start: _Beginning) -> Copy:
-        session, target, now = self.sessions[table.source], self.lake.table(table.name), datetime.now(UTC)
-        schema, earlier = session.table(table.name).schema, standing.copy
-        layout = layout_of(self.config.rules, table)
-        require_free(table, schema, layout, target, included, earlier.owners if earlier else ())
-        self._drop_staging(standing)
-        size = session.size(table.name)
+    def _new_copy(self, route: Route, admission: Admission, cause: str, start: _Beginning) -> Copy:
+        session, standing, now = self.sessions[route.table.source], admission.standing(route), datetime.now(UTC)
+        schema, size, earlier = session.table(route.table.name).schema, session.size(route.table.name), standing.copy
         chunks = size.rows // rows_per_chunk(self.config.snapshot.chunk_rows, size) + 1
-        number, succession = standing.successor(target.exists(), now)
-        copy = Copy(table, str(uuid.uuid4()), number, schema, session.server, start.topic_offset, chunks)
-        copy = replace(copy, succession=succession, began_at=now, retention_seconds=start.retention_seconds)
-        # An empty one that a crash kept from being made is begun again.
-        unmade = (
-            earlier and not earlier.number and not standing.asked and not standing.halt and not standing.shown_through
+        number, succession = standing.successor(cause, now)
+        copy = Copy(route, str(uuid.uuid4()), number, schema, session.server, start.topic_offset, chunks)
+        copy = admission.admit(
+            replace(copy, succession=succession, began_at=now, retention_seconds=start.retention_seconds)
         )
+        self._drop_staging(standing)
+        # An empty one that a crash kept from being made is begun again.
+        unmade = earlier and not (earlier.number or standing.asked or standing.halt or standing.shown_through)
         if mark := earlier.high if earlier and unmade else start.empty_at:
             nothing = CopiedChunk(Chunk(0, None, None), 0, mark, mark, mark)
             return replace(copy, number=0, topic_offset=0, chunks=(nothing,))
@@ -104,47 +114,66 @@ class Beginner:
 
     def _create(self, copy: Copy) -> str | None:
         """Return why it failed. With no table, the copy is begun again the next time."""
-        target = self.lake.table(copy.filled)
+        table = self.lake.table(copy.filled)
         try:
-            with self.control.locks.table(copy.table):
-                target.create(copy.schema, copy.id, layout_of(self.config.rules, copy.table))
+            with self.control.locks.table(copy.filled):
+                table.create(
+                    copy.masked, copy.id, layout_of(self.config, copy.route) if copy.landing.is_plain else Layout()
+                )
         except LakeflowError:  # such as a Spark that does not start, which is no fault of this table
             raise
         except Exception as error:  # Spark's, the catalog's or the store's
-            if target.owner() == copy.id:
-                target.drop()
-            return (
-                f"It cannot be made at {target.place}: {gist(str(error)).rstrip('.')}. Check its rules, and the sink."
-            )
+            if table.owner() == copy.id:
+                table.drop()
+            return f"It cannot be made at {table.place}: {gist(str(error)).rstrip('.')}. Check its rules, and the sink."
         return None
 
-    def _settle_absent(self, table: SourceTable, standing: Standing) -> None:
+    def _settle_absent(self, route: Route, standing: Standing) -> None:
         """A table that apply still follows is left to it, since the changes before the drop count."""
-        copy, halt, target, copies = standing.copy, standing.halt, self.lake.table(table.name), self.control.copies
+        copy, halt, target, copies = standing.copy, standing.halt, self.lake.table(route.target), self.control.copies
+        drops = bool(standing.rule and standing.rule.follows_drop)
+        if (
+            copy
+            and standing.is_going
+            and copy.finished
+            and self.lake.table(copy.filled).exists()
+            and not standing.asked
+        ):
+            return
         if copy is None or not target.exists():
             self._drop_staging(standing)
-            copies.record(forgotten=[table])
-        elif (halt and halt.kind == "gone") or not (halt or standing.asked or standing.refused):
+            copies.record(forgotten=[route])
+        elif (halt and halt.kind == "gone" and not (drops and standing.is_stranded)) or (
+            standing.is_going and not standing.asked
+        ):
             return
-        elif self.sessions[table.source].hides(table.name):
+        elif self.sessions[route.table.source].hides(route.table.name):
             reason = "MySQL no longer lets this user read it. Grant SELECT on it, or exclude it."
-            if reason != standing.refused and standing.needs_copy(self._rule(table)):
-                warn_of_stop(table, reason)
-                copies.record(refused=[(table, reason)])
+            if reason != standing.refused and standing.needs_copy:
+                warn_of_stop(route, reason)
+                copies.record(refused=[(route, reason)])
         else:
             self._drop_staging(standing)
-            if self._rule(table).follows_drop and target.owner() in copy.owners:
-                with self.control.locks.table(table):
-                    target.drop()
-                copies.record(forgotten=[table])
-                log.info("%s is gone from the source, and was dropped from the lake", table)
+            if drops and target.owner() in copy.owners:
+                self._remove_rows(copy)
+                copies.record(forgotten=[route])
+                log.info("%s is gone from the source, and was dropped from the lake", route)
             else:
-                copies.record(halted=[(table, self.control.stamped(copy, Halt("gone", "It is gone from the source.")))])
-                log.info("%s is gone from the source. Its last rows are kept at %s", table, target.place)
+                copies.record(halted=[(route, self.control.stamped(copy, Halt("gone", "It is gone from the source.")))])
+                log.info("%s is gone from the source. Its last rows are kept at %s", route, target.place)
+
+    def _remove_rows(self, copy: Copy) -> None:
+        route, target = copy.route, self.lake.table(copy.route.target)
+        others = (known.copy for other, known in self.control.copies.read().items() if other != route)
+        with self.control.locks.table(route.target):
+            if target.owner() == copy.owner and any(other and other.owner == copy.owner for other in others):
+                target.delete(f"{SOURCE} = {text(route.label)}")
+            else:
+                target.drop()
 
     def _drop_staging(self, standing: Standing) -> None:
         if standing.copy and standing.copy.staging:
-            with self.control.locks.table(standing.copy.table):
+            with self.control.locks.table(standing.copy.staging):
                 self.lake.table(standing.copy.staging).drop()
 
     def _start_topic(self, source: str) -> _Beginning:
@@ -153,7 +182,7 @@ class Beginner:
         saved = topic.started(
             lambda: Start(server=session.server, position=session.start_position()), session.definitions
         )
-        is_first = not any(table.source == source for table in self.control.copies.read())
+        is_first = not any(route.table.source == source for route in self.control.copies.read())
         empty = is_first and self.config.sources[source].start != "snapshot"
         # Capture begins at the earliest of the starts that it has seen, which is not after the latest.
         empty_at = max((start.position for start in saved.starts), default=None) if empty else None

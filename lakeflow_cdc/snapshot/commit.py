@@ -19,7 +19,7 @@ from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import POSITION
 from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.model.state import Halt
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.tables import Route
 from lakeflow_cdc.snapshot.wave import Outcome, Wave
 from lakeflow_cdc.sources.protocol import Session
 from lakeflow_cdc.telemetry.logs import log, report_halt, warn_of_zero_dates
@@ -42,25 +42,25 @@ class Committer:
         self._lake, self._control, self._sessions = lake, control, sessions
         self.halted: set[str] = set()  # the ids of copies that must not be read further
 
-    def land(self, wave: Wave, copies: Mapping[SourceTable, Copy]) -> int:
+    def land(self, wave: Wave, copies: Mapping[Route, Copy]) -> int:
         """Return the number of rows."""
-        tables = [table for table in dict.fromkeys(task.table for task in wave.tasks) if table in copies]
+        routes = [route for route in dict.fromkeys(task.route for task in wave.tasks) if route in copies]
         direct = {
-            table: writes for table in tables if (writes := self._lake.table(copies[table].filled).direct_writes())
+            route: writes for route in routes if (writes := self._lake.table(copies[route].filled).direct_writes())
         }
         files, outcomes = wave.of(direct), []
         if direct:
-            outcomes = files.write_files(self._lake.session(), {table: one.write for table, one in direct.items()})
+            outcomes = files.write_files(self._lake.session(), {route: one.write for route, one in direct.items()})
         chunks: list[tuple[Copy, CopiedChunk]] = []
-        for table in tables:
-            copy, own = copies[table], [outcome for outcome in outcomes if files.tasks[outcome.index].table == table]
+        for route in routes:
+            copy, own = copies[route], [outcome for outcome in outcomes if files.tasks[outcome.index].route == route]
             try:
-                with self._control.locks.table(table):
+                with self._control.locks.table(copy.filled):
                     require_own(self._lake.table(copy.filled), copy.id)
                     done = (
-                        self._append_files(copy, direct[table], own)
+                        self._append_files(copy, direct[route], own)
                         if own
-                        else self._append_rows(copy, wave.of([table]))
+                        else self._append_rows(copy, wave.of([route]))
                     )
                 if done and done[-1].chunk.end is None:
                     self._noted(copy, done[-1].rows)
@@ -74,8 +74,8 @@ class Committer:
 
     def halt(self, copy: Copy, error: TableError) -> None:
         halt = self._control.stamped(copy, Halt.of(error))
-        report_halt(copy.table, halt)
-        self._control.copies.record(halted=[(copy.table, halt)])
+        report_halt(copy.route, halt)
+        self._control.copies.record(halted=[(copy.route, halt)])
         self.halted.add(copy.id)
 
     def recover(self, copy: Copy) -> Copy:
@@ -89,16 +89,17 @@ class Committer:
     def _settled(self, copy: Copy, note: Note) -> list[CopiedChunk]:
         if not note.planned:
             return note.chunks
+        session = self._sessions[copy.table.source]
         if not copy.schema.is_read_whole(copy.table.name):
-            after = self._sessions[copy.table.source].position()
-            return [replace(copied, high=after) for copied in note.chunks]
+            now, after = session.now(), session.position()
+            return [replace(copied, high=after, read_at=now) for copied in note.chunks]
         # Nothing can be replayed over such rows, but each of them holds the watermark. With none, it is read again.
         landed = self._lake.session().table(self._lake.table(copy.filled).sql_name)
         readings = landed.groupBy(POSITION).count().collect()
         if len(readings) > 1:
             raise OutdatedError(_LANDED_LATE)
         marks = [(rows, Position.of_sortable(text)) for text, rows in readings]
-        return [CopiedChunk(note.chunks[0].chunk, rows, mark, mark, mark) for rows, mark in marks]
+        return [CopiedChunk(note.chunks[0].chunk, rows, mark, mark, mark, session.now()) for rows, mark in marks]
 
     def _noted(self, copy: Copy, rows: int | None = None) -> list[Note]:
         """`rows` is how many the last chunk had, once that is known."""

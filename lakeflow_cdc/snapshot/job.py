@@ -13,7 +13,8 @@ from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.tables import Route
+from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.snapshot import plan
 from lakeflow_cdc.snapshot.begin import Beginner
 from lakeflow_cdc.snapshot.commit import Committer
@@ -41,7 +42,7 @@ class SnapshotJob:
         self._beside_apply = beside_apply
         self._config, self._sources, self._topics = config, sources, topics
         self._lake = open_lake(config, spark)
-        self._control = open_control(config, self._lake.session)
+        self._control = open_control(config, self._lake.session, rule_of)
 
     def run(self, stop: Event) -> None:
         with self._control.locks.job("snapshot", stop) as held, ExitStack() as stack:
@@ -57,11 +58,11 @@ class SnapshotJob:
                         self._copy(copies, sessions, beginner, progress, stop)
                         beginner.begin_copies()  # in place of any that DDL has voided
 
-    def _unfinished(self) -> dict[SourceTable, Copy]:
+    def _unfinished(self) -> dict[Route, Copy]:
         return {
-            table: one.copy
-            for table, one in self._control.standings().items()
-            if one.copy and not (one.copy.finished or one.halt or one.refused) and self._config.includes(table)
+            route: one.copy
+            for route, one in self._control.standings().items()
+            if one.is_going and one.copy and not one.copy.finished
         }
 
     def _copy(
@@ -74,19 +75,20 @@ class SnapshotJob:
     ) -> None:
         """To their ends, or until other copies are due, so that none waits for a large one."""
         few = len(copies) <= _MOST_TABLES_NAMED
-        log.info("Copying %s", ", ".join(str(copy.table) for copy in copies) if few else f"{len(copies)} tables")
+        log.info("Copying %s", ", ".join(str(copy.route) for copy in copies) if few else f"{len(copies)} tables")
         committer, each, looked = Committer(self._lake, self._control, sessions), 1, time.monotonic()
         known = self._unfinished()
         ids, sizes = (
             {copy.id for copy in copies},
-            {table: sessions[table.source].size(table.name).rows for table in known},
+            {route: sessions[route.table.source].size(route.table.name).rows for route in known},
         )
         tasks = (task for copy in copies for task in self._tasks(copy, sessions[copy.table.source], committer))
         while not stop.is_set() and (chosen := list(islice(tasks, (readers := self._readers()) * each))):
-            started, wave = time.monotonic(), Wave(chosen, self._sources, self._config.snapshot.backfill, readers)
+            started = time.monotonic()
+            wave = Wave(chosen, self._sources, self._config.snapshot.backfill, readers, self._config.hash_key)
             rows = committer.land(wave, self._unfinished())
             each = plan.chunks_per_reader(each, time.monotonic() - started)
-            left = (sizes[table] - copy.rows for table, copy in self._unfinished().items())
+            left = (sizes[route] - copy.rows for route, copy in self._unfinished().items())
             progress.advance(rows, sum(max(estimate, 1) for estimate in left))
             if time.monotonic() > looked + LOOK_SECONDS:
                 beginner.begin_copies()
@@ -104,7 +106,7 @@ class SnapshotJob:
             table = described(session, copy.table.name, copy.schema)
             chunk_rows = plan.rows_per_chunk(self._config.snapshot.chunk_rows, session.size(copy.table.name))
             for chunk in plan.remaining_chunks(copy, table.cuts(plan.resume_key(copy), chunk_rows)):
-                yield ChunkTask(copy.table, copy.schema, copy.server, chunk)
+                yield ChunkTask(copy.route, copy.schema, copy.server, chunk, copy.rule.mask)
                 if copy.id in committer.halted:
                     return
         except TableError as error:

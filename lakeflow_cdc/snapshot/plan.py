@@ -19,7 +19,7 @@ def ready(copies: Sequence[Copy]) -> list[Copy]:
 
     depths = {copy.table: len(passed(copy)) for copy in copies}
     free = (copy for copy in copies if all(depths.get(one, inf) >= depths[copy.table] for one in passed(copy)))
-    return sorted(free, key=lambda copy: (copy.estimated_chunks, copy.table))
+    return sorted(free, key=lambda copy: (copy.estimated_chunks, copy.route))
 
 
 def rows_per_chunk(wanted: int, size: TableSize) -> int:

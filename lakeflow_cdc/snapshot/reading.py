@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from itertools import chain
 
 import pyarrow as pa
+from pydantic import SecretStr
 
 from lakeflow_cdc.model.changes import READ
 from lakeflow_cdc.model.chunks import Chunk, CopiedChunk
 from lakeflow_cdc.model.errors import OutdatedError, TableError, TransientError
+from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema, arrow_schema, arrow_type
-from lakeflow_cdc.model.tables import SourceTable, TableName
+from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.snapshot.fold import fold, read_window
 from lakeflow_cdc.sources.protocol import Session, Source, TableReader
 
@@ -25,10 +28,15 @@ QUIET_SECONDS = 120
 
 @dataclass(frozen=True)
 class ChunkTask:
-    table: SourceTable
+    route: Route
     schema: TableSchema
     server: str
     chunk: Chunk
+    mask: Mask = Mask()
+
+    @property
+    def table(self) -> SourceTable:
+        return self.route.table
 
 
 class ChunkReading:
@@ -36,12 +44,16 @@ class ChunkReading:
 
     copied: CopiedChunk
 
-    def __init__(self, source: Source, task: ChunkTask, backfill: bool, reader: int) -> None:
+    def __init__(self, source: Source, task: ChunkTask, backfill: bool, reader: int, key: SecretStr) -> None:
+        self._masker = Masker(key, source.decode)
         self._source, self._task, self._backfill, self._reader = source, task, backfill, reader
         self.zero_dates: Counter[str] = Counter()
 
     def rows(self) -> Iterator[pa.Table]:
-        return self._whole() if self._task.schema.is_read_whole(self._task.table.name) else self._range()
+        task = self._task
+        names = [column.name for column in task.schema.columns]
+        for rows in self._whole() if task.schema.is_read_whole(task.table.name) else self._range():
+            yield self._masker.masked(rows, task.mask, names)
 
     def _range(self) -> Iterator[pa.Table]:
         task = self._task
@@ -50,13 +62,14 @@ class ChunkReading:
             table = self._table(session)
             coming = table.read(task.chunk, self.zero_dates)
             held, whole = _hold(coming, task.schema)
-            high = session.position() if whole else None
+            time_read, high = (session.now(), session.position()) if whole else (None, None)
             folded = self._fold(held, table, low, high) if high else None
             replay_after, count = high if high and folded is not None else low, 0
             for rows in chain([held if folded is None else folded], coming):
                 count += rows.num_rows
                 yield _landed(rows, replay_after)
-            self.copied = CopiedChunk(task.chunk, count, low, high or session.position(), replay_after)
+            time_read, high = time_read or session.now(), high or session.position()
+            self.copied = CopiedChunk(task.chunk, count, low, high, replay_after, time_read)
 
     def _whole(self) -> Iterator[pa.Table]:
         """No change can be replayed over these rows, so none may lie between the watermarks."""
@@ -66,7 +79,7 @@ class ChunkReading:
             with self._source.connect() as session:
                 low = _low_watermark(session)
                 session.freeze()
-                high = session.position()
+                time_read, high = session.now(), session.position()
                 table = self._table(session)
                 if not table.is_transactional or self._is_quiet(low, high):
                     coming = table.read(task.chunk, self.zero_dates)
@@ -80,7 +93,7 @@ class ChunkReading:
                     for rows in chain([first], coming):
                         count += rows.num_rows
                         yield _landed(rows, high)
-                    self.copied = CopiedChunk(task.chunk, count, low, high, high)
+                    self.copied = CopiedChunk(task.chunk, count, low, high, high, time_read)
                     return
         raise TableError(
             f"It must be read at a moment when nothing writes to it, and none came in {QUIET_SECONDS} s. "

@@ -8,7 +8,7 @@ from threading import Thread
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from pydantic import TypeAdapter
+from pydantic import SecretStr, TypeAdapter
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from lakeflow_cdc.lake.protocol import DataFile, FileWriter
@@ -16,7 +16,7 @@ from lakeflow_cdc.model.chunks import CopiedChunk
 from lakeflow_cdc.model.errors import LakeflowError, TableError, TransientError
 from lakeflow_cdc.model.schema import arrow_schema
 from lakeflow_cdc.model.state import Halt
-from lakeflow_cdc.model.tables import SourceTable
+from lakeflow_cdc.model.tables import Route
 from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
 from lakeflow_cdc.sources.protocol import Source
 
@@ -51,18 +51,19 @@ class Wave:
     sources: Mapping[str, Source]
     backfill: bool
     parallelism: int
+    hash_key: SecretStr
 
-    def of(self, tables: Iterable[SourceTable]) -> "Wave":
-        wanted = set(tables)
-        return replace(self, tasks=[task for task in self.tasks if task.table in wanted])
+    def of(self, routes: Iterable[Route]) -> "Wave":
+        wanted = set(routes)
+        return replace(self, tasks=[task for task in self.tasks if task.route in wanted])
 
-    def write_files(self, spark: "SparkSession", writers: Mapping[SourceTable, FileWriter]) -> list[Outcome]:
+    def write_files(self, spark: "SparkSession", writers: Mapping[Route, FileWriter]) -> list[Outcome]:
         """An outcome for each task, in their order."""
         reports = self._indexes(spark).mapInArrow(partial(self._write_files, writers), "outcome binary").collect()
         return sorted((_OUTCOME.validate_json(report.outcome) for report in reports), key=lambda outcome: outcome.index)
 
     def rows(self, spark: "SparkSession") -> "tuple[DataFrame, Observation]":
-        """For Spark's own writer. All tasks must be of one table. Give the observation to `observed` afterwards."""
+        """For Spark's own writer. All tasks must be of one route. Give the observation to `observed` afterwards."""
         from pyspark.sql import Observation
         from pyspark.sql import functions as F
         from pyspark.sql.pandas.types import from_arrow_schema
@@ -86,7 +87,8 @@ class Wave:
 
     @property
     def _reported_schema(self) -> pa.Schema:
-        return arrow_schema(self.tasks[0].schema.landed_columns).append(pa.field(_REPORT, pa.binary()))
+        task = self.tasks[0]
+        return arrow_schema(task.mask.schema(task.schema).landed_columns).append(pa.field(_REPORT, pa.binary()))
 
     def _indexes(self, spark: "SparkSession") -> "DataFrame":
         return spark.range(len(self.tasks), numPartitions=min(self.parallelism, len(self.tasks)))
@@ -97,14 +99,14 @@ class Wave:
         context, task = TaskContext.get(), self.tasks[index]
         assert context
         reader = 1 + context.partitionId() + context.attemptNumber() * self.parallelism
-        return ChunkReading(self.sources[task.table.source], task, self.backfill, reader)
+        return ChunkReading(self.sources[task.table.source], task, self.backfill, reader, self.hash_key)
 
     def _write_files(
-        self, writers: Mapping[SourceTable, FileWriter], batches: Iterable[pa.RecordBatch]
+        self, writers: Mapping[Route, FileWriter], batches: Iterable[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
         for index in _each(batches):
             try:
-                outcome = self._write_file(index, writers[self.tasks[index].table])
+                outcome = self._write_file(index, writers[self.tasks[index].route])
             except TableError as error:
                 outcome = Outcome(index, halt=Halt.of(error))
             except LakeflowError as error:

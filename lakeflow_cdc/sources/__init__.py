@@ -1,7 +1,8 @@
 """The databases that a pipeline reads, behind one protocol."""
 
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.model.tables import TableName, TableRule
+from lakeflow_cdc.model.rules import TableRule
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.source import MySqlSource
 from lakeflow_cdc.sources.protocol import Rules, Source
 

@@ -14,9 +14,10 @@ import pyarrow as pa
 from lakeflow_cdc.model.changes import Definitions, Segment
 from lakeflow_cdc.model.chunks import Chunk, Key
 from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import Selection, TableName, TableRule
+from lakeflow_cdc.model.tables import Selection, TableName
 
 Rules = Callable[[TableName], TableRule]  # it can be sent to a Spark task
 
@@ -114,3 +115,5 @@ class Source(Protocol):
 
     def decode(self, rows: pa.Table) -> pa.Table:
         """Finish the columns of a batch of changes that were left in the source's form."""
+
+    def columns_in(self, definition: str) -> list[str]: ...

@@ -12,7 +12,8 @@ from zlib import crc32
 
 from pyarrow import fs
 
-from lakeflow_cdc.config.schema import S3_SCHEME, PipelineConfig
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.config.values import S3_SCHEME
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.storage.s3 import S3Access
 
@@ -40,8 +41,12 @@ class Folder:
     def names(self) -> list[str]:
         """Of what is directly inside. A missing folder is empty."""
         system, path = self._open()
-        try:
+        if not self.is_local:
             return [info.base_name for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True))]
+        try:
+            return os.listdir(path)  # Arrow's own listing fails if the folder is made meanwhile
+        except FileNotFoundError:
+            return []
         except NotADirectoryError:
             return [path.rpartition("/")[2]] if os.path.isfile(path) else []  # a file in its place is in the way
 

@@ -1,10 +1,13 @@
 """The product's log. A library user attaches handlers to the `lakeflow_cdc` logger; the command line calls these."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from rich.console import Console
 
+from lakeflow_cdc.model.errors import ConfigError, SourceError
+from lakeflow_cdc.model.spark_errors import gist
 from lakeflow_cdc.model.state import Halt
 
 log = logging.getLogger("lakeflow_cdc")
@@ -25,6 +28,18 @@ def log_to_stderr(verbose: bool) -> None:
     log.handlers = [handler]
     log.propagate = False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+@contextmanager
+def forgiven(name: str) -> Iterator[None]:
+    """For work that is repeated, and that the live tables can do without meanwhile."""
+    try:
+        yield
+    except (ConfigError, SourceError):
+        raise
+    except Exception as error:
+        log.warning("%s failed, and will be tried again: %s", name, gist(str(error)))
+        log.debug("Where it failed:", exc_info=True)
 
 
 def warn_of_zero_dates(table: object, zero_dates: Mapping[str, int]) -> None:

@@ -18,7 +18,7 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.changes import Definitions
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, TransientError
 from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.topic.messages import Checkpoint, Definition, Start, decode
+from lakeflow_cdc.topic.messages import Checkpoint, Definition, Guarded, Start, decode
 
 TIMEOUT_SECONDS = 60
 CHECKPOINT_KEY = b"checkpoint"
@@ -30,7 +30,7 @@ _REFUSALS = {
     KafkaError.POLICY_VIOLATION,
     KafkaError.INVALID_REPLICATION_FACTOR,
 }
-_DEFINITION = TypeAdapter(Definition)
+_DEFINITION, _GUARDED = TypeAdapter(Definition), TypeAdapter(Guarded)
 _FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
 
 client_log = logging.getLogger("lakeflow_cdc.kafka")
@@ -57,16 +57,18 @@ class Positions:
     checkpoint: Checkpoint | None
     starts: tuple[Start, ...]
     definitions: Definitions = field(default_factory=dict)  # at the checkpoint, or else at the earliest start
+    guarded: tuple[Guarded, ...] = ()
 
 
 def _positions(latest: dict[bytes, bytes], where: str) -> Positions:
     saved = latest.pop(CHECKPOINT_KEY, None)
+    guarded = tuple(decode(_GUARDED, latest.pop(key), where) for key in list(latest) if key.startswith(b"guarded ["))
     of_tables = {key: latest.pop(key) for key in list(latest) if b"table [" in key}
     starts = tuple(decode(TypeAdapter(Start), value, where) for value in latest.values())
     prefix = b"table" if saved or not starts else f"start {min(start.position for start in starts)} ".encode()
     definitions = (decode(_DEFINITION, value, where) for key, value in of_tables.items() if key.startswith(prefix))
     checkpoint = decode(TypeAdapter(Checkpoint), saved, where) if saved else None
-    return Positions(checkpoint, starts, {one.table: one.text for one in definitions})
+    return Positions(checkpoint, starts, {one.table: one.text for one in definitions}, guarded)
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class Topic:
         """Make the topics if they are missing, and set `kafka.retention` if it is given."""
         retention = str((self.retention or _DEFAULT_RETENTION) // timedelta(milliseconds=1))
         wanted = {
-            self.name: {"cleanup.policy": "delete", "retention.ms": retention},
+            self.name: {"cleanup.policy": "delete", "retention.ms": retention, "segment.ms": str(24 * 3600 * 1000)},
             # Short segments, since only closed ones are compacted and a job reads this topic whole when it starts.
             self.positions_name: {"cleanup.policy": "compact", "segment.ms": str(4 * 3600 * 1000)},
         }

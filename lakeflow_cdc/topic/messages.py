@@ -61,6 +61,8 @@ class RowsHeader(ValueHeader):
     table: TableName
     fingerprint: str
     bounds: Bounds
+    hidden: str = ""  # as in `Changes`
+    key_id: str | None = None
 
 
 class ActionsHeader(ValueHeader):
@@ -114,6 +116,18 @@ class Definition(_Stored):
     @staticmethod
     def key(table: TableName, prefix: str = "") -> bytes:
         return f"{prefix}table {json.dumps([table.database, table.table])}".encode()
+
+
+class Guarded(_Stored):
+    """What capture remembers of a table, so that a column which a rule hides stays hidden under a new name."""
+
+    table: TableName
+    columns: tuple[str, ...]
+    hidden: dict[str, str]  # for each such column, the name by which a rule hid it
+
+    @staticmethod
+    def key(table: TableName) -> bytes:
+        return f"guarded {json.dumps([table.database, table.table])}".encode()
 
 
 class Checkpoint(_Stored):

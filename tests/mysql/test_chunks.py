@@ -7,7 +7,8 @@ import pytest
 
 from lakeflow_cdc.model.arrow import cuts_passed
 from lakeflow_cdc.model.chunks import Chunk
-from lakeflow_cdc.model.tables import TableName, TableRule
+from lakeflow_cdc.model.rules import TableRule
+from lakeflow_cdc.model.tables import TableName
 from tests.support import servers
 
 ROWS, CHUNK_ROWS = 200, 30

@@ -105,12 +105,12 @@ def test_large_transaction_is_sent_once_and_lands_in_one_commit(rig, monkeypatch
     rig.db.sql("UPDATE t SET v = REPEAT('b', 200)")
     real, parts = TopicWriter.commit, count(1)
 
-    def dying(writer, sent, checkpoint, definitions):
+    def dying(writer, sent, checkpoint, *more):
         if not checkpoint.cursor.delivered or next(parts) < 3:
-            return real(writer, sent, checkpoint, definitions)
+            return real(writer, sent, checkpoint, *more)
         if inside_kafka_transaction:  # the messages are on the broker, and the checkpoint is not
             patch.setattr(type(checkpoint), "encode", lambda _: 1 / 0)
-        real(writer, sent, checkpoint, definitions)
+        real(writer, sent, checkpoint, *more)
         return 1 / 0
 
     with monkeypatch.context() as patch:

@@ -17,10 +17,9 @@ from lakeflow_cdc.snapshot.commit import Committer
 from tests.support.crashes import crash
 from tests.support.database import Database
 from tests.support.migrations import Migrator
-from tests.support.sinks import FORMATS
+from tests.support.sinks import both_formats
 
 pytestmark = pytest.mark.usefixtures("no_names")
-both_formats = pytest.mark.parametrize("rig", FORMATS, indirect=True)
 SEEDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 2 * int(os.environ.get("FUZZ_ROUNDS", "1"))))]
 
 

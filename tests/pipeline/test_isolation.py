@@ -47,12 +47,12 @@ def test_merge_is_repeated_after_a_conflict_and_an_unknown_error_keeps_what_othe
     rig.pipeline().run(once=True)
     rig.db.sql("UPDATE a SET v = 1; UPDATE b SET v = 1")
 
-    def failing(table, *arguments):
+    def failing(table, *arguments, **named):
         if table.place.endswith("/a"):
             raise OSError("the disk is away")
         if next(calls) == 0:
             raise RuntimeError("[DELTA_CONCURRENT_APPEND] Files were added")
-        real(table, *arguments)
+        real(table, *arguments, **named)
 
     monkeypatch.setattr(SqlTable, "merge", failing)
     with pytest.raises(LakeflowError, match="the disk is away"):

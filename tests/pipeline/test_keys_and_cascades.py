@@ -120,7 +120,8 @@ def test_copy_with_no_key_finds_its_watermark_after_a_crash(rig, monkeypatch):
 def test_key_of_a_rule_serves_until_it_names_two_rows(rig):
     for table in ("sound", "doubled", "shifted", "zero"):
         rig.db.fill(table, 25, "id INT, v INT, KEY (id)")
-    pipeline = rig.pipeline(rules=[{"match": "*", "key": "id"}])
+    rig.rules = [{"match": "*", "key": "id"}]
+    pipeline = rig.pipeline()
     pipeline.run(once=True)
     rig.db.sql(
         "UPDATE sound SET id = id + 100 WHERE id < 9; DELETE FROM sound WHERE id = 9; "
@@ -144,7 +145,8 @@ def test_cascade_that_cannot_be_told_costs_a_copy_and_one_that_is_ignored_does_n
         "INSERT INTO below VALUES (1, 'e'); INSERT INTO accented VALUES (1, 'é'); INSERT INTO ignoring VALUES (1, 'e')"
     )
     sources = {"main": rig.db.settings | {"exclude": ["*.left_out"]}}
-    pipeline = rig.pipeline(sources=sources, rules=[{"match": "*.ignoring", "cascades": "ignore"}])
+    rig.rules = [{"match": "*.ignoring", "cascades": "ignore"}]
+    pipeline = rig.pipeline(sources=sources)
     assert ["not included" in problem.cause for problem in pipeline.check().problems] == [True]
     pipeline.run(once=True)
     rig.db.sql("DELETE FROM top")

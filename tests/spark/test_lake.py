@@ -332,14 +332,13 @@ def test_rewrite_and_replacement_are_one_commit_each_and_keep_the_past(place):
     staged = replace(place, table=place.lake.table(TableName(database, "_cdc_staging")))
     staged.create(layout)
     staged.add((3, 4, "r"))
-    place.table.replace_with(staged.table, SCHEMA, "new", layout)
+    place.table.replace_with(staged.table.read(), SCHEMA, "new", layout)
     staged.table.drop()
-    place.table.replace_with(staged.table, SCHEMA, "new", layout)
     place.merge((5, 6, "c"))
     place.table.compact(SCHEMA, layout)
     place.assert_holds((3, 4, "r"), (5, 6, "c"))
     assert (place.table.owner(), staged.table.exists(), place.table.is_arranged_as(layout)) == ("new", False, True)
     assert [place.table.properties()[key] for key in ("mine", "theirs")] == ["kept"] * 2
     assert place.table.read(first).select("k", "v").collect() == [(1, 2)]
-    place.table.empty()
-    assert place.table.count() == 0
+    place.table.delete()
+    assert place.table.read().count() == 0

@@ -6,7 +6,7 @@ from chispa import assert_df_equality
 from lakeflow_cdc.apply.steps import ChunkFilter, decode_messages, latest_per_key
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
 from lakeflow_cdc.topic.messages import encode_rows
-from tests.support.changes import SCHEMA, at, copy_of, images
+from tests.support.changes import SCHEMA, at, copy_of, decoder, images
 
 # Keys below 5 were copied at 10, and the others at 20.
 CHUNKS = ((5, 10, 10), (None, 20, 20))
@@ -19,9 +19,9 @@ def assert_rows(found, rows):
 
 
 def decoded(spark, chunks, *messages, schema=SCHEMA):
-    values = [(value, False) for changes in messages for _, value in encode_rows(images(*changes))]
+    values = [(0, value, False) for changes in messages for _, value in encode_rows(images(*changes))]
     return decode_messages(
-        spark.createDataFrame(values, "value binary, more boolean"), schema, chunks, lambda rows: rows
+        spark.createDataFrame(values, "offset long, value binary, more boolean"), decoder(chunks, schema)
     )
 
 
@@ -31,25 +31,27 @@ def decoded(spark, chunks, *messages, schema=SCHEMA):
         (True, 10, [(2, 10, "c"), (4, 19, "u"), (7, 20, "d")]),
         (True, 16, [(4, 19, "u"), (7, 20, "d")]),
         (True, 21, []),
-        (False, 10, [(2, 10, "c"), (5, 15, "c"), (6, 0, "d"), (4, 19, "u"), (7, 20, "d")]),
+        (False, 10, [(2, 10, "c"), (5, 15, "c"), (6, 0, "b"), (4, 19, "u"), (7, 20, "d")]),
     ],
 )
 def test_change_is_kept_if_it_lies_after_the_watermark_of_its_chunk(spark, ordered, applied, kept):
     schema = replace(SCHEMA, key=(KeyPart("k", ordered=ordered),))
-    chunks = ChunkFilter.of(copy_of(*CHUNKS, schema=schema), at(applied))
+    chunks = ChunkFilter.of(copy_of(*CHUNKS, schema=schema), at(applied), at(99))
     assert_rows(decoded(spark, chunks, CHANGES, schema=schema), kept)
 
 
 def test_last_change_of_each_key_wins_across_messages(spark):
     first = [(9, "c", 1, 1), (9, "c", 2, 1), (9, "b", 2, 1), (9, "u", 2, 2), (9, "d", 3, 1)]
     second = [(10, "b", 1, 1), (10, "u", 9, 1), (10, "c", 3, 2)]
-    changes = decoded(spark, ChunkFilter((), (at(0),)), second, first)
+    changes = decoded(spark, ChunkFilter((), (at(0),), at(99)), second, first)
     assert_rows(latest_per_key(changes, SCHEMA), [(1, 1, "d"), (9, 1, "u"), (2, 2, "u"), (3, 2, "c")])
 
 
 def test_text_keys_are_compared_by_their_bytes(spark):
     schema = TableSchema((Column("a.b", "string"),), (KeyPart("a.b"),))
-    rows = [("x", "1"), ("X", "2"), ("x ", "3"), ("x", "4")]
-    changes = spark.createDataFrame(rows, "`a.b` string, _cdc_position string")
+    rows = [("x", "1", "c"), ("X", "2", "c"), ("x ", "3", "c"), ("x", "4", "c")]
+    changes = spark.createDataFrame(rows, "`a.b` string, _cdc_position string, _cdc_op string")
     assert latest_per_key(changes, schema).count() == 3
-    assert_df_equality(latest_per_key(changes, schema).where("`a.b` = 'x'"), changes.where("_cdc_position = '4'"))
+    assert_df_equality(
+        latest_per_key(changes, schema).where("`a.b` = 'x'"), changes.where("_cdc_position = '4'"), ignore_nullable=True
+    )

@@ -3,15 +3,20 @@
 from datetime import UTC, datetime
 
 import pyarrow as pa
+from pydantic import SecretStr
 
+from lakeflow_cdc.apply.steps import Decoder
 from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy
+from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
-from lakeflow_cdc.model.tables import Selection, SourceTable, TableName
+from lakeflow_cdc.model.tables import Route, Selection, SourceTable, TableName
+from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.topic.messages import Carried
 
 NAME = TableName("shop", "t")
 TABLE = SourceTable("main", NAME)
+ROUTE = Route(TABLE, NAME)
 SCHEMA = TableSchema((Column("k", "int"), Column("v", "int")), (KeyPart("k"),))
 EVERYTHING = Selection(("*",))
 TIME = datetime(2025, 1, 1, tzinfo=UTC)
@@ -22,6 +27,10 @@ def at(offset):
 
 
 CARRIED = (Carried(since=at(0), selection=EVERYTHING),)
+
+
+def decoder(chunks, schema=SCHEMA):
+    return Decoder(schema, Mask(), Masker(SecretStr(""), lambda rows: rows), chunks)
 
 
 def rows(*pairs):
@@ -48,4 +57,4 @@ def copy_of(*chunks, schema=SCHEMA):
         CopiedChunk(Chunk(number, ends[number], ends[number + 1]), 0, at(replay_after), at(high), at(replay_after))
         for number, (_, replay_after, high) in enumerate(chunks)
     )
-    return Copy(TABLE, "copy", 1, schema, "server", 0, len(copied), copied)
+    return Copy(ROUTE, "copy", 1, schema, "server", 0, len(copied), copied)

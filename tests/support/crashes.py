@@ -1,11 +1,13 @@
 """Makes a job die just before or just after a call."""
 
+from concurrent.futures import wait
 from contextlib import contextmanager
 from itertools import count
 
 import pytest
 
 from lakeflow_cdc import LakeflowError
+from lakeflow_cdc.apply.stepping import Stepper
 
 
 @contextmanager
@@ -23,3 +25,13 @@ def crash(owner, method, after, call=1, when=lambda *_, **__: True):
         patch.setattr(owner, method, dying)
         with pytest.raises(LakeflowError, match="crash"):
             yield
+
+
+def crash_after_work():
+    """Once every table of a round has committed, and before any of that is recorded."""
+
+    def has_worked(_stepper, attempts, _leave):
+        wait([attempt.results for attempt in attempts])
+        return any(step.work for attempt in attempts for step in attempt.steps)
+
+    return crash(Stepper, "finish", after=False, when=has_worked)

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+from pydantic import SecretStr
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.local.mysql import LocalMySql
 from lakeflow_cdc.model.chunks import Chunk
 from lakeflow_cdc.model.position import Cursor
-from lakeflow_cdc.model.tables import SourceTable, TableName, TableRule
+from lakeflow_cdc.model.rules import TableRule
+from lakeflow_cdc.model.tables import Route, SourceTable, TableName
 from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
 from lakeflow_cdc.sources import open_source
 from tests.support import oracle, servers
@@ -78,11 +80,11 @@ class Database:
     def task(self, table, chunk=WHOLE_TABLE):
         name = TableName(self.name, table)
         with self.source.connect() as session:
-            return ChunkTask(SourceTable("main", name), session.table(name).schema, session.server, chunk)
+            return ChunkTask(Route(SourceTable("main", name), name), session.table(name).schema, session.server, chunk)
 
     def read(self, table, chunk=WHOLE_TABLE, source=None, backfill=True):
         """A chunk's rows and its watermarks."""
-        reading = ChunkReading(source or self.source, self.task(table, chunk), backfill, 1)
+        reading = ChunkReading(source or self.source, self.task(table, chunk), backfill, 1, SecretStr(""))
         return pa.concat_tables(reading.rows()), reading.copied
 
     def cuts(self, table, chunk_rows, after=None):

@@ -11,7 +11,8 @@ from lakeflow_cdc import Pipeline
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.model.tables import SourceTable, TableName, TableRule
+from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.services import LazySpark
 from lakeflow_cdc.topic.client import Topic
@@ -31,6 +32,7 @@ class Rig:
     spark: object
     folder: Path
     sink: str = "delta"
+    rules: tuple = ()
 
     def settings(self, **more):
         usual = {
@@ -39,6 +41,7 @@ class Rig:
             "sources": {"main": self.db.settings},
             "kafka": {"bootstrap_servers": self.broker},
             "snapshot": {"chunk_rows": 10},
+            "rules": self.rules,
         }
         return usual | sinks.sink_settings(self.sink, self.folder) | more
 
@@ -65,9 +68,9 @@ class Rig:
 
     def has_reached(self, position, *tables):
         """Whether they are live, and at or past it."""
-        standings = {table.name.table: one for table, one in self.control.standings().items()}
+        standings = {route.target.table: one for route, one in self.control.standings().items()}
         return all(
-            (one := standings.get(table)) and one.state(TableRule())[0] == "live" and one.applied.position >= position
+            (one := standings.get(table)) and one.state[0] == "live" and one.applied.position >= position
             for table in tables
         )
 
@@ -87,15 +90,16 @@ class Rig:
 
     @property
     def control(self):
-        return open_control(load(self.settings()), lambda: self.spark)
+        return open_control(load(self.settings()), lambda: self.spark, rule_of)
 
     def target(self, table, database=None):
         lake = open_lake(load(self.settings()), lambda: self.spark)
         lake.session()
-        return lake.table(TableName(database or self.db.name, table))
+        return lake.table(TableName(self.db.name if database is None else database, table))
 
     def copy(self, table):
-        return self.control.copies.read()[SourceTable("main", TableName(self.db.name, table))].copy
+        name = TableName(self.db.name, table)
+        return self.control.copies.read()[Route(SourceTable("main", name), name)].copy
 
     def status(self, table):
         return next(one for one in self.pipeline().status().tables if one.table == f"{self.db.name}.{table}")
@@ -103,6 +107,11 @@ class Rig:
     def landed(self, table, version=None, database=None):
         as_of = "" if version is None else f"VERSION AS OF {version}"
         return self.spark.sql(f"SELECT * FROM {self.target(table, database).sql_name} {as_of}").toArrow()
+
+    def rows(self, table, *columns):
+        """Those columns of a target, sorted."""
+        rows = self.landed(table).select(columns).to_pylist()
+        return sorted((tuple(row.values()) for row in rows), key=repr)
 
     def landed_without_spark(self, table, database=None):
         location = self.target(table, database).location

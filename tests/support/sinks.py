@@ -3,12 +3,18 @@
 import uuid
 
 import pyarrow as pa
+import pytest
 from deltalake import DeltaTable
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.table import StaticTable
 
 FORMATS = ["delta", "iceberg"]
 SINKS = [*FORMATS, "delta in a catalog", "iceberg in a catalog"]
+both_formats = pytest.mark.parametrize("rig", FORMATS, indirect=True)
+# For what Delta takes minutes to do.
+both_in_test_all = pytest.mark.parametrize(
+    "rig", [pytest.param("delta", marks=pytest.mark.slow), "iceberg"], indirect=True
+)
 
 
 def sink_settings(kind, folder):

@@ -7,10 +7,14 @@ from lakeflow_cdc.topic.messages import decode_header
 
 def messages(topic):
     """The headers of all that is committed."""
-    settings = {"bootstrap.servers": topic.servers, "group.id": "test", "enable.partition.eof": True}
+    return [decode_header(key, "") for key, _ in records(topic.servers, topic.name)]
+
+
+def records(servers, name):
+    settings = {"bootstrap.servers": servers, "group.id": "test", "enable.partition.eof": True}
     with closing(Consumer(settings | {"enable.auto.commit": False})) as consumer:
-        consumer.assign([TopicPartition(topic.name, 0, OFFSET_BEGINNING)])
+        consumer.assign([TopicPartition(name, 0, OFFSET_BEGINNING)])
         found = []
         while not (message := consumer.poll(60)).error():
-            found.append(decode_header(message.key(), ""))
+            found.append((message.key(), message.value()))
         return found

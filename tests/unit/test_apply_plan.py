@@ -41,7 +41,7 @@ def test_replay_never_ends_before_the_merge_that_may_have_happened():
     messages = topic(beat(10), rows(11), beat(20), rows(21), beat(30))
     crashed = replace(AT_10, merging_to=at(30))
     assert step(messages[:3], crashed) is None
-    assert step(messages, crashed, max_bytes=1).after == Applied("copy", at(30), 4, TIME)
+    assert step(messages, crashed, max_bytes=1).after == Applied("copy", at(30), 4, TIME, changed=at(30))
 
 
 def test_column_is_unbounded_if_one_message_has_no_bounds():
@@ -120,7 +120,9 @@ def test_alteration_that_needs_a_new_copy(details, high, reason):
 def test_truncate_during_the_copy_makes_every_later_change_count():
     copy = copy_of((5, 10, 10), (None, 40, 40))
     found = next_step(copy, AT_10, topic(beat(20), alteration(20), beat(21)), 1, {})
-    assert ChunkFilter.of(as_applied(copy, found.after), found.after.position) == ChunkFilter((), (at(21),))
+    assert ChunkFilter.of(as_applied(copy, found.after), found.after.position, at(99)) == ChunkFilter(
+        (), (at(21),), at(99)
+    )
 
 
 def test_staged_copy_is_swapped_in_only_once_no_row_can_go_back():

@@ -10,7 +10,7 @@ from lakeflow_cdc.apply.simulation import Effect, Simulation
 from lakeflow_cdc.model.cascades import Cause, Comparison, ForeignKey
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.state import Applied
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.snapshot.plan import ready
 from lakeflow_cdc.topic.messages import ActionsHeader, WatchHeader
 from tests.support.changes import NAME, SCHEMA, TABLE, TIME, at, copy_of
@@ -84,8 +84,10 @@ def test_gap_in_an_ancestor_halts_the_table():
 
 
 def test_middle_table_is_copied_before_its_child():
-    middle = replace(COPY, table=replace(TABLE, name=MIDDLE), schema=replace(SCHEMA, foreign_keys=(ABOVE,)))
-    top = replace(COPY, table=replace(TABLE, name=TOP), schema=SCHEMA)
+    middle = replace(
+        COPY, route=Route(replace(TABLE, name=MIDDLE), MIDDLE), schema=replace(SCHEMA, foreign_keys=(ABOVE,))
+    )
+    top = replace(COPY, route=Route(replace(TABLE, name=TOP), TOP), schema=SCHEMA)
     assert (ready([COPY, middle, top]), ready([COPY, top])) == ([middle, top], [COPY, top])
 
 

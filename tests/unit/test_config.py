@@ -86,7 +86,7 @@ def test_file_as_people_save_it(loaded):
         ("path: ./lake", "catalog: main", r"pipeline.yaml: with `sink.catalog`.* Add `state`"),
         ("path: ./lake", "path: ./lake\n  catalog: main", r"line 11: sink: .* one of the two"),
         ("sink:", "rules:\n  - match: a.b\n    clusterby: c\nsink:", r"line 13: .* nearest known key is `cluster_by`"),
-        ("sink:", "rules:\n  - match: a.b\n    mode: history\nsink:", r"line 13: .* not supported yet"),
+        ("sink:", "snapshot:\n  chunk_rows: 1\n  max_rows_per_second: 1\nsink:", r"line 13: .* not supported yet"),
         ("sink:", "rules:\n  - match: re:(\nsink:", r"line 12: .* not a regular expression"),
         ("sink:", "rules: [{match: a.b, table_properties: {format-version: 1}}]\nsink:", r"line 11: .* Remove it"),
         ("sink:", "apply: {interval: 5}\nsink:", r"line 11: apply.interval: .* a number and a unit"),
@@ -114,7 +114,8 @@ def test_missing_file(tmp_path):
         load(tmp_path / "absent.yaml")
 
 
-def test_examples_in_conf_and_the_readme_load(loaded):
+def test_examples_in_conf_and_the_readme_load(loaded, monkeypatch):
+    monkeypatch.setenv("HASH_KEY", "a key")
     examples = [path.read_text() for path in (ROOT / "conf").glob("*.yaml")]
     examples += re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     assert len(examples) > 1

@@ -9,7 +9,7 @@ from lakeflow_cdc.control.lease import Lease
 from lakeflow_cdc.model.chunks import Succession
 from lakeflow_cdc.model.state import Applied, Copied, Halt
 from lakeflow_cdc.storage.folder import Folder
-from tests.support.changes import SCHEMA, TABLE, TIME, at, copy_of
+from tests.support.changes import ROUTE, SCHEMA, TIME, at, copy_of
 from tests.support.pipelines import wait_for
 
 HALT = Halt("stop", "why", TIME, 2)
@@ -25,8 +25,8 @@ def test_copy_is_rebuilt_from_its_records_and_a_later_one_replaces_it(tmp_path):
     log.record(begun=[copy])
     for copied in copy.chunks:
         log.record(chunks=[(copy, copied)])
-    log.record(halted=[(TABLE, HALT)], refused=[(TABLE, "no")])
-    assert copy_log(tmp_path).read() == {TABLE: Copied(copy, HALT, "no")}
+    log.record(halted=[(ROUTE, HALT)], refused=[(ROUTE, "no")])
+    assert copy_log(tmp_path).read() == {ROUTE: Copied(copy, HALT, "no")}
     again = replace(
         copy,
         id="again",
@@ -37,19 +37,19 @@ def test_copy_is_rebuilt_from_its_records_and_a_later_one_replaces_it(tmp_path):
         retention_seconds=9,
     )
     copy_log(tmp_path).record(begun=[again], chunks=[(again, again.chunks[0])])
-    assert log.read() == {TABLE: Copied(again)}
+    assert log.read() == {ROUTE: Copied(again)}
 
     log.trim()
     assert len(store.FolderStore(Folder(str(tmp_path)), copies.FIELDS).read()) == 2
     log.record(chunks=[(again, copy.chunks[1])])
-    assert log.read() == {TABLE: Copied(replace(again, chunks=copy.chunks))}
+    assert log.read() == {ROUTE: Copied(replace(again, chunks=copy.chunks))}
 
 
 def test_chunks_that_do_not_join_up_halt_their_table_and_a_forgotten_table_is_gone(tmp_path):
     copy, log = copy_of((5, 10, 10), (9, 20, 20), (None, 30, 30)), copy_log(tmp_path)
     log.record(begun=[copy], chunks=[(copy, copied) for copied in copy.chunks[::2]])
-    assert "do not join up" in log.read()[TABLE].halt.reason
-    log.record(forgotten=[TABLE])
+    assert "do not join up" in log.read()[ROUTE].halt.reason
+    log.record(forgotten=[ROUTE])
     assert log.read() == {}
     log.trim()
     assert log.read() == {}
@@ -60,7 +60,7 @@ def test_applied_sheds_only_its_old_files(tmp_path, monkeypatch, kept, files):
     monkeypatch.setitem(store.PROPERTIES, "delta.deletedFileRetentionDuration", f"interval {kept}")
     log = applied.AppliedLog(store.FolderStore(Folder(str(tmp_path)), applied.FIELDS))
     for offset in range(4):
-        log.write(tables := {TABLE: Applied("copy", at(offset), 7, TIME, at(99), HALT, 3, SCHEMA, at(1), at(2))})
+        log.write(tables := {ROUTE: Applied("copy", at(offset), 7, TIME, at(99), HALT, 3, SCHEMA, at(1), at(2))})
     wait_for(lambda: log.trim() or len(list(tmp_path.glob("*.parquet"))) == files, 10)
     assert log.read() == tables
 
@@ -68,7 +68,7 @@ def test_applied_sheds_only_its_old_files(tmp_path, monkeypatch, kept, files):
 def test_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as newer:
         newer.setattr(store, "FORMAT_VERSION", store.FORMAT_VERSION + 1)
-        copy_log(tmp_path).record(refused=[(TABLE, "why")])
+        copy_log(tmp_path).record(refused=[(ROUTE, "why")])
     with pytest.raises(LakeflowError, match="newer lakeflow-cdc"):
         copy_log(tmp_path).read()
 

@@ -1,35 +1,7 @@
 import pytest
 
-from lakeflow_cdc.config.schema import RuleConfig
 from lakeflow_cdc.lake.compaction import SMALL_BYTES, TARGET_BYTES, FileSpan, needs_sorting
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.rules.matching import layout_of, matches
-from tests.support.changes import TABLE
-
-
-@pytest.mark.parametrize(
-    ("match", "matched"),
-    [
-        ("shop.t", True),
-        ("main:shop.*", True),
-        ("other:shop.*", False),
-        ("main*", False),
-        (r"re:shop\.[st]", True),
-        ("re:shop", False),
-        (r"re:main:.*", True),
-    ],
-)
-def test_match(match, matched):
-    assert matches(RuleConfig(match=match), TABLE) == matched
-
-
-def test_later_rules_override_key_by_key():
-    rules = [
-        RuleConfig(match="*", table_properties={"a": 1, "b": 1}, partition_by="k", cluster_by=["k"]),
-        RuleConfig(match="shop.t", table_properties={"b": 2}, cluster_by=[]),
-        RuleConfig(match="shop.other", partition_by=["v"]),
-    ]
-    assert layout_of(rules, TABLE) == Layout({"a": "1", "b": "2"}, (Partition("k"),), ())
+from lakeflow_cdc.model.layout import Partition
 
 
 def test_partition_forms():

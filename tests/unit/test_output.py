@@ -7,12 +7,12 @@ import pyarrow as pa
 from rich.console import Console
 
 from lakeflow_cdc.cli import render
+from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.standing import Requests, Standing
 from lakeflow_cdc.model.state import Applied, Copied, Halt
-from lakeflow_cdc.model.tables import TableRule
 from lakeflow_cdc.ops.status import Status, table_status
 from lakeflow_cdc.telemetry import progress
-from tests.support.changes import TABLE, TIME, at, copy_of
+from tests.support.changes import ROUTE, TIME, at, copy_of
 
 
 def test_json_keeps_every_digit_and_every_column():
@@ -34,10 +34,9 @@ def status(copy, applied=None):
     return Status(
         (
             table_status(
-                TABLE,
+                ROUTE,
                 "/lake/t",
-                Standing.of(Copied(copy), applied, Requests()),
-                TableRule(),
+                Standing.of(TableRule(), Copied(copy), applied, Requests()),
                 TIME + timedelta(seconds=2.5),
             ),
         )

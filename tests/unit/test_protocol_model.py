@@ -11,9 +11,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pytest
+from pydantic import SecretStr
 
 from lakeflow_cdc.apply.plan import Message, next_step
-from lakeflow_cdc.apply.steps import ChunkFilter, landed_changes
+from lakeflow_cdc.apply.steps import ChunkFilter
 from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.model.changes import Changes, Segment
 from lakeflow_cdc.model.chunks import Chunk
@@ -22,7 +23,7 @@ from lakeflow_cdc.model.schema import KeyPart
 from lakeflow_cdc.model.state import applied_to, is_live
 from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
 from lakeflow_cdc.topic.messages import Checkpoint, decode_rows
-from tests.support.changes import CARRIED, NAME, SCHEMA, TABLE, TIME, at, copy_of, images, rows
+from tests.support.changes import CARRIED, NAME, ROUTE, SCHEMA, TIME, at, copy_of, decoder, images, rows
 
 KEYS, SEEDS = 6, 150
 CHUNKS = [Chunk(0, None, ("2",)), Chunk(1, ("2",), ("4",)), Chunk(2, ("4",), None)]
@@ -64,6 +65,9 @@ class World:
     def table(self, _name):
         return self
 
+    def now(self):
+        return TIME
+
     def position(self):
         self.tick()
         return at(len(self.log))
@@ -96,7 +100,9 @@ class World:
 def snapshot(world):
     lake, chunks = {}, []
     for chunk in world.dice.sample(CHUNKS, len(CHUNKS)):
-        reading = ChunkReading(world, ChunkTask(TABLE, world.schema, "server", chunk), world.dice.random() < 0.7, 1)
+        reading = ChunkReading(
+            world, ChunkTask(ROUTE, world.schema, "server", chunk), world.dice.random() < 0.7, 1, SecretStr("")
+        )
         read = pa.concat_tables(reading.rows()).to_pylist()
         assert not lake.keys() & {row["k"] for row in read}
         lake |= {row["k"]: row["v"] for row in read}
@@ -133,14 +139,11 @@ def apply(world, lake, copy, topic):
             continue
         assert step.after.halt is None
         if step.merge:
-            chunks = ChunkFilter.of(copy, applied.position)
-            kept = [
-                landed_changes(decode_rows(topic[n][1]), copy.schema, chunks, world.decode)
-                for n in step.merge.rows.offsets
-            ]
+            chunks = ChunkFilter.of(copy, applied.position, step.after.position)
+            kept = [decoder(chunks, copy.schema)(decode_rows(topic[n][1])) for n in step.merge.rows.offsets]
             for row in sorted(pa.concat_tables(kept).to_pylist(), key=lambda row: row["_cdc_position"]):
                 assert step.merge.bounds["k"][0] <= row["k"] <= step.merge.bounds["k"][1]
-                lake.pop(row["k"], None) if row["_cdc_op"] == "d" else lake.update({row["k"]: row["v"]})
+                lake.pop(row["k"], None) if row["_cdc_op"] in "bd" else lake.update({row["k"]: row["v"]})
         crashed = step.merge and world.dice.random() < 0.3
         applied = replace(applied, merging_to=step.after.position) if crashed else step.after
         if is_live(copy, applied):

@@ -1,10 +1,15 @@
 import pytest
 
 from lakeflow_cdc import LakeflowError
+from lakeflow_cdc.lake.queries import Query
 from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.ops.query import resolve
 
 LANDED = {TableName("shop", "orders"): "delta.`/o`", TableName("shop", "a.b"): "delta.`/ab`"}
+LANDED[TableName("", "_cdc_status")] = "delta.`/s`"
+
+
+def resolve(query, landed):
+    return Query.parse(query, landed).resolved(landed.get)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +26,7 @@ LANDED = {TableName("shop", "orders"): "delta.`/o`", TableName("shop", "a.b"): "
             "WITH c AS (SELECT 1 FROM delta.`/o` o) SELECT * FROM c",
         ),
         ("SELECT * FROM shop.orders VERSION AS OF 1", "SELECT * FROM delta.`/o` VERSION AS OF 1"),
+        ("SELECT * FROM _cdc_status", "SELECT * FROM delta.`/s` AS `_cdc_status`"),
         ("DESCRIBE shop.orders", "DESCRIBE delta.`/o`"),
         ("DESCRIBE HISTORY shop.orders", "DESCRIBE HISTORY delta.`/o`"),
     ],
@@ -32,9 +38,9 @@ def test_only_the_names_change(query, resolved):
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ("DELETE FROM shop.orders", "takes one SELECT"),
-        ("WITH c AS (SELECT 1) INSERT INTO shop.orders SELECT * FROM c", "takes one SELECT"),
-        ("SELECT 1; DROP TABLE shop.orders", "takes one SELECT"),
+        ("DELETE FROM shop.orders", "is one SELECT"),
+        ("WITH c AS (SELECT 1) INSERT INTO shop.orders SELECT * FROM c", "is one SELECT"),
+        ("SELECT 1; DROP TABLE shop.orders", "is one SELECT"),
         ("SELECT * FROM shop.order", "No table shop.order has landed. These have: shop.a.b, shop.orders"),
         ("SELECT FROM FROM (", "Cannot read the query"),
     ],

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from lakeflow_cdc.model.cascades import ForeignKey
 from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.tables import TableName, TableRule
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.definition import MySqlTable
 from lakeflow_cdc.sources.mysql.keys import choose_key
 

@@ -22,7 +22,7 @@ from lakeflow_cdc.sources.mysql.binlog.events import Events
 from lakeflow_cdc.sources.mysql.binlog.history import History
 from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
-from lakeflow_cdc.sources.mysql.binlog.seen import describe_missing
+from lakeflow_cdc.sources.mysql.binlog.seen import Seen, describe_missing
 from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
 from lakeflow_cdc.sources.mysql.connection import Connection
 from lakeflow_cdc.sources.mysql.start import StartFinder
@@ -114,6 +114,9 @@ class MySqlSource:
 
     def decode(self, rows: pa.Table) -> pa.Table:
         return json.decode_columns(rows)
+
+    def columns_in(self, definition: str) -> list[str]:
+        return [column.name for column in Seen.decode(definition).table.columns]
 
     def _server_id(self, reader: int) -> int:
         """The server drops a binlog connection when another comes with the same id."""

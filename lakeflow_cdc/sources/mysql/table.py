@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from lakeflow_cdc.model.chunks import Chunk, Key
 from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import TableName, TableRule
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql import catalog, fitness, key_sql, types, visibility
 from lakeflow_cdc.sources.mysql.connection import Connection, quote
 from lakeflow_cdc.sources.mysql.definition import MySqlColumn, quote_table

@@ -16,7 +16,8 @@ from lakeflow_cdc.model.cascades import Cause
 from lakeflow_cdc.model.changes import Definitions, Gap
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.tables import Selection, TableName, TableRule
+from lakeflow_cdc.model.rules import TableRule
+from lakeflow_cdc.model.tables import Selection, TableName
 from lakeflow_cdc.sources.mysql import catalog, fitness
 from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.history import History

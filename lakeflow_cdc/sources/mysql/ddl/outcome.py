@@ -7,8 +7,9 @@ from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.changes import Gap
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.tables import TableName, TableRule
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.ddl.altering import Edit
 from lakeflow_cdc.sources.mysql.ddl.effects import Effects
 from lakeflow_cdc.sources.mysql.definition import MySqlTable

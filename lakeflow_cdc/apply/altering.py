@@ -1,0 +1,81 @@
+"""Decides whether a route can follow an alteration in place, and what it comes to under the route's rules."""
+
+from dataclasses import replace
+
+from lakeflow_cdc.lake.reshaping import Reshaping
+from lakeflow_cdc.model.alterations import Alteration, Origin
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.masks import hides_more
+from lakeflow_cdc.model.rules import may_use
+from lakeflow_cdc.model.schema import Column
+from lakeflow_cdc.model.state import Halt
+from lakeflow_cdc.model.targets import find, key_mismatch
+
+
+def obstacle(copy: Copy, alteration: Alteration) -> Halt | None:
+    mask, pairs = copy.rule.mask, _origins(copy, alteration)
+    for column, origin in pairs if alteration.before == copy.schema.fingerprint else ():
+        if (
+            origin.column
+            and not mask.names(column.name)
+            and mask.guards(origin.column)
+            and hides_more(mask.hiding(origin.column), mask.hiding(column.name))
+        ):
+            return Halt(
+                "stop",
+                f"Its column {origin.column}, which a rule hides, was renamed to {column.name}. "
+                "Add the new name to the rule's `columns`, and run `resume`.",
+            )
+    reason = _reason(copy, alteration)
+    return Halt("recopy", reason) if reason else None
+
+
+def reshaping(copy: Copy, alteration: Alteration) -> Reshaping:
+    """Of the landed columns."""
+    kept = [origin for column, origin in _origins(copy, alteration) if copy.rule.mask.hiding(column.name) != "exclude"]
+    derived = [Origin(column.name) for column in copy.landing.derived]
+    return Reshaping(copy.landed, altered(copy, alteration).landed, (*kept, *derived))
+
+
+def altered(copy: Copy, alteration: Alteration) -> Copy:
+    return replace(copy, schema=alteration.schema or copy.schema)
+
+
+def _origins(copy: Copy, alteration: Alteration) -> list[tuple[Column, Origin]]:
+    columns = (alteration.schema or copy.schema).columns
+    fresh = tuple(Origin(one.name if one in copy.schema.columns else None) for one in columns)
+    return list(zip(columns, alteration.origins or fresh, strict=True))
+
+
+def _reason(copy: Copy, alteration: Alteration) -> str | None:
+    after, mask = altered(copy, alteration), copy.rule.mask
+    if alteration.position < copy.high and not alteration.empties:
+        return "DDL changed it during its copy."
+    if alteration.before not in (None, copy.schema.fingerprint):
+        return "Its columns are no longer those that were copied."
+    if not alteration.keeps_key(copy.schema) or (
+        alteration.empties and copy.landing.home and key_mismatch(after.landed, copy.landed)
+    ):
+        return "Its key has changed."
+    if alteration.rows is not None and copy.rule.where:
+        return "A shadow table took its place, and with `where` its rows cannot be counted."
+    for column, origin in _origins(copy, alteration):
+        form, old = mask.hiding(column.name), origin.column and find(copy.schema.columns, origin.column)
+        known = not origin.withheld and (not old or mask.hiding(old.name) == form)
+        if form == "hash":
+            known = known and origin.value is None and (not old or _hashes_alike(old, column))
+        if form != "exclude" and not known:
+            return f"What its rows hold in {column.name} cannot be worked out from what has landed."
+    change = reshaping(copy, alteration)
+    unchanged = {
+        one for one, origin in zip(change.new.columns, change.origins, strict=True) if origin == Origin(one.name)
+    }
+    for column in {*change.old.columns, *change.new.columns} - (unchanged & set(change.old.columns)):
+        if any(may_use(expression, column.name) for expression in copy.rule.expressions):
+            return f"DDL changed {column.name}, which an expression of its rules may use."
+    return None
+
+
+def _hashes_alike(old: Column, new: Column) -> bool:
+    whole = all(one.lake_type in ("int", "bigint") or one.lake_type.endswith(",0)") for one in (old, new))
+    return whole or (old.lake_type, old.zero_fill) == (new.lake_type, new.zero_fill)

@@ -1,0 +1,144 @@
+"""Notes which version of each target stands at one position of each source, and adds that to `_cdc_commits`.
+
+Each batch ends in such a cut. Slow tables that a batch leaves behind might never meet at one, so a cut that some
+have missed is kept open, and each of them stops there on its way.
+"""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from threading import Lock, Timer
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.ledger import CommitRow, Ledger, cut_at
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.standing import Standings, contents, live_targets
+from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.tables import Route, TableName
+from lakeflow_cdc.telemetry.logs import forgiven
+
+_LEAST_PAUSE_SECONDS, _PAUSES_PER_WRITE = 2.0, 10
+# Maintenance makes new versions too, and the old ones expire.
+_LONGEST_UNLOOKED_SECONDS = 600.0
+
+Ends = Mapping[str, tuple[Position, datetime]]  # by source
+
+
+@dataclass
+class _Cut:
+    number: int
+    ends: Ends
+    rows: dict[TableName, list[CommitRow]] = field(default_factory=dict)
+    kept: set[TableName] = field(default_factory=set)  # those whose rows have been handed on
+    awaited: dict[Route, Position] = field(default_factory=dict)
+
+    def lies_ahead_of(self, routes: Mapping[Route, Applied]) -> bool:
+        return all(
+            (end := self.ends.get(route.table.source)) and one.position <= end[0] for route, one in routes.items()
+        )
+
+
+class Cutter:
+    def __init__(self, config: PipelineConfig, lake: Lake, control: Control) -> None:
+        self._lake, self._writer = lake, _PacedWriter(Ledger(config, lake), control)
+        self._unlooked_seconds = min(_LONGEST_UNLOOKED_SECONDS, max(config.maintain.retain.total_seconds() / 2, 10))
+        self._open: list[_Cut] = []  # one that was missed, if any, and the batch's own
+        self._versions: dict[TableName, tuple[str, int]] = {}  # with the content that each was seen to have
+        self._last: dict[TableName, tuple[str, int]] = {}  # as the newest cut in the ledger has them
+        self._seen: set[TableName] = set()
+        self._number, self._looked_at = 0, time.monotonic()
+
+    def open(self, standings: Standings, batch_ends: Ends) -> None:
+        if time.monotonic() > self._looked_at + self._unlooked_seconds:
+            self._versions, self._last, self._looked_at = {}, {}, time.monotonic()
+        ends = dict(batch_ends)
+        for routes in live_targets(standings).values():
+            for source, one in ((route.table.source, one) for route, one in routes.items()):
+                assert one.complete_through
+                position, through = ends.get(source, (one.position, one.complete_through))
+                ends[source] = max(position, one.position), max(through, one.complete_through)
+        self._number = max(self._number + 1, cut_at(datetime.now(UTC)))
+        self._open.append(_Cut(self._number, ends))
+
+    def limits(self, standings: Standings) -> dict[Route, Position]:
+        """Where the routes must stop that have yet to reach a cut which they missed."""
+        if len(self._open) < 2:
+            return {}
+        self._note(self._open[0], standings)
+        return self._open[0].awaited
+
+    def close(self, standings: Standings, at_once: bool) -> None:
+        for cut in self._open:
+            self._note(cut, standings)
+        *earlier, own = self._open
+        self._open = [cut for cut in self._open if cut.awaited][:1]
+        shown = {target: (rows[0].content, rows[0].version) for target, rows in own.rows.items() if rows}
+        news, rows = shown != self._last or any(cut is own for cut in self._open), list[CommitRow]()
+        for cut in [*earlier, own] if news else earlier:
+            rows += [row for target, noted in cut.rows.items() if target not in cut.kept for row in noted]
+            cut.kept |= cut.rows.keys()
+        self._writer.add(rows, soon=bool(shown.keys() - self._seen))  # a table that has just gone live has no cut yet
+        self._last, self._seen = shown, self._seen | shown.keys()
+        if at_once:
+            self._writer.write()
+
+    def _note(self, cut: _Cut, standings: Standings) -> None:
+        digests, cut.awaited = contents(standings), {}
+        for target, routes in live_targets(standings).items():
+            if target in cut.rows or not cut.lies_ahead_of(routes):
+                continue
+            ends = {route: cut.ends[route.table.source][0] for route in routes}
+            if any(one.position < ends[route] or one.merging_to for route, one in routes.items()):
+                cut.awaited |= ends
+            elif (version := self._version(target, digests[target])) is not None:
+                own = {route.table.source: cut.ends[route.table.source] for route in routes}
+                cut.rows[target] = [
+                    CommitRow(cut.number, str(target), version, source, position.sortable, through, digests[target])
+                    for source, (position, through) in own.items()
+                ]
+
+    def _version(self, target: TableName, content: str) -> int | None:
+        if self._versions.get(target, ("", 0))[0] != content:
+            table = self._lake.table(target)
+            if not table.exists():
+                return None
+            self._versions[target] = content, table.version()
+        return self._versions[target][1]
+
+
+class _PacedWriter:
+    """Writes beside the batches, and for at most a tenth of the time. Rows that fail wait for the next ones."""
+
+    def __init__(self, ledger: Ledger, control: Control) -> None:
+        self._ledger, self._control, self._lock = ledger, control, Lock()
+        self._rows: list[CommitRow] = []
+        self._timer: Timer | None = None
+        self._next_at = 0.0
+
+    def add(self, rows: list[CommitRow], soon: bool) -> None:
+        with self._lock:
+            self._rows += rows
+            if rows and (soon or not self._timer):
+                self._cancel()
+                self._timer = Timer(0 if soon else max(self._next_at - time.monotonic(), 0), self.write)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def write(self) -> None:
+        with forgiven("Writing _cdc_commits"), self._control.locks.named("ledger"):
+            with self._lock:
+                self._cancel()
+                rows, started = list(self._rows), time.monotonic()
+            self._ledger.add_commits(rows)
+            with self._lock:
+                del self._rows[: len(rows)]
+                ended = time.monotonic()
+                self._next_at = ended + max(_LEAST_PAUSE_SECONDS, (ended - started) * _PAUSES_PER_WRITE)
+
+    def _cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None

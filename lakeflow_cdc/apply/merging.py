@@ -1,0 +1,157 @@
+"""Works out what steps merge into their table, from the topics and from the table's version before them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.apply import kafka, modes, steps, unkeyed
+from lakeflow_cdc.apply.cascades import Cascades, as_changes, referenced
+from lakeflow_cdc.apply.effects import EffectStore
+from lakeflow_cdc.apply.evaluation import Evaluation
+from lakeflow_cdc.apply.plan import Merge, Step, Values
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.protocol import LakeTable
+from lakeflow_cdc.model.bounds import Bounds, widest, within
+from lakeflow_cdc.model.errors import OutdatedError
+from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.schema import POSITION, TableSchema
+from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.targets import SOURCE, Shape, find
+from lakeflow_cdc.rules.masking import Masker
+from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.topic.client import Topic
+
+
+def reads_the_lake(step: Step) -> bool:
+    mode = step.held.rule.mode
+    return bool(step.merge) and (
+        _reads_its_own_rows(step) or mode == "history" or (mode == "mirror" and not step.copy.schema.key)
+    )
+
+
+def _reads_its_own_rows(step: Step) -> bool:
+    return bool(step.merge and (step.merge.cascades or _keys_may_collide(step.copy.schema, step.merge)))
+
+
+def _keys_may_collide(schema: TableSchema, merge: Merge) -> bool:
+    """A column that holds NULL has no bounds."""
+    nulls = any(part.nullable and part.name not in merge.bounds for part in schema.key)
+    return bool(schema.key) and (nulls or not schema.key_is_enforced)
+
+
+@dataclass(frozen=True)
+class Merger:
+    config: PipelineConfig
+    spark: SparkSession
+    control: Control
+    sources: Mapping[str, Source]
+    topics: Mapping[str, Topic]
+    table: LakeTable
+
+    def merge(self, planned: Sequence[Step]) -> None:
+        copies, version = [step.held for step in planned], planned[0].before.merging_from
+        shape = modes.shape_in(self.table, copies)
+        bounds, stored = widest(_bounds(step, shape) for step in planned), None
+        if version is not None:
+            stored = self.table.read(version)
+            if copies[0].landing.home:  # which another route may have given more columns since
+                stored = modes.aligned(stored, shape.stored)
+            stored = stored.where(" AND ".join(["TRUE", *within(bounds, shape.rows)]))
+        if shape.mode == "append":
+            ends = [one.position.sortable for step in planned for one in (step.before, step.after)]
+            bounds |= {POSITION: (min(ends), max(ends))}
+        with Evaluation() as evaluation:
+            images = [
+                modes.aligned(evaluation.of(self._images(alike, shape, stored), alike[0].held), shape.rows)
+                for alike in _alike(planned)
+            ]
+            changes = steps.union(images)
+            if stored is not None and (shape.mode == "history" or not shape.key):
+                changes = changes.localCheckpoint()  # which several steps read
+            rows = modes.rows_to_merge(changes, stored, shape, whole=all(copy.number for copy in copies))
+            self.table.merge(rows, shape.stored, bounds, deletes=shape.mode == "mirror")
+
+    def _images(self, alike: Sequence[Step], shape: Shape, stored: DataFrame | None) -> DataFrame:
+        """In the masked columns. Only for a plain keyed mirror are a key's earlier changes left out."""
+        step, copy = alike[0], alike[0].held
+        merges = [(one.copy.route.label, one.merge) for one in alike if one.merge]
+        source, schema = copy.table.source, copy.masked
+        messages = kafka.values_of(self.spark, self.topics[source], Values.joined([one.rows for _, one in merges]))
+        decoder = steps.Decoder(
+            copy.schema,
+            copy.rule.mask,
+            Masker(self.config.hash_key, self.sources[source].decode),
+            steps.ChunkFilter.of(copy, step.before.position, step.after.position),
+            every=stored is not None or copy.rule.keeps_past or bool(copy.rule.expressions),
+        )
+        labels = {offset: label for label, merge in merges for offset in merge.rows.offsets} if shape.merged else None
+        changes = steps.decode_messages(messages, decoder, labels)
+        if not _reads_its_own_rows(step):
+            return changes
+        assert stored is not None
+        assert step.merge
+        changes = changes.drop(SOURCE).localCheckpoint()  # which several steps read
+        landed = modes.aligned(modes.current(modes.rows_of(stored, copy), shape), schema)
+        if step.merge.cascades:
+            changes = changes.union(as_changes(self._effects(step, step.merge, changes, landed)))
+        if _keys_may_collide(schema, step.merge):
+            unkeyed.require_distinct_keys(changes, landed, schema, live=step.before.position >= copy.high)
+        return changes.withColumn(SOURCE, F.lit(copy.route.label)) if shape.merged else changes
+
+    def _effects(self, step: Step, merge: Merge, changes: DataFrame, landed: DataFrame) -> DataFrame:
+        copy, start, end = replace(step.copy, schema=step.copy.masked), step.before.position, step.after.position
+        source = copy.table.source
+        standings = [one for route, one in self.control.standings().items() if route.table.source == source]
+        copies = {one.copy.id: one.copy for one in standings if one.copy}
+        for name, copy_id in merge.through.items():
+            if copy_id not in copies:
+                raise OutdatedError(f"A cascade may have reached it through {name}, which has been copied again since.")
+        logged = {cause: kafka.values_of(self.spark, self.topics[source], one) for cause, one in merge.actions.items()}
+        of_parents = {
+            name: EffectStore(self.control.cascades, copies[parent]).read(
+                self.spark, start, end, referenced(copy, name)
+            )
+            for name, parent in merge.through.items()
+        }
+        store = EffectStore(self.control.cascades, copy)
+        if needed := _needed_by_children(step, standings):
+            store.trim(needed)
+        return store.write(Cascades(copy, start, end).effects(logged, of_parents, changes, landed), start)
+
+
+def _alike(planned: Iterable[Step]) -> Iterable[list[Step]]:
+    """Steps whose messages can be read and decoded in one pass."""
+    groups: dict[object, list[Step]] = {}
+    for step in planned:
+        copy, span = step.held, (step.before.position, step.after.position)
+        alike = (copy.table.source, copy.schema.columns, copy.schema.key, copy.landing, span)
+        groups.setdefault(copy.id if _reads_its_own_rows(step) else alike, []).append(step)
+    return groups.values()
+
+
+def _bounds(step: Step, shape: Shape) -> Bounds:
+    """Those that hold for the values as the table has them. Padding and hashing may come after they were taken."""
+    assert step.merge
+    bounds: Bounds = {SOURCE: (step.copy.route.label,) * 2} if shape.merged else {}
+    for column in (column for column in step.copy.schema.columns if column.name in step.merge.bounds):
+        held = find(shape.values, column.name)
+        if (
+            held
+            and not (column.zero_fill or step.copy.rule.mask.hiding(column.name))
+            and (column.lake_type != "date" or held.lake_type == "date")
+        ):
+            bounds[held.name] = step.merge.bounds[column.name]
+    return bounds
+
+
+def _needed_by_children(step: Step, standings: Iterable[Standing]) -> Position | None:
+    """None while one of them is being copied."""
+    children = [one for one in standings if one.copy and step.copy.table.name in one.copy.schema.ancestors]
+    # One that is stopped may resume.
+    places = [
+        one.applied.position if one.applied else None for one in children if not one.halt or one.halt.kind == "stop"
+    ]
+    return None if None in places else min([step.before.position, *filter(None, places)])

@@ -1,0 +1,85 @@
+"""Decides how one route's rows follow a change of columns, in a target that has other routes' rows or a past.
+
+The target has every column that one of its routes has. A route's rows are NULL in the others.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from lakeflow_cdc.lake.reshaping import Reshaping
+from lakeflow_cdc.model.alterations import Origin
+from lakeflow_cdc.model.errors import OutdatedError
+from lakeflow_cdc.model.schema import Column
+from lakeflow_cdc.model.spark_sql import constant, quote
+from lakeflow_cdc.model.targets import DROPPED_PREFIX, Shape, clashes, find, united
+
+
+@dataclass(frozen=True)
+class Migration:
+    """Give the target `columns`, then update the route's rows. Doing either twice changes nothing."""
+
+    columns: tuple[Column, ...]
+    values: Mapping[str, str]
+
+
+def migration(
+    held: Sequence[Column],
+    own: Sequence[Column],
+    moved: Mapping[str, str],
+    filled: Mapping[str, str],
+    lost: Iterable[str],
+) -> Migration:
+    """`moved` has the new name of each old one, `filled` an expression for some new ones. `lost` values are kept."""
+    columns, moved = united(own, held), dict(moved)
+    for column in filter(None, (find(held, name) for name in lost)):
+        names = (one for one in _names_aside(column) if (find(columns, one) or column).lake_type == column.lake_type)
+        moved[column.name] = next(names)
+    values = dict(filled)
+    for old, new in moved.items():
+        if source := find(held, old):  # else it was done before a crash
+            columns = united(columns, [*columns, replace(source, name=new)])
+            values |= {new: f"COALESCE({quote(new)}, {quote(old)})", old: "NULL"}
+    return Migration(columns, values)
+
+
+def of_alteration(held: Sequence[Column], change: Reshaping, keeps_past: bool, cleared: Sequence[Column]) -> Migration:
+    """`cleared` are the columns that stay in the target, whether or not this route has them."""
+    old, own = change.old.columns, change.new.columns
+    pairs = list(zip(own, change.origins, strict=True))
+    moved = {was: now for was, now in change.renamed.items() if was.casefold() != now.casefold()}
+    arrivals = [column for column, origin in pairs if not origin.column or origin.column in moved]
+    renamed = [replace(column, name=moved[name]) for name in moved if (column := find(held, name))]
+    if clashes(own, held) or clashes(renamed, own) or any(find(old, column.name) for column in arrivals):
+        raise OutdatedError("DDL gave one of its columns a name or a type that the target holds other values under.")
+    filled = {one.name: constant(origin.value, one.lake_type) for one, origin in pairs if origin.value is not None}
+    if not keeps_past:
+        filled |= {name: "NULL" for name in change.dropped if find(cleared, name)}
+    return migration(held, own, moved, filled, change.dropped if keeps_past else ())
+
+
+def pruned(held: Sequence[Column], used: Sequence[Column]) -> tuple[Column, ...]:
+    return tuple(one for one in held if find(used, one.name) or one.name.startswith(DROPPED_PREFIX))
+
+
+def conforming(held: Shape, wanted: Shape, origins: Mapping[str, str | None] | None = None) -> Reshaping:
+    """Each column keeps the values under its name, unless `origins` names another column or none."""
+    old, new = replace(held, key=()).stored, wanted.stored
+    same = {column.name: found.name for column in new.columns if (found := find(old.columns, column.name))}
+    return Reshaping(old, new, tuple(Origin({**same, **(origins or {})}.get(column.name)) for column in new.columns))
+
+
+def making_way(held: Shape, own: Sequence[Column]) -> Reshaping:
+    """For columns whose values the source has converted. A past keeps the old values under another name."""
+    converted = clashes(own, held.values)
+    values = [next((new for new, old in converted if old == column), column) for column in held.values]
+    origins: dict[str, str | None] = {new.name: None for new, _ in converted}
+    for _, old in converted if held.mode != "mirror" else ():
+        name = next(one for one in _names_aside(old) if not find(values, one))
+        values.append(replace(old, name=name))
+        origins[name] = old.name
+    return conforming(held, replace(held, values=tuple(values)), origins)
+
+
+def _names_aside(column: Column) -> Iterable[str]:
+    return (f"{DROPPED_PREFIX}{column.name}{f'_{number}' * (number > 1)}" for number in count(1))

@@ -1,0 +1,161 @@
+"""The Spark steps that turn row images into what a target of each mode stores, and back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pyspark.sql import Column, DataFrame, Window, WindowSpec
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.apply import unkeyed
+from lakeflow_cdc.apply.steps import latest_per_key
+from lakeflow_cdc.lake.protocol import LakeTable
+from lakeflow_cdc.model.changes import BEFORE, DELETE, INSERT, READ, REMOVALS, UPDATE
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import OutdatedError
+from lakeflow_cdc.model.position import SEQUENCE_DIGITS, TRANSACTION_LENGTH
+from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema
+from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.targets import DELETED, DROPPED_PREFIX, SOURCE, VALID_FROM, VALID_TO, Shape, find
+
+
+def shape_in(table: LakeTable, copies: Sequence[Copy]) -> Shape:
+    """Of the table that holds them."""
+    shape = copies[0].shape
+    if not copies[0].landing.home:
+        return shape
+    shape = shape.holding(table.columns())
+    for column in (column for copy in copies for column in copy.landed.columns):
+        if not find(shape.values, column.name):
+            raise OutdatedError(f"Its table in the lake has lost the column {column.name}.")
+    return keyed_for(shape, copies)
+
+
+def keyed_for(shape: Shape, copies: Sequence[Copy]) -> Shape:
+    """With the key spelt as its columns are."""
+    nullable = {part.name.casefold() for copy in copies for part in copy.schema.key if part.nullable}
+    spelt = {column.name.casefold(): column.name for column in shape.values}
+    names = (part.name.casefold() for part in shape.key)
+    key = (
+        replace(part, name=spelt[name], nullable=name in nullable) for part, name in zip(shape.key, names, strict=True)
+    )
+    return replace(shape, key=tuple(key))
+
+
+def aligned(rows: DataFrame, schema: TableSchema) -> DataFrame:
+    """By name. A column that the rows lack is NULL."""
+    present = {name.casefold(): quote(name) for name in rows.columns}
+    values = ((present.get(one.name.casefold(), "NULL"), one) for one in schema.landed_columns)
+    return rows.selectExpr(*(f"CAST({value} AS {one.lake_type}) AS {quote(one.name)}" for value, one in values))
+
+
+def rows_of(stored: DataFrame, *copies: Copy) -> DataFrame:
+    return (
+        stored.where(F.col(SOURCE).isin([copy.route.label for copy in copies])) if copies[0].landing.merged else stored
+    )
+
+
+def current(stored: DataFrame, shape: Shape) -> DataFrame:
+    """The rows that the source has now."""
+    if shape.mode == "soft_delete":
+        return stored.where(~F.col(DELETED))
+    if shape.mode == "history":
+        return stored.where(F.col(VALID_TO).isNull())
+    if shape.mode == "append":
+        last = latest_per_key(stored, shape.rows) if shape.key else unkeyed.uncancelled(stored, _compared(shape))
+        return last.where(F.col(OP) != DELETE)
+    return stored
+
+
+def begun(rows: DataFrame, shape: Shape) -> DataFrame:
+    """What a target with no past stores for these rows."""
+    own = {DELETED: F.lit(False), VALID_FROM: F.col(COMMITTED_AT)}
+    return aligned(rows.withColumns(own), shape.stored)
+
+
+def difference(old: DataFrame, new: DataFrame, shape: Shape) -> DataFrame:
+    """The deletes and reads that turn one set of rows into the other. Their positions and times are left to set."""
+    both = old.withColumn(OP, F.lit(DELETE)).union(new.withColumn(OP, F.lit(READ)))
+    if not shape.key:
+        return unkeyed.uncancelled(both, _compared(shape))
+    pair, values = _each_key(shape).orderBy(OP), _values(shape)
+    kept = F.lead(OP).over(pair).isNull() & (
+        F.lag(OP).over(pair).isNull() | ~F.lag(values).over(pair).eqNullSafe(values)
+    )
+    return both.withColumn("_cdc_kept", kept).where("_cdc_kept").drop("_cdc_kept")
+
+
+def rows_to_merge(images: DataFrame, stored: DataFrame | None, shape: Shape, whole: bool) -> DataFrame:
+    """`stored` is the table before these images, where the mode needs it. So a second run gives the same rows."""
+    if shape.mode == "append":
+        return _changes(images, shape)
+    if shape.mode == "history":
+        assert stored is not None
+        return _versions(_per_transaction(images, shape), stored, shape)
+    if not shape.key:
+        assert stored is not None
+        return unkeyed.multiset_changes(images, stored, shape.rows, whole)
+    latest = latest_per_key(images, shape.rows)
+    return latest.withColumn(DELETED, F.col(OP) == DELETE) if shape.mode == "soft_delete" else latest
+
+
+def _changes(images: DataFrame, shape: Shape) -> DataFrame:
+    """An update that changes the key, or that crosses `where`, is a delete, an insert or both."""
+    op, alone = F.col(OP), F.when(F.col(OP) == BEFORE, DELETE).when(F.col(OP) == UPDATE, INSERT).otherwise(F.col(OP))
+    if not shape.key:
+        return images.withColumn(OP, alone)
+    in_order, sequence = (
+        _each_key(shape).orderBy(POSITION),
+        F.substring(POSITION, TRANSACTION_LENGTH + 1, SEQUENCE_DIGITS).cast("long"),
+    )
+
+    def paired(offset: int, other: str) -> Column:
+        """The two images of one update have consecutive numbers, or one number if a cascade made it."""
+        next_op, transaction, number = (
+            F.lead(value, offset).over(in_order) for value in (op, _transaction(), sequence)
+        )
+        return (next_op == other) & (transaction == _transaction()) & (F.abs(number - sequence) <= 1)
+
+    ops = F.when((op == BEFORE) & paired(1, UPDATE), None).when((op == UPDATE) & paired(-1, BEFORE), UPDATE)
+    return images.withColumn(OP, ops.otherwise(alone)).where(op.isNotNull())
+
+
+def _per_transaction(images: DataFrame, shape: Shape) -> DataFrame:
+    """Each key's last image in each transaction that left its row otherwise than it found it."""
+    within = Window.partitionBy(*map(quote, shape.rows.key_names), _transaction()).orderBy(POSITION)
+    existed, exists = F.first(OP).over(within).isin(*REMOVALS), ~F.col(OP).isin(*REMOVALS)
+    same = F.first(_values(shape)).over(within).eqNullSafe(_values(shape))
+    op = (
+        F.when(F.lead(OP).over(within).isNotNull() | (existed & exists & same), None)
+        .when(exists, F.when(existed, UPDATE).when(F.col(OP) == READ, READ).otherwise(INSERT))
+        .when(existed, DELETE)
+    )
+    return images.withColumn(OP, op).where(F.col(OP).isNotNull())
+
+
+def _versions(events: DataFrame, stored: DataFrame, shape: Shape) -> DataFrame:
+    """The new versions, and those that they end. A source's clock can step back, but no span may."""
+    last = latest_per_key(unkeyed.having(stored, events, shape.rows.key_names), shape.rows)
+    fresh = aligned(events.withColumn(VALID_FROM, F.col(COMMITTED_AT)), shape.stored)
+    rows = last.withColumn("_cdc_old", F.lit(True)).union(fresh.withColumn("_cdc_old", F.lit(False)))
+    in_order, old = _each_key(shape).orderBy(F.desc("_cdc_old"), POSITION), F.col("_cdc_old")
+    reached = F.max(F.greatest(VALID_FROM, VALID_TO)).over(in_order)
+    rows = rows.withColumn(VALID_FROM, F.when(old, F.col(VALID_FROM)).otherwise(reached))
+    rows = rows.withColumn("_cdc_next", F.lead(VALID_FROM).over(in_order))
+    changed = rows.where((F.col(OP) != DELETE) & F.col(VALID_TO).isNull())
+    return changed.withColumn(VALID_TO, F.col("_cdc_next")).drop("_cdc_old", "_cdc_next")
+
+
+def _each_key(shape: Shape) -> WindowSpec:
+    return Window.partitionBy(*map(quote, shape.rows.key_names))
+
+
+def _transaction() -> Column:
+    return F.substring(POSITION, 1, TRANSACTION_LENGTH)
+
+
+def _compared(shape: Shape) -> TableSchema:
+    return TableSchema(tuple(one for one in shape.rows.columns if not one.name.startswith(DROPPED_PREFIX)), ())
+
+
+def _values(shape: Shape) -> Column:
+    return F.struct(*(value.alias(f"c{index}") for index, value in enumerate(unkeyed.exact(_compared(shape)))))

@@ -1,0 +1,238 @@
+"""The steps that change a table other than by merging changes: a new copy goes in, or DDL is followed."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property, reduce
+from itertools import product
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.apply import migration, modes
+from lakeflow_cdc.apply.altering import altered, reshaping
+from lakeflow_cdc.apply.evaluation import Evaluation
+from lakeflow_cdc.apply.plan import Step
+from lakeflow_cdc.apply.steps import union
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.claims import require_fit, require_free, require_own
+from lakeflow_cdc.lake.ledger import cut_at
+from lakeflow_cdc.lake.protocol import Lake, LakeTable
+from lakeflow_cdc.lake.reshaping import Reshaping
+from lakeflow_cdc.model.alterations import Alteration
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import OutdatedError, TableError
+from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.schema import COMMITTED_AT, POSITION, Column
+from lakeflow_cdc.model.spark_sql import quote, text
+from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.targets import DROPPED_PREFIX, SOURCE, Shape, clashes, find, key_mismatch, type_mismatch, united
+from lakeflow_cdc.rules.fitness import require_readable
+from lakeflow_cdc.rules.routing import layout_of
+from lakeflow_cdc.telemetry.logs import log
+
+
+@dataclass(frozen=True)
+class Target:
+    """For steps of one kind into one table, whose lock is held."""
+
+    config: PipelineConfig
+    lake: Lake
+    control: Control
+    steps: Sequence[Step]
+
+    @property
+    def _copy(self) -> Copy:
+        return self.steps[0].held
+
+    @cached_property
+    def _table(self) -> LakeTable:
+        return self.lake.table(self.steps[0].place)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        step = self.steps[0]
+        is_bare = step.place != step.copy.route.target and not step.copy.landing.is_plain
+        return Layout() if is_bare else layout_of(self.config, step.copy.route)
+
+    @cached_property
+    def _housemates(self) -> list[Standing]:
+        """The other routes whose rows it holds, or is to hold."""
+        own, standings = {step.copy.route for step in self.steps}, self.control.all_standings()
+        return [
+            one
+            for route, one in standings.items()
+            if route not in own and one.copy and one.copy.owner == self._copy.owner
+        ]
+
+    @property
+    def _used_by_others(self) -> list[Column]:
+        return [column for one in self._housemates if one.copy for column in one.copy.landed.columns]
+
+    @property
+    def _is_settled(self) -> bool:
+        """Whether the other routes' rows have just the columns that their records say."""
+        return not any(
+            (one.is_staged and one.is_housed) or (one.applied and one.applied.merging_to) for one in self._housemates
+        )
+
+    def swap(self) -> None:
+        copy, table, copies = self._copy, self._table, [step.copy for step in self.steps]
+        require_free(table, *(owner for one in copies for owner in one.owners))
+        for one in copies:
+            require_own(self.lake.table(one.filled), one.id)
+        self._require_mergeable(copies)
+        is_ours = table.owner() == copy.owner
+        has_rows = any(one.is_housed for one in self._housemates) or any(one.succession.continues for one in copies)
+        if has_rows and not is_ours:
+            raise OutdatedError("Its table in the lake was removed.")
+        if is_ours and copy.landing.home and (has_rows or not table.read().isEmpty()):
+            self._add_difference(copies)
+        else:
+            self._found(copies, self._held().values if is_ours and copy.landing.home else ())
+
+    def alter(self, alteration: Alteration) -> None:
+        step, copy, table = self.steps[0], self._copy, self._table
+        self._require_still_fit(altered(step.copy, alteration))
+        if alteration.rows is not None and copy.number and (held := self._current().count()) != alteration.rows:
+            raise OutdatedError(f"A shadow table of {alteration.rows:,} rows took its place, and it had {held:,}.")
+        if alteration.empties and copy.rule.keeps_past:
+            self._end_every_row(alteration)
+        elif alteration.empties:
+            table.delete(self._own_rows(copy))
+        if not (change := reshaping(copy, alteration)).changes_columns:
+            return
+        if copy.landing.home:
+            shape = altered(copy, alteration).shape.holding(table.columns())
+            staying = self._used_by_others if self._is_settled else shape.values
+            self._migrate(shape, copy, migration.of_alteration(shape.values, change, copy.rule.keeps_past, staying))
+            self._prune(shape, change.new.columns)
+        else:
+            table.reshape(change, str(alteration.position), self._layout)
+        log.info("%s has followed a change to its columns", copy.route)
+
+    def _require_still_fit(self, after: Copy) -> None:
+        try:
+            require_readable(self.config, after.route, after.rule, after.schema)
+            require_fit(after, layout_of(self.config, after.route), self.lake.table(after.route.target))
+        except TableError as error:  # the new copy is refused for as long as the cause lasts
+            raise OutdatedError(str(error)) from error
+        for other in (one.copy for one in self._housemates if one.copy):
+            if mismatch := key_mismatch(after.landed, other.landed):
+                raise OutdatedError(f"It can no longer be merged with {other.route.label}: {mismatch}.")
+
+    def _require_mergeable(self, copies: Sequence[Copy]) -> None:
+        """DDL may have changed one of them in its staging table."""
+        shapes = {copy.landed.columns: copy for copy in (*copies, *(one.copy for one in self._housemates if one.copy))}
+        for own, other in product(copies, shapes.values()):
+            if mismatch := key_mismatch(own.landed, other.landed) or type_mismatch(
+                own.landed.columns, other.landed.columns
+            ):
+                raise TableError(
+                    f"It cannot be merged with {other.route.label}: {mismatch}. Make them agree, and run `resume`."
+                )
+
+    def _found(self, copies: Sequence[Copy], held: Sequence[Column]) -> None:
+        """`held` are the columns that it has for routes with no rows."""
+        shape = self._united(
+            copies,
+            [one for one in held if find(self._used_by_others, one.name) and not clashes([one], self._used_by_others)],
+        )
+        with Evaluation() as evaluation:
+            rows = self._staged(evaluation, shape)
+            self._table.replace_with(modes.begun(rows, shape), shape.stored, self._copy.owner, self._layout)
+
+    def _add_difference(self, copies: Sequence[Copy]) -> None:
+        table, own = self._table, [column for copy in copies for column in copy.landed.columns]
+        self._reshape(migration.making_way(self._held(), own))
+        shape = self._united(copies, self._held().values)
+        self._reshape(migration.conforming(self._held(), shape))
+        for copy in (copy for copy in copies if copy.rule.keeps_past and copy.succession.continues):
+            shape = shape.holding(table.columns())
+            self._migrate(shape, copy, migration.migration(shape.values, shape.values, {}, {}, self._lost(copy, shape)))
+        shape = shape.holding(table.columns())
+        with Evaluation() as evaluation:
+            self._become(self._staged(evaluation, shape), shape, [_mark_of_copy(step) for step in self.steps])
+        self._prune(shape, own)
+        if not table.is_arranged_as(self._layout):
+            shape = shape.holding(table.columns())
+            table.replace_with(table.read(table.version()), shape.stored, self._copy.owner, self._layout)
+        table.settle(shape.holding(table.columns()).stored, self._layout)
+
+    def _end_every_row(self, alteration: Alteration) -> None:
+        step, shape = self.steps[0], modes.shape_in(self._table, [self._copy])
+        nothing = modes.aligned(self._table.read().limit(0), shape.rows)
+        self._become(nothing, shape, [(alteration.position.of_change(1), step.after.complete_through)])
+
+    def _become(self, rows: DataFrame, shape: Shape, marks: Sequence[tuple[str, datetime | None]]) -> None:
+        """Merges what differs. `marks` has each step's position and time for it."""
+        copies = [step.copy for step in self.steps]
+        stored = modes.rows_of(self._table.read(self._table.version()), *copies)
+        changes = modes.difference(
+            modes.aligned(modes.current(stored, shape), shape.rows), rows, shape
+        ).localCheckpoint()
+        if not changes.isEmpty():
+            marked = (_marked(modes.rows_of(changes, copy), *mark) for copy, mark in zip(copies, marks, strict=True))
+            merged = modes.rows_to_merge(union(marked), modes.aligned(stored, shape.stored), shape, whole=True)
+            labels = sorted(copy.route.label for copy in copies)
+            self._table.merge(merged, shape.stored, {SOURCE: (labels[0], labels[-1])}, deletes=shape.mode == "mirror")
+
+    def _staged(self, evaluation: Evaluation, shape: Shape) -> DataFrame:
+        frames = []
+        for step in self.steps:
+            copy, rows = step.copy, evaluation.of(self.lake.table(step.copy.filled).read(), step.copy)
+            if copy.rule.keeps_past:
+                rows = _marked(rows, *_mark_of_copy(step))
+            frames.append(modes.aligned(rows.withColumn(SOURCE, F.lit(copy.route.label)), shape.rows))
+        return union(frames)
+
+    def _united(self, copies: Sequence[Copy], held: Sequence[Column]) -> Shape:
+        values = reduce(lambda found, copy: united(copy.landed.columns, found), copies, tuple(held))
+        return modes.keyed_for(replace(self._copy.shape, values=values), copies)
+
+    def _held(self) -> Shape:
+        return self._copy.shape.holding(self._table.columns())
+
+    def _current(self) -> DataFrame:
+        return modes.current(modes.rows_of(self._table.read(), self._copy), modes.shape_in(self._table, [self._copy]))
+
+    def _lost(self, copy: Copy, shape: Shape) -> list[str]:
+        """The columns that it no longer has, in which its rows hold values."""
+        others = (one.name for one in shape.values if not find(copy.landed.columns, one.name))
+        if not (names := [name for name in others if not name.startswith(DROPPED_PREFIX)]):
+            return []
+        [counts] = modes.rows_of(self._table.read(), copy).select(*(F.count(quote(name)) for name in names)).collect()
+        return [name for name, count in zip(names, counts, strict=True) if count]
+
+    def _migrate(self, shape: Shape, copy: Copy, planned: migration.Migration) -> None:
+        self._reshape(migration.conforming(shape, replace(shape, values=planned.columns)))
+        if planned.values:
+            self._table.update(planned.values, self._own_rows(copy))
+
+    def _prune(self, shape: Shape, own: Sequence[Column]) -> None:
+        if self._is_settled:
+            held = shape.holding(self._table.columns())
+            kept = migration.pruned(held.values, [*own, *self._used_by_others])
+            self._reshape(migration.conforming(held, replace(held, values=kept)))
+
+    def _reshape(self, change: Reshaping) -> None:
+        # It was worked out from the columns that are there, so no mark need tell whether it has been done.
+        if change.changes_columns:
+            self._table.reshape(change, uuid.uuid4().hex, self._layout)
+
+    @staticmethod
+    def _own_rows(copy: Copy) -> str:
+        return f"{SOURCE} = {text(copy.route.label)}" if copy.landing.merged else "TRUE"
+
+
+def _mark_of_copy(step: Step) -> tuple[str, datetime | None]:
+    """Two copies can stand at one position, so the copy's number is part of it."""
+    times = filter(None, (step.copy.read_at, step.before.complete_through))
+    return f"{step.before.position.sortable}:{step.copy.number:010}", max(times, default=step.copy.began_at)
+
+
+def _marked(rows: DataFrame, position: str, time: datetime | None) -> DataFrame:
+    moment = F.timestamp_micros(F.lit(cut_at(time or datetime.now(UTC))))
+    return rows.withColumns({POSITION: F.lit(position), COMMITTED_AT: moment})

@@ -1,0 +1,130 @@
+"""The keys of `rules` and `views`."""
+
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StringConstraints, model_validator
+
+from lakeflow_cdc.config.values import Columns, Duration, Section, Settings, as_text, lowered, table_glob
+from lakeflow_cdc.model.rules import Mode
+from lakeflow_cdc.model.schema import OWN_PREFIX
+from lakeflow_cdc.model.tables import TableName
+
+REGEX_PREFIX = "re:"
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+NAME_PARTS = ("source", "database", "table")
+
+
+def _match(value: str) -> str:
+    if not value.startswith(REGEX_PREFIX):
+        return table_glob(value)
+    try:
+        re.compile(value.removeprefix(REGEX_PREFIX))
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression: {error}") from None
+    return value
+
+
+def _table_properties(properties: dict[str, str]) -> dict[str, str]:
+    for key, value in properties.items():
+        if key.startswith("lakeflow-cdc.") or (key, value.lower()) in {
+            ("delta.appendOnly", "true"),
+            ("format-version", "1"),
+        }:
+            raise ValueError(f"a table cannot follow its source with {key} set to {value}. Remove it")
+    return properties
+
+
+def _entries(value: object) -> object:
+    if isinstance(value, list | tuple) and not value:
+        raise ValueError("this list is empty. To land a table nowhere, `exclude` it in its source")
+    entries = [value] if isinstance(value, str | Mapping) else value
+    return (
+        [{"target": one} if isinstance(one, str) else one for one in entries]
+        if isinstance(entries, list | tuple)
+        else value
+    )
+
+
+def _require_name(target: str, placeholders: tuple[str, ...]) -> None:
+    for name in PLACEHOLDER.findall(target):
+        if name not in placeholders:
+            known = ", ".join(f"{{{one}}}" for one in placeholders) or "none"
+            raise ValueError(f"the target {target} holds {{{name}}}, which is no placeholder. Here there are: {known}")
+    if not re.fullmatch(r"[^.{}]+\.[^.{}]+", PLACEHOLDER.sub("x", target)):
+        raise ValueError(f"the target {target} is not of the form `database.table`. Write it with one dot")
+    if any(part.lower().startswith(OWN_PREFIX) for part in target.split(".")):
+        raise ValueError(f"names that start with {OWN_PREFIX} are lakeflow-cdc's own. Choose another target")
+
+
+Expression = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(as_text)]
+
+
+class Located(Section):
+    _origin: str = PrivateAttr("a rule")
+
+    @property
+    def origin(self) -> str:
+        """Its file and line."""
+        return self._origin
+
+
+class ColumnsConfig(Section):
+    include: Columns | None = None
+    exclude: Columns = ()
+    hash: Columns = ()
+
+
+class LandingConfig(Located):
+    """What a rule and an entry of its `target` can both say."""
+
+    columns: ColumnsConfig = ColumnsConfig()
+    derive: dict[str, Expression] = Field(default_factory=dict)
+    where: Expression | None = None
+    mode: Annotated[Mode | None, BeforeValidator(lowered)] = None
+    on_recopy: Annotated[Literal["copy", "stop"] | None, BeforeValidator(lowered)] = None
+    on_drop: Annotated[Literal["keep", "drop"] | None, BeforeValidator(lowered)] = None
+    table_properties: Annotated[Settings, AfterValidator(_table_properties)] = Field(default_factory=dict)
+    partition_by: Columns | None = None
+    cluster_by: Columns | None = None
+
+
+class TargetConfig(LandingConfig):
+    target: str
+
+
+class RuleConfig(LandingConfig):
+    match: Annotated[str, AfterValidator(_match)]
+    target: Annotated[tuple[TargetConfig, ...], BeforeValidator(_entries)] = ()
+    key: Columns | None = None
+    cascades: Annotated[Literal["apply", "ignore"] | None, BeforeValidator(lowered)] = None
+
+    @model_validator(mode="after")
+    def _targets_are_names(self) -> Self:
+        groups = re.compile(self.regex).groupindex if self.regex else {}
+        for entry in self.target:
+            _require_name(entry.target, (*NAME_PARTS, *groups))
+        if len({entry.target.casefold() for entry in self.target}) < len(self.target):
+            raise ValueError("a target is listed twice. Keep one of the two")
+        return self
+
+    @property
+    def regex(self) -> str | None:
+        return self.match.removeprefix(REGEX_PREFIX) if self.match.startswith(REGEX_PREFIX) else None
+
+
+class ViewConfig(Located):
+    target: str
+    sql: Expression
+    every: Duration = Field(default=timedelta(minutes=1), gt=timedelta())
+
+    @model_validator(mode="after")
+    def _target_is_a_name(self) -> Self:
+        _require_name(self.target, ())
+        return self
+
+    @property
+    def name(self) -> TableName:
+        return TableName(*self.target.split("."))

@@ -1,0 +1,104 @@
+"""The kinds of value that the pipeline file holds."""
+
+import os
+import re
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+S3_SCHEME = "s3a://"
+
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_LARGEST_SERVER_ID = 2**32 - 1
+
+
+def _quantity(value: object) -> tuple[float, str | None]:
+    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", str(value).lower())
+    return (float(found[1]), found[2]) if found else (0, None)
+
+
+def parse_duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    number, unit = _quantity(value)
+    for spelling, seconds in _SECONDS.items():
+        if unit == spelling or (len(spelling) > 2 and unit == f"{spelling}s"):
+            return timedelta(seconds=number * seconds)
+    raise ValueError(f"{value!r} is not a length of time. Write a number and a unit, such as 500ms, 10s, 5m or 7d")
+
+
+def parse_size(value: object) -> int:
+    number, unit = _quantity(value)
+    if unit not in _BYTES:
+        raise ValueError(f"{value!r} is not a size. Write bytes, or a number and a unit, such as 256MB")
+    return int(number * _BYTES[unit])
+
+
+def parse_server_ids(value: object) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", str(value))
+    if not found or not 0 < int(found[1]) < int(found[2]) <= _LARGEST_SERVER_ID:
+        raise ValueError(
+            f"{value!r} is not a range of server ids. Capture and each snapshot reader need one of their own, "
+            "so write a range such as 5400-5500"
+        )
+    return int(found[1]), int(found[2])
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}", value):
+        raise ValueError(f"{value!r} becomes part of a topic's name. Use up to 80 letters, digits, '_', '-' and '.'")
+    return value
+
+
+def table_glob(value: str) -> str:
+    if "." not in value and "*" not in value:
+        raise ValueError(f"{value!r} can match no `database.table`. For a whole database, write {value}.*")
+    return value
+
+
+def _location(value: object) -> object:
+    if isinstance(value, str) and re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", value):
+        if not re.match(f"{S3_SCHEME}[^/]", value):
+            raise ValueError(f"{value} is not supported. Give a folder, or {S3_SCHEME}bucket/prefix")
+        return value.rstrip("/")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def never(value: object) -> object:
+    return None if lowered(value) == "never" else value
+
+
+def _one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def joined(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, list) else value
+
+
+def lowered(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def as_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, int | float) else value
+
+
+Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+Name = Annotated[str, AfterValidator(_name)]
+Globs = Annotated[tuple[Annotated[str, AfterValidator(table_glob)], ...], BeforeValidator(_one_or_many)]
+Location = Annotated[str, BeforeValidator(_location), Field(min_length=1)]
+Settings = dict[str, Annotated[str, BeforeValidator(as_text)]]
+Columns = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_default(cls, value: Any) -> Any:
+        return {} if value is None else value

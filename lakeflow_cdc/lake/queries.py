@@ -1,0 +1,80 @@
+"""Lets a query name landed tables as `database.table`, without putting them in anyone's catalog."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+import sqlglot
+from sqlglot import exp
+
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.tables import TableName
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    tree: exp.Expr
+    known: Mapping[tuple[str, str], TableName]  # by the name in lower case
+
+    @classmethod
+    def parse(cls, query: str, known: Collection[TableName]) -> "Query":
+        """A known name may have no database."""
+        try:
+            statements = [tree for tree in sqlglot.parse(query, "spark") if tree]
+        except sqlglot.errors.SqlglotError as error:
+            raise LakeflowError(f"Cannot read the query: {str(error).splitlines()[0]}") from error
+        if len(statements) != 1 or not _only_reads(statements[0]):
+            raise LakeflowError("A query is one SELECT or DESCRIBE. A landed table must change only with its source.")
+        return cls(query, statements[0], {(name.database.lower(), name.table.lower()): name for name in known})
+
+    @property
+    def tables(self) -> set[TableName]:
+        return {name for _, name in self._named()}
+
+    @property
+    def travels(self) -> bool:
+        """Whether it names a version of its own."""
+        return any(table.args.get("version") for table, _ in self._named())
+
+    @property
+    def strays(self) -> bool:
+        """Whether it names a table by a catalog or a path, which is passed on as it is."""
+        return any(map(_is_stray, self.tree.find_all(exp.Table)))
+
+    def resolved(self, sql_name: Callable[[TableName], str]) -> str:
+        """Only the names are replaced. The rest reaches Spark as it was typed."""
+        query = self.text
+        for start, end, text in sorted(self._edits(sql_name), reverse=True):
+            query = query[:start] + text + query[end:]
+        return query
+
+    def _named(self) -> Iterator[tuple[exp.Table, TableName]]:
+        for table in self.tree.find_all(exp.Table):
+            name = self.known.get((table.db.lower(), table.name.lower()))
+            if _is_stray(table):
+                continue
+            if name:
+                yield table, name
+            elif table.db:
+                listed = ", ".join(sorted(str(one) for one in self.known.values() if one.database)[:20]) or "none yet"
+                raise LakeflowError(f"No table {table.db}.{table.name} has landed. These have: {listed}.")
+
+    def _edits(self, sql_name: Callable[[TableName], str]) -> Iterator[tuple[int, int, str]]:
+        for table, name in self._named():
+            # Without an alias, `orders.id` would no longer resolve. These clauses have to come before one.
+            bare = not any(table.args.get(part) for part in ("alias", "version", "sample", "pivots"))
+            alias = f" AS {quote(table.name)}" if bare and not isinstance(table.parent, exp.Describe) else ""
+            start = (table.args.get("db") or table.this).meta["start"]
+            yield start, table.this.meta["end"] + 1, sql_name(name) + alias
+        for column in self.tree.find_all(exp.Column):
+            if column.db and (column.db.lower(), column.table.lower()) in self.known:
+                yield column.args["db"].meta["start"], column.args["table"].meta["start"], ""
+
+
+def _is_stray(table: exp.Table) -> bool:
+    return bool(table.catalog) or (table.db.lower() == "delta" and table.name.startswith("/"))
+
+
+def _only_reads(tree: exp.Expr) -> bool:
+    return isinstance(tree, exp.Query | exp.Describe | exp.Values) and not tree.find(exp.DML, exp.DDL)

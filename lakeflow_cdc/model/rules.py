@@ -1,0 +1,67 @@
+"""What the rules say about one route, and what was settled from them when its copy began."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from lakeflow_cdc.model.masks import Mask
+from lakeflow_cdc.model.schema import Column, TableSchema
+
+Mode = Literal["mirror", "soft_delete", "history", "append"]
+
+
+@dataclass(frozen=True)
+class TableRule:
+    key: tuple[str, ...] | None = None  # None leaves the choice to the source
+    cascades: bool = True
+    asks_before_recopy: bool = False
+    follows_drop: bool = False
+    mask: Mask = Mask()
+    derive: tuple[tuple[str, str], ...] = ()  # names, with their expressions
+    where: str | None = None
+    mode: Mode = "mirror"
+
+    @property
+    def keeps_past(self) -> bool:
+        return self.mode != "mirror"
+
+    @property
+    def expressions(self) -> list[str]:
+        return [*filter(None, [self.where]), *(expression for _, expression in self.derive)]
+
+    def changes_from(self, earlier: "TableRule", schema: TableSchema) -> list[str]:
+        """The keys by which it would land that table otherwise than `earlier` has."""
+        if self == earlier:
+            return []
+        forms = [(self.mask.hiding(one.name), earlier.mask.hiding(one.name)) for one in schema.columns]
+        differences = {
+            "key": self.key != earlier.key and self.key != tuple(schema.key_names),
+            "cascades": self.cascades != earlier.cascades and (self.cascades or bool(schema.foreign_keys)),
+            "columns": any(now != then for now, then in forms),
+            "hash_key": self.mask.key_id != earlier.mask.key_id and ("hash", "hash") in forms,
+            "derive": self.derive != earlier.derive,
+            "where": self.where != earlier.where,
+            "mode": self.mode != earlier.mode,
+        }
+        return [key for key, differs in differences.items() if differs]
+
+
+def may_use(expression: str, column: str) -> bool:
+    """It errs towards yes."""
+    return "*" in expression.replace(" * ", "") or column.replace("`", "``").casefold() in expression.casefold()
+
+
+@dataclass(frozen=True)
+class Landing:
+    rule: TableRule = TableRule()
+    derived: tuple[Column, ...] = ()
+    settings: str | None = None  # those of Spark that the expressions' values depend on
+    merged: bool = False  # the target is for many tables, and has `_cdc_source`
+    # If the target outlives its copies, as a merged one or one with a past does: the id that it has as its owner.
+    home: str | None = None
+    founded_at: datetime | None = None  # versions from before then were of a table that has since been removed
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether chunks can go into the target as they are read."""
+        return not (self.home or self.rule.expressions)

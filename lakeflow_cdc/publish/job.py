@@ -1,0 +1,61 @@
+"""Keeps `_cdc_status` and the views up to date, beside apply."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from threading import Event
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.ledger import Ledger, StatusRow
+from lakeflow_cdc.model.spark_sql import SparkSource
+from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.tables import Route, TableName
+from lakeflow_cdc.publish.views import Views
+from lakeflow_cdc.rules.routing import rule_of
+from lakeflow_cdc.telemetry.logs import forgiven
+
+_WORST_FIRST = ("stopped", "recopying", "copying", "live")
+
+
+class PublishJob:
+    def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
+        lake = open_lake(config, spark)
+        self._control, self._ledger = open_control(config, lake.session, rule_of), Ledger(config, lake)
+        self.views = Views(config, lake, self._control)
+
+    def write_status(self) -> None:
+        with forgiven("Writing _cdc_status"), self._control.locks.named("ledger"):
+            rows = status_rows(self._control.standings(), datetime.now(UTC))
+            self._ledger.write_status([*rows, *self.views.rows.values()])
+
+    def run_once(self, stop: Event) -> None:
+        self.views.refresh_due(stop, every_one=True)
+        self.write_status()
+
+    @property
+    def failures(self) -> list[str]:
+        return [f"{row.target}: {row.reason}" for row in self.views.rows.values() if row.state == "stopped"]
+
+
+def status_rows(standings: Mapping[Route, Standing], now: datetime) -> list[StatusRow]:
+    """A target is as well, and as fresh, as the worst of its routes that the source still has."""
+    by_target: dict[TableName, dict[Route, Standing]] = {}
+    for route, standing in standings.items():
+        by_target.setdefault(route.target, {})[route] = standing
+    rows = []
+    for target, routes in sorted(by_target.items()):
+        present = {route: one for route, one in routes.items() if not one.is_dropped}
+        times = [one.shown_through for one in (present or routes).values()]
+        through = None if None in times else min(filter(None, times))
+        if not present:
+            rows.append(StatusRow(str(target), "dropped", None, through, now))
+            continue
+        worst = min(present, key=lambda route: _WORST_FIRST.index(standings[route].state[0]))
+        state, reason = present[worst].state
+        rows.append(
+            StatusRow(
+                str(target), state, f"{worst.label}: {reason}" if reason and len(routes) > 1 else reason, through, now
+            )
+        )
+    return rows

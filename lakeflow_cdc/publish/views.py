@@ -1,0 +1,93 @@
+"""Keeps each of `views` as a table, worked out from one position of its inputs."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from threading import Event
+from typing import TYPE_CHECKING
+
+from lakeflow_cdc.config.rules import ViewConfig
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.claims import require_free, view_owner
+from lakeflow_cdc.lake.ledger import StatusRow
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.model.standing import contents, live_targets
+from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.telemetry.logs import log
+
+if TYPE_CHECKING:
+    from lakeflow_cdc.lake.queries import Query
+
+_INPUTS = "lakeflow-cdc.inputs"  # set in the same commit as the rows
+
+
+def require_landed_inputs(query: "Query", config: PipelineConfig) -> None:
+    others = {view.name for view in config.views}
+    if not query.tables or query.strays or any(name in others or not name.database for name in query.tables):
+        raise LakeflowError("A view reads targets, each as `database.table`, and no other view. Correct its `sql`.")
+
+
+class Views:
+    def __init__(self, config: PipelineConfig, lake: Lake, control: Control) -> None:
+        self._config, self._lake, self._control = config, lake, control
+        self._due: dict[TableName, float] = {}
+        now = datetime.now(UTC)
+        self.rows = {view.name: StatusRow(view.target, "copying", None, None, now) for view in config.views}
+
+    def refresh_due(self, stop: Event, every_one: bool = False) -> None:
+        for view in self._config.views:
+            if not stop.is_set() and (every_one or time.monotonic() >= self._due.get(view.name, 0)):
+                started, row = time.monotonic(), self.refresh(view)
+                if row.state != "copying":  # else it is waiting for its first cut
+                    self._due[view.name] = started + view.every.total_seconds()
+
+    def refresh(self, view: ViewConfig) -> StatusRow:
+        from lakeflow_cdc.publish.reading import NoCutError  # its parser is slow to import
+
+        before = self.rows[view.name]
+        state, reason, through = "live", None, before.complete_through
+        try:
+            with self._control.locks.table(view.name):
+                through = self._refresh(view)
+        except NoCutError as error:
+            state, reason = "copying", str(error)
+        except Exception as error:  # its query's, Spark's or the store's
+            state, reason = "stopped", f"{view.origin}: {gist(str(error))}"
+            if reason != before.reason:
+                log.warning("The view %s was not refreshed. %s", view.target, reason)
+        self.rows[view.name] = StatusRow(view.target, state, reason, through, datetime.now(UTC))
+        return self.rows[view.name]
+
+    def _refresh(self, view: ViewConfig) -> datetime | None:
+        """Return the time through which it is complete."""
+        from lakeflow_cdc.publish.reading import NoCutError, Reader
+
+        reader, table = Reader(self._config, self._lake, self._control), self._lake.table(view.name)
+        if not self._control.copies.read():
+            raise NoCutError("No table has landed yet.")
+        query = reader.parse(view.sql)
+        require_landed_inputs(query, self._config)
+        require_free(table, view_owner(self._config.name))
+        held = table.properties().get(_INPUTS) if table.exists() else None
+        standings = self._control.standings()
+        live, now = live_targets(standings), contents(standings)
+        if query.tables <= live.keys():
+            if held == _mark(view, {name: now[name] for name in query.tables}):
+                return min(
+                    one.complete_through for name in query.tables for one in live[name].values() if one.complete_through
+                )
+        elif not held:
+            raise NoCutError("Some of its tables are not live. See `status`.")
+        pinned, started = reader.pinned(query), time.monotonic()
+        if held != (mark := _mark(view, {name: rows[0].content for name, rows in pinned.rows.items()})):
+            table.replace_with_query(pinned.sql, view_owner(self._config.name), {_INPUTS: mark})
+            log.info("Refreshed the view %s in %.0f s", view.target, time.monotonic() - started)
+        return pinned.complete_through
+
+
+def _mark(view: ViewConfig, inputs: Mapping[TableName, str]) -> str:
+    return hashlib.sha256(repr((view.sql, sorted(inputs.items()))).encode()).hexdigest()[:16]

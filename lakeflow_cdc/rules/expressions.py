@@ -1,0 +1,112 @@
+"""`derive` and `where`, which are Spark SQL."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import TYPE_CHECKING
+
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.rules import Landing
+from lakeflow_cdc.model.schema import POSITION, Column
+from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.model.spark_sql import quote
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_SETTINGS = ("spark.sql.session.timeZone", "spark.sql.ansi.enabled")
+# Spark counts these as deterministic, because they keep their value through one query.
+_OF_THE_MOMENT = re.compile(
+    r"(?<![\w.])(select\b|current_(date|time|timestamp|user)\b|session_user\b|unix_timestamp\s*\(\s*\)"
+    r"|(now|curdate|localtimestamp|user|version|current_\w+|input_file_\w+|(try_)?reflect|java_method)\s*\()"
+    r"|(date|timestamp\w*)\s*\(?\s*@|@\s*(as\s|::)\s*(date|timestamp)",
+    re.I,
+)
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|--.*|/\*(?s:.*?)\*/""")
+_MOVING_DAYS = ("now", "today", "yesterday", "tomorrow")
+_STORED_AS = {"tinyint": "int", "smallint": "int"}
+_UNSTORABLE = re.compile(r"(^|[<,:])(void|interval|variant|map<|tinyint|smallint|time\()|collate")
+
+
+def settings_of(spark: "SparkSession") -> str:
+    return ", ".join(f"{key}={spark.conf.get(key)}" for key in _SETTINGS)
+
+
+def empty_frame(spark: "SparkSession", columns: Sequence[Column]) -> "DataFrame":
+    return spark.range(0).selectExpr(*(f"CAST(NULL AS {one.lake_type}) AS {quote(one.name)}" for one in columns))
+
+
+def type_of(spark: "SparkSession", expression: str, columns: Sequence[Column]) -> str:
+    """Raises TableError, with words that follow the expression's name, unless one row alone gives its value."""
+    from pyspark.errors import PySparkException
+    from pyspark.sql import functions as F
+
+    words = _QUOTED.sub(lambda found: "@" if found[0][1:-1].strip().lower() in _MOVING_DAYS else "?", expression)
+    rows, again = empty_frame(spark, columns), "A replay or a new copy would give other values"
+    if _OF_THE_MOMENT.search(words):
+        raise TableError(f"is not deterministic: it depends on the moment, the session or a subquery. {again}")
+    try:
+        types = rows.select(F.expr(expression)).dtypes
+        # Inside an aggregate, Spark refuses what is random, and all that does not give one value for one row.
+        _ = rows.select(F.count(F.isnull(F.expr(expression)))).dtypes
+    except PySparkException as error:
+        if "NONDETERMINISTIC" in str(error):
+            raise TableError(f"is not deterministic. {again}") from None
+        raise TableError(f"does not analyse: {gist(str(error)).partition(' SQLSTATE')[0].rstrip('.')}") from None
+    lake_type = _STORED_AS.get(types[0][1], types[0][1])
+    if _UNSTORABLE.search(lake_type):
+        raise TableError(f"is of type {lake_type}, which cannot land")
+    return lake_type
+
+
+def transformed(rows: "DataFrame", landing: Landing) -> "DataFrame":
+    """The rows that pass `where`, with the derived columns added."""
+    from pyspark.sql import functions as F
+
+    rule = landing.rule
+    if not rule.expressions:
+        return rows
+    if (now := settings_of(rows.sparkSession)) != landing.settings:
+        raise TableError(
+            f"Its expressions were worked out with {landing.settings}, and this Spark has {now}. "
+            "Set those again and run `resume`, or run `resnapshot`."
+        )
+    values = zip(rule.derive, landing.derived, strict=True)
+    derived = [F.expr(sql).cast(column.lake_type).alias(name) for (name, sql), column in values]
+    return (rows.where(F.expr(rule.where)) if rule.where else rows).select("*", *derived)
+
+
+def require_evaluable(rows: "DataFrame", landing: Landing, key_names: Sequence[str]) -> None:
+    """Spark does not say on which row an expression failed, so halve the rows until one is left."""
+    from pyspark.sql import functions as F
+
+    if not any(_faults(rows, landing)):
+        return
+    rows = rows.withColumn("_cdc_row", F.monotonically_increasing_id()).localCheckpoint()
+    for level in count():
+        if rows.limit(2).count() < 2:
+            break
+        side = F.xxhash64("_cdc_row", F.lit(level)) < 0
+        rows = rows.where(side if any(_faults(rows.where(side), landing)) else ~side).localCheckpoint()
+    for fault in _faults(rows, landing):
+        names = key_names or [POSITION]
+        [key] = rows.select(*(F.to_json(F.array(quote(name))) for name in names)).collect()
+        named = ", ".join(f"{name} = {value[1:-1]}" for name, value in zip(names, key, strict=True))
+        raise TableError(
+            f"A rule's expression fails on the row with {named}: {fault}. "
+            "Mend the expression (`try_cast` and `try_divide` give NULL); or mend the row, and run `resnapshot`."
+        )
+
+
+def _faults(rows: "DataFrame", landing: Landing) -> Iterator[str]:
+    from pyspark.sql import functions as F
+
+    values = [F.col(quote(column.name)) for column in landing.derived]
+    try:
+        transformed(rows, landing).select(F.max(F.xxhash64(F.lit(0), *values))).collect()
+    except TableError:
+        raise
+    except Exception as error:
+        rows.select(F.max(F.xxhash64(*map(quote, rows.columns)))).collect()  # which fails if the cause is another
+        found = re.search(r"\[[A-Z_.]+\] .*", str(error))
+        yield (found[0] if found else gist(str(error))).partition(" SQLSTATE")[0].partition(". ")[0].rstrip(".")

@@ -1,0 +1,58 @@
+"""Leaves out and hashes columns. It needs only Arrow, since capture does it too."""
+
+import hmac
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+import pyarrow as pa
+from pydantic import SecretStr
+
+from lakeflow_cdc.model.masks import Hiding, Mask
+
+_HASHED = b"lakeflow-cdc.hashed"  # field metadata, so that no value is hashed twice
+
+
+def key_id(key: SecretStr) -> str:
+    # No text is encoded to these bytes.
+    return hmac.digest(key.get_secret_value().encode(), b"\xff lakeflow-cdc key", "sha256").hex()[:16]
+
+
+@dataclass(frozen=True)
+class Masker:
+    """It can be sent to a Spark task."""
+
+    key: SecretStr
+    decode: Callable[[pa.Table], pa.Table]
+
+    def masked(self, rows: pa.Table, mask: Mask, names: Sequence[str]) -> pa.Table:
+        return self.hide(rows, {name: mask.hiding(name) for name in names}) if mask != Mask() else rows
+
+    def hide(self, rows: pa.Table, forms: dict[str, Hiding | None]) -> pa.Table:
+        rows = rows.select([index for index, name in enumerate(rows.column_names) if forms.get(name) != "exclude"])
+        wanted = [one.name for one in rows.schema if forms.get(one.name) and _HASHED not in (one.metadata or {})]
+        if wanted:
+            decoded = self.decode(
+                rows.select([name for name in rows.column_names if name in wanted or name not in forms])
+            )
+            for name in wanted:
+                field = pa.field(name, pa.string(), metadata={_HASHED: b""})
+                rows = rows.set_column(rows.column_names.index(name), field, self._hashes(decoded[name]))
+        return rows
+
+    def _hashes(self, values: pa.ChunkedArray) -> pa.Array:
+        key = self.key.get_secret_value().encode()
+        digests = (None if one is None else hmac.digest(key, _bytes(one), "sha256").hex() for one in values.to_pylist())
+        return pa.array(digests, pa.string())
+
+
+def _bytes(value: object) -> bytes:
+    """docs/rules.md gives these forms to those who look a value up, so they must never change."""
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, datetime):
+        value = value.replace(tzinfo=None).isoformat(" ", "microseconds")
+    return (
+        f"{value:f}" if isinstance(value, Decimal) else str(int(value) if isinstance(value, bool) else value)
+    ).encode()

@@ -1,0 +1,120 @@
+"""Where each table goes, and what the rules add up to on each route."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from lakeflow_cdc.config.rules import PLACEHOLDER, LandingConfig, RuleConfig, TargetConfig
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.model.layout import Layout, Partition
+from lakeflow_cdc.model.masks import Mask
+from lakeflow_cdc.model.rules import TableRule
+from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.rules.masking import key_id
+from lakeflow_cdc.rules.matching import matches, open_parts, open_parts_of_glob, placeholders, reading_rule
+
+
+def routes_of(config: PipelineConfig, table: SourceTable) -> list[Route]:
+    if not config.includes(table):
+        return []
+    rule = _naming_rule(config, table)
+    return [Route(table, target) for target in (_entries(rule, table) if rule else [table.name])]
+
+
+def is_named(config: PipelineConfig, route: Route) -> bool:
+    """Whether a rule gives its target."""
+    return _naming_rule(config, route.table) is not None
+
+
+def rule_of(config: PipelineConfig, route: Route) -> TableRule | None:
+    """None if the file does not have the route. Later layers override earlier ones key by key; hiding adds up."""
+    if route not in routes_of(config, route.table):
+        return None
+    layers = _layers(config, route)
+    columns = [layer.columns for layer in layers]
+    hashed = tuple(name for one in columns for name in one.hash)
+    mask = Mask(
+        next((one.include for one in reversed(columns) if one.include is not None), None),
+        tuple(name for one in columns for name in one.exclude),
+        hashed,
+        key_id(config.hash_key) if hashed else None,
+    )
+    return replace(
+        reading_rule(config.rules, route.table.source, route.table.name),
+        asks_before_recopy=_last(layers, "on_recopy") == "stop",
+        follows_drop=_last(layers, "on_drop") == "drop",
+        mask=mask,
+        derive=tuple({name: sql for layer in layers for name, sql in layer.derive.items()}.items()),
+        where=_last(layers, "where"),
+        mode=_last(layers, "mode") or "mirror",
+    )
+
+
+def masks_of(config: PipelineConfig, source: str, name: TableName) -> list[Mask]:
+    """One for each of the table's targets."""
+    return [rule.mask for route in routes_of(config, SourceTable(source, name)) if (rule := rule_of(config, route))]
+
+
+def layout_of(config: PipelineConfig, route: Route) -> Layout:
+    layers = _layers(config, route)
+    properties = {key: value for layer in layers for key, value in layer.table_properties.items()}
+    partition_by = tuple(map(Partition.parse, _last(layers, "partition_by") or ()))
+    return Layout(properties, partition_by, _last(layers, "cluster_by") or ())
+
+
+def origin_of(config: PipelineConfig, route: Route, says: Callable[[LandingConfig], object]) -> str:
+    """The file and line of the last rule that says it."""
+    return next((layer.origin for layer in reversed(_layers(config, route)) if says(layer)), "Its rules")
+
+
+def target_origin(config: PipelineConfig, route: Route) -> str:
+    return origin_of(config, route, lambda layer: isinstance(layer, RuleConfig) and layer.target)
+
+
+def may_merge(config: PipelineConfig, route: Route) -> bool:
+    """Whether the rules would send another table to its target, if the source had one. It errs towards yes."""
+    table, rule = route.table, _naming_rule(config, route.table)
+    if rule is None:
+        return False
+    twins = (SourceTable(source, table.name) for source in config.sources if source != table.source)
+    if any(Route(twin, route.target) in routes_of(config, twin) for twin in twins):
+        return True
+    template = _entries(rule, table)[route.target].target
+    used = set(PLACEHOLDER.findall(template))
+    alike = (one for one in config.rules if one.match != rule.match and template in (to.target for to in one.target))
+    if not used & {"source", "database"} and any(alike):
+        return True
+    globs = [glob for source in config.sources.values() for glob in source.include]
+    included = {part for glob in globs for part in open_parts_of_glob(glob)}
+    included |= {
+        part
+        for index, part in enumerate(("database", "table"))
+        if len({glob.partition(".")[::2][index] for glob in globs}) > 1
+    }
+    return bool(open_parts(rule, used) & included - used)
+
+
+def _naming_rule(config: PipelineConfig, table: SourceTable) -> RuleConfig | None:
+    return next((rule for rule in reversed(config.rules) if rule.target and matches(rule, table)), None)
+
+
+def _entries(rule: RuleConfig, table: SourceTable) -> dict[TableName, TargetConfig]:
+    values = placeholders(rule, table) or {}
+
+    def filled(part: str) -> str:
+        return PLACEHOLDER.sub(lambda found: values[found[1]], part)
+
+    # Split first, so that a dot in a name stays part of it.
+    return {TableName(*map(filled, entry.target.split("."))): entry for entry in rule.target}
+
+
+def _layers(config: PipelineConfig, route: Route) -> list[LandingConfig]:
+    """The rules that match, each followed by its own entry for the target."""
+    layers = list[LandingConfig]()
+    for rule in (rule for rule in config.rules if matches(rule, route.table)):
+        layers += filter(None, (rule, _entries(rule, route.table).get(route.target)))
+    return layers
+
+
+def _last(layers: list[LandingConfig], key: str) -> Any:
+    return next((getattr(layer, key) for layer in reversed(layers) if getattr(layer, key) is not None), None)

@@ -1,0 +1,171 @@
+"""Works out how a new copy would land, or why it cannot. It changes nothing, so `check` uses it too."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.lake.claims import require_fit, require_free
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.masks import heirs
+from lakeflow_cdc.model.standing import START_OVER, Standing
+from lakeflow_cdc.model.tables import Route
+from lakeflow_cdc.model.targets import key_mismatch, type_mismatch
+from lakeflow_cdc.rules.fitness import landing_of
+from lakeflow_cdc.rules.routing import is_named, layout_of, may_merge, rule_of, target_origin
+
+
+@dataclass(frozen=True)
+class Admission:
+    config: PipelineConfig
+    lake: Lake
+    routes: Sequence[Route]  # of the tables that the sources have now
+    standings: Mapping[Route, Standing]  # all, and read before anything in the lake
+
+    @cached_property
+    def _admitted(self) -> dict[Route, Copy]:
+        return {}
+
+    @cached_property
+    def _by_target(self) -> dict[str, list[Route]]:
+        # Spark's names ignore case, and so do catalogs and some disks.
+        found: dict[str, list[Route]] = {}
+        for route in self.routes:
+            found.setdefault(str(route.target).casefold(), []).append(route)
+        return found
+
+    def standing(self, route: Route) -> Standing:
+        return self.standings.get(route) or Standing(rule_of(self.config, route))
+
+    def in_order(self) -> list[Route]:
+        """Those that have landed first, since they decide what the others can join."""
+        return sorted(self.routes, key=lambda route: not self.standing(route).copy)
+
+    def is_crowded(self, route: Route) -> bool:
+        """Whether it is a mirror that has its target to itself, and must now share it."""
+        copy, others = self.standing(route).copy, self._others(route)
+        return bool(copy and not copy.landing.home and others) and not self._collision(route)
+
+    def has_lost_its_target(self, route: Route) -> bool:
+        standing, target = self.standing(route), self.lake.table(route.target)
+        if not standing.copy or not (home := standing.copy.landing.home):
+            return bool(standing.copy) and not standing.is_staged and not target.exists()
+        return home in self._founded and target.owner() != home
+
+    @cached_property
+    def _founded(self) -> set[str]:
+        return {one.copy.owner for one in self.standings.values() if one.copy and one.is_housed}
+
+    def admit(self, copy: Copy) -> Copy:
+        """With its landing, and its relation to the target. Raises TableError."""
+        route, standing, target = copy.route, self.standing(copy.route), self.lake.table(copy.route.target)
+        assert standing.rule
+        if collision := self._collision(route):
+            raise TableError(collision)
+        _require_no_heir(standing, copy)
+        landing = landing_of(self.config, route, standing.rule, copy.schema, self.lake.session)
+        owner, earlier, fellows = target.owner(), standing.copy, self._fellows(route)
+        own = earlier.owners if earlier else ()
+        stays = bool(earlier and standing.is_housed and earlier.landing.home and earlier.owner == owner)
+        # Those whose rows are in the table, or are to be in one that is yet to be made.
+        housemates = [
+            other
+            for other in fellows
+            if other.landing.home
+            and (
+                other.owner == owner
+                or (other.owner not in self._founded and (owner in (None, *other.owners) or other.owner in own))
+            )
+        ]
+        if first := earlier if stays else next(iter(housemates), None):
+            landing = replace(
+                landing, merged=first.landing.merged, home=first.owner, founded_at=first.landing.founded_at
+            )
+            self._require_compatible(replace(copy, landing=landing), earlier if stays else None, housemates)
+        else:
+            if holder := next((other for other in fellows if owner in other.owners), None):
+                raise TableError(_taken(holder))
+            require_free(target, *own)
+            merged = bool(self._others(route)) or may_merge(self.config, route)
+            home = str(uuid.uuid4()) if merged or landing.rule.keeps_past else None
+            founded_at = earlier.landing.founded_at if earlier and owner else copy.began_at
+            landing = replace(landing, merged=merged, home=home, founded_at=founded_at)
+        # A swap of the earlier copy may be under way.
+        replaces = tuple(one for one in own if one != landing.home and (standing.is_staged or one == owner))
+        succession = replace(
+            copy.succession, replaces=replaces if owner not in (None, landing.home) else (), continues=stays
+        )
+        copy = replace(copy, landing=landing, succession=succession)
+        require_fit(copy, layout_of(self.config, route), target)
+        self._admitted[route] = copy
+        return copy
+
+    def _others(self, route: Route) -> list[Route]:
+        return [other for other in self._by_target.get(str(route.target).casefold(), ()) if other != route]
+
+    def _collision(self, route: Route) -> str | None:
+        if any(view.target.casefold() == str(route.target).casefold() for view in self.config.views):
+            return f"A view has its target, {route.target}. Give one of the two another."
+        for other in self._others(route):
+            if other.target != route.target or not (is_named(self.config, route) and is_named(self.config, other)):
+                return (
+                    f"It and {other.table} of source {other.table.source} would land on one name. "
+                    "Exclude one, give it another `target`, or merge them by naming one `target` for both."
+                )
+        return None
+
+    def _fellows(self, route: Route) -> list[Copy]:
+        """The copies of the other routes into its target, but for those that have no rows there and never will."""
+        known = {
+            other: one.copy
+            for other, one in self.standings.items()
+            if one.copy
+            and other.target == route.target
+            and (one.is_housed or one.copy.succession.replaces or (one.rule and not one.needs_copy))
+        }
+        return [
+            copy for other, copy in (known | self._admitted).items() if other != route and other.target == route.target
+        ]
+
+    def _require_compatible(self, copy: Copy, earlier: Copy | None, housemates: Sequence[Copy]) -> None:
+        route = copy.route
+        if earlier and (mismatch := key_mismatch(copy.landed, earlier.landed)):
+            raise TableError(f"Its key is not the one that its target keeps rows by: {mismatch}. {START_OVER}")
+        for other in housemates:
+            if not copy.landing.merged:
+                raise TableError(_taken(other))
+            # One that waits for a new copy may have been converted too, and will be compared then.
+            settled = other.route in self._admitted or not self.standing(other.route).needs_copy
+            layouts = [layout_of(self.config, one).arrangement for one in (route, other.route) if one in self.routes]
+            mismatches = (
+                key_mismatch(copy.landed, other.landed),
+                settled and type_mismatch(copy.landed.columns, other.landed.columns),
+                copy.rule.mode != other.rule.mode and f"the modes are {copy.rule.mode} and {other.rule.mode}",
+                len(set(layouts)) > 1 and "their rules partition or cluster it differently",
+            )
+            for cause in filter(None, mismatches):
+                raise TableError(
+                    f"{target_origin(self.config, route)}: it cannot be merged with {other.route.label}, because "
+                    f"{cause}. Make them agree, or give it another `target`."
+                )
+
+
+def _taken(holder: Copy) -> str:
+    return f"Its target holds {holder.route.label} alone, with no `_cdc_source`. {START_OVER}"
+
+
+def _require_no_heir(standing: Standing, copy: Copy) -> None:
+    if not standing.copy or not standing.rule:
+        return
+    earlier, now = ([column.name for column in one.schema.columns] for one in (standing.copy, copy))
+    mask = standing.rule.mask
+    guarded = [name for name in earlier if mask.guards(name)]
+    if shown := [name for name in heirs(earlier, guarded, now) if not (mask.hiding(name) or mask.names(name))]:
+        gone = ", ".join(name for name in guarded if name not in now)
+        raise TableError(
+            f"Its column {gone}, which a rule hides, is gone, and the new {', '.join(shown)} may hold the same values. "
+            f"Name each new one under the rule's `columns`: to show it, as in `include: ['*', {shown[0]}]`."
+        )

@@ -1,0 +1,100 @@
+"""Excluded and hashed columns."""
+
+import hmac
+import logging
+
+import pytest
+
+from lakeflow_cdc import ConfigError
+from tests.support.sinks import both_formats
+from tests.support.traces import files_with, topics_have
+
+KEY, SECRET = "a key", "s3cr3t"
+COLUMNS = "id INT PRIMARY KEY, name VARCHAR(20), ssn VARCHAR(20), mail VARCHAR(30), doc JSON"
+
+
+def hashed(text, key=KEY):
+    return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()
+
+
+def assert_no_trace(rig, caplog, tmp_path_factory):
+    spark_logs = [file.read_text() for file in tmp_path_factory.getbasetemp().glob("spark*/log*") if file.is_file()]
+    assert spark_logs
+    assert files_with(SECRET, rig.folder) == []
+    assert (topics_have(SECRET, rig.topic), SECRET in caplog.text, SECRET in "".join(spark_logs)) == (False,) * 3
+
+
+@both_formats
+def test_hidden_values_reach_neither_kafka_nor_the_lake_nor_a_log(rig, caplog, tmp_path_factory):
+    db = rig.db
+    caplog.set_level(logging.DEBUG, "lakeflow_cdc")
+    db.fill("t", 2, COLUMNS, f"n, 'visible', '{SECRET}', CONCAT('{SECRET}', n), JSON_ARRAY('{SECRET}')")
+    db.fill("keyless", 2, "name VARCHAR(20), ssn VARCHAR(20)", f"'visible', CONCAT('{SECRET}', n)")
+    rules = [
+        {"match": "*", "columns": {"exclude": ["SSN", "*_pin"]}},
+        {
+            "match": "*.t",
+            "columns": {"hash": ["mail", "doc"]},
+            "target": [f"{db.name}.t", {"target": f"{db.name}.names", "columns": {"hash": "name"}}],
+        },
+    ]
+    pipeline = rig.pipeline(rules=rules, hash_key=KEY)
+    pipeline.run(once=True)
+    db.sql(
+        f"UPDATE t SET name = 'changed' WHERE id = 1; "
+        f"INSERT INTO t VALUES (3, NULL, '{SECRET}', NULL, '\"{SECRET}\"'); "
+        f"ALTER TABLE t ADD card_pin VARCHAR(9) DEFAULT '{SECRET}'; UPDATE t SET ssn = '{SECRET}!'; "
+        f"DELETE FROM keyless WHERE ssn = '{SECRET}1'"
+    )
+    assert {table.copies for table in pipeline.run(once=True).tables} == {1}
+    document = hashed(f'["{SECRET}"]')
+    wanted = [
+        (1, "changed", hashed(f"{SECRET}1"), document),
+        (2, "visible", hashed(f"{SECRET}2"), document),
+        (3, None, None, hashed(f'"{SECRET}"')),
+    ]
+    assert rig.landed("t").column_names[:5] == ["id", "name", "mail", "doc", "_cdc_position"]
+    assert rig.rows("t", "id", "name", "mail", "doc") == wanted
+    assert rig.rows("names", "id", "name", "mail", "doc") == [
+        (n, name and hashed(name), *rest) for n, name, *rest in wanted
+    ]
+    assert rig.rows("keyless", "name") == [("visible",)]
+    db.sql(f"SET binlog_format = STATEMENT; UPDATE t SET ssn = '{SECRET}?'")
+    pipeline.run(once=True)
+    assert rig.rows("t", "id", "name", "mail", "doc") == wanted
+    assert_no_trace(rig, caplog, tmp_path_factory)
+    assert topics_have("changed", rig.topic)
+    assert files_with("changed", rig.folder)
+
+
+@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+def test_hidden_column_stays_hidden_under_a_new_name(rig, caplog, tmp_path_factory):
+    db = rig.db
+    for table in ("followed", "converted"):
+        db.fill(table, 1, "id INT PRIMARY KEY, ssn VARCHAR(20), v INT", f"n, '{SECRET}', 0")
+    pipeline = rig.pipeline(rules=[{"match": "*", "columns": {"exclude": "ssn"}}])
+    pipeline.run(once=True)
+    db.sql("ALTER TABLE followed RENAME COLUMN ssn TO tax_id; ALTER TABLE converted CHANGE ssn tax_id BINARY(20)")
+    pipeline.capture(once=True)
+    db.sql("UPDATE followed SET v = 2; UPDATE converted SET v = 2")  # for a capture that must remember
+    pipeline = rig.pipeline(rules=[{"match": "*", "columns": {"exclude": ["ssn", "unrelated"]}}])
+    assert ["tax_id" in table.reason for table in pipeline.run(once=True).stopped] == [True, True]
+    assert_no_trace(rig, caplog, tmp_path_factory)
+    pipeline = rig.pipeline(rules=[{"match": "*", "columns": {"exclude": ["ssn", "tax_id"]}}])
+    pipeline.resume(f"{db.name}.followed")
+    assert [table.copies for table in pipeline.run(once=True).tables] == [2, 1]
+    assert rig.rows("followed", "id", "v") == rig.rows("converted", "id", "v") == [(1, 2)]
+    assert_no_trace(rig, caplog, tmp_path_factory)
+
+
+@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+def test_misspelt_column_keeps_a_first_run_from_starting_and_a_column_can_be_hidden_before_it_is_added(rig):
+    rig.db.fill("t", 1)
+    history = {"match": "*.t", "mode": "history"}
+    hiding = rig.pipeline(rules=[history | {"columns": {"exclude": "ssn"}}])
+    with pytest.raises(ConfigError, match="has a column ssn"):
+        hiding.capture(once=True)
+    rig.pipeline(rules=[history]).run(once=True)
+    rig.db.sql("ALTER TABLE t ADD ssn INT; UPDATE t SET v = 1, ssn = 1")
+    assert [(one.state, one.copies) for one in hiding.run(once=True).tables] == [("live", 1)]
+    assert ("ssn" in rig.landed("t").column_names, rig.rows("t", "v")) == (False, [(0,), (1,)])

@@ -1,0 +1,27 @@
+"""Looks for a text wherever it could have been left."""
+
+import pyarrow.parquet as pq
+from pyiceberg.avro.file import AvroFile
+from pyiceberg.io.pyarrow import PyArrowFileIO
+
+from lakeflow_cdc.topic.messages import decode_rows
+from tests.support.topics import records
+
+
+def files_with(text, folder):
+    return [file for file in folder.rglob("*") if file.is_file() and text in _content(file)]
+
+
+def _content(file):
+    raw = file.read_bytes()
+    if raw.startswith(b"PAR1"):
+        return repr((raw, pq.ParquetFile(file).read().to_pylist()))
+    if raw.startswith(b"Obj\x01"):
+        with AvroFile(PyArrowFileIO().new_input(str(file))) as entries:
+            return repr(list(entries))
+    return repr(raw)
+
+
+def topics_have(text, topic):
+    changes = [(key, value and decode_rows(value).to_pylist()) for key, value in records(topic.servers, topic.name)]
+    return text in repr((changes, records(topic.servers, topic.positions_name)))
