@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from lakeflow_cdc.model.changes import Gap
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.ddl import altering
 from tests.support.cases import CASES
@@ -24,10 +25,21 @@ def follow(db, change, table="t"):
     segments = db.segments(start, known)
     gaps = [gap for segment in segments for gap in segment.gaps if gap.touches(name)]
     alterations = [one for segment in segments for one in segment.alterations if one.table == name]
+    if any(one.rows is not None for one in alterations) and loses_rows(db, rows, segments, name, schema):
+        gaps.append(Gap(start, "Apply counts the rows, and finds that the shadow lacks some."))
     if not gaps:
         assert db.differences(table, replay(db, rows, segments, name, schema)) == []
         assert [schema, *filter(None, (one.schema for one in alterations))][-1] == db.task(table).schema
     return gaps, alterations
+
+
+def loses_rows(db, rows, segments, name, schema):
+    """As a copy with INSERT IGNORE does where MariaDB checks a JSON column."""
+    index, counted = next(
+        (n, one.rows) for n, segment in enumerate(segments) for one in segment.alterations if one.rows is not None
+    )
+    checks = "json_valid" in db.sql(f"SHOW CREATE TABLE {name.table}")[0][1]
+    return checks and counted < len(replay(db, rows, segments[:index], name, schema))
 
 
 @pytest.mark.parametrize("seed", range(4 * ROUNDS))
@@ -137,6 +149,7 @@ def test_ddl_that_is_followed_in_place(db, script):
         ("ALTER TABLE t ADD x INT DEFAULT (1 + 1)", "recopy", "new column x"),
         ("ALTER TABLE t ADD x DECIMAL(3,1) DEFAULT 1.25", "recopy", "new column x"),
         ("ALTER TABLE t ADD x LONG VARBINARY", "recopy", "not understood"),
+        ("ALTER TABLE t ADD x BLOB, CONVERT TO CHARACTER SET utf8mb4", "recopy", "not understood"),
         ("ALTER TABLE t ENGINE = MEMORY, DROP g", "recopy", "not understood"),
         ("REPAIR TABLE p, t", "recopy", "REPAIR"),
         (

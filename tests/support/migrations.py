@@ -1,5 +1,7 @@
 """Random DDL and writes. What MySQL refuses is passed over."""
 
+import re
+
 import pymysql
 
 from tests.support.oracle import quote
@@ -102,6 +104,11 @@ _OTHERS = [
     "CONVERT TO CHARACTER SET utf8mb4",
     "ALGORITHM = COPY",
 ]
+# CONVERT TO beside a column's definition, and MariaDB's change to a column that the statement adds.
+_BEYOND_THE_PARSER = re.compile(
+    r"^(?=.*CONVERT TO)(?=.*(ADD (COLUMN )?|MODIFY |CHANGE )`)"
+    r"|^(?=.*ADD (COLUMN )?(?P<name>`([^`]|``)+` ))(?=.*(MODIFY|CHANGE) (?P=name))"
+)
 
 
 class Migrator:
@@ -148,6 +155,8 @@ class Migrator:
         while True:
             names, session, roll = self.columns(table), self.dice.choice(_SESSIONS), self.dice.random()
             clauses = ", ".join(self._clause(names) for _ in range(self.dice.choice([1, 1, 1, 2, 3])))
+            if _BEYOND_THE_PARSER.search(clauses):
+                continue
             if roll < shadow:
                 if self._through_shadow(table, session, clauses):
                     return

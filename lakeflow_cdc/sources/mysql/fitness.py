@@ -14,13 +14,13 @@ from lakeflow_cdc.sources.mysql.keys import MySqlKey
 TRANSACTIONAL = "InnoDB"
 INSERTS_CONCURRENTLY = {"MyISAM", "Aria", "ARCHIVE", "CSV"}
 # The others keep their rows elsewhere or nowhere, so the binlog and a SELECT need not agree.
-_ENGINES = {TRANSACTIONAL, "MEMORY", *INSERTS_CONCURRENTLY}
+ENGINES = {TRANSACTIONAL, "MEMORY", *INSERTS_CONCURRENTLY}
 
 
 def require_full_log(table: MySqlTable) -> None:
     if table.engine == VERSIONED:
         raise TableError("It is system-versioned, and its binlog holds rows that SELECT hides. Exclude the table.")
-    if table.engine not in _ENGINES:
+    if table.engine not in ENGINES:
         raise TableError(
             f"It uses the {table.engine} engine, whose rows can differ from what the binlog says. "
             f"Run `ALTER TABLE {quote_table(table.name)} ENGINE = InnoDB`, or exclude the table."

@@ -12,7 +12,7 @@ from lakeflow_cdc.sources.mysql.ddl.defaults import value_of_old_rows
 from lakeflow_cdc.sources.mysql.ddl.widening import keeps_values, storage
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
 from lakeflow_cdc.sources.mysql.definition import PRIMARY, Index, MySqlColumn, MySqlTable
-from lakeflow_cdc.sources.mysql.fitness import TRANSACTIONAL
+from lakeflow_cdc.sources.mysql.fitness import ENGINES, TRANSACTIONAL
 from lakeflow_cdc.sources.mysql.foreign_keys import NamedKey, named_keys, with_foreign_keys
 
 _ENGINES = {name.lower(): name for name in (TRANSACTIONAL, "MyISAM", "Aria")}  # a move between them changes no value
@@ -45,7 +45,11 @@ class _Slot:
 def create(name: TableName, clauses: Clauses, query: Query, server: Server) -> MySqlTable:
     if not (defaults := server.defaults(name.database)):
         raise NotUnderstoodError
-    return alter(MySqlTable(name, (), (), defaults[1], (), collation=defaults[0]), clauses, query, server).table
+    engine = {one.lower(): one for one in ENGINES}.get(clauses.engine or defaults[1].lower())
+    if engine is None:
+        raise NotUnderstoodError
+    empty = MySqlTable(name, (), (), engine, (), collation=defaults[0])
+    return alter(empty, replace(clauses, engine=None), query, server).table
 
 
 def alter(table: MySqlTable, clauses: Clauses, query: Query, server: Server) -> Edit:
