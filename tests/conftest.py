@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,25 @@ from lakeflow_cdc.snapshot import job as snapshot_job
 from tests.support import servers
 from tests.support.database import Database
 from tests.support.pipelines import FAST_JVM, Rig
+from tests.support.sinks import SINKS
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no client may look for keys beyond this machine
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test of several sinks is slow on all but its quickest. Those of `LakeTable` always run on both formats."""
+    twins = defaultdict(dict)
+    for item in items:
+        others = dict(item.callspec.params) if hasattr(item, "callspec") else {}
+        if others.get("place") in SINKS[2:]:
+            item.add_marker("slow")
+        for name in others.keys() & {"rig", "format", "outcome"}:
+            sink = others.pop(name)
+            twins[item.function, repr(others)][sink] = item
+    for by_sink in twins.values():
+        for sink in sorted(by_sink, key=lambda sink: ("catalog" in sink, "delta" in sink))[1:]:
+            by_sink[sink].add_marker("slow")
 
 
 def pytest_runtest_setup(item):

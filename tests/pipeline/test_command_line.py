@@ -60,6 +60,7 @@ def test_sigkill_and_then_sigterm_leave_no_process_and_lose_nothing(product):
         wait_for(lambda: not product.processes(), 30)
 
 
+@pytest.mark.slow
 def test_jobs_in_separate_processes_share_the_embedded_broker(product):
     with product.running("capture") as capture:
         wait_for((product.folder / "lake/_cdc/cli/kafka/address").exists)

@@ -12,7 +12,7 @@ from lakeflow_cdc.apply import batch
 from lakeflow_cdc.apply.writing import Writer
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.publish.reading import NoCutError
-from tests.support.sinks import SINKS, both_formats
+from tests.support.sinks import SINKS, both_formats, on_iceberg
 
 
 def total(db):
@@ -71,7 +71,7 @@ def test_money_that_moves_between_two_tables_under_load_always_balances(rig, ban
     assert [checking + savings for checking, savings in rig.rows("balance", "c", "s")] == [0]
 
 
-@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+@on_iceberg
 def test_table_that_is_left_behind_still_meets_the_others(rig, bank, monkeypatch):
     reader, held, free, write = rig.pipeline(), Event(), Event(), Writer.write
 
@@ -98,9 +98,7 @@ def test_table_that_is_left_behind_still_meets_the_others(rig, bank, monkeypatch
     assert (-1, 1) in {sums(reader, bank, as_of=time) for time in cuts["time"].to_pylist()}
 
 
-@pytest.mark.parametrize(
-    "rig", [*SINKS[:2], *(pytest.param(one, marks=pytest.mark.slow) for one in SINKS[2:])], indirect=True
-)
+@pytest.mark.parametrize("rig", SINKS, indirect=True)
 def test_status_past_times_and_views(rig, bank):
     view = {"target": f"{bank.name}.balance", "sql": total(bank)}
     bank.fill("other", 1)
@@ -133,6 +131,7 @@ def test_status_past_times_and_views(rig, bank):
     assert rig.rows("balance", "c", "s") == [(-5, 5)]
 
 
+@pytest.mark.slow
 def test_downstream_stream_follows_the_change_data_feed(rig):
     rig.db.fill("t", 2)
     pipeline = rig.pipeline(rules=[{"match": "*.t", "table_properties": {"delta.enableChangeDataFeed": True}}])

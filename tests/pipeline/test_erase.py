@@ -3,11 +3,11 @@
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from tests.support.sinks import both_in_test_all
+from tests.support.sinks import both_formats
 from tests.support.traces import files_with
 
 
-@both_in_test_all
+@both_formats
 def test_erase_leaves_no_trace_of_a_deleted_row_and_keeps_the_rest(rig):
     db = rig.db
     db.fill("t", 3, "id INT PRIMARY KEY, name VARCHAR(20), v INT", "n, ELT(n, 'Zed', 'Ann', 'Bo'), 0")

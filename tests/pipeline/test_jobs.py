@@ -17,7 +17,14 @@ from tests.support.pipelines import wait_for
 from tests.support.topics import messages
 
 
-@pytest.mark.parametrize("order", list(permutations(["snapshot", "capture", "apply"])), ids="-".join)
+@pytest.mark.parametrize(
+    "order",
+    [
+        pytest.param(one, marks=[pytest.mark.slow] * (index % 2))
+        for index, one in enumerate(permutations(["snapshot", "capture", "apply"]))
+    ],
+    ids="-".join,
+)
 def test_jobs_start_in_any_order(rig, order):
     rig.db.fill("t", 25)
     pipeline = rig.pipeline()

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from lakeflow_cdc import ConfigError
-from tests.support.sinks import both_formats
+from tests.support.sinks import both_formats, on_iceberg
 from tests.support.traces import files_with, topics_have
 
 KEY, SECRET = "a key", "s3cr3t"
@@ -67,7 +67,7 @@ def test_hidden_values_reach_neither_kafka_nor_the_lake_nor_a_log(rig, caplog, t
     assert files_with("changed", rig.folder)
 
 
-@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+@on_iceberg
 def test_hidden_column_stays_hidden_under_a_new_name(rig, caplog, tmp_path_factory):
     db = rig.db
     for table in ("followed", "converted"):
@@ -87,7 +87,7 @@ def test_hidden_column_stays_hidden_under_a_new_name(rig, caplog, tmp_path_facto
     assert_no_trace(rig, caplog, tmp_path_factory)
 
 
-@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+@on_iceberg
 def test_misspelt_column_keeps_a_first_run_from_starting_and_a_column_can_be_hidden_before_it_is_added(rig):
     rig.db.fill("t", 1)
     history = {"match": "*.t", "mode": "history"}

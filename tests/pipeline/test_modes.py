@@ -6,13 +6,13 @@ import pytest
 
 from tests.support import books
 from tests.support.crashes import crash_after_work
-from tests.support.sinks import both_formats, both_in_test_all
+from tests.support.sinks import both_formats, on_iceberg
 
 MODES = ("mirror", "soft_delete", "history", "append")
 TRANSFORMS = {"where": "v % 3 <> 0", "derive": {"twice": "v * 2"}}
 
 
-@both_in_test_all
+@both_formats
 @pytest.mark.parametrize("route", ["transformed", "merged"])
 def test_modes_through_the_copy_the_stream_a_replay_a_recopy_and_a_truncate(rig, route):
     db, dice = rig.db, random.Random(route)
@@ -85,7 +85,7 @@ def test_past_keeps_the_values_of_columns_that_ddl_drops_or_converts(rig):
     ]
 
 
-@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+@on_iceberg
 def test_tables_with_no_key_are_merged_filtered_and_appended(rig):
     db = rig.db
     for table in ("t_1", "t_2"):
@@ -105,7 +105,8 @@ def test_tables_with_no_key_are_merged_filtered_and_appended(rig):
 
 
 @pytest.mark.needs("silent-cascades")
-@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+@on_iceberg
+@pytest.mark.slow
 def test_cascades_reach_every_mode(rig):
     db = rig.db
     db.fill("p", 3)

@@ -67,6 +67,7 @@ def test_table_that_needs_copy_after_copy_is_stopped(rig, monkeypatch):
     assert [(table.copies, "times in a day" in table.reason) for table in status.stopped] == [(2, True)]
 
 
+@pytest.mark.slow
 def test_other_tables_keep_committing_during_the_copy_of_a_large_new_one(rig, monkeypatch):
     rig.db.fill("small", 3)
     rig.db.fill("out_large", 200_000, "id INT PRIMARY KEY, v CHAR(32)", "n, HEX(n)")

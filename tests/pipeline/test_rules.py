@@ -8,9 +8,8 @@ from ruamel.yaml import YAML
 
 from lakeflow_cdc import Pipeline
 from tests.support.database import Database
-from tests.support.sinks import both_formats
+from tests.support.sinks import both_formats, on_iceberg
 
-on_iceberg = pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
 FAULTS = {
     "no included table matches": {"match": "*.absent"},
     "has a column snn": {"columns": {"exclude": "snn"}},
@@ -53,6 +52,7 @@ def test_check_refuses_each_fault_with_its_line(rig):
 
 
 @on_iceberg
+@pytest.mark.slow
 def test_expression_that_fails_on_a_row_stops_its_table_and_names_the_key(rig):
     db = rig.db
     for table in ("t_1", "t_2", "t_3"):

@@ -5,7 +5,7 @@ import pytest
 from lakeflow_cdc.lake.sql_table import SqlTable
 from tests.support.crashes import crash
 from tests.support.database import Database
-from tests.support.sinks import SINKS, both_in_test_all
+from tests.support.sinks import SINKS, both_formats, on_iceberg
 
 COLUMNS = "id INT PRIMARY KEY, a INT, b INT", "n, n, n"
 
@@ -30,9 +30,7 @@ def _identity(row):
     return row["_cdc_source"], row["id"]
 
 
-@pytest.mark.parametrize(
-    "rig", [*SINKS[:2], *(pytest.param(one, marks=pytest.mark.slow) for one in SINKS[2:])], indirect=True
-)
+@pytest.mark.parametrize("rig", SINKS, indirect=True)
 def test_shards_of_two_sources_share_one_merge_and_change_alone(rig):
     db, other = rig.db, Database.create(rig.db.server, f"{rig.db.name}_b")
     shards = {f"main.{db.name}.t_1": db, f"main.{db.name}.t_2": db, f"far.{other.name}.t_1": other}
@@ -60,7 +58,7 @@ def test_shards_of_two_sources_share_one_merge_and_change_alone(rig):
     assert_equal(rig, {label: own for label, own in shards.items() if not label.endswith("t_2")})
 
 
-@both_in_test_all
+@both_formats
 def test_shards_migrate_on_different_days(rig):
     db = rig.db
     shards = {f"main.{db.name}.t_{number}": db for number in (1, 2)}
@@ -87,7 +85,7 @@ def test_shards_migrate_on_different_days(rig):
     assert_equal(rig, shards)
 
 
-@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+@on_iceberg
 def test_table_that_had_its_target_alone_makes_room_and_a_removed_target_is_made_again(rig):
     db = rig.db
     shards = {f"main.{db.name}.{table}": db for table in ("one", "two")}
@@ -103,7 +101,8 @@ def test_table_that_had_its_target_alone_makes_room_and_a_removed_target_is_made
     assert_equal(rig, shards)
 
 
-@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+@on_iceberg
+@pytest.mark.slow
 def test_kept_rows_of_a_dropped_shard_stop_the_target_when_its_rules_change(rig):
     db = rig.db
     for table in ("t_1", "t_2"):

@@ -11,10 +11,7 @@ from pyiceberg.table import StaticTable
 FORMATS = ["delta", "iceberg"]
 SINKS = [*FORMATS, "delta in a catalog", "iceberg in a catalog"]
 both_formats = pytest.mark.parametrize("rig", FORMATS, indirect=True)
-# For what Delta takes minutes to do.
-both_in_test_all = pytest.mark.parametrize(
-    "rig", [pytest.param("delta", marks=pytest.mark.slow), "iceberg"], indirect=True
-)
+on_iceberg = pytest.mark.parametrize("rig", ["iceberg"], indirect=True)  # for what does not depend on the format
 
 
 def sink_settings(kind, folder):
