@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pyiceberg.catalog import Catalog
-from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.exceptions import BadRequestError, ForbiddenError, NoSuchNamespaceError, NoSuchTableError, RESTError
 from pyiceberg.table import StaticTable, Table
 
 from lakeflow_cdc.config.schema import CATALOG_CLASS, SQLITE_PREFIX, PipelineConfig
@@ -21,6 +21,7 @@ from lakeflow_cdc.lake.iceberg import IcebergSqlTable
 from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import Facts, Lake
 from lakeflow_cdc.lake.sql_table import NOTE
+from lakeflow_cdc.model.schema import OWN_PREFIX
 from lakeflow_cdc.model.spark_sql import SparkSource
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import TableName
@@ -125,6 +126,9 @@ class IcebergCatalogLake:
     s3: S3Access
 
     def table(self, name: TableName) -> IcebergSqlTable:
+        if name.table.startswith(OWN_PREFIX) and self._refuses_underscores:
+            database = name.database.removeprefix("_") if name.database == OWN_PREFIX else name.database
+            name = TableName(database, name.table.removeprefix("_"))
         details: dict[str, Any] = {
             "spark": self.session,
             "sql_name": self.catalog.sql_name(name.database, name.table),
@@ -165,6 +169,20 @@ class IcebergCatalogLake:
     @property
     def _opens(self) -> bool:
         return bool(self._sqlite) or self.catalog.properties.get("type") == "rest"
+
+    @cached_property
+    def _refuses_underscores(self) -> bool:
+        """At the start of a name, as catalogs of the S3 Tables kind do. Our own names then go without."""
+        try:
+            if self.catalog.properties.get("type") == "rest":
+                self._client.load_table((OWN_PREFIX, OWN_PREFIX))
+        except (NoSuchTableError, NoSuchNamespaceError, ForbiddenError):
+            pass
+        except RESTError as error:
+            if isinstance(error, BadRequestError) or "must start with" in str(error):
+                return True
+            raise
+        return False
 
     def _is_made(self) -> bool:
         """Spark makes a SQLite catalog when it first uses it. Looking must not."""

@@ -74,12 +74,14 @@ def test_iceberg_in_a_rest_catalog(product, broker, tmp_path_factory):
             kafka={"bootstrap_servers": broker},
             spark={"conf": FAST_JVM | spark_conf(endpoint)},
         )
-        for command in (["check"], ["snapshot"], ["run", "--once"], ["maintain"]):
+        for command in (["check"], ["snapshot"], ["resnapshot", "*"], ["run", "--once"], ["maintain"]):
             assert (done := product.call(*command)).returncode == 0, done
             if command == ["snapshot"]:
                 db.sql("UPDATE t SET id = -id WHERE id < 3; DELETE FROM t WHERE id = 20")
         (status,) = json.loads(product.call("status", "--json").stdout)["tables"]
-        assert (status["state"], status["files"]) == ("live", 1)
+        assert (status["state"], status["copies"], status["files"]) == ("live", 2, 1)
+        published = RestCatalog("rest", **catalog).load_table(("cdc", "cdc_status"))  # it takes no leading underscore
+        assert published.scan().to_arrow()["state"].to_pylist() == ["live"]
         assert (
             db.differences("t", sinks.rows_of_iceberg(RestCatalog("rest", **catalog).load_table((db.name, "t")))) == []
         )
