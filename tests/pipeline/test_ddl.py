@@ -165,6 +165,7 @@ def test_pt_online_schema_change_under_writes_costs_no_copy(rig):
     db, done = rig.db, Event()
     assert shutil.which("pt-online-schema-change"), "On Debian: apt-get install percona-toolkit"
     db.fill("t", 20_000, "id INT PRIMARY KEY, v INT, old VARCHAR(9), gone INT", "n, 0, n, n")
+    db.sql("ANALYZE TABLE t")  # or the tool may take it for tiny, and copy it in one statement
     db.server.sql(f"CREATE USER {db.name} IDENTIFIED BY 'pt'; GRANT ALL ON *.* TO {db.name}")
 
     def write():
