@@ -59,7 +59,7 @@ def test_window_that_is_not_folded_is_left_to_the_stream(db, monkeypatch, why):
         wait_for(lambda: len(db.sql(f"PURGE BINARY LOGS TO '{newest}'; SHOW BINARY LOGS")) == 1)
 
     actions = {
-        "ddl": f"{write}; ALTER TABLE t COMMENT 'changed'",
+        "ddl": f"{write}; ALTER TABLE t ADD x INT",
         "cascade": f"{write}; DELETE FROM parent WHERE id = 99",
         "purged": write_and_purge,
     }
