@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
+from lakeflow_cdc.model.errors import ConfigError, SourceError
 from lakeflow_cdc.model.spark_errors import spark_errors
-from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.ops.check import Check, check, kafka_problems, lake_problems
 from lakeflow_cdc.ops.erased import Erasure
 from lakeflow_cdc.ops.requests import request
 from lakeflow_cdc.ops.status import Status, read_status
+from lakeflow_cdc.ops.verify.results import Verification
 from lakeflow_cdc.rules.matching import reading_rule
 from lakeflow_cdc.runtime.demo import Demo, run_demo
 from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.services import LazySpark
 from lakeflow_cdc.sources import open_source
-from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.logs import log, require_none_fatal
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -56,10 +56,15 @@ class Pipeline:
                 jobs.run(self._report)
         return self.status()
 
-    def capture(self, *, once: bool = False) -> None:
-        """Move the binlog into Kafka until `stop`; or, with `once`, as far as it goes now. Needs no Spark."""
+    def capture(self, *, once: bool = False, standby: bool = False) -> None:
+        """Move the binlog into Kafka until `stop`; or, with `once`, as far as it goes now. Needs no Spark.
+
+        With `standby`, wait until no other capture is at work, and go back to waiting if one takes over.
+        """
+        if once and standby:
+            raise ConfigError("A standby has no end. Give only one of `once` and `standby`.")
         with self._jobs(source=True, lake=False) as jobs:
-            jobs.capture(once)
+            jobs.capture(once, standby)
 
     def snapshot(self) -> Status:
         """Copy every table that needs it, going on from the last finished chunk."""
@@ -95,6 +100,13 @@ class Pipeline:
             request(self._config, self._spark, "resume", tables)
         return self.status()
 
+    def verify(self, *tables: str, repair: bool = False) -> Verification:
+        """Compare those tables, or all, with their source. With `repair`, mend the rows that differ."""
+        with self._jobs(source=True) as jobs:
+            from lakeflow_cdc.ops.verify.job import verify  # imports Spark
+
+            return verify(self._config, self._sources, jobs.epochs(), self._spark, tables, repair)
+
     def check(self) -> Check:
         """Every problem with its fix, and which table lands where. Leaves nothing changed."""
         with spark_errors():
@@ -117,7 +129,7 @@ class Pipeline:
 
     def erase(self, table: str, *, where: str) -> Erasure:
         """Remove the matching rows that the source has deleted from the table's past, and all its old versions."""
-        _require(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours))
+        require_none_fatal(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours))
         from lakeflow_cdc.ops.erase import erase  # imports Spark
 
         with spark_errors():
@@ -134,9 +146,13 @@ class Pipeline:
         stop = Event()
         self._running.append(stop)
         try:
-            _require(SourceError, [problem for one in self._sources.values() if source for problem in one.problems()])
-            _require(ConfigError, kafka_problems(self._config) if kafka else [])
-            _require(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours) if lake else [])
+            require_none_fatal(
+                SourceError, [problem for one in self._sources.values() if source for problem in one.problems()]
+            )
+            require_none_fatal(ConfigError, kafka_problems(self._config) if kafka else [])
+            require_none_fatal(
+                ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours) if lake else []
+            )
             with spark_errors():
                 yield Jobs(self._config, self._sources, self._spark, stop)
         finally:
@@ -147,10 +163,3 @@ class Pipeline:
         log.info("%s", status.summary())
         for table in (table for table in status.tables if table.warning):
             log.warning("%s: %s", table, table.warning)
-
-
-def _require(kind: type[LakeflowError], problems: list[Problem]) -> None:
-    if fatal := [problem for problem in problems if problem.is_fatal]:
-        raise kind("\n".join(map(str, fatal)))
-    for warning in problems:
-        log.warning("%s", warning)

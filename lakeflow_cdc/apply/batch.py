@@ -18,6 +18,7 @@ from lakeflow_cdc.apply.stepping import Attempt, Stepper
 from lakeflow_cdc.apply.writing import Writer
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control, open_control
+from lakeflow_cdc.control.tenure import Tenure
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Copy
@@ -58,7 +59,9 @@ class BatchHandler:
         topics: Mapping[str, Topic],
         stop: Event,
         once: bool,
+        tenure: Tenure,
     ) -> None:
+        self._tenure = tenure
         self._config, self._sources, self._topics, self._stop, self._once = config, sources, topics, stop, once
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,7 +80,9 @@ class BatchHandler:
 
     @cached_property
     def _stepper(self) -> Stepper:
-        return Stepper(Writer(self._config, self._lake, self._control, self._sources, self._topics, self._stop))
+        return Stepper(
+            Writer(self._config, self._lake, self._control, self._sources, self._topics, self._stop, self._tenure)
+        )
 
     @cached_property
     def _cutter(self) -> Cutter:

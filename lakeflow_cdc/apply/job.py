@@ -4,8 +4,10 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from threading import Event
 
+from pyspark.errors import StreamingQueryException
 from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
@@ -16,12 +18,14 @@ from lakeflow_cdc.apply.stepping import Stepper
 from lakeflow_cdc.apply.writing import Writer
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.tenure import Tenure
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.claims import require_own
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import TableError, TransientError
 from lakeflow_cdc.model.state import Halt
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.topic.client import Topic
 
 
@@ -42,16 +46,18 @@ class ApplyJob:
             if held:
                 holding.set()
                 try:
-                    self._look_at_tables(stop)
-                    self._stream(stop, once)
+                    if not self._control.tenure.names():  # from here on, a missing control table is a lost one
+                        self._control.applied.write(self._control.applied.read())
+                    retries, tenure = Retries("Apply", stop, for_ever=not once), Tenure.begin(self._control.tenure)
+                    retries.run(partial(self._stream, stop, once, retries, tenure))
                     if once and not stop.is_set():
                         last()
                 finally:
                     holding.clear()
 
-    def _look_at_tables(self, stop: Event) -> None:
+    def _look_at_tables(self, writer: Writer) -> None:
         """A MERGE looks for itself. Without this, a table with no changes would stay live whatever became of it."""
-        writer, stops = Writer(self._config, self._lake, self._control, self._sources, self._topics, stop), []
+        stops = []
         for copy, applied in followed(self._control.standings()):
             try:
                 if not applied.replaces:  # else the swap looks
@@ -62,22 +68,32 @@ class ApplyJob:
         stepper = Stepper(writer)
         stepper.finish(stepper.start([stops] if stops else []), lambda: False)
 
-    def _stream(self, stop: Event, once: bool) -> None:
+    def _stream(self, stop: Event, once: bool, retries: Retries, tenure: Tenure) -> None:
+        # Of this query alone. A step that it leaves waiting must not be taken after those of the next query.
+        ending = Event()
+        tenure.require()
+        self._look_at_tables(
+            Writer(self._config, self._lake, self._control, self._sources, self._topics, ending, tenure)
+        )
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
         self._control.checkpoints.remove()
         starts = {topic: self._first_offset(source) for source, topic in self._topics.items()}
-        handler = BatchHandler(self._config, self._sources, self._topics, stop, once)
+        handler = BatchHandler(self._config, self._sources, self._topics, ending, once, tenure)
         writer = kafka.stream(self._spark, starts).writeStream.foreachBatch(handler)
-        writer = writer.option("checkpointLocation", (self._control.checkpoints / uuid.uuid4().hex).location)
+        checkpoint = self._control.checkpoints / uuid.uuid4().hex
+        writer = writer.option("checkpointLocation", checkpoint.location)
         interval = f"{self._config.apply.interval // timedelta(milliseconds=1)} milliseconds"
         query = (writer.trigger(availableNow=True) if once else writer.trigger(processingTime=interval)).start()
         try:
             while not query.awaitTermination(1) and not stop.is_set():
-                pass
-        except BaseException:
-            stop.set()
+                if retries.failing_seconds and query.lastProgress:
+                    retries.succeeded()
+        except StreamingQueryException as error:
+            if "metadata" not in checkpoint.names():  # which Spark writes as the query starts
+                raise TransientError(f"Its checkpoint at {checkpoint.location} was lost.") from error
             raise
         finally:
+            ending.set()
             self._end(query)
 
     def _end(self, query: StreamingQuery) -> None:
@@ -87,9 +103,8 @@ class ApplyJob:
             for lock in ("batch", "ledger"):
                 with locks.named(lock):
                     pass
-            for name in {
-                name for copy, _ in followed(self._control.standings()) for name in (copy.filled, copy.route.target)
-            }:
+            copies = [copy for copy, _ in followed(self._control.standings())]
+            for name in {name for copy in copies for name in (copy.filled, copy.route.target)}:
                 with locks.table(name):
                     pass
         finally:

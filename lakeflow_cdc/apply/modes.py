@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply import unkeyed
 from lakeflow_cdc.apply.steps import latest_per_key
+from lakeflow_cdc.lake.ledger import cut_at
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.changes import BEFORE, DELETE, INSERT, READ, REMOVALS, UPDATE
 from lakeflow_cdc.model.chunks import Copy
@@ -41,11 +43,11 @@ def keyed_for(shape: Shape, copies: Sequence[Copy]) -> Shape:
     return replace(shape, key=tuple(key))
 
 
-def aligned(rows: DataFrame, schema: TableSchema) -> DataFrame:
+def aligned(rows: DataFrame, schema: TableSchema, *more: str) -> DataFrame:
     """By name. A column that the rows lack is NULL."""
     present = {name.casefold(): quote(name) for name in rows.columns}
     values = ((present.get(one.name.casefold(), "NULL"), one) for one in schema.landed_columns)
-    return rows.selectExpr(*(f"CAST({value} AS {one.lake_type}) AS {quote(one.name)}" for value, one in values))
+    return rows.selectExpr(*(f"CAST({value} AS {one.lake_type}) AS {quote(one.name)}" for value, one in values), *more)
 
 
 def rows_of(stored: DataFrame, *copies: Copy) -> DataFrame:
@@ -70,6 +72,11 @@ def begun(rows: DataFrame, shape: Shape) -> DataFrame:
     """What a target with no past stores for these rows."""
     own = {DELETED: F.lit(False), VALID_FROM: F.col(COMMITTED_AT)}
     return aligned(rows.withColumns(own), shape.stored)
+
+
+def marked(rows: DataFrame, position: str, time: datetime | None) -> DataFrame:
+    moment = F.timestamp_micros(F.lit(cut_at(time or datetime.now(UTC))))
+    return rows.withColumns({POSITION: F.lit(position), COMMITTED_AT: moment})
 
 
 def difference(old: DataFrame, new: DataFrame, shape: Shape) -> DataFrame:

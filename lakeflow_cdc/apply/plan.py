@@ -228,6 +228,11 @@ def _merge_of(wanted: Sequence[tuple[int, RowsHeader | ActionsHeader]], lineage:
 def _fault(header: Header, copy: Copy, reached: Position, index: int) -> Halt | None:
     """Why the table, which has every change before `reached`, cannot pass this message."""
     name = copy.table.name
+    if isinstance(header, Heartbeat) and header.timeline != copy.timeline:
+        # One from before the copy is no fault of it. Positions cannot tell that if the topics were lost.
+        is_earlier = header.position < reached and copy.read_at and header.complete_through < copy.read_at
+        if not is_earlier:
+            return Halt("recopy", "The source has another history than its copy: it was restored, reset or replaced.")
     if header.after > reached or header.index != index:
         return _MISSING
     if isinstance(header, GapHeader):
@@ -242,8 +247,11 @@ def _fault(header: Header, copy: Copy, reached: Position, index: int) -> Halt | 
             if lacking := _lacking(header, copy):
                 return Halt("recopy", f"Capture had other rules, and did not send its column {lacking} as it lands.")
     elif isinstance(header, Heartbeat):
-        if header.server != copy.server:
-            return Halt("recopy", "Its changes now come from another server than its copy did.")
+        ended = header.after
+        if ended.epoch < header.position.epoch and any(
+            one.high > ended and one.high.epoch == ended.epoch for one in copy.chunks
+        ):
+            return Halt("recopy", "A failover came before capture had read as far as its copy.")
         if header.position > reached:
             since = carried_since(header.carried, name)
             return _MISSING if since is None or since > reached else None

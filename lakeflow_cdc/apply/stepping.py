@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from lakeflow_cdc.apply.merging import reads_the_lake
 from lakeflow_cdc.apply.plan import Step, Swap
 from lakeflow_cdc.apply.writing import JobEndingError, Writer
-from lakeflow_cdc.model.state import Applied, as_applied, is_live
+from lakeflow_cdc.model.errors import TransientError
+from lakeflow_cdc.model.state import Applied, Halt, applied_to, as_applied, is_live
 from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.telemetry.logs import log, report_halt
 
 _TABLES_AT_A_TIME = 4
+_LOST = Halt("recopy", "The control table that says what has been applied was lost.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +68,19 @@ class Stepper:
                 attempt.results.result()
 
     def _record(self, changed: dict[Route, Applied]) -> None:
-        if changed:
-            known, recorded = self._control.copies.read(), self._control.applied.read() | changed
+        if not changed:
+            return
+        known, recorded = self._control.copies.read(), self._control.applied.read() | changed
+        # Steps that were planned without it would repeat changes, and not every table can take one twice.
+        if is_lost := not self._control.applied.was_found:
+            copies = (one.copy for one in known.values() if one.copy and one.copy.finished)
+            recorded = {
+                one.route: replace(applied_to(one, None), halt=self._control.stamped(one, _LOST)) for one in copies
+            }
+        with self._writer.guarding(None):
             self._control.applied.write({route: one for route, one in recorded.items() if route in known})
+        if is_lost:
+            raise TransientError(f"{_LOST.reason} Every table will be copied again.")
 
     def _with_intent(self, steps: Sequence[Step]) -> Sequence[Step]:
         first = steps[0]

@@ -72,9 +72,13 @@ class Decoder:
 
 
 def positions_of(changes: pa.Table) -> pa.ChunkedArray:
-    widths = {FILE: position.FILE_DIGITS, OFFSET: position.OFFSET_DIGITS, SEQUENCE: position.SEQUENCE_DIGITS}
-    digits = [pc.ascii_lpad(changes[name].cast(pa.string()), width, "0") for name, width in widths.items()]
-    return pc.binary_join_element_wise(position.EPOCH, *digits, ":")
+    epochs = pc.divide(changes[FILE], position.FILES_PER_EPOCH)
+    files = pc.subtract(changes[FILE], pc.multiply(epochs, position.FILES_PER_EPOCH))
+    widths = (position.EPOCH_DIGITS, position.FILE_DIGITS, position.OFFSET_DIGITS, position.SEQUENCE_DIGITS)
+    parts = zip((epochs, files, changes[OFFSET], changes[SEQUENCE]), widths, strict=True)
+    return pc.binary_join_element_wise(
+        *(pc.ascii_lpad(part.cast(pa.string()), width, "0") for part, width in parts), ":"
+    )
 
 
 def map_values(messages: DataFrame, convert: Callable[[pa.Table, int], pa.Table], schema: pa.Schema) -> DataFrame:

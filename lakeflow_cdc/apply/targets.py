@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property, reduce
 from itertools import product
 
@@ -18,14 +18,13 @@ from lakeflow_cdc.apply.steps import union
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.claims import require_fit, require_free, require_own
-from lakeflow_cdc.lake.ledger import cut_at
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.lake.reshaping import Reshaping
 from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import COMMITTED_AT, POSITION, Column
+from lakeflow_cdc.model.schema import Column
 from lakeflow_cdc.model.spark_sql import quote, text
 from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.targets import DROPPED_PREFIX, SOURCE, Shape, clashes, find, key_mismatch, type_mismatch, united
@@ -174,7 +173,9 @@ class Target:
             modes.aligned(modes.current(stored, shape), shape.rows), rows, shape
         ).localCheckpoint()
         if not changes.isEmpty():
-            marked = (_marked(modes.rows_of(changes, copy), *mark) for copy, mark in zip(copies, marks, strict=True))
+            marked = (
+                modes.marked(modes.rows_of(changes, copy), *mark) for copy, mark in zip(copies, marks, strict=True)
+            )
             merged = modes.rows_to_merge(union(marked), modes.aligned(stored, shape.stored), shape, whole=True)
             labels = sorted(copy.route.label for copy in copies)
             self._table.merge(merged, shape.stored, {SOURCE: (labels[0], labels[-1])}, deletes=shape.mode == "mirror")
@@ -184,7 +185,7 @@ class Target:
         for step in self.steps:
             copy, rows = step.copy, evaluation.of(self.lake.table(step.copy.filled).read(), step.copy)
             if copy.rule.keeps_past:
-                rows = _marked(rows, *_mark_of_copy(step))
+                rows = modes.marked(rows, *_mark_of_copy(step))
             frames.append(modes.aligned(rows.withColumn(SOURCE, F.lit(copy.route.label)), shape.rows))
         return union(frames)
 
@@ -231,8 +232,3 @@ def _mark_of_copy(step: Step) -> tuple[str, datetime | None]:
     """Two copies can stand at one position, so the copy's number is part of it."""
     times = filter(None, (step.copy.read_at, step.before.complete_through))
     return f"{step.before.position.sortable}:{step.copy.number:010}", max(times, default=step.copy.began_at)
-
-
-def _marked(rows: DataFrame, position: str, time: datetime | None) -> DataFrame:
-    moment = F.timestamp_micros(F.lit(cut_at(time or datetime.now(UTC))))
-    return rows.withColumns({POSITION: F.lit(position), COMMITTED_AT: moment})

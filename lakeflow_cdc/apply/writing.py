@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Event
 
@@ -13,15 +14,18 @@ from lakeflow_cdc.apply.plan import Step, Swap
 from lakeflow_cdc.apply.targets import Target
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.tenure import Tenure
 from lakeflow_cdc.lake.claims import require_own
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.errors import LakeflowError, TableError
+from lakeflow_cdc.model.errors import FencedError, LakeflowError, TableError
 from lakeflow_cdc.model.spark_errors import gist, table_errors
 from lakeflow_cdc.model.state import Halt, written_to
+from lakeflow_cdc.model.tables import Route
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.outages import may_pass
 from lakeflow_cdc.topic.client import Topic
 
 # A compaction got in first, or the commit's outcome is unknown. A MERGE may be run twice.
@@ -50,6 +54,21 @@ class Writer:
     sources: Mapping[str, Source]
     topics: Mapping[str, Topic]
     stop: Event
+    tenure: Tenure
+
+    @contextmanager
+    def guarding(self, routes: Collection[Route] | None) -> Iterator[None]:
+        """Around a write that concerns those routes, or all. One that may have come after a takeover costs a copy."""
+        self.tenure.require()
+        try:
+            yield
+        finally:
+            if self.tenure.is_over:
+                known = self.control.copies.read()
+                copies = (one.copy for route, one in known.items() if one.copy and (routes is None or route in routes))
+                self.control.requests.record((copy, "resnapshot") for copy in copies)
+                log.warning("A write may have come too late, so its tables will be copied again")
+                self.tenure.require()
 
     def write(self, steps: Sequence[Step]) -> list[Halt | None]:
         """Steps of one kind into one table. If they fail together, each is tried alone, so that one stops no other."""
@@ -75,7 +94,11 @@ class Writer:
             retrying(self._write, steps)
         except TableError as error:
             return Halt.of(error)
+        except (FencedError, JobEndingError):
+            raise
         except Exception as error:
+            if may_pass(error):
+                raise
             gone = any(not self.lake.table(written_to(one.copy, one.before)).exists() for one in steps)
             if gone or _OF_THE_TABLE.search(str(error)):
                 return Halt("recopy", f"Its table in the lake has been changed or damaged: {gist(str(error))}")
@@ -94,7 +117,7 @@ class Writer:
     def _write(self, steps: Sequence[Step]) -> None:
         step, started = steps[0], time.monotonic()
         table = self.lake.table(step.place)
-        with self.control.locks.table(step.place), table_errors():
+        with self.control.locks.table(step.place), self.guarding([one.copy.route for one in steps]), table_errors():
             self._pause(0)
             if isinstance(step.work, Swap):
                 Target(self.config, self.lake, self.control, steps).swap()

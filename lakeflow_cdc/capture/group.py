@@ -56,7 +56,7 @@ def messages_of(
             index=index,
             position=segment.end.position,
             complete_through=complete_through,
-            server=before.server,
+            timeline=before.epoch.timeline,
             carried=before.carried,
         )
         messages.append((heartbeat, b""))

@@ -1,31 +1,35 @@
 """The capture job for one source."""
 
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from threading import Event
 
 from pydantic import SecretStr
-from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.capture.hiding import Hider
 from lakeflow_cdc.capture.resume import first_needed, resume
+from lakeflow_cdc.capture.standby import wait_for_silence
 from lakeflow_cdc.model.changes import Definitions, Segment
-from lakeflow_cdc.model.errors import SourceError, TransientError
+from lakeflow_cdc.model.errors import FencedError, TransientError
 from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.logs import log, warn_of_zero_dates
+from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.topic.client import Positions, Topic
-from lakeflow_cdc.topic.messages import Checkpoint, Start
+from lakeflow_cdc.topic.messages import Checkpoint
 from lakeflow_cdc.topic.writer import TopicWriter
 
+# Another history costs every table a copy. First the old server may come back, or its replica catch up.
+BREAK_PATIENCE_SECONDS = 60.0
 _IDLE_HEARTBEAT_SECONDS = 2
-_FAILURES_IN_A_ROW = 8
 _NOT_YET = datetime.fromtimestamp(0, UTC)
 
 
@@ -34,39 +38,47 @@ class CaptureJob:
         self, source: Source, topic: Topic, masks_of: Callable[[TableName], list[Mask]], key: SecretStr
     ) -> None:
         self._source, self._topic, self._masks_of, self._masker = source, topic, masks_of, Masker(key, source.decode)
-        self._failures = self._images = 0
+        self._id, self._images = uuid.uuid4().hex, 0
+        self._writers: set[str] = set()  # this one, and the one that it took over from
+        self._goal: tuple[datetime, Position] | None = None
+        self._broken_since: float | None = None
 
-    def run(self, stop: Event, once: bool) -> None:
-        """With `once`, end where the log is now."""
-        with self._source.connect() as session:
-            goal = (session.now(), session.position()) if once else None
-        retrying = Retrying(
-            retry=retry_if_exception_type(TransientError),
-            stop=lambda _: stop.is_set() or self._failures >= _FAILURES_IN_A_ROW,
-            wait=lambda _: min(2**self._failures / 2, 30),
-            sleep=stop.wait,  # type: ignore[arg-type]
-            before_sleep=self._report,
-            reraise=True,
-        )
-        retrying(self._follow, stop, goal)
+    def run(self, stop: Event, once: bool, standby: bool = False) -> None:
+        """With `once`, end where the log is now. With `standby`, read only while no other capture does."""
+        while not stop.is_set():
+            retries = Retries("Capture", stop, for_ever=not once)
+            try:
+                if standby:
+                    log.info("Standing by for %s", self._topic.name)
+                    retries.run(partial(wait_for_silence, self._source, self._topic, stop))
+                self._writers.clear()
+                retries.run(partial(self._follow, stop, once, retries))
+                break
+            except FencedError:
+                if not standby:
+                    raise
+                log.warning("Another capture has taken over %s", self._topic.name)
         if self._images:
             log.info("Captured %s row images into %s", f"{self._images:,}", self._topic.name)
 
-    def _report(self, attempt: RetryCallState) -> None:
-        self._failures += 1
-        log.warning("%s Trying again", attempt.outcome and attempt.outcome.exception())
-
-    def _follow(self, stop: Event, goal: tuple[datetime, Position] | None) -> None:
-        if stop.is_set():
-            return
+    def _follow(self, stop: Event, once: bool, retries: Retries) -> None:
         # The writer comes first: it settles an earlier capture's last transaction, so the checkpoint is final.
-        writer = TopicWriter(self._topic)
-        saved, checkpoint, known, unsaved = self._resume()
-        hider = Hider(self._masks_of, self._masker, self._source.columns_in, saved.guarded)
+        writer, saved = self._writer(), self._topic.started(self._source.beginning)
+        self._writers |= {self._id, saved.checkpoint.writer if saved.checkpoint else self._id}
+        checkpoint, known = self._resume(saved)
+        source = self._source.during(checkpoint.epoch)
+        unsaved: dict[TableName, str | None] = dict.fromkeys(saved.definitions.keys() - known.keys())
+        unsaved |= {} if saved.checkpoint else known
+        hider = Hider(self._masks_of, self._masker, source.columns_in, saved.guarded)
         hider.learn(known)
-        called_at, end = goal or (_NOT_YET, None)
+        if checkpoint.after.epoch < checkpoint.epoch.number:
+            # A group of its own, so that no table takes the new server's rows before it has passed the failover.
+            opening = Segment((), (), checkpoint.cursor, None)
+            messages, checkpoint = messages_of(opening, checkpoint, _NOT_YET, writer.largest_message)
+            checkpoint, unsaved = writer.commit(messages, checkpoint, unsaved), {}
+        called_at, end = self._end(source, checkpoint) if once else (_NOT_YET, None)
         due = 0.0
-        with closing(self._source.changes(checkpoint.cursor, end, self._source.selection, 0, known)) as segments:
+        with closing(source.changes(checkpoint.cursor, end, source.selection, 0, known)) as segments:
             for segment in map(hider.hide, segments):
                 arrived = end is not None and segment.end.position >= end and not segment.end.delivered
                 reached = segment.complete_through or _NOT_YET
@@ -77,29 +89,51 @@ class CaptureJob:
                     messages, checkpoint = messages_of(segment, checkpoint, through, writer.largest_message)
                     checkpoint, unsaved = writer.commit(messages, checkpoint, unsaved, hider.unsaved.values()), {}
                     hider.unsaved.clear()
-                    self._failures, due = 0, time.monotonic() + _IDLE_HEARTBEAT_SECONDS
+                    due = time.monotonic() + _IDLE_HEARTBEAT_SECONDS
+                    retries.succeeded()
                     self._count(segment)
                 if stop.is_set():
                     return
         self._topic.wait_until_readable(checkpoint.heartbeat_offset)
 
-    def _resume(self) -> tuple[Positions, Checkpoint, Definitions, dict[TableName, str | None]]:
-        """Also the definitions that hold there, and what must be saved with the next checkpoint to make that so."""
-        with self._source.connect() as session:
-            saved = self._topic.started(
-                lambda: Start(server=session.server, position=session.start_position()), session.definitions
-            )
+    def _writer(self) -> TopicWriter:
+        """A new writer fences the last. A capture that was paused must not do that to the one that replaced it."""
+        if self._writers:
+            self._topic.create()  # it may have been deleted
+            if (checkpoint := self._topic.positions().checkpoint) and checkpoint.writer not in self._writers:
+                raise self._topic.fenced()
+        return TopicWriter(self._topic)
+
+    def _resume(self, saved: Positions) -> tuple[Checkpoint, Definitions]:
+        """Also the definitions that hold there."""
+        needed = first_needed(saved)
+        handover = self._source.handover(needed.epoch, needed.cursor, saved.landmark)
+        self._broken_since = (self._broken_since or time.monotonic()) if handover.may_mend else None
+        if self._broken_since and time.monotonic() < self._broken_since + BREAK_PATIENCE_SECONDS:
+            raise TransientError(f"{handover.break_reason} If that lasts, every table will be copied again.")
+        with self._source.during(handover.epoch).connect() as session:
             oldest = session.oldest_position()
-            checkpoint = resume(saved, session.server, oldest, self._source.selection)
-            if checkpoint.cursor.position > session.position():
-                raise SourceError(
-                    f"The source's log ends before {checkpoint.cursor.position}, which was already read: it was reset "
-                    "or restored. Following that is not supported yet. Start a pipeline with a new name and sink."
-                )
-        if first_needed(saved).cursor.position < oldest:
+        checkpoint = resume(needed, handover, oldest, self._source.selection).model_copy(update={"writer": self._id})
+        if handover.break_reason:
+            log.warning("%s Every table will be copied again", handover.break_reason)
+        elif handover.cursor.position < oldest:
             log.warning("The log before %s was purged unread. Tables that needed it will be copied again", oldest)
-            return saved, checkpoint, {}, dict.fromkeys(saved.definitions)
-        return saved, checkpoint, saved.definitions, {} if saved.checkpoint else dict(saved.definitions)
+        elif handover.epoch.number == needed.epoch.number:
+            return checkpoint, saved.definitions
+        else:
+            log.warning("Capture has failed over to %s, and goes on at the next transaction", handover.epoch.host)
+            ended = needed.cursor.position
+            return checkpoint, {
+                name: one for name, one in saved.definitions.items() if self._source.is_settled_at(one, ended)
+            }
+        return checkpoint, {}
+
+    def _end(self, source: Source, checkpoint: Checkpoint) -> tuple[datetime, Position]:
+        """Where the log was at the call; or, since a failover, where the new one is."""
+        if not self._goal or self._goal[1].epoch != checkpoint.epoch.number:
+            with source.connect() as session:
+                self._goal = session.now(), session.position()
+        return self._goal
 
     def _count(self, segment: Segment) -> None:
         for changes in segment.changes:

@@ -79,9 +79,14 @@ def run(file: File, once: Once = False, verbose: Verbose = False) -> None:
 
 
 @app.command()
-def capture(file: File, once: Once = False, verbose: Verbose = False) -> None:
+def capture(
+    file: File,
+    once: Once = False,
+    standby: Annotated[bool, typer.Option("--standby", help="Wait until no other capture is at work.")] = False,
+    verbose: Verbose = False,
+) -> None:
     """Move the binlog into Kafka."""
-    _job(file, verbose, once, lambda pipeline: pipeline.capture(once=once))
+    _job(file, verbose, once, lambda pipeline: pipeline.capture(once=once, standby=standby))
 
 
 @app.command()
@@ -100,6 +105,25 @@ def apply(file: File, once: Once = False, verbose: Verbose = False) -> None:
 def maintain(file: File, verbose: Verbose = False) -> None:
     """Compact the tables, expire old versions, and trim the control tables."""
     _job(file, verbose, True, lambda pipeline: pipeline.maintain())
+
+
+@app.command()
+def verify(
+    file: File,
+    tables: Annotated[
+        list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default all.", show_default=False)
+    ] = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Mend the rows that differ.")] = False,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Compare lake and source, also under live writes."""
+    with reported(verbose):
+        found = _open(file).verify(*tables or (), repair=repair)
+        typer.echo(render.verification(found, json))
+        raise typer.Exit(
+            0 if found.ok else SOME_STOPPED if all(one.ok or one.stopped for one in found.tables) else FAILED
+        )
 
 
 @app.command()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lakeflow_cdc.ops.check import Check
     from lakeflow_cdc.ops.erased import Erasure
     from lakeflow_cdc.ops.status import Status
+    from lakeflow_cdc.ops.verify.results import Verification
     from lakeflow_cdc.runtime.demo import Demo
 
 _LABELS = {"error": "Error", "table": "Cannot replicate", "warning": "Warning"}
@@ -121,6 +122,20 @@ def erasure(found: "Erasure") -> str:
     until = found.kafka_keeps_until
     ending = f"until {until:%Y-%m-%dT%H:%MZ}, or as long after as its log segment stays open" if until else "for ever"
     return "\n".join([*lines, f"Kafka's retention may keep the changes to these rows {ending}."])
+
+
+def verification(found: "Verification", json_wanted: bool) -> str:
+    if json_wanted:
+        return as_json({"tables": [asdict(one) | {"outcome": one.outcome} for one in found.tables]})
+    lines, details = [], []
+    for one in found.tables:
+        name = one.table if one.table == one.target else f"{one.table} -> {one.target}"
+        lines.append((name, one.outcome, one.rows, one.differing, one.in_flight))
+        notes = [f"{row.key} is {row.kind}{' in ' * bool(row.columns)}{', '.join(row.columns)}" for row in one.examples]
+        details += [f"{name}: {_cell(note)}" for note in (one.unverified, *notes) if note]
+    return "\n".join(
+        [grid(["table", "outcome", "rows", "differing", "in flight"], lines), *[""] * bool(details), *details]
+    )
 
 
 def demo(found: "Demo") -> str:

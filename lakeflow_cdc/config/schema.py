@@ -14,6 +14,7 @@ from lakeflow_cdc.config.values import (
     S3_SCHEME,
     Duration,
     Globs,
+    Hosts,
     Location,
     Name,
     Section,
@@ -24,6 +25,7 @@ from lakeflow_cdc.config.values import (
     never,
     parse_server_ids,
     parse_size,
+    split_host,
 )
 from lakeflow_cdc.model.start import StartPoint
 from lakeflow_cdc.model.tables import Selection, SourceTable
@@ -34,7 +36,7 @@ CATALOG_CLASS = "class"  # the catalog property that names its Java class
 
 class SourceConfig(Section):
     type: Annotated[Literal["mysql"], BeforeValidator(lowered)]
-    host: str = Field(min_length=1)
+    host: Hosts = Field(min_length=1)
     port: int = Field(default=3306, ge=1, le=65535)
     user: str
     password: Annotated[SecretStr, BeforeValidator(as_text)] = SecretStr("")
@@ -42,6 +44,10 @@ class SourceConfig(Section):
     exclude: Globs = ()
     server_id: Annotated[tuple[int, int] | None, BeforeValidator(parse_server_ids)] = None
     start: Annotated[StartPoint, PlainValidator(parse_start)] = "snapshot"
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        return [(name, port or self.port) for name, port in map(split_host, self.host)]
 
     @property
     def selection(self) -> Selection:

@@ -67,6 +67,11 @@ def _location(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def split_host(value: str) -> tuple[str, int | None]:
+    found = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):(\d{1,5})", value)
+    return (found[1] or found[2], int(found[3])) if found else (value.strip("[]"), None)
+
+
 def never(value: object) -> object:
     return None if lowered(value) == "never" else value
 
@@ -91,6 +96,7 @@ Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Name = Annotated[str, AfterValidator(_name)]
 Globs = Annotated[tuple[Annotated[str, AfterValidator(table_glob)], ...], BeforeValidator(_one_or_many)]
 Location = Annotated[str, BeforeValidator(_location), Field(min_length=1)]
+Hosts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_one_or_many)]
 Settings = dict[str, Annotated[str, BeforeValidator(as_text)]]
 Columns = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 

@@ -33,6 +33,7 @@ class Control:
     locks: Locks
     checkpoints: Folder
     cascades: Folder
+    tenure: Folder
     rule_of: RuleOf
 
     def standings(self) -> dict[Route, Standing]:
@@ -65,7 +66,7 @@ def open_control(
     logs = CopyLog(store("snapshot", copies.FIELDS)), AppliedLog(store("apply", applied.FIELDS))
     locks = Locks(config.local_folder / "locks", state)
     asked, rules = RequestLog(store("requests", requests.FIELDS)), cache(lambda route: rule_of(config, route))
-    return Control(*logs, asked, locks, state / "checkpoints", state / "cascades", rules)
+    return Control(*logs, asked, locks, state / "checkpoints", state / "cascades", state / "tenure", rules)
 
 
 def _catalog_name(pipeline: str) -> str:

@@ -38,6 +38,10 @@ class AppliedLog:
             self._parsed = records, {named_in(record): _applied(record) for record in records}
         return dict(self._parsed[1])
 
+    @property
+    def was_found(self) -> bool:
+        return self._store.was_found
+
     def write(self, routes: Mapping[Route, Applied]) -> None:
         self._store.write([name_record(route) | _record(applied) for route, applied in routes.items()], "overwrite")
         self._writes += 1

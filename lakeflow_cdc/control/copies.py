@@ -24,7 +24,7 @@ FIELDS = [
     *NAME_FIELDS,
     *(
         (name, pa.string())
-        for name in ("kind", "copy_id", "schema", "server", "start", "end", *_WATERMARKS, "succession", "landing")
+        for name in ("kind", "copy_id", "schema", "timeline", "start", "end", *_WATERMARKS, "succession", "landing")
     ),
     ("began_at", arrow_type("timestamp")),
     ("read_at", arrow_type("timestamp")),
@@ -93,7 +93,7 @@ def _copy_record(copy: Copy) -> Record:
         "copy_id": copy.id,
         "copy_number": copy.number,
         "schema": SCHEMA.dump_json(copy.schema).decode(),
-        "server": copy.server,
+        "timeline": copy.timeline,
         "topic_offset": copy.topic_offset,
         "estimated_chunks": copy.estimated_chunks,
         "succession": _SUCCESSION.dump_json(copy.succession).decode(),
@@ -129,7 +129,7 @@ def _fold(records: list[Record]) -> dict[Route, Copied]:
         if record["kind"] == "copy":
             chunks[record["copy_id"]] = []
             schema = SCHEMA.validate_json(record["schema"])
-            details = (record[name] for name in ("server", "topic_offset", "estimated_chunks"))
+            details = (record[name] for name in ("timeline", "topic_offset", "estimated_chunks"))
             copy = Copy(route, record["copy_id"], record["copy_number"], schema, *details)
             later = {name: record[name] for name in ("began_at", "retention_seconds")}
             later["landing"] = _LANDING.validate_json(record["landing"])

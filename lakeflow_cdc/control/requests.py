@@ -1,4 +1,4 @@
-"""The control table that `resnapshot`, `resume` and `erase` append to. The jobs only read it."""
+"""The control table that `resnapshot`, `resume`, `erase` and `verify --repair` append to. The jobs only read it."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.schema import arrow_type
 from lakeflow_cdc.model.standing import Requests
 
-Kind = Literal["resnapshot", "resume", "erase"]
+Kind = Literal["resnapshot", "resume", "erase", "repair"]
 FIELDS = [("recorded_at", arrow_type("timestamp")), *NAME_FIELDS, ("kind", pa.string()), ("copy_id", pa.string())]
 
 
@@ -26,7 +26,8 @@ class RequestLog:
         recopies = frozenset(record["copy_id"] for record in records if record["kind"] == "resnapshot")
         resumes = Counter(record["copy_id"] for record in records if record["kind"] == "resume")
         erasures = sorted((named_in(one).target, one["recorded_at"]) for one in records if one["kind"] == "erase")
-        return Requests(recopies, resumes, dict(erasures))
+        repairs = Counter(record["copy_id"] for record in records if record["kind"] == "repair")
+        return Requests(recopies, resumes, dict(erasures), repairs)
 
     def record(self, requests: Iterable[tuple[Copy, Kind]]) -> None:
         now = datetime.now(UTC)

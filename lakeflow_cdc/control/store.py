@@ -40,6 +40,11 @@ class Store(ABC):
             self._cached = version, records
         return self._cached[1]
 
+    @property
+    def was_found(self) -> bool:
+        """By the last `read`."""
+        return self._cached[0] is not None
+
     def write(self, records: list[Record], mode: Mode) -> None:
         stamped = [record | {"format_version": FORMAT_VERSION} for record in records]
         self._write(pa.Table.from_pylist(stamped, self._schema), mode)

@@ -205,9 +205,9 @@ class IcebergCatalogLake:
 
             settings = {"uri": f"sqlite:///{self._sqlite}?timeout=60", "init_catalog_tables": "false"}
             return SqlCatalog(self.catalog.name, **self.s3.for_pyiceberg(), **settings)
-        from pyiceberg.catalog.rest import RestCatalog
+        from lakeflow_cdc.lake.iceberg_rest import TimedRestCatalog
 
-        return RestCatalog(self.catalog.name, **{**self.s3.for_pyiceberg(), **self.catalog.properties})
+        return TimedRestCatalog(self.catalog.name, **{**self.s3.for_pyiceberg(), **self.catalog.properties})
 
     def _load(self, name: TableName) -> Table | None:
         try:

@@ -3,12 +3,15 @@
 import base64
 import fcntl
 import os
+import socket
 import subprocess
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Event
 from typing import IO
 
 from confluent_kafka import KafkaException
@@ -21,7 +24,7 @@ from lakeflow_cdc.local.java import java_home
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.topic.client import client_settings
 
-_START_SECONDS = 300
+_START_SECONDS, _WATCH_SECONDS = 300, 5
 _JVM = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 _JVM += [f"-Dorg.slf4j.simpleLogger.{setting}" for setting in ("defaultLogLevel=warn", "showDateTime=true")]
 _SETTINGS = """\
@@ -49,22 +52,35 @@ log.cleaner.dedupe.buffer.size=8388608
 
 @contextmanager
 def embedded_broker(folder: Path, log: Path) -> Iterator[str]:
-    """Gives the broker's address once it answers."""
+    """Gives the broker's address once it answers. If it dies, as it does on a full disk, it is started again there."""
     folder.mkdir(parents=True, exist_ok=True)
-    keeper = None
-    with (folder / "users.lock").open("a") as users:
+    keepers: list[subprocess.Popen[bytes]] = []
+    done = Event()
+
+    def start_if_missing() -> str:
+        with FileLock(folder / "start.lock"), (folder / "running.lock").open("a") as running:
+            if _lock_now(running):
+                keepers[:] = [_start(folder, log, running)]
+            return (folder / "address").read_text()
+
+    def watch() -> None:
+        while not done.wait(_WATCH_SECONDS):
+            with suppress(OSError, LakeflowError):  # the jobs report that it is away
+                start_if_missing()
+
+    with (folder / "users.lock").open("a") as users, ThreadPoolExecutor(1) as pool:
         fcntl.flock(users, fcntl.LOCK_SH)
         try:
-            with FileLock(folder / "start.lock"), (folder / "running.lock").open("a") as running:
-                if _lock_now(running):
-                    keeper = _start(folder, log, running)
-                address = (folder / "address").read_text()
+            address = start_if_missing()
             _wait_for_answer(address, folder, log)
+            pool.submit(watch)
             yield address
         finally:
+            done.set()
+            pool.shutdown()
             fcntl.flock(users, fcntl.LOCK_UN)
             _wait_for_end_if_unused(folder, users)
-            if keeper:
+            for keeper in keepers:
                 keeper.poll()
 
 
@@ -83,6 +99,10 @@ def _is_running(folder: Path) -> bool:
 
 def _start(folder: Path, log: Path, running: IO[str]) -> subprocess.Popen[bytes]:
     port, controller_port = free_ports(2)
+    with suppress(OSError, ValueError):  # other jobs may know it by its last port
+        last = int((folder / "address").read_text().rpartition(":")[2])
+        socket.create_server(("127.0.0.1", last)).close()
+        port = port if last == controller_port else last
     settings = folder / "server.properties"
     settings.write_text(_SETTINGS.format(port=port, controller_port=controller_port))
     (folder / "address").write_text(f"127.0.0.1:{port}")

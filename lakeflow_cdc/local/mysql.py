@@ -74,12 +74,12 @@ def base_command(program: Path, folder: Path) -> list[str]:
 
 @contextmanager
 def serving(command: Sequence[str], folder: Path) -> Iterator[LocalMySql]:
-    """The data folder must be new."""
     server = LocalMySql(free_ports(1)[0], secrets.token_hex(12))
     (folder / "users.sql").write_text(
         "SET sql_log_bin = 0;\n"
         f"ALTER USER root@localhost IDENTIFIED BY '{server.password}';\n"
-        f"CREATE USER cdc IDENTIFIED BY '{server.password}';\n"
+        "CREATE USER IF NOT EXISTS cdc;\n"
+        f"ALTER USER cdc IDENTIFIED BY '{server.password}';\n"
         "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO cdc;\n"
     )
     own = [f"--port={server.port}", f"--init-file={folder / 'users.sql'}", *_LOCAL]

@@ -43,6 +43,7 @@ class Succession:
     recopies: tuple[datetime, ...] = ()  # when the last few began that no person asked for
     restarts: int = 0  # how many in a row were voided before their end
     continues: bool = False  # the target stays, and holds the rows of an earlier copy
+    renumbered: bool = False  # its positions do not compare with theirs, since the topics were lost with the epochs
 
     @property
     def has_earlier_rows(self) -> bool:
@@ -57,7 +58,7 @@ class Copy:
     id: str  # also a property of the landed table, which shows that it is ours
     number: int  # 1 for the first; 0 for one that began empty, because `start` asked for no reading
     schema: TableSchema  # the source's, before any rule
-    server: str  # whose log the watermarks belong to
+    timeline: str  # of its watermarks' epochs
     topic_offset: int  # no change that the copy needs lies before it
     estimated_chunks: int
     chunks: tuple[CopiedChunk, ...] = ()  # in key order, with no hole

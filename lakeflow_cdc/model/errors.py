@@ -17,6 +17,10 @@ class TransientError(LakeflowError):
     """A connection failed or timed out. The same call may work later."""
 
 
+class FencedError(LakeflowError):
+    """Another job has taken over from this one."""
+
+
 class TableError(LakeflowError):
     """One table cannot be replicated. The others can go on."""
 

@@ -1,11 +1,25 @@
 """Places in a source's log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-# Reserved in `_cdc_position` for ordering the logs of successive servers.
-EPOCH = "000"
-FILE_DIGITS, OFFSET_DIGITS, SEQUENCE_DIGITS = 10, 13, 13
-TRANSACTION_LENGTH = len(EPOCH) + FILE_DIGITS + OFFSET_DIGITS + 3  # of the part that a transaction's changes share
+EPOCH_DIGITS, FILE_DIGITS, OFFSET_DIGITS, SEQUENCE_DIGITS = 3, 10, 13, 13
+TRANSACTION_LENGTH = EPOCH_DIGITS + FILE_DIGITS + OFFSET_DIGITS + 3  # of the part that a transaction's changes share
+# Each epoch numbers its files after those of the one before, so that all positions of a source compare.
+FILES_PER_EPOCH: int = 10**FILE_DIGITS
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The time for which a source is one log of one server. A failover, a restore or a reset begins the next."""
+
+    number: int
+    server: str
+    timeline: str  # the same as in the epoch before, if this one goes on exactly where that ended
+    host: str | None = field(default=None, compare=False)  # where the server was last found
+
+    @classmethod
+    def first(cls, server: str) -> "Epoch":
+        return cls(0, server, server)
 
 
 @dataclass(frozen=True, order=True)
@@ -25,8 +39,12 @@ class Position:
 
     @classmethod
     def of_sortable(cls, text: str) -> "Position":
-        _, file, offset, *_ = text.split(":")
-        return cls(int(file), int(offset))
+        epoch, file, offset, *_ = text.split(":")
+        return cls(int(epoch + file), int(offset))
+
+    @property
+    def epoch(self) -> int:
+        return self.file // FILES_PER_EPOCH
 
     @property
     def sortable(self) -> str:
@@ -34,7 +52,8 @@ class Position:
         return self.of_change(0)
 
     def of_change(self, sequence: int) -> str:
-        return f"{EPOCH}:{self.file:0{FILE_DIGITS}}:{self.offset:0{OFFSET_DIGITS}}:{sequence:0{SEQUENCE_DIGITS}}"
+        file = f"{self.epoch:0{EPOCH_DIGITS}}:{self.file % FILES_PER_EPOCH:0{FILE_DIGITS}}"
+        return f"{file}:{self.offset:0{OFFSET_DIGITS}}:{sequence:0{SEQUENCE_DIGITS}}"
 
 
 @dataclass(frozen=True)
@@ -48,3 +67,8 @@ class Cursor:
     file_created: int | None = None
     # The XA transactions that are prepared and undecided, each with where its rows are.
     prepared: tuple[tuple[str, Position], ...] = ()
+    # Where the last transaction before `position` in its file starts, and a checksum of that start. With
+    # `file_created`, it tells this log from one that a restore has written again.
+    last: tuple[int, int] | None = None
+    # The transactions before `position`, by ids that other servers know too. None if they are not known.
+    executed: str | None = None

@@ -26,6 +26,7 @@ class Requests:
     recopies: frozenset[str] = frozenset()
     resumes: Mapping[str, int] = field(default_factory=dict)
     erasures: Mapping[TableName, datetime] = field(default_factory=dict)  # the last of each target
+    repairs: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Standing:
     asked: bool = False  # for a new copy
     shown_through: datetime | None = None  # how complete the table is that readers see
     erased_at: datetime | None = None  # of its target
+    repairs: int = 0
 
     @classmethod
     def of(cls, rule: TableRule | None, known: Copied, recorded: Applied | None, requests: Requests) -> "Standing":
@@ -61,6 +63,7 @@ class Standing:
             copy.id in requests.recopies,
             through,
             requests.erasures.get(copy.route.target),
+            requests.repairs.get(copy.id, 0),
         )
 
     @property
@@ -194,5 +197,5 @@ def contents(standings: Standings) -> dict[TableName, str]:
     for route, one in sorted(standings.items()):
         if one.copy:
             changed, erased = one.applied and one.applied.changed, one.erased_at and one.erased_at.timestamp()
-            marks.setdefault(route.target, []).append((one.copy.id, str(changed), erased))
+            marks.setdefault(route.target, []).append((one.copy.id, str(changed), erased, one.repairs))
     return {target: hashlib.sha256(repr(own).encode()).hexdigest()[:16] for target, own in marks.items()}

@@ -63,6 +63,8 @@ def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
         return start
     if not recorded or not copy.succession.has_earlier_rows:
         return replace(start, replaces=start.position)
+    if copy.succession.renumbered:
+        return replace(start, complete_through=recorded.complete_through, replaces=start.position)
     shown = max(filter(None, (recorded.position, recorded.merging_to, recorded.replaces)))
     return replace(start, complete_through=recorded.complete_through, replaces=shown)
 

@@ -15,7 +15,7 @@ from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError
 from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.spark_errors import spark_errors
-from lakeflow_cdc.model.spark_sql import SparkSource, quote
+from lakeflow_cdc.model.spark_sql import SparkSource, constant, quote
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import Route, SourceTable, TableName
 from lakeflow_cdc.publish.views import require_landed_inputs
@@ -57,6 +57,7 @@ def check(config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSou
     of_lake = lake_problems(config, spark, own_spark)
     problems = [problem for found in of_sources.values() for problem in found] + kafka_problems(config) + of_lake
     usable = {name: sources[name] for name, found in of_sources.items() if not any(one.is_fatal for one in found)}
+    problems += [problem for source in usable.values() for problem in source.failover_problems()]
     outcomes = [] if any(problem.is_fatal for problem in of_lake) else list(_tables(config, usable, spark))
     problems += [outcome for outcome in outcomes if isinstance(outcome, Problem)]
     return Check(tuple(problems), tuple(outcome for outcome in outcomes if isinstance(outcome, Destination)))
@@ -154,7 +155,7 @@ def _view_problems(config: PipelineConfig, lake: Lake, copies: Sequence[Copy]) -
     for copy in copies if config.views else ():
         for one in copy.shape.stored.landed_columns:
             columns.setdefault(copy.route.target, {})[one.name.casefold()] = (
-                f"CAST(NULL AS {one.lake_type}) AS {quote(one.name)}"
+                f"{constant(None, one.lake_type)} AS {quote(one.name)}"
             )
     for view in config.views:
         from lakeflow_cdc.lake.queries import Query  # its parser is slow to import

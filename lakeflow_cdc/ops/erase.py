@@ -1,15 +1,11 @@
 """`erase`: removes what a target's past and its old versions still hold of rows that the source has deleted."""
 
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
-from threading import Event
 
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply import modes, unkeyed
-from lakeflow_cdc.apply.cuts import Cutter
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control, open_control
 from lakeflow_cdc.lake import open_lake
@@ -17,17 +13,15 @@ from lakeflow_cdc.lake.claims import require_own, view_owner
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.changes import DELETE
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.schema import OP
 from lakeflow_cdc.model.spark_sql import SparkSource, quote
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.ops.erased import Erased, Erasure
+from lakeflow_cdc.ops.pausing import between_batches
 from lakeflow_cdc.ops.requests import named
 from lakeflow_cdc.publish.reading import Reader
 from lakeflow_cdc.publish.views import Views
 from lakeflow_cdc.rules.routing import rule_of
-
-_PATIENCE_SECONDS = 600
 
 
 def erase(config: PipelineConfig, spark: SparkSource, table: str, where: str) -> Erasure:
@@ -37,40 +31,14 @@ def erase(config: PipelineConfig, spark: SparkSource, table: str, where: str) ->
     targets = sorted({route.target for route in named([table], landed)})
     for target in targets:  # so that a condition which fits only one of them changes nothing
         _ = lake.table(target).read().where(F.expr(where)).schema
-    with _between_batches(control, targets) as copies:
+    with between_batches(config, lake, control, targets) as copies:
         control.requests.record((copy, "erase") for copy in copies)
         done = [_erase(lake, control, [copy for copy in copies if copy.route.target == one], where) for one in targets]
-        cutter, standings = Cutter(config, lake, control), control.standings()
-        cutter.open(standings, {})
-        cutter.close(standings, at_once=True)
     seconds = [copy.retention_seconds for copy in copies]
     retention = config.kafka.retention or (None if None in seconds else timedelta(seconds=max(filter(None, seconds))))
     return Erasure(
         (*done, *_erase_views(config, lake, control, targets)), datetime.now(UTC) + retention if retention else None
     )
-
-
-@contextmanager
-def _between_batches(control: Control, targets: Sequence[TableName]) -> Iterator[list[Copy]]:
-    """Gives the targets' copies, once no step is under way that may need an earlier version. Apply waits meanwhile."""
-    locks, deadline = control.locks, time.monotonic() + _PATIENCE_SECONDS
-    with ExitStack() as stack:
-        alone = stack.enter_context(locks.job("apply", Event(), wait=False))
-        if not (alone or locks.cover_every_job):
-            raise LakeflowError(
-                "With its state in an object store, a pipeline must not apply during `erase`. Stop it first."
-            )
-        while True:
-            with locks.named("batch"):
-                standings = [one for route, one in control.all_standings().items() if route.target in targets]
-                if staged := next((one.copy for one in standings if one.is_staged and one.is_going), None):
-                    raise LakeflowError(f"{staged.route} is being copied. Erase when it is live.")
-                if not any(one.applied and one.applied.merging_to and one.is_going for one in standings):
-                    yield [one.copy for one in standings if one.copy]
-                    return
-            if alone or time.monotonic() > deadline:
-                raise LakeflowError("A commit to the table has not ended. Run `apply --once`, and erase again.")
-            time.sleep(0.2)
 
 
 def _erase(lake: Lake, control: Control, copies: Sequence[Copy], where: str) -> Erased:

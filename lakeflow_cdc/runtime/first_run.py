@@ -9,7 +9,7 @@ from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.rules.fitness import unmatched
 from lakeflow_cdc.rules.matching import matches
 from lakeflow_cdc.sources.protocol import Source
-from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.logs import require_none_fatal
 from lakeflow_cdc.topic.client import Topic
 
 
@@ -18,7 +18,7 @@ def require_hidden_columns(config: PipelineConfig, sources: Mapping[str, Source]
     rules = [
         rule for rule in config.rules if any(one.columns.exclude or one.columns.hash for one in (rule, *rule.target))
     ]
-    if not rules or any(saved.checkpoint or saved.starts for saved in (topic.positions() for topic in topics.values())):
+    if not rules or any(topic.positions().has_begun for topic in topics.values()):
         return
     schemas: dict[SourceTable, TableSchema | None] = {}
     for name, source in sources.items():
@@ -29,8 +29,4 @@ def require_hidden_columns(config: PipelineConfig, sources: Mapping[str, Source]
                         schemas[table] = session.table(table.name).schema
                 except TableError:
                     schemas[table] = None
-    problems = list(unmatched(rules, schemas, "warning"))
-    if fatal := [problem for problem in problems if problem.is_fatal]:
-        raise ConfigError("\n".join(map(str, fatal)))
-    for problem in problems:
-        log.warning("%s", problem)
+    require_none_fatal(ConfigError, list(unmatched(rules, schemas, "warning")))

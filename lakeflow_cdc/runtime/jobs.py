@@ -12,6 +12,7 @@ from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.maintain.job import MaintainJob
 from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.position import Epoch
 from lakeflow_cdc.publish.job import PublishJob
 from lakeflow_cdc.rules.routing import masks_of, rule_of
 from lakeflow_cdc.runtime.first_run import require_hidden_columns
@@ -25,7 +26,7 @@ from lakeflow_cdc.topic.client import Topic
 
 # `run --once` ends even if some table is replaced again and again.
 _MOST_ROUNDS = 20
-_REPORT_SECONDS, STATUS_SECONDS = 30, 10
+_REPORT_SECONDS, _STATUS_SECONDS = 30, 10
 Job = Callable[[], None]
 
 
@@ -36,9 +37,9 @@ class Jobs:
     spark: LazySpark
     stop: Event
 
-    def capture(self, once: bool) -> None:
+    def capture(self, once: bool, standby: bool = False) -> None:
         with self._topics_for_sources() as topics:
-            together(self._captures(topics, self.stop, once), self.stop)
+            together(self._captures(topics, self.stop, once, standby), self.stop)
 
     def snapshot(self) -> None:
         self.spark.start()
@@ -53,6 +54,13 @@ class Jobs:
             )
         if once:
             self._require_views()
+
+    def epochs(self) -> dict[str, Epoch]:
+        """Of the sources that have had a first run."""
+        self.spark.start()
+        with open_topics(self.config) as topics:
+            saved = {source: topic.positions() for source, topic in topics.items()}
+        return {source: one.epoch for source, one in saved.items() if one.has_begun}
 
     def maintain(self) -> None:
         together([self._maintain_once], self.stop)
@@ -112,15 +120,19 @@ class Jobs:
         together(self._captures(topics, self.stop, once=True), self.stop)
         self._apply(topics, True, Event())
 
-    def _captures(self, topics: Mapping[str, Topic], stop: Event, once: bool) -> list[Job]:
+    def _captures(self, topics: Mapping[str, Topic], stop: Event, once: bool, standby: bool = False) -> list[Job]:
         jobs = (
             CaptureJob(source, topics[name], partial(masks_of, self.config, name), self.config.hash_key)
             for name, source in self.sources.items()
         )
-        return [partial(job.run, stop, once) for job in jobs]
+        return [partial(job.run, stop, once, standby) for job in jobs]
 
     def _snapshot(self, topics: Mapping[str, Topic], beside_apply: bool = False) -> Job:
-        return partial(SnapshotJob(self.config, self.sources, topics, self.spark, beside_apply).run, self.stop)
+        return partial(
+            SnapshotJob(self.config, self.sources, topics, self.spark, beside_apply).run,
+            self.stop,
+            for_ever=beside_apply,
+        )
 
     def _following(self, topics: Mapping[str, Topic], report: Job) -> list[Job]:
         """An apply with no end, and what goes with one."""
@@ -128,7 +140,7 @@ class Jobs:
         jobs: list[Job] = [
             partial(self._apply, topics, False, holding),
             partial(self._repeat, forgiven("The report")(report), _REPORT_SECONDS),
-            partial(self._repeat, partial(_if_set, holding, publisher.write_status), STATUS_SECONDS),
+            partial(self._repeat, partial(_if_set, holding, publisher.write_status), _STATUS_SECONDS),
             partial(self._repeat, partial(_if_set, holding, partial(publisher.views.refresh_due, self.stop)), 1),
         ]
         if every := self.config.maintain.every:

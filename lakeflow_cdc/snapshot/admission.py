@@ -69,7 +69,7 @@ class Admission:
         landing = landing_of(self.config, route, standing.rule, copy.schema, self.lake.session)
         owner, earlier, fellows = target.owner(), standing.copy, self._fellows(route)
         own = earlier.owners if earlier else ()
-        stays = bool(earlier and standing.is_housed and earlier.landing.home and earlier.owner == owner)
+        stays = bool(earlier and earlier.landing.home and earlier.owner == owner and self._has_gone_in(standing))
         # Those whose rows are in the table, or are to be in one that is yet to be made.
         housemates = [
             other
@@ -102,6 +102,11 @@ class Admission:
         require_fit(copy, layout_of(self.config, route), target)
         self._admitted[route] = copy
         return copy
+
+    def _has_gone_in(self, standing: Standing) -> bool:
+        """If the record of a swap is lost, the staging table's absence tells of it. The target's past must stay."""
+        copy = standing.copy
+        return standing.is_housed or bool(copy and copy.finished and not self.lake.table(copy.filled).exists())
 
     def _others(self, route: Route) -> list[Route]:
         return [other for other in self._by_target.get(str(route.target).casefold(), ()) if other != route]

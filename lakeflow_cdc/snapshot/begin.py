@@ -9,12 +9,12 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy
-from lakeflow_cdc.model.errors import LakeflowError, TableError
+from lakeflow_cdc.model.errors import LakeflowError, TableError, TransientError
 from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.position import Epoch, Position
 from lakeflow_cdc.model.spark_errors import gist
 from lakeflow_cdc.model.spark_sql import text
-from lakeflow_cdc.model.standing import REPLACED, Standing
+from lakeflow_cdc.model.standing import REPLACED, START_OVER, Standing
 from lakeflow_cdc.model.state import Halt
 from lakeflow_cdc.model.tables import Route, SourceTable
 from lakeflow_cdc.model.targets import SOURCE
@@ -24,7 +24,6 @@ from lakeflow_cdc.snapshot.plan import rows_per_chunk
 from lakeflow_cdc.sources.protocol import Session
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 from lakeflow_cdc.topic.client import Topic
-from lakeflow_cdc.topic.messages import Start
 
 _REMOVED, _CROWDED = "Its table in the lake was removed.", "Another table is to share its target."
 
@@ -42,6 +41,7 @@ class _Beginning:
 class Beginner:
     config: PipelineConfig
     sessions: Mapping[str, Session]
+    epochs: Mapping[str, Epoch]
     topics: Mapping[str, Topic]
     lake: Lake
     control: Control
@@ -99,11 +99,20 @@ class Beginner:
         session, standing, now = self.sessions[route.table.source], admission.standing(route), datetime.now(UTC)
         schema, size, earlier = session.table(route.table.name).schema, session.size(route.table.name), standing.copy
         chunks = size.rows // rows_per_chunk(self.config.snapshot.chunk_rows, size) + 1
-        number, succession = standing.successor(cause, now)
-        copy = Copy(route, str(uuid.uuid4()), number, schema, session.server, start.topic_offset, chunks)
+        epoch, (number, succession) = self.epochs[route.table.source], standing.successor(cause, now)
+        reached = standing.applied.position if standing.applied else None
+        if (reached and reached > session.position()) or (
+            earlier and earlier.succession.renumbered and standing.is_staged
+        ):
+            succession = replace(succession, renumbered=True)
+        copy = Copy(route, str(uuid.uuid4()), number, schema, epoch.timeline, start.topic_offset, chunks)
         copy = admission.admit(
             replace(copy, succession=succession, began_at=now, retention_seconds=start.retention_seconds)
         )
+        if copy.succession.renumbered and copy.succession.continues and copy.rule.keeps_past:
+            raise TableError(
+                f"The topics were lost after a failover, so new changes would sort before its past. {START_OVER}"
+            )
         self._drop_staging(standing)
         # An empty one that a crash kept from being made is begun again.
         unmade = earlier and not (earlier.number or standing.asked or standing.halt or standing.shown_through)
@@ -177,11 +186,10 @@ class Beginner:
                 self.lake.table(standing.copy.staging).drop()
 
     def _start_topic(self, source: str) -> _Beginning:
-        """Makes sure that capture begins before any watermark."""
-        topic, session = self.topics[source], self.sessions[source]
-        saved = topic.started(
-            lambda: Start(server=session.server, position=session.start_position()), session.definitions
-        )
+        topic = self.topics[source]
+        saved = topic.positions()
+        if not saved.has_begun or saved.epoch != self.epochs[source]:
+            raise TransientError("Capture has gone over to another log, or its topics were lost.")
         is_first = not any(route.table.source == source for route in self.control.copies.read())
         empty = is_first and self.config.sources[source].start != "snapshot"
         # Capture begins at the earliest of the starts that it has seen, which is not after the latest.

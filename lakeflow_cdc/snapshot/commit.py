@@ -14,7 +14,7 @@ from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.claims import require_own
 from lakeflow_cdc.lake.protocol import DirectWrites, Lake
 from lakeflow_cdc.model.chunks import CopiedChunk, Copy
-from lakeflow_cdc.model.errors import LakeflowError, OutdatedError, TableError
+from lakeflow_cdc.model.errors import LakeflowError, OutdatedError, TableError, TransientError
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import POSITION
 from lakeflow_cdc.model.spark_errors import table_errors
@@ -68,8 +68,10 @@ class Committer:
             except TableError as error:
                 self.halt(copy, error)
         self._control.copies.record(chunks=chunks)
-        if failure := next((outcome.failed for outcome in outcomes if outcome.failed), None):
-            raise LakeflowError(f"{failure} The same command resumes the copy.")
+        if failure := next((outcome for outcome in outcomes if outcome.failed), None):
+            raise (TransientError if failure.may_pass else LakeflowError)(
+                f"{failure.failed} The same command resumes the copy."
+            )
         return sum(copied.rows for _, copied in chunks)
 
     def halt(self, copy: Copy, error: TableError) -> None:
@@ -92,6 +94,8 @@ class Committer:
         session = self._sessions[copy.table.source]
         if not copy.schema.is_read_whole(copy.table.name):
             now, after = session.now(), session.position()
+            if after.epoch != note.chunks[0].low.epoch:
+                raise OutdatedError("A failover came before it was known how far its last chunks had read.")
             return [replace(copied, high=after, read_at=now) for copied in note.chunks]
         # Nothing can be replayed over such rows, but each of them holds the watermark. With none, it is read again.
         landed = self._lake.session().table(self._lake.table(copy.filled).sql_name)

@@ -1,9 +1,9 @@
 """The snapshot job: begins the copies that are missing, and reads every unfinished one to its end."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from threading import Event
 
@@ -11,7 +11,8 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import OutdatedError, TableError, TransientError
+from lakeflow_cdc.model.position import Epoch, Position
 from lakeflow_cdc.model.spark_sql import SparkSource
 from lakeflow_cdc.model.tables import Route
 from lakeflow_cdc.rules.routing import rule_of
@@ -22,11 +23,11 @@ from lakeflow_cdc.snapshot.reading import ChunkTask, described
 from lakeflow_cdc.snapshot.wave import Wave
 from lakeflow_cdc.sources.protocol import Session, Source
 from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.telemetry.progress import CopyProgress
 from lakeflow_cdc.topic.client import Topic
 
 LOOK_SECONDS = 10.0  # between two looks for tables that need a copy
-_MOST_READERS_UNASKED = 8
 _MOST_TABLES_NAMED = 5
 
 
@@ -40,23 +41,55 @@ class SnapshotJob:
         beside_apply: bool = False,
     ) -> None:
         self._beside_apply = beside_apply
-        self._config, self._sources, self._topics = config, sources, topics
+        self._config, self._topics, self._unpinned = config, topics, sources
+        self._epochs: dict[str, Epoch] = {}
+        self._sources: dict[str, Source] = {}  # each during its epoch
+        self._marked: dict[str, Position] = {}  # how far capture can tell whether the log is still the same
         self._lake = open_lake(config, spark)
         self._control = open_control(config, self._lake.session, rule_of)
 
-    def run(self, stop: Event) -> None:
+    def run(self, stop: Event, for_ever: bool = False) -> None:
+        """`for_ever` is how long it waits out an outage."""
+        retries = Retries("Copying", stop, for_ever)
+        retries.run(partial(self._attempt, stop, retries))
+
+    def _attempt(self, stop: Event, retries: Retries) -> None:
+        try:
+            self._run(stop, retries)
+        except Exception:
+            self._epochs = {}  # capture may have begun another
+            raise
+
+    def _run(self, stop: Event, retries: Retries) -> None:
         with self._control.locks.job("snapshot", stop) as held, ExitStack() as stack:
             if not held:
                 return
+            self._epochs = self._epochs or {name: self._epoch(name) for name in self._unpinned}
+            self._sources = {name: self._unpinned[name].during(epoch) for name, epoch in self._epochs.items()}
             sessions = {name: stack.enter_context(source.connect()) for name, source in self._sources.items()}
-            beginner = Beginner(self._config, sessions, self._topics, self._lake, self._control)
+            beginner = Beginner(self._config, sessions, self._epochs, self._topics, self._lake, self._control)
             beginner.begin_copies()
             if self._unfinished():
                 self._lake.session()  # its start is no part of the copy's rate
                 with CopyProgress() as progress:
                     while not stop.is_set() and (copies := plan.ready(list(self._unfinished().values()))):
                         self._copy(copies, sessions, beginner, progress, stop)
+                        retries.succeeded()
                         beginner.begin_copies()  # in place of any that DDL has voided
+
+    def _epoch(self, name: str) -> Epoch:
+        """Also makes sure that capture begins before any watermark."""
+        source = self._unpinned[name]
+        saved = self._topics[name].started(source.beginning)
+        if source.handover(saved.epoch, saved.cursor, saved.landmark).epoch != saved.epoch:
+            raise TransientError(f"The source {name} has another log now. Capture must go over to it first: run it.")
+        self._marked[name] = saved.cursor.position
+        return saved.epoch
+
+    def _mark(self, name: str, position: Position) -> None:
+        if position != self._marked[name]:
+            self._topics[name].record_landmark(self._sources[name].landmark(position))
+            self._marked[name] = position
 
     def _unfinished(self) -> dict[Route, Copy]:
         return {
@@ -78,15 +111,15 @@ class SnapshotJob:
         log.info("Copying %s", ", ".join(str(copy.route) for copy in copies) if few else f"{len(copies)} tables")
         committer, each, looked = Committer(self._lake, self._control, sessions), 1, time.monotonic()
         known = self._unfinished()
-        ids, sizes = (
-            {copy.id for copy in copies},
-            {route: sessions[route.table.source].size(route.table.name).rows for route in known},
-        )
+        ids = {copy.id for copy in copies}
+        sizes = {route: sessions[route.table.source].size(route.table.name).rows for route in known}
         tasks = (task for copy in copies for task in self._tasks(copy, sessions[copy.table.source], committer))
         while not stop.is_set() and (chosen := list(islice(tasks, (readers := self._readers()) * each))):
             started = time.monotonic()
             wave = Wave(chosen, self._sources, self._config.snapshot.backfill, readers, self._config.hash_key)
             rows = committer.land(wave, self._unfinished())
+            for name in {task.table.source for task in chosen}:
+                self._mark(name, sessions[name].position())
             each = plan.chunks_per_reader(each, time.monotonic() - started)
             left = (sizes[route] - copy.rows for route, copy in self._unfinished().items())
             progress.advance(rows, sum(max(estimate, 1) for estimate in left))
@@ -100,22 +133,21 @@ class SnapshotJob:
 
     def _tasks(self, copy: Copy, session: Session, committer: Committer) -> Iterator[ChunkTask]:
         try:
+            if copy.timeline != self._epochs[copy.table.source].timeline:
+                raise OutdatedError("The source was restored, reset or replaced during its copy.")
             copy = committer.recover(copy)
             if copy.finished:
                 return
             table = described(session, copy.table.name, copy.schema)
             chunk_rows = plan.rows_per_chunk(self._config.snapshot.chunk_rows, session.size(copy.table.name))
             for chunk in plan.remaining_chunks(copy, table.cuts(plan.resume_key(copy), chunk_rows)):
-                yield ChunkTask(copy.route, copy.schema, copy.server, chunk, copy.rule.mask)
+                yield ChunkTask(copy.route, copy.schema, chunk, copy.rule.mask)
                 if copy.id in committer.halted:
                     return
         except TableError as error:
             committer.halt(copy, error)
 
     def _readers(self) -> int:
-        cores = (os.cpu_count() or 1) if self._config.spark.is_local else _MOST_READERS_UNASKED
-        if self._beside_apply and any(one.applied for one in self._control.standings().values()):
-            cores = max(cores - 1, 1)  # a MERGE needs a free task slot many times over
-        ranges = [source.server_id for source in self._config.sources.values() if source.server_id]
-        wanted = self._config.snapshot.parallelism or min(cores, _MOST_READERS_UNASKED)
-        return min([wanted, *(last - first for first, last in ranges)])
+        return plan.readers_of(
+            self._config, self._beside_apply and any(one.applied for one in self._control.standings().values())
+        )

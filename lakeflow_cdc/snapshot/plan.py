@@ -1,14 +1,17 @@
 """Which chunks come next."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from math import inf
 
+from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.chunks import Chunk, Copy, Key
 from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.sources.protocol import TableSize
 
 CHUNK_BYTES = 64 << 20
+_MOST_READERS_UNASKED = 8
 
 
 def ready(copies: Sequence[Copy]) -> list[Copy]:
@@ -39,3 +42,12 @@ def remaining_chunks(copy: Copy, cuts: Iterable[Key]) -> Iterator[Chunk]:
 def chunks_per_reader(previous: int, seconds: float) -> int:
     """Waves aim at 10 s: long enough to hide the cost of their commits, and little to lose in a crash."""
     return max(1, min(round(previous * 10 / max(seconds, 0.1)), previous * 4, 64))
+
+
+def readers_of(config: PipelineConfig, beside_merges: bool = False) -> int:
+    cores = (os.cpu_count() or 1) if config.spark.is_local else _MOST_READERS_UNASKED
+    cores = max(cores - beside_merges, 1)  # a MERGE needs a free task slot many times over
+    ranges = [source.server_id for source in config.sources.values() if source.server_id]
+    return min(
+        [config.snapshot.parallelism or min(cores, _MOST_READERS_UNASKED), *(last - first for first, last in ranges)]
+    )

@@ -30,7 +30,6 @@ QUIET_SECONDS = 120
 class ChunkTask:
     route: Route
     schema: TableSchema
-    server: str
     chunk: Chunk
     mask: Mask = Mask()
 
@@ -107,8 +106,6 @@ class ChunkReading:
     def _table(self, session: Session) -> TableReader:
         """Described after the low watermark: DDL before that shows here, and DDL after it shows in the log."""
         table = described(session, self._task.table.name, self._task.schema)
-        if session.server != self._task.server:
-            raise OutdatedError("Another server answered during its copy.")
         if not table.wait_until_visible():
             raise TransientError(
                 f"{self._task.table} was never free of other statements, so it cannot be read safely. "

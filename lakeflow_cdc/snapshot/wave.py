@@ -40,6 +40,7 @@ class Outcome:
     zero_dates: dict[str, int] = field(default_factory=dict)
     halt: Halt | None = None
     failed: str | None = None  # why the job cannot
+    may_pass: bool = False
 
 
 _OUTCOME = TypeAdapter(Outcome)
@@ -110,7 +111,7 @@ class Wave:
             except TableError as error:
                 outcome = Outcome(index, halt=Halt.of(error))
             except LakeflowError as error:
-                outcome = Outcome(index, failed=str(error))
+                outcome = Outcome(index, failed=str(error), may_pass=isinstance(error, TransientError))
             yield pa.record_batch({"outcome": [_OUTCOME.dump_json(outcome)]})
 
     @_retried

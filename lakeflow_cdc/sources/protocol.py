@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from lakeflow_cdc.model.changes import Definitions, Segment
 from lakeflow_cdc.model.chunks import Chunk, Key
-from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.schema import TableSchema
 from lakeflow_cdc.model.state import Problem
@@ -28,6 +28,16 @@ class TableSize:
 
     rows: int
     row_bytes: int
+
+
+@dataclass(frozen=True)
+class Handover:
+    """Where capture goes on."""
+
+    epoch: Epoch
+    cursor: Cursor
+    break_reason: str | None = None  # why the log there does not continue the one that was read
+    may_mend: bool = False  # the earlier server may come back, or this one catch up
 
 
 class TableReader(Protocol):
@@ -58,10 +68,6 @@ class TableReader(Protocol):
 
 class Session(Protocol):
     """One connection."""
-
-    @property
-    def server(self) -> str:
-        """Names the log that positions belong to."""
 
     def now(self) -> datetime: ...
 
@@ -101,6 +107,24 @@ class Source(Protocol):
 
     def problems(self) -> list[Problem]:
         """What is wrong with the server, its settings and the grants."""
+
+    def failover_problems(self) -> list[Problem]:
+        """What is wrong with the servers that might take its place."""
+
+    def during(self, epoch: Epoch) -> "Source":
+        """One that talks to that epoch's server alone, and gives positions of that epoch."""
+
+    def beginning(self) -> tuple[str, Cursor, Definitions]:
+        """For a first run: the server, the place that `start` names, and the definitions as they are now."""
+
+    def landmark(self, position: Position) -> Cursor:
+        """With what tells that place from the same one in another history."""
+
+    def handover(self, epoch: Epoch, cursor: Cursor, landmark: Cursor | None) -> Handover:
+        """The log is the same only if it also holds `landmark`."""
+
+    def is_settled_at(self, definition: str, position: Position) -> bool:
+        """Whether a definition holds there, and not only further on in the same log."""
 
     def connect(self) -> AbstractContextManager[Session]: ...
 

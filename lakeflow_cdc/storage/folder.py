@@ -50,6 +50,10 @@ class Folder:
         except NotADirectoryError:
             return [path.rpartition("/")[2]] if os.path.isfile(path) else []  # a file in its place is in the way
 
+    def make(self) -> None:
+        if self.is_local:
+            os.makedirs(self.location, exist_ok=True)
+
     def remove(self) -> None:
         system, path = self._open()
         with suppress(FileNotFoundError):

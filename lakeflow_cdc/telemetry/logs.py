@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from lakeflow_cdc.model.errors import ConfigError, SourceError
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
 from lakeflow_cdc.model.spark_errors import gist
-from lakeflow_cdc.model.state import Halt
+from lakeflow_cdc.model.state import Halt, Problem
 
 log = logging.getLogger("lakeflow_cdc")
 console = Console(stderr=True, highlight=False, markup=False, emoji=False)
@@ -40,6 +40,13 @@ def forgiven(name: str) -> Iterator[None]:
     except Exception as error:
         log.warning("%s failed, and will be tried again: %s", name, gist(str(error)))
         log.debug("Where it failed:", exc_info=True)
+
+
+def require_none_fatal(kind: type[LakeflowError], problems: list[Problem]) -> None:
+    if fatal := [problem for problem in problems if problem.is_fatal]:
+        raise kind("\n".join(map(str, fatal)))
+    for warning in problems:
+        log.warning("%s", warning)
 
 
 def warn_of_zero_dates(table: object, zero_dates: Mapping[str, int]) -> None:

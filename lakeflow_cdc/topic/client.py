@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -16,12 +16,13 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.changes import Definitions
-from lakeflow_cdc.model.errors import ConfigError, LakeflowError, TransientError
+from lakeflow_cdc.model.errors import ConfigError, FencedError, TransientError
+from lakeflow_cdc.model.position import Cursor, Epoch
 from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.topic.messages import Checkpoint, Definition, Guarded, Start, decode
+from lakeflow_cdc.topic.messages import Checkpoint, Definition, Guarded, Landmark, Start, decode
 
 TIMEOUT_SECONDS = 60
-CHECKPOINT_KEY = b"checkpoint"
+CHECKPOINT_KEY, _LANDMARK_KEY = b"checkpoint", b"landmark"
 _DEFAULT_RETENTION = timedelta(days=7)
 _REFUSALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -58,17 +59,37 @@ class Positions:
     starts: tuple[Start, ...]
     definitions: Definitions = field(default_factory=dict)  # at the checkpoint, or else at the earliest start
     guarded: tuple[Guarded, ...] = ()
+    landmark: Cursor | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.checkpoint or self.starts)
+
+    @property
+    def first_start(self) -> Start:
+        return min(self.starts, key=lambda start: start.position)
+
+    @property
+    def epoch(self) -> Epoch:
+        return self.checkpoint.epoch if self.checkpoint else Epoch.first(self.first_start.server)
+
+    @property
+    def cursor(self) -> Cursor:
+        if self.checkpoint:
+            return self.checkpoint.cursor
+        return Cursor(self.first_start.position, file_created=self.first_start.file_created)
 
 
 def _positions(latest: dict[bytes, bytes], where: str) -> Positions:
-    saved = latest.pop(CHECKPOINT_KEY, None)
+    saved, marked = latest.pop(CHECKPOINT_KEY, None), latest.pop(_LANDMARK_KEY, None)
     guarded = tuple(decode(_GUARDED, latest.pop(key), where) for key in list(latest) if key.startswith(b"guarded ["))
     of_tables = {key: latest.pop(key) for key in list(latest) if b"table [" in key}
     starts = tuple(decode(TypeAdapter(Start), value, where) for value in latest.values())
     prefix = b"table" if saved or not starts else f"start {min(start.position for start in starts)} ".encode()
     definitions = (decode(_DEFINITION, value, where) for key, value in of_tables.items() if key.startswith(prefix))
     checkpoint = decode(TypeAdapter(Checkpoint), saved, where) if saved else None
-    return Positions(checkpoint, starts, {one.table: one.text for one in definitions}, guarded)
+    landmark = decode(TypeAdapter(Landmark), marked, where).cursor if marked else None
+    return Positions(checkpoint, starts, {one.table: one.text for one in definitions}, guarded, landmark)
 
 
 @dataclass(frozen=True)
@@ -93,13 +114,16 @@ class Topic:
         except KafkaException as failure:
             error = failure.args[0]
             if error.code() in _FENCED:
-                raise LakeflowError(f"Another capture has taken over {self.name}. Run only one.") from failure
+                raise self.fenced() from failure
             if error.code() in _REFUSALS:
                 raise ConfigError(
                     f"Kafka refused a request for {self.name}: {error.str()}. Allow this client to create, write and "
                     "read the topics under `kafka.topic_prefix`, and to use transactional ids with that prefix."
                 ) from failure
             raise TransientError(f"Kafka at {self.servers} failed on {self.name}: {error.str()}.") from failure
+
+    def fenced(self) -> FencedError:
+        return FencedError(f"Another capture has taken over {self.name}. Run only one, or give each `--standby`.")
 
     def problems(self) -> list[Problem]:
         admin = AdminClient(client_settings(self.servers))
@@ -174,13 +198,25 @@ class Topic:
                     raise KafkaException(error)
         raise TransientError(f"Kafka at {self.servers} did not answer for {self.positions_name}.")
 
-    def started(self, start: Callable[[], Start], definitions: Callable[[], Definitions]) -> Positions:
-        """Record where capture is to begin, unless a job has done so before. Call it before reading any watermark."""
-        positions = self.positions()
-        if positions.checkpoint or positions.starts:
+    def started(self, find: Callable[[], tuple[str, Cursor, Definitions]]) -> Positions:
+        """Record where capture is to begin, unless a job has done so before. Call it before reading any watermark.
+
+        Each start has a key of its own, so that compaction keeps the earliest of several.
+        """
+        if (positions := self.positions()).has_begun:
             return positions
-        self._record_start(start(), definitions())
+        server, cursor, definitions = find()
+        name = f"start {cursor.position}"
+        messages = {
+            Definition.key(table, f"{name} "): Definition(table=table, text=text).encode()
+            for table, text in definitions.items()
+        }
+        start = Start(server=server, position=cursor.position, file_created=cursor.file_created)
+        self._record(messages | {name.encode(): start.encode()})
         return self.positions()
+
+    def record_landmark(self, cursor: Cursor) -> None:
+        self._record({_LANDMARK_KEY: Landmark(cursor=cursor).encode()})
 
     @_patiently
     def wait_until_readable(self, offset: int) -> None:
@@ -188,21 +224,14 @@ class Topic:
         if offset >= self.offsets().stop:
             raise TransientError(f"Kafka at {self.servers} does not show the last commit to {self.name}.")
 
-    def _record_start(self, start: Start, definitions: Definitions) -> None:
-        """Each start has a key of its own, so that compaction keeps the earliest of several."""
+    def _record(self, messages: Mapping[bytes, bytes]) -> None:
         outcomes: list[KafkaError | None] = []
-        producer = Producer(client_settings(self.servers) | {"acks": "all", "enable.idempotence": True})
-        name = f"start {start.position}"
-        messages = [
-            *(
-                (Definition.key(table, f"{name} "), Definition(table=table, text=text))
-                for table, text in definitions.items()
-            ),
-            (name.encode(), start),
-        ]
+        producer = Producer(
+            client_settings(self.servers) | {"acks": "all", "max.in.flight": 1}
+        )  # which keeps the order
         with self.errors():
-            for key, value in messages:
-                producer.produce(self.positions_name, value.encode(), key, on_delivery=lambda e, _: outcomes.append(e))
+            for key, value in messages.items():
+                producer.produce(self.positions_name, value, key, on_delivery=lambda e, _: outcomes.append(e))
             if producer.flush(TIMEOUT_SECONDS) or any(outcomes):
                 raise KafkaException(next(filter(None, outcomes), KafkaError(KafkaError._TIMED_OUT)))
 

@@ -13,7 +13,7 @@ from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.cascades import Cause
 from lakeflow_cdc.model.changes import Gap
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.tables import Selection, TableName
 
 FORMAT_VERSION = 1
@@ -95,7 +95,7 @@ class Heartbeat(_Header):
     kind: Literal["heartbeat"] = "heartbeat"
     position: Position  # every change before it has been sent
     complete_through: datetime
-    server: str
+    timeline: str
     carried: tuple[Carried, ...]
 
 
@@ -107,6 +107,13 @@ class Start(_Stored):
 
     server: str
     position: Position
+    file_created: int | None = None
+
+
+class Landmark(_Stored):
+    """How far the log had come when a chunk was last read. A restore may undo that, and not what capture has read."""
+
+    cursor: Cursor
 
 
 class Definition(_Stored):
@@ -133,12 +140,13 @@ class Guarded(_Stored):
 class Checkpoint(_Stored):
     """Where capture resumes. It is committed together with the messages that it counts."""
 
-    server: str
+    epoch: Epoch
     cursor: Cursor
     carried: tuple[Carried, ...]
     after: Position  # of the next message
     index: int = 0
     heartbeat_offset: int = 0  # of the latest heartbeat
+    writer: str = ""  # names the capture that saved it
 
 
 _Decoded = TypeVar("_Decoded")

@@ -14,7 +14,7 @@ from lakeflow_cdc.model.position import Cursor
 from lakeflow_cdc.sources.mysql import source as mysql_source
 from lakeflow_cdc.sources.mysql.binlog import json
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
-from lakeflow_cdc.sources.mysql.connection import Connection
+from lakeflow_cdc.sources.mysql.connection import connect
 from lakeflow_cdc.sources.mysql.packets import HEADER, Block
 from lakeflow_cdc.sources.mysql.resultset import decode_block
 from tests.support import servers
@@ -72,7 +72,7 @@ def test_binlog(db, monkeypatch, checksums):
         db.sql("SET binlog_row_value_options = 'PARTIAL_JSON'; UPDATE t SET j = JSON_SET(j, '$.a[1]', 3)")
         db.sql("SET binlog_transaction_compression = ON; DELETE FROM t")
     end, source = db.position(), db.source
-    with closing(Connection(source.config)) as connection:
+    with closing(connect(source.config)) as connection:
         packets = packets_of(dump(connection, start, 0))
 
     def outcome(stream):
@@ -101,7 +101,7 @@ def test_binlog(db, monkeypatch, checksums):
 def test_result_of_a_select(db):
     db.sql(f"{TABLE}; INSERT INTO t VALUES (1, {ROW}), (2, {ROW})")
     columns, dice, refused = db.task("t").schema.columns, random.Random(0), 0
-    with closing(Connection(db.source.config)) as connection:
+    with closing(connect(db.source.config)) as connection:
         packets = packets_of(
             [connection.select(f"SELECT id, n, d, h, f, b + 0, c, v, l, u, e, s, j FROM {db.name}.t").read(10**6)]
         )

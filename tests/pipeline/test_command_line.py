@@ -41,6 +41,9 @@ def test_once_status_and_sql(product):
     assert product.call("check").returncode == 0
     assert [product.call("status", "--max-lag", lag).returncode for lag in ("1h", "1ms", "soon")] == [0, 1, 2]
     assert [product.call(command, "no.such").returncode for command in ("resume", "resnapshot")] == [2, 2]
+    db.sql("SET sql_log_bin = 0; UPDATE t SET v = 1 WHERE id = 3")
+    verified = product.call("verify")
+    assert (verified.returncode, '{"id":3} is changed in v' in verified.stdout) == (1, True), verified
     assert "not stopped" in product.call("resume", f"{db.name}.t").stderr
     assert "recopying" in product.call("resnapshot", f"{db.name}.t").stdout
     answer = product.call("sql", f"SELECT SUM(id) AS total FROM {db.name}.t", "--json")

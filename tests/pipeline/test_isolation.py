@@ -84,10 +84,10 @@ def test_run_outlives_a_failed_copy_and_failed_maintenance(rig, monkeypatch, cap
     caplog.set_level("INFO")
     real, calls = SnapshotJob.run, count()
 
-    def away_at_first(*arguments):
+    def away_at_first(*arguments, **named):
         if next(calls) == 0:
             raise TransientError("Too many connections")
-        real(*arguments)
+        real(*arguments, **named)
 
     monkeypatch.setattr(SnapshotJob, "run", away_at_first)
     monkeypatch.setattr(MaintainJob, "_table", lambda *_: 1 / 0)

@@ -1,16 +1,19 @@
 """The lake and the state in a real object store. Every client is given its endpoint and keys."""
 
 import json
+from contextlib import suppress
 
 import pytest
+from deltalake.exceptions import DeltaError
 from pyiceberg.catalog.rest import RestCatalog
 
 from lakeflow_cdc.local.children import free_ports
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3 import S3Access
 from tests.support import sinks
-from tests.support.pipelines import FAST_JVM
+from tests.support.pipelines import FAST_JVM, wait_for
 from tests.support.product import Product
+from tests.support.proxies import Proxy
 from tests.support.s3 import BUCKET, TABLE_BUCKET, s3_server, spark_conf
 
 pytestmark = pytest.mark.slow
@@ -58,6 +61,33 @@ def test_pipeline_on_s3(product, broker, endpoint, format):
     assert {"control", "leases"} <= set(Folder(f"{root}/state/{db.name}", access).names())
     assert not list(product.folder.rglob("*.parquet"))
     assert not list(product.folder.rglob("s3a*"))
+
+
+def test_run_outlasts_a_store_that_is_away(product, broker, endpoint):
+    db, root, log = product.db, f"s3a://{BUCKET}/{product.db.name}", product.folder / "run.log"
+    options = S3Access.of(spark_conf(endpoint)).for_deltalake()
+
+    def is_equal():
+        with suppress(DeltaError):
+            return not db.differences("t", sinks.read_with_deltalake(f"{root}/{db.name}/t", options))
+
+    with Proxy(int(endpoint.rpartition(":")[2])) as proxy, log.open("w") as output:
+        conf = FAST_JVM | spark_conf(f"http://127.0.0.1:{proxy.port}")
+        product.write(name=db.name, sink={"path": root}, kafka={"bootstrap_servers": broker}, spark={"conf": conf})
+        with product.running("run", stderr=output) as run:
+
+            def until(condition):
+                wait_for(lambda: run.poll() is not None or condition())
+                assert run.poll() is None, log.read_text()
+
+            until(lambda: "is live" in log.read_text())
+            proxy.refuses = True
+            proxy.drop()
+            db.sql("UPDATE t SET v = 1")
+            until(lambda: "Apply failed, and keeps trying" in log.read_text())
+            proxy.refuses = False
+            until(is_equal)
+    assert "new copy" not in log.read_text()
 
 
 def test_iceberg_in_a_rest_catalog(product, broker, tmp_path_factory):

@@ -80,7 +80,7 @@ class Database:
     def task(self, table, chunk=WHOLE_TABLE):
         name = TableName(self.name, table)
         with self.source.connect() as session:
-            return ChunkTask(Route(SourceTable("main", name), name), session.table(name).schema, session.server, chunk)
+            return ChunkTask(Route(SourceTable("main", name), name), session.table(name).schema, chunk)
 
     def read(self, table, chunk=WHOLE_TABLE, source=None, backfill=True):
         """A chunk's rows and its watermarks."""

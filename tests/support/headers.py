@@ -20,9 +20,9 @@ def alteration(offset, **details):
     return lambda **place: AlterationHeader(**place, alteration=Alteration(at(offset), NAME, **details))
 
 
-def beat(offset, server="server", carried=CARRIED):
+def beat(offset, timeline="server", carried=CARRIED):
     return lambda **place: Heartbeat(
-        **place, position=at(offset), complete_through=TIME, server=server, carried=carried
+        **place, position=at(offset), complete_through=TIME, timeline=timeline, carried=carried
     )
 
 

@@ -3,7 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
@@ -33,17 +33,19 @@ class Rig:
     folder: Path
     sink: str = "delta"
     rules: tuple = ()
+    name: str | None = None  # by default the database's
+    usual: dict = field(default_factory=dict)  # keys that every pipeline of it has
 
     def settings(self, **more):
-        usual = {
+        least = {
             "version": 1,
-            "name": self.db.name,
+            "name": self.name or self.db.name,
             "sources": {"main": self.db.settings},
             "kafka": {"bootstrap_servers": self.broker},
             "snapshot": {"chunk_rows": 10},
             "rules": self.rules,
         }
-        return usual | sinks.sink_settings(self.sink, self.folder) | more
+        return least | sinks.sink_settings(self.sink, self.folder) | self.usual | more
 
     def pipeline(self, **more):
         return Pipeline(self.settings(**more), self.spark)

@@ -32,8 +32,10 @@ class Product:
         return os.environ | {"TZ": "Asia/Kathmandu", "STARTED_BY": str(self.folder), "XDG_STATE_HOME": str(self.folder)}
 
     @contextmanager
-    def running(self, command):
-        with subprocess.Popen([COMMAND, command, self.file], env=self.environment, start_new_session=True) as process:
+    def running(self, command, *flags, stderr=None):
+        with subprocess.Popen(
+            [COMMAND, command, self.file, *flags], env=self.environment, stderr=stderr, start_new_session=True
+        ) as process:
             try:
                 yield process
             finally:

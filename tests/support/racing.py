@@ -21,6 +21,9 @@ class RacingSource:
             raise AttributeError(name)
         return getattr(self.db.source, name)
 
+    def during(self, _epoch):
+        return self
+
     def reach(self, point):
         if action := self.actions.get(point):
             action() if callable(action) else self.db.sql(action)

@@ -6,6 +6,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+from lakeflow_cdc.local import conda
 from lakeflow_cdc.local.mysql import TUNED, VERSION, base_command, local_mysql, serving
 
 MARIADB = "mariadb"
@@ -31,6 +32,14 @@ def start(folder, name=CHOSEN, more=()):
         return _mariadb(folder, more)
     version, settings = MYSQLS[name]
     return local_mysql(folder, version, [*settings, *more])
+
+
+def again(folder):
+    """Starts a MySQL on the data that `start` has made, with a new port and password."""
+    version, settings = MYSQLS[CHOSEN]
+    return serving(
+        [*base_command(conda.installed("mysql-server", version) / "bin" / "mysqld", folder), *settings], folder
+    )
 
 
 @contextmanager

@@ -76,7 +76,7 @@ LATER = (Carried(since=at(0), selection=Selection(("else.*",))), Carried(since=a
         ),
         (topic(beat(20, carried=LATER)), "Kafka lacks"),
         (topic(beat(20, carried=LATER[:1])), "Kafka lacks"),
-        (topic(beat(20, server="another")), "another server"),
+        (topic(beat(20, timeline="another")), "another history"),
         (topic(rows(11, fingerprint="newer"), beat(20)), "columns"),
     ],
 )

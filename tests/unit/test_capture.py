@@ -4,41 +4,51 @@ import pyarrow as pa
 import pytest
 
 from lakeflow_cdc.capture.group import messages_of
-from lakeflow_cdc.capture.resume import resume
+from lakeflow_cdc.capture.resume import first_needed, resume
 from lakeflow_cdc.model.changes import Changes, Segment
-from lakeflow_cdc.model.errors import LakeflowError, SourceError
-from lakeflow_cdc.model.position import Cursor
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.position import FILES_PER_EPOCH, Cursor, Epoch, Position
 from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.sources.protocol import Handover
 from lakeflow_cdc.topic.client import Positions
 from lakeflow_cdc.topic.messages import MESSAGE_BYTES, Checkpoint, Start, carried_since, decode_header, decode_rows
 from tests.support.changes import CARRIED, EVERYTHING, NAME, TIME, at, images
 
-SAVED = Checkpoint(server="server", cursor=Cursor(at(50)), carried=CARRIED, after=at(50))
+EPOCH = Epoch.first("server")
+SAVED = Checkpoint(epoch=EPOCH, cursor=Cursor(at(50)), carried=CARRIED, after=at(50))
+ELSEWHERE = Position(FILES_PER_EPOCH + 1, 9)
+
+
+def resumed(checkpoint, oldest=4, selection=EVERYTHING):
+    return resume(checkpoint, Handover(EPOCH, checkpoint.cursor), at(oldest), selection)
 
 
 def test_first_capture_begins_at_the_earliest_start():
     starts = (Start(server="server", position=at(30)), Start(server="server", position=at(20)))
-    found = resume(Positions(None, starts), "server", at(4), EVERYTHING)
+    found = resumed(first_needed(Positions(None, starts)))
     assert (found.cursor, found.after, carried_since(found.carried, NAME)) == (Cursor(at(20)), at(20), at(20))
 
 
 def test_table_that_was_left_out_for_a_while_is_carried_only_since_its_return():
-    narrowed = resume(Positions(SAVED, ()), "server", at(4), Selection(("shop.kept",)))
+    narrowed = resumed(SAVED, selection=Selection(("shop.kept",)))
     assert carried_since(narrowed.carried, NAME) is None
-    moved = narrowed.model_copy(update={"cursor": Cursor(at(70), delivered=9)})
-    widened = resume(Positions(moved, ()), "server", at(4), EVERYTHING)
+    widened = resumed(narrowed.model_copy(update={"cursor": Cursor(at(70), delivered=9)}))
     assert carried_since(widened.carried, NAME) == at(71)
     assert carried_since(widened.carried, TableName("shop", "kept")) == at(0)
 
 
 def test_purged_log_shows_as_a_break():
-    found = resume(Positions(SAVED, ()), "server", at(90), EVERYTHING)
+    found = resumed(SAVED, oldest=90)
     assert (found.cursor, found.after, carried_since(found.carried, NAME)) == (Cursor(at(90)), at(90), at(90))
 
 
-def test_another_server_is_refused():
-    with pytest.raises(SourceError, match="another answers now"):
-        resume(Positions(SAVED, ()), "another", at(4), EVERYTHING)
+@pytest.mark.parametrize(("reason", "after", "since"), [(None, at(50), at(0)), ("Restored.", ELSEWHERE, ELSEWHERE)])
+def test_failover_joins_two_logs_and_another_history_breaks_them(reason, after, since):
+    handover = Handover(Epoch(1, "other", "server"), Cursor(ELSEWHERE), reason)
+    found = resume(SAVED.model_copy(update={"index": 3}), handover, ELSEWHERE, EVERYTHING)
+    assert (found.after, found.index, carried_since(found.carried, NAME)) == (after, 0, since)
+    assert Position.of_sortable(ELSEWHERE.sortable) == ELSEWHERE
+    assert ELSEWHERE.sortable.startswith("001:0000000001:")
 
 
 def segment_with_blobs(*sizes):

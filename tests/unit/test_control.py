@@ -87,11 +87,30 @@ def test_lease_of_a_paused_holder_is_waited_out_and_the_holder_finds_out(tmp_pat
     paused, newcomer = Lease(Folder(str(tmp_path)), lost), Lease(Folder(str(tmp_path)), Event())
     assert paused.try_to_take()
     commit = paused._commit
-    monkeypatch.setattr(paused, "_commit", lambda held: woken.wait() and commit(held))
+    monkeypatch.setattr(paused, "_commit", lambda *arguments: woken.wait() and commit(*arguments))
     assert not newcomer.try_to_take()
     wait_for(newcomer.try_to_take)
     woken.set()
     assert lost.wait(60)
-    with pytest.raises(LakeflowError, match="may have taken over"):
+    with pytest.raises(LakeflowError, match="has taken over"):
         paused.release()
     newcomer.release()
+
+
+def test_lease_outlasts_a_commit_whose_answer_was_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.5)
+    lost, commits = Event(), []
+    holder = Lease(Folder(str(tmp_path)), lost)
+    assert holder.try_to_take()
+    commit = holder._commit
+
+    def unanswered(*arguments):
+        commits.append(commit(*arguments))
+        if len(commits) == 1:
+            raise OSError("Connection reset")
+        return commits[-1]
+
+    monkeypatch.setattr(holder, "_commit", unanswered)
+    wait_for(lambda: len(commits) > 2)
+    holder.release()
+    assert (all(commits), lost.is_set()) == (True, False)

@@ -18,7 +18,7 @@ from lakeflow_cdc.apply.steps import ChunkFilter
 from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.model.changes import Changes, Segment
 from lakeflow_cdc.model.chunks import Chunk
-from lakeflow_cdc.model.position import Cursor
+from lakeflow_cdc.model.position import Cursor, Epoch
 from lakeflow_cdc.model.schema import KeyPart
 from lakeflow_cdc.model.state import applied_to, is_live
 from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
@@ -31,8 +31,6 @@ CHUNKS = [Chunk(0, None, ("2",)), Chunk(1, ("2",), ("4",)), Chunk(2, ("4",), Non
 
 class World:
     """It is its own source, session and table. Transaction n starts at offset n, and leads to `states[n + 1]`."""
-
-    server = "server"
 
     def __init__(self, dice, schema, waits):
         self.dice, self.schema, self.waits = dice, schema, waits
@@ -101,7 +99,7 @@ def snapshot(world):
     lake, chunks = {}, []
     for chunk in world.dice.sample(CHUNKS, len(CHUNKS)):
         reading = ChunkReading(
-            world, ChunkTask(ROUTE, world.schema, "server", chunk), world.dice.random() < 0.7, 1, SecretStr("")
+            world, ChunkTask(ROUTE, world.schema, chunk), world.dice.random() < 0.7, 1, SecretStr("")
         )
         read = pa.concat_tables(reading.rows()).to_pylist()
         assert not lake.keys() & {row["k"] for row in read}
@@ -111,7 +109,7 @@ def snapshot(world):
 
 
 def capture(world):
-    checkpoint, sent = Checkpoint(server="server", cursor=Cursor(at(0)), carried=CARRIED, after=at(0)), []
+    checkpoint, sent = Checkpoint(epoch=Epoch.first("server"), cursor=Cursor(at(0)), carried=CARRIED, after=at(0)), []
     ends = [offset for offset in range(1, len(world.log)) if world.dice.random() < 0.6]
     for start, end in pairwise([0, *ends, len(world.log)]):
         whole = world.between(start, end)

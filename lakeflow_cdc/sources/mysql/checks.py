@@ -1,16 +1,17 @@
 """Whether a server, its settings and the user's grants allow replication. Each grant is tried, not parsed."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import Selection, TableName
-from lakeflow_cdc.sources.mysql import catalog, retention
+from lakeflow_cdc.sources.mysql import catalog, replication, retention
 from lakeflow_cdc.sources.mysql.binlog.dump import may_dump
-from lakeflow_cdc.sources.mysql.connection import Connection, error_code, quote
+from lakeflow_cdc.sources.mysql.connection import Connection, connect, error_code, quote
 from lakeflow_cdc.sources.mysql.definition import quote_table
-from lakeflow_cdc.sources.mysql.logs import LogStatus, log_status
+from lakeflow_cdc.sources.mysql.logs import LogStatus, executed_gtids, log_status
 
 _OLDEST_MYSQL, _OLDEST_MARIADB = (8, 0, 19), (10, 6)
 _LOGIN_REFUSED, _GRANT_MISSING = 1045, 1227
@@ -31,7 +32,7 @@ _READ = (
 
 def find_problems(name: str, config: SourceConfig) -> list[Problem]:
     try:
-        connection = Connection(config)
+        connection = connect(config)
     except LakeflowError as error:
         keys = "`user` and `password`" if error_code(error) == _LOGIN_REFUSED else "`host` and `port`"
         return [Problem("error", str(error), f"Check {keys} under `sources.{name}`.")]
@@ -41,6 +42,19 @@ def find_problems(name: str, config: SourceConfig) -> list[Problem]:
         return [Problem("error", str(error), "Remove that cause on the server, and check again.")]
     finally:
         connection.close()
+
+
+def failover_problems(name: str, config: SourceConfig) -> Iterator[Problem]:
+    """Of each listed host, if there are several. They are warnings, since one that works is enough."""
+    for host in config.host if len(config.host) > 1 else ():
+        alone = config.model_copy(update={"host": (host,)})
+        if fatal := [problem for problem in find_problems(name, alone) if problem.is_fatal]:
+            yield Problem("warning", f"A failover to {host} would not work. {fatal[0].cause}", fatal[0].fix)
+            continue
+        with closing(connect(alone)) as connection:
+            if executed_gtids(connection) is None:
+                cause = f"MySQL at {connection.address} has GTIDs off, so a failover would cost every table a new copy."
+                yield Problem("warning", cause, "Set gtid_mode=ON on all the listed hosts.")
 
 
 def _problems(connection: Connection, name: str, config: SourceConfig) -> Iterator[Problem]:
@@ -94,12 +108,8 @@ def _settings(connection: Connection, settings: dict[str, str], config: SourceCo
 
 
 def _is_replica(connection: Connection) -> bool:
-    if connection.is_mariadb:  # where the statement below needs a grant of its own
-        return bool(connection.query("SHOW GLOBAL STATUS LIKE 'Slave_running'")[0][1] == "ON")
     try:
-        return bool(
-            connection.query("SHOW REPLICA STATUS" if connection.version >= (8, 0, 22) else "SHOW SLAVE STATUS")
-        )
+        return bool(replication.channels(connection))
     except SourceError as error:
         if error_code(error) != _GRANT_MISSING:  # which is reported by itself
             raise

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import pymysql
@@ -10,10 +11,11 @@ from pymysql.constants import COMMAND
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import LakeflowError, OutdatedError, SourceError, TableError, TransientError
+from lakeflow_cdc.model.position import FILES_PER_EPOCH, Epoch
 from lakeflow_cdc.sources.mysql.packets import PacketReader
 
 _CONNECT_SECONDS = 5
-_READ_SECONDS = 600
+_READ_SECONDS = 120  # of silence, not for a whole result
 _NO_DECODERS: Any = pymysql.converters.encoders  # every value arrives as the server printed it
 _LOOPBACK = {"127.0.0.1", "::1", "localhost"}
 # The defaults of a server could pad CHAR values, shift times, or cut a result short.
@@ -32,12 +34,12 @@ _OF_ONE_TABLE = {1142, 1143, 1812, 1814, 144, 145, 1017, 1033, 1194, 1195, 1286,
 
 
 class Connection:
-    def __init__(self, config: SourceConfig) -> None:
-        self.address = f"{config.host}:{config.port}"
+    def __init__(self, config: SourceConfig, host: str, port: int, epoch: Epoch | None = None) -> None:
+        self.address, self.epoch = f"{host}:{port}", epoch
         with self.errors():
             self._link: Any = pymysql.connect(
-                host=config.host,
-                port=config.port,
+                host=host,
+                port=port,
                 user=config.user,
                 password=config.password.get_secret_value().encode(),
                 charset="utf8mb4",
@@ -46,13 +48,20 @@ class Connection:
                 connect_timeout=_CONNECT_SECONDS,
                 read_timeout=_CONNECT_SECONDS,  # for the greeting, which a port that is not MySQL's never sends
                 write_timeout=_READ_SECONDS,
-                ssl_disabled=config.host in _LOOPBACK,
+                ssl_disabled=host in _LOOPBACK,
             )
         self.version_text: str = self._link.get_server_info().removeprefix("5.5.5-")  # MariaDB 10 hides behind that
         self.is_mariadb = "mariadb" in self.version_text.lower()
         self.version = tuple(map(int, re.findall(r"\d+", self.version_text)[:3]))
         self.set_timeout(_READ_SECONDS)
         self.query(_SESSION)
+
+    @cached_property
+    def server(self) -> str:
+        return str(self.value("SELECT CONCAT('mariadb-', @@server_id)" if self.is_mariadb else "SELECT @@server_uuid"))
+
+    def file_number(self, name: str) -> int:
+        return (self.epoch.number * FILES_PER_EPOCH if self.epoch else 0) + int(name.rpartition(".")[2])
 
     def set_timeout(self, seconds: float) -> None:
         self._link._read_timeout = seconds
@@ -108,6 +117,32 @@ class Connection:
 
 
 Connect = Callable[[], Connection]
+
+
+def reachable(config: SourceConfig, epoch: Epoch | None) -> Iterator[Connection]:
+    """One for each host that answers, and first for the one where the epoch's server was. Raises if none does."""
+    failures: list[LakeflowError] = []
+    for host, port in sorted(config.addresses, key=lambda one: not epoch or epoch.host != f"{one[0]}:{one[1]}"):
+        try:
+            connection = Connection(config, host, port, epoch)
+        except (TransientError, SourceError) as error:
+            failures.append(error)
+        else:
+            yield connection
+    if len(failures) == len(config.addresses):
+        hopeful = next((one for one in failures if isinstance(one, TransientError)), failures[0])
+        raise type(hopeful)(" ".join(map(str, failures))) from hopeful.__cause__
+
+
+def connect(config: SourceConfig, epoch: Epoch | None = None) -> Connection:
+    """To the epoch's server; or, with no epoch, to the first that answers."""
+    for connection in reachable(config, epoch):
+        if epoch is None or connection.server == epoch.server:
+            return connection
+        connection.close()
+    raise TransientError(
+        "The server that capture has been reading does not answer, and another does. Capture moves to it."
+    )
 
 
 def error_code(error: LakeflowError) -> int | None:

@@ -3,15 +3,15 @@
 import random
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import partial
 
 import pyarrow as pa
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.changes import Definitions, Segment
-from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import Selection, TableName
 from lakeflow_cdc.sources.mysql import catalog, checks, logs, visibility
@@ -23,21 +23,22 @@ from lakeflow_cdc.sources.mysql.binlog.history import History
 from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
 from lakeflow_cdc.sources.mysql.binlog.seen import Seen, describe_missing
+from lakeflow_cdc.sources.mysql.binlog.trail import Trail
 from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
-from lakeflow_cdc.sources.mysql.connection import Connection
+from lakeflow_cdc.sources.mysql.connection import Connection, connect
+from lakeflow_cdc.sources.mysql.handover import find_handover
 from lakeflow_cdc.sources.mysql.start import StartFinder
 from lakeflow_cdc.sources.mysql.table import MySqlTableReader
-from lakeflow_cdc.sources.protocol import Rules, TableSize
+from lakeflow_cdc.sources.protocol import Handover, Rules, TableSize
 
 
 class MySqlSession:
     def __init__(self, connection: Connection, config: SourceConfig, rules: Rules) -> None:
         self._connection, self._config, self._selection, self._rules = connection, config, config.selection, rules
 
-    @cached_property
+    @property
     def server(self) -> str:
-        name = "CONCAT('mariadb-', @@server_id)" if self._connection.is_mariadb else "@@server_uuid"
-        return str(self._connection.value(f"SELECT {name}"))
+        return self._connection.server
 
     def now(self) -> datetime:
         return datetime.fromisoformat(self._connection.value("SELECT UTC_TIMESTAMP(6)")).replace(tzinfo=UTC)
@@ -48,10 +49,7 @@ class MySqlSession:
     def start_position(self) -> Position:
         if self._config.start == "snapshot":
             return self.position()
-        connect = partial(Connection, self._config)
-        return StartFinder(self._connection, History(connect, Charsets(self._connection, connect))).find(
-            self._config.start
-        )
+        return StartFinder(self._connection, History.of(self._config, self._connection)).find(self._config.start)
 
     def oldest_position(self) -> Position:
         return Position(min(logs.log_files(self._connection)), logs.FIRST_OFFSET)
@@ -84,6 +82,7 @@ class MySqlSource:
     name: str
     config: SourceConfig
     rules: Rules
+    epoch: Epoch | None = None
 
     @property
     def selection(self) -> Selection:
@@ -92,24 +91,46 @@ class MySqlSource:
     def problems(self) -> list[Problem]:
         return checks.find_problems(self.name, self.config)
 
+    def failover_problems(self) -> list[Problem]:
+        return list(checks.failover_problems(self.name, self.config))
+
+    def during(self, epoch: Epoch) -> "MySqlSource":
+        return replace(self, epoch=epoch)
+
+    def beginning(self) -> tuple[str, Cursor, Definitions]:
+        with self.connect() as session:
+            start = self.during(Epoch.first(session.server)).landmark(session.start_position())
+            return session.server, start, session.definitions()
+
+    def landmark(self, position: Position) -> Cursor:
+        with closing(connect(self.config, self.epoch)) as connection:
+            return Cursor(position, file_created=History.of(self.config, connection).created(position.file))
+
+    def handover(self, epoch: Epoch, cursor: Cursor, landmark: Cursor | None) -> Handover:
+        return find_handover(self.config, epoch, cursor, landmark)
+
+    def is_settled_at(self, definition: str, position: Position) -> bool:
+        return Seen.decode(definition).latest <= position
+
     @contextmanager
     def connect(self) -> Iterator[MySqlSession]:
-        with closing(Connection(self.config)) as connection:
+        with closing(connect(self.config, self.epoch)) as connection:
             yield MySqlSession(connection, self.config, self.rules)
 
     def changes(
         self, start: Cursor, end: Position | None, selection: Selection, reader: int, known: Definitions
     ) -> Generator[Segment, None, None]:
-        connect = partial(Connection, self.config)
-        with closing(connect()) as connection:
+        again = partial(connect, self.config, self.epoch)
+        with closing(again()) as connection:
             skew = MySqlSession(connection, self.config, self.rules).now() - datetime.now(UTC)
-            charsets = Charsets(connection, connect)
-            history = History(connect, charsets)
-            tables = KnownTables(start.position, known, selection, self.rules, connect, history, charsets)
+            charsets = Charsets(connection, again)
+            history = History(again, charsets)
+            tables = KnownTables(start.position, known, selection, self.rules, again, history, charsets)
             tables.complete(connection)
+            trail = Trail(start, connection if reader == 0 else None)
             events = Events(dump(connection, start.position, self._server_id(reader)), start)
             undecided = Undecided(start, history, looks_back=reader == 0)  # a chunk leaves that to the stream
-            log = LogReader(events, start, end, tables, undecided, charsets, lambda: datetime.now(UTC) + skew)
+            log = LogReader(events, start, end, tables, undecided, charsets, lambda: datetime.now(UTC) + skew, trail)
             yield from log.segments()
 
     def decode(self, rows: pa.Table) -> pa.Table:

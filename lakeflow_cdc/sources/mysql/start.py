@@ -1,7 +1,6 @@
 """Finds the position that `start` names, and refuses one that the server does not have."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,35 +11,11 @@ from lakeflow_cdc.model.start import AfterGtids, FileOffset, StartPoint
 from lakeflow_cdc.sources.mysql.binlog import gtids, kinds
 from lakeflow_cdc.sources.mysql.binlog.history import History
 from lakeflow_cdc.sources.mysql.connection import Connection
-from lakeflow_cdc.sources.mysql.logs import FIRST_OFFSET, file_number, log_files, log_status
+from lakeflow_cdc.sources.mysql.gtid_sets import Ranges, covers, read_gtids
+from lakeflow_cdc.sources.mysql.logs import FIRST_OFFSET, executed_gtids, gtids_before, log_files, log_status
 
 _EVENTS_PER_QUERY = 20_000
 _OUTSIDE_TRANSACTIONS = {3, 35, 161, 163, kinds.ROTATE, kinds.FORMAT, kinds.ENCRYPTION}
-Ranges = dict[str, list[tuple[int, int]]]  # by a server's UUID and tag, or by a domain of MariaDB
-
-
-def read_gtids(text: str) -> Ranges:
-    found: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
-    for part in filter(None, "".join(text.lower().split()).strip("[]").split(",")):
-        origin, *spans = part.split(":")
-        if not spans:  # MariaDB's stands for all of its domain up to there
-            found[part.split("-")[0]].append((1, int(part.split("-")[2])))
-        tag = ""
-        for span in spans:
-            if span[0].isdigit():
-                found[f"{origin}:{tag}"].append((int(span.split("-")[0]), int(span.split("-")[-1])))
-            else:
-                tag = span
-    return found
-
-
-def covers(whole: Ranges, part: Ranges) -> bool:
-    for origin, (first, last) in ((origin, span) for origin, spans in part.items() for span in spans):
-        for start, end in sorted(whole.get(origin, ())):
-            first = end + 1 if start <= first <= end else first
-        if first <= last:
-            return False
-    return True
 
 
 @dataclass(frozen=True)
@@ -59,7 +34,7 @@ class StartFinder:
         return Position(min(files), FIRST_OFFSET) if start == "earliest" else end
 
     def _at_offset(self, start: FileOffset, files: dict[int, str], end: Position) -> Position:
-        wanted = Position(file_number(start.file), max(start.offset, FIRST_OFFSET))
+        wanted = Position(self.connection.file_number(start.file), max(start.offset, FIRST_OFFSET))
         if files.get(wanted.file) != start.file or wanted > end:
             raise self._refusal(f"has no {start.file}:{start.offset}", files)
         before = FIRST_OFFSET
@@ -76,10 +51,8 @@ class StartFinder:
         return wanted
 
     def _after_gtids(self, done: Ranges, files: dict[int, str], end: Position) -> Position:
-        mariadb = self.connection.is_mariadb
-        if not mariadb and self.connection.value("SELECT @@gtid_mode") != "ON":
+        if (executed := executed_gtids(self.connection)) is None:
             raise self._refusal("has GTIDs off", files)
-        executed = self.connection.value(f"SELECT @@global.{'gtid_binlog_state' if mariadb else 'gtid_executed'}")
         if not covers(read_gtids(executed), done):
             raise self._refusal("has not run all the transactions of that GTID set", files)
         newest_first = sorted(files, reverse=True)
@@ -108,15 +81,10 @@ class StartFinder:
 
     def _created(self, file: int) -> int:
         """Rounded up, so that no earlier file holds a later commit."""
-        with self.history.events(Position(file, FIRST_OFFSET)) as events:
-            return next(seconds + 1 for kind, seconds, _ in events if kind == kinds.FORMAT)
+        return self.history.created(file) + 1
 
     def _gtids_before(self, file: str) -> Ranges:
-        return read_gtids(self._header_gtids(file))
-
-    def _header_gtids(self, file: str) -> str:
-        events = self.connection.query_loosely("SHOW BINLOG EVENTS IN %s LIMIT 4", file)
-        return next((str(event[5]) for event in events if event[2] in ("Previous_gtids", "Gtid_list")), "")
+        return read_gtids(gtids_before(self.connection, file))
 
     def _listed(self, file: str) -> Iterator[tuple[int, str, str]]:
         """The server prints every kind of GTID alike."""
@@ -132,7 +100,7 @@ class StartFinder:
 
     def _refusal(self, cause: str, files: dict[int, str]) -> SourceError:
         oldest, time = files[min(files)], datetime.fromtimestamp(self._created(min(files)), UTC)
-        before = "".join(self._header_gtids(oldest).split()).strip("[]")
+        before = "".join(gtids_before(self.connection, oldest).split()).strip("[]")
         return SourceError(
             f"MySQL at {self.connection.address} {cause}. The oldest position that it has is {oldest}:{FIRST_OFFSET}, "
             f"of {time:%Y-%m-%dT%H:%M:%SZ}{f', after the GTIDs {before}' if before else ''}. "

@@ -11,7 +11,7 @@ from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.connection import Connection, quote
-from lakeflow_cdc.sources.mysql.logs import file_number, log_status
+from lakeflow_cdc.sources.mysql.logs import log_status
 
 _DEADLINE_SECONDS = 5
 _XA_COMMIT_SECONDS = 1
@@ -101,7 +101,7 @@ def _visible_position(connection: Connection) -> Position:
     freeze(connection)
     status = dict(connection.query("SHOW SESSION STATUS LIKE 'Binlog_snapshot_%'"))
     connection.query("ROLLBACK")
-    return Position(file_number(status["Binlog_snapshot_file"]), int(status["Binlog_snapshot_position"]))
+    return Position(connection.file_number(status["Binlog_snapshot_file"]), int(status["Binlog_snapshot_position"]))
 
 
 def freeze(connection: Connection) -> None:

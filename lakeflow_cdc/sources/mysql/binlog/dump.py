@@ -10,7 +10,7 @@ from lakeflow_cdc.sources.mysql.logs import FIRST_OFFSET, log_files
 from lakeflow_cdc.sources.mysql.packets import Block
 
 HEARTBEAT_SECONDS = 0.2
-_SILENCE_SECONDS = 60
+_SILENCE_SECONDS = 30
 _REQUEST = struct.Struct("<IHI")  # offset, flags, server id; then the file's name
 _ENDS_WITH_THE_LOG, _WITH_ANNOTATIONS = 1, 2  # without the second, MariaDB leaves holes between the offsets
 _CANNOT_SEND, _GRANT_MISSING = 1236, 1227

@@ -7,19 +7,18 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from lakeflow_cdc.model.errors import SourceError
-from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.model.errors import SourceError, TransientError
+from lakeflow_cdc.model.position import FILES_PER_EPOCH, Cursor, Position
 from lakeflow_cdc.sources.mysql.binlog import kinds
 from lakeflow_cdc.sources.mysql.binlog.dump import first_offset
 from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
-from lakeflow_cdc.sources.mysql.logs import file_number
 from lakeflow_cdc.sources.mysql.packets import HEADER, Block
 
 Event = tuple[int, int, bytes]  # type, time in seconds, body
 UNREADABLE = (ValueError, LookupError, OverflowError, struct.error, zlib.error, pa.ArrowException)
 
-_HEAD = struct.Struct("<IB4xIIH")  # time, type, size, the low 32 bits of where it ends, flags
+_HEAD = struct.Struct("<IBIIIH")  # time, type, server id, size, the low 32 bits of where it ends, flags
 _HEAD_BYTES = _HEAD.size
 _CRC_OF_A_SOUND_EVENT = 0x2144DF1C
 _OUT_OF_LINE = {kinds.ROTATE, kinds.FORMAT, kinds.ENCRYPTION, *kinds.HEARTBEATS}
@@ -33,7 +32,7 @@ class Events:
         self._blocks, self._start = blocks, start.position
         self.file, self.file_created = start.position.file, start.file_created
         self.began = self.ended = first_offset(start.position)  # the event at hand
-        self.flags = 0
+        self.flags = self.server_id = 0
         self._checksum = 0  # bytes at the end of each event
         self._mariadb = False
 
@@ -43,7 +42,7 @@ class Events:
             data, view, kind = block.data, memoryview(block.data), 0
             for packet, end in pairwise(block.bounds):
                 at, self.began = packet + HEADER + 1, self.ended
-                seconds, kind, size, ends_at, self.flags = _HEAD.unpack_from(data, at)
+                seconds, kind, self.server_id, size, ends_at, self.flags = _HEAD.unpack_from(data, at)
                 if size != end - at:
                     raise self.damaged("its size is not what its header says")
                 if kind in _OUT_OF_LINE:
@@ -71,7 +70,7 @@ class Events:
 
     def damaged(self, how: str) -> SourceError:
         return SourceError(
-            f"The event at offset {self.began} of binlog file {self.file} is damaged: {how}. "
+            f"The event at offset {self.began} of binlog file {self.file % FILES_PER_EPOCH} is damaged: {how}. "
             "Check the file with mysqlbinlog."
         )
 
@@ -85,7 +84,7 @@ class Events:
             raise self.damaged("its checksum is wrong")
         if kind == kinds.ROTATE:
             body = event[_HEAD_BYTES : -4 if sound else None]
-            file = file_number(body[8:].decode())
+            file = self.file - self.file % FILES_PER_EPOCH + int(body[8:].rpartition(b".")[2])
             if file != self.file:
                 if file < self.file:
                     raise self.damaged("it leads to an earlier file")
@@ -93,10 +92,7 @@ class Events:
             return
         if kind == kinds.FORMAT:
             if self.file_created not in (None, seconds):
-                raise SourceError(
-                    f"Binlog file {self.file} is not the one that was being read: the binlog was reset, or the server "
-                    "was restored. Following that is not supported yet. Start a pipeline with a new name and sink."
-                )
+                raise TransientError("The binlog was reset, or the server was restored, while it was being read.")
             self.file_created = seconds
         self.ended = max(self.ended, ends_at)
 

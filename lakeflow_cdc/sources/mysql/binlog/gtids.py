@@ -1,19 +1,44 @@
 """Reads the event that opens a transaction."""
 
+import struct
+from functools import lru_cache
+from uuid import UUID
+
 from lakeflow_cdc.sources.mysql.binlog import kinds
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
 
 _COMMIT_TIME = slice(42, 49)
 _MARIADB_FLAGS, _STANDALONE, _PREPARED_XA = 12, 1, 64
-_UUID_FIELD, _TAG_FIELD, _TIME_FIELD = 1, 3, 6
+_UUID_FIELD, _NUMBER_FIELD, _TAG_FIELD, _TIME_FIELD = 1, 2, 3, 6
+_ANONYMOUS = 34
+_MYSQL, _MARIADB = struct.Struct("<x16sq"), struct.Struct("<QI")
 
 
 def commit_micros(kind: int, seconds: int, body: bytes) -> int:
     """MariaDB has only whole seconds."""
     if kind == kinds.MARIADB_GTID:
         return seconds * 1_000_000
-    micros = _tagged_time(body) if kind == kinds.TAGGED_GTID else int.from_bytes(body[_COMMIT_TIME], "little")
+    micros = _tagged(body)[3] if kind == kinds.TAGGED_GTID else int.from_bytes(body[_COMMIT_TIME], "little")
     return micros & (1 << 55) - 1 or seconds * 1_000_000
+
+
+def identity(kind: int, body: bytes, server_id: int) -> tuple[str, int, int] | None:
+    """Its origin and its numbers, as in `gtid_sets`. None if it has no GTID."""
+    if kind == kinds.MARIADB_GTID:
+        number, domain = _MARIADB.unpack_from(body)
+        return f"{domain}-{server_id}", 1, number
+    if kind == _ANONYMOUS:
+        return None
+    if kind == kinds.TAGGED_GTID:
+        uuid, number, tag, _ = _tagged(body)
+    else:
+        (uuid, number), tag = _MYSQL.unpack_from(body), ""
+    return _origin(uuid, tag), number, number
+
+
+@lru_cache(64)
+def _origin(uuid: bytes, tag: str) -> str:
+    return f"{UUID(bytes=uuid)}:{tag}"
 
 
 def stands_for_begin(body: bytes) -> bool:
@@ -25,16 +50,20 @@ def stands_for_xa_start(body: bytes) -> bool:
     return bool(body[_MARIADB_FLAGS] & _PREPARED_XA)
 
 
-def _tagged_time(body: bytes) -> int:
-    """Numbered fields, after a version, a size and the number of the last field that must be understood."""
-    fields = Scanner(body)
+def _tagged(body: bytes) -> tuple[bytes, int, str, int]:
+    """Its UUID, number, tag and time. Numbered fields follow a version, a size and the last one to be understood."""
+    fields, uuid, number, tag = Scanner(body), b"", 0, ""
     for _ in range(3):
         _varint(fields)
     while (field := _varint(fields)) < _TIME_FIELD:
         values = [_varint(fields) for _ in range(16 if field == _UUID_FIELD else 1)]
-        if field == _TAG_FIELD:
-            fields.take(values[0])
-    return _varint(fields) if field == _TIME_FIELD else 0
+        if field == _UUID_FIELD:
+            uuid = bytes(values)
+        elif field == _NUMBER_FIELD:
+            number = values[0] >> 1  # the lowest bit is the sign
+        elif field == _TAG_FIELD:
+            tag = fields.take(values[0]).decode()
+    return uuid, number, tag, _varint(fields) if field == _TIME_FIELD else 0
 
 
 def _varint(fields: Scanner) -> int:

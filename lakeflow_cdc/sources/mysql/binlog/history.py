@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 
-from lakeflow_cdc.model.position import Cursor, Position
+from lakeflow_cdc.config.schema import SourceConfig
+from lakeflow_cdc.model.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.binlog import kinds
 from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
 from lakeflow_cdc.sources.mysql.binlog.queries import is_begin, read_query
-from lakeflow_cdc.sources.mysql.connection import Connect
+from lakeflow_cdc.sources.mysql.connection import Connect, Connection, connect
 from lakeflow_cdc.sources.mysql.ddl.statements import Statement, read_statement
 from lakeflow_cdc.sources.mysql.logs import FIRST_OFFSET, log_files
 
@@ -20,6 +23,17 @@ class History:
         self._connect, self._charsets = connect, charsets
         self._searched_to: Position | None = None
         self._ddl: list[tuple[Position, Statement]] = []
+
+    @classmethod
+    def of(cls, config: SourceConfig, connection: Connection) -> "History":
+        """Of the server that it talks to."""
+        epoch = replace(connection.epoch or Epoch.first(connection.server), host=connection.address)
+        again = partial(connect, config, epoch)
+        return cls(again, Charsets(connection, again))
+
+    def created(self, file: int) -> int:
+        with self.events(Position(file, FIRST_OFFSET)) as events:
+            return next(seconds for kind, seconds, _ in events if kind == kinds.FORMAT)
 
     def is_redefined(self, name: TableName, start: Position, end: Position) -> bool:
         """Whether DDL may have changed the table in that stretch. `start` must not go back between calls."""

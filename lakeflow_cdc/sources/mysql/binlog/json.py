@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from lakeflow_cdc.model.changes import ENCODING, FILE, OFFSET
 from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.position import FILES_PER_EPOCH
 from lakeflow_cdc.sources.mysql.binlog.decimals import decimal_text
 
 ENCODING_NAME = b"mysql-json"
@@ -40,7 +41,7 @@ def _texts(rows: pa.Table, column: int) -> list[str | None]:
     except (ValueError, LookupError, struct.error) as error:
         file, offset = (rows[name][len(texts)].as_py() for name in (FILE, OFFSET))
         raise TableError(
-            f"The transaction at offset {offset} of binlog file {file} holds a JSON value in column "
+            f"The transaction at offset {offset} of binlog file {file % FILES_PER_EPOCH} holds a JSON value in column "
             f"{rows.column_names[column]} that cannot be read ({error}). Check the file with mysqlbinlog."
         ) from None
     return texts

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lakeflow_cdc.model.changes import Actions, Changes, Gap
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.position import FILES_PER_EPOCH, Position
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE
 from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events, net_rows
@@ -87,4 +87,5 @@ def _fault(layout: Layout, events: Sequence[RowEvent]) -> str | None:
 
 
 def unreadable(position: Position, cause: str) -> str:
-    return f"The transaction at offset {position.offset} of binlog file {position.file} cannot be read. {cause}"
+    file = position.file % FILES_PER_EPOCH
+    return f"The transaction at offset {position.offset} of binlog file {file} cannot be read. {cause}"

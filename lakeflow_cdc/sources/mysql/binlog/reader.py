@@ -17,6 +17,7 @@ from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables, Mapped
 from lakeflow_cdc.sources.mysql.binlog.pending import Decoded, Pending, unreadable
 from lakeflow_cdc.sources.mysql.binlog.queries import is_begin, read_query
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
+from lakeflow_cdc.sources.mysql.binlog.trail import Trail
 from lakeflow_cdc.sources.mysql.ddl.context import Query
 from lakeflow_cdc.sources.mysql.ddl.statements import Reach, Statement, read_statement
 from lakeflow_cdc.sources.mysql.tokens import unquote
@@ -37,9 +38,10 @@ class LogReader:
         undecided: xa.Undecided,
         charsets: Charsets,
         clock: Callable[[], datetime],
+        trail: Trail,
     ) -> None:
         self._events, self._end, self._tables, self._charsets, self._clock = events, end, tables, charsets, clock
-        self._pending, self._xa = Pending(), undecided
+        self._pending, self._xa, self._trail = Pending(), undecided, trail
         self._complete_through: datetime | None = None
         self._last_commit_time = 0
         self._handed_on, self._due = start, time.monotonic() + _LINGER_SECONDS
@@ -117,7 +119,9 @@ class LogReader:
         changes, gaps, actions, counts = decoded
         self._tables.count(counts)
         prepared = tuple(self._xa.positions.items())
-        self._handed_on = Cursor(self._position, delivered, self._events.file_created, prepared)
+        self._handed_on = Cursor(
+            self._position, delivered, self._events.file_created, prepared, *self._trail.at(self._position)
+        )
         return Segment(changes, gaps, self._handed_on, through, actions, *self._tables.news(self._position))
 
     def _complete(self, through: datetime) -> None:
@@ -126,6 +130,7 @@ class LogReader:
     def _commit(self) -> None:
         self._began, self._explicit, self._delivered = None, False, 0
         self._pending.whole, self._last_commit_time = len(self._pending.events), self._commit_time
+        self._trail.commit()
         self._mapped.clear()
         self._savepoints.clear()
 
@@ -160,6 +165,7 @@ class LogReader:
             if self._began is not None:
                 raise self._events.damaged("a transaction starts before the last has ended")
             self._began, self._place = self._events.began, 0
+            self._trail.begin(self._events, kind, body)
             self._commit_time = gtids.commit_micros(kind, seconds, body)
             if kind == kinds.MARIADB_GTID:
                 self._explicit = gtids.stands_for_begin(body)

@@ -1,0 +1,26 @@
+"""A standby needs no coordinator: a capture that is alive commits at least a heartbeat every few seconds."""
+
+import time
+from threading import Event
+
+from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.outages import LONGEST_PAUSE_SECONDS
+from lakeflow_cdc.topic.client import Topic
+
+SILENCE_SECONDS = LONGEST_PAUSE_SECONDS + 7  # so that after an outage the leader comes back first
+
+
+def wait_for_silence(source: Source, topic: Topic, stop: Event) -> None:
+    """Raises TransientError while the source or Kafka is away, since the leader cannot work then either."""
+    topic.create()
+    seen, since = topic.offsets().stop, time.monotonic()
+    while not stop.wait(1):
+        if (end := topic.offsets().stop) != seen:
+            seen, since = end, time.monotonic()
+        elif (silence := time.monotonic() - since) > SILENCE_SECONDS:
+            log.warning("No capture has written to %s for %.0f s. Taking over", topic.name, silence)
+            return
+        elif silence > 3:
+            with source.connect():
+                pass

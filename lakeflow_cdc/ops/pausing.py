@@ -1,0 +1,44 @@
+"""Lets a command write to landed tables beside a running apply."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from threading import Event
+
+from lakeflow_cdc.apply.cuts import Cutter
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.tables import TableName
+
+_PATIENCE_SECONDS = 600
+
+
+@contextmanager
+def between_batches(
+    config: PipelineConfig, lake: Lake, control: Control, targets: Sequence[TableName]
+) -> Iterator[list[Copy]]:
+    """Gives the targets' copies, once no step is under way that may need an earlier version. Apply waits meanwhile."""
+    locks, deadline = control.locks, time.monotonic() + _PATIENCE_SECONDS
+    with ExitStack() as stack:
+        alone = stack.enter_context(locks.job("apply", Event(), wait=False))
+        if not (alone or locks.cover_every_job):
+            raise LakeflowError(
+                "With its state in an object store, a pipeline must not apply during this command. Stop it first."
+            )
+        while True:
+            with locks.named("batch"):
+                standings = [one for route, one in control.all_standings().items() if route.target in targets]
+                if staged := next((one.copy for one in standings if one.is_staged and one.is_going), None):
+                    raise LakeflowError(f"{staged.route} is being copied. Try again when it is live.")
+                if not any(one.applied and one.applied.merging_to and one.is_going for one in standings):
+                    yield [one.copy for one in standings if one.copy]
+                    cutter, after = Cutter(config, lake, control), control.standings()
+                    cutter.open(after, {})
+                    cutter.close(after, at_once=True)
+                    return
+            if alone or time.monotonic() > deadline:
+                raise LakeflowError("A commit to the table has not ended. Run `apply --once`, and try again.")
+            time.sleep(0.2)

@@ -1,0 +1,1 @@
+"""`verify`: compares lake and source, also under live writes."""

@@ -1,0 +1,44 @@
+"""What `verify` reports."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Difference:
+    key: str  # as JSON. With no key, the row.
+    kind: Literal["missing", "extra", "doubled", "changed"]  # in the lake
+    columns: tuple[str, ...]  # those that differ
+
+
+@dataclass(frozen=True)
+class Verified:
+    source: str
+    table: str
+    target: str
+    rows: int = 0  # in the source
+    differing: int = 0  # keys
+    examples: tuple[Difference, ...] = ()
+    in_flight: int = 0  # keys that were passed over, because the log has a change to them that may not have landed
+    repaired: bool = False
+    unverified: str | None = None  # why it could not be compared
+    stopped: bool = False
+
+    @property
+    def outcome(self) -> Literal["equal", "differs", "repaired", "stopped", "not verified"]:
+        if self.unverified:
+            return "stopped" if self.stopped else "not verified"
+        return "repaired" if self.repaired else "differs" if self.differing else "equal"
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome in ("equal", "repaired")
+
+
+@dataclass(frozen=True)
+class Verification:
+    tables: tuple[Verified, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(table.ok for table in self.tables)

@@ -1,0 +1,171 @@
+"""Verifies one route.
+
+The lake is at or past the applied position, and each chunk is read some time later. A key that the log has not touched
+in between must be equal on both sides. The others are passed over: the stream writes those rows whole in any case.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from threading import Event
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.apply import modes, unkeyed
+from lakeflow_cdc.apply.evaluation import Evaluation
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.claims import require_own
+from lakeflow_cdc.lake.ledger import cut_at
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.changes import DELETE
+from lakeflow_cdc.model.chunks import Chunk, Copy
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.schema import OP
+from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.targets import DROPPED_PREFIX, SOURCE
+from lakeflow_cdc.ops.pausing import between_batches
+from lakeflow_cdc.ops.verify import comparing
+from lakeflow_cdc.ops.verify.comparing import ID, IN_LAKE, TALLY
+from lakeflow_cdc.ops.verify.reading import CHUNK, SourceSide
+from lakeflow_cdc.ops.verify.results import Verified
+from lakeflow_cdc.snapshot import plan
+from lakeflow_cdc.snapshot.reading import described
+from lakeflow_cdc.sources.protocol import Source
+
+CATCH_UP_SECONDS = 300.0
+
+
+class RouteVerifier:
+    def __init__(self, config: PipelineConfig, lake: Lake, control: Control, source: Source, copy: Copy) -> None:
+        self._config, self._lake, self._control, self._source, self._copy = config, lake, control, source, copy
+        self._side, self._table = SourceSide(source, copy, config.hash_key), lake.table(copy.route.target)
+        self._searched_to = self._applied().position
+        require_own(self._table, copy.owner)
+        self._shape = modes.shape_in(self._table, [copy])
+        values = tuple(one for one in self._shape.values if not one.name.startswith(DROPPED_PREFIX))
+        self._compared = replace(self._shape, values=values, merged=False).rows
+        own = {column.name.casefold() for column in copy.masked.columns}
+        self._key_names = self._compared.key_names or [one.name for one in values if one.name.casefold() in own]
+
+    def verify(self, repair: bool) -> Verified:
+        copy, chunks = self._copy, self._chunks()
+        with Evaluation() as evaluation:
+            tallies = comparing.tallies(self._both(evaluation, chunks), self._compared).localCheckpoint()
+        [(rows,)] = tallies.select(F.sum(TALLY[1])).collect()
+        found = Verified(copy.table.source, str(copy.table), str(copy.route.target), rows or 0)
+        if not (unequal := (suspects := tallies.where(comparing.differs())).count()):
+            return found
+        suspects, is_whole = self._untouched(suspects)
+        if suspects.isEmpty():
+            return replace(found, in_flight=unequal)
+        if not is_whole:
+            self._wait_for_apply()
+        if not repair:
+            return self._described(found, self._confirmed(suspects, chunks), unequal)
+        with between_batches(self._config, self._lake, self._control, [copy.route.target]):
+            both = self._confirmed(suspects, chunks)
+            if (found := self._described(found, both, unequal)).differing:
+                self._control.requests.record([(copy, "repair")])
+                with self._control.locks.table(copy.route.target):
+                    self._mend(both)
+        return replace(found, repaired=bool(found.differing))
+
+    def _applied(self) -> Applied:
+        now = self._control.standings().get(self._copy.route)
+        is_same = now and now.copy and (now.copy.id, now.copy.schema) == (self._copy.id, self._copy.schema)
+        if not (now and is_same and now.applied and now.state[0] == "live"):
+            raise TableError("It was altered, stopped or copied again meanwhile. Verify it again.")
+        return now.applied
+
+    def _chunks(self) -> list[Chunk]:
+        name = self._copy.table.name
+        with self._source.connect() as session:
+            rows = plan.rows_per_chunk(self._config.snapshot.chunk_rows, session.size(name))
+            cuts = described(session, name, self._copy.schema).cuts(None, rows)
+            return list(plan.remaining_chunks(replace(self._copy, chunks=()), cuts))
+
+    def _stored(self) -> DataFrame:
+        return modes.rows_of(self._table.read(self._table.version()), self._copy)
+
+    def _both(self, evaluation: Evaluation, chunks: Sequence[Chunk]) -> DataFrame:
+        source = evaluation.of(self._side.rows(self._lake.session(), chunks, plan.readers_of(self._config)), self._copy)
+        lake = modes.current(self._stored(), self._shape).withColumn(CHUNK, F.lit(None).cast("long"))
+        sides = (
+            modes.aligned(rows, self._compared, CHUNK).withColumn(IN_LAKE, F.lit(rows is lake))
+            for rows in (source, lake)
+        )
+        return self._identified(next(sides).union(next(sides)))
+
+    def _identified(self, rows: DataFrame) -> DataFrame:
+        return rows.withColumn(ID, comparing.checksum(self._compared, self._key_names))
+
+    def _untouched(self, suspects: DataFrame) -> tuple[DataFrame, bool]:
+        """Those that the log has not changed up to now, and whether its row images tell all that it has."""
+        with self._source.connect() as session:
+            start, self._searched_to = self._searched_to, session.position()
+            if start < session.oldest_position():
+                raise TableError("It is further behind than the binlog reaches. Let the pipeline catch up first.")
+        changes = modes.aligned(self._side.changes(self._lake.session(), start, self._searched_to), self._compared)
+        touched = (
+            self._identified(changes)
+            .select(F.when(F.col(OP).isNotNull(), F.col(ID)).alias(ID))
+            .distinct()
+            .localCheckpoint()
+        )
+        return suspects.join(touched, ID, "left_anti").localCheckpoint(), touched.where(F.col(ID).isNull()).isEmpty()
+
+    def _wait_for_apply(self) -> None:
+        """A cascade names no row. Once it has landed, a row that it changed is no longer what was seen."""
+        deadline = time.monotonic() + CATCH_UP_SECONDS
+        while self._applied().position < self._searched_to:
+            with self._control.locks.job("apply", Event(), wait=False) as idle:
+                if idle or time.monotonic() > deadline:
+                    raise TableError(
+                        "The log holds DDL or cascades that have not landed. Let the pipeline catch up first."
+                    )
+            time.sleep(1)
+
+    def _confirmed(self, suspects: DataFrame, chunks: Sequence[Chunk]) -> DataFrame:
+        """Both sides' rows of the keys that are still as they were seen. Only their chunks are read again."""
+        numbers = [number for (number,) in suspects.select(CHUNK).distinct().collect() if number is not None]
+        with Evaluation() as evaluation:
+            both = self._both(evaluation, [chunks[number] for number in sorted(numbers)])
+            both = both.join(suspects.select(ID), ID, "left_semi").localCheckpoint()
+        same, _ = self._untouched(comparing.tallies(both, self._compared).join(suspects, list(TALLY), "left_semi"))
+        self._applied()
+        return both.join(same.select(ID), ID, "left_semi").localCheckpoint()
+
+    def _described(self, found: Verified, both: DataFrame, unequal: int) -> Verified:
+        differing = both.select(ID).distinct().count()
+        examples = comparing.examples(both, self._compared, self._key_names)
+        return replace(found, differing=differing, examples=examples, in_flight=unequal - differing)
+
+    def _mend(self, both: DataFrame) -> None:
+        shape, applied, copy = self._shape, self._applied(), self._copy
+        both = both.withColumn(SOURCE, F.lit(copy.route.label))
+        source, lake = (modes.aligned(both.where(F.col(IN_LAKE) == side), shape.rows) for side in (False, True))
+        if shape.key:
+            self._undouble(lake)
+            lake = modes.aligned(
+                unkeyed.having(modes.current(self._stored(), shape), lake, shape.rows.key_names), shape.rows
+            )
+        # It sorts after all that has been applied, after the copy, and before the next change.
+        position = f"{applied.position.sortable}:{copy.number:010}:{cut_at(datetime.now(UTC))}"
+        changes = modes.marked(modes.difference(lake, source, shape), position, applied.complete_through)
+        rows = modes.rows_to_merge(
+            changes.localCheckpoint(), modes.aligned(self._stored(), shape.stored), shape, whole=True
+        )
+        self._table.merge(rows, shape.stored, {}, deletes=shape.mode == "mirror")
+
+    def _undouble(self, keys: DataFrame) -> None:
+        """A MERGE cannot remove one of two rows with one key, so both go and one comes back."""
+        stored, names = self._shape.stored, self._shape.stored.key_names
+        rows = modes.aligned(unkeyed.having(self._stored(), keys, self._shape.rows.key_names), stored)
+        doubled = rows.groupBy(*map(quote, names)).agg(F.count("*").alias("_cdc_count")).where("_cdc_count > 1")
+        if not (kept := unkeyed.having(rows, doubled, names).dropDuplicates(names).localCheckpoint()).isEmpty():
+            self._table.merge(kept.withColumn(OP, F.lit(DELETE)), stored, {})
+            self._table.merge(kept, stored, {}, deletes=False)

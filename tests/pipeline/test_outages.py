@@ -1,0 +1,142 @@
+"""What the jobs need goes away and comes back."""
+
+import errno
+import os
+import shutil
+import signal
+from itertools import count
+from pathlib import Path
+from threading import Event
+
+import pytest
+from confluent_kafka.admin import AdminClient
+
+from lakeflow_cdc.control.applied import AppliedLog
+from lakeflow_cdc.local import broker as local_broker
+from lakeflow_cdc.sources.mysql.binlog import dump
+from lakeflow_cdc.topic import writer
+from tests.support.pipelines import wait_for
+from tests.support.product import Product
+from tests.support.proxies import Proxy
+from tests.support.sinks import on_iceberg
+from tests.support.topics import messages
+
+
+@on_iceberg
+def test_run_outlasts_a_mysql_that_refuses_and_one_that_hangs(rig, caplog, monkeypatch):
+    monkeypatch.setattr(dump, "_SILENCE_SECONDS", 2)
+    rig.db.fill("t", 3)
+    with (
+        Proxy(rig.db.server.port) as proxy,
+        rig.running(sources={"main": rig.db.settings | {"port": proxy.port}}) as until,
+    ):
+        assert rig.catches_up(until)
+        proxy.refuses = True
+        proxy.drop()
+        rig.db.sql("UPDATE t SET v = 1")
+        until(lambda: proxy.refused >= 6)
+        proxy.refuses = False
+        assert rig.catches_up(until)
+        assert caplog.text.count("Capture failed, and keeps trying") == 1
+        proxy.flows.clear()
+        rig.db.sql("UPDATE t SET v = 2")
+        until(lambda: caplog.text.count("Capture failed, and keeps trying") == 2)
+        proxy.flows.set()
+        assert rig.catches_up(until)
+    assert rig.status("t").copies == 1
+
+
+@on_iceberg
+def test_run_outlasts_a_full_disk_a_lost_checkpoint_and_deleted_topics(rig, monkeypatch):
+    rig.db.fill("t", 3)
+    write, full, refused = AppliedLog.write, Event(), Event()
+
+    def maybe(log, routes):
+        if full.is_set():
+            refused.set()
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(log, routes)
+
+    monkeypatch.setattr(AppliedLog, "write", maybe)
+    with rig.running() as until:
+        assert rig.catches_up(until)
+        full.set()
+        rig.db.sql("UPDATE t SET v = 1")
+        until(refused.is_set)
+        full.clear()
+        assert rig.catches_up(until)
+        rig.control.checkpoints.discard()
+        rig.db.sql("UPDATE t SET v = 2")
+        assert (rig.catches_up(until), rig.status("t").copies) == (True, 1)
+        for value, names in enumerate([[rig.topic.name], [rig.topic.name, rig.topic.positions_name]], 3):
+            admin = AdminClient({"bootstrap.servers": rig.broker})
+            for deletion in admin.delete_topics(names).values():
+                deletion.result()
+            rig.db.sql(f"UPDATE t SET v = {value}")
+            assert rig.catches_up(until)
+
+
+@on_iceberg
+def test_lost_record_of_what_was_applied_costs_a_copy_and_neither_a_doubled_row_nor_the_past(rig):
+    rig.db.fill("keyless", 1, "v INT", "n")
+    rig.db.fill("t", 1)
+    pipeline = rig.pipeline(rules=[{"match": f"{rig.db.name}.t", "mode": "append"}])
+    pipeline.run(once=True)
+    rig.db.sql("INSERT INTO keyless VALUES (2); UPDATE t SET v = 1")
+    pipeline.run(once=True)
+    shutil.rmtree(rig.folder / "lake" / "_cdc" / rig.db.name / "control" / "apply")
+    rig.db.sql("UPDATE t SET v = 2")
+    assert [one.copies for one in pipeline.run(once=True).tables] == [2, 2]
+    assert (rig.differences("keyless"), rig.rows("t", "v")) == ([], [(0,), (1,), (2,)])
+
+
+@pytest.mark.slow
+@on_iceberg
+def test_run_outlasts_a_kafka_that_drops_hangs_and_dies(rig, caplog, monkeypatch):
+    rig.db.fill("t", 3)
+    folder, values = rig.folder / "kafka", count(1)
+    with Proxy(0) as proxy:
+        advertised = f"advertised.listeners=PLAINTEXT://127.0.0.1:{proxy.port}\n"
+        monkeypatch.setattr(local_broker, "_SETTINGS", local_broker._SETTINGS + advertised)
+        monkeypatch.setattr(writer, "TIMEOUT_SECONDS", 5)
+        start, keepers = local_broker._start, []
+
+        def routed(*arguments):
+            keepers.append(start(*arguments))
+            proxy.upstream = int((folder / "address").read_text().rpartition(":")[2])
+            return keepers[-1]
+
+        def refuse():
+            proxy.refuses = True
+            proxy.drop()
+
+        def kill():
+            keepers[0].kill()  # and the broker dies with it
+
+        monkeypatch.setattr(local_broker, "_start", routed)
+        with local_broker.embedded_broker(folder, folder / "kafka.log"):
+            rig.broker = f"127.0.0.1:{proxy.port}"
+            with rig.running() as until:
+                for outage in (refuse, proxy.flows.clear, kill):
+                    assert rig.catches_up(until)
+                    caplog.clear()
+                    outage()
+                    rig.db.sql(f"UPDATE t SET v = {next(values)}")
+                    until(lambda: "Capture failed, and keeps trying" in caplog.text)
+                    proxy.refuses = False
+                    proxy.flows.set()
+                assert rig.catches_up(until)
+            assert sum(one.rows for one in messages(rig.topic) if one.kind == "rows") == 3 * 3 * 2
+    assert rig.status("t").copies == 1
+
+
+@pytest.mark.slow
+def test_run_ends_when_its_spark_dies(db, broker, tmp_path):
+    db.fill("t", 3)
+    product = Product(db, tmp_path)
+    product.write(name=db.name, kafka={"bootstrap_servers": broker})
+    with product.running("run") as run:
+        wait_for(product.is_equal)
+        [jvm] = [one for one in product.processes() if Path(f"/proc/{one}/comm").read_text() == "java\n"]
+        os.kill(int(jvm), signal.SIGKILL)
+        assert run.wait(120) == 1
