@@ -107,7 +107,7 @@ def _unpack(payload: bytes) -> Iterator[Event]:
         stream = pa.CompressedInputStream(stream, {_ZSTD: "zstd"}[fields[_COMPRESSION_FIELD]])
     since_pause = 0
     while header := _read(stream, _HEAD_BYTES):
-        seconds, kind, size, _, _ = _HEAD.unpack(header)
+        seconds, kind, _, size, _, _ = _HEAD.unpack(header)
         body = _read(stream, size - _HEAD_BYTES)
         if len(body) != size - _HEAD_BYTES:
             raise ValueError("an event inside it is cut short")
