@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.model.errors import SourceError
+from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.position import Cursor, Position
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources import open_source
@@ -259,5 +259,5 @@ def test_another_file_under_the_same_number_is_refused(db):
     db.sql("INSERT INTO t VALUES (1)")
     created = db.segments(start)[-1].end.file_created
     assert images(db.segments(Cursor(start, 0, created))).num_rows == 1
-    with pytest.raises(SourceError, match="the binlog was reset"):
+    with pytest.raises(TransientError, match="The binlog was reset"):  # capture then finds it to be another history
         db.segments(Cursor(start, 0, created - 1))
