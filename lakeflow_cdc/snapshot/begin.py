@@ -93,7 +93,10 @@ class Beginner:
         copy = standing.copy
         if not copy or not standing.is_staged or self.lake.table(copy.filled).exists():
             return False
-        return self.control.standings()[copy.route].is_staged  # else it has just gone into the target
+        if not self.control.standings()[copy.route].is_staged:  # it has just gone into the target
+            return False
+        # Or the record of that is lost. Apply will ask for a copy then, and one is enough.
+        return not (copy.finished and self.control.tenure.names() and not self.control.applied.was_found)
 
     def _new_copy(self, route: Route, admission: Admission, cause: str, start: _Beginning) -> Copy:
         session, standing, now = self.sessions[route.table.source], admission.standing(route), datetime.now(UTC)

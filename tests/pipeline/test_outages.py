@@ -86,6 +86,7 @@ def test_lost_record_of_what_was_applied_costs_a_copy_and_neither_a_doubled_row_
     pipeline.run(once=True)
     shutil.rmtree(rig.folder / "lake" / "_cdc" / rig.db.name / "control" / "apply")
     rig.db.sql("UPDATE t SET v = 2")
+    pipeline.snapshot()  # it looks before apply does, and must not take the swap for undone
     assert [one.copies for one in pipeline.run(once=True).tables] == [2, 2]
     assert (rig.differences("keyless"), rig.rows("t", "v")) == ([], [(0,), (1,), (2,)])
 
