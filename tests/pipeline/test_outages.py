@@ -46,6 +46,7 @@ def test_run_outlasts_a_mysql_that_refuses_and_one_that_hangs(rig, caplog, monke
     assert rig.status("t").copies == 1
 
 
+@pytest.mark.slow
 @on_iceberg
 def test_run_outlasts_a_full_disk_a_lost_checkpoint_and_deleted_topics(rig, monkeypatch):
     rig.db.fill("t", 3)

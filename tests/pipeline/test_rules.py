@@ -71,6 +71,7 @@ def test_expression_that_fails_on_a_row_stops_its_table_and_names_the_key(rig):
     }
 
 
+@pytest.mark.slow
 @on_iceberg
 def test_changed_rule_costs_a_mirror_a_copy_and_stops_a_table_with_a_past(rig):
     db = rig.db

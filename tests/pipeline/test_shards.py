@@ -58,6 +58,7 @@ def test_shards_of_two_sources_share_one_merge_and_change_alone(rig):
     assert_equal(rig, {label: own for label, own in shards.items() if not label.endswith("t_2")})
 
 
+@pytest.mark.slow
 @both_formats
 def test_shards_migrate_on_different_days(rig):
     db = rig.db

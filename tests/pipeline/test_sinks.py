@@ -138,12 +138,13 @@ def test_append_that_lands_after_its_rows_were_read_again_voids_the_copy(rig, mo
             real(*waiting)
 
     monkeypatch.setattr(IcebergSqlTable, "append", delayed)
-    with pytest.raises(TimeoutError):
-        rig.pipeline().snapshot()
+    rig.pipeline().snapshot()
+    assert len(late) > 1  # it tried again by itself
     rig.pipeline().run(once=True)
     assert ("landed late" in rig.copy("t").succession.reason, rig.differences()) == (True, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rig", FORMATS, indirect=True)
 def test_maintenance_inside_run_and_beside_it(rig, caplog):
     caplog.set_level(logging.INFO)
