@@ -1,6 +1,7 @@
 """A Spark session that the product starts itself, sized to the machine."""
 
 import atexit
+import logging
 import os
 import subprocess
 import sys
@@ -137,6 +138,8 @@ def _stop(started: "SparkSession", gateway: Any) -> None:
 
 def _end(gateway: Any) -> None:
     """The JVM exits when its input closes. Waiting for that leaves no process behind."""
+    # Py4J may still be releasing objects, and would print a traceback through the root logger.
+    logging.getLogger().addFilter(lambda record: "py4j" not in Path(record.pathname).parts)
     gateway.proc.stdin.close()
     try:
         gateway.proc.wait(20)
