@@ -150,7 +150,7 @@ class Pipeline:
     def status(self) -> Status:
         """Needs no MySQL or Kafka, and no Spark unless that has the control tables or the settings for S3."""
         with _using_spark():
-            return read_status(self._config, self._spark, facts=True)
+            return read_status(self._config, self._spark, stats=True)
 
     def sql(self, query: str, *, consistent: bool = False, as_of: datetime | str | None = None) -> pa.Table:
         """Spark SQL over the landed tables, named `database.table`.
@@ -328,7 +328,7 @@ class Pipeline:
             self._running.remove(stop)
 
     def _report(self) -> None:
-        status = read_status(self._config, self._spark, facts=False)
+        status = read_status(self._config, self._spark, stats=False)
         log.info("%s", status.summary())
         for table in (table for table in status.tables if table.warning and not table.failing):
             log.warning("%s: %s", table, table.warning)

@@ -22,7 +22,7 @@ def wear(bench):
     with bench.landing([worn, fresh]) as landing:
         landing.command("run", "--once")
         copied, seen = landing.files(worn), {}
-        changed = batches * keys * landing.target(worn).facts().bytes / worn.rows
+        changed = batches * keys * landing.target(worn).stats().bytes / worn.rows
         with landing.running():
             for _ in range(batches):
                 bench.server.sql(worn.updated(landing.dice.sample(range(1, worn.rows + 1), keys)))

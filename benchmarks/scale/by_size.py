@@ -49,7 +49,7 @@ def generated(bench):
             for table in (small, large):
                 generating.add_rows(landing, table, sample)
                 bench.unlogged(table.filled(_KEPT_BY_THE_SOURCE))
-            size = landing.target(large).facts().bytes
+            size = landing.target(large).stats().bytes
             _wear(bench, landing, [small, large], _KEPT_BY_THE_SOURCE)
             with landing.running():
                 landing.land(sample.updated([1]), [sample])  # which loads the code, and leaves `large` cold

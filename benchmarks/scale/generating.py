@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakeflow_cdc.lake.files.edits import Edit
-from lakeflow_cdc.lake.metadata_tables import Ledger
+from lakeflow_cdc.lake.metadata_tables import MetadataTables
 from lakeflow_cdc.model.schema import arrow_schema
 from lakeflow_cdc.storage.file_ids import new_file_id
 
@@ -56,7 +56,7 @@ def _add_snapshots(landing, table, count, span):
     from tests.support import aged_iceberg
 
     versions = aged_iceberg.age(aged_iceberg.newest_metadata(landing.target(table).location), count, span)
-    Ledger(landing.config, landing.lake).add_commits(aged_iceberg.cuts_of(table.name, versions))
+    MetadataTables(landing.config, landing.lake).add_commits(aged_iceberg.cuts_of(table.name, versions))
 
 
 def _add_commits(landing, table, count, span):

@@ -29,13 +29,13 @@ from lakeflow_cdc.apply.thinning import Thinner
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control, open_control
 from lakeflow_cdc.control.fence import Fence
+from lakeflow_cdc.control.fencing_token import FencingToken
 from lakeflow_cdc.control.pauses import due_now, retry_times
-from lakeflow_cdc.control.tenure import Tenure
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.standing import Standing, Standings
+from lakeflow_cdc.model.route_state import RouteState, RouteStates
 from lakeflow_cdc.model.state import Applied, written_to
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.rules.routing import rule_of
@@ -56,14 +56,14 @@ _AFTER_COMPACTION_SECONDS = 1.0  # until a table that was being compacted is tri
 _MARKER = 1  # the offset that ends a Kafka transaction
 
 
-def followed(standings: Standings) -> list[tuple[Copy, Applied]]:
+def followed(route_states: RouteStates) -> list[tuple[Copy, Applied]]:
     """The finished copies that are not halted, each with where it stands.
 
     Each has today's mask, which may say more than its own about columns that are yet to come.
     """
     return [
         (one.copy.with_mask(one.rule.mask), replace(one.applied, halt=None) if one.applied.halt else one.applied)
-        for one in standings.values()
+        for one in route_states.values()
         if one.is_going and one.rule and one.copy and one.applied
     ]
 
@@ -72,7 +72,7 @@ class BatchHandler:
     """Under Spark Connect it is pickled into another process, so it opens things late, and nothing comes back."""
 
     _spark: SparkSession  # of the batch at work
-    _standings: Standings  # read again whenever steps have been recorded
+    _route_states: RouteStates  # read again whenever steps have been recorded
 
     def __init__(
         self,
@@ -81,9 +81,9 @@ class BatchHandler:
         topics: Mapping[str, Topic],
         stop: Event,
         once: bool,
-        tenure: Tenure,
+        token: FencingToken,
     ) -> None:
-        self._tenure, self._looked_at = tenure, time.time()  # the job has just looked, perhaps on another machine
+        self._token, self._looked_at = token, time.time()  # the job has just looked, perhaps on another machine
         self._config, self._sources, self._topics, self._stop, self._once = config, sources, topics, stop, once
         self._budgets: dict[str, int] = {}  # by copy, where a step of `max_batch_bytes` was too large
         self._indexes = {source: HeaderIndex() for source in topics}  # with those that tables still need
@@ -109,7 +109,7 @@ class BatchHandler:
 
     @cached_property
     def _fence(self) -> Fence:
-        return Fence(self._control, signatures_of(self._config, self._lake), self._tenure)
+        return Fence(self._control, signatures_of(self._config, self._lake), self._token)
 
     @cached_property
     def _scheduler(self) -> Scheduler:
@@ -165,23 +165,23 @@ class BatchHandler:
             timer.cancel()
         ends = ends_of(self._indexes)
         indexes = {source: self._indexes[source] for source in ends}
-        held = self._pacer.open(self._standings, indexes, release_all=self._once)
+        held = self._pacer.open(self._route_states, indexes, release_all=self._once)
         if seconds := self._rest_seconds():
             self._start_timer(min(seconds, self._pacer.seconds_left or seconds))
             return
         self._applied_at, passed_over = time.monotonic(), self._compactor.busy_tables
-        self._cutter.open(self._standings, ends, held)
+        self._cutter.open(self._route_states, ends, held)
         self._advance(indexes)
         for _ in retry_times(partial(self._failing, indexes), self._stop) if self._once else ():
             self._advance(indexes)
-        self._cutter.close(self._standings, at_once=self._once or self._stop.is_set())
-        self._thinner.count(self._standings)
+        self._cutter.close(self._route_states, at_once=self._once or self._stop.is_set())
+        self._thinner.count(self._route_states)
         if self._once:
             self._thinner.wait()
         if self._once or self._unlooked or abs(time.time() - self._looked_at) > EDITS_SECONDS:
             self._look()
         if not self._once:  # a table that has been passed over gets its merge before it is compacted again
-            self._compactor.step(self._standings, self._scheduler.busy_tables | passed_over)
+            self._compactor.step(self._route_states, self._scheduler.busy_tables | passed_over)
         if passed_over:
             self._start_timer(_AFTER_COMPACTION_SECONDS)
         elif (seconds_left := self._pacer.seconds_left) is not None:
@@ -189,7 +189,7 @@ class BatchHandler:
 
     def _rest_seconds(self) -> float:
         """For which a batch that has no changes to land is put off. It would only move many idle tables on."""
-        spacing = min(len(self._standings) * IDLE_SECONDS_A_TABLE, LONGEST_REST_SECONDS)
+        spacing = min(len(self._route_states) * IDLE_SECONDS_A_TABLE, LONGEST_REST_SECONDS)
         if self._once or self._stop.is_set() or self._pacer.has_work or spacing < _SHORTEST_REST_SECONDS:
             return 0
         return max(self._applied_at + spacing - time.monotonic(), 0)
@@ -214,28 +214,28 @@ class BatchHandler:
     def _forget_headers(self) -> None:
         """All but those that a table has yet to pass. One that has failed reads them again."""
         positions = defaultdict(set)
-        for route, standing in self._standings.items():
-            if standing.is_going and standing.applied and not standing.failures:
-                positions[route.table.source].add(standing.applied.position)
+        for route, route_state in self._route_states.items():
+            if route_state.is_going and route_state.applied and not route_state.failures:
+                positions[route.table.source].add(route_state.applied.position)
         for source, index in self._indexes.items():
             self._indexes[source] = kept_headers.trimmed(index, positions[source], topic_reader.WINDOW_OFFSETS)
 
     def _look(self) -> None:
         """At a few tables after each batch, so that no batch waits for a look at thousands."""
-        targets = {route.target for route in self._standings}
+        targets = {route.target for route in self._route_states}
         unlooked = self._unlooked or sorted(targets)
         count = len(unlooked) if self._once else LOOKS_A_BATCH
         self._unlooked = unlooked[count:]
         busy = self._busy_tables | targets.difference(unlooked[:count])
         if not self._once:  # whose job has just looked
-            self._scheduler.halt(halts_for_damage(self._lake, followed(self._control.standings()), busy))
-        self._scheduler.halt(self._edits.look(self._control.standings(), busy))
+            self._scheduler.halt(halts_for_damage(self._lake, followed(self._control.route_states()), busy))
+        self._scheduler.halt(self._edits.look(self._control.route_states(), busy))
         self._looked_at = time.time()
 
-    def _failing(self, sources: Collection[str]) -> list[Standing]:
+    def _failing(self, sources: Collection[str]) -> list[RouteState]:
         """Those that a batch of these sources would attempt."""
-        standings = (one for route, one in self._standings.items() if route.table.source in sources)
-        return [one for one in standings if one.failures and one.is_going and one.applied]
+        route_states = (one for route, one in self._route_states.items() if route.table.source in sources)
+        return [one for one in route_states if one.failures and one.is_going and one.applied]
 
     def _advance(self, arrived: Mapping[str, HeaderIndex]) -> None:
         started, self._largest_round = time.monotonic(), 0
@@ -253,7 +253,7 @@ class BatchHandler:
             return arrived[copy.table.source].entry(applied.position) is not None
 
         # A copy that finishes meanwhile waits for the next batch, which reaches back far enough for it.
-        tables = [(copy, applied) for copy, applied in followed(self._standings) if copy.table.source in arrived]
+        tables = [(copy, applied) for copy, applied in followed(self._route_states) if copy.table.source in arrived]
         self._take_steps({copy.id for copy, applied in tables if is_current(copy, applied)}, arrived, leave)
         if was_running := bool(self._scheduler.running):
             self._finish(self._scheduler.running, has_successor)
@@ -284,10 +284,10 @@ class BatchHandler:
 
     def _finish(self, attempts: Sequence[Attempt], leave: Callable[[], bool]) -> None:
         self._scheduler.finish(attempts, leave)
-        self._standings = self._control.standings()
+        self._route_states = self._control.route_states()
 
     def _free(self, copy_ids: set[str]) -> list[tuple[Copy, Applied]]:
-        busy, due = self._scheduler.busy_routes, due_now(self._standings)
+        busy, due = self._scheduler.busy_routes, due_now(self._route_states)
         return [one for one in followed(due) if one[0].id in copy_ids and one[0].route not in busy]
 
     def _take_steps(self, copy_ids: set[str], messages: Mapping[str, HeaderIndex], leave: Callable[[], bool]) -> bool:
@@ -296,16 +296,16 @@ class BatchHandler:
             planned, has_failed = self._planned(copy_ids, messages)
             unready = {
                 one.copy.owner
-                for one in self._standings.values()
+                for one in self._route_states.values()
                 if one.copy and one.is_staged and one.copy.succession.replaces and (one.is_leaving or not one.has_left)
             }
             busy = self._scheduler.busy_routes
-            leaving = (step for step in removals(due_now(self._standings)) if step.copy.route not in busy)
+            leaving = (step for step in removals(due_now(self._route_states)) if step.copy.route not in busy)
             if groups := groups_of([*leaving, *planned], self._busy_tables, unready):
                 self._largest_round = max(self._largest_round, len(groups))
-                self._scheduler.take(groups, self._standings, leave)
+                self._scheduler.take(groups, self._route_states, leave)
             if groups or has_failed:
-                self._standings = self._control.standings()
+                self._route_states = self._control.route_states()
             if not groups:
                 return True
             if leave():
@@ -315,14 +315,16 @@ class BatchHandler:
     def _planned(self, copy_ids: set[str], messages: Mapping[str, HeaderIndex]) -> tuple[list[Step], bool]:
         """Each free table's next step, and whether planning has failed for any."""
         # A child waits for a parent that is tried again by itself, but not for one that waits for a person.
-        parents = {route: one for route, one in self._standings.items() if not (one.failures and one.failures.is_fatal)}
-        tables, limits = followed(parents), self._pacer.limits | self._cutter.limits(self._standings)
+        parents = {
+            route: one for route, one in self._route_states.items() if not (one.failures and one.failures.is_fatal)
+        }
+        tables, limits = followed(parents), self._pacer.limits | self._cutter.limits(self._route_states)
         spans = {source: spans_of(one for one in tables if one[0].table.source == source) for source in messages}
         free, steps = self._free(copy_ids), list[Step | None]()
         for copy, applied in free:
             with self._scheduler.working_on(copy):
                 failpoint("apply.plan", table=copy.route)
-                source, failures = copy.table.source, self._standings[copy.route].failures
+                source, failures = copy.table.source, self._route_states[copy.route].failures
                 if less := smaller(applied, failures, partial(self._lake.table, written_to(copy, applied))):
                     applied, self._budgets[copy.id] = less
                 budget = self._budgets.get(copy.id, self._config.apply.max_batch_bytes)

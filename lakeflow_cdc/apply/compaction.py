@@ -18,7 +18,7 @@ from lakeflow_cdc.lake.protocol import Lake, LostRaceError
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.blame import blame, cause_of
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.standing import Standings
+from lakeflow_cdc.model.route_state import RouteStates
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.rules.routing import layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -75,9 +75,9 @@ class Compactor:
                     wear.bytes += step.merge.rows.bytes
                     wear.may_sort_bytes += _SORTED_FOR_EACH_BYTE * step.merge.rows.bytes
 
-    def step(self, standings: Standings, busy_tables: Collection[TableName]) -> None:
+    def step(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> None:
         """One for all tables that are due. It raises only an error that is not a table's."""
-        if self._is_running(0) or self._stop.is_set() or not (copies := self._due(standings, busy_tables)):
+        if self._is_running(0) or self._stop.is_set() or not (copies := self._due(route_states, busy_tables)):
             return
         # Taken here and not in the thread, so that a job which ends after this batch waits for them.
         locks = {name: self._control.locks.table(name) for name in copies}
@@ -96,13 +96,13 @@ class Compactor:
             running.result()
         return False
 
-    def _due(self, standings: Standings, busy_tables: Collection[TableName]) -> dict[TableName, Copy]:
+    def _due(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> dict[TableName, Copy]:
         """A table on Spark's path has a step to itself, since that is slow and the others' locks would be held."""
         with self._lock:
             due = {name: wear for name, wear in self._wear.items() if wear.is_due and name not in busy_tables}
         if not due:
             return {}
-        copies = {route.target: one.copy for route, one in standings.items() if one.copy and one.is_settled}
+        copies = {route.target: one.copy for route, one in route_states.items() if one.copy and one.is_settled}
         names = [name for name in due if name in copies]
         if names and due[names[0]].needs_spark:
             return {names[0]: copies[names[0]]}
@@ -159,7 +159,7 @@ class Compactor:
     @contextmanager
     def _committing(self, compaction: Compaction) -> Iterator[None]:
         """It changes no row, so a late commit harms only where it can take the place of another."""
-        self._fence.tenure.require()
+        self._fence.token.require()
         may_overwrite = self._config.is_delta_on_s3 and not compaction.version
         sign = signatures_of(self._config, self._lake).sign
         with self._fence.writing(compaction.name, sign) if may_overwrite else nullcontext():

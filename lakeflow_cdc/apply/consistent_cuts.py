@@ -14,10 +14,10 @@ from lakeflow_cdc.apply.target_versions import TargetVersions
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.cut_rows import CUT_SPACING, Listing
-from lakeflow_cdc.lake.metadata_tables import CommitRow, Ledger, Row, cut_at
+from lakeflow_cdc.lake.metadata_tables import CommitRow, MetadataTables, Row, cut_at
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.standing import Standings, contents, live_targets
+from lakeflow_cdc.model.route_state import RouteStates, contents, live_targets
 from lakeflow_cdc.model.state import Applied
 from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.telemetry.logs import log
@@ -56,15 +56,15 @@ class _Cut:
 
 class Cutter:
     def __init__(self, config: PipelineConfig, lake: Lake, control: Control) -> None:
-        self._writer, self._listing = CutWriter(Ledger(config, lake), control.locks), Listing()
+        self._writer, self._listing = CutWriter(MetadataTables(config, lake), control.locks), Listing()
         self._versions = TargetVersions(lake, config.maintain.retain)
         self._open: list[_Cut] = []  # one that was missed, if any, and the batch's own
         self._seen: set[str] = set()
         self._number = self._writer.last_number()
 
-    def open(self, standings: Standings, batch_ends: Ends, paced: Collection[Route] = ()) -> None:
+    def open(self, route_states: RouteStates, batch_ends: Ends, paced: Collection[Route] = ()) -> None:
         ends = dict(batch_ends)
-        for routes in live_targets(standings).values():
+        for routes in live_targets(route_states).values():
             for source, one in ((route.table.source, one) for route, one in routes.items()):
                 assert one.complete_through
                 position, through = ends.get(source, (one.position, one.complete_through))
@@ -72,16 +72,16 @@ class Cutter:
         self._number = max(self._number + CUT_SPACING, cut_at(datetime.now(UTC)))
         self._open.append(_Cut(self._number, ends, {route.target for route in paced}))
 
-    def limits(self, standings: Standings) -> dict[Route, Position]:
+    def limits(self, route_states: RouteStates) -> dict[Route, Position]:
         """Where the routes must stop that have yet to reach a cut which they missed."""
         if len(self._open) < 2:
             return {}
-        self._note(self._open[0], standings)
+        self._note(self._open[0], route_states)
         return self._open[0].awaited
 
-    def close(self, standings: Standings, at_once: bool) -> None:
+    def close(self, route_states: RouteStates, at_once: bool) -> None:
         for cut in self._open:
-            self._note(cut, standings)
+            self._note(cut, route_states)
         *earlier, own = self._open
         self._open = [cut for cut in self._open if cut.awaited][:1]
         if self._writer.waiting > MOST_ROWS_WAITING + 4 * len(self._listing.held):
@@ -108,9 +108,9 @@ class Cutter:
         if at_once:
             self._writer.write()
 
-    def _note(self, cut: _Cut, standings: Standings) -> None:
+    def _note(self, cut: _Cut, route_states: RouteStates) -> None:
         arrived, cut.awaited = dict[TableName, set[str]](), {}
-        for target, routes in live_targets(standings).items():
+        for target, routes in live_targets(route_states).items():
             if target in cut.rows or target in cut.paced or not cut.lies_ahead_of(routes):
                 continue
             ends = {route: cut.ends[route.table.source][0] for route in routes}
@@ -118,7 +118,9 @@ class Cutter:
                 cut.awaited |= ends
             else:
                 arrived[target] = {route.table.source for route in routes}
-        digests = contents({route: standing for route, standing in standings.items() if route.target in arrived})
+        digests = contents(
+            {route: route_state for route, route_state in route_states.items() if route.target in arrived}
+        )
         places = {source: (position.sortable, through) for source, (position, through) in cut.ends.items()}
         for target, version in self._versions.of(digests).items():
             cut.rows[target] = [

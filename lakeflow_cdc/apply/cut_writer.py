@@ -6,9 +6,9 @@ from threading import Lock, Timer
 
 from lakeflow_cdc.control.locks import Locks
 from lakeflow_cdc.lake.cut_lookup import LAST_CUT, last_cut_number
-from lakeflow_cdc.lake.metadata_tables import Ledger, Row
+from lakeflow_cdc.lake.metadata_tables import MetadataTables, Row
 from lakeflow_cdc.telemetry.failpoints import failpoint
-from lakeflow_cdc.telemetry.logs import forgiven
+from lakeflow_cdc.telemetry.logs import log_and_continue
 
 LEAST_PAUSE_SECONDS, _PAUSES_PER_WRITE = 2.0, 10
 PAUSE_AFTER_FAILURE_SECONDS = 10.0
@@ -17,8 +17,8 @@ PAUSE_AFTER_FAILURE_SECONDS = 10.0
 class CutWriter:
     """Rows that fail are tried again with a later batch."""
 
-    def __init__(self, ledger: Ledger, locks: Locks) -> None:
-        self._ledger, self._locks, self._lock = ledger, locks, Lock()
+    def __init__(self, metadata_tables: MetadataTables, locks: Locks) -> None:
+        self._metadata_tables, self._locks, self._lock = metadata_tables, locks, Lock()
         self._rows: list[Row] = []
         self._timer: Timer | None = None
         self._next_at = 0.0
@@ -46,7 +46,7 @@ class CutWriter:
                 self._timer.start()
 
     def write(self) -> None:
-        with forgiven("Writing _cdc_commits"), self._locks.named("ledger"):
+        with log_and_continue("Writing _cdc_commits"), self._locks.named("ledger"):
             with self._lock:
                 self._cancel()
                 queue, rows, started = self._rows, list(self._rows), time.monotonic()
@@ -55,7 +55,7 @@ class CutWriter:
                 failpoint("apply.cuts", rows=rows)
                 if (number := max((row.cut for row in rows), default=0)) > self.last_number():
                     self._locks.state.replace_file(LAST_CUT, str(number).encode())
-                self._ledger.add_commits(rows)
+                self._metadata_tables.add_commits(rows)
                 with self._lock:
                     del queue[: len(rows)]
                 pause = LEAST_PAUSE_SECONDS

@@ -70,7 +70,7 @@ class _Round:
 
     def _require_right(self) -> None:
         require_current(self._executor.config)
-        self._executor.fence.tenure.require()
+        self._executor.fence.token.require()
 
     def _prepare(self, groups: Sequence[_Group]) -> dict[_Group, arrow.FastMerge]:
         """Those that stay in the shared job. Their tables are locked."""

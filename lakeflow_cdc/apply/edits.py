@@ -9,7 +9,7 @@ from lakeflow_cdc.apply.planner import Step
 from lakeflow_cdc.control.versions import SeenVersion, SeenVersions
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.row_commits import has_more_row_commits
-from lakeflow_cdc.model.standing import Standings, contents, live_targets
+from lakeflow_cdc.model.route_state import RouteStates, contents, live_targets
 from lakeflow_cdc.model.state import Halt
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.telemetry.outages import passed_over
@@ -30,13 +30,13 @@ class Edits:
         """Before each attempt."""
         self._commits[steps[0].place] += 1 if steps[0].merge else inf
 
-    def look(self, standings: Standings, busy: Collection[TableName] = ()) -> list[Step]:
+    def look(self, route_states: RouteStates, busy: Collection[TableName] = ()) -> list[Step]:
         """Between batches, where `erase` and a repair are not at work. Returns the steps that halt edited targets."""
         earlier = {one.target: one for one in self._versions.read()}
-        digests = contents(standings)
-        lineages = contents({route: replace(one, applied=None) for route, one in standings.items()})
+        digests = contents(route_states)
+        lineages = contents({route: replace(one, applied=None) for route, one in route_states.items()})
         seen, halts = [earlier[target] for target in busy if target in earlier], []
-        for target, routes in live_targets(standings).items():
+        for target, routes in live_targets(route_states).items():
             # A feed has no table to read again, so an edit may be the only way to mend one.
             if target in busy or any(
                 one.merging_to or route.table.source in self._feeds for route, one in routes.items()
@@ -50,7 +50,7 @@ class Edits:
                 now = SeenVersion(target, table.version(), digests[target], lineages[target])
                 if (last := earlier.get(target)) and self._is_edited(last, now, commits):
                     now = last  # until the halts are recorded
-                    copies = ((standings[route].copy, applied) for route, applied in routes.items())
+                    copies = ((route_states[route].copy, applied) for route, applied in routes.items())
                     halts += [Step(copy, one, replace(one, halt=_EDITED)) for copy, one in copies if copy]
                 seen.append(now)
         if set(seen) != set(earlier.values()):

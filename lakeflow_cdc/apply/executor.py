@@ -30,7 +30,7 @@ from lakeflow_cdc.lake.protocol import Lake, LakeTable, LostRaceError
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.lake.texts import add_text_columns
 from lakeflow_cdc.model.alterations import Alteration
-from lakeflow_cdc.model.blame import blame, cause_of, is_denial, may_pass
+from lakeflow_cdc.model.blame import blame, cause_of, is_denial, is_retryable
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import JobError, TableError
 from lakeflow_cdc.model.spark_errors import table_errors
@@ -157,7 +157,7 @@ class Executor:
         except Exception as error:
             if blame(error) != "table":
                 raise
-            return error if may_pass(error) else self._halt_for(steps, error) or error
+            return error if is_retryable(error) else self._halt_for(steps, error) or error
         return None
 
     def _halt_for(self, steps: Sequence[Step], error: Exception) -> Halt | None:
@@ -223,14 +223,14 @@ class Executor:
                 self.chooser.went_to_spark(steps, reason)
                 Merger(self.config, self.lake.session(), self.control, self.sources, messages, table).merge(steps)
         except LostRaceError:
-            self.fence.tenure.require()  # if it lost to a successor, it has written nothing
+            self.fence.token.require()  # if it lost to a successor, it has written nothing
             raise
 
     def _merge_fast(self, steps: Sequence[Step], table: LakeTable, messages: Messages) -> str | None:
         """In a job of their own. Returns the reason if they need Spark's MERGE, and the table is then as it was."""
         try:
             merge = self.chooser.fast_merge(steps, table)
-            self.fence.tenure.require()  # only now: the commit goes on top of a version that no successor has made
+            self.fence.token.require()  # only now: the commit goes on top of a version that no successor has made
             if merge.tasks > 1:
                 edit = arrow.merge_in_parts(merge, messages)
             else:

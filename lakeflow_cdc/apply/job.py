@@ -27,7 +27,7 @@ from lakeflow_cdc.control.pauses import due_now, retry_times
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.meters import Meters
@@ -69,35 +69,37 @@ class ApplyJob:
                 finally:
                     holding.clear()
                     if fence.is_leased:
-                        self._signatures.unsign(fence.tenure.name)
+                        self._signatures.unsign(fence.token.name)
 
     def _take_over(self) -> Fence:
         control = self._control
-        if not control.tenure.names():  # from here on, a missing control table is a lost one
+        if not control.apply_tokens.names():  # from here on, a missing control table is a lost one
             control.applied.write(control.applied.read())
         if self._config.is_delta_on_s3 and not control.locks.cover_every_job:  # so maintenance had apply's turn
-            Fence.take(control, self._signatures, "maintain").tenure.end()
+            Fence.take(control, self._signatures, "maintain").token.end()
         return Fence.take(control, self._signatures, "apply")
 
     def _look_at_tables(self, writer: Executor, stop: Event, once: bool) -> None:
         scheduler = Scheduler(writer)
-        scheduler.halt(halts_for_damage(self._lake, followed(self._control.standings())))
-        for copy, applied in followed(self._control.standings()):
+        scheduler.halt(halts_for_damage(self._lake, followed(self._control.route_states())))
+        for copy, applied in followed(self._control.route_states()):
             if not applied.replaces:
                 writer.drop_staging(copy)  # which a crash may have left
         with self._control.locks.named("batch"):
-            scheduler.halt(writer.edits.look(self._control.standings()))
+            scheduler.halt(writer.edits.look(self._control.route_states()))
         # With no table left to follow, there may be no batch to do this.
         self._remove_rows(scheduler, stop)
         for _ in retry_times(self._leaving, stop) if once else ():
             self._remove_rows(scheduler, stop)
 
     def _remove_rows(self, scheduler: Scheduler, stop: Event) -> None:
-        while not stop.is_set() and (groups := groups_of(removals(due := due_now(self._control.standings())), (), ())):
+        while not stop.is_set() and (
+            groups := groups_of(removals(due := due_now(self._control.route_states())), (), ())
+        ):
             scheduler.take(groups, due, lambda: False)
 
-    def _leaving(self) -> list[Standing]:
-        return [standing for standing in self._control.standings().values() if standing.is_leaving]
+    def _leaving(self) -> list[RouteState]:
+        return [route_state for route_state in self._control.route_states().values() if route_state.is_leaving]
 
     def _attempt(self, stop: Event, once: bool, retries: Retries, fence: Fence) -> None:
         with self._control.attempts["apply"].running(self._control.copy_ids):
@@ -106,7 +108,7 @@ class ApplyJob:
     def _stream(self, stop: Event, once: bool, retries: Retries, fence: Fence) -> None:
         # Of this query alone. A step that it leaves waiting must not be taken after those of the next query.
         ending = Event()
-        fence.tenure.require()
+        fence.token.require()
         fence.look()
         edits = Edits(self._lake, self._control.versions, self._config.feeds, has_counted=False)
         looker = Executor(self._config, self._lake, self._control, self._sources, self._topics, ending, fence, edits)
@@ -114,7 +116,7 @@ class ApplyJob:
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
         self._control.checkpoints.remove()
         starts = {topic: self._first_offset(source) for source, topic in self._topics.items()}
-        handler = BatchHandler(self._config, self._sources, self._topics, ending, once, fence.tenure)
+        handler = BatchHandler(self._config, self._sources, self._topics, ending, once, fence.token)
         writer = topic_reader.stream(self._spark, starts).writeStream.foreachBatch(handler)
         checkpoint = self._control.checkpoints / uuid.uuid4().hex
         writer = writer.option("checkpointLocation", checkpoint.location)
@@ -155,7 +157,7 @@ class ApplyJob:
             for lock in ("batch", "ledger"):
                 with locks.named(lock):
                     pass
-            copies = [copy for copy, _ in followed(self._control.standings())]
+            copies = [copy for copy, _ in followed(self._control.route_states())]
             for name in {name for copy in copies for name in (copy.filled, copy.route.target)}:
                 locks.wait_for_table(name)
         finally:
@@ -163,6 +165,6 @@ class ApplyJob:
 
     def _first_offset(self, source: str) -> int:
         """At the heartbeat of the table that is furthest on, so that there is a batch. It reaches back for others."""
-        kept, tables = self._topics[source].offsets(), followed(self._control.standings())
+        kept, tables = self._topics[source].offsets(), followed(self._control.route_states())
         offset = max((one.topic_offset for copy, one in tables if copy.table.source == source), default=kept.stop)
         return offset if kept.start <= offset <= kept.stop else kept.start

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache, partial
 
-from lakeflow_cdc.apply.cascades.graph import Lineage
+from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph
 from lakeflow_cdc.apply.header_index import HeaderIndex
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import Freshness
 from lakeflow_cdc.control.hurry import Hurry
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.standing import Standings
+from lakeflow_cdc.model.route_state import RouteStates
 from lakeflow_cdc.model.state import is_live
 from lakeflow_cdc.model.tables import Route, SourceTable, TableName
 from lakeflow_cdc.rules.routing import freshness_of
@@ -87,12 +87,14 @@ class Pacer:
         return min(max(self._due_at - self._clock(), 0), LOOK_SECONDS) if self.limits else None
 
     def open(
-        self, standings: Standings, indexes: Mapping[str, HeaderIndex], release_all: bool = False
+        self, route_states: RouteStates, indexes: Mapping[str, HeaderIndex], release_all: bool = False
     ) -> dict[Route, Position]:
         """Decides for one batch, and returns `limits`."""
-        now, waiting = self._clock(), _waiting(standings, indexes)
+        now, waiting = self._clock(), _waiting(route_states, indexes)
         by_freshness: dict[Freshness, list[Route]] = {}
-        for route, freshness in self._of_targets(standings, [key for key in waiting if waiting[key].may_wait]).items():
+        for route, freshness in self._of_targets(
+            route_states, [key for key in waiting if waiting[key].may_wait]
+        ).items():
             by_freshness.setdefault(freshness, []).append(route)
         paces = self._paces = dict.fromkeys(by_freshness, Pace()) | self._paces
         due = [
@@ -114,13 +116,13 @@ class Pacer:
         self.has_work = not waiting.keys() <= self.limits.keys()
         return self.limits
 
-    def _of_targets(self, standings: Standings, routes: Collection[Route]) -> dict[Route, Freshness]:
+    def _of_targets(self, route_states: RouteStates, routes: Collection[Route]) -> dict[Route, Freshness]:
         """The routes of a merged target share its commits, so they all have the freshness of the freshest."""
         targets, found = {route.target for route in routes}, dict[TableName, set[Freshness]]()
-        for route in standings:
+        for route in route_states:
             if route.target in targets:
                 found.setdefault(route.target, set()).add(self._freshness_of(route))
-        wait = partial(longest_wait, tables=len(standings))
+        wait = partial(longest_wait, tables=len(route_states))
         return {route: min(found[route.target], key=lambda value: (wait(value), str(value))) for route in routes}
 
     def _is_hurried(self) -> bool:
@@ -128,19 +130,19 @@ class Pacer:
         return self._request != seen
 
 
-def _waiting(standings: Standings, indexes: Mapping[str, HeaderIndex]) -> dict[Route, _Waiting]:
+def _waiting(route_states: RouteStates, indexes: Mapping[str, HeaderIndex]) -> dict[Route, _Waiting]:
     """Without those that stand before all the headers, and are catching up."""
     found = {}
-    for route, standing in standings.items():
-        copy, applied, index = standing.copy, standing.applied, indexes.get(route.table.source)
+    for route, route_state in route_states.items():
+        copy, applied, index = route_state.copy, route_state.applied, indexes.get(route.table.source)
         if not (copy and applied and index) or (start := index.entry(applied.position)) is None:
             continue
-        lineage = Lineage(copy, applied.position, {}) if copy.schema.foreign_keys else None
-        causes = [cause for cause in lineage.causes if index.has_any([cause], start)] if lineage else []
-        if (causes or index.has_any([route.table.name], start)) and standing.is_going:
-            passes = lineage and any(map(lineage.passes_through, causes))
+        graph = ForeignKeyGraph(copy, applied.position, {}) if copy.schema.foreign_keys else None
+        causes = [cause for cause in graph.causes if index.has_any([cause], start)] if graph else []
+        if (causes or index.has_any([route.table.name], start)) and route_state.is_going:
+            passes = graph and any(map(graph.passes_through, causes))
             parents = [SourceTable(route.table.source, name) for name in copy.schema.ancestors] if passes else []
-            may_wait = is_live(copy, applied) and not standing.failures
+            may_wait = is_live(copy, applied) and not route_state.failures
             found[route] = _Waiting(applied.position, may_wait, len(index.messages) - start, parents)
     return found
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from lakeflow_cdc.apply.cascades.graph import Lineage, Span
+from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph, Span
 from lakeflow_cdc.apply.faults import MISSING, fault_at
 from lakeflow_cdc.apply.header_index import HeaderIndex, Visit
 from lakeflow_cdc.apply.schema.policy import altered, obstacle
@@ -114,7 +114,7 @@ class _Load:
     through: frozenset[TableName] = frozenset()  # the parents that must have come as far
     may_collide: bool = False
 
-    def adding(self, wanted: Sequence[_Wanted], schema: TableSchema, lineage: Lineage) -> "_Load":
+    def adding(self, wanted: Sequence[_Wanted], schema: TableSchema, graph: ForeignKeyGraph) -> "_Load":
         if not wanted:
             return self
         rows = [header for _, header in wanted if isinstance(header, RowsHeader)]
@@ -122,7 +122,7 @@ class _Load:
         return _Load(
             self.bytes + sum(header.bytes for _, header in wanted),
             self.actions + sum(header.rows for header in actions),
-            self.through.union(*(lineage.passes_through(header.cause) for header in actions)),
+            self.through.union(*(graph.passes_through(header.cause) for header in actions)),
             self.may_collide or any(keys_may_collide(schema, header.bounds) for header in rows),
         )
 
@@ -179,7 +179,7 @@ def next_step(
     start = index.entry(applied.position)
     if start is None:
         return Step(copy, applied, replace(applied, halt=MISSING))
-    lineage = Lineage(held_as(copy, applied), applied.position, spans)
+    graph = ForeignKeyGraph(held_as(copy, applied), applied.position, spans)
     reach = _Reach(
         earliest=_earliest_end(copy, applied),
         copied_to=copy.high,
@@ -189,8 +189,8 @@ def next_step(
         max_bytes=max_bytes,
         parents={name: spans[name].end for name in copy.schema.ancestors if name in spans},
     )
-    visits = index.walk(start, [copy.table.name, *lineage.causes], reach.marks)
-    return _longest_step(copy, applied, _groups(copy, applied, visits, lineage), reach, lineage)
+    visits = index.walk(start, [copy.table.name, *graph.causes], reach.marks)
+    return _longest_step(copy, applied, _groups(copy, applied, visits, graph), reach, graph)
 
 
 def _earliest_end(copy: Copy, applied: Applied) -> Position:
@@ -200,12 +200,12 @@ def _earliest_end(copy: Copy, applied: Applied) -> Position:
     return applied.merging_to or (max(applied.position, copy.high) if is_judged_whole else applied.position)
 
 
-def _groups(copy: Copy, applied: Applied, visits: Iterable[Visit], lineage: Lineage) -> Iterator[_Group | Halt]:
+def _groups(copy: Copy, applied: Applied, visits: Iterable[Visit], graph: ForeignKeyGraph) -> Iterator[_Group | Halt]:
     """A fault ends them."""
     reached, wanted, alteration = applied.position, list[_Wanted](), None
     for message, passed, follows in visits:
         header, reached = message.header, max(reached, passed) if passed else reached
-        if fault := fault_at(header, follows, copy, reached) or lineage.fault(header):
+        if fault := fault_at(header, follows, copy, reached) or graph.fault(header):
             yield fault
             return
         if isinstance(header, Heartbeat):
@@ -213,12 +213,12 @@ def _groups(copy: Copy, applied: Applied, visits: Iterable[Visit], lineage: Line
             reached, wanted, alteration = max(reached, header.position), [], None
         elif isinstance(header, AlterationHeader) and _is_due(header.alteration, copy, reached):
             alteration = header.alteration
-        elif isinstance(header, RowsHeader | ActionsHeader) and _is_wanted(header, copy, applied, lineage):
+        elif isinstance(header, RowsHeader | ActionsHeader) and _is_wanted(header, copy, applied, graph):
             wanted.append((message.offset, header))
 
 
 def _longest_step(
-    copy: Copy, applied: Applied, groups: Iterable[_Group | Halt], reach: _Reach, lineage: Lineage
+    copy: Copy, applied: Applied, groups: Iterable[_Group | Halt], reach: _Reach, graph: ForeignKeyGraph
 ) -> Step | None:
     """What comes before a fault or an alteration is a step of its own. The next one then starts at that."""
     wanted, load = list[_Wanted](), _Load()
@@ -234,7 +234,7 @@ def _longest_step(
             return Step(copy, applied, replace(applied, halt=Halt("recopy", "DDL changed it during its copy.")))
         if found.alteration:
             return _altering(copy, applied, found.offset, found.heartbeat, found.alteration)
-        group, load = reach.clipped(found, applied), load.adding(found.wanted, copy.schema, lineage)
+        group, load = reach.clipped(found, applied), load.adding(found.wanted, copy.schema, graph)
         wanted += group.wanted
         if reach.is_too_early(end := group.heartbeat.position, load):
             continue
@@ -246,7 +246,7 @@ def _longest_step(
     if not last:
         return None
     del wanted[taken:]
-    return _step_to(*_widened(copy, applied, wanted), last.offset, last.heartbeat, _merge_of(wanted, lineage))
+    return _step_to(*_widened(copy, applied, wanted), last.offset, last.heartbeat, _merge_of(wanted, graph))
 
 
 def _widened(copy: Copy, applied: Applied, wanted: Sequence[_Wanted]) -> tuple[Copy, Applied]:
@@ -264,8 +264,8 @@ def keys_may_collide(schema: TableSchema, bounds: Bounds) -> bool:
     return bool(schema.key) and (nulls or not schema.key_is_enforced)
 
 
-def _is_wanted(header: RowsHeader | ActionsHeader, copy: Copy, applied: Applied, lineage: Lineage) -> bool:
-    concerns = header.table == copy.table.name if isinstance(header, RowsHeader) else lineage.concerns(header.cause)
+def _is_wanted(header: RowsHeader | ActionsHeader, copy: Copy, applied: Applied, graph: ForeignKeyGraph) -> bool:
+    concerns = header.table == copy.table.name if isinstance(header, RowsHeader) else graph.concerns(header.cause)
     return concerns and header.last >= applied.position
 
 
@@ -302,14 +302,12 @@ def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: M
     return None if after == applied and not merge else Step(copy, applied, after, merge)
 
 
-def _merge_of(wanted: Sequence[_Wanted], lineage: Lineage) -> Merge | None:
+def _merge_of(wanted: Sequence[_Wanted], graph: ForeignKeyGraph) -> Merge | None:
     rows = [(offset, header) for offset, header in wanted if isinstance(header, RowsHeader)]
     actions = [(offset, header) for offset, header in wanted if isinstance(header, ActionsHeader)]
     if not actions:
         lacking = frozenset(header.lacking for _, header in rows if header.lacking)
         return Merge(Values.of(rows), widest(header.bounds for _, header in rows), lacking=lacking) if rows else None
     causes = {header.cause for _, header in actions}
-    direct = {
-        cause: Values.of([pair for pair in actions if pair[1].cause == cause]) for cause in causes & lineage.direct
-    }
-    return Merge(Values.of(rows), {}, direct, lineage.copies_passed(causes))
+    direct = {cause: Values.of([pair for pair in actions if pair[1].cause == cause]) for cause in causes & graph.direct}
+    return Merge(Values.of(rows), {}, direct, graph.copies_passed(causes))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from lakeflow_cdc.apply.planner import Step, Swap
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.route_state import RouteStates
 from lakeflow_cdc.model.spark_sql import text
-from lakeflow_cdc.model.standing import Standings
 from lakeflow_cdc.model.state import Applied, Halt
 from lakeflow_cdc.model.targets import SOURCE
 
@@ -19,10 +19,10 @@ class Removal(Swap):
     kind = "remove"
 
 
-def removals(standings: Standings) -> list[Step]:
+def removals(route_states: RouteStates) -> list[Step]:
     """A step for each route that the snapshot job has halted for this."""
     steps = []
-    for one in standings.values():
+    for one in route_states.values():
         if one.copy and one.halt and one.halt.kind == "remove":
             # A copy that never finished has no position, but the target may hold the rows of the one before it.
             before = one.applied or Applied(one.copy.id, Position(0, 0), 0)

@@ -6,28 +6,28 @@ from dataclasses import replace
 from lakeflow_cdc.apply.planner import Step
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.failures import Failures, Work
-from lakeflow_cdc.model.standing import Standing, Standings
+from lakeflow_cdc.model.route_state import RouteState, RouteStates
 from lakeflow_cdc.model.state import Applied
 
 LARGE_BYTES = 1 << 20  # a smaller step gains nothing by being split, so its table's version is not read
 _PARTS = 4
 
 
-def first_suspect(groups: Iterable[Sequence[Step]], standings: Standings) -> Step | None:
+def first_suspect(groups: Iterable[Sequence[Step]], route_states: RouteStates) -> Step | None:
     """The one with the fewest deaths, so that a table which does kill the job holds up no other suspect."""
     suspects = [
         (failures.deaths, step)
         for steps in groups
         for step in steps
-        if step.work and (failures := standings[step.copy.route].failures) and failures.is_suspect
+        if step.work and (failures := route_states[step.copy.route].failures) and failures.is_suspect
     ]
     return min(suspects, key=lambda suspect: suspect[0])[1] if suspects else None
 
 
-def work_of(step: Step, standing: Standing, table: Callable[[], LakeTable]) -> Work:
+def work_of(step: Step, route_state: RouteState, table: Callable[[], LakeTable]) -> Work:
     """A version is read only before a step's first attempt, when the table holds nothing past its position."""
     if step.before.merging_to:
-        return standing.failures.work if standing.failures else Work(str(step.copy.route))
+        return route_state.failures.work if route_state.failures else Work(str(step.copy.route))
     size = step.merge.rows.bytes if step.merge else 0
     return Work(str(step.copy.route), table().version() if size >= LARGE_BYTES else None, size)
 

@@ -18,7 +18,7 @@ from lakeflow_cdc.model.blame import blame
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.failures import Work
-from lakeflow_cdc.model.standing import Standing, Standings
+from lakeflow_cdc.model.route_state import RouteState, RouteStates
 from lakeflow_cdc.model.state import Applied, Halt, applied_to, as_applied, is_live
 from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -58,15 +58,15 @@ class Scheduler:
     def busy_tables(self) -> set[TableName]:
         return {step.place for attempt in self.running for step in attempt.steps if step.work}
 
-    def take(self, groups: Sequence[Sequence[Step]], standings: Standings, leave: Callable[[], bool]) -> None:
+    def take(self, groups: Sequence[Sequence[Step]], route_states: RouteStates, leave: Callable[[], bool]) -> None:
         """Those groups; or, if a table is suspected of killing the job, only what it takes to try that one alone."""
-        if not (suspect := first_suspect(groups, standings)):
-            self.finish(self._start(groups, standings), leave)
+        if not (suspect := first_suspect(groups, route_states)):
+            self.finish(self._start(groups, route_states), leave)
         elif self.running:
             self.finish(self.running, _never)
         else:
             with self._attempts.alone():
-                self.finish(self._start([[suspect]], standings), _never)
+                self.finish(self._start([[suspect]], route_states), _never)
 
     def finish(self, attempts: Sequence[Attempt], leave: Callable[[], bool]) -> None:
         """Wait for those attempts until `leave` says otherwise, and record every one that has ended."""
@@ -81,9 +81,9 @@ class Scheduler:
         self._attempts.end({step.copy.id: None if isinstance(end, Applied) else end for step, end in outcomes})
         _reach("apply.recorded", (step for step, _ in results))
         self._on_done([step for step, result in results if not result.halt])
-        standings = self._control.standings() if any(result.halt for _, result in results) else {}
+        route_states = self._control.route_states() if any(result.halt for _, result in results) else {}
         for step, result in results:
-            self._follow_up(step, result, standings.get(step.copy.route))
+            self._follow_up(step, result, route_states.get(step.copy.route))
         for attempt in ended:
             if not isinstance(attempt.results.exception(), JobEndingError):
                 attempt.results.result()
@@ -117,12 +117,12 @@ class Scheduler:
                 return
         self.has_stragglers = False
 
-    def _start(self, planned: Iterable[Sequence[Step]], standings: Standings) -> list[Attempt]:
+    def _start(self, planned: Iterable[Sequence[Step]], route_states: RouteStates) -> list[Attempt]:
         groups, works = list[Sequence[Step]](), dict[str, Work]()
         for steps in planned:
             with self.working_on(*(step.copy for step in steps)):
                 table = partial(self._executor.lake.table, steps[0].place)
-                own = {step.copy.id: work_of(step, standings[step.copy.route], table) for step in steps if step.work}
+                own = {step.copy.id: work_of(step, route_states[step.copy.route], table) for step in steps if step.work}
                 groups.append(self._with_intent(steps))
                 works |= own
         self._record({step.copy.route: step.before for steps in groups for step in steps if _needs_intent(step)})
@@ -134,12 +134,12 @@ class Scheduler:
         self.running += started
         return started
 
-    def _follow_up(self, step: Step, result: Applied, standing: Standing | None) -> None:
+    def _follow_up(self, step: Step, result: Applied, route_state: RouteState | None) -> None:
         if isinstance(step.work, Removal):
             if result.halt and result.halt.kind == "unremoved":
                 warn_of_stop(step.copy.route, result.halt.reason)
         elif result.halt:
-            held_back = standing.held_back if standing and not standing.has_left else None
+            held_back = route_state.held_back if route_state and not route_state.has_left else None
             report_halt(step.copy.route, result.halt, held_back)
         elif isinstance(step.work, Swap):
             self._executor.drop_staging(step.copy)  # only now, since a swap that is repeated reads it
@@ -156,7 +156,7 @@ class Scheduler:
             recorded = {
                 one.route: replace(applied_to(one, None), halt=self._control.stamped(one, _LOST)) for one in copies
             }
-        self._executor.fence.tenure.require()
+        self._executor.fence.token.require()
         self._control.applied.write({route: one for route, one in recorded.items() if route in known})
         if is_lost:
             raise TransientError(f"{_LOST.reason} Every table will be copied again.")

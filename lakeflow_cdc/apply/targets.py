@@ -16,20 +16,20 @@ from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.apply.merge.decode import union
 from lakeflow_cdc.apply.planner import Step
 from lakeflow_cdc.apply.schema import deletion, shared_target
-from lakeflow_cdc.apply.schema.policy import altered, reshaping
+from lakeflow_cdc.apply.schema.policy import altered, schema_diff
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.ownership import require_fit, require_free, require_own
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.alterations import Alteration
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.deletions import Deletion
 from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.schema import Column
 from lakeflow_cdc.model.spark_sql import quote, text
-from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.targets import DROPPED_PREFIX, SOURCE, Shape, clashes, find, key_mismatch, type_mismatch, united
 from lakeflow_cdc.model.texts import texts_among
 from lakeflow_cdc.rules.fitness import require_readable
@@ -61,12 +61,12 @@ class Target:
         return Layout() if is_bare else layout_of(self.config, step.copy.route)
 
     @cached_property
-    def _housemates(self) -> list[Standing]:
+    def _housemates(self) -> list[RouteState]:
         """The other routes whose rows it holds, or is to hold."""
-        own, standings = {step.copy.route for step in self.steps}, self.control.all_standings()
+        own, route_states = {step.copy.route for step in self.steps}, self.control.all_route_states()
         return [
             one
-            for route, one in standings.items()
+            for route, one in route_states.items()
             if route not in own and one.copy and one.copy.owner == self._copy.owner
         ]
 
@@ -115,7 +115,7 @@ class Target:
             table.delete(self._own_rows(copy))
         if copy.landing.home:  # whose past may hold texts from an earlier copy
             copy = copy.with_texts(texts_among(column.name for column in table.columns()))
-        if not (change := reshaping(copy, alteration)).changes_columns:
+        if not (change := schema_diff(copy, alteration)).changes_columns:
             return
         if copy.landing.home:
             shape = altered(copy, alteration).shape.holding(table.columns())
@@ -268,7 +268,7 @@ class Target:
             kept = shared_target.pruned(held.values, [*own, *self._used_by_others])
             self._reshape(shared_target.conforming(held, replace(held, values=kept)))
 
-    def _reshape(self, change: Reshaping) -> None:
+    def _reshape(self, change: SchemaDiff) -> None:
         # It was worked out from the columns that are there, so no mark need tell whether it has been done.
         if change.changes_columns:
             self._table.reshape(change, uuid.uuid4().hex, self._layout)

@@ -16,14 +16,14 @@ from lakeflow_cdc.control.locks import Locks
 from lakeflow_cdc.control.names import table_name
 from lakeflow_cdc.control.open_writes import OpenWrites
 from lakeflow_cdc.control.requests import RequestLog
+from lakeflow_cdc.control.route_states import Joined, Joiner, Records, RuleOf
 from lakeflow_cdc.control.stamps import Stamp
-from lakeflow_cdc.control.standings import Joined, Joiner, Records, RuleOf
 from lakeflow_cdc.control.store import Fields, FolderStore, Store
 from lakeflow_cdc.control.versions import SeenVersions
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.spark_sql import SparkSource, quote
-from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.state import Halt
 from lakeflow_cdc.model.tables import Route
 from lakeflow_cdc.storage.folder import Folder
@@ -37,7 +37,7 @@ class Control:
     locks: Locks
     checkpoints: Folder
     cascades: Folder
-    tenure: Folder
+    apply_tokens: Folder
     rule_of: RuleOf
     stores: Mapping[str, Store]  # by the job that writes each
     open_writes: OpenWrites
@@ -52,15 +52,15 @@ class Control:
     def hurry(self) -> Hurry:
         return Hurry(self.locks.state)
 
-    def tenure_of(self, job: str) -> Folder:
-        return self.tenure if job == "apply" else self.locks.state / "tenures" / job
+    def tokens_of(self, job: str) -> Folder:
+        return self.apply_tokens if job == "apply" else self.locks.state / "tenures" / job
 
-    def standings(self) -> dict[Route, Standing]:
+    def route_states(self) -> dict[Route, RouteState]:
         """Of the routes that the pipeline file has now."""
         return dict(self._joined().current)
 
-    def all_standings(self) -> dict[Route, Standing]:
-        return dict(self._joined().standings)
+    def all_route_states(self) -> dict[Route, RouteState]:
+        return dict(self._joined().route_states)
 
     def _joined(self) -> Joined:
         # Read first, so that it is never of a later copy than the one that it is paired with.

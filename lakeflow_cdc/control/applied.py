@@ -61,7 +61,7 @@ class AppliedLog:
         return self._store.was_found
 
     def write(self, routes: Mapping[Route, Applied]) -> None:
-        """The next `read` gives the same objects, so an unchanged route keeps its standing."""
+        """The next `read` gives the same objects, so an unchanged route keeps its state."""
         routes = {route: _as_stored(applied) for route, applied in routes.items()}
         records = [name_record(route) | _record(applied) for route, applied in routes.items()]
         self._parsed = _Parsed(self._store.write(records, "overwrite"), MappingProxyType(routes))

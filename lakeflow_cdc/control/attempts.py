@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from lakeflow_cdc.control.locks import Locks
 from lakeflow_cdc.control.requests import RequestLog
-from lakeflow_cdc.model.blame import blame, cause_of, has_lost_spark, may_pass
+from lakeflow_cdc.model.blame import blame, cause_of, has_lost_spark, is_retryable
 from lakeflow_cdc.model.failures import Failures, Work
 from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
@@ -51,7 +51,7 @@ class Attempts:
         try:
             yield
         except Exception as error:
-            if may_pass(error):
+            if is_retryable(error):
                 self._close_all()
             raise
         self._close_all()
@@ -80,7 +80,7 @@ class Attempts:
                     record.failures.pop(key, None)
                 elif work and blame(error) == "table":
                     failures = self._failures_of(record, key, work, now)
-                    record.failures[key] = failures.after_error(cause_of(error), may_pass(error), now)
+                    record.failures[key] = failures.after_error(cause_of(error), is_retryable(error), now)
                     log.debug("%s failed:", work.name, exc_info=error)
             # What has passed for one table has often passed for all that it stopped.
             if any(failures.is_stopped and key not in record.failures for key, failures in earlier.items()):

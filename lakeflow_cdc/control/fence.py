@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.fencing_token import FencingToken
 from lakeflow_cdc.control.open_writes import History
-from lakeflow_cdc.control.tenure import Tenure
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import FencedError, OutdatedError
 from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.telemetry.logs import forgiven, log
+from lakeflow_cdc.telemetry.logs import log, log_and_continue
 from lakeflow_cdc.telemetry.outages import passed_over
 
 
@@ -22,17 +22,17 @@ from lakeflow_cdc.telemetry.outages import passed_over
 class Fence:
     control: Control
     history: History
-    tenure: Tenure
+    token: FencingToken
 
     def __post_init__(self) -> None:
-        if self.is_leased and (store := self.control.stores.get(self.tenure.job)):
-            store.fence = self.tenure.require
+        if self.is_leased and (store := self.control.stores.get(self.token.job)):
+            store.fence = self.token.require
 
     @classmethod
     def take(cls, control: Control, history: History, job: str) -> "Fence":
         """With the job's lock, and before anything is read."""
-        fence = cls(control, history, Tenure.begin(job, control.tenure_of(job), control.locks.require_leases))
-        if fence.is_leased and fence.tenure.follows_another:
+        fence = cls(control, history, FencingToken.begin(job, control.tokens_of(job), control.locks.require_leases))
+        if fence.is_leased and fence.token.follows_another:
             if store := control.stores.get(job):
                 store.seal()
             control.open_writes.adopt(job, history)
@@ -44,7 +44,7 @@ class Fence:
         """For a job that comes and goes. If the block ends well, the next has nothing to take over."""
         fence = cls.take(control, history, job)
         yield fence
-        fence.tenure.end()
+        fence.token.end()
 
     @property
     def is_leased(self) -> bool:
@@ -53,13 +53,13 @@ class Fence:
 
     @contextmanager
     def writing(self, table: TableName, sign: Callable[[str], Sequence[str]] = lambda name: [name]) -> Iterator[None]:
-        """`sign` has the block's commits bear the tenure's name, and gives all that they can be known by."""
-        tenure, writes = self.tenure, self.control.open_writes
+        """`sign` has the block's commits bear the fencing token, and gives all that they can be known by."""
+        token, writes = self.token, self.control.open_writes
         # Noted first: a successor then finds the note, or this job finds that it has one.
-        note = writes.open(tenure.job, table, sign(tenure.name)) if self.is_leased else None
+        note = writes.open(token.job, table, sign(token.name)) if self.is_leased else None
         may_have_written = False
         try:
-            tenure.require()
+            token.require()
             may_have_written = True
             yield
         except FencedError:
@@ -69,22 +69,22 @@ class Fence:
             if may_have_written:  # which also covers a commit that takes no signature
                 self.require_unreplaced([table])
             if note:
-                writes.close(tenure.job, note)
+                writes.close(token.job, note)
 
     def require_unreplaced(self, written: Collection[TableName]) -> None:
         """After commits to those tables. If this job has been replaced meanwhile, they are copied again.
 
-        The fast path needs no note. It reads a version, requires the tenure, and commits only on top of that version.
+        The fast path needs no note. It reads a version, requires the token, and commits only on top of that version.
         """
-        if written and self.tenure.is_over:
+        if written and self.token.is_over:
             self._copy_again(*written)
-            self.tenure.require()
+            self.token.require()
 
     def look(self, due_only: bool = False) -> None:
         """For the writes that replaced jobs left open. A job that is one of those leaves that to its successor."""
         tables = []
-        with forgiven("Looking for late writes"):
-            if self.is_leased and not self.tenure.is_over:
+        with log_and_continue("Looking for late writes"):
+            if self.is_leased and not self.token.is_over:
                 tables = self.control.open_writes.watched(due_only)
         for table in tables:
             with passed_over(f"Looking for a late write to {table}"):

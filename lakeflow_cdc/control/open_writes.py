@@ -13,7 +13,7 @@ from typing import Protocol
 
 from pydantic import TypeAdapter, ValidationError
 
-from lakeflow_cdc.model.blame import may_pass
+from lakeflow_cdc.model.blame import is_retryable
 from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.storage.folder import Folder
@@ -69,14 +69,14 @@ class OpenWrites:
         (self._folder / job).delete_files([name])
 
     def adopt(self, job: str, history: History) -> None:
-        """Once the job's tenure is over, and before its successor writes."""
+        """Once the job's fencing token is stale, and before its successor writes."""
         for name, write in self._read(job).items():
-            if write:  # else the job has yet to learn that its tenure is over, which it does before it writes
+            if write:  # else the job has yet to learn that its fencing token is stale, which it does before it writes
                 signatures = _others(write.signatures, history)
                 try:
                     mark = history.mark(write.table, signatures) or {}
                 except Exception as error:  # a damaged table must not keep the job from starting
-                    if may_pass(error):
+                    if is_retryable(error):
                         raise
                     mark = {}
                 self._add(_WATCHED, OpenWrite(write.table, signatures, datetime.now(UTC), mark, mark))

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from threading import Event
 
-from lakeflow_cdc.model.standing import Standing, Standings
+from lakeflow_cdc.model.route_state import RouteState, RouteStates
 
 
-def due_now(standings: Standings) -> Standings:
+def due_now(route_states: RouteStates) -> RouteStates:
     now = datetime.now(UTC)
-    return {route: standing for route, standing in standings.items() if standing.is_due(now)}
+    return {route: route_state for route, route_state in route_states.items() if route_state.is_due(now)}
 
 
-def retry_times(standings: Callable[[], Iterable[Standing]], stop: Event) -> Iterator[datetime]:
+def retry_times(route_states: Callable[[], Iterable[RouteState]], stop: Event) -> Iterator[datetime]:
     """Waits for each of those that is failing and not yet stopped. So a job with an end leaves none between the two."""
     passed = set[datetime]()  # a table may have nothing to try when its time comes
     while True:
-        failures = (standing.failures for standing in standings())
+        failures = (route_state.failures for route_state in route_states())
         times = {one.awaited_retry for one in failures if one and one.awaited_retry} - passed
         if not times or stop.wait(max((min(times) - datetime.now(UTC)).total_seconds(), 0)):
             return

@@ -10,8 +10,8 @@ import pyarrow as pa
 from lakeflow_cdc.control.fields import NAME_FIELDS, name_record, named_in
 from lakeflow_cdc.control.store import Record, Store
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.route_state import Requests
 from lakeflow_cdc.model.schema import arrow_type
-from lakeflow_cdc.model.standing import Requests
 
 Kind = Literal["resnapshot", "resume", "erase", "repair", "accept_loss"]
 FIELDS = [("recorded_at", arrow_type("timestamp")), *NAME_FIELDS, ("kind", pa.string()), ("copy_id", pa.string())]

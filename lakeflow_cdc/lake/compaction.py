@@ -20,7 +20,7 @@ from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.table import FileTable, TableFiles
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
-from lakeflow_cdc.model.blame import blame, cause_of, may_pass
+from lakeflow_cdc.model.blame import blame, cause_of, is_retryable
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import LakeflowError, PassingError, TableError
 from lakeflow_cdc.model.layout import Layout
@@ -119,7 +119,7 @@ class _Report:
     index: int  # of its compaction
     edit: Edit | None = None  # None with no cause says that it needs Spark
     cause: str | None = None
-    may_pass: bool = False
+    is_retryable: bool = False
 
 
 _REPORT = TypeAdapter(_Report)
@@ -153,7 +153,7 @@ def _task(tasks: Sequence[Sequence[_Work]], numbers: Iterable[pa.RecordBatch]) -
         except NeedsSparkError:
             report = _Report(index)
         except Exception as error:
-            report = _Report(index, cause=cause_of(error), may_pass=may_pass(error))
+            report = _Report(index, cause=cause_of(error), is_retryable=is_retryable(error))
         yield pa.record_batch({"report": [_REPORT.dump_json(report)]})
 
 
@@ -166,7 +166,7 @@ def _commit(compaction: Compaction, reports: Sequence[_Report], guard: Guard) ->
         failpoint("compaction.committed", table=compaction.name)
     for report in reports:
         if report.cause:
-            raise (PassingError if report.may_pass else TableError)(report.cause)
+            raise (PassingError if report.is_retryable else TableError)(report.cause)
     if not all(report.edit for report in reports):
         compaction = compaction.planned_for_spark().step()
     if compaction.pieces and not compaction.version:

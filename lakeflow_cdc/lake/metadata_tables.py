@@ -72,7 +72,7 @@ def cut_at(time: datetime) -> int:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class MetadataTables:
     """Pipelines that share a sink share these tables, each in a partition of its own."""
 
     config: PipelineConfig

@@ -11,7 +11,7 @@ from lakeflow_cdc.lake.files.compaction_plan import Piece
 from lakeflow_cdc.lake.files.edits import DataFile, Edit
 from lakeflow_cdc.lake.files.split import Split
 from lakeflow_cdc.lake.files.table import FileTable, StoredFile
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
 from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.errors import TableError
@@ -64,7 +64,7 @@ class DirectMerge:
 
 
 @dataclass(frozen=True)
-class Facts:
+class TableStats:
     version: int  # what VERSION AS OF takes
     files: int
     bytes: int
@@ -102,7 +102,7 @@ class LakeTable(Protocol):
 
     def is_arranged_as(self, layout: Layout) -> bool: ...
 
-    def facts(self) -> Facts | None:
+    def stats(self) -> TableStats | None:
         """None if the table is missing, or if only Spark could tell."""
 
     def size(self) -> int | None:
@@ -171,7 +171,7 @@ class LakeTable(Protocol):
     def files_in_use(self) -> set[str] | None:
         """The last parts of their names. None if `purge` itself removes the files that no commit has named."""
 
-    def reshape(self, reshaping: Reshaping, mark: str, layout: Layout) -> None:
+    def reshape(self, schema_diff: SchemaDiff, mark: str, layout: Layout) -> None:
         """Safe to repeat with the same `mark`, also after a crash halfway."""
 
     def replace_with(self, rows: "DataFrame", schema: TableSchema, owner: str, layout: Layout, size: int = 0) -> None:

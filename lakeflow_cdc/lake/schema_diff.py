@@ -11,7 +11,7 @@ from lakeflow_cdc.model.spark_sql import constant, quote
 
 
 @dataclass(frozen=True)
-class Reshaping:
+class SchemaDiff:
     old: TableSchema
     new: TableSchema
     origins: tuple[Origin, ...]

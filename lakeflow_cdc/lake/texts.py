@@ -3,7 +3,7 @@
 import uuid
 
 from lakeflow_cdc.lake.protocol import LakeTable
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.alterations import Origin
 from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.schema import OWN_COLUMNS, TEXT_PREFIX, TableSchema
@@ -23,5 +23,5 @@ def add_text_columns(table: LakeTable, landed: TableSchema) -> None:
     if len(columns) > len(held):
         origins = tuple(Origin(column.name if column in held else None) for column in columns)
         # With no key and no layout, the table's properties stay as they are.
-        change = Reshaping(TableSchema(held, ()), TableSchema(tuple(columns), ()), origins)
+        change = SchemaDiff(TableSchema(held, ()), TableSchema(tuple(columns), ()), origins)
         table.reshape(change, uuid.uuid4().hex, Layout())

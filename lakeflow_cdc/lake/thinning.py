@@ -15,7 +15,7 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.cut_lookup import THE_OTHERS, written_out
 from lakeflow_cdc.lake.iceberg import history
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
-from lakeflow_cdc.lake.metadata_tables import COMMITS, STATUS, Ledger, cut_at
+from lakeflow_cdc.lake.metadata_tables import COMMITS, STATUS, MetadataTables, cut_at
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.spark_arrow import collected
 from lakeflow_cdc.model.spark_sql import text
@@ -39,41 +39,46 @@ def with_margin(config: PipelineConfig, retain: timedelta) -> timedelta:
     return retain * (1 + 2 / _SPANS_PER_AGE) if config.sink.format == "iceberg" else retain
 
 
-def crowded(ledger: Ledger, targets: Iterable[TableName]) -> list[TableName]:
+def crowded(metadata_tables: MetadataTables, targets: Iterable[TableName]) -> list[TableName]:
     found = []
     for target in targets:
         with passed_over(f"Counting the snapshots of {target}"):
-            if _is_crowded(ledger.lake.table(target)):
+            if _is_crowded(metadata_tables.lake.table(target)):
                 found.append(target)
     return found
 
 
 def thin(
-    ledger: Ledger, targets: Collection[TableName], pinned: Collection[int], lock_of: Callable[[TableName], Lock]
+    metadata_tables: MetadataTables,
+    targets: Collection[TableName],
+    pinned: Collection[int],
+    lock_of: Callable[[TableName], Lock],
 ) -> None:
     """Their copies must be finished, since an unfinished one needs the notes of its snapshots."""
-    of_cuts = versions_of_kept_cuts(ledger, targets, datetime.now(UTC))
+    of_cuts = versions_of_kept_cuts(metadata_tables, targets, datetime.now(UTC))
     for target in targets:
         with passed_over(f"Thinning the snapshots of {target}"):
             failpoint("lake.thin", table=target)
-            _thin(ledger.lake.table(target), {*pinned, *of_cuts[str(target)]}, lock_of(target))
+            _thin(metadata_tables.lake.table(target), {*pinned, *of_cuts[str(target)]}, lock_of(target))
 
 
-def thin_ledger(ledger: Ledger, lock: Lock) -> None:
+def thin_cuts(metadata_tables: MetadataTables, lock: Lock) -> None:
     for name in (STATUS, COMMITS):
         with passed_over(f"Thinning the snapshots of {name}"):
-            if _is_crowded(table := ledger.table(name)):
+            if _is_crowded(table := metadata_tables.table(name)):
                 _thin(table, set(), lock)
 
 
-def versions_of_kept_cuts(ledger: Ledger, targets: Collection[TableName], now: datetime) -> dict[str, set[int]]:
+def versions_of_kept_cuts(
+    metadata_tables: MetadataTables, targets: Collection[TableName], now: datetime
+) -> dict[str, set[int]]:
     """By target. A span keeps the last of its cuts with the most targets. A target that is not in it keeps its last."""
     from pyspark.sql import functions as F
 
     found: dict[str, set[int]] = defaultdict(set)
-    if not targets or not (commits := ledger.table(COMMITS)).exists():
+    if not targets or not (commits := metadata_tables.table(COMMITS)).exists():
         return found
-    rows, names = commits.read().where(f"pipeline = {text(ledger.config.name)}"), sorted(map(str, targets))
+    rows, names = commits.read().where(f"pipeline = {text(metadata_tables.config.name)}"), sorted(map(str, targets))
     shortest_spans = f"GREATEST(({cut_at(now)} - cut) / {_SPANS_PER_AGE * _SHORTEST_SPAN_MICROS}, 1)"
     length = f"SHIFTLEFT({_SHORTEST_SPAN_MICROS}L, CAST(LOG2({shortest_spans}) AS INT))"
     span = F.expr(length), F.expr(f"cut DIV {length}")

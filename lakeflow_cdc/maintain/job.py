@@ -18,16 +18,16 @@ from lakeflow_cdc.control.rounds import Pieces, one_round, until_settled
 from lakeflow_cdc.lake import open_lake, thinning
 from lakeflow_cdc.lake.compaction import STEP_BYTES, Compaction, carry_out
 from lakeflow_cdc.lake.files.compaction_plan import SMALL_BYTES, STEADY, THOROUGH, Piece, Policy
-from lakeflow_cdc.lake.metadata_tables import Ledger
+from lakeflow_cdc.lake.metadata_tables import MetadataTables
 from lakeflow_cdc.lake.ownership import view_owner
 from lakeflow_cdc.lake.protocol import LakeTable, LostRaceError
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.failures import Failures
 from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.model.route_state import RouteState
+from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.rules.routing import layout_of, rule_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -39,7 +39,7 @@ _SHORTEST_UNLOCKED_RETAIN = timedelta(days=1)
 _LONGEST_REST_SECONDS = 86400
 _REST_FOR_EACH_SECOND = 4  # of work inside apply's process, as long as the pass ends within half of `every`
 _BETWEEN_STEPS_SECONDS = 0.2  # in which a merge that waits gets the lock
-_STANDINGS_SECONDS = 5
+_ROUTE_STATES_SECONDS = 5
 _EXPIRIES_IN_RETAIN = 40
 _TABLES_IN_A_JOB = 100
 _MOST_ROUNDS = 8  # over the files of a table's first plan. Each round of sorting leaves a quarter of the overlap.
@@ -54,7 +54,7 @@ class MaintainJob:
         self._signatures = signatures_of(config, self._lake)
         self._left: dict[TableName, tuple[int, float]] = {}  # its version after its last pass, and when that was
         self._expired_at: dict[TableName, float] = {}
-        self._by_target: dict[TableName, list[Standing]] = {}
+        self._by_target: dict[TableName, list[RouteState]] = {}
         self._read_at = -inf
 
     def run(self, stop: Event, beside_apply: bool) -> list[str]:
@@ -69,14 +69,14 @@ class MaintainJob:
                     "An apply is running or has just crashed, and two drivers must not write one Delta table on S3. "
                     "Leave maintenance to its `maintain.every`, or run it to a clean end first."
                 )
-            if needs_a_turn and self._control.tenure.names():  # the last apply may only be paused
+            if needs_a_turn and self._control.apply_tokens.names():  # the last apply may only be paused
                 Fence.take(self._control, self._signatures, "apply")
             self._fence = stack.enter_context(Fence.held(self._control, self._signatures, "maintain"))
             started, failures = time.monotonic(), self._tables(stop, beside_apply)
             try:
                 self._trim(stop, needs_a_turn)
             except Exception as error:
-                failures.append(f"The state: {gist(str(error))}")
+                failures.append(f"The state: {error_summary(str(error))}")
             log.info("Maintained the lake in %.0f s", time.monotonic() - started)
             return failures
 
@@ -90,7 +90,7 @@ class MaintainJob:
             view.target: (f"The maintenance of {view.target}", partial(self._view, view.name))
             for view in self._config.views
         }
-        others["The ledger"] = "The maintenance of the ledger", self._ledger
+        others["The metadata tables"] = "The maintenance of the metadata tables", self._metadata_tables
         every, attempts = self._config.maintain.every, self._control.attempts["maintain"]
         longest_rest = every.total_seconds() / 2 / len(names) if beside_apply and every and names else 0
         failed: dict[str, Failures] = {}
@@ -110,20 +110,22 @@ class MaintainJob:
             failed |= until_settled(attempts, retried | others, stop)
         return [f"{name}: {one.reason if one.is_suspect else one.cause or one.reason}" for name, one in failed.items()]
 
-    def _routes(self) -> dict[TableName, list[Standing]]:
+    def _routes(self) -> dict[TableName, list[RouteState]]:
         """By target. It is read again every few seconds, since DDL may have been followed since the pass began."""
-        if time.monotonic() > self._read_at + _STANDINGS_SECONDS:
+        if time.monotonic() > self._read_at + _ROUTE_STATES_SECONDS:
             self._by_target = {}
-            for route, standing in self._control.standings().items():
-                self._by_target.setdefault(route.target, []).append(standing)
+            for route, route_state in self._control.route_states().items():
+                self._by_target.setdefault(route.target, []).append(route_state)
             self._read_at = time.monotonic()
         return self._by_target
 
     def _thin(self) -> None:
-        ledger, views = Ledger(self._config, self._lake), [view.name for view in self._config.views]
-        settled = [name for name, standings in self._routes().items() if any(one.is_settled for one in standings)]
-        if names := thinning.crowded(ledger, [*settled, *views]):
-            thinning.thin(ledger, names, Pins(self._config, self._control).versions(), self._control.locks.table)
+        metadata_tables, views = MetadataTables(self._config, self._lake), [view.name for view in self._config.views]
+        settled = [name for name, route_states in self._routes().items() if any(one.is_settled for one in route_states)]
+        if names := thinning.crowded(metadata_tables, [*settled, *views]):
+            thinning.thin(
+                metadata_tables, names, Pins(self._config, self._control).versions(), self._control.locks.table
+            )
 
     def _is_as_left(self, name: TableName) -> bool:
         """If so, only the passing of time can have given it work, and that is looked for once a day."""
@@ -134,7 +136,7 @@ class MaintainJob:
 
     def _compaction(self, name: TableName, policy: Policy) -> Compaction | None:
         """Under the table's lock. None if it is not to be maintained now."""
-        copy = next((standing.copy for standing in self._routes().get(name, ()) if standing.is_settled), None)
+        copy = next((route_state.copy for route_state in self._routes().get(name, ()) if route_state.is_settled), None)
         if not (copy and self._lake.table(name).exists()):
             return None
         return Compaction.of(self._lake, copy, layout_of(self._config, copy.route), policy)
@@ -196,7 +198,7 @@ class MaintainJob:
 
     @contextmanager
     def _committing(self, _compaction: Compaction) -> Iterator[None]:
-        self._fence.tenure.require()
+        self._fence.token.require()
         yield
 
     @contextmanager
@@ -208,9 +210,9 @@ class MaintainJob:
                 with fence.writing(name, self._signatures.sign):
                     yield
             finally:
-                self._signatures.unsign(fence.tenure.name)
+                self._signatures.unsign(fence.token.name)
         else:
-            fence.tenure.require()
+            fence.token.require()
             yield
 
     def _view(self, name: TableName) -> None:
@@ -219,11 +221,11 @@ class MaintainJob:
             if (table := self._lake.table(name)).owner() == view_owner(self._config.name):
                 table.expire(Layout(), self._retain)
 
-    def _ledger(self) -> None:
-        ledger = Ledger(self._config, self._lake)
-        thinning.thin_ledger(ledger, self._control.locks.named("ledger"))
+    def _metadata_tables(self) -> None:
+        metadata_tables = MetadataTables(self._config, self._lake)
+        thinning.thin_cuts(metadata_tables, self._control.locks.named("ledger"))
         with self._control.locks.named("ledger"):
-            ledger.maintain(self._retain)
+            metadata_tables.maintain(self._retain)
 
     @property
     def _retain(self) -> timedelta:
@@ -232,7 +234,7 @@ class MaintainJob:
 
     def _trim(self, stop: Event, has_applys_turn: bool) -> None:
         control = self._control
-        self._fence.tenure.require()
+        self._fence.token.require()
         with control.locks.job("snapshot", stop, wait=False) as idle:
             if idle:
                 with Fence.held(control, self._signatures, "snapshot"):

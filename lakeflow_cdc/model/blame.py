@@ -6,7 +6,7 @@ import traceback
 from typing import Literal
 
 from lakeflow_cdc.model.errors import JobError, LakeflowError, PassingError, TransientError
-from lakeflow_cdc.model.spark_errors import gist, is_of_spark
+from lakeflow_cdc.model.spark_errors import error_summary, is_of_spark
 
 Blame = Literal["job", "outage", "table"]
 
@@ -48,12 +48,12 @@ def blame(error: BaseException) -> Blame:
         return "job"
     if isinstance(error, TransientError):
         return "outage"
-    if is_of_spark(error) and (_OF_KAFKA.search(text := str(error)) or _OF_THE_SOURCE.match(gist(text))):
-        return "outage" if may_pass(error) else "job"
+    if is_of_spark(error) and (_OF_KAFKA.search(text := str(error)) or _OF_THE_SOURCE.match(error_summary(text))):
+        return "outage" if is_retryable(error) else "job"
     return "table"
 
 
-def may_pass(error: BaseException) -> bool:
+def is_retryable(error: BaseException) -> bool:
     """Whether it reads like an outage. That decides how long to go on trying, and never whose the error is."""
     if isinstance(error, LakeflowError):
         return isinstance(error, TransientError | PassingError)
@@ -77,14 +77,16 @@ def has_lost_spark(error: BaseException) -> bool:
 def cause_of(error: BaseException) -> str:
     """One sentence. Of an error that Spark met in a row it gives only the class, since the rest quotes values."""
     if isinstance(error, LakeflowError):
-        cause = gist(str(error))
+        cause = error_summary(str(error))
     elif not is_of_spark(error):
-        cause = f"{type(error).__name__}: {gist(str(error))}".removesuffix(": ")
+        cause = f"{type(error).__name__}: {error_summary(str(error))}".removesuffix(": ")
     elif _WORKER_DIED in str(error):  # whose root cause is only the end of a stream
         cause = "Python worker exited unexpectedly, as when a task runs out of memory"
     else:
         text = str(error)
-        cause = gist(text if "Traceback (most recent call last):" in text else text.rpartition("\nCaused by: ")[2])
+        cause = error_summary(
+            text if "Traceback (most recent call last):" in text else text.rpartition("\nCaused by: ")[2]
+        )
         if (found := _ERROR_CLASS.search(cause)) and type(error).__name__ != "AnalysisException":
             cause = f"Spark failed with {found[0]}"
     return cause if cause.endswith(".") else f"{cause}."

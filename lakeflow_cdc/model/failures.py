@@ -39,9 +39,9 @@ class Failures:
     is_stopped: bool = False
     retry_at: datetime | None = None  # None is never
 
-    def after_error(self, cause: str, may_pass: bool, now: datetime) -> "Failures":
+    def after_error(self, cause: str, is_retryable: bool, now: datetime) -> "Failures":
         errors, seconds = self.errors + 1, (now - self.since).total_seconds()
-        is_stopped = self.is_stopped or (errors >= MOST_ERRORS and (not may_pass or seconds >= PATIENCE_SECONDS))
+        is_stopped = self.is_stopped or (errors >= MOST_ERRORS and (not is_retryable or seconds >= PATIENCE_SECONDS))
         # A pause as long as the failures have lasted doubles each time.
         shortest, longest = STOPPED_RETRY_SECONDS if is_stopped else RETRY_SECONDS
         retry_at = now + timedelta(seconds=min(max(seconds, shortest), longest))

@@ -21,7 +21,7 @@ def spark_errors() -> Iterator[None]:
     except Exception as error:
         if not is_of_spark(error):
             raise
-        raise LakeflowError(f"Spark failed: {gist(str(error))}") from error
+        raise LakeflowError(f"Spark failed: {error_summary(str(error))}") from error
 
 
 @contextmanager
@@ -45,17 +45,21 @@ def error_class(error: Exception) -> str:
     return next((found[0] for found in _classes(str(error))), type(error).__name__)
 
 
-def gist_without_values(error: Exception) -> str:
+def error_summary_without_values(error: Exception) -> str:
     """Only an error that came while rows were being read can quote one."""
     is_of_the_text = type(error).__name__ in ("AnalysisException", "ParseException")
-    return f"It failed with {error_class(error)}." if is_of_spark(error) and not is_of_the_text else gist(str(error))
+    return (
+        f"It failed with {error_class(error)}."
+        if is_of_spark(error) and not is_of_the_text
+        else error_summary(str(error))
+    )
 
 
 def _classes(message: str) -> Iterator[re.Match[str]]:
     return (found for found in re.finditer(r"\[[A-Z][A-Z_.]+\]", message) if found[0] != "[TASK_WRITE_FAILED]")
 
 
-def gist(message: str) -> str:
+def error_summary(message: str) -> str:
     """The first line; or, if Python code failed inside Spark, the line that ends the last traceback."""
     if "[TASK_WRITE_FAILED]" in message and "Traceback" not in message:  # which tells nothing by itself
         message = message.rpartition("Caused by: ")[2]

@@ -119,7 +119,7 @@ def _tables(
     config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource
 ) -> Iterator[Destination | Problem]:
     lake = open_lake(config, spark)
-    standings = open_control(config, lake.session, rule_of).all_standings()
+    route_states = open_control(config, lake.session, rule_of).all_route_states()
     schemas: dict[SourceTable, TableSchema | None] = {}
     with ExitStack() as stack:
         sessions = {name: stack.enter_context(source.connect()) for name, source in sources.items()}
@@ -128,7 +128,7 @@ def _tables(
             for source, one in (sessions.items() if config.rules or hiding_keys(config) else ())
             for name, columns in one.catalog().items()
         }
-        for source in sessions.keys() - {route.table.source for route in standings}:
+        for source in sessions.keys() - {route.table.source for route in route_states}:
             try:
                 sessions[source].start_position()
             except SourceError as error:
@@ -147,7 +147,9 @@ def _tables(
                 schemas[table] = reader.schema
                 yield from warnings
                 yield from _unlanded_ancestors(config, table, reader.schema)
-    admission = Admission(config, lake, [route for table in schemas for route in routes_of(config, table)], standings)
+    admission = Admission(
+        config, lake, [route for table in schemas for route in routes_of(config, table)], route_states
+    )
     copies, warned = [], set[TableName]()
     for route in admission.in_order():
         if schema := schemas[route.table]:
@@ -162,9 +164,9 @@ def _tables(
             except Exception as error:
                 yield _table_problem(config, route, error)
                 continue
-            if change := admission.standing(route).rule_change:
+            if change := admission.route_state(route).rule_change:
                 yield Problem("warning", f"{route}: {change}", "None is needed: the next run copies it again.")
-            elif refused := admission.standing(route).refused:  # its cause is mended, or only the jobs can see it
+            elif refused := admission.route_state(route).refused:  # its cause is mended, or only the jobs can see it
                 yield Problem("warning", f"{route}: The last snapshot refused it. {refused}", _IF_MENDED)
             yield Destination(route.table.source, str(route.table), str(route.target), target.place)
     if len(sources) == len(config.sources):
@@ -193,13 +195,13 @@ def _table_problem(config: PipelineConfig, table: object, error: Exception) -> P
 
 
 def _as_it_lands(admission: Admission, route: Route, schema: TableSchema) -> Copy:
-    standing, target = admission.standing(route), admission.lake.table(route.target)
-    copy = standing.copy
-    if not copy or standing.needs_copy or admission.has_lost_its_target(route) or admission.is_crowded(route):
+    route_state, target = admission.route_state(route), admission.lake.table(route.target)
+    copy = route_state.copy
+    if not copy or route_state.needs_copy or admission.has_lost_its_target(route) or admission.is_crowded(route):
         return admission.admit(Copy(route, "", 1, schema, "", 0, 0))
-    if standing.state[0] == "stopped":
-        raise TableError(standing.state[1])
-    if not standing.is_staged:
+    if route_state.state[0] == "stopped":
+        raise TableError(route_state.state[1])
+    if not route_state.is_staged:
         require_own(target, copy.owner)
         if damage := target.damage():
             raise TableError(f"It cannot be read. {damage} Restore that, or run `resnapshot` on it.")

@@ -23,9 +23,9 @@ from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.model.changes import DELETE
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.route_state import RouteStates
 from lakeflow_cdc.model.schema import OP
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.standing import Standings
 from lakeflow_cdc.model.tables import TableName, rejects_of
 from lakeflow_cdc.ops.erased import Erased, Erasure
 from lakeflow_cdc.ops.erasing import reach, state
@@ -43,7 +43,7 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 def erase(config: PipelineConfig, spark: SparkSource, table: str, where: str, dry_run: bool = False) -> Erasure:
     lake = open_lake(config, spark)
     control = open_control(config, lake.session, rule_of)
-    copies = [one.copy for one in control.all_standings().values() if one.copy]
+    copies = [one.copy for one in control.all_route_states().values() if one.copy]
     targets = {route.target for route in named([table], [copy.route for copy in copies])}
     eraser = _Eraser(config, lake, control, targets, {copy.route.target for copy in reach.reached(copies, targets)})
     for target in filter(eraser.is_landed, targets):  # so that a condition which fits only one changes nothing
@@ -70,13 +70,15 @@ class _Eraser:
         return self.lake.table(target).exists()
 
     def rehearse(self, where: str) -> Erasure:
-        standings = self.control.all_standings()
-        require_copied(one for route, one in standings.items() if route.target in self.targets)
-        copies = self._copies(standings)
-        found = [_leaving(one.report, one.target.table.purge_limits()) for one in self._find(copies, standings, where)]
+        route_states = self.control.all_route_states()
+        require_copied(one for route, one in route_states.items() if route.target in self.targets)
+        copies = self._copies(route_states)
+        found = [
+            _leaving(one.report, one.target.table.purge_limits()) for one in self._find(copies, route_states, where)
+        ]
         views = (Erased(view.target, 0, 0, tuple(self.lake.table(view.name).purge_limits())) for view in self._views())
-        left = (*self._out_of_reach(copies, standings), *state.control_limits(self.config))
-        dropped = tuple(str(copy.route) for copy in self._staged(copies, standings))
+        left = (*self._out_of_reach(copies, route_states), *state.control_limits(self.config))
+        dropped = tuple(str(copy.route) for copy in self._staged(copies, route_states))
         return Erasure((*found, *views), self._kafka_keeps_until(copies), left, dropped, dry_run=True)
 
     def erase(self, where: str) -> Erasure:
@@ -88,17 +90,17 @@ class _Eraser:
             ):
                 raise LakeflowError("Maintenance is running, and its files would be removed. Erase when it has ended.")
             stack.enter_context(between_batches(config, lake, control, sorted(self.targets)))
-            copies = self._copies(standings := control.all_standings())
-            findings, left = self._find(copies, standings, where), list(self._out_of_reach(copies, standings))
+            copies = self._copies(route_states := control.all_route_states())
+            findings, left = self._find(copies, route_states, where), list(self._out_of_reach(copies, route_states))
             control.requests.record(
-                (one.copy, "erase") for one in standings.values() if one.copy and self._has(one.copy)
+                (one.copy, "erase") for one in route_states.values() if one.copy and self._has(one.copy)
             )
             left += stack.enter_context(state.control_cleared(config, lake, control, [copy.route for copy in copies]))
             for finding in findings:
                 self._remove_rows(finding)
-            dropped = tuple(str(copy.route) for copy in self._staged(copies, standings))
-            self._drop_staging(copies, standings)
-            state.forget_cascades(control, copies, standings)
+            dropped = tuple(str(copy.route) for copy in self._staged(copies, route_states))
+            self._drop_staging(copies, route_states)
+            state.forget_cascades(control, copies, route_states)
             done = [_leaving(one.report, self._purge(one.target.copies[0].route.target)) for one in findings]
         views = self._views()
         done += map(self._refresh, views)
@@ -112,38 +114,40 @@ class _Eraser:
     def _has(self, copy: Copy) -> bool:
         return copy.route.target in self.targets
 
-    def _copies(self, standings: Standings) -> list[Copy]:
-        return reach.reached([one.copy for one in standings.values() if one.copy and self._has(one.copy)], self.named)
+    def _copies(self, route_states: RouteStates) -> list[Copy]:
+        return reach.reached(
+            [one.copy for one in route_states.values() if one.copy and self._has(one.copy)], self.named
+        )
 
-    def _find(self, copies: Sequence[Copy], standings: Standings, where: str) -> list[_Finding]:
+    def _find(self, copies: Sequence[Copy], route_states: RouteStates, where: str) -> list[_Finding]:
         landed = set(filter(self.is_landed, self.targets))
         for name in landed:
-            housed = (one.copy for route, one in standings.items() if route.target == name)
+            housed = (one.copy for route, one in route_states.items() if route.target == name)
             require_own(self.lake.table(name), *(owner for copy in housed if copy for owner in copy.owners))
         searched = [copy for copy in copies if copy.route.target in landed]
-        dropped = [copy for copy in searched if standings[copy.route].is_dropped]
+        dropped = [copy for copy in searched if route_states[copy.route].is_dropped]
         search, findings = Search(self.lake, searched, dropped, landed & set(self.named), where, self._folder), []
         for name, target in search.targets.items():
             if name not in self.named and target.still_in_source:
-                _require_caught_up(target.copies, copies, standings)
+                _require_caught_up(target.copies, copies, route_states)
             detached = search.detached(target)
-            left = (*target.left, *(note for one in target.copies for note in self._kept_for(one, standings)))
+            left = (*target.left, *(note for one in target.copies for note in self._kept_for(one, route_states)))
             counts = target.deleted, 0 if detached is None else detached.count()
             report = Erased(str(name), target.past.count(), target.still_in_source, left, *counts)
             findings.append(_Finding(target, detached, report))
         return findings
 
-    def _kept_for(self, copy: Copy, standings: Standings) -> Iterator[str]:
-        yield from state.cascades_left(self.control, copy, standings)
+    def _kept_for(self, copy: Copy, route_states: RouteStates) -> Iterator[str]:
+        yield from state.cascades_left(self.control, copy, route_states)
         if not copy.finished and copy.chunks:
             yield "The control table keeps the keys at the edges of its chunks, for its stopped copy to go on from."
 
-    def _out_of_reach(self, copies: Sequence[Copy], standings: Standings) -> Iterator[str]:
+    def _out_of_reach(self, copies: Sequence[Copy], route_states: RouteStates) -> Iterator[str]:
         tables = {copy.table for copy in copies}
-        for route in (route for route in standings if route.table in tables and route.target not in self.targets):
+        for route in (route for route in route_states if route.table in tables and route.target not in self.targets):
             yield f"{route.table} also lands in {route.target}, which is left as it is. Erase it too."
         for copy in copies:
-            if copy.staging and not self._may_drop_staging(copy, standings) and self.is_landed(copy.staging):
+            if copy.staging and not self._may_drop_staging(copy, route_states) and self.is_landed(copy.staging):
                 yield f"{self.lake.table(copy.staging).place} keeps a stopped copy, which a feed may not make again."
         for source in sorted({copy.table.source for copy in copies} & self.config.feeds.keys()):
             yield f"The topics that the feed {source} reads are left as they are."
@@ -161,17 +165,19 @@ class _Eraser:
             if finding.report.rows:
                 target.table.merge(modes.aligned(target.gone.withColumn(OP, F.lit(DELETE)), shape.rows), shape.rows, {})
 
-    def _may_drop_staging(self, copy: Copy, standings: Standings) -> bool:
-        return not (standings[copy.route].is_staged and copy.table.source in self.config.feeds)
+    def _may_drop_staging(self, copy: Copy, route_states: RouteStates) -> bool:
+        return not (route_states[copy.route].is_staged and copy.table.source in self.config.feeds)
 
-    def _staged(self, copies: Sequence[Copy], standings: Standings) -> list[Copy]:
-        stopped = (one for one in copies if standings[one.route].is_staged and self._may_drop_staging(one, standings))
+    def _staged(self, copies: Sequence[Copy], route_states: RouteStates) -> list[Copy]:
+        stopped = (
+            one for one in copies if route_states[one.route].is_staged and self._may_drop_staging(one, route_states)
+        )
         return [copy for copy in stopped if self.is_landed(copy.filled)]
 
-    def _drop_staging(self, copies: Sequence[Copy], standings: Standings) -> None:
+    def _drop_staging(self, copies: Sequence[Copy], route_states: RouteStates) -> None:
         """Of a stopped copy, which is then begun again; or one that a crash has left."""
         for copy in copies:
-            if copy.staging and self._may_drop_staging(copy, standings):
+            if copy.staging and self._may_drop_staging(copy, route_states):
                 with self.control.locks.table(copy.staging):
                     self.lake.table(copy.staging).drop()
 
@@ -213,11 +219,11 @@ def _leaving(report: Erased, left: Sequence[str]) -> Erased:
     return replace(report, left=(*report.left, *left))
 
 
-def _require_caught_up(children: Sequence[Copy], copies: Sequence[Copy], standings: Standings) -> None:
+def _require_caught_up(children: Sequence[Copy], copies: Sequence[Copy], route_states: RouteStates) -> None:
     """Once the parent's old versions are gone, nothing would lead to the rows that the child has yet to lose."""
-    for child in (one for one in children if standings[one.route].is_going):
+    for child in (one for one in children if route_states[one.route].is_going):
         for parent in (one for one in copies if one.table in reach.ancestors(child)):
-            own, its = standings[child.route].applied, standings[parent.route].applied
+            own, its = route_states[child.route].applied, route_states[parent.route].applied
             if own and its and own.position < its.position:
                 raise LakeflowError(
                     f"{child.route} has not yet followed the deletes in {parent.route}. "

@@ -17,9 +17,9 @@ from lakeflow_cdc.config.values import split_host
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
+from lakeflow_cdc.model.route_state import RouteStates, State
 from lakeflow_cdc.model.runs import JobState
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.standing import Standings, State
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.ops.job_status import Holder, JobStatus
 from lakeflow_cdc.ops.status import Look, Status, looked_at, status_of
@@ -80,25 +80,25 @@ class PipelineCollector(Collector):
         batches.add_metric([self._name], *self._meters.batches)
         yield batches
         try:
-            standings = self._control.standings()
-            status = status_of(self._config, self._lake, standings, self._looks(standings))
+            route_states = self._control.route_states()
+            status = status_of(self._config, self._lake, route_states, self._looks(route_states))
         except Exception as error:  # the others still tell something when the lake is away
             log.debug("No metrics of tables: %s", error)
         else:
-            yield from self._of_tables(status, standings)
+            yield from self._of_tables(status, route_states)
             yield from self._of_jobs(status.jobs)
 
-    def _looks(self, standings: Standings) -> dict[TableName, Look]:
+    def _looks(self, route_states: RouteStates) -> dict[TableName, Look]:
         """From the last look, which lists every table's files and so must not hold up a scrape."""
         if time.monotonic() >= self._look_due:
             self._look_due = math.inf
             Thread(target=self._look, daemon=True).start()
-        return {name: look for name, (look, ids) in self._damage.items() if ids == _copies_in(name, standings)}
+        return {name: look for name, (look, ids) in self._damage.items() if ids == _copies_in(name, route_states)}
 
     def _look(self) -> None:
         try:
-            standings, looks = looked_at(self._config, self._lake, self._control)
-            self._damage = {name: (look, _copies_in(name, standings)) for name, look in looks.items() if look.damage}
+            route_states, looks = looked_at(self._config, self._lake, self._control)
+            self._damage = {name: (look, _copies_in(name, route_states)) for name, look in looks.items() if look.damage}
         except Exception as error:
             log.debug("No look at the tables: %s", error)
         self._look_due = time.monotonic() + LOOK_SECONDS
@@ -126,7 +126,7 @@ class PipelineCollector(Collector):
                 self._retention[source] = session.log_retention_seconds()
         return self._retention.get(source)
 
-    def _of_tables(self, status: Status, standings: Standings) -> Iterator[Metric]:
+    def _of_tables(self, status: Status, route_states: RouteStates) -> Iterator[Metric]:
         labels = ["pipeline", "source", "table", "target"]
         states = _gauge("table_state", "1 for the state that the table is in.", [*labels, "state"])
         lag = _gauge("lag_seconds", "How far the table is behind its source.", labels)
@@ -137,8 +137,8 @@ class PipelineCollector(Collector):
         done = _gauge("chunks_done", "Chunks that have landed.", labels)
         rows = _gauge("copied_rows", "Rows in those chunks.", labels)
         stopped = _gauge("stopped_tables", "Tables that wait for a person.", ["pipeline"])
-        present = (standing for standing in standings.values() if not standing.is_dropped)
-        for one, standing in zip(status.tables, present, strict=True):
+        present = (route_state for route_state in route_states.values() if not route_state.is_dropped)
+        for one, route_state in zip(status.tables, present, strict=True):
             own = [self._name, one.source, one.table, one.target]
             for state in get_args(State):
                 states.add_metric([*own, state], one.state == state)
@@ -150,7 +150,7 @@ class PipelineCollector(Collector):
             unreadable.add_metric(own, one.readable is False)
             chunks.add_metric(own, one.chunks)
             done.add_metric(own, one.chunks_done)
-            rows.add_metric(own, standing.copy.rows if standing.copy else 0)
+            rows.add_metric(own, route_state.copy.rows if route_state.copy else 0)
         stopped.add_metric([self._name], len(status.stopped))
         yield from (states, lag, held, failing, unreadable, chunks, done, rows, stopped)
 
@@ -173,8 +173,8 @@ class PipelineCollector(Collector):
         yield from (states, since, current, failed)
 
 
-def _copies_in(target: TableName, standings: Standings) -> set[str]:
-    return {one.copy.id for route, one in standings.items() if one.copy and route.target == target}
+def _copies_in(target: TableName, route_states: RouteStates) -> set[str]:
+    return {one.copy.id for route, one in route_states.items() if one.copy and route.target == target}
 
 
 def _gauge(name: str, meaning: str, labels: list[str]) -> GaugeMetricFamily:

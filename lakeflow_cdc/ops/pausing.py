@@ -11,15 +11,15 @@ from lakeflow_cdc.control import Control
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.tables import TableName
 
 _PATIENCE_SECONDS = 600
 
 
-def require_copied(standings: Iterable[Standing]) -> None:
+def require_copied(route_states: Iterable[RouteState]) -> None:
     """An unfinished copy has files that are written and not yet committed, and notes that it may need."""
-    for one in standings:
+    for one in route_states:
         if one.copy and one.is_going and (one.is_staged or not one.copy.finished):
             raise LakeflowError(f"{one.copy.route} is being copied. Try again when it is live.")
 
@@ -38,11 +38,11 @@ def between_batches(
             )
         while True:
             with locks.named("batch"):
-                standings = [one for route, one in control.all_standings().items() if route.target in targets]
-                require_copied(standings)
-                if not any(one.applied and one.applied.merging_to and one.is_going for one in standings):
-                    yield [one.copy for one in standings if one.copy]
-                    cutter, after = Cutter(config, lake, control), control.standings()
+                route_states = [one for route, one in control.all_route_states().items() if route.target in targets]
+                require_copied(route_states)
+                if not any(one.applied and one.applied.merging_to and one.is_going for one in route_states):
+                    yield [one.copy for one in route_states if one.copy]
+                    cutter, after = Cutter(config, lake, control), control.route_states()
                     cutter.open(after, {})
                     cutter.close(after, at_once=True)
                     control.hurry.ask()  # a target whose changes are held back is not in that cut

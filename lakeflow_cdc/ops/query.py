@@ -10,9 +10,9 @@ from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.calendar import proleptic
 from lakeflow_cdc.lake.sql.query import Query
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
+from lakeflow_cdc.model.route_state import PARTIAL
 from lakeflow_cdc.model.spark_arrow import collected
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.standing import PARTIAL
 from lakeflow_cdc.publish.reading import Reader
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log

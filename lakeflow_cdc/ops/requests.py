@@ -10,8 +10,8 @@ from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.globs import glob_matches
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.rules.matching import names_table
 from lakeflow_cdc.rules.routing import rule_of
@@ -23,38 +23,38 @@ _MOST_NAMED = 20
 def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Sequence[str]) -> None:
     lake = open_lake(config, spark)
     control = open_control(config, lake.session, rule_of)
-    standings = {route: one for route, one in control.standings().items() if not one.is_dropped}
+    route_states = {route: one for route, one in control.route_states().items() if not one.is_dropped}
     requests: list[tuple[Copy, Kind]] = []
     lost: set[TableName] = set()
-    for route in named(names, standings):
-        standing = standings[route]
+    for route in named(names, route_states):
+        route_state = route_states[route]
         if kind == "resnapshot" and route.table.source in config.feeds:
             raise ConfigError(
                 f"{route} comes from a feed, which has no table to read. Have its connector send a snapshot."
             )
         if route.target in lost:
             continue
-        if kind == "resume" and standing.copy and _has_lost_its_past(standing, lake):
+        if kind == "resume" and route_state.copy and _has_lost_its_past(route_state, lake):
             log.warning("%s starts over, with no past", route.target)
             lost.add(route.target)
-        elif standing.applied and standing.applied.held:
-            log.warning("%s stays stopped until capture starts again. %s", route, standing.applied.held)
-        elif standing.is_blocked:
-            log.warning("%s stays stopped. %s", route, standing.held_back)
-        elif standing.copy and (kind == "resnapshot" or standing.held_back):
-            requests.append((standing.copy, "resnapshot"))
-        elif standing.copy and (standing.failures or (standing.halt and standing.halt.kind == "stop")):
-            requests.append((standing.copy, "resume"))
+        elif route_state.applied and route_state.applied.held:
+            log.warning("%s stays stopped until capture starts again. %s", route, route_state.applied.held)
+        elif route_state.is_blocked:
+            log.warning("%s stays stopped. %s", route, route_state.held_back)
+        elif route_state.copy and (kind == "resnapshot" or route_state.held_back):
+            requests.append((route_state.copy, "resnapshot"))
+        elif route_state.copy and (route_state.failures or (route_state.halt and route_state.halt.kind == "stop")):
+            requests.append((route_state.copy, "resume"))
         else:
-            log.info("%s %s", route, "is tried again by every snapshot" if standing.refused else "is not stopped")
-    requests += [(one.copy, "accept_loss") for route, one in standings.items() if one.copy and route.target in lost]
+            log.info("%s %s", route, "is tried again by every snapshot" if route_state.refused else "is not stopped")
+    requests += [(one.copy, "accept_loss") for route, one in route_states.items() if one.copy and route.target in lost]
     control.requests.record(requests)
 
 
-def _has_lost_its_past(standing: Standing, lake: Lake) -> bool:
+def _has_lost_its_past(route_state: RouteState, lake: Lake) -> bool:
     """Only for such a target is the lake asked, which may take Spark."""
-    copy = standing.copy
-    return bool(copy and copy.rule.keeps_past and standing.has_lost_its_past(lake.table(copy.route.target).owner()))
+    copy = route_state.copy
+    return bool(copy and copy.rule.keeps_past and route_state.has_lost_its_past(lake.table(copy.route.target).owner()))
 
 
 def named(names: Sequence[str], known: Collection[Route]) -> list[Route]:

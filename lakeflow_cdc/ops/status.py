@@ -12,13 +12,13 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control, open_control
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.lake.protocol import Facts, Lake
-from lakeflow_cdc.model.blame import blame, cause_of, may_pass
+from lakeflow_cdc.lake.protocol import Lake, TableStats
+from lakeflow_cdc.model.blame import blame, cause_of, is_retryable
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.route_state import PARTIAL, RouteState, RouteStates, State
 from lakeflow_cdc.model.runs import file_version
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.standing import PARTIAL, Standing, Standings, State
 from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.ops.job_status import Holder, JobStatus, holder_of, job_statuses
 from lakeflow_cdc.rules.routing import freshness_of, layout_of, rule_of
@@ -97,58 +97,64 @@ class Status:
 class Look:
     """What a target's own metadata has shown."""
 
-    facts: Facts | None = None
+    stats: TableStats | None = None
     damage: str | None = None  # why it cannot be read
     outage: str | None = None  # why that could not be told
     warning: str | None = None
 
 
-def read_status(config: PipelineConfig, spark: SparkSource, facts: bool) -> Status:
+def read_status(config: PipelineConfig, spark: SparkSource, stats: bool) -> Status:
     lake = open_lake(config, spark)
     control = open_control(config, lake.session, rule_of)
-    standings, looks = looked_at(config, lake, control) if facts else (control.standings(), {})
-    return status_of(config, lake, standings, looks)
+    route_states, looks = looked_at(config, lake, control) if stats else (control.route_states(), {})
+    return status_of(config, lake, route_states, looks)
 
 
-def looked_at(config: PipelineConfig, lake: Lake, control: Control) -> tuple[Standings, dict[TableName, Look]]:
+def looked_at(config: PipelineConfig, lake: Lake, control: Control) -> tuple[RouteStates, dict[TableName, Look]]:
     """It starts no Spark, unless that has the control tables."""
-    looks = _look_at(config, lake, standings := control.standings())
+    looks = _look_at(config, lake, route_states := control.route_states())
     if damaged := {name for name, look in looks.items() if look.damage}:
         # A job may have been replacing or dropping it just then.
-        standings = control.standings()
-        looks |= _look_at(config, lake, {route: one for route, one in standings.items() if route.target in damaged})
-    return standings, looks
+        route_states = control.route_states()
+        looks |= _look_at(config, lake, {route: one for route, one in route_states.items() if route.target in damaged})
+    return route_states, looks
 
 
-def status_of(config: PipelineConfig, lake: Lake, standings: Standings, looks: Mapping[TableName, Look]) -> Status:
+def status_of(config: PipelineConfig, lake: Lake, route_states: RouteStates, looks: Mapping[TableName, Look]) -> Status:
     runs, version = RunLog.of(config).read().values(), _version_now(config)
     now, tables, dropped = datetime.now(UTC), [], []
     landed = {
-        source: max(_times(one for route, one in standings.items() if route.table.source == source), default=None)
+        source: max(_times(one for route, one in route_states.items() if route.table.source == source), default=None)
         for source in config.sources
     }
     jobs = job_statuses(runs, landed, version, now)
     foremost = {(job.job, job.source): job for job in reversed(jobs)}
-    for route, standing in standings.items():
+    for route, route_state in route_states.items():
         location = lake.table(route.target).location
-        if standing.is_dropped:
+        if route_state.is_dropped:
             names = (route.table.source, str(route.table), str(route.target))
-            dropped.append(DroppedTable(*names, location, standing.shown_through))
+            dropped.append(DroppedTable(*names, location, route_state.shown_through))
             continue
-        status = table_status(route, location, standing, now)
-        if standing.copy and status.state in ("copying", "recopying") and not (standing.halt or standing.asked):
-            status = _warned(status, retention_warning(standing.copy, config.kafka.retention, now))
+        status = table_status(route, location, route_state, now)
+        if (
+            route_state.copy
+            and status.state in ("copying", "recopying")
+            and not (route_state.halt or route_state.asked)
+        ):
+            status = _warned(status, retention_warning(route_state.copy, config.kafka.retention, now))
         status = as_looked_at(status, looks.get(route.target, Look()))
         if status.state != "stopped":
             capture, apply = foremost["capture", route.table.source], foremost["apply", None]
-            usual_lag = _USUAL_LAG + config.apply.interval + longest_wait(freshness_of(config, route), len(standings))
-            status = replace(status, held_up_by=_holder(standing, capture, apply, usual_lag, now))
+            usual_lag = (
+                _USUAL_LAG + config.apply.interval + longest_wait(freshness_of(config, route), len(route_states))
+            )
+            status = replace(status, held_up_by=_holder(route_state, capture, apply, usual_lag, now))
         tables.append(status)
     return Status(tuple(tables), tuple(dropped), jobs, version)
 
 
-def _times(standings: Iterable[Standing]) -> Iterable[datetime]:
-    return (one.shown_through for one in standings if one.shown_through)
+def _times(route_states: Iterable[RouteState]) -> Iterable[datetime]:
+    return (one.shown_through for one in route_states if one.shown_through)
 
 
 def _version_now(config: PipelineConfig) -> str | None:
@@ -158,17 +164,17 @@ def _version_now(config: PipelineConfig) -> str | None:
 
 
 def _holder(
-    standing: Standing, capture: JobStatus, apply: JobStatus, usual_lag: timedelta, now: datetime
+    route_state: RouteState, capture: JobStatus, apply: JobStatus, usual_lag: timedelta, now: datetime
 ) -> Holder | None:
-    if standing.awaits_snapshot or not standing.applied:
+    if route_state.awaits_snapshot or not route_state.applied:
         return "snapshot"
-    if standing.failures:
+    if route_state.failures:
         return "apply"
-    return holder_of(standing.shown_through, capture, apply, usual_lag, now)
+    return holder_of(route_state.shown_through, capture, apply, usual_lag, now)
 
 
-def _look_at(config: PipelineConfig, lake: Lake, standings: Standings) -> dict[TableName, Look]:
-    present = {route: one for route, one in standings.items() if one.copy and not one.is_dropped}
+def _look_at(config: PipelineConfig, lake: Lake, route_states: RouteStates) -> dict[TableName, Look]:
+    present = {route: one for route, one in route_states.items() if one.copy and not one.is_dropped}
     live = {route.target for route, one in present.items() if one.state[0] == "live"}
     changed = {route.target: route for route, one in present.items() if one.copy and one.copy.rule.mode != "append"}
     looks: dict[TableName, Look] = {}
@@ -191,11 +197,11 @@ def _look(lake: Lake, name: TableName, must_exist: bool, layout: Layout | None) 
         damage = table.damage() if must_exist else None
         if damage:
             return Look(damage=damage)
-        facts = table.facts()  # without which only Spark could tell more
-        problem = table.layout_warning(layout) if facts and layout else None
-        return Look(facts, warning=f"{problem.cause} {problem.fix}" if problem else None)
+        stats = table.stats()  # without which only Spark could tell more
+        problem = table.layout_warning(layout) if stats and layout else None
+        return Look(stats, warning=f"{problem.cause} {problem.fix}" if problem else None)
     except Exception as error:
-        is_away = may_pass(error) or blame(error) != "table"
+        is_away = is_retryable(error) or blame(error) != "table"
         return Look(outage=cause_of(error)) if is_away else Look(damage=cause_of(error))
 
 
@@ -207,8 +213,8 @@ def as_looked_at(status: TableStatus, look: Look) -> TableStatus:
         return replace(status, state="stopped", reason=reason, readable=False, failing=False)
     if look.damage:
         return _warned(replace(status, readable=False), f"It cannot be read: {look.damage}")
-    if look.facts:
-        return _warned(replace(status, **asdict(look.facts), readable=status.state == "live" or None), look.warning)
+    if look.stats:
+        return _warned(replace(status, **asdict(look.stats), readable=status.state == "live" or None), look.warning)
     return status
 
 
@@ -216,18 +222,18 @@ def _warned(status: TableStatus, warning: str | None) -> TableStatus:
     return replace(status, warning=" ".join(filter(None, (status.warning, warning))) or None)
 
 
-def table_status(route: Route, location: str | None, standing: Standing, now: datetime) -> TableStatus:
-    copy, through, (state, reason) = standing.copy, standing.shown_through, standing.state
+def table_status(route: Route, location: str | None, route_state: RouteState, now: datetime) -> TableStatus:
+    copy, through, (state, reason) = route_state.copy, route_state.shown_through, route_state.state
     done = len(copy.chunks) if copy else 0
-    failures = standing.failures if standing.is_going and state != "stopped" else None
+    failures = route_state.failures if route_state.is_going and state != "stopped" else None
     return TableStatus(
         source=route.table.source,
         table=str(route.table),
         target=str(route.target),
         location=location,
         state=state,
-        reason=reason or (PARTIAL if standing.is_partial else None),
-        partial=standing.is_partial,
+        reason=reason or (PARTIAL if route_state.is_partial else None),
+        partial=route_state.is_partial,
         chunks=max(copy.estimated_chunks, done + 1) if copy and not copy.finished else done,
         chunks_done=done,
         copies=copy.number - (not copy.finished) if copy else 0,

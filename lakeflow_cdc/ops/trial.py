@@ -56,7 +56,7 @@ def project(
     config: PipelineConfig, scratch: PipelineConfig, sampled: Mapping[str, Source], spark: SparkSource
 ) -> tuple[Projection, ...]:
     found = []
-    for route in open_control(scratch, spark, rule_of).standings():
+    for route in open_control(scratch, spark, rule_of).route_states():
         source = sampled[route.table.source]
         with source.connect() as session:
             try:

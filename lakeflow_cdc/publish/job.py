@@ -7,13 +7,13 @@ from threading import Event
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.lake.metadata_tables import Ledger, StatusRow
+from lakeflow_cdc.lake.metadata_tables import MetadataTables, StatusRow
+from lakeflow_cdc.model.route_state import PARTIAL, RouteState
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.standing import PARTIAL, Standing
 from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.publish.views import Views
 from lakeflow_cdc.rules.routing import rule_of
-from lakeflow_cdc.telemetry.logs import forgiven
+from lakeflow_cdc.telemetry.logs import log_and_continue
 
 _WORST_FIRST = ("stopped", "recopying", "copying", "live")
 _MOST_NAMED = 10
@@ -22,13 +22,13 @@ _MOST_NAMED = 10
 class PublishJob:
     def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
         lake = open_lake(config, spark)
-        self._control, self._ledger = open_control(config, lake.session, rule_of), Ledger(config, lake)
+        self._control, self._metadata_tables = open_control(config, lake.session, rule_of), MetadataTables(config, lake)
         self.views = Views(config, lake, self._control)
 
     def write_status(self) -> None:
-        with forgiven("Writing _cdc_status"), self._control.locks.named("ledger"):
-            rows = status_rows(self._control.standings(), datetime.now(UTC))
-            self._ledger.write_status([*rows, *self.views.rows.values()])
+        with log_and_continue("Writing _cdc_status"), self._control.locks.named("ledger"):
+            rows = status_rows(self._control.route_states(), datetime.now(UTC))
+            self._metadata_tables.write_status([*rows, *self.views.rows.values()])
 
     def run_once(self, stop: Event) -> None:
         self.views.refresh_due(stop, every_one=True)
@@ -39,11 +39,11 @@ class PublishJob:
         return [f"{row.target}: {row.reason}" for row in self.views.rows.values() if row.state == "stopped"]
 
 
-def status_rows(standings: Mapping[Route, Standing], now: datetime) -> list[StatusRow]:
+def status_rows(route_states: Mapping[Route, RouteState], now: datetime) -> list[StatusRow]:
     """A target is as well, and as fresh, as the worst of its routes that the source still has."""
-    by_target: dict[TableName, dict[Route, Standing]] = {}
-    for route, standing in standings.items():
-        by_target.setdefault(route.target, {})[route] = standing
+    by_target: dict[TableName, dict[Route, RouteState]] = {}
+    for route, route_state in route_states.items():
+        by_target.setdefault(route.target, {})[route] = route_state
     rows = []
     for target, routes in sorted(by_target.items()):
         present = {route: one for route, one in routes.items() if not one.is_dropped}
@@ -52,7 +52,7 @@ def status_rows(standings: Mapping[Route, Standing], now: datetime) -> list[Stat
         if not present:
             rows.append(StatusRow(str(target), "dropped", None, through, now))
             continue
-        worst = min(present, key=lambda route: _WORST_FIRST.index(standings[route].state[0]))
+        worst = min(present, key=lambda route: _WORST_FIRST.index(route_states[route].state[0]))
         state, reason = present[worst].state
         notes = [(worst, reason)] if reason else []
         notes += [(route, PARTIAL) for route, one in present.items() if one.is_partial][:1]

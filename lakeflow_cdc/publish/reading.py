@@ -6,7 +6,7 @@ from datetime import datetime
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
-from lakeflow_cdc.lake.metadata_tables import COMMITS, STATUS, CommitRow, Ledger
+from lakeflow_cdc.lake.metadata_tables import COMMITS, STATUS, CommitRow, MetadataTables
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.lake.sql.query import Query
 from lakeflow_cdc.model.errors import LakeflowError
@@ -54,7 +54,9 @@ class Reader:
         if view := next((view.name for view in self.config.views if view.name in query.tables), None):
             raise LakeflowError(f"The view {view} stands at a position of its own. Name its tables in its place.")
         targets = query.tables - set(OWN_TABLES)
-        cut = Ledger(self.config, self.lake).latest_cut(targets, self._oldest(targets), as_of) if targets else {}
+        cut = (
+            MetadataTables(self.config, self.lake).latest_cut(targets, self._oldest(targets), as_of) if targets else {}
+        )
         if cut is None:
             names, when = ", ".join(sorted(map(str, targets))), f" at or before {as_of.isoformat()}" if as_of else ""
             raise NoCutError(
@@ -68,7 +70,7 @@ class Reader:
         return Pinned(query.resolved(sql_name), rows)
 
     def _table(self, name: TableName) -> LakeTable:
-        return self.lake.table(name) if name.database else Ledger(self.config, self.lake).table(name.table)
+        return self.lake.table(name) if name.database else MetadataTables(self.config, self.lake).table(name.table)
 
     def _oldest(self, targets: set[TableName]) -> datetime | None:
         """Earlier cuts name versions that have been purged, or those of another table with the same name."""

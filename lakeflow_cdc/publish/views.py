@@ -16,13 +16,13 @@ from lakeflow_cdc.control.rounds import one_round, until_settled
 from lakeflow_cdc.lake.metadata_tables import StatusRow
 from lakeflow_cdc.lake.ownership import require_free, view_owner
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.model.blame import blame, may_pass
+from lakeflow_cdc.model.blame import blame, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError, PassingError
-from lakeflow_cdc.model.spark_errors import gist_without_values
-from lakeflow_cdc.model.standing import Standings, contents, live_targets
+from lakeflow_cdc.model.route_state import RouteStates, contents, live_targets
+from lakeflow_cdc.model.spark_errors import error_summary_without_values
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.telemetry.failpoints import failpoint
-from lakeflow_cdc.telemetry.logs import forgiven, log
+from lakeflow_cdc.telemetry.logs import log, log_and_continue
 
 if TYPE_CHECKING:
     from lakeflow_cdc.lake.sql.query import Query
@@ -55,7 +55,7 @@ class Views:
         if not pieces:
             return
         attempts = self._control.attempts["views"]
-        with nullcontext() if every_one else forgiven("Refreshing the views"), attempts.running(views.keys):
+        with nullcontext() if every_one else log_and_continue("Refreshing the views"), attempts.running(views.keys):
             for key, failures in (until_settled if every_one else one_round)(attempts, pieces, stop).items():
                 view, now = views[key], datetime.now(UTC)
                 row = self.rows[view.name]
@@ -86,8 +86,8 @@ class Views:
             if blame(error) == "job":
                 raise
             # Not chained, since the error may quote a row's values, or a secret in the query.
-            cause = f"{view.origin}: {self._config.redacted(gist_without_values(error))}"
-            raise (PassingError if may_pass(error) else LakeflowError)(cause) from None
+            cause = f"{view.origin}: {self._config.redacted(error_summary_without_values(error))}"
+            raise (PassingError if is_retryable(error) else LakeflowError)(cause) from None
         self.rows[view.name] = StatusRow(view.target, state, reason, through, datetime.now(UTC))
 
     def _refresh(self, view: ViewConfig) -> datetime | None:
@@ -101,13 +101,13 @@ class Views:
         query = reader.parse(view.sql)
         require_landed_inputs(query, self._config)
         require_free(table, view_owner(self._config.name))
-        standings = self._control.standings()
-        properties, purged = table.properties() if table.exists() else {}, _last_purge(standings, query.tables)
+        route_states = self._control.route_states()
+        properties, purged = table.properties() if table.exists() else {}, _last_purge(route_states, query.tables)
         if properties and properties.get(_PURGED, "") < purged:  # it may show what its inputs no longer do
             table.drop()
             properties = {}
         held = properties.get(_INPUTS)
-        live, now = live_targets(standings), contents(standings)
+        live, now = live_targets(route_states), contents(route_states)
         if query.tables <= live.keys():
             if held == _mark(view, {name: now[name] for name in query.tables}):
                 return min(
@@ -127,9 +127,9 @@ def _key(view: ViewConfig) -> str:
     return f"{view.target} {_mark(view, {})}"
 
 
-def _last_purge(standings: Standings, inputs: Collection[TableName]) -> str:
+def _last_purge(route_states: RouteStates, inputs: Collection[TableName]) -> str:
     """As a text that sorts by time."""
-    copies = (one.copy for route, one in standings.items() if one.copy and route.target in inputs)
+    copies = (one.copy for route, one in route_states.items() if one.copy and route.target in inputs)
     return max((f"{time:%Y-%m-%dT%H:%M:%S.%fZ}" for copy in copies if (time := copy.landing.purged_at)), default="")
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.rules import Landing
 from lakeflow_cdc.model.schema import POSITION, Column
-from lakeflow_cdc.model.spark_errors import error_class, gist
+from lakeflow_cdc.model.spark_errors import error_class, error_summary
 from lakeflow_cdc.model.spark_sql import quote
 from lakeflow_cdc.telemetry.logs import log
 
@@ -53,7 +53,9 @@ def type_of(spark: "SparkSession", expression: str, columns: Sequence[Column]) -
     except PySparkException as error:
         if "NONDETERMINISTIC" in str(error):
             raise TableError(f"is not deterministic. {again}") from None
-        raise TableError(f"does not analyse: {gist(str(error)).partition(' SQLSTATE')[0].rstrip('.')}") from None
+        raise TableError(
+            f"does not analyse: {error_summary(str(error)).partition(' SQLSTATE')[0].rstrip('.')}"
+        ) from None
     lake_type = _STORED_AS.get(types[0][1], types[0][1])
     if _UNSTORABLE.search(lake_type):
         raise TableError(f"is of type {lake_type}, which cannot land")

@@ -16,11 +16,11 @@ from lakeflow_cdc.control import Control, open_control
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.maintain.job import MaintainJob
-from lakeflow_cdc.model.blame import has_lost_spark, may_pass
+from lakeflow_cdc.model.blame import has_lost_spark, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.position import Epoch
 from lakeflow_cdc.model.printable import lines
-from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.publish.job import PublishJob
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.routing import rule_of
@@ -33,7 +33,7 @@ from lakeflow_cdc.runtime.threads import in_background, part_of, together
 from lakeflow_cdc.snapshot import job as snapshot_job
 from lakeflow_cdc.snapshot.job import SnapshotJob
 from lakeflow_cdc.sources.protocol import Source
-from lakeflow_cdc.telemetry.logs import forgiven, log
+from lakeflow_cdc.telemetry.logs import log, log_and_continue
 from lakeflow_cdc.telemetry.meters import CaptureMeter, Meters
 from lakeflow_cdc.topic.client import Topic
 
@@ -137,7 +137,7 @@ class Jobs:
                 if self.config.feeds:  # whose tables are known only once capture has seen them
                     self._snapshot(snapshot, stop)
                 applier.once_or_wait(stop)
-                left = {route: one for route, one in self.control.standings().items() if _needs_a_round(one)}
+                left = {route: one for route, one in self.control.route_states().items() if _needs_a_round(one)}
                 if not left or stop.wait(min(map(_seconds_to_retry, left.values()))):
                     return
         if held:
@@ -154,7 +154,7 @@ class Jobs:
                 try:
                     self._snapshot(snapshot, copying)
                 except Exception as error:
-                    if may_pass(error) or copying.is_set():
+                    if is_retryable(error) or copying.is_set():
                         raise
                     failure = error
                 copying.set()
@@ -199,12 +199,14 @@ class Jobs:
         refresh = partial(publisher.views.refresh_due, self.stop)
         jobs: dict[str, Job] = {
             "Apply": applier.for_ever,
-            "The report": partial(_repeat, forgiven("The report")(report), _REPORT_SECONDS),
+            "The report": partial(_repeat, log_and_continue("The report")(report), _REPORT_SECONDS),
             "Writing _cdc_status": partial(_repeat, partial(_if_set, holding, publisher.write_status), _STATUS_SECONDS),
             "Refreshing the views": partial(_repeat, partial(_if_set, holding, refresh), 1),
         }
         if every := self.config.maintain.every:
-            maintain = forgiven("Maintenance")(partial(self._maintain_beside, MaintainJob(self.config, self.spark)))
+            maintain = log_and_continue("Maintenance")(
+                partial(self._maintain_beside, MaintainJob(self.config, self.spark))
+            )
             jobs["Maintenance"] = partial(_repeat, partial(_if_set, holding, maintain), every.total_seconds())
         return jobs
 
@@ -274,7 +276,7 @@ class _Applier:
         while not done.wait(0.5):
             if is_waiting():
                 goals = goals or {name: topic.positions().checkpoint for name, topic in self.topics.items()}
-                if have_applied(self.jobs.control.standings(), goals) and is_waiting():
+                if have_applied(self.jobs.control.route_states(), goals) and is_waiting():
                     done.set()
                 else:
                     self.jobs.control.hurry.ask()
@@ -290,13 +292,13 @@ class _Applier:
         return ApplyJob(jobs.config, jobs.sources, self.topics, session, jobs.meters)
 
 
-def _needs_a_round(standing: Standing) -> bool:
-    is_failing = standing.is_going and standing.failures and standing.failures.cause
-    return standing.awaits_snapshot or bool(is_failing and standing.state[0] != "stopped")
+def _needs_a_round(route_state: RouteState) -> bool:
+    is_failing = route_state.is_going and route_state.failures and route_state.failures.cause
+    return route_state.awaits_snapshot or bool(is_failing and route_state.state[0] != "stopped")
 
 
-def _seconds_to_retry(standing: Standing) -> float:
-    due = standing.failures.retry_at if standing.failures and not standing.awaits_snapshot else None
+def _seconds_to_retry(route_state: RouteState) -> float:
+    due = route_state.failures.retry_at if route_state.failures and not route_state.awaits_snapshot else None
     return max((due - datetime.now(UTC)).total_seconds(), 0) if due else 0
 
 

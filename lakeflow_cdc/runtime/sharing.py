@@ -11,7 +11,7 @@ from confluent_kafka import TopicPartition
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.standing import Standings
+from lakeflow_cdc.model.route_state import RouteStates
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry import outages
 from lakeflow_cdc.telemetry.logs import log
@@ -87,13 +87,13 @@ class OtherCapture:
         return datetime.min.replace(tzinfo=UTC)
 
 
-def have_applied(standings: Standings, checkpoints: Mapping[str, Checkpoint | None]) -> bool:
+def have_applied(route_states: RouteStates, checkpoints: Mapping[str, Checkpoint | None]) -> bool:
     """Whether apply has brought every table that it can to its source's checkpoint."""
-    following = {route: one for route, one in standings.items() if one.is_going and one.state[0] != "stopped"}
+    following = {route: one for route, one in route_states.items() if one.is_going and one.state[0] != "stopped"}
     # The copies that replace one target go in together, so one that is held up keeps the others waiting.
     blocked = {
         route.target
-        for route, one in standings.items()
+        for route, one in route_states.items()
         if one.is_staged and not one.has_left and not (route in following and one.applied)
     }
     return all(

@@ -12,8 +12,8 @@ from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import STAGING_DATABASE, Copy
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.masks import heirs
+from lakeflow_cdc.model.route_state import START_OVER, RouteState
 from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.standing import START_OVER, Standing
 from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.model.targets import key_mismatch, type_mismatch
 from lakeflow_cdc.model.yaml_text import scalar
@@ -26,7 +26,7 @@ class Admission:
     config: PipelineConfig
     lake: Lake
     routes: Sequence[Route]  # of the tables that the sources have now
-    standings: Mapping[Route, Standing]  # all, and read before anything in the lake
+    route_states: Mapping[Route, RouteState]  # all, and read before anything in the lake
 
     @cached_property
     def _admitted(self) -> dict[Route, Copy]:
@@ -40,53 +40,55 @@ class Admission:
             found.setdefault(str(route.target).casefold(), []).append(route)
         return found
 
-    def standing(self, route: Route) -> Standing:
-        return self.standings.get(route) or Standing(rule_of(self.config, route))
+    def route_state(self, route: Route) -> RouteState:
+        return self.route_states.get(route) or RouteState(rule_of(self.config, route))
 
     def in_order(self) -> list[Route]:
         """Those that have landed first, since they decide what the others can join."""
-        return sorted(self.routes, key=lambda route: not self.standing(route).copy)
+        return sorted(self.routes, key=lambda route: not self.route_state(route).copy)
 
     def is_crowded(self, route: Route) -> bool:
         """Whether it is a mirror that has its target to itself, and must now share it."""
-        copy, others = self.standing(route).copy, self._others(route)
+        copy, others = self.route_state(route).copy, self._others(route)
         return bool(copy and not copy.landing.home and others) and not self._collision(route)
 
     def shares_its_label(self, route: Route) -> bool:
         """As `a.b`.`c` and `a`.`b.c` do in a target that was made before such names were quoted."""
-        copy = self.standing(route).copy
+        copy = self.route_state(route).copy
         return copy is not None and copy.landing.merged and self._labels[route.target, copy.label] > 1
 
     @cached_property
     def _labels(self) -> Counter[tuple[TableName, str]]:
-        return Counter((route.target, one.copy.label) for route, one in self.standings.items() if one.copy)
+        return Counter((route.target, one.copy.label) for route, one in self.route_states.items() if one.copy)
 
     def has_lost_its_target(self, route: Route) -> bool:
-        standing, target = self.standing(route), self.lake.table(route.target)
-        if not standing.copy or not (home := standing.copy.landing.home):
-            return bool(standing.copy) and not standing.is_staged and not target.exists()
+        route_state, target = self.route_state(route), self.lake.table(route.target)
+        if not route_state.copy or not (home := route_state.copy.landing.home):
+            return bool(route_state.copy) and not route_state.is_staged and not target.exists()
         return home in self._founded and target.owner() != home
 
     @cached_property
     def _founded(self) -> set[str]:
-        return {one.copy.owner for one in self.standings.values() if one.copy and one.is_housed}
+        return {one.copy.owner for one in self.route_states.values() if one.copy and one.is_housed}
 
     def admit(self, copy: Copy) -> Copy:
         """With its landing, and its relation to the target. Raises TableError."""
-        route, standing, target = copy.route, self.standing(copy.route), self.lake.table(copy.route.target)
-        assert standing.rule
+        route, route_state, target = copy.route, self.route_state(copy.route), self.lake.table(copy.route.target)
+        assert route_state.rule
         if collision := self._collision(route):
             raise TableError(collision)
-        _require_no_heir(standing, copy)
-        owner, earlier, fellows = target.owner(), standing.copy, self._fellows(route)
+        _require_no_heir(route_state, copy)
+        owner, earlier, fellows = target.owner(), route_state.copy, self._fellows(route)
         if self._awaits_its_past(route, owner):
             raise TableError(
                 f"Its table at {target.place} is gone, and with it a past that no copy can bring back. "
                 "Restore that table, or run `resume` to start over without its past."
             )
-        landing = landing_of(self.config, route, standing.rule.for_table(copy.schema), copy.schema, self.lake.session)
+        landing = landing_of(
+            self.config, route, route_state.rule.for_table(copy.schema), copy.schema, self.lake.session
+        )
         own = earlier.owners if earlier else ()
-        stays = bool(earlier and earlier.landing.home and earlier.owner == owner and self._has_gone_in(standing))
+        stays = bool(earlier and earlier.landing.home and earlier.owner == owner and self._has_gone_in(route_state))
         # Those whose rows are in the table, or are to be in one that is yet to be made.
         housemates = [
             other
@@ -113,7 +115,7 @@ class Admission:
         landing = replace(landing, label=earlier.landing.label if earlier and stays else _label(route))
         if stays and self.shares_its_label(route):
             raise TableError(f"Its rows and another table's have the same `_cdc_source`, {route.label}. {START_OVER}")
-        purges = bool(earlier and owner) and _hides_more(standing, landing.rule)
+        purges = bool(earlier and owner) and _hides_more(route_state, landing.rule)
         if purges and stays and landing.rule.keeps_past:
             raise TableError(f"The past that its target keeps shows a column that its rules hide now. {START_OVER}")
         landing = replace(
@@ -122,7 +124,7 @@ class Admission:
             purged_at=copy.began_at if purges else earlier.landing.purged_at if earlier else None,
         )
         # A swap of the earlier copy may be under way.
-        replaces = tuple(one for one in own if one != landing.home and (standing.is_staged or one == owner))
+        replaces = tuple(one for one in own if one != landing.home and (route_state.is_staged or one == owner))
         succession = replace(
             copy.succession,
             replaces=replaces if owner not in (None, landing.home) else (),
@@ -138,13 +140,13 @@ class Admission:
         """Also a new shard waits, since the table that it made would be in the way of the one that is restored."""
         return any(
             one.has_lost_its_past(owner) and not one.may_lose_past
-            for one in map(self.standing, (route, *self._others(route)))
+            for one in map(self.route_state, (route, *self._others(route)))
         )
 
-    def _has_gone_in(self, standing: Standing) -> bool:
+    def _has_gone_in(self, route_state: RouteState) -> bool:
         """If the record of a swap is lost, the staging table's absence tells of it. The target's past must stay."""
-        copy = standing.copy
-        return standing.is_housed or bool(copy and copy.finished and not self.lake.table(copy.filled).exists())
+        copy = route_state.copy
+        return route_state.is_housed or bool(copy and copy.finished and not self.lake.table(copy.filled).exists())
 
     def _others(self, route: Route) -> list[Route]:
         return [other for other in self._by_target.get(str(route.target).casefold(), ()) if other != route]
@@ -164,7 +166,7 @@ class Admission:
         """The copies of the other routes into its target, but for those that have no rows there and never will."""
         known = {
             other: one.copy
-            for other, one in self.standings.items()
+            for other, one in self.route_states.items()
             if one.copy
             and other.target == route.target
             and (one.is_housed or one.copy.succession.replaces or (one.rule and not one.needs_copy))
@@ -181,7 +183,7 @@ class Admission:
             if not copy.landing.merged:
                 raise TableError(_taken(other))
             # One that waits for a new copy may have been converted too, and will be compared then.
-            settled = other.route in self._admitted or not self.standing(other.route).needs_copy
+            settled = other.route in self._admitted or not self.route_state(other.route).needs_copy
             layouts = [layout_of(self.config, one).arrangement for one in (route, other.route) if one in self.routes]
             mismatches = (
                 key_mismatch(copy.landed, other.landed),
@@ -196,12 +198,12 @@ class Admission:
                 )
 
 
-def _hides_more(standing: Standing, rule: TableRule) -> bool:
+def _hides_more(route_state: RouteState, rule: TableRule) -> bool:
     """Than the route's rows in the target do. A past keeps its rows whatever `where` becomes."""
-    earlier = standing.copy
+    earlier = route_state.copy
     assert earlier
     filters = rule.where not in (None, earlier.rule.where) and not rule.keeps_past
-    is_pending = earlier.succession.purges and standing.is_staged
+    is_pending = earlier.succession.purges and route_state.is_staged
     return is_pending or filters or rule.hides_more_than(earlier.rule, earlier.schema)
 
 
@@ -215,11 +217,11 @@ def _taken(holder: Copy) -> str:
     return f"Its target holds {holder.route.label} alone, with no `_cdc_source`. {START_OVER}"
 
 
-def _require_no_heir(standing: Standing, copy: Copy) -> None:
-    if not standing.copy or not standing.rule:
+def _require_no_heir(route_state: RouteState, copy: Copy) -> None:
+    if not route_state.copy or not route_state.rule:
         return
-    earlier, now = ([column.name for column in one.schema.columns] for one in (standing.copy, copy))
-    mask = standing.rule.mask
+    earlier, now = ([column.name for column in one.schema.columns] for one in (route_state.copy, copy))
+    mask = route_state.rule.mask
     guarded = [name for name in earlier if mask.guards(name)]
     if shown := [name for name in heirs(earlier, guarded, now) if not (mask.hiding(name) or mask.names(name))]:
         gone = ", ".join(name for name in guarded if name not in now)

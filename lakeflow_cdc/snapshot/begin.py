@@ -11,15 +11,15 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.control.attempts import Attempts
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.model.blame import blame, may_pass
+from lakeflow_cdc.model.blame import blame, is_retryable
 from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy
 from lakeflow_cdc.model.errors import LakeflowError, PassingError, TableError, TransientError
 from lakeflow_cdc.model.failures import Failures, Work
 from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Epoch, Position
-from lakeflow_cdc.model.spark_errors import gist
-from lakeflow_cdc.model.standing import REPLACED, START_OVER, Standing
+from lakeflow_cdc.model.route_state import REPLACED, START_OVER, RouteState
+from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state import Halt
 from lakeflow_cdc.model.tables import Route, SourceTable
 from lakeflow_cdc.rules.inheritance import SourceRules
@@ -54,10 +54,10 @@ def _require_replayable(replay: Replay, earlier: Copy | None) -> None:
         )
 
 
-def _can_go_on(standing: Standing, admission: Admission, route: Route) -> bool:
-    unrefused = replace(standing, refused=None)
-    is_lost = admission.has_lost_its_target(route) or admission.is_crowded(route) or standing.is_staged
-    return bool(standing.refused) and not (unrefused.needs_copy or is_lost)
+def _can_go_on(route_state: RouteState, admission: Admission, route: Route) -> bool:
+    unrefused = replace(route_state, refused=None)
+    is_lost = admission.has_lost_its_target(route) or admission.is_crowded(route) or route_state.is_staged
+    return bool(route_state.refused) and not (unrefused.needs_copy or is_lost)
 
 
 def _key(route: Route) -> str:
@@ -69,16 +69,16 @@ def _is_due(failures: Failures, now: datetime) -> bool:
     return failures.is_due(now) or (failures.is_stopped and not failures.is_suspect)
 
 
-def _is_news(copy: Copy, standing: Standing) -> bool:
+def _is_news(copy: Copy, route_state: RouteState) -> bool:
     """Whether it follows an earlier copy, for a cause that no job has warned of."""
-    earlier, halt, reason = standing.copy, standing.halt, copy.succession.reason
+    earlier, halt, reason = route_state.copy, route_state.halt, copy.succession.reason
     if not earlier or (halt and halt.kind in ("recopy", "replaced") and reason in (halt.reason, REPLACED)):
         return False
-    was_never_made = not earlier.chunks or not (earlier.number or standing.shown_through)
+    was_never_made = not earlier.chunks or not (earlier.number or route_state.shown_through)
     return not (reason == _REMOVED and was_never_made)
 
 
-def _superseding(copy: Copy, renamed: Iterable[Standing]) -> Copy:
+def _superseding(copy: Copy, renamed: Iterable[RouteState]) -> Copy:
     ids = tuple(one.copy.id for one in renamed if one.copy and one.copy.owner == copy.owner)
     return replace(copy, succession=replace(copy.succession, supersedes=ids))
 
@@ -127,19 +127,19 @@ class Beginner:
     def begin_copies(self) -> dict[Route, Failures]:
         """Return the failures of those that could not begin."""
         # Read before the source's list, so that a table which is dropped and made again is never taken for gone.
-        standings = self.control.all_standings()
-        self.control.copies.record(forgotten=self.control.copies.read().keys() - standings.keys())  # the superseded
+        route_states = self.control.all_route_states()
+        self.control.copies.record(forgotten=self.control.copies.read().keys() - route_states.keys())  # the superseded
         routes = self._routes()
-        standings = self._departures.settle(standings, routes)
-        admission, starts = Admission(self.config, self.lake, routes, standings), cache(self._start_topic)
+        route_states = self._departures.settle(route_states, routes)
+        admission, starts = Admission(self.config, self.lake, routes, route_states), cache(self._start_topic)
         wanted = {route: cause for route in admission.in_order() if (cause := self._look_at(route, admission))}
         for route in list(wanted):
-            if any(one.is_going for one in starts(route.table.source).origins.earlier_names(route, standings)):
+            if any(one.is_going for one in starts(route.table.source).origins.earlier_names(route, route_states)):
                 del wanted[route]  # the changes up to its rename come first
         failures, now = self._failures(wanted), datetime.now(UTC)
         due = [route for route in wanted if route not in failures or _is_due(failures[route], now)]
         suspects = [route for route in due if route in failures and failures[route].is_suspect]
-        present = (standings[route] for route in routes if route in standings)
+        present = (route_states[route] for route in routes if route in route_states)
         unmarked = [one.copy for one in present if one.copy and not one.is_partial]
         self.control.copies.record(partial=filter(self._is_partial, unmarked))
         self._begin({route: wanted[route] for route in due if route not in suspects}, admission, starts)
@@ -156,7 +156,7 @@ class Beginner:
 
     def _look_at(self, route: Route, admission: Admission) -> str | None:
         """Return why it needs a copy now, if it does."""
-        standing = admission.standing(route)
+        route_state = admission.route_state(route)
         try:
             if cause := self._cause(route, admission):
                 return cause
@@ -165,10 +165,12 @@ class Beginner:
                 raise
             log.debug("Cannot look at %s:", route, exc_info=True)
             return None
-        if standing.has_left and not (standing.refused or standing.is_leaving):  # its new copy must be allowed first
+        if route_state.has_left and not (
+            route_state.refused or route_state.is_leaving
+        ):  # its new copy must be allowed first
             self.control.copies.record(halted=[(route, Halt("replaced", REPLACED))])
         # The job that halts a table reports the stop, if that brings one.
-        reason = standing.held_back if standing.rule_change or standing.has_left else None
+        reason = route_state.held_back if route_state.rule_change or route_state.has_left else None
         if reason and reason != self.remembered.held_back.get(route):
             warn_of_stop(route, reason)
         self.remembered.held_back[route] = reason or ""
@@ -185,15 +187,15 @@ class Beginner:
         errors: dict[Route, Exception] = {}
         begun, refused = [], []
         for route, cause in causes.items():
-            standing, start = admission.standing(route), starts(route.table.source)
-            renamed = start.origins.earlier_names(route, admission.standings)
+            route_state, start = admission.route_state(route), starts(route.table.source)
+            renamed = start.origins.earlier_names(route, admission.route_states)
             try:
                 copy = self._new_copy(route, admission, cause, start)
                 begun.append(_superseding(copy, [one for one in renamed if not one.is_leaving]))
             except TableError as error:
-                if isinstance(error, _NoReplayError) and _can_go_on(standing, admission, route):
+                if isinstance(error, _NoReplayError) and _can_go_on(route_state, admission, route):
                     refused.append((route, ""))  # its rules were put back
-                elif str(error) != standing.refused:
+                elif str(error) != route_state.refused:
                     warn_of_stop(route, str(error))
                     refused.append((route, str(error)))
             except Exception as error:
@@ -204,7 +206,7 @@ class Beginner:
         chunks = [(copy, copied) for copy in begun for copied in copy.chunks]
         self.control.copies.record(begun=begun, chunks=chunks, refused=refused, partial=filter(self._is_partial, begun))
         for copy in begun:
-            if _is_news(copy, admission.standing(copy.route)):
+            if _is_news(copy, admission.route_state(copy.route)):
                 log.warning("%s is copied again. %s", copy.route, copy.succession.reason)
             if failure := self._create(copy):
                 errors[copy.route] = failure
@@ -219,16 +221,16 @@ class Beginner:
 
     def _cause(self, route: Route, admission: Admission) -> str | None:
         """None if it needs no copy now."""
-        standing = admission.standing(route)
-        if standing.is_leaving:  # a new table of its name begins once the old rows are out
+        route_state = admission.route_state(route)
+        if route_state.is_leaving:  # a new table of its name begins once the old rows are out
             return None
-        if standing.needs_copy or admission.has_lost_its_target(route):
+        if route_state.needs_copy or admission.has_lost_its_target(route):
             return _REMOVED
-        if standing.held_back:
+        if route_state.held_back:
             return None
-        if self._has_lost_its_staging(standing):
+        if self._has_lost_its_staging(route_state):
             return _REMOVED
-        if standing.copy and standing.is_going and self._shows_generated(standing.copy):
+        if route_state.copy and route_state.is_going and self._shows_generated(route_state.copy):
             return _SHOWS_GENERATED
         return _CROWDED if admission.is_crowded(route) or admission.shares_its_label(route) else None
 
@@ -246,31 +248,31 @@ class Beginner:
         self.remembered.examined.add(copy.id)
         return False
 
-    def _has_lost_its_staging(self, standing: Standing) -> bool:
-        copy = standing.copy
-        if not copy or not standing.is_staged or self.lake.table(copy.filled).exists():
+    def _has_lost_its_staging(self, route_state: RouteState) -> bool:
+        copy = route_state.copy
+        if not copy or not route_state.is_staged or self.lake.table(copy.filled).exists():
             return False
-        if not self.control.standings()[copy.route].is_staged:  # it has just gone into the target
+        if not self.control.route_states()[copy.route].is_staged:  # it has just gone into the target
             return False
         # Or the record of that is lost. Apply will ask for a copy then, and one is enough.
-        return not (copy.finished and self.control.tenure.names() and not self.control.applied.was_found)
+        return not (copy.finished and self.control.apply_tokens.names() and not self.control.applied.was_found)
 
     def _new_copy(self, route: Route, admission: Admission, cause: str, start: _Beginning) -> Copy:
         failpoint("snapshot.begin", table=route)
-        session, standing, now = self.sessions[route.table.source], admission.standing(route), datetime.now(UTC)
-        source, earlier = route.table.source, standing.copy
+        session, route_state, now = self.sessions[route.table.source], admission.route_state(route), datetime.now(UTC)
+        source, earlier = route.table.source, route_state.copy
         with nullcontext() if source in self.config.feeds else reading_from(self.sources[source], session):
             schema, size = session.table(route.table.name).schema, session.size(route.table.name)
         chunks = size.rows // rows_per_chunk(self.config, size) + 1
-        epoch, (number, succession) = self.epochs[route.table.source], standing.successor(cause, now)
-        reached = standing.applied.position if standing.applied else None
+        epoch, (number, succession) = self.epochs[route.table.source], route_state.successor(cause, now)
+        reached = route_state.applied.position if route_state.applied else None
         if (reached and reached > session.position()) or (
-            earlier and earlier.succession.renumbered and standing.is_staged
+            earlier and earlier.succession.renumbered and route_state.is_staged
         ):
             succession = replace(succession, renumbered=True)
         copy = Copy(route, str(uuid.uuid4()), number, schema, epoch.timeline, start.topic_offset, chunks)
-        assert standing.rule
-        start.origins.require_as_hidden(copy, standing.rule)
+        assert route_state.rule
+        start.origins.require_as_hidden(copy, route_state.rule)
         copy = admission.admit(
             replace(copy, succession=succession, began_at=now, retention_seconds=start.retention_seconds)
         )
@@ -280,9 +282,9 @@ class Beginner:
             )
         if replay := session.replay(route.table.name):
             _require_replayable(replay, earlier)
-        self._departures.drop_staging(standing)
+        self._departures.drop_staging(route_state)
         # An empty one that a crash kept from being made is begun again.
-        unmade = earlier and not (earlier.number or standing.asked or standing.halt or standing.shown_through)
+        unmade = earlier and not (earlier.number or route_state.asked or route_state.halt or route_state.shown_through)
         if mark := replay.position if replay else earlier.high if earlier and unmade else start.empty_at:
             nothing = CopiedChunk(Chunk(0, None, None), 0, mark, mark, mark)
             return replace(copy, number=0, topic_offset=0, chunks=(nothing,))
@@ -308,8 +310,8 @@ class Beginner:
                 if table.owner() == copy.id:
                     table.drop()
             # A staging table has another name at each try. No row has been read, so the message quotes none.
-            place, cause = self.lake.table(copy.route.target).place, self.config.redacted(gist(str(error)))
-            return (PassingError if may_pass(error) else LakeflowError)(
+            place, cause = self.lake.table(copy.route.target).place, self.config.redacted(error_summary(str(error)))
+            return (PassingError if is_retryable(error) else LakeflowError)(
                 f"It cannot be made at {place}: {cause.rstrip('.')}. Check its rules, and the sink."
             )
         return None

@@ -34,14 +34,14 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, warn_of_zero_dates
 
 
-@stored("chunks planned tenure")
+@stored("chunks planned", token="tenure")
 @dataclass(frozen=True)
 class Note:
     chunks: list[CopiedChunk]
     # Spark's writer takes the note before it has read a row. Every watermark is then a position from before the
     # wave. With any position from after it as the high one, the stream replays more, and the chunks converge.
     planned: bool
-    tenure: str = ""  # of the job that wrote it
+    token: str = ""  # of the job that wrote it
 
 
 _NOTE = TypeAdapter(Note)
@@ -196,7 +196,7 @@ class Committer:
         if chunks := _reported(copy, done):
             self._landmarks.reach(copy.table.source, max(copied.high for copied in chunks))
         if files := [outcome.file for outcome in done if outcome.file]:
-            self._commit(copy, Note(chunks, False, self._fence.tenure.name), partial(writes.append, files))
+            self._commit(copy, Note(chunks, False, self._fence.token.name), partial(writes.append, files))
         return chunks
 
     def _append_rows(self, copy: Copy, wave: Wave) -> list[CopiedChunk]:
@@ -204,7 +204,7 @@ class Committer:
         began, before = session.now(), session.position()
         self._landmarks.reach(source, before)
         planned = [CopiedChunk(task.chunk, 0, before, before, before, began) for task in wave.tasks]
-        note = Note(planned, True, self._fence.tenure.name)
+        note = Note(planned, True, self._fence.token.name)
         rows, observation = wave.rows(self._lake.session())
 
         def append(text: str) -> None:

@@ -119,9 +119,9 @@ class Copier:
         return self._sizes[copy.id]
 
     def _unfinished(self) -> dict[Route, Copy]:
-        return {copy.route: copy for copy, _ in plan.unfinished(self.control.standings())}
+        return {copy.route: copy for copy, _ in plan.unfinished(self.control.route_states())}
 
     def _readers(self) -> int:
         return plan.readers_of(
-            self.config, self.beside_apply and any(one.applied for one in self.control.standings().values())
+            self.config, self.beside_apply and any(one.applied for one in self.control.route_states().values())
         )

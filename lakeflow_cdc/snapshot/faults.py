@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from lakeflow_cdc.control import Control
-from lakeflow_cdc.model.blame import blame, cause_of, has_lost_spark, may_pass
+from lakeflow_cdc.model.blame import blame, cause_of, has_lost_spark, is_retryable
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import DeniedError, LakeflowError, PassingError, SourceError, TableError, TransientError
 from lakeflow_cdc.model.failures import Work
@@ -30,7 +30,7 @@ def reading_from(source: Source, session: Session) -> Iterator[None]:
             other.position()
             if not other.wait_until_visible():
                 raise
-        raise (PassingError if may_pass(error) else LakeflowError)(cause_of(error)) from error
+        raise (PassingError if is_retryable(error) else LakeflowError)(cause_of(error)) from error
 
 
 def _is_of_the_source(error: Exception) -> bool:
@@ -76,5 +76,5 @@ class Faults:
     def _halt(self, copy: Copy, error: TableError) -> None:
         halt = self._control.stamped(copy, Halt.of(error))
         self._control.copies.record(halted=[(copy.route, halt)])
-        standing = self._control.standings().get(copy.route)
-        report_halt(copy.route, halt, standing.held_back if standing else None)
+        route_state = self._control.route_states().get(copy.route)
+        report_halt(copy.route, halt, route_state.held_back if route_state else None)

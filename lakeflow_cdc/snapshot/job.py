@@ -92,8 +92,10 @@ class SnapshotJob:
         while not stop.is_set():
             unbegun, looked, has_copied = beginner.begin_copies(), time.monotonic(), False
             while not stop.is_set() and not (has_copied and time.monotonic() > looked + LOOK_SECONDS):
-                standings = {route: one for route, one in self._control.standings().items() if route not in unbegun}
-                turn = plan.next_turn(plan.unfinished(standings), datetime.now(UTC), tried)
+                route_states = {
+                    route: one for route, one in self._control.route_states().items() if route not in unbegun
+                }
+                turn = plan.next_turn(plan.unfinished(route_states), datetime.now(UTC), tried)
                 if not turn.has_work:
                     break
                 copier().take(turn)

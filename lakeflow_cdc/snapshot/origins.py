@@ -5,8 +5,8 @@ from functools import cached_property
 
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.provenance import Derivation, Provenance, extended
+from lakeflow_cdc.model.route_state import RouteState, RouteStates
 from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.standing import Standing, Standings
 from lakeflow_cdc.model.tables import Route, SourceTable
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.sources.protocol import Session, Source
@@ -27,12 +27,12 @@ class Origins:
         for origin in self._provenance.get(copy.table.name, ()):
             self.rules.require_as_hidden(origin, rule, copy.schema, guarded)
 
-    def earlier_names(self, route: Route, standings: Standings) -> list[Standing]:
+    def earlier_names(self, route: Route, route_states: RouteStates) -> list[RouteState]:
         """The routes that have put the table's rows into the same merged target, under names that it had before."""
         found = []
         for step in self._provenance.get(route.table.name, ()):
             one = (
-                standings.get(Route(SourceTable(route.table.source, step.origin), route.target))
+                route_states.get(Route(SourceTable(route.table.source, step.origin), route.target))
                 if step.origin
                 else None
             )

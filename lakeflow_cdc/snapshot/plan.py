@@ -10,7 +10,7 @@ from math import inf
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.chunks import Chunk, Copy, Key
 from lakeflow_cdc.model.failures import Failures
-from lakeflow_cdc.model.standing import Standings
+from lakeflow_cdc.model.route_state import RouteStates
 from lakeflow_cdc.model.tables import SourceTable
 from lakeflow_cdc.snapshot.pace import CHUNK_SECONDS
 from lakeflow_cdc.sources.protocol import TableSize
@@ -38,9 +38,9 @@ class Turn:
         return bool(self.apart or self.together)
 
 
-def unfinished(standings: Standings) -> Unfinished:
+def unfinished(route_states: RouteStates) -> Unfinished:
     return [
-        (one.copy, one.failures) for one in standings.values() if one.is_going and one.copy and not one.copy.finished
+        (one.copy, one.failures) for one in route_states.values() if one.is_going and one.copy and not one.copy.finished
     ]
 
 

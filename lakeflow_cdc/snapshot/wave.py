@@ -14,7 +14,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 
 from lakeflow_cdc.lake.files.edits import DataFile
 from lakeflow_cdc.lake.protocol import FileWriter
-from lakeflow_cdc.model.blame import Blame, blame, cause_of, may_pass
+from lakeflow_cdc.model.blame import Blame, blame, cause_of, is_retryable
 from lakeflow_cdc.model.chunks import CopiedChunk, Copy
 from lakeflow_cdc.model.errors import DeniedError, LakeflowError, PassingError, SourceError, TableError, TransientError
 from lakeflow_cdc.model.schema import arrow_schema
@@ -41,19 +41,19 @@ class TaskFailure:
 
     blame: Blame
     cause: str
-    may_pass: bool
+    is_retryable: bool
     traceback: str
 
     @classmethod
     def of(cls, error: Exception) -> "TaskFailure":
-        return cls(blame(error), cause_of(error), may_pass(error), "".join(format_exception(error)))
+        return cls(blame(error), cause_of(error), is_retryable(error), "".join(format_exception(error)))
 
     def error(self) -> LakeflowError:
         """Of what is everyone's, a task meets only the source."""
         kinds = {
             "job": SourceError,
             "outage": TransientError,
-            "table": PassingError if self.may_pass else LakeflowError,
+            "table": PassingError if self.is_retryable else LakeflowError,
         }
         error = kinds[self.blame](self.cause)
         error.add_note(f"In its task: {self.traceback}")

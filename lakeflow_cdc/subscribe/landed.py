@@ -10,16 +10,16 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control, open_control
 from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.lake.metadata_tables import CommitRow, Ledger
+from lakeflow_cdc.lake.metadata_tables import CommitRow, MetadataTables
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import FellBehindError, LakeflowError
 from lakeflow_cdc.model.masks import least_hidden
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.route_state import RouteState, contents
 from lakeflow_cdc.model.schema import OWN_PREFIX, TEXT_PREFIX, Column, TableSchema, arrow_schema
-from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.spark_sql import SparkSource, quote
-from lakeflow_cdc.model.standing import Standing, contents
 from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.rules.routing import masks_of, rule_of
 from lakeflow_cdc.subscribe.decoding import Decoder
@@ -43,21 +43,21 @@ class LandedRows:
 
     def pin(self, decoder: Decoder) -> tuple[Position | None, tuple[Pinned, ...]]:
         """The newest versions that stand at one position of the source. None if it has no table that is wanted."""
-        standings, routes = self._control.standings(), dict[TableName, list[Standing]]()
-        for route, one in sorted(standings.items()):
+        route_states, routes = self._control.route_states(), dict[TableName, list[RouteState]]()
+        for route, one in sorted(route_states.items()):
             if route.table.source == decoder.source and decoder.wants(route.table.name) and not one.is_dropped:
                 routes.setdefault(route.table.name, []).append(one)
         if not routes:
             return None, ()
         copies = [self._fittest(name, own) for name, own in routes.items()]
-        cut = Ledger(self.config, self._lake).latest_cut({copy.route.target for copy in copies}, None) or {}
+        cut = MetadataTables(self.config, self._lake).latest_cut({copy.route.target for copy in copies}, None) or {}
         rows = [row for copy in copies for row in cut.get(str(copy.route.target), ()) if row.source == decoder.source]
         if len(rows) < len(copies) or not all(map(self._has_columns_of, copies, rows)):
             raise LakeflowError("The tables have not yet stood at one position together. Let apply run, and try again.")
-        position, digests = Position.of_sortable(rows[0].position), contents(standings)
+        position, digests = Position.of_sortable(rows[0].position), contents(route_states)
         # No cut is recorded while nothing changes, so the newest may lie further back than Kafka keeps.
         if all(digests[copy.route.target] == row.content for copy, row in zip(copies, rows, strict=True)):
-            position = max(position, min(own.position for copy in copies if (own := standings[copy.route].applied)))
+            position = max(position, min(own.position for copy in copies if (own := route_states[copy.route].applied)))
         Pins(self.config, self._control).add([row.version for row in rows], self.config.maintain.retain)
         return position, tuple(
             Pinned(route=copy.route, version=row.version, shape=copy.masked, time=row.complete_through)
@@ -75,8 +75,9 @@ class LandedRows:
         except LakeflowError:
             raise
         except Exception as error:  # Spark's or the store's
+            cause = error_summary(str(error)).rstrip(".")
             raise FellBehindError(
-                f"Version {pinned.version} of {pinned.route.target} cannot be read: {gist(str(error)).rstrip('.')}. "
+                f"Version {pinned.version} of {pinned.route.target} cannot be read: {cause}. "
                 "If it is older than `maintain.retain`, begin again with `restart`."
             ) from error
 
@@ -120,17 +121,17 @@ class LandedRows:
         return wanted.keys() <= held.keys() if copy.landing.home else wanted == held
 
     def _copy(self, route: Route, schema: TableSchema) -> Copy:
-        standing = self._control.standings().get(route)
-        if not (standing and standing.copy):
+        route_state = self._control.route_states().get(route)
+        if not (route_state and route_state.copy):
             raise FellBehindError(f"The pipeline no longer has {route}. Begin again with `restart`.")
-        return replace(standing.copy, schema=schema)
+        return replace(route_state.copy, schema=schema)
 
-    def _fittest(self, name: TableName, standings: list[Standing]) -> Copy:
+    def _fittest(self, name: TableName, route_states: list[RouteState]) -> Copy:
         """The target that has all of the table's rows, and its columns in the form that its changes have."""
-        live = [one.copy for one in standings if one.copy and one.state[0] == "live"]
+        live = [one.copy for one in route_states if one.copy and one.state[0] == "live"]
         if not live:
             raise LakeflowError(
-                f"{name} is {standings[0].state[0]}. Wait until it is live, or leave it out of `include`."
+                f"{name} is {route_states[0].state[0]}. Wait until it is live, or leave it out of `include`."
             )
         generated = live[0].schema.generated
         masks = [mask.with_generated(generated) for mask in masks_of(self.config, live[0].table.source, name)]

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
 from lakeflow_cdc.model.printable import Printable, lines, printable
-from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state import Halt, Problem
 
 log = logging.getLogger("lakeflow_cdc")
@@ -72,14 +72,14 @@ def log_to_stderr(verbose: bool, as_json: bool = False) -> None:
 
 
 @contextmanager
-def forgiven(name: str) -> Iterator[None]:
+def log_and_continue(name: str) -> Iterator[None]:
     """For work that is repeated, and that the live tables can do without meanwhile."""
     try:
         yield
     except (ConfigError, SourceError):
         raise
     except Exception as error:
-        log.warning("%s failed, and will be tried again: %s", name, gist(str(error)))
+        log.warning("%s failed, and will be tried again: %s", name, error_summary(str(error)))
         log.debug("Where it failed:", exc_info=True)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event
 
-from lakeflow_cdc.model.blame import blame, cause_of, may_pass
-from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.model.blame import blame, cause_of, is_retryable
+from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.telemetry.logs import log
 
 PATIENCE_SECONDS = 120.0  # of a job that is to end by itself
@@ -24,11 +24,11 @@ class Retries:
             try:
                 job()
             except Exception as error:
-                if not may_pass(error) or (not self._for_ever and self.failing_seconds > PATIENCE_SECONDS):
+                if not is_retryable(error) or (not self._for_ever and self.failing_seconds > PATIENCE_SECONDS):
                     raise
                 if self._since is None:
                     self._since, pause = time.monotonic(), 0.0
-                    log.warning("%s failed, and keeps trying: %s", self._name, gist(str(error)))
+                    log.warning("%s failed, and keeps trying: %s", self._name, error_summary(str(error)))
                 log.debug("%s failed:", self._name, exc_info=True)
                 self._stop.wait(pause := min(max(2 * pause, 0.5), LONGEST_PAUSE_SECONDS))
             else:

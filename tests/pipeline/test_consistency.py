@@ -1,4 +1,4 @@
-"""Reading several tables at one position: `sql`, the ledger and views."""
+"""Reading several tables at one position: `sql`, the metadata tables and views."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor

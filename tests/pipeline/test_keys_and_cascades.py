@@ -96,7 +96,7 @@ def test_child_catches_up_with_its_copy_in_several_steps(rig):
     assert rig.copy("t").replay_after < high
     with at(
         "apply.written",
-        lambda table, **_: steps.append(rig.control.standings()[table].applied.merging_to),
+        lambda table, **_: steps.append(rig.control.route_states()[table].applied.merging_to),
         of_table("t"),
     ):
         rig.pipeline(apply={"max_batch_bytes": 1}).run(once=True)

@@ -8,8 +8,8 @@ import pytest
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
-from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.state import Applied
 from lakeflow_cdc.model.tables import SourceTable, TableName
 from lakeflow_cdc.rules.routing import routes_of, rule_of
@@ -37,11 +37,11 @@ class Site:
         settings = {"sources": {"main": source}, "sink": sink, "rules": self.rules, "views": self.views}
         config = load({"version": 1, "name": "shop", **settings})
         routes = [route for name in self.tables for route in routes_of(config, source_table(name))]
-        standings = {
-            route: Standing(rule_of(config, route), copy, Applied(copy.id, at(1), 0, TIME), **known)
+        route_states = {
+            route: RouteState(rule_of(config, route), copy, Applied(copy.id, at(1), 0, TIME), **known)
             for route, copy in self.live.items()
         }
-        return Admission(config, self.lake, routes, standings)
+        return Admission(config, self.lake, routes, route_states)
 
     def admit(self, table="t", schema=SCHEMA, admission=None):
         admission = admission or self.admission()

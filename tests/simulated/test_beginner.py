@@ -3,13 +3,13 @@
 import pytest
 
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.model.standing import ASKED
+from lakeflow_cdc.model.route_state import ASKED
 from lakeflow_cdc.snapshot.begin import Beginner, Remembered
 from tests.support.crashes import crash_at
 
 
 def look(rig, **more):
-    """Return the standings afterwards, by the name of each source table."""
+    """Return the route states afterwards, by the name of each source table."""
     topic, control = rig.topic, rig.control
     topic.create()
     epoch = topic.started(rig.db.source.beginning).epoch
@@ -18,7 +18,7 @@ def look(rig, **more):
         sessions, epochs, topics, sources = ({"main": one} for one in (session, epoch, topic, source))
         config = load(rig.settings(**more))
         Beginner(config, sessions, epochs, topics, rig.lake, control, sources, Remembered()).begin_copies()
-    return {route.table.name.table: one for route, one in control.standings().items()}
+    return {route.table.name.table: one for route, one in control.route_states().items()}
 
 
 @pytest.fixture
@@ -55,9 +55,9 @@ def test_refused_table_holds_up_no_other_is_warned_of_once_and_begins_when_it_ca
         rig.db.fill(table, 3)
     rig.target("a").occupy()
     look(rig)
-    standings = look(rig)
-    assert standings["a"].state[0] == "stopped"
-    assert standings["b"].state[0] == "copying"
+    route_states = look(rig)
+    assert route_states["a"].state[0] == "stopped"
+    assert route_states["b"].state[0] == "copying"
     assert caplog.text.count("already holds data") == 1
     rig.target("a").drop()
     assert look(rig)["a"].state[0] == "copying"
@@ -105,9 +105,9 @@ def test_removed_target_is_copied_again(rig, live):
 )
 def test_changed_rule_begins_a_copy_unless_a_person_must_allow_it(rig, live, on_recopy, number, state):
     rig.rules = [{"match": "*.t", "columns": {"exclude": ["v"]}, **on_recopy}]
-    standing = look(rig)["t"]
-    assert standing.copy.number == number
-    assert standing.state[0] == state
+    route_state = look(rig)["t"]
+    assert route_state.copy.number == number
+    assert route_state.state[0] == state
 
 
 def test_start_with_no_snapshot_holds_only_for_the_tables_of_the_first_look(rig):

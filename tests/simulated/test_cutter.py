@@ -12,8 +12,8 @@ from lakeflow_cdc.apply.target_versions import TargetVersions
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.state import Applied, Halt
 from lakeflow_cdc.model.tables import Route, SourceTable, TableName
 from lakeflow_cdc.telemetry.failpoints import armed
@@ -24,7 +24,7 @@ class Tables:
     """`a` and `b`, which are live at 1 in their version 0."""
 
     def __init__(self, rig):
-        self.rig, self.standings = rig, {}
+        self.rig, self.route_states = rig, {}
         self.cutter = Cutter(load(rig.settings()), rig.lake, rig.control)
         for name in "ab":
             self.add(name)
@@ -32,28 +32,28 @@ class Tables:
     def add(self, name):
         self.rig.target(name).create(SCHEMA, name, Layout())
         copy = replace(copy_of((None, 1, 1)), route=self.route(name), id=name)
-        self.standings[copy.route] = Standing(TableRule(), copy, Applied(name, at(1), 0, TIME))
+        self.route_states[copy.route] = RouteState(TableRule(), copy, Applied(name, at(1), 0, TIME))
 
     def route(self, name):
         table = TableName(self.rig.db.name, name)
         return Route(SourceTable("main", table), table)
 
     def set(self, name, **changed):
-        standing = self.standings[self.route(name)]
-        self.standings[self.route(name)] = replace(standing, applied=replace(standing.applied, **changed))
+        route_state = self.route_states[self.route(name)]
+        self.route_states[self.route(name)] = replace(route_state, applied=replace(route_state.applied, **changed))
 
     def merge(self, name, end):
         self.rig.target(name).delete()  # any commit will do
         self.set(name, position=at(end), changed=at(end), merging_to=None)
 
     def open(self, end, paced=""):
-        self.cutter.open(self.standings, {"main": (at(end), TIME)}, [self.route(name) for name in paced])
+        self.cutter.open(self.route_states, {"main": (at(end), TIME)}, [self.route(name) for name in paced])
 
     def close(self):
-        self.cutter.close(self.standings, at_once=True)
+        self.cutter.close(self.route_states, at_once=True)
 
     def limits(self):
-        return {route.target.table: limit.offset for route, limit in self.cutter.limits(self.standings).items()}
+        return {route.target.table: limit.offset for route, limit in self.cutter.limits(self.route_states).items()}
 
     def cuts(self):
         """The position of each, with the versions of its targets."""
@@ -113,7 +113,7 @@ def test_cut_lies_where_the_furthest_table_stands_if_that_is_past_the_batch(tabl
 
 def test_stopped_table_is_in_no_cut_and_holds_none_open(tables):
     route = tables.route("b")
-    tables.standings[route] = replace(tables.standings[route], halt=Halt("stop", "It failed."))
+    tables.route_states[route] = replace(tables.route_states[route], halt=Halt("stop", "It failed."))
     for end in (2, 3):
         tables.open(end)
         assert tables.limits() == {}
@@ -155,12 +155,12 @@ def test_cut_after_that_of_a_command_is_full_so_that_it_inherits_no_target(table
     tables.open(1)
     tables.close()
     command = Cutter(load(tables.rig.settings()), tables.rig.lake, tables.rig.control)
-    command.open(tables.standings, {})
-    command.close(tables.standings, at_once=True)
+    command.open(tables.route_states, {})
+    command.close(tables.route_states, at_once=True)
     tables.open(2, paced="b")
     tables.merge("a", 2)
     tables.set("c", position=at(2))
-    tables.cutter.close(tables.standings, at_once=False)
+    tables.cutter.close(tables.route_states, at_once=False)
     tables.open(2, paced="b")
     tables.close()
     assert tables.cuts()[2:] == [(2, {"a": 1, "c": 0})]

@@ -170,8 +170,8 @@ def test_apply_that_is_replaced_during_the_shared_job_commits_nothing(live):
     change(live)
 
     def take_over(**_):
-        tenures = live.control.tenure
-        tenures.delete_files(tenures.names())
+        tokens = live.control.apply_tokens
+        tokens.delete_files(tokens.names())
 
     with at("apply.merged", take_over), pytest.raises(Exception, match="taken over"):
         live.pipeline().apply(once=True)
@@ -215,9 +215,9 @@ def test_table_whose_lock_is_held_delays_no_other(live):
 
 def test_apply_that_is_replaced_while_it_commits_has_what_it_wrote_copied_again(live):
     change(live, TABLES[:1])
-    tenures = live.control.tenure
+    tokens = live.control.apply_tokens
     with (
-        at("lake.commit", lambda **_: tenures.delete_files(tenures.names()), of_table("t0")),
+        at("lake.commit", lambda **_: tokens.delete_files(tokens.names()), of_table("t0")),
         pytest.raises(Exception, match="taken over"),
     ):
         live.pipeline().apply(once=True)

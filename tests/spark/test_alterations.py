@@ -17,7 +17,7 @@ import pytest
 from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.apply.merge.decode import spark_schema
 from lakeflow_cdc.apply.planner import Step, Swap
-from lakeflow_cdc.apply.schema.policy import altered, obstacle, reshaping
+from lakeflow_cdc.apply.schema.policy import altered, obstacle, schema_diff
 from lakeflow_cdc.apply.targets import Target
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
@@ -114,7 +114,7 @@ class Follower:
             if table in logged and (not logged[table] or obstacle(copy, logged[table])):
                 way = "copy"
             elif table in logged:
-                change = reshaping(copy, logged[table])
+                change = schema_diff(copy, logged[table])
                 steps = change.clauses([(one.name, one.lake_type) for one in copy.schema.columns])
                 # In a table with more columns, any place is a move.
                 own = sum(not step.startswith(("ADD", "DROP")) for step in steps) or clause.endswith(PLACES)

@@ -62,7 +62,7 @@ def test_random_merges_between_those_of_spark_and_its_maintenance(place, monkeyp
         [live] = place.spark.sql(
             f"SELECT COUNT(*), SUM(file_size_in_bytes) FROM {place.table.sql_name}.files"
         ).collect()
-        assert (place.table.facts().files, place.table.facts().bytes) == tuple(live)
+        assert (place.table.stats().files, place.table.stats().bytes) == tuple(live)
 
 
 @both_formats
@@ -74,7 +74,7 @@ def test_hot_key_leaves_no_trail_of_files(place, monkeypatch, folded_bytes):
     for value in range(5):
         place.merge_directly((2, value, "u"))
     place.assert_holds((1, 0, "r"), (2, 4, "u"))
-    assert place.table.facts().files == (1 if folded_bytes else {"delta": 2, "iceberg": 3}[place.sink])
+    assert place.table.stats().files == (1 if folded_bytes else {"delta": 2, "iceberg": 3}[place.sink])
 
 
 @both_formats

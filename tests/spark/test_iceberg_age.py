@@ -18,7 +18,7 @@ from lakeflow_cdc.lake.files.compaction_plan import Piece
 from lakeflow_cdc.lake.files.edits import Edit
 from lakeflow_cdc.lake.files.table import Deletion
 from lakeflow_cdc.lake.iceberg import deletes, history, rewrites
-from lakeflow_cdc.lake.metadata_tables import CommitRow, Ledger, cut_at
+from lakeflow_cdc.lake.metadata_tables import CommitRow, MetadataTables, cut_at
 from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
 from lakeflow_cdc.rules.routing import rule_of
@@ -45,23 +45,26 @@ def test_aged_table_shrinks_and_keeps_its_reach_and_its_pins(place, monkeypatch)
     aged, name = aged_iceberg.age(metadata_file(place), 60), place.table.name
     place.lake = type(place.lake)(**{key: value for key, value in vars(place.lake).items() if key[0] != "_"})
     place.table = place.lake.table(name)  # one that has not seen the file before it was edited
-    ledger, control = Ledger(place.config, place.lake), open_control(place.config, place.lake.session, rule_of)
-    ledger.add_commits(aged_iceberg.cuts_of(name, aged))
-    of_cuts = thinning.versions_of_kept_cuts(ledger, [name], datetime.now(UTC))[str(name)]
+    metadata_tables, control = (
+        MetadataTables(place.config, place.lake),
+        open_control(place.config, place.lake.session, rule_of),
+    )
+    metadata_tables.add_commits(aged_iceberg.cuts_of(name, aged))
+    of_cuts = thinning.versions_of_kept_cuts(metadata_tables, [name], datetime.now(UTC))[str(name)]
     pinned, ended = [version for version, _ in aged if version not in of_cuts][:2]
     Pins(place.config, control).add([pinned], timedelta(hours=1))
     Pins(place.config, control).add([ended], timedelta(hours=-1))
     place.merge((1, 1, "u"))
 
-    assert thinning.crowded(ledger, [name]) == [name]
-    thinning.thin(ledger, [name], Pins(place.config, control).versions(), control.locks.table)
+    assert thinning.crowded(metadata_tables, [name]) == [name]
+    thinning.thin(metadata_tables, [name], Pins(place.config, control).versions(), control.locks.table)
 
     versions = place.table.versions()
     assert place.table.snapshot_count() < 25
     assert (pinned in versions, ended in versions) == (True, False)
     assert len(list(metadata_file(place).parent.glob("*-aged.avro"))) == place.table.snapshot_count() - 2
     for _, time in aged[25::15]:
-        [row] = ledger.latest_cut([name], None, time)[str(name)]
+        [row] = metadata_tables.latest_cut([name], None, time)[str(name)]
         assert time - 2 * (datetime.now(UTC) - time) <= row.complete_through <= time
         assert [(found.k, found.v) for found in place.table.read(row.version).collect()] == [(1, 0)]
     place.merge((2, 2, "c"))
@@ -126,7 +129,7 @@ def test_spark_without_icebergs_extensions_leaves_no_gap(spark, tmp_path, monkey
 
 @on_a_path
 def test_cuts_that_are_kept_are_few_close_together_shared_and_kept_again_later(place):
-    now, ledger = datetime.now(UTC), Ledger(place.config, place.lake)
+    now, metadata_tables = datetime.now(UTC), MetadataTables(place.config, place.lake)
     times = [now - timedelta(days=7) * number / 20_000 for number in range(20_000)]
     # Most cuts are short. `slow` is in every other, and `stopped` never changes and is only in those of the first days.
     listing, rows = Listing(), []
@@ -137,9 +140,11 @@ def test_cuts_that_are_kept_are_few_close_together_shared_and_kept_again_later(p
         listing, new = listing.add(cut_at(time), held, {"main": ("", time)})
         rows += new
     assert sum(row.target == THE_OTHERS for row in rows) > 19_000
-    ledger.add_commits(rows)
+    metadata_tables.add_commits(rows)
     targets = ["s.busy", "s.slow", "s.stopped"]
-    kept, later = (thinning.versions_of_kept_cuts(ledger, targets, now + timedelta(hours=hours)) for hours in (0, 5))
+    kept, later = (
+        thinning.versions_of_kept_cuts(metadata_tables, targets, now + timedelta(hours=hours)) for hours in (0, 5)
+    )
     shared = sorted(kept["s.busy"] & kept["s.slow"])
     assert len(kept["s.busy"]) < 310
     assert all(older - newer <= max(older / 16, 4) for newer, older in zip(shared, [*shared[1:], 20_000], strict=True))
@@ -217,4 +222,4 @@ def test_spark_rewrites_only_the_recent_files_of_the_range_and_the_worn_ones(
     place.table.delete("v >= 740")
     place.table.rewrite([Piece((worn,), "purge")], schema, layout)
     assert sorted((file.rows, file.deleted) for file in files()) == [(85, 0), (100, 1), (200, 0)]
-    assert (place.table.facts().files, place.table.read().count()) == (4, 384)
+    assert (place.table.stats().files, place.table.read().count()) == (4, 384)

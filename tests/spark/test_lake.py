@@ -21,7 +21,7 @@ from lakeflow_cdc.lake.files import compaction_plan
 from lakeflow_cdc.lake.iceberg import table as iceberg
 from lakeflow_cdc.lake.locations import as_ours
 from lakeflow_cdc.lake.protocol import FOREIGN
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.alterations import Origin
 from lakeflow_cdc.model.bounds import bounds_of, within
 from lakeflow_cdc.model.errors import LakeflowError, TableError
@@ -43,7 +43,7 @@ both_formats = pytest.mark.parametrize("place", FORMATS, indirect=True)
 @everywhere
 def test_life_of_a_table(place, tmp_path):
     table = place.table
-    assert (place.lake.problems(), table.exists(), table.owner(), table.facts()) == ([], False, None, None)
+    assert (place.lake.problems(), table.exists(), table.owner(), table.stats()) == ([], False, None, None)
     place.create()
     assert (table.exists(), table.owner(), table.notes()) == (True, "copy", [])
     assert table.location is None or Path(table.location).resolve().is_relative_to(tmp_path / "a lake's" / "lake")
@@ -54,8 +54,8 @@ def test_life_of_a_table(place, tmp_path):
         place.merge((1, 9, "u"), (2, 2, "d"), (4, 4, "c"), (5, 5, "d"))
         place.assert_holds((1, 9, "u"), (3, 3, "r"), (4, 4, "c"))
     if place.sink != "delta in a catalog":
-        assert table.facts().version == versions(place.spark, place.sink, table)[-1]
-        assert table.facts().bytes >= sum(path.stat().st_size for path, _, _ in place.files())
+        assert table.stats().version == versions(place.spark, place.sink, table)[-1]
+        assert table.stats().bytes >= sum(path.stat().st_size for path, _, _ in place.files())
     place.compact()
     table.expire(PLAIN, timedelta(days=1))
     place.assert_holds((1, 9, "u"), (3, 3, "r"), (4, 4, "c"))
@@ -189,7 +189,7 @@ def test_every_row_of_every_version_is_found_under_its_present_name(place):
     place.add((1, "Zebedee", "r"), (2, "Ann", "r"), note="an edge")
     place.merge_directly((1, None, "d"))
     new = replace(old, columns=(old.columns[0], Column("a.b", "string"), Column("w", "int")))
-    place.table.reshape(Reshaping(old, new, (Origin("k"), Origin("v"), Origin())), "mark", PLAIN)
+    place.table.reshape(SchemaDiff(old, new, (Origin("k"), Origin("v"), Origin())), "mark", PLAIN)
     found = remains.every_row(place.table, new.columns, Folder).distinct().orderBy("k").collect()
     assert list(map(tuple, found)) == [(1, "Zebedee", None, ["w"]), (2, "Ann", None, ["w"])]
 
@@ -286,17 +286,17 @@ def test_name_that_a_catalog_cannot_hold(place):
         place.lake.table(TableName("shop", "a.b")).require_fit(SCHEMA, PLAIN)
 
 
-def reshaping(old, *columns):
+def schema_diff(old, *columns):
     """Each is a name, a type, and the earlier column; or None and a value."""
     new = TableSchema(
         tuple(Column(*column[:2]) for column in columns), (KeyPart(next(c[0] for c in columns if c[2] == "k")),)
     )
-    return Reshaping(old, new, tuple(Origin(*column[2:]) for column in columns))
+    return SchemaDiff(old, new, tuple(Origin(*column[2:]) for column in columns))
 
 
 @both_formats
 def test_reshaping_by_metadata_resumes_after_any_of_its_statements(place):
-    change = reshaping(SCHEMA, ("at", "timestamp_ntz", None), ("w.`x", "int", None), ("a key", "int", "k"))
+    change = schema_diff(SCHEMA, ("at", "timestamp_ntz", None), ("w.`x", "int", None), ("a key", "int", "k"))
     place.create()
     place.add((1, 2, "r"))
     files = place.written()
@@ -318,7 +318,7 @@ def test_rewrite_and_replacement_are_one_commit_each_and_keep_the_past(place):
     place.table.set_properties({"theirs": "kept"})
     place.add((1, 2, "r"))
     first = place.table.version()
-    change = reshaping(SCHEMA, ("k", "int", "k"), ("x y", "bigint", "v"), ("v", "string", None, "${a}'"))
+    change = schema_diff(SCHEMA, ("k", "int", "k"), ("x y", "bigint", "v"), ("v", "string", None, "${a}'"))
     for _ in range(2):
         place.table.reshape(change, "mark", layout)
         assert place.spark.table(place.table.sql_name).select("k", "`x y`", "v").collect() == [(1, 2, "${a}'")]
@@ -343,7 +343,7 @@ def test_rewrite_and_replacement_are_one_commit_each_and_keep_the_past(place):
 def test_table_gains_its_first_time_with_no_zone_by_any_statement(place, way):
     place.create()
     place.add((1, 2, "r"))
-    change = reshaping(SCHEMA, ("k", "int", "k"), ("at", "timestamp_ntz", None, "2020-01-02 03:04:05"))
+    change = schema_diff(SCHEMA, ("k", "int", "k"), ("at", "timestamp_ntz", None, "2020-01-02 03:04:05"))
     rows = place.table.read(place.table.version()).selectExpr(*change.selected)
     if way == "rewrite":
         place.table.reshape(change, "mark", PLAIN)

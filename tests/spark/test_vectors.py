@@ -86,4 +86,4 @@ def test_checkpoint_with_sidecars_is_read(place, form):
         place.spark.conf.unset(setting)
     delta_cleanup.cut_log(place.table.log.entries)
     place.table.log.forget()
-    assert (place.table.owner(), place.table.facts().files, place.table.damage()) == ("copy", 2, None)
+    assert (place.table.owner(), place.table.stats().files, place.table.damage()) == ("copy", 2, None)

@@ -42,5 +42,5 @@ def newest_metadata(location):
 
 
 def cuts_of(target, versions, source="main"):
-    """What `Ledger.add_commits` takes: a cut for each of the versions that `age` gave."""
+    """What `MetadataTables.add_commits` takes: a cut for each of the versions that `age` gave."""
     return [CommitRow(cut_at(time), str(target), version, source, "", time, str(version)) for version, time in versions]

@@ -28,7 +28,7 @@ class History:
     cuts: dict = field(default_factory=dict)  # by time, the rows of each target in full
 
     def expected(self, targets, as_of):
-        """As `Ledger.latest_cut` gives it."""
+        """As `MetadataTables.latest_cut` gives it."""
         times = [time for time, cut in self.cuts.items() if time <= as_of and cut.keys() >= set(targets)]
         return {target: self.cuts[max(times)][target] for target in targets} if times else None
 

@@ -74,9 +74,9 @@ class Rig:
 
     def has_reached(self, position, *tables):
         """Whether they are live, and at or past it."""
-        standings = {route.target.table: one for route, one in self.control.standings().items()}
+        route_states = {route.target.table: one for route, one in self.control.route_states().items()}
         return all(
-            (one := standings.get(table)) and one.state[0] == "live" and one.applied.position >= position
+            (one := route_states.get(table)) and one.state[0] == "live" and one.applied.position >= position
             for table in tables
         )
 

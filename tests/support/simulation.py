@@ -69,7 +69,7 @@ class Simulation:
                 move()
             while self.apply() and self.dice.random() < 0.7:
                 pass
-            if any(one.awaits_snapshot or not one.applied for one in self.control.standings().values()):
+            if any(one.awaits_snapshot or not one.applied for one in self.control.route_states().values()):
                 self.snapshot()
 
     def finish(self):
@@ -92,7 +92,7 @@ class Simulation:
         self.moments.append(Moment(self.rig.db.position().sortable, tables))
 
     def note_live(self):
-        for route, one in self.control.standings().items():
+        for route, one in self.control.route_states().items():
             if one.state[0] == "live":
                 self.live_from.setdefault(route.table.name.table, self.rig.lake.table(route.target).version())
 
@@ -135,7 +135,7 @@ class Simulation:
         self.sql(statement)
 
     def copy_again(self):
-        if routes := sorted(self.control.standings()):
+        if routes := sorted(self.control.route_states()):
             name = str(self.dice.choice(routes).table)
             self.story.append(f"resnapshot {name}")
             self.rig.pipeline().resnapshot(name)

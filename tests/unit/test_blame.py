@@ -75,23 +75,23 @@ def test_cause_is_one_sentence_without_a_value_that_spark_met(error, cause):
     assert cause_of(error) == cause
 
 
-def failing(times, may_pass):
+def failing(times, is_retryable):
     """For each attempt in turn, whether the table is then stopped, and the pause that follows."""
     failures, now = Failures(Work("t"), NOW), NOW
     for _ in range(times):
-        failures = failures.after_error("cause", may_pass, now)
+        failures = failures.after_error("cause", is_retryable, now)
         yield failures.is_stopped, (failures.retry_at - now).total_seconds()
         now = failures.retry_at
 
 
 def test_table_is_stopped_at_its_third_error_and_then_tried_at_least_every_five_minutes():
-    stopped, pauses = zip(*failing(10, may_pass=False), strict=True)
+    stopped, pauses = zip(*failing(10, is_retryable=False), strict=True)
     assert stopped.index(True) == 2
     assert pauses == (0.5, 0.5, 15, 16, 32, 64, 128, 256, 300, 300)
 
 
 def test_error_that_reads_like_an_outage_gets_two_minutes():
-    assert sum(pause for stopped, pause in failing(40, may_pass=True) if not stopped) == 120
+    assert sum(pause for stopped, pause in failing(40, is_retryable=True) if not stopped) == 120
 
 
 @pytest.mark.parametrize("is_resumable", [True, False])

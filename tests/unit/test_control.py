@@ -157,13 +157,13 @@ def test_standings_are_joined_once_until_a_control_table_changes(tmp_path):
     control = open_control(load(settings), None, rule_of)
     copy = copy_of((None, 10, 10))
     control.copies.record(begun=[copy], chunks=[(copy, copy.chunks[0])])
-    assert control.standings()[ROUTE] is control.standings()[ROUTE]
+    assert control.route_states()[ROUTE] is control.route_states()[ROUTE]
     control.copies.record(widened=[widened := copy.with_texts(["v"])])
-    assert control.standings()[ROUTE].copy.schema.texts == widened.schema.texts != ()
+    assert control.route_states()[ROUTE].copy.schema.texts == widened.schema.texts != ()
     control.applied.write({ROUTE: Applied(copy.id, at(20), 7)})
-    assert control.standings()[ROUTE].applied.position == at(20)
+    assert control.route_states()[ROUTE].applied.position == at(20)
     control.requests.record([(copy, "resnapshot")])
-    assert control.standings()[ROUTE].asked
+    assert control.route_states()[ROUTE].asked
 
 
 def test_reader_of_a_control_table_reads_only_what_was_appended_and_lists_nothing(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from pyroaring import BitMap64
 from lakeflow_cdc.lake.delta import statistics
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
-from lakeflow_cdc.lake.files.parquet import Spread
+from lakeflow_cdc.lake.files.parquet import ColumnStats
 from lakeflow_cdc.lake.files.table import Deletion
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.layout import Layout
@@ -99,7 +99,7 @@ def test_file_goes_with_its_last_row(place):
     stored = place.table.file_table(place.schema).files.stored
     assert sorted((file.rows, file.deleted) for file in stored) == [(50, 1), (50, 49)]
     delete(place, 49)
-    assert (place.table.facts().files, keys(place)) == (1, without(*range(50), 70))
+    assert (place.table.stats().files, keys(place)) == (1, without(*range(50), 70))
 
 
 def test_table_whose_vectors_are_turned_off_rewrites_a_file_without_its_deleted_rows(place):
@@ -277,7 +277,7 @@ def test_vectors_and_log_of_200_keys_in_10_million_worn_rows_take_under_700_kb(e
     """The other 300 kB of a batch's 1 MB are for its new rows. Only the log knows of these files."""
     columns = (Column("k", "string"), *(Column(f"c{number}", "string") for number in range(10)))
     empty.create(VECTORS, schema := TableSchema(columns, (KeyPart("k"),)))
-    spreads = [Spread(column, 0, ("a" * 36, "z" * 36)) for column in arrow_schema(schema.landed_columns)]
+    spreads = [ColumnStats(column, 0, ("a" * 36, "z" * 36)) for column in arrow_schema(schema.landed_columns)]
     described, chance, log = statistics.describe(100_000, spreads), random.Random(1), empty.table.log
     files = [DataFile(f"part-{new_file_id()}.snappy.parquet", 1, 100_000, described) for _ in range(100)]
     empty.table.direct_writes().append(files, "note")

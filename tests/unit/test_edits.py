@@ -11,19 +11,19 @@ from lakeflow_cdc.apply.planner import Merge, Step, Swap, Values
 from lakeflow_cdc.control.versions import SeenVersions
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.row_commits import iceberg_row_commits
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.state import Applied
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import NAME, ROUTE, TIME, at, copy_of
 
 COPY, MERGE = copy_of((None, 10, 10)), Merge(Values((), 0), {})
-LIVE = Standing(TableRule(), COPY, Applied("copy", at(20), 0, TIME, changed=at(20)))
+LIVE = RouteState(TableRule(), COPY, Applied("copy", at(20), 0, TIME, changed=at(20)))
 MOVED = replace(LIVE, applied=replace(LIVE.applied, position=at(30), changed=at(30)))
 
 
 @pytest.mark.parametrize(
-    ("commits", "work", "standing", "has_counted", "is_edited"),
+    ("commits", "work", "route_state", "has_counted", "is_edited"),
     [
         (0, [], LIVE, False, False),
         (1, [], LIVE, False, True),
@@ -37,7 +37,7 @@ MOVED = replace(LIVE, applied=replace(LIVE.applied, position=at(30), changed=at(
     ],
 )
 def test_only_commits_that_the_pipeline_cannot_have_made_are_edits(
-    tmp_path, commits, work, standing, has_counted, is_edited
+    tmp_path, commits, work, route_state, has_counted, is_edited
 ):
     lake = DeltaFolderLake(Folder(str(tmp_path / "lake")), None)
     edits, place = Edits(lake, SeenVersions(Folder(str(tmp_path / "seen"))), (), has_counted), lake.table(NAME).place
@@ -49,7 +49,7 @@ def test_only_commits_that_the_pipeline_cannot_have_made_are_edits(
     for _ in range(commits):
         write_deltalake(place, pa.table({"k": [1]}), mode="append")
     DeltaTable(place).optimize.compact()
-    assert [step.after.halt.kind for step in edits.look({ROUTE: standing})] == ["recopy"] * is_edited
+    assert [step.after.halt.kind for step in edits.look({ROUTE: route_state})] == ["recopy"] * is_edited
 
 
 def test_iceberg_rollback_counts_and_an_expired_version_tells_nothing():

@@ -11,9 +11,9 @@ from lakeflow_cdc.model.cascades import ForeignKey
 from lakeflow_cdc.model.chunks import Chunk
 from lakeflow_cdc.model.failures import Failures, Work
 from lakeflow_cdc.model.masks import Mask
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.rules import TableRule
 from lakeflow_cdc.model.runs import Run
-from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.state import Applied, Halt
 from lakeflow_cdc.model.tables import Route, SourceTable, TableName
 from lakeflow_cdc.ops.erasing import reach, state
@@ -58,21 +58,21 @@ def test_columns_of_a_condition(condition, used):
 
 def test_cascades_are_kept_for_a_stopped_child_that_is_behind():
     a, b = family("a", "b").values()
-    standings = {a.route: Standing(TableRule(), a, Applied("a", at(30), 0))}
+    route_states = {a.route: RouteState(TableRule(), a, Applied("a", at(30), 0))}
     for position, halt, needed in ((20, Halt("stop", ""), at(20)), (20, Halt("recopy", ""), None), (30, None, None)):
-        standings[b.route] = Standing(TableRule(), b, Applied("b", at(position), 0), halt)
-        assert state.needed_by_children(a, standings) == needed
+        route_states[b.route] = RouteState(TableRule(), b, Applied("b", at(position), 0), halt)
+        assert state.needed_by_children(a, route_states) == needed
 
 
 def test_cascades_are_kept_while_the_table_catches_up_with_its_copy():
     copy = copy_of((None, 10, 30))
-    standings = {copy.route: Standing(TableRule(), copy, Applied("copy", at(20), 0))}
-    assert state.needed_by_children(copy, standings) < copy.replay_after
+    route_states = {copy.route: RouteState(TableRule(), copy, Applied("copy", at(20), 0))}
+    assert state.needed_by_children(copy, route_states) < copy.replay_after
 
 
 def test_unfinished_copy_is_not_touched():
     with pytest.raises(Exception, match="is being copied"):
-        require_copied([Standing(TableRule(), copy_of((5, 10, 10)))])
+        require_copied([RouteState(TableRule(), copy_of((5, 10, 10)))])
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_control_tables_and_logs_lose_every_key_and_quotation(config, tmp_path):
     assert (
         left == [file for text in ("987654321987", "k = 4242", "Zebedee") for file in files_with(text, tmp_path)] == []
     )
-    after = open_control(config, None, rule_of).all_standings()[ROUTE]
+    after = open_control(config, None, rule_of).all_route_states()[ROUTE]
     assert [one.chunk for one in after.copy.chunks] == [Chunk(0, None, None)]
     assert (after.copy.id, after.copy.replay_after, after.copy.high) == (copy.id, copy.replay_after, copy.high)
     assert (after.applied.position, after.halt.kind) == (at(40), "stop")

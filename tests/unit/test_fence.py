@@ -66,14 +66,14 @@ def asked(fence):
 def test_write_that_was_left_open_costs_a_copy_only_once_it_lands_late(take, successors):
     old = take()
     (left_open := old.writing(NAME)).__enter__()
-    old.history.signed.append(old.tenure.name)  # before the takeover, as after any crash
+    old.history.signed.append(old.token.name)  # before the takeover, as after any crash
     for _ in range(successors):
         new = take()
         with new.writing(NAME):
-            new.history.signed.append(new.tenure.name)
+            new.history.signed.append(new.token.name)
         assert not asked(new)
     new.require_no_late_write([NAME])
-    old.history.signed += [old.tenure.name, new.tenure.name]
+    old.history.signed += [old.token.name, new.token.name]
     assert asked(new) == {"copy"}
     with pytest.raises(OutdatedError):
         new.require_no_late_write([NAME])
@@ -85,7 +85,7 @@ def test_replaced_job_leaves_its_own_late_write_for_its_successor_to_find(take):
     old = take()
     (left_open := old.writing(NAME)).__enter__()
     new = take()
-    old.history.signed.append(old.tenure.name)
+    old.history.signed.append(old.token.name)
     assert not asked(old)
     assert asked(new) == {"copy"}
     with pytest.raises(FencedError):
@@ -97,7 +97,7 @@ def test_replaced_job_begins_no_write(take):
     with pytest.raises(FencedError), old.writing(NAME):
         pytest.fail("it wrote")
     assert not asked(new)
-    assert pickle.loads(pickle.dumps(old.tenure)).is_over
+    assert pickle.loads(pickle.dumps(old.token)).is_over
 
 
 @pytest.mark.parametrize("successor_has_written", [False, True])

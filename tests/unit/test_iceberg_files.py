@@ -116,7 +116,7 @@ def test_look_and_commit_list_nothing_and_read_no_manifest_again(place, monkeypa
     table = place.table
     with counted_reads(monkeypatch) as counts:
         assert (table.exists(), table.owner(), table.snapshot_count()) == (True, "copy", 102)
-        assert table.facts().version == table.version()
+        assert table.stats().version == table.version()
         assert table.file_table(SCHEMA).files.stored
     assert sum(counts.values()) < aged_iceberg.newest_metadata(table.location).stat().st_size
     with counted_reads(monkeypatch) as counts, monkeypatch.context() as patch:
@@ -166,7 +166,7 @@ def test_table_that_is_made_anew_is_not_taken_for_the_old_one(place, monkeypatch
     assert place.table.owner() == "next"
     assert [file.bounds for file in place.table.file_table(SCHEMA).files.stored] == [{"k": (2, 2)}]
     shutil.rmtree(place.table.location)
-    assert (place.table.exists(), place.table.facts()) == (False, None)
+    assert (place.table.exists(), place.table.stats()) == (False, None)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_steps_write_what_they_delete_and_files_and_manifests_stay_few(place, mo
             restart()
         stored = place.table.file_table(SCHEMA).files.stored
         assert sum(file.deleted for file in stored) == 16_000 + (step + 1) * 40
-        assert place.table.facts().files <= 2 * count + deletes.MOST_RECENT_FILES
+        assert place.table.stats().files <= 2 * count + deletes.MOST_RECENT_FILES
     # With a whole list for each hit, there would be 1,500 files of 600,000 rows.
     assert len(place.written() - before) < 2 * steps + 2 * count
     table = opened(place)

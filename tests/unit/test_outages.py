@@ -5,7 +5,7 @@ from threading import Event
 import pytest
 
 from lakeflow_cdc.lake.iceberg import rest
-from lakeflow_cdc.model.blame import may_pass
+from lakeflow_cdc.model.blame import is_retryable
 from lakeflow_cdc.model.errors import FencedError, TransientError
 from lakeflow_cdc.telemetry import outages
 from lakeflow_cdc.telemetry.outages import Retries
@@ -54,4 +54,4 @@ def test_rest_catalog_that_hangs_is_an_outage(monkeypatch):
     monkeypatch.setattr(rest, "TIMEOUT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(OSError, match="timed out") as raised:
         rest.TimedRestCatalog("rest", uri=f"http://127.0.0.1:{silent.getsockname()[1]}")
-    assert may_pass(raised.value)
+    assert is_retryable(raised.value)

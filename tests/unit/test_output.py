@@ -7,8 +7,8 @@ import pyarrow as pa
 from rich.console import Console
 
 from lakeflow_cdc.cli import render
+from lakeflow_cdc.model.route_state import Requests, RouteState
 from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.standing import Requests, Standing
 from lakeflow_cdc.model.state import Applied, Copied, Halt
 from lakeflow_cdc.ops.status import Status, table_status
 from lakeflow_cdc.telemetry import logs, progress
@@ -36,7 +36,7 @@ def status(copy, applied=None):
             table_status(
                 ROUTE,
                 "/lake/t",
-                Standing.of(TableRule(), Copied(copy), applied, Requests()),
+                RouteState.of(TableRule(), Copied(copy), applied, Requests()),
                 TIME + timedelta(seconds=2.5),
             ),
         )

@@ -16,8 +16,8 @@ from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.hurry import Hurry
 from lakeflow_cdc.model.cascades import ForeignKey
 from lakeflow_cdc.model.errors import ConfigError
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.standing import Standing
 from lakeflow_cdc.model.state import Applied
 from lakeflow_cdc.model.tables import SourceTable, TableName
 from lakeflow_cdc.rules.routing import routes_of
@@ -42,13 +42,13 @@ class Apply:
     def __init__(self, folder, tables, freshness="auto", rules=(), keys=None):
         config, self.now, self.index = config_of(folder, freshness, rules), 0, HeaderIndex()
         self.hurry = Hurry(Folder.of(config, str(folder)))
-        self.pacer, self.standings = Pacer(config, self.hurry, lambda: self.now), {}
+        self.pacer, self.route_states = Pacer(config, self.hurry, lambda: self.now), {}
         self.commits, self.slow, self.sent_to = {table: [] for table in tables}, set(), 0
         for table in tables:
             [route] = routes_of(config, SourceTable("main", named(table)))
             schema = replace(SCHEMA, foreign_keys=(keys or {}).get(table, ()))
             copy = replace(copy_of((None, 0, 0), schema=schema), route=route, id=table)
-            self.standings[route] = Standing(TableRule(), copy, Applied(table, at(0), 0, TIME))
+            self.route_states[route] = RouteState(TableRule(), copy, Applied(table, at(0), 0, TIME))
 
     def batch(self, *changed, seconds=1, more=(), **options):
         """Some seconds later, a group with a change to each of those tables."""
@@ -60,22 +60,22 @@ class Apply:
         self.tick(**options)
 
     def tick(self, **options):
-        limits = self.pacer.open(self.standings, {"main": self.index}, **options)
+        limits = self.pacer.open(self.route_states, {"main": self.index}, **options)
         while self.round(limits):
             pass
 
     def round(self, limits):
-        spans, has_moved = spans_of((known.copy, known.applied) for known in self.standings.values()), False
-        for route, known in self.standings.items():
+        spans, has_moved = spans_of((known.copy, known.applied) for known in self.route_states.values()), False
+        for route, known in self.route_states.items():
             step = next_step(known.copy, known.applied, self.index, 10**9, spans, limits.get(route))
             if step and known.copy.id not in self.slow:
                 assert not step.after.halt
-                self.standings[route], has_moved = replace(known, applied=step.after), True
+                self.route_states[route], has_moved = replace(known, applied=step.after), True
                 self.commits[known.copy.id] += [self.now] * bool(step.merge)
         return has_moved
 
     def position(self, table):
-        return next(known.applied.position.offset for known in self.standings.values() if known.copy.id == table)
+        return next(known.applied.position.offset for known in self.route_states.values() if known.copy.id == table)
 
 
 def test_a_few_busy_tables_commit_in_every_batch(tmp_path):
@@ -180,8 +180,8 @@ def test_nothing_is_held_back(tmp_path, monkeypatch, why):
     elif why == "messages":
         monkeypatch.setattr(pacing, "MOST_HELD_MESSAGES", 3)
     elif why == "not live":
-        [(route, known)] = apply.standings.items()
-        apply.standings[route] = replace(known, applied=replace(known.applied, complete_through=None))
+        [(route, known)] = apply.route_states.items()
+        apply.route_states[route] = replace(known, applied=replace(known.applied, complete_through=None))
     apply.batch("t", release_all=why == "once")
     apply.batch("t")
     assert apply.commits["t"] == [1, 3]

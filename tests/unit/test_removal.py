@@ -7,8 +7,8 @@ import pytest
 from lakeflow_cdc.apply.grouping import groups_of
 from lakeflow_cdc.apply.planner import Step, Swap
 from lakeflow_cdc.apply.removal import failure, removals
+from lakeflow_cdc.model.route_state import Requests, RouteState, contents
 from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.standing import Requests, Standing, contents
 from lakeflow_cdc.model.state import Applied, Copied, Halt
 from tests.support.changes import ROUTE, TIME, at, copy_of
 
@@ -17,8 +17,8 @@ STOPPED = Applied("copy", at(20), 0, TIME, halt=Halt("stop", "Why.", TIME))
 NOTHING = Requests()
 
 
-def standings(copy, recorded, requests=NOTHING):
-    return {ROUTE: Standing.of(TableRule(), Copied(copy, Halt("remove", "Gone.", TIME)), recorded, requests)}
+def route_states(copy, recorded, requests=NOTHING):
+    return {ROUTE: RouteState.of(TableRule(), Copied(copy, Halt("remove", "Gone.", TIME)), recorded, requests)}
 
 
 @pytest.mark.parametrize(
@@ -26,9 +26,9 @@ def standings(copy, recorded, requests=NOTHING):
     [(FINISHED, STOPPED), (FINISHED, None), (replace(FINISHED, chunks=()), replace(STOPPED, copy_id="earlier"))],
 )
 def test_route_waits_for_apply_and_then_for_the_snapshot_job(copy, recorded):
-    asked = standings(copy, recorded, Requests(frozenset(["copy"])))
+    asked = route_states(copy, recorded, Requests(frozenset(["copy"])))
     [step] = removals(asked)
-    done = standings(copy, step.after)
+    done = route_states(copy, step.after)
     assert [(one[ROUTE].needs_copy, one[ROUTE].awaits_snapshot) for one in (asked, done)] == [
         (False, False),
         (False, True),
@@ -39,11 +39,11 @@ def test_route_waits_for_apply_and_then_for_the_snapshot_job(copy, recorded):
 
 def test_removal_that_fails_stops_the_route_until_it_is_resumed():
     failed = replace(STOPPED, halt=failure("No."))
-    stopped = standings(FINISHED, failed)
+    stopped = route_states(FINISHED, failed)
     assert (stopped[ROUTE].state[0], stopped[ROUTE].is_dropped, removals(stopped)) == ("stopped", False, [])
-    assert len(removals(standings(FINISHED, failed, Requests(resumes={"copy": 1})))) == 1
+    assert len(removals(route_states(FINISHED, failed, Requests(resumes={"copy": 1})))) == 1
 
 
 def test_old_rows_leave_before_a_copy_goes_in():
-    [removal] = removals(standings(FINISHED, None))
+    [removal] = removals(route_states(FINISHED, None))
     assert groups_of([Step(FINISHED, STOPPED, STOPPED, Swap()), removal], (), ()) == [[removal]]

@@ -1,6 +1,6 @@
 """Each clause of ALTER TABLE is a commit, so there must be few."""
 
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.alterations import Origin
 from lakeflow_cdc.model.schema import Column, TableSchema
 
@@ -10,7 +10,7 @@ NAMES = [f"c{number}" for number in range(1000)]
 def clauses(names):
     old, new = (TableSchema(tuple(Column(name, "int") for name in side), ()) for side in (NAMES, names))
     origins = tuple(Origin(name if name in NAMES else None) for name in names)
-    return list(Reshaping(old, new, origins).clauses([(name, "int") for name in NAMES]))
+    return list(SchemaDiff(old, new, origins).clauses([(name, "int") for name in NAMES]))
 
 
 def test_column_that_moves_past_all_others_is_one_clause():

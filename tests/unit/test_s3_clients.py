@@ -59,7 +59,7 @@ def write_everything(config):
     rows, files = pa.table({"id": [1, 2]}, arrow_schema(SCHEMA.columns)), delta_files.parquet_files(table.folder)
     file = files.write([rows])
     table._append_files([file], "note")
-    assert (list(files.read(file.name, rows.schema)), table.facts().files) == ([rows], 1)
+    assert (list(files.read(file.name, rows.schema)), table.stats().files) == ([rows], 1)
     table.drop()
     assert not table.exists()
     lake.table(TableName("", "_cdc_status")).put(pa.table({"pipeline": ["shop"], "n": [1]}), "pipeline", replace=True)
@@ -120,7 +120,7 @@ def test_every_request_is_made_as_the_role_whose_keys_are_renewed(aws, monkeypat
     later = time.time() + 1801
     monkeypatch.setattr(time, "time", lambda: later)
     aws.requests.clear()
-    assert open_lake(config, None).table(TableName("", "_cdc_status")).facts().files == 1
+    assert open_lake(config, None).table(TableName("", "_cdc_status")).stats().files == 1
     [second] = {one.signed[0] for one in aws.of_s3}
     assert second not in (first, "owner")
 

@@ -3,7 +3,7 @@ import re
 import pytest
 from botocore import exceptions as aws
 
-from lakeflow_cdc.model.blame import may_pass
+from lakeflow_cdc.model.blame import is_retryable
 from lakeflow_cdc.storage.s3_logins import aws_errors
 
 
@@ -31,4 +31,4 @@ def test_job_outlasts_a_store_that_is_away_but_not_one_that_refuses_it(error, pa
     with pytest.raises(OSError, match=re.escape(str(error))) as raised, aws_errors():
         raise error
     from_a_task = RuntimeError(str(raised.value))
-    assert (may_pass(raised.value), may_pass(from_a_task)) == (passes, passes)
+    assert (is_retryable(raised.value), is_retryable(from_a_task)) == (passes, passes)

@@ -19,7 +19,7 @@ from lakeflow_cdc.control.names import table_name
 from lakeflow_cdc.control.store import FolderStore
 from lakeflow_cdc.model.declared import Declared, SqlType
 from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.standing import Requests, Standing, contents
+from lakeflow_cdc.model.route_state import Requests, RouteState, contents
 from lakeflow_cdc.model.state import Applied, Copied
 from lakeflow_cdc.model.stored import as_row, field_names, from_row, stored, stored_names
 from lakeflow_cdc.rules.masking import key_id
@@ -123,10 +123,10 @@ def test_requests_are_read_and_written_as_ever(tmp_path):
 def texts():
     """Digests, keys and properties that are made of values, and compared with stored ones."""
     declared = Declared(("id",), {"id": SqlType.parse("decimal(9,2) unsigned not null")})
-    standing = Standing(samples.RULE, COPY, APPLIED[ROUTE], erased_at=samples.day(1), repairs=2)
+    route_state = RouteState(samples.RULE, COPY, APPLIED[ROUTE], erased_at=samples.day(1), repairs=2)
     return {
         "fingerprint": samples.SCHEMA.fingerprint,
-        "content of a target": contents({ROUTE: standing})[TARGET],
+        "content of a target": contents({ROUTE: route_state})[TARGET],
         "a view's input": repr(TARGET),
         "arrangement": Layout({}, (Partition("id", "bucket", 4),), ("day",)).arrangement,
         "declared": declared.attached(pa.table({})).schema.metadata[b"lakeflow-cdc.declared"].decode(),

@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from lakeflow_cdc.apply.planner import Swap
+from lakeflow_cdc.model.route_state import Requests, RouteState
 from lakeflow_cdc.model.rules import Landing, TableRule
 from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.model.standing import Requests, Standing
 from lakeflow_cdc.model.state import Applied, Copied, Halt, applied_to
 from lakeflow_cdc.model.tables import Route, SourceTable
 from lakeflow_cdc.model.targets import common_type, united
@@ -52,7 +52,7 @@ def test_copy_for_a_past_catches_up_exactly_to_its_high_watermark():
 def test_target_is_complete_through_its_slowest_shard_that_the_source_still_has():
     def shard(hours, halt=None):
         applied = Applied("copy", at(20), 0, TIME + timedelta(hours=hours), halt=halt)
-        return Standing.of(TableRule(), Copied(copy_of((None, 10, 10))), applied, Requests())
+        return RouteState.of(TableRule(), Copied(copy_of((None, 10, 10))), applied, Requests())
 
     shards = [shard(0, Halt("gone", "")), shard(1, Halt("stop", "Why.")), shard(2)]
     [row] = status_rows({Route(SourceTable(f"s{n}", NAME), NAME): one for n, one in enumerate(shards)}, TIME)

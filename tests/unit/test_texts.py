@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from pydantic import SecretStr
 
-from lakeflow_cdc.apply.schema.policy import obstacle, reshaping
+from lakeflow_cdc.apply.schema.policy import obstacle, schema_diff
 from lakeflow_cdc.model.alterations import Alteration, Origin
 from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.schema import Column
@@ -46,9 +46,9 @@ def test_text_of_an_included_column_lands():
 def test_text_column_follows_a_rename_and_a_drop():
     renaming = step(WIDE, alteration(11, schema=RENAMED, origins=KEPT), beat(20))
     assert renaming.after.schema.texts == ("w",)
-    assert reshaping(WIDE, renaming.work).renamed == {"v": "w", "_cdc_text_v": "_cdc_text_w"}
+    assert schema_diff(WIDE, renaming.work).renamed == {"v": "w", "_cdc_text_v": "_cdc_text_w"}
     added_again = Alteration(at(11), NAME, SCHEMA, (Origin("k"), Origin()))
-    assert reshaping(WIDE, added_again).dropped == ["v", "_cdc_text_v"]
+    assert schema_diff(WIDE, added_again).dropped == ["v", "_cdc_text_v"]
 
 
 @pytest.mark.parametrize("how", [{"reprinted": ("v",)}, {"rows": 5}], ids=["more digits", "a shadow table"])

@@ -3,7 +3,7 @@
 import pytest
 
 from lakeflow_cdc.lake.delta.vector_setting import default_for, rewrite_warning
-from lakeflow_cdc.lake.protocol import Facts
+from lakeflow_cdc.lake.protocol import TableStats
 from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.tables import TableName, rejects_of
 from tests.support.changes import SCHEMA
@@ -43,7 +43,7 @@ def test_other_properties_leave_the_default():
 
 
 def test_warning_says_what_is_rewritten_until_the_table_has_them():
-    unasked = rewrite_warning({"delta.minReaderVersion": "1"}, Layout(), Facts(7, 33, 193_000_000))
+    unasked = rewrite_warning({"delta.minReaderVersion": "1"}, Layout(), TableStats(7, 33, 193_000_000))
     assert ("up to all 193.0 MB" in unasked.cause, KEY in unasked.fix) == (True, True)
     assert all("next maintenance" in rewrite_warning(held, Layout(ON), None).fix for held in ({}, OFF))
     assert [rewrite_warning(held, Layout(), None) for held in (ON, OFF)] == [None, None]

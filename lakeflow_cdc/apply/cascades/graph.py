@@ -45,7 +45,7 @@ def _with_descendants(tables: set[TableName], keys: Iterable[ForeignKey], but: T
     return _with_descendants(tables | more, keys, but) if more else tables
 
 
-class Lineage:
+class ForeignKeyGraph:
     def __init__(self, copy: Copy, position: Position, spans: Mapping[TableName, Span]) -> None:
         """`copy` is as the table that is written holds it."""
         self._position, self._spans = position, spans

@@ -11,7 +11,7 @@ from lakeflow_cdc.apply.planner import Step, Values
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.standing import Standing
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.sources.protocol import Source
 
 
@@ -28,8 +28,8 @@ def cascaded_changes(
     assert step.merge
     spark, copy = changes.sparkSession, replace(step.copy, schema=step.copy.masked)
     start, end = step.before.position, step.after.position
-    standings = [known for route, known in control.standings().items() if route.table.source == copy.table.source]
-    copies = {known.copy.id: known.copy for known in standings if known.copy}
+    route_states = [known for route, known in control.route_states().items() if route.table.source == copy.table.source]
+    copies = {known.copy.id: known.copy for known in route_states if known.copy}
     of_parents = {}
     for name, copy_id in step.merge.through.items():
         if copy_id not in copies:
@@ -41,15 +41,15 @@ def cascaded_changes(
     store, earlier = EffectStore(control.cascades, copy), None
     if start < copy.high:
         earlier = store.read(spark, Position(0, 0), start, copy.schema.columns)
-    elif needed := _needed_by_children(step, standings):
+    elif needed := _needed_by_children(step, route_states):
         store.trim(needed)
     effects = Cascades(source, copy, start, end, most_ranges).effects(logged, of_parents, changes, landed, earlier)
     return as_changes(store.write(effects, start))
 
 
-def _needed_by_children(step: Step, standings: Iterable[Standing]) -> Position | None:
+def _needed_by_children(step: Step, route_states: Iterable[RouteState]) -> Position | None:
     """None while one of them is being copied."""
-    children = [known for known in standings if known.copy and step.copy.table.name in known.copy.schema.ancestors]
+    children = [known for known in route_states if known.copy and step.copy.table.name in known.copy.schema.ancestors]
     # One that is stopped may resume.
     places = [
         child.applied.position if child.applied else None

@@ -24,7 +24,7 @@ from lakeflow_cdc.lake.protocol import DirectMerge
 from lakeflow_cdc.model.arrow import last_of_each_key
 from lakeflow_cdc.model.changes import BEFORE, DELETE
 from lakeflow_cdc.model.schema import OP, POSITION
-from lakeflow_cdc.model.spark_errors import gist
+from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.spark_sql import quote
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -142,7 +142,7 @@ def merge_in_parts(merge: FastMerge, messages: Messages) -> Edit:
     try:
         reports = found.repartition(tasks, "file").mapInArrow(partial(_finish, split), _REPORT_COLUMNS).collect()
     except Exception as error:
-        if (cause := gist(str(error))).startswith(_NEEDS_SPARK):
+        if (cause := error_summary(str(error))).startswith(_NEEDS_SPARK):
             raise NeedsSparkError(cause.removeprefix(_NEEDS_SPARK)) from error
         raise
     return Edit.joined(_REPORT.validate_json(row.report).result() for row in reports)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lakeflow_cdc.apply.schema import deletion
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.alterations import Alteration, Origin
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.masks import hides_more
@@ -32,13 +32,13 @@ def obstacle(copy: Copy, alteration: Alteration) -> Halt | None:
     return Halt("recopy", reason) if reason else None
 
 
-def reshaping(copy: Copy, alteration: Alteration) -> Reshaping:
+def schema_diff(copy: Copy, alteration: Alteration) -> SchemaDiff:
     """Of the landed columns."""
     kept = [origin for column, origin in _origins(copy, alteration) if copy.rule.mask.hiding(column.name) != "exclude"]
     derived = [Origin(column.name) for column in copy.landing.derived]
     after, earlier = altered(copy, alteration), _texts_kept(copy, alteration)
     texts = [Origin(text_column(earlier[name]).name) for name in after.schema.texts]
-    return Reshaping(copy.landed, after.landed, (*kept, *texts, *derived))
+    return SchemaDiff(copy.landed, after.landed, (*kept, *texts, *derived))
 
 
 def altered(copy: Copy, alteration: Alteration) -> Copy:
@@ -88,7 +88,7 @@ def _reason(copy: Copy, alteration: Alteration) -> str | None:
             known = known and origin.value is None and (not old or _hashes_alike(old, column))
         if form != "exclude" and not known:
             return f"What its rows hold in {column.name} cannot be worked out from what has landed."
-    change = reshaping(copy, alteration)
+    change = schema_diff(copy, alteration)
     unchanged = {
         one for one, origin in zip(change.new.columns, change.origins, strict=True) if origin == Origin(one.name)
     }

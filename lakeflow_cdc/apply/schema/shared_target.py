@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.alterations import Origin
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.schema import TEXT_PREFIX, Column
@@ -43,7 +43,7 @@ def migration(
     return Migration(columns, values)
 
 
-def of_alteration(held: Sequence[Column], change: Reshaping, keeps_past: bool, cleared: Sequence[Column]) -> Migration:
+def of_alteration(held: Sequence[Column], change: SchemaDiff, keeps_past: bool, cleared: Sequence[Column]) -> Migration:
     """`cleared` are the columns that stay in the target, whether or not this route has them."""
     old, own = change.old.columns, change.new.columns
     pairs = list(zip(own, change.origins, strict=True))
@@ -67,14 +67,14 @@ def is_used(name: str, used: Sequence[Column]) -> bool:
     return bool(find(used, name.removeprefix(TEXT_PREFIX)))
 
 
-def conforming(held: Shape, wanted: Shape, origins: Mapping[str, str | None] | None = None) -> Reshaping:
+def conforming(held: Shape, wanted: Shape, origins: Mapping[str, str | None] | None = None) -> SchemaDiff:
     """Each column keeps the values under its name, unless `origins` names another column or none."""
     old, new = replace(held, key=()).stored, wanted.stored
     same = {column.name: found.name for column in new.columns if (found := find(old.columns, column.name))}
-    return Reshaping(old, new, tuple(Origin({**same, **(origins or {})}.get(column.name)) for column in new.columns))
+    return SchemaDiff(old, new, tuple(Origin({**same, **(origins or {})}.get(column.name)) for column in new.columns))
 
 
-def making_way(held: Shape, own: Sequence[Column]) -> Reshaping:
+def making_way(held: Shape, own: Sequence[Column]) -> SchemaDiff:
     """For columns whose values the source has converted. A past keeps the old values under another name."""
     converted = clashes(own, held.values)
     values = [next((new for new, old in converted if old == column), column) for column in held.values]

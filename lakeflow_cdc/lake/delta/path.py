@@ -14,7 +14,7 @@ from lakeflow_cdc.lake.files.edits import DataFile
 from lakeflow_cdc.lake.files.table import FileTable
 from lakeflow_cdc.lake.locations import as_ours, is_absolute
 from lakeflow_cdc.lake.names import folder_names
-from lakeflow_cdc.lake.protocol import DamagedError, DirectWrites, Facts, LostRaceError
+from lakeflow_cdc.lake.protocol import DamagedError, DirectWrites, LostRaceError, TableStats
 from lakeflow_cdc.lake.sql.table import OURS, own_properties
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout, Partition
@@ -112,10 +112,12 @@ class DeltaFolderTable(DeltaPathTable):
             return {}
         return {**snapshot.properties, **{f"delta.feature.{name}": "supported" for name in snapshot.features}}
 
-    def facts(self) -> Facts | None:
+    def stats(self) -> TableStats | None:
         if not (snapshot := self._look()):
             return None
-        return Facts(snapshot.version, len(snapshot.files), sum(file.add["size"] for file in snapshot.files.values()))
+        return TableStats(
+            snapshot.version, len(snapshot.files), sum(file.add["size"] for file in snapshot.files.values())
+        )
 
     def version(self) -> int:
         return self._snapshot().version

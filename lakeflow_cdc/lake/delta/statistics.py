@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from lakeflow_cdc.lake.files.parquet import Spread
+from lakeflow_cdc.lake.files.parquet import ColumnStats
 from lakeflow_cdc.model.schema import Column
 from lakeflow_cdc.storage.delta_snapshot import Fields
 
@@ -18,7 +18,7 @@ _LIMITS = ("minValues", "maxValues")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def describe(rows: int, spreads: Sequence[Spread]) -> str:
+def describe(rows: int, spreads: Sequence[ColumnStats]) -> str:
     """For `DataFile.statistics`: the fields of `add` that depend on the file's values."""
     least, greatest, tagged = {}, {}, {}
     for spread in spreads:

@@ -17,7 +17,7 @@ from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.locations import FolderAt, as_ours, reach
 from lakeflow_cdc.lake.names import require_catalog_name
 from lakeflow_cdc.lake.protocol import FOREIGN, StoredFiles
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.settings import override
 from lakeflow_cdc.lake.sql.table import CALENDAR_TOLD, NOTE, SqlTable, owner_in
 from lakeflow_cdc.model.errors import ConfigError, TableError
@@ -119,8 +119,10 @@ class DeltaSqlTable(SqlTable):
         needed = any("timestamp_ntz" in column.lake_type for column in schema.columns)
         return {"delta.feature.timestampNtz": "supported"} if needed else {}
 
-    def needs_to_alter(self, reshaping: Reshaping, layout: Layout) -> Mapping[str, str] | None:
-        maps = reshaping.dropped or reshaping.renamed or _MAPPING in self.default_properties(reshaping.new, layout)
+    def needs_to_alter(self, schema_diff: SchemaDiff, layout: Layout) -> Mapping[str, str] | None:
+        maps = (
+            schema_diff.dropped or schema_diff.renamed or _MAPPING in self.default_properties(schema_diff.new, layout)
+        )
         if maps and layout.properties.get(_MAPPING) == "none":
             return None
         return {_MAPPING: "name"} if maps and self.properties().get(_MAPPING, "none") == "none" else {}
@@ -156,12 +158,12 @@ class DeltaSqlTable(SqlTable):
         return notes_in([commit.userMetadata for commit in history])
 
     def version(self) -> int:
-        facts = self.facts()
-        return facts.version if facts else int(self.ask(f"DESCRIBE HISTORY {self.sql_name} LIMIT 1")[0].version)
+        stats = self.stats()
+        return stats.version if stats else int(self.ask(f"DESCRIBE HISTORY {self.sql_name} LIMIT 1")[0].version)
 
     def size(self) -> int:
-        facts = self.facts()
-        return facts.bytes if facts else int(self.ask(f"DESCRIBE DETAIL {self.sql_name}")[0].sizeInBytes)
+        stats = self.stats()
+        return stats.bytes if stats else int(self.ask(f"DESCRIBE DETAIL {self.sql_name}")[0].sizeInBytes)
 
     def data_files(self, schema: TableSchema, layout: Layout) -> Mapping[str, Sequence[StoredFile]]:
         rewriter = self._rewriter(schema, layout)
@@ -196,7 +198,7 @@ class DeltaSqlTable(SqlTable):
         return Rewriter(self, location, snapshot, schema, layout)
 
     def layout_warning(self, layout: Layout) -> Problem | None:
-        return None if self._is_ours else vector_setting.rewrite_warning(self.properties(), layout, self.facts())
+        return None if self._is_ours else vector_setting.rewrite_warning(self.properties(), layout, self.stats())
 
     def expire(self, layout: Layout, retain: timedelta) -> None:
         kept = {_FILES_KEPT: retain, _LOG_KEPT: retain + _LONGEST_VERSION}

@@ -5,7 +5,7 @@ They shut some readers out, so a table has them from its creation, or from when 
 
 from collections.abc import Mapping
 
-from lakeflow_cdc.lake.protocol import Facts
+from lakeflow_cdc.lake.protocol import TableStats
 from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.storage.delta_snapshot import VECTORS_ENABLED
@@ -24,12 +24,12 @@ def default_for(layout: Layout) -> dict[str, str]:
     return {} if _is_ruled(layout) else {VECTORS_ENABLED: "true"}
 
 
-def rewrite_warning(properties: Mapping[str, str], layout: Layout, facts: Facts | None) -> Problem | None:
+def rewrite_warning(properties: Mapping[str, str], layout: Layout, stats: TableStats | None) -> Problem | None:
     """For a table whose rows are changed. None if it has vectors, or if its user has chosen to do without."""
     held, wanted = (_lowered(settings).get(VECTORS_ENABLED.lower()) for settings in (properties, layout.properties))
     if held == "true" or (wanted != "true" and (_settle_it(properties) or _is_ruled(layout))):
         return None
-    most = f", up to all {facts.bytes / 1e6:,.1f} MB" if facts else ""
+    most = f", up to all {stats.bytes / 1e6:,.1f} MB" if stats else ""
     cause = f"It has no deletion vectors, so each batch rewrites every file that holds a changed row{most}."
     if wanted == "true":
         return Problem("warning", cause, "Its next maintenance turns them on. Run `maintain` to do that now.")

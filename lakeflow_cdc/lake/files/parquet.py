@@ -29,7 +29,7 @@ _OLD_CALENDAR = {b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyIN
 
 
 @dataclass(frozen=True)
-class Spread:
+class ColumnStats:
     """What a file holds in one column."""
 
     field: pa.Field
@@ -69,7 +69,7 @@ class ParquetFiles:
     """The files of one table. It can be sent to a Spark task."""
 
     folder: Folder
-    describe: Callable[[int, Sequence[Spread]], str]  # the statistics of that many rows, as the format wants them
+    describe: Callable[[int, Sequence[ColumnStats]], str]  # the statistics of that many rows, as the format wants them
     prefix: str = ""
     compression: str = "snappy"
     # By column, for a format that knows a column by its id and not by its name.
@@ -243,7 +243,7 @@ def _gathered(pieces: Iterable[pa.Table], most_bytes: int) -> Iterator[pa.Table]
         yield pa.concat_tables(held, promote_options="default")
 
 
-def _spreads(footer: pq.FileMetaData, schema: pa.Schema, are_keys: Sequence[bool]) -> Iterator[Spread]:
+def _spreads(footer: pq.FileMetaData, schema: pa.Schema, are_keys: Sequence[bool]) -> Iterator[ColumnStats]:
     row_groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     for index, (column, is_key) in enumerate(zip(schema, are_keys, strict=True)):
         groups = [group.column(index).statistics for group in row_groups]
@@ -254,4 +254,4 @@ def _spreads(footer: pq.FileMetaData, schema: pa.Schema, are_keys: Sequence[bool
             limits = min(group.min for group in filled), max(group.max for group in filled)
         if limits and not is_key and isinstance(limits[0], str | bytes) and max(map(len, limits)) > LONGEST_LIMIT:
             limits = None
-        yield Spread(column, sum(group.null_count for group in groups), limits, is_key)
+        yield ColumnStats(column, sum(group.null_count for group in groups), limits, is_key)

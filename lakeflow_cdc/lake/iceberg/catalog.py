@@ -20,7 +20,7 @@ from lakeflow_cdc.lake.files.cache import Cache
 from lakeflow_cdc.lake.iceberg.history import Snapshot
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.locations import FolderAt, reach
-from lakeflow_cdc.lake.protocol import Facts
+from lakeflow_cdc.lake.protocol import TableStats
 from lakeflow_cdc.model.schema import OWN_PREFIX
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import TableName
@@ -38,14 +38,14 @@ class _Look:
     metadata_file: str
     location: str
     properties: Mapping[str, str]
-    facts: Facts | None
+    stats: TableStats | None
     snapshot_count: int
 
     @classmethod
     def at(cls, table: Table) -> "_Look":
         current = table.current_snapshot()
-        facts = _snapshot(current).facts if current else None
-        return cls(table.metadata_location, table.location(), table.properties, facts, len(table.snapshots()))
+        stats = _snapshot(current).stats if current else None
+        return cls(table.metadata_location, table.location(), table.properties, stats, len(table.snapshots()))
 
 
 def _snapshot(snapshot: snapshots.Snapshot) -> Snapshot:
@@ -96,9 +96,9 @@ class OpenedCatalogTable(IcebergSqlTable):
         look = self.look()
         return look.properties if look else {}
 
-    def facts(self) -> Facts | None:
+    def stats(self) -> TableStats | None:
         look = self.look()
-        return look.facts if look else None
+        return look.stats if look else None
 
     def snapshots(self) -> list[Snapshot]:
         table = self.load()

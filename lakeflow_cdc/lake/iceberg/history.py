@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from lakeflow_cdc.lake.protocol import Facts
+from lakeflow_cdc.lake.protocol import TableStats
 
 BEFORE_ANY_SNAPSHOT = -1  # the version of a table that has none
 # Every commit writes all snapshots again, and each takes up to 1.2 kB. So a table with more than the first number is
@@ -28,11 +28,11 @@ class Snapshot:
     summary: Mapping[str, str]  # with the operation
 
     @property
-    def facts(self) -> Facts:
+    def stats(self) -> TableStats:
         data, deletes, size = (
             int(self.summary.get(f"total-{name}", 0)) for name in ("data-files", "delete-files", "files-size")
         )
-        return Facts(self.id, data + deletes, size)
+        return TableStats(self.id, data + deletes, size)
 
     @property
     def changes_rows(self) -> bool:

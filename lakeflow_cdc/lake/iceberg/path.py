@@ -22,7 +22,7 @@ from lakeflow_cdc.lake.iceberg.manifests import file_paths, manifest_paths
 from lakeflow_cdc.lake.iceberg.schemas import columns_of
 from lakeflow_cdc.lake.iceberg.table import PROPERTIES, Choice, IcebergSqlTable
 from lakeflow_cdc.lake.names import folder_names
-from lakeflow_cdc.lake.protocol import DirectWrites, Facts, LostRaceError
+from lakeflow_cdc.lake.protocol import DirectWrites, LostRaceError, TableStats
 from lakeflow_cdc.lake.sql.table import NOTE, OURS, own_properties
 from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.schema import TableSchema
@@ -56,9 +56,9 @@ class IcebergFolderTable(IcebergSqlTable):
         metadata = current_metadata(self.folder)
         return metadata.properties if metadata else {}
 
-    def facts(self) -> Facts | None:
+    def stats(self) -> TableStats | None:
         metadata = current_metadata(self.folder)
-        return _snapshot(metadata.current).facts if metadata and metadata.current else None
+        return _snapshot(metadata.current).stats if metadata and metadata.current else None
 
     def version(self) -> int:
         if not (metadata := current_metadata(self.folder)):

@@ -7,12 +7,12 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from lakeflow_cdc.lake.files.parquet import FIELD_ID, Spread
+from lakeflow_cdc.lake.files.parquet import FIELD_ID, ColumnStats
 
 _PACKED = {"bool": "?", "int32": "<i", "int64": "<q", "float": "<f", "double": "<d"}
 
 
-def describe(_rows: int, spreads: Sequence[Spread]) -> str:
+def describe(_rows: int, spreads: Sequence[ColumnStats]) -> str:
     described = {}
     for spread in spreads:
         limits = [_encoded(pa.scalar(limit, spread.field.type)).hex() for limit in spread.limits or ()]

@@ -18,7 +18,7 @@ from lakeflow_cdc.lake.iceberg.listing import Listing, list_files
 from lakeflow_cdc.lake.iceberg.rewrites import rewrites_for
 from lakeflow_cdc.lake.names import require_catalog_name
 from lakeflow_cdc.lake.protocol import StoredFiles
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.sql.table import NOTE, SqlTable
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout
@@ -122,8 +122,8 @@ class IcebergSqlTable(SqlTable):
         metrics = {METRICS + name: "full" for name in (*schema.key_names, *layout.cluster_by)}
         return PROPERTIES | SMALL_ROW_GROUPS | metrics
 
-    def reshape(self, reshaping: Reshaping, mark: str, layout: Layout) -> None:
-        super().reshape(reshaping, mark, layout)
+    def reshape(self, schema_diff: SchemaDiff, mark: str, layout: Layout) -> None:
+        super().reshape(schema_diff, mark, layout)
         # A version is read with the columns that it was written with, so there must be one with the new ones.
         self._commit_nothing()
 
@@ -138,7 +138,7 @@ class IcebergSqlTable(SqlTable):
     def features_for(self, schema: TableSchema) -> Mapping[str, str]:
         return {}
 
-    def needs_to_alter(self, reshaping: Reshaping, layout: Layout) -> Mapping[str, str]:
+    def needs_to_alter(self, schema_diff: SchemaDiff, layout: Layout) -> Mapping[str, str]:
         return {}
 
     def carries(self, key: str) -> bool:
@@ -186,8 +186,8 @@ class IcebergSqlTable(SqlTable):
         return {BEFORE_ANY_SNAPSHOT, *(snapshot.id for snapshot in self.snapshots())}
 
     def version(self) -> int:
-        if facts := self.facts():
-            return facts.version
+        if stats := self.stats():
+            return stats.version
         current = self.run(f"SELECT snapshot_id FROM {self.sql_name}.refs WHERE name = 'main'")
         return int(current[0].snapshot_id) if current else BEFORE_ANY_SNAPSHOT
 

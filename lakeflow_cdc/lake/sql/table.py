@@ -17,8 +17,8 @@ from lakeflow_cdc.lake.files.split import Split
 from lakeflow_cdc.lake.files.table import FileTable
 from lakeflow_cdc.lake.files.upsert import Upsert
 from lakeflow_cdc.lake.locations import FolderAt, missing_in, reach
-from lakeflow_cdc.lake.protocol import FOREIGN, DamagedError, DirectMerge, DirectWrites, Facts
-from lakeflow_cdc.lake.schema_diff import Reshaping
+from lakeflow_cdc.lake.protocol import FOREIGN, DamagedError, DirectMerge, DirectWrites, TableStats
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
 from lakeflow_cdc.lake.sql.merge import merge_sql
 from lakeflow_cdc.model.bounds import Bounds
@@ -84,11 +84,11 @@ class SqlTable(ABC):
     def is_arranged_as(self, layout: Layout) -> bool:
         return self.properties().get(_ARRANGEMENT) == layout.arrangement
 
-    def facts(self) -> Facts | None:
+    def stats(self) -> TableStats | None:
         return None
 
     def size(self) -> int | None:
-        return facts.bytes if (facts := self.facts()) else None
+        return facts.bytes if (facts := self.stats()) else None
 
     @property
     def needs_spark(self) -> bool:
@@ -201,17 +201,20 @@ class SqlTable(ABC):
         if not self.exists():
             self._create("", columns, schema, owner, layout)
 
-    def reshape(self, reshaping: Reshaping, mark: str, layout: Layout) -> None:
+    def reshape(self, schema_diff: SchemaDiff, mark: str, layout: Layout) -> None:
         failpoint("lake.reshape", table=self.sql_name)
-        if reshaping.touches_no_row(self.promotes) and (needed := self.needs_to_alter(reshaping, layout)) is not None:
-            self.set_properties({**needed, **self.features_for(reshaping.new)})
-            for clause in reshaping.clauses(self.session().table(self.sql_name).dtypes):
+        if (
+            schema_diff.touches_no_row(self.promotes)
+            and (needed := self.needs_to_alter(schema_diff, layout)) is not None
+        ):
+            self.set_properties({**needed, **self.features_for(schema_diff.new)})
+            for clause in schema_diff.clauses(self.session().table(self.sql_name).dtypes):
                 self.run(f"ALTER TABLE {self.sql_name} {clause}")
                 failpoint("lake.altered", table=self.sql_name, clause=clause)
         elif self.properties().get(_RESHAPED) != mark:
-            query = _in_key_order(reshaping.selected, self.sql_name, reshaping.new, layout, self.size() or 0)
-            self._replace(query, reshaping.new, layout, {_RESHAPED: mark})
-        self.settle(reshaping.new, layout)
+            query = _in_key_order(schema_diff.selected, self.sql_name, schema_diff.new, layout, self.size() or 0)
+            self._replace(query, schema_diff.new, layout, {_RESHAPED: mark})
+        self.settle(schema_diff.new, layout)
 
     def _replace(self, query: str, schema: TableSchema, layout: Layout, own: Mapping[str, str]) -> None:
         self.set_properties(self.features_for(schema))
@@ -306,7 +309,7 @@ class SqlTable(ABC):
         """The properties that an existing table must have before it takes those columns, by whichever statement."""
 
     @abstractmethod
-    def needs_to_alter(self, reshaping: Reshaping, layout: Layout) -> Mapping[str, str] | None:
+    def needs_to_alter(self, schema_diff: SchemaDiff, layout: Layout) -> Mapping[str, str] | None:
         """The properties that its ALTER statements need besides. None if the rules forbid them."""
 
     @abstractmethod

@@ -96,7 +96,7 @@ class _Clearing:
                 return offset < cut
             return bool((group := self.topic.first_group(offset)) and group[0] < cut)
 
-        for route, one in self.control.standings().items():
+        for route, one in self.control.route_states().items():
             if route.table.source == self.source and one.copy and (not one.halt or one.halt.kind == "stop"):
                 live = bool(one.applied and is_live(one.copy, one.applied))  # it has had the heartbeat at its offset
                 if needs((one.applied or one.copy).topic_offset + live, live):

@@ -19,15 +19,15 @@ from lakeflow_cdc.control.names import catalog_table
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.lake.delta.table import DeltaSqlTable
 from lakeflow_cdc.lake.locations import FolderAt
-from lakeflow_cdc.lake.metadata_tables import STATUS, Ledger
+from lakeflow_cdc.lake.metadata_tables import STATUS, MetadataTables
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.remains import every_row
 from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy
 from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.route_state import RouteStates
 from lakeflow_cdc.model.runs import Run
 from lakeflow_cdc.model.schema import Column
 from lakeflow_cdc.model.spark_sql import text
-from lakeflow_cdc.model.standing import Standings
 from lakeflow_cdc.model.state import Halt
 from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.ops.erasing.reach import ancestors
@@ -60,33 +60,33 @@ def without_edges(copy: Copy) -> Copy:
     return replace(copy, chunks=(whole,))
 
 
-def needed_by_children(copy: Copy, standings: Standings) -> Position | None:
+def needed_by_children(copy: Copy, route_states: RouteStates) -> Position | None:
     """From where on a child has yet to follow what cascades did to this copy. None if all have."""
-    own = standings[copy.route].applied
+    own = route_states[copy.route].applied
     if own and own.position < copy.high:  # until then its own steps read them all
         return Position(0, 0)
     places = [
         one.applied.position if one.applied else Position(0, 0)
-        for one in standings.values()
+        for one in route_states.values()
         # One that is stopped may resume.
         if one.rule and one.copy and copy.table in ancestors(one.copy) and (not one.halt or one.halt.kind == "stop")
     ]
     return min(places) if own and places and min(places) < own.position else None
 
 
-def cascades_left(control: Control, copy: Copy, standings: Standings) -> list[str]:
+def cascades_left(control: Control, copy: Copy, route_states: RouteStates) -> list[str]:
     folder = control.cascades / copy.id
-    if folder.names() and needed_by_children(copy, standings):
+    if folder.names() and needed_by_children(copy, route_states):
         return [f"{folder.location} keeps rows that a cascade removed, for a table that is behind. Erase again later."]
     return []
 
 
-def forget_cascades(control: Control, copies: Sequence[Copy], standings: Standings) -> None:
+def forget_cascades(control: Control, copies: Sequence[Copy], route_states: RouteStates) -> None:
     kept = control.cascades.names()  # listed first, so that a copy which begins now is not taken for an old one
     for copy_id in set(kept) - {known.copy.id for known in control.copies.read().values() if known.copy}:
         (control.cascades / copy_id).remove()
     for copy in copies:
-        if needed := needed_by_children(copy, standings):
+        if needed := needed_by_children(copy, route_states):
             EffectStore(control.cascades, copy).trim(needed)
         else:
             (control.cascades / copy.id).remove()
@@ -196,7 +196,7 @@ def clear_status(
     config: PipelineConfig, lake: Lake, control: Control, targets: Collection[TableName], folder_at: FolderAt
 ) -> list[str]:
     """Other pipelines may write that table too, so it is touched only if a version of it may quote a row."""
-    table = Ledger(config, lake).table(STATUS)
+    table = MetadataTables(config, lake).table(STATUS)
     if not table.exists():
         return []
     names = ", ".join(text(str(name)) for name in targets)

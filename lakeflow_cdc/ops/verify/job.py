@@ -30,7 +30,7 @@ def verify(
 ) -> Verification:
     lake = open_lake(config, spark)
     control = open_control(config, lake.session, rule_of)
-    routes = [route for route, one in control.standings().items() if not one.is_dropped]
+    routes = [route for route, one in control.route_states().items() if not one.is_dropped]
     if not routes:
         raise LakeflowError("No table has been copied yet. Run the pipeline first.")
     found = []
@@ -38,20 +38,23 @@ def verify(
         named(names, routes) if names else [one for one in routes if one.table.source not in config.feeds] or routes
     ):
         log.info("Verifying %s", route)
-        standing, epoch = control.standings()[route], epochs.get(route.table.source)
+        route_state, epoch = control.route_states()[route], epochs.get(route.table.source)
         try:
             if route.table.source in config.feeds:
                 raise TableError("It comes from a feed, which has no table to compare it with.")
-            if not (standing.copy and standing.applied and standing.state[0] == "live"):
-                raise TableError(f"It is {standing.state[0]}, and only a live table can be compared.")
-            if not epoch or (epoch.number, epoch.timeline) != (standing.applied.position.epoch, standing.copy.timeline):
+            if not (route_state.copy and route_state.applied and route_state.state[0] == "live"):
+                raise TableError(f"It is {route_state.state[0]}, and only a live table can be compared.")
+            if not epoch or (epoch.number, epoch.timeline) != (
+                route_state.applied.position.epoch,
+                route_state.copy.timeline,
+            ):
                 raise TableError("It has not yet followed a failover. Let the pipeline catch up first.")
             failpoint("verify.table", table=route)
             source = sources[route.table.source].during(epoch)
             if damage := lake.table(route.target).damage(with_spark=True):
                 raise TableError(f"It cannot be read. {damage} Restore that, or run `resnapshot`.")
             with source.connect() as session, reading_from(source, session), table_errors():
-                found.append(RouteVerifier(config, lake, control, source, standing.copy).verify(repair))
+                found.append(RouteVerifier(config, lake, control, source, route_state.copy).verify(repair))
         except Exception as error:
             if blame(error) != "table":
                 raise
@@ -62,7 +65,7 @@ def verify(
                     str(route.table),
                     str(route.target),
                     unverified=config.redacted(_reason(error)),
-                    stopped=standing.state[0] == "stopped",
+                    stopped=route_state.state[0] == "stopped",
                 )
             )
     return Verification(tuple(found))

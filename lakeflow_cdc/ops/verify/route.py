@@ -81,7 +81,7 @@ class RouteVerifier:
         return replace(found, repaired=bool(found.differing))
 
     def _applied(self) -> Applied:
-        now = self._control.standings().get(self._copy.route)
+        now = self._control.route_states().get(self._copy.route)
         is_same = now and now.copy and (now.copy.id, now.copy.schema) == (self._copy.id, self._copy.schema)
         if not (now and is_same and now.applied and now.state[0] == "live"):
             raise TableError("It was altered, stopped or copied again meanwhile. Verify it again.")

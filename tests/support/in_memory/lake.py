@@ -11,7 +11,7 @@ from pyspark.errors import AnalysisException
 
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.table import StoredFile
-from lakeflow_cdc.lake.protocol import FOREIGN, DirectMerge, DirectWrites, Facts, LostRaceError
+from lakeflow_cdc.lake.protocol import FOREIGN, DirectMerge, DirectWrites, LostRaceError, TableStats
 from lakeflow_cdc.lake.sql.table import OURS, SqlTable
 from lakeflow_cdc.model.bounds import ends_of
 from lakeflow_cdc.model.changes import DELETE
@@ -110,11 +110,11 @@ class Table(Partial):
     def is_arranged_as(self, layout):
         return self._now.layout.arrangement == layout.arrangement
 
-    def facts(self):
-        return Facts(self.version(), 1, self._now.arrow.nbytes) if self.exists() else None
+    def stats(self):
+        return TableStats(self.version(), 1, self._now.arrow.nbytes) if self.exists() else None
 
     def size(self):
-        return self.facts().bytes
+        return self.stats().bytes
 
     def damage(self, with_spark=False):
         return None if self.exists() else f"There is no table at {self.place}."
@@ -215,15 +215,15 @@ class Table(Partial):
     def delete(self, where="TRUE"):
         self._commit("delete", self._now, tuples=self.read().where(~parsed(where).eqNullSafe(True)).compute())
 
-    def reshape(self, reshaping, mark, layout):
+    def reshape(self, schema_diff, mark, layout):
         """As in the formats, a rewrite knows by its mark that it was done, and any other change by the columns."""
-        read, columns = self._now, _plain(reshaping.new.landed_columns)
-        if not reshaping.touches_no_row(lambda old, new: False):
+        read, columns = self._now, _plain(schema_diff.new.landed_columns)
+        if not schema_diff.touches_no_row(lambda old, new: False):
             if read.reshaped != mark:
-                tuples = self.read().selectExpr(*reshaping.selected).compute()
+                tuples = self.read().selectExpr(*schema_diff.selected).compute()
                 self._commit("rewrite", read, columns=columns, tuples=tuples, reshaped=mark)
         elif read.columns != columns:
-            held, earlier = read.rows.names, {new: old for old, new in reshaping.renamed.items()}
+            held, earlier = read.rows.names, {new: old for old, new in schema_diff.renamed.items()}
             names = (earlier[one.name] if earlier.get(one.name) in held else one.name for one in columns)
             tuples = self.read().select(*(quote(name) if name in held else lit(None) for name in names)).compute()
             self._commit("alter", read, columns=columns, tuples=tuples)

@@ -1,4 +1,4 @@
-"""The ledger's tables in an Iceberg folder are written with no Spark."""
+"""The metadata tables in an Iceberg folder are written with no Spark."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -8,16 +8,16 @@ from pyiceberg.table import StaticTable
 
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.lake.metadata_tables import COMMITS, STATUS, CommitRow, Ledger, StatusRow
+from lakeflow_cdc.lake.metadata_tables import COMMITS, STATUS, CommitRow, MetadataTables, StatusRow
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
 
 
-def ledger(folder, name):
+def metadata_tables(folder, name):
     source = {"type": "mysql", "host": "127.0.0.1", "user": "u", "include": "*"}
     sink = {"format": "iceberg", "path": str(folder)}
     config = load({"version": 1, "name": name, "sources": {"main": source}, "sink": sink})
-    return Ledger(config, open_lake(config, lambda: pytest.fail("Spark was asked for")))
+    return MetadataTables(config, open_lake(config, lambda: pytest.fail("Spark was asked for")))
 
 
 def read(table, *columns, **scan):
@@ -27,7 +27,7 @@ def read(table, *columns, **scan):
 
 def test_status_replaces_only_the_rows_of_its_pipeline(tmp_path):
     for name, state in (("a", "copying"), ("b", "stopped"), ("a", "live")):
-        (own := ledger(tmp_path, name)).write_status([StatusRow("shop.t", state, None, None, NOW)])
+        (own := metadata_tables(tmp_path, name)).write_status([StatusRow("shop.t", state, None, None, NOW)])
     table = own.table(STATUS)
     assert read(table, "pipeline", "state", "updated_at") == [("a", "live", NOW), ("b", "stopped", NOW)]
     assert read(table, "state", row_filter="pipeline = 'b'") == [("stopped",)]
@@ -36,10 +36,10 @@ def test_status_replaces_only_the_rows_of_its_pipeline(tmp_path):
 def test_pipelines_that_add_commits_at_once_lose_none(tmp_path):
     def add(name):
         for cut in range(2):
-            ledger(tmp_path, name).add_commits([CommitRow(cut, "shop.t", 7, "main", "p", NOW, "c")])
+            metadata_tables(tmp_path, name).add_commits([CommitRow(cut, "shop.t", 7, "main", "p", NOW, "c")])
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(add, "abc"))
-    table = ledger(tmp_path, "a").table(COMMITS)
+    table = metadata_tables(tmp_path, "a").table(COMMITS)
     assert read(table, "pipeline", "cut") == [(name, cut) for name in "abc" for cut in range(2)]
     assert len(list(tmp_path.rglob("*.parquet"))) == 6

@@ -9,7 +9,7 @@ from lakeflow_cdc.storage.folder import Folder
 
 
 @dataclass(frozen=True)
-class Tenure:
+class FencingToken:
     job: str
     folder: Folder
     name: str
@@ -17,7 +17,7 @@ class Tenure:
     require_lease: Callable[[], None] | None = None
 
     @classmethod
-    def begin(cls, job: str, folder: Folder, require_lease: Callable[[], None]) -> "Tenure":
+    def begin(cls, job: str, folder: Folder, require_lease: Callable[[], None]) -> "FencingToken":
         folder.make()
         earlier, name = folder.names(), uuid.uuid4().hex
         with folder.create_file(name):
@@ -27,7 +27,7 @@ class Tenure:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A lease stays in the process that renews it."""
-        return Tenure, (self.job, self.folder, self.name, self.follows_another)
+        return FencingToken, (self.job, self.folder, self.name, self.follows_another)
 
     @property
     def is_over(self) -> bool:

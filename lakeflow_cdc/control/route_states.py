@@ -1,11 +1,11 @@
-"""Joins the control tables into a standing for each route, once for as long as they do not change."""
+"""Joins the control tables into a route state for each route, once for as long as they do not change."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from lakeflow_cdc.model.failures import Failures
+from lakeflow_cdc.model.route_state import Requests, RouteState, without_superseded
 from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.standing import Requests, Standing, without_superseded
 from lakeflow_cdc.model.state import Applied, Copied
 from lakeflow_cdc.model.tables import Route
 
@@ -34,13 +34,13 @@ class Records:
 @dataclass(frozen=True)
 class Joined:
     records: Records
-    rows: list[tuple[Route, Applied | None, Standing]]  # in the order of the routes, superseded ones too
-    standings: dict[Route, Standing]
-    current: dict[Route, Standing]  # those that have a rule
+    rows: list[tuple[Route, Applied | None, RouteState]]  # in the order of the routes, superseded ones too
+    route_states: dict[Route, RouteState]
+    current: dict[Route, RouteState]  # those that have a rule
 
 
 class Joiner:
-    """Every step of apply asks for the standings, so a batch of many tables would join them as many times."""
+    """Every step of apply asks for the route states, so a batch of many tables would join them as many times."""
 
     def __init__(self) -> None:
         self._last: Joined | None = None
@@ -50,22 +50,30 @@ class Joiner:
         if last and records.applied is last.records.applied:
             return last
         rows = []
-        for route, earlier, standing in (
+        for route, earlier, route_state in (
             last.rows if last else [(route, None, None) for route in sorted(records.copies)]
         ):
             applied = records.applied.get(route)
             is_same = applied is earlier
             rows.append(
-                (route, applied, standing if standing and is_same else _standing(route, records, rule_of(route)))
+                (
+                    route,
+                    applied,
+                    route_state if route_state and is_same else _route_state(route, records, rule_of(route)),
+                )
             )
-        standings = without_superseded({route: standing for route, _, standing in rows})
-        current = {route: standing for route, standing in standings.items() if standing.rule}
-        self._last = joined = Joined(records, rows, standings, current)
+        route_states = without_superseded({route: route_state for route, _, route_state in rows})
+        current = {route: route_state for route, route_state in route_states.items() if route_state.rule}
+        self._last = joined = Joined(records, rows, route_states, current)
         return joined
 
 
-def _standing(route: Route, records: Records, rule: TableRule | None) -> Standing:
+def _route_state(route: Route, records: Records, rule: TableRule | None) -> RouteState:
     known = records.copies[route]
-    standing = Standing.of(rule, known, records.applied.get(route), records.requests)
-    failures = records.apply_failures if standing.applied or standing.is_leaving else records.snapshot_failures
-    return replace(standing, failures=failures[known.copy.id]) if known.copy and known.copy.id in failures else standing
+    route_state = RouteState.of(rule, known, records.applied.get(route), records.requests)
+    failures = records.apply_failures if route_state.applied or route_state.is_leaving else records.snapshot_failures
+    return (
+        replace(route_state, failures=failures[known.copy.id])
+        if known.copy and known.copy.id in failures
+        else route_state
+    )

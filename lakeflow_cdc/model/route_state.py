@@ -36,7 +36,7 @@ class Requests:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RouteState:
     rule: TableRule | None  # as the pipeline file has it now. None if the file no longer has the route.
     copy: Copy | None = None  # with what DDL has made of it
     applied: Applied | None = None  # None until the copy is finished
@@ -52,7 +52,7 @@ class Standing:
     failures: Failures | None = None  # of the job whose turn it is. A stop by them leaves `is_going` true.
 
     @classmethod
-    def of(cls, rule: TableRule | None, known: Copied, recorded: Applied | None, requests: Requests) -> "Standing":
+    def of(cls, rule: TableRule | None, known: Copied, recorded: Applied | None, requests: Requests) -> "RouteState":
         copy = known.copy
         if copy is None:
             return cls(rule, refused=known.refused)
@@ -214,7 +214,7 @@ class Standing:
         return "live" if self.applied and is_live(self.copy, self.applied) else "copying", None
 
     def successor(self, cause: str, now: datetime) -> tuple[int, Succession]:
-        """The number of the next copy, and why there is one. `cause` serves if the standing itself has none."""
+        """The number of the next copy, and why there is one. `cause` serves if the route state itself has none."""
         copy, wish = self.copy, ASKED if self.asked else self.rule_change
         halt = None if wish else self.halt
         if copy is None:
@@ -237,23 +237,23 @@ def _answer(copy: Copy, recorded: Applied | None, requests: Requests) -> Halt | 
     return halt if halt and halt.kind == "removed" else None
 
 
-Standings = Mapping[Route, Standing]
+RouteStates = Mapping[Route, RouteState]
 
 
-def without_superseded(standings: Standings) -> dict[Route, Standing]:
+def without_superseded(route_states: RouteStates) -> dict[Route, RouteState]:
     """The rows of a renamed shard belong to its new name, once the copy under that name is in the target."""
     copies = (
-        one.copy for one in standings.values() if one.copy and one.copy.succession.supersedes and not one.is_staged
+        one.copy for one in route_states.values() if one.copy and one.copy.succession.supersedes and not one.is_staged
     )
     superseded = {copy_id for copy in copies for copy_id in copy.succession.supersedes}
-    return {route: one for route, one in standings.items() if not (one.copy and one.copy.id in superseded)}
+    return {route: one for route, one in route_states.items() if not (one.copy and one.copy.id in superseded)}
 
 
-def live_targets(standings: Standings) -> dict[TableName, dict[Route, Applied]]:
+def live_targets(route_states: RouteStates) -> dict[TableName, dict[Route, Applied]]:
     """Those whose routes are all live. One that the source has lost does not count."""
     routes: dict[TableName, dict[Route, Applied]] = {}
     lagging = set()
-    for route, one in standings.items():
+    for route, one in route_states.items():
         if one.applied and one.state[0] == "live":
             routes.setdefault(route.target, {})[route] = one.applied
         elif not one.is_dropped:
@@ -261,10 +261,10 @@ def live_targets(standings: Standings) -> dict[TableName, dict[Route, Applied]]:
     return {target: own for target, own in routes.items() if target not in lagging}
 
 
-def contents(standings: Standings) -> dict[TableName, str]:
+def contents(route_states: RouteStates) -> dict[TableName, str]:
     """For each target, a digest that changes whenever its rows do, and not when maintenance only moves them."""
     marks: dict[TableName, list[object]] = {}
-    for route, one in sorted(standings.items()):
+    for route, one in sorted(route_states.items()):
         if one.copy:
             changed, erased = one.applied and one.applied.changed, one.erased_at and one.erased_at.timestamp()
             mark = None if one.is_removed else (one.copy.id, str(changed), erased, one.repairs)

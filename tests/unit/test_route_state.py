@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from lakeflow_cdc.model.chunks import Succession
+from lakeflow_cdc.model.route_state import MOST_RESTARTS, Requests, RouteState
 from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.standing import MOST_RESTARTS, Requests, Standing
 from lakeflow_cdc.model.state import Applied, Copied, Halt, applied_to
 from lakeflow_cdc.model.tables import Selection, TableName
 from lakeflow_cdc.ops.status import retention_warning
@@ -17,9 +17,9 @@ COPY, RULE, HOUR = copy_of((None, 10, 10)), TableRule(), timedelta(hours=1)
 NOTHING = Requests()
 
 
-def standing(kind, copy=COPY, requests=NOTHING, resumes=0):
+def route_state(kind, copy=COPY, requests=NOTHING, resumes=0):
     applied = Applied("copy", at(20), 0, TIME, halt=Halt(kind, "Why.", TIME, resumes))
-    return Standing.of(RULE, Copied(copy), applied, requests)
+    return RouteState.of(RULE, Copied(copy), applied, requests)
 
 
 @pytest.mark.parametrize(
@@ -33,14 +33,14 @@ def standing(kind, copy=COPY, requests=NOTHING, resumes=0):
 )
 def test_fourth_recopy_in_a_day_waits_for_a_person(kind, hours_ago, state):
     copy = replace(COPY, succession=Succession(recopies=tuple(TIME - HOUR * hours for hours in hours_ago)))
-    assert standing(kind, copy).state[0] == state
-    asked = standing(kind, copy, Requests(frozenset({"copy"})))
+    assert route_state(kind, copy).state[0] == state
+    asked = route_state(kind, copy, Requests(frozenset({"copy"})))
     assert (asked.needs_copy, asked.successor("", TIME)[1].recopies) == (True, ())
 
 
 def test_copy_that_is_voided_again_and_again_stops_at_last():
     copy, tries = copy_of((5, 10, 10)), 0
-    while (voided := Standing.of(RULE, Copied(copy, Halt("recopy", "DDL.")), None, NOTHING)).needs_copy:
+    while (voided := RouteState.of(RULE, Copied(copy, Halt("recopy", "DDL.")), None, NOTHING)).needs_copy:
         number, succession = voided.successor("", TIME)
         copy, tries = replace(copy, number=number, succession=succession), tries + 1
     assert (tries + 1, copy.number, copy.succession.recopies) == (MOST_RESTARTS, 1, ())
@@ -48,7 +48,7 @@ def test_copy_that_is_voided_again_and_again_stops_at_last():
 
 def test_each_resume_lifts_one_stop():
     resumed = Requests(resumes={"copy": 1})
-    states = [standing("stop", COPY, *more).state[0] for more in ((NOTHING,), (resumed,), (resumed, 1))]
+    states = [route_state("stop", COPY, *more).state[0] for more in ((NOTHING,), (resumed,), (resumed, 1))]
     assert states == ["stopped", "live", "stopped"]
 
 
@@ -57,7 +57,7 @@ def test_staged_copy_shows_the_old_tables_time_and_must_pass_all_that_it_may_hol
     old = Applied("copy", at(20), 0, TIME, merging_to=at(30))
     assert applied_to(staged, old).replaces == at(30)
     for copy in (staged, replace(staged, chunks=())):
-        found = Standing.of(RULE, Copied(copy), old, NOTHING)
+        found = RouteState.of(RULE, Copied(copy), old, NOTHING)
         assert (found.state, found.shown_through) == (("recopying", "Why."), TIME)
 
 
