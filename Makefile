@@ -29,7 +29,7 @@ test-all: $(READY)
 	done
 
 bench: $(READY)
-	missed=0; for format in delta iceberg; do $(BIN)/python benchmarks/speed --format $$format || missed=1; done; exit $$missed
+	missed=0; for format in delta iceberg; do $(BIN)/python -m benchmarks.speed --format $$format || missed=1; done; exit $$missed
 
 lint: $(READY)
 	$(BIN)/ruff check .

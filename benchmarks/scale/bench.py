@@ -11,17 +11,22 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from zlib import crc32
+
+from pyiceberg.table import StaticTable
 
 from lakeflow_cdc import Pipeline
 from lakeflow_cdc.config.load import load
+from lakeflow_cdc.config.schema import MaintainConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.local.mysql import LocalMySql
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.rules.routing import rule_of
+from tests.support.sinks import read_with_deltalake
 
 _LONGEST_SECONDS = 1800
-_COMPARED_AT_A_TIME = 50
+_MOST_ROWS_WITHOUT_SPARK = 1000
 _CHANGED = "COALESCE(SUM(hits * CRC32(email)), 0)"  # rows that were never updated add nothing
 
 
@@ -63,6 +68,7 @@ class Bench:
             "name": database,
             "sources": {"main": self.server.source(f"{database}.*")},
             "sink": {"format": self.format, "path": str(folder / "lake"), **sink},
+            "maintain": {"every": f"{self.scaled(MaintainConfig().every.total_seconds())}s"},
         }
         (file := folder / "pipeline.yaml").write_text(json.dumps(settings))
         try:
@@ -144,17 +150,23 @@ class Landing:
         pipeline = Pipeline(self.file)
         if copied := [status for status in pipeline.status().tables if status.copies != 1]:
             raise SystemExit(f"{copied[0]} was copied again, so its changes were not what was timed.")
-        for start in range(0, len(tables), _COMPARED_AT_A_TIME):
-            some = tables[start : start + _COMPARED_AT_A_TIME]
-            query = " UNION ALL ".join(
-                f"SELECT '{table.name}', COUNT(*), {_CHANGED} FROM {table.name}" for table in some
-            )
-            columns = (column.to_pylist() for column in pipeline.sql(query).columns)
-            landed = {name: (rows, changed) for name, rows, changed in zip(*columns, strict=True)}
+        for table in tables:
             # The source of a generated table has only the rows that change.
-            changes = {name: changed for name, _, changed in self._server.sql(query)}
-            if landed != (wanted := {table.name: (table.rows, changes[table.name]) for table in some}):
-                raise SystemExit(f"The lake has the counts and checksums {landed}, and MySQL {wanted}.")
+            [(changed,)] = self._server.sql(f"SELECT {_CHANGED} FROM {table.name}")
+            if (landed := self._count_and_checksum(pipeline, table)) != (table.rows, changed):
+                raise SystemExit(f"{table.name} has the count and checksum {landed}, not {table.rows, changed}.")
+
+    def _count_and_checksum(self, pipeline, table):
+        """Spark would take ten minutes to open a thousand tables, so the formats' Python libraries read small ones."""
+        if table.rows > _MOST_ROWS_WITHOUT_SPARK:
+            answer = pipeline.sql(f"SELECT COUNT(*), {_CHANGED} FROM {table.name}")
+            return tuple(column[0].as_py() for column in answer.columns)
+        location = self.target(table).location
+        if self.config.sink.format == "delta":
+            rows = read_with_deltalake(location)
+        else:
+            rows = StaticTable.from_metadata(location).scan().to_arrow()
+        return len(rows), sum(row["hits"] * crc32(row["email"].encode()) for row in rows.to_pylist())
 
     def _start(self, job, *flags):
         with self._log.open("ab") as log:

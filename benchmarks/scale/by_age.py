@@ -3,10 +3,9 @@
 import time
 from statistics import median
 
-import generating
-from bench import Figure
-from tables import Table
-
+from benchmarks.scale import generating
+from benchmarks.scale.bench import Figure
+from benchmarks.scale.tables import Table
 from lakeflow_cdc import Pipeline
 
 BATCHES, WARM_UP_BATCHES, SCANS = 21, 3, 5
@@ -23,19 +22,24 @@ def wear(bench):
         landing.command("run", "--once")
         copied, seen = landing.files(worn), {}
         changed = batches * keys * landing.target(worn).stats().bytes / worn.rows
+
+        def written():
+            """Counts the files that have been deleted since, too."""
+            seen.update(landing.files(worn))
+            return sum(size for path, size in seen.items() if path not in copied)
+
         with landing.running():
             for _ in range(batches):
                 bench.server.sql(worn.updated(landing.dice.sample(range(1, worn.rows + 1), keys)))
                 landing.catch_up()
-                seen |= landing.files(worn)
+                written()
+        fresh_seconds, times = _scans(landing, worn, fresh)
+        yield Figure("Seconds of a fresh copy's full scan", fresh_seconds)
+        yield Figure("Times as long after the batches", times, 1.5)
+        yield Figure("Bytes written, in times the changed rows' compressed bytes", written() / changed, 20)
         landing.command("maintain")
-        seen |= landing.files(worn)
-        written = sum(size for path, size in seen.items() if path not in copied)
-        scans = [[_scan_seconds(landing, table) for table in (worn, fresh)] for _ in range(1 + SCANS)][1:]
-    worn_seconds, fresh_seconds = map(median, zip(*scans, strict=True))
-    yield Figure("Bytes written, in times the changed rows' compressed bytes", written / changed, 20)
-    yield Figure("Seconds of a fresh copy's full scan", fresh_seconds)
-    yield Figure("Times as long after the batches", worn_seconds / fresh_seconds, 1.5)
+        yield Figure("Times as long after a `maintain` command as well", _scans(landing, worn, fresh)[1], 1.5)
+        yield Figure("Bytes written with that command, in times the changed rows'", written() / changed, 20)
 
 
 def versions(bench):
@@ -55,6 +59,13 @@ def versions(bench):
     yield Figure(f"Times as long with {count:,} versions", old_seconds / new_seconds, 1.2)
     if metadata:
         yield Figure("MB of its metadata file", max(metadata) / 1e6, 2)
+
+
+def _scans(landing, worn, fresh):
+    """Returns the seconds of the fresh table's scan, and how many times as long the worn table's takes."""
+    scans = [[_scan_seconds(landing, table) for table in (worn, fresh)] for _ in range(1 + SCANS)][1:]
+    worn_seconds, fresh_seconds = map(median, zip(*scans, strict=True))
+    return fresh_seconds, worn_seconds / fresh_seconds
 
 
 def _scan_seconds(landing, table):

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from statistics import median, quantiles
 
-from bench import Figure
-from processes import resident_bytes
-from tables import Table
+from benchmarks.scale.bench import Figure
+from benchmarks.scale.processes import resident_bytes
+from benchmarks.scale.tables import Table
 
 ROWS, ROUNDS = 100, 7
 CHANGE_SECONDS, SPANS, LEVEL = 10, 7, 1.25

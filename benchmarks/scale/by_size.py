@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from statistics import median
 
-import generating
-from bench import Figure
-from processes import bytes_read_by_python
-from tables import INTEGER, UUID, Table
+from benchmarks.scale import generating
+from benchmarks.scale.bench import Figure
+from benchmarks.scale.processes import bytes_read_by_python
+from benchmarks.scale.tables import INTEGER, UUID, Table
 
 KEYS, BATCHES, WARM_UP_BATCHES = 200, 15, 2
 WORN_SHARE, WEARING_BATCHES = 0.02, 10

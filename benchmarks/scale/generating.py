@@ -1,7 +1,6 @@
 """Fills a landed table with more rows or versions than the source could give it in good time."""
 
 import os
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,6 +14,7 @@ from lakeflow_cdc.lake.files.edits import Edit
 from lakeflow_cdc.lake.metadata_tables import MetadataTables
 from lakeflow_cdc.model.schema import arrow_schema
 from lakeflow_cdc.storage.file_ids import new_file_id
+from tests.support import aged_iceberg
 
 CHUNK_ROWS, _CHUNKS_A_COMMIT = 200_000, 20  # as in a copy
 _FACTORS = (41, 2654435761, 2246822519, 3266489917)
@@ -52,9 +52,6 @@ def add_versions(landing, table, count):
 
 def _add_snapshots(landing, table, count, span):
     """As the first release would have left them, each with its cut."""
-    sys.path.append(str(Path(__file__).parents[2]))
-    from tests.support import aged_iceberg
-
     versions = aged_iceberg.age(aged_iceberg.newest_metadata(landing.target(table).location), count, span)
     MetadataTables(landing.config, landing.lake).add_commits(aged_iceberg.cuts_of(table.name, versions))
 

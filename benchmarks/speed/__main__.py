@@ -1,19 +1,15 @@
 """Measures speed beside the peers and against the goals. Ends with 1 if a goal is missed, or a part fails.
 
-python benchmarks/speed [--format delta|iceberg] [--rows ROWS] [PART ...]
+python -m benchmarks.speed [--format delta|iceberg] [--rows ROWS] [PART ...]
 """
 
-import argparse
 import sys
 import tempfile
-import traceback
 from pathlib import Path
 
-import beside_peers
-import copies
-import streams
-from bench import HERE, Bench
-
+from benchmarks import parts
+from benchmarks.speed import beside_peers, copies, streams
+from benchmarks.speed.bench import HERE, Bench
 from lakeflow_cdc.config.schema import SparkConfig
 from lakeflow_cdc.local import spark
 from lakeflow_cdc.local.broker import embedded_broker
@@ -41,13 +37,9 @@ LEAST_ROWS, MOST_ROWS, MOST_ORDERS = 200_000, 10_000_000, 1_000_000  # what the 
 
 
 def options():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--format", choices=["delta", "iceberg"], default="delta")
+    parser = parts.parser_of(__doc__, PARTS)
     parser.add_argument("--rows", type=int, default=MOST_ROWS)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"all, or some of: {', '.join(PARTS)}")
     chosen = parser.parse_args()
-    if unknown := set(chosen.parts) - set(PARTS):
-        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(PARTS)}")
     if not LEAST_ROWS <= chosen.rows <= MOST_ROWS:
         parser.error(f"--rows must be from {LEAST_ROWS} to {MOST_ROWS}")
     return chosen
@@ -69,19 +61,6 @@ def warm_up(bench):
     bench.pipeline(bench.settings("warm", "warm.t")).run(once=True)
 
 
-def report(bench, name):
-    """Whether the part met its goals. One that fails does not cost the others their run."""
-    met = True
-    try:
-        for figure in PARTS[name](bench):
-            print(f"{bench.format}, {name}: {figure}", flush=True)
-            met &= not figure.is_missed
-    except (Exception, SystemExit):
-        print(f"{bench.format}, {name}: FAILED\n{traceback.format_exc()}", flush=True)
-        return False
-    return met
-
-
 def main():
     chosen = options()
     with (
@@ -93,8 +72,7 @@ def main():
         session = spark.start(spark.settings(config, {"iceberg", "sqlite"}, copies.READERS), work / "spark.log")
         bench = Bench(filled(server, chosen.rows), broker, session, work, chosen.format, chosen.rows)
         warm_up(bench)
-        met = [report(bench, name) for name in PARTS if name in (chosen.parts or PARTS)]
-    return not all(met)
+        return not parts.run(PARTS, chosen.parts, bench)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Whole commands, start-up included, beside Flink CDC, Debezium and Spark's JDBC reader."""
 
-from bench import HERE, Figure
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from benchmarks.speed.bench import HERE, Figure
 from lakeflow_cdc.topic.auth import for_librdkafka
 
 CHANGES, DELETES = 1_000_000, 20_000  # of changes.sql

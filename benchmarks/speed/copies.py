@@ -2,9 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from bench import KEY, Figure, timed
 from pymysql.constants import COMMAND
-from throttle import throttled
+
+from benchmarks.speed.bench import KEY, Figure, timed
+from benchmarks.speed.throttle import throttled
 
 TINY_TABLES, SHARDS, READERS = 300, 40, 8
 ROW_BYTES, ONE_READER_SECONDS = 150, 400  # about so much is sent for a customer, and so long one reader should take

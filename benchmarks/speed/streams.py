@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from statistics import median, quantiles
 
-from bench import KEY, Figure, timed
-from copies import TINY_TABLES, make_tiny_tables
-
+from benchmarks.speed.bench import KEY, Figure, timed
+from benchmarks.speed.copies import TINY_TABLES, make_tiny_tables
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
