@@ -69,8 +69,7 @@ class Compaction:
     def planned_for_spark(self) -> "Compaction":
         """Spark cuts files by their size alone, so it cannot split one for its number of rows."""
         partitions = self.table.data_files(self.schema, self.layout)
-        constant = {partition.column for partition in self.layout.partition_by if not partition.transform}
-        order = [name for name in self.layout.cluster_by or self.schema.key_names if name not in constant]
+        order = self.layout.sort_columns(self.schema)
         return replace(self, pieces=plan(partitions, order, replace(self.policy, most_rows=None)), version=None)
 
     def keeping(self, test: Callable[[Piece], bool]) -> "Compaction":

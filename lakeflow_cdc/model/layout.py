@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from lakeflow_cdc.model.schema import TableSchema
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -29,5 +31,11 @@ class Layout:
 
     @property
     def arrangement(self) -> str:
-        """The part that is fixed when a table is made."""
-        return json.dumps([[(one.column, one.transform, one.width) for one in self.partition_by], self.cluster_by])
+        """The part of the layout that is fixed when a table is made."""
+        partitions = [(partition.column, partition.transform, partition.width) for partition in self.partition_by]
+        return json.dumps([partitions, self.cluster_by])
+
+    def sort_columns(self, schema: TableSchema) -> list[str]:
+        """The columns that order the rows of a partition. A column that has only one value there is left out."""
+        constant = {partition.column for partition in self.partition_by if not partition.transform}
+        return [name for name in self.cluster_by or schema.key_names if name not in constant]

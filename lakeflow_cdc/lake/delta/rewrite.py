@@ -53,7 +53,7 @@ class Rewriter:
             for column in self.snapshot.columns
         }
         # Files that are clustered by several columns overlap in each, however well they lie.
-        order = [name for name in order_of(self.schema, self.layout) if len(self.layout.cluster_by) < 2]
+        order = [name for name in self.layout.sort_columns(self.schema) if len(self.layout.cluster_by) < 2]
         columns = [Column(physical[name], self.schema.lake_type(name)) for name in order]
         found = defaultdict(list)
         for name, file in self.snapshot.files.items():
@@ -97,7 +97,7 @@ class Rewriter:
         for name, ends in clear_of_the_gap(statement.box, self.schema).items():
             least, greatest = (end_sql(end, Column(name, self.schema.lake_type(name))) for end in ends)
             conditions.append(f"{quote(name)} >= {least} AND {quote(name)} <= {greatest}")
-        condition, order = " AND ".join(conditions), list(map(quote, order_of(self.schema, self.layout)))
+        condition, order = " AND ".join(conditions), list(map(quote, self.layout.sort_columns(self.schema)))
         # With no version named, Delta reads within the write's own transaction. So no other commit can be undone.
         rows = self.table.session().read.format("delta").load(self.location).where(condition)
         rows = rows.repartitionByRange(statement.files, *order)
@@ -105,11 +105,6 @@ class Rewriter:
         failpoint("lake.replace_range", table=self.table.sql_name)
         options = {"replaceWhere": condition, "userMetadata": COMPACTION_MARK, "optimizeWrite": "false"}
         rows.write.format("delta").mode("overwrite").options(**options).save(self.location)
-
-
-def order_of(schema: TableSchema, layout: Layout) -> list[str]:
-    partitions = {partition.column for partition in layout.partition_by}
-    return [name for name in layout.cluster_by or schema.key_names if name not in partitions]
 
 
 def pack(table: SqlTable, where: str, smaller_than: int, deleted_share: float) -> None:
@@ -125,7 +120,7 @@ def pack(table: SqlTable, where: str, smaller_than: int, deleted_share: float) -
 
 def sort(table: SqlTable, schema: TableSchema, layout: Layout, where: str, files: int) -> None:
     """It rewrites every file. On one column, ZORDER is a plain sort."""
-    column = next(iter(order_of(schema, layout)), POSITION)
+    column = next(iter(layout.sort_columns(schema)), POSITION)
     settings = {
         _LARGEST: TARGET_BYTES,
         "delta.optimize.zorder.checkStatsCollection.enabled": False,
@@ -141,7 +136,7 @@ def optimize_unseen(table: SqlTable, schema: TableSchema, layout: Layout) -> Non
     from pyspark.sql import functions as F
 
     pack(table, "", SMALL_BYTES, DELETED_SHARE)
-    column = next(iter(order_of(schema, layout)), None)
+    column = next(iter(layout.sort_columns(schema)), None)
     if not column or layout.cluster_by or schema.lake_type(column) in _WITHOUT_STATISTICS:
         return
     rows, size = table.read(), table.size() or 0

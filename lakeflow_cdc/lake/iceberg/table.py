@@ -226,9 +226,7 @@ class IcebergSqlTable(SqlTable):
 
     def _listing(self, schema: TableSchema, layout: Layout) -> Listing:
         lake_types = {column.name: column.lake_type for column in self.columns()}
-        partitions = {partition.column for partition in layout.partition_by if not partition.transform}
-        order = [name for name in layout.cluster_by or schema.key_names if name not in partitions]
-        return list_files(self.run, self.sql_name, lake_types, order, bool(layout.partition_by))
+        return list_files(self.run, self.sql_name, lake_types, layout.sort_columns(schema), bool(layout.partition_by))
 
     def expire(self, layout: Layout, retain: timedelta) -> None:
         now = datetime.now(UTC)
