@@ -10,17 +10,16 @@ import json
 import logging
 import re
 import uuid
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from threading import Lock
 
 import pyarrow as pa
 from deltalake import DeltaTable
 
 from lakeflow_cdc.model.errors import LakeflowError, TransientError
 from lakeflow_cdc.storage import delta_checkpoint
+from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.delta_snapshot import Action, Fields, Snapshot
 from lakeflow_cdc.storage.file_ids import now_millis
 from lakeflow_cdc.storage.folder import Folder
@@ -28,7 +27,7 @@ from lakeflow_cdc.storage.folder import Folder
 logger = logging.getLogger(__name__)
 
 COMMIT = re.compile(r"(\d{20})\.json")
-MEMORY_BYTES = 256 << 20  # for the snapshots of all tables
+SNAPSHOTS: Cache[Snapshot] = Cache(256 << 20)  # the last one of each table
 _FINGERPRINT_BYTES = 4096  # a commit begins with its time, an id and the random names of its files
 _MOST_COMMITS_BEHIND = 50  # past which a checkpoint is the shorter way
 _MOST_COMMITS_FOLLOWED = 2000  # a process that only reads lets go of the tombstones this often
@@ -44,31 +43,6 @@ class BrokenLogError(LakeflowError):
         super().__init__(f"The log at {folder.location} cannot be read: {cause}.")
 
 
-class _Snapshots:
-    """When they pass MEMORY_BYTES, those that were used longest ago go."""
-
-    def __init__(self) -> None:
-        self._lock, self._memory = Lock(), 0
-        self._held: OrderedDict[Folder, Snapshot] = OrderedDict()
-
-    def get(self, folder: Folder) -> Snapshot | None:
-        with self._lock:
-            return self._held.get(folder)
-
-    def put(self, folder: Folder, snapshot: Snapshot | None) -> None:
-        with self._lock:
-            if earlier := self._held.pop(folder, None):
-                self._memory -= earlier.memory
-            if snapshot:
-                self._held[folder] = snapshot
-                self._memory += snapshot.memory
-            while self._memory > MEMORY_BYTES and len(self._held) > 1:
-                self._memory -= self._held.popitem(last=False)[1].memory
-
-
-_snapshots = _Snapshots()
-
-
 @dataclass(frozen=True)
 class DeltaLog:
     """Safe for threads, and free to make."""
@@ -81,14 +55,17 @@ class DeltaLog:
 
     def snapshot(self) -> Snapshot | None:
         """The newest: the same object for as long as the table does not change. None if it has no commit."""
-        held = _snapshots.get(self.folder)
+        held = SNAPSHOTS.get(self.folder)
         snapshot = (held and self._updated(held)) or self._load()
-        _snapshots.put(self.folder, snapshot)
+        if not snapshot:
+            self.forget()
+        elif snapshot is not held:
+            self._remember(snapshot)
         return snapshot
 
     def forget(self) -> None:
         """The next snapshot is read as a new reader would, so it shows damage anywhere in what that needs."""
-        _snapshots.put(self.folder, None)
+        SNAPSHOTS.pop(self.folder)
 
     def commit(
         self, base: Snapshot | None, actions: Sequence[Action], operation: str = "WRITE", info: Fields | None = None
@@ -113,7 +90,7 @@ class DeltaLog:
             self.forget()
             raise TransientError(f"The log at {self.folder.location} was cleaned or replaced during a commit.")
         snapshot = (base or Snapshot()).after(version, _fingerprint(content), actions)
-        _snapshots.put(self.folder, snapshot)
+        self._remember(snapshot)
         if delta_checkpoint.is_due(snapshot):
             try:
                 return self.checkpoint(snapshot)
@@ -132,7 +109,7 @@ class DeltaLog:
                     return snapshot
                 written = delta_checkpoint.write_checkpoint(self.entries, loaded)
             snapshot = replace(snapshot, checkpoint=written, tombstones={})
-            _snapshots.put(self.folder, snapshot)
+            self._remember(snapshot)
         return snapshot
 
     def history(self, through: int, after: int = -1) -> Iterator[tuple[int, Fields]]:
@@ -142,6 +119,10 @@ class DeltaLog:
                 return
             lines = (json.loads(line) for line in content.splitlines() if b'"commitInfo"' in line)
             yield version, next((action["commitInfo"] for action in lines if "commitInfo" in action), {})
+
+    def _remember(self, snapshot: Snapshot) -> None:
+        """A snapshot that is too large for the cache takes all of it, or each step would load that table again."""
+        SNAPSHOTS.put(self.folder, snapshot, min(snapshot.memory, SNAPSHOTS.most_bytes))
 
     def _create(self, version: int, content: bytes) -> bool:
         """A request may land though its answer is lost, and the client's next try is then refused."""

@@ -17,6 +17,7 @@ from deltalake import DeltaTable, write_deltalake
 from lakeflow_cdc.model.errors import LakeflowError, TransientError
 from lakeflow_cdc.storage import delta_cleanup, delta_log, delta_rows, delta_snapshot, file_ids
 from lakeflow_cdc.storage.bucket import Bucket
+from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.delta_log import BrokenLogError, DeltaLog, VersionTakenError
 from lakeflow_cdc.storage.delta_snapshot import FILES_KEPT, LOG_KEPT, with_properties
 from lakeflow_cdc.storage.file_ids import now_millis
@@ -219,10 +220,15 @@ def test_checkpoints_of_a_busy_table_stay_level(log):
 
 def test_snapshots_of_many_tables_stay_within_their_memory(tmp_path, monkeypatch):
     logs = [DeltaLog(Folder(str(tmp_path / str(number)))) for number in range(10)]
-    monkeypatch.setattr(delta_log, "MEMORY_BYTES", 3.5 * write(logs[0], 1).memory)
+    monkeypatch.setattr(delta_log, "SNAPSHOTS", Cache(3.5 * write(logs[0], 1).memory))
     made = [write(log, 1) for log in logs[1:]]
     kept = [log.snapshot() is snapshot for log, snapshot in zip(logs[:0:-1], made[::-1], strict=True)]
     assert kept == [True] * 3 + [False] * 6
+
+
+def test_snapshot_that_is_larger_than_the_cache_is_not_loaded_again(log, monkeypatch):
+    monkeypatch.setattr(delta_log, "SNAPSHOTS", Cache(10))
+    assert write(log, 1) is log.snapshot()
 
 
 def test_cleaning_keeps_every_version_that_ended_within_the_retention(log):

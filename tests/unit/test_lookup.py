@@ -11,10 +11,10 @@ import pyarrow as pa
 import pytest
 
 from lakeflow_cdc.lake.files import lookup, parquet, row_groups
-from lakeflow_cdc.lake.files.cache import Cache
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_type
+from lakeflow_cdc.storage.cache import Cache
 from tests.support.bare_tables import BareTable, CountingFolder
 
 FILES, FILE_ROWS, GROUP_ROWS = 8, 16_000, 1000
@@ -127,8 +127,9 @@ def test_cache_drops_what_was_used_longest_ago():
     cache = Cache(10)
     for key in "abacad":
         cache.get(key) or cache.put(key, key, 4)
-    cache.put("too large", "e", 11)
-    assert list(map(cache.get, [*"abcd", "too large"])) == ["a", None, None, "d", None]
+    assert list(map(cache.get, "abcd")) == ["a", None, None, "d"]
+    cache.put("a", "too large", 11)
+    assert list(map(cache.get, "ad")) == [None, "d"]
 
 
 EDGES = {

@@ -15,13 +15,13 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap64
 
-from lakeflow_cdc.lake.files.cache import Cache
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.keys import SortedKeys
 from lakeflow_cdc.lake.files.parquet import FileIndex, Reader, RowGroup
 from lakeflow_cdc.lake.files.row_groups import MOST_ROWS
 from lakeflow_cdc.lake.files.table import StoredFile, TableFiles
 from lakeflow_cdc.model.schema import arrow_schema
+from lakeflow_cdc.storage.cache import Cache
 
 INDEXES: Cache[FileIndex] = Cache(48 << 20)
 KEYS: Cache[pa.Table] = Cache(96 << 20)  # by row group

@@ -16,7 +16,6 @@ from pyiceberg.table import Table, snapshots
 
 from lakeflow_cdc.config.schema import SQLITE_PREFIX
 from lakeflow_cdc.lake.catalogs import SparkCatalog, unreachable
-from lakeflow_cdc.lake.files.cache import Cache
 from lakeflow_cdc.lake.iceberg.history import Snapshot
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.locations import FolderAt, reach
@@ -24,6 +23,7 @@ from lakeflow_cdc.lake.protocol import TableStats
 from lakeflow_cdc.model.schema import OWN_PREFIX
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3 import S3Access
 

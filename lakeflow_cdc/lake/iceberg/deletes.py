@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap64
 
-from lakeflow_cdc.lake.files.cache import Cache
 from lakeflow_cdc.lake.files.edits import DataFile
 from lakeflow_cdc.lake.files.parquet import ParquetFiles
 from lakeflow_cdc.lake.files.table import Deletion, StoredFile
 from lakeflow_cdc.lake.iceberg import statistics
 from lakeflow_cdc.lake.iceberg.manifests import PATH_ID, POSITION_ID, Entry
 from lakeflow_cdc.lake.iceberg.schemas import with_id
+from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.folder import Folder
 
 Positions = Mapping[str, BitMap64]  # by the path of their data file

@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from lakeflow_cdc.lake.files.cache import Cache
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.parquet import ParquetFiles
 from lakeflow_cdc.lake.files.table import FileTable, StoredFile, TableFiles
@@ -33,6 +32,7 @@ from lakeflow_cdc.lake.iceberg.table import METRICS, PROPERTIES, SMALL_ROW_GROUP
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.schema import Column, TableSchema
+from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 

@@ -1,4 +1,4 @@
-"""Keeps what was read from files that never change. It may lose anything at any time."""
+"""A cache that is bounded by bytes. It may lose any entry at any time."""
 
 from collections.abc import Hashable
 from operator import itemgetter
@@ -11,9 +11,10 @@ Value = TypeVar("Value")
 
 
 class Cache(Generic[Value]):
-    """Threads may share it. What was used longest ago leaves first."""
+    """The least recently used entry leaves first. Threads may share a cache."""
 
     def __init__(self, most_bytes: int) -> None:
+        self.most_bytes = most_bytes
         self._entries: LRUCache[Hashable, tuple[Value, int]] = LRUCache(most_bytes, getsizeof=itemgetter(1))
         self._lock = Lock()
 
@@ -23,9 +24,16 @@ class Cache(Generic[Value]):
         return entry[0] if entry else None
 
     def put(self, key: Hashable, value: Value, size: int) -> None:
-        if size <= self._entries.maxsize:
-            with self._lock:
+        """A value that is larger than the whole cache is not kept, and neither is the key's earlier value."""
+        with self._lock:
+            self._entries.pop(key, None)
+            if size <= self.most_bytes:
                 self._entries[key] = (value, size)
+
+    def pop(self, key: Hashable) -> Value | None:
+        with self._lock:
+            entry = self._entries.pop(key, None)
+        return entry[0] if entry else None
 
     def clear(self) -> None:
         with self._lock:
