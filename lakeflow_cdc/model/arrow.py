@@ -21,8 +21,16 @@ def zero_filled(rows: pa.Table, schema: TableSchema) -> pa.Table:
     return rows
 
 
+def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Just the schema's columns, in its order and types."""
+    rows = rows.select(schema.names)
+    return rows if rows.schema == schema else rows.cast(schema)
+
+
 def last_of_each_key(changes: pa.Table, key_names: Sequence[str]) -> pa.Table:
     """`changes` must be in the log's order, and so is the result."""
+    if changes.num_rows < 2:  # the usual case among many small tables, where each call of Arrow counts
+        return changes
     numbered = _keys(changes, key_names).append_column("row", pa.array(np.arange(changes.num_rows)))
     last = numbered.group_by(numbered.column_names[:-1], use_threads=False).aggregate([("row", "max")])
     return changes.take(np.sort(last["row_max"].to_numpy()))
@@ -45,6 +53,8 @@ def rows_with_keys(rows: pa.Table, others: pa.Table, key_names: Sequence[str]) -
 
 
 def in_key_order(rows: pa.Table, key_names: Sequence[str]) -> pa.Table:
+    if rows.num_rows < 2:
+        return rows
     keys = _keys(rows, key_names)
     return rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
 

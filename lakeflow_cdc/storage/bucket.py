@@ -89,8 +89,10 @@ class Bucket:
                 return bool(status == 412)
         return False
 
-    def open(self, key: str) -> io.RawIOBase:
-        return _Reader(self, key, self._ask("head_object", Key=key, **self.access.for_reading())["ContentLength"])
+    def open(self, key: str, size: int | None = None) -> io.RawIOBase:
+        if size is None:
+            size = self._ask("head_object", Key=key, **self.access.for_reading())["ContentLength"]
+        return _Reader(self, key, size)
 
     def read(self, key: str, span: range | None = None) -> bytes:
         wanted = {"Range": f"bytes={span.start}-{span.stop - 1}"} if span else {}

@@ -18,6 +18,10 @@ class Cache(Generic[Value]):
         self._entries: LRUCache[Hashable, tuple[Value, int]] = LRUCache(most_bytes, getsizeof=itemgetter(1))
         self._lock = Lock()
 
+    @property
+    def used_bytes(self) -> int:
+        return int(self._entries.currsize)
+
     def get(self, key: Hashable) -> Value | None:
         with self._lock:
             entry = self._entries.get(key)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
+import pyarrow as pa
 from pyarrow import fs
 
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -166,10 +167,11 @@ class Folder:
             with self._bucket.create(self._key(name)) as stream:
                 yield stream
 
-    def open_file(self, name: str) -> Any:
+    def open_file(self, name: str, size: int | None = None) -> Any:
+        """Giving the file's size saves an object store a request. A missing file then shows only at the first read."""
         if self.is_local:
-            return fs.LocalFileSystem().open_input_file(f"{self.location}/{name}")
-        return self._bucket.open(self._key(name))
+            return pa.OSFile(f"{self.location}/{name}")
+        return self._bucket.open(self._key(name), size)
 
     def read_file(self, name: str, span: range | None = None) -> bytes:
         """With one request. The span may reach past the file's end."""

@@ -30,7 +30,7 @@ class _CountedFile(io.FileIO):
 class CountingFolder(Folder):
     bytes_read: Counter = field(default_factory=Counter)  # by file
 
-    def open_file(self, name):
+    def open_file(self, name, size=None):
         file = _CountedFile(f"{self.location}/{name}")
         file.counts = self.bytes_read
         return file

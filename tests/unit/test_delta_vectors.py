@@ -5,6 +5,7 @@ import json
 import os
 import random
 import time
+from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -16,6 +17,7 @@ from pyroaring import BitMap64
 
 from lakeflow_cdc.lake.delta import statistics
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
+from lakeflow_cdc.lake.files import parquet
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.parquet import ColumnStats
 from lakeflow_cdc.lake.files.table import Deletion
@@ -263,6 +265,34 @@ def test_merge_on_s3_lists_nothing_and_maintenance_needs_no_spark(empty, monkeyp
         assert sum(name.endswith(".json") for name in table.log.entries.names()) == 2
         landed = sinks.read_with_deltalake(table.location, folder.delta_options)
         assert (sorted(landed["k"].to_pylist()), table.damage()) == (without(1, 2), None)
+
+
+def test_requests_of_a_step_on_s3_follow_its_row_groups_and_not_its_columns(empty, monkeypatch):
+    with mock_aws(monkeypatch) as aws:
+        folder = Folder(f"s3a://{aws.bucket}/lake", S3Access.of(aws.conf(), aws.bucket))
+        table = empty.table = DeltaFolderLake(folder, None).table(TableName("shop", "t"))
+
+        def requests_of(work):
+            aws.requests.clear()
+            work()
+            return Counter((request.method, "_delta_log" in request.path) for request in aws.requests)
+
+        empty.create(VECTORS)
+        empty.add(*((key, 0, "r") for key in range(100)))
+        assert requests_of(table.owner) == {("GET", True): 2}
+        small = requests_of(lambda: empty.merge_directly((1, 1, "u")))
+        assert small == {("GET", True): 4, ("GET", False): 1, ("PUT", False): 1, ("PUT", True): 1}
+
+        monkeypatch.setattr(parquet, "SMALL_BYTES", 0)
+        files, rows = table.file_table(empty.schema).files, empty.rows(*((key, 0, "r") for key in range(10)))
+        file, read = files.data.write([rows] * 3), []
+        in_groups = requests_of(lambda: read.extend(files.data.read(file.name, files.landed, file.size)))
+        assert (in_groups, sum(map(len, read))) == ({("GET", False): 1 + 3}, 30)
+        table.folder.delete_files([file.name])
+        for _ in ("with its footer cached", "without"):
+            with pytest.raises(NeedsSparkError, match="is missing"):
+                list(files.data.read(file.name, files.landed, file.size))
+            parquet.FOOTERS.clear()
 
 
 def test_vectors_of_any_shape_come_back_from_one_file(place):

@@ -30,12 +30,14 @@ def schema_of(**key):
 def restart():
     lookup.INDEXES.clear()
     lookup.KEYS.clear()
+    parquet.FOOTERS.clear()
 
 
 @pytest.fixture
 def small_groups(monkeypatch):
     monkeypatch.setattr(row_groups, "FEWEST_ROWS", GROUP_ROWS)
     monkeypatch.setattr(row_groups, "MOST_ROWS", GROUP_ROWS)
+    monkeypatch.setattr(parquet, "SMALL_BYTES", 0)
 
 
 def _uuids(dice):
@@ -113,9 +115,28 @@ def test_rows_of_another_writer_are_found_and_its_keys_are_read_once(tmp_path, m
     assert (table.read().num_rows, *(table.count("v", value) for value in range(3))) == (ROWS, *[ROWS // 1000] * 3)
 
 
+def test_file_of_another_writer_with_an_empty_row_group_or_a_null_key_is_passed_over(tmp_path):
+    table = BareTable(tmp_path, schema_of(k="bigint"))
+    table.add_foreign(table.landed({"k": [1]}).slice(0, 0))
+    table.add_foreign(table.landed({"k": [None, 0, None]}))
+    for keys in ([0], [0, 1]):
+        assert [list(match.found) for match in lookup.matches(table.files, table.landed({"k": keys}))] == [[1]]
+
+
+def test_small_table_is_read_once_and_leaves_nothing_in_the_caches(tmp_path):
+    table = BareTable(tmp_path, schema_of(k="bigint"))
+    table.copy(table.landed({"k": range(100)}))
+    [file] = table.stored.values()
+    restart()
+    table.merge(table.landed({"k": [5]}))
+    assert table.folder.bytes_read == {file.name: file.size}
+    assert [cache.used_bytes for cache in (lookup.INDEXES, lookup.KEYS, parquet.FOOTERS)] == [0, 0, 0]
+
+
 def test_caches_that_hold_nothing_change_no_result(tmp_path, small_groups, monkeypatch):
     monkeypatch.setattr(lookup, "INDEXES", Cache(1))
     monkeypatch.setattr(lookup, "MOST_CACHED_BYTES", 1)
+    monkeypatch.setattr(parquet, "FOOTERS", Cache(1))
     table = BareTable(tmp_path, schema_of(k="int"))
     table.copy(table.landed({"k": range(5000)}))
     for _ in range(2):
@@ -208,10 +229,11 @@ def test_old_rows_are_the_live_ones_and_only_their_row_groups_are_read(tmp_path,
 @pytest.mark.parametrize("error", [ConnectionError("reset"), PermissionError("denied"), OSError("500")])
 @pytest.mark.parametrize("failing_read", [1, 2])
 def test_storage_error_is_raised_and_leaves_nothing_in_the_caches(tmp_path, monkeypatch, error, failing_read):
+    monkeypatch.setattr(parquet, "SMALL_BYTES", 0)
     table, opened, reads = BareTable(tmp_path, schema_of(k="bigint")), CountingFolder.open_file, []
     table.copy(table.landed({"k": range(50_000)}))
 
-    def open_failing(folder, name):
+    def open_failing(folder, name, size):
         file = opened(folder, name)
 
         def read(size, read=file.read):

@@ -15,7 +15,7 @@ from lakeflow_cdc.lake.files.table import FileTable
 from lakeflow_cdc.lake.locations import as_ours, is_absolute
 from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import DamagedError, DirectWrites, LostRaceError, TableStats
-from lakeflow_cdc.lake.sql.table import OURS, own_properties
+from lakeflow_cdc.lake.sql.table import OURS, own_properties, owner_in
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.schema import TableSchema, arrow_schema
@@ -94,6 +94,10 @@ class DeltaFolderTable(DeltaPathTable):
     @property
     def needs_spark(self) -> bool:
         return False
+
+    def owner(self) -> str | None:
+        """Apply asks before each step, so a table that has a log is looked at only once."""
+        return owner_in(snapshot.properties) if (snapshot := self._look()) else super().owner()
 
     def own_folder(self) -> Folder:
         return self.folder

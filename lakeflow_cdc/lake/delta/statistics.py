@@ -15,6 +15,8 @@ from lakeflow_cdc.storage.delta_snapshot import Fields
 BOUNDS_TAG = "lakeflow-cdc.bounds"
 _LONGEST_TEXT, _LONGEST_REPEATED_TEXT = 256, 64
 _LIMITS = ("minValues", "maxValues")
+_WIDE = '"tightBounds":false}'
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -29,8 +31,8 @@ def describe(rows: int, spreads: Sequence[ColumnStats]) -> str:
             elif spread.is_key and isinstance(spread.limits[0], str | bytes):
                 tagged[spread.field.name] = [end.hex() if isinstance(end, bytes) else end for end in spread.limits]
     nulls = {spread.field.name: spread.nulls for spread in spreads}
-    stats = _as_json({"numRecords": rows, "minValues": least, "maxValues": greatest, "nullCount": nulls})
-    return json.dumps({"stats": stats} | ({"tags": {BOUNDS_TAG: _as_json(tagged)}} if tagged else {}))
+    stats = _compact({"numRecords": rows, "minValues": least, "maxValues": greatest, "nullCount": nulls})
+    return json.dumps({"stats": stats} | ({"tags": {BOUNDS_TAG: _compact(tagged)}} if tagged else {}))
 
 
 def _limit(value: object, micros_up: int) -> object:
@@ -74,6 +76,8 @@ def _end(value: Any, lake_type: str, micros_up: int) -> int | str | bytes:
 
 def with_vector(add: Fields, key_names: Collection[str], indexed: Collection[str]) -> str:
     """The `stats` of a file that has lost rows. Each new vector repeats them, so they keep only what is short."""
+    if add["stats"].endswith(_WIDE):  # it has had a vector before
+        return str(add["stats"])
     stats = _parsed(add)
     for part in (*_LIMITS, "nullCount"):
         if values := stats.get(part):
@@ -97,4 +101,4 @@ def _parsed(add: Fields) -> dict[str, Any]:
 def _as_json(value: object) -> str:
     if isinstance(value, Mapping) and any(isinstance(inner, _Fraction | dict) for inner in value.values()):
         return "{" + ",".join(f"{json.dumps(name)}:{_as_json(inner)}" for name, inner in value.items()) + "}"
-    return value if isinstance(value, _Fraction) else json.dumps(value, separators=(",", ":"))
+    return value if isinstance(value, _Fraction) else _compact(value)

@@ -35,7 +35,10 @@ class SortedKeys:
     def find(self, stored: pa.Table, among: range) -> npt.NDArray[np.int64]:
         """The numbers of the rows of `stored` that have one of those keys."""
         keys = self._keys.slice(among.start, len(among))
-        found = np.flatnonzero(pc.is_in(stored.column(0), keys.column(0)).to_numpy())
+        values, wanted = stored.column(0), keys.column(0)
+        # Most row groups are asked for one key, and comparing is cheaper than hashing.
+        is_found = pc.equal(values, wanted[0]) if len(among) == 1 else pc.is_in(values, wanted)
+        found = np.asarray(pc.indices_nonzero(is_found), np.int64)
         if keys.num_columns > 1 and len(found):
             return found[rows_with_keys(stored.take(found), keys, keys.column_names)]
         return found

@@ -5,7 +5,7 @@ table has, and which of their rows are deleted, is never taken from here.
 """
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,10 +17,9 @@ from pyroaring import BitMap64
 
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.keys import SortedKeys
-from lakeflow_cdc.lake.files.parquet import FileIndex, Reader, RowGroup
-from lakeflow_cdc.lake.files.row_groups import MOST_ROWS
+from lakeflow_cdc.lake.files.parquet import FOOTERS, FileIndex, Reader, RowGroup
 from lakeflow_cdc.lake.files.table import StoredFile, TableFiles
-from lakeflow_cdc.model.schema import arrow_schema
+from lakeflow_cdc.model.arrow import conformed
 from lakeflow_cdc.storage.cache import Cache
 
 INDEXES: Cache[FileIndex] = Cache(48 << 20)
@@ -46,7 +45,7 @@ class Match:
 def matches(files: TableFiles, keys: pa.Table) -> list[Match]:
     """`keys` may have other columns too."""
     search = _Search(files)
-    keys = keys.select(search.key.names).cast(search.key)
+    keys = conformed(keys, files.key)
     if any(column.null_count for column in keys.columns):
         raise NeedsSparkError("A changed key holds NULL.")
     wanted = SortedKeys(keys)
@@ -56,8 +55,7 @@ def matches(files: TableFiles, keys: pa.Table) -> list[Match]:
 
 def stored_rows(files: TableFiles, keys: pa.Table, columns: Sequence[str] | None = None) -> pa.Table:
     """The rows that the table has for these keys, in no order."""
-    landed = arrow_schema(files.schema.landed_columns)
-    wanted = landed if columns is None else pa.schema(map(landed.field, columns))
+    wanted = files.landed if columns is None else pa.schema(map(files.landed.field, columns))
     fetched = in_threads(partial(_Search(files).fetch, wanted), matches(files, keys), CORES)
     return pa.concat_tables([wanted.empty_table(), *(rows for pieces in fetched for rows in pieces)])
 
@@ -65,11 +63,11 @@ def stored_rows(files: TableFiles, keys: pa.Table, columns: Sequence[str] | None
 def live_rows(files: TableFiles, file: StoredFile, deleted: BitMap64 | None = None) -> Iterator[pa.Table]:
     """A bounded piece at a time. `deleted` takes the place of what the table lists for the file."""
     start, gone = 0, _numbers(deleted_rows(files, file) if deleted is None else deleted)
-    for rows in files.data.read(file.name, arrow_schema(files.schema.landed_columns)):
+    for rows in files.data.read(file.name, files.landed, file.size):
         stays = np.ones(rows.num_rows, bool)
         stays[_among(gone, start, rows.num_rows)] = False
         start += rows.num_rows
-        yield rows.filter(stays)
+        yield rows if stays.all() else rows.filter(stays)
 
 
 def deleted_rows(files: TableFiles, file: StoredFile) -> BitMap64:
@@ -77,8 +75,16 @@ def deleted_rows(files: TableFiles, file: StoredFile) -> BitMap64:
 
 
 def row_groups(files: TableFiles, file: StoredFile) -> Sequence[RowGroup]:
-    with files.data.open(file.name) as reader:
+    with files.data.open(file.name, file.size) as reader:
         return _Search(files).index(file, reader).groups
+
+
+def forget(files: TableFiles, names: Collection[str]) -> None:
+    """Frees what is cached of files that leave the table. Busy small tables would fill the caches with them."""
+    search = _Search(files)
+    for file in files.stored:
+        if file.name in names:
+            search.forget(file)
 
 
 def readers(files: TableFiles) -> int:
@@ -97,26 +103,22 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: i
 class _Search:
     files: TableFiles
 
-    @cached_property
-    def key(self) -> pa.Schema:
-        return pa.schema(map(arrow_schema(self.files.schema.landed_columns).field, self.files.schema.key_names))
-
     def may_hold(self, file: StoredFile, keys: SortedKeys) -> bool:
         index = INDEXES.get(self._cache_key(file))
         return not index or bool(keys.within(index.bounds))
 
     def index(self, file: StoredFile, reader: Reader) -> FileIndex:
         if not (index := INDEXES.get(self._cache_key(file))):
-            index = reader.index(self.key)
+            index = reader.index(self.files.key)
             INDEXES.put(self._cache_key(file), index, _ENTRY_BYTES + index.bytes)
         return index
 
     def match(self, keys: SortedKeys, file: StoredFile) -> Match:
         found = BitMap64()
-        with self.files.data.open(file.name) as reader:
+        with self.files.data.open(file.name, file.size) as reader:
             groups = self.index(file, reader).groups
             for number, group in enumerate(groups):
-                if among := keys.within(group.bounds):
+                if group.rows and (among := keys.within(group.bounds)):
                     start = group.start
                     for stored in self._keys(file, reader, number):
                         found.update((keys.find(stored, among) + start).tolist())
@@ -125,7 +127,7 @@ class _Search:
 
     def fetch(self, wanted: pa.Schema, match: Match) -> list[pa.Table]:
         live, fetched = _numbers(match.found - deleted_rows(self.files, match.file)), []
-        with self.files.data.open(match.file.name) as reader:
+        with self.files.data.open(match.file.name, match.file.size) as reader:
             for number, group in enumerate(self.index(match.file, reader).groups):
                 if len(_among(live, start := group.start, group.rows)):
                     for rows in reader.read(wanted, number):
@@ -133,13 +135,19 @@ class _Search:
                         start += rows.num_rows
         return fetched
 
+    def forget(self, file: StoredFile) -> None:
+        FOOTERS.pop(self.files.data.footer_key(file.name, file.size))
+        if index := INDEXES.pop(self._cache_key(file)):
+            for group in range(len(index.groups)):
+                KEYS.pop((self._cache_key(file), group))
+
     def _keys(self, file: StoredFile, reader: Reader, group: int) -> Iterator[pa.Table]:
         cache_key = (self._cache_key(file), group)
         if (cached := KEYS.get(cache_key)) is not None:
             yield cached
             return
         pieces, size = list[pa.Table](), _ENTRY_BYTES
-        for keys in reader.read(self.key, group, MOST_ROWS):
+        for keys in reader.read_keys(self.files.key, group):
             yield keys
             size += keys.get_total_buffer_size()
             pieces = [*pieces, keys] if size <= MOST_CACHED_BYTES else []
@@ -153,7 +161,7 @@ class _Search:
     def _table(self) -> str:
         """With the key's types and ids, since DDL changes what a file's columns are read as."""
         data = self.files.data
-        return repr([data.folder.location, *((data.identity(column), str(column.type)) for column in self.key)])
+        return repr([data.folder.location, *((data.identity(column), str(column.type)) for column in self.files.key)])
 
 
 def _numbers(rows: BitMap64) -> np.ndarray:

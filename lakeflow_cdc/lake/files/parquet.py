@@ -1,7 +1,7 @@
 """Reads and writes data files with pyarrow, which costs far less than passing the rows through Spark."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -15,7 +15,9 @@ import pyarrow.parquet as pq
 
 from lakeflow_cdc.lake.calendar import FOOTER
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
-from lakeflow_cdc.lake.files.row_groups import laid_out
+from lakeflow_cdc.lake.files.row_groups import MOST_ROWS, laid_out
+from lakeflow_cdc.model.arrow import conformed
+from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.file_ids import new_file_id
 from lakeflow_cdc.storage.folder import Folder
 
@@ -23,6 +25,8 @@ FIELD_ID = b"PARQUET:field_id"
 LONGEST_LIMIT = 256  # of text that is kept as a file's least or greatest value, but for a key
 BATCH_BYTES = 32 << 20
 SORTED_BYTES = 64 << 20  # of rows that are put in order at a time
+SMALL_BYTES = 256 << 10  # a file up to this size is read whole, with one request
+_BYTES_OF_A_CHUNK = 900  # of a column chunk's parsed metadata
 _SAMPLE_ROWS = 4096
 _MOST_ROWS_AT_A_TIME = 4096  # a footer does not tell how far values from a dictionary will grow
 _OLD_CALENDAR = {b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96"}
@@ -107,79 +111,144 @@ class ParquetFiles:
         rows, are_keys = footers[0].num_rows, [name in key_names for name in first.column_names]
         return DataFile(name, size, rows, self.describe(rows, list(_spreads(footers[0], schema, are_keys))))
 
-    def read(self, name: str, wanted: pa.Schema) -> Iterator[pa.Table]:
-        """As `Reader.read`."""
-        with self.open(name) as reader:
+    def read(self, name: str, wanted: pa.Schema, size: int | None = None) -> Iterator[pa.Table]:
+        """Yields a whole file's rows, as `Reader.read` does."""
+        with self.open(name, size) as reader:
             yield from reader.read(wanted)
 
     @contextmanager
-    def open(self, name: str) -> Iterator["Reader"]:
-        """An error of the storage is raised as it is."""
+    def open(self, name: str, size: int | None = None) -> Iterator["Reader"]:
+        """Giving the file's size saves requests, and lets its footer be cached. A storage error is raised as it is."""
         try:
             with ExitStack() as stack:
-                yield Reader(self, name, stack)
+                yield Reader(self, name, size, stack)
         except FileNotFoundError as error:  # Spark reads the newest version, and so tells a race from damage
             raise NeedsSparkError(f"Its file {name} is missing.") from error
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise NeedsSparkError(f"Its file {name} cannot be read without Spark.") from error
+
+    def footer_key(self, name: str, size: int | None) -> Hashable:
+        """What `FOOTERS` knows a file by."""
+        return self.folder.location, name, size
 
     def identity(self, column: pa.Field) -> bytes | str:
         """What a file knows this column of the table by."""
         return _identity(self.fields.get(column.name, column), by_id=bool(self.fields))
 
 
+@dataclass(frozen=True)
+class _Footer:
+    """A file's parsed footer."""
+
+    metadata: pq.FileMetaData
+    columns: Mapping[bytes | str, pa.Field]  # by their identities
+    content: pa.Buffer | None  # all of a small file
+
+    @cached_property
+    def batch_rows(self) -> int:
+        return batch_rows(self.metadata)
+
+    @property
+    def bytes(self) -> int:
+        """Roughly, in memory."""
+        chunks = self.metadata.num_columns * (self.metadata.num_row_groups + 1)
+        return int(_BYTES_OF_A_CHUNK * chunks + self.metadata.serialized_size + len(self.content or b""))
+
+
+FOOTERS: Cache[_Footer] = Cache(32 << 20)
+
+
 class Reader:
     """One file, which is opened only once something must be read."""
 
-    def __init__(self, files: ParquetFiles, name: str, stack: ExitStack) -> None:
-        self._files, self._name, self._stack = files, name, stack
+    def __init__(self, files: ParquetFiles, name: str, size: int | None, stack: ExitStack) -> None:
+        self._files, self._name, self._size, self._stack = files, name, size, stack
+        self._opened: tuple[pq.ParquetFile, _Footer] | None = None
 
-    def read(self, wanted: pa.Schema, group: int | None = None, rows_at_a_time: int = 0) -> Iterator[pa.Table]:
-        """In the file's order, a bounded piece at a time. A column that was added since it was written is NULL."""
-        held = [self._columns.get(self._files.identity(column)) for column in wanted]
-        names = [column.name for column in held if column]
-        groups = None if group is None else [group]
-        batches = self._file.iter_batches(
-            rows_at_a_time or batch_rows(self._file.metadata), groups, names, use_threads=False
+    def read(self, wanted: pa.Schema, group: int | None = None) -> Iterator[pa.Table]:
+        """Yields rows in the file's order, a bounded piece at a time. A column that the file lacks is NULL."""
+        file, footer = self._open()
+        names = self._stored_names(wanted)
+        groups = range(footer.metadata.num_row_groups) if group is None else [group]
+        batches = (
+            pa.Table.from_batches([batch])
+            for number in groups
+            for batch in file.iter_batches(footer.batch_rows, [number], list(filter(None, names)), use_threads=False)
         )
-        for rows in _gathered((pa.Table.from_batches([batch]) for batch in batches), BATCH_BYTES):
-            columns = [rows[column.name] if column else pa.nulls(rows.num_rows) for column in held]
-            piece = pa.Table.from_arrays(columns, names=wanted.names)
-            yield piece if piece.schema == wanted else piece.cast(wanted)
+        return (_shaped(rows, names, wanted) for rows in _gathered(batches, BATCH_BYTES))
+
+    def read_keys(self, key: pa.Schema, group: int) -> Iterable[pa.Table]:
+        """The same for the key's columns in one row group. A group of our own size takes a single, cheaper call."""
+        file, footer = self._open()
+        if footer.metadata.row_group(group).num_rows > MOST_ROWS:
+            return self.read(key, group)
+        names = self._stored_names(key)
+        return [_shaped(file.read_row_group(group, list(filter(None, names)), use_threads=False), names, key)]
 
     def index(self, key: pa.Schema) -> FileIndex:
-        footer, groups, start = self._file.metadata, [], 0
-        held = {column: self._columns.get(self._files.identity(column)) for column in key}
+        file, footer = self._open()
+        leaves, groups, start = _leaves(file.schema), [], 0
+        stored = {column: footer.columns.get(self._files.identity(column)) for column in key}
         bounded = {
-            column.name: (self._leaves[stored.name], stored.type)
-            for column, stored in held.items()
-            if stored and stored.name in self._leaves and _orders_alike(stored.type, column.type)
+            column.name: (leaves[found.name], found.type)
+            for column, found in stored.items()
+            if found and found.name in leaves and _orders_alike(found.type, column.type)
         }
-        for number in range(footer.num_row_groups):
-            group = footer.row_group(number)
+        for number in range(footer.metadata.num_row_groups):
+            group = footer.metadata.row_group(number)
             limits = {name: _limits(group.column(leaf).statistics, kind) for name, (leaf, kind) in bounded.items()}
             groups.append(RowGroup(start, group.num_rows, {name: ends for name, ends in limits.items() if ends}))
             start += group.num_rows
         return FileIndex(groups)
 
-    @cached_property
-    def _file(self) -> pq.ParquetFile:
-        source = self._stack.enter_context(self._files.folder.open_file(self._name))
-        file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False)
+    def _stored_names(self, wanted: pa.Schema) -> list[str | None]:
+        columns = self._open()[1].columns
+        return [found.name if (found := columns.get(self._files.identity(column))) else None for column in wanted]
+
+    def _open(self) -> tuple[pq.ParquetFile, _Footer]:
+        if not self._opened:
+            key = self._files.footer_key(self._name, self._size)
+            footer = FOOTERS.get(key)
+            source = (footer and footer.content) or self._stack.enter_context(
+                self._files.folder.open_file(self._name, self._size)
+            )
+            if not footer:
+                footer = self._read_footer(source)
+                if self._size is not None:
+                    FOOTERS.put(key, footer, footer.bytes)
+            self._opened = self._parquet_file(footer.content or source, footer), footer
+        return self._opened
+
+    def _read_footer(self, source: Any) -> _Footer:
+        content = pa.py_buffer(source.read(self._size)) if self._size and self._size <= SMALL_BYTES else None
+        file = pq.ParquetFile(content or source, coerce_int96_timestamp_unit="us")
         if _OLD_CALENDAR & (file.metadata.metadata or {}).keys():
             raise NeedsSparkError(f"Its file {self._name} holds dates in Spark's old calendar.")
-        return file
+        by_id = bool(self._files.fields)
+        return _Footer(file.metadata, {_identity(column, by_id): column for column in file.schema_arrow}, content)
 
-    @cached_property
-    def _columns(self) -> dict[bytes | str, pa.Field]:
-        return {_identity(column, by_id=bool(self._files.fields)): column for column in self._file.schema_arrow}
+    def _parquet_file(self, source: Any, footer: _Footer) -> pq.ParquetFile:
+        """An object store is asked for a row group's columns together, if they fit in memory, and not one by one."""
+        is_remote = not (footer.content or self._files.folder.is_local)
+        groups = map(footer.metadata.row_group, range(footer.metadata.num_row_groups))
+        return pq.ParquetFile(
+            source,
+            metadata=footer.metadata,
+            coerce_int96_timestamp_unit="us",
+            buffer_size=1 << 20,
+            pre_buffer=is_remote and all(group.total_byte_size <= BATCH_BYTES for group in groups),
+        )
 
-    @cached_property
-    def _leaves(self) -> dict[str, int]:
-        """The number that the footer has for each column that is not nested."""
-        schema = self._file.schema
-        columns = map(schema.column, range(len(schema)))
-        return {column.name: leaf for leaf, column in enumerate(columns) if column.name == column.path}
+
+def _shaped(rows: pa.Table, stored_names: Sequence[str | None], wanted: pa.Schema) -> pa.Table:
+    columns = [rows[name] if name else pa.nulls(rows.num_rows) for name in stored_names]
+    return conformed(pa.Table.from_arrays(columns, names=wanted.names), wanted)
+
+
+def _leaves(schema: pq.ParquetSchema) -> dict[str, int]:
+    """The number that the footer has for each column that is not nested."""
+    columns = map(schema.column, range(len(schema)))
+    return {column.name: leaf for leaf, column in enumerate(columns) if column.name == column.path}
 
 
 def batch_rows(footer: pq.FileMetaData) -> int:

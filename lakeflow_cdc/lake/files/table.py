@@ -3,15 +3,17 @@
 import pickle
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Protocol
 
+import pyarrow as pa
 from pyroaring import BitMap64
 
 from lakeflow_cdc.lake.files.edits import DataFile, Edit
 from lakeflow_cdc.lake.files.parquet import ParquetFiles
 from lakeflow_cdc.model.bounds import FileBounds
-from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.schema import TableSchema, arrow_schema
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,17 @@ class TableFiles:
     data: ParquetFiles
     deletes: RowDeletes | None
 
+    @cached_property
+    def landed(self) -> pa.Schema:
+        return arrow_schema(self.schema.landed_columns)
+
+    @cached_property
+    def key(self) -> pa.Schema:
+        return pa.schema(map(self.landed.field, self.schema.key_names))
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"stored": zlib.compress(pickle.dumps(list(self.stored)), 1)}
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return state | {"stored": zlib.compress(pickle.dumps(list(self.stored)), 1)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, stored=pickle.loads(zlib.decompress(state["stored"])))

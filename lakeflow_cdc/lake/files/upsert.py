@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
-from lakeflow_cdc.lake.files.lookup import CORES, Match, deleted_rows, in_threads, live_rows, matches, readers
+from lakeflow_cdc.lake.files.lookup import CORES, Match, deleted_rows, forget, in_threads, live_rows, matches, readers
 from lakeflow_cdc.lake.files.table import Deletion, StoredFile, TableFiles
-from lakeflow_cdc.model.arrow import in_key_order
+from lakeflow_cdc.model.arrow import conformed, in_key_order
 from lakeflow_cdc.model.bounds import Bounds, overlap
 from lakeflow_cdc.model.changes import DELETE
-from lakeflow_cdc.model.schema import OP, arrow_schema
+from lakeflow_cdc.model.schema import OP
 
 FILE_BYTES = 32 << 20  # in memory
 # Small files are folded into the file of the new rows, until that has this size. Larger ones are left to compaction.
@@ -69,13 +69,12 @@ class Upsert:
         # Without hits the commit only appends, which a streaming reader of the table can follow.
         folded = self._folded(hits, fresh) if hits else {}
         added = self.write(pa.concat_tables([fresh, *(rows for pieces in folded.values() for rows in pieces)]))
-        return Edit.joined(
-            [Edit(added, list(folded)), self.delete([hit for hit in hits if hit.file.name not in folded])]
-        )
+        deletes = self.delete([hit for hit in hits if hit.file.name not in folded])
+        forget(self.files, {*folded, *deletes.removed})
+        return Edit.joined([Edit(added, list(folded)), deletes])
 
     def new_rows(self, changes: pa.Table) -> pa.Table:
-        landed = arrow_schema(self.files.schema.landed_columns)
-        return changes.select(landed.names).cast(landed).filter(pc.not_equal(changes[OP], DELETE))
+        return conformed(changes, self.files.landed).filter(pc.not_equal(changes[OP], DELETE))
 
     def write(self, rows: pa.Table) -> list[DataFile]:
         key_names = self.files.schema.key_names
