@@ -1,72 +1,84 @@
 """Compacts the tables that apply has changed, in short steps between its batches."""
 
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
 from threading import Event, Lock
 
 from lakeflow_cdc.apply.planner import Step
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.control.fence import Fence
-from lakeflow_cdc.lake.compaction import STEP_BYTES, Compaction, carry_out
+from lakeflow_cdc.control.range_lock import RangeLock
+from lakeflow_cdc.lake.compaction import STEP_BYTES, TABLES_IN_A_JOB, THREADS, Compaction, carry_out, copy_to_compact
+from lakeflow_cdc.lake.compaction_progress import Progress
 from lakeflow_cdc.lake.files.compaction_plan import STEADY
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
-from lakeflow_cdc.lake.protocol import Lake, LostRaceError
+from lakeflow_cdc.lake.files.lookup import in_threads
+from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
-from lakeflow_cdc.model.blame import blame, cause_of
+from lakeflow_cdc.model.blame import blame
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.failures import Work
 from lakeflow_cdc.model.route_state import RouteStates
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.rules.routing import layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 
-PATIENCE_SECONDS = 5.0  # after which a batch leaves the step running
+PATIENCE_SECONDS = 5.0  # After this long, a batch leaves the step running.
 # A table's files are looked at after so many merges, or so many bytes of changes. On Spark's path a look costs more.
 MERGES, _BYTES, _SPARKS_FACTOR = 8, 1 << 20, 4
-_TABLES_IN_A_STEP = 100
-_STEP_FOR_EACH_BYTE = 4  # of changes, so that steps keep up with large batches
-_SORTED_FOR_EACH_BYTE = 8  # so disorder that apply has not caused is left to maintenance, for the most part
-_SECONDS_AFTER_AN_ERROR = 600
+# For each byte of changes, a step may read this many bytes, so that steps keep up with large batches.
+_STEP_FOR_EACH_BYTE = 4
+# For each byte of changes, apply may sort this many bytes. So disorder from other writers is left to maintenance.
+_SORTED_FOR_EACH_BYTE = 8
 
 
 @dataclass
 class _Wear:
-    """What apply has done to a table since the last look. Losing it only delays the next."""
+    """What apply has done to a table since the last look at its files. Losing this only delays the next look."""
 
     merges: int = 0
     bytes: int = 0
     may_sort_bytes: int = 0
     needs_spark: bool = False
-    is_behind: bool = False  # the last step left some of its plan
-    tried: set[frozenset[str]] = field(default_factory=set)  # while it has been behind
-    rests_until: float = 0
+    progress: Progress = field(default_factory=Progress)
 
     @property
     def is_due(self) -> bool:
         factor = _SPARKS_FACTOR if self.needs_spark else 1
-        has_changed = self.merges >= factor * MERGES or self.bytes >= factor * _BYTES
-        return (has_changed or self.is_behind) and time.monotonic() >= self.rests_until
+        return self.merges >= factor * MERGES or self.bytes >= factor * _BYTES or self.progress.is_behind
 
 
 class Compactor:
+    """One step runs at a time, in a thread of its own. It takes all the tables that are due."""
+
     def __init__(self, config: PipelineConfig, lake: Lake, control: Control, fence: Fence, stop: Event) -> None:
         self._config, self._lake, self._control, self._fence, self._stop = config, lake, control, fence, stop
-        self._wear: dict[TableName, _Wear] = {}  # the table that has waited longest comes first
+        self._attempts = control.attempts["compaction"]
+        self._wear: dict[TableName, _Wear] = {}  # The table that has waited longest comes first.
+        self._table_locks: dict[TableName, RangeLock] = {}  # which the running step holds
         self._lock = Lock()
         self._running: Future[None] | None = None
-        self._held: dict[TableName, Callable[[], None]] = {}  # how to release each table's lock
 
     @property
     def busy_tables(self) -> set[TableName]:
         with self._lock:
-            return set(self._held)
+            return set(self._table_locks)
+
+    @property
+    def due_tables(self) -> set[TableName]:
+        """The tables that the next step would look at."""
+        with self._lock:
+            return {name for name, wear in self._wear.items() if wear.is_due}
 
     def count(self, steps: Iterable[Step]) -> None:
-        """With those that have been done."""
+        """Note the steps that apply has done."""
         with self._lock:
             for step in steps if self._config.maintain.every else ():
                 if step.merge and step.place == step.copy.route.target:
@@ -76,17 +88,15 @@ class Compactor:
                     wear.may_sort_bytes += _SORTED_FOR_EACH_BYTE * step.merge.rows.bytes
 
     def step(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> None:
-        """One for all tables that are due. It raises only an error that is not a table's."""
-        if self._is_running(0) or self._stop.is_set() or not (copies := self._due(route_states, busy_tables)):
+        """Start a step if any table is due. An error is raised only if it is not one table's."""
+        if self._is_running(0) or self._stop.is_set():
             return
-        # Taken here and not in the thread, so that a job which ends after this batch waits for them.
-        locks = {name: self._control.locks.table(name) for name in copies}
-        with self._lock:
-            self._held = {name: lock.release for name, lock in locks.items() if lock.acquire(blocking=False)}
-        pool = ThreadPoolExecutor(1)
-        self._running = pool.submit(self._compact, {name: copies[name] for name in self._held})
-        pool.shutdown(wait=False)
-        self._is_running(PATIENCE_SECONDS)
+        # The locks are taken here and not in the thread, so that a job which ends after this batch waits for them.
+        if copies := self._lock_due_tables(route_states, busy_tables):
+            pool = ThreadPoolExecutor(1)
+            self._running = pool.submit(self._compact, copies)
+            pool.shutdown(wait=False)
+            self._is_running(PATIENCE_SECONDS)
 
     def _is_running(self, patience: float) -> bool:
         if running := self._running:
@@ -96,90 +106,113 @@ class Compactor:
             running.result()
         return False
 
-    def _due(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> dict[TableName, Copy]:
-        """A table on Spark's path has a step to itself, since that is slow and the others' locks would be held."""
+    def _lock_due_tables(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> dict[TableName, Copy]:
+        """A table gets a step to itself if it is on Spark's path, which is slow, or if it may have killed a step."""
         with self._lock:
             due = {name: wear for name, wear in self._wear.items() if wear.is_due and name not in busy_tables}
         if not due:
             return {}
-        copies = {route.target: one.copy for route, one in route_states.items() if one.copy and one.is_settled}
-        names = [name for name in due if name in copies]
-        if names and due[names[0]].needs_spark:
-            return {names[0]: copies[names[0]]}
-        return {
-            name: copies[name] for name in [name for name in names if not due[name].needs_spark][:_TABLES_IN_A_STEP]
-        }
+        by_target = defaultdict(list)
+        for route, route_state in route_states.items():
+            by_target[route.target].append(route_state)
+        copies, known_failures, now = dict[TableName, Copy](), self._attempts.failures(), datetime.now(UTC)
+        locks = {name: self._control.locks.table(name) for name in due}
+        for name, wear in due.items():
+            copy, failures = copy_to_compact(by_target[name]), known_failures.get(str(name))
+            is_alone = wear.needs_spark or bool(failures and failures.may_be_too_large)
+            if not copy or (failures and not failures.is_due(now)) or (is_alone and copies):
+                continue
+            if locks[name].acquire(blocking=False):
+                copies[name] = copy
+                with self._lock:
+                    self._table_locks[name] = locks[name]
+                if is_alone or len(copies) == TABLES_IN_A_JOB:
+                    break
+        return copies
 
     def _compact(self, copies: Mapping[TableName, Copy]) -> None:
         try:
-            compactions, used = dict[TableName, Compaction](), 0
-            for name, copy in copies.items():
-                with self._working_on([name]):
-                    if used < STEP_BYTES and (step := self._planned(name, copy, is_alone=len(copies) == 1)).pieces:
-                        compactions[name], used = step, used + step.size
-                if name not in compactions:
-                    self._release([name])
-            with self._working_on(compactions):
-                errors = carry_out(list(compactions.values()), self._lake.session, self._committing)
-                for (name, compaction), error in zip(compactions.items(), errors, strict=True):
-                    if error:
-                        self._fail(name, error)
-                    else:
-                        log.debug("%s: compacted %d bytes", name, compaction.size)
+            self._attempts.begin({str(name): Work(f"The compaction of {name}", is_resumable=False) for name in copies})
+            plans = in_threads(partial(self._plan, is_alone=len(copies) == 1), list(copies.values()), THREADS)
+            steps, ended, put_off = list[Compaction](), dict[TableName, Exception | None](), list[TableName]()
+            for name, plan in zip(copies, plans, strict=True):
+                if isinstance(plan, Exception):
+                    ended[name] = plan
+                elif not plan or sum(step.size for step in steps) >= STEP_BYTES:
+                    put_off.append(name)
+                elif (step := self._next_step(plan)).pieces:
+                    steps.append(step)
+                else:
+                    ended[name] = None
+            self._attempts.withdraw(list(map(str, put_off)))
+            self._unlock(put_off)
+            self._end(ended)
+            self._end(self._carry_out(steps))
         finally:
-            self._release(self.busy_tables)
+            self._unlock(self.busy_tables)
 
-    def _release(self, names: Iterable[TableName]) -> None:
-        with self._lock:
-            for name in names:
-                self._held.pop(name)()
-
-    def _planned(self, name: TableName, copy: Copy, is_alone: bool) -> Compaction:
-        failpoint("apply.compact", table=name)
-        wear = self._wear[name]
-        compaction = Compaction.of(self._lake, copy, layout_of(self._config, copy.route), STEADY)
+    def _plan(self, copy: Copy, is_alone: bool) -> Compaction | Exception | None:
+        """Return None if the table turns out to be on Spark's path, and must wait for a step of its own."""
+        wear = self._wear[copy.route.target]
         try:
-            compaction, wear.needs_spark = compaction.planned_on_files(), False
+            failpoint("apply.compact", table=copy.route.target)
+            compaction = Compaction.of(self._lake, copy, layout_of(self._config, copy.route), STEADY)
+            planned = wear.progress.plan(compaction) if is_alone else compaction.planned_on_files()
         except NeedsSparkError:
             wear.needs_spark = True
-            if not is_alone:
-                return compaction
-            compaction = compaction.planned_for_spark()
-        with self._lock:
-            may_sort = wear.may_sort_bytes > 0 and not wear.needs_spark  # Spark may have to sort the whole table
-            wanted = compaction.keeping(lambda one: one.names not in wear.tried and (may_sort or one.reason != "sort"))
-            step = wanted.step(max(STEP_BYTES, _STEP_FOR_EACH_BYTE * wear.bytes))
-            wear.merges = wear.bytes = 0
-            wear.may_sort_bytes -= sum(piece.size for piece in step.pieces if piece.reason == "sort")
-            wear.is_behind = len(step.pieces) < len(wanted.pieces)
-            wear.tried = wear.tried | {piece.names for piece in step.pieces} if wear.is_behind else set()
-            self._wear[name] = self._wear.pop(name)
-        return step
-
-    @contextmanager
-    def _committing(self, compaction: Compaction) -> Iterator[None]:
-        """It changes no row, so a late commit harms only where it can take the place of another."""
-        self._fence.token.require()
-        may_overwrite = self._config.is_delta_on_s3 and not compaction.version
-        sign = signatures_of(self._config, self._lake).sign
-        with self._fence.writing(compaction.name, sign) if may_overwrite else nullcontext():
-            yield
-
-    @contextmanager
-    def _working_on(self, names: Collection[TableName]) -> Iterator[None]:
-        try:
-            yield
+            return None
         except Exception as error:
             if blame(error) != "table":
                 raise
-            for name in names:
-                self._fail(name, error)
+            return error
+        wear.needs_spark = not planned.version
+        return planned
 
-    def _fail(self, name: TableName, error: Exception) -> None:
+    def _next_step(self, planned: Compaction) -> Compaction:
         with self._lock:
-            wear = self._wear[name]
-            wear.is_behind, wear.tried = True, set()
-            if not isinstance(error, LostRaceError):
-                wear.rests_until = time.monotonic() + _SECONDS_AFTER_AN_ERROR
-                log.warning("The compaction of %s failed, and will be tried again: %s", name, cause_of(error))
-                log.debug("Where it failed:", exc_info=error)
+            wear = self._wear[planned.name] = self._wear.pop(planned.name)
+            may_sort = wear.may_sort_bytes > 0 and not wear.needs_spark  # Spark may have to sort the whole table.
+            step = wear.progress.next_step(planned, max(STEP_BYTES, _STEP_FOR_EACH_BYTE * wear.bytes), may_sort)
+            wear.merges = wear.bytes = 0
+            wear.may_sort_bytes -= step.sorted_bytes
+        return step
+
+    def _carry_out(self, steps: list[Compaction]) -> dict[TableName, Exception | None]:
+        try:
+            errors = carry_out(steps, self._lake.session, self._committing)
+        except Exception as error:  # The whole job has failed, as when a task runs out of memory.
+            if blame(error) != "table":
+                raise
+            errors = [error] * len(steps)
+        outcomes = list(zip(steps, errors, strict=True))
+        for step in (step for step, outcome in outcomes if not outcome):
+            log.debug("%s: compacted %d bytes", step.name, step.size)
+        return {step.name: self._wear[step.name].progress.absorb(step, outcome) for step, outcome in outcomes}
+
+    def _end(self, errors: Mapping[TableName, Exception | None]) -> None:
+        """The attempts end before the locks are released, since a job that is ending waits only for the locks."""
+        with self._lock:
+            for name, error in errors.items():
+                wear = self._wear[name]
+                wear.needs_spark |= wear.progress.needs_spark
+                if error or not wear.progress.is_behind:
+                    wear.progress = Progress(is_behind=bool(error))
+        self._attempts.end({str(name): error for name, error in errors.items()})
+        self._unlock(errors)
+
+    def _unlock(self, names: Iterable[TableName]) -> None:
+        with self._lock:
+            for name in names:
+                self._table_locks.pop(name).release()
+
+    @contextmanager
+    def _committing(self, compaction: Compaction) -> Iterator[None]:
+        """A compaction changes no row. So a late commit harms only Delta on S3, where two can get the same version."""
+        fence, may_collide = self._fence, self._config.is_delta_on_s3
+        if may_collide and not compaction.version:
+            with fence.writing(compaction.name, signatures_of(self._config, self._lake).sign):
+                yield
+        else:
+            fence.token.require()
+            yield
+            fence.require_unreplaced([compaction.name] if may_collide else [])

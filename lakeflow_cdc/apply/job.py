@@ -102,8 +102,12 @@ class ApplyJob:
         return [route_state for route_state in self._control.route_states().values() if route_state.is_leaving]
 
     def _attempt(self, stop: Event, once: bool, retries: Retries, fence: Fence) -> None:
-        with self._control.attempts["apply"].running(self._control.copy_ids):
+        attempts = self._control.attempts
+        with attempts["apply"].running(self._control.copy_ids), attempts["compaction"].running(self._targets):
             self._stream(stop, once, retries, fence)
+
+    def _targets(self) -> set[str]:
+        return {str(route.target) for route in self._control.route_states()}
 
     def _stream(self, stop: Event, once: bool, retries: Retries, fence: Fence) -> None:
         # Of this query alone. A step that it leaves waiting must not be taken after those of the next query.
@@ -157,7 +161,7 @@ class ApplyJob:
             for lock in ("batch", "ledger"):
                 with locks.named(lock):
                     pass
-            copies = [copy for copy, _ in followed(self._control.route_states())]
+            copies = [route_state.copy for route_state in self._control.all_route_states().values() if route_state.copy]
             for name in {name for copy in copies for name in (copy.filled, copy.route.target)}:
                 locks.wait_for_table(name)
         finally:

@@ -92,5 +92,5 @@ def open_control(
     locks = Locks(config.local_folder / "locks", state, config.state_is_on_a_disk)
     asked, rules = RequestLog(store("requests", requests.FIELDS)), cache(lambda route: rule_of(config, route))
     folders = state / "checkpoints", state / "cascades", state / "tenure"
-    attempts = {job: Attempts(job, locks, asked) for job in ("snapshot", "apply", "maintain", "views")}
+    attempts = {job: Attempts(job, locks, asked) for job in ("snapshot", "apply", "compaction", "maintain", "views")}
     return Control(*logs, asked, locks, *folders, rules, stores, OpenWrites(state / "writes"), attempts)

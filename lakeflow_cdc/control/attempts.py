@@ -65,6 +65,13 @@ class Attempts:
             with self._editing() as record:
                 record.open.update(works)
 
+    def withdraw(self, keys: Collection[str]) -> None:
+        """End attempts whose work was put off. They count as neither a success nor a failure."""
+        if keys:
+            with self._editing() as record:
+                for key in keys:
+                    record.open.pop(key, None)
+
     def end(self, outcomes: Mapping[str, BaseException | None]) -> None:
         """Each is the error of an attempt, or None. Only a table's own errors count, and none is raised."""
         if not outcomes:

@@ -1,42 +1,46 @@
-"""Carries out compactions: those of the fast path in one Spark job for all tables, and others by the format's SQL.
+"""Carries out compactions. Those of the fast path share one Spark job, and the others use the format's SQL.
 
 The caller holds each table's lock from the plan to the commit. A commit lands on the version that was planned from, or
 not at all, so it cannot bring back a row that a writer without the lock has deleted meanwhile.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
-from pydantic import TypeAdapter
 
 from lakeflow_cdc.lake.files.compaction import rewritten, sortable, with_binary_bounds
 from lakeflow_cdc.lake.files.compaction_plan import TARGET_BYTES, Piece, Policy, parts_of, plan, within
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
+from lakeflow_cdc.lake.files.lookup import in_threads
+from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
 from lakeflow_cdc.lake.files.table import FileTable, TableFiles
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
-from lakeflow_cdc.model.blame import blame, cause_of, is_retryable
+from lakeflow_cdc.model.blame import blame
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.errors import LakeflowError, PassingError, TableError
+from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.route_state import RouteState
 from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.model.spark_sql import SparkSource
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
-STEP_BYTES = 4 * TARGET_BYTES  # of files to read, which takes a few seconds
-_TASK_BYTES, _BYTES_OF_OPENING = 16 << 20, 64 << 10
-_COMMITS_AT_A_TIME = 8
+STEP_BYTES = 4 * TARGET_BYTES  # A step reads this many bytes of files, which takes a few seconds.
+TABLES_IN_A_JOB = 100
+THREADS = 8  # They plan or commit, and mostly wait if the lake is far away.
+_TASK_BYTES = 16 << 20
+_BYTES_OF_OPENING = 64 << 10  # Opening a file costs about as much as reading this.
 
 
 @dataclass(frozen=True)
 class Compaction:
-    """What is to be rewritten of one version of a table."""
+    """The files of one version of a table that are to be rewritten."""
 
     name: TableName
     table: LakeTable
@@ -48,7 +52,7 @@ class Compaction:
 
     @classmethod
     def of(cls, lake: Lake, copy: Copy, layout: Layout, policy: Policy) -> "Compaction":
-        """Of that copy's target, with no plan yet."""
+        """Begin a compaction of the copy's target. It has no pieces until it is planned."""
         table = lake.table(copy.route.target)
         require_own(table, copy.owner)
         if not table.is_arranged_as(layout):
@@ -67,16 +71,15 @@ class Compaction:
         return replace(self, pieces=pieces, version=version)
 
     def planned_for_spark(self) -> "Compaction":
-        """Spark cuts files by their size alone, so it cannot split one for its number of rows."""
-        partitions = self.table.data_files(self.schema, self.layout)
-        order = self.layout.sort_columns(self.schema)
+        """Spark cuts files by their size alone, so it cannot split a file for its number of rows."""
+        partitions, order = self.table.data_files(self.schema, self.layout), self.layout.sort_columns(self.schema)
         return replace(self, pieces=plan(partitions, order, replace(self.policy, most_rows=None)), version=None)
 
     def keeping(self, test: Callable[[Piece], bool]) -> "Compaction":
         return replace(self, pieces=list(filter(test, self.pieces)))
 
     def step(self, most_bytes: int = STEP_BYTES) -> "Compaction":
-        """Delta's OPTIMIZE sorts all of a partition or nothing, so Spark is told at once of all that is to sort."""
+        """Take the first pieces. Delta's OPTIMIZE sorts a whole partition, so Spark gets all the sorts at once."""
         pieces = within(self.pieces, most_bytes)
         if not self.version and any(piece.reason == "sort" for piece in pieces):
             pieces += [piece for piece in self.pieces[len(pieces) :] if piece.reason == "sort"]
@@ -86,15 +89,29 @@ class Compaction:
     def size(self) -> int:
         return sum(piece.size for piece in self.pieces)
 
+    @property
+    def sorted_bytes(self) -> int:
+        return sum(piece.size for piece in self.pieces if piece.reason == "sort")
 
-Guard = Callable[[Compaction], AbstractContextManager[object]]  # around each commit, in any thread
+
+def copy_to_compact(route_states: Collection[RouteState]) -> Copy | None:
+    """Return a copy that describes the target of these routes, or None if the target must be left as it is."""
+    if any(route_state.failures and route_state.failures.needs_same_version for route_state in route_states):
+        return None
+    return next((route_state.copy for route_state in route_states if route_state.is_settled), None)
+
+
+Guard = Callable[[Compaction], AbstractContextManager[object]]  # It surrounds each commit, in any thread.
 
 
 def carry_out(
     compactions: Sequence[Compaction], spark: SparkSource, guard: Guard = lambda _: nullcontext()
 ) -> list[Exception | None]:
-    """One commit for each. An error that is a table's is returned, and any other is raised."""
-    reports = _reports(compactions, spark)
+    """Make one commit for each compaction, and return each table's own error. Any other error is raised.
+
+    A NeedsSparkError among the errors says that the fast path could not read a file of that table.
+    """
+    reports = _write_pieces(compactions, spark)
 
     def finish(index: int) -> Exception | None:
         try:
@@ -105,71 +122,56 @@ def carry_out(
             return error
         return None
 
-    if len(compactions) == 1:
-        return [finish(0)]
-    with ThreadPoolExecutor(_COMMITS_AT_A_TIME) as pool:
-        return list(pool.map(finish, range(len(compactions))))
+    return in_threads(finish, range(len(compactions)), THREADS)
 
 
 @dataclass(frozen=True)
-class _Report:
-    """Of one piece."""
+class _Work:
+    """What a task needs to rewrite one piece."""
 
     index: int  # of its compaction
-    edit: Edit | None = None  # None with no cause says that it needs Spark
-    cause: str | None = None
-    is_retryable: bool = False
+    files: TableFiles
+    new_files: int
 
 
-_REPORT = TypeAdapter(_Report)
-_Work = tuple[int, TableFiles, int]  # the index of a compaction, the files of a piece, and how many to make of them
-
-
-def _reports(compactions: Sequence[Compaction], spark: SparkSource) -> defaultdict[int, list[_Report]]:
+def _write_pieces(compactions: Sequence[Compaction], spark: SparkSource) -> defaultdict[int, list[Report]]:
+    """Write the new files of the fast path's compactions, and return the reports of each compaction by its index."""
     tasks: list[list[_Work]] = []
     room = 0
     for index, compaction in enumerate(compactions):
-        for piece in compaction.pieces if compaction.version else ():
-            assert compaction.version
+        if not (version := compaction.version):
+            continue
+        for piece in compaction.pieces:
             if room <= 0:
                 tasks.append([])
                 room = _TASK_BYTES
-            tasks[-1].append((index, replace(compaction.version.files, stored=piece.files), parts_of(piece.files)))
+            tasks[-1].append(_Work(index, replace(version.files, stored=piece.files), parts_of(piece.files)))
             room -= piece.size + _BYTES_OF_OPENING * len(piece.files)
     reports = defaultdict(list)
     if tasks:
         numbers = spark().range(len(tasks), numPartitions=len(tasks))
-        for row in numbers.mapInArrow(partial(_task, tasks), "report binary").collect():
-            report = _REPORT.validate_json(row.report)
-            reports[report.index].append(report)
+        for index, report in collect_reports(numbers.mapInArrow(partial(_task, tasks), REPORT_COLUMNS)):
+            reports[index].append(report)
     return reports
 
 
 def _task(tasks: Sequence[Sequence[_Work]], numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for index, files, parts in (work for batch in numbers for number in batch[0].to_pylist() for work in tasks[number]):
-        try:
-            report = _Report(index, rewritten(files, parts))
-        except NeedsSparkError:
-            report = _Report(index)
-        except Exception as error:
-            report = _Report(index, cause=cause_of(error), is_retryable=is_retryable(error))
-        yield pa.record_batch({"report": [_REPORT.dump_json(report)]})
+    for work in (work for batch in numbers for number in batch[0].to_pylist() for work in tasks[number]):
+        yield as_rows({work.index: Report.of(partial(rewritten, work.files, work.new_files))})
 
 
-def _commit(compaction: Compaction, reports: Sequence[_Report], guard: Guard) -> None:
-    """The pieces that were written go in, whatever became of the others."""
+def _commit(compaction: Compaction, reports: Sequence[Report], guard: Guard) -> None:
+    """The pieces that were written are committed even if other pieces have failed."""
     if compaction.version and (edits := [report.edit for report in reports if report.edit]):
         failpoint("compaction.written", table=compaction.name)
         with guard(compaction):
             compaction.version.commit(Edit.joined(edits))
         failpoint("compaction.committed", table=compaction.name)
-    for report in reports:
-        if report.cause:
-            raise (PassingError if report.is_retryable else TableError)(report.cause)
-    if not all(report.edit for report in reports):
-        compaction = compaction.planned_for_spark().step()
-    if compaction.pieces and not compaction.version:
+    elif compaction.pieces and not compaction.version:
         with guard(compaction):
             failpoint("compaction.rewrite", table=compaction.name)
             compaction.table.rewrite(compaction.pieces, compaction.schema, compaction.layout)
         failpoint("compaction.committed", table=compaction.name)
+    with table_errors():
+        for report in reports:
+            report.result()

@@ -210,8 +210,11 @@ class LakeTable(Protocol):
     def optimize(self, schema: TableSchema, layout: Layout) -> None:
         """Rewrites what no plan can ask for, since the files' metadata does not show it. Changes no row."""
 
-    def expire(self, layout: Layout, retain: timedelta) -> None:
-        """Removes the versions that ended longer ago, and the files that no version needs."""
+    def expire(self, layout: Layout, retain: timedelta, unlock: Callable[[], None] = lambda: None) -> None:
+        """Removes the versions that ended longer ago, and the files that no version needs.
+
+        It may call `unlock` once it has nothing more to commit, so that merges go on while it lists and deletes files.
+        """
 
 
 class Lake(Protocol):

@@ -82,6 +82,11 @@ class Failures:
         return self.is_suspect or is_out_of_memory(self.cause or "")
 
     @property
+    def needs_same_version(self) -> bool:
+        """Whether the step may have to be split, which is safe only while its table has the version from before it."""
+        return self.work.version is not None and (self.deaths > 0 or self.may_be_too_large)
+
+    @property
     def reason(self) -> str:
         if self.is_fatal:
             then = "run `resume`; or run `resnapshot`" if self.work.is_resumable else "it is tried again once a day"

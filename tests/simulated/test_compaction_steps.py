@@ -1,17 +1,25 @@
 """When apply and maintenance compact, and what they leave alone."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from threading import Event
 
 import pytest
 
-from lakeflow_cdc.apply import compaction
+from lakeflow_cdc.apply import compaction, retries
 from lakeflow_cdc.lake.files.compaction_plan import STEADY
+from lakeflow_cdc.maintain.tables import TableMaintenance
+from lakeflow_cdc.model import failures
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.crashes import at, crash_at, failing_at, of_table
+from tests.support.faults import warnings_about
 
 _values = count(1)
+
+
+class Death(BaseException):
+    """The job records nothing more, as if its process had ended."""
 
 
 @pytest.fixture(autouse=True)
@@ -71,14 +79,77 @@ def test_slow_compaction_keeps_its_own_table_waiting_and_no_other(rig, monkeypat
         assert rig.catches_up(until)
 
 
-def test_failed_compaction_is_a_warning_and_is_not_repeated_at_once(rig, caplog):
+def test_failing_compaction_is_tried_three_times_and_then_rests_while_its_table_goes_on(rig, caplog, monkeypatch):
+    monkeypatch.setattr(failures, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(failures, "STOPPED_RETRY_SECONDS", (1000, 1000))
     landed(rig, "t")
     with failing_at("apply.compact", ZeroDivisionError()) as looks, rig.running() as until:
-        change(rig, until, "t")
-        until(lambda: "ZeroDivisionError" in caplog.text)
-        change(rig, until, "t")
-        change(rig, until, "t")
-    assert (len(looks), rig.status("t").state) == (1, "live")
+        for _ in range(failures.MOST_ERRORS + 2):
+            change(rig, until, "t")
+    assert (len(looks), rig.status("t").state) == (failures.MOST_ERRORS, "live")
+    [warning] = warnings_about(caplog, rig, "t")
+    assert warning.startswith(f"The compaction of {rig.db.name}.t is stopped. It keeps failing: ZeroDivisionError")
+
+
+def test_compaction_that_kills_apply_is_left_out_and_the_tables_go_on(rig, caplog, monkeypatch):
+    monkeypatch.setattr(failures, "SURVIVAL_SECONDS", 0)
+    monkeypatch.setattr(compaction, "STEADY", replace(STEADY, fewest_to_fold=2))
+    landed(rig, "killer", "other")
+    for _ in range(failures.MOST_DEATHS):
+        rig.db.sql(f"UPDATE killer SET v = {next(_values)}; UPDATE other SET v = {next(_values)}")
+        with failing_at("compaction.rewrite", Death(), of_table("killer")), pytest.raises(Death):
+            rig.pipeline().run()
+    before = compactions(rig, "other")
+    with at("apply.compact", lambda **_: None) as looks, rig.running() as until:
+        change(rig, until, "killer", "other")
+        until(lambda: compactions(rig, "other") > before)
+    assert {look["table"].table for look in looks} == {"other"}
+    [warning] = warnings_about(caplog, rig, "killer")
+    assert warning.startswith(f"The compaction of {rig.db.name}.killer is stopped. The job died 5 times in a row")
+    assert rig.differences() == []
+
+
+def test_death_in_the_job_that_small_tables_share_has_the_next_pass_take_them_one_by_one(rig, monkeypatch):
+    def die(*_):
+        raise Death
+
+    landed(rig, "t")
+    monkeypatch.setattr(TableMaintenance, "compact_small_pieces", die)
+    with pytest.raises(Death):
+        rig.pipeline().maintain()
+    with at("maintain.expire", lambda **_: None):
+        rig.pipeline().maintain()
+
+
+def test_maintenance_leaves_the_version_that_lets_a_step_be_split(rig, monkeypatch):
+    monkeypatch.setattr(retries, "LARGE_BYTES", 0)
+    monkeypatch.setattr(failures, "RETRY_SECONDS", (0, 0))
+    landed(rig, "t")
+    for _ in range(2):
+        rig.db.sql(f"UPDATE t SET v = {next(_values)}")
+        rig.pipeline().run(once=True)
+    rig.db.sql("UPDATE t SET v = -1")
+    with failing_at("apply.write", MemoryError()):
+        rig.pipeline().run(once=True)
+    rig.pipeline().maintain()
+    assert compactions(rig, "t") == 0
+    rig.pipeline().run(once=True)
+    rig.pipeline().maintain()
+    assert compactions(rig, "t") == 1
+
+
+def test_pass_sees_a_step_that_apply_has_left_unfinished_since_the_pass_began(rig):
+    def leave_a_step(**_):
+        with crash_at("apply.written"):
+            rig.pipeline().apply(once=True)
+
+    rig.rules = [{"match": "*.past", "mode": "history"}]
+    landed(rig, "first", "past")
+    rig.db.sql("UPDATE past SET v = 1")
+    rig.pipeline().capture(once=True)
+    with at("maintain.visit", leave_a_step, of_table("past")), at("maintain.expire", lambda **_: None) as expired:
+        rig.pipeline().maintain()
+    assert [facts["table"].table for facts in expired] == ["first"]
 
 
 def test_round_passes_over_a_table_that_has_not_changed_and_expires_none_twice(rig):

@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 from datetime import timedelta
-from itertools import pairwise
+from itertools import count, pairwise
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -11,10 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from lakeflow_cdc.lake.compaction import carry_out
+from lakeflow_cdc.lake.compaction_progress import MOST_LOST_RACES, Progress
 from lakeflow_cdc.lake.files import compaction_plan
 from lakeflow_cdc.lake.files.compaction import rewritten
 from lakeflow_cdc.lake.files.compaction_sort import sorted_rows
 from lakeflow_cdc.lake.protocol import LostRaceError
+from lakeflow_cdc.model.blame import cause_of
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema import Column
 from tests.support.changes import SCHEMA
@@ -152,9 +154,28 @@ def test_small_tables_share_one_task_and_an_error_is_one_tables(place, tmp_path,
 
     monkeypatch.setattr(type(compactions[0].version.files.data), "write", refuse_one)
     errors = carry_out(compactions, lambda: spark)
-    assert [error and str(error) for error in errors] == [None, "PermissionError: Permission denied.", None]
+    assert [error and cause_of(error) for error in errors] == [None, "PermissionError: Permission denied.", None]
     assert (spark.jobs, [len(stored(place)) for place in places]) == ([1], [1, 3, 1])
     assert [pairs(place) for place in places] == before
+
+
+def test_steps_end_if_another_writer_wins_every_race(place):
+    with_three_files(place)
+    progress, keys = Progress(), count(100)
+    with at("compaction.written", lambda **_: place.add((next(keys), 0, "r"))) as races:
+        while (step := progress.next_step(place.compaction())).pieces:
+            assert progress.absorb(step, *carry_out([step], Spark)) is None
+    assert (len(races), progress.is_behind) == (MOST_LOST_RACES, False)
+
+
+def test_file_that_a_task_cannot_read_sends_the_next_step_to_spark(place):
+    with_three_files(place)
+    progress, version = Progress(), place.table.version()
+    step = progress.next_step(place.compaction())
+    min(place.written()).write_bytes(b"not what pyarrow can read")
+    assert progress.absorb(step, *carry_out([step], Spark)) is None
+    assert (progress.needs_spark, progress.is_behind, place.table.version()) == (True, True, version)
+    assert progress.next_step(replace(step, version=None)).pieces == step.pieces
 
 
 def test_nothing_is_kept_if_the_rows_are_not_as_many_as_the_metadata_says(place):

@@ -36,8 +36,7 @@ PACKAGE = Path(lakeflow_cdc.__file__).parent
 NOT_STORED = (
     "lakeflow_cdc.config.",
     "lakeflow_cdc.snapshot.wave",
-    "lakeflow_cdc.apply.merge.arrow",
-    "lakeflow_cdc.lake.compaction",
+    "lakeflow_cdc.lake.files.report",
 )
 
 

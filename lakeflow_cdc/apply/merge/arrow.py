@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from traceback import format_exception
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import TypeAdapter
 from pyspark import cloudpickle
-from pyspark.errors import PythonException
 
 from lakeflow_cdc.apply.merge import placement
 from lakeflow_cdc.apply.merge.decode import Labelled, converted, map_values
@@ -19,6 +16,7 @@ from lakeflow_cdc.apply.planner import Values
 from lakeflow_cdc.apply.topic_reader import Messages
 from lakeflow_cdc.apply.waiting import wait_for_most
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
+from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
 from lakeflow_cdc.lake.files.split import FOUND, Split, whole_keys
 from lakeflow_cdc.lake.protocol import DirectMerge
 from lakeflow_cdc.model.arrow import last_of_each_key
@@ -30,7 +28,6 @@ from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 _THREADS = 4  # of a task, which mostly wait if the lake is far away
-_REPORT_COLUMNS = "number bigint, report binary"
 _NEEDS_SPARK = f"{NeedsSparkError.__module__}.{NeedsSparkError.__name__}: "  # as a traceback ends
 
 
@@ -53,42 +50,6 @@ class FastMerge:
     @property
     def tasks(self) -> int:
         return self.direct.split.tasks(self.values.bytes) if self.direct.split else 1
-
-
-@dataclass(frozen=True)
-class Report:
-    """A task returns an error in place of raising it, which would fail the other tables too."""
-
-    seconds: float
-    edit: Edit | None = None
-    needs_spark: str | None = None
-    traceback: str | None = None
-
-    @classmethod
-    def of(cls, work: Callable[[], Edit]) -> "Report":
-        started = time.monotonic()
-        try:
-            edit = work()
-        except NeedsSparkError as error:
-            return cls(time.monotonic() - started, needs_spark=str(error))
-        except Exception as error:
-            return cls(time.monotonic() - started, traceback="".join(format_exception(error)))
-        return cls(time.monotonic() - started, edit)
-
-    @property
-    def is_given_up(self) -> bool:
-        return self.edit is None and self.needs_spark is None and self.traceback is None
-
-    def result(self) -> Edit:
-        """An error comes as Spark would have raised it."""
-        if self.needs_spark is not None:
-            raise NeedsSparkError(self.needs_spark)
-        if self.edit is None:
-            raise PythonException(self.traceback)
-        return self.edit
-
-
-_REPORT = TypeAdapter(Report)
 
 
 @dataclass(frozen=True)
@@ -126,8 +87,8 @@ def merge_together(merges: Sequence[FastMerge], messages: Messages) -> list[Repo
         shares[key] = _Share([_work(number, merges[number]) for number in numbers])
         wanted[key] = [(merges[number].source, merges[number].values) for number in numbers]
     task = partial(_task, shares, len(merges) > 1)
-    reports = dict(map(tuple, messages.for_tasks(wanted).mapInArrow(task, _REPORT_COLUMNS).collect()))
-    return [_REPORT.validate_json(reports[number]) for number in range(len(merges))]
+    reports = dict(collect_reports(messages.for_tasks(wanted).mapInArrow(task, REPORT_COLUMNS)))
+    return [reports[number] for number in range(len(merges))]
 
 
 def merge_in_parts(merge: FastMerge, messages: Messages) -> Edit:
@@ -140,12 +101,12 @@ def merge_in_parts(merge: FastMerge, messages: Messages) -> Edit:
     ranges = changes.repartitionByRange(tasks, *key).sortWithinPartitions(*key, POSITION)
     found = ranges.mapInArrow(partial(_find, split, merge.key_names), FOUND)
     try:
-        reports = found.repartition(tasks, "file").mapInArrow(partial(_finish, split), _REPORT_COLUMNS).collect()
+        reports = collect_reports(found.repartition(tasks, "file").mapInArrow(partial(_finish, split), REPORT_COLUMNS))
     except Exception as error:
         if (cause := error_summary(str(error))).startswith(_NEEDS_SPARK):
             raise NeedsSparkError(cause.removeprefix(_NEEDS_SPARK)) from error
         raise
-    return Edit.joined(_REPORT.validate_json(row.report).result() for row in reports)
+    return Edit.joined(report.result() for _, report in reports)
 
 
 def latest_per_key(changes: pa.Table, key_names: tuple[str, ...]) -> pa.Table:
@@ -175,7 +136,7 @@ def _task(
         reports = _unless_slow(edits, max(work.seconds for work in works))
     else:
         reports = [Report.of(edit) for edit in edits]
-    yield _as_rows({work.number: report for work, report in zip(works, reports, strict=True)})
+    yield as_rows({work.number: report for work, report in zip(works, reports, strict=True)})
 
 
 def _unless_slow(edits: Sequence[Callable[[], Edit]], expected_seconds: float) -> list[Report]:
@@ -199,8 +160,4 @@ def _find(split: Split, key_names: tuple[str, ...], batches: Iterable[pa.RecordB
 
 
 def _finish(split: Split, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    yield _as_rows({0: Report(0, split.finish(batches))})
-
-
-def _as_rows(reports: Mapping[int, Report]) -> pa.RecordBatch:
-    return pa.record_batch({"number": list(reports), "report": [_REPORT.dump_json(one) for one in reports.values()]})
+    yield as_rows({0: Report(0, split.finish(batches))})

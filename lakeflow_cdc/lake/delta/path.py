@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 _COMMIT_ATTEMPTS = 30
 _QUIET_MILLIS = 3_600_000
+_LONGEST_WRITE = timedelta(days=1)  # A younger file may belong to a merge that has not committed yet.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,15 +184,18 @@ class DeltaFolderTable(DeltaPathTable):
 
         self._on_the_newest(change)
 
-    def remove_expired(self) -> None:
+    def remove_expired(self, unlock: Callable[[], None]) -> None:
         if not self._is_ours_to_write():
-            super().remove_expired()
+            super().remove_expired(unlock)
             return
         # Spark cleans the log by when a version began, so a quiet table's must end now and then.
         if (snapshot := self._snapshot()).commit_info.get("timestamp", 0) < now_millis() - _QUIET_MILLIS:
             with suppress(VersionTakenError):
                 self.log.commit(snapshot, [], "VACUUM END")
+        if (snapshot.retention(FILES_KEPT) or timedelta()) >= _LONGEST_WRITE:
+            unlock()
         delta_cleanup.vacuum(self.log)
+        unlock()
         delta_cleanup.clean_log(self.log)
 
     def _is_ours_to_write(self) -> bool:

@@ -1,7 +1,7 @@
 """Delta tables, through Spark."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -200,14 +200,15 @@ class DeltaSqlTable(SqlTable):
     def layout_warning(self, layout: Layout) -> Problem | None:
         return None if self._is_ours else vector_setting.rewrite_warning(self.properties(), layout, self.stats())
 
-    def expire(self, layout: Layout, retain: timedelta) -> None:
+    def expire(self, layout: Layout, retain: timedelta, unlock: Callable[[], None] = lambda: None) -> None:
         kept = {_FILES_KEPT: retain, _LOG_KEPT: retain + _LONGEST_VERSION}
         self.set_properties(
             {key: layout.properties.get(key, f"interval {int(kept[key].total_seconds())} seconds") for key in kept}
         )
-        self.remove_expired()
+        self.remove_expired(unlock)
 
-    def remove_expired(self) -> None:
+    def remove_expired(self, unlock: Callable[[], None]) -> None:
+        """Spark's VACUUM ends with a commit, so it keeps the lock."""
         self.run(f"VACUUM {self.sql_name}")
 
     def purge(self) -> list[str]:

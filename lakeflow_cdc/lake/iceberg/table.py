@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from math import inf
@@ -228,9 +228,10 @@ class IcebergSqlTable(SqlTable):
         lake_types = {column.name: column.lake_type for column in self.columns()}
         return list_files(self.run, self.sql_name, lake_types, layout.sort_columns(schema), bool(layout.partition_by))
 
-    def expire(self, layout: Layout, retain: timedelta) -> None:
-        now = datetime.now(UTC)
-        self.remove_snapshots(lambda history: history.expired(now - retain), nullcontext())
+    def expire(self, layout: Layout, retain: timedelta, unlock: Callable[[], None] = lambda: None) -> None:
+        now, held_lock = datetime.now(UTC), ExitStack()
+        held_lock.callback(unlock)
+        self.remove_snapshots(lambda history: history.expired(now - retain), held_lock)
         # Looking for orphans lists the table and reads all of its manifests, so it is done once a day.
         if _swept_at.get(self.place, -inf) + _SWEEP_SECONDS < time.monotonic():
             self.remove_orphans(now - max(retain, _YOUNGEST_ORPHAN))

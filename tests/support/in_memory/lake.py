@@ -267,7 +267,7 @@ class Table(Partial):
     def optimize(self, schema, layout):
         """It has no files."""
 
-    def expire(self, layout, retain):
+    def expire(self, layout, retain, unlock=None):
         """Every version stays, for the test to look at."""
 
     def settle(self, schema, layout):

@@ -1,0 +1,172 @@
+"""Maintains the landed tables: sets their properties, compacts them, and expires their old versions."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from math import inf
+from threading import Event
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.fence import Fence
+from lakeflow_cdc.control.range_lock import RangeLock
+from lakeflow_cdc.lake.compaction import Compaction, carry_out, copy_to_compact
+from lakeflow_cdc.lake.compaction_progress import Progress
+from lakeflow_cdc.lake.files.compaction_plan import SMALL_BYTES, Policy
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.signatures import signatures_of
+from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.route_state import RouteState
+from lakeflow_cdc.model.tables import Route, TableName
+from lakeflow_cdc.rules.routing import layout_of
+from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.outages import passed_over
+
+_LONGEST_REST_SECONDS = 86400
+_BETWEEN_STEPS_SECONDS = 0.2  # In this pause, a merge that is waiting gets the table's lock.
+_EXPIRIES_IN_RETAIN = 40  # An expiry may list the table, and frees only what has expired since the last one.
+
+
+@dataclass
+class LastVisit:
+    """What a process remembers of one table between its passes. Losing this costs only one full visit."""
+
+    version: int | None = None  # in which nothing was left to do
+    ended_at: float = -inf
+    expired_at: float = -inf
+
+
+class _RoutesByTarget:
+    """Gives the current states of one target's routes, without a walk over all routes for each target."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._copies: object = None
+        self._routes: dict[TableName, list[Route]] = {}
+
+    def read(self, target: TableName) -> list[RouteState]:
+        if (copies := self._control.copies.read()) is not self._copies:
+            self._copies, self._routes = copies, defaultdict(list)
+            for route in sorted(copies):
+                self._routes[route.target].append(route)
+        route_states = self._control.route_states()
+        return [route_states[route] for route in self._routes.get(target, ()) if route in route_states]
+
+
+@dataclass
+class TableMaintenance:
+    """The work of one pass on the landed tables."""
+
+    config: PipelineConfig
+    lake: Lake
+    control: Control
+    fence: Fence
+    policy: Policy
+    retain: timedelta
+    stop: Event
+    visits: defaultdict[TableName, LastVisit]
+    _routes: _RoutesByTarget = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._routes = _RoutesByTarget(self.control)
+
+    def needs_a_visit(self, name: TableName, copy: Copy | None) -> bool:
+        """This look takes no lock and writes nothing, so it delays no merge. `copy` may be out of date."""
+        visit = self.visits[name]
+        if not copy or time.monotonic() >= visit.ended_at + _LONGEST_REST_SECONDS:
+            return True
+        with suppress(Exception):  # The visit will tell what is wrong, or take Spark's path.
+            if (version := self.lake.table(name).version()) == visit.version:
+                return False
+            if self._is_expiry_due(name):
+                return True
+            planned = self._compaction(copy).planned_on_files()
+            has_properties = planned.layout.properties.items() <= planned.table.properties().items()
+            # Apply folds the small files of a table that keeps changing, and does so for many tables in one job.
+            if has_properties and all(piece.reason == "fold" for piece in planned.pieces):
+                visit.version = version
+                return False
+        return True
+
+    def visit(self, name: TableName) -> None:
+        failpoint("maintain.visit", table=name)
+        started, progress, steps = time.monotonic(), Progress(), 0
+        self.visits[name].ended_at = -inf
+        while self._step(name, progress):
+            steps += 1
+            if self.stop.wait(_BETWEEN_STEPS_SECONDS):
+                return
+        if steps:
+            log.info("Compacted %s in %.0f s", name, time.monotonic() - started)
+
+    def compact_small_pieces(self, names: Sequence[TableName]) -> None:
+        """These tables share one Spark job. Whatever fails here is tried again, and reported, in its table's visit."""
+        with ExitStack() as locks, passed_over("Compacting small tables"):
+            compactions = []
+            for name in names:
+                if (lock := self.control.locks.table(name)).acquire(blocking=False):
+                    locks.callback(lock.release)
+                    with suppress(Exception):
+                        if copy := copy_to_compact(self._routes.read(name)):
+                            planned = self._compaction(copy).planned_on_files()
+                            compactions.append(planned.keeping(lambda piece: piece.size < SMALL_BYTES))
+            carry_out(compactions, self.lake.session, lambda compaction: self._writing(compaction.name))
+
+    def _step(self, name: TableName, progress: Progress) -> bool:
+        """Return whether another step must follow. A merge waits for one step at most."""
+        lock = self.control.locks.table(name)
+        with lock, self._writing(name):
+            route_states = self._routes.read(name)  # under the lock, since apply may have altered the table just now
+            if not ((copy := copy_to_compact(route_states)) and self.lake.table(name).exists()):
+                return False
+            compaction = self._compaction(copy)
+            if compaction.layout.properties:
+                compaction.table.set_properties(compaction.layout.properties)
+            failpoint("maintain.compact", table=name)
+            if (step := progress.next_step(progress.plan(compaction))).pieces:
+                [outcome] = carry_out([step], self.lake.session, self._committing)
+                if error := progress.absorb(step, outcome):
+                    raise error
+                return True
+            compaction.table.optimize(compaction.schema, compaction.layout)
+            # A step of apply that is repeated reads the version that it recorded, however old that has become.
+            if not any(state.applied and state.applied.merging_from is not None for state in route_states):
+                self._finish(compaction, lock)
+        return False
+
+    def _finish(self, compaction: Compaction, lock: RangeLock) -> None:
+        visit = self.visits[compaction.name]
+        if self._is_expiry_due(compaction.name):
+            failpoint("maintain.expire", table=compaction.name)
+            compaction.table.expire(compaction.layout, self.retain, lock.release)
+            visit.expired_at = time.monotonic()
+        visit.version, visit.ended_at = compaction.table.version(), time.monotonic()
+
+    def _is_expiry_due(self, name: TableName) -> bool:
+        return time.monotonic() >= self.visits[name].expired_at + self.retain.total_seconds() / _EXPIRIES_IN_RETAIN
+
+    def _compaction(self, copy: Copy) -> Compaction:
+        return Compaction.of(self.lake, copy, layout_of(self.config, copy.route), self.policy)
+
+    @contextmanager
+    def _committing(self, _compaction: Compaction) -> Iterator[None]:
+        self.fence.token.require()
+        yield
+
+    @contextmanager
+    def _writing(self, name: TableName) -> Iterator[None]:
+        """Maintenance changes no row. So a late commit harms only Delta on S3, where two can get the same version."""
+        if self.fence.is_leased and self.config.is_delta_on_s3:
+            signatures = signatures_of(self.config, self.lake)
+            try:
+                with self.fence.writing(name, signatures.sign):
+                    yield
+            finally:
+                signatures.unsign(self.fence.token.name)
+        else:
+            self.fence.token.require()
+            yield
