@@ -9,8 +9,10 @@ from benchmarks.scale.tables import Table
 from lakeflow_cdc import Pipeline
 
 BATCHES, WARM_UP_BATCHES, SCANS = 21, 3, 5
+# Sums alone: Spark sorts for the MAX of a text, which would hide what reading costs.
 _SCAN = (
-    "SELECT SUM(id), SUM(customer), MAX(status), SUM(amount), MAX(email), MAX(note), MAX(created), SUM(hits) FROM {}"
+    "SELECT SUM(id + customer + hits), SUM(amount), SUM(OCTET_LENGTH(status) + OCTET_LENGTH(email)), "
+    "SUM(OCTET_LENGTH(note)), MAX(created) FROM {}"
 )
 
 
