@@ -21,6 +21,6 @@ class Hurry:
 
     def last_request(self) -> bytes | None:
         """Another value after each `ask`."""
-        with suppress(OSError), self.state.open_file(_NAME) as file:
-            return bytes(file.read())
+        with suppress(OSError):
+            return self.state.read_file(_NAME)
         return None

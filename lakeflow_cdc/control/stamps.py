@@ -18,8 +18,8 @@ class Stamp:
 
     def read(self) -> bytes | None:
         """None while a write is under way, and after one that failed. Only the table itself can tell then."""
-        with suppress(FileNotFoundError), self.folder.open_file(self.name) as file:
-            return bytes(file.read()) or None
+        with suppress(FileNotFoundError):
+            return self.folder.read_file(self.name) or None
         return b"never written"
 
     @contextmanager

@@ -31,8 +31,8 @@ class SeenVersions:
     def read(self) -> list[SeenVersion]:
         """None of them after a crash in `write`, since the later file cannot be told from the earlier."""
         if len(names := self.folder.names()) == 1:
-            with suppress(ValidationError, FileNotFoundError), self.folder.open_file(names[0]) as file:
-                return _SEEN.validate_json(file.read())
+            with suppress(ValidationError, FileNotFoundError):
+                return _SEEN.validate_json(self.folder.read_file(names[0]))
         return []
 
     def write(self, versions: Sequence[SeenVersion]) -> None:

@@ -18,8 +18,8 @@ _LOOK_BACK_MICROS = [minutes * 60_000_000 for minutes in (15, 4 * 60, 48 * 60)]
 
 def last_cut_number(state: Folder) -> int:
     """No row has a later cut. 0 if it is not known."""
-    with suppress(FileNotFoundError, ValueError), state.open_file(LAST_CUT) as file:
-        return int(file.read())
+    with suppress(FileNotFoundError, ValueError):
+        return int(state.read_file(LAST_CUT))
     return 0
 
 
