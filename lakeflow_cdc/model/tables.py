@@ -54,6 +54,11 @@ class Route:
     table: SourceTable
     target: TableName
 
+    def __hash__(self) -> int:
+        """In one call, since a batch looks each route up many times, and the generated method would take four."""
+        name, target = self.table.name, self.target
+        return hash((self.table.source, name.database, name.table, target.database, target.table))
+
     def __str__(self) -> str:
         return str(self.table) if self.target == self.table.name else f"{self.table} -> {self.target}"
 
