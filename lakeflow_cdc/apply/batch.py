@@ -5,20 +5,20 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from math import inf
 from threading import Event, Timer, current_thread
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
 from lakeflow_cdc.apply import kept_headers, planner, topic_reader
-from lakeflow_cdc.apply.cascades.graph import spans_of
+from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph, Span, spans_of
 from lakeflow_cdc.apply.compaction import Compactor
 from lakeflow_cdc.apply.consistent_cuts import Cutter, ends_of
 from lakeflow_cdc.apply.edits import Edits
 from lakeflow_cdc.apply.executor import Executor
 from lakeflow_cdc.apply.grouping import groups_of
 from lakeflow_cdc.apply.header_index import HeaderIndex, Message
+from lakeflow_cdc.apply.idle import IdleTargets
 from lakeflow_cdc.apply.looking import halts_for_damage
 from lakeflow_cdc.apply.pacing import Pacer
 from lakeflow_cdc.apply.planner import Step
@@ -35,6 +35,7 @@ from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.rota import Rota
 from lakeflow_cdc.model.route_state import RouteState, RouteStates
 from lakeflow_cdc.model.state import Applied, written_to
 from lakeflow_cdc.model.tables import TableName
@@ -48,10 +49,8 @@ from lakeflow_cdc.topic.messages import Heartbeat
 PATIENCE_SECONDS = 10.0
 _TABLES_A_PATIENCE = 200  # a round of more is given longer, since it is not slow for its size
 _LEAST_TIMER_SECONDS = 0.1
-# Moving an idle table on takes about 0.2 ms, so this keeps them all to a few percent of a core.
-IDLE_SECONDS_A_TABLE, _SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS = 0.005, 1.0, 15.0
-EDITS_SECONDS = 600.0  # between two looks for edits and damage
-LOOKS_A_BATCH = 50
+# Apply looks for edits and damage in so many targets at a time, so often, and at no target more often than that.
+TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS = 20, 60.0, 600.0
 _AFTER_COMPACTION_SECONDS = 1.0  # until a table that was being compacted is tried again, if no batch comes first
 _MARKER = 1  # the offset that ends a Kafka transaction
 
@@ -72,7 +71,7 @@ class BatchHandler:
     """Under Spark Connect it is pickled into another process, so it opens things late, and nothing comes back."""
 
     _spark: SparkSession  # of the batch at work
-    _route_states: RouteStates  # read again whenever steps have been recorded
+    _route_states: RouteStates  # of the routes that are not idle; read again whenever steps have been recorded
 
     def __init__(
         self,
@@ -83,14 +82,14 @@ class BatchHandler:
         once: bool,
         token: FencingToken,
     ) -> None:
-        self._token, self._looked_at = token, time.time()  # the job has just looked, perhaps on another machine
+        self._token = token
+        # The job has just looked at all targets, perhaps on another machine.
+        self._rota = Rota[TableName](TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS, time.time())
         self._config, self._sources, self._topics, self._stop, self._once = config, sources, topics, stop, once
         self._budgets: dict[str, int] = {}  # by copy, where a step of `max_batch_bytes` was too large
         self._indexes = {source: HeaderIndex() for source in topics}  # with those that tables still need
         self._timer: Timer | None = None
         self._timer_error: BaseException | None = None
-        self._unlooked: list[TableName] = []  # in the present look for edits and damage
-        self._applied_at = -inf
         self._largest_round = 0  # of the batch at work
 
     def __getstate__(self) -> dict[str, Any]:
@@ -116,7 +115,11 @@ class BatchHandler:
         executor = Executor(
             self._config, self._lake, self._control, self._sources, self._topics, self._stop, self._fence, self._edits
         )
-        return Scheduler(executor, self._compactor.count)
+        return Scheduler(executor, self._compactor.count, self._idle.take_advances)
+
+    @cached_property
+    def _idle(self) -> IdleTargets:
+        return IdleTargets(self._control)
 
     @cached_property
     def _compactor(self) -> Compactor:
@@ -147,12 +150,14 @@ class BatchHandler:
         with self._control.locks.named("batch"):
             self.raise_timer_error()
             failpoint("apply.batch")
-            self._finish([], lambda: True)
+            self._scheduler.finish([], lambda: True)
             headers = topic_reader.headers(batch)
             for source, topic in self._topics.items():
                 self._indexes[source] = kept_headers.extended(self._indexes[source], headers[topic.name])
             if any(isinstance(message.header, Heartbeat) for own in headers.values() for message in own):
                 self._apply()
+            else:
+                self._route_states = self._idle.other_route_states()
             self._forget_headers()
 
     def raise_timer_error(self) -> None:
@@ -165,34 +170,29 @@ class BatchHandler:
             timer.cancel()
         ends = ends_of(self._indexes)
         indexes = {source: self._indexes[source] for source in ends}
-        held = self._pacer.open(self._route_states, indexes, release_all=self._once)
-        if seconds := self._rest_seconds():
-            self._start_timer(min(seconds, self._pacer.seconds_left or seconds))
-            return
-        self._applied_at, passed_over = time.monotonic(), self._compactor.busy_tables
-        self._cutter.open(self._route_states, ends, held)
+        self._idle.wake([*self._cutter.expire_versions(), *self._compactor.due_tables])
+        self._idle.follow(indexes)
+        self._route_states = self._idle.other_route_states()
+        held = self._pacer.open(self._route_states, indexes, self._once, self._idle.route_count)
+        passed_over = self._compactor.busy_tables
+        if self._idle.wake_behind(self._cutter.open(self._route_states, {**ends, **self._idle.ends}, held)):
+            self._route_states = self._idle.other_route_states()
         self._advance(indexes)
         for _ in retry_times(partial(self._failing, indexes), self._stop) if self._once else ():
             self._advance(indexes)
-        self._cutter.close(self._route_states, at_once=self._once or self._stop.is_set())
+        self._scheduler.record_advances()
+        in_the_cut = self._cutter.close(self._route_states, self._once or self._stop.is_set(), self._idle.names)
+        self._idle.add(self._route_states, in_the_cut)
         self._thinner.count(self._route_states)
         if self._once:
             self._thinner.wait()
-        if self._once or self._unlooked or abs(time.time() - self._looked_at) > EDITS_SECONDS:
-            self._look()
+        self._look()
         if not self._once:  # a table that has been passed over gets its merge before it is compacted again
             self._compactor.step(self._route_states, self._scheduler.busy_tables | passed_over)
         if passed_over:
             self._start_timer(_AFTER_COMPACTION_SECONDS)
         elif (seconds_left := self._pacer.seconds_left) is not None:
             self._start_timer(seconds_left)
-
-    def _rest_seconds(self) -> float:
-        """For which a batch that has no changes to land is put off. It would only move many idle tables on."""
-        spacing = min(len(self._route_states) * IDLE_SECONDS_A_TABLE, LONGEST_REST_SECONDS)
-        if self._once or self._stop.is_set() or self._pacer.has_work or spacing < _SHORTEST_REST_SECONDS:
-            return 0
-        return max(self._applied_at + spacing - time.monotonic(), 0)
 
     def _start_timer(self, seconds: float) -> None:
         self._timer = Timer(max(seconds, _LEAST_TIMER_SECONDS), self._on_timer)
@@ -206,7 +206,7 @@ class BatchHandler:
         with self._control.locks.named("batch"):
             try:
                 if self._timer is current_thread() and not self._stop.is_set():
-                    self._finish([], lambda: True)
+                    self._scheduler.finish([], lambda: True)
                     self._apply()
             except BaseException as error:
                 self._timer_error = error
@@ -221,16 +221,21 @@ class BatchHandler:
             self._indexes[source] = kept_headers.trimmed(index, positions[source], topic_reader.WINDOW_OFFSETS)
 
     def _look(self) -> None:
-        """At a few tables after each batch, so that no batch waits for a look at thousands."""
-        targets = {route.target for route in self._route_states}
-        unlooked = self._unlooked or sorted(targets)
-        count = len(unlooked) if self._once else LOOKS_A_BATCH
-        self._unlooked = unlooked[count:]
-        busy = self._busy_tables | targets.difference(unlooked[:count])
-        if not self._once:  # whose job has just looked
-            self._scheduler.halt(halts_for_damage(self._lake, followed(self._control.route_states()), busy))
-        self._scheduler.halt(self._edits.look(self._control.route_states(), busy))
-        self._looked_at = time.time()
+        """Looks for edits and damage, at a pace that does not follow the number of targets."""
+        if self._once:  # whose job has just looked for damage
+            self._scheduler.halt(self._edits.look(self._route_states, self._busy_tables))
+            self._edits.save(self._targets())
+        elif targets := self._rota.take(time.time(), self._targets):
+            others = {route for route in self._control.copies.read() if route.target not in targets}
+            route_states = self._control.joined(self._control.records(), others)
+            self._scheduler.halt(halts_for_damage(self._lake, followed(route_states), self._busy_tables))
+            route_states = self._control.joined(self._control.records(), others)
+            self._scheduler.halt(self._edits.look(route_states, self._busy_tables))
+            if self._rota.has_ended_a_pass:
+                self._edits.save(self._targets())
+
+    def _targets(self) -> set[TableName]:
+        return {route.target for route in self._control.copies.read()}
 
     def _failing(self, sources: Collection[str]) -> list[RouteState]:
         """Those that a batch of these sources would attempt."""
@@ -284,11 +289,17 @@ class BatchHandler:
 
     def _finish(self, attempts: Sequence[Attempt], leave: Callable[[], bool]) -> None:
         self._scheduler.finish(attempts, leave)
-        self._route_states = self._control.route_states()
+        self._route_states = self._idle.other_route_states()
 
     def _free(self, copy_ids: set[str]) -> list[tuple[Copy, Applied]]:
-        busy, due = self._scheduler.busy_routes, due_now(self._route_states)
-        return [one for one in followed(due) if one[0].id in copy_ids and one[0].route not in busy]
+        """Those of the copies that are neither at work nor pausing after a failure, nor held back where they stand."""
+        busy, limits = self._scheduler.busy_routes, self._pacer.limits
+        return [
+            (copy, applied)
+            for copy, applied in followed(due_now(self._route_states))
+            if copy.id in copy_ids and copy.route not in busy
+            if applied.merging_to or (limit := limits.get(copy.route)) is None or applied.position < limit
+        ]
 
     def _take_steps(self, copy_ids: set[str], messages: Mapping[str, HeaderIndex], leave: Callable[[], bool]) -> bool:
         """Until none is left. False if it left off before that."""
@@ -305,7 +316,7 @@ class BatchHandler:
                 self._largest_round = max(self._largest_round, len(groups))
                 self._scheduler.take(groups, self._route_states, leave)
             if groups or has_failed:
-                self._route_states = self._control.route_states()
+                self._route_states = self._idle.other_route_states()
             if not groups:
                 return True
             if leave():
@@ -314,13 +325,9 @@ class BatchHandler:
 
     def _planned(self, copy_ids: set[str], messages: Mapping[str, HeaderIndex]) -> tuple[list[Step], bool]:
         """Each free table's next step, and whether planning has failed for any."""
-        # A child waits for a parent that is tried again by itself, but not for one that waits for a person.
-        parents = {
-            route: one for route, one in self._route_states.items() if not (one.failures and one.failures.is_fatal)
-        }
-        tables, limits = followed(parents), self._pacer.limits | self._cutter.limits(self._route_states)
-        spans = {source: spans_of(one for one in tables if one[0].table.source == source) for source in messages}
+        limits = self._pacer.limits | self._cutter.limits(self._route_states)
         free, steps = self._free(copy_ids), list[Step | None]()
+        spans = {source: self._spans(source, index, free) for source, index in messages.items()}
         for copy, applied in free:
             with self._scheduler.working_on(copy):
                 failpoint("apply.plan", table=copy.route)
@@ -333,6 +340,21 @@ class BatchHandler:
                     planner.next_step(copy, applied, messages[source], budget, spans[source], limits.get(copy.route))
                 )
         return [step for step in steps if step], len(steps) < len(free)
+
+    def _spans(self, source: str, index: HeaderIndex, tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
+        """Only a cascade that passes through a parent needs any, and that parent may be idle."""
+        children = (table for table in tables if table[0].schema.foreign_keys and table[0].table.source == source)
+        graphs = (ForeignKeyGraph(copy, applied.position, {}) for copy, applied in children)
+        if not any(graph.passes_through(cause) and index.mentions(cause) for graph in graphs for cause in graph.causes):
+            return {}
+        self._scheduler.record_advances()
+        # A child waits for a parent that is tried again by itself, but not for one that waits for a person.
+        parents = {
+            route: route_state
+            for route, route_state in self._control.route_states().items()
+            if route.table.source == source and not (route_state.failures and route_state.failures.is_fatal)
+        }
+        return spans_of(followed(parents))
 
 
 def _windows(

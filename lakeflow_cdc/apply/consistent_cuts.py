@@ -4,7 +4,7 @@ Each batch ends in such a cut. Slow tables that a batch leaves behind might neve
 have missed is kept open, and each of them stops there on its way. Those that `pacing` holds back are not waited for.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -41,6 +41,7 @@ class _Cut:
     rows: dict[TableName, list[CommitRow]] = field(default_factory=dict)
     kept: set[TableName] = field(default_factory=set)  # those whose rows have been handed on
     awaited: dict[Route, Position] = field(default_factory=dict)
+    idle: Set[str] = frozenset()  # the names of the targets that it holds as the cut before it did
 
     def take_rows(self) -> list[CommitRow]:
         """Those that have not been handed on yet."""
@@ -62,7 +63,8 @@ class Cutter:
         self._seen: set[str] = set()
         self._number = self._writer.last_number()
 
-    def open(self, route_states: RouteStates, batch_ends: Ends, paced: Collection[Route] = ()) -> None:
+    def open(self, route_states: RouteStates, batch_ends: Ends, paced: Collection[Route] = ()) -> Ends:
+        """Begins a batch's cut, and returns where it lies."""
         ends = dict(batch_ends)
         for routes in live_targets(route_states).values():
             for source, one in ((route.table.source, one) for route, one in routes.items()):
@@ -71,6 +73,11 @@ class Cutter:
                 ends[source] = max(position, one.position), max(through, one.complete_through)
         self._number = max(self._number + CUT_SPACING, cut_at(datetime.now(UTC)))
         self._open.append(_Cut(self._number, ends, {route.target for route in paced}))
+        return ends
+
+    def expire_versions(self) -> list[TableName]:
+        """Returns a few targets whose versions the next cut that gets their route states will read again."""
+        return self._versions.expire()
 
     def limits(self, route_states: RouteStates) -> dict[Route, Position]:
         """Where the routes must stop that have yet to reach a cut which they missed."""
@@ -79,12 +86,17 @@ class Cutter:
         self._note(self._open[0], route_states)
         return self._open[0].awaited
 
-    def close(self, route_states: RouteStates, at_once: bool) -> None:
+    def close(self, route_states: RouteStates, at_once: bool, idle: Set[str] = frozenset()) -> set[TableName]:
+        """Ends the batch's cut, and returns those targets of the route states that it holds.
+
+        `idle` names the targets that have not changed since an earlier call returned them, and stand at this cut.
+        """
         for cut in self._open:
             self._note(cut, route_states)
         *earlier, own = self._open
+        own.idle = frozenset(idle) if own.awaited else own.idle
         self._open = [cut for cut in self._open if cut.awaited][:1]
-        if self._writer.waiting > MOST_ROWS_WAITING + 4 * len(self._listing.held):
+        if self._writer.waiting > MOST_ROWS_WAITING + 4 * sum(map(len, self._listing.held.values())):
             log.warning("_cdc_commits is not being written, so the cuts that waited for it are left out")
             self._writer.discard()
             self._listing = self._listing.lost()
@@ -100,18 +112,19 @@ class Cutter:
             ):  # a command has added a cut, which a short one would go on from
                 self._listing = self._listing.lost()
             ends = {source: (position.sortable, through) for source, (position, through) in own.ends.items()}
-            self._listing, new = self._listing.add(own.number, shown, ends, in_full=at_once)
+            self._listing, new = self._listing.add(own.number, shown, ends, in_full=at_once, idle=idle)
             rows += new
         targets = {row.target for row in shown}
         self._writer.add(rows, soon=not targets <= self._seen)  # a table that has just gone live has no cut yet
         self._seen |= targets
         if at_once:
             self._writer.write()
+        return set(own.rows)
 
     def _note(self, cut: _Cut, route_states: RouteStates) -> None:
         arrived, cut.awaited = dict[TableName, set[str]](), {}
         for target, routes in live_targets(route_states).items():
-            if target in cut.rows or target in cut.paced or not cut.lies_ahead_of(routes):
+            if target in cut.rows or target in cut.paced or str(target) in cut.idle or not cut.lies_ahead_of(routes):
                 continue
             ends = {route: cut.ends[route.table.source][0] for route in routes}
             if any(applied.position < ends[route] or applied.merging_to for route, applied in routes.items()):

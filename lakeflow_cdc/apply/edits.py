@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from math import inf
 
 from lakeflow_cdc.apply.planner import Step
@@ -30,12 +31,23 @@ class Edits:
         """Before each attempt."""
         self._commits[steps[0].place] += 1 if steps[0].merge else inf
 
+    @cached_property
+    def _seen(self) -> dict[TableName, SeenVersion]:
+        return {seen.target: seen for seen in self._versions.read()}
+
+    def save(self, targets: Collection[TableName]) -> None:
+        """Stores what the looks have seen of those targets, for the next job."""
+        versions = [seen for target, seen in self._seen.items() if target in targets]
+        if set(versions) != set(self._versions.read()):
+            self._versions.write(versions)
+
     def look(self, route_states: RouteStates, busy: Collection[TableName] = ()) -> list[Step]:
-        """Between batches, where `erase` and a repair are not at work. Returns the steps that halt edited targets."""
-        earlier = {one.target: one for one in self._versions.read()}
+        """Returns the steps that halt edited targets. Call it between batches, when no `erase` or repair is at work."""
+        targets = {route.target for route in route_states}.difference(busy)
+        earlier = {target: self._seen.pop(target, None) for target in targets}
         digests = contents(route_states)
         lineages = contents({route: replace(one, applied=None) for route, one in route_states.items()})
-        seen, halts = [earlier[target] for target in busy if target in earlier], []
+        halts = []
         for target, routes in live_targets(route_states).items():
             # A feed has no table to read again, so an edit may be the only way to mend one.
             if target in busy or any(
@@ -52,9 +64,7 @@ class Edits:
                     now = last  # until the halts are recorded
                     copies = ((route_states[route].copy, applied) for route, applied in routes.items())
                     halts += [Step(copy, one, replace(one, halt=_EDITED)) for copy, one in copies if copy]
-                seen.append(now)
-        if set(seen) != set(earlier.values()):
-            self._versions.write(seen)
+                self._seen[target] = now
         return halts
 
     def _is_edited(self, last: SeenVersion, now: SeenVersion, commits: float) -> bool:

@@ -47,6 +47,13 @@ class HeaderIndex:
         header = self.messages[self._beats[-1]].header if self._beats else None
         return header if isinstance(header, Heartbeat) else None
 
+    @property
+    def last_heartbeat_offset(self) -> int:
+        return self.messages[self._beats[-1]].offset
+
+    def mentions(self, subject: Subject) -> bool:
+        return subject in self._about
+
     def extend(self, messages: Iterable[Message]) -> None:
         for message in messages:
             self._add(len(self.messages), message.header)
@@ -112,7 +119,7 @@ class HeaderIndex:
         if isinstance(header, Heartbeat):
             is_for_all |= self._add_heartbeat(number, header)
         elif not isinstance(header, GapHeader):
-            self._about.setdefault(_subject(header), []).append(number)
+            self._about.setdefault(subject_of(header), []).append(number)
         if is_for_all:
             self._for_all.append(number)
 
@@ -135,7 +142,7 @@ class HeaderIndex:
         self._entries[kept:], self._entry_positions[kept:] = [number], [position]
 
 
-def _subject(header: Header) -> Subject:
+def subject_of(header: Header) -> Subject:
     assert not isinstance(header, Heartbeat | GapHeader)
     if isinstance(header, ActionsHeader):
         return header.cause

@@ -86,7 +86,8 @@ class ApplyJob:
             if not applied.replaces:
                 writer.drop_staging(copy)  # which a crash may have left
         with self._control.locks.named("batch"):
-            scheduler.halt(writer.edits.look(self._control.route_states()))
+            scheduler.halt(writer.edits.look(route_states := self._control.route_states()))
+            writer.edits.save({route.target for route in route_states})
         # With no table left to follow, there may be no batch to do this.
         self._remove_rows(scheduler, stop)
         for _ in retry_times(self._leaving, stop) if once else ():

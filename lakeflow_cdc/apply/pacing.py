@@ -79,7 +79,6 @@ class Pacer:
         self._paces: dict[Freshness, Pace] = {}
         self._due_at = 0.0
         self.limits: dict[Route, Position] = {}  # of the routes that are held back
-        self.has_work = False  # whether any other route has changes to land
 
     @property
     def seconds_left(self) -> float | None:
@@ -87,14 +86,13 @@ class Pacer:
         return min(max(self._due_at - self._clock(), 0), LOOK_SECONDS) if self.limits else None
 
     def open(
-        self, route_states: RouteStates, indexes: Mapping[str, HeaderIndex], release_all: bool = False
+        self, route_states: RouteStates, indexes: Mapping[str, HeaderIndex], release_all: bool = False, idle: int = 0
     ) -> dict[Route, Position]:
-        """Decides for one batch, and returns `limits`."""
+        """Decides for one batch, and returns `limits`. `idle` is the number of routes beside those given."""
         now, waiting = self._clock(), _waiting(route_states, indexes)
         by_freshness: dict[Freshness, list[Route]] = {}
-        for route, freshness in self._of_targets(
-            route_states, [key for key in waiting if waiting[key].may_wait]
-        ).items():
+        patient = [route for route, changes in waiting.items() if changes.may_wait]
+        for route, freshness in self._of_targets(route_states, patient, len(route_states) + idle).items():
             by_freshness.setdefault(freshness, []).append(route)
         paces = self._paces = dict.fromkeys(by_freshness, Pace()) | self._paces
         due = [
@@ -113,17 +111,17 @@ class Pacer:
         self.limits = _limits(
             {route: paces[freshness] for freshness in held for route in by_freshness[freshness]}, waiting
         )
-        self.has_work = not waiting.keys() <= self.limits.keys()
         return self.limits
 
-    def _of_targets(self, route_states: RouteStates, routes: Collection[Route]) -> dict[Route, Freshness]:
+    def _of_targets(self, route_states: RouteStates, routes: Collection[Route], tables: int) -> dict[Route, Freshness]:
         """The routes of a merged target share its commits, so they all have the freshness of the freshest."""
-        targets, found = {route.target for route in routes}, dict[TableName, set[Freshness]]()
-        for route in route_states:
-            if route.target in targets:
-                found.setdefault(route.target, set()).add(self._freshness_of(route))
-        wait = partial(longest_wait, tables=len(route_states))
-        return {route: min(found[route.target], key=lambda value: (wait(value), str(value))) for route in routes}
+        rank = cache(lambda freshness: (longest_wait(freshness, tables), str(freshness)))
+        freshest: dict[TableName, Freshness] = {}
+        for route in route_states if routes else ():
+            freshness = self._freshness_of(route)
+            if (known := freshest.setdefault(route.target, freshness)) != freshness:
+                freshest[route.target] = min(known, freshness, key=rank)
+        return {route: freshest[route.target] for route in routes}
 
     def _is_hurried(self) -> bool:
         seen, self._request = self._request, self._hurry.last_request() or self._request

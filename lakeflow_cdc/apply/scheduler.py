@@ -1,7 +1,7 @@
 """Takes steps: records what is about to be written, has the work done, and records where each route then stands."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from lakeflow_cdc.apply.merge.spark import reads_the_lake
 from lakeflow_cdc.apply.planner import Step, Swap
 from lakeflow_cdc.apply.removal import Removal
 from lakeflow_cdc.apply.retries import first_suspect, work_of
+from lakeflow_cdc.model.applied_routes import Advance
 from lakeflow_cdc.model.blame import blame
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import TransientError
@@ -44,8 +45,14 @@ class Attempt:
 class Scheduler:
     """A long step can be left running while the other tables go on. Only the caller's thread writes the records."""
 
-    def __init__(self, executor: Executor, on_done: Callable[[list[Step]], None] = lambda _: None) -> None:
-        self._on_done = on_done
+    def __init__(
+        self,
+        executor: Executor,
+        on_done: Callable[[list[Step]], None] = lambda _: None,
+        take_advances: Callable[[], Mapping[str, Advance]] = dict,
+    ) -> None:
+        """The advances of the idle routes are recorded with the next results, so they need no write of their own."""
+        self._on_done, self._take_advances = on_done, take_advances
         self._executor, self._control, self._attempts = executor, executor.control, executor.control.attempts["apply"]
         self.running: list[Attempt] = []
         self.has_stragglers = False  # whether only such kept the last `finish` waiting
@@ -77,7 +84,7 @@ class Scheduler:
         outcomes = [(step, self._result(step, end)) for attempt in ended for step, end in attempt.outcomes]
         results = [(step, result) for step, result in outcomes if isinstance(result, Applied)]
         _reach("apply.record", (step for step, _ in results))
-        self._record({step.copy.route: result for step, result in results})
+        self._record({step.copy.route: result for step, result in results}, self._take_advances())
         self._attempts.end({step.copy.id: None if isinstance(end, Applied) else end for step, end in outcomes})
         _reach("apply.recorded", (step for step, _ in results))
         self._on_done([step for step, result in results if not result.halt])
@@ -87,6 +94,9 @@ class Scheduler:
         for attempt in ended:
             if not isinstance(attempt.results.exception(), JobEndingError):
                 attempt.results.result()
+
+    def record_advances(self) -> None:
+        self._record({}, self._take_advances())
 
     def halt(self, steps: Sequence[Step]) -> None:
         """For steps that do nothing else."""
@@ -125,7 +135,7 @@ class Scheduler:
                 own = {step.copy.id: work_of(step, route_states[step.copy.route], table) for step in steps if step.work}
                 groups.append(self._with_intent(steps))
                 works |= own
-        self._record({step.copy.route: step.before for steps in groups for step in steps if _needs_intent(step)})
+        self._record({step.copy.route: step.before for steps in groups for step in steps if _needs_intent(step)}, {})
         _reach("apply.begun", (step for steps in groups for step in steps))
         self._attempts.begin(works)
         working = [steps for steps in groups if steps[0].work]
@@ -146,20 +156,21 @@ class Scheduler:
         elif is_live(as_applied(step.copy, result), result) and not is_live(step.copy, step.before):
             log.info("%s is live", step.copy.route)
 
-    def _record(self, changed: dict[Route, Applied]) -> None:
-        if not changed:
+    def _record(self, changed: Mapping[Route, Applied], advances: Mapping[str, Advance]) -> None:
+        if not (changed or advances):
             return
-        known, recorded = self._control.copies.read(), self._control.applied.read() | changed
-        # Steps that were planned without it would repeat changes, and not every table can take one twice.
-        if is_lost := not self._control.applied.was_found:
-            copies = (one.copy for one in known.values() if one.copy and one.copy.finished)
-            recorded = {
-                one.route: replace(applied_to(one, None), halt=self._control.stamped(one, _LOST)) for one in copies
-            }
+        known, applied_log = self._control.copies.read(), self._control.applied
+        applied_log.read()
         self._executor.fence.token.require()
-        self._control.applied.write({route: one for route, one in recorded.items() if route in known})
-        if is_lost:
-            raise TransientError(f"{_LOST.reason} Every table will be copied again.")
+        if applied_log.was_found:
+            applied_log.update(changed, advances, known)
+            return
+        # Steps that were planned without the table would repeat changes, and not every target can take one twice.
+        copies = (copied.copy for copied in known.values() if copied.copy and copied.copy.finished)
+        applied_log.write(
+            {copy.route: replace(applied_to(copy, None), halt=self._control.stamped(copy, _LOST)) for copy in copies}
+        )
+        raise TransientError(f"{_LOST.reason} Every table will be copied again.")
 
     def _with_intent(self, steps: Sequence[Step]) -> Sequence[Step]:
         first = steps[0]

@@ -4,7 +4,7 @@ import heapq
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from lakeflow_cdc.lake.protocol import Lake
@@ -23,8 +23,8 @@ _THREADS = 8
 class _Seen:
     content: str
     version: int
-    at: float
     trust_seconds: float
+    is_expired: bool = False
 
 
 class TargetVersions:
@@ -32,26 +32,44 @@ class TargetVersions:
         self._lake, self._clock = lake, clock
         self._longest = min(LONGEST_TRUST_SECONDS, max(retain.total_seconds() / 2, 10))
         self._seen: dict[TableName, _Seen] = {}
+        self._expiries: list[tuple[float, TableName]] = []  # a heap, with one entry for each target
+        self._trusted_until: dict[TableName, float] = {}  # for those targets; it may be later than the entry
         self._unreadable: set[TableName] = set()
 
+    def expire(self) -> list[TableName]:
+        """Returns a few targets whose versions are no longer trusted, and which `of` will therefore read again."""
+        now, expired = self._clock(), list[TableName]()
+        while self._expiries and self._expiries[0][0] <= now and len(expired) < RENEWALS_AT_A_TIME:
+            _, name = heapq.heappop(self._expiries)
+            if self._trusted_until[name] > now:
+                heapq.heappush(self._expiries, (self._trusted_until[name], name))
+                continue
+            del self._trusted_until[name]
+            if name in self._seen:
+                self._seen[name] = replace(self._seen[name], is_expired=True)
+                expired.append(name)
+        return expired
+
     def of(self, contents: Mapping[TableName, str]) -> dict[TableName, int]:
-        """Of targets that no step is writing. One whose version cannot be told is left out."""
+        """No step may be writing those targets. A target whose version cannot be told is left out."""
         now = self._clock()
         same = {
             name: seen
             for name, content in contents.items()
             if (seen := self._seen.get(name)) and seen.content == content
         }
-        stale = [(end, name) for name, seen in same.items() if (end := seen.at + seen.trust_seconds) <= now]
-        names = [*(contents.keys() - same.keys()), *(name for _, name in heapq.nsmallest(RENEWALS_AT_A_TIME, stale))]
+        names = [name for name in contents if name not in same or same[name].is_expired]
         with ThreadPoolExecutor(_THREADS) as pool:
             versions = list(pool.map(self._read, names))
         for name, version in zip(names, versions, strict=True):
             if version is None:
                 self._seen.pop(name, None)
             else:
-                trust = 2 * same[name].trust_seconds if name in same else FIRST_TRUST_SECONDS
-                self._seen[name] = _Seen(contents[name], version, now, min(trust, self._longest))
+                trust = min(2 * same[name].trust_seconds if name in same else FIRST_TRUST_SECONDS, self._longest)
+                self._seen[name] = _Seen(contents[name], version, trust)
+                if name not in self._trusted_until:
+                    heapq.heappush(self._expiries, (now + trust, name))
+                self._trusted_until[name] = now + trust
         return {name: self._seen[name].version for name in contents if name in self._seen}
 
     def _read(self, target: TableName) -> int | None:

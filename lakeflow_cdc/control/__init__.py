@@ -1,6 +1,6 @@
 """The control tables: what has been copied, what has been applied, and what people have asked for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -16,7 +16,7 @@ from lakeflow_cdc.control.locks import Locks
 from lakeflow_cdc.control.names import table_name
 from lakeflow_cdc.control.open_writes import OpenWrites
 from lakeflow_cdc.control.requests import RequestLog
-from lakeflow_cdc.control.route_states import Joined, Joiner, Records, RuleOf
+from lakeflow_cdc.control.route_states import Joiner, Records, RuleOf
 from lakeflow_cdc.control.stamps import Stamp
 from lakeflow_cdc.control.store import Fields, FolderStore, Store
 from lakeflow_cdc.control.versions import SeenVersions
@@ -57,17 +57,21 @@ class Control:
 
     def route_states(self) -> dict[Route, RouteState]:
         """Of the routes that the pipeline file has now."""
-        return dict(self._joined().current)
+        return self.joined(self.records())
 
     def all_route_states(self) -> dict[Route, RouteState]:
-        return dict(self._joined().route_states)
+        return self._joiner.join(self.records(), self.rule_of)
 
-    def _joined(self) -> Joined:
-        # Read first, so that it is never of a later copy than the one that it is paired with.
+    def records(self) -> Records:
+        # Apply's table is read first, so that a record is never of a later copy than the one that it is paired with.
         recorded, asked = self.applied.read(), self.requests.read()
         copies = self.copies.read()
-        failures = (self.attempts[job].failures() for job in ("snapshot", "apply"))
-        return self._joiner.join(Records(copies, recorded, asked, *failures), self.rule_of)
+        return Records(copies, recorded, asked, *(self.attempts[job].failures() for job in ("snapshot", "apply")))
+
+    def joined(self, records: Records, without: Set[Route] = frozenset()) -> dict[Route, RouteState]:
+        """Of the routes that the pipeline file has now. Those in `without` are left out, and cost nothing."""
+        route_states = self._joiner.join(records, self.rule_of, without)
+        return {route: route_state for route, route_state in route_states.items() if route_state.rule}
 
     def copy_ids(self) -> set[str]:
         return {known.copy.id for known in self.copies.read().values() if known.copy}

@@ -1,8 +1,8 @@
-"""The apply job's control table: a row for each route, rewritten whole so that it stays one small file."""
+"""The apply job's control table: a row for each route, and one for each source with the progress of its idle routes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from types import MappingProxyType
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from threading import RLock
 
 import pyarrow as pa
 from pydantic import TypeAdapter
@@ -17,7 +17,9 @@ from lakeflow_cdc.control.fields import (
     named_in,
     schema_in,
 )
-from lakeflow_cdc.control.store import Record, Store
+from lakeflow_cdc.control.keyed_table import KeyedTable
+from lakeflow_cdc.control.store import SERIAL, Record, Store
+from lakeflow_cdc.model.applied_routes import Advance, AppliedRoutes, Progress
 from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.schema import arrow_type
@@ -35,42 +37,102 @@ FIELDS = [
     ("topic_offset", pa.int64()),
     ("merging_from", pa.int64()),
     ("complete_through", arrow_type("timestamp")),
+    (SERIAL, pa.int64()),
 ]
+_NO_PROGRESS = dict.fromkeys(("position", "topic_offset", "complete_through"))  # in the row of an idle route
+_BLANK = {name: None for name, _ in FIELDS if name != SERIAL}
 
-
-@dataclass(frozen=True)
-class _Parsed:
-    records: list[Record]
-    routes: MappingProxyType[Route, Applied]
+_Key = Route | str  # the name of a source
 
 
 class AppliedLog:
     def __init__(self, store: Store) -> None:
-        self._store, self._writes, self._parsed = store, 0, _Parsed([], MappingProxyType({}))
+        self._store, self._table = store, KeyedTable(store, _key_of)
+        self._lock, self._writes = RLock(), 0
+        self._records: Mapping[_Key, Record] = {}
+        self._routes = AppliedRoutes()  # what those records say
+        self._known: Collection[Route] | None = None  # which has every route of the table
 
-    def read(self) -> MappingProxyType[Route, Applied]:
-        """The same object for as long as the table does not change."""
-        records, parsed = self._store.read(), self._parsed
-        if records is not parsed.records:
-            routes = {named_in(record): _applied(record) for record in records}
-            self._parsed = parsed = _Parsed(records, MappingProxyType(routes))
-        return parsed.routes
+    def read(self) -> AppliedRoutes:
+        """Returns the same object for as long as the table does not change."""
+        with self._lock:
+            if (records := self._table.read()) is not self._records:
+                self._records, self._routes, self._known = records, self._parsed(records), None
+            return self._routes
 
     @property
     def was_found(self) -> bool:
+        """Whether the last `read` found a table."""
         return self._store.was_found
 
     def write(self, routes: Mapping[Route, Applied]) -> None:
-        """The next `read` gives the same objects, so an unchanged route keeps its state."""
-        routes = {route: _as_stored(applied) for route, applied in routes.items()}
-        records = [name_record(route) | _record(applied) for route, applied in routes.items()]
-        self._parsed = _Parsed(self._store.write(records, "overwrite"), MappingProxyType(routes))
-        self._writes += 1
-        if self._writes % _VACUUM_EVERY == 0:  # this table would fill a disk if maintenance were off
+        """Replaces the table, so that none of its files holds an earlier row."""
+        rows = {route: _as_stored(applied) for route, applied in routes.items()}
+        with self._lock:
+            records = self._table.overwrite([name_record(route) | _record(row) for route, row in rows.items()])
+            self._records, self._routes, self._known = records, AppliedRoutes(rows), None
+
+    def update(
+        self, changed: Mapping[Route, Applied], advances: Mapping[str, Advance], known: Collection[Route]
+    ) -> None:
+        """Changes the table as it was last read, in one commit or none. The routes that are not `known` leave it."""
+        with self._lock:
+            changed = {route: _as_stored(applied) for route, applied in changed.items() if route in known}
+            routes, touched = self._routes.updated(changed, advances)
+            removed = {route for route in routes if route not in known} if known is not self._known else set()
+            records: dict[_Key, Record] = {route: _route_record(route, routes) for route in touched}
+            records |= {source: _source_record(source, routes.progress[source]) for source in advances}
+            new = {key: record for key, record in records.items() if not _is_stored(record, self._records.get(key))}
+            if new or removed:
+                self._records = self._table.put(new, list(removed))
+                self._writes += 1
+            self._routes, self._known = routes.without(removed) if removed else routes, known
+        if new and self._writes % _VACUUM_EVERY == 0:  # this table would fill a disk if maintenance were off
             self.trim()
 
     def trim(self) -> None:
         self._store.vacuum()
+
+    def _parsed(self, records: Mapping[_Key, Record]) -> AppliedRoutes:
+        """A record that is the same object as in the last read is not parsed again."""
+        progress = {key: _progress(record) for key, record in records.items() if isinstance(key, str)}
+        rows, idle = {}, {source: list[Route]() for source in progress}
+        for route, record in records.items():
+            if isinstance(route, Route):
+                shared = None if record["position"] else progress[route.table.source]
+                is_parsed = record is self._records.get(route)
+                rows[route] = self._routes.rows[route] if is_parsed else _applied(record, shared or _progress(record))
+                if shared:
+                    idle[route.table.source].append(route)
+        return AppliedRoutes(rows, {source: frozenset(routes) for source, routes in idle.items()}, progress)
+
+
+def _key_of(record: Record) -> _Key:
+    return record["source"] if record["table"] is None else named_in(record)
+
+
+def _is_stored(record: Record, stored: Record | None) -> bool:
+    return stored is not None and record.items() <= stored.items()
+
+
+def _source_record(source: str, progress: Progress) -> Record:
+    return _BLANK | {"source": source} | _progress_record(progress)
+
+
+def _route_record(route: Route, routes: AppliedRoutes) -> Record:
+    return _BLANK | name_record(route) | _record(routes.rows[route]) | (_NO_PROGRESS if routes.is_idle(route) else {})
+
+
+def _progress_record(progress: Progress | Applied) -> Record:
+    return {
+        "position": str(progress.position),
+        "topic_offset": progress.topic_offset,
+        "complete_through": progress.complete_through,
+    }
+
+
+def _progress(record: Record) -> Progress:
+    return Progress(Position.parse(record["position"]), record["topic_offset"], record["complete_through"])
 
 
 def _as_stored(applied: Applied) -> Applied:
@@ -81,9 +143,7 @@ def _as_stored(applied: Applied) -> Applied:
 def _record(applied: Applied) -> Record:
     return {
         "copy_id": applied.copy_id,
-        "position": str(applied.position),
-        "topic_offset": applied.topic_offset,
-        "complete_through": applied.complete_through,
+        **_progress_record(applied),
         "merging_to": applied.merging_to and str(applied.merging_to),
         "merging_from": applied.merging_from,
         "schema": applied.schema and SCHEMA.dump_json(applied.schema).decode(),
@@ -95,16 +155,16 @@ def _record(applied: Applied) -> Record:
     }
 
 
-def _applied(record: Record) -> Applied:
+def _applied(record: Record, progress: Progress) -> Applied:
     def position(column: str) -> Position | None:
         return Position.parse(record[column]) if record[column] else None
 
     is_held = record["halt"] == _HELD
     return Applied(
         copy_id=record["copy_id"],
-        position=Position.parse(record["position"]),
-        topic_offset=record["topic_offset"],
-        complete_through=record["complete_through"],
+        position=progress.position,
+        topic_offset=progress.topic_offset,
+        complete_through=progress.complete_through,
         merging_to=position("merging_to"),
         merging_from=record["merging_from"],
         schema=record["schema"] and schema_in(record["schema"]),

@@ -33,6 +33,7 @@ class CatalogStore(Store):
     def __init__(self, database: str, table: str, fields: Fields, spark: SparkSource, stamp: Stamp) -> None:
         super().__init__(f"{database}.{table}", fields)
         self._database, self._spark, self._stamp, self._known = database, spark, stamp, _Known()
+        self._has_all_columns = False
 
     def _version(self) -> object:
         stamp, known, now = self._stamp.read(), self._known, time.monotonic()
@@ -46,6 +47,7 @@ class CatalogStore(Store):
         return tuple(self._spark().sql(f"DESCRIBE HISTORY {self._place} LIMIT 1").collect()[0][:2])
 
     def _records(self) -> list[Record]:
+        self._has_all_columns = False
         return list(collected(self._spark().table(self._place)).to_pylist())
 
     def _write(self, rows: pa.Table, mode: Mode) -> object:
@@ -53,6 +55,13 @@ class CatalogStore(Store):
             self._insert(rows, mode)
         self._known = replace(self._known, stamp=stamp, version=stamp)
         return stamp
+
+    def _add_part(self, rows: pa.Table, first_removed: int) -> object:
+        """The superseded rows stay until the next overwrite, since deleting them would take Spark several jobs."""
+        if not self._spark().catalog.tableExists(self._place):
+            self._known = _Known()
+            raise OvertakenError(self._place)
+        return self._write(rows, "append")
 
     def _insert(self, rows: pa.Table, mode: Mode) -> None:
         spark = self._spark()
@@ -63,6 +72,11 @@ class CatalogStore(Store):
             columns = ", ".join(f"`{name}` {kind}" for name, kind in frame.dtypes)
             properties = ", ".join(f"{text(key)} = {text(value)}" for key, value in PROPERTIES.items())
             spark.sql(f"CREATE TABLE IF NOT EXISTS {self._place} ({columns}) USING delta TBLPROPERTIES ({properties})")
+        elif not self._has_all_columns:  # an earlier release may have made it
+            present = spark.table(self._place).columns
+            if lacking := ", ".join(f"`{name}` {kind}" for name, kind in frame.dtypes if name not in present):
+                spark.sql(f"ALTER TABLE {self._place} ADD COLUMNS ({lacking})")
+        self._has_all_columns = True
         if self.fence:
             self._write_fenced(frame, mode, self.fence)
         else:

@@ -1,8 +1,9 @@
-"""Joins the control tables into a route state for each route, once for as long as they do not change."""
+"""Joins the control tables into a route state for each route."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, field, replace
 
+from lakeflow_cdc.model.applied_routes import AppliedRoutes
 from lakeflow_cdc.model.failures import Failures
 from lakeflow_cdc.model.route_state import Requests, RouteState, without_superseded
 from lakeflow_cdc.model.rules import TableRule
@@ -17,63 +18,58 @@ class Records:
     """What the control tables hold at one time."""
 
     copies: Mapping[Route, Copied]
-    applied: Mapping[Route, Applied]
+    applied: AppliedRoutes
     requests: Requests
     snapshot_failures: Mapping[str, Failures]
     apply_failures: Mapping[str, Failures]
 
-    def differ_only_in_applied(self, earlier: "Records") -> bool:
-        """By identity, since equal copies can differ, as in their columns of texts."""
-        return (
-            self.copies is earlier.copies
-            and self.requests is earlier.requests
-            and (self.snapshot_failures, self.apply_failures) == (earlier.snapshot_failures, earlier.apply_failures)
-        )
+    def has_copies_and_requests_of(self, other: "Records") -> bool:
+        """Compares by identity, since equal copies can differ, as in their columns of texts."""
+        return self.copies is other.copies and self.requests is other.requests
 
 
 @dataclass(frozen=True)
-class Joined:
+class _Cache:
+    """What holds for as long as the copies and the requests stay those of `records`."""
+
     records: Records
-    rows: list[tuple[Route, Applied | None, RouteState]]  # in the order of the routes, superseded ones too
-    route_states: dict[Route, RouteState]
-    current: dict[Route, RouteState]  # those that have a rule
+    ranks: dict[Route, int]  # in the order of the routes
+    routes: frozenset[Route]
+    superseding: frozenset[Route]
+    route_states: dict[Route, tuple[Applied | None, RouteState]] = field(default_factory=dict)  # with their records
+
+    @classmethod
+    def of(cls, records: Records) -> "_Cache":
+        copies = records.copies
+        superseding = (route for route, known in copies.items() if known.copy and known.copy.succession.supersedes)
+        ranks = {route: rank for rank, route in enumerate(sorted(copies))}
+        return cls(records, ranks, frozenset(copies), frozenset(superseding))
 
 
 class Joiner:
-    """Every step of apply asks for the route states, so a batch of many tables would join them as many times."""
+    """Apply asks for the route states several times in each round, so a state is made again only if it has changed."""
 
     def __init__(self) -> None:
-        self._last: Joined | None = None
+        self._cache: _Cache | None = None
 
-    def join(self, records: Records, rule_of: RuleOf) -> Joined:
-        last = self._last if self._last and records.differ_only_in_applied(self._last.records) else None
-        if last and records.applied is last.records.applied:
-            return last
-        rows = []
-        for route, earlier, route_state in (
-            last.rows if last else [(route, None, None) for route in sorted(records.copies)]
-        ):
-            applied = records.applied.get(route)
-            is_same = applied is earlier
-            rows.append(
-                (
-                    route,
-                    applied,
-                    route_state if route_state and is_same else _route_state(route, records, rule_of(route)),
-                )
-            )
-        route_states = without_superseded({route: route_state for route, _, route_state in rows})
-        current = {route: route_state for route, route_state in route_states.items() if route_state.rule}
-        self._last = joined = Joined(records, rows, route_states, current)
-        return joined
+    def join(self, records: Records, rule_of: RuleOf, without: Set[Route] = frozenset()) -> dict[Route, RouteState]:
+        cache = self._cache
+        if not (cache and records.has_copies_and_requests_of(cache.records)):
+            cache = self._cache = _Cache.of(records)
+        route_states = {}
+        for route in sorted((cache.routes - without) | cache.superseding, key=cache.ranks.__getitem__):
+            applied, cached = records.applied.get(route), cache.route_states.get(route)
+            if not cached or cached[0] is not applied:
+                route_state = RouteState.of(rule_of(route), records.copies[route], applied, records.requests)
+                cached = cache.route_states[route] = applied, route_state
+            route_states[route] = _with_failures(cached[1], records)
+        if not cache.superseding:
+            return route_states
+        return {route: state for route, state in without_superseded(route_states).items() if route not in without}
 
 
-def _route_state(route: Route, records: Records, rule: TableRule | None) -> RouteState:
-    known = records.copies[route]
-    route_state = RouteState.of(rule, known, records.applied.get(route), records.requests)
-    failures = records.apply_failures if route_state.applied or route_state.is_leaving else records.snapshot_failures
-    return (
-        replace(route_state, failures=failures[known.copy.id])
-        if known.copy and known.copy.id in failures
-        else route_state
-    )
+def _with_failures(route_state: RouteState, records: Records) -> RouteState:
+    is_applys_turn = route_state.applied or route_state.is_leaving
+    by_copy = records.apply_failures if is_applys_turn else records.snapshot_failures
+    failures = by_copy.get(route_state.copy.id) if route_state.copy else None
+    return replace(route_state, failures=failures) if failures else route_state

@@ -1,19 +1,23 @@
 """A control table: a small Delta table that is read whole."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
 import pyarrow as pa
+from deltalake import Schema
 
 from lakeflow_cdc.model.errors import LakeflowError, TransientError
 from lakeflow_cdc.storage import delta_cleanup, delta_rows
 from lakeflow_cdc.storage.delta_log import DeltaLog, VersionTakenError
+from lakeflow_cdc.storage.delta_snapshot import Action, LiveFile, Snapshot
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest. A record has 1 unless it says otherwise.
+SERIAL = "serial"  # the column that tells which write a row is from, in a table that is written in parts
 Record = dict[str, Any]
 Fields = list[tuple[str, pa.DataType]]
 Mode = Literal["append", "overwrite"]
@@ -35,6 +39,7 @@ class Store(ABC):
     # Raises if this job may no longer write. It is called after the table's version has been read, and the write
     # then lands before any other job's or not at all.
     fence: Callable[[], None] | None = None
+    can_remove_parts = False
 
     def __init__(self, place: str, fields: Fields) -> None:
         self._place = place
@@ -58,12 +63,25 @@ class Store(ABC):
 
     def write(self, records: list[Record], mode: Mode) -> list[Record]:
         """Returns the records as stored. After an overwrite, that is the list that `read` gives."""
-        blank = dict.fromkeys(self._schema.names)
-        stamped = [blank | record | {"format_version": FORMAT_VERSION} for record in records]
+        stamped = self._stamped(records)
         version = self._write(pa.Table.from_pylist(stamped, self._schema), mode)
         if mode == "overwrite":  # so a job need not read what it has just written
             self._cached = version, stamped
         return stamped
+
+    def add_part(self, records: list[Record], kept: list[Record], first_removed: int) -> list[Record]:
+        """Appends to the table as it was last read, and returns the list that `read` then gives.
+
+        The records supersede all rows but `kept`, which are those with a serial below `first_removed`.
+        """
+        stamped = self._stamped(records)
+        version = self._add_part(pa.Table.from_pylist(stamped, self._schema), first_removed)
+        self._cached = cached = version, kept + stamped
+        return cached[1]
+
+    def _stamped(self, records: list[Record]) -> list[Record]:
+        blank = dict.fromkeys(self._schema.names) | {"format_version": 1}
+        return [blank | record for record in records]
 
     def seal(self) -> None:
         """No fenced write that is under way lands after this."""
@@ -88,10 +106,16 @@ class Store(ABC):
         """Returns what `_version` then gives, until another write."""
 
     @abstractmethod
+    def _add_part(self, rows: pa.Table, first_removed: int) -> object:
+        """Like `_write`. It never makes the table, which would then lack the other parts."""
+
+    @abstractmethod
     def _vacuum(self) -> None: ...
 
 
 class FolderStore(Store):
+    can_remove_parts = True
+
     def __init__(self, folder: Folder, fields: Fields) -> None:
         super().__init__(folder.location, fields)
         self._log = DeltaLog(folder)
@@ -114,13 +138,28 @@ class FolderStore(Store):
         return [record for records in by_file.values() for record in records]
 
     def _write(self, rows: pa.Table, mode: Mode) -> object:
+        return self._commit(lambda base: delta_rows.write(self._log, base, rows, mode == "overwrite", PROPERTIES))
+
+    def _add_part(self, rows: pa.Table, first_removed: int) -> object:
+        def write(base: Snapshot | None) -> Snapshot:
+            assert base
+            kept = {name for name, file in base.files.items() if _least_serial(file) < first_removed}
+            return delta_rows.write(self._log, base, rows, True, PROPERTIES, kept=kept)
+
+        return self._commit(write, only_on=self._cached[0])
+
+    def _commit(self, write: Callable[[Snapshot | None], Snapshot], only_on: object = None) -> object:
         while True:
             base = self._log.snapshot()
             if self.fence:
                 self.fence()
+            if only_on and only_on != (base and base.identity):
+                raise OvertakenError(self._place)
             failpoint("control.write", store=self)
             try:
-                return delta_rows.write(self._log, base, rows, mode == "overwrite", PROPERTIES).identity
+                if base and (action := _adding_columns(base, self._schema)):
+                    base = self._log.commit(base, [action], "ADD COLUMNS")
+                return write(base).identity
             except VersionTakenError as error:
                 if self.fence:
                     self.fence()
@@ -129,3 +168,19 @@ class FolderStore(Store):
     def _vacuum(self) -> None:
         delta_cleanup.vacuum(self._log)
         delta_cleanup.clean_log(self._log)
+
+
+def _least_serial(file: LiveFile) -> int:
+    """0 unless the file's statistics show that each of its rows has a higher one."""
+    stats = json.loads(file.add.get("stats") or "{}")
+    return int(stats.get("minValues", {}).get(SERIAL, 0)) if stats.get("nullCount", {}).get(SERIAL) == 0 else 0
+
+
+def _adding_columns(snapshot: Snapshot, schema: pa.Schema) -> Action | None:
+    """The action that gives a table of an earlier release the columns that it lacks."""
+    present = {column["name"] for column in snapshot.columns}
+    if present.issuperset(schema.names):
+        return None
+    lacking = pa.schema([column for column in schema if column.name not in present])
+    columns = [*snapshot.columns, *json.loads(Schema.from_arrow(lacking).to_json())["fields"]]
+    return {"metaData": {**snapshot.metadata, "schemaString": json.dumps({"type": "struct", "fields": columns})}}

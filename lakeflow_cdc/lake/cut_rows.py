@@ -5,7 +5,7 @@ has a row for each source with the target `*`, whose `version` is the number of 
 as its latest row since that full cut has it. A row with no version, just after a target's last cut, ends that.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -16,14 +16,14 @@ from lakeflow_cdc.lake.metadata_tables import CommitRow, Gone, Row
 ROWS_PER_REPEAT = 10
 CUT_SPACING = 2  # which leaves a number between two cuts for the rows that end a target
 
-Key = tuple[str, str]  # a target and a source
+Listed = dict[str, tuple[int, str]]  # the version and the content of one target, by source
 
 
 @dataclass(frozen=True)
 class Listing:
     """What a reader can tell from the rows so far."""
 
-    held: Mapping[Key, tuple[int, str]] = field(default_factory=dict)  # the versions and contents of the newest cut
+    held: dict[str, Listed] = field(default_factory=dict)  # the targets of the newest cut
     newest: int = 0
     last_full: int | None = None  # None if the next cut must be full
     last_short: int = 0
@@ -39,15 +39,33 @@ class Listing:
         return self.last_full is None or bool(self._changed(rows))
 
     def add(
-        self, number: int, rows: Sequence[CommitRow], ends: Mapping[str, tuple[str, datetime]], in_full: bool = False
+        self,
+        number: int,
+        rows: Sequence[CommitRow],
+        ends: Mapping[str, tuple[str, datetime]],
+        in_full: bool = False,
+        idle: Set[str] = frozenset(),
     ) -> tuple["Listing", list[Row]]:
-        """The next cut. `ends` has each source's position and time."""
-        held, changed = _held(rows), self._changed(rows)
-        has_changes, repeats = self.has_short_changes or held != self.held, len(rows) - len(changed)
+        """Adds the next cut, and returns the rows to write. `ends` has each source's position and time.
+
+        The cut holds the targets of `rows`, and those in `idle` as the newest cut has them.
+        """
+        given, changed, held = _held(rows), self._changed(rows), dict(self.held)
+        gone = []
+        for target in sorted(set(held) - idle):
+            sources = held.pop(target).keys() - given.get(target, {}).keys()
+            gone += [Gone(self.newest + 1, target, source) for source in sorted(sources)]
+        held |= given
+        has_changes = self.has_short_changes or bool(changed or gone)
+        repeats = sum(map(len, held.values())) - len(changed)
         is_due = repeats * ROWS_PER_REPEAT <= self.rows_since_full + len(changed)
         if self.last_full is None or (has_changes and (in_full or is_due)):
-            return Listing(held, number, number, self.last_short), list(rows)
-        gone = [Gone(self.newest + 1, *key) for key in sorted(self.held.keys() - held.keys())]
+            repeated = [
+                CommitRow(number, target, version, source, *ends[source], content)
+                for target in sorted(held.keys() - given.keys())
+                for source, (version, content) in held[target].items()
+            ]
+            return Listing(held, number, number, self.last_short), [*rows, *repeated]
         others = [CommitRow(number, THE_OTHERS, self.last_full, source, *end, "") for source, end in ends.items()]
         new: list[Row] = [*gone, *changed, *others]
         return Listing(held, number, self.last_full, number, self.rows_since_full + len(new), has_changes), new
@@ -60,8 +78,11 @@ class Listing:
         return self, [*rows, *gone]
 
     def _changed(self, rows: Sequence[CommitRow]) -> list[CommitRow]:
-        return [row for row in rows if self.held.get((row.target, row.source)) != (row.version, row.content)]
+        return [row for row in rows if self.held.get(row.target, {}).get(row.source) != (row.version, row.content)]
 
 
-def _held(rows: Sequence[CommitRow]) -> dict[Key, tuple[int, str]]:
-    return {(row.target, row.source): (row.version, row.content) for row in rows}
+def _held(rows: Sequence[CommitRow]) -> dict[str, Listed]:
+    held: dict[str, Listed] = {}
+    for row in rows:
+        held.setdefault(row.target, {})[row.source] = row.version, row.content
+    return held

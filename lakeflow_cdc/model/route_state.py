@@ -249,6 +249,13 @@ def without_superseded(route_states: RouteStates) -> dict[Route, RouteState]:
     return {route: one for route, one in route_states.items() if not (one.copy and one.copy.id in superseded)}
 
 
+def by_target(route_states: RouteStates) -> dict[TableName, dict[Route, RouteState]]:
+    grouped: dict[TableName, dict[Route, RouteState]] = {}
+    for route, route_state in route_states.items():
+        grouped.setdefault(route.target, {})[route] = route_state
+    return grouped
+
+
 def live_targets(route_states: RouteStates) -> dict[TableName, dict[Route, Applied]]:
     """Those whose routes are all live. One that the source has lost does not count."""
     routes: dict[TableName, dict[Route, Applied]] = {}

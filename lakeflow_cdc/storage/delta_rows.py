@@ -1,7 +1,7 @@
 """The rows of the pipeline's own small Delta tables, read and written whole."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
@@ -52,17 +52,20 @@ def write(
     replace: bool,
     properties: Mapping[str, str],
     partition: str | None = None,
+    kept: Container[str] = (),
 ) -> Snapshot:
     """One commit on top of `base`. With no base it makes the table, with those properties.
 
     All rows have one text in the column `partition`, and only the rows with that text are replaced.
+    The files that `kept` names are never replaced.
     """
     if base and (unknown := set(rows.column_names) - {column["name"] for column in base.columns}):
         raise LakeflowError(f"The table at {log.folder.location} has no column {min(unknown)}.")
     values = {partition: rows[partition][0].as_py()} if partition else {}
     actions = [] if base else creation(rows.schema, properties, list(values))
     if base and replace:
-        actions += (file.removal() for file in base.files.values() if file.add.get("partitionValues", {}) == values)
+        files = (file for name, file in base.files.items() if name not in kept)
+        actions += (file.removal() for file in files if file.add.get("partitionValues", {}) == values)
     if rows.num_rows:
         actions.append(_written(log, rows.drop_columns(list(values)), values))
     parameters = {"mode": "Overwrite" if replace else "Append"}

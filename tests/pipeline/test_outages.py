@@ -24,15 +24,15 @@ from tests.support.topics import messages
 @on_iceberg
 def test_run_outlasts_a_full_disk_a_lost_checkpoint_and_deleted_topics(rig, monkeypatch):
     rig.db.fill("t", 3)
-    write, full, refused = AppliedLog.write, Event(), Event()
+    write, full, refused = AppliedLog.update, Event(), Event()
 
-    def maybe(log, routes):
+    def maybe(*given):
         if full.is_set():
             refused.set()
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(log, routes)
+        write(*given)
 
-    monkeypatch.setattr(AppliedLog, "write", maybe)
+    monkeypatch.setattr(AppliedLog, "update", maybe)
     with rig.running() as until:
         assert rig.catches_up(until)
         full.set()

@@ -49,8 +49,9 @@ class Tables:
     def open(self, end, paced=""):
         self.cutter.open(self.route_states, {"main": (at(end), TIME)}, [self.route(name) for name in paced])
 
-    def close(self):
-        self.cutter.close(self.route_states, at_once=True)
+    def close(self, idle=""):
+        awake = {route: state for route, state in self.route_states.items() if route.target.table not in idle}
+        return self.cutter.close(awake, True, {str(self.route(name).target) for name in idle})
 
     def limits(self):
         return {route.target.table: limit.offset for route, limit in self.cutter.limits(self.route_states).items()}
@@ -166,6 +167,29 @@ def test_cut_after_that_of_a_command_is_full_so_that_it_inherits_no_target(table
     assert tables.cuts()[2:] == [(2, {"a": 1, "c": 0})]
 
 
+def test_full_cut_lists_the_idle_targets_at_its_own_position(tables):
+    tables.open(1)
+    assert {target.table for target in tables.close()} == {"a", "b"}
+    tables.open(2)
+    tables.merge("a", 2)
+    tables.close(idle="b")
+    assert tables.cuts() == [(1, {"a": 0, "b": 0}), (2, {"a": 1, "b": 0})]
+
+
+def test_target_that_was_idle_in_a_missed_cut_does_not_join_that_again(tables):
+    tables.open(1)
+    tables.close()
+    tables.open(2)
+    tables.set("b", position=at(2))
+    tables.close(idle="b")
+    tables.open(2)
+    tables.merge("a", 2)
+    tables.close()
+    listed = [(row["cut"], row["target"]) for row in tables.rig.cuts()]
+    assert len(listed) == len(set(listed))
+    assert tables.cuts()[-1] == (2, {"a": 1, "b": 0})
+
+
 def test_idle_target_is_looked_at_ever_more_rarely_and_only_a_few_in_one_batch(tables, monkeypatch):
     monkeypatch.setattr(target_versions, "RENEWALS_AT_A_TIME", 1)
     now, looks = 0, []
@@ -175,6 +199,7 @@ def test_idle_target_is_looked_at_ever_more_rarely_and_only_a_few_in_one_batch(t
         assert versions.of({a: "first", b: "first"}) == {a: 0, b: 0}
         tables.rig.target("b").delete()  # as maintenance would make a version
         for now in range(100, 2000, 100):
+            versions.expire()
             found = versions.of({a: "first", b: "first"})
             assert found == {a: 0, b: int(now >= 700)}
         versions.of({a: "second", b: "first"})

@@ -1,14 +1,20 @@
 """A control table in a catalog is asked for only when someone else may have written it."""
 
 import uuid
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
 
-from lakeflow_cdc.control import catalog_store
+from lakeflow_cdc.control import applied, catalog_store
 from lakeflow_cdc.control.catalog_store import CatalogStore
 from lakeflow_cdc.control.stamps import Stamp
+from lakeflow_cdc.control.store import SERIAL
+from lakeflow_cdc.model.applied_routes import Advance, Progress
+from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.storage.folder import Folder
+from tests.support.changes import ROUTE, TIME, at
 
 
 def numbers(store):
@@ -43,6 +49,24 @@ def test_reads_cost_no_spark_call_until_the_table_is_written_by_another(spark, t
     with pytest.raises(SystemExit):
         die_after_the_commit()
     assert numbers(job) == [1, 2, 3]
+
+
+def test_applys_table_of_the_first_release_gains_its_column_and_then_only_the_rows_that_change(spark, tmp_path):
+    name, stamp = f"t_{uuid.uuid4().hex}", Stamp(Folder(str(tmp_path)), "apply")
+    routes = [replace(ROUTE, target=TableName("shop", f"t{number}")) for number in range(50)]
+    first, second = (Applied("copy", at(offset), offset, TIME) for offset in (1, 2))
+
+    def opened(fields=applied.FIELDS):
+        store = CatalogStore("default", name, fields, lambda: spark, stamp)
+        store.fence = lambda: None
+        return applied.AppliedLog(store)
+
+    opened([field for field in applied.FIELDS if field[0] != SERIAL]).write(dict.fromkeys(routes, first))
+    log = opened()
+    log.read()
+    log.update({routes[0]: second}, {"main": Advance(None, Progress.of(second), set())}, routes)
+    assert log.read() == opened().read() == dict.fromkeys(routes, first) | {routes[0]: second}
+    assert spark.table(f"default.{name}").count() == 52
 
 
 def test_change_that_renews_no_stamp_is_seen_once_the_trust_has_run_out(spark, tmp_path, monkeypatch):

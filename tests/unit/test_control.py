@@ -108,10 +108,9 @@ def test_applied_sheds_only_its_old_files(tmp_path, monkeypatch, kept, files):
     assert log.read() == tables
 
 
-def test_newer_format_is_refused(tmp_path, monkeypatch):
-    with monkeypatch.context() as newer:
-        newer.setattr(store, "FORMAT_VERSION", store.FORMAT_VERSION + 1)
-        copy_log(tmp_path).record(refused=[(ROUTE, "why")])
+def test_newer_format_is_refused(tmp_path):
+    newer = store.FolderStore(Folder(str(tmp_path)), copies.FIELDS)
+    newer.write([{"format_version": store.FORMAT_VERSION + 1}], "append")
     with pytest.raises(LakeflowError, match="newer lakeflow-cdc"):
         copy_log(tmp_path).read()
 

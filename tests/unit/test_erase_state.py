@@ -111,6 +111,17 @@ def test_reason_of_a_failing_table_loses_what_its_error_quoted(is_stopped):
     assert "Zebedee" not in state.unquoted(reason)
 
 
+def test_halt_in_a_row_that_has_been_superseded_goes_too(config, tmp_path):
+    control, going = open_control(config, None, rule_of), Applied("copy", at(40), 0)
+    rows = {replace(ROUTE, target=TableName("shop", f"t{number}")): going for number in range(50)}
+    control.applied.write(rows | {ROUTE: replace(going, halt=Halt("stop", QUOTING))})
+    control.applied.update({ROUTE: going}, {}, [*rows, ROUTE])
+    assert files_with("Zebedee", tmp_path)
+    with state.control_cleared(config, None, control, [ROUTE]):
+        pass
+    assert files_with("Zebedee", tmp_path) == []
+
+
 def test_control_tables_and_logs_lose_every_key_and_quotation(config, tmp_path):
     control, copy = open_control(config, None, rule_of), copy_of((987654321987, 10, 10), (None, 20, 30))
     control.copies.record(begun=[copy], chunks=[(copy, one) for one in copy.chunks], refused=[(ROUTE, QUOTING)])

@@ -17,6 +17,7 @@ import lakeflow_cdc
 from lakeflow_cdc.control import applied, copies, requests
 from lakeflow_cdc.control.names import table_name
 from lakeflow_cdc.control.store import FolderStore
+from lakeflow_cdc.model.applied_routes import Advance, Progress
 from lakeflow_cdc.model.declared import Declared, SqlType
 from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.route_state import Requests, RouteState, contents
@@ -76,7 +77,9 @@ def test_row_has_the_columns_that_it_always_had(name):
 def records_in(store):
     """Without NULLs, and without the time of writing."""
     kept = [{k: v for k, v in one.items() if v is not None and k != "recorded_at"} for one in store.read()]
-    return sorted(to_jsonable_python(kept), key=lambda one: (one.get("record"), one["target_table"], one.get("kind")))
+    return sorted(
+        to_jsonable_python(kept), key=lambda one: (one.get("record"), one.get("target_table", ""), one.get("kind"))
+    )
 
 
 def golden_store(folder, columns, name):
@@ -108,7 +111,15 @@ def test_applys_control_table_is_read_and_written_as_ever(tmp_path):
     applied.AppliedLog(store := FolderStore(Folder(str(tmp_path / "new")), applied.FIELDS)).write(APPLIED)
     assert records_in(store) == GOLDEN["control/apply"]
     found = applied.AppliedLog(golden_store(tmp_path, applied.FIELDS, "control/apply")).read()
-    assert in_full(found) == in_full(APPLIED)
+    assert in_full(dict(found)) == in_full(APPLIED)
+
+
+def test_idle_route_in_applys_control_table_is_read_and_written_as_ever(tmp_path):
+    idle, name = Applied("copy-1", samples.at(90), 91, samples.day(16)), "control/apply, with an idle route"
+    log = applied.AppliedLog(store := FolderStore(Folder(str(tmp_path / "new")), applied.FIELDS))
+    log.update({ROUTE: idle}, {"main": Advance(None, Progress.of(idle), set())}, [ROUTE])
+    assert records_in(store) == GOLDEN[name]
+    assert applied.AppliedLog(golden_store(tmp_path, applied.FIELDS, name)).read() == {ROUTE: idle}
 
 
 def test_requests_are_read_and_written_as_ever(tmp_path):

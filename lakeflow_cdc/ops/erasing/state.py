@@ -154,12 +154,12 @@ def _rewrite_copies(control: Control, routes: Collection[Route]) -> None:
 
 
 def _rewrite_applied(control: Control, routes: Collection[Route]) -> None:
-    recorded = control.applied.read()
-    halts = {route: one.halt for route, one in recorded.items() if route in routes and one.halt}
-    if halts:
-        control.applied.write(
-            recorded | {route: replace(recorded[route], halt=_unquoted_halt(halt)) for route, halt in halts.items()}
-        )
+    """Also if no route is halted now, since a row that has been superseded may hold an earlier halt."""
+    if recorded := dict(control.applied.read()):
+        for route, applied in recorded.items():
+            if route in routes and applied.halt:
+                recorded[route] = replace(applied, halt=_unquoted_halt(applied.halt))
+        control.applied.write(recorded)
 
 
 def _rewrite_files(folder: Folder, kind: TypeAdapter[_Record], convert: Callable[[_Record], _Record]) -> None:

@@ -190,7 +190,7 @@ class RouteVerifier:
         if wider.schema.texts != copy.schema.texts:
             add_text_columns(self._table, wider.masked)
             log = self._control.applied
-            log.write(log.read() | {copy.route: replace(applied, schema=wider.schema)})
+            log.write({**log.read(), copy.route: replace(applied, schema=wider.schema)})
         return wider
 
     def _undouble(self, keys: DataFrame) -> None:
