@@ -27,7 +27,7 @@ from lakeflow_cdc.model.tables import Selection
 from lakeflow_cdc.ops.check import Check, check, kafka_problems, lake_problems
 from lakeflow_cdc.ops.erased import Erasure
 from lakeflow_cdc.ops.requests import request
-from lakeflow_cdc.ops.status import Status, read_status
+from lakeflow_cdc.ops.status import Reporter, Status, read_status
 from lakeflow_cdc.ops.verify.results import Verification
 from lakeflow_cdc.rules.exposure import may_hide
 from lakeflow_cdc.rules.matching import reading_rule
@@ -91,7 +91,7 @@ class Pipeline:
         """
         if sample is not None:
             return self._try(sample)
-        self._run(lambda jobs: jobs.run_once() if once else jobs.run(self._report), _OF_RUN)
+        self._run(lambda jobs: jobs.run_once() if once else jobs.run(self._reporter()), _OF_RUN)
         return self.status()
 
     def capture(self, *, once: bool = False, standby: bool = False) -> None:
@@ -110,7 +110,7 @@ class Pipeline:
 
     def apply(self, *, once: bool = False) -> Status:
         """Merge changes from Kafka until `stop`; or, with `once`, those that are there now. Needs no MySQL."""
-        self._run(lambda jobs: jobs.apply(once, self._report), ["apply"])
+        self._run(lambda jobs: jobs.apply(once, self._reporter()), ["apply"])
         return self.status()
 
     def stop(self) -> None:
@@ -150,7 +150,7 @@ class Pipeline:
     def status(self) -> Status:
         """Needs no MySQL or Kafka, and no Spark unless that has the control tables or the settings for S3."""
         with _using_spark():
-            return read_status(self._config, self._spark, stats=True)
+            return read_status(self._config, self._spark)
 
     def sql(self, query: str, *, consistent: bool = False, as_of: datetime | str | None = None) -> pa.Table:
         """Spark SQL over the landed tables, named `database.table`.
@@ -327,11 +327,8 @@ class Pipeline:
         finally:
             self._running.remove(stop)
 
-    def _report(self) -> None:
-        status = read_status(self._config, self._spark, stats=False)
-        log.info("%s", status.summary())
-        for table in (table for table in status.tables if table.warning and not table.failing):
-            log.warning("%s: %s", table, table.warning)
+    def _reporter(self) -> Callable[[], None]:
+        return Reporter(self._config, self._spark).report
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from lakeflow_cdc.config.values import split_host
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
-from lakeflow_cdc.model.route_state import RouteStates, State
+from lakeflow_cdc.model.route_state import RouteStates, State, by_target
 from lakeflow_cdc.model.runs import JobState
 from lakeflow_cdc.model.spark_sql import SparkSource
 from lakeflow_cdc.model.tables import TableName
@@ -31,6 +31,7 @@ from lakeflow_cdc.telemetry.meters import Meters
 _PREFIX = "lakeflow_cdc_"
 _RETENTION_KEPT_SECONDS = 300
 LOOK_SECONDS = 300.0  # between two looks at whether the tables can be read
+_TARGETS_A_PAUSE = 100  # a look at more is followed by a longer pause, so that the rate of requests stays the same
 
 Opened = tuple[PipelineConfig, Mapping[str, Source], SparkSource]
 
@@ -93,15 +94,19 @@ class PipelineCollector(Collector):
         if time.monotonic() >= self._look_due:
             self._look_due = math.inf
             Thread(target=self._look, daemon=True).start()
-        return {name: look for name, (look, ids) in self._damage.items() if ids == _copies_in(name, route_states)}
+        damage = self._damage
+        copies = _copies_by_target(route_states) if damage else {}
+        return {name: look for name, (look, ids) in damage.items() if ids == copies.get(name)}
 
     def _look(self) -> None:
+        looks: dict[TableName, Look] = {}
         try:
             route_states, looks = looked_at(self._config, self._lake, self._control)
-            self._damage = {name: (look, _copies_in(name, route_states)) for name, look in looks.items() if look.damage}
+            copies = _copies_by_target(route_states)
+            self._damage = {name: (look, copies.get(name, set())) for name, look in looks.items() if look.damage}
         except Exception as error:
             log.debug("No look at the tables: %s", error)
-        self._look_due = time.monotonic() + LOOK_SECONDS
+        self._look_due = time.monotonic() + LOOK_SECONDS * max(len(looks) / _TARGETS_A_PAUSE, 1)
 
     def _of_capture(self, now: datetime) -> Iterator[Metric]:
         labels = ["pipeline", "source"]
@@ -173,8 +178,11 @@ class PipelineCollector(Collector):
         yield from (states, since, current, failed)
 
 
-def _copies_in(target: TableName, route_states: RouteStates) -> set[str]:
-    return {one.copy.id for route, one in route_states.items() if one.copy and route.target == target}
+def _copies_by_target(route_states: RouteStates) -> dict[TableName, set[str]]:
+    return {
+        target: {route_state.copy.id for route_state in routes.values() if route_state.copy}
+        for target, routes in by_target(route_states).items()
+    }
 
 
 def _gauge(name: str, meaning: str, labels: list[str]) -> GaugeMetricFamily:

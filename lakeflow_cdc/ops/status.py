@@ -23,6 +23,7 @@ from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.ops.job_status import Holder, JobStatus, holder_of, job_statuses
 from lakeflow_cdc.rules.routing import freshness_of, layout_of, rule_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.logs import log
 
 _SAFE_SHARE = 0.75  # of the retention, since the copy must also catch up
 _USUAL_LAG = timedelta(seconds=30)  # beyond `apply.interval` and what `freshness` allows
@@ -103,11 +104,24 @@ class Look:
     warning: str | None = None
 
 
-def read_status(config: PipelineConfig, spark: SparkSource, stats: bool) -> Status:
+def read_status(config: PipelineConfig, spark: SparkSource) -> Status:
     lake = open_lake(config, spark)
     control = open_control(config, lake.session, rule_of)
-    route_states, looks = looked_at(config, lake, control) if stats else (control.route_states(), {})
-    return status_of(config, lake, route_states, looks)
+    return status_of(config, lake, *looked_at(config, lake, control))
+
+
+class Reporter:
+    """Logs where a running pipeline stands. It keeps the control tables open, so a report reads only what is new."""
+
+    def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
+        self._config, self._lake = config, open_lake(config, spark)
+        self._control = open_control(config, self._lake.session, rule_of)
+
+    def report(self) -> None:
+        status = status_of(self._config, self._lake, self._control.route_states(), {})
+        log.info("%s", status.summary())
+        for table in (table for table in status.tables if table.warning and not table.failing):
+            log.warning("%s: %s", table, table.warning)
 
 
 def looked_at(config: PipelineConfig, lake: Lake, control: Control) -> tuple[RouteStates, dict[TableName, Look]]:

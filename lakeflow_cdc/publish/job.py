@@ -8,15 +8,16 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.metadata_tables import MetadataTables, StatusRow
-from lakeflow_cdc.model.route_state import PARTIAL, RouteState
+from lakeflow_cdc.model.route_state import PARTIAL, RouteState, by_target
 from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.tables import Route, TableName
+from lakeflow_cdc.model.tables import Route
 from lakeflow_cdc.publish.views import Views
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log_and_continue
 
 _WORST_FIRST = ("stopped", "recopying", "copying", "live")
 _MOST_NAMED = 10
+ROWS_A_CALL = 1000  # that `write_status` writes on average, while no state changes
 
 
 class PublishJob:
@@ -24,15 +25,22 @@ class PublishJob:
         lake = open_lake(config, spark)
         self._control, self._metadata_tables = open_control(config, lake.session, rule_of), MetadataTables(config, lake)
         self.views = Views(config, lake, self._control)
+        self._written: list[tuple[str, str, str | None]] = []  # each target's state and reason
+        self._calls = 0  # since that write
 
-    def write_status(self) -> None:
+    def write_status(self, at_once: bool = False) -> None:
+        """Where there are many targets and only their times have changed, most calls write nothing."""
         with log_and_continue("Writing _cdc_status"), self._control.locks.named("ledger"):
-            rows = status_rows(self._control.route_states(), datetime.now(UTC))
-            self._metadata_tables.write_status([*rows, *self.views.rows.values()])
+            rows = [*status_rows(self._control.route_states(), datetime.now(UTC)), *self.views.rows.values()]
+            states = [(row.target, row.state, row.reason) for row in rows]
+            self._calls += 1
+            if at_once or states != self._written or len(rows) <= self._calls * ROWS_A_CALL:
+                self._metadata_tables.write_status(rows)
+                self._written, self._calls = states, 0
 
     def run_once(self, stop: Event) -> None:
         self.views.refresh_due(stop, every_one=True)
-        self.write_status()
+        self.write_status(at_once=True)
 
     @property
     def failures(self) -> list[str]:
@@ -41,11 +49,8 @@ class PublishJob:
 
 def status_rows(route_states: Mapping[Route, RouteState], now: datetime) -> list[StatusRow]:
     """A target is as well, and as fresh, as the worst of its routes that the source still has."""
-    by_target: dict[TableName, dict[Route, RouteState]] = {}
-    for route, route_state in route_states.items():
-        by_target.setdefault(route.target, {})[route] = route_state
     rows = []
-    for target, routes in sorted(by_target.items()):
+    for target, routes in sorted(by_target(route_states).items()):
         present = {route: one for route, one in routes.items() if not one.is_dropped}
         times = [one.shown_through for one in (present or routes).values()]
         through = None if None in times else min(filter(None, times))

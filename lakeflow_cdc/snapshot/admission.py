@@ -2,9 +2,9 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.ownership import require_fit, require_free
@@ -49,8 +49,8 @@ class Admission:
 
     def is_crowded(self, route: Route) -> bool:
         """Whether it is a mirror that has its target to itself, and must now share it."""
-        copy, others = self.route_state(route).copy, self._others(route)
-        return bool(copy and not copy.landing.home and others) and not self._collision(route)
+        copy = self.route_state(route).copy
+        return bool(copy and not copy.landing.home and self._others(route)) and not self._collision(route)
 
     def shares_its_label(self, route: Route) -> bool:
         """As `a.b`.`c` and `a`.`b.c` do in a target that was made before such names were quoted."""
@@ -62,10 +62,15 @@ class Admission:
         return Counter((route.target, one.copy.label) for route, one in self.route_states.items() if one.copy)
 
     def has_lost_its_target(self, route: Route) -> bool:
-        route_state, target = self.route_state(route), self.lake.table(route.target)
+        route_state = self.route_state(route)
         if not route_state.copy or not (home := route_state.copy.landing.home):
-            return bool(route_state.copy) and not route_state.is_staged and not target.exists()
-        return home in self._founded and target.owner() != home
+            return bool(route_state.copy) and not route_state.is_staged and not self.lake.table(route.target).exists()
+        return home in self._founded and self._owner_of(route.target) != home
+
+    @cached_property
+    def _owner_of(self) -> Callable[[TableName], str | None]:
+        """Asks the lake once for all the shards of a target."""
+        return cache(lambda target: self.lake.table(target).owner())
 
     @cached_property
     def _founded(self) -> set[str]:

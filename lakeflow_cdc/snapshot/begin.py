@@ -18,10 +18,11 @@ from lakeflow_cdc.model.failures import Failures, Work
 from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.masks import Mask
 from lakeflow_cdc.model.position import Epoch, Position
-from lakeflow_cdc.model.route_state import REPLACED, START_OVER, RouteState
+from lakeflow_cdc.model.rota import Rota
+from lakeflow_cdc.model.route_state import REPLACED, START_OVER, RouteState, RouteStates, live_targets
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state import Halt
-from lakeflow_cdc.model.tables import Route, SourceTable
+from lakeflow_cdc.model.tables import Route, SourceTable, TableName
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.routing import layout_of, routes_of
 from lakeflow_cdc.snapshot.admission import Admission
@@ -39,6 +40,7 @@ _REMOVED, _CROWDED = "Its table in the lake was removed.", "Another table is to 
 
 _SHOWS_GENERATED = "One of its columns is generated from a hidden one, and is to be left out."
 _BEGINNING = "beginning "
+LIVE_TARGETS_A_LOOK = 20  # for which the lake is asked whether they are still there
 
 
 class _NoReplayError(TableError):
@@ -93,12 +95,13 @@ class _Beginning:
     origins: Origins
 
 
-@dataclass(frozen=True)
+@dataclass
 class Remembered:
     """What a job keeps from one look to the next."""
 
     examined: set[str] = field(default_factory=set)  # the copies that `_shows_generated` has found no fault with
     held_back: dict[Route, str] = field(default_factory=dict)  # the reasons that it has warned of
+    rota: Rota[TableName] | None = None  # of the live targets. With none, the next look is at all of them.
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,9 @@ class Beginner:
         routes = self._routes()
         route_states = self._departures.settle(route_states, routes)
         admission, starts = Admission(self.config, self.lake, routes, route_states), cache(self._start_topic)
-        wanted = {route: cause for route in admission.in_order() if (cause := self._look_at(route, admission))}
+        trusted = self._trusted_targets(route_states)
+        causes = ((route, self._look_at(route, admission, route.target in trusted)) for route in admission.in_order())
+        wanted = {route: cause for route, cause in causes if cause}
         for route in list(wanted):
             if any(one.is_going for one in starts(route.table.source).origins.earlier_names(route, route_states)):
                 del wanted[route]  # the changes up to its rename come first
@@ -154,11 +159,20 @@ class Beginner:
         tables = [SourceTable(source, name) for source, one in self.sessions.items() for name in one.tables()]
         return [route for table in tables for route in routes_of(self.config, table)]
 
-    def _look_at(self, route: Route, admission: Admission) -> str | None:
+    def _trusted_targets(self, route_states: RouteStates) -> set[TableName]:
+        """The live targets that this look takes to be in the lake, so that its requests do not follow their number."""
+        if not self.remembered.rota:
+            self.remembered.rota = Rota(LIVE_TARGETS_A_LOOK, 0, 0)
+            return set()
+        failing = {route.target for route, route_state in route_states.items() if route_state.failures}
+        live = live_targets(route_states).keys() - failing
+        return live - self.remembered.rota.take(0, lambda: live)
+
+    def _look_at(self, route: Route, admission: Admission, is_trusted: bool) -> str | None:
         """Return why it needs a copy now, if it does."""
         route_state = admission.route_state(route)
         try:
-            if cause := self._cause(route, admission):
+            if cause := self._cause(route, admission, is_trusted):
                 return cause
         except Exception as error:  # the job that works on the table meets the same, and reports it
             if blame(error) != "table":
@@ -219,12 +233,12 @@ class Beginner:
             told = {route: known.refused for route, known in self.control.copies.read().items()}
             self.control.copies.record(refused=[one for one in stopped.items() if one[1] != told.get(one[0])])
 
-    def _cause(self, route: Route, admission: Admission) -> str | None:
+    def _cause(self, route: Route, admission: Admission, is_trusted: bool) -> str | None:
         """None if it needs no copy now."""
         route_state = admission.route_state(route)
         if route_state.is_leaving:  # a new table of its name begins once the old rows are out
             return None
-        if route_state.needs_copy or admission.has_lost_its_target(route):
+        if route_state.needs_copy or (not is_trusted and admission.has_lost_its_target(route)):
             return _REMOVED
         if route_state.held_back:
             return None

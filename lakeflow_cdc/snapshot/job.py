@@ -49,7 +49,7 @@ class SnapshotJob:
     def run(self, stop: Event, for_ever: bool = False) -> None:
         """`for_ever` is how long it waits out an outage."""
         if not for_ever:  # capture has run since the last call, and may have begun another
-            self._epochs = {}
+            self._epochs, self._remembered.rota = {}, None
         retries = Retries("Copying", stop, for_ever)
         retries.run(partial(self._attempt, stop, retries))
 

@@ -4,11 +4,12 @@ import pytest
 
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.route_state import ASKED
+from lakeflow_cdc.snapshot import begin
 from lakeflow_cdc.snapshot.begin import Beginner, Remembered
 from tests.support.crashes import crash_at
 
 
-def look(rig, **more):
+def look(rig, remembered=None, **more):
     """Return the route states afterwards, by the name of each source table."""
     topic, control = rig.topic, rig.control
     topic.create()
@@ -17,7 +18,9 @@ def look(rig, **more):
     with source.connect() as session:
         sessions, epochs, topics, sources = ({"main": one} for one in (session, epoch, topic, source))
         config = load(rig.settings(**more))
-        Beginner(config, sessions, epochs, topics, rig.lake, control, sources, Remembered()).begin_copies()
+        Beginner(
+            config, sessions, epochs, topics, rig.lake, control, sources, remembered or Remembered()
+        ).begin_copies()
     return {route.table.name.table: one for route, one in control.route_states().items()}
 
 
@@ -36,6 +39,21 @@ def test_each_table_gets_one_copy_and_an_empty_target_that_names_it(rig):
     assert {table: rig.target(table).owner() for table in "ab"} == {name: one.copy.id for name, one in begun.items()}
     assert rig.rows("a", "id") == []
     assert look(rig) == begun
+
+
+def test_later_looks_ask_the_lake_for_a_few_live_targets_in_turn(rig, monkeypatch):
+    monkeypatch.setattr(begin, "LIVE_TARGETS_A_LOOK", 1)
+    for table in "abc":
+        rig.db.fill(table, 1)
+    rig.pipeline().run(once=True)
+    rig.target("b").drop()
+    remembered, found = Remembered(), []
+    assert look(rig, remembered)["b"].copy.number == 2
+    for table in "ac":
+        rig.target(table).drop()
+    for _ in range(2):
+        found.append({table for table, route_state in look(rig, remembered).items() if route_state.copy.number == 2})
+    assert found == [{"a", "b"}, {"a", "b", "c"}]
 
 
 def test_copy_is_recorded_before_its_target_is_made_and_begun_again_if_that_is_missing(rig):

@@ -9,12 +9,15 @@ from pyspark.errors import PythonException
 
 from lakeflow_cdc.apply import batch, waiting
 from lakeflow_cdc.apply.merge import placement
+from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.file_lease import FileLease
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
+from lakeflow_cdc.lake.metadata_tables import STATUS
 from lakeflow_cdc.model import failures
 from lakeflow_cdc.model.errors import JobError
 from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.publish import job as publish_job
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.crashes import at, crash_at, failing_at, of_table
@@ -224,23 +227,41 @@ def test_apply_that_is_replaced_while_it_commits_has_what_it_wrote_copied_again(
     assert live.control.requests.read().recopies == {live.copy("t0").id}
 
 
-def test_batch_with_nothing_to_land_is_put_off_and_a_change_is_not(live, monkeypatch):
-    monkeypatch.setattr(batch, "IDLE_SECONDS_A_TABLE", 1000)
-    monkeypatch.setattr(batch, "LONGEST_REST_SECONDS", 1000)
-    points = []
+def test_idle_tables_are_not_planned_and_yet_keep_up_until_a_fault_touches_one(live):
+    planned = []
     with (
-        armed("apply.batch", lambda: points.append("batch")),
-        armed("apply.plan", lambda **_: points.append("plan")),
+        armed("apply.plan", lambda table: planned.append(table.target.table)),
         live.running(apply={"interval": "10ms"}) as until,
     ):
-        until(lambda: "plan" in points and points[-2:] == ["batch", "batch"])
-        live.db.sql("UPDATE t0 SET v = 1")
-        assert live.catches_up(until, "t0")
+        for value in (1, 2):
+            planned.clear()
+            live.db.sql(f"UPDATE t0 SET v = {value}")
+            assert live.catches_up(until)
+        assert set(planned) == {"t0"}
+        live.db.sql("SET SESSION binlog_format = STATEMENT; UPDATE t1 SET v = 3; SET SESSION binlog_format = ROW")
+        until(lambda: live.status("t1").copies == 2)
+        assert live.catches_up(until)
+        assert set(planned) == {"t0", "t1"}
+
+
+def test_status_of_many_targets_is_written_less_often_unless_a_state_changes(live, monkeypatch):
+    monkeypatch.setattr(publish_job, "ROWS_A_CALL", 3)
+    publisher, table = publish_job.PublishJob(load(live.settings()), lambda: live.spark), live.target(STATUS, "")
+
+    def is_written():
+        version = table.version()
+        publisher.write_status()
+        return table.version() != version
+
+    assert [is_written() for _ in range(5)] == [True, False, False, True, False]
+    live.pipeline().resnapshot(f"{live.db.name}.t0")
+    assert is_written()
 
 
 def test_look_for_damage_takes_a_few_tables_after_each_batch_and_reaches_all(live, monkeypatch):
-    monkeypatch.setattr(batch, "EDITS_SECONDS", 0)
-    monkeypatch.setattr(batch, "LOOKS_A_BATCH", 5)
+    monkeypatch.setattr(batch, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(batch, "LOOK_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(batch, "TARGETS_A_LOOK", 5)
     looks = [[]]  # when the job starts, and then after each batch
     with (
         armed("apply.batch", lambda: looks.append([])),
