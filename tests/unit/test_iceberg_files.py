@@ -480,3 +480,15 @@ def test_expiry_keeps_the_version_of_its_time_and_then_costs_an_idle_table_no_wr
     with counted_reads(monkeypatch) as counts:
         place.table.expire(PLAIN, timedelta(days=6.5))
     assert (sizes(place), [name for name in counts if name.endswith(".avro")]) == (before, [])
+
+
+def test_step_that_only_inserts_is_an_append_though_delete_files_are_due_to_be_joined(place):
+    fill(place, 1, 100)
+    for key in range(deletes.MOST_RECENT_FILES):
+        delete(place, [key], 100)
+    place.merge_directly((100, 1, "c"))
+    summary = place.table.snapshots()[-1].summary
+    assert (summary["operation"], summary["total-delete-files"]) == ("append", str(deletes.MOST_RECENT_FILES))
+    delete(place, [99], 100)
+    assert place.table.snapshots()[-1].summary["total-delete-files"] == "2"
+    assert read(place) == [*((key, 0) for key in range(deletes.MOST_RECENT_FILES, 99)), (100, 1)]

@@ -179,6 +179,10 @@ class IcebergFiles:
             )
 
     def _commit_edit(self, edit: Edit) -> None:
+        if not (edit.removed or edit.delete_files):
+            # Joining delete files would make this an overwrite, which incremental readers skip or refuse.
+            self._commit(list(map(self._described, edit.added)), set(), edit.changes_rows, unused_if_lost=edit.added)
+            return
         listed = defaultdict(list)
         for name, file in edit.delete_files.items():
             listed[file].append(self._path(name))
