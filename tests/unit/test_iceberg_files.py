@@ -492,3 +492,20 @@ def test_step_that_only_inserts_is_an_append_though_delete_files_are_due_to_be_j
     delete(place, [99], 100)
     assert place.table.snapshots()[-1].summary["total-delete-files"] == "2"
     assert read(place) == [*((key, 0) for key in range(deletes.MOST_RECENT_FILES, 99)), (100, 1)]
+
+
+def test_commit_that_pauses_until_its_name_is_free_again_is_not_taken_for_done(place, monkeypatch):
+    def link_after_others(*paths):
+        monkeypatch.setattr(os, "link", link)
+        with as_another_process(monkeypatch):
+            for key in range(2, others + 2):
+                place.add((key, 0, "r"))
+        link(*paths)
+
+    place.add((1, 0, "r"))
+    link, others = os.link, hadoop_commit.KEPT_VERSIONS + 2
+    monkeypatch.setattr(os, "link", link_after_others)
+    with pytest.raises(TimeoutError):
+        place.merge_directly((1, 1, "u"))
+    place.merge_directly((1, 1, "u"))
+    assert read(place) == [(1, 1), *((key, 0) for key in range(2, others + 2))]

@@ -150,8 +150,12 @@ def _publish(
     if not (is_on_top and (folder.create_if_absent(name, content) or _holds(folder, name, content))):
         raise LostRaceError(f"Another writer made version {number} of {table.location}.")
     failpoint("iceberg.committed", table=table.location)
+    hinted = _hinted(folder)
+    # After a long pause since the check above, other writers may have used this name and removed it again.
+    if base and hinted > number and _opening(folder, base.name) is None:
+        raise TimeoutError(f"Other writers have overtaken version {number} of {table.location}, so it may be lost.")
     folder.delete_files([checksum_of(_HINT)])
-    folder.replace_file(_HINT, str(max(number, _hinted(folder))).encode())
+    folder.replace_file(_HINT, str(max(number, hinted)).encode())
     failpoint("iceberg.hinted", table=table.location)
     folder.delete_files([*old, *map(checksum_of, old)])
     middle = len(opening) + len(snapshots)
