@@ -223,3 +223,18 @@ def test_spark_rewrites_only_the_recent_files_of_the_range_and_the_worn_ones(
     place.table.rewrite([Piece((worn,), "purge")], schema, layout)
     assert sorted((file.rows, file.deleted) for file in files()) == [(85, 0), (100, 1), (200, 0)]
     assert (place.table.stats().files, place.table.read().count()) == (4, 384)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("writer", ["auto", "spark"])
+def test_expiry_leaves_the_snapshots_that_a_branch_retains(spark, tmp_path, writer):
+    place = open_place(spark, "iceberg", tmp_path, writer=writer)
+    place.create()
+    for key in range(5):
+        place.add((key, 0, "r"))
+    ids = [snapshot.id for snapshot in place.table.snapshots()]
+    branch = f"CREATE BRANCH audit AS OF VERSION {ids[2]} WITH SNAPSHOT RETENTION 2 SNAPSHOTS"
+    place.table.run(f"ALTER TABLE {place.table.sql_name} {branch}")
+    place.table.remove_snapshots(lambda known: known.expired(datetime.now(UTC)), nullcontext())
+    assert [snapshot.id for snapshot in place.table.snapshots()] == [ids[1], ids[2], ids[4]]
+    assert place.table.read(ids[1]).count() == 2

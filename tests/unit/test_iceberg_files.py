@@ -316,12 +316,13 @@ def remove(place, *versions):
     place.table.remove_snapshots(lambda _: set(versions), nullcontext())
 
 
-def commit_as_another_engine(place, **refs):
-    """Moves those refs, or drops them."""
+def commit_as_another_engine(place, limits=None, **refs):
+    """Moves those refs, or drops them. `limits` has more fields for some of them."""
     file = aged_iceberg.newest_metadata(place.table.location)
     whole = json.loads(file.read_text())
     for name, version in refs.items():
         whole["refs"][name] = {"snapshot-id": version, "type": "branch" if name == "main" else "tag"}
+        whole["refs"][name] |= (limits or {}).get(name, {})
     whole["refs"] = {name: ref for name, ref in whole["refs"].items() if ref["snapshot-id"]}
     whole["current-snapshot-id"] = whole["refs"]["main"]["snapshot-id"]
     file.with_name(f"v{int(file.name[1:].partition('.')[0]) + 1}.metadata.json").write_text(json.dumps(whole))
@@ -509,3 +510,21 @@ def test_commit_that_pauses_until_its_name_is_free_again_is_not_taken_for_done(p
         place.merge_directly((1, 1, "u"))
     place.merge_directly((1, 1, "u"))
     assert read(place) == [(1, 1), *((key, 0) for key in range(2, others + 2))]
+
+
+@pytest.mark.parametrize(("limit", "kept"), [({"min-snapshots-to-keep": 2}, 2), ({"max-snapshot-age-ms": 10**9}, 3)])
+def test_expiry_leaves_the_snapshots_that_a_branch_retains(place, limit, kept):
+    versions = busy(place, 5)
+    commit_as_another_engine(place, {"audit": {"type": "branch", **limit}}, audit=versions[2])
+    place.table.expire(PLAIN, timedelta(days=-1))
+    assert [snapshot.id for snapshot in place.table.snapshots()] == [*versions[3 - kept : 3], versions[4]]
+    assert (read(place, versions[1]), unused(place)) == ([(1, 1)], set())
+
+
+def test_expiry_drops_a_tag_that_has_reached_its_age(place):
+    place.add((1, 0, "r"))
+    aged = aged_iceberg.age(aged_iceberg.newest_metadata(place.table.location), 2, timedelta(days=9))
+    limits = {name: {"max-ref-age-ms": 4 * 86_400_000} for name in ("older", "newer")}
+    commit_as_another_engine(place, limits, older=aged[0][0], newer=aged[1][0])
+    place.table.expire(PLAIN, timedelta(days=30))
+    assert (place.table.refs().keys(), place.table.snapshot_count()) == ({"main", "newer"}, 3)

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import groupby, pairwise
+from math import inf
 
 from lakeflow_cdc.lake.iceberg import hadoop_commit
 from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, Metadata, checksum_of, refs_of
-from lakeflow_cdc.lake.iceberg.history import named_by
+from lakeflow_cdc.lake.iceberg.history import MAIN, named_by
 from lakeflow_cdc.lake.iceberg.manifests import file_paths, manifest_paths, name_in
 from lakeflow_cdc.lake.locations import as_ours
 from lakeflow_cdc.storage.folder import Folder
@@ -17,6 +18,7 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 # data files may lie elsewhere, or be shared with another table.
 _OF_MANIFESTS = ("encryption.", "write.avro.", "write.manifest.", "write.metadata.path")
 _OF_DATA = ("gc.", "write.data.path", "write.location-provider", "write.folder-storage.", "write.object-storage.")
+_MAX_REF_AGE = "history.expire.max-ref-age-ms"
 _LAST_FORK = "lakeflow-cdc.last-fork"  # the sequence number of the newest snapshot that began one
 
 
@@ -31,6 +33,18 @@ def can_expire(table: Folder, metadata: Metadata) -> bool:
 
 def _has_any(metadata: Metadata, prefixes: tuple[str, ...]) -> bool:
     return any(key.startswith(prefixes) for key in metadata.properties)
+
+
+def without_expired_refs(whole: Json, now: datetime) -> Json:
+    """Drops the branches and tags whose snapshot is older than their `max-ref-age-ms`, as Iceberg's own expiry does."""
+    default = float(whole.get("properties", {}).get(_MAX_REF_AGE, inf))
+    ages = {item["snapshot-id"]: now.timestamp() * 1000 - item["timestamp-ms"] for item in whole.get("snapshots", ())}
+    refs = {
+        name: ref
+        for name, ref in whole.get("refs", {}).items()
+        if name == MAIN or ages.get(ref["snapshot-id"], 0) <= (ref.get("max-ref-age-ms") or default)
+    }
+    return {**whole, "refs": refs}
 
 
 def with_last_fork(whole: Json) -> Json:

@@ -106,7 +106,7 @@ def refs_of(head: Json) -> dict[str, int]:
 
 
 def remove_snapshots(table: Folder, base: Metadata, whole: Json, ids: Collection[int], tagged: int | None) -> Metadata:
-    """`whole` is the document of `base`, but for properties to set. Our tag goes to `tagged`, or is dropped."""
+    """`whole` is the document of `base`, but for its properties and refs. Our tag goes to `tagged`, or is dropped."""
     kept = [snapshot for snapshot in whole.get("snapshots", ()) if snapshot["snapshot-id"] not in ids]
     # The log loses all before a gap, or a read as of a time within the gap would get an earlier version.
     log = whole.get("snapshot-log", [])
@@ -116,7 +116,7 @@ def remove_snapshots(table: Folder, base: Metadata, whole: Json, ids: Collection
         for key in ("statistics", "partition-statistics")
         if key in base.head
     }
-    refs = {name: ref for name, ref in base.head.get("refs", {}).items() if name != GAPS_TAG}
+    refs = {name: ref for name, ref in whole.get("refs", {}).items() if name != GAPS_TAG}
     if tagged is not None:
         age = int(GAPS_TAG_AGE.total_seconds()) * 1000
         refs[GAPS_TAG] = {"snapshot-id": tagged, "type": "tag", "max-ref-age-ms": age}

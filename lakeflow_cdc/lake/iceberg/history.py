@@ -1,9 +1,10 @@
 """Decides which snapshots of a table may go."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import takewhile
+from math import inf
 
 from lakeflow_cdc.lake.protocol import TableStats
 
@@ -41,10 +42,23 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class BranchRetention:
+    """How much of its own past a branch keeps, as set by `WITH SNAPSHOT RETENTION`."""
+
+    count: int
+    since_millis: float
+
+    @classmethod
+    def of(cls, count: int | None, max_age_millis: int | None, now: datetime) -> "BranchRetention":
+        return cls(count or 1, inf if max_age_millis is None else now.timestamp() * 1000 - max_age_millis)
+
+
+@dataclass(frozen=True)
 class History:
     snapshots: Sequence[Snapshot]  # from the oldest on
     refs: Mapping[str, int]  # the snapshot of each branch and tag
     properties: Mapping[str, str]
+    retentions: Mapping[str, BranchRetention] = field(default_factory=dict)  # by the name of the ref
 
     @property
     def named(self) -> set[int]:
@@ -71,7 +85,16 @@ class History:
 
     def _free(self, snapshots: Iterable[Snapshot]) -> set[int]:
         newest = self.snapshots[-max(int(self.properties.get(_FEWEST_KEPT, 1)), 1) :]
-        return {snapshot.id for snapshot in snapshots} - {*self.named, *(snapshot.id for snapshot in newest)}
+        kept = {*self.named, *(snapshot.id for snapshot in newest), *self._retained_by_branches()}
+        return {snapshot.id for snapshot in snapshots} - kept
+
+    def _retained_by_branches(self) -> Iterator[int]:
+        by_id: dict[int | None, Snapshot] = {snapshot.id: snapshot for snapshot in self.snapshots}
+        for name in self.retentions.keys() - {GAPS_TAG}:
+            retention, snapshot, count = self.retentions[name], by_id.get(self.refs.get(name)), 0
+            while snapshot and (count < retention.count or snapshot.millis >= retention.since_millis):
+                yield snapshot.id
+                snapshot, count = by_id.get(snapshot.parent), count + 1
 
 
 def named_by(refs: Mapping[str, int]) -> set[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from lakeflow_cdc.lake.iceberg import expiry, hadoop_commit
 from lakeflow_cdc.lake.iceberg import files as iceberg_files
 from lakeflow_cdc.lake.iceberg.files import IcebergFiles, current_metadata
 from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, refs_of
-from lakeflow_cdc.lake.iceberg.history import BEFORE_ANY_SNAPSHOT, GAPS_TAG, History, Snapshot
+from lakeflow_cdc.lake.iceberg.history import BEFORE_ANY_SNAPSHOT, GAPS_TAG, BranchRetention, History, Snapshot
 from lakeflow_cdc.lake.iceberg.manifests import file_paths, manifest_paths
 from lakeflow_cdc.lake.iceberg.schemas import columns_of
 from lakeflow_cdc.lake.iceberg.table import PROPERTIES, Choice, IcebergSqlTable
@@ -141,10 +141,15 @@ class IcebergFolderTable(IcebergSqlTable):
         with lock:
             if not (metadata := current_metadata(self.folder)):
                 return
-            whole = hadoop_commit.document(self.folder, metadata)
-            history = History(_snapshots(whole), refs_of(whole), metadata.properties)
+            now = datetime.now(UTC)
+            whole = expiry.without_expired_refs(hadoop_commit.document(self.folder, metadata), now)
+            retentions = {
+                name: BranchRetention.of(ref.get("min-snapshots-to-keep"), ref.get("max-snapshot-age-ms"), now)
+                for name, ref in whole["refs"].items()
+            }
+            history = History(_snapshots(whole), refs_of(whole), metadata.properties, retentions)
             tagged = history.gaps_tag_without(ids := choose(history))
-            if ids or (tagged is None and GAPS_TAG in history.refs):
+            if ids or (tagged is None and GAPS_TAG in history.refs) or history.refs != refs_of(metadata.head):
                 after = hadoop_commit.remove_snapshots(self.folder, metadata, expiry.with_last_fork(whole), ids, tagged)
                 iceberg_files.remember(self.folder, after)
         if ids:

@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING, Any
 from lakeflow_cdc.lake.files.compaction_plan import TARGET_BYTES, Piece
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.iceberg.hadoop_commit import DELETES_OLD_VERSIONS, KEPT_VERSIONS, OLD_VERSIONS
-from lakeflow_cdc.lake.iceberg.history import BEFORE_ANY_SNAPSHOT, GAPS_TAG, GAPS_TAG_AGE, MAIN, History, Snapshot
+from lakeflow_cdc.lake.iceberg.history import (
+    BEFORE_ANY_SNAPSHOT,
+    GAPS_TAG,
+    GAPS_TAG_AGE,
+    MAIN,
+    BranchRetention,
+    History,
+    Snapshot,
+)
 from lakeflow_cdc.lake.iceberg.listing import Listing, list_files
 from lakeflow_cdc.lake.iceberg.rewrites import rewrites_for
 from lakeflow_cdc.lake.names import require_catalog_name
@@ -179,7 +187,9 @@ class IcebergSqlTable(SqlTable):
         return {row[0]: row[1] for row in self.run(f"SELECT name, snapshot_id FROM {self.sql_name}.refs")}
 
     def history(self) -> History:
-        return History(self.snapshots(), self.refs(), self.properties())
+        limits = self.run(f"SELECT name, min_snapshots_to_keep, max_snapshot_age_in_ms FROM {self.sql_name}.refs")
+        retentions = {name: BranchRetention.of(count, age, datetime.now(UTC)) for name, count, age in limits}
+        return History(self.snapshots(), self.refs(), self.properties(), retentions)
 
     def versions(self) -> set[int]:
         """Those that can be read."""
