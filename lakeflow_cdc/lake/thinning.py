@@ -55,18 +55,18 @@ def thin(
     lock_of: Callable[[TableName], Lock],
 ) -> None:
     """Their copies must be finished, since an unfinished one needs the notes of its snapshots."""
-    of_cuts = versions_of_kept_cuts(metadata_tables, targets, datetime.now(UTC))
+    of_cuts = versions_of_kept_cuts(metadata_tables, targets, now := datetime.now(UTC))
     for target in targets:
         with passed_over(f"Thinning the snapshots of {target}"):
             failpoint("lake.thin", table=target)
-            _thin(metadata_tables.lake.table(target), {*pinned, *of_cuts[str(target)]}, lock_of(target))
+            _thin(metadata_tables.lake.table(target), {*pinned, *of_cuts[str(target)]}, now, lock_of(target))
 
 
 def thin_cuts(metadata_tables: MetadataTables, lock: Lock) -> None:
     for name in (STATUS, COMMITS):
         with passed_over(f"Thinning the snapshots of {name}"):
             if _is_crowded(table := metadata_tables.table(name)):
-                _thin(table, set(), lock)
+                _thin(table, set(), datetime.now(UTC), lock)
 
 
 def versions_of_kept_cuts(
@@ -121,7 +121,7 @@ def _is_crowded(table: LakeTable) -> bool:
     return isinstance(table, IcebergSqlTable) and table.exists() and table.snapshot_count() > history.MOST_SNAPSHOTS
 
 
-def _thin(table: LakeTable, kept: set[int], lock: Lock) -> None:
+def _thin(table: LakeTable, kept: set[int], read_at: datetime, lock: Lock) -> None:
     assert isinstance(table, IcebergSqlTable)
-    table.remove_snapshots(partial(history.History.surplus, pinned=kept), lock)
+    table.remove_snapshots(partial(history.History.surplus, pinned=kept, read_at=read_at), lock)
     log.debug("Thinned the snapshots of %s", table.place)

@@ -25,6 +25,8 @@ from tests.support import aged_iceberg
 from tests.support.changes import SCHEMA
 from tests.support.places import PLAIN, open_place
 
+LATER = datetime(9000, 1, 1, tzinfo=UTC)
+
 
 class Died(BaseException):
     pass
@@ -272,7 +274,7 @@ def test_thinning_keeps_the_pinned_and_the_newest_with_their_files_and_no_others
         versions[place.table.version()] = sorted(rows.items())
         if number % 15 == 14:
             pinned = list(versions)[3 :: 8 if number > 30 else 4]
-            place.table.remove_snapshots(lambda known: known.surplus(pinned), nullcontext())  # noqa: B023
+            place.table.remove_snapshots(lambda known: known.surplus(pinned, LATER), nullcontext())  # noqa: B023
             assert not unused(place)
     kept = [snapshot.id for snapshot in place.table.snapshots()]
     assert kept == [version for version in versions if version in (*pinned, *list(versions)[-3:])]
@@ -344,7 +346,7 @@ def test_table_is_tagged_for_just_as_long_as_it_has_gaps_and_the_tag_keeps_nothi
     place.table.remove_orphans(datetime.now(UTC) + timedelta(minutes=1))
 
     last = busy(place, 3)[-1]
-    place.table.remove_snapshots(lambda known: known.surplus([first[1]]), nullcontext())
+    place.table.remove_snapshots(lambda known: known.surplus([first[1]], LATER), nullcontext())
     assert [snapshot.id for snapshot in place.table.snapshots()] == [first[1], last]
     assert (place.table.refs(), unused(place)) == ({"main": last, history.GAPS_TAG: last}, set())
 
@@ -528,3 +530,9 @@ def test_expiry_drops_a_tag_that_has_reached_its_age(place):
     commit_as_another_engine(place, limits, older=aged[0][0], newer=aged[1][0])
     place.table.expire(PLAIN, timedelta(days=30))
     assert (place.table.refs().keys(), place.table.snapshot_count()) == ({"main", "newer"}, 3)
+
+
+def test_thinning_leaves_what_was_among_the_newest_when_the_pins_and_cuts_were_read(monkeypatch):
+    monkeypatch.setattr(history, "NEWEST_KEPT", 2)
+    snapshots = [history.Snapshot(second, second - 1, second * 1000, {}) for second in range(1, 10)]
+    assert history.History(snapshots, {"main": 9}, {}).surplus([2], datetime.fromtimestamp(5, UTC)) == {1, 3}

@@ -80,8 +80,10 @@ class History:
         millis = oldest.timestamp() * 1000
         return self._free([snapshot for snapshot in self.snapshots if snapshot.millis <= millis][:-1])
 
-    def surplus(self, pinned: Collection[int]) -> set[int]:
-        return self._free(snapshot for snapshot in self.snapshots[:-NEWEST_KEPT] if snapshot.id not in pinned)
+    def surplus(self, pinned: Collection[int], read_at: datetime) -> set[int]:
+        """Those that thinning removes. The newest are counted from `read_at`, since `pinned` knows no later ones."""
+        known = [snapshot for snapshot in self.snapshots if snapshot.millis <= read_at.timestamp() * 1000]
+        return self._free(snapshot for snapshot in known[:-NEWEST_KEPT] if snapshot.id not in pinned)
 
     def _free(self, snapshots: Iterable[Snapshot]) -> set[int]:
         newest = self.snapshots[-max(int(self.properties.get(_FEWEST_KEPT, 1)), 1) :]
