@@ -536,3 +536,12 @@ def test_thinning_leaves_what_was_among_the_newest_when_the_pins_and_cuts_were_r
     monkeypatch.setattr(history, "NEWEST_KEPT", 2)
     snapshots = [history.Snapshot(second, second - 1, second * 1000, {}) for second in range(1, 10)]
     assert history.History(snapshots, {"main": 9}, {}).surplus([2], datetime.fromtimestamp(5, UTC)) == {1, 3}
+
+
+def test_delete_files_that_have_left_the_table_are_not_kept_in_memory(place):
+    fill(place, 1, 100)
+    for key in range(3 * deletes.MOST_RECENT_FILES):
+        delete(place, [key], 100)
+    [file] = place.table.file_table(SCHEMA).files.stored
+    cached = {f"data/{path.name}" for path in place.written() if deletes._known.get(str(path))}
+    assert cached == set(file.delete_files)

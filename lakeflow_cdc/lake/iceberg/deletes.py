@@ -6,7 +6,7 @@ writes about what it deletes, and a reader opens one list for each data file, an
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -75,7 +75,7 @@ class PositionDeletes:
                     found[path].update(numbers[start:end].tolist())
                     start = end
             found = dict(found)
-            _known.put(self._path(name), found, sum(500 + 2 * len(rows) for rows in found.values()))
+            _known.put(self._path(name), found, 600 + sum(500 + 2 * len(rows) for rows in found.values()))
         return found
 
     def _listed(self, file: StoredFile, names: Sequence[str]) -> BitMap64:
@@ -104,6 +104,12 @@ def _rows_of(positions: Positions) -> Iterator[pa.Table]:
     for start in range(0, len(numbers), _ROWS_AT_A_TIME):
         piece = slice(start, start + _ROWS_AT_A_TIME)
         yield pa.table([pa.array(paths).take(owners[piece]), numbers[piece]], schema=_ROWS)
+
+
+def forget(paths: Iterable[str]) -> None:
+    """Frees what is cached of delete files that have left their table."""
+    for path in paths:
+        _known.pop(path)
 
 
 def is_full_list(name: str) -> bool:

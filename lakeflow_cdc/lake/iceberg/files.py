@@ -11,7 +11,7 @@ import pyarrow as pa
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.parquet import ParquetFiles
 from lakeflow_cdc.lake.files.table import FileTable, StoredFile, TableFiles
-from lakeflow_cdc.lake.iceberg import avro, hadoop_commit, schemas, statistics
+from lakeflow_cdc.lake.iceberg import avro, deletes, hadoop_commit, schemas, statistics
 from lakeflow_cdc.lake.iceberg.deletes import DeleteIndex, PositionDeletes, is_full_list
 from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, Metadata
 from lakeflow_cdc.lake.iceberg.manifests import (
@@ -193,6 +193,7 @@ class IcebergFiles:
             listed[self._deletes.deletes.write_recent(joined)] = list(joined)
         added = [*map(self._described, edit.added), *(self._described(file, paths) for file, paths in listed.items())]
         self._commit(added, removed | outdated, edit.changes_rows, unused_if_lost=[*edit.added, *listed])
+        deletes.forget(outdated)
 
     def _commit(
         self,

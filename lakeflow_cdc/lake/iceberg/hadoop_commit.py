@@ -7,7 +7,7 @@ import gzip
 import json
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,7 @@ from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 Json = Mapping[str, Any]
+_Pieces = Sequence[bytes | memoryview]
 
 DELETES_OLD_VERSIONS = "write.metadata.delete-after-commit.enabled"
 OLD_VERSIONS = "write.metadata.previous-versions-max"
@@ -74,12 +75,14 @@ def document(table: Folder, metadata: Metadata) -> dict[str, Any]:
 
 def create(table: Folder, head: Json) -> Metadata:
     (table / "metadata").make()
-    return _publish(table, None, head, b"", b"", None, 0)
+    return _publish(table, None, head, [], [], None, 0)
 
 
 def add_snapshot(table: Folder, base: Metadata, snapshot: Json) -> Metadata:
+    snapshots: bytes | memoryview
+    log: bytes | memoryview
     if base.history_at:
-        content = _content(table, base)
+        content = memoryview(_content(table, base))
         snapshots, log = (content[part] for part in base.history_at)
     else:
         whole = document(table, base)
@@ -93,9 +96,8 @@ def add_snapshot(table: Folder, base: Metadata, snapshot: Json) -> Metadata:
         "refs": refs | {"main": refs.get("main", {"type": "branch"}) | {"snapshot-id": snapshot_id}},
     }
     snapshot = {**snapshot, "timestamp-ms": now}
-    snapshots = b",".join(filter(None, [snapshots, _encoded(snapshot)]))
-    log = b",".join(filter(None, [log, _encoded({"timestamp-ms": now, "snapshot-id": snapshot_id})]))
-    return _publish(table, base, head, snapshots, log, snapshot, base.snapshot_count + 1)
+    logged = _with_item(log, {"timestamp-ms": now, "snapshot-id": snapshot_id})
+    return _publish(table, base, head, _with_item(snapshots, snapshot), logged, snapshot, base.snapshot_count + 1)
 
 
 def refs_of(head: Json) -> dict[str, int]:
@@ -122,7 +124,7 @@ def remove_snapshots(table: Folder, base: Metadata, whole: Json, ids: Collection
         refs[GAPS_TAG] = {"snapshot-id": tagged, "type": "tag", "max-ref-age-ms": age}
     changed = {"refs": refs, "properties": whole.get("properties", {}), "last-updated-ms": _time_after(base)}
     head = {**base.head, **statistics, **changed}
-    return _publish(table, base, head, _items(kept), _items(log[start:]), base.current, len(kept))
+    return _publish(table, base, head, [_items(kept)], [_items(log[start:])], base.current, len(kept))
 
 
 def checksum_of(name: str) -> str:
@@ -132,7 +134,7 @@ def checksum_of(name: str) -> str:
 
 
 def _publish(
-    table: Folder, base: Metadata | None, head: Json, snapshots: bytes, log: bytes, current: Json | None, count: int
+    table: Folder, base: Metadata | None, head: Json, snapshots: _Pieces, log: _Pieces, current: Json | None, count: int
 ) -> Metadata:
     folder, number = table / "metadata", base.number + 1 if base else 1
     name, old = f"v{number}.metadata.json", list[str]()
@@ -143,7 +145,7 @@ def _publish(
         if base.properties.get(DELETES_OLD_VERSIONS, "").lower() == "true":
             old = [entry["metadata-file"].rpartition("/")[2] for entry in earlier[:-most]]
     opening = _encoded(head)[:-1] + _SNAPSHOTS
-    content = b"".join([opening, snapshots, _LOG, log, _END])
+    content = b"".join([opening, *snapshots, _LOG, *log, _END])
     failpoint("iceberg.commit", table=table.location)
     # The name is free again once that version has been removed as old, so the name alone does not tell.
     is_on_top = _is_newest(folder, base) if base else not _last_listed(folder)
@@ -158,7 +160,7 @@ def _publish(
     folder.replace_file(_HINT, str(max(number, hinted)).encode())
     failpoint("iceberg.hinted", table=table.location)
     folder.delete_files([*old, *map(checksum_of, old)])
-    middle = len(opening) + len(snapshots)
+    middle = len(opening) + sum(map(len, snapshots))
     history_at = slice(len(opening), middle), slice(middle + len(_LOG), -len(_END))
     return Metadata(number, name, hash(content[:_OPENING_BYTES]), head, current, count, history_at)
 
@@ -228,3 +230,7 @@ def _encoded(value: object) -> bytes:
 
 def _items(values: list[Json]) -> bytes:
     return _encoded(values)[1:-1]
+
+
+def _with_item(items: bytes | memoryview, item: Json) -> _Pieces:
+    return [items, b",", _encoded(item)] if items else [_encoded(item)]
