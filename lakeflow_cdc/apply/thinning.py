@@ -69,9 +69,9 @@ class Thinner:
     def _thin(self, owners: Mapping[TableName, str], with_metadata_tables: bool) -> None:
         with log_and_continue("Thinning snapshots"):
             if with_metadata_tables:
-                thinning.thin_cuts(self._metadata_tables, self._locks.named("ledger"))
+                thinning.thin_metadata_tables(self._metadata_tables, self._locks.named("ledger"))
             targets = []
-            for target in thinning.crowded(self._metadata_tables, owners):
+            for target in thinning.with_too_many_snapshots(self._metadata_tables, owners):
                 with passed_over(f"Reading the owner of {target}"):
                     if self._lake.table(target).owner() == owners[target]:
                         targets.append(target)

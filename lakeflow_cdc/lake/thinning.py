@@ -31,19 +31,19 @@ Lock = AbstractContextManager[object]
 
 _IS_SHORT = f"target = {text(THE_OTHERS)}"
 _SHORTEST_SPAN_MICROS = 60 * 10**6
-_SPANS_PER_AGE = 32  # a span is at most this part of its age
+_SPANS_PER_AGE = 32  # A span is at most this part of its age.
 
 
 def with_margin(config: PipelineConfig, retain: timedelta) -> timedelta:
-    """How long versions and cuts must stay, so that a thinned table still has a cut from `retain` ago or before."""
+    """Return how long versions and cuts must stay, so that a thinned table has a cut from `retain` ago or before."""
     return retain * (1 + 2 / _SPANS_PER_AGE) if config.sink.format == "iceberg" else retain
 
 
-def crowded(metadata_tables: MetadataTables, targets: Iterable[TableName]) -> list[TableName]:
+def with_too_many_snapshots(metadata_tables: MetadataTables, targets: Iterable[TableName]) -> list[TableName]:
     found = []
     for target in targets:
         with passed_over(f"Counting the snapshots of {target}"):
-            if _is_crowded(metadata_tables.lake.table(target)):
+            if _has_too_many_snapshots(metadata_tables.lake.table(target)):
                 found.append(target)
     return found
 
@@ -54,50 +54,57 @@ def thin(
     pinned: Collection[int],
     lock_of: Callable[[TableName], Lock],
 ) -> None:
-    """Their copies must be finished, since an unfinished one needs the notes of its snapshots."""
-    of_cuts = versions_of_kept_cuts(metadata_tables, targets, now := datetime.now(UTC))
+    """Thin the targets, and keep the `pinned` versions, which the caller has just read.
+
+    The targets' copies must be finished, since an unfinished copy resumes from the summaries of its snapshots.
+    """
+    in_cuts = versions_of_kept_cuts(metadata_tables, targets, now := datetime.now(UTC))
     for target in targets:
         with passed_over(f"Thinning the snapshots of {target}"):
             failpoint("lake.thin", table=target)
-            _thin(metadata_tables.lake.table(target), {*pinned, *of_cuts[str(target)]}, now, lock_of(target))
+            _thin(metadata_tables.lake.table(target), {*pinned, *in_cuts[str(target)]}, now, lock_of(target))
 
 
-def thin_cuts(metadata_tables: MetadataTables, lock: Lock) -> None:
+def thin_metadata_tables(metadata_tables: MetadataTables, lock: Lock) -> None:
     for name in (STATUS, COMMITS):
         with passed_over(f"Thinning the snapshots of {name}"):
-            if _is_crowded(table := metadata_tables.table(name)):
+            if _has_too_many_snapshots(table := metadata_tables.table(name)):
                 _thin(table, set(), datetime.now(UTC), lock)
 
 
 def versions_of_kept_cuts(
     metadata_tables: MetadataTables, targets: Collection[TableName], now: datetime
 ) -> dict[str, set[int]]:
-    """By target. A span keeps the last of its cuts with the most targets. A target that is not in it keeps its last."""
+    """Return the versions of each target that the kept cuts need.
+
+    Each span keeps the last of its cuts that have the most targets. A target that is not in that cut keeps its own last
+    version of the span. Each target also keeps the version of its first cut, so that its past does not begin later.
+    """
     from pyspark.sql import functions as F
 
-    found: dict[str, set[int]] = defaultdict(set)
+    by_target: dict[str, set[int]] = defaultdict(set)
     if not targets or not (commits := metadata_tables.table(COMMITS)).exists():
-        return found
+        return by_target
     rows, names = commits.read().where(f"pipeline = {text(metadata_tables.config.name)}"), sorted(map(str, targets))
     shortest_spans = f"GREATEST(({cut_at(now)} - cut) / {_SPANS_PER_AGE * _SHORTEST_SPAN_MICROS}, 1)"
     length = f"SHIFTLEFT({_SHORTEST_SPAN_MICROS}L, CAST(LOG2({shortest_spans}) AS INT))"
     span = F.expr(length), F.expr(f"cut DIV {length}")
-    best = _sizes(rows).groupBy(*span).agg(F.expr("MAX(STRUCT(size, cut)).cut AS cut"))
+    best = _cut_sizes(rows).groupBy(*span).agg(F.expr("MAX(STRUCT(size, cut)).cut AS cut"))
     is_chosen = F.col("cut").isin([row.cut for row in best.select("cut").collect()])
-    held = written_out(rows.where(F.col("target").isin(names) | (F.expr(_IS_SHORT) & is_chosen)), names)
+    versions = written_out(rows.where(F.col("target").isin(names) | (F.expr(_IS_SHORT) & is_chosen)), names)
     kept = (
-        held.withColumn("is_chosen", is_chosen)
+        versions.withColumn("is_chosen", is_chosen)
         .groupBy("target", *span)
         .agg(F.expr("MAX(STRUCT(is_chosen, cut, version)).version AS version"))
     )
-    first = held.groupBy("target").agg(F.expr("MIN(STRUCT(cut, version)).version"))  # or its past would begin later
+    first = versions.groupBy("target").agg(F.expr("MIN(STRUCT(cut, version)).version"))
     for row in collected(kept.select("target", "version").union(first).distinct()).to_pylist():
-        found[row["target"]].add(row["version"])
-    return found
+        by_target[row["target"]].add(row["version"])
+    return by_target
 
 
-def _sizes(rows: "DataFrame") -> "DataFrame":
-    """How many rows each cut would have if it were full: those that have come and not gone since the last full one."""
+def _cut_sizes(rows: "DataFrame") -> "DataFrame":
+    """Count the rows that each cut would have if it were full: those listed and not gone since the last full cut."""
     from pyspark.sql import functions as F
 
     cuts = (
@@ -105,11 +112,11 @@ def _sizes(rows: "DataFrame") -> "DataFrame":
         .agg(F.expr(f"ANY({_IS_SHORT}) AS is_short"), F.expr("ANY(version IS NOT NULL) AS is_cut"))
         .selectExpr("cut", "is_cut", "MAX(IF(is_cut AND NOT is_short, cut, 0)) OVER (ORDER BY cut) AS last_full")
     )
-    is_held = f"INT(version IS NOT NULL AND NOT {_IS_SHORT})"
-    was_held = f"LAG({is_held}, 1, 0) OVER (PARTITION BY last_full, target, source ORDER BY cut)"
+    is_listed = f"INT(version IS NOT NULL AND NOT {_IS_SHORT})"
+    was_listed = f"LAG({is_listed}, 1, 0) OVER (PARTITION BY last_full, target, source ORDER BY cut)"
     return (
         rows.join(cuts, "cut")
-        .selectExpr("cut", "is_cut", "last_full", f"{is_held} - {was_held} AS change")
+        .selectExpr("cut", "is_cut", "last_full", f"{is_listed} - {was_listed} AS change")
         .groupBy("cut", "is_cut", "last_full")
         .agg(F.sum("change").alias("change"))
         .selectExpr("cut", "is_cut", "SUM(change) OVER (PARTITION BY last_full ORDER BY cut) AS size")
@@ -117,7 +124,7 @@ def _sizes(rows: "DataFrame") -> "DataFrame":
     )
 
 
-def _is_crowded(table: LakeTable) -> bool:
+def _has_too_many_snapshots(table: LakeTable) -> bool:
     return isinstance(table, IcebergSqlTable) and table.exists() and table.snapshot_count() > history.MOST_SNAPSHOTS
 
 

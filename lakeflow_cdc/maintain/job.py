@@ -110,7 +110,7 @@ class MaintainJob:
         metadata_tables, views = MetadataTables(self._config, self._lake), [view.name for view in self._config.views]
         settled = [name for name, route_states in targets.items() if any(state.is_settled for state in route_states)]
         with passed_over("Thinning snapshots"):
-            if names := thinning.crowded(metadata_tables, [*settled, *views]):
+            if names := thinning.with_too_many_snapshots(metadata_tables, [*settled, *views]):
                 pinned = Pins(self._config, self._control).versions()
                 thinning.thin(metadata_tables, names, pinned, self._control.locks.table)
 
@@ -134,7 +134,7 @@ class MaintainJob:
 
     def _metadata_tables(self) -> None:
         metadata_tables = MetadataTables(self._config, self._lake)
-        thinning.thin_cuts(metadata_tables, self._control.locks.named("ledger"))
+        thinning.thin_metadata_tables(metadata_tables, self._control.locks.named("ledger"))
         with self._control.locks.named("ledger"):
             metadata_tables.maintain(self._retain)
 

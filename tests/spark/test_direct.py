@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.lake.files import parquet, upsert
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
-from lakeflow_cdc.lake.iceberg import hadoop_commit, manifests
+from lakeflow_cdc.lake.iceberg import hadoop_commit, snapshot_writer
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
@@ -31,7 +31,7 @@ def pairs(rows):
 @both_formats
 def test_random_merges_between_those_of_spark_and_its_maintenance(place, monkeypatch):
     usual = upsert.FOLDED_BYTES
-    monkeypatch.setattr(manifests, "FEWEST_FILES", 3)
+    monkeypatch.setattr(snapshot_writer, "FEWEST_FILES", 3)
     dice, wanted = random.Random(0), dict.fromkeys(range(200), -1)
     place.create()
     for start in range(0, 200, 50):

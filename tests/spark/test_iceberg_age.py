@@ -56,7 +56,7 @@ def test_aged_table_shrinks_and_keeps_its_reach_and_its_pins(place, monkeypatch)
     Pins(place.config, control).add([ended], timedelta(hours=-1))
     place.merge((1, 1, "u"))
 
-    assert thinning.crowded(metadata_tables, [name]) == [name]
+    assert thinning.with_too_many_snapshots(metadata_tables, [name]) == [name]
     thinning.thin(metadata_tables, [name], Pins(place.config, control).versions(), control.locks.table)
 
     versions = place.table.versions()

@@ -16,7 +16,7 @@ from pyroaring import BitMap64
 from lakeflow_cdc.lake.files import upsert
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.table import Deletion
-from lakeflow_cdc.lake.iceberg import deletes, files, hadoop_commit, history, manifests
+from lakeflow_cdc.lake.iceberg import deletes, hadoop_commit, handles, history, snapshot_writer
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
 from lakeflow_cdc.storage.folder import Folder
@@ -41,14 +41,14 @@ def place(tmp_path, monkeypatch):
 
 
 def restart():
-    files._handles.clear()
-    deletes._known.clear()
+    handles._handles.clear()
+    deletes._cached_positions.clear()
 
 
 @contextmanager
 def as_another_process(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(files, "_handles", type(files._handles)(1 << 20))
+        patch.setattr(handles, "_handles", type(handles._handles)(1 << 20))
         yield
 
 
@@ -217,7 +217,7 @@ def test_steps_write_what_they_delete_and_files_and_manifests_stay_few(place, mo
 
 
 def test_hot_file_does_not_have_the_manifests_of_the_others_written_again(place, monkeypatch):
-    monkeypatch.setattr(manifests, "MOST_FILES", 64)
+    monkeypatch.setattr(snapshot_writer, "MOST_FILES", 64)
     for start in range(0, 300, 3):
         direct = place.table.direct_writes()
         direct.append([direct.write([place.rows((key, 0, "r"))]) for key in range(start, start + 3)], "note")
@@ -226,9 +226,12 @@ def test_hot_file_does_not_have_the_manifests_of_the_others_written_again(place,
         place.merge_directly((1000, value, "u"))
     table = opened(place)
     listed = table.current_snapshot().manifests(table.io)
-    own = [item for item in listed if item.added_snapshot_id == place.table.version()]
+    written = [item for item in listed if item.added_snapshot_id == place.table.version()]
     assert len(listed) <= 10
-    assert sum(item.added_files_count + item.existing_files_count for item in own) <= 2 * manifests.FEWEST_FILES + 1
+    assert (
+        sum(item.added_files_count + item.existing_files_count for item in written)
+        <= 2 * snapshot_writer.FEWEST_FILES + 1
+    )
     assert read(place) == [*((key, 0) for key in range(300)), (1000, 4)]
 
 
@@ -291,12 +294,12 @@ def test_expiry_leaves_the_files_that_a_tag_or_a_rollback_needs(place, fork):
         place.merge_directly((1, value, "u"))
         versions.append(place.table.version())
     file = aged_iceberg.newest_metadata(place.table.location)
-    whole = json.loads(file.read_text())
+    document = json.loads(file.read_text())
     if fork == "tag":
-        whole["refs"]["old"] = {"snapshot-id": versions[0], "type": "tag"}
+        document["refs"]["old"] = {"snapshot-id": versions[0], "type": "tag"}
     else:
-        whole["current-snapshot-id"] = whole["refs"]["main"]["snapshot-id"] = versions[0]
-    file.with_name("v6.metadata.json").write_text(json.dumps(whole))
+        document["current-snapshot-id"] = document["refs"]["main"]["snapshot-id"] = versions[0]
+    file.with_name("v6.metadata.json").write_text(json.dumps(document))
     place.add((2, 0, "r"))
     after = place.table.version()
     place.merge_directly((1, 9, "u"))
@@ -321,13 +324,13 @@ def remove(place, *versions):
 def commit_as_another_engine(place, limits=None, **refs):
     """Moves those refs, or drops them. `limits` has more fields for some of them."""
     file = aged_iceberg.newest_metadata(place.table.location)
-    whole = json.loads(file.read_text())
+    document = json.loads(file.read_text())
     for name, version in refs.items():
-        whole["refs"][name] = {"snapshot-id": version, "type": "branch" if name == "main" else "tag"}
-        whole["refs"][name] |= (limits or {}).get(name, {})
-    whole["refs"] = {name: ref for name, ref in whole["refs"].items() if ref["snapshot-id"]}
-    whole["current-snapshot-id"] = whole["refs"]["main"]["snapshot-id"]
-    file.with_name(f"v{int(file.name[1:].partition('.')[0]) + 1}.metadata.json").write_text(json.dumps(whole))
+        document["refs"][name] = {"snapshot-id": version, "type": "branch" if name == "main" else "tag"}
+        document["refs"][name] |= (limits or {}).get(name, {})
+    document["refs"] = {name: ref for name, ref in document["refs"].items() if ref["snapshot-id"]}
+    document["current-snapshot-id"] = document["refs"]["main"]["snapshot-id"]
+    file.with_name(f"v{int(file.name[1:].partition('.')[0]) + 1}.metadata.json").write_text(json.dumps(document))
 
 
 def test_table_is_tagged_for_just_as_long_as_it_has_gaps_and_the_tag_keeps_nothing(place, monkeypatch):
@@ -430,9 +433,9 @@ def test_files_are_not_appended_to_a_table_that_was_defined_anew_meanwhile(place
         place.table.create(SCHEMA, "next", PLAIN)
     else:
         file = aged_iceberg.newest_metadata(place.table.location)
-        whole, field = json.loads(file.read_text()), {"name": "v", "transform": "identity", "source-id": 2}
-        whole["partition-specs"].append({"spec-id": 1, "fields": [field | {"field-id": 1000}]})
-        file.with_name("v2.metadata.json").write_text(json.dumps(whole | {"default-spec-id": 1}))
+        document, field = json.loads(file.read_text()), {"name": "v", "transform": "identity", "source-id": 2}
+        document["partition-specs"].append({"spec-id": 1, "fields": [field | {"field-id": 1000}]})
+        file.with_name("v2.metadata.json").write_text(json.dumps(document | {"default-spec-id": 1}))
     with pytest.raises(LostRaceError):
         direct.append([written], "note")
     assert place.table.snapshot_count() == 0
@@ -543,5 +546,5 @@ def test_delete_files_that_have_left_the_table_are_not_kept_in_memory(place):
     for key in range(3 * deletes.MOST_RECENT_FILES):
         delete(place, [key], 100)
     [file] = place.table.file_table(SCHEMA).files.stored
-    cached = {f"data/{path.name}" for path in place.written() if deletes._known.get(str(path))}
+    cached = {f"data/{path.name}" for path in place.written() if deletes._cached_positions.get(str(path))}
     assert cached == set(file.delete_files)

@@ -1,4 +1,4 @@
-"""The Avro forms of manifests and manifest lists, in version 2 of Iceberg's format.
+"""The Avro schemas of manifests and manifest lists, in version 2 of Iceberg's format.
 
 Records are encoded one at a time, so that a commit carries those of earlier commits as bytes.
 """
@@ -33,8 +33,8 @@ _CONTAINER = fastavro.parse_schema(
 )
 
 
-class Form:
-    """Of one kind of record."""
+class Codec:
+    """Encodes and decodes one kind of record."""
 
     def __init__(self, schema: Record) -> None:
         self._text, self._schema = json.dumps(schema, separators=(",", ":")), fastavro.parse_schema(schema)
@@ -46,16 +46,17 @@ class Form:
     def decode(self, encoded: bytes) -> Any:
         return fastavro.schemaless_reader(BytesIO(encoded), self._schema, None)
 
-    def file_of(self, records: Sequence[bytes], metadata: Mapping[str, str]) -> bytes:
+    def file_of(self, records: Sequence[bytes], header: Mapping[str, str]) -> bytes:
+        """Return the content of an Avro file that holds the encoded records in one block."""
         sync, block = os.urandom(16), zlib.compress(b"".join(records), wbits=-zlib.MAX_WBITS)
-        meta = {**metadata, "format-version": "2", "avro.codec": "deflate", "avro.schema": self._text}
+        meta = {**header, "format-version": "2", "avro.codec": "deflate", "avro.schema": self._text}
         parts = {"meta": meta, "sync": sync, "count": len(records), "block": block, "end": sync}
         fastavro.schemaless_writer(buffer := BytesIO(), _CONTAINER, parts)
         content = b"Obj\x01" + buffer.getvalue()
-        return content if records else content[: content.index(sync) + len(sync)]  # Java refuses an empty block
+        return content if records else content[: content.index(sync) + len(sync)]  # Java refuses an empty block.
 
 
-def records_in(folder: Folder, name: str) -> Iterator[Any]:
+def read_records(folder: Folder, name: str) -> Iterator[Any]:
     return fastavro.reader(BytesIO(folder.read_file(name)))
 
 
@@ -110,17 +111,17 @@ _STATUS_FIELDS = (
     _optional(3, "sequence_number", "long"),
     _optional(4, "file_sequence_number", "long"),
 )
-STATUS = Form(_record("status", *_STATUS_FIELDS))  # an entry is this, followed by its file
+STATUS = Codec(_record("status", *_STATUS_FIELDS))  # An entry's bytes are these, followed by its file's.
 
 
 @cache
-def data_file_form(partition: PartitionField) -> Form:
-    return Form(_data_file(partition))
+def data_file_codec(partition: PartitionField) -> Codec:
+    return Codec(_data_file(partition))
 
 
 @cache
-def entry_form(partition: PartitionField) -> Form:
-    return Form(_record("manifest_entry", *_STATUS_FIELDS, _required(2, "data_file", _data_file(partition))))
+def entry_codec(partition: PartitionField) -> Codec:
+    return Codec(_record("manifest_entry", *_STATUS_FIELDS, _required(2, "data_file", _data_file(partition))))
 
 
 _PARTITION_SUMMARY = _record(
@@ -130,7 +131,7 @@ _PARTITION_SUMMARY = _record(
     _optional(510, "lower_bound", "bytes"),
     _optional(511, "upper_bound", "bytes"),
 )
-MANIFEST_FILE = Form(
+MANIFEST_FILE = Codec(
     _record(
         "manifest_file",
         _required(500, "manifest_path", "string"),

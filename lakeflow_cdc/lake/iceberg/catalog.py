@@ -1,4 +1,4 @@
-"""Iceberg tables in a catalog. Where pyiceberg can open one, looking at it needs no Spark."""
+"""Iceberg tables in a catalog. Where pyiceberg can open the catalog, reading their metadata needs no Spark."""
 
 import os
 import sqlite3
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Look:
-    """The little of a metadata file that each step asks for."""
+class _Summary:
+    """The few facts of a metadata file that each step asks for."""
 
     metadata_file: str
     location: str
@@ -42,7 +42,7 @@ class _Look:
     snapshot_count: int
 
     @classmethod
-    def at(cls, table: Table) -> "_Look":
+    def of(cls, table: Table) -> "_Summary":
         current = table.current_snapshot()
         stats = _snapshot(current).stats if current else None
         return cls(table.metadata_location, table.location(), table.properties, stats, len(table.snapshots()))
@@ -56,12 +56,14 @@ def _snapshot(snapshot: snapshots.Snapshot) -> Snapshot:
 
 @dataclass(frozen=True, kw_only=True)
 class OpenedCatalogTable(IcebergSqlTable):
+    """A table whose metadata pyiceberg reads. Spark still makes all of its commits."""
+
     load: Callable[[], Table | None]
-    look: Callable[[], _Look | None]
+    summary: Callable[[], _Summary | None]
     unregister: Callable[[], bool]
 
     def exists(self) -> bool:
-        return self.look() is not None
+        return self.summary() is not None
 
     @property
     def needs_spark(self) -> bool:
@@ -71,9 +73,9 @@ class OpenedCatalogTable(IcebergSqlTable):
         return self.unregister()
 
     def own_folder(self) -> Folder | None:
-        """A store may let only the keys that a catalog hands out write in it."""
-        look = self.look()
-        folder = reach(look.location, self.folder_at) if look else None
+        # An object store may accept writes only with the keys that the catalog hands out.
+        summary = self.summary()
+        folder = reach(summary.location, self.folder_at) if summary else None
         return folder if folder and folder.is_local else None
 
     def missing_files(self) -> set[str]:
@@ -89,24 +91,24 @@ class OpenedCatalogTable(IcebergSqlTable):
         except FileNotFoundError:
             return {reading}
         except OSError:
-            return set()  # a catalog may keep its files to itself
+            return set()  # A catalog may deny us its files.
         return self.missing_among(table.location(), paths)
 
     def properties(self) -> Mapping[str, str]:
-        look = self.look()
-        return look.properties if look else {}
+        summary = self.summary()
+        return summary.properties if summary else {}
 
     def stats(self) -> TableStats | None:
-        look = self.look()
-        return look.stats if look else None
+        summary = self.summary()
+        return summary.stats if summary else None
 
     def snapshots(self) -> list[Snapshot]:
         table = self.load()
         return sorted(map(_snapshot, table.snapshots() if table else ()), key=lambda snapshot: snapshot.millis)
 
     def snapshot_count(self) -> int:
-        look = self.look()
-        return look.snapshot_count if look else 0
+        summary = self.summary()
+        return summary.snapshot_count if summary else 0
 
     def refs(self) -> dict[str, int]:
         table = self.load()
@@ -118,7 +120,7 @@ class IcebergCatalogLake:
     catalog: SparkCatalog
     s3: S3Access
     folder_at: FolderAt
-    _looks: Cache[_Look] = field(default_factory=lambda: Cache(16 << 20), compare=False)
+    _summaries: Cache[_Summary] = field(default_factory=lambda: Cache(16 << 20), compare=False)
 
     def table(self, name: TableName) -> IcebergSqlTable:
         if name.table.startswith(OWN_PREFIX) and self._refuses_underscores:
@@ -133,31 +135,35 @@ class IcebergCatalogLake:
             "name": name,
             "catalog": self.catalog.name,
         }
-        if not self._opens:
+        if not self._has_client:
             return IcebergSqlTable(**details)
-        load, look, unregister = partial(self._load, name), partial(self._look, name), partial(self._unregister, name)
-        return OpenedCatalogTable(**details, load=load, look=look, unregister=unregister)
+        return OpenedCatalogTable(
+            **details,
+            load=partial(self._load, name),
+            summary=partial(self._summary, name),
+            unregister=partial(self._unregister, name),
+        )
 
     def session(self) -> "SparkSession":
         return self.catalog.session()
 
     def problems(self) -> list[Problem]:
         warehouse = self.catalog.properties.get("warehouse", "")
-        own = warehouse.startswith(("/", "s3a://")) and self.catalog.properties.get("type") != "rest"
+        is_direct = warehouse.startswith(("/", "s3a://")) and self.catalog.properties.get("type") != "rest"
         folder = Folder(warehouse, self.s3)
-        found = (
-            folder.problems("catalog_properties.warehouse", holds_delta=False) if own and not folder.needs_spark else []
-        )
-        if not self._opens:
+        found = []
+        if is_direct and not folder.needs_spark:
+            found = folder.problems("catalog_properties.warehouse", holds_delta=False)
+        if not self._has_client:
             return found + self.catalog.problems()
         if self._sqlite and not self._sqlite.parent.is_dir():
             return [*found, Problem("error", f"The folder of the catalog {self._sqlite} is missing.", "Make it.")]
         if self._sqlite and not all(
-            os.access(one, os.W_OK) for one in (self._sqlite, self._sqlite.parent) if one.exists()
+            os.access(path, os.W_OK) for path in (self._sqlite, self._sqlite.parent) if path.exists()
         ):
             return [*found, Problem("error", f"Cannot write to the catalog {self._sqlite}.", "Change its permissions.")]
         try:
-            if self._is_made():
+            if self._catalog_exists():
                 self._client.list_namespaces()
         except Exception as error:  # pyiceberg's errors share no base
             found.append(unreachable(self.catalog.name, error))
@@ -169,12 +175,12 @@ class IcebergCatalogLake:
         return Path(uri.removeprefix(SQLITE_PREFIX).partition("?")[0]) if uri.startswith(SQLITE_PREFIX) else None
 
     @property
-    def _opens(self) -> bool:
+    def _has_client(self) -> bool:
         return (bool(self._sqlite) and self.s3.suits_pyiceberg) or self.catalog.properties.get("type") == "rest"
 
     @cached_property
     def _refuses_underscores(self) -> bool:
-        """At the start of a name, as catalogs of the S3 Tables kind do. Our own names then go without."""
+        """Whether the catalog refuses a name that starts with `_`, as S3 Tables does. Our own names then drop it."""
         try:
             if self.catalog.properties.get("type") == "rest":
                 self._client.load_table((OWN_PREFIX, OWN_PREFIX))
@@ -186,19 +192,13 @@ class IcebergCatalogLake:
             raise
         return False
 
-    def _is_made(self) -> bool:
-        """Spark makes a SQLite catalog when it first uses it. Looking must not."""
+    def _catalog_exists(self) -> bool:
+        """Whether the catalog has been made. Spark makes a SQLite catalog on first use, and a mere read must not."""
         if self._sqlite is None or not self._sqlite.exists():
             return self._sqlite is None
         with closing(sqlite3.connect(self._sqlite, timeout=60)) as database:
-            return (
-                len(
-                    database.execute(
-                        "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name LIKE 'iceberg%'"
-                    ).fetchall()
-                )
-                > 1
-            )
+            tables = database.execute("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name LIKE 'iceberg%'")
+            return len(tables.fetchall()) > 1
 
     @cached_property
     def _client(self) -> Catalog:
@@ -210,27 +210,27 @@ class IcebergCatalogLake:
             )
         from lakeflow_cdc.lake.iceberg.rest import TimedRestCatalog
 
-        return TimedRestCatalog(self.catalog.name, **self.catalog.properties)  # which sends the metadata itself
+        return TimedRestCatalog(self.catalog.name, **self.catalog.properties)  # Its answers hold the metadata.
 
     def _unregister(self, name: TableName) -> bool:
         identifier = (name.database, name.table)
-        # In this order, so that a table which someone is just making is not taken for a lost one.
-        if not self._is_made() or identifier not in self._client.list_tables(name.database) or self._load(name):
+        # The listing comes before the load, so that a table which someone is just making is not taken for a lost one.
+        if not self._catalog_exists() or identifier not in self._client.list_tables(name.database) or self._load(name):
             return False
         self._client.drop_table(identifier)
         return True
 
-    def _look(self, name: TableName) -> _Look | None:
-        if (known := self._looks.get(name)) and self._is_current(name, known.metadata_file):
+    def _summary(self, name: TableName) -> _Summary | None:
+        if (known := self._summaries.get(name)) and self._is_current(name, known.metadata_file):
             return known
         if not (table := self._load(name)):
             return None
-        self._looks.put(name, look := _Look.at(table), 4000)
-        return look
+        self._summaries.put(name, summary := _Summary.of(table), 4000)
+        return summary
 
     def _is_current(self, name: TableName, metadata_file: str) -> bool:
-        """A REST catalog tells only by sending all of the metadata."""
-        if not (self._sqlite and self._is_made()):
+        """Whether that is still the metadata file. A REST catalog is not asked, since it would send the whole file."""
+        if not (self._sqlite and self._catalog_exists()):
             return False
         with closing(sqlite3.connect(self._sqlite, timeout=60)) as database:
             listed = database.execute(
@@ -244,16 +244,16 @@ class IcebergCatalogLake:
         )
 
     def _load(self, name: TableName) -> Table | None:
-        """None also if its metadata is gone. It takes two tries to be sure, as commits remove their old files."""
+        """Return None if the table or its metadata is gone. That takes two tries, since commits remove old metadata."""
         for _ in range(2):
             with suppress(FileNotFoundError):
                 return self._load_once(name)
         return None
 
     def _load_once(self, name: TableName) -> Table | None:
-        if self._sqlite and self._is_made():
-            self._client.properties |= self.s3.for_pyiceberg()  # each time, because a role's keys run out
+        if self._sqlite and self._catalog_exists():
+            self._client.properties |= self.s3.for_pyiceberg()  # A role's keys run out, so they are set each time.
         try:
-            return self._client.load_table((name.database, name.table)) if self._is_made() else None
+            return self._client.load_table((name.database, name.table)) if self._catalog_exists() else None
         except (NoSuchTableError, NoSuchNamespaceError):
             return None

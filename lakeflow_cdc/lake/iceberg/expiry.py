@@ -1,4 +1,4 @@
-"""Removes snapshots from a table in a folder, and the files that only they needed, with no JVM."""
+"""Expires the refs of an Iceberg table in a folder, and deletes the files that no snapshot needs, with no JVM."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -7,54 +7,62 @@ from itertools import groupby, pairwise
 from math import inf
 
 from lakeflow_cdc.lake.iceberg import hadoop_commit
-from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, Metadata, checksum_of, refs_of
+from lakeflow_cdc.lake.iceberg.hadoop_commit import VERSION_HINT, Json, Metadata, checksum_of, refs_of
 from lakeflow_cdc.lake.iceberg.history import MAIN, named_by
 from lakeflow_cdc.lake.iceberg.manifests import file_paths, manifest_paths, name_in
 from lakeflow_cdc.lake.locations import as_ours
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
-# With one of the first, manifests may lie elsewhere, or be in a form that only Spark reads. With one of the second,
-# data files may lie elsewhere, or be shared with another table.
-_OF_MANIFESTS = ("encryption.", "write.avro.", "write.manifest.", "write.metadata.path")
-_OF_DATA = ("gc.", "write.data.path", "write.location-provider", "write.folder-storage.", "write.object-storage.")
+# With such a property, manifests may lie elsewhere, or be in a form that only Spark reads.
+_MANIFEST_PROPERTIES = ("encryption.", "write.avro.", "write.manifest.", "write.metadata.path")
+# With such a property, data files may lie elsewhere, or be shared with another table.
+_DATA_PROPERTIES = (
+    "gc.",
+    "write.data.path",
+    "write.location-provider",
+    "write.folder-storage.",
+    "write.object-storage.",
+)
 _MAX_REF_AGE = "history.expire.max-ref-age-ms"
-_LAST_FORK = "lakeflow-cdc.last-fork"  # the sequence number of the newest snapshot that began one
+_LAST_FORK = "lakeflow-cdc.last-fork"  # the sequence number of the newest snapshot that began a fork
 
 
 def can_read_manifests(table: Folder, metadata: Metadata) -> bool:
-    return as_ours(metadata.head["location"]) == table.location and not _has_any(metadata, _OF_MANIFESTS)
+    return as_ours(metadata.head["location"]) == table.location and not _has_property(metadata, _MANIFEST_PROPERTIES)
 
 
 def can_expire(table: Folder, metadata: Metadata) -> bool:
     is_usual = metadata.head["format-version"] == 2 and not metadata.is_compressed
-    return is_usual and can_read_manifests(table, metadata) and not _has_any(metadata, _OF_DATA)
+    return is_usual and can_read_manifests(table, metadata) and not _has_property(metadata, _DATA_PROPERTIES)
 
 
-def _has_any(metadata: Metadata, prefixes: tuple[str, ...]) -> bool:
+def _has_property(metadata: Metadata, prefixes: tuple[str, ...]) -> bool:
     return any(key.startswith(prefixes) for key in metadata.properties)
 
 
-def without_expired_refs(whole: Json, now: datetime) -> Json:
-    """Drops the branches and tags whose snapshot is older than their `max-ref-age-ms`, as Iceberg's own expiry does."""
-    default = float(whole.get("properties", {}).get(_MAX_REF_AGE, inf))
-    ages = {item["snapshot-id"]: now.timestamp() * 1000 - item["timestamp-ms"] for item in whole.get("snapshots", ())}
+def without_expired_refs(document: Json, now: datetime) -> Json:
+    """Drop the branches and tags whose snapshot is older than their `max-ref-age-ms`, as Iceberg's own expiry does."""
+    default, now_millis = float(document.get("properties", {}).get(_MAX_REF_AGE, inf)), now.timestamp() * 1000
+    ages = {item["snapshot-id"]: now_millis - item["timestamp-ms"] for item in document.get("snapshots", ())}
     refs = {
         name: ref
-        for name, ref in whole.get("refs", {}).items()
+        for name, ref in document.get("refs", {}).items()
         if name == MAIN or ages.get(ref["snapshot-id"], 0) <= (ref.get("max-ref-age-ms") or default)
     }
-    return {**whole, "refs": refs}
+    return {**document, "refs": refs}
 
 
-def with_last_fork(whole: Json) -> Json:
-    """Notes it in a property, since a fork looks like a gap once the snapshots around it are gone."""
-    last = _last_fork(whole)
-    return {**whole, "properties": {**whole.get("properties", {}), _LAST_FORK: str(last)}} if last else whole
+def with_last_fork(document: Json) -> Json:
+    """Note the last fork in a property, since a fork looks like a gap once the snapshots around it are gone."""
+    if not (last := _last_fork(document)):
+        return document
+    return {**document, "properties": {**document.get("properties", {}), _LAST_FORK: str(last)}}
 
 
-def _last_fork(whole: Json) -> int:
-    snapshots = whole.get("snapshots", ())
+def _last_fork(document: Json) -> int:
+    """A snapshot begins a fork if its parent is not the snapshot before it, as after a rollback or on a branch."""
+    snapshots = document.get("snapshots", ())
     ids = {snapshot["snapshot-id"] for snapshot in snapshots}
     forks = [
         _sequence(later)
@@ -62,7 +70,7 @@ def _last_fork(whole: Json) -> int:
         if (parent := later.get("parent-snapshot-id")) not in (None, earlier["snapshot-id"])
         and (parent in ids or _sequence(later) == _sequence(earlier) + 1)
     ]
-    return max([int(whole.get("properties", {}).get(_LAST_FORK, 0)), *forks])
+    return max([int(document.get("properties", {}).get(_LAST_FORK, 0)), *forks])
 
 
 def _sequence(snapshot: Json) -> int:
@@ -70,28 +78,29 @@ def _sequence(snapshot: Json) -> int:
 
 
 def delete_files_of(table: Folder, before: Json, removed: Collection[int]) -> None:
-    """Once those snapshots have left the metadata. What a crash leaves undone is left to `delete_orphans`.
+    """Delete the files that only the removed snapshots needed. `before` is the document that still listed them.
 
-    A file is part of a table from one commit to another. So if a snapshot that stays needs a file of a run of removed
-    ones, then so does a neighbour of that run, and no others need be read. A branch or a rollback breaks that rule.
+    A file is part of a table from one commit to another. So if a kept snapshot needs a file of a run of removed ones,
+    then so does a neighbour of that run, and no other snapshots need be read. A branch or a rollback breaks that rule.
+    What a crash leaves undone is left to `delete_orphans`.
     """
     snapshots, named = before["snapshots"], named_by(refs_of(before))
-    # Those from before an upgrade of the format all have the number 0, which tells nothing.
+    # The snapshots from before an upgrade of the format all have the sequence number 0, which hides their forks.
     has_forks = len(named) > 1 or min(map(_sequence, snapshots)) < max(_last_fork(before), 1)
     kept = [snapshot for snapshot in snapshots if snapshot["snapshot-id"] not in removed]
-    always = _needed_by(table, kept if has_forks else [item for item in kept if item["snapshot-id"] in named])
+    always_needed = _needed_by(table, [snapshot for snapshot in kept if has_forks or snapshot["snapshot-id"] in named])
     runs = [list(run) for _, run in groupby(snapshots, lambda snapshot: snapshot["snapshot-id"] in removed)]
-    for index, run in enumerate(runs):
+    for earlier, run, later in zip([[], *runs], runs, [*runs[1:], []], strict=False):
         if run[0]["snapshot-id"] in removed:
-            neighbours = [*(runs[index - 1][-1:] if index else ()), *(runs[index + 1][:1] if runs[index + 1 :] else ())]
-            needed = always | _needed_by(table, neighbours, always)
-            for paths in _files_of(table, run, needed):
-                _delete(table, [name for path in paths if (name := name_in(table, path))])
+            needed = always_needed | _needed_by(table, earlier[-1:] + later[:1], always_needed)
+            for paths in _unneeded_files(table, run, needed):
+                names = [name for path in paths if (name := name_in(table, path))]
+                table.delete_files([*names, *map(checksum_of, names)])
                 failpoint("iceberg.expiring", table=table.location)
 
 
 def delete_orphans(table: Folder, metadata: Metadata, before: datetime) -> None:
-    """Files from before that time which nothing names, as a write or an expiry that was cut short leaves them."""
+    """Delete the old files that the table does not name, as an interrupted write or expiry leaves them."""
     old = [
         f"{part}/{name}"
         for part in ("data", "metadata")
@@ -100,20 +109,20 @@ def delete_orphans(table: Folder, metadata: Metadata, before: datetime) -> None:
     ]
     if not old:
         return
-    whole = hadoop_commit.document(table, metadata)
+    document = hadoop_commit.read_document(table, metadata)
     paths = [
-        *_needed_by(table, whole.get("snapshots", ())),
-        *(entry["metadata-file"] for entry in whole.get("metadata-log", ())),
-        *(file["statistics-path"] for key in ("statistics", "partition-statistics") for file in whole.get(key, ())),
+        *_needed_by(table, document.get("snapshots", ())),
+        *(entry["metadata-file"] for entry in document.get("metadata-log", ())),
+        *(file["statistics-path"] for key in ("statistics", "partition-statistics") for file in document.get(key, ())),
     ]
-    # By the last part alone, so that no way to spell a path makes a file look unused.
-    used = {metadata.name, "version-hint.text", *(path.rpartition("/")[2] for path in paths)}
+    # Only the last parts of the paths are compared, so that no way to spell a path makes a file look unused.
+    used = {metadata.name, VERSION_HINT, *(path.rpartition("/")[2] for path in paths)}
     used |= set(map(checksum_of, used))
     table.delete_files([name for name in old if name.rpartition("/")[2] not in used])
 
 
 def _needed_by(table: Folder, snapshots: Iterable[Json], known: Collection[str] = ()) -> set[str]:
-    """The paths of their lists, manifests and files. A manifest that is known is not read."""
+    """Return the paths of the snapshots' manifest lists, manifests and files. Manifests in `known` are left out."""
     paths = set()
     for snapshot in snapshots:
         paths.add(snapshot["manifest-list"])
@@ -123,8 +132,8 @@ def _needed_by(table: Folder, snapshots: Iterable[Json], known: Collection[str] 
     return paths
 
 
-def _files_of(table: Folder, snapshots: Sequence[Json], needed: Collection[str]) -> Iterator[list[str]]:
-    """For each snapshot, the paths that no earlier one has given. What another expiry has deleted is passed over."""
+def _unneeded_files(table: Folder, snapshots: Sequence[Json], needed: Collection[str]) -> Iterator[list[str]]:
+    """Yield each snapshot's paths that are not needed, each only once. Another expiry may have deleted some already."""
     seen = set[str]()
     for snapshot in snapshots:
         paths = []
@@ -136,7 +145,3 @@ def _files_of(table: Folder, snapshots: Sequence[Json], needed: Collection[str])
         paths = [path for path in (*paths, snapshot["manifest-list"]) if path not in needed and path not in seen]
         seen.update(paths)
         yield paths
-
-
-def _delete(table: Folder, names: Sequence[str]) -> None:
-    table.delete_files([*names, *map(checksum_of, names)])

@@ -1,4 +1,4 @@
-"""Makes and changes a plain Iceberg table in a folder, with no JVM."""
+"""The fast path's view of an Iceberg table in a folder: its live files, and commits that change them with no JVM."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,10 +11,11 @@ import pyarrow as pa
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.parquet import ParquetFiles
 from lakeflow_cdc.lake.files.table import FileTable, StoredFile, TableFiles
-from lakeflow_cdc.lake.iceberg import avro, deletes, hadoop_commit, schemas, statistics
+from lakeflow_cdc.lake.iceberg import avro, deletes, hadoop_commit, handles, schemas, statistics
 from lakeflow_cdc.lake.iceberg.deletes import DeleteIndex, PositionDeletes, is_full_list
 from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, Metadata
 from lakeflow_cdc.lake.iceberg.manifests import (
+    BOUND_FIELDS,
     DATA,
     EQUALITY_DELETES,
     PATH_ID,
@@ -22,104 +23,38 @@ from lakeflow_cdc.lake.iceberg.manifests import (
     ContentFile,
     Entry,
     Manifest,
-    SnapshotWriter,
-    ends_in,
+    by_field_id,
     partition_field,
-    read_manifests,
-    summary_of,
 )
+from lakeflow_cdc.lake.iceberg.snapshot_writer import SnapshotWriter, summary_of
 from lakeflow_cdc.lake.iceberg.table import METRICS, PROPERTIES, SMALL_ROW_GROUPS
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.schema import Column, TableSchema
-from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
-_CODEC = {"write.parquet.compression-codec": "zstd"}  # which Iceberg gives each new table
-_BEAR_ON_WRITERS = ("write.", "schema.", "encryption.")
-_OUR_SETTINGS = {key: value for key, value in (PROPERTIES | _CODEC).items() if key.startswith(_BEAR_ON_WRITERS)}
-_SIDES = ("lower_bounds", "upper_bounds")
-_Key = tuple[tuple[str, int, str], ...]  # the name, id and lake type of each column
-
-
-@dataclass(frozen=True)
-class _Handle:
-    """What this process last saw of a table."""
-
-    metadata: Metadata
-    manifests: Sequence[Manifest] = ()
-    manifest_list: str | None = None  # that has just those manifests. It may be of an earlier snapshot.
-
-    def keep(self, folder: Folder) -> None:
-        files = sum(1000 + len(entry.file.encoded) for manifest in self.manifests for entry in manifest.entries)
-        columns = sum(len(schema["fields"]) for schema in self.metadata.head.get("schemas", ()))
-        _handles.put(folder.location, self, 30_000 + 400 * columns + files)
-
-
-_handles: Cache[_Handle] = Cache(256 << 20)
-
-
-def current_metadata(folder: Folder) -> Metadata | None:
-    known = _handles.get(folder.location)
-    metadata = hadoop_commit.newest(folder, known.metadata if known else None)
-    if metadata and not (known and known.metadata is metadata):
-        remember(folder, metadata)
-    return metadata
-
-
-def remember(folder: Folder, metadata: Metadata) -> None:
-    known = _handles.get(folder.location) or _Handle(metadata)
-    _Handle(metadata, known.manifests, known.manifest_list).keep(folder)
+_COMPRESSION = {"write.parquet.compression-codec": "zstd"}  # Iceberg gives this to each new table.
+_WRITER_PREFIXES = ("write.", "schema.", "encryption.")  # of the properties that a writer must honour
+_OUR_SETTINGS = {key: value for key, value in (PROPERTIES | _COMPRESSION).items() if key.startswith(_WRITER_PREFIXES)}
+_KeyColumns = tuple[tuple[str, int, str], ...]  # the name, field id and lake type of each
 
 
 def create(folder: Folder, columns: Sequence[Column], properties: Mapping[str, str], partition: str = "") -> None:
-    head = schemas.new_table(folder.location, columns, {**_CODEC, **properties}, partition)
-    _Handle(hadoop_commit.create(folder, head)).keep(folder)
+    head = schemas.new_table(folder.location, columns, {**_COMPRESSION, **properties}, partition)
+    handles.remember(folder, hadoop_commit.create(folder, head), manifests=())
 
 
 @dataclass(frozen=True)
 class IcebergFiles:
-    """One version of a table. A commit lands on top of that version, or not at all."""
+    """One version of a table. A commit lands on top of that version, or else raises LostRaceError."""
 
     folder: Folder
     metadata: Metadata
 
     @property
-    def is_plain(self) -> bool:
-        return self._takes_our_files([])
-
-    def takes_put(self, rows: pa.Table, partition: str) -> bool:
-        lake_types = {column.name: column.lake_type for column in schemas.columns_of(rows)}
-        return self._takes_our_files([partition]) and self._lake_types == lake_types
-
-    def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
-        """As `LakeTable.put`."""
-        value = rows[partition][0].as_py()
-        removed = {entry.file.path for entry in self._live if replace and entry.file.partition == value}
-        file = self.data.write([rows])
-        assert file
-        self._commit([self._described(file, partition=value)], removed, unused_if_lost=[file])
-
-    def _takes_our_files(self, partitions: list[str]) -> bool:
-        """Whether files may be written as we write them, given that the values of those columns partition it."""
-        head, properties = self.metadata.head, self.metadata.properties
-        if (head["format-version"], head["location"]) != (2, self.folder.location) or self.metadata.is_compressed:
-            return False
-        settings = {key: value for key, value in properties.items() if key.startswith(_BEAR_ON_WRITERS)}
-        settings = {key: value for key, value in settings.items() if key not in SMALL_ROW_GROUPS}  # ours are small
-        metrics = {key: "full" for key in settings if key.startswith(METRICS)}
-        names = {field["id"]: field["name"] for field in self._fields}
-        specs = [
-            [(field["name"], names.get(field["source-id"]), field["transform"]) for field in spec["fields"]]
-            for spec in head["partition-specs"]
-        ]
-        return (
-            settings == _OUR_SETTINGS | metrics
-            and specs == [[(name, name, "identity") for name in partitions]]
-            and not head["default-sort-order-id"]
-            and all(self._lake_types.values())
-        )
+    def suits_fast_path(self) -> bool:
+        return self._accepts_our_files(partition_columns=[])
 
     @cached_property
     def data(self) -> ParquetFiles:
@@ -127,8 +62,8 @@ class IcebergFiles:
         fields = {field["name"]: schemas.arrow_field(field) for field in self._fields}
         return ParquetFiles(self.folder, statistics.describe, "data/", "zstd", fields)
 
-    def append(self, files: Sequence[DataFile], notes: Mapping[str, str]) -> None:
-        self._commit([self._described(file) for file in files], set(), notes=notes)
+    def append(self, files: Sequence[DataFile], more_summary: Mapping[str, str]) -> None:
+        self._commit([self._content_file(file) for file in files], set(), more_summary=more_summary)
 
     def file_table(self, schema: TableSchema) -> FileTable:
         if self._lake_types != {column.name: column.lake_type for column in schema.landed_columns}:
@@ -139,8 +74,43 @@ class IcebergFiles:
             for file, *_ in self._live
         ):
             raise NeedsSparkError("It has equality deletes, or files of another type or in another folder.")
-        files = TableFiles(schema, list(self._stored(schema)), self.data, self._deletes.deletes)
+        files = TableFiles(schema, list(self._stored_files(schema)), self.data, self._delete_index.deletes)
         return FileTable(files, self._commit_edit)
+
+    def accepts_put(self, rows: pa.Table, partition: str) -> bool:
+        lake_types = {column.name: column.lake_type for column in schemas.columns_of(rows)}
+        return self._accepts_our_files([partition]) and self._lake_types == lake_types
+
+    def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
+        """Add rows that share one value of the column `partition`. With `replace`, that value's other rows go."""
+        value = rows[partition][0].as_py()
+        removed = {entry.file.path for entry in self._live if replace and entry.file.partition == value}
+        file = self.data.write([rows])
+        assert file
+        self._commit([self._content_file(file, partition=value)], removed, delete_if_lost=[file])
+
+    def _accepts_our_files(self, partition_columns: list[str]) -> bool:
+        """Whether the table is partitioned by the values of just those columns, and asks nothing else of a writer."""
+        head, properties = self.metadata.head, self.metadata.properties
+        if (head["format-version"], head["location"]) != (2, self.folder.location) or self.metadata.is_compressed:
+            return False
+        settings = {
+            key: value
+            for key, value in properties.items()
+            if key.startswith(_WRITER_PREFIXES) and key not in SMALL_ROW_GROUPS  # Our row groups are always small.
+        }
+        metrics = {key: "full" for key in settings if key.startswith(METRICS)}
+        names = {field["id"]: field["name"] for field in self._fields}
+        specs = [
+            [(field["name"], names.get(field["source-id"]), field["transform"]) for field in spec["fields"]]
+            for spec in head["partition-specs"]
+        ]
+        return (
+            settings == _OUR_SETTINGS | metrics
+            and specs == [[(name, name, "identity") for name in partition_columns]]
+            and not head["default-sort-order-id"]
+            and all(self._lake_types.values())
+        )
 
     @cached_property
     def _fields(self) -> Sequence[Json]:
@@ -152,95 +122,94 @@ class IcebergFiles:
 
     @cached_property
     def _manifests(self) -> Sequence[Manifest]:
-        known = _handles.get(self.folder.location) or _Handle(self.metadata)
-        wanted = self.metadata.current["manifest-list"] if self.metadata.current else None
-        if known.manifest_list != wanted:
-            known = _Handle(known.metadata, read_manifests(self.folder, self.metadata, known.manifests), wanted)
-            known.keep(self.folder)
-        return known.manifests
+        return handles.manifests_of(self.folder, self.metadata)
 
     @cached_property
     def _live(self) -> Sequence[Entry]:
         return [entry for manifest in self._manifests for entry in manifest.entries]
 
     @cached_property
-    def _deletes(self) -> DeleteIndex:
+    def _delete_index(self) -> DeleteIndex:
         entries = [entry for entry in self._live if entry.file.content == POSITION_DELETES]
         data_files = frozenset(file.path for file, *_ in self._live if file.content == DATA)
         return DeleteIndex(PositionDeletes(self.folder), entries, data_files)
 
-    def _stored(self, schema: TableSchema) -> Iterator[StoredFile]:
-        ids, start = {field["name"]: field["id"] for field in self._fields}, len(self._path(""))
+    def _stored_files(self, schema: TableSchema) -> Iterator[StoredFile]:
+        ids, name_start = {field["name"]: field["id"] for field in self._fields}, len(self._path(""))
         key = tuple((name, ids[name], str(self._lake_types[name])) for name in schema.key_names)
         for file in (file for file, *_ in self._live if file.content == DATA):
-            names, deleted = self._deletes.files_of(file.path)
-            yield StoredFile(
-                file.path[start:], file.size, _bounds(file, key), file.rows, min(deleted, file.rows), names
-            )
+            delete_files, deleted = self._delete_index.delete_files_of(file.path)
+            name, bounds = file.path[name_start:], _key_bounds(file, key)
+            yield StoredFile(name, file.size, bounds, file.rows, min(deleted, file.rows), delete_files)
 
     def _commit_edit(self, edit: Edit) -> None:
+        added = [self._content_file(file) for file in edit.added]
         if not (edit.removed or edit.delete_files):
             # Joining delete files would make this an overwrite, which incremental readers skip or refuse.
-            self._commit(list(map(self._described, edit.added)), set(), edit.changes_rows, unused_if_lost=edit.added)
+            self._commit(added, set(), edit.changes_rows, delete_if_lost=edit.added)
             return
-        listed = defaultdict(list)
+        delete_files: dict[DataFile, list[str]] = defaultdict(list)  # each with the paths of its data files
         for name, file in edit.delete_files.items():
-            listed[file].append(self._path(name))
+            delete_files[file].append(self._path(name))
         removed = {self._path(name) for name in edit.removed}
-        settled = removed.union(*(paths for file, paths in listed.items() if is_full_list(file.name)))
-        outdated, joined = self._deletes.tidied(frozenset(settled))
+        settled = removed.union(*(paths for file, paths in delete_files.items() if is_full_list(file.name)))
+        obsolete, joined = self._delete_index.plan_cleanup(frozenset(settled))
         if joined:
-            listed[self._deletes.deletes.write_recent(joined)] = list(joined)
-        added = [*map(self._described, edit.added), *(self._described(file, paths) for file, paths in listed.items())]
-        self._commit(added, removed | outdated, edit.changes_rows, unused_if_lost=[*edit.added, *listed])
-        deletes.forget(outdated)
+            delete_files[self._delete_index.deletes.write_recent(joined)] = list(joined)
+        added += [self._content_file(file, paths) for file, paths in delete_files.items()]
+        self._commit(added, removed | obsolete, edit.changes_rows, delete_if_lost=[*edit.added, *delete_files])
+        deletes.forget(obsolete)
 
     def _commit(
         self,
         added: Sequence[ContentFile],
-        removed: Collection[str],
+        removed_paths: Collection[str],
         changes_rows: bool = True,
-        notes: Mapping[str, str] | None = None,
-        unused_if_lost: Sequence[DataFile] = (),
+        more_summary: Mapping[str, str] | None = None,
+        delete_if_lost: Sequence[DataFile] = (),
     ) -> None:
         writer = SnapshotWriter(self.folder, self.metadata)
-        manifests = writer.manifests(self._manifests, added, removed)
+        manifests = writer.write_manifests(self._manifests, added, removed_paths)
         failpoint("iceberg.manifests", table=self.folder.location)
-        gone = [file for file, *_ in self._live if file.path in removed]
+        removed = [file for file, *_ in self._live if file.path in removed_paths]
         live = (entry.file for manifest in manifests for entry in manifest.entries)
-        snapshot = writer.snapshot(manifests, {**summary_of(added, gone, live, changes_rows), **(notes or {})})
+        summary = {**summary_of(added, removed, live, changes_rows), **(more_summary or {})}
         try:
-            metadata = hadoop_commit.add_snapshot(self.folder, self.metadata, snapshot)
-        except LostRaceError:  # `erase` could not remove them for a day
-            self.folder.delete_files([*writer.written, *(file.name for file in unused_if_lost)])
+            metadata = hadoop_commit.add_snapshot(self.folder, self.metadata, writer.write_list(manifests, summary))
+        except LostRaceError:
+            # As orphans they would stay for a day, and `erase` could not remove them until then.
+            self.folder.delete_files([*writer.written, *(file.name for file in delete_if_lost)])
             raise
-        _Handle(metadata, manifests, snapshot["manifest-list"]).keep(self.folder)
+        handles.remember(self.folder, metadata, manifests)
 
-    def _described(self, file: DataFile, deletes_from: Sequence[str] = (), partition: str | None = None) -> ContentFile:
+    def _content_file(
+        self, file: DataFile, deletes_from: Sequence[str] = (), partition: str | None = None
+    ) -> ContentFile:
+        """Describe a new file for a manifest. A delete file comes with the paths of its data files."""
         metrics: dict[str, Any] = statistics.metrics(file.rows, file.statistics)
-        if deletes_from:  # if the two are equal, a reader knows that no other data file needs it
-            for side, end in zip(_SIDES, (min, max), strict=True):
-                metrics[side][PATH_ID] = end(deletes_from).encode()
-        by = partition_field(self.metadata)
+        if deletes_from:  # Readers skip a delete file for every data file outside these bounds.
+            for name, end in zip(BOUND_FIELDS, (min, max), strict=True):
+                metrics[name][PATH_ID] = end(deletes_from).encode()
+        field = partition_field(self.metadata)
         record = {
             "content": POSITION_DELETES if deletes_from else DATA,
             "file_path": self._path(file.name),
             "file_format": "PARQUET",
-            "partition": {by[0]: partition} if by else {},
+            "partition": {field[0]: partition} if field else {},
             "record_count": file.rows,
             "file_size_in_bytes": file.size,
             **{name: [{"key": key, "value": value} for key, value in pairs.items()] for name, pairs in metrics.items()},
         }
-        return ContentFile.of(record, by)
+        return ContentFile.of(record, field)
 
     def _path(self, name: str) -> str:
         return f"{self.folder.location}/{name}"
 
 
-def _bounds(file: ContentFile, key: _Key) -> Bounds:
+def _key_bounds(file: ContentFile, key: _KeyColumns) -> Bounds:
     if key not in file.bounds:
-        record = avro.data_file_form(None).decode(file.encoded)
-        sides = [ends_in(record, side) for side in _SIDES]
+        record = avro.data_file_codec(None).decode(file.encoded)
+        sides = [by_field_id(record, name) for name in BOUND_FIELDS]
         pairs: dict[str, Any] = {
             name: tuple(statistics.decoded(lake_type, side.get(field_id)) for side in sides)
             for name, field_id, lake_type in key

@@ -1,6 +1,7 @@
-"""The metadata files of an Iceberg table in a folder, kept as Iceberg's Hadoop catalog keeps them.
+"""Reads and commits the metadata files of an Iceberg table in a folder, in the layout of Iceberg's Hadoop catalog.
 
-A commit edits the JSON itself, so that nothing that another engine has put there is lost.
+A commit edits the JSON itself, so that it keeps whatever another engine has put there. The snapshots and their log are
+nearly all of that JSON. They are written last, so that the next commit can copy them as bytes and need not parse them.
 """
 
 import gzip
@@ -18,28 +19,29 @@ from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 Json = Mapping[str, Any]
-_Pieces = Sequence[bytes | memoryview]
+_Bytes = bytes | memoryview
 
 DELETES_OLD_VERSIONS = "write.metadata.delete-after-commit.enabled"
 OLD_VERSIONS = "write.metadata.previous-versions-max"
 KEPT_VERSIONS = 20
-_HINT = "version-hint.text"
+VERSION_HINT = "version-hint.text"
 _MOST_TRIES = 5
-_OPENING_BYTES = 4096  # in which every writer names the table's UUID and the time of the commit
-_SNAPSHOTS, _LOG, _END = b',"snapshots":[', b'],"snapshot-log":[', b"]}"
+_PREFIX_BYTES = 4096  # Every writer puts the table's UUID and the time of the commit this near the start.
+_HISTORY_KEYS = ("snapshots", "snapshot-log")
+_SNAPSHOTS_START, _LOG_START, _END = b',"snapshots":[', b'],"snapshot-log":[', b"]}"
 
 
 @dataclass(frozen=True)
 class Metadata:
-    """One metadata file. Its history, which is nearly all of it, stays in the file."""
+    """One metadata file, without its snapshots and their log. `read_document` gives those too."""
 
     number: int
     name: str
-    fingerprint: int  # of its opening, since a table that is made anew repeats the names
-    head: Json  # all but the snapshots and their log
-    current: Json | None  # the snapshot
+    fingerprint: int  # of the file's first bytes, since a table that is made anew repeats the names
+    head: Json  # all other keys of the file
+    current: Json | None  # the current snapshot
     snapshot_count: int
-    history_at: tuple[slice, slice] | None = None  # the items of those two lists, in a file that this process wrote
+    history_at: tuple[slice, slice] | None = None  # where the items of those two lists lie, if this process wrote them
 
     @property
     def properties(self) -> Mapping[str, str]:
@@ -51,160 +53,184 @@ class Metadata:
 
 
 def newest(table: Folder, known: Metadata | None = None) -> Metadata | None:
-    """It gives `known` itself if that is still the newest. The folder is listed only if the hint is of no use."""
+    """Return the newest metadata, which may be `known` itself. The folder is listed only if the hint is of no use."""
     folder = table / "metadata"
     if known and _is_newest(folder, known):
         return known
-    number = _hinted(folder)
-    while _name_of(folder, number + 1):  # the hint is written after a commit, so a crash leaves it stale
+    number = _hinted_number(folder)
+    while _name_of(folder, number + 1):  # The hint is written after a commit, so a crash leaves it stale.
         number += 1
     for _ in range(_MOST_TRIES):
         if name := _name_of(folder, number):
-            with suppress(FileNotFoundError):  # later commits have just removed it
-                content = folder.read_file(name)
-                return _described(number, name, content, _parsed(name, content))
-        if not (number := _last_listed(folder)):
+            with suppress(FileNotFoundError):  # Later commits have just removed the file.
+                return _metadata_of(number, name, folder.read_file(name))
+        if not (number := _last_listed_number(folder)):
             return None
     raise OSError(f"Version {number} of {table.location} is listed, but cannot be opened.")
 
 
-def document(table: Folder, metadata: Metadata) -> dict[str, Any]:
-    """The whole of it."""
-    return _parsed(metadata.name, _content(table, metadata))
+def read_document(table: Folder, metadata: Metadata) -> dict[str, Any]:
+    """Read and parse the whole metadata file. Raises LostRaceError if it is gone."""
+    return _parsed(metadata.name, _read_content(table, metadata))
+
+
+def refs_of(head: Json) -> dict[str, int]:
+    """Return the snapshot of each branch and tag. Old writers list no refs, and name only the current snapshot."""
+    current = head.get("current-snapshot-id")
+    refs = {name: ref["snapshot-id"] for name, ref in head.get("refs", {}).items()}
+    return refs if current in (None, -1) else refs | {MAIN: head["current-snapshot-id"]}
+
+
+def checksum_of(name: str) -> str:
+    """Return the name of the checksum that Hadoop keeps beside a file. Hadoop refuses a file that differs from it."""
+    parent, slash, last = name.rpartition("/")
+    return f"{parent}{slash}.{last}.crc"
 
 
 def create(table: Folder, head: Json) -> Metadata:
     (table / "metadata").make()
-    return _publish(table, None, head, [], [], None, 0)
+    return _commit(table, None, head, [], [], None, 0)
 
 
 def add_snapshot(table: Folder, base: Metadata, snapshot: Json) -> Metadata:
-    snapshots: bytes | memoryview
-    log: bytes | memoryview
-    if base.history_at:
-        content = memoryview(_content(table, base))
-        snapshots, log = (content[part] for part in base.history_at)
-    else:
-        whole = document(table, base)
-        snapshots, log = (_items(whole.get(key, [])) for key in ("snapshots", "snapshot-log"))
+    """Commit the snapshot as the current one. Raises LostRaceError unless `base` is the newest version."""
+    snapshots, log = _history_bytes(table, base)
     now, snapshot_id, refs = _time_after(base), snapshot["snapshot-id"], base.head.get("refs", {})
     head = {
         **base.head,
         "last-updated-ms": now,
         "last-sequence-number": snapshot["sequence-number"],
         "current-snapshot-id": snapshot_id,
-        "refs": refs | {"main": refs.get("main", {"type": "branch"}) | {"snapshot-id": snapshot_id}},
+        "refs": refs | {MAIN: refs.get(MAIN, {"type": "branch"}) | {"snapshot-id": snapshot_id}},
     }
     snapshot = {**snapshot, "timestamp-ms": now}
-    logged = _with_item(log, {"timestamp-ms": now, "snapshot-id": snapshot_id})
-    return _publish(table, base, head, _with_item(snapshots, snapshot), logged, snapshot, base.snapshot_count + 1)
+    longer_log = _with_item(log, {"timestamp-ms": now, "snapshot-id": snapshot_id})
+    return _commit(table, base, head, _with_item(snapshots, snapshot), longer_log, snapshot, base.snapshot_count + 1)
 
 
-def refs_of(head: Json) -> dict[str, int]:
-    """The snapshot of each branch and tag. An old writer lists none."""
-    current = head.get("current-snapshot-id")
-    refs = {name: ref["snapshot-id"] for name, ref in head.get("refs", {}).items()}
-    return refs if current in (None, -1) else refs | {MAIN: head["current-snapshot-id"]}
+def remove_snapshots(
+    table: Folder, base: Metadata, document: Json, ids: Collection[int], gaps_tag: int | None
+) -> Metadata:
+    """Commit `document` without those snapshots. It is that of `base`, though its properties and refs may differ.
 
-
-def remove_snapshots(table: Folder, base: Metadata, whole: Json, ids: Collection[int], tagged: int | None) -> Metadata:
-    """`whole` is the document of `base`, but for its properties and refs. Our tag goes to `tagged`, or is dropped."""
-    kept = [snapshot for snapshot in whole.get("snapshots", ()) if snapshot["snapshot-id"] not in ids]
-    # The log loses all before a gap, or a read as of a time within the gap would get an earlier version.
-    log = whole.get("snapshot-log", [])
+    The gaps tag moves to the snapshot `gaps_tag`, or is dropped if that is None.
+    """
+    kept = [snapshot for snapshot in document.get("snapshots", ()) if snapshot["snapshot-id"] not in ids]
+    # The log loses all entries before a gap. Otherwise a read as of a time within the gap would get an earlier version.
+    log = document.get("snapshot-log", [])
     start = max((index + 1 for index, entry in enumerate(log) if entry["snapshot-id"] in ids), default=0)
     statistics = {
         key: [file for file in base.head[key] if file["snapshot-id"] not in ids]
         for key in ("statistics", "partition-statistics")
         if key in base.head
     }
-    refs = {name: ref for name, ref in whole.get("refs", {}).items() if name != GAPS_TAG}
-    if tagged is not None:
+    refs = {name: ref for name, ref in document.get("refs", {}).items() if name != GAPS_TAG}
+    if gaps_tag is not None:
         age = int(GAPS_TAG_AGE.total_seconds()) * 1000
-        refs[GAPS_TAG] = {"snapshot-id": tagged, "type": "tag", "max-ref-age-ms": age}
-    changed = {"refs": refs, "properties": whole.get("properties", {}), "last-updated-ms": _time_after(base)}
+        refs[GAPS_TAG] = {"snapshot-id": gaps_tag, "type": "tag", "max-ref-age-ms": age}
+    changed = {"refs": refs, "properties": document.get("properties", {}), "last-updated-ms": _time_after(base)}
     head = {**base.head, **statistics, **changed}
-    return _publish(table, base, head, [_items(kept)], [_items(log[start:])], base.current, len(kept))
+    return _commit(table, base, head, [_items(kept)], [_items(log[start:])], base.current, len(kept))
 
 
-def checksum_of(name: str) -> str:
-    """Hadoop writes one beside each file, and refuses a file that differs from it."""
-    parent, slash, last = name.rpartition("/")
-    return f"{parent}{slash}.{last}.crc"
-
-
-def _publish(
-    table: Folder, base: Metadata | None, head: Json, snapshots: _Pieces, log: _Pieces, current: Json | None, count: int
+def _commit(
+    table: Folder,
+    base: Metadata | None,
+    head: Json,
+    snapshots: Sequence[_Bytes],
+    log: Sequence[_Bytes],
+    current: Json | None,
+    snapshot_count: int,
 ) -> Metadata:
+    """Write the version after `base`. `snapshots` and `log` are the JSON items of those lists, in pieces."""
     folder, number = table / "metadata", base.number + 1 if base else 1
-    name, old = f"v{number}.metadata.json", list[str]()
+    name, old_versions = f"v{number}.metadata.json", list[str]()
     if base:
-        logged = {"timestamp-ms": base.head["last-updated-ms"], "metadata-file": (folder / base.name).location}
-        earlier, most = [*head.get("metadata-log", ()), logged], max(int(base.properties.get(OLD_VERSIONS, 100)), 1)
-        head = {**head, "metadata-log": earlier[-most:]}
-        if base.properties.get(DELETES_OLD_VERSIONS, "").lower() == "true":
-            old = [entry["metadata-file"].rpartition("/")[2] for entry in earlier[:-most]]
-    opening = _encoded(head)[:-1] + _SNAPSHOTS
-    content = b"".join([opening, *snapshots, _LOG, *log, _END])
+        metadata_log, old_versions = _metadata_log_after(folder, base)
+        head = {**head, "metadata-log": metadata_log}
+    start = _encoded(head)[:-1] + _SNAPSHOTS_START
+    content = b"".join([start, *snapshots, _LOG_START, *log, _END])
     failpoint("iceberg.commit", table=table.location)
-    # The name is free again once that version has been removed as old, so the name alone does not tell.
-    is_on_top = _is_newest(folder, base) if base else not _last_listed(folder)
-    if not (is_on_top and (folder.create_if_absent(name, content) or _holds(folder, name, content))):
+    # A free name alone proves nothing, since it is free again once that version has been removed as old.
+    is_next = _is_newest(folder, base) if base else not _last_listed_number(folder)
+    if not (is_next and (folder.create_if_absent(name, content) or _has_content(folder, name, content))):
         raise LostRaceError(f"Another writer made version {number} of {table.location}.")
     failpoint("iceberg.committed", table=table.location)
-    hinted = _hinted(folder)
+    hinted = _hinted_number(folder)
     # After a long pause since the check above, other writers may have used this name and removed it again.
-    if base and hinted > number and _opening(folder, base.name) is None:
+    if base and hinted > number and _read_prefix(folder, base.name) is None:
         raise TimeoutError(f"Other writers have overtaken version {number} of {table.location}, so it may be lost.")
-    folder.delete_files([checksum_of(_HINT)])
-    folder.replace_file(_HINT, str(max(number, hinted)).encode())
+    folder.delete_files([checksum_of(VERSION_HINT)])
+    folder.replace_file(VERSION_HINT, str(max(number, hinted)).encode())
     failpoint("iceberg.hinted", table=table.location)
-    folder.delete_files([*old, *map(checksum_of, old)])
-    middle = len(opening) + sum(map(len, snapshots))
-    history_at = slice(len(opening), middle), slice(middle + len(_LOG), -len(_END))
-    return Metadata(number, name, hash(content[:_OPENING_BYTES]), head, current, count, history_at)
+    folder.delete_files([*old_versions, *map(checksum_of, old_versions)])
+    snapshots_end = len(start) + sum(map(len, snapshots))
+    history_at = slice(len(start), snapshots_end), slice(snapshots_end + len(_LOG_START), -len(_END))
+    return Metadata(number, name, _fingerprint(content), head, current, snapshot_count, history_at)
 
 
-def _holds(folder: Folder, name: str, content: bytes) -> bool:
-    """NFS repeats a request whose answer was lost, and then reports that the file exists."""
+def _metadata_log_after(folder: Folder, base: Metadata) -> tuple[list[Json], list[str]]:
+    """Return the log of earlier metadata files for the version after `base`, and the names of the files to delete."""
+    latest = {"timestamp-ms": base.head["last-updated-ms"], "metadata-file": (folder / base.name).location}
+    entries, most = [*base.head.get("metadata-log", ()), latest], max(int(base.properties.get(OLD_VERSIONS, 100)), 1)
+    deletes_old = base.properties.get(DELETES_OLD_VERSIONS, "").lower() == "true"
+    return entries[-most:], [entry["metadata-file"].rpartition("/")[2] for entry in entries[:-most] if deletes_old]
+
+
+def _history_bytes(table: Folder, metadata: Metadata) -> list[_Bytes]:
+    """Return the JSON items of the snapshots, and those of their log."""
+    if metadata.history_at:
+        content = memoryview(_read_content(table, metadata))
+        return [content[part] for part in metadata.history_at]
+    document = read_document(table, metadata)
+    return [_items(document.get(key, [])) for key in _HISTORY_KEYS]
+
+
+def _has_content(folder: Folder, name: str, content: bytes) -> bool:
+    # NFS repeats a request whose answer was lost, and then reports that our own file exists.
     with suppress(FileNotFoundError):
         return folder.read_file(name) == content
     return False
 
 
 def _is_newest(folder: Folder, known: Metadata) -> bool:
-    """A later version may have been removed as old while this one was left behind, and then the hint is past it."""
-    if _name_of(folder, known.number + 1) or _hinted(folder) > known.number:
+    # A crash may leave this version behind while the next is removed as old. The hint is then past both.
+    if _name_of(folder, known.number + 1) or _hinted_number(folder) > known.number:
         return False
-    return hash(_opening(folder, known.name)) == known.fingerprint
+    prefix = _read_prefix(folder, known.name)
+    return prefix is not None and _fingerprint(prefix) == known.fingerprint
 
 
-def _opening(folder: Folder, name: str) -> bytes | None:
+def _fingerprint(content: bytes) -> int:
+    return hash(content[:_PREFIX_BYTES])
+
+
+def _read_prefix(folder: Folder, name: str) -> bytes | None:
     with suppress(FileNotFoundError, NotADirectoryError):
-        return folder.read_file(name, range(_OPENING_BYTES))
+        return folder.read_file(name, range(_PREFIX_BYTES))
     return None
 
 
-def _hinted(folder: Folder) -> int:
+def _hinted_number(folder: Folder) -> int:
     with suppress(OSError, ValueError):
-        return int(folder.read_file(_HINT))
+        return int(folder.read_file(VERSION_HINT))
     return 0
 
 
 def _name_of(folder: Folder, number: int) -> str | None:
     names = f"v{number}.metadata.json", f"v{number}.gz.metadata.json"
-    return next((name for name in names if _opening(folder, name) is not None), None)
+    return next((name for name in names if _read_prefix(folder, name) is not None), None)
 
 
-def _last_listed(folder: Folder) -> int:
-    found = (re.fullmatch(r"v(\d+)(\.gz)?\.metadata\.json", name) for name in folder.names())
-    return max((int(version[1]) for version in found if version), default=0)
+def _last_listed_number(folder: Folder) -> int:
+    matches = (re.fullmatch(r"v(\d+)(\.gz)?\.metadata\.json", name) for name in folder.names())
+    return max((int(match[1]) for match in matches if match), default=0)
 
 
-def _content(table: Folder, metadata: Metadata) -> bytes:
+def _read_content(table: Folder, metadata: Metadata) -> bytes:
     with suppress(FileNotFoundError):
         content = (table / "metadata").read_file(metadata.name)
-        if hash(content[:_OPENING_BYTES]) == metadata.fingerprint:
+        if _fingerprint(content) == metadata.fingerprint:
             return content
     raise LostRaceError(f"Version {metadata.number} of {table.location} is gone.")
 
@@ -213,11 +239,12 @@ def _parsed(name: str, content: bytes) -> dict[str, Any]:
     return dict(json.loads(gzip.decompress(content) if ".gz." in name else content))
 
 
-def _described(number: int, name: str, content: bytes, whole: Json) -> Metadata:
-    head = {key: value for key, value in whole.items() if key not in ("snapshots", "snapshot-log")}
-    snapshots = whole.get("snapshots", ())
-    current = next((item for item in snapshots if item["snapshot-id"] == head.get("current-snapshot-id")), None)
-    return Metadata(number, name, hash(content[:_OPENING_BYTES]), head, current, len(snapshots))
+def _metadata_of(number: int, name: str, content: bytes) -> Metadata:
+    document = _parsed(name, content)
+    head = {key: value for key, value in document.items() if key not in _HISTORY_KEYS}
+    snapshots, current_id = document.get("snapshots", ()), head.get("current-snapshot-id")
+    current = next((snapshot for snapshot in snapshots if snapshot["snapshot-id"] == current_id), None)
+    return Metadata(number, name, _fingerprint(content), head, current, len(snapshots))
 
 
 def _time_after(base: Metadata) -> int:
@@ -232,5 +259,5 @@ def _items(values: list[Json]) -> bytes:
     return _encoded(values)[1:-1]
 
 
-def _with_item(items: bytes | memoryview, item: Json) -> _Pieces:
+def _with_item(items: _Bytes, item: Json) -> list[_Bytes]:
     return [items, b",", _encoded(item)] if items else [_encoded(item)]

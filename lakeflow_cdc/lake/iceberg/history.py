@@ -1,4 +1,4 @@
-"""Decides which snapshots of a table may go."""
+"""Decides which snapshots of an Iceberg table expiry and thinning may remove."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,15 +8,14 @@ from math import inf
 
 from lakeflow_cdc.lake.protocol import TableStats
 
-BEFORE_ANY_SNAPSHOT = -1  # the version of a table that has none
-# Every commit writes all snapshots again, and each takes up to 1.2 kB. So a table with more than the first number is
-# thinned. That leaves the second number, and about 300 for the cuts of a week.
-MOST_SNAPSHOTS, NEWEST_KEPT = 1000, 500
+BEFORE_ANY_SNAPSHOT = -1  # the version of a table that has no snapshot
+MOST_SNAPSHOTS = 1000  # A table with more is thinned, since every commit writes up to 1.2 kB for each snapshot.
+NEWEST_KEPT = 500  # Thinning leaves this many of the newest, and about 300 older ones for the cuts of a week.
 MAIN = "main"
 # Before 1.10, expiry through Iceberg's Java API takes the snapshots before a gap for rolled back, and deletes the files
 # that they added, though they are live. It does so only in a table with one ref, so a table with gaps has this tag too.
 GAPS_TAG = "lakeflow_cdc_gaps"
-GAPS_TAG_AGE = timedelta(days=36500)  # or that expiry would first drop it, by the table's `max-ref-age-ms`
+GAPS_TAG_AGE = timedelta(days=36500)  # Otherwise the table's `max-ref-age-ms` would apply to the tag.
 _FEWEST_KEPT = "history.expire.min-snapshots-to-keep"
 _ROW_COUNTS = ("added-records", "deleted-records", "added-position-deletes", "added-equality-deletes")
 
@@ -65,27 +64,28 @@ class History:
         return named_by(self.refs)
 
     def gaps_tag_without(self, removed: Collection[int]) -> int | None:
-        """The snapshot that our tag must be on, once those are gone. None if it is not needed."""
+        """Return the snapshot that the gaps tag must be on once those are removed, or None if no gap is left."""
         kept = {snapshot.id: snapshot.parent for snapshot in self.snapshots if snapshot.id not in removed}
         has_gaps = sum(parent not in kept for parent in kept.values()) > 1
         return self.refs.get(MAIN) if has_gaps else None
 
     def oldest_among(self, ids: Collection[int]) -> set[int]:
-        """Those that Iceberg's own expiry could remove, which leaves a gap only after a branch or a tag."""
+        """Return those of the snapshots that Iceberg's own expiry could remove, which leaves a gap only after a ref."""
         named = set(self.refs.values())
-        return set(takewhile(ids.__contains__, (item.id for item in self.snapshots if item.id not in named)))
+        unnamed = (snapshot.id for snapshot in self.snapshots if snapshot.id not in named)
+        return set(takewhile(ids.__contains__, unnamed))
 
     def expired(self, oldest: datetime) -> set[int]:
-        """Those that had ended by then. The one that was current then stays."""
+        """Return the snapshots that had been replaced by that time. The one that was current then stays."""
         millis = oldest.timestamp() * 1000
-        return self._free([snapshot for snapshot in self.snapshots if snapshot.millis <= millis][:-1])
+        return self._removable([snapshot for snapshot in self.snapshots if snapshot.millis <= millis][:-1])
 
     def surplus(self, pinned: Collection[int], read_at: datetime) -> set[int]:
-        """Those that thinning removes. The newest are counted from `read_at`, since `pinned` knows no later ones."""
+        """Return the snapshots to thin out. The newest are counted back from `read_at`, when `pinned` was read."""
         known = [snapshot for snapshot in self.snapshots if snapshot.millis <= read_at.timestamp() * 1000]
-        return self._free(snapshot for snapshot in known[:-NEWEST_KEPT] if snapshot.id not in pinned)
+        return self._removable(snapshot for snapshot in known[:-NEWEST_KEPT] if snapshot.id not in pinned)
 
-    def _free(self, snapshots: Iterable[Snapshot]) -> set[int]:
+    def _removable(self, snapshots: Iterable[Snapshot]) -> set[int]:
         newest = self.snapshots[-max(int(self.properties.get(_FEWEST_KEPT, 1)), 1) :]
         kept = {*self.named, *(snapshot.id for snapshot in newest), *self._retained_by_branches()}
         return {snapshot.id for snapshot in snapshots} - kept
@@ -100,5 +100,5 @@ class History:
 
 
 def named_by(refs: Mapping[str, int]) -> set[int]:
-    """The snapshots that must stay for them. Our own tag keeps none, since it moves."""
+    """Return the snapshots that branches and tags keep. The gaps tag keeps none, since it moves."""
     return {snapshot for name, snapshot in refs.items() if name != GAPS_TAG}

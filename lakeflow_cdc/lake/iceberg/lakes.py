@@ -14,7 +14,7 @@ from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3 import S3Access
 from lakeflow_cdc.storage.s3_catalogs import warehouse_access
 
-# Another job's commit must show at once.
+# Spark must not cache tables, since another job's commit must show at once.
 _DEFAULTS = {CATALOG_CLASS: "org.apache.iceberg.spark.SparkCatalog", "cache-enabled": "false"}
 # SQLite has one writer at a time. V1 is the layout of tables that pyiceberg makes too.
 _SQLITE_DEFAULTS = {"clients": "1", "jdbc.busy_timeout": "60000", "jdbc.schema-version": "V1"}
@@ -28,7 +28,7 @@ def open_iceberg(config: PipelineConfig, spark: SparkSource) -> Lake:
         return IcebergFolderLake(SparkCatalog(name, properties, spark), Folder.of(config, sink.path), sink.spark_only)
     from lakeflow_cdc.lake.iceberg.catalog import IcebergCatalogLake  # pyiceberg is slow to import
 
-    # A folder for each table that is made, even under a name that another has had. See `_has_own_folder`.
+    # Each new table gets a folder of its own, even under a name that was used before. See `_has_own_folder`.
     defaults = _DEFAULTS | {"unique-table-location": "true"} | (_SQLITE_DEFAULTS if sink.uses_sqlite else {})
     catalog = SparkCatalog(str(sink.catalog), sink.catalog_properties and defaults | sink.catalog_properties, spark)
     on_s3 = config.sink_location.startswith(("s3:", S3_SCHEME))

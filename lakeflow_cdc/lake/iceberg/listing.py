@@ -1,4 +1,4 @@
-"""The files of a table's current version, as Spark reads them from its manifests."""
+"""Lists the live files of an Iceberg table through Spark, for the plan of a compaction."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -23,10 +23,10 @@ _AS_BOUND = {
 
 @dataclass(frozen=True)
 class Listing:
-    partitions: dict[str, list[StoredFile]]  # whose names are paths
-    first_column: tuple[str, str]  # of the order, with its type
-    latest: Mapping[str, int]  # the time of the last change in each file that holds one
-    stray_share: float  # of the delete files: those that are not about just one live data file
+    partitions: dict[str, list[StoredFile]]  # Each file's name is its path.
+    first_column: tuple[str, str]  # the name and lake type of the column that orders the table first
+    latest: Mapping[str, int]  # the greatest `_cdc_committed_at` of each file that has one
+    stray_share: float  # the share of the delete files that do not refer to exactly one live data file
 
 
 def list_files(
@@ -44,30 +44,30 @@ def list_files(
     selected = [
         *("content", "file_path", "file_size_in_bytes", "record_count"),
         f"{'TO_JSON(partition)' if is_partitioned else repr('')} AS partition",
-        f"COALESCE(referenced_data_file, IF({least} = {greatest}, CAST({least} AS STRING), NULL)) AS deletes_from",
+        f"COALESCE(referenced_data_file, IF({least} = {greatest}, CAST({least} AS STRING), NULL)) AS data_file",
         f"{bound(COMMITTED_AT, 'upper')} AS latest",
-        *(f"{bound(name, side)} AS {side}{at}" for at, name in enumerate(order) for side in ("lower", "upper")),
+        *(f"{bound(name, side)} AS {side}{index}" for index, name in enumerate(order) for side in ("lower", "upper")),
     ]
     rows = run(f"SELECT {', '.join(selected)} FROM {sql_name}.files")
     data, deletes = [row for row in rows if row.content == DATA], [row for row in rows if row.content != DATA]
     deleted, partitions = Counter[str](), defaultdict(list)
     for row in deletes:
-        deleted[row.deletes_from] += row.record_count
+        deleted[row.data_file] += row.record_count
     for row in data:
         pairs: dict[str, Any] = {
-            name: (_hashable(row[f"lower{at}"]), _hashable(row[f"upper{at}"])) for at, name in enumerate(order)
+            name: (_hashable(row[f"lower{index}"]), _hashable(row[f"upper{index}"])) for index, name in enumerate(order)
         }
         bounds = {name: pair for name, pair in pairs.items() if None not in pair}
-        gone = min(deleted[row.file_path], row.record_count)
+        deleted_rows = min(deleted[row.file_path], row.record_count)
         partitions[row.partition].append(
-            StoredFile(row.file_path, row.file_size_in_bytes, bounds, row.record_count, gone)
+            StoredFile(row.file_path, row.file_size_in_bytes, bounds, row.record_count, deleted_rows)
         )
     live = {row.file_path for row in data}
     return Listing(
         dict(partitions),
         next(((name, lake_types[name]) for name in order), ("", "")),
         {row.file_path: row.latest for row in data if row.latest is not None},
-        sum(row.deletes_from not in live for row in deletes) / max(len(deletes), 1),
+        sum(row.data_file not in live for row in deletes) / max(len(deletes), 1),
     )
 
 

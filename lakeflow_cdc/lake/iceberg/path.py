@@ -1,6 +1,6 @@
-"""Iceberg tables under `sink.path`. Looking at one, and expiry, need no Spark."""
+"""Iceberg tables under `sink.path`. Reading their metadata and expiring their snapshots need no Spark."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,10 +13,11 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from lakeflow_cdc.lake.catalogs import SparkCatalog
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.table import FileTable
-from lakeflow_cdc.lake.iceberg import expiry, hadoop_commit
+from lakeflow_cdc.lake.iceberg import expiry, hadoop_commit, handles
 from lakeflow_cdc.lake.iceberg import files as iceberg_files
-from lakeflow_cdc.lake.iceberg.files import IcebergFiles, current_metadata
-from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, refs_of
+from lakeflow_cdc.lake.iceberg.files import IcebergFiles
+from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, Metadata, refs_of
+from lakeflow_cdc.lake.iceberg.handles import current_metadata
 from lakeflow_cdc.lake.iceberg.history import BEFORE_ANY_SNAPSHOT, GAPS_TAG, BranchRetention, History, Snapshot
 from lakeflow_cdc.lake.iceberg.manifests import file_paths, manifest_paths
 from lakeflow_cdc.lake.iceberg.schemas import columns_of
@@ -33,8 +34,8 @@ from lakeflow_cdc.storage.folder import Folder
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-_DEFINITION = ("table-uuid", "format-version", "location", "partition-specs")  # which a written file must fit
-_again_if_lost = retry(retry=retry_if_exception_type(LostRaceError), stop=stop_after_attempt(10), reraise=True)
+_DEFINITION = ("table-uuid", "format-version", "location", "partition-specs")  # what a new data file depends on
+_retry_lost_races = retry(retry=retry_if_exception_type(LostRaceError), stop=stop_after_attempt(10), reraise=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,7 @@ class IcebergFolderTable(IcebergSqlTable):
         return False
 
     def exists(self) -> bool:
-        """A `create` that was killed leaves metadata with no version, and that counts as nothing."""
+        # A `create` that was killed leaves a metadata folder with no version, which is not a table.
         return bool(current_metadata(self.folder)) or any(name != "metadata" for name in self.folder.names())
 
     def properties(self) -> Mapping[str, str]:
@@ -62,13 +63,13 @@ class IcebergFolderTable(IcebergSqlTable):
 
     def version(self) -> int:
         if not (metadata := current_metadata(self.folder)):
-            return super().version()  # which says what is wrong
+            return super().version()  # Spark's error says what is wrong.
         return int(metadata.current["snapshot-id"]) if metadata.current else BEFORE_ANY_SNAPSHOT
 
-    @_again_if_lost
+    @_retry_lost_races
     def snapshots(self) -> list[Snapshot]:
         metadata = current_metadata(self.folder)
-        return _snapshots(hadoop_commit.document(self.folder, metadata)) if metadata else []
+        return _snapshots(hadoop_commit.read_document(self.folder, metadata)) if metadata else []
 
     def snapshot_count(self) -> int:
         metadata = current_metadata(self.folder)
@@ -107,33 +108,33 @@ class IcebergFolderTable(IcebergSqlTable):
         self.folder.discard()
 
     def direct_writes(self) -> DirectWrites | None:
-        files = None if self.spark_only else self._plain_files()
+        files = None if self.spark_only else self._fast_path_files()
         return DirectWrites(files.data.write, partial(self._append_files, files)) if files else None
 
-    @_again_if_lost
+    @_retry_lost_races
     def _append_files(self, written_for: IcebergFiles, files: Sequence[DataFile], note: str) -> None:
-        current, first = self._files(), written_for.metadata.head
-        if not current or any(current.metadata.head.get(key) != first.get(key) for key in _DEFINITION):
+        current, expected = self._files(), written_for.metadata.head
+        if not current or any(current.metadata.head.get(key) != expected.get(key) for key in _DEFINITION):
             raise LostRaceError(f"The table at {self.place} was defined anew while rows were added to it.")
         current.append(files, {NOTE: note})
 
     def file_table(self, schema: TableSchema) -> FileTable:
         self.require_fast_path()
-        if not (files := self._plain_files()):
+        if not (files := self._fast_path_files()):
             raise NeedsSparkError("It has partitions, an order or a property that asks more of a writer.")
         return files.file_table(schema)
 
-    @_again_if_lost
+    @_retry_lost_races
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
         if self.folder.has_links and not self.exists():
             properties = PROPERTIES | own_properties(OURS, Layout(partition_by=(Partition(partition),)))
             iceberg_files.create(self.folder, columns_of(rows), properties, partition)
-        if (files := self._files()) and files.takes_put(rows, partition):
+        if (files := self._files()) and files.accepts_put(rows, partition):
             files.put(rows, partition, replace)
         else:
             super().put(rows, partition, replace)
 
-    @_again_if_lost
+    @_retry_lost_races
     def remove_snapshots(self, choose: Choice, lock: AbstractContextManager[object]) -> None:
         if not self._expires_without_spark:
             super().remove_snapshots(choose, lock)
@@ -142,28 +143,27 @@ class IcebergFolderTable(IcebergSqlTable):
             if not (metadata := current_metadata(self.folder)):
                 return
             now = datetime.now(UTC)
-            whole = expiry.without_expired_refs(hadoop_commit.document(self.folder, metadata), now)
-            retentions = {
-                name: BranchRetention.of(ref.get("min-snapshots-to-keep"), ref.get("max-snapshot-age-ms"), now)
-                for name, ref in whole["refs"].items()
-            }
-            history = History(_snapshots(whole), refs_of(whole), metadata.properties, retentions)
-            tagged = history.gaps_tag_without(ids := choose(history))
-            if ids or (tagged is None and GAPS_TAG in history.refs) or history.refs != refs_of(metadata.head):
-                after = hadoop_commit.remove_snapshots(self.folder, metadata, expiry.with_last_fork(whole), ids, tagged)
-                iceberg_files.remember(self.folder, after)
+            document = expiry.without_expired_refs(hadoop_commit.read_document(self.folder, metadata), now)
+            history = _history(document, now)
+            gaps_tag = history.gaps_tag_without(ids := choose(history))
+            drops_refs = history.refs != refs_of(metadata.head) or (gaps_tag is None and GAPS_TAG in history.refs)
+            if ids or drops_refs:
+                self._commit_removal(metadata, document, ids, gaps_tag)
         if ids:
-            expiry.delete_files_of(self.folder, whole, ids)
+            expiry.delete_files_of(self.folder, document, ids)
 
-    @_again_if_lost
+    @_retry_lost_races
     def set_gaps_tag(self, snapshot: int | None) -> bool:
         if not (self._expires_without_spark and (metadata := current_metadata(self.folder))):
             return super().set_gaps_tag(snapshot)
-        whole = expiry.with_last_fork(hadoop_commit.document(self.folder, metadata))
-        iceberg_files.remember(self.folder, hadoop_commit.remove_snapshots(self.folder, metadata, whole, (), snapshot))
+        self._commit_removal(metadata, hadoop_commit.read_document(self.folder, metadata), (), snapshot)
         return True
 
-    @_again_if_lost
+    def _commit_removal(self, base: Metadata, document: Json, ids: Collection[int], gaps_tag: int | None) -> None:
+        committed = hadoop_commit.remove_snapshots(self.folder, base, expiry.with_last_fork(document), ids, gaps_tag)
+        handles.remember(self.folder, committed)
+
+    @_retry_lost_races
     def remove_orphans(self, before: datetime) -> None:
         if self._expires_without_spark and (metadata := current_metadata(self.folder)):
             expiry.delete_orphans(self.folder, metadata, before)
@@ -179,13 +179,21 @@ class IcebergFolderTable(IcebergSqlTable):
         metadata = current_metadata(self.folder) if self.folder.has_links else None
         return IcebergFiles(self.folder, metadata) if metadata else None
 
-    def _plain_files(self) -> IcebergFiles | None:
+    def _fast_path_files(self) -> IcebergFiles | None:
         files = self._files()
-        return files if files and files.is_plain else None
+        return files if files and files.suits_fast_path else None
 
 
-def _snapshots(whole: Json) -> list[Snapshot]:
-    return sorted(map(_snapshot, whole.get("snapshots", ())), key=lambda snapshot: snapshot.millis)
+def _history(document: Json, now: datetime) -> History:
+    retentions = {
+        name: BranchRetention.of(ref.get("min-snapshots-to-keep"), ref.get("max-snapshot-age-ms"), now)
+        for name, ref in document.get("refs", {}).items()
+    }
+    return History(_snapshots(document), refs_of(document), document.get("properties", {}), retentions)
+
+
+def _snapshots(document: Json) -> list[Snapshot]:
+    return sorted(map(_snapshot, document.get("snapshots", ())), key=lambda snapshot: snapshot.millis)
 
 
 def _snapshot(item: Json) -> Snapshot:

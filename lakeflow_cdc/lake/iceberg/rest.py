@@ -10,6 +10,6 @@ TIMEOUT_SECONDS = 60
 
 class TimedRestCatalog(RestCatalog):
     def _config_headers(self, session: Any) -> None:
-        """The first thing done to each new session, and so before any request."""
+        # pyiceberg calls this first for each new session, and so before any request.
         session.request = partial(session.request, timeout=TIMEOUT_SECONDS)
         super()._config_headers(session)

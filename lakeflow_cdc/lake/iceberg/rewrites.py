@@ -1,7 +1,8 @@
 """Turns pieces of compaction into calls of Iceberg's `rewrite_data_files`, which takes no list of files.
 
-It takes the files that may hold a row of its condition, and of those the small or the worn ones. So the condition
-names the pieces' keys and how recent their rows are, and a call that would still take far more is not made.
+That procedure takes the files that may hold a row of its condition, and of those the ones that are small or have many
+deleted rows. So the condition names the pieces' keys and how recent their rows are. A call that would still rewrite
+far more than the pieces is not made.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,12 +18,15 @@ _MOST_RANGES = 32
 
 @dataclass(frozen=True)
 class Rewrite:
-    ranges: Sequence[tuple[Any, Any]]  # of the column that the table is ordered by. With none, any key.
+    """The arguments of one call."""
+
+    ranges: Sequence[tuple[Any, Any]]  # of the column that orders the table. No ranges stand for all keys.
     changed_since: int | None  # microseconds since 1970
     below_bytes: int
     deleted_share: float
 
     def takes(self, file: StoredFile, column: str, latest: int | None) -> bool:
+        """Whether the call would rewrite the file, whose last change is from the time `latest`."""
         least, greatest = file.bounds.get(column, (None, None))
         return (
             (least is None or not self.ranges or any(low <= greatest and least <= high for low, high in self.ranges))
@@ -34,7 +38,7 @@ class Rewrite:
 def rewrites_for(
     pieces: Sequence[Piece], stored: Sequence[StoredFile], column: str, latest: Mapping[str, int]
 ) -> Iterator[Rewrite]:
-    """`latest` has the time of the last change in each file that holds one."""
+    """Yield at most one call for each reason to compact. `latest` has the time of the last change in each file."""
     for reason in ("fold", "sort", "purge"):
         if not (files := [file for piece in pieces if piece.reason == reason for file in piece.files]):
             continue

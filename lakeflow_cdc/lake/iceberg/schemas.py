@@ -1,4 +1,4 @@
-"""The lake's columns as the JSON of an Iceberg table has them."""
+"""Translates between the lake's columns and the schemas in an Iceberg table's metadata."""
 
 import re
 import time
@@ -30,7 +30,7 @@ def columns_of(rows: pa.Table) -> list[Column]:
 
 
 def new_table(location: str, columns: Sequence[Column], properties: Mapping[str, str], partition: str) -> Json:
-    """The metadata of an empty table, which is partitioned by the values of that column, if one is named."""
+    """Return the metadata of an empty table. It is partitioned by the values of the column `partition`, if given."""
     ids = count(len(columns) + 1)
     fields: list[dict[str, Any]] = []
     for number, column in enumerate(columns, 1):
@@ -71,7 +71,7 @@ def current_spec(head: Json) -> Json:
 
 
 def lake_type_of(field: Json) -> str | None:
-    """None for a column that we would not have made."""
+    """Return a field's lake type, or None if the pipeline would not have made such a field."""
     kind = field["type"]
     if field["required"]:
         return None
@@ -81,7 +81,7 @@ def lake_type_of(field: Json) -> str | None:
 
 
 def arrow_field(field: Json) -> pa.Field:
-    """As a data file has it."""
+    """Return the field with the name and the ids that it has in a data file."""
     kind = arrow_type(str(lake_type_of(field)))
     if pa.types.is_list(kind):
         kind = pa.list_(with_id(kind.value_field, field["type"]["element-id"]))
@@ -93,6 +93,6 @@ def with_id(field: pa.Field, field_id: int) -> pa.Field:
 
 
 def _avro_name(name: str) -> str:
-    """Iceberg gives the columns of a Parquet file names that Avro would take too."""
+    """Escape a name as Iceberg does, which gives the columns of a Parquet file only names that Avro accepts."""
     escaped = "".join(letter if letter.isalnum() or letter == "_" else f"_x{ord(letter):X}" for letter in name)
     return re.sub(r"^(?=\d)", "_", escaped)
