@@ -18,7 +18,7 @@ from lakeflow_cdc.telemetry.outages import passed_over
 
 WRITES_BETWEEN_CHECKS = 50
 # Each pass over targets reads `_cdc_commits`, so a pause follows that is some times as long as the pass.
-_PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS = 10, 600.0
+_PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS = 10, 300.0
 
 
 class Thinner:

@@ -5,33 +5,43 @@ import random
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from lakeflow_cdc.lake.locations import as_ours
 from lakeflow_cdc.lake.metadata_tables import CommitRow, cut_at
+from lakeflow_cdc.storage.folder import Folder
+from lakeflow_cdc.storage.s3 import S3Access
 
 
-def age(metadata_file, versions, over=timedelta(days=7)):
-    """Edits the file in place, so no job may be running. It also serves for the metadata file of a table in a catalog.
+def age(metadata_file, versions, over=timedelta(days=7), s3=None):
+    """Edits the file in place, so no job may be writing. It also serves for the metadata file of a table in a catalog.
 
     The new versions lie evenly before the table's own, and hold the rows of its first. Gives their ids and times.
     """
-    whole = json.loads((file := Path(metadata_file)).read_text())
+    location, _, file = as_ours(str(metadata_file)).rpartition("/")
+    folder = Folder(location, s3 or S3Access())
+
+    def write(name, content):
+        Path(location, name).write_bytes(content) if folder.is_local else folder.replace_file(name, content)
+
+    whole = json.loads(folder.read_file(file))
     first, dice = whole["snapshots"][0], random.Random(versions)
-    listed, step = Path(first["manifest-list"].removeprefix("file:")), over / (versions + 1)
+    list_folder, _, list_name = first["manifest-list"].rpartition("/")
+    manifest_list, step = folder.read_file(list_name), over / (versions + 1)
     start, made = datetime.fromtimestamp(first["timestamp-ms"] / 1000, UTC) - over, []
     for number in range(1, versions + 1):
         version = dice.getrandbits(63)
-        listed.with_name(name := f"snap-{version}-1-aged.avro").write_bytes(listed.read_bytes())
+        write(name := f"snap-{version}-1-aged.avro", manifest_list)
         snapshot = {key: value for key, value in first.items() if key != "parent-snapshot-id"} | {
             "snapshot-id": version,
             "timestamp-ms": cut_at(start + number * step) // 1000,
-            "manifest-list": first["manifest-list"].removesuffix(listed.name) + name,
+            "manifest-list": f"{list_folder}/{name}",
             "summary": {key: value for key, value in first["summary"].items() if not key.startswith("lakeflow-cdc")},
         }
         made.append(snapshot | ({"parent-snapshot-id": made[-1]["snapshot-id"]} if made else {}))
     first["parent-snapshot-id"] = made[-1]["snapshot-id"]
     log = [{key: snapshot[key] for key in ("timestamp-ms", "snapshot-id")} for snapshot in made]
     whole |= {"snapshots": made + whole["snapshots"], "snapshot-log": log + whole["snapshot-log"]}
-    file.write_text(json.dumps(whole, separators=(", ", ": ")))
-    file.with_name(f".{file.name}.crc").unlink(missing_ok=True)
+    write(file, json.dumps(whole, separators=(", ", ": ")).encode())
+    folder.delete_files([f".{file}.crc"])
     return [
         (snapshot["snapshot-id"], datetime.fromtimestamp(snapshot["timestamp-ms"] / 1000, UTC)) for snapshot in made
     ]

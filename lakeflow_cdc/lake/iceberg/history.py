@@ -9,7 +9,7 @@ from math import inf
 from lakeflow_cdc.lake.protocol import TableStats
 
 BEFORE_ANY_SNAPSHOT = -1  # the version of a table that has no snapshot
-MOST_SNAPSHOTS = 1000  # A table with more is thinned, since every commit writes up to 1.2 kB for each snapshot.
+MOST_SNAPSHOTS = 1000  # A table with more is thinned, since every commit writes up to 1.6 kB for each snapshot.
 NEWEST_KEPT = 500  # Thinning leaves this many of the newest, and about 300 older ones for the cuts of a week.
 MAIN = "main"
 # Before 1.10, expiry through Iceberg's Java API takes the snapshots before a gap for rolled back, and deletes the files
