@@ -16,7 +16,7 @@ from pyroaring import BitMap64
 from lakeflow_cdc.lake.files import upsert
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.table import Deletion
-from lakeflow_cdc.lake.iceberg import deletes, hadoop_commit, handles, history, snapshot_writer
+from lakeflow_cdc.lake.iceberg import deletes, hadoop_commit, handles, history, manifests, snapshot_writer
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
 from lakeflow_cdc.storage.folder import Folder
@@ -548,3 +548,23 @@ def test_delete_files_that_have_left_the_table_are_not_kept_in_memory(place):
     [file] = place.table.file_table(SCHEMA).files.stored
     cached = {f"data/{path.name}" for path in place.written() if deletes._cached_positions.get(str(path))}
     assert cached == set(file.delete_files)
+
+
+def test_equality_deletes_end_the_fast_merge_and_an_append_keeps_all_sequence_numbers(place):
+    place.add((1, 0, "r"))
+    folder = place.table.folder
+    base = handles.current_metadata(folder)
+    record = {"file_path": f"{folder.location}/data/keys.parquet", "file_format": "PARQUET", "partition": {}}
+    record |= {"content": manifests.EQUALITY_DELETES, "record_count": 1, "file_size_in_bytes": 1, "equality_ids": [1]}
+    writer = snapshot_writer.SnapshotWriter(folder, base)
+    written = writer.write_manifests(handles.manifests_of(folder, base), [manifests.ContentFile.of(record, None)], ())
+    hadoop_commit.add_snapshot(folder, base, writer.write_list(written, {"operation": "overwrite"}))
+    with pytest.raises(NeedsSparkError, match="equality deletes"):
+        place.table.file_table(SCHEMA)
+    place.add((2, 0, "r"))
+    table = opened(place)
+    listed = table.current_snapshot().manifests(table.io)
+    entries = [entry for manifest in listed for entry in manifest.fetch_manifest_entry(table.io)]
+    # The first file is in a new manifest now. With that manifest's sequence number, its deleted row would come back.
+    assert [(manifest.sequence_number, manifest.min_sequence_number) for manifest in listed] == [(3, 1), (2, 2)]
+    assert sorted((entry.sequence_number, entry.data_file.content) for entry in entries) == [(1, 0), (2, 2), (3, 0)]
