@@ -1,9 +1,8 @@
-"""What happens for each batch of the stream. The batch gives headers; the control tables say what is left to do."""
+"""Handles each batch of the stream. The batch gives the headers, and the control tables say what is left to do."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from threading import Event, Timer, current_thread
 from typing import Any
@@ -16,10 +15,10 @@ from lakeflow_cdc.apply.compaction import Compactor
 from lakeflow_cdc.apply.consistent_cuts import Cutter, ends_of
 from lakeflow_cdc.apply.edits import Edits
 from lakeflow_cdc.apply.executor import Executor
-from lakeflow_cdc.apply.grouping import groups_of
+from lakeflow_cdc.apply.grouping import groups_of, unready_owners
 from lakeflow_cdc.apply.header_index import HeaderIndex, Message
 from lakeflow_cdc.apply.idle import IdleTargets
-from lakeflow_cdc.apply.looking import halts_for_damage
+from lakeflow_cdc.apply.inspection import Inspector
 from lakeflow_cdc.apply.pacing import Pacer
 from lakeflow_cdc.apply.planner import Step
 from lakeflow_cdc.apply.removal import removals
@@ -35,8 +34,7 @@ from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.rota import Rota
-from lakeflow_cdc.model.route_state import RouteState, RouteStates
+from lakeflow_cdc.model.route_state import RouteState, RouteStates, followed
 from lakeflow_cdc.model.state import Applied, written_to
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.rules.routing import rule_of
@@ -47,28 +45,14 @@ from lakeflow_cdc.topic.messages import Heartbeat
 
 # After this long, a batch leaves its slow tables behind if the others have new changes waiting.
 PATIENCE_SECONDS = 10.0
-_TABLES_A_PATIENCE = 200  # a round of more is given longer, since it is not slow for its size
+_TABLES_A_PATIENCE = 200  # a round of more tables is given longer, since it is not slow for its size
 _LEAST_TIMER_SECONDS = 0.1
-# Apply looks for edits and damage in so many targets at a time, so often, and at no target more often than that.
-TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS = 20, 60.0, 600.0
 _AFTER_COMPACTION_SECONDS = 1.0  # until a table that was being compacted is tried again, if no batch comes first
 _MARKER = 1  # the offset that ends a Kafka transaction
 
 
-def followed(route_states: RouteStates) -> list[tuple[Copy, Applied]]:
-    """The finished copies that are not halted, each with where it stands.
-
-    Each has today's mask, which may say more than its own about columns that are yet to come.
-    """
-    return [
-        (one.copy.with_mask(one.rule.mask), replace(one.applied, halt=None) if one.applied.halt else one.applied)
-        for one in route_states.values()
-        if one.is_going and one.rule and one.copy and one.applied
-    ]
-
-
 class BatchHandler:
-    """Under Spark Connect it is pickled into another process, so it opens things late, and nothing comes back."""
+    """Under Spark Connect the handler is pickled into another process, so it opens things late and returns nothing."""
 
     _spark: SparkSession  # of the batch at work
     _route_states: RouteStates  # of the routes that are not idle; read again whenever steps have been recorded
@@ -82,12 +66,10 @@ class BatchHandler:
         once: bool,
         token: FencingToken,
     ) -> None:
-        self._token = token
-        # The job has just looked at all targets, perhaps on another machine.
-        self._rota = Rota[TableName](TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS, time.time())
+        self._token, self._looked_at = token, time.time()  # the job has just looked, perhaps on another machine
         self._config, self._sources, self._topics, self._stop, self._once = config, sources, topics, stop, once
         self._budgets: dict[str, int] = {}  # by copy, where a step of `max_batch_bytes` was too large
-        self._indexes = {source: HeaderIndex() for source in topics}  # with those that tables still need
+        self._indexes = {source: HeaderIndex() for source in topics}  # with the earlier headers that tables still need
         self._timer: Timer | None = None
         self._timer_error: BaseException | None = None
         self._largest_round = 0  # of the batch at work
@@ -134,6 +116,10 @@ class BatchHandler:
         return Edits(self._lake, self._control.versions, self._config.feeds, has_counted=True)
 
     @cached_property
+    def _inspector(self) -> Inspector:
+        return Inspector(self._lake, self._control, self._edits, self._scheduler.halt, self._looked_at)
+
+    @cached_property
     def _cutter(self) -> Cutter:
         return Cutter(self._config, self._lake, self._control)
 
@@ -154,7 +140,7 @@ class BatchHandler:
             headers = topic_reader.headers(batch)
             for source, topic in self._topics.items():
                 self._indexes[source] = kept_headers.extended(self._indexes[source], headers[topic.name])
-            if any(isinstance(message.header, Heartbeat) for own in headers.values() for message in own):
+            if any(isinstance(message.header, Heartbeat) for messages in headers.values() for message in messages):
                 self._apply()
             else:
                 self._route_states = self._idle.other_route_states()
@@ -186,8 +172,10 @@ class BatchHandler:
         self._thinner.count(self._route_states)
         if self._once:
             self._thinner.wait()
-        self._look()
-        if not self._once:  # a table that has been passed over gets its merge before it is compacted again
+            self._inspector.look_for_edits(self._route_states, self._busy_tables)  # the job has looked for damage
+        else:
+            self._inspector.take_turn(self._busy_tables)
+            # A table that has been passed over gets its merge before it is compacted again.
             self._compactor.step(self._route_states, self._scheduler.busy_tables | passed_over)
         if passed_over:
             self._start_timer(_AFTER_COMPACTION_SECONDS)
@@ -200,7 +188,7 @@ class BatchHandler:
         self._timer.start()
 
     def _on_timer(self) -> None:
-        """What has been put off must be done even if no message comes, and so no batch."""
+        """Lands the changes that were held back, since no batch comes while no message does."""
         if self._stop.is_set():
             return
         with self._control.locks.named("batch"):
@@ -212,7 +200,7 @@ class BatchHandler:
                 self._timer_error = error
 
     def _forget_headers(self) -> None:
-        """All but those that a table has yet to pass. One that has failed reads them again."""
+        """Keeps only the headers that a table has yet to pass. A table that has failed reads its headers again."""
         positions = defaultdict(set)
         for route, route_state in self._route_states.items():
             if route_state.is_going and route_state.applied and not route_state.failures:
@@ -220,34 +208,23 @@ class BatchHandler:
         for source, index in self._indexes.items():
             self._indexes[source] = kept_headers.trimmed(index, positions[source], topic_reader.WINDOW_OFFSETS)
 
-    def _look(self) -> None:
-        """Looks for edits and damage, at a pace that does not follow the number of targets."""
-        if self._once:  # whose job has just looked for damage
-            self._scheduler.halt(self._edits.look(self._route_states, self._busy_tables))
-            self._edits.save(self._targets())
-        elif targets := self._rota.take(time.time(), self._targets):
-            others = {route for route in self._control.copies.read() if route.target not in targets}
-            route_states = self._control.joined(self._control.records(), others)
-            self._scheduler.halt(halts_for_damage(self._lake, followed(route_states), self._busy_tables))
-            route_states = self._control.joined(self._control.records(), others)
-            self._scheduler.halt(self._edits.look(route_states, self._busy_tables))
-            if self._rota.has_ended_a_pass:
-                self._edits.save(self._targets())
-
-    def _targets(self) -> set[TableName]:
-        return {route.target for route in self._control.copies.read()}
-
     def _failing(self, sources: Collection[str]) -> list[RouteState]:
-        """Those that a batch of these sources would attempt."""
-        route_states = (one for route, one in self._route_states.items() if route.table.source in sources)
-        return [one for one in route_states if one.failures and one.is_going and one.applied]
+        """Returns the routes that have failed, and that a batch of these sources would attempt."""
+        return [
+            route_state
+            for route, route_state in self._route_states.items()
+            if route.table.source in sources and route_state.failures and route_state.is_going and route_state.applied
+        ]
 
     def _advance(self, arrived: Mapping[str, HeaderIndex]) -> None:
+        """Moves the tables that the batch's headers serve, and then those that are further behind."""
         started, self._largest_round = time.monotonic(), 0
 
         def has_successor() -> bool:
             """The last batch leaves nothing behind, since no later one would go on with it."""
-            ends = ((self._topics[source].offsets().stop, own.messages[-1].offset) for source, own in arrived.items())
+            ends = (
+                (self._topics[source].offsets().stop, index.messages[-1].offset) for source, index in arrived.items()
+            )
             return not self._once and any(stop > last + 1 + _MARKER for stop, last in ends)
 
         def leave() -> bool:
@@ -263,11 +240,11 @@ class BatchHandler:
         if was_running := bool(self._scheduler.running):
             self._finish(self._scheduler.running, has_successor)
         ids = {copy.id for copy, _ in tables}
-        for source, own in arrived.items():
-            free = [one for one in self._free(ids) if one[0].table.source == source]
+        for source, index in arrived.items():
+            free = [(copy, applied) for copy, applied in self._free(ids) if copy.table.source == source]
             behind = {copy.id: applied for copy, applied in free if not is_current(copy, applied)}
             if behind or was_running:
-                windows = _windows(self._lake.session(), self._topics[source], list(behind.values()), own.messages)
+                windows = _windows(self._lake.session(), self._topics[source], list(behind.values()), index.messages)
                 self._catch_up(source, {copy.id for copy, _ in free}, set(behind), windows, leave)
 
     def _catch_up(
@@ -292,7 +269,7 @@ class BatchHandler:
         self._route_states = self._idle.other_route_states()
 
     def _free(self, copy_ids: set[str]) -> list[tuple[Copy, Applied]]:
-        """Those of the copies that are neither at work nor pausing after a failure, nor held back where they stand."""
+        """Returns those of the copies that are not at work, pausing after a failure, or held back where they stand."""
         busy, limits = self._scheduler.busy_routes, self._pacer.limits
         return [
             (copy, applied)
@@ -302,17 +279,12 @@ class BatchHandler:
         ]
 
     def _take_steps(self, copy_ids: set[str], messages: Mapping[str, HeaderIndex], leave: Callable[[], bool]) -> bool:
-        """Until none is left. False if it left off before that."""
+        """Takes rounds of steps until none is left. Returns False if it left off before that."""
         while not self._stop.is_set():
             planned, has_failed = self._planned(copy_ids, messages)
-            unready = {
-                one.copy.owner
-                for one in self._route_states.values()
-                if one.copy and one.is_staged and one.copy.succession.replaces and (one.is_leaving or not one.has_left)
-            }
             busy = self._scheduler.busy_routes
             leaving = (step for step in removals(due_now(self._route_states)) if step.copy.route not in busy)
-            if groups := groups_of([*leaving, *planned], self._busy_tables, unready):
+            if groups := groups_of([*leaving, *planned], self._busy_tables, unready_owners(self._route_states)):
                 self._largest_round = max(self._largest_round, len(groups))
                 self._scheduler.take(groups, self._route_states, leave)
             if groups or has_failed:
@@ -324,7 +296,7 @@ class BatchHandler:
         return False
 
     def _planned(self, copy_ids: set[str], messages: Mapping[str, HeaderIndex]) -> tuple[list[Step], bool]:
-        """Each free table's next step, and whether planning has failed for any."""
+        """Returns each free table's next step, and whether planning has failed for any table."""
         limits = self._pacer.limits | self._cutter.limits(self._route_states)
         free, steps = self._free(copy_ids), list[Step | None]()
         spans = {source: self._spans(source, index, free) for source, index in messages.items()}
@@ -342,7 +314,7 @@ class BatchHandler:
         return [step for step in steps if step], len(steps) < len(free)
 
     def _spans(self, source: str, index: HeaderIndex, tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
-        """Only a cascade that passes through a parent needs any, and that parent may be idle."""
+        """Only a cascade that passes through a parent needs the spans. They take in the idle routes too."""
         children = (table for table in tables if table[0].schema.foreign_keys and table[0].table.source == source)
         graphs = (ForeignKeyGraph(copy, applied.position, {}) for copy, applied in children)
         if not any(graph.passes_through(cause) and index.mentions(cause) for graph in graphs for cause in graph.causes):
@@ -360,7 +332,7 @@ class BatchHandler:
 def _windows(
     spark: SparkSession, topic: Topic, behind: Sequence[Applied], arrived: list[Message]
 ) -> Iterator[list[Message]]:
-    """The headers that tables behind the stream need, a bounded number at a time, and then the batch's own."""
+    """Yields the headers that tables behind the stream need, a bounded number at a time, and then the batch's."""
     if behind:
         oldest, end = topic.offsets().start, arrived[0].offset
         # An offset past the batch was recorded for a topic that has since been made anew.

@@ -15,7 +15,7 @@ PAUSE_AFTER_FAILURE_SECONDS = 10.0
 
 
 class CutWriter:
-    """Rows that fail are tried again with a later batch."""
+    """Rows that cannot be written are tried again with a later batch."""
 
     def __init__(self, metadata_tables: MetadataTables, locks: Locks) -> None:
         self._metadata_tables, self._locks, self._lock = metadata_tables, locks, Lock()
@@ -28,7 +28,7 @@ class CutWriter:
         return len(self._rows)
 
     def last_number(self) -> int:
-        """No row has a later cut. The cuts of two jobs must not interleave, whatever their clocks say."""
+        """Returns a number that no row's cut exceeds, so that the cuts of two jobs never interleave."""
         return last_cut_number(self._locks.state)
 
     def discard(self) -> None:

@@ -25,10 +25,10 @@ class Edits:
 
     def __init__(self, lake: Lake, versions: SeenVersions, feeds: Collection[str], has_counted: bool) -> None:
         self._lake, self._versions, self._feeds, self._has_counted = lake, versions, feeds, has_counted
-        self._commits: dict[TableName, float] = defaultdict(int)  # at most
+        self._commits: dict[TableName, float] = defaultdict(int)  # the most that apply can have made
 
     def count(self, steps: Sequence[Step]) -> None:
-        """Before each attempt."""
+        """Call it before each attempt to write those steps."""
         self._commits[steps[0].place] += 1 if steps[0].merge else inf
 
     @cached_property
@@ -46,12 +46,12 @@ class Edits:
         targets = {route.target for route in route_states}.difference(busy)
         earlier = {target: self._seen.pop(target, None) for target in targets}
         digests = contents(route_states)
-        lineages = contents({route: replace(one, applied=None) for route, one in route_states.items()})
+        lineages = contents({route: replace(route_state, applied=None) for route, route_state in route_states.items()})
         halts = []
         for target, routes in live_targets(route_states).items():
             # A feed has no table to read again, so an edit may be the only way to mend one.
             if target in busy or any(
-                one.merging_to or route.table.source in self._feeds for route, one in routes.items()
+                applied.merging_to or route.table.source in self._feeds for route, applied in routes.items()
             ):
                 continue
             commits = self._commits.pop(target, 0)
@@ -63,7 +63,7 @@ class Edits:
                 if (last := earlier.get(target)) and self._is_edited(last, now, commits):
                     now = last  # until the halts are recorded
                     copies = ((route_states[route].copy, applied) for route, applied in routes.items())
-                    halts += [Step(copy, one, replace(one, halt=_EDITED)) for copy, one in copies if copy]
+                    halts += [Step(copy, applied, replace(applied, halt=_EDITED)) for copy, applied in copies if copy]
                 self._seen[target] = now
         return halts
 

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable
 from lakeflow_cdc.apply.planner import Step, Swap
 from lakeflow_cdc.apply.removal import Removal
 from lakeflow_cdc.model.alterations import Alteration
+from lakeflow_cdc.model.route_state import RouteStates
 from lakeflow_cdc.model.tables import TableName
 
 
 def groups_of(steps: Iterable[Step], busy: Collection[TableName], unready: Collection[str]) -> list[list[Step]]:
-    """At most one for each table, and before them one of the steps that write nothing. The rest are planned again.
+    """Returns at most one group for each table, after a group of the steps that write nothing.
 
-    `unready` has the owners whose table must first replace another, which only the route of that one may do.
+    The steps that are left out are planned again. `unready` is as `unready_owners` gives it.
     """
     idle, by_place = [], dict[TableName, list[Step]]()
     for step in steps:
@@ -24,10 +25,22 @@ def groups_of(steps: Iterable[Step], busy: Collection[TableName], unready: Colle
     return [idle, *groups] if idle else groups
 
 
+def unready_owners(route_states: RouteStates) -> set[str]:
+    """Returns the owners whose table must first replace another. Only the route of that other table may do so."""
+    return {
+        route_state.copy.owner
+        for route_state in route_states.values()
+        if route_state.copy and route_state.is_staged and route_state.copy.succession.replaces
+        if route_state.is_leaving or not route_state.has_left
+    }
+
+
 def _first_group(steps: list[Step]) -> list[Step]:
-    # What a crash cut short comes first. Then what lets other routes' changes join one MERGE. Old rows leave before
-    # new ones come, since they may be the same rows under another name.
-    first = min(steps, key=lambda one: (not one.before.merging_to, bool(one.merge), not isinstance(one.work, Removal)))
+    # A step that a crash cut short comes first, and next a step that lets other routes' changes join one MERGE. Old
+    # rows leave before new rows come, since they may be the same rows under another name.
+    first = min(
+        steps, key=lambda step: (not step.before.merging_to, bool(step.merge), not isinstance(step.work, Removal))
+    )
     if isinstance(first.work, Alteration):
         return [first]
     return [step for step in steps if _kind(step) == _kind(first)]

@@ -27,7 +27,7 @@ class Visit(NamedTuple):
 
 
 class HeaderIndex:
-    """Of consecutive messages. A message's number is its index in `messages`."""
+    """Holds consecutive messages. A message's number is its index in `messages`."""
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages: list[Message] = []
@@ -63,7 +63,7 @@ class HeaderIndex:
         return HeaderIndex(self.messages[number:])
 
     def entry(self, position: Position) -> int | None:
-        """The number of the last message from which on the topic holds every change after `position`."""
+        """Returns the number of the last message from which on the topic holds every change after `position`."""
         count = bisect_right(self._entry_positions, position)
         return self._entries[count - 1] if count else None
 
@@ -73,9 +73,9 @@ class HeaderIndex:
         return any(next(_from(self._about.get(subject, []), start), end) < end for subject in subjects)
 
     def walk(self, start: int, subjects: Iterable[Subject], marks: Iterable[Position]) -> Iterator[Visit]:
-        """From that number on, without the other tables' messages and the heartbeats that only repeat their neighbours.
+        """Yields the messages from that number on, but not other tables' messages or heartbeats that say nothing new.
 
-        It keeps the first and last heartbeats, and those on either side of each mark and of each message that it keeps.
+        It keeps the first and last heartbeats, and the heartbeats on either side of each mark and of each kept message.
         """
         last = start - 1
         for number in self._numbers(start, subjects, marks):
@@ -86,7 +86,7 @@ class HeaderIndex:
                 last = number
 
     def _numbers(self, start: int, subjects: Iterable[Subject], marks: Iterable[Position]) -> Iterator[int]:
-        """One that is not above all before it is to be passed over."""
+        """The caller must pass over a number that is not above all the numbers before it."""
         if start < self._ordered_from:
             yield from range(start, len(self.messages))
             return
@@ -124,7 +124,7 @@ class HeaderIndex:
             self._for_all.append(number)
 
     def _add_heartbeat(self, number: int, beat: Heartbeat) -> bool:
-        """Return whether it says something new."""
+        """Returns whether the heartbeat says something new."""
         last = self.last_heartbeat
         is_new = not last or beat.timeline != last.timeline or beat.after.epoch < beat.position.epoch
         if last and beat.position < last.position:

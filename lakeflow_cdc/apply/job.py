@@ -12,11 +12,11 @@ from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from lakeflow_cdc.apply import topic_reader
-from lakeflow_cdc.apply.batch import BatchHandler, followed
+from lakeflow_cdc.apply.batch import BatchHandler
 from lakeflow_cdc.apply.edits import Edits
 from lakeflow_cdc.apply.executor import Executor
 from lakeflow_cdc.apply.grouping import groups_of
-from lakeflow_cdc.apply.looking import halts_for_damage
+from lakeflow_cdc.apply.inspection import halts_for_damage
 from lakeflow_cdc.apply.removal import removals
 from lakeflow_cdc.apply.scheduler import Scheduler
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -27,7 +27,7 @@ from lakeflow_cdc.control.pauses import due_now, retry_times
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.model.route_state import RouteState
+from lakeflow_cdc.model.route_state import RouteState, followed
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.meters import Meters
@@ -79,15 +79,15 @@ class ApplyJob:
             Fence.take(control, self._signatures, "maintain").token.end()
         return Fence.take(control, self._signatures, "apply")
 
-    def _look_at_tables(self, writer: Executor, stop: Event, once: bool) -> None:
-        scheduler = Scheduler(writer)
+    def _look_at_tables(self, executor: Executor, stop: Event, once: bool) -> None:
+        scheduler = Scheduler(executor)
         scheduler.halt(halts_for_damage(self._lake, followed(self._control.route_states())))
         for copy, applied in followed(self._control.route_states()):
             if not applied.replaces:
-                writer.drop_staging(copy)  # which a crash may have left
+                executor.drop_staging(copy)  # which a crash may have left
         with self._control.locks.named("batch"):
-            scheduler.halt(writer.edits.look(route_states := self._control.route_states()))
-            writer.edits.save({route.target for route in route_states})
+            scheduler.halt(executor.edits.look(route_states := self._control.route_states()))
+            executor.edits.save({route.target for route in route_states})
         # With no table left to follow, there may be no batch to do this.
         self._remove_rows(scheduler, stop)
         for _ in retry_times(self._leaving, stop) if once else ():
@@ -111,13 +111,13 @@ class ApplyJob:
         return {str(route.target) for route in self._control.route_states()}
 
     def _stream(self, stop: Event, once: bool, retries: Retries, fence: Fence) -> None:
-        # Of this query alone. A step that it leaves waiting must not be taken after those of the next query.
+        # This event is the query's alone, so that a step which it leaves waiting is not taken after the next query's.
         ending = Event()
         fence.token.require()
         fence.look()
         edits = Edits(self._lake, self._control.versions, self._config.feeds, has_counted=False)
-        looker = Executor(self._config, self._lake, self._control, self._sources, self._topics, ending, fence, edits)
-        self._look_at_tables(looker, stop, once)
+        executor = Executor(self._config, self._lake, self._control, self._sources, self._topics, ending, fence, edits)
+        self._look_at_tables(executor, stop, once)
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
         self._control.checkpoints.remove()
         starts = {topic: self._first_offset(source) for source, topic in self._topics.items()}
@@ -147,7 +147,7 @@ class ApplyJob:
             self._end(query)
 
     def _count_batches(self, query: StreamingQuery, counted: int) -> int:
-        """From Spark's reports, since a batch may run in another process. Returns the number of the last one."""
+        """Counts from Spark's reports, since a batch may run in another process. Returns the last batch's number."""
         if self._meters.are_served:
             for report in query.recentProgress:
                 if report["batchId"] > counted and "addBatch" in report["durationMs"]:
@@ -156,7 +156,7 @@ class ApplyJob:
         return counted
 
     def _end(self, query: StreamingQuery) -> None:
-        """The batch at work ends first, and the steps that it left running, so that none outlives this job's lock."""
+        """Waits for the batch at work and for the steps that it left running, so that none outlives the job's lock."""
         locks = self._control.locks
         try:
             for lock in ("batch", "ledger"):
@@ -169,7 +169,12 @@ class ApplyJob:
             query.stop()
 
     def _first_offset(self, source: str) -> int:
-        """At the heartbeat of the table that is furthest on, so that there is a batch. It reaches back for others."""
+        """Starts at the last heartbeat of the table that is furthest on, so that the first batch is not empty.
+
+        The batch handler reads older offsets for the tables that are behind.
+        """
         kept, tables = self._topics[source].offsets(), followed(self._control.route_states())
-        offset = max((one.topic_offset for copy, one in tables if copy.table.source == source), default=kept.stop)
+        offset = max(
+            (applied.topic_offset for copy, applied in tables if copy.table.source == source), default=kept.stop
+        )
         return offset if kept.start <= offset <= kept.stop else kept.start

@@ -7,7 +7,7 @@ from lakeflow_cdc.model.position import Position
 
 
 def extended(index: HeaderIndex, arrived: Sequence[Message]) -> HeaderIndex:
-    """Offsets that go back are those of a topic that was made anew, in which the earlier ones mean other messages."""
+    """If the offsets go back, the topic was made anew, and the earlier headers no longer describe it."""
     if arrived and index.messages and arrived[0].offset <= index.messages[-1].offset:
         return HeaderIndex(arrived)
     index.extend(arrived)
@@ -15,7 +15,7 @@ def extended(index: HeaderIndex, arrived: Sequence[Message]) -> HeaderIndex:
 
 
 def trimmed(index: HeaderIndex, positions: Iterable[Position], most: int) -> HeaderIndex:
-    """With what tables at those positions have yet to pass. One that needs more than `most` reads them again."""
+    """Keeps what tables at those positions have yet to pass. A table that needs more than `most` reads them again."""
     count, beat = len(index.messages), index.last_heartbeat
     entries = map(index.entry, {*positions, *([beat.position] if beat else [])})
     first = min((entry for entry in entries if entry is not None and count - entry <= most), default=count)

@@ -28,7 +28,7 @@ LOOK_SECONDS = 5.0  # for a request to hurry, when no batch comes
 
 
 def longest_wait(freshness: Freshness, tables: int) -> timedelta:
-    """For which a change may be held back in a pipeline of so many tables."""
+    """Returns how long a change may be held back in a pipeline of so many tables."""
     return timedelta(seconds=tables / COMMITS_PER_SECOND) if freshness == "auto" else freshness
 
 
@@ -44,7 +44,7 @@ class _Waiting:
 
 @dataclass(frozen=True)
 class Pace:
-    """Of the targets that have one freshness."""
+    """When the targets of one freshness were last released, and when they are due again."""
 
     released_at: float = float("-inf")
     due_at: float = float("-inf")
@@ -56,7 +56,7 @@ class Pace:
         return self.due_at - self.released_at if self.due_at > self.released_at else 0.0
 
     def is_due(self, waiting: Mapping[Route, _Waiting], now: float) -> bool:
-        """One that has yet to reach the last release is slow, and its backlog hurries no other."""
+        """A route that has yet to reach the last release is slow, and its backlog hurries no other route."""
         return now >= self.due_at or any(
             changes.messages > MOST_HELD_MESSAGES
             and changes.position >= self.ends.get(route.table.source, changes.position)
@@ -82,7 +82,7 @@ class Pacer:
 
     @property
     def seconds_left(self) -> float | None:
-        """Until `open` is to be called again, even if no message has come. None if nothing is held back."""
+        """The time until `open` is due again, even if no message has come. It is None if nothing is held back."""
         return min(max(self._due_at - self._clock(), 0), LOOK_SECONDS) if self.limits else None
 
     def open(
@@ -129,7 +129,7 @@ class Pacer:
 
 
 def _waiting(route_states: RouteStates, indexes: Mapping[str, HeaderIndex]) -> dict[Route, _Waiting]:
-    """Without those that stand before all the headers, and are catching up."""
+    """Returns the routes that have changes to land, but not those that are catching up from before the headers."""
     found = {}
     for route, route_state in route_states.items():
         copy, applied, index = route_state.copy, route_state.applied, indexes.get(route.table.source)
@@ -146,7 +146,7 @@ def _waiting(route_states: RouteStates, indexes: Mapping[str, HeaderIndex]) -> d
 
 
 def _limits(paces: Mapping[Route, Pace], waiting: Mapping[Route, _Waiting]) -> dict[Route, Position]:
-    """A table through which a cascade goes is not held back while one below it needs that."""
+    """A table through which a cascade passes is not held back while a child waits for it."""
     limits = {route: end for route, pace in paces.items() if (end := pace.ends.get(route.table.source))}
     needed = {
         parent

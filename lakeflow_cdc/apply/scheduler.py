@@ -55,7 +55,7 @@ class Scheduler:
         self._on_done, self._take_advances = on_done, take_advances
         self._executor, self._control, self._attempts = executor, executor.control, executor.control.attempts["apply"]
         self.running: list[Attempt] = []
-        self.has_stragglers = False  # whether only such kept the last `finish` waiting
+        self.has_stragglers = False  # whether only stragglers kept the last `finish` waiting
 
     @property
     def busy_routes(self) -> set[Route]:
@@ -66,7 +66,7 @@ class Scheduler:
         return {step.place for attempt in self.running for step in attempt.steps if step.work}
 
     def take(self, groups: Sequence[Sequence[Step]], route_states: RouteStates, leave: Callable[[], bool]) -> None:
-        """Those groups; or, if a table is suspected of killing the job, only what it takes to try that one alone."""
+        """Takes those groups as one round. If a table is suspected of killing the job, it is tried alone instead."""
         if not (suspect := first_suspect(groups, route_states)):
             self.finish(self._start(groups, route_states), leave)
         elif self.running:
@@ -99,12 +99,12 @@ class Scheduler:
         self._record({}, self._take_advances())
 
     def halt(self, steps: Sequence[Step]) -> None:
-        """For steps that do nothing else."""
+        """Records steps that only halt their routes."""
         self.finish(self._start([steps] if steps else [], {}), _never)
 
     @contextmanager
     def working_on(self, *copies: Copy) -> Iterator[None]:
-        """For what is done for a table before its step. An error that is the table's ends only the block."""
+        """Surrounds what is done for a table before its step. An error of that table ends only the block."""
         try:
             yield
         except Exception as error:
@@ -132,9 +132,11 @@ class Scheduler:
         for steps in planned:
             with self.working_on(*(step.copy for step in steps)):
                 table = partial(self._executor.lake.table, steps[0].place)
-                own = {step.copy.id: work_of(step, route_states[step.copy.route], table) for step in steps if step.work}
+                group_works = {
+                    step.copy.id: work_of(step, route_states[step.copy.route], table) for step in steps if step.work
+                }
                 groups.append(self._with_intent(steps))
-                works |= own
+                works |= group_works
         self._record({step.copy.route: step.before for steps in groups for step in steps if _needs_intent(step)}, {})
         _reach("apply.begun", (step for steps in groups for step in steps))
         self._attempts.begin(works)
@@ -182,8 +184,8 @@ class Scheduler:
         if version is None and any(map(reads_the_lake, steps)) and table.owner() == first.held.owner:
             version = table.version()  # else the MERGE says what is wrong
         return [
-            replace(one, before=replace(one.before, merging_to=one.after.position, merging_from=version))
-            for one in steps
+            replace(step, before=replace(step.before, merging_to=step.after.position, merging_from=version))
+            for step in steps
         ]
 
     def _result(self, step: Step, outcome: BaseException | Halt | None) -> Applied | BaseException:

@@ -54,7 +54,7 @@ class CopyLog:
         self._folded: tuple[list[Record], MappingProxyType[Route, Copied]] = [], MappingProxyType({})
 
     def read(self) -> MappingProxyType[Route, Copied]:
-        """The same object for as long as the table does not change."""
+        """Returns the same object for as long as the table does not change."""
         records, folded = self._store.read(), self._folded
         if records is not folded[0]:
             self._folded = folded = records, MappingProxyType(_fold(records))
@@ -70,7 +70,7 @@ class CopyLog:
         partial: Iterable[Copy] = (),
         widened: Iterable[Copy] = (),
     ) -> None:
-        """All in one commit."""
+        """Records all of that in one commit."""
         records = [_copy_record(copy) for copy in begun]
         records += [_chunk_record(copy, copied) for copy, copied in chunks]
         records += [_copy_record(copy) | {"kind": "texts"} for copy in widened]
@@ -89,17 +89,17 @@ class CopyLog:
         records = _in_order(self._store.read())
         kept: dict[Route, list[Record]] = {}
         for record in records:
-            own = kept.setdefault(named_in(record), [])
+            of_route = kept.setdefault(named_in(record), [])
             if record["kind"] in ("copy", "forget"):
-                own.clear()
-            elif own and own[-1]["kind"] == record["kind"] == "refusal":
-                own.pop()
+                of_route.clear()
+            elif of_route and of_route[-1]["kind"] == record["kind"] == "refusal":
+                of_route.pop()
             if record["kind"] == "copy":  # an earlier release stored its expressions as they are
                 record = record | {"landing": _sealed(_LANDING.validate_json(record["landing"]), record["copy_id"])}
-            own.append(record)
+            of_route.append(record)
         if records:
             self._store.write(
-                [record for own in kept.values() for record in own if record["kind"] != "forget"], "overwrite"
+                [record for of_route in kept.values() for record in of_route if record["kind"] != "forget"], "overwrite"
             )
             self._store.vacuum()
 
@@ -182,10 +182,10 @@ def _fold(records: list[Record]) -> dict[Route, Copied]:
         elif record["kind"] == "chunk":
             chunk = Chunk(record["chunk"], _key(record["start"]), _key(record["end"]))
             low, high, replay_after = (Position.parse(record[name]) for name in _WATERMARKS)
-            own = chunks[record["copy_id"]]
-            if (chunk.number, chunk.start) != (len(own), own[-1].chunk.end if own else None):
+            earlier = chunks[record["copy_id"]]
+            if (chunk.number, chunk.start) != (len(earlier), earlier[-1].chunk.end if earlier else None):
                 routes[route] = replace(routes[route], halt=_BROKEN)
-            own.append(CopiedChunk(chunk, record["rows"], low, high, replay_after, record["read_at"]))
+            earlier.append(CopiedChunk(chunk, record["rows"], low, high, replay_after, record["read_at"]))
         elif record["kind"] == "texts":
             known, schema = routes[route], schema_in(record["schema"])
             if known.copy and known.copy.id == record["copy_id"]:

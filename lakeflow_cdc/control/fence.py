@@ -30,7 +30,7 @@ class Fence:
 
     @classmethod
     def take(cls, control: Control, history: History, job: str) -> "Fence":
-        """With the job's lock, and before anything is read."""
+        """The caller must hold the job's lock, and must not have read anything yet."""
         fence = cls(control, history, FencingToken.begin(job, control.tokens_of(job), control.locks.require_leases))
         if fence.is_leased and fence.token.follows_another:
             if store := control.stores.get(job):
@@ -41,7 +41,7 @@ class Fence:
     @classmethod
     @contextmanager
     def held(cls, control: Control, history: History, job: str) -> Iterator["Fence"]:
-        """For a job that comes and goes. If the block ends well, the next has nothing to take over."""
+        """Serves a job that comes and goes. If the block ends well, the next job has nothing to take over."""
         fence = cls.take(control, history, job)
         yield fence
         fence.token.end()
@@ -81,7 +81,7 @@ class Fence:
             self.token.require()
 
     def look(self, due_only: bool = False) -> None:
-        """For the writes that replaced jobs left open. A job that is one of those leaves that to its successor."""
+        """Looks for the writes that replaced jobs left open. A replaced job leaves that to its successor."""
         tables = []
         with log_and_continue("Looking for late writes"):
             if self.is_leased and not self.token.is_over:
@@ -91,7 +91,7 @@ class Fence:
                 self._look_at(table)
 
     def require_no_late_write(self, tables: Collection[TableName]) -> None:
-        """For staging tables, whose names are used once."""
+        """Serves only for staging tables, whose names are used once."""
         watched = self.control.open_writes.watched(due_only=False) if self.is_leased else []
         if any(self._look_at(table) for table in watched if table in tables):
             raise OutdatedError("A job that had been replaced wrote to its new copy late.")

@@ -19,7 +19,8 @@ class FileLease(renewal.RenewedLease):
 
     def __init__(self, folder: Folder, lost: Event) -> None:
         super().__init__(folder, lost)
-        self._names = (f"{own}.{number}" for own in [uuid.uuid4().hex] for number in count())
+        holder = uuid.uuid4().hex
+        self._names = (f"{holder}.{number}" for number in count())
         self._own: set[str] = set()
         self._first_seen: dict[str, float] = {}
 

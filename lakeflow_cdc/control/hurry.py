@@ -20,7 +20,7 @@ class Hurry:
             self.state.replace_file(_NAME, uuid.uuid4().hex.encode())
 
     def last_request(self) -> bytes | None:
-        """Another value after each `ask`."""
+        """Returns another value after each `ask`."""
         with suppress(OSError):
             return self.state.read_file(_NAME)
         return None

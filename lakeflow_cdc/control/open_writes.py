@@ -92,17 +92,19 @@ class OpenWrites:
 
     def look(self, table: TableName, history: History, is_in_use: bool, on_late: Callable[[], None]) -> bool:
         """Whether a late write has ever landed. For a new one it calls `on_late`, and only then notes it as seen."""
-        if not (writes := {name: one for name, one in self._read(_WATCHED).items() if one and one.table == table}):
+        if not (
+            writes := {name: write for name, write in self._read(_WATCHED).items() if write and write.table == table}
+        ):
             return False
         self._looked_at[table] = datetime.now(UTC)
-        signatures = _others([one for write in writes.values() for one in write.signatures], history)
+        signatures = _others([signature for write in writes.values() for signature in write.signatures], history)
         if (now := history.mark(table, signatures)) is None:
             if not is_in_use:
                 (self._folder / _WATCHED).delete_files(list(writes))
             return False
         newest = max(writes.values(), key=lambda write: write.since)
         joined = replace(
-            newest, signatures=signatures, seen=now, has_landed=any(one.has_landed for one in writes.values())
+            newest, signatures=signatures, seen=now, has_landed=any(write.has_landed for write in writes.values())
         )
         if any(_is_late(write, history, now) for write in writes.values()):
             on_late()

@@ -13,11 +13,11 @@ def due_now(route_states: RouteStates) -> RouteStates:
 
 
 def retry_times(route_states: Callable[[], Iterable[RouteState]], stop: Event) -> Iterator[datetime]:
-    """Waits for each of those that is failing and not yet stopped. So a job with an end leaves none between the two."""
+    """Waits for each retry of a route that is failing and not yet stopped, so that a job does not end in between."""
     passed = set[datetime]()  # a table may have nothing to try when its time comes
     while True:
-        failures = (route_state.failures for route_state in route_states())
-        times = {one.awaited_retry for one in failures if one and one.awaited_retry} - passed
+        of_routes = (route_state.failures for route_state in route_states())
+        times = {failures.awaited_retry for failures in of_routes if failures and failures.awaited_retry} - passed
         if not times or stop.wait(max((min(times) - datetime.now(UTC)).total_seconds(), 0)):
             return
         passed.add(min(times))

@@ -40,7 +40,9 @@ class RequestLog:
 def _fold(records: list[Record]) -> Requests:
     recopies = frozenset(record["copy_id"] for record in records if record["kind"] == "resnapshot")
     resumes = Counter(record["copy_id"] for record in records if record["kind"] == "resume")
-    erasures = sorted((named_in(one).target, one["recorded_at"]) for one in records if one["kind"] == "erase")
+    erasures = sorted(
+        (named_in(record).target, record["recorded_at"]) for record in records if record["kind"] == "erase"
+    )
     repairs = Counter(record["copy_id"] for record in records if record["kind"] == "repair")
     accepted = frozenset(record["copy_id"] for record in records if record["kind"] == "accept_loss")
     return Requests(recopies, resumes, dict(erasures), repairs, accepted)

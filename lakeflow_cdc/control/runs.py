@@ -35,7 +35,7 @@ class RunLog:
         return cls(Folder.of(config, config.state_location) / "jobs", config.local_folder / "locks")
 
     def read(self, job: str = "") -> dict[str, Run]:
-        """By name, as they stand now."""
+        """Returns the runs by their names, as they stand now."""
         found = {}
         for file in self.folder.names():
             if file.startswith(job) and file.endswith(_SUFFIX):
@@ -52,13 +52,13 @@ class RunLog:
         self.folder.replace_file(name + _SUFFIX, _RUN.dump_json(run))
 
     def trim(self, name: str, run: Run) -> None:
-        """Of that job's other runs, it keeps those that are alive and the last that had an error."""
+        """Deletes the job's other runs, except those that are alive and the last that had an error."""
         over = {
-            other: one
-            for other, one in self.read(run.job).items()
-            if other != name and one.source == run.source and not one.is_alive
+            other: other_run
+            for other, other_run in self.read(run.job).items()
+            if other != name and other_run.source == run.source and not other_run.is_alive
         }
-        failed = (other for other, one in over.items() if one.error)
+        failed = (other for other, other_run in over.items() if other_run.error)
         for other in over.keys() - {max(failed, key=lambda other: over[other].seen_at, default=None)}:
             self.folder.delete_files([other + _SUFFIX])
             self._lock_file(other).unlink(missing_ok=True)

@@ -17,14 +17,14 @@ class Stamp:
     name: str
 
     def read(self) -> bytes | None:
-        """None while a write is under way, and after one that failed. Only the table itself can tell then."""
+        """Returns None during a write, and after a write that failed. Only the table itself can tell then."""
         with suppress(FileNotFoundError):
             return self.folder.read_file(self.name) or None
         return b"never written"
 
     @contextmanager
     def renewed(self) -> Iterator[bytes]:
-        """Around a write. It gives the value that the stamp has if the block ends well."""
+        """Surrounds a write, and gives the value that the stamp has if the block ends well."""
         self.folder.make()
         self.folder.replace_file(self.name, b"")
         yield (value := uuid.uuid4().hex.encode())

@@ -47,7 +47,7 @@ class Store(ABC):
         self._cached: tuple[object, list[Record]] = None, []
 
     def read(self) -> list[Record]:
-        """The same list for as long as the table does not change."""
+        """Returns the same list for as long as the table does not change."""
         version, cached = self._version(), self._cached
         if version != cached[0]:
             records = self._records() if version else []
@@ -58,7 +58,7 @@ class Store(ABC):
 
     @property
     def was_found(self) -> bool:
-        """By the last `read`."""
+        """Whether the last `read` found a table."""
         return self._cached[0] is not None
 
     def write(self, records: list[Record], mode: Mode) -> list[Record]:
@@ -90,13 +90,13 @@ class Store(ABC):
                 self.write([], "append")
 
     def vacuum(self) -> None:
-        """Safe beside the table's writer."""
+        """Removes old files. It may run beside the table's writer."""
         if self._version():
             self._vacuum()
 
     @abstractmethod
     def _version(self) -> object:
-        """None if there is no table. A table that is made anew repeats no value."""
+        """Returns None if there is no table. A table that is made anew repeats no value."""
 
     @abstractmethod
     def _records(self) -> list[Record]: ...

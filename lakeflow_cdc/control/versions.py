@@ -18,7 +18,7 @@ class SeenVersion:
     target: TableName
     version: int
     content: str  # a digest that changes whenever the pipeline changes its rows
-    lineage: str  # one that changes only when something other than a step of apply does
+    lineage: str  # a digest that changes only when something other than a step of apply does
 
 
 _SEEN = TypeAdapter(list[SeenVersion])
@@ -29,7 +29,7 @@ class SeenVersions:
     folder: Folder
 
     def read(self) -> list[SeenVersion]:
-        """None of them after a crash in `write`, since the later file cannot be told from the earlier."""
+        """Returns nothing after a crash in `write`, since the later file cannot be told from the earlier."""
         if len(names := self.folder.names()) == 1:
             with suppress(ValidationError, FileNotFoundError):
                 return _SEEN.validate_json(self.folder.read_file(names[0]))

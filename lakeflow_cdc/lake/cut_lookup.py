@@ -17,7 +17,7 @@ _LOOK_BACK_MICROS = [minutes * 60_000_000 for minutes in (15, 4 * 60, 48 * 60)]
 
 
 def last_cut_number(state: Folder) -> int:
-    """No row has a later cut. 0 if it is not known."""
+    """Returns a number that no row's cut exceeds, or 0 if that is not known."""
     with suppress(FileNotFoundError, ValueError):
         return int(state.read_file(LAST_CUT))
     return 0
@@ -31,7 +31,7 @@ def find_cut(
     near: int,
     kept: Mapping[str, Collection[int]],
 ) -> list[dict[str, Any]]:
-    """The targets' rows in the newest cut that has them all. Times are in microseconds, and `near` is only a guess.
+    """Returns the targets' rows in the newest cut that has them all. Times are in microseconds; `near` is a guess.
 
     A target that is in `kept` has only those versions.
     What is found among the rows from some cut on is also the answer among all, since a later cut needs no earlier row.
@@ -63,7 +63,7 @@ def _newest(rows: "DataFrame", targets: int, as_of: int | None) -> list[dict[str
 
 
 def written_out(rows: "DataFrame", targets: Sequence[str]) -> "DataFrame":
-    """The rows that those targets would have if every cut were full."""
+    """Returns the rows that those targets would have if every cut were full."""
     is_short, listed = f"target = {text(THE_OTHERS)}", ", ".join(map(text, targets))
     points = rows.selectExpr(
         "cut",
@@ -71,10 +71,10 @@ def written_out(rows: "DataFrame", targets: Sequence[str]) -> "DataFrame":
         "position",
         "complete_through",
         f"IF({is_short}, version, cut) AS last_full",
-        f"IF({is_short}, NULL, STRUCT(cut, version, content)) AS own",
+        f"IF({is_short}, NULL, STRUCT(cut, version, content)) AS listed",
         f"EXPLODE(IF({is_short}, ARRAY({listed}), ARRAY(target))) AS name",
     )
-    held = points.selectExpr("*", "LAST(own, TRUE) OVER (PARTITION BY name, source ORDER BY cut) AS held")
+    held = points.selectExpr("*", "LAST(listed, TRUE) OVER (PARTITION BY name, source ORDER BY cut) AS held")
     return held.where("held.cut >= last_full AND held.version IS NOT NULL").selectExpr(
         "cut", "name AS target", "held.version", "source", "position", "complete_through", "held.content"
     )

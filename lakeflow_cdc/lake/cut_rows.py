@@ -31,7 +31,7 @@ class Listing:
     has_short_changes: bool = False  # since the last full cut, so that a reader of full cuts alone is behind
 
     def lost(self) -> "Listing":
-        """Some of the newest rows will never be written."""
+        """Makes the next cut full, since some of the newest rows will never be written."""
         return replace(self, last_full=None)
 
     def lacks(self, rows: Sequence[CommitRow]) -> bool:
@@ -71,7 +71,7 @@ class Listing:
         return Listing(held, number, self.last_full, number, self.rows_since_full + len(new), has_changes), new
 
     def add_late(self, number: int, rows: Sequence[CommitRow]) -> tuple["Listing", list[Row]]:
-        """Targets that have now reached a cut which they had missed. They are in none of the cuts made since."""
+        """Adds the targets that have now reached a cut which they had missed. They are in no cut made since."""
         if number == self.newest:
             return replace(self, held={**self.held, **_held(rows)}), list(rows)
         gone = [Gone(number + 1, row.target, row.source) for row in rows if self.last_short > number]

@@ -93,7 +93,7 @@ class MetadataTables:
     def latest_cut(
         self, targets: Collection[TableName], since: datetime | None, as_of: datetime | None = None
     ) -> Mapping[str, list[CommitRow]] | None:
-        """The rows of the newest cut that has all of the targets, by target. It passes over those that are thinned."""
+        """Returns the rows of the newest cut that has all of the targets, and whose versions have not been thinned."""
         names, table = sorted({str(target) for target in targets}), self.table(COMMITS)
         if not names or not table.exists():
             return None
@@ -113,7 +113,7 @@ class MetadataTables:
         return found or None
 
     def _kept_versions(self, targets: Collection[TableName]) -> dict[str, set[int]]:
-        """Of those that may have been thinned."""
+        """Returns the versions of each target that may have been thinned."""
         tables = {str(target): self.lake.table(target) for target in targets}
         return {
             name: table.versions()
@@ -135,7 +135,7 @@ class MetadataTables:
                 table.expire(layout, _OLD_VERSIONS_KEPT)
 
     def _expire_cuts(self, commits: LakeTable, oldest: int) -> None:
-        """The last cut before `oldest` was still the newest then. A short one needs the rows since a full one."""
+        """The last cut before `oldest` was still the newest then. A short cut needs the rows since a full cut."""
         is_short = f"target = {text(THE_OTHERS)}"
         old = commits.read().where(f"{self._own} AND cut < {oldest} AND version IS NOT NULL")
         [(last, short, full)] = old.selectExpr(
@@ -154,6 +154,6 @@ class MetadataTables:
         if rows:
             records: list[dict[str, Any]] = [{_PIPELINE: self.config.name} | as_row(row) for row in rows]
             names = (_PIPELINE, *(stored_names(kind)[field] for field in field_names(kind)))
-            schema = arrow_schema(Column(one, _TYPES.get(one, "string")) for one in names)
+            schema = arrow_schema(Column(column, _TYPES.get(column, "string")) for column in names)
             require_free(table := self.table(name), OURS)
             table.put(pa.Table.from_pylist(records, schema), _PIPELINE, replace)

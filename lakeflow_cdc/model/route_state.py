@@ -61,7 +61,8 @@ class RouteState:
         applied = applied_to(copy, recorded) if copy.finished else None
         halts = (halt for halt in (known.halt, applied and applied.halt) if halt)
         halt = next(
-            (one for one in halts if one.kind != "stop" or one.resumes >= requests.resumes.get(copy.id, 0)), None
+            (found for found in halts if found.kind != "stop" or found.resumes >= requests.resumes.get(copy.id, 0)),
+            None,
         )
         is_leaving = False
         if known.halt and known.halt.kind == "remove":
@@ -105,7 +106,7 @@ class RouteState:
 
     @property
     def is_settled(self) -> bool:
-        """Fit for maintenance. An unfinished copy has files that are not committed, and notes that it may need."""
+        """Whether maintenance may run. An unfinished copy has uncommitted files, and commit notes that it may need."""
         return (
             bool(self.applied)
             and not (self.is_staged or self.rule_change)
@@ -118,7 +119,7 @@ class RouteState:
 
     @property
     def is_housed(self) -> bool:
-        """Whether the table that has the copy's owner holds rows of this route."""
+        """Whether this route has rows in its target, and not only in a staging table."""
         return bool(self.copy and (self.copy.succession.continues or not self.is_staged))
 
     @cached_property
@@ -127,7 +128,7 @@ class RouteState:
         return bool(self.rule and self.copy) and not (self.halt or self.refused or self.rule_change)
 
     def is_due(self, now: datetime) -> bool:
-        """False during the pause after a failure."""
+        """Whether the route may be tried, which it may not during the pause after a failure."""
         return not self.failures or self.failures.is_due(now)
 
     @cached_property
@@ -147,7 +148,7 @@ class RouteState:
         return self.is_stranded or now.mode != then.mode or (then.keeps_past and hides)
 
     def has_lost_its_past(self, owner: str | None) -> bool:
-        """If its target has that owner now."""
+        """Whether the route's past is gone, given the owner that its target has now."""
         return bool(self.copy and self.copy.rule.keeps_past and self.is_housed and owner != self.copy.owner)
 
     @property
@@ -185,7 +186,7 @@ class RouteState:
 
     @property
     def needs_copy(self) -> bool:
-        """If the source has the table."""
+        """Whether the route needs a new copy, provided that the source has its table."""
         if self.is_leaving:
             return False
         outdated = bool(self.rule_change or (self.halt and self.halt.kind != "stop"))
@@ -243,10 +244,29 @@ RouteStates = Mapping[Route, RouteState]
 def without_superseded(route_states: RouteStates) -> dict[Route, RouteState]:
     """The rows of a renamed shard belong to its new name, once the copy under that name is in the target."""
     copies = (
-        one.copy for one in route_states.values() if one.copy and one.copy.succession.supersedes and not one.is_staged
+        route_state.copy
+        for route_state in route_states.values()
+        if route_state.copy and route_state.copy.succession.supersedes and not route_state.is_staged
     )
     superseded = {copy_id for copy in copies for copy_id in copy.succession.supersedes}
-    return {route: one for route, one in route_states.items() if not (one.copy and one.copy.id in superseded)}
+    return {
+        route: route_state
+        for route, route_state in route_states.items()
+        if not (route_state.copy and route_state.copy.id in superseded)
+    }
+
+
+def followed(route_states: RouteStates) -> list[tuple[Copy, Applied]]:
+    """Returns the finished copies that are not halted, each with its record.
+
+    A copy gets the mask that the pipeline file has now, which may say more about columns that are yet to come.
+    """
+    copies = []
+    for route_state in route_states.values():
+        rule, copy, applied = route_state.rule, route_state.copy, route_state.applied
+        if route_state.is_going and rule and copy and applied:
+            copies.append((copy.with_mask(rule.mask), replace(applied, halt=None) if applied.halt else applied))
+    return copies
 
 
 def by_target(route_states: RouteStates) -> dict[TableName, dict[Route, RouteState]]:
@@ -257,23 +277,26 @@ def by_target(route_states: RouteStates) -> dict[TableName, dict[Route, RouteSta
 
 
 def live_targets(route_states: RouteStates) -> dict[TableName, dict[Route, Applied]]:
-    """Those whose routes are all live. One that the source has lost does not count."""
+    """Returns the targets whose routes are all live. A route that the source has lost does not count."""
     routes: dict[TableName, dict[Route, Applied]] = {}
     lagging = set()
-    for route, one in route_states.items():
-        if one.applied and one.state[0] == "live":
-            routes.setdefault(route.target, {})[route] = one.applied
-        elif not one.is_dropped:
+    for route, route_state in route_states.items():
+        if route_state.applied and route_state.state[0] == "live":
+            routes.setdefault(route.target, {})[route] = route_state.applied
+        elif not route_state.is_dropped:
             lagging.add(route.target)
-    return {target: own for target, own in routes.items() if target not in lagging}
+    return {target: of_target for target, of_target in routes.items() if target not in lagging}
 
 
 def contents(route_states: RouteStates) -> dict[TableName, str]:
     """For each target, a digest that changes whenever its rows do, and not when maintenance only moves them."""
     marks: dict[TableName, list[object]] = {}
-    for route, one in sorted(route_states.items()):
-        if one.copy:
-            changed, erased = one.applied and one.applied.changed, one.erased_at and one.erased_at.timestamp()
-            mark = None if one.is_removed else (one.copy.id, str(changed), erased, one.repairs)
+    for route, route_state in sorted(route_states.items()):
+        if route_state.copy:
+            changed, erased = (
+                route_state.applied and route_state.applied.changed,
+                route_state.erased_at and route_state.erased_at.timestamp(),
+            )
+            mark = None if route_state.is_removed else (route_state.copy.id, str(changed), erased, route_state.repairs)
             marks.setdefault(route.target, []).append(mark)
-    return {target: hashlib.sha256(repr(own).encode()).hexdigest()[:16] for target, own in marks.items()}
+    return {target: hashlib.sha256(repr(of_target).encode()).hexdigest()[:16] for target, of_target in marks.items()}

@@ -61,7 +61,7 @@ class Applied:
 
 
 def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
-    """The record if it is of this copy, else where the copy starts to catch up."""
+    """Returns the record if it is of this copy, and otherwise where the copy starts to catch up."""
     if recorded and recorded.copy_id == copy.id:
         return recorded
     start = Applied(copy.id, copy.replay_after, copy.topic_offset)
@@ -76,9 +76,11 @@ def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
 
 
 def as_applied(copy: Copy, applied: Applied) -> Copy:
-    """With what DDL has made of it."""
+    """Returns the copy with what DDL has made of it."""
     if mark := applied.emptied_at:
-        copy = replace(copy, chunks=tuple(replace(one, low=mark, high=mark, replay_after=mark) for one in copy.chunks))
+        copy = replace(
+            copy, chunks=tuple(replace(chunk, low=mark, high=mark, replay_after=mark) for chunk in copy.chunks)
+        )
     copy = copy.with_mask(applied.mask) if applied.mask else copy
     return replace(copy, schema=applied.schema) if applied.schema else copy
 

@@ -38,7 +38,7 @@ Opened = tuple[PipelineConfig, Mapping[str, Source], SparkSource]
 
 @contextmanager
 def serving(address: str | int, collector: Collector) -> Iterator[int]:
-    """Gives the port, which the system chooses if it is 0."""
+    """Serves the metrics, and gives the port, which the system chooses if it is 0."""
     host, port = split_host(f"127.0.0.1:{address}" if str(address).isdecimal() else str(address))
     if port is None or port > 65535:
         raise ConfigError(f"{address!r} is no address for metrics. Give a port, such as 9108, or HOST:PORT.")
@@ -90,7 +90,7 @@ class PipelineCollector(Collector):
             yield from self._of_jobs(status.jobs)
 
     def _looks(self, route_states: RouteStates) -> dict[TableName, Look]:
-        """From the last look, which lists every table's files and so must not hold up a scrape."""
+        """Returns the damage that the last look found. A look lists all files, so it runs beside the scrapes."""
         if time.monotonic() >= self._look_due:
             self._look_due = math.inf
             Thread(target=self._look, daemon=True).start()
@@ -124,7 +124,7 @@ class PipelineCollector(Collector):
         yield from (rows, lag, left)
 
     def _retention_of(self, source: str) -> float | None:
-        """As last seen, since it matters most while the source is away."""
+        """Returns the retention as last seen, since it matters most while the source is away."""
         if time.monotonic() > self._asked_at.get(source, -_RETENTION_KEPT_SECONDS) + _RETENTION_KEPT_SECONDS:
             self._asked_at[source] = time.monotonic()
             with suppress(LakeflowError), self._sources[source].connect() as session:
@@ -143,19 +143,19 @@ class PipelineCollector(Collector):
         rows = _gauge("copied_rows", "Rows in those chunks.", labels)
         stopped = _gauge("stopped_tables", "Tables that wait for a person.", ["pipeline"])
         present = (route_state for route_state in route_states.values() if not route_state.is_dropped)
-        for one, route_state in zip(status.tables, present, strict=True):
-            own = [self._name, one.source, one.table, one.target]
+        for table, route_state in zip(status.tables, present, strict=True):
+            values = [self._name, table.source, table.table, table.target]
             for state in get_args(State):
-                states.add_metric([*own, state], one.state == state)
+                states.add_metric([*values, state], table.state == state)
             for job in get_args(Holder):
-                held.add_metric([*own, job], one.held_up_by == job)
-            if one.lag_seconds is not None:
-                lag.add_metric(own, one.lag_seconds)
-            failing.add_metric(own, one.failing)
-            unreadable.add_metric(own, one.readable is False)
-            chunks.add_metric(own, one.chunks)
-            done.add_metric(own, one.chunks_done)
-            rows.add_metric(own, route_state.copy.rows if route_state.copy else 0)
+                held.add_metric([*values, job], table.held_up_by == job)
+            if table.lag_seconds is not None:
+                lag.add_metric(values, table.lag_seconds)
+            failing.add_metric(values, table.failing)
+            unreadable.add_metric(values, table.readable is False)
+            chunks.add_metric(values, table.chunks)
+            done.add_metric(values, table.chunks_done)
+            rows.add_metric(values, route_state.copy.rows if route_state.copy else 0)
         stopped.add_metric([self._name], len(status.stopped))
         yield from (states, lag, held, failing, unreadable, chunks, done, rows, stopped)
 
@@ -165,16 +165,16 @@ class PipelineCollector(Collector):
         since = _gauge("job_start_time_seconds", "Since when it runs, and where.", [*labels, "host", "pid"])
         current = _gauge("job_file_is_current", "1 if it has the pipeline file as that is now.", labels)
         failed = _gauge("job_last_error_time_seconds", "When an error or a kill last ended it.", labels)
-        for one in {str(job): job for job in reversed(jobs)}.values():  # of several processes, the one at work
-            own = [self._name, one.job, one.source or ""]
+        for run in {str(job): job for job in reversed(jobs)}.values():  # of several processes, the one at work
+            values = [self._name, run.job, run.source or ""]
             for state in get_args(JobState):
-                states.add_metric([*own, state], one.state == state)
-            if one.running and one.since:
-                since.add_metric([*own, str(one.host), str(one.pid)], one.since.timestamp())
-            if one.running and one.file_is_current is not None:
-                current.add_metric(own, one.file_is_current)
-            if one.error_at:
-                failed.add_metric(own, one.error_at.timestamp())
+                states.add_metric([*values, state], run.state == state)
+            if run.running and run.since:
+                since.add_metric([*values, str(run.host), str(run.pid)], run.since.timestamp())
+            if run.running and run.file_is_current is not None:
+                current.add_metric(values, run.file_is_current)
+            if run.error_at:
+                failed.add_metric(values, run.error_at.timestamp())
         yield from (states, since, current, failed)
 
 

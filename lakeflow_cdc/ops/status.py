@@ -125,12 +125,14 @@ class Reporter:
 
 
 def looked_at(config: PipelineConfig, lake: Lake, control: Control) -> tuple[RouteStates, dict[TableName, Look]]:
-    """It starts no Spark, unless that has the control tables."""
+    """Looks at every target. That starts no Spark, unless the control tables are in a catalog."""
     looks = _look_at(config, lake, route_states := control.route_states())
     if damaged := {name for name, look in looks.items() if look.damage}:
         # A job may have been replacing or dropping it just then.
         route_states = control.route_states()
-        looks |= _look_at(config, lake, {route: one for route, one in route_states.items() if route.target in damaged})
+        looks |= _look_at(
+            config, lake, {route: route_state for route, route_state in route_states.items() if route.target in damaged}
+        )
     return route_states, looks
 
 
@@ -138,7 +140,10 @@ def status_of(config: PipelineConfig, lake: Lake, route_states: RouteStates, loo
     runs, version = RunLog.of(config).read().values(), _version_now(config)
     now, tables, dropped = datetime.now(UTC), [], []
     landed = {
-        source: max(_times(one for route, one in route_states.items() if route.table.source == source), default=None)
+        source: max(
+            _times(route_state for route, route_state in route_states.items() if route.table.source == source),
+            default=None,
+        )
         for source in config.sources
     }
     jobs = job_statuses(runs, landed, version, now)
@@ -168,7 +173,7 @@ def status_of(config: PipelineConfig, lake: Lake, route_states: RouteStates, loo
 
 
 def _times(route_states: Iterable[RouteState]) -> Iterable[datetime]:
-    return (one.shown_through for one in route_states if one.shown_through)
+    return (route_state.shown_through for route_state in route_states if route_state.shown_through)
 
 
 def _version_now(config: PipelineConfig) -> str | None:
@@ -188,9 +193,17 @@ def _holder(
 
 
 def _look_at(config: PipelineConfig, lake: Lake, route_states: RouteStates) -> dict[TableName, Look]:
-    present = {route: one for route, one in route_states.items() if one.copy and not one.is_dropped}
-    live = {route.target for route, one in present.items() if one.state[0] == "live"}
-    changed = {route.target: route for route, one in present.items() if one.copy and one.copy.rule.mode != "append"}
+    present = {
+        route: route_state
+        for route, route_state in route_states.items()
+        if route_state.copy and not route_state.is_dropped
+    }
+    live = {route.target for route, route_state in present.items() if route_state.state[0] == "live"}
+    changed = {
+        route.target: route
+        for route, route_state in present.items()
+        if route_state.copy and route_state.copy.rule.mode != "append"
+    }
     looks: dict[TableName, Look] = {}
     outages: list[Look] = []
     for name in dict.fromkeys(route.target for route in present):

@@ -51,8 +51,8 @@ def status_rows(route_states: Mapping[Route, RouteState], now: datetime) -> list
     """A target is as well, and as fresh, as the worst of its routes that the source still has."""
     rows = []
     for target, routes in sorted(by_target(route_states).items()):
-        present = {route: one for route, one in routes.items() if not one.is_dropped}
-        times = [one.shown_through for one in (present or routes).values()]
+        present = {route: route_state for route, route_state in routes.items() if not route_state.is_dropped}
+        times = [route_state.shown_through for route_state in (present or routes).values()]
         through = None if None in times else min(filter(None, times))
         if not present:
             rows.append(StatusRow(str(target), "dropped", None, through, now))
@@ -60,10 +60,12 @@ def status_rows(route_states: Mapping[Route, RouteState], now: datetime) -> list
         worst = min(present, key=lambda route: _WORST_FIRST.index(route_states[route].state[0]))
         state, reason = present[worst].state
         notes = [(worst, reason)] if reason else []
-        notes += [(route, PARTIAL) for route, one in present.items() if one.is_partial][:1]
+        notes += [(route, PARTIAL) for route, route_state in present.items() if route_state.is_partial][:1]
         told = [f"{route.label}: {note}" if len(routes) > 1 else note for route, note in notes]
         if kept := [
-            route.label for route, one in routes.items() if one.is_dropped and one.is_housed and not one.is_leaving
+            route.label
+            for route, route_state in routes.items()
+            if route_state.is_dropped and route_state.is_housed and not route_state.is_leaving
         ]:
             more = f" and {len(kept) - _MOST_NAMED} more" * (len(kept) > _MOST_NAMED)
             named = ", ".join(kept[:_MOST_NAMED]) + more

@@ -64,7 +64,7 @@ class Views:
                 self._due[view.name] = time.monotonic() + ((failures.retry_at or now) - now).total_seconds()
 
     def refresh(self, view: ViewConfig) -> StatusRow:
-        """Once, and with no count of its failures."""
+        """Refreshes the view once, and does not count a failure."""
         try:
             self._attempt(view)
         except LakeflowError as error:
@@ -91,7 +91,7 @@ class Views:
         self.rows[view.name] = StatusRow(view.target, state, reason, through, datetime.now(UTC))
 
     def _refresh(self, view: ViewConfig) -> datetime | None:
-        """Return the time through which it is complete."""
+        """Returns the time through which the view is complete."""
         from lakeflow_cdc.publish.reading import NoCutError, Reader
 
         failpoint("views.refresh", table=view.name)
@@ -111,7 +111,10 @@ class Views:
         if query.tables <= live.keys():
             if held == _mark(view, {name: now[name] for name in query.tables}):
                 return min(
-                    one.complete_through for name in query.tables for one in live[name].values() if one.complete_through
+                    applied.complete_through
+                    for name in query.tables
+                    for applied in live[name].values()
+                    if applied.complete_through
                 )
         elif not held:
             raise NoCutError("Some of its tables are not live. See `status`.")
@@ -128,8 +131,10 @@ def _key(view: ViewConfig) -> str:
 
 
 def _last_purge(route_states: RouteStates, inputs: Collection[TableName]) -> str:
-    """As a text that sorts by time."""
-    copies = (one.copy for route, one in route_states.items() if one.copy and route.target in inputs)
+    """Returns when an input's old versions were last removed, as a text that sorts by time."""
+    copies = (
+        route_state.copy for route, route_state in route_states.items() if route_state.copy and route.target in inputs
+    )
     return max((f"{time:%Y-%m-%dT%H:%M:%S.%fZ}" for copy in copies if (time := copy.landing.purged_at)), default="")
 
 

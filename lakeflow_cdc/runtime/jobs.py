@@ -81,7 +81,7 @@ class Jobs:
         self.spark.start()
         with open_topics(self.config) as topics:
             saved = {source: topic.positions() for source, topic in topics.items()}
-        return {source: one.epoch for source, one in saved.items() if one.has_begun}
+        return {source: positions.epoch for source, positions in saved.items() if positions.has_begun}
 
     def maintain(self) -> None:
         self._together(self._maintain_once)
@@ -137,7 +137,11 @@ class Jobs:
                 if self.config.feeds:  # whose tables are known only once capture has seen them
                     self._snapshot(snapshot, stop)
                 applier.once_or_wait(stop)
-                left = {route: one for route, one in self.control.route_states().items() if _needs_a_round(one)}
+                left = {
+                    route: route_state
+                    for route, route_state in self.control.route_states().items()
+                    if _needs_a_round(route_state)
+                }
                 if not left or stop.wait(min(map(_seconds_to_retry, left.values()))):
                     return
         if held:
@@ -265,11 +269,11 @@ class _Applier:
 
     def once_or_wait(self, stop: Event) -> None:
         """While another apply has the turn, which it may keep for ever, it is enough that that one catches up."""
-        with part_of(stop) as own, self.jobs.recorder.running("apply", own) as recording:
-            watch = partial(self._watch, own, lambda: recording.run.state == "waiting")
-            with in_background([watch], own):
-                self._run(own, once=True)
-                own.set()
+        with part_of(stop) as done, self.jobs.recorder.running("apply", done) as recording:
+            watch = partial(self._watch, done, lambda: recording.run.state == "waiting")
+            with in_background([watch], done):
+                self._run(done, once=True)
+                done.set()
 
     def _watch(self, done: Event, is_waiting: Callable[[], bool]) -> None:
         goals = None

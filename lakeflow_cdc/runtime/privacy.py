@@ -34,12 +34,18 @@ def require_matched_in_topics(
 ) -> None:
     """For apply alone, which has no source to ask. Capture's definitions list the tables that it was including."""
     saved = _saved(config, topics)
-    carried = {name: one.checkpoint.carried[-1].selection for name, one in saved.items() if one.checkpoint}
+    carried = {
+        name: positions.checkpoint.carried[-1].selection for name, positions in saved.items() if positions.checkpoint
+    }
     vetted = {exclusion_key(name, glob) for name, selection in carried.items() for glob in selection.exclude}
     if not (open_keys := _open_keys(config, saved) - vetted):
         return
-    lists_all = all(name in carried and carried[name].include == one.selection.include for name, one in sources.items())
-    unlisted = {exclusion_key(name, glob) for name, one in config.sources.items() for glob in one.selection.exclude}
+    lists_all = all(
+        name in carried and carried[name].include == source.selection.include for name, source in sources.items()
+    )
+    unlisted = {
+        exclusion_key(name, glob) for name, source in config.sources.items() for glob in source.selection.exclude
+    }
     problems = problems_of(
         miss
         for miss in misses(config, _captured(sources, saved))
@@ -55,14 +61,14 @@ def _saved(config: PipelineConfig, topics: Mapping[str, Topic]) -> dict[str, Pos
 
 
 def _open_keys(config: PipelineConfig, saved: Mapping[str, Positions]) -> set[str]:
-    return hiding_keys(config) - {key for one in saved.values() for key in one.matched}
+    return hiding_keys(config) - {key for positions in saved.values() for key in positions.matched}
 
 
 def _captured(sources: Mapping[str, Source], saved: Mapping[str, Positions]) -> defaultdict[SourceTable, set[str]]:
     catalog = defaultdict[SourceTable, set[str]](set)
-    for name, one in saved.items():
-        for table, text in one.definitions.items():
+    for name, positions in saved.items():
+        for table, text in positions.definitions.items():
             catalog[SourceTable(name, table)].update(sources[name].declared_in(text).types)
-        for guarded in one.guarded:
+        for guarded in positions.guarded:
             catalog[SourceTable(name, guarded.table)].update(guarded.columns, guarded.hidden.values())
     return catalog

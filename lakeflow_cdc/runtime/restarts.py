@@ -22,8 +22,8 @@ def keep_running(
     while not stop.wait(pause):
         began = time.monotonic()
         try:
-            with part_of(stop) as own:
-                job(own)
+            with part_of(stop) as ending:
+                job(ending)
             pause = shortest
         except Exception as error:
             if stop.is_set() or is_final(error):

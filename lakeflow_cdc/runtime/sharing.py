@@ -89,16 +89,20 @@ class OtherCapture:
 
 def have_applied(route_states: RouteStates, checkpoints: Mapping[str, Checkpoint | None]) -> bool:
     """Whether apply has brought every table that it can to its source's checkpoint."""
-    following = {route: one for route, one in route_states.items() if one.is_going and one.state[0] != "stopped"}
+    following = {
+        route: route_state
+        for route, route_state in route_states.items()
+        if route_state.is_going and route_state.state[0] != "stopped"
+    }
     # The copies that replace one target go in together, so one that is held up keeps the others waiting.
     blocked = {
         route.target
-        for route, one in route_states.items()
-        if one.is_staged and not one.has_left and not (route in following and one.applied)
+        for route, route_state in route_states.items()
+        if route_state.is_staged and not route_state.has_left and not (route in following and route_state.applied)
     }
     return all(
         not applied.replaces and applied.position >= goal.after and applied.topic_offset >= goal.heartbeat_offset
-        for route, one in following.items()
-        if (applied := one.applied) and (goal := checkpoints[route.table.source])
+        for route, route_state in following.items()
+        if (applied := route_state.applied) and (goal := checkpoints[route.table.source])
         if not (applied.replaces and route.target in blocked)
     )

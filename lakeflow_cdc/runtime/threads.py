@@ -38,17 +38,17 @@ def together(jobs: Sequence[Callable[[], object]], stop: Event) -> None:
 @contextmanager
 def part_of(stop: Event) -> Iterator[Event]:
     """An event that stops some of the jobs and leaves the others running. `stop` sets it too."""
-    own = Event()
+    part = Event()
 
     def follow() -> None:
-        while not stop.is_set() and not own.wait(0.05):
+        while not stop.is_set() and not part.wait(0.05):
             pass
-        own.set()
+        part.set()
 
     if stop.is_set():
-        own.set()
+        part.set()
     Thread(target=follow, daemon=True).start()
     try:
-        yield own
+        yield part
     finally:
-        own.set()
+        part.set()

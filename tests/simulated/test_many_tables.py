@@ -7,7 +7,7 @@ from threading import Event
 import pytest
 from pyspark.errors import PythonException
 
-from lakeflow_cdc.apply import batch, waiting
+from lakeflow_cdc.apply import batch, inspection, waiting
 from lakeflow_cdc.apply.merge import placement
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -259,9 +259,9 @@ def test_status_of_many_targets_is_written_less_often_unless_a_state_changes(liv
 
 
 def test_look_for_damage_takes_a_few_tables_after_each_batch_and_reaches_all(live, monkeypatch):
-    monkeypatch.setattr(batch, "LOOK_SECONDS", 0)
-    monkeypatch.setattr(batch, "LOOK_AGAIN_SECONDS", 0)
-    monkeypatch.setattr(batch, "TARGETS_A_LOOK", 5)
+    monkeypatch.setattr(inspection, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(inspection, "LOOK_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(inspection, "TARGETS_A_LOOK", 5)
     looks = [[]]  # when the job starts, and then after each batch
     with (
         armed("apply.batch", lambda: looks.append([])),
