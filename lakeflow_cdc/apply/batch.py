@@ -34,9 +34,10 @@ from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.model.position import Position
 from lakeflow_cdc.model.route_state import RouteState, RouteStates, followed
 from lakeflow_cdc.model.state import Applied, written_to
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.tables import Route, TableName
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -73,6 +74,7 @@ class BatchHandler:
         self._timer: Timer | None = None
         self._timer_error: BaseException | None = None
         self._largest_round = 0  # of the batch at work
+        self._limits: dict[Route, Position] = {}  # where pacing or a missed cut stops a route in this round
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_stop"}
@@ -270,7 +272,7 @@ class BatchHandler:
 
     def _free(self, copy_ids: set[str]) -> list[tuple[Copy, Applied]]:
         """Returns those of the copies that are not at work, pausing after a failure, or held back where they stand."""
-        busy, limits = self._scheduler.busy_routes, self._pacer.limits
+        busy, limits = self._scheduler.busy_routes, self._limits
         return [
             (copy, applied)
             for copy, applied in followed(due_now(self._route_states))
@@ -297,7 +299,7 @@ class BatchHandler:
 
     def _planned(self, copy_ids: set[str], messages: Mapping[str, HeaderIndex]) -> tuple[list[Step], bool]:
         """Returns each free table's next step, and whether planning has failed for any table."""
-        limits = self._pacer.limits | self._cutter.limits(self._route_states)
+        limits = self._limits = self._pacer.limits | self._cutter.limits(self._route_states)
         free, steps = self._free(copy_ids), list[Step | None]()
         spans = {source: self._spans(source, index, free) for source, index in messages.items()}
         for copy, applied in free:
