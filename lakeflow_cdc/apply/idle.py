@@ -97,9 +97,8 @@ class IdleTargets:
         for name, source in self._sources.items():
             if source.routes and not source.is_as_recorded(name, records.applied):
                 self._wake_routes(source.routes)
-        if earlier and self._targets and not records.has_copies_and_requests_of(earlier):
-            now = by_target(self._control.joined(records))
-            self.wake([target for target, then in self._targets.items() if not _are_alike(now.get(target, {}), then)])
+        if earlier:
+            self._wake_routes(records.routes_changed_since(earlier))
         return self._control.joined(records, without=self._routes)
 
     def follow(self, indexes: Mapping[str, HeaderIndex]) -> None:
@@ -195,11 +194,3 @@ def _passes(route_state: RouteState, heartbeat: Heartbeat | None) -> bool:
         return False
     is_held = any(copy.table.name in names for names in heartbeat.held.values())
     return not (is_held or fault_at(heartbeat, True, copy, applied.position))
-
-
-def _are_alike(route_states: RouteStates, others: RouteStates) -> bool:
-    """Whether they differ only in what apply has recorded."""
-    return route_states.keys() == others.keys() and all(
-        replace(route_state, applied=others[route].applied, shown_through=others[route].shown_through) == others[route]
-        for route, route_state in route_states.items()
-    )

@@ -52,13 +52,26 @@ class CopyLog:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._folded: tuple[list[Record], MappingProxyType[Route, Copied]] = [], MappingProxyType({})
+        self._by_route: dict[Route, tuple[list[Record], Copied | None]] = {}
 
     def read(self) -> MappingProxyType[Route, Copied]:
-        """Returns the same object for as long as the table does not change."""
+        """Returns the same object for as long as the table does not change, and likewise for each route."""
         records, folded = self._store.read(), self._folded
         if records is not folded[0]:
-            self._folded = folded = records, MappingProxyType(_fold(records))
+            self._folded = folded = records, MappingProxyType(self._fold_changed(records))
         return folded[1]
+
+    def _fold_changed(self, records: list[Record]) -> dict[Route, Copied]:
+        """A wave adds records for a few routes, and the others are not parsed again."""
+        grouped: dict[Route, list[Record]] = {}
+        for record in _in_order(records):
+            grouped.setdefault(named_in(record), []).append(record)
+        earlier, by_route = self._by_route, {}
+        for route, of_route in grouped.items():
+            known = earlier.get(route)
+            by_route[route] = known if known and known[0] == of_route else (of_route, _fold(of_route))
+        self._by_route = by_route
+        return {route: copied for route, (_, copied) in by_route.items() if copied}
 
     def record(
         self,
@@ -164,42 +177,30 @@ def _in_order(records: list[Record]) -> list[Record]:
     return sorted(records, key=lambda record: (record["record"], record["recorded_at"]))
 
 
-def _is_of(known: Copied | None, copy_id: str) -> bool:
-    return bool(known and known.copy and known.copy.id == copy_id)
-
-
-def _fold(records: list[Record]) -> dict[Route, Copied]:
-    """A record that came late may be of a copy that has been replaced, or of a route that is forgotten."""
-    routes: dict[Route, Copied] = {}
-    chunks: dict[str, list[CopiedChunk]] = {}
-    for record in _in_order(records):
-        route = named_in(record)
-        if record["kind"] == "copy":
-            chunks[record["copy_id"]] = []
-            routes[route] = Copied(_copy_in(record))
-        elif record["copy_id"] and not _is_of(routes.get(route), record["copy_id"]):
+def _fold(records: list[Record]) -> Copied | None:
+    """Takes one route's records in order. A record that came late may be of a copy that is replaced or forgotten."""
+    known: Copied | None = None
+    chunks: list[CopiedChunk] = []
+    for record in records:
+        kind, copy = record["kind"], known.copy if known else None
+        if kind == "copy":
+            known, chunks = Copied(_copy_in(record)), []
+        elif kind == "forget":
+            known = None
+        elif kind == "refusal":
+            known = replace(known or Copied(None), refused=record["reason"])
+        elif known and kind == "halt":
+            known = replace(known, halt=halt_in(record), refused=None)
+        elif not (known and copy and copy.id == record["copy_id"]):
             continue
-        elif record["kind"] == "chunk":
+        elif kind == "chunk":
             chunk = Chunk(record["chunk"], _key(record["start"]), _key(record["end"]))
             low, high, replay_after = (Position.parse(record[name]) for name in _WATERMARKS)
-            earlier = chunks[record["copy_id"]]
-            if (chunk.number, chunk.start) != (len(earlier), earlier[-1].chunk.end if earlier else None):
-                routes[route] = replace(routes[route], halt=_BROKEN)
-            earlier.append(CopiedChunk(chunk, record["rows"], low, high, replay_after, record["read_at"]))
-        elif record["kind"] == "texts":
-            known, schema = routes[route], schema_in(record["schema"])
-            if known.copy and known.copy.id == record["copy_id"]:
-                routes[route] = replace(known, copy=replace(known.copy, schema=schema))
-        elif record["kind"] == "forget":
-            routes.pop(route, None)
-        elif record["kind"] == "halt":
-            if route in routes:
-                routes[route] = replace(routes[route], halt=halt_in(record), refused=None)
-        elif record["kind"] == "partial":
-            routes[route] = replace(routes[route], is_partial=True)
-        else:
-            routes[route] = replace(routes.get(route, Copied(None)), refused=record["reason"])
-    return {
-        route: replace(known, copy=known.copy and replace(known.copy, chunks=tuple(chunks[known.copy.id])))
-        for route, known in routes.items()
-    }
+            if (chunk.number, chunk.start) != (len(chunks), chunks[-1].chunk.end if chunks else None):
+                known = replace(known, halt=_BROKEN)
+            chunks.append(CopiedChunk(chunk, record["rows"], low, high, replay_after, record["read_at"]))
+        elif kind == "texts":
+            known = replace(known, copy=replace(copy, schema=schema_in(record["schema"])))
+        elif kind == "partial":
+            known = replace(known, is_partial=True)
+    return replace(known, copy=replace(known.copy, chunks=tuple(chunks))) if known and known.copy else known

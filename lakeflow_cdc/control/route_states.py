@@ -1,7 +1,7 @@
 """Joins the control tables into a route state for each route."""
 
 from collections.abc import Callable, Mapping, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from lakeflow_cdc.model.applied_routes import AppliedRoutes
 from lakeflow_cdc.model.failures import Failures
@@ -23,9 +23,17 @@ class Records:
     snapshot_failures: Mapping[str, Failures]
     apply_failures: Mapping[str, Failures]
 
-    def has_copies_and_requests_of(self, other: "Records") -> bool:
-        """Compares by identity, since equal copies can differ, as in their columns of texts."""
-        return self.copies is other.copies and self.requests is other.requests
+    def routes_changed_since(self, earlier: "Records") -> Set[Route]:
+        """Returns the routes whose copy or requests may have changed.
+
+        It compares by identity, since equal copies can differ, as in their columns of texts.
+        """
+        if self.copies is earlier.copies and self.requests is earlier.requests:
+            return frozenset()
+        routes = {*self.copies, *earlier.copies}
+        if self.requests is not earlier.requests:
+            return routes
+        return {route for route in routes if self.copies.get(route) is not earlier.copies.get(route)}
 
 
 @dataclass(frozen=True)
@@ -36,14 +44,20 @@ class _Cache:
     ranks: dict[Route, int]  # in the order of the routes
     routes: frozenset[Route]
     superseding: frozenset[Route]
-    route_states: dict[Route, tuple[Applied | None, RouteState]] = field(default_factory=dict)  # with their records
+    route_states: dict[Route, tuple[Applied | None, RouteState]]  # each with the record that it was made from
 
     @classmethod
-    def of(cls, records: Records) -> "_Cache":
-        copies = records.copies
+    def of(cls, records: Records, earlier: "_Cache | None") -> "_Cache":
+        copies, routes = records.copies, frozenset(records.copies)
         superseding = (route for route, known in copies.items() if known.copy and known.copy.succession.supersedes)
-        ranks = {route: rank for rank, route in enumerate(sorted(copies))}
-        return cls(records, ranks, frozenset(copies), frozenset(superseding))
+        if earlier and earlier.routes == routes:
+            ranks = earlier.ranks
+        else:
+            ranks = {route: rank for rank, route in enumerate(sorted(copies))}
+        route_states = dict(earlier.route_states) if earlier else {}
+        for route in records.routes_changed_since(earlier.records) if earlier else ():
+            route_states.pop(route, None)
+        return cls(records, ranks, routes, frozenset(superseding), route_states)
 
 
 class Joiner:
@@ -54,8 +68,8 @@ class Joiner:
 
     def join(self, records: Records, rule_of: RuleOf, without: Set[Route] = frozenset()) -> dict[Route, RouteState]:
         cache = self._cache
-        if not (cache and records.has_copies_and_requests_of(cache.records)):
-            cache = self._cache = _Cache.of(records)
+        if not (cache and records.copies is cache.records.copies and records.requests is cache.records.requests):
+            cache = self._cache = _Cache.of(records, cache)
         route_states = {}
         for route in sorted((cache.routes - without) | cache.superseding, key=cache.ranks.__getitem__):
             applied, cached = records.applied.get(route), cache.route_states.get(route)

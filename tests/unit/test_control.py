@@ -10,6 +10,7 @@ from lakeflow_cdc.control import applied, copies, open_control, renewal, store
 from lakeflow_cdc.control.lease import Lease
 from lakeflow_cdc.model.chunks import Succession
 from lakeflow_cdc.model.state import Applied, Copied, Halt
+from lakeflow_cdc.model.tables import Route, SourceTable, TableName
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.storage.folder import Folder
 from tests.support import crashes
@@ -163,6 +164,19 @@ def test_standings_are_joined_once_until_a_control_table_changes(tmp_path):
     assert control.route_states()[ROUTE].applied.position == at(20)
     control.requests.record([(copy, "resnapshot")])
     assert control.route_states()[ROUTE].asked
+
+
+def test_record_of_one_route_leaves_the_state_of_another_as_it_is(tmp_path):
+    source = {"type": "mysql", "host": "127.0.0.1", "user": "unused", "include": "*"}
+    settings = {"version": 1, "name": "shop", "sources": {"main": source}, "sink": {"path": str(tmp_path)}}
+    control, name = open_control(load(settings), None, rule_of), TableName("shop", "other")
+    copy = copy_of((None, 10, 10))
+    other = replace(copy, route=Route(SourceTable("main", name), name), id="other")
+    control.copies.record(begun=[copy, other])
+    before = control.route_states()
+    control.copies.record(chunks=[(other, other.chunks[0])])
+    assert control.route_states()[ROUTE] is before[ROUTE]
+    assert control.route_states()[other.route].copy.finished
 
 
 def test_reader_of_a_control_table_reads_only_what_was_appended_and_lists_nothing(tmp_path, monkeypatch):
