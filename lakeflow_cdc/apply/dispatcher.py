@@ -151,8 +151,6 @@ class _Round:
         except BaseException as error:
             group.error = error
             group.may_have_written &= not isinstance(error, LostRaceError)
-        finally:
-            group.unlock()
 
     def _settle(self, groups: Sequence[_Group]) -> None:
         try:
@@ -160,6 +158,7 @@ class _Round:
         except Exception as error:
             self._fenced = error
         for group in groups:
+            group.unlock()  # only now, or a job that is ending could hand over first, and cause a needless copy
             if self._fenced:
                 group.outcomes.set_exception(self._fenced)
             elif not group.error:

@@ -11,6 +11,7 @@ from lakeflow_cdc.apply import batch, inspection, waiting
 from lakeflow_cdc.apply.merge import placement
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control.fence import Fence
 from lakeflow_cdc.control.file_lease import FileLease
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.metadata_tables import STATUS
@@ -225,6 +226,22 @@ def test_apply_that_is_replaced_while_it_commits_has_what_it_wrote_copied_again(
     ):
         live.pipeline().apply(once=True)
     assert live.control.requests.read().recopies == {live.copy("t0").id}
+
+
+def test_table_stays_locked_until_its_commit_is_known_not_to_be_late(live, monkeypatch):
+    """A job that is ending waits for the locks, and its successor would make a commit in time look late."""
+    free, require_unreplaced = [], Fence.require_unreplaced
+
+    def look(fence, tables):
+        for lock in map(live.control.locks.table, tables):
+            free.append(lock.acquire(blocking=False))
+            lock.release()
+        require_unreplaced(fence, tables)
+
+    change(live)
+    monkeypatch.setattr(Fence, "require_unreplaced", look)
+    live.pipeline().apply(once=True)
+    assert free == [False] * len(TABLES)
 
 
 def test_idle_tables_are_not_planned_and_yet_keep_up_until_a_fault_touches_one(live):

@@ -26,14 +26,15 @@ from tests.support.sinks import FORMATS
 
 
 class Spark:
-    def __init__(self):
-        self.jobs = []  # the number of tasks of each
+    def __init__(self, attempts=1):
+        self.jobs, self.attempts = [], attempts  # the number of tasks of each job, and how often each task runs
 
     def range(self, end, numPartitions):
         self.jobs.append(numPartitions)
 
         def run(task, _schema):
-            batches = (batch for number in range(end) for batch in task([pa.record_batch({"id": [number]})]))
+            for _ in range(self.attempts):
+                batches = [batch for number in range(end) for batch in task([pa.record_batch({"id": [number]})])]
             return SimpleNamespace(collect=lambda: [SimpleNamespace(**batch.to_pylist()[0]) for batch in batches])
 
         return SimpleNamespace(mapInArrow=run)
@@ -122,6 +123,12 @@ def test_death_changes_no_row(place, point):
     assert pairs(place) == before
     assert carry_out([place.compaction()], Spark) == [None]
     assert (pairs(place), len(stored(place))) == (before, 1)
+
+
+def test_task_that_spark_runs_twice_doubles_no_row(place):
+    before, written = with_three_files(place), len(place.written())
+    assert carry_out([place.compaction()], lambda: Spark(attempts=2)) == [None]
+    assert (pairs(place), len(stored(place)), len(place.written())) == (before, 1, written + 2)
 
 
 def test_row_that_a_merge_deletes_meanwhile_does_not_come_back(place):
