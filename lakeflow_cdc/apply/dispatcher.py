@@ -1,6 +1,6 @@
-"""Runs the steps of one round. Those that take the fast path share one Spark job, and commit in parallel.
+"""Runs the steps of one round. The steps that take the fast path share one Spark job, and commit in parallel.
 
-A step that does not fit there, or that fails there, goes on apart from the others, in the executor's usual way.
+A step that does not fit in that job, or that fails there, runs apart: the executor does it with Spark jobs of its own.
 """
 
 from collections.abc import Sequence
@@ -20,14 +20,15 @@ from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.blame import blame
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
-_THREADS = 16  # that look at tables or commit to them, and mostly wait if the lake is far away
-_APART_AT_A_TIME = (4, 16)  # the least and the most; between them, one for every four of Spark's slots
-_SETTLE_SECONDS = 1.0  # the longest that a commit's outcome waits for the other commits
+_THREADS = 16  # They read versions or commit, and mostly wait if the lake is far away.
+# One step runs apart for every four of Spark's slots, within these limits.
+_FEWEST_APART, _MOST_APART, _SLOTS_A_STEP = 4, 16, 4
+_SETTLE_SECONDS = 1.0  # A commit's outcome waits at most this long for the other commits.
 
 
 @dataclass(eq=False)
 class _Group:
-    """Steps of one kind into one table."""
+    """Steps of one kind on one table, which make one commit."""
 
     steps: Sequence[Step]
     outcomes: Future[list[Outcome]] = field(default_factory=Future)
@@ -42,7 +43,7 @@ class _Group:
 
 
 def dispatch(executor: Executor, groups: Sequence[Sequence[Step]]) -> list[Future[list[Outcome]]]:
-    """Returns at once. Each group gets the outcome of each step, or an error that is not its table's."""
+    """Start the round and return at once. A group's future has an error only if that error is not its table's."""
     started = [_Group(steps) for steps in groups]
     if started:
         Thread(target=_Round(executor).run, args=(started,)).start()
@@ -50,16 +51,19 @@ def dispatch(executor: Executor, groups: Sequence[Sequence[Step]]) -> list[Futur
 
 
 class _Round:
+    """It holds the lock of each table in the shared job, from the reading of its version to its commit."""
+
     def __init__(self, executor: Executor) -> None:
         self._executor, self._chooser = executor, executor.chooser
-        self._fenced: Exception | None = None  # why no further commit may begin
+        self._fenced: Exception | None = None  # Once this is set, no further commit may begin.
 
     def run(self, groups: Sequence[_Group]) -> None:
         try:
             is_shared = {group: self._chooser.may_share(group.steps) for group in groups}
             self._start_apart([group for group in groups if not is_shared[group]])
             if merges := self._prepare([group for group in groups if is_shared[group]]):
-                self._require_right()  # only now: each commit goes on top of a version that no successor has made
+                # The versions have been read first, so no commit can go on top of one that a successor has made.
+                self._require_permission()
                 if edits := self._merge(merges):
                     self._commit(merges, edits)
         except BaseException as error:
@@ -68,12 +72,13 @@ class _Round:
                     group.unlock()
                     group.outcomes.set_exception(error)
 
-    def _require_right(self) -> None:
+    def _require_permission(self) -> None:
+        """Raise if the pipeline file now hides more, or if another apply has taken over."""
         require_current(self._executor.config)
         self._executor.fence.token.require()
 
     def _prepare(self, groups: Sequence[_Group]) -> dict[_Group, arrow.FastMerge]:
-        """Those that stay in the shared job. Their tables are locked."""
+        """Lock the tables and return the merges that stay in the shared job. The other groups are started apart."""
         pool = ThreadPoolExecutor(_THREADS)
         looks = {group: pool.submit(self._look, group) for group in groups}
         pool.shutdown(wait=False)
@@ -87,7 +92,7 @@ class _Round:
             del merges[listed[index]]
         apart = [group for group in groups if group not in merges]
         for group in apart:
-            looks[group].add_done_callback(group.unlock)
+            looks[group].add_done_callback(group.unlock)  # A slow look keeps the lock until it ends.
         self._start_apart(apart)
         return merges
 
@@ -109,7 +114,7 @@ class _Round:
         return edits
 
     def _edits(self, merges: dict[_Group, arrow.FastMerge]) -> dict[_Group, Edit]:
-        """A table can kill the whole job, as by running out of memory. Halving finds it."""
+        """Run the shared job. If one table kills it, as by running out of memory, halving finds that table."""
         self._executor.require_going()
         try:
             reports = arrow.merge_together(list(merges.values()), self._executor.messages())
@@ -136,13 +141,13 @@ class _Round:
     def _commit(self, merges: dict[_Group, arrow.FastMerge], edits: dict[_Group, Edit]) -> None:
         steps = [step for group in edits for step in group.steps]
         failpoint("apply.merged", tables=[step.copy.route for step in steps], kinds=[step.kind for step in steps])
-        self._require_right()
+        self._require_permission()
         with ThreadPoolExecutor(_THREADS) as pool:
-            commits = {pool.submit(self._commit_one, group, merges[group], edits[group]): group for group in edits}
+            commits = {pool.submit(self._commit_group, group, merges[group], edits[group]): group for group in edits}
             while commits:
                 self._settle([commits.pop(commit) for commit in wait(commits, _SETTLE_SECONDS).done])
 
-    def _commit_one(self, group: _Group, merge: arrow.FastMerge, edit: Edit) -> None:
+    def _commit_group(self, group: _Group, merge: arrow.FastMerge, edit: Edit) -> None:
         try:
             if not self._fenced:
                 self._executor.control.locks.require_leases()
@@ -153,12 +158,14 @@ class _Round:
             group.may_have_written &= not isinstance(error, LostRaceError)
 
     def _settle(self, groups: Sequence[_Group]) -> None:
+        """Give these groups their outcomes, after one check that none of their commits was late."""
+        written = [group.steps[0].place for group in groups if group.may_have_written]
         try:
-            self._executor.fence.require_unreplaced([one.steps[0].place for one in groups if one.may_have_written])
+            self._executor.fence.require_unreplaced(written)
         except Exception as error:
             self._fenced = error
         for group in groups:
-            group.unlock()  # only now, or a job that is ending could hand over first, and cause a needless copy
+            group.unlock()  # A job that is ending waits for the lock, so it cannot hand over before that check.
             if self._fenced:
                 group.outcomes.set_exception(self._fenced)
             elif not group.error:
@@ -166,11 +173,13 @@ class _Round:
         self._start_apart([group for group in groups if not group.outcomes.done()])
 
     def _start_apart(self, groups: Sequence[_Group]) -> None:
-        """They read Kafka once for all."""
+        """These groups share one read of Kafka, which is freed when the last of them ends."""
         if not groups:
             return
-        messages, (least, most) = self._executor.messages([group.steps for group in groups]), _APART_AT_A_TIME
-        pool = ThreadPoolExecutor(min(max(messages.slots // 4, least), most) if len(groups) > least else least)
+        messages, threads = self._executor.messages([group.steps for group in groups]), _FEWEST_APART
+        if len(groups) > threads:
+            threads = min(max(messages.slots // _SLOTS_A_STEP, threads), _MOST_APART)
+        pool = ThreadPoolExecutor(threads)
         unfinished = set(groups)
 
         def write(group: _Group) -> None:
@@ -180,7 +189,7 @@ class _Round:
             except BaseException as error:
                 outcomes = error
             unfinished.discard(group)
-            with suppress(BaseException):  # the outcome must be told, and a Spark that is lost holds nothing
+            with suppress(BaseException):  # The outcome must be given, and a lost Spark has nothing to free.
                 if not unfinished:
                     messages.close()
             if isinstance(outcomes, BaseException):

@@ -1,11 +1,10 @@
-"""Does a step's work in the lake. All of it is safe to repeat."""
+"""Does a step's work in the lake, under the table's lock. All of that work is safe to repeat."""
 
-import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Event
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
@@ -18,6 +17,7 @@ from lakeflow_cdc.apply.merge.choose import Chooser
 from lakeflow_cdc.apply.merge.spark import Merger
 from lakeflow_cdc.apply.planner import Step, Swap
 from lakeflow_cdc.apply.removal import Removal
+from lakeflow_cdc.apply.step_errors import halt_for, is_worth_repeating
 from lakeflow_cdc.apply.targets import Target
 from lakeflow_cdc.apply.topic_reader import Messages
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -30,12 +30,11 @@ from lakeflow_cdc.lake.protocol import Lake, LakeTable, LostRaceError
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.lake.texts import add_text_columns
 from lakeflow_cdc.model.alterations import Alteration
-from lakeflow_cdc.model.blame import blame, cause_of, is_denial, is_retryable
+from lakeflow_cdc.model.blame import blame, is_retryable
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import JobError, TableError
 from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.model.state import Halt, written_to
-from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.model.targets import find
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -43,25 +42,12 @@ from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import passed_over
 from lakeflow_cdc.topic.client import Topic
 
-# A compaction got in first, or the commit's outcome is unknown. A MERGE may be run twice.
-_WORTH_REPEATING = re.compile(
-    r"DELTA_CONCURRENT_|DELTA_METADATA_CHANGED|iceberg\.exceptions\.(Validation|Commit\w+)Exception"
-)
-# Someone has changed or damaged the table in the lake, and a new copy mends that.
-_OF_THE_TABLE = re.compile(
-    r"UNRESOLVED_COLUMN|DELTA_MERGE_UNRESOLVED_EXPRESSION|DELTA_VIOLATE_CONSTRAINT|DELTA_CANNOT_MODIFY_APPEND_ONLY"
-    r"|FAILED_READ_FILE\.FILE_NOT_EXIST|iceberg\.exceptions\.NotFoundException"
-    r"|DELTA_VERSION_NOT_FOUND|Cannot time travel Delta table|Cannot find snapshot with ID"
-)
-# The format refuses the statement itself, so repeating it cannot help.
-_REFUSED = re.compile(r"AnalysisException|UnsupportedOperationException|IllegalArgumentException|ParseException")
-
 
 class JobEndingError(JobError):
-    """A step was left undone, and the next apply takes it."""
+    """The job is ending, so a step was left undone for the next apply."""
 
 
-Outcome = Halt | Exception | None
+Outcome = Halt | Exception | None  # None says that the step is done.
 
 
 @dataclass(frozen=True)
@@ -80,7 +66,7 @@ class Executor:
         return Chooser(self.config, self.sources)
 
     def messages(self, groups: Sequence[Sequence[Step]] = ()) -> Messages:
-        """If those need more than one read, they share it."""
+        """Give a reader of Kafka. If these steps would need several reads, it makes one for them all."""
         wanted = [
             (step.copy.table.source, values)
             for steps in groups
@@ -91,9 +77,9 @@ class Executor:
         return Messages(self.lake.session, self.topics, wanted if len(wanted) > 1 else ())
 
     def write(self, steps: Sequence[Step], messages: Messages, error: BaseException | None = None) -> list[Outcome]:
-        """Steps of one kind into one table. If they fail together, each is tried alone, so that one stops no other.
+        """Do steps of one kind on one table. If they fail together, each is tried alone, so that none stops another.
 
-        `error` ended their attempt in the shared job. An error that is the table's is returned. Any other is raised.
+        `error` ended their attempt in the shared job. The table's own error is returned, and any other is raised.
         """
         outcome = self._attempt(steps, messages, error)
         if outcome and len(steps) > 1:
@@ -101,7 +87,10 @@ class Executor:
         return [outcome] * len(steps)
 
     def prepare(self, steps: Sequence[Step]) -> FastMerge | None:
-        """For the shared job, with the table's lock. None if the table must first get a text column."""
+        """Read the table's version for the shared job. The caller holds the table's lock.
+
+        Return None if the table must first get a text column.
+        """
         self.require_going()
         table = self.lake.table(steps[0].place)
         require_own(table, steps[0].held.owner)
@@ -113,7 +102,7 @@ class Executor:
         return self.chooser.fast_merge(steps, table)
 
     def commit(self, steps: Sequence[Step], merge: FastMerge, edit: Edit) -> None:
-        """What the shared job has written."""
+        """Commit the files that the shared job has written for these steps."""
         if not edit.is_empty:
             self.edits.count(steps)
             merge.direct.commit(edit)
@@ -121,6 +110,7 @@ class Executor:
         log.debug("%s: applied through %s in the shared job", merge.table, steps[0].after.position)
 
     def require_going(self) -> None:
+        """Raise JobEndingError if the job is ending."""
         self._pause(0)
 
     def drop_staging(self, copy: Copy) -> None:
@@ -141,9 +131,7 @@ class Executor:
             self._write(steps, messages, declined)
 
         retrying = Retrying(
-            retry=retry_if_exception(
-                lambda error: isinstance(error, LostRaceError) or bool(_WORTH_REPEATING.search(str(error)))
-            ),
+            retry=retry_if_exception(is_worth_repeating),
             stop=stop_after_attempt(5),
             wait=wait_exponential(),
             before_sleep=lambda _: log.info("%s: a commit lost a race or had no answer; trying again", step.place),
@@ -157,28 +145,14 @@ class Executor:
         except Exception as error:
             if blame(error) != "table":
                 raise
-            return error if is_retryable(error) else self._halt_for(steps, error) or error
+            if is_retryable(error):
+                return error
+            return halt_for(step, error, partial(self._is_table_gone, steps)) or error
         return None
 
-    def _halt_for(self, steps: Sequence[Step], error: Exception) -> Halt | None:
-        """None if the same step may yet succeed."""
-        step, cause = steps[0], cause_of(error)
-        is_damaged, is_refused = _OF_THE_TABLE.search(str(error)), _REFUSED.search(f"{type(error).__name__} {error}")
-        if is_denial(cause):
-            return None
-        if isinstance(step.work, Removal):
-            return removal.failure(cause) if is_damaged or is_refused else None
-        if is_damaged or any(self._is_gone(written_to(one.copy, one.before)) for one in steps):
-            return Halt("recopy", f"Its table in the lake has been changed or damaged: {cause}")
-        if step.merge or not is_refused:
-            return None
-        if isinstance(step.work, Swap):
-            return Halt("stop", f"Its new copy cannot replace it: {cause} Mend that, and run `resume`.")
-        return Halt("recopy", f"Its table in the lake cannot be altered: {cause}")
-
-    def _is_gone(self, table: TableName) -> bool:
-        with suppress(Exception):  # the step's own error is the one to tell
-            return not self.lake.table(table).exists()
+    def _is_table_gone(self, steps: Sequence[Step]) -> bool:
+        with suppress(Exception):  # The step's own error is the one to report.
+            return not all(self.lake.table(written_to(step.copy, step.before)).exists() for step in steps)
         return False
 
     def _pause(self, seconds: float) -> None:
@@ -215,7 +189,7 @@ class Executor:
                 self._merge(steps, table, messages, declined)
 
     def _merge(self, steps: Sequence[Step], table: LakeTable, messages: Messages, declined: str | None) -> None:
-        """`declined` is why the fast path has already turned them down."""
+        """`declined` is the reason for which the fast path has already turned these steps down."""
         for landed in {step.held.masked for step in steps if step.copy.schema.texts}:
             add_text_columns(table, landed)
         try:
@@ -223,14 +197,15 @@ class Executor:
                 self.chooser.went_to_spark(steps, reason)
                 Merger(self.config, self.lake.session(), self.control, self.sources, messages, table).merge(steps)
         except LostRaceError:
-            self.fence.token.require()  # if it lost to a successor, it has written nothing
+            self.fence.token.require()  # A job that lost to its successor has written nothing.
             raise
 
     def _merge_fast(self, steps: Sequence[Step], table: LakeTable, messages: Messages) -> str | None:
-        """In a job of their own. Returns the reason if they need Spark's MERGE, and the table is then as it was."""
+        """Merge in a job of its own. If Spark's MERGE is needed, leave the table as it is and return the reason."""
         try:
             merge = self.chooser.fast_merge(steps, table)
-            self.fence.token.require()  # only now: the commit goes on top of a version that no successor has made
+            # The version has been read first, so the commit cannot go on top of one that a successor has made.
+            self.fence.token.require()
             if merge.tasks > 1:
                 edit = arrow.merge_in_parts(merge, messages)
             else:
@@ -245,7 +220,7 @@ class Executor:
         return None
 
     def _swap(self, steps: Sequence[Step]) -> None:
-        """A staging table's history goes with it, so this is the last chance to find a late write there."""
+        """A staging table is dropped with its history, so this is the last chance to find a late write there."""
         staged = [step.copy.filled for step in steps]
         self.fence.require_no_late_write(staged)
         Target(self.config, self.lake, self.control, steps).swap()

@@ -9,12 +9,12 @@ from lakeflow_cdc.model.failures import Failures, Work
 from lakeflow_cdc.model.route_state import RouteState, RouteStates
 from lakeflow_cdc.model.state import Applied
 
-LARGE_BYTES = 1 << 20  # a smaller step gains nothing by being split, so its table's version is not read
+LARGE_BYTES = 1 << 20  # A smaller step gains nothing by being split, so its table's version is not read.
 _PARTS = 4
 
 
 def first_suspect(groups: Iterable[Sequence[Step]], route_states: RouteStates) -> Step | None:
-    """The one with the fewest deaths, so that a table which does kill the job holds up no other suspect."""
+    """Return the suspect with the fewest deaths, so that a table which does kill the job holds up no other suspect."""
     suspects = [
         (failures.deaths, step)
         for steps in groups
@@ -25,7 +25,7 @@ def first_suspect(groups: Iterable[Sequence[Step]], route_states: RouteStates) -
 
 
 def work_of(step: Step, route_state: RouteState, table: Callable[[], LakeTable]) -> Work:
-    """A version is read only before a step's first attempt, when the table holds nothing past its position."""
+    """Describe an attempt. The version is read only before the first one, when the step cannot have landed yet."""
     if step.before.merging_to:
         return route_state.failures.work if route_state.failures else Work(str(step.copy.route))
     size = step.merge.rows.bytes if step.merge else 0
@@ -33,9 +33,10 @@ def work_of(step: Step, route_state: RouteState, table: Callable[[], LakeTable])
 
 
 def smaller(applied: Applied, failures: Failures | None, table: Callable[[], LakeTable]) -> tuple[Applied, int] | None:
-    """Where the table stands without the step that was too large, and the most bytes for the next ones.
+    """Return where the table stands without the step that was too large, and the most bytes for its next steps.
 
-    None unless the table's version proves that the step did not land. A smaller one would take rows back in time.
+    Return None unless the table's version proves that the step did not land. If it had landed, a smaller step would
+    take rows back in time.
     """
     if not (failures and failures.may_be_too_large and applied.merging_to) or failures.work.version is None:
         return None

@@ -27,13 +27,13 @@ from lakeflow_cdc.model.spark_sql import quote
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
-_THREADS = 4  # of a task, which mostly wait if the lake is far away
-_NEEDS_SPARK = f"{NeedsSparkError.__module__}.{NeedsSparkError.__name__}: "  # as a traceback ends
+_THREADS = 4  # of each task. They mostly wait if the lake is far away.
+_NEEDS_SPARK = f"{NeedsSparkError.__module__}.{NeedsSparkError.__name__}: "  # how its traceback ends
 
 
 @dataclass(frozen=True)
 class FastMerge:
-    """Changes for one version of one table."""
+    """The changes that are to be merged into one version of one table."""
 
     table: TableName
     source: str
@@ -41,7 +41,7 @@ class FastMerge:
     convert: Labelled
     key_names: tuple[str, ...]
     direct: DirectMerge
-    last_seconds: float = 0  # that the table's last one took
+    last_seconds: float = 0  # how long the table's last merge took
 
     @property
     def load(self) -> placement.Load:
@@ -54,7 +54,7 @@ class FastMerge:
 
 @dataclass(frozen=True)
 class _Work:
-    """What a task needs of a FastMerge."""
+    """The part of a FastMerge that is sent to a task."""
 
     number: int
     table: TableName
@@ -80,7 +80,7 @@ class _Share:
 
 
 def merge_together(merges: Sequence[FastMerge], messages: Messages) -> list[Report]:
-    """In one Spark job, which commits nothing. It gives up on a merge that would keep the others waiting."""
+    """Write the files of all merges in one Spark job, which gives up on a merge that keeps the others waiting."""
     tasks = placement.spread([merge.load for merge in merges], messages.slots if len(merges) > 1 else 1)
     shares, wanted = {}, {}
     for key, numbers in zip(placement.partition_keys(len(tasks)), tasks, strict=True):
@@ -92,7 +92,7 @@ def merge_together(merges: Sequence[FastMerge], messages: Messages) -> list[Repo
 
 
 def merge_in_parts(merge: FastMerge, messages: Messages) -> Edit:
-    """Each task takes a range of keys, a bounded piece at a time. Then one task deals with each file that was hit."""
+    """Split a large merge. Each task takes a range of keys, and then each file's deletes go to one task."""
     split, tasks, key = merge.direct.split, merge.tasks, [quote(name) for name in merge.key_names]
     assert split
     failpoint("apply.split", table=merge.table)
@@ -110,7 +110,7 @@ def merge_in_parts(merge: FastMerge, messages: Messages) -> Edit:
 
 
 def latest_per_key(changes: pa.Table, key_names: tuple[str, ...]) -> pa.Table:
-    """If an update's first image is a key's last, the row has left that key."""
+    """Keep each key's last change. If that is an update's old image, the row has left the key, so it is a delete."""
     latest = last_of_each_key(changes.sort_by(POSITION), key_names)
     op = pc.if_else(pc.equal(latest[OP], BEFORE), DELETE, latest[OP])
     return latest.set_column(latest.column_names.index(OP), OP, op)
@@ -140,7 +140,7 @@ def _task(
 
 
 def _unless_slow(edits: Sequence[Callable[[], Edit]], expected_seconds: float) -> list[Report]:
-    """What is given up runs on, and its files are never committed."""
+    """A merge that is given up runs on in its thread, and its files are never committed."""
     started, pool = time.monotonic(), ThreadPoolExecutor(_THREADS)
     futures = [pool.submit(Report.of, edit) for edit in edits]
     pool.shutdown(wait=False)

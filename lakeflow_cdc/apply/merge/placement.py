@@ -1,4 +1,4 @@
-"""Decides which merges share a Spark job, and spreads those over its tasks."""
+"""Decides which merges share a Spark job, and spreads them over its tasks."""
 
 import heapq
 import math
@@ -10,8 +10,8 @@ from statistics import median_low
 
 import mmh3
 
-TASK_BYTES = 64 << 20  # of changes, unless one merge has more
-TASK_SECONDS = 0.2  # less work than this does not repay a task's start
+TASK_BYTES = 64 << 20  # A task gets at most this many bytes of changes, unless one merge has more.
+TASK_SECONDS = 0.2  # Less work than this does not repay a task's start.
 OUTLIER_SECONDS, _OUTLIER_FACTOR = 1.0, 4
 _LEAST_SECONDS, _BYTES_A_SECOND = 0.01, 50e6
 _SPARKS_SEED = 42
@@ -19,8 +19,10 @@ _SPARKS_SEED = 42
 
 @dataclass(frozen=True)
 class Load:
+    """The size of one merge, from which its time is estimated."""
+
     bytes: int
-    last_seconds: float = 0  # that its table's last merge took
+    last_seconds: float = 0  # how long its table's last merge took
 
     @property
     def seconds(self) -> float:
@@ -28,13 +30,13 @@ class Load:
 
 
 def outliers(loads: Sequence[Load]) -> set[int]:
-    """The indexes of those that the others should not wait for."""
+    """Return the indexes of the merges that the others should not wait for."""
     usual = median_low(load.seconds for load in loads) if loads else 0
     return {index for index, load in enumerate(loads) if load.seconds > max(OUTLIER_SECONDS, _OUTLIER_FACTOR * usual)}
 
 
 def spread(loads: Sequence[Load], slots: int) -> list[list[int]]:
-    """The indexes for each task. The longest merge goes first, each to the task that has least to do."""
+    """Return the indexes of each task's merges. From the longest down, each goes to the task that has least to do."""
     by_time = min(slots, math.ceil(sum(load.seconds for load in loads) / TASK_SECONDS))
     wanted = max(by_time, math.ceil(sum(load.bytes for load in loads) / TASK_BYTES), 1)
     tasks: list[tuple[float, int, list[int]]] = [(0, 0, []) for _ in range(min(wanted, len(loads)))]
@@ -49,7 +51,10 @@ def spread(loads: Sequence[Load], slots: int) -> list[list[int]]:
 
 @lru_cache(64)
 def partition_keys(partitions: int) -> list[int]:
-    """For each partition, an INT that Spark's hash sends there. With another hash, tasks would only be less even."""
+    """Return for each partition an INT that Spark's hash sends there.
+
+    If Spark used another hash, the tasks would only be less even.
+    """
     keys: dict[int, int] = {}
     numbers = count()
     while len(keys) < partitions:

@@ -15,16 +15,16 @@ from lakeflow_cdc.model.schema import TableSchema, arrow_type
 
 
 def rewritten(files: TableFiles, parts: int) -> Edit:
-    """All that are in `files.stored`, as so many files."""
+    """Write the live rows of `files.stored` into `parts` new files of equal size."""
     deleted = {file.name: deleted_rows(files, file) for file in files.stored}
     count = sum(_rows_of(files, file) - len(deleted[file.name]) for file in files.stored)
     rows: Iterable[pa.Table] = (rows for file in files.stored for rows in live_rows(files, file, deleted[file.name]))
     if order := sortable(files.schema):
         rows = sorted_rows(rows, order)
-    each = max(-(-count // parts), 1)
+    rows_a_file = max(-(-count // parts), 1)
     added: list[DataFile] = []
     try:
-        for _, numbered in groupby(_numbered(rows, each), lambda pair: pair[0]):
+        for _, numbered in groupby(_numbered(rows, rows_a_file), lambda pair: pair[0]):
             added += filter(None, [files.data.write((part for _, part in numbered), files.schema.key_names)])
         if (written := sum(file.rows for file in added)) != count:
             raise TableError(f"Some of its files hold {written:,} rows, where its metadata says {count:,}.")
@@ -39,7 +39,7 @@ def sortable(schema: TableSchema) -> list[str]:
 
 
 def with_binary_bounds(files: TableFiles) -> Sequence[StoredFile]:
-    """Delta's statistics have none, so they come from the footers, which are cached."""
+    """Add the bounds of binary keys from the files' cached footers, since Delta's statistics have none."""
     names = {name for name in files.schema.key_names if files.schema.lake_type(name) == "binary"}
     lacking = [file for file in files.stored if names - file.bounds.keys()]
 
@@ -58,11 +58,11 @@ def _rows_of(files: TableFiles, file: StoredFile) -> int:
     return sum(group.rows for group in row_groups(files, file)) if file.rows is None else file.rows
 
 
-def _numbered(pieces: Iterable[pa.Table], each: int) -> Iterator[tuple[int, pa.Table]]:
-    """Cut after every so many rows, each part with the number of its file."""
+def _numbered(pieces: Iterable[pa.Table], rows_a_file: int) -> Iterator[tuple[int, pa.Table]]:
+    """Cut the rows wherever a file is full, and give each part with the number of its file."""
     done = 0
     for rows in pieces:
         start = 0
-        while (part := rows.slice(start, each - done % each)).num_rows:
-            yield done // each, part
+        while (part := rows.slice(start, rows_a_file - done % rows_a_file)).num_rows:
+            yield done // rows_a_file, part
             start, done = start + part.num_rows, done + part.num_rows

@@ -13,14 +13,14 @@ from typing import Any, Literal
 
 from lakeflow_cdc.lake.files.table import StoredFile
 
-# Small, because a change to one row writes its file's whole list of deleted rows again, or else the whole file.
+# Files are kept small, because a change to one row rewrites its file's list of deleted rows, or else the whole file.
 TARGET_BYTES, TARGET_ROWS = 32 << 20, 400_000
-SMALL_BYTES, SMALL_ROWS = 4 << 20, 100_000  # a copy's files pass one of the two
-DELETED_SHARE = 0.08  # so a purge writes under 12 rows for each that has changed
+SMALL_BYTES, SMALL_ROWS = 4 << 20, 100_000  # The files of a copy pass one of these limits.
+DELETED_SHARE = 0.08  # So a purge writes under 12 rows for each row that has changed.
 _PIECE_BYTES, _PIECE_FILES = 4 * TARGET_BYTES, 256
-_FEWEST_TO_SORT = 4  # that a piece has room for, however large they are
+_FEWEST_TO_SORT = 4  # A piece has room for this many files, however large they are.
 _SIZE_TIERS = (64 << 10, 512 << 10)
-# How many times denser a sort must leave its rows. Less will do where it leaves little else in their range.
+# A sort must leave its rows _GAIN times denser. _LAST_GAIN will do if it takes most of the bytes in their range.
 _GAIN, _LAST_GAIN, _MOST_OF_A_RANGE = 2.5, 1.4, 0.7
 
 KeyRange = tuple[tuple[Any, ...], tuple[Any, ...]]
@@ -28,7 +28,7 @@ KeyRange = tuple[tuple[Any, ...], tuple[Any, ...]]
 
 @dataclass(frozen=True)
 class Piece:
-    """Files whose rows are to be written anew, in the order of their keys."""
+    """One task writes the rows of these files anew, in the order of their keys."""
 
     files: tuple[StoredFile, ...]
     reason: Literal["fold", "purge", "sort"]
@@ -45,10 +45,12 @@ class Piece:
 
 @dataclass(frozen=True)
 class Policy:
+    """The thresholds at which work is due."""
+
     fewest_to_fold: int
     size_tiers: tuple[int, ...]
     fewest_to_purge: int  # deleted rows of one file
-    most_rows: int | None = 1_000_000  # a larger file is split, since a merge may have to read all its keys
+    most_rows: int | None = 1_000_000  # A larger file is split, since a merge may have to read all its keys.
 
 
 STEADY = Policy(8, _SIZE_TIERS, 1000)  # for a table that goes on changing
@@ -62,7 +64,7 @@ def plan(partitions: Mapping[str, Sequence[StoredFile]], order: Sequence[str], p
 
 
 def within(pieces: Iterable[Piece], most_bytes: int) -> list[Piece]:
-    """The first ones, up to the one that reaches that size."""
+    """Take the first pieces, up to and including the piece that reaches that size."""
     taken = []
     for piece in pieces:
         if most_bytes <= 0:
@@ -73,12 +75,12 @@ def within(pieces: Iterable[Piece], most_bytes: int) -> list[Piece]:
 
 
 def files_for(live_bytes: float, live_rows: int) -> int:
-    """How many files of equal size those rows are written into."""
+    """Return how many files of equal size these rows are written into."""
     return max(ceil(live_bytes / TARGET_BYTES), ceil(live_rows / TARGET_ROWS), 1)
 
 
 def parts_of(files: Sequence[StoredFile]) -> int:
-    """How many files take their place."""
+    """Return how many new files take the place of these files."""
     return files_for(sum(map(live_bytes, files)), sum(file.rows - file.deleted for file in files if file.rows))
 
 
@@ -121,7 +123,10 @@ def _is_small(file: StoredFile) -> bool:
 
 
 def _key_range(file: StoredFile, order: Sequence[str]) -> KeyRange | None:
-    """A later column narrows it only while the earlier ones hold one value each. None if it tells no order."""
+    """Return the file's range of keys, or None if its bounds tell no order.
+
+    A later column narrows the range only while each earlier column holds one value.
+    """
     least, greatest = list[Any](), list[Any]()
     for name in order:
         if name not in file.bounds:
@@ -161,7 +166,7 @@ def _packed(files: Iterable[StoredFile], fits: Callable[[list[StoredFile]], bool
 class _Span:
     """A file's keys, measured in overlap sets: the greatest sets of files that have a key in common.
 
-    Unlike a difference of keys, that suits any type, and any spread of its values.
+    Unlike a difference of keys, this measure suits any type of key, however its values are spread.
     """
 
     file: StoredFile
@@ -201,13 +206,13 @@ def _purges(worn: Sequence[StoredFile], spans: Sequence[_Span]) -> list[list[Sto
 
 
 def _sorts(spans: Sequence[_Span]) -> list[list[StoredFile]]:
-    """Groups of files that overlap and are about as dense, the best first. They may share files."""
+    """Return groups of files that overlap and are about equally dense, the best first. The groups may share files."""
     steps = [0.0] * (max((span.stop for span in spans), default=0) + 1)
     tiers = defaultdict(list)
     for span in spans:
         steps[span.start] += span.density
         steps[span.stop] -= span.density
-        for tier in range(3):  # the tiers overlap, so that no edge parts two files that are alike
+        for tier in range(3):  # The tiers overlap, so that no edge parts two files that are alike.
             tiers[floor(log2(span.density)) - tier].append(span)
     bytes_before = [0.0, *accumulate(accumulate(steps))]
     gains: list[tuple[float, Sequence[_Span]]] = []
@@ -222,7 +227,7 @@ def _sorts(spans: Sequence[_Span]) -> list[list[StoredFile]]:
 
 
 def _groups(tier: Sequence[_Span]) -> Iterator[Sequence[_Span]]:
-    """Files whose middles lie next to each other, each overlapping an earlier one, as long as a piece has room."""
+    """Give each run of neighbouring files that fits in a piece, and in which each file overlaps an earlier file."""
     spans = sorted(tier, key=lambda span: span.start + span.stop)
     for first, span in enumerate(spans):
         size, stop = span.bytes, span.stop

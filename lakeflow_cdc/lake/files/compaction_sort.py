@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 RUN_BYTES = 96 << 20
-_BATCHES_IN_A_RUN = 64  # the merge holds up to two of each run
+_BATCHES_IN_A_RUN = 64  # The merge holds up to two batches of each run.
 
 
 def sorted_rows(pieces: Iterable[pa.Table], order: Sequence[str], run_bytes: int = RUN_BYTES) -> Iterator[pa.Table]:
@@ -30,19 +30,20 @@ def sorted_rows(pieces: Iterable[pa.Table], order: Sequence[str], run_bytes: int
 
 
 def _indices(rows: pa.Table, order: Sequence[str]) -> np.ndarray:
-    keys = pa.table({f"part{index}": rows[name] for index, name in enumerate(order)})  # a dot would be read as a path
+    keys = pa.table({f"part{index}": rows[name] for index, name in enumerate(order)})  # A dot would be read as a path.
     return np.asarray(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
 
 
 def _in_order(rows: pa.Table, order: Sequence[str]) -> Iterator[pa.Table]:
-    rows = rows.combine_chunks()  # which each `take` would do again
+    rows = rows.combine_chunks()  # Otherwise each `take` would do this again.
     for indices in np.array_split(_indices(rows, order), _BATCHES_IN_A_RUN):
         if len(indices):
             yield rows.take(indices)
 
 
 def _spilled(rows: pa.Table, order: Sequence[str], stack: ExitStack) -> Iterator[pa.RecordBatch]:
-    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115  # with no name, so a crash leaves no row
+    """Sort one run into a file that has no name, so that a crash leaves no row on the disk."""
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     with pa.ipc.new_stream(file, rows.schema) as writer:
         for batch in _in_order(rows, order):
             writer.write_table(batch)
@@ -51,7 +52,7 @@ def _spilled(rows: pa.Table, order: Sequence[str], stack: ExitStack) -> Iterator
 
 
 def _merged(runs: Sequence[Iterator[pa.RecordBatch]], order: Sequence[str]) -> Iterator[pa.Table]:
-    """No row that is yet to be read comes before the last row that has been read of its run."""
+    """Merge sorted runs. A row is ready once every run has been read at least as far as that row."""
     heads = {run: pa.Table.from_batches([first]) for run in runs if (first := next(run, None)) is not None}
     batch_rows = {run: head.num_rows for run, head in heads.items()}
     while heads:
