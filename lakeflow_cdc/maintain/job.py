@@ -51,6 +51,8 @@ class MaintainJob:
     def run(self, stop: Event, beside_apply: bool) -> list[str]:
         """Return what failed. `beside_apply` says that this process runs the pipeline's apply."""
         locks = self._control.locks
+        if beside_apply:
+            self._require_shared_locks()
         with ExitStack() as stack:
             if not stack.enter_context(locks.job("maintain", stop)):
                 return []
@@ -71,6 +73,16 @@ class MaintainJob:
                 failures.append(f"The state: {error_summary(str(error))}")
             log.info("Maintained the lake in %.0f s", time.monotonic() - started)
             return failures
+
+    def _require_shared_locks(self) -> None:
+        """On S3, only a table's lock keeps Spark's commit from overwriting one that the fast path has just made."""
+        if not self._config.is_delta_on_s3 or self._config.sink.catalog or self._control.locks.cover_every_job:
+            return
+        if type(self._lake.session()).__module__.startswith("pyspark.sql.connect."):
+            raise LakeflowError(
+                "Under Spark Connect, apply's batches run on the server and share no lock with this process, so "
+                "maintenance could overwrite their commits to Delta on S3. Run `maintain` while apply is stopped."
+            )
 
     def _maintain_lake(self, fence: Fence, stop: Event, beside_apply: bool) -> list[str]:
         targets = defaultdict[TableName, list[RouteState]](list)

@@ -6,6 +6,8 @@ from threading import Event
 
 import pytest
 
+from lakeflow_cdc import LakeflowError
+from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import applied, open_control
 from lakeflow_cdc.lake.iceberg import expiry
 from lakeflow_cdc.maintain import job
@@ -91,6 +93,17 @@ def test_deletions_hold_the_lock_only_if_they_could_take_a_merges_new_file(
     monkeypatch.setattr(module, deletion, lambda *_: seen.append(tables.is_locked(tables.names[0])))
     tables.visited()
     assert seen[0] == is_locked
+
+
+def test_pass_is_refused_beside_an_apply_whose_batches_write_delta_on_s3_from_another_machine(tmp_path, monkeypatch):
+    from pyspark.sql.connect.session import SparkSession
+
+    config = open_place(None, "delta", tmp_path).config
+    monkeypatch.setattr(PipelineConfig, "is_delta_on_s3", True)
+    monkeypatch.setattr(PipelineConfig, "state_is_on_a_disk", False)
+    monkeypatch.setattr(PipelineConfig, "local_folder", tmp_path / "machine")
+    with pytest.raises(LakeflowError, match="Run `maintain` while apply is stopped"):
+        job.MaintainJob(config, lambda: object.__new__(SparkSession)).run(Event(), beside_apply=True)
 
 
 def test_pass_parses_the_control_table_again_only_if_it_has_changed(tmp_path, monkeypatch):
