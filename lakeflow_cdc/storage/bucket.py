@@ -2,11 +2,12 @@
 
 import io
 import tempfile
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, Any
 
 from lakeflow_cdc.storage.s3 import S3Access
@@ -36,13 +37,29 @@ class Bucket:
                 if name := key.removeprefix(prefix).rstrip("/"):
                     yield name, modified
 
-    def files(self, folder: str) -> list[str]:
-        """At any depth."""
-        return [key.removeprefix(_prefix(folder)) for key in self._keys(_prefix(folder))]
+    def missing(self, folder: str, names: Iterable[str]) -> set[str]:
+        """Each page of the listing starts at the next name that is asked for, so other files cost few requests."""
+        prefix, after = _prefix(folder), ""
+        wanted = sorted(prefix + name for name in names)
+        missing = set(wanted)
+        while (index := bisect_right(wanted, after)) < len(wanted):
+            pages = self._pages(prefix, StartAfter=max(after, wanted[index][:-1]))
+            page: Any = next((page for page in pages if page.get("Contents")), {})
+            missing.difference_update(entry["Key"] for entry in page.get("Contents", ()))
+            if not page.get("IsTruncated"):
+                break
+            after = page["Contents"][-1]["Key"]
+        return {key.removeprefix(prefix) for key in missing}
 
     def remove(self, folder: str) -> None:
-        with ThreadPoolExecutor(_DELETES_AT_A_TIME) as pool:  # many stores refuse boto3's request to delete several
-            list(pool.map(self.delete, ([key] for key in self._keys(_prefix(folder)))))
+        self.delete_in_parallel(self._keys(_prefix(folder)))
+
+    def delete_in_parallel(self, keys: Iterable[str]) -> None:
+        """Each takes a request, since many stores refuse boto3's request to delete several."""
+        remaining = iter(keys)
+        with ThreadPoolExecutor(_DELETES_AT_A_TIME) as pool:
+            while some := list(islice(remaining, 1000)):
+                list(pool.map(self.delete, ([key] for key in some)))
 
     def delete(self, keys: Iterable[str]) -> None:
         """In that order, which leaves no hole in a log if it is cut short."""

@@ -19,7 +19,7 @@ from lakeflow_cdc.storage.delta_vectors import file_of, unique_id
 from lakeflow_cdc.storage.file_ids import begun_at, now_millis
 from lakeflow_cdc.storage.folder import Folder
 
-HINT = "_last_checkpoint"
+HINT, SIDECARS = "_last_checkpoint", "_sidecars"
 _NAME = re.compile(r"(\d{20})\.checkpoint\.(?:parquet|\d{10}\.(\d{10})\.parquet|[0-9a-f-]{36}\.(?:json|parquet))")
 _INTERVAL, _LONGEST_INTERVAL = 20, 1000
 _ACTIONS_PER_COMMIT = 200  # a larger checkpoint is written less often, so that each commit's share stays at this
@@ -84,21 +84,66 @@ def hinted_version(log: Folder) -> int | None:
 
 
 def read_checkpoint(log: Folder, checkpoint: Checkpoint) -> tuple[list[Action], int]:
-    """Its actions but for the tombstones, and how many it has with them."""
+    """Returns the actions but for the tombstones, and the count of all. Raises ValueError for a damaged file."""
     actions, count, names = list[Action](), 0, list(checkpoint.names)
     while names:
-        content = log.read_file(name := names.pop())
-        if name.endswith(".json"):
-            listed = [json.loads(line) for line in content.splitlines() if line.strip()]
-            found, rows = [action for action in listed if "remove" not in action], len(listed)
-        else:
-            file = pq.ParquetFile(pa.BufferReader(content))
-            batches = file.iter_batches(columns=_STATE_COLUMNS, use_threads=False)
-            found, rows = [action for batch in batches for action in _actions(batch)], file.metadata.num_rows
-        sidecars = (unquote(action["sidecar"]["path"]) for action in found if "sidecar" in action)
-        names += (f"_sidecars/{path.rpartition('/')[2]}" for path in sidecars)
+        found, rows = _read_part(log, names.pop())
+        names += (f"{SIDECARS}/{name}" for name in _sidecars(found))
         actions, count = actions + found, count + rows
     return actions, count
+
+
+def sidecars_in_use(log: Folder) -> set[str]:
+    """The names of the sidecars that any checkpoint in the log needs."""
+    return {sidecar for name in filter(_NAME.fullmatch, log.names()) for sidecar in _sidecars(_read_part(log, name)[0])}
+
+
+def _sidecars(actions: Iterable[Action]) -> list[str]:
+    return [unquote(action["sidecar"]["path"]).rpartition("/")[2] for action in actions if "sidecar" in action]
+
+
+def _read_part(log: Folder, name: str) -> tuple[list[Action], int]:
+    content = log.read_file(name)
+    if name.endswith(".json"):
+        listed = [json.loads(line) for line in content.splitlines() if line.strip()]
+        return [action for action in listed if "remove" not in action], len(listed)
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content))
+        actions = _read_actions(file, _STATE_COLUMNS)
+        if any("add" in action and "stats" not in action["add"] for action in actions):
+            actions = _with_statistics_from_structs(file, actions)
+    except (OSError, pa.ArrowException) as error:  # pyarrow's OSError is no error of the storage here
+        raise ValueError(f"{name} cannot be decoded") from error
+    return actions, file.metadata.num_rows
+
+
+def _read_actions(file: pq.ParquetFile, columns: Sequence[str]) -> list[Action]:
+    return [action for batch in file.iter_batches(columns=columns, use_threads=False) for action in _actions(batch)]
+
+
+def _with_statistics_from_structs(file: pq.ParquetFile, actions: list[Action]) -> list[Action]:
+    """A writer may keep statistics only as structs. A file with a vector must not lose its count of rows.
+
+    Only integers and text are taken. The other types have no sure form in JSON, and a missing limit means unknown.
+    """
+    leaves = (file.schema.column(number) for number in range(len(file.schema)))
+    columns = [leaf.path for leaf in leaves if leaf.path.startswith("add.stats_parsed.") and _is_plain(leaf)]
+    adds = (action["add"] for action in _read_actions(file, ["add.path", *columns]))
+    found = {
+        add["path"]: {"stats": json.dumps(add["stats_parsed"], separators=(",", ":"))}
+        for add in adds
+        if add.get("stats_parsed")
+    }
+    return [
+        {"add": {**found.get(action["add"]["path"], {}), **action["add"]}} if "add" in action else action
+        for action in actions
+    ]
+
+
+def _is_plain(leaf: pq.ColumnSchema) -> bool:
+    if leaf.physical_type in ("INT32", "INT64", "BOOLEAN"):
+        return leaf.logical_type.type in ("NONE", "INT")
+    return bool(leaf.logical_type.type == "STRING")
 
 
 def _actions(batch: pa.RecordBatch) -> Iterator[Action]:

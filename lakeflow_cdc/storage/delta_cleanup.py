@@ -38,6 +38,14 @@ def cut_log(entries: Folder) -> None:
     entries.delete_files([name for name in names if name.startswith(DRAFT_PREFIX)])
 
 
+def remove_unused_sidecars(entries: Folder) -> None:
+    """The sidecars of a V2 checkpoint outlast it, with their files' statistics. The table's writer must be held off."""
+    sidecars = entries / delta_checkpoint.SIDECARS
+    if names := sidecars.names():
+        used = delta_checkpoint.sidecars_in_use(entries)
+        sidecars.delete_files([name for name in names if _without_checksum(name) not in used], in_order=False)
+
+
 def _cut(entries: Folder, names: list[str]) -> None:
     """From the beginning, since a reader takes a commit that is still there as proof that no later one has gone."""
     if checkpoint := delta_checkpoint.newest_checkpoint(names):
@@ -59,11 +67,15 @@ def vacuum(log: DeltaLog) -> None:
     oldest, margin = started - retention.total_seconds(), delta_checkpoint.short_life(retention).total_seconds()
     unneeded = []
     for path, modified in log.folder.dated_files(within=_may_hold_data):
-        name = path.rpartition("/")[2]
-        name = name[1:].removesuffix(".crc") if name.startswith(".") and name.endswith(".crc") else name
+        name = _without_checksum(path.rpartition("/")[2])
         if _TABLE_FILE.fullmatch(name) and name not in needed and modified < oldest - (margin if begun_at(name) else 0):
             unneeded.append(path)
-    log.folder.delete_files(unneeded)
+    log.folder.delete_files(unneeded, in_order=False)
+
+
+def _without_checksum(name: str) -> str:
+    """For Hadoop's checksum of a file, the name of that file."""
+    return name[1:].removesuffix(".crc") if name.startswith(".") and name.endswith(".crc") else name
 
 
 def _may_hold_data(folder_name: str) -> bool:

@@ -174,7 +174,7 @@ class DeltaLog:
         if checkpoint:
             try:
                 actions, size = delta_checkpoint.read_checkpoint(self.entries, checkpoint)
-            except (FileNotFoundError, ValueError, pa.ArrowException) as error:
+            except (FileNotFoundError, ValueError) as error:
                 raise BrokenLogError(self.folder, f"The checkpoint of version {first} is damaged") from error
             snapshot = replace(snapshot.after(first - 1, b"", actions), checkpoint=replace(checkpoint, actions=size))
         for version, content in self._commits_after(first - 1):  # the checkpoint's own commit changes nothing more

@@ -39,7 +39,8 @@ class LiveFile:
 
     @property
     def memory(self) -> int:
-        return _BYTES_OF_AN_ACTION + len(self.add.get("stats") or "")
+        """In bytes, roughly, with what is derived from it."""
+        return 2 * _BYTES_OF_AN_ACTION + len(self.add.get("stats") or "")
 
     def removal(self, changes_rows: bool = True) -> Action:
         kept = {key: self.add[key] for key in ("path", "partitionValues", "size", "deletionVector") if key in self.add}

@@ -65,10 +65,7 @@ class Folder:
                 [Path(self.location).name] if os.path.isfile(self.location) else []
             )  # a file in its place is in the way
         except PermissionError as error:
-            raise ConfigError(
-                f"This user may not read {self.location}. Run the command as the user that runs the pipeline's jobs, "
-                "since its state is private. Others can query the table `_cdc_status`."
-            ) from error
+            raise self._forbidden() from error
 
     def names_after(self, name: str) -> Iterator[str]:
         """Those that sort after it. An object store is asked only for as many as are taken."""
@@ -93,15 +90,25 @@ class Folder:
                 yield name, None if stat.S_ISDIR(facts.st_mode) else facts.st_mtime
 
     def missing(self, files: Collection[str]) -> set[str]:
-        """Those that are not here. They may lie in folders within. An object store is asked for one listing."""
-        parents = {file.rpartition("/")[0] for file in files}
-        if len(parents) > 1 and not self.is_local:
-            return set(files) - set(self._bucket.files(self._key()))
-        return set(files) - {
-            f"{parent}/{name}" if parent else name
-            for parent in parents
-            for name in (self / parent if parent else self).names()
-        }
+        """Those of the files that are not here. They may lie in folders within. Other files add little to the cost."""
+        if not self.is_local:
+            return self._bucket.missing(self._key(), files)
+        return {name for name in files if not self._has_local(name)}
+
+    def _has_local(self, name: str) -> bool:
+        try:
+            os.lstat(f"{self.location}/{name}")
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except PermissionError as error:
+            raise self._forbidden() from error
+        return True
+
+    def _forbidden(self) -> ConfigError:
+        return ConfigError(
+            f"This user may not read {self.location}. Run the command as the user that runs the pipeline's jobs, "
+            "since its state is private. Others can query the table `_cdc_status`."
+        )
 
     def write_error(self) -> str | None:
         """Why files cannot be added to it, or to a folder within it."""
@@ -147,9 +154,10 @@ class Folder:
             path.rename(doomed.location)
             doomed.remove()
 
-    def delete_files(self, names: list[str]) -> None:
+    def delete_files(self, names: list[str], in_order: bool = True) -> None:
+        """An object store deletes many files faster if their order does not matter."""
         if not self.is_local:
-            self._bucket.delete(map(self._key, names))
+            (self._bucket.delete if in_order else self._bucket.delete_in_parallel)(map(self._key, names))
             return
         for name in names:
             with suppress(FileNotFoundError):

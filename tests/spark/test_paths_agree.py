@@ -101,6 +101,7 @@ def test_fast_path_and_merge_give_the_same_rows(place, tmp_path, key_types, roun
         merge_in_spark(merged, changes)
     workload.assert_in(place)
     workload.assert_in(merged)
+    assert any(file.delete_files for file in place.table.file_table(place.schema).files.stored)
     merge_directly(merged, workload.changes())  # over the files and the deletes that Spark wrote
     workload.assert_in(merged)
 

@@ -2,13 +2,17 @@
 
 import os
 import time
-from datetime import timedelta
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
+from lakeflow_cdc.lake.delta import statistics
+from lakeflow_cdc.model.bounds import ends_of
 from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_schema
 from lakeflow_cdc.storage import delta_cleanup, delta_snapshot
 from lakeflow_cdc.storage.file_ids import now_millis
 from tests.support.vectors import VECTORS, delete, pairs
@@ -84,6 +88,55 @@ def test_checkpoint_with_sidecars_is_read(place, form):
         place.add((2, 0, "r"))
     finally:
         place.spark.conf.unset(setting)
-    delta_cleanup.cut_log(place.table.log.entries)
+    assert place.table.forget_log() == []
+    assert len(list(Path(place.table.log.entries.location).glob("_sidecars/*.parquet"))) == 1
     place.table.log.forget()
     assert (place.table.owner(), place.table.stats().files, place.table.damage()) == ("copy", 2, None)
+    assert keys(place) == [1, 2]
+
+
+@pytest.mark.slow
+def test_spark_goes_on_from_our_checkpoint_of_statistics_that_it_kept_as_structs(place):
+    table, log = place.table, place.table.log
+    place.create(Layout({"delta.checkpoint.writeStatsAsJson": "false", "delta.checkpointInterval": "1"}))
+    place.add(*((key, 0, "r") for key in range(10)))
+    table.delete("k = 1")
+    table.set_properties({"note": "so that the checkpoint's own commit has no statistics"})
+    log.forget()
+    log.checkpoint(log.commit(log.snapshot(), []))
+    delta_cleanup.cut_log(log.entries)
+    [file] = log.snapshot().files.values()
+    assert statistics.rows_and_bounds(file.add, [Column("k", "bigint")]) == (10, {"k": (0, 9)})
+    table.delete("k = 2")
+    assert keys(place) == [0, *range(3, 10)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("zone", ["UTC", "Africa/Monrovia"])
+def test_each_key_lies_within_the_limits_that_spark_writes(place, zone):
+    edges = {
+        "string": ["a" * 31 + "🧪" * 3, "a" * 32 + "🧪", "a" * 32 + "\U0010ffff" * 40, "a" * 40],
+        "timestamp": [datetime(year, 12, 31, 23, 59, 59, 999_999, UTC) for year in (1500, 1969, 1971, 2037)],
+        "timestamp_ntz": [datetime(year, 12, 31, 23, 59, 59, 999_999) for year in (1, 1500, 1969, 9999)],
+        "date": [date(1, 1, 1), date(1582, 10, 10), date(1969, 12, 31), date(9999, 12, 31)],
+        "decimal(20,0)": [Decimal(value) for value in (-1, 0, 10**19, 2**64 - 1)],
+    }
+    columns = [Column(f"c{number}", lake_type) for number, lake_type in enumerate(edges)]
+    place.create(VECTORS, schema := TableSchema(tuple(columns), (KeyPart("c0"),)))
+    values = dict(zip((column.name for column in columns), edges.values(), strict=True))
+    rows = pa.Table.from_pylist(pa.table(values).to_pylist(), arrow_schema(schema.landed_columns))
+    place.table.direct_writes().append([place.table.direct_writes().write([rows])], "note")
+    usual = place.spark.conf.get(setting := "spark.sql.session.timeZone")
+    place.spark.conf.set(setting, zone)
+    try:
+        writer = place.table.read().write.format("delta").mode("overwrite").option("maxRecordsPerFile", 1)
+        writer.save(place.table.location)
+    finally:
+        place.spark.conf.set(setting, usual)
+    files, outside = place.table.file_table(schema).files, []
+    assert len(files.stored) == 4
+    for name, file in place.table.log.snapshot().files.items():
+        [row], bounds = files.data.read(name, files.landed), statistics.rows_and_bounds(file.add, columns)[1]
+        assert len(bounds) >= 3
+        outside += [(key, ends) for key, ends in bounds.items() if not ends[0] <= ends_of(row[key])[0] <= ends[1]]
+    assert outside == []

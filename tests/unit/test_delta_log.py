@@ -171,6 +171,56 @@ def test_checkpoint_in_parts_counts_only_when_it_has_them_all(log):
         assert (log.snapshot().checkpoint.version, held(log)) == (3 * part, list(range(7)))
 
 
+@pytest.mark.parametrize("spoiled", [slice(4, 200), slice(-200, -8), slice(-8, None)])
+def test_damaged_checkpoint_is_named_and_not_taken_for_an_outage(log, spoiled):
+    for number in range(4):
+        write(log, number)
+    content = bytearray((checkpoint := entry(log, 3, "checkpoint.parquet")).read_bytes())
+    content[spoiled] = b"\xff" * len(content[spoiled])
+    checkpoint.write_bytes(content)
+    log.forget()
+    with pytest.raises(BrokenLogError, match="checkpoint of version 3 is damaged"):
+        log.snapshot()
+
+
+def test_statistics_that_a_checkpoint_has_only_as_structs_reach_the_next_one(log):
+    rows = pa.table({"n": [1, 5], "text": ["a", "b"], "share": [0.5, 1.5]})
+    as_structs = {"delta.checkpoint.writeStatsAsJson": "false", "delta.checkpoint.writeStatsAsStruct": "true"}
+    write_deltalake(log.folder.location, rows, configuration=as_structs)
+    table = DeltaTable(log.folder.location)
+    table.alter.set_table_description("so that the checkpoint's own commit has no statistics")
+    table.create_checkpoint()
+    log.checkpoint(log.commit(log.snapshot(), []))
+    log.forget()
+    [statistics] = (json.loads(file.add["stats"]) for file in log.snapshot().files.values())
+    assert (statistics["numRecords"], statistics["maxValues"]) == (2, {"n": 5, "text": "b"})
+
+
+def test_only_the_sidecars_that_no_checkpoint_needs_are_removed(log):
+    write(log, 1)
+    (sidecars := log.entries / "_sidecars").make()
+    needed = ["a b.parquet", ".a b.parquet.crc", "twin.parquet"]
+    for name in (*needed, "old.parquet", ".old.parquet.crc"):
+        sidecars.replace_file(name, b"")
+    for path in ("a%20b.parquet", f"file://{sidecars.location}/twin.parquet"):
+        entry(log, 0, f"checkpoint.{uuid.uuid4()}.json").write_text(json.dumps({"sidecar": {"path": path}}))
+    delta_cleanup.remove_unused_sidecars(log.entries)
+    assert sorted(sidecars.names()) == sorted(needed)
+
+
+def test_look_for_missing_files_on_s3_skips_those_of_old_versions(aws, monkeypatch):
+    folder, pages = on_s3(aws).folder, Bucket._pages
+    monkeypatch.setattr(Bucket, "_pages", lambda bucket, prefix, **more: pages(bucket, prefix, MaxKeys=3, **more))
+    names = [f"part-{number:02}.parquet" for number in range(30)] + ["é/inner.parquet"]
+    for name in names:
+        folder.replace_file(name, b"")
+    absent = {"a.parquet", "part-15.parque", "é/other.parquet", "🧪"}
+    aws.requests.clear()
+    assert folder.missing({*names[:3], names[20], names[-1], *absent}) == absent
+    assert len(aws.requests) <= 4
+    assert (folder.missing(names), folder.missing([])) == (set(), set())
+
+
 def test_commit_stands_when_its_checkpoint_fails(log, monkeypatch):
     def fail(*_):
         raise OSError("no room")

@@ -6,8 +6,10 @@ import os
 import random
 import time
 from collections import Counter
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import count
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -17,7 +19,7 @@ from pyroaring import BitMap64
 
 from lakeflow_cdc.lake.delta import statistics
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
-from lakeflow_cdc.lake.files import parquet
+from lakeflow_cdc.lake.files import parquet, upsert
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.parquet import ColumnStats
 from lakeflow_cdc.lake.files.table import Deletion
@@ -198,6 +200,32 @@ def test_death_on_either_side_of_a_commit(place, point, gone):
     assert keys(place) == without(1, 2, 3)
 
 
+@pytest.mark.parametrize("writes_done", range(5))
+def test_death_at_any_write_of_a_step_and_its_checkpoint_shows_all_of_the_step_or_none(place, monkeypatch, writes_done):
+    """The writes are the new rows, the vectors, the commit, the checkpoint and its hint."""
+    monkeypatch.setattr(upsert, "FOLDED_BYTES", 0)
+    log, create, writes = place.table.log, Folder.create_file, count()
+    log.commit(log.snapshot(), delta_snapshot.with_properties(log.snapshot(), {"delta.checkpointInterval": "1"}))
+    before, changes = pairs(place.read_without_spark()), [(1, 7, "u"), (51, 0, "d")]
+    after = sorted((dict(before) | {1: 7}).items() - {(51, 0)})
+
+    @contextmanager
+    def create_or_die(folder, name):
+        with create(folder, name) as file:
+            if next(writes) == writes_done:
+                file.write(b"half")
+                raise KeyboardInterrupt
+            yield file
+
+    monkeypatch.setattr(Folder, "create_file", create_or_die)
+    with pytest.raises(KeyboardInterrupt):
+        place.merge_directly(*changes)
+    log.forget()
+    assert pairs(place.read_without_spark()) == (after if writes_done > 2 else before)
+    place.merge_directly(*changes)
+    assert (pairs(place.read_without_spark()), place.table.damage()) == (after, None)
+
+
 def test_vector_is_not_committed_over_one_that_got_in_first(place):
     rivals = iter([2])
     with at("delta.commit", lambda **_: [delete(place, key) for key in rivals]), pytest.raises(LostRaceError):
@@ -237,6 +265,22 @@ def test_bounds_of_the_key_outlast_a_vector_and_a_checkpoint(empty, lake_type, e
     empty.table.log.checkpoint(empty.table.log.snapshot())
     empty.table.log.forget()
     assert [file.bounds for file in empty.table.file_table(empty.schema).files.stored] == [{"k": bounds}]
+
+
+@pytest.mark.parametrize(
+    ("lake_type", "least", "greatest", "key"),
+    [
+        ("string", "a" * 32, "a" * 32 + "\ufffd", "a" * 32 + "🧪"),
+        ("string", "a" * 31 + "?", "a" * 31 + "?\ufffd", "a" * 31 + "🧪"),
+        ("string", "a" * 32, "a" * 32 + "\x7f", "a" * 32 + "z"),
+        ("timestamp", *["1970-12-31T23:15:30.000-00:44"] * 2, 365 * 86400 * 10**6 + 999),
+        ("timestamp_ntz", *["1969-12-31T23:59:59.999"] * 2, -1),
+    ],
+)
+def test_limits_that_spark_has_cut_still_hold_the_key(lake_type, least, greatest, key):
+    add = {"stats": json.dumps({"minValues": {"k": least}, "maxValues": {"k": greatest}})}
+    low, high = statistics.rows_and_bounds(add, [Column("k", lake_type)])[1]["k"]
+    assert low <= key <= high
 
 
 def test_statistics_beside_a_vector_keep_their_digits_and_lose_what_is_long():

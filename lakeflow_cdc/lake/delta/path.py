@@ -24,6 +24,7 @@ from lakeflow_cdc.model.spark_sql import SparkSource, quote
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.storage import delta_cleanup, delta_rows
+from lakeflow_cdc.storage.delta_checkpoint import SIDECARS
 from lakeflow_cdc.storage.delta_log import BrokenLogError, DeltaLog, VersionTakenError, has_commits
 from lakeflow_cdc.storage.delta_snapshot import (
     FILES_KEPT,
@@ -42,6 +43,10 @@ if TYPE_CHECKING:
 
 _COMMIT_ATTEMPTS = 30
 _QUIET_MILLIS = 3_600_000
+_SIDECARS_ARE_KEPT = (
+    "The sidecars of Delta's old checkpoints have each old file's least and greatest values, until the log's "
+    "retention has passed."
+)
 _LONGEST_WRITE = timedelta(days=1)  # A younger file may belong to a merge that has not committed yet.
 
 
@@ -66,8 +71,15 @@ class DeltaPathTable(DeltaSqlTable):
 
     def forget_log(self) -> list[str]:
         """Its entries hold each file's least and greatest values. Delta itself removes none before the next day."""
-        delta_cleanup.cut_log(self.folder / "_delta_log")
-        return []
+        entries = self.folder / "_delta_log"
+        delta_cleanup.cut_log(entries)
+        if not self.folder.needs_spark:
+            delta_cleanup.remove_unused_sidecars(entries)
+        return self.purge_limits()
+
+    def purge_limits(self) -> list[str]:
+        has_sidecars = self.folder.needs_spark and (self.folder / "_delta_log" / SIDECARS).names()
+        return [_SIDECARS_ARE_KEPT] if has_sidecars else []
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ _LONGEST_TEXT, _LONGEST_REPEATED_TEXT = 256, 64
 _LIMITS = ("minValues", "maxValues")
 _WIDE = '"tightBounds":false}'
 _compact = json.JSONEncoder(separators=(",", ":")).encode
+_OLD_TIE_BREAKER, _LAST_CHARACTER = "\ufffd", "\U0010ffff"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -55,23 +56,39 @@ def rows_and_bounds(add: Fields, key: Sequence[Column]) -> tuple[int | None, dic
         least, greatest = tagged.get(column.name) or ((stats.get(side) or {}).get(column.name) for side in _LIMITS)
         if column.lake_type != "binary" or column.name in tagged:  # each writer has its own way to spell bytes
             with suppress(ValueError, TypeError):
-                bounds[column.name] = _end(least, column.lake_type, 0), _end(greatest, column.lake_type, 999)
+                bounds[column.name] = _end(least, column.lake_type, False), _end(greatest, column.lake_type, True)
     return stats.get("numRecords"), bounds
 
 
-def _end(value: Any, lake_type: str, micros_up: int) -> int | str | bytes:
-    """As `Bounds` has it. Raises for what is no sure limit."""
+def _end(value: Any, lake_type: str, is_greatest: bool) -> int | str | bytes:
+    """Returns a limit as `Bounds` has it. Raises ValueError or TypeError for a value that is no sure limit."""
     if lake_type == "binary":
         return bytes.fromhex(value)
     if lake_type == "date":
         return (date.fromisoformat(value) - _EPOCH.date()).days
-    if lake_type.startswith("timestamp"):  # Spark cuts a time to its milliseconds
-        time = datetime.fromisoformat(value)
-        return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) + micros_up
+    if lake_type.startswith("timestamp"):
+        return _micros(datetime.fromisoformat(value), is_greatest)
+    if is_greatest and type(value) is str and value.endswith(_OLD_TIE_BREAKER):
+        # Delta 3.2 and earlier cut text, perhaps within a character. They append this, and emoji sort after it.
+        return _above_prefix(value.rstrip(_OLD_TIE_BREAKER)[:-1])
     is_whole = lake_type in ("int", "bigint") or (lake_type.startswith("decimal") and lake_type.endswith(",0)"))
     if (is_whole and type(value) is int) or (lake_type == "string" and type(value) is str):
         return value
     raise TypeError(lake_type)
+
+
+def _above_prefix(prefix: str) -> str:
+    """A text that is greater than all which start with the prefix."""
+    if not (stem := prefix.rstrip(_LAST_CHARACTER)):
+        raise ValueError(prefix)
+    return stem[:-1] + chr(ord(stem[-1]) + 1)
+
+
+def _micros(time: datetime, is_greatest: bool) -> int:
+    """Spark cuts a time to its milliseconds, and an offset to its minutes. Some offsets had seconds until 1972."""
+    micros = (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    doubt = 60_000_000 if time.utcoffset() and time.year <= 1972 else 0
+    return micros + 999 + doubt if is_greatest else micros - doubt
 
 
 def with_vector(add: Fields, key_names: Collection[str], indexed: Collection[str]) -> str:
