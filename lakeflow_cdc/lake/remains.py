@@ -36,14 +36,17 @@ _FILES_PER_TASK = 32
 
 
 def folder_at(config: PipelineConfig, location: str) -> Folder:
-    """Of a table in the sink, reached as Spark reaches it."""
+    """Returns the folder of a table in the sink, with the access that Spark has to it."""
     if config.sink.catalog_properties and location.startswith(S3_SCHEME):
         return Folder(location, warehouse_access(config.spark.conf, config.sink.catalog_properties))
     return Folder.of(config, location)
 
 
 def every_row(table: LakeTable, columns: Sequence[Column], at: FolderAt) -> "DataFrame | None":
-    """Those columns, and LACKING. A file that is unreadable gives one row that lacks all. None if all are."""
+    """Reads those columns of every file, and LACKING. Returns None if the files are out of reach.
+
+    A file that is unreadable gives one row that lacks all columns.
+    """
     from pyspark.sql.pandas.types import to_arrow_schema
 
     stored = table.stored_files()
@@ -58,17 +61,17 @@ def every_row(table: LakeTable, columns: Sequence[Column], at: FolderAt) -> "Dat
             names, identities = list(inside), _iceberg_ids(folder, str(stored.metadata))
     except Exception:  # a catalog may keep its files to itself, and each store has its own errors
         return None
-    empty = table.read().limit(0).select(*(quote(one.name) for one in columns))
+    empty = table.read().limit(0).select(*(quote(column.name) for column in columns))
     shape = empty.selectExpr("*", f"CAST(NULL AS array<string>) AS {LACKING}")
     # Numbered, since Spark reads a dot in the name of an Arrow column as a path.
     numbered = shape.toDF(*(f"c{index}" for index in range(len(shape.columns)))).schema
-    reader = _Reader(folder, [one.name for one in columns], identities, to_arrow_schema(numbered))
+    reader = _Reader(folder, [column.name for column in columns], identities, to_arrow_schema(numbered))
     files = frame_of(empty.sparkSession, pa.table({"name": pa.array(names, pa.string())}))
     return files.repartition(len(names) // _FILES_PER_TASK + 1).mapInArrow(reader, numbered).toDF(*shape.columns)
 
 
 def strays(table: LakeTable, at: FolderAt) -> list[str]:
-    """Files in its folder that no version names, as a write that failed leaves them."""
+    """Returns the files in a table's folder that no version names, as a write that failed leaves them."""
     if (used := table.files_in_use()) is None:
         return []
     names: list[str] = []
@@ -81,7 +84,7 @@ def strays(table: LakeTable, at: FolderAt) -> list[str]:
 
 
 def remove_empty_folders(folder: Folder) -> None:
-    """A partition's folder has its value in its name."""
+    """Removes empty partition folders, since each has a value in its name."""
     for path in sorted(Path(folder.location).rglob("*=*"), reverse=True) if folder.is_local else ():
         with suppress(OSError):
             path.rmdir()
@@ -107,13 +110,13 @@ def _delta_names(folder: Folder) -> dict[str, str | bytes]:
 def _iceberg_ids(folder: Folder, metadata_file: str) -> dict[str, str | bytes]:
     with (folder / "metadata").open_file(name := metadata_file.rpartition("/")[2]) as file:
         metadata = json.loads(gzip.decompress(file.read()) if ".gz." in name else file.read())
-    [schema] = (one for one in metadata["schemas"] if one["schema-id"] == metadata["current-schema-id"])
-    return {one["name"]: str(one["id"]).encode() for one in schema["fields"]}
+    [schema] = (schema for schema in metadata["schemas"] if schema["schema-id"] == metadata["current-schema-id"])
+    return {field["name"]: str(field["id"]).encode() for field in schema["fields"]}
 
 
 @dataclass(frozen=True)
 class _Reader:
-    """It is sent to Spark's tasks."""
+    """Turns the names of files into their rows. It is sent to Spark's tasks."""
 
     folder: Folder
     columns: Sequence[str]
@@ -134,18 +137,20 @@ class _Reader:
         partition: dict[str | bytes, str | None] = {key: None if text == _DELTA_NULL else text for key, text in pairs}
         with self.folder.open_file(name) as source:
             file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False)
-            held = {
-                key: one.name for one in file.schema_arrow for key in (one.name, (one.metadata or {}).get(FIELD_ID))
+            stored_names = {
+                key: field.name
+                for field in file.schema_arrow
+                for key in (field.name, (field.metadata or {}).get(FIELD_ID))
             }
             wanted = {column: self.identities[column] for column in self.columns}
-            names = {column: held[key] for column, key in wanted.items() if key in held}
+            names = {column: stored_names[key] for column, key in wanted.items() if key in stored_names}
             for rows in file.iter_batches(batch_rows(file.metadata), columns=list(names.values()), use_threads=False):
                 values = {
                     column: pa.repeat(pa.scalar(partition[key], pa.string()), len(rows))
                     for column, key in wanted.items()
                     if key in partition
                 }
-                yield self._shaped(values | {column: rows[own] for column, own in names.items()}, len(rows))
+                yield self._shaped(values | {column: rows[stored] for column, stored in names.items()}, len(rows))
 
     def _shaped(self, values: Mapping[str, pa.Array], rows: int) -> pa.RecordBatch:
         arrays, lacking = [], []

@@ -14,7 +14,7 @@ Snapshots = Mapping[int, tuple[int | None, bool]]  # by its id, each one's paren
 
 
 def has_more_row_commits(table: LakeTable, after: int, through: int, than: int) -> bool:
-    """Between those two versions. False where the history no longer tells."""
+    """Whether more commits than that changed rows between two versions. False where the history no longer tells."""
     if isinstance(table, IcebergSqlTable):
         snapshots = {snapshot.id: (snapshot.parent, snapshot.changes_rows) for snapshot in table.snapshots()}
         return iceberg_row_commits(snapshots, after, through) > than
@@ -34,7 +34,7 @@ def _changes_rows(info: Mapping[str, object]) -> bool:
 
 
 def iceberg_row_commits(snapshots: Snapshots, after: int, through: int) -> int:
-    """A rollback adds no snapshot, so those that it undid count."""
+    """Counts the commits between two snapshots. A rollback adds no snapshot, so the commits that it undid count."""
     earlier, later = (_ancestry(snapshots, version) for version in (after, through))
     if not earlier & later:
         return 0

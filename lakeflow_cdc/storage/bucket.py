@@ -18,17 +18,17 @@ _PART_BYTES, _AT_A_TIME, _DELETES_AT_A_TIME = 16 << 20, 4, 16
 
 @dataclass(frozen=True)
 class Bucket:
-    """Its errors are OSErrors."""
+    """One bucket's objects, by their keys. Every error is raised as an OSError."""
 
     access: S3Access
     attempts: int = 5
 
     def names(self, folder: str) -> list[str]:
-        """Of what is directly inside."""
+        """The names of the files and folders directly inside a folder."""
         return list(dict.fromkeys(name for name, _ in self.entries(folder)))
 
     def entries(self, folder: str, after: str = "") -> Iterator[tuple[str, float | None]]:
-        """What is directly inside, a page at a time. The files come in order, each with its time. A folder has none."""
+        """Lists a folder, a page at a time. The files come in order, each with its time. A subfolder has no time."""
         prefix = _prefix(folder)
         for page in self._pages(prefix, Delimiter="/", **({"StartAfter": prefix + after} if after else {})):
             files = ((entry["Key"], entry["LastModified"].timestamp()) for entry in page.get("Contents", ()))
@@ -55,14 +55,14 @@ class Bucket:
         self.delete_in_parallel(self._keys(_prefix(folder)))
 
     def delete_in_parallel(self, keys: Iterable[str]) -> None:
-        """Each takes a request, since many stores refuse boto3's request to delete several."""
+        """Each key takes a request, since many stores refuse boto3's request to delete several."""
         remaining = iter(keys)
         with ThreadPoolExecutor(_DELETES_AT_A_TIME) as pool:
             while some := list(islice(remaining, 1000)):
                 list(pool.map(self.delete, ([key] for key in some)))
 
     def delete(self, keys: Iterable[str]) -> None:
-        """In that order, which leaves no hole in a log if it is cut short."""
+        """Deletes the keys in order, so that an interruption leaves no hole in a log."""
         for key in keys:
             with suppress(FileNotFoundError):
                 self._ask("delete_object", Key=key)
@@ -81,7 +81,7 @@ class Bucket:
                 self._upload_in_parts(key, file, encryption)
 
     def create_if_absent(self, key: str, content: bytes) -> bool:
-        """False also if the client had to ask twice, and its first request had landed."""
+        """Returns False if the object exists, even if the client asked twice and its own first request made it."""
         client, encryption = self.access.client(self.attempts), self.access.for_writing()
         with aws_errors():
             try:

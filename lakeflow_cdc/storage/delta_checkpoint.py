@@ -67,7 +67,7 @@ _STATE_COLUMNS = [*(f"{kind}.{part.name}" for kind, parts in _STATE.items() for 
 
 
 def newest_checkpoint(names: Iterable[str]) -> Checkpoint | None:
-    """Of those that have all their parts among these files of a log."""
+    """Returns the newest checkpoint that has all its parts among these files of a log."""
     parts: dict[tuple[int, int, str], list[str]] = {}
     for found in filter(None, map(_NAME.fullmatch, names)):
         parts.setdefault((int(found[1]), int(found[2] or 1), "" if found[2] else found[0]), []).append(found[0])
@@ -76,7 +76,7 @@ def newest_checkpoint(names: Iterable[str]) -> Checkpoint | None:
 
 
 def hinted_version(log: Folder) -> int | None:
-    """It may be out of date."""
+    """Returns the version that `_last_checkpoint` names, which may be out of date."""
     try:
         return int(json.loads(log.read_file(HINT))["version"])
     except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError, KeyError, TypeError):
@@ -194,7 +194,7 @@ def short_life(retention: timedelta) -> timedelta:
 
 
 def tombstones(log: Folder, snapshot: Snapshot, shortest_life: timedelta = timedelta()) -> pa.StructArray:
-    """Those that have not expired, for a writable table."""
+    """Returns a writable table's unexpired tombstones, but for recent ones of files that lived less than that."""
     retention, least_life = snapshot.retention(FILES_KEPT), shortest_life // _MILLISECOND
     live = {_key(file.add) for file in snapshot.files.values()}
     by_time = sorted(snapshot.tombstones.values(), key=lambda remove: remove["deletionTimestamp"] or 0)
@@ -228,7 +228,7 @@ def _key(action: Fields) -> str:
 
 
 def _keys(removes: pa.StructArray) -> pa.Array:
-    """As `_key` has them."""
+    """Computes `_key` for a whole array of tombstones."""
     kind, text, offset = (
         pc.struct_field(removes, ["deletionVector", name]) for name in ("storageType", "pathOrInlineDv", "offset")
     )
@@ -245,9 +245,9 @@ def _stored_tombstones(log: Folder, names: Sequence[str]) -> Iterator[pa.StructA
 
 
 def _conformed(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Each writer has its own choice and order of fields."""
+    """Gives a struct the fields of `kind`, since each writer has its own choice and order of fields."""
     if not pa.types.is_struct(kind):
         return values.cast(kind)
-    held = dict(zip(values.type.names, values.flatten(), strict=True))
-    parts = [_conformed(held[f.name], f.type) if f.name in held else pa.nulls(len(values), f.type) for f in kind]
+    stored = dict(zip(values.type.names, values.flatten(), strict=True))
+    parts = [_conformed(stored[f.name], f.type) if f.name in stored else pa.nulls(len(values), f.type) for f in kind]
     return pa.StructArray.from_arrays(parts, fields=list(kind), mask=values.is_null())

@@ -11,7 +11,7 @@ from lakeflow_cdc.storage.delta_vectors import file_of
 from lakeflow_cdc.storage.file_ids import begun_at
 from lakeflow_cdc.storage.folder import DRAFT_PREFIX, Folder
 
-_ENTRY = re.compile(r"\.?(\d{20})\.")  # with Hadoop's checksum of it
+_ENTRY = re.compile(r"\.?(\d{20})\.")  # also matches Hadoop's checksum of an entry
 _TABLE_FILE = re.compile(r"[^_.].*\.parquet|deletion_vector_.*\.bin")
 
 
@@ -32,7 +32,7 @@ def clean_log(log: DeltaLog) -> None:
 
 
 def cut_log(entries: Folder) -> None:
-    """Up to its last checkpoint, whatever the retention. The table's writer must be held off."""
+    """Deletes the log before its last checkpoint, whatever the retention. The table's writer must be held off."""
     names = entries.names()
     _cut(entries, names)
     entries.delete_files([name for name in names if name.startswith(DRAFT_PREFIX)])
@@ -47,14 +47,14 @@ def remove_unused_sidecars(entries: Folder) -> None:
 
 
 def _cut(entries: Folder, names: list[str]) -> None:
-    """From the beginning, since a reader takes a commit that is still there as proof that no later one has gone."""
+    """Deletes the oldest first. A reader takes a commit that is still there as proof that no later one is gone."""
     if checkpoint := delta_checkpoint.newest_checkpoint(names):
         numbered = sorted((int(found[1]), name) for name in names if (found := _ENTRY.match(name)))
         entries.delete_files([name for version, name in numbered if version < checkpoint.version])
 
 
 def vacuum(log: DeltaLog) -> None:
-    """The data files and vectors that no version within the retention needs, and that no writer is about to commit."""
+    """Deletes the data files and vectors that are older than the retention, and that no version within it needs."""
     started = time.time()
     log.forget()  # what is deleted must rest on the log itself
     snapshot = log.snapshot()

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 COMMIT = re.compile(r"(\d{20})\.json")
 SNAPSHOTS: Cache[Snapshot] = Cache(256 << 20)  # the last one of each table
 _FINGERPRINT_BYTES = 4096  # a commit begins with its time, an id and the random names of its files
-_MOST_COMMITS_BEHIND = 50  # past which a checkpoint is the shorter way
+_MOST_COMMITS_BEHIND = 50  # after more than this, loading a checkpoint is quicker
 _MOST_COMMITS_FOLLOWED = 2000  # a process that only reads lets go of the tombstones this often
 _LOAD_ATTEMPTS = 3
 
@@ -45,7 +45,7 @@ class BrokenLogError(LakeflowError):
 
 @dataclass(frozen=True)
 class DeltaLog:
-    """Safe for threads, and free to make."""
+    """The log of one table. Threads may share an instance, and making one does no I/O."""
 
     folder: Folder  # the table's
 
@@ -54,25 +54,25 @@ class DeltaLog:
         return self.folder / "_delta_log"
 
     def snapshot(self) -> Snapshot | None:
-        """The newest: the same object for as long as the table does not change. None if it has no commit."""
-        held = SNAPSHOTS.get(self.folder)
-        snapshot = (held and self._updated(held)) or self._load()
+        """Returns the newest snapshot, which is the same object until the table changes. None if there is no commit."""
+        cached = SNAPSHOTS.get(self.folder)
+        snapshot = (cached and self._updated(cached)) or self._load()
         if not snapshot:
             self.forget()
-        elif snapshot is not held:
+        elif snapshot is not cached:
             self._remember(snapshot)
         return snapshot
 
     def forget(self) -> None:
-        """The next snapshot is read as a new reader would, so it shows damage anywhere in what that needs."""
+        """Drops the cached snapshot. The next is loaded as a new reader would load it, and so shows any damage."""
         SNAPSHOTS.pop(self.folder)
 
     def commit(
         self, base: Snapshot | None, actions: Sequence[Action], operation: str = "WRITE", info: Fields | None = None
     ) -> Snapshot:
-        """On top of `base`, or else VersionTakenError. After any other error the commit may or may not have landed.
+        """Commits on top of `base`, or raises VersionTakenError. After any other error the outcome is unknown.
 
-        With no base it makes the table. `info` goes into the commit's `commitInfo`.
+        With no base, the commit creates the table. `info` goes into the commit's `commitInfo`.
         """
         if base and not base.is_writable:
             raise LakeflowError(f"The table at {self.folder.location} has a feature that only Spark can write.")
@@ -100,7 +100,7 @@ class DeltaLog:
         return snapshot
 
     def checkpoint(self, snapshot: Snapshot) -> Snapshot:
-        """Of a writable table."""
+        """Writes a checkpoint of the snapshot, unless it has one. The table must be writable."""
         if not (snapshot.checkpoint and snapshot.checkpoint.version == snapshot.version):
             try:
                 written = delta_checkpoint.write_checkpoint(self.entries, snapshot)
@@ -113,7 +113,7 @@ class DeltaLog:
         return snapshot
 
     def history(self, through: int, after: int = -1) -> Iterator[tuple[int, Fields]]:
-        """Each version with its `commitInfo`, newest first, as far as the log still has them."""
+        """Yields each version with its `commitInfo`, newest first, as far as the log still has them."""
         for version in range(through, after, -1):
             if (content := self._read(version)) is None:
                 return
@@ -125,7 +125,7 @@ class DeltaLog:
         SNAPSHOTS.put(self.folder, snapshot, min(snapshot.memory, SNAPSHOTS.most_bytes))
 
     def _create(self, version: int, content: bytes) -> bool:
-        """A request may land though its answer is lost, and the client's next try is then refused."""
+        """Whether the version is now this commit. A request may land though its answer is lost, so it is read back."""
         try:
             return self.entries.create_if_absent(_name(version), content) or self._holds(version, content)
         except OSError:
@@ -138,16 +138,16 @@ class DeltaLog:
             raise TransientError(f"The log at {self.folder.location} was cleaned or replaced during a commit.")
         return found == content
 
-    def _updated(self, held: Snapshot) -> Snapshot | None:
-        """None if it must be loaded again."""
-        snapshot = held
-        for version, content in self._commits_after(held.version):
+    def _updated(self, cached: Snapshot) -> Snapshot | None:
+        """Applies the newer commits to a cached snapshot. Returns None if the table must be loaded again."""
+        snapshot = cached
+        for version, content in self._commits_after(cached.version):
             snapshot = self._after(snapshot, version, content)
             # On S3 a paused Spark can write over an earlier commit. The new copy that mends this sets a property.
-            is_redefined = snapshot.metadata is not held.metadata
-            if is_redefined or version - held.version > _MOST_COMMITS_BEHIND or version % _MOST_COMMITS_FOLLOWED == 0:
+            is_redefined = snapshot.metadata is not cached.metadata
+            if is_redefined or version - cached.version > _MOST_COMMITS_BEHIND or version % _MOST_COMMITS_FOLLOWED == 0:
                 return None
-        return snapshot if self._still_has(held) else None
+        return snapshot if self._still_has(cached) else None
 
     def _still_has(self, snapshot: Snapshot) -> bool:
         start = self._read(snapshot.version, range(_FINGERPRINT_BYTES))
@@ -157,7 +157,7 @@ class DeltaLog:
         for _ in range(_LOAD_ATTEMPTS - 1):
             try:
                 return self._load_once()
-            except BrokenLogError:  # so it seems, too, while it is being cleaned
+            except BrokenLogError:  # a log also looks broken while it is being cleaned
                 continue
         return self._load_once()
 
@@ -215,7 +215,7 @@ def _fingerprint(content: bytes) -> bytes:
 
 
 def has_commits(folder: Folder) -> bool:
-    """It reads no file, so it serves where only Spark may."""
+    """This only lists names, so it works where only Spark may read the files."""
     return any(map(COMMIT.fullmatch, (folder / "_delta_log").names_after("")))
 
 

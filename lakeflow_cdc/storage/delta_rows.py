@@ -29,7 +29,7 @@ def read(log: DeltaLog, snapshot: Snapshot) -> pa.Table:
 
 
 def has_plain_files(snapshot: Snapshot) -> bool:
-    """Whether its rows are those of its files, as they are."""
+    """Whether the table's rows can be read straight from its files."""
     has_vectors = any(file.vector for file in snapshot.files.values())
     return snapshot.is_writable and not snapshot.partition_columns and not has_vectors
 
@@ -92,7 +92,7 @@ def _written(log: DeltaLog, rows: pa.Table, partition_values: Mapping[str, str])
 
 
 def _statistics(rows: pa.Table) -> str:
-    """Spark skips a file only if it has them for every column of the condition."""
+    """Returns a file's `stats`. Spark skips a file only if it has limits for every column of the condition."""
     least, greatest = {}, {}
     for name, values in zip(rows.column_names, rows.columns, strict=True):
         is_instant = pa.types.is_timestamp(values.type) and values.type.tz

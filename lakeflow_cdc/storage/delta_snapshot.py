@@ -22,7 +22,7 @@ Action = Mapping[str, Fields]  # one line of a commit, as in {"add": {...}}
 VECTORS_ENABLED = "delta.enableDeletionVectors"
 FILES_KEPT, LOG_KEPT = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
 _DEFAULT_RETENTION = {FILES_KEPT: "1 week", LOG_KEPT: "30 days"}
-# Those that ask nothing of a commit or a checkpoint but what is done here.
+# The table features that ask no more of a commit or a checkpoint than this package does.
 _KNOWN_FEATURES = {"appendOnly", "invariants", "timestampNtz", "deletionVectors", "vacuumProtocolCheck"}
 _DURATION_PART = r"\s*(\d+)\s+(week|day|hour|minute|second|millisecond|microsecond)s?"
 _BYTES_OF_AN_ACTION = 1500  # in memory, without its statistics
@@ -31,7 +31,7 @@ _BYTES_OF_AN_ACTION = 1500  # in memory, without its statistics
 @dataclass(frozen=True, eq=False, slots=True)
 class LiveFile:
     add: Fields
-    derived: dict[object, Any] = field(default_factory=dict)  # what a reader has worked out from `add`, to keep
+    derived: dict[object, Any] = field(default_factory=dict)  # caches what readers work out from `add`
 
     @property
     def vector(self) -> Descriptor | None:
@@ -39,7 +39,7 @@ class LiveFile:
 
     @property
     def memory(self) -> int:
-        """In bytes, roughly, with what is derived from it."""
+        """An estimate of the bytes that this takes, `derived` included."""
         return 2 * _BYTES_OF_AN_ACTION + len(self.add.get("stats") or "")
 
     def removal(self, changes_rows: bool = True) -> Action:
@@ -71,13 +71,13 @@ class Snapshot:
     files: Mapping[str, LiveFile] = field(default_factory=dict)  # by name, which is the decoded path
     transactions: Mapping[str, Fields] = field(default_factory=dict)
     checkpoint: Checkpoint | None = None
-    # Only those since the checkpoint. The older ones stay in it, so that memory does not follow the table's age.
+    # Only the tombstones since the checkpoint. Older ones stay in it, so that memory does not follow the table's age.
     tombstones: Mapping[tuple[str, str], Fields] = field(default_factory=dict)
     memory_of_files: int = 0
 
     @property
     def identity(self) -> tuple[int, bytes]:
-        """A table that is made anew repeats none."""
+        """Tells this version from every other, even from the same number in a table that was made anew."""
         return self.version, self.fingerprint
 
     @property
@@ -98,7 +98,7 @@ class Snapshot:
 
     @property
     def is_writable(self) -> bool:
-        """Whether its protocol lets this code commit to it, and clean it."""
+        """Whether the table's protocol lets this package commit to it and clean it."""
         return self.protocol["minWriterVersion"] in (1, 2, 7) and _KNOWN_FEATURES.issuperset(self.features)
 
     @property
@@ -107,20 +107,20 @@ class Snapshot:
 
     @property
     def memory(self) -> int:
-        """In bytes, roughly."""
+        """An estimate of the bytes that the snapshot takes."""
         actions = 4 + len(self.tombstones) + len(self.transactions)
         return self.memory_of_files + actions * _BYTES_OF_AN_ACTION + len(self.metadata.get("schemaString", ""))
 
     def retention(self, key: str) -> timedelta | None:
-        """FILES_KEPT or LOG_KEPT. None if it is in a form that only Spark reads, and then nothing may expire."""
+        """`key` is FILES_KEPT or LOG_KEPT. Returns None for a form that only Spark reads. Then nothing may expire."""
         return duration_of(self.properties.get(key, _DEFAULT_RETENTION[key]))
 
     def needed_files(self) -> set[str]:
-        """Its data files and those of their vectors."""
+        """The names of the live data files, and of the files that hold their vectors."""
         return {*self.files, *filter(None, (file_of(file.vector) for file in self.files.values()))}
 
     def after(self, version: int, fingerprint: bytes, actions: Iterable[Action]) -> "Snapshot":
-        """The actions of one commit have no order."""
+        """Returns the snapshot after one commit. The order of a commit's actions has no meaning."""
         by_kind: dict[str, list[Fields]] = {}
         for action in actions:
             for kind, fields in action.items():
@@ -134,7 +134,7 @@ class Snapshot:
             tombstone = {key: remove.get(key) for key in ("path", "deletionTimestamp", "deletionVector")}
             if name not in added:
                 tombstones[name, unique_id(vector)] = tombstone
-            elif vector and vector["storageType"] != "i":  # the last one keeps a file of many vectors from VACUUM
+            elif vector and vector["storageType"] != "i":  # the last tombstone protects a whole file of vectors
                 tombstones["", vector["pathOrInlineDv"]] = tombstone
         for name, file in added.items():
             memory += file.memory - (files[name].memory if name in files else 0)
@@ -153,7 +153,7 @@ class Snapshot:
 
 
 def creation(schema: pa.Schema, properties: Mapping[str, str], partition_columns: Sequence[str] = ()) -> list[Action]:
-    """The lowest protocol that serves, since each feature shuts some readers out."""
+    """The actions that create a table. They ask for the lowest protocol, since each feature shuts some readers out."""
     has_local_times = any(pa.types.is_timestamp(kind) and kind.tz is None for kind in schema.types)
     features = ["deletionVectors"] * _enables_vectors(properties) + ["timestampNtz"] * has_local_times
     protocol: dict[str, Any] = {"minReaderVersion": 1, "minWriterVersion": 2}
@@ -172,7 +172,7 @@ def creation(schema: pa.Schema, properties: Mapping[str, str], partition_columns
 
 
 def with_properties(snapshot: Snapshot, properties: Mapping[str, str]) -> list[Action]:
-    """Only for those that need no table feature."""
+    """The actions that set properties. None of the properties may need a table feature."""
     return [{"metaData": {**snapshot.metadata, "configuration": {**snapshot.properties, **properties}}}]
 
 

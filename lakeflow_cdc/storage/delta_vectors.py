@@ -35,7 +35,7 @@ def unique_id(descriptor: Descriptor | None) -> str:
 
 
 def file_of(descriptor: Descriptor | None) -> str | None:
-    """Its name within the table's folder, or its whole location. None if the vector is in the log itself."""
+    """Returns the name of a vector's file within the table's folder, or its whole location. None if it is inline."""
     if not descriptor or descriptor["storageType"] == "i":
         return None
     text = descriptor["pathOrInlineDv"]
@@ -46,7 +46,7 @@ def file_of(descriptor: Descriptor | None) -> str | None:
 
 
 def write_vectors(folder: Folder, vectors: Sequence[BitMap64]) -> list[Descriptor]:
-    """Into one new file, and never into the log, where Trino would refuse them."""
+    """Writes the vectors into one new file. None is written inline, since Trino refuses those."""
     file_id, content, descriptors = new_file_id(), bytearray(_FILE_VERSION), list[Descriptor]()
     shared = {"storageType": "u", "pathOrInlineDv": base64.b85encode(file_id.bytes).decode().translate(_TO_Z85)}
     for vector in vectors:
@@ -60,7 +60,7 @@ def write_vectors(folder: Folder, vectors: Sequence[BitMap64]) -> list[Descripto
 
 
 def read_vector(folder: Folder, name: str | None, descriptor: Descriptor) -> BitMap64:
-    """From the file of that name in the folder, or with no name from the descriptor itself."""
+    """Reads a vector from the named file in the folder. With no name, the vector is inline in the descriptor."""
     size = descriptor["sizeInBytes"]
     if name is None:
         data = _from_z85(descriptor["pathOrInlineDv"])[:size]

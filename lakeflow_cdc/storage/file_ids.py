@@ -17,5 +17,5 @@ def new_file_id() -> UUID:
 
 
 def begun_at(name: str) -> int | None:
-    """In milliseconds since 1970. None if the name has no such id."""
+    """Returns when a file was begun, in milliseconds since 1970. None if its name has no such id."""
     return int(found[1] + found[2], 16) if (found := _TIME.search(name)) else None

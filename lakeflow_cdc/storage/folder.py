@@ -55,20 +55,19 @@ class Folder:
         return bool(self.s3.unmet)
 
     def names(self) -> list[str]:
-        """Of what is directly inside. A missing folder is empty."""
+        """The names of the files and folders directly inside. A missing folder is empty."""
         try:
             return os.listdir(self.location) if self.is_local else self._bucket.names(self._key())
         except FileNotFoundError:
             return []
         except NotADirectoryError:
-            return (
-                [Path(self.location).name] if os.path.isfile(self.location) else []
-            )  # a file in its place is in the way
+            # A file in the folder's place is in the way, so the folder must not count as empty.
+            return [Path(self.location).name] if os.path.isfile(self.location) else []
         except PermissionError as error:
             raise self._forbidden() from error
 
     def names_after(self, name: str) -> Iterator[str]:
-        """Those that sort after it. An object store is asked only for as many as are taken."""
+        """Yields the names that sort after `name`. An object store is asked only for as many as are taken."""
         if self.is_local:
             yield from (found for found in self.names() if found > name)
         else:
@@ -76,7 +75,7 @@ class Folder:
                 yield from (found for found, _ in self._bucket.entries(self._key(), name))
 
     def dated_files(self, within: Callable[[str], bool] = lambda _: False) -> Iterator[tuple[str, float]]:
-        """In order, each with the time at which it was written. Also those in the folders that `within` accepts."""
+        """Yields the files in order, with the time of each. It descends into the folders that `within` accepts."""
         for name, modified in self._local_entries() if self.is_local else self._bucket.entries(self._key()):
             if modified is not None:
                 yield name, modified
@@ -86,11 +85,11 @@ class Folder:
     def _local_entries(self) -> Iterator[tuple[str, float | None]]:
         for name in sorted(self.names()):
             with suppress(FileNotFoundError):
-                facts = os.lstat(f"{self.location}/{name}")
-                yield name, None if stat.S_ISDIR(facts.st_mode) else facts.st_mtime
+                status = os.lstat(f"{self.location}/{name}")
+                yield name, None if stat.S_ISDIR(status.st_mode) else status.st_mtime
 
     def missing(self, files: Collection[str]) -> set[str]:
-        """Those of the files that are not here. They may lie in folders within. Other files add little to the cost."""
+        """Returns the files that are not here. A name may have folders in it. Other files add little to the cost."""
         if not self.is_local:
             return self._bucket.missing(self._key(), files)
         return {name for name in files if not self._has_local(name)}
@@ -111,7 +110,7 @@ class Folder:
         )
 
     def write_error(self) -> str | None:
-        """Why files cannot be added to it, or to a folder within it."""
+        """Returns why files cannot be added to this folder or to one within it, or None if they can."""
         if not self.is_local:
             try:
                 with self._bucket.create(probe := self._probe()):
@@ -133,7 +132,7 @@ class Folder:
             os.makedirs(self.location, exist_ok=True)
 
     def make_private(self) -> None:
-        """In an object store, that is left to the bucket's policy."""
+        """Shuts other users out of a local folder. In an object store, that is left to the bucket's policy."""
         if self.is_local:
             make_private(Path(self.location))
 
@@ -142,7 +141,7 @@ class Folder:
             fs.LocalFileSystem().delete_dir(self.location) if self.is_local else self._bucket.remove(self._key())
 
     def discard(self) -> None:
-        """Remove it. On a disk it leaves its place in one step, so that a crash leaves no half of a table there."""
+        """Removes the folder. On a disk it is first renamed, so that a crash leaves no half of a table in its place."""
         path = Path(self.location)
         doomed = (
             replace(self, location=str(path.with_name(f"_cdc_discarded_{crc32(path.name.encode()):x}")))
@@ -182,7 +181,7 @@ class Folder:
         return self._bucket.open(self._key(name), size)
 
     def read_file(self, name: str, span: range | None = None) -> bytes:
-        """With one request. The span may reach past the file's end."""
+        """Reads a file, or a span of it, with one request. The span may reach past the file's end."""
         if not self.is_local:
             return self._bucket.read(self._key(name), span)
         with open(f"{self.location}/{name}", "rb") as file:
@@ -195,7 +194,7 @@ class Folder:
         return self.is_local and _has_links(Path(self.location).parent)
 
     def create_if_absent(self, name: str, content: bytes) -> bool:
-        """Of several writers one succeeds, and no reader sees half a file."""
+        """Returns False if the file exists. Of several writers one succeeds, and no reader sees half a file."""
         if not self.is_local:
             return self._bucket.create_if_absent(self._key(name), content)
         with self._draft(content) as draft:
@@ -206,7 +205,7 @@ class Folder:
         return True
 
     def replace_file(self, name: str, content: bytes) -> None:
-        """In one step."""
+        """Writes the file atomically, over any earlier one."""
         if self.is_local:
             with self._draft(content) as draft:
                 os.replace(draft, f"{self.location}/{name}")
@@ -282,7 +281,7 @@ class Folder:
         return Bucket(replace(self.s3, bucket=bucket_of(self.location)))
 
     def _key(self, name: str = "") -> str:
-        """Of a file in it, or of itself."""
+        """The S3 key of a file in this folder, or of the folder itself."""
         return "/".join(filter(None, [*self.location.removeprefix(S3_SCHEME).split("/")[1:], name]))
 
 

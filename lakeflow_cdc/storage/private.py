@@ -9,7 +9,7 @@ _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def make_private(folder: Path) -> bool:
-    """Make it, or shut others out of it. False if it is another user's, or on a file system that keeps no modes.
+    """Makes the folder, or shuts others out of it. False if it is another user's, or if its disk keeps no modes.
 
     Its parents get the usual mode, because the lake may be one of them.
     """
@@ -21,7 +21,7 @@ def make_private(folder: Path) -> bool:
 
 
 def write_private(file: Path, text: str) -> None:
-    """In one step. The caller keeps other writers away."""
+    """Writes the file atomically. The caller keeps other writers away."""
     draft = file.with_name(f"{file.name}.new")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as output:
         output.write(text)

@@ -14,7 +14,7 @@ from lakeflow_cdc.storage.s3_settings import Encryption, Keys, Login, S3Settings
 
 @dataclass(frozen=True)
 class S3Access:
-    """To one bucket. It can be sent to a Spark task. No client is to be had that would drop one of `unmet`."""
+    """How to reach one bucket. It can be sent to a Spark task. It gives no client that would ignore `unmet`."""
 
     bucket: str = ""
     endpoint: str | None = None
@@ -26,22 +26,30 @@ class S3Access:
 
     @classmethod
     def of(cls, spark_conf: Mapping[str, str], bucket: str = "") -> "S3Access":
-        one = S3Settings.of(spark_conf, bucket)
-        one.require_effective()
-        return cls(bucket, one.endpoint, one.region, one.proxy, one.login or Login(), one.encryption, one.unmet)
+        settings = S3Settings.of(spark_conf, bucket)
+        settings.require_effective()
+        return cls(
+            bucket,
+            settings.endpoint,
+            settings.region,
+            settings.proxy,
+            settings.login or Login(),
+            settings.encryption,
+            settings.unmet,
+        )
 
     @property
     def unmet_for_names(self) -> tuple[str, ...]:
-        """Those that keep us even from listing and deleting."""
+        """The unmet settings that keep us even from listing and deleting."""
         return tuple(filter(decides_login, self.unmet))
 
     def client(self, attempts: int = 5) -> Any:
-        """boto3's. Ask for it anew for each request, because a role's keys run out."""
+        """Returns boto3's client. Ask anew for each request, because a role's keys run out."""
         self._require(self.unmet_for_names)
         return _client(self, keys_of(self.login, self.proxy), attempts)
 
     def for_reading(self) -> dict[str, str]:
-        """What `client` must say with each such request."""
+        """The encryption arguments that `client` must give with each write."""
         self._require(self.unmet)
         if not (self.encryption and self.encryption.has_customer_key):
             return {}
@@ -67,7 +75,7 @@ class S3Access:
         return not self.unmet and not (self.encryption and self.encryption.has_customer_key)
 
     def for_pyiceberg(self) -> dict[str, str]:
-        """For reading only: it cannot ask for encryption."""
+        """The settings for pyiceberg, which may only read, since it cannot ask for encryption."""
         names = ("s3.endpoint", "s3.region", "s3.proxy-uri")
         return self._named(*names, "s3.access-key-id", "s3.secret-access-key", "s3.session-token")
 

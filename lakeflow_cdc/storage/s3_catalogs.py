@@ -44,22 +44,24 @@ def has_own_client(properties: Mapping[str, str]) -> bool:
 
 
 def warehouse_access(spark_conf: Mapping[str, str], properties: Mapping[str, str]) -> S3Access:
-    """As Spark reaches the catalog's tables."""
+    """Returns the access with which Spark reaches the catalog's tables."""
     bucket = bucket_of(properties.get("warehouse", ""))
     if not has_own_client(properties):
         return S3Access.of(spark_conf, bucket)
-    own = {_IN_S3A[name]: value for name, value in properties.items() if name in _IN_S3A} | _encryption(properties)
+    settings = {_IN_S3A[name]: value for name, value in properties.items() if name in _IN_S3A} | _encryption(properties)
     if _ARN in properties:
         default_chain = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
-        own |= {PROVIDER: ROLE_PROVIDER, f"{ROLE}credentials.provider": default_chain}
-        own |= {f"{ROLE}sts.endpoint.region": properties.get("client.assume-role.region", "")}
-    elif "access.key" in own:
-        own = {PROVIDER: "", "session.token": ""} | own
+        settings |= {PROVIDER: ROLE_PROVIDER, f"{ROLE}credentials.provider": default_chain}
+        settings |= {f"{ROLE}sts.endpoint.region": properties.get("client.assume-role.region", "")}
+    elif "access.key" in settings:
+        settings = {PROVIDER: "", "session.token": ""} | settings
     for name, value in properties.items():
         is_known = name in _IN_S3A or name.startswith(_HARMLESS) or (name, value) == (_FACTORY, _ROLE_FACTORY)
         if name.startswith(("s3.", "client.")) and not is_known:
-            own[name] = value  # which S3A does not know either, so that it is left to Spark
-    return S3Access.of({**spark_conf, **{f"{HADOOP}{S3A}bucket.{bucket}.{name}": own[name] for name in own}}, bucket)
+            settings[name] = value  # which S3A does not know either, so that it is left to Spark
+    return S3Access.of(
+        {**spark_conf, **{f"{HADOOP}{S3A}bucket.{bucket}.{name}": settings[name] for name in settings}}, bucket
+    )
 
 
 def with_shared_encryption(config: PipelineConfig) -> PipelineConfig:
@@ -103,7 +105,7 @@ def _encryption(properties: Mapping[str, str]) -> dict[str, str]:
 
 
 def _require_effective(properties: Mapping[str, str]) -> None:
-    """Iceberg itself would pass over these in silence."""
+    """Refuses the encryption settings that Iceberg itself would ignore in silence."""
     for name, needed, example in ((_KEY, _TYPE, "kms"), (_ARN, _FACTORY, _ROLE_FACTORY)):
         if name in properties and needed not in properties:
             raise ConfigError(

@@ -16,7 +16,7 @@ _assuming = Lock()
 
 
 def keys_of(login: Login, proxy: str | None) -> Keys | None:
-    """None if each client is to look in AWS's usual places."""
+    """Returns the login's keys, or None if each client is to look in AWS's usual places."""
     if not login.sources:
         return None
     with aws_errors():
@@ -94,7 +94,7 @@ def _load(source: str) -> Any:
     from botocore.session import Session
 
     resolver = create_credential_resolver(Session())
-    resolver.providers = [one for one in resolver.providers if source in ("ANY", one.METHOD)]
+    resolver.providers = [provider for provider in resolver.providers if source in ("ANY", provider.METHOD)]
     if not (found := resolver.load_credentials()):
         raise LookupError(source)
     return found

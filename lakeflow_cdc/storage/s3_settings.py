@@ -93,17 +93,21 @@ class Login:
 
 @dataclass(frozen=True)
 class S3Settings:
-    """Those of one bucket, without `fs.s3a.`."""
+    """The settings of one bucket, without `fs.s3a.`."""
 
     values: Mapping[str, str] = field(repr=False)
 
     @classmethod
     def of(cls, spark_conf: Mapping[str, str], bucket: str) -> "S3Settings":
         given = _under(spark_conf, HADOOP + S3A)
-        own = _under(given, f"bucket.{bucket}.")
+        of_bucket = _under(given, f"bucket.{bucket}.")
         shared = {name: value for name, value in given.items() if not name.startswith("bucket.")}
         values: dict[str, str] = {}
-        for level in (shared, _under(own, S3A), {name: own[name] for name in own if not name.startswith(S3A)}):
+        for level in (
+            shared,
+            _under(of_bucket, S3A),
+            {name: of_bucket[name] for name in of_bucket if not name.startswith(S3A)},
+        ):
             values |= {new: level[old] for old, new in OLDER_NAMES.items() if old in level}
             values |= {name: value for name, value in level.items() if name not in OLDER_NAMES}
         settings = cls({name: value.strip() for name, value in values.items()})
@@ -121,7 +125,7 @@ class S3Settings:
         return lacks_key or not (self.get("access.key") or self.get(PROVIDER))
 
     def require_effective(self) -> None:
-        """S3A itself would pass over these in silence."""
+        """Refuses the settings that S3A itself would ignore in silence."""
         for name, needed, example in ((KEY, ALGORITHM, "SSE-KMS"), (f"{ROLE}arn", PROVIDER, ROLE_PROVIDER)):
             if self.get(name) and needed not in self.values:
                 raise ConfigError(
@@ -131,7 +135,7 @@ class S3Settings:
 
     @property
     def endpoint(self) -> str | None:
-        """None for AWS's central one, which leads to the bucket's own region."""
+        """The endpoint, or None for AWS's central one, which leads to the bucket's own region."""
         given = self.get("endpoint")
         if not given or given.rstrip("/").endswith("s3.amazonaws.com"):
             return None
@@ -139,7 +143,7 @@ class S3Settings:
 
     @property
     def region(self) -> str | None:
-        """None if it is to be asked of S3, or found in AWS's usual places."""
+        """The region, or None if it is to be asked of S3, or found in AWS's usual places."""
         if (stated := self.get("endpoint.region")) or not self.endpoint:
             return stated
         return _region_in(self.values["endpoint"]) or (None if "endpoint.region" in self.values else FALLBACK_REGION)
@@ -161,7 +165,7 @@ class S3Settings:
 
     @property
     def login(self) -> Login | None:
-        """None if only Java can get these keys."""
+        """The login, or None if only Java can get its keys."""
         access, secret = self.get("access.key"), self.get("secret.key")
         keys = Keys(access, secret, self.get("session.token")) if access and secret else None
         if not (providers := _listed(self.get(PROVIDER))):
@@ -224,7 +228,7 @@ def _region_in(endpoint: str) -> str | None:
 
 
 def _sources(providers: list[str]) -> tuple[str, ...] | None:
-    found = [_SOURCES.get(one.rpartition(".")[2]) if one.startswith(_PACKAGES) else None for one in providers]
+    found = [_SOURCES.get(name.rpartition(".")[2]) if name.startswith(_PACKAGES) else None for name in providers]
     return tuple(source for sources in found for source in sources or ()) if all(found) else None
 
 

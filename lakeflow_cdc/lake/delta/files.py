@@ -28,7 +28,7 @@ from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 _INDEXED_COLUMNS = "delta.dataSkippingNumIndexedCols"
-# Those that ask nothing more of a writer.
+# The table properties that ask nothing more of a writer.
 _PROPERTIES = {
     *(FILES_KEPT, LOG_KEPT, VECTORS_ENABLED, _INDEXED_COLUMNS),
     *("delta.checkpointInterval", "delta.enableExpiredLogCleanup"),
@@ -53,7 +53,7 @@ def file_table(log: DeltaLog, snapshot: Snapshot, schema: TableSchema) -> FileTa
         raise NeedsSparkError(f"Its property {unknown[0]} asks more of a writer.")
     if not can_append(snapshot):
         raise NeedsSparkError("It has partitions, or a table feature that asks more of a writer.")
-    if not _has_just(snapshot.metadata["schemaString"], schema.landed_columns):
+    if not _has_exactly(snapshot.metadata["schemaString"], schema.landed_columns):
         raise NeedsSparkError("Its columns are not just those of its source.")
     if any("/" in name for name in snapshot.files):  # as in a shallow clone
         raise NeedsSparkError("Some of its files lie in another folder.")
@@ -64,7 +64,7 @@ def file_table(log: DeltaLog, snapshot: Snapshot, schema: TableSchema) -> FileTa
 
 
 @lru_cache(2048)
-def _has_just(schema_string: str, columns: tuple[Column, ...]) -> bool:
+def _has_exactly(schema_string: str, columns: tuple[Column, ...]) -> bool:
     return _shape(schema_string) == _shape(Schema.from_arrow(arrow_schema(columns)).to_json())
 
 
@@ -83,7 +83,7 @@ def _stored(name: str, file: LiveFile, key: tuple[tuple[str, str], ...]) -> Stor
 
 
 def _commit(log: DeltaLog, snapshot: Snapshot, schema: TableSchema, edit: Edit) -> None:
-    """On top of the version that was read, or not at all."""
+    """Commits the edit on top of the version that was read, or raises LostRaceError."""
     removals = [snapshot.files[name].removal(edit.changes_rows) for name in (*edit.removed, *edit.delete_files)]
     actions = [*removals, *_with_vectors(snapshot, schema, edit), *additions(edit.added, edit.changes_rows)]
     failpoint("delta.commit", location=log.folder.location)
@@ -95,7 +95,7 @@ def _commit(log: DeltaLog, snapshot: Snapshot, schema: TableSchema, edit: Edit) 
 
 
 def _with_vectors(snapshot: Snapshot, schema: TableSchema, edit: Edit) -> Iterator[Action]:
-    """A file that has lost all its rows does not come back."""
+    """Adds each file again with its new vector, unless the file has lost all its rows."""
     if edit.delete_files:
         count = int(snapshot.properties.get(_INDEXED_COLUMNS, 32))
         indexed = {column.name for column in schema.landed_columns[: None if count < 0 else count]}

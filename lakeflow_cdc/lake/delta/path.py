@@ -52,7 +52,7 @@ _LONGEST_WRITE = timedelta(days=1)  # A younger file may belong to a merge that 
 
 @dataclass(frozen=True, kw_only=True)
 class DeltaPathTable(DeltaSqlTable):
-    """Only Spark reads and writes its files. They are listed and deleted here, which Spark's SQL cannot do."""
+    """A table whose files only Spark reads and writes. They are listed and deleted here, which SQL cannot do."""
 
     folder: Folder
 
@@ -70,7 +70,7 @@ class DeltaPathTable(DeltaSqlTable):
         self.folder.discard()
 
     def forget_log(self) -> list[str]:
-        """Its entries hold each file's least and greatest values. Delta itself removes none before the next day."""
+        """Cuts the log, which has each old file's least and greatest values. Delta would keep it until the next day."""
         entries = self.folder / "_delta_log"
         delta_cleanup.cut_log(entries)
         if not self.folder.needs_spark:
@@ -84,24 +84,26 @@ class DeltaPathTable(DeltaSqlTable):
 
 @dataclass(frozen=True, kw_only=True)
 class DeltaFolderTable(DeltaPathTable):
+    """A table whose log and files this process can read and write by itself."""
+
     @property
     def log(self) -> DeltaLog:
         return DeltaLog(self.folder)
 
-    def _look(self) -> Snapshot | None:
+    def _find_snapshot(self) -> Snapshot | None:
         try:
             return self.log.snapshot()
         except BrokenLogError as error:
             raise DamagedError(str(error)) from error
 
     def _snapshot(self) -> Snapshot:
-        if not (snapshot := self._look()):
+        if not (snapshot := self._find_snapshot()):
             raise DamagedError(f"The table at {self.place} has no log.")
         return snapshot
 
     def _has_commits(self) -> bool:
         try:
-            return self._look() is not None
+            return self._find_snapshot() is not None
         except DamagedError:
             return True
 
@@ -111,27 +113,27 @@ class DeltaFolderTable(DeltaPathTable):
 
     def owner(self) -> str | None:
         """Apply asks before each step, so a table that has a log is looked at only once."""
-        return owner_in(snapshot.properties) if (snapshot := self._look()) else super().owner()
+        return owner_in(snapshot.properties) if (snapshot := self._find_snapshot()) else super().owner()
 
     def own_folder(self) -> Folder:
         return self.folder
 
     def missing_files(self) -> set[str]:
         self.log.forget()
-        if not (snapshot := self._look()):
+        if not (snapshot := self._find_snapshot()):
             return {self.log.entries.location}
         names = (as_ours(name).removeprefix(f"{self.folder.location}/") for name in snapshot.needed_files())
         inside = {name for name in names if not is_absolute(name)}  # a shallow clone's lie elsewhere
         return {(self.folder / name).location for name in self.folder.missing(inside)}
 
     def properties(self) -> Mapping[str, str]:
-        """With its features, as Spark shows them."""
-        if not (snapshot := self._look()):
+        """The table's properties, and its features as Spark shows them."""
+        if not (snapshot := self._find_snapshot()):
             return {}
         return {**snapshot.properties, **{f"delta.feature.{name}": "supported" for name in snapshot.features}}
 
     def stats(self) -> TableStats | None:
-        if not (snapshot := self._look()):
+        if not (snapshot := self._find_snapshot()):
             return None
         return TableStats(
             snapshot.version, len(snapshot.files), sum(file.add["size"] for file in snapshot.files.values())
@@ -175,14 +177,14 @@ class DeltaFolderTable(DeltaPathTable):
         return delta_files.file_table(self.log, self._snapshot(), schema)
 
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
-        if (snapshot := self._look()) and not snapshot.is_writable:
+        if (snapshot := self._find_snapshot()) and not snapshot.is_writable:
             super().put(rows, partition, replace)
             return
         properties = own_properties(OURS, Layout(partition_by=(Partition(partition),)))
         self._on_the_newest(lambda base: delta_rows.write(self.log, base, rows, replace, properties, partition))
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
-        """Spark checks and acts on the values of all but these."""
+        """Only retentions are set here. Spark must check any other property, and act on it."""
         are_retentions = all(
             key in (FILES_KEPT, LOG_KEPT) and duration_of(text) is not None for key, text in properties.items()
         )
@@ -216,7 +218,7 @@ class DeltaFolderTable(DeltaPathTable):
     def _on_the_newest(self, commit: Callable[[Snapshot | None], object]) -> None:
         for _ in range(_COMMIT_ATTEMPTS):
             with suppress(VersionTakenError):
-                commit(self._look())
+                commit(self._find_snapshot())
                 return
         raise LostRaceError(f"Other writers kept changing the table at {self.place}.")
 

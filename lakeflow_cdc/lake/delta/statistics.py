@@ -21,17 +21,17 @@ _OLD_TIE_BREAKER, _LAST_CHARACTER = "\ufffd", "\U0010ffff"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def describe(rows: int, spreads: Sequence[ColumnStats]) -> str:
-    """For `DataFile.statistics`: the fields of `add` that depend on the file's values."""
+def describe(rows: int, columns: Sequence[ColumnStats]) -> str:
+    """Returns `DataFile.statistics`, which here are the fields of `add` that depend on the file's values."""
     least, greatest, tagged = {}, {}, {}
-    for spread in spreads:
-        if spread.limits:
-            low, high = _limit(spread.limits[0], 0), _limit(spread.limits[1], 999)
+    for column in columns:
+        if column.limits:
+            low, high = _limit(column.limits[0], 0), _limit(column.limits[1], 999)
             if low is not None and high is not None:
-                least[spread.field.name], greatest[spread.field.name] = low, high
-            elif spread.is_key and isinstance(spread.limits[0], str | bytes):
-                tagged[spread.field.name] = [end.hex() if isinstance(end, bytes) else end for end in spread.limits]
-    nulls = {spread.field.name: spread.nulls for spread in spreads}
+                least[column.field.name], greatest[column.field.name] = low, high
+            elif column.is_key and isinstance(column.limits[0], str | bytes):
+                tagged[column.field.name] = [end.hex() if isinstance(end, bytes) else end for end in column.limits]
+    nulls = {column.field.name: column.nulls for column in columns}
     stats = _compact({"numRecords": rows, "minValues": least, "maxValues": greatest, "nullCount": nulls})
     return json.dumps({"stats": stats} | ({"tags": {BOUNDS_TAG: _compact(tagged)}} if tagged else {}))
 
@@ -49,7 +49,7 @@ def _limit(value: object, micros_up: int) -> object:
 
 
 def rows_and_bounds(add: Fields, key: Sequence[Column]) -> tuple[int | None, dict[str, Any]]:
-    """Both count the rows that a vector has deleted."""
+    """Returns a file's number of rows and the bounds of its key. Both include the rows that a vector has deleted."""
     stats, bounds = _parsed(add), {}
     tagged = json.loads((add.get("tags") or {}).get(BOUNDS_TAG, "{}"))
     for column in key:
@@ -92,7 +92,7 @@ def _micros(time: datetime, is_greatest: bool) -> int:
 
 
 def with_vector(add: Fields, key_names: Collection[str], indexed: Collection[str]) -> str:
-    """The `stats` of a file that has lost rows. Each new vector repeats them, so they keep only what is short."""
+    """Returns the `stats` of a file that has lost rows. Each new vector repeats them, so long values are dropped."""
     if add["stats"].endswith(_WIDE):  # it has had a vector before
         return str(add["stats"])
     stats = _parsed(add)

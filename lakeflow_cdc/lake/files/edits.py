@@ -10,7 +10,7 @@ class NeedsSparkError(Exception):
 
 @dataclass(frozen=True)
 class DataFile:
-    """Written, but not yet part of its table."""
+    """A file that has been written, but is not yet part of its table."""
 
     name: str
     size: int

@@ -13,14 +13,14 @@ from lakeflow_cdc.model.arrow import in_key_order, rows_with_keys
 
 
 class SortedKeys:
-    """`keys` has just the key's columns, and no NULL."""
+    """Keys that are sorted for searching. `keys` must have just the key's columns, and no NULL."""
 
     def __init__(self, keys: pa.Table) -> None:
         self._keys = in_key_order(keys, keys.column_names).combine_chunks()
         self._values = {name: _comparable(self._keys[name]) for name in keys.column_names}
 
     def within(self, bounds: Mapping[str, tuple[Any, Any]]) -> range:
-        """The numbers of the keys that may lie there. A column counts only if those before it have a single value."""
+        """The numbers of the keys that may lie within the bounds. A column counts if all before it have one value."""
         start, stop = 0, self._keys.num_rows
         for name, values in self._values.items():
             if name in bounds:
@@ -33,7 +33,7 @@ class SortedKeys:
         return range(start, stop)
 
     def find(self, stored: pa.Table, among: range) -> npt.NDArray[np.int64]:
-        """The numbers of the rows of `stored` that have one of those keys."""
+        """The numbers of the rows of `stored` that have one of the keys whose numbers are in `among`."""
         keys = self._keys.slice(among.start, len(among))
         values, wanted = stored.column(0), keys.column(0)
         # Most row groups are asked for one key, and comparing is cheaper than hashing.
@@ -45,7 +45,7 @@ class SortedKeys:
 
 
 def _comparable(values: pa.ChunkedArray) -> list[Any]:
-    """As Parquet's statistics have them: text as bytes, and dates and times as numbers."""
+    """Gives values the form that Parquet's statistics have: text as bytes, and dates and times as numbers."""
     if pa.types.is_string(values.type):
         values = values.cast(pa.binary())
     elif pa.types.is_temporal(values.type):

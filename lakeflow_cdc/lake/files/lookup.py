@@ -43,7 +43,7 @@ class Match:
 
 
 def matches(files: TableFiles, keys: pa.Table) -> list[Match]:
-    """`keys` may have other columns too."""
+    """Finds the rows that have these keys, in each file. `keys` may have other columns too."""
     search = _Search(files)
     keys = conformed(keys, files.key)
     if any(column.null_count for column in keys.columns):
@@ -54,14 +54,14 @@ def matches(files: TableFiles, keys: pa.Table) -> list[Match]:
 
 
 def stored_rows(files: TableFiles, keys: pa.Table, columns: Sequence[str] | None = None) -> pa.Table:
-    """The rows that the table has for these keys, in no order."""
+    """Fetches the live rows that the table has for these keys, in no order."""
     wanted = files.landed if columns is None else pa.schema(map(files.landed.field, columns))
     fetched = in_threads(partial(_Search(files).fetch, wanted), matches(files, keys), CORES)
     return pa.concat_tables([wanted.empty_table(), *(rows for pieces in fetched for rows in pieces)])
 
 
 def live_rows(files: TableFiles, file: StoredFile, deleted: BitMap64 | None = None) -> Iterator[pa.Table]:
-    """A bounded piece at a time. `deleted` takes the place of what the table lists for the file."""
+    """Yields a file's live rows, a bounded piece at a time. `deleted` replaces the table's list of deleted rows."""
     start, gone = 0, _numbers(deleted_rows(files, file) if deleted is None else deleted)
     for rows in files.data.read(file.name, files.landed, file.size):
         stays = np.ones(rows.num_rows, bool)
@@ -88,7 +88,7 @@ def forget(files: TableFiles, names: Collection[str]) -> None:
 
 
 def readers(files: TableFiles) -> int:
-    """How many threads should make small reads. Those of an object store mostly wait."""
+    """How many threads should make small reads. Reads from an object store mostly wait."""
     return CORES if files.data.folder.is_local else _REQUESTS_AT_A_TIME
 
 
@@ -101,6 +101,8 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: i
 
 @dataclass(frozen=True)
 class _Search:
+    """Reads the files of one table through the caches."""
+
     files: TableFiles
 
     def may_hold(self, file: StoredFile, keys: SortedKeys) -> bool:
@@ -159,7 +161,7 @@ class _Search:
 
     @cached_property
     def _table(self) -> str:
-        """With the key's types and ids, since DDL changes what a file's columns are read as."""
+        """The table's part of a cache key. It has the key's types and ids, since DDL changes how a file is read."""
         data = self.files.data
         return repr([data.folder.location, *((data.identity(column), str(column.type)) for column in self.files.key)])
 
@@ -169,6 +171,6 @@ def _numbers(rows: BitMap64) -> np.ndarray:
 
 
 def _among(numbers: np.ndarray, start: int, count: int) -> np.ndarray:
-    """Those of the sorted numbers that lie in that span, counted from its start."""
+    """Returns the sorted numbers that lie in a span of rows, counted from the span's start."""
     first, last = np.searchsorted(numbers, [start, start + count])
     return np.asarray(numbers[first:last] - start)

@@ -63,7 +63,7 @@ class FileIndex:
 
     @property
     def bytes(self) -> int:
-        """Roughly, in memory."""
+        """An estimate of the bytes that this takes in memory."""
         ends = (end for group in self.groups for pair in group.bounds.values() for end in pair)
         return 400 * len(self.groups) + sum(map(sys.getsizeof, ends))
 
@@ -81,7 +81,7 @@ class ParquetFiles:
     delta_encoded: Sequence[str] = ()  # columns of integers that rise in small steps
 
     def write(self, batches: Iterable[pa.Table], key_names: Sequence[str] = ()) -> DataFile | None:
-        """With a key, the rows are laid out so that it can be looked up. Without one they keep their order."""
+        """Writes one file, or none if there is no row. With a key, the rows are laid out for lookups by it."""
         remaining = (group for group in _row_groups(batches, key_names) if group.num_rows)
         first = next(remaining, None)
         if first is None:
@@ -109,7 +109,7 @@ class ParquetFiles:
                     writer.write_table(pa.Table.from_arrays(batch.columns, schema=schema))
             size = file.tell()
         rows, are_keys = footers[0].num_rows, [name in key_names for name in first.column_names]
-        return DataFile(name, size, rows, self.describe(rows, list(_spreads(footers[0], schema, are_keys))))
+        return DataFile(name, size, rows, self.describe(rows, list(_column_stats(footers[0], schema, are_keys))))
 
     def read(self, name: str, wanted: pa.Schema, size: int | None = None) -> Iterator[pa.Table]:
         """Yields a whole file's rows, as `Reader.read` does."""
@@ -128,11 +128,11 @@ class ParquetFiles:
             raise NeedsSparkError(f"Its file {name} cannot be read without Spark.") from error
 
     def footer_key(self, name: str, size: int | None) -> Hashable:
-        """What `FOOTERS` knows a file by."""
+        """The key of a file in `FOOTERS`."""
         return self.folder.location, name, size
 
     def identity(self, column: pa.Field) -> bytes | str:
-        """What a file knows this column of the table by."""
+        """The field id or the name by which a file knows this column of the table."""
         return _identity(self.fields.get(column.name, column), by_id=bool(self.fields))
 
 
@@ -150,7 +150,7 @@ class _Footer:
 
     @property
     def bytes(self) -> int:
-        """Roughly, in memory."""
+        """An estimate of the bytes that this takes in memory."""
         chunks = self.metadata.num_columns * (self.metadata.num_row_groups + 1)
         return int(_BYTES_OF_A_CHUNK * chunks + self.metadata.serialized_size + len(self.content or b""))
 
@@ -178,7 +178,7 @@ class Reader:
         return (_shaped(rows, names, wanted) for rows in _gathered(batches, BATCH_BYTES))
 
     def read_keys(self, key: pa.Schema, group: int) -> Iterable[pa.Table]:
-        """The same for the key's columns in one row group. A group of our own size takes a single, cheaper call."""
+        """Reads the key's columns of one row group. A small group takes a single call, which is cheaper than `read`."""
         file, footer = self._open()
         if footer.metadata.row_group(group).num_rows > MOST_ROWS:
             return self.read(key, group)
@@ -294,7 +294,7 @@ def _row_groups(batches: Iterable[pa.Table], key_names: Sequence[str]) -> Iterat
 
 
 def _repeats(values: pa.ChunkedArray) -> bool:
-    """A row group is too small to outgrow its dictionary, which for distinct values would only add bytes."""
+    """Whether a dictionary pays. Parquet would keep one even for distinct values, since our row groups are small."""
     sample = values.slice(0, _SAMPLE_ROWS)
     if pa.types.is_nested(sample.type) or sample.null_count == len(sample):
         return True
@@ -302,17 +302,17 @@ def _repeats(values: pa.ChunkedArray) -> bool:
 
 
 def _gathered(pieces: Iterable[pa.Table], most_bytes: int) -> Iterator[pa.Table]:
-    held, size = [], 0
+    waiting, size = [], 0
     for piece in pieces:
-        held.append(piece)
+        waiting.append(piece)
         if (size := size + piece.nbytes) >= most_bytes:
-            yield pa.concat_tables(held, promote_options="default")
-            held, size = [], 0
-    if held:
-        yield pa.concat_tables(held, promote_options="default")
+            yield pa.concat_tables(waiting, promote_options="default")
+            waiting, size = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting, promote_options="default")
 
 
-def _spreads(footer: pq.FileMetaData, schema: pa.Schema, are_keys: Sequence[bool]) -> Iterator[ColumnStats]:
+def _column_stats(footer: pq.FileMetaData, schema: pa.Schema, are_keys: Sequence[bool]) -> Iterator[ColumnStats]:
     row_groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     for index, (column, is_key) in enumerate(zip(schema, are_keys, strict=True)):
         groups = [group.column(index).statistics for group in row_groups]

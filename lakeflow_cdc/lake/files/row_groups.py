@@ -15,7 +15,7 @@ _LONGEST_PREFIX = 32
 
 
 def laid_out(rows: pa.Table, key_names: Sequence[str]) -> Iterator[pa.Table]:
-    """The row groups, in the order of the key."""
+    """Sorts the rows by key, and cuts them into row groups."""
     size = KEY_BYTES * rows.num_rows // max(sum(rows[name].nbytes for name in key_names), 1)
     size = min(max(size, FEWEST_ROWS), MOST_ROWS)
     starts = [0]
@@ -29,7 +29,7 @@ def laid_out(rows: pa.Table, key_names: Sequence[str]) -> Iterator[pa.Table]:
 
 
 def _prefix_changes(keys: pa.ChunkedArray, most: int) -> list[int]:
-    """Where sorted texts begin anew, by the longest prefix that gives no more places than that.
+    """The rows at which sorted texts change their prefix. The prefix is the longest that gives at most `most` rows.
 
     A range in a collation's order is several in that of bytes, as `A1…` and `a1…` are. A row group that held the end
     of one and the start of the next would span the keys of many other files.

@@ -21,21 +21,21 @@ from lakeflow_cdc.lake.files.upsert import Upsert
 FOUND = "file string, found binary"  # what passes between the rounds, as Spark's schema
 PIECE_BYTES = 64 << 20  # of changes, which a task holds at a time
 TASK_CHANGE_BYTES = 128 << 20
-TASK_FILE_BYTES = 512 << 20  # that it reads or rewrites
+TASK_FILE_BYTES = 512 << 20  # that a task reads or rewrites
 _BYTES_OF_A_CHANGE = 100  # on the low side
 _KEYS_SHARE = 0.25  # of a file, on the high side
-# All new files go to one task, which so gets those of just one attempt of each task before it.
+# New files pass through the shuffle under this name, so that only one attempt of each task counts.
 _NEW_FILES = ""
 
 
 @dataclass(frozen=True)
 class Split:
-    """It can be sent to a Spark task."""
+    """The work of both rounds. It can be sent to a Spark task."""
 
     upsert: Upsert
 
     def tasks(self, change_bytes: int) -> int:
-        """How many should share a step whose messages have that size."""
+        """How many tasks should share a step whose messages have that size."""
         files, changes = self.upsert.files, change_bytes // _BYTES_OF_A_CHANGE + 1
         stored_bytes = sum(file.size for file in files.stored)
         if files.deletes and files.deletes.can_write:
@@ -46,7 +46,7 @@ class Split:
         return 1 + max(change_bytes // TASK_CHANGE_BYTES, by_files)
 
     def find(self, pieces: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
-        """Each piece has the landed columns. A key may have only one row in all the pieces of all the tasks."""
+        """The first round. Each piece has the landed columns, and a key has only one row in all tasks' pieces."""
         for changes in pieces:
             found = matches(self.upsert.files, changes)
             added = self.upsert.write(self.upsert.new_rows(changes))
@@ -55,7 +55,7 @@ class Split:
             yield pa.record_batch({"file": names, "found": contents})
 
     def finish(self, batches: Iterable[pa.RecordBatch]) -> Edit:
-        """Takes what `find` gave. All rows with one `file` must come to the same task."""
+        """The second round, which takes what `find` gave. All rows with one `file` must come to the same task."""
         stored = {file.name: file for file in self.upsert.files.stored}
         added: list[DataFile] = []
         found: dict[str, Match] = {}

@@ -28,7 +28,7 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Deletion:
-    """Rows go by their numbers in the file."""
+    """The rows that a file had lost before, and those that it loses now, by their numbers in the file."""
 
     file: StoredFile
     before: BitMap64
@@ -45,12 +45,12 @@ class RowDeletes(Protocol):
     def read(self, file: StoredFile) -> BitMap64: ...
 
     def write(self, deletions: Sequence[Deletion]) -> Mapping[str, DataFile]:
-        """Gives what `Edit.delete_files` takes."""
+        """Writes the lists and returns `Edit.delete_files`. A file that is left out must be rewritten."""
 
 
 @dataclass(frozen=True)
 class TableFiles:
-    """It can be sent to a Spark task."""
+    """The files of one version, and the means to read and write them. It can be sent to a Spark task."""
 
     schema: TableSchema
     stored: Sequence[StoredFile]
@@ -76,4 +76,4 @@ class TableFiles:
 @dataclass(frozen=True)
 class FileTable:
     files: TableFiles
-    commit: Callable[[Edit], None]  # on top of this version, or else it raises LostRaceError
+    commit: Callable[[Edit], None]  # commits on top of this version, or raises LostRaceError

@@ -89,10 +89,12 @@ class Upsert:
         return [hit for hit in in_threads(hit, found, readers(self.files)) if hit.deletion.new]
 
     def delete(self, hits: Sequence[Hit]) -> Edit:
-        """By lists of deleted rows where the table takes them, and otherwise by writing what is left of each file."""
-        deletes, thinned = self.files.deletes, [hit for hit in hits if hit.rows_left]
-        listed = deletes.write([hit.deletion for hit in thinned]) if thinned and deletes and deletes.can_write else {}
-        rewritten = in_threads(self._rewrite, [hit for hit in thinned if hit.file.name not in listed], CORES)
+        """Lists the rows as deleted where the table takes such lists. Otherwise it writes the rest of each file."""
+        deletes, surviving = self.files.deletes, [hit for hit in hits if hit.rows_left]
+        listed = (
+            deletes.write([hit.deletion for hit in surviving]) if surviving and deletes and deletes.can_write else {}
+        )
+        rewritten = in_threads(self._rewrite, [hit for hit in surviving if hit.file.name not in listed], CORES)
         removed = [hit.file.name for hit in hits if hit.file.name not in listed]
         return Edit(list(filter(None, rewritten)), removed, listed)
 
@@ -103,7 +105,7 @@ class Upsert:
         return live_rows(self.files, hit.file, hit.deletion.before | hit.deletion.new) if hit.rows_left else ()
 
     def _folded(self, hits: Sequence[Hit], fresh: pa.Table) -> dict[str, list[pa.Table]]:
-        """What is left of each file that joins the new rows."""
+        """Chooses the small files that join the new rows, and returns the live rows of each."""
         files, by_name = (
             {file.name: file for file in _smallest(self.files.stored)},
             {hit.file.name: hit for hit in hits},
@@ -124,7 +126,7 @@ class Upsert:
 
 
 def files_to_fold(sizes: Mapping[str, int], new_bytes: int) -> list[str]:
-    """By size tiers: a file joins others only once they have half its size, so a row is written just a few times."""
+    """A file joins others only once they have half its size. By these tiers a row is written just a few times."""
     chosen, total = [], new_bytes
     for name in sorted(sizes, key=sizes.__getitem__):
         if sizes[name] > max(_TINY_BYTES, 2 * total) or total + sizes[name] > FOLDED_BYTES:
