@@ -56,8 +56,7 @@ def _cut(entries: Folder, names: list[str]) -> None:
 def vacuum(log: DeltaLog) -> None:
     """Deletes the data files and vectors that are older than the retention, and that no version within it needs."""
     started = time.time()
-    log.forget()  # what is deleted must rest on the log itself
-    snapshot = log.snapshot()
+    snapshot = log.reload()  # what is deleted must rest on the log itself
     if not (snapshot and snapshot.is_writable) or (retention := snapshot.retention(FILES_KEPT)) is None:
         return
     removes = delta_checkpoint.tombstones(log.entries, snapshot)

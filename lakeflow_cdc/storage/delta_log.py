@@ -11,6 +11,7 @@ import logging
 import re
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -32,6 +33,7 @@ _FINGERPRINT_BYTES = 4096  # a commit begins with its time, an id and the random
 _MOST_COMMITS_BEHIND = 50  # after more than this, loading a checkpoint is quicker
 _MOST_COMMITS_FOLLOWED = 2000  # a process that only reads lets go of the tombstones this often
 _LOAD_ATTEMPTS = 3
+_READS_AT_A_TIME = 16
 
 
 class VersionTakenError(Exception):
@@ -57,14 +59,20 @@ class DeltaLog:
         """Returns the newest snapshot, which is the same object until the table changes. None if there is no commit."""
         cached = SNAPSHOTS.get(self.folder)
         snapshot = (cached and self._updated(cached)) or self._load()
-        if not snapshot:
-            self.forget()
-        elif snapshot is not cached:
+        if snapshot is not cached:
             self._remember(snapshot)
         return snapshot
 
+    def reload(self) -> Snapshot | None:
+        """Loads the newest snapshot as a new reader would, to show any damage. Meanwhile the cached one serves."""
+        snapshot = None
+        try:
+            return (snapshot := self._load())
+        finally:
+            self._remember(snapshot)
+
     def forget(self) -> None:
-        """Drops the cached snapshot. The next is loaded as a new reader would load it, and so shows any damage."""
+        """Drops the cached snapshot."""
         SNAPSHOTS.pop(self.folder)
 
     def commit(
@@ -114,15 +122,16 @@ class DeltaLog:
 
     def history(self, through: int, after: int = -1) -> Iterator[tuple[int, Fields]]:
         """Yields each version with its `commitInfo`, newest first, as far as the log still has them."""
-        for version in range(through, after, -1):
-            if (content := self._read(version)) is None:
-                return
+        for version, content in self._commits(range(through, after, -1)):
             lines = (json.loads(line) for line in content.splitlines() if b'"commitInfo"' in line)
             yield version, next((action["commitInfo"] for action in lines if "commitInfo" in action), {})
 
-    def _remember(self, snapshot: Snapshot) -> None:
+    def _remember(self, snapshot: Snapshot | None) -> None:
         """A snapshot that is too large for the cache takes all of it, or each step would load that table again."""
-        SNAPSHOTS.put(self.folder, snapshot, min(snapshot.memory, SNAPSHOTS.most_bytes))
+        if snapshot:
+            SNAPSHOTS.put(self.folder, snapshot, min(snapshot.memory, SNAPSHOTS.most_bytes))
+        else:
+            self.forget()
 
     def _create(self, version: int, content: bytes) -> bool:
         """Whether the version is now this commit. A request may land though its answer is lost, so it is read back."""
@@ -177,13 +186,28 @@ class DeltaLog:
             except (FileNotFoundError, ValueError) as error:
                 raise BrokenLogError(self.folder, f"The checkpoint of version {first} is damaged") from error
             snapshot = replace(snapshot.after(first - 1, b"", actions), checkpoint=replace(checkpoint, actions=size))
-        for version, content in self._commits_after(first - 1):  # the checkpoint's own commit changes nothing more
+        listed = range(first, max([first, *versions]) + 1)  # the checkpoint's own commit changes nothing more
+        for version, content in self._commits(listed):
             snapshot = self._after(snapshot, version, content)
+        if snapshot.version == listed[-1]:  # in some stores a listing lags behind the files
+            for version, content in self._commits_after(snapshot.version):
+                snapshot = self._after(snapshot, version, content)
         if not (snapshot.metadata and snapshot.protocol):
             raise BrokenLogError(self.folder, "No table metadata is in it")
-        if snapshot.version < max([first, *versions]):
+        if snapshot.version < listed[-1]:
             raise BrokenLogError(self.folder, f"Table version {snapshot.version + 1} is missing")
         return snapshot
+
+    def _commits(self, versions: range) -> Iterator[tuple[int, bytes]]:
+        """Yields commits until one is missing. An object store is asked for several at a time."""
+        with ThreadPoolExecutor(_READS_AT_A_TIME) as pool:
+            for start in range(0, len(versions), _READS_AT_A_TIME):
+                some = versions[start : start + _READS_AT_A_TIME]
+                contents = map(self._read, some) if self.folder.is_local else pool.map(self._read, some)
+                for version, content in zip(some, contents, strict=True):
+                    if content is None:
+                        return
+                    yield version, content
 
     def _commits_after(self, known: int) -> Iterator[tuple[int, bytes]]:
         for version in count(known + 1):

@@ -346,6 +346,19 @@ def test_old_table_on_s3_costs_the_requests_of_a_new_one_and_no_listing(aws):
     assert costs == [{"GET": 20, "PUT": 5}] * 2
 
 
+def test_many_commits_on_s3_are_read_in_order_and_a_lost_one_is_noticed(aws, monkeypatch):
+    monkeypatch.setattr(delta_log, "_READS_AT_A_TIME", 3)
+    log = on_s3(aws)
+    for number in range(8):
+        write(log, number, replace=True, properties={})
+    assert (log.reload().version, held(log)) == (7, [7])
+    log.entries.delete_files([f"{2:020}.json"])
+    assert [version for version, _ in log.history(7)] == [7, 6, 5, 4, 3]
+    for look in (log.reload, log.snapshot):
+        with pytest.raises(BrokenLogError, match="2 is missing"):
+            look()
+
+
 def test_commit_on_s3_is_conditional_and_encrypted(aws):
     log = on_s3(aws, settings=KMS)
     base = write(log, 1)

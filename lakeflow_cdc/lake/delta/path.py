@@ -90,9 +90,9 @@ class DeltaFolderTable(DeltaPathTable):
     def log(self) -> DeltaLog:
         return DeltaLog(self.folder)
 
-    def _find_snapshot(self) -> Snapshot | None:
+    def _find_snapshot(self, reload: bool = False) -> Snapshot | None:
         try:
-            return self.log.snapshot()
+            return self.log.reload() if reload else self.log.snapshot()
         except BrokenLogError as error:
             raise DamagedError(str(error)) from error
 
@@ -119,8 +119,7 @@ class DeltaFolderTable(DeltaPathTable):
         return self.folder
 
     def missing_files(self) -> set[str]:
-        self.log.forget()
-        if not (snapshot := self._find_snapshot()):
+        if not (snapshot := self._find_snapshot(reload=True)):
             return {self.log.entries.location}
         names = (as_ours(name).removeprefix(f"{self.folder.location}/") for name in snapshot.needed_files())
         inside = {name for name in names if not is_absolute(name)}  # a shallow clone's lie elsewhere
