@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from threading import Lock
 
 from pyspark.errors import PySparkException
@@ -22,6 +22,8 @@ from lakeflow_cdc.topic.messages import decode_header
 # How many headers the driver holds at a time.
 WINDOW_OFFSETS = 50_000
 _TASK_BYTES = 16 << 20
+_CHEAP_SCAN_BYTES = 32 << 20  # a cache of this size is scanned in about the time that a Spark job takes to start
+_PARTS = 8
 _REDACTION = "spark.sql.redaction.string.regex"
 _SLOTS_UNTOLD = 16
 
@@ -40,16 +42,48 @@ def read(spark: SparkSession, topic: Topic, offsets: range, tasks: int = 1) -> D
     return spark.read.format("kafka").options(**options, minPartitions=str(tasks)).load()
 
 
+@dataclass(frozen=True, eq=False)
+class _Share:
+    """The reads that one cache serves. They are in the order in which their steps start."""
+
+    reads: tuple[Values, ...]
+
+    @cached_property
+    def values(self) -> Values:
+        return _without_repeats(self.reads)
+
+    def part_for(self, wanted: Values) -> "_Share | None":
+        """Return a smaller share that has all of `wanted`, or None if this one is cheap enough to scan."""
+        if len(self.reads) < 2 or self.values.bytes <= max(_CHEAP_SCAN_BYTES, _PARTS * wanted.bytes):
+            return None
+        return next((part for part in self._parts if part._offsets.issuperset(wanted.offsets)), None)
+
+    @cached_property
+    def _offsets(self) -> frozenset[int]:
+        return frozenset(self.values.offsets)
+
+    @cached_property
+    def _parts(self) -> list["_Share"]:
+        """Divide the reads into runs of about equal bytes. A read goes where its middle lies."""
+        runs, before = defaultdict(list), 0
+        for values in self.reads:
+            runs[_PARTS * (2 * before + values.bytes) // (2 * self.values.bytes)].append(values)
+            before += values.bytes
+        return [_Share(tuple(run)) for run in runs.values() if len(run) < len(self.reads)]
+
+
 class Messages:
     """Gives steps the values of their messages, as `offset`, `value`, and `more`, which says that one goes on.
 
     Kafka has no index by table, so a read costs its whole span. What is `shared` is therefore read once, when it is
-    first needed, and stays on the executors until `close`.
+    first needed, and stays on the executors until `close`. That cache has no index either, so a large one is divided
+    into smaller ones, and those again, until a step scans little more than its own messages.
     """
 
     def __init__(self, spark: SparkSource, topics: Mapping[str, Topic], shared: Sequence[Wanted] = ()) -> None:
-        self._spark, self._topics, self._shared = spark, topics, _by_source(shared)
-        self._kept: dict[str, DataFrame] = {}
+        self._spark, self._topics = spark, topics
+        self._shared = {source: _Share(tuple(reads)) for source, reads in _grouped(shared).items()}
+        self._kept: dict[_Share, DataFrame] = {}
         self._error: Exception | None = None
         self._lock = Lock()
 
@@ -97,28 +131,49 @@ class Messages:
         with self._lock:
             if self._error:  # or each step in turn would wait for a broker that is away
                 raise self._error
-            if source not in self._kept:
+            share = self._shared[source]
+            if share not in self._kept:
                 try:
-                    self._kept[source] = self._from_kafka(source, self._shared[source]).persist()
-                    self._kept[source].count()
+                    self._keep(share, self._from_kafka(source, share.values))
                 except Exception as error:
                     self._error = error
                     raise
-            return self._kept[source].where(_is_among(wanted.offsets)).coalesce(_tasks_for(wanted))
+            while part := share.part_for(wanted):
+                if part not in self._kept:
+                    self._keep(part, _picked(self._kept[share], part.values))
+                share = part
+            return _picked(self._kept[share], wanted)
+
+    def _keep(self, share: _Share, messages: DataFrame) -> None:
+        self._kept[share] = messages.persist()
+        self._kept[share].count()
 
     def _from_kafka(self, source: str, wanted: Values) -> DataFrame:
         span = range(wanted.offsets[0], wanted.offsets[-1] + 1)
-        return read(self._spark(), self._topics[source], span, _tasks_for(wanted)).where(_is_among(wanted.offsets))
+        return _picked(read(self._spark(), self._topics[source], span, _tasks_for(wanted)), wanted)
 
 
-def _by_source(wanted: Iterable[Wanted]) -> dict[str, Values]:
-    """Several steps may need one message."""
+def _picked(messages: DataFrame, wanted: Values) -> DataFrame:
+    """Where Spark knows that the rows are in one partition, it plans no shuffle for them."""
+    return messages.where(_is_among(wanted.offsets)).coalesce(_tasks_for(wanted))
+
+
+def _grouped(wanted: Iterable[Wanted]) -> dict[str, list[Values]]:
     found = defaultdict(list)
     for source, values in wanted:
         if values.offsets:
             found[source].append(values)
-    joined = {source: Values.joined(several) for source, several in found.items()}
-    return {source: replace(values, offsets=tuple(dict.fromkeys(values.offsets))) for source, values in joined.items()}
+    return found
+
+
+def _by_source(wanted: Iterable[Wanted]) -> dict[str, Values]:
+    return {source: _without_repeats(reads) for source, reads in _grouped(wanted).items()}
+
+
+def _without_repeats(reads: Sequence[Values]) -> Values:
+    """Join the reads. Several steps may need one message."""
+    values = Values.joined(reads)
+    return replace(values, offsets=tuple(dict.fromkeys(values.offsets)))
 
 
 def _tasks_for(wanted: Values) -> int:
