@@ -17,6 +17,7 @@ from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, Column
 from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.model.tables import TableName
 from tests.support.changes import NAME, SCHEMA, at, copy_of
+from tests.support.reads import bytes_read
 
 PARENT, OTHER = TableName("shop", "parent"), TableName("shop", "other")
 TO_PARENT = ForeignKey(NAME, ("v",), PARENT, ("k",), "cascade", "cascade", (Comparison(),))
@@ -50,6 +51,19 @@ def test_files_that_hold_no_child_of_the_changed_parents_are_not_opened(place):
     unchanged = ForeignKey(NAME, ("k",), OTHER, ("k",), "cascade", None, (Comparison(),))
     found = effects(as_landed(place.table.read()), 200, [(10, None), (35, 36), (None, None)], (TO_PARENT, unchanged))
     assert sorted(map(tuple, as_changes(found).select("k", "v").collect())) == [(11, 10), (32, 35), (32, 36)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["delta"], indirect=True)
+def test_child_whose_foreign_key_is_scattered_is_read_whole_only_around_the_children(place):
+    place.create(schema=replace(SCHEMA, columns=(*SCHEMA.columns, Column("wide", "string"))))
+    rows = place.spark.range(200_000, numPartitions=2).selectExpr("INT(id) k", "INT(id * 7919 % 50000) v")
+    landed = as_landed(rows).selectExpr("k", "v", "SHA2(STRING(k), 512) wide", POSITION, OP, COMMITTED_AT)
+    place.table.append(landed, "note")
+    for parent, children in ((25_000, 4), (-1, 0)):
+        with bytes_read(place.spark) as read:
+            found = effects(place.table.read(), 200, [(parent, None)], schema=place.schema)
+        assert (found.count(), read() < place.table.size() / 4) == (children, True)
 
 
 def test_text_that_equals_its_parent_only_with_padding_is_found(spark):

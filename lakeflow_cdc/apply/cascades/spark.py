@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.apply.cascades.replay import Effect, Simulation
 from lakeflow_cdc.apply.collations import Collations, compared
 from lakeflow_cdc.apply.merge.decode import map_values, positions_of, spark_schema, union
-from lakeflow_cdc.lake.sql.key_ranges import key_ranges
+from lakeflow_cdc.lake.sql.key_ranges import key_ranges, ranges_of_rows
 from lakeflow_cdc.model import schema as model
 from lakeflow_cdc.model.cascades import Cause, ForeignKey
 from lakeflow_cdc.model.changes import BEFORE, DELETE, NEW, OLD, REMOVALS, UPDATE
@@ -115,8 +115,9 @@ class Cascades:
         inward = [key.parent == self.copy.table.name for key in keys]
         values, size = removed, -1
         for _ in range(_DEEPEST + 1):
-            rows = self._as_effects(self._narrowed(landed, keys, values).union(changes))
-            found = _referring(rows, keys, values).localCheckpoint()
+            candidates = self._narrowed(landed, keys, values)
+            rows = self._near_children(candidates, keys, values).union(changes)
+            found = self._as_effects(_referring(rows, keys, values)).localCheckpoint()
             if not any(inward) or size == (size := found.count()):
                 break
             values = [
@@ -126,7 +127,8 @@ class Cascades:
         collations = Collations(self.source, self.copy.schema)
         for index, (key, parents) in enumerate(zip(keys, values, strict=True)):
             given = _values(actions.where(F.col(_KEY) == index), F.col(NEW), key.columns)  # which rows get on the way
-            collations.require_decidable(key, _values(rows, image, key.columns).union(given), parents)
+            stored = candidates.union(changes).select(*map(quote, key.columns))
+            collations.require_decidable(key, given.union(stored), parents)
         return found
 
     def _narrowed(self, landed: DataFrame, keys: list[ForeignKey], values: list[DataFrame]) -> DataFrame:
@@ -144,6 +146,19 @@ class Cascades:
             elif not removed.isEmpty():
                 return landed
         return landed.where(" OR ".join(ways))
+
+    def _near_children(self, candidates: DataFrame, keys: list[ForeignKey], values: list[DataFrame]) -> DataFrame:
+        """Narrow the candidates by the table's own key, so that other columns are read only around the children.
+
+        Statistics rule out little where a foreign key is scattered over the files, or is text with a collation.
+        """
+        schema = self.copy.schema
+        if not (self.most_ranges and schema.key):
+            return candidates
+        children = _referring(candidates, keys, values).select(*map(quote, schema.key_names)).localCheckpoint()
+        if children.isEmpty():
+            return candidates.limit(0)
+        return ranges_of_rows(children, schema, self.most_ranges).narrowed(candidates)
 
     def _as_effects(self, changes: DataFrame) -> DataFrame:
         removes, row = F.col(OP).isin(*REMOVALS), F.struct(*(quote(column.name) for column in self.copy.schema.columns))
@@ -198,14 +213,16 @@ def _values(effects: DataFrame, side: Column, names: Iterable[str]) -> DataFrame
 
 
 def _referring(rows: DataFrame, keys: list[ForeignKey], values: list[DataFrame]) -> DataFrame:
+    """Keep the rows that refer to one of the values, by any of the keys."""
+    columns = list(map(quote, rows.columns))
     for index, (key, own) in enumerate(zip(keys, values, strict=True)):
         names = [f"_cdc_{index}_{place}" for place in range(len(key.columns))]
         parts = list(zip(key.columns, key.comparisons, names, strict=True))
         distinct = own.select(*(compared(F.col(f"c{n}"), how).alias(name) for n, (_, how, name) in enumerate(parts)))
-        equal = [compared(F.coalesce(OLD, NEW)[column], how) == F.col(name) for column, how, name in parts]
+        equal = [compared(F.col(quote(column)), how) == F.col(name) for column, how, name in parts]
         rows = rows.join(distinct.distinct(), reduce(and_, equal), "left")
     found = " OR ".join(f"_cdc_{index}_0 IS NOT NULL" for index in range(len(keys)))
-    return rows.where(found).select(POSITION, COMMITTED_AT, OLD, NEW, _KEY)
+    return rows.where(found).select(*columns)
 
 
 def _simulate(
