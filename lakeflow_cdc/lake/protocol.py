@@ -137,11 +137,13 @@ class LakeTable(Protocol):
         bounds: Bounds,
         deletes: bool = True,
         ranges: KeyRanges = NO_RANGES,
+        is_small: bool = False,
     ) -> None:
         """One commit. `changes` has the landed columns, and one row for each key.
 
         With no key, a delete removes all the rows that equal it, and every other change is inserted.
         Without `deletes`, a delete is a row like any other. Only rows within `bounds` and `ranges` are looked at.
+        `is_small` says that the table is so small that its files may be written again, where that is quicker.
         """
 
     def direct_merge(self, schema: TableSchema, bounds: Bounds) -> DirectMerge:

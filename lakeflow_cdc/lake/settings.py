@@ -20,6 +20,24 @@ def override(spark: "SparkSession", key: str, value: str) -> None:
             _replaced.append((spark, key, usual))
 
 
+def suggest(spark: "SparkSession", key: str, value: str) -> None:
+    """Like `override`, but a value that the user has set stays."""
+    with _lock:
+        if set_if_unset(spark, key, value):
+            _replaced.append((spark, key, None))
+
+
+def set_if_unset(spark: "SparkSession", key: str, value: str) -> bool:
+    """Return whether the value was set. A platform may keep a setting to itself."""
+    from pyspark.errors import AnalysisException
+
+    with suppress(AnalysisException):
+        if spark.conf.get(key, None) is None:
+            spark.conf.set(key, value)
+            return True
+    return False
+
+
 @contextmanager
 def settings_restored() -> Iterator[None]:
     """Each session gets its own values back when the last of these blocks ends."""

@@ -88,6 +88,10 @@ class TableSchema:
         return self.columns + OWN_COLUMNS
 
     @property
+    def key_columns(self) -> list[Column]:
+        return [Column(name, self.lake_type(name)) for name in self.key_names]
+
+    @property
     def fingerprint(self) -> str:
         return fingerprint(self.columns)
 

@@ -4,7 +4,9 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
+from pyspark.sql import functions as F
 
 from lakeflow_cdc.lake.delta import rewrite
 from lakeflow_cdc.lake.files.compaction_plan import THOROUGH, Piece, plan
@@ -124,6 +126,55 @@ def test_range_lies_within_its_partition_also_under_column_mapping(place):
     place.table.rewrite(pieces_of(place, "fold", layout), place.schema, layout)
     assert [file.rows for file in stored(place, layout).values()] == [2000, 2000]
     assert_updated(place, range(0, 400, 2))
+
+
+@pytest.mark.slow
+@on_delta
+def test_binary_key_is_purged_by_range_and_sorted(place):
+    def with_bytes(rows):
+        return rows.withColumn("k", F.expr("UNHEX(LPAD(HEX(k * 16), 4, '0'))"))
+
+    def as_numbers(file):
+        return [int.from_bytes(end) // 16 for end in file.bounds["k"]]
+
+    place.create(schema=TableSchema((Column("k", "binary"), Column("v", "int")), SCHEMA.key))
+    place.table.append(with_bytes(numbered(place)), "note")
+    place.table.merge(with_bytes(numbered(place, "id BETWEEN 2100 AND 2299", "-1", "u")), place.schema, {})
+    before, [piece] = stored(place), pieces_of(place, "purge")
+    place.table.rewrite([piece], place.schema, PLAIN)
+    [new] = (file for name, file in stored(place).items() if name not in before)
+    assert (as_numbers(new), new.rows, len(stored(place))) == ([2000, 2999], 1000, 4)
+
+    place.table.append(with_bytes(numbered(place).withColumn("k", F.lit(4095)).limit(1)), "note")
+    rewrite.sort(place.table, place.schema, PLAIN, "", 50)
+    [file] = stored(place).values()
+    keys = pq.read_table(Path(place.table.location) / file.name)["k"].to_pylist()
+    assert (len(keys), keys == sorted(keys)) == (ROWS + 1, True)
+    assert place.table.read().where("v = -1").count() == 200
+
+
+@pytest.mark.slow
+@on_delta
+def test_purge_takes_the_rows_whose_key_is_null_so_that_it_is_not_due_again(place):
+    place.create(schema=TableSchema(SCHEMA.columns, (KeyPart("k", nullable=True),)))
+    place.table.append(numbered(place).withColumn("k", F.expr("NULLIF(k, 1500)")), "note")
+    update(place, "id BETWEEN 1100 AND 1299")
+    place.table.rewrite(pieces_of(place, "purge"), place.schema, PLAIN)
+    assert pieces_of(place, "purge") == []
+    assert (place.table.read().count(), place.table.read().where("k IS NULL").first().v) == (ROWS, 1500)
+
+
+@pytest.mark.slow
+@on_delta
+def test_range_is_replaced_without_opening_other_files(place):
+    place.create()
+    place.table.append(numbered(place), "note")
+    update(place, "id BETWEEN 1100 AND 1299")
+    pieces, other = pieces_of(place, "purge"), place.files()[0][0]
+    hidden = other.rename(other.with_suffix(".hidden"))
+    place.table.rewrite(pieces, SCHEMA, PLAIN)
+    hidden.rename(other)
+    assert_updated(place, range(1100, 1300))
 
 
 @pytest.mark.slow

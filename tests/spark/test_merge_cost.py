@@ -1,6 +1,6 @@
 """What Spark's own MERGE reads and writes, by files and bytes."""
 
-import json
+import random
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -10,8 +10,12 @@ import pyarrow as pa
 import pytest
 
 from lakeflow_cdc.apply.merge.decode import spark_schema
+from lakeflow_cdc.lake.delta.tuning import MERGE_WRITES_VECTORS
 from lakeflow_cdc.lake.sql.key_ranges import CHEAP_RANGES, MOST_RANGES, key_ranges, ranges_of_rows
+from lakeflow_cdc.model.layout import Layout
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_schema
+from tests.support.crashes import at
+from tests.support.reads import bytes_read
 from tests.support.sinks import FORMATS
 
 both_formats = pytest.mark.parametrize("place", FORMATS, indirect=True)
@@ -30,9 +34,13 @@ VALUES = {
 }
 
 
-def merge(place, changes, most):
+def merge(place, changes, most, deletes=True):
     changes = changes.localCheckpoint()
-    place.table.merge(changes, place.schema, {}, ranges=ranges_of_rows(changes, place.schema, most))
+    place.table.merge(changes, place.schema, {}, deletes, ranges_of_rows(changes, place.schema, most))
+
+
+def last_commit(place):
+    return place.spark.sql(f"DESCRIBE HISTORY {place.table.sql_name} LIMIT 1").first()
 
 
 def landed(rows, *columns, op="r"):
@@ -57,12 +65,15 @@ def test_ranges_of_every_type_find_their_rows_in_the_lake(place):
         ranges = key_ranges(frame.where(frame.k.isin(wanted)), columns, MOST_RANGES)
         assert list(ranges.ranges) == [column.name for column in columns]
         assert {row.k for row in ranges.narrowed(place.table.read()).select("k").collect()} == wanted
+    listed = key_ranges(frame.where("k IN (0, 2, 6, 7)"), columns, 1)
+    assert list(listed.values) == [column.name for column in columns[:5]]
+    assert {row.k for row in listed.narrowed(place.table.read()).select("k").collect()} == {0, 2, 6, 7}
 
 
 def test_column_with_a_long_value_or_no_order_gets_no_ranges(spark):
     rows = spark.range(2).selectExpr("REPEAT('x', INT(id) * 300) long", "DOUBLE(id) inexact", "id * 9 whole")
     found = key_ranges(rows, [Column(*column) for column in rows.dtypes], MOST_RANGES)
-    assert found.ranges == {"whole": [("CAST(0 AS bigint)",) * 2, ("CAST(9 AS bigint)",) * 2]}
+    assert found.ranges == {"whole": [("0L", "0L"), ("9L", "9L")]}
 
 
 KEYS = {
@@ -93,5 +104,98 @@ def test_merge_opens_only_the_files_of_its_keys_and_writes_only_its_rows(place, 
     found = place.table.read().selectExpr("v = 'new' new", "_cdc_op").groupBy("new", "_cdc_op").count().collect()
     assert Counter(map(tuple, found)) == Counter([(True, "u", 500), (False, "r", 39_500)])
     if place.sink == "delta":
-        commit = max(Path(place.table.location).glob("_delta_log/*.json")).read_text().splitlines()[0]
-        assert json.loads(commit)["commitInfo"]["operationMetrics"]["numTargetRowsCopied"] == "0"
+        assert last_commit(place).operationMetrics["numCopiedRows"] == "0"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["delta", "delta in a catalog"], indirect=True)
+@pytest.mark.parametrize(
+    "types", [*([name] for name in VALUES), list(VALUES)], ids=lambda types: types[0] if len(types) == 1 else "all"
+)
+def test_listed_keys_of_every_type_replace_just_their_rows(place, types):
+    columns = [Column(f"k.`{index}", lake_type) for index, lake_type in enumerate(types)]
+    place.create(schema=TableSchema((*columns, Column("v", "int")), tuple(KeyPart(column.name) for column in columns)))
+    shape = arrow_schema(place.schema.landed_columns)
+
+    def rows(numbers, ops):
+        keys = [[VALUES[lake_type][number] for number in numbers] for lake_type in types]
+        table = pa.table([*keys, numbers, ["p"] * len(ops), list(ops), [None] * len(ops)], schema=shape)
+        return place.spark.createDataFrame(table.rename_columns(list("abcdefghijkl")[: len(shape)])).toDF(*shape.names)
+
+    def stored():
+        return sorted(map(tuple, place.table.read().select("v", "_cdc_op").collect()))
+
+    place.table.append(rows([0, 1, 2, 3, 4, 6], "rrrrrr").repartition(2), "note")
+    merge(place, rows([0, 2, 5, 6], "udcu"), 2)
+    assert stored() == [(0, "u"), (1, "r"), (3, "r"), (4, "r"), (5, "c"), (6, "u")]
+    assert last_commit(place).operation == "WRITE"
+
+
+@pytest.mark.parametrize("place", ["delta"], indirect=True)
+def test_composite_key_replaces_no_row_that_only_mixes_the_parts_of_two_keys(place):
+    place.create(schema=TableSchema((Column("k", "int"), Column("v", "int")), (KeyPart("k"), KeyPart("v"))))
+    place.add((1, 1, "r"), (1, 2, "r"), (2, 1, "r"), (2, 2, "r"))
+    merge(place, place.frame((1, 1, "d"), (2, 2, "d")), CHEAP_RANGES)
+    place.assert_holds((1, 2, "r"), (2, 1, "r"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["delta"], indirect=True)
+@pytest.mark.parametrize(
+    ("properties", "key", "operation"),
+    [
+        ({}, 2, "WRITE"),
+        ({}, None, "MERGE"),
+        ({"delta.enableChangeDataFeed": "true"}, 2, "MERGE"),
+        ({"delta.enableDeletionVectors": "false"}, 2, "MERGE"),
+    ],
+)
+def test_merge_statement_stays_where_a_list_of_keys_would_not_do_the_same(place, properties, key, operation):
+    place.create(Layout(properties), TableSchema(place.schema.columns, (KeyPart("k", nullable=True),)))
+    place.add((1, 1, "r"), (key, 2, "r"), (3, 3, "r"))
+    merge(place, place.frame((1, 1, "d"), (key, 5, "u")), CHEAP_RANGES, deletes=False)
+    place.assert_holds((1, 1, "d"), (key, 5, "u"), (3, 3, "r"))
+    assert last_commit(place).operation == operation
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["delta"], indirect=True)
+@pytest.mark.parametrize(
+    "key",
+    [{"k": ("binary", "UNHEX(CONCAT(LPAD(HEX(id), 8, '0'), SUBSTR(MD5(STRING(id)), 9)))")}, *KEYS.values()],
+    ids=["binary", *KEYS],
+)
+def test_few_keys_of_a_delta_table_read_little_of_its_key_column(place, key):
+    columns, values = [Column(name, kind) for name, (kind, _) in key.items()], [f"{key[n][1]} {n}" for n in key]
+    place.create(schema=TableSchema(tuple(columns), tuple(KeyPart(column.name) for column in columns)))
+    place.table.append(landed(place.spark.range(2_000_000, numPartitions=4), *values), "note")
+    numbers = random.Random(1).sample(range(2_000_000), 40)
+    changes = landed(place.spark.createDataFrame([(number,) for number in numbers], "id long"), *values, op="u")
+    with bytes_read(place.spark) as read:
+        merge(place, changes, 4)
+    assert read() < size_of(place) / 8
+    counts = place.table.read().groupBy("_cdc_op").count().collect()
+    assert dict(map(tuple, counts)) == {"r": 1_999_960, "u": 40}
+
+
+@pytest.mark.parametrize("place", ["delta"], indirect=True)
+def test_small_table_is_rewritten_but_no_other_merge_loses_its_vectors(place):
+    def merge_into_small():
+        place.table.merge(place.frame((1, 5, "u")), place.schema, {}, is_small=True)
+
+    def vectors_added():
+        return int(last_commit(place).operationMetrics["numTargetDeletionVectorsAdded"])
+
+    def merge_into_large_meanwhile(**_):
+        if not added:
+            added.append(None)
+            place.merge((2, 6, "u"))
+            added[0] = vectors_added()
+
+    place.create()
+    place.add((1, 1, "r"), (2, 2, "r"), (3, 3, "r"))
+    added = []
+    with at("lake.merge", merge_into_large_meanwhile):
+        merge_into_small()
+    assert (added, vectors_added(), place.spark.conf.get(MERGE_WRITES_VECTORS, None)) == ([1], 0, None)
+    place.assert_holds((1, 5, "u"), (2, 6, "u"), (3, 3, "r"))

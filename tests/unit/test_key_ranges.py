@@ -2,6 +2,7 @@
 
 import random
 import sqlite3
+from contextlib import closing
 from itertools import pairwise
 
 import pytest
@@ -52,6 +53,17 @@ def test_only_a_large_table_is_worth_ranges():
         512,
         64,
     ]
+
+
+@pytest.mark.parametrize("has_null", [False, True])
+def test_condition_with_a_list_is_true_just_for_its_values(has_null):
+    keys = list(range(0, 500, 2))
+    listed = KeyRanges({"k": [("0", "498")]}, frozenset("k" * has_null), {"k": list(map(str, keys))})
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("CREATE TABLE t (k)")
+        database.executemany("INSERT INTO t VALUES (?)", [(value,) for value in (None, *range(600))])
+        found = database.execute(f"SELECT k FROM t WHERE {' AND '.join(listed.conditions())} ORDER BY k").fetchall()
+    assert [key for (key,) in found] == [None] * has_null + keys
 
 
 @pytest.mark.parametrize("has_null", [False, True])

@@ -24,6 +24,8 @@ from lakeflow_cdc.model.texts import texts_among
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.sources.protocol import Source
 
+SMALL_TABLE_BYTES = 1 << 20
+
 
 def reads_the_lake(step: Step) -> bool:
     mode = step.held.rule.mode
@@ -80,11 +82,17 @@ class Merger:
             ranges = ranges_of_rows(changes, shape.rows, most_ranges)
             stored = None if stored is None else ranges.narrowed(stored)
             rows = modes.rows_to_merge(changes, stored, shape, whole=all(copy.number for copy in copies))
-            self.table.merge(rows, shape.stored, bounds, deletes=shape.mode == "mirror", ranges=ranges)
+            is_small = self._table_bytes is not None and self._table_bytes < SMALL_TABLE_BYTES
+            # Spark compiles bounds into its code. Without them, it finds a small table's code in its cache.
+            self.table.merge(rows, shape.stored, {} if is_small else bounds, shape.mode == "mirror", ranges, is_small)
 
     @cached_property
+    def _table_bytes(self) -> int | None:
+        return self.table.size()
+
+    @property
     def _most_ranges(self) -> int:
-        return ranges_worth(self.table.size())
+        return ranges_worth(self._table_bytes)
 
     def _messages(self, alike: Sequence[Step]) -> DataFrame:
         values = Values.joined([step.merge.rows for step in alike if step.merge])

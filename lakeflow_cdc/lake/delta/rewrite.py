@@ -3,34 +3,39 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Lock
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.lake.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.delta import statistics
+from lakeflow_cdc.lake.delta.files import parquet_files
+from lakeflow_cdc.lake.delta.replace_keys import may_replace_rows, replace_where
 from lakeflow_cdc.lake.delta.rewrite_plan import MOST_OVERHEAD, Pack, Purge, Replace, Sort, statements
+from lakeflow_cdc.lake.files.compaction import with_binary_bounds
 from lakeflow_cdc.lake.files.compaction_plan import DELETED_SHARE, SMALL_BYTES, TARGET_BYTES, Piece
-from lakeflow_cdc.lake.files.table import StoredFile
+from lakeflow_cdc.lake.files.edits import NeedsSparkError
+from lakeflow_cdc.lake.files.table import StoredFile, TableFiles
+from lakeflow_cdc.lake.settings import set_if_unset
 from lakeflow_cdc.lake.sql.key_ranges import end_sql
 from lakeflow_cdc.lake.sql.table import SqlTable
 from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import POSITION, Column, TableSchema
+from lakeflow_cdc.model.schema import POSITION, Column, KeyPart, TableSchema
 from lakeflow_cdc.model.spark_sql import constant, quote
 from lakeflow_cdc.storage.delta_snapshot import Snapshot
+from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 COMPACTION_MARK = "lakeflow-cdc.compaction"  # the userMetadata of a write that changes no row
-# With these, a reader would see the rows that a replacement writes anew as changed.
-_TRACKING = ("delta.enableChangeDataFeed", "delta.enableRowTracking", "delta.appendOnly")
 _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 _WITHOUT_STATISTICS = ("binary", "boolean")
 _LARGEST = "delta.optimize.maxFileSize"
 _SAMPLED_ROWS = 1000
+_RANGES_IN_A_FILE = 100  # ZORDER sorts by the number of a key's range, and leaves the rows of one range unsorted
 _settings_lock = Lock()
 
 
@@ -40,6 +45,7 @@ class Rewriter:
 
     table: SqlTable
     location: str
+    folder: Folder
     snapshot: Snapshot
     schema: TableSchema
     layout: Layout
@@ -56,16 +62,26 @@ class Rewriter:
         order = [name for name in self.layout.sort_columns(self.schema) if len(self.layout.cluster_by) < 2]
         columns = [Column(physical[name], self.schema.lake_type(name)) for name in order]
         found = defaultdict(list)
-        for name, file in self.snapshot.files.items():
-            rows, by_physical = statistics.rows_and_bounds({"stats": file.add.get("stats")}, columns)
-            bounds = {name: by_physical[physical[name]] for name in order if physical[name] in by_physical}
-            values = dict(file.add.get("partitionValues") or {})
+        for file in self._with_bounds_of(columns):
+            bounds = {name: file.bounds[physical[name]] for name in order if physical[name] in file.bounds}
+            values = dict(self.snapshot.files[file.name].add.get("partitionValues") or {})
             partition = " AND ".join(
                 self._is(column, values.get(physical[column])) for column in self.snapshot.partition_columns
             )
-            deleted = file.vector["cardinality"] if file.vector else 0
-            found[partition].append(StoredFile(name, file.add["size"], bounds, rows, deleted))
+            found[partition].append(replace(file, bounds=bounds))
         return dict(found)
+
+    def _with_bounds_of(self, columns: Sequence[Column]) -> Sequence[StoredFile]:
+        """List the files. `columns` have the names that the files know them by."""
+        files = []
+        for name, file in self.snapshot.files.items():
+            rows, bounds = statistics.rows_and_bounds(file.add, columns)
+            deleted = file.vector["cardinality"] if file.vector else 0
+            files.append(StoredFile(name, file.add["size"], bounds, rows, deleted))
+        schema = TableSchema(tuple(columns), tuple(KeyPart(column.name) for column in columns))
+        with suppress(NeedsSparkError):  # a footer cannot be read here
+            return with_binary_bounds(TableFiles(schema, files, parquet_files(self.folder), None))
+        return files
 
     def _is(self, column: str, value: str | None) -> str:
         lake_type = next(field["type"] for field in self.snapshot.columns if field["name"] == column)
@@ -88,23 +104,24 @@ class Rewriter:
 
     def _may_replace(self, files: Sequence[StoredFile]) -> bool:
         """A stream that reads a table with deleted rows must be set to bear with changes of data already."""
-        is_tracked = any(self.snapshot.properties.get(key, "").lower() == "true" for key in _TRACKING)
-        has_changed = self.snapshot.takes_vectors and any(file.deleted and file.bounds for file in files)
-        return has_changed and not is_tracked and not self.layout.cluster_by
+        has_changed = any(file.deleted and file.bounds for file in files)
+        return has_changed and may_replace_rows(self.snapshot) and not self.layout.cluster_by
 
     def _replace(self, statement: Replace, partition: str) -> None:
         conditions = [partition] if partition else []
+        nullable = {part.name for part in self.schema.key if part.nullable}
         for name, ends in clear_of_the_gap(statement.box, self.schema).items():
             least, greatest = (end_sql(end, Column(name, self.schema.lake_type(name))) for end in ends)
-            conditions.append(f"{quote(name)} >= {least} AND {quote(name)} <= {greatest}")
+            in_range = f"{quote(name)} >= {least} AND {quote(name)} <= {greatest}"
+            # Bounds leave NULL out. A file that kept such a row would stay worn, and be purged again for ever.
+            conditions.append(f"({quote(name)} IS NULL OR {in_range})" if name in nullable else in_range)
         condition, order = " AND ".join(conditions), list(map(quote, self.layout.sort_columns(self.schema)))
         # With no version named, Delta reads within the write's own transaction. So no other commit can be undone.
         rows = self.table.session().read.format("delta").load(self.location).where(condition)
         rows = rows.repartitionByRange(statement.files, *order)
         rows = rows.sortWithinPartitions(*map(quote, self.snapshot.partition_columns), *order)
         failpoint("lake.replace_range", table=self.table.sql_name)
-        options = {"replaceWhere": condition, "userMetadata": COMPACTION_MARK, "optimizeWrite": "false"}
-        rows.write.format("delta").mode("overwrite").options(**options).save(self.location)
+        replace_where(self.location, condition, rows, userMetadata=COMPACTION_MARK)
 
 
 def pack(table: SqlTable, where: str, smaller_than: int, deleted_share: float) -> None:
@@ -124,7 +141,8 @@ def sort(table: SqlTable, schema: TableSchema, layout: Layout, where: str, files
     settings = {
         _LARGEST: TARGET_BYTES,
         "delta.optimize.zorder.checkStatsCollection.enabled": False,
-        "io.skipping.mdc.rangeId.max": max(1000, 10 * files),
+        "io.skipping.mdc.rangeId.max": max(1000, _RANGES_IN_A_FILE * files),
+        "io.skipping.mdc.sortWithinFiles": True,  # or a lookup could skip no page
         "io.skipping.mdc.addNoise": False,  # which would make each file overlap its neighbours
     }
     by_key = "" if layout.cluster_by else f"ZORDER BY ({quote(column)})"
@@ -159,14 +177,8 @@ def _run(table: SqlTable, statement: str, settings: Mapping[str, float]) -> None
 @contextmanager
 def _settings(spark: "SparkSession", wanted: Mapping[str, float]) -> Iterator[None]:
     """For the block, where the user has set none and the platform allows it. They bear on OPTIMIZE and REORG alone."""
-    from pyspark.errors import AnalysisException
-
-    changed = []
-    for key, value in ((f"spark.databricks.{name}", value) for name, value in wanted.items()):
-        with suppress(AnalysisException):
-            if spark.conf.get(key, None) is None:
-                spark.conf.set(key, str(value).lower())
-                changed.append(key)
+    values = {f"spark.databricks.{name}": str(value).lower() for name, value in wanted.items()}
+    changed = [key for key, value in values.items() if set_if_unset(spark, key, value)]
     try:
         yield
     finally:

@@ -8,9 +8,10 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from lakeflow_cdc.lake.calendar import has_old_date, proleptic
+from lakeflow_cdc.lake.calendar import has_old_date
 from lakeflow_cdc.lake.catalogs import SparkCatalog
-from lakeflow_cdc.lake.delta import vector_setting
+from lakeflow_cdc.lake.delta import tuning, vector_setting
+from lakeflow_cdc.lake.delta.replace_keys import condition_for_keys, may_replace_rows, replace_where
 from lakeflow_cdc.lake.delta.rewrite import Rewriter, optimize_unseen, sort
 from lakeflow_cdc.lake.files.compaction_plan import TARGET_BYTES, Piece
 from lakeflow_cdc.lake.files.table import StoredFile
@@ -19,15 +20,21 @@ from lakeflow_cdc.lake.names import require_catalog_name
 from lakeflow_cdc.lake.protocol import FOREIGN, StoredFiles
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.settings import override
+from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
 from lakeflow_cdc.lake.sql.table import CALENDAR_TOLD, NOTE, SqlTable, owner_in
+from lakeflow_cdc.model.bounds import Bounds
+from lakeflow_cdc.model.changes import DELETE
 from lakeflow_cdc.model.errors import ConfigError, TableError
 from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.schema import OP, TableSchema
 from lakeflow_cdc.model.spark_sql import quote
 from lakeflow_cdc.model.state import Problem
 from lakeflow_cdc.model.tables import REJECTS, TableName
 from lakeflow_cdc.model.targets import SOURCE
 from lakeflow_cdc.storage.delta_log import BrokenLogError, DeltaLog
+from lakeflow_cdc.storage.delta_snapshot import Snapshot
+from lakeflow_cdc.storage.folder import Folder
+from lakeflow_cdc.telemetry.failpoints import failpoint
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -58,6 +65,10 @@ _COLUMNS_WITH_STATISTICS, _MOST_CLUSTER_COLUMNS = 32, 4
 
 @dataclass(frozen=True, kw_only=True)
 class DeltaSqlTable(SqlTable):
+    def prepared(self, spark: "SparkSession") -> "SparkSession":
+        tuning.tune_for_lookups(spark)
+        return super().prepared(spark)
+
     def require_fit(self, schema: TableSchema, layout: Layout) -> None:
         super().require_fit(schema, layout)
         if layout.partition_by and layout.cluster_by:
@@ -145,13 +156,44 @@ class DeltaSqlTable(SqlTable):
         self.run(f"DROP TABLE IF EXISTS {self.sql_name}")
 
     def append(self, rows: "DataFrame", note: str) -> None:
-        proleptic(rows.sparkSession)
+        self.prepared(rows.sparkSession)
         writer = rows.write.format("delta").mode("append").option("userMetadata", NOTE_PREFIX + note)
         writer = writer.option("optimizeWrite", "false")  # whose shuffle would undo the order of the keys
         if self.location:
             writer.save(self.location)
         else:
             writer.saveAsTable(self.sql_name)
+
+    def merge(
+        self,
+        changes: "DataFrame",
+        schema: TableSchema,
+        bounds: Bounds,
+        deletes: bool = True,
+        ranges: KeyRanges = NO_RANGES,
+        is_small: bool = False,
+    ) -> None:
+        if ranges.ranges and (location := self._location_to_replace_in(schema)):
+            self.prepared(changes.sparkSession)
+            changes = changes.localCheckpoint()  # so that the keys and the rows are of one computation
+            if condition := condition_for_keys(changes, schema, ranges):
+                arriving = changes.where(f"{OP} <> '{DELETE}'") if deletes else changes
+                names = (quote(column.name) for column in schema.landed_columns)
+                failpoint("lake.merge", table=self.sql_name)
+                replace_where(location, condition, arriving.select(*names))
+                return
+        with tuning.merging(changes.sparkSession, is_small):
+            super().merge(changes, schema, bounds, deletes, ranges, is_small)
+
+    def _location_to_replace_in(self, schema: TableSchema) -> str | None:
+        """Return the table's location if replacing the rows of some keys does just what a MERGE would."""
+        if not (schema.key and (log := self._read_log())):
+            return None
+        location, _, snapshot = log
+        # A MERGE keeps the values of a column that the changes lack.
+        stored = {column["name"] for column in snapshot.columns}
+        has_same_columns = stored == {column.name for column in schema.landed_columns}
+        return location if has_same_columns and may_replace_rows(snapshot) else None
 
     def notes(self) -> list[str]:
         history = self.session().sql(f"DESCRIBE HISTORY {self.sql_name}").select("userMetadata").collect()
@@ -184,7 +226,13 @@ class DeltaSqlTable(SqlTable):
             optimize_unseen(self, schema, layout)
 
     def _rewriter(self, schema: TableSchema, layout: Layout) -> Rewriter | None:
-        """None if only Spark can read its log, or if a catalog may hold commits that the log lacks yet."""
+        return Rewriter(self, *log, schema, layout) if (log := self._read_log()) else None
+
+    def _read_log(self) -> tuple[str, Folder, Snapshot] | None:
+        """Return the table's location, its folder and its current snapshot.
+
+        Return None if only Spark can read the log, or if a catalog may hold commits that the log lacks yet.
+        """
         location = self.stored_files().location
         try:
             folder = reach(location, self.folder_at)
@@ -195,7 +243,7 @@ class DeltaSqlTable(SqlTable):
             return None  # a catalog may keep its files to itself
         if not (folder and snapshot) or any(name.startswith(_CATALOG_FEATURES) for name in snapshot.features):
             return None
-        return Rewriter(self, location, snapshot, schema, layout)
+        return location, folder, snapshot
 
     def layout_warning(self, layout: Layout) -> Problem | None:
         return None if self._is_ours else vector_setting.rewrite_warning(self.properties(), layout, self.stats())

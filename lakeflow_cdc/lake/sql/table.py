@@ -52,7 +52,11 @@ class SqlTable(ABC):
     spark_only: bool = False  # whether `sink.writer` leaves all rows to Spark's writer and MERGE
 
     def session(self) -> "SparkSession":
-        return proleptic(self.spark())
+        return self.prepared(self.spark())
+
+    def prepared(self, spark: "SparkSession") -> "SparkSession":
+        """Give the session the settings with which this table's rows are read and written."""
+        return proleptic(spark)
 
     def run(self, statement: str) -> "list[Row]":
         return self.session().sql(statement).collect()
@@ -279,10 +283,11 @@ class SqlTable(ABC):
         bounds: Bounds,
         deletes: bool = True,
         ranges: KeyRanges = NO_RANGES,
+        is_small: bool = False,
     ) -> None:
         failpoint("lake.merge", table=self.sql_name)
         self.spark()  # which defines the catalog
-        proleptic(changes.sparkSession)
+        self.prepared(changes.sparkSession)
         with _viewed(changes) as view:
             changes.sparkSession.sql(merge_sql(self.sql_name, view, schema, bounds, deletes, ranges))
 

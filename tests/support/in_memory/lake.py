@@ -198,7 +198,7 @@ class Table(Partial):
 
         return DirectMerge(edit, commit)
 
-    def merge(self, changes, schema, bounds, deletes=True, ranges=None):
+    def merge(self, changes, schema, bounds, deletes=True, ranges=None, is_small=False):
         read = self._now
         if set(read.columns) != set(_plain(schema.landed_columns)):
             raise AnalysisException(f"[UNRESOLVED_COLUMN] {self.sql_name} has the columns {read.rows.names}.")
