@@ -5,8 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from threading import Lock
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
+
+from cachetools import TTLCache
 
 from lakeflow_cdc.lake.calendar import has_old_date
 from lakeflow_cdc.lake.catalogs import SparkCatalog
@@ -61,6 +64,9 @@ _NO_LOG = re.compile(r"\[DELTA_PATH_DOES_NOT_EXIST\] (.+?) doesn't exist")
 _CATALOG_FEATURES = ("catalogManaged", "catalogOwned", "coordinatedCommits")
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
 _COLUMNS_WITH_STATISTICS, _MOST_CLUSTER_COLUMNS = 32, 4
+# The places of tables whose log only Spark can read, so that not every merge makes a request that is denied.
+_unread_logs: TTLCache[str, bool] = TTLCache(maxsize=10_000, ttl=3600)
+_unread_lock = Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +193,12 @@ class DeltaSqlTable(SqlTable):
 
     def _location_to_replace_in(self, schema: TableSchema) -> str | None:
         """Return the table's location if replacing the rows of some keys does just what a MERGE would."""
-        if not (schema.key and (log := self._read_log())):
+        with _unread_lock:
+            if not schema.key or self.place in _unread_logs:
+                return None
+        if not (log := self._read_log()):
+            with _unread_lock:
+                _unread_logs[self.place] = True
             return None
         location, _, snapshot = log
         # A MERGE keeps the values of a column that the changes lack.
