@@ -186,7 +186,8 @@ class Target:
         self._prune(shape, own)
         if not table.is_arranged_as(self._layout):
             shape = shape.holding(table.columns())
-            table.replace_with(table.read(table.version()), shape.stored, self._copy.owner, self._layout)
+            rows = table.read(table.version())
+            table.replace_with(rows, shape.stored, self._copy.owner, self._layout, table.size() or 0)
         table.settle(shape.holding(table.columns()).stored, self._layout)
 
     def _delete(self, alteration: Alteration, deleted: Deletion) -> None:
