@@ -30,7 +30,7 @@ def has_more_row_commits(table: LakeTable, after: int, through: int, than: int) 
 
 
 def _changes_rows(info: Mapping[str, object]) -> bool:
-    return info.get("operation") in _DELTA_OPERATIONS and info.get("userMetadata") != COMPACTION_MARK
+    return info.get("operation") in _DELTA_OPERATIONS and not str(info.get("userMetadata")).startswith(COMPACTION_MARK)
 
 
 def iceberg_row_commits(snapshots: Snapshots, after: int, through: int) -> int:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.delta.path import DeltaFolderTable
+from lakeflow_cdc.lake.delta.rewrite import USER_METADATA
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.protocol import FOREIGN, Lake
 from lakeflow_cdc.model.tables import TableName
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 Mark = Mapping[str, int]
 _SETTINGS = {
-    "delta": "spark.databricks.delta.commitInfo.userMetadata",
+    "delta": USER_METADATA,
     "iceberg": "spark.sql.iceberg.snapshot-property.lakeflow-cdc.tenure",
 }
 _PREFIX = "lakeflow-cdc.tenure "

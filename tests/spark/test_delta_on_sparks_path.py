@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.lake.delta import rewrite
 from lakeflow_cdc.lake.files.compaction_plan import THOROUGH, Piece, plan
 from lakeflow_cdc.lake.row_commits import has_more_row_commits
+from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.lake.sql import table as sql_table
 from lakeflow_cdc.model.layout import Layout, Partition
 from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
@@ -166,14 +167,21 @@ def test_purge_takes_the_rows_whose_key_is_null_so_that_it_is_not_due_again(plac
 
 @pytest.mark.slow
 @on_delta
-def test_range_is_replaced_without_opening_other_files(place):
+def test_range_is_replaced_without_opening_other_files_and_bears_the_signature_of_its_job(place):
     place.create()
     place.table.append(numbered(place), "note")
     update(place, "id BETWEEN 1100 AND 1299")
     pieces, other = pieces_of(place, "purge"), place.files()[0][0]
     hidden = other.rename(other.with_suffix(".hidden"))
-    place.table.rewrite(pieces, SCHEMA, PLAIN)
+    signatures, version = signatures_of(place.config, place.lake), place.table.version()
+    signatures.sign("this job")
+    try:
+        place.table.rewrite(pieces, SCHEMA, PLAIN)
+    finally:
+        signatures.unsign("this job")
     hidden.rename(other)
+    assert "this job" in place.table.log.snapshot().commit_info["userMetadata"]
+    assert not has_more_row_commits(place.table, version, version + 1, 0)
     assert_updated(place, range(1100, 1300))
 
 

@@ -30,7 +30,8 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-COMPACTION_MARK = "lakeflow-cdc.compaction"  # the userMetadata of a write that changes no row
+COMPACTION_MARK = "lakeflow-cdc.compaction"  # the userMetadata of a write that changes no row begins so
+USER_METADATA = "spark.databricks.delta.commitInfo.userMetadata"
 _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 _WITHOUT_STATISTICS = ("binary", "boolean")
 _LARGEST = "delta.optimize.maxFileSize"
@@ -121,7 +122,9 @@ class Rewriter:
         rows = rows.repartitionByRange(statement.files, *order)
         rows = rows.sortWithinPartitions(*map(quote, self.snapshot.partition_columns), *order)
         failpoint("lake.replace_range", table=self.table.sql_name)
-        replace_where(self.location, condition, rows, userMetadata=COMPACTION_MARK)
+        # The option takes the place of the session's value, by which a successor finds this job's late commits.
+        signature = rows.sparkSession.conf.get(USER_METADATA, None) or ""
+        replace_where(self.location, condition, rows, userMetadata=f"{COMPACTION_MARK} {signature}".rstrip())
 
 
 def pack(table: SqlTable, where: str, smaller_than: int, deleted_share: float) -> None:
