@@ -34,20 +34,24 @@ class Collations:
     source: Source
     schema: TableSchema
 
-    def require_decidable(self, key: ForeignKey, own: DataFrame, parents: DataFrame) -> None:
+    def require_decidable(self, key: ForeignKey, children: DataFrame, parents: DataFrame) -> None:
         """Both have values of the key, as `c0`, `c1` and so on: the table's rows', and those that actions remove."""
         hows = {f"c{place}": how for place, how in enumerate(self._comparisons(key))}
         if not (loose := {name: how for name, how in hows.items() if not how.is_bytewise}):
             return
         complete = reduce(and_, (F.col(name).isNotNull() for name in hows))
-        own, parents = own.where(complete), parents.where(complete)
+        children, parents = children.where(complete), parents.where(complete)
         if all(how.is_simple_in_ascii for how in loose.values()):
             doubtful = F.concat(*loose).rlike(_OUTSIDE_PRINTABLE_ASCII)
             if parents.where(doubtful).isEmpty():
-                own = own.where(doubtful)
-        if parents.isEmpty() or own.isEmpty():
+                children = children.where(doubtful)
+        if parents.isEmpty() or children.isEmpty():
             return
-        both = own.withColumn(_IS_PARENTS, F.lit(False)).union(parents.withColumn(_IS_PARENTS, F.lit(True))).distinct()
+        both = (
+            children.withColumn(_IS_PARENTS, F.lit(False))
+            .union(parents.withColumn(_IS_PARENTS, F.lit(True)))
+            .distinct()
+        )
         in_lake = F.struct(*(compared(F.col(name), how).alias(name) for name, how in hows.items()))
         both = both.withColumn("in_lake", in_lake)
         collations = {name: str(how.collation) for name, how in loose.items()}
@@ -70,7 +74,7 @@ class Collations:
         if all(how.collation for how in known):
             return known
         with _asking(self.source, key) as table:
-            same = [one for one in table.schema.foreign_keys if one == key]
+            same = [current for current in table.schema.foreign_keys if current == key]
         if not same:
             raise OutdatedError(f"Its foreign key to {key.parent} has changed since a cascade through it.")
         return same[0].comparisons

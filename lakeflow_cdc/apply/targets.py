@@ -39,7 +39,7 @@ from lakeflow_cdc.telemetry.logs import log
 
 @dataclass(frozen=True)
 class Target:
-    """For steps of one kind into one table, whose lock is held."""
+    """Carries out steps of one kind in one table. The caller holds the table's lock."""
 
     config: PipelineConfig
     lake: Lake
@@ -61,34 +61,35 @@ class Target:
         return Layout() if is_bare else layout_of(self.config, step.copy.route)
 
     @cached_property
-    def _housemates(self) -> list[RouteState]:
-        """The other routes whose rows it holds, or is to hold."""
-        own, route_states = {step.copy.route for step in self.steps}, self.control.all_route_states()
+    def _siblings(self) -> list[RouteState]:
+        """The states of the other routes whose rows the target holds, or is to hold."""
+        routes, route_states = {step.copy.route for step in self.steps}, self.control.all_route_states()
         return [
-            one
-            for route, one in route_states.items()
-            if route not in own and one.copy and one.copy.owner == self._copy.owner
+            state
+            for route, state in route_states.items()
+            if route not in routes and state.copy and state.copy.owner == self._copy.owner
         ]
 
     @property
     def _used_by_others(self) -> list[Column]:
-        return [column for one in self._housemates if one.copy for column in one.copy.landed.columns]
+        return [column for state in self._siblings if state.copy for column in state.copy.landed.columns]
 
     @property
     def _is_settled(self) -> bool:
         """Whether the other routes' rows have just the columns that their records say."""
         return not any(
-            (one.is_staged and one.is_housed) or (one.applied and one.applied.merging_to) for one in self._housemates
+            (state.is_staged and state.is_housed) or (state.applied and state.applied.merging_to)
+            for state in self._siblings
         )
 
     def swap(self) -> None:
         copy, table, copies = self._copy, self._table, [step.copy for step in self.steps]
-        require_free(table, *(owner for one in copies for owner in one.owners))
-        for one in copies:
-            require_own(self.lake.table(one.filled), one.id)
+        require_free(table, *(owner for new in copies for owner in new.owners))
+        for new in copies:
+            require_own(self.lake.table(new.filled), new.id)
         self._require_mergeable(copies)
         is_ours = table.owner() == copy.owner
-        has_rows = any(one.is_housed for one in self._housemates) or any(one.succession.continues for one in copies)
+        has_rows = any(state.is_housed for state in self._siblings) or any(new.succession.continues for new in copies)
         if has_rows and not is_ours:
             raise OutdatedError("Its table in the lake was removed.")
         if is_ours and copy.landing.home and (damage := table.damage(with_spark=True)):
@@ -96,8 +97,8 @@ class Target:
         if is_ours and copy.landing.home and (has_rows or not table.read().isEmpty()):
             self._add_difference(copies)
         else:
-            self._found(copies, self._held().values if is_ours and copy.landing.home else ())
-        if any(one.succession.purges for one in copies):
+            self._create(copies, self._stored_shape().values if is_ours and copy.landing.home else ())
+        if any(new.succession.purges for new in copies):
             log.info("%s hides more than it did, so its earlier versions are removed", copy.route.target)
             for left in table.purge():
                 log.warning("%s: %s", copy.route.target, left)
@@ -112,7 +113,7 @@ class Target:
         elif alteration.empties and copy.rule.keeps_past:
             self._end_rows(alteration, "TRUE")
         elif alteration.empties:
-            table.delete(self._own_rows(copy))
+            table.delete(self._rows_of_route(copy))
         if copy.landing.home:  # whose past may hold texts from an earlier copy
             copy = copy.with_texts(texts_among(column.name for column in table.columns()))
         if not (change := schema_diff(copy, alteration)).changes_columns:
@@ -127,10 +128,10 @@ class Target:
         log.info("%s has followed a change to its columns", copy.route)
 
     def _give_up(self, damage: str) -> NoReturn:
-        """No difference can be worked out from a target that cannot be read. Without it, each route is copied again."""
-        copies = [*(step.copy for step in self.steps), *(one.copy for one in self._housemates if one.copy)]
-        is_only_here = any(one.rule.keeps_past or one.table.source in self.config.feeds for one in copies)
-        if is_only_here or any(one.is_dropped for one in self._housemates):
+        """Drop a target that cannot be read, so that each route is copied again, unless that would lose rows."""
+        copies = [*(step.copy for step in self.steps), *(state.copy for state in self._siblings if state.copy)]
+        is_only_here = any(copy.rule.keeps_past or copy.table.source in self.config.feeds for copy in copies)
+        if is_only_here or any(state.is_dropped for state in self._siblings):
             raise TableError(
                 f"Its target cannot be read, and has rows that no copy can bring back. {damage} "
                 f"Restore that, or remove {self._table.place} to start over without them, and run `resume`."
@@ -144,26 +145,32 @@ class Target:
             require_fit(after, layout_of(self.config, after.route), self.lake.table(after.route.target))
         except TableError as error:  # the new copy is refused for as long as the cause lasts
             raise OutdatedError(str(error)) from error
-        for other in (one.copy for one in self._housemates if one.copy):
+        for other in (state.copy for state in self._siblings if state.copy):
             if mismatch := key_mismatch(after.landed, other.landed):
                 raise OutdatedError(f"It can no longer be merged with {other.route.label}: {mismatch}.")
 
     def _require_mergeable(self, copies: Sequence[Copy]) -> None:
-        """DDL may have changed one of them in its staging table."""
-        shapes = {copy.landed.columns: copy for copy in (*copies, *(one.copy for one in self._housemates if one.copy))}
-        for own, other in product(copies, shapes.values()):
-            if mismatch := key_mismatch(own.landed, other.landed) or type_mismatch(
-                own.landed.columns, other.landed.columns
+        """Raise unless the copies can share a target. DDL may have changed one of them in its staging table."""
+        shapes = {
+            copy.landed.columns: copy for copy in (*copies, *(state.copy for state in self._siblings if state.copy))
+        }
+        for new, other in product(copies, shapes.values()):
+            if mismatch := key_mismatch(new.landed, other.landed) or type_mismatch(
+                new.landed.columns, other.landed.columns
             ):
                 raise TableError(
                     f"It cannot be merged with {other.route.label}: {mismatch}. Make them agree, and run `resume`."
                 )
 
-    def _found(self, copies: Sequence[Copy], held: Sequence[Column]) -> None:
-        """`held` are the columns that it has for routes with no rows."""
+    def _create(self, copies: Sequence[Copy], held: Sequence[Column]) -> None:
+        """Fill the target from the staging tables. `held` are the columns that it has for routes with no rows."""
         shape = self._united(
             copies,
-            [one for one in held if find(self._used_by_others, one.name) and not clashes([one], self._used_by_others)],
+            [
+                column
+                for column in held
+                if find(self._used_by_others, column.name) and not clashes([column], self._used_by_others)
+            ],
         )
         with Evaluation() as evaluation:
             rows = self._staged(evaluation, shape)
@@ -171,10 +178,10 @@ class Target:
             self._table.replace_with(modes.begun(rows, shape), shape.stored, self._copy.owner, self._layout, size)
 
     def _add_difference(self, copies: Sequence[Copy]) -> None:
-        table, own = self._table, [column for copy in copies for column in copy.landed.columns]
-        self._reshape(shared_target.making_way(self._held(), own))
-        shape = self._united(copies, self._held().values)
-        self._reshape(shared_target.conforming(self._held(), shape))
+        table, new_columns = self._table, [column for copy in copies for column in copy.landed.columns]
+        self._reshape(shared_target.making_way(self._stored_shape(), new_columns))
+        shape = self._united(copies, self._stored_shape().values)
+        self._reshape(shared_target.conforming(self._stored_shape(), shape))
         for copy in (copy for copy in copies if copy.rule.keeps_past and copy.succession.continues):
             shape = shape.holding(table.columns())
             self._migrate(
@@ -182,8 +189,8 @@ class Target:
             )
         shape = shape.holding(table.columns())
         with Evaluation() as evaluation:
-            self._become(self._staged(evaluation, shape), shape, [_mark_of_copy(step) for step in self.steps])
-        self._prune(shape, own)
+            self._merge_difference(self._staged(evaluation, shape), shape, [_mark_of_copy(step) for step in self.steps])
+        self._prune(shape, new_columns)
         if not table.is_arranged_as(self._layout):
             shape = shape.holding(table.columns())
             rows = table.read(table.version())
@@ -202,14 +209,14 @@ class Target:
         if copy.rule.keeps_past:
             self._end_rows(alteration, where)
         else:
-            table.delete(f"{self._own_rows(copy)} AND ({where})")
+            table.delete(f"{self._rows_of_route(copy)} AND ({where})")
 
     def _end_rows(self, alteration: Alteration, where: str) -> None:
         step, shape = self.steps[0], modes.shape_in(self._table, [self._copy])
         nothing = modes.aligned(self._table.read().limit(0), shape.rows)
-        self._become(nothing, shape, [(alteration.position.of_change(1), step.after.complete_through)], where)
+        self._merge_difference(nothing, shape, [(alteration.position.of_change(1), step.after.complete_through)], where)
 
-    def _become(
+    def _merge_difference(
         self, rows: DataFrame, shape: Shape, marks: Sequence[tuple[str, datetime | None]], where: str = "TRUE"
     ) -> None:
         """Merges what differs from the current rows that meet `where`. `marks` has each step's position and time."""
@@ -228,8 +235,8 @@ class Target:
             self._table.merge(merged, shape.stored, {SOURCE: (labels[0], labels[-1])}, deletes=shape.mode == "mirror")
 
     def _superseded_by(self, copy: Copy) -> list[Copy]:
-        others = self._housemates if copy.succession.supersedes else ()
-        return [one.copy for one in others if one.copy and one.copy.id in copy.succession.supersedes]
+        others = self._siblings if copy.succession.supersedes else ()
+        return [state.copy for state in others if state.copy and state.copy.id in copy.succession.supersedes]
 
     def _staged(self, evaluation: Evaluation, shape: Shape) -> DataFrame:
         frames = []
@@ -244,15 +251,15 @@ class Target:
         values = reduce(lambda found, copy: united(copy.landed.columns, found), copies, tuple(held))
         return modes.keyed_for(replace(self._copy.shape, values=values), copies)
 
-    def _held(self) -> Shape:
+    def _stored_shape(self) -> Shape:
         return self._copy.shape.holding(self._table.columns())
 
     def _current(self) -> DataFrame:
         return modes.current(modes.rows_of(self._table.read(), self._copy), modes.shape_in(self._table, [self._copy]))
 
     def _lost(self, copy: Copy, shape: Shape) -> list[str]:
-        """The columns that it no longer has, in which its rows hold values."""
-        others = (one.name for one in shape.values if not shared_target.is_used(one.name, copy.landed.columns))
+        """Return the columns that the copy no longer has, in which its stored rows hold values."""
+        others = (column.name for column in shape.values if not shared_target.is_used(column.name, copy.landed.columns))
         if not (names := [name for name in others if not name.startswith(DROPPED_PREFIX)]):
             return []
         [counts] = modes.rows_of(self._table.read(), copy).select(*(F.count(quote(name)) for name in names)).collect()
@@ -261,12 +268,12 @@ class Target:
     def _migrate(self, shape: Shape, copy: Copy, planned: shared_target.Migration) -> None:
         self._reshape(shared_target.conforming(shape, replace(shape, values=planned.columns)))
         if planned.values:
-            self._table.update(planned.values, self._own_rows(copy))
+            self._table.update(planned.values, self._rows_of_route(copy))
 
-    def _prune(self, shape: Shape, own: Sequence[Column]) -> None:
+    def _prune(self, shape: Shape, new_columns: Sequence[Column]) -> None:
         if self._is_settled:
             held = shape.holding(self._table.columns())
-            kept = shared_target.pruned(held.values, [*own, *self._used_by_others])
+            kept = shared_target.pruned(held.values, [*new_columns, *self._used_by_others])
             self._reshape(shared_target.conforming(held, replace(held, values=kept)))
 
     def _reshape(self, change: SchemaDiff) -> None:
@@ -275,11 +282,11 @@ class Target:
             self._table.reshape(change, uuid.uuid4().hex, self._layout)
 
     @staticmethod
-    def _own_rows(copy: Copy) -> str:
+    def _rows_of_route(copy: Copy) -> str:
         return f"{SOURCE} = {text(copy.label)}" if copy.landing.merged else "TRUE"
 
 
 def _mark_of_copy(step: Step) -> tuple[str, datetime | None]:
-    """Two copies can stand at one position, so the copy's number is part of it."""
+    """Return the position and time of a copy's rows. Two copies can share a position, so it has their number."""
     times = filter(None, (step.copy.read_at, step.before.complete_through))
     return f"{step.before.position.sortable}:{step.copy.number:010}", max(times, default=step.copy.began_at)

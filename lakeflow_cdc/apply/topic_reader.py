@@ -89,12 +89,12 @@ class Messages:
 
     @property
     def slots(self) -> int:
-        """About how many tasks Spark runs at a time. Its API tells no more than this."""
+        """Estimate how many tasks Spark runs at a time, which its API does not tell."""
         partitions = self._spark().conf.get("spark.sql.shuffle.partitions", None) or ""
         return max(int(partitions), 1) if partitions.isdigit() else _SLOTS_UNTOLD
 
     def of(self, source: str, wanted: Values) -> DataFrame:
-        """The pieces of a value follow each other."""
+        """Return the wanted messages. The pieces of a value follow each other."""
         if not wanted.offsets:
             return self._spark().createDataFrame([], "offset bigint, value binary, more boolean")
         messages = self._records(source, wanted)
@@ -103,15 +103,15 @@ class Messages:
         return messages.select("offset", "value", _more(wanted))
 
     def for_tasks(self, tasks: Mapping[int, Sequence[Wanted]]) -> DataFrame:
-        """With `source` and `task`, in no order. Each task has a partition, with the messages that it needs."""
+        """Return one partition for each task, with its messages in no order and the columns `source` and `task`."""
         frames, by_task = [], {key: _by_source(wanted) for key, wanted in tasks.items()}
-        for source, values in _by_source(wanted for own in by_task.values() for wanted in own.items()).items():
-            offsets = {key: own[source].offsets for key, own in by_task.items() if source in own}
+        for source, values in _by_source(wanted for sources in by_task.values() for wanted in sources.items()).items():
+            offsets = {key: sources[source].offsets for key, sources in by_task.items() if source in sources}
             messages = self._records(source, values)
             if len(offsets) == 1:
                 task = F.lit(next(iter(offsets)))
             else:
-                task = F.explode(F.array(*(F.when(F.expr(_is_among(own)), key) for key, own in offsets.items())))
+                task = F.explode(F.array(*(F.when(F.expr(_is_among(listed)), key) for key, listed in offsets.items())))
             frames.append(
                 messages.select("offset", "value", _more(values), F.lit(source).alias("source"), task.alias("task"))
             )
@@ -154,7 +154,7 @@ class Messages:
 
 
 def _picked(messages: DataFrame, wanted: Values) -> DataFrame:
-    """Where Spark knows that the rows are in one partition, it plans no shuffle for them."""
+    """Keep the wanted messages. Where Spark knows that they are in one partition, it plans no shuffle."""
     return messages.where(_is_among(wanted.offsets)).coalesce(_tasks_for(wanted))
 
 
@@ -193,7 +193,7 @@ def _more(wanted: Values) -> Column:
 
 
 def headers(messages: DataFrame) -> dict[str, list[Message]]:
-    """By topic, in order."""
+    """Collect the messages' headers by topic, in the order of their offsets."""
     found = defaultdict(list)
     for topic, offset, key in sorted(messages.select("topic", "offset", "key").collect()):
         found[topic].append(Message(offset, decode_header(key and bytes(key), f"The message at {offset} in {topic}")))

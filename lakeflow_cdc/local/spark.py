@@ -41,7 +41,7 @@ _LISTS = {
 
 
 def session(config: PipelineConfig) -> "SparkSession":
-    """The remote that is named, else the active session, else a new one, which lasts as long as the process."""
+    """Return the named remote session, else the active one, else a new one that lasts as long as the process."""
     spark_home()  # says what to install, where the import would only fail
     from pyspark.sql import SparkSession
 
@@ -67,7 +67,7 @@ def _active() -> "SparkSession | None":
 
 
 def needs_of(config: PipelineConfig) -> set[str]:
-    """Names of sets in jars.json. They are large, so each is fetched only on use."""
+    """Return the sets in jars.json that the pipeline needs. They are large, so each is fetched only on use."""
     iceberg, catalog = config.sink.format == "iceberg", config.sink.catalog_properties
     # Iceberg's own S3 client needs a newer AWS SDK than S3A's. By its name, that one comes first on the class path.
     own_client = catalog.get("type") in ("rest", "glue") or "S3FileIO" in catalog.get("io-impl", "")
@@ -165,7 +165,7 @@ def _keep_values_out_of_log(gateway: Any) -> None:
 
 
 def for_command_line(chosen: dict[str, str]) -> list[tuple[str, str]]:
-    """Every user of the machine can read it. The others reach the JVM once it runs."""
+    """Leave secrets out, since every user can read a command line. They reach the JVM once it runs."""
     return [(key, value) for key, value in chosen.items() if key in _LISTS or not _SECRET.search(f"{key} {value}")]
 
 

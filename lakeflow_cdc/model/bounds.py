@@ -20,7 +20,7 @@ _COLUMNS_WITHOUT_A_KEY = 12
 
 
 def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
-    """With no key, every column helps to name a row, and the first few are taken."""
+    """Return the bounds of the key. With no key, every column helps to name a row, and the first few are taken."""
     found: Bounds = {}
     names = [name for name in rows.column_names if not name.startswith(OWN_PREFIX)]
     for name in [name for name in key_names if name in names] or names[:_COLUMNS_WITHOUT_A_KEY]:
@@ -34,7 +34,7 @@ def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
 
 
 def ends_of(values: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """As `FileBounds` has them. None for NULL, and for every value of a type that has no bounds."""
+    """Return the values as `FileBounds` has them: None for NULL, and for each value of a type with no bounds."""
     if not (_has_ends(values) or pa.types.is_binary(values.type)):
         return [None] * len(values)
     if pa.types.is_temporal(values.type):
@@ -49,13 +49,13 @@ def _has_ends(values: pa.Array | pa.ChunkedArray) -> bool:
 
 
 def overlap(first: FileBounds, second: FileBounds) -> bool:
-    """Whether a key can lie within both. Python orders text as the lake does, by code point."""
+    """Return whether a key can lie within both bounds. Python orders text as the lake does, by code point."""
     pairs: Iterable[tuple[Any, Any]] = ((first[name], second[name]) for name in first.keys() & second.keys())
-    return all(one[0] <= other[1] and other[0] <= one[1] for one, other in pairs)
+    return all(left[0] <= right[1] and right[0] <= left[1] for left, right in pairs)
 
 
 def within(bounds: Bounds, schema: TableSchema, prefix: str = "") -> list[str]:
-    """Spark SQL conditions on the columns that name a row. As literals, they keep other files from being opened."""
+    """Return SQL conditions on the columns that name a row. As literals, they let Spark skip other files."""
     conditions = []
     for name in schema.key_names or [column.name for column in schema.columns]:
         if name in bounds:
@@ -65,7 +65,7 @@ def within(bounds: Bounds, schema: TableSchema, prefix: str = "") -> list[str]:
 
 
 def widest(several: Iterable[Bounds]) -> Bounds:
-    """A column is bounded only if it is in every one."""
+    """Return bounds that hold all of these. A column is bounded only if it is in every one."""
     first, *others = several
     found: Bounds = {}
     for name in first:

@@ -93,7 +93,7 @@ class Committer:
             with self._faults.of(copy):
                 if copy.route in widened:
                     self._add_text_columns(widened[copy.route])
-                elif failure := next((one.failure for one in outcomes.get(copy.route, []) if one.failure), None):
+                elif failure := next((read.failure for read in outcomes.get(copy.route, []) if read.failure), None):
                     with self._faults.reading(copy):
                         raise failure.error()
         again = {copy.route: copy for copy in self._sound(widened.values())}
@@ -109,9 +109,9 @@ class Committer:
         outcomes: dict[Route, list[Outcome]] = {}
 
         def write(routes: Sequence[Route]) -> None:
-            own = wave.of(routes)
-            for outcome in own.write_files(self._lake.session(), {route: direct[route].write for route in routes}):
-                outcomes.setdefault(own.tasks[outcome.index].route, []).append(outcome)
+            part = wave.of(routes)
+            for outcome in part.write_files(self._lake.session(), {route: direct[route].write for route in routes}):
+                outcomes.setdefault(part.tasks[outcome.index].route, []).append(outcome)
 
         if len(copies) > 1:
             try:
@@ -175,7 +175,7 @@ class Committer:
         return [CopiedChunk(note.chunks[0].chunk, rows, mark, mark, mark, session.now()) for rows, mark in marks]
 
     def _noted(self, copy: Copy, rows: int | None = None) -> list[Note]:
-        """`rows` is how many the last chunk had, once that is known."""
+        """Return the notes in the table's history. `rows` is how many the last chunk had, once that is known."""
         target = self._lake.table(copy.filled)
         notes = sorted(map(_NOTE.validate_json, target.notes()), key=lambda note: note.chunks[0].chunk.number)
         numbers = [copied.chunk.number for note in notes for copied in note.chunks]

@@ -49,7 +49,7 @@ class TaskFailure:
         return cls(blame(error), cause_of(error), is_retryable(error), "".join(format_exception(error)))
 
     def error(self) -> LakeflowError:
-        """Of what is everyone's, a task meets only the source."""
+        """Rebuild the error. Of all that the tables share, a task meets only the source."""
         kinds = {
             "job": SourceError,
             "outage": TransientError,
@@ -62,7 +62,7 @@ class TaskFailure:
 
 @dataclass(frozen=True)
 class Outcome:
-    """It travels with the chunk's rows or file, so both are of one attempt even if Spark ran the task twice."""
+    """The report on a chunk. It travels with the rows or file, so both are of one attempt of the task."""
 
     index: int
     copied: CopiedChunk | None = None
@@ -88,18 +88,18 @@ class Wave:
         return replace(self, tasks=[task for task in self.tasks if task.route in wanted])
 
     def of_copies(self, copies: Mapping[Route, Copy]) -> "Wave":
-        """The tasks of those, with the text columns that each has gained since they were planned."""
-        own = (task for task in self.tasks if task.route in copies)
-        tasks = [replace(task, schema=replace(task.schema, texts=copies[task.route].schema.texts)) for task in own]
+        """Keep the copies' tasks, with the text columns that each copy has gained since they were planned."""
+        wanted = (task for task in self.tasks if task.route in copies)
+        tasks = [replace(task, schema=replace(task.schema, texts=copies[task.route].schema.texts)) for task in wanted]
         return replace(self, tasks=tasks)
 
     def write_files(self, spark: "SparkSession", writers: Mapping[Route, FileWriter]) -> list[Outcome]:
-        """An outcome for each task, in their order."""
+        """Have each task write its chunk's file, and return the outcomes in the tasks' order."""
         reports = self._indexes(spark).mapInArrow(partial(self._write_files, writers), "outcome binary").collect()
         return sorted((_OUTCOME.validate_json(report.outcome) for report in reports), key=lambda outcome: outcome.index)
 
     def rows(self, spark: "SparkSession") -> "tuple[DataFrame, Observation]":
-        """For Spark's own writer. All tasks must be of one route. Give the observation to `observed` afterwards."""
+        """Return one route's rows for Spark's writer, and an observation to give to `observed` afterwards."""
         from pyspark.sql import Observation
         from pyspark.sql import functions as F
         from pyspark.sql.pandas.types import from_arrow_schema
@@ -110,7 +110,7 @@ class Wave:
         return both.where(F.col(_REPORT).isNull()).drop(_REPORT), observation
 
     def observed(self, observation: "Observation") -> list[Outcome] | None:
-        """None unless there is exactly one report on each chunk."""
+        """Return the outcomes, or None unless there is exactly one report on each chunk."""
         found: list[Outcome] = []
         # Spark delivers them through a listener, which may drop an event, and would then wait for ever.
         waiting = Thread(
@@ -171,7 +171,7 @@ class Wave:
 
     @_retried
     def _begin(self, index: int) -> tuple[ChunkReading, Iterator[pa.Table]]:
-        """Up to the first rows. Once Spark has those, only Spark can try again."""
+        """Read the chunk up to its first rows. Once Spark has those, only Spark can try again."""
         reading = self._reading(index)
         rows = reading.rows()
         return reading, chain([next(rows)], rows)

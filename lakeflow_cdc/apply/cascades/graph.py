@@ -22,7 +22,7 @@ class Span:
 
 
 def spans_of(tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
-    """For the routes of one source. A route can tell only if it has every row, and the columns that others refer to."""
+    """Return the spans of one source's routes. Only a route with every row and the referred columns has one."""
     known = list(tables)
     referred: dict[TableName, set[str]] = {}
     for key in (key for copy, _ in known for key in copy.schema.foreign_keys):
@@ -35,7 +35,7 @@ def spans_of(tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
 
 
 def _needs_every_row(key: ForeignKey, cause: Cause, where: str) -> bool:
-    """Whether a cascade may pass through a row that `where` has left out, or make one match."""
+    """Return whether a cascade may pass through a row that `where` has left out, or make such a row match."""
     deletes = (cause.event, key.reaction(cause.event)) == ("delete", "cascade")
     return key.parent == key.table or (not deletes and any(may_use(where, column) for column in key.columns))
 
@@ -50,16 +50,16 @@ class ForeignKeyGraph:
         """`copy` is as the table that is written holds it."""
         self._position, self._spans = position, spans
         name, keys = copy.table.name, copy.schema.foreign_keys
-        own = copy.schema.own_foreign_keys(name)
-        self.direct = {cause for key in own for cause in key.causes}
+        own_keys = copy.schema.own_foreign_keys(name)
+        self.direct = {cause for key in own_keys for cause in key.causes}
         where = copy.rule.where
-        blind = {cause for key in own for cause in key.causes if where and _needs_every_row(key, cause, where)}
+        blind = {cause for key in own_keys for cause in key.causes if where and _needs_every_row(key, cause, where)}
         self._blind = blind | earlier_causes(blind, keys)
         self._through: dict[Cause, set[TableName]] = {}
         # Where an ancestor may have to wait for this table, each could end up waiting for the other.
         waiting = {key.table for key in keys if key.parent == name != key.table and earlier_causes(key.causes, keys)}
         self._in_a_ring = _with_descendants(waiting, keys, name)
-        for key in (key for key in own if key.parent != name):
+        for key in (key for key in own_keys if key.parent != name):
             for cause in earlier_causes(key.causes, keys):
                 self._through.setdefault(cause, set()).add(key.parent)
 

@@ -88,7 +88,7 @@ class Simulation:
                     yield from self._act(index, was, now, early)
 
     def _as_child(self, row: Row, key: ForeignKey) -> Row:
-        return {own: row[self._names[other]] for own, other in zip(key.columns, key.parent_columns, strict=True)}
+        return {child: row[self._names[parent]] for child, parent in zip(key.columns, key.parent_columns, strict=True)}
 
     def _reacted(self, row: Row, key: ForeignKey, old: Row, new: Row | None) -> Row:
         if key.feeds_generated:

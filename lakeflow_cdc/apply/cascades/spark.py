@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import islice
+from itertools import chain, islice
 from operator import and_
 
 import pyarrow as pa
@@ -34,7 +34,7 @@ _ROWS_PER_BATCH = 10_000
 
 @dataclass(frozen=True)
 class Cascades:
-    """For one table and one step. An effect is a row of `_cdc_position`, `_cdc_committed_at`, OLD and NEW."""
+    """The cascades of one step into one table. An effect is a row of a position, a time, OLD and NEW."""
 
     source: Source
     copy: Copy
@@ -50,14 +50,14 @@ class Cascades:
         landed: DataFrame,
         earlier: DataFrame | None = None,
     ) -> DataFrame:
-        """What cascades did to the table. `logged` has messages of actions, and `of_parents` effects on its parents.
+        """Return what cascades did. `logged` has messages of actions, and `of_parents` the effects on parents.
 
         `earlier` has the effects of the steps before, while the table catches up with its copy.
         """
         keys = self.copy.schema.own_foreign_keys(self.copy.table.name)
         found = [self._actions(index, key, logged, of_parents) for index, key in enumerate(keys)]
         within = (F.col(POSITION) >= self.start.sortable) & (F.col(POSITION) < self.end.sortable)
-        actions = union(one for some in found for one in some).where(within).localCheckpoint()
+        actions = union(chain.from_iterable(found)).where(within).localCheckpoint()
         reached = self._reached(landed, changes, actions, keys).union(actions)
         if earlier is not None and not actions.where(F.col(NEW).isNotNull()).isEmpty():
             reached = union([reached, *self._vacated(earlier, keys)])
@@ -85,7 +85,7 @@ class Cascades:
             yield self._in_own_columns(moved, index, key, key.parent_columns)
 
     def _vacated(self, earlier: DataFrame, keys: list[ForeignKey]) -> Iterator[DataFrame]:
-        """As actions from before the step, the values from which cascades have taken rows."""
+        """Yield the values from which cascades have taken rows, as actions from before the step."""
         never = F.lit(None).cast("timestamp").alias(COMMITTED_AT)
         left = earlier.select(F.lit("").alias(POSITION), never, OLD, F.when(F.lit(False), F.col(OLD)).alias(NEW))
         for index, key in enumerate(keys):
@@ -97,17 +97,17 @@ class Cascades:
 
         def side(name: str) -> Column:
             fields = [
-                (F.col(name)[theirs[one.name]] if one.name in theirs else F.lit(None))
-                .cast(one.lake_type)
-                .alias(one.name)
-                for one in self.copy.schema.columns
+                (F.col(name)[theirs[column.name]] if column.name in theirs else F.lit(None))
+                .cast(column.lake_type)
+                .alias(column.name)
+                for column in self.copy.schema.columns
             ]
             return F.when(F.col(name).isNotNull(), F.struct(*fields)).alias(name)
 
         return effects.select(POSITION, COMMITTED_AT, side(OLD), side(NEW), F.lit(index).alias(_KEY))
 
     def _reached(self, landed: DataFrame, changes: DataFrame, actions: DataFrame, keys: list[ForeignKey]) -> DataFrame:
-        """The rows that refer to a value which an action removes; and, within the table, to one of those rows."""
+        """Find the rows that refer to a value which an action removes, or within the table to one of those rows."""
         image = F.coalesce(OLD, NEW)
         removed = [
             _values(actions.where(F.col(_KEY) == index), F.col(OLD), key.columns) for index, key in enumerate(keys)
@@ -121,8 +121,8 @@ class Cascades:
             if not any(inward) or size == (size := found.count()):
                 break
             values = [
-                own.union(_values(found, image, key.parent_columns)) if within else own
-                for key, own, within in zip(keys, removed, inward, strict=True)
+                parents.union(_values(found, image, key.parent_columns)) if within else parents
+                for key, parents, within in zip(keys, removed, inward, strict=True)
             ]
         collations = Collations(self.source, self.copy.schema)
         for index, (key, parents) in enumerate(zip(keys, values, strict=True)):
@@ -132,7 +132,7 @@ class Cascades:
         return found
 
     def _narrowed(self, landed: DataFrame, keys: list[ForeignKey], values: list[DataFrame]) -> DataFrame:
-        """At least the rows that refer to one of the values, by a condition with which Spark skips files."""
+        """Keep at least the rows that refer to one of the values, by a condition with which Spark skips files."""
         if not self.most_ranges:
             return landed
         ways = ["FALSE"]
@@ -172,7 +172,7 @@ class Cascades:
 
 
 def _compared_exactly(key: ForeignKey, schema: TableSchema) -> list[model.Column]:
-    """The key's columns in which the source takes only equal values for equal."""
+    """Return the key's columns in which the source takes only identical values for equal."""
     columns = (model.Column(name, schema.lake_type(name)) for name in key.columns)
     return [
         column
@@ -186,14 +186,14 @@ def effect_schema(columns: Iterable[model.Column]) -> pa.Schema:
 
 
 def referenced(child: Copy, parent: TableName) -> list[model.Column]:
-    """The parent's columns that the child refers to. DDL may have changed its others since."""
+    """Return the parent's columns that the child refers to. DDL may have changed the parent's others since."""
     keys = (key for key in child.schema.own_foreign_keys(child.table.name) if key.parent == parent)
     pairs = (pair for key in keys for pair in zip(key.parent_columns, key.columns, strict=True))
-    return [model.Column(theirs, child.schema.lake_type(own)) for theirs, own in dict(pairs).items()]
+    return [model.Column(theirs, child.schema.lake_type(name)) for theirs, name in dict(pairs).items()]
 
 
 def as_changes(effects: DataFrame) -> DataFrame:
-    """In the landed columns: each old row, and just after it the new one."""
+    """Turn effects into changes in the landed columns: each old row, and just after it the new one."""
     op = F.when(F.col(NEW).isNull(), DELETE).otherwise(BEFORE)
     removals = effects.select(f"{OLD}.*", POSITION, op.alias(OP), COMMITTED_AT)
     later = F.concat(POSITION, F.lit("+")).alias(POSITION)
@@ -215,10 +215,12 @@ def _values(effects: DataFrame, side: Column, names: Iterable[str]) -> DataFrame
 def _referring(rows: DataFrame, keys: list[ForeignKey], values: list[DataFrame]) -> DataFrame:
     """Keep the rows that refer to one of the values, by any of the keys."""
     columns = list(map(quote, rows.columns))
-    for index, (key, own) in enumerate(zip(keys, values, strict=True)):
+    for index, (key, parents) in enumerate(zip(keys, values, strict=True)):
         names = [f"_cdc_{index}_{place}" for place in range(len(key.columns))]
         parts = list(zip(key.columns, key.comparisons, names, strict=True))
-        distinct = own.select(*(compared(F.col(f"c{n}"), how).alias(name) for n, (_, how, name) in enumerate(parts)))
+        distinct = parents.select(
+            *(compared(F.col(f"c{n}"), how).alias(name) for n, (_, how, name) in enumerate(parts))
+        )
         equal = [compared(F.col(quote(column)), how) == F.col(name) for column, how, name in parts]
         rows = rows.join(distinct.distinct(), reduce(and_, equal), "left")
     found = " OR ".join(f"_cdc_{index}_0 IS NOT NULL" for index in range(len(keys)))
@@ -235,5 +237,6 @@ def _simulate(
             raise OutdatedError("A cascade changed too many of its rows to follow in one task.")
         effects += map(Effect, *(column.to_pylist() for column in batch.columns))
     results, shape = Simulation(name, schema, settled, start).run(effects), effect_schema(schema.columns)
-    while some := [(one.position, one.committed_at, one.old, one.new) for one in islice(results, _ROWS_PER_BATCH)]:
-        yield pa.record_batch(list(map(list, zip(*some, strict=True))), schema=shape)
+    rows = ((effect.position, effect.committed_at, effect.old, effect.new) for effect in results)
+    while some_rows := list(islice(rows, _ROWS_PER_BATCH)):
+        yield pa.record_batch(list(map(list, zip(*some_rows, strict=True))), schema=shape)

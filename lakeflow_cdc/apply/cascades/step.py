@@ -24,7 +24,7 @@ def cascaded_changes(
     landed: DataFrame,
     most_ranges: int,
 ) -> DataFrame:
-    """`changes` are the table's logged ones, and `landed` all of its rows before the step."""
+    """Return the changes that cascades make. `changes` are the logged ones, and `landed` the rows before them."""
     assert step.merge
     spark, copy = changes.sparkSession, replace(step.copy, schema=step.copy.masked)
     start, end = step.before.position, step.after.position
@@ -48,7 +48,7 @@ def cascaded_changes(
 
 
 def _needed_by_children(step: Step, route_states: Iterable[RouteState]) -> Position | None:
-    """None while one of them is being copied."""
+    """Return the earliest position whose effects a child needs, or None while a child is being copied."""
     children = [known for known in route_states if known.copy and step.copy.table.name in known.copy.schema.ancestors]
     # One that is stopped may resume.
     places = [

@@ -17,13 +17,13 @@ from lakeflow_cdc.storage.folder import Folder
 
 @dataclass(frozen=True)
 class EffectStore:
-    """A folder for each step that had any, named for where the step starts. A repeated step replaces its own."""
+    """Has a folder for each step, named for where the step starts. A repeated step replaces its folder."""
 
     root: Folder
     copy: Copy
 
     def write(self, effects: DataFrame, start: Position) -> DataFrame:
-        """Return them as they were stored."""
+        """Store the step's effects, and return them as they were stored."""
         proleptic(effects.sparkSession)
         effects.write.mode("overwrite").parquet(self._folder(start).location)
         if not any(name.endswith(".parquet") for name in self._folder(start).names()):
@@ -33,7 +33,7 @@ class EffectStore:
         return self._read(effects.sparkSession, [start], self.copy.schema.columns)
 
     def read(self, spark: SparkSession, start: Position, end: Position, columns: Sequence[Column]) -> DataFrame:
-        """At least those in that part of the log."""
+        """Return at least the effects in that part of the log."""
         return self._read(spark, [step for step in self._from(start) if step < end], columns)
 
     def trim(self, needed: Position) -> None:

@@ -16,7 +16,7 @@ from lakeflow_cdc.telemetry.logs import log
 
 
 def obstacle(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
-    """Why these merges into one table need Spark, as far as that can be told without a look at the table."""
+    """Return why these merges into one table need Spark, as far as that can be told without the table."""
     if config.sink.spark_only:
         return "The sink has `writer: spark`."
     for step in steps:
@@ -36,7 +36,7 @@ def obstacle(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
 
 
 class Chooser:
-    """It remembers how each table's last merge went, which only tells where the next one is best run."""
+    """Remembers how each table's last merge went, which only tells where the next one is best run."""
 
     def __init__(self, config: PipelineConfig, sources: Mapping[str, Source]) -> None:
         self._config, self._sources = config, sources
@@ -45,11 +45,11 @@ class Chooser:
         self._apart: set[TableName] = set()
 
     def may_share(self, steps: Sequence[Step]) -> bool:
-        """Whether to try them in the job that many tables share."""
+        """Return whether to try the steps in the job that many tables share."""
         return bool(steps[0].merge) and steps[0].place not in self._apart and not obstacle(self._config, steps)
 
     def fast_merge(self, steps: Sequence[Step], table: LakeTable) -> FastMerge:
-        """Into the table's current version. Raises NeedsSparkError."""
+        """Prepare the steps' merge into the table's current version, or raise NeedsSparkError."""
         if reason := obstacle(self._config, steps):
             raise NeedsSparkError(reason)
         steps, shape = shaped(steps, table)
@@ -71,11 +71,11 @@ class Chooser:
         self._apart.discard(table)
 
     def keep_apart(self, table: TableName) -> None:
-        """Until it has taken the fast path by itself, and quickly."""
+        """Keep the table out of the shared job until it has taken the fast path by itself, and quickly."""
         self._apart.add(table)
 
     def went_to_spark(self, steps: Sequence[Step], reason: str) -> None:
-        """What follows from the pipeline file or the changes is no news, and neither is the same reason again."""
+        """Log the reason. It is no news if it follows from the pipeline file or the changes, or was the last one."""
         table, is_news = steps[0].place, False
         if not obstacle(self._config, steps):
             is_news, self._reasons[table] = self._reasons.get(table) != reason, reason

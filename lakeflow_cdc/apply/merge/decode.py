@@ -108,7 +108,7 @@ def map_values(messages: DataFrame, convert: Converter, schema: pa.Schema) -> Da
 
 @dataclass(frozen=True)
 class Labelled:
-    """`labels` has the `_cdc_source` of each offset, if the rows need one."""
+    """A decoder that adds `_cdc_source`. `labels` has the value for each offset, or is None if rows need none."""
 
     decoder: Decoder
     labels: Mapping[int, str] | None = None
@@ -124,7 +124,7 @@ class Labelled:
 
 
 def latest_per_key(changes: DataFrame, schema: TableSchema) -> DataFrame:
-    """If an update's first image is a key's last, the row has left that key."""
+    """Keep each key's last change. If that is an update's old image, the row has left the key."""
     newest_first = Window.partitionBy(*map(quote, schema.key_names)).orderBy(F.desc(POSITION))
     ranked = changes.withColumn("_cdc_rank", F.row_number().over(newest_first))
     op = F.when(F.col(OP) == BEFORE, DELETE).otherwise(F.col(OP))
@@ -132,7 +132,7 @@ def latest_per_key(changes: DataFrame, schema: TableSchema) -> DataFrame:
 
 
 def union(frames: Iterable[DataFrame]) -> DataFrame:
-    """In halves, so that a plan of a thousand shards is ten levels deep."""
+    """Unite the frames in halves, so that a plan of a thousand shards is ten levels deep."""
     listed = list(frames)
     if half := len(listed) // 2:
         return union(listed[:half]).union(union(listed[half:]))

@@ -48,29 +48,31 @@ def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema,
     remaining = counted.where(
         F.when(unmatched, F.raise_error(F.lit(as_text(OutdatedError(_LACKS_A_ROW))))).otherwise(keeps)
     )
-    own = {POSITION: F.lit(""), OP: F.lit(DELETE), COMMITTED_AT: F.lit(None).cast("timestamp")}
-    return remaining.drop("_cdc_held", "_cdc_removed", "_cdc_rank").union(values.withColumns(own))
+    as_delete = {POSITION: F.lit(""), OP: F.lit(DELETE), COMMITTED_AT: F.lit(None).cast("timestamp")}
+    return remaining.drop("_cdc_held", "_cdc_removed", "_cdc_rank").union(values.withColumns(as_delete))
 
 
 def _without_unheld_texts(changes: DataFrame, landed: DataFrame, schema: TableSchema, texts: list[str]) -> DataFrame:
-    """A row may have landed with no text. So a removal that finds no row with its texts is of such a row."""
+    """Clear the texts of a removal that finds no row with them, since a row may have landed without its texts."""
     held = having(landed, changes, [column.name for column in schema.columns])
     rows = held.withColumn("_cdc_changes", F.lit(False)).union(changes.withColumn("_cdc_changes", F.lit(True)))
     equal_rows, removes = Window.partitionBy(*exact(schema)), F.col(OP).isin(*REMOVALS)
     rank = F.row_number().over(equal_rows.orderBy(removes, POSITION))
     rows = rows.withColumn("_cdc_held", rank <= 2 * F.sum((~removes).cast("long")).over(equal_rows))
     kept = {name: F.when(F.col("_cdc_held"), F.col(quote(name))).alias(name) for name in texts}
-    return rows.where("_cdc_changes").select(*(kept.get(one.name, quote(one.name)) for one in schema.landed_columns))
+    return rows.where("_cdc_changes").select(
+        *(kept.get(column.name, quote(column.name)) for column in schema.landed_columns)
+    )
 
 
 def exact(schema: TableSchema) -> list[Column]:
-    """Its columns, in a form in which equal means identical."""
-    values = ((F.col(quote(one.name)), one.lake_type) for one in schema.columns)
+    """Return the schema's columns in a form in which equal means identical."""
+    values = ((F.col(quote(column.name)), column.lake_type) for column in schema.columns)
     return [value.cast("string") if lake_type in _INEXACT else value for value, lake_type in values]
 
 
 def uncancelled(changes: DataFrame, schema: TableSchema) -> DataFrame:
-    """What is left when each delete has cancelled an arrival that equals it."""
+    """Return what is left when each delete has cancelled an arrival that equals it."""
     equal_rows, deletes = Window.partitionBy(*exact(schema)), F.col(OP) == DELETE
     surplus = F.sum(F.when(deletes, -1).otherwise(1)).over(equal_rows) * F.when(deletes, -1).otherwise(1)
     rank = F.row_number().over(Window.partitionBy(*exact(schema), deletes).orderBy(F.desc(POSITION)))
@@ -78,12 +80,12 @@ def uncancelled(changes: DataFrame, schema: TableSchema) -> DataFrame:
 
 
 def _never_held(equal_rows: WindowSpec) -> Column:
-    """How many removals came while there was no such row to remove."""
+    """Count the removals that came while there was no such row to remove."""
     return -F.least(F.min("_cdc_held").over(equal_rows), F.lit(0))
 
 
 def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSchema, live: bool) -> None:
-    """While a key names one row, it never arrives twice in a row. A copy that catches up may hold it already."""
+    """Raise if a key arrives twice in a row. A copy that is catching up may hold the key already."""
     rows = having(landed, changes, schema.key_names).withColumn("_cdc_apart", F.lit(not live))
     each_key = Window.partitionBy(*map(quote, schema.key_names), "_cdc_apart").orderBy(POSITION)
     doubled = ~F.col(OP).isin(*REMOVALS) & ~F.lag(OP).over(each_key).isin(*REMOVALS)
@@ -97,7 +99,7 @@ def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSc
 
 
 def require_copied_twins(changes: DataFrame, landed: DataFrame, schema: TableSchema, high: str) -> None:
-    """For changes that reach from a copy to past its high watermark.
+    """Check changes that reach from a copy to past its high watermark for a second row with a copied key.
 
     If a key arrives that the copy has, the copy was read later. So its row is one of those that have arrived by then.
     """
@@ -118,12 +120,12 @@ def doubled_key(names: list[str]) -> TableError:
 
 def having(rows: DataFrame, values: DataFrame, names: list[str]) -> DataFrame:
     ours, theirs = ([F.col(f"{alias}.{quote(name)}") for name in names] for alias in "rv")
-    pairs = [one.eqNullSafe(other) for one, other in zip(ours[:ALONE], theirs[:ALONE], strict=True)]
+    pairs = [left.eqNullSafe(right) for left, right in zip(ours[:ALONE], theirs[:ALONE], strict=True)]
     if ours[ALONE:]:
         pairs.append(as_struct(ours[ALONE:]) == as_struct(theirs[ALONE:]))
     return rows.alias("r").join(values.alias("v"), reduce(and_, pairs), "left_semi")
 
 
 def as_struct(values: list[Column]) -> Column:
-    """Two are equal if all of their values are, where NULL equals NULL."""
+    """Pack the values into a struct. Two structs are equal if all their values are, where NULL equals NULL."""
     return F.struct(*(value.alias(f"c{index}") for index, value in enumerate(values)))

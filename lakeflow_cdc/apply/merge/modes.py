@@ -21,7 +21,7 @@ from lakeflow_cdc.model.targets import DELETED, DROPPED_PREFIX, SOURCE, VALID_FR
 
 
 def shape_in(table: LakeTable, copies: Sequence[Copy]) -> Shape:
-    """Of the table that holds them."""
+    """Return the shape of the table that holds the copies' rows."""
     shape = copies[0].shape
     if not copies[0].landing.home:
         return shape
@@ -33,7 +33,7 @@ def shape_in(table: LakeTable, copies: Sequence[Copy]) -> Shape:
 
 
 def keyed_for(shape: Shape, copies: Sequence[Copy]) -> Shape:
-    """With the key spelt as its columns are."""
+    """Return the shape with its key spelt as its columns are."""
     nullable = {part.name.casefold() for copy in copies for part in copy.schema.key if part.nullable}
     spelt = {column.name.casefold(): column.name for column in shape.values}
     names = (part.name.casefold() for part in shape.key)
@@ -44,10 +44,12 @@ def keyed_for(shape: Shape, copies: Sequence[Copy]) -> Shape:
 
 
 def aligned(rows: DataFrame, schema: TableSchema, *more: str) -> DataFrame:
-    """By name. A column that the rows lack is NULL."""
+    """Select the schema's columns by name. A column that the rows lack is NULL."""
     present = {name.casefold(): quote(name) for name in rows.columns}
-    values = ((present.get(one.name.casefold(), "NULL"), one) for one in schema.landed_columns)
-    return rows.selectExpr(*(f"CAST({value} AS {one.lake_type}) AS {quote(one.name)}" for value, one in values), *more)
+    values = ((present.get(column.name.casefold(), "NULL"), column) for column in schema.landed_columns)
+    return rows.selectExpr(
+        *(f"CAST({value} AS {column.lake_type}) AS {quote(column.name)}" for value, column in values), *more
+    )
 
 
 def rows_of(stored: DataFrame, *copies: Copy) -> DataFrame:
@@ -55,7 +57,7 @@ def rows_of(stored: DataFrame, *copies: Copy) -> DataFrame:
 
 
 def current(stored: DataFrame, shape: Shape) -> DataFrame:
-    """The rows that the source has now."""
+    """Keep the stored rows that the source has now."""
     if shape.mode == "soft_delete":
         return stored.where(~F.col(DELETED))
     if shape.mode == "history":
@@ -67,9 +69,9 @@ def current(stored: DataFrame, shape: Shape) -> DataFrame:
 
 
 def begun(rows: DataFrame, shape: Shape) -> DataFrame:
-    """What a target with no past stores for these rows."""
-    own = {DELETED: F.lit(False), VALID_FROM: F.col(COMMITTED_AT)}
-    return aligned(rows.withColumns(own), shape.stored)
+    """Return what a target that has no past yet stores for these rows."""
+    added = {DELETED: F.lit(False), VALID_FROM: F.col(COMMITTED_AT)}
+    return aligned(rows.withColumns(added), shape.stored)
 
 
 def marked(rows: DataFrame, position: str, time: datetime | None) -> DataFrame:
@@ -78,7 +80,7 @@ def marked(rows: DataFrame, position: str, time: datetime | None) -> DataFrame:
 
 
 def difference(old: DataFrame, new: DataFrame, shape: Shape) -> DataFrame:
-    """The deletes and reads that turn one set of rows into the other. Their positions and times are left to set."""
+    """Return the deletes and reads that turn `old` into `new`. The caller sets their positions and times."""
     both = old.withColumn(OP, F.lit(DELETE)).union(new.withColumn(OP, F.lit(READ)))
     if not shape.key:
         return keyless.uncancelled(both, _compared(shape))
@@ -90,7 +92,7 @@ def difference(old: DataFrame, new: DataFrame, shape: Shape) -> DataFrame:
 
 
 def rows_to_merge(images: DataFrame, stored: DataFrame | None, shape: Shape, whole: bool) -> DataFrame:
-    """`stored` is the table before these images, where the mode needs it. So a second run gives the same rows."""
+    """Return the MERGE's source. `stored` is the table before these images, so a second run gives the same rows."""
     if shape.mode == "append":
         return _changes(images, shape)
     if shape.mode == "history":
@@ -125,7 +127,7 @@ def _changes(images: DataFrame, shape: Shape) -> DataFrame:
 
 
 def _per_transaction(images: DataFrame, shape: Shape) -> DataFrame:
-    """Each key's last image in each transaction that left its row otherwise than it found it."""
+    """Keep each key's last image in each transaction that changed its row."""
     within = Window.partitionBy(*map(quote, shape.rows.key_names), _transaction()).orderBy(POSITION)
     existed, exists = F.first(OP).over(within).isin(*REMOVALS), ~F.col(OP).isin(*REMOVALS)
     same = F.first(_values(shape)).over(within).eqNullSafe(_values(shape))
@@ -138,7 +140,7 @@ def _per_transaction(images: DataFrame, shape: Shape) -> DataFrame:
 
 
 def _versions(events: DataFrame, stored: DataFrame, shape: Shape) -> DataFrame:
-    """The new versions, and those that they end. A source's clock can step back, but no span may."""
+    """Return the new versions, and those that they end. A source's clock can step back, but no span may."""
     last = latest_per_key(keyless.having(stored, events, shape.rows.key_names), shape.rows)
     fresh = aligned(events.withColumn(VALID_FROM, F.col(COMMITTED_AT)), shape.stored)
     rows = last.withColumn("_cdc_old", F.lit(True)).union(fresh.withColumn("_cdc_old", F.lit(False)))
@@ -159,7 +161,7 @@ def _transaction() -> Column:
 
 
 def _compared(shape: Shape) -> TableSchema:
-    return TableSchema(tuple(one for one in shape.rows.columns if not one.name.startswith(DROPPED_PREFIX)), ())
+    return TableSchema(tuple(column for column in shape.rows.columns if not column.name.startswith(DROPPED_PREFIX)), ())
 
 
 def _values(shape: Shape) -> Column:

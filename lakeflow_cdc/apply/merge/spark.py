@@ -42,7 +42,7 @@ def _reads_its_own_rows(step: Step) -> bool:
 
 
 def _needs_filling(step: Step) -> bool:
-    """A plain mirror takes only the key from an old image."""
+    """Return whether left-out values must come from the lake. A bare mirror needs only an old image's key."""
     lacking, rule = step.merge.lacking if step.merge else (), step.held.rule
     return "new" in lacking or ("old" in lacking and (rule.keeps_past or bool(rule.expressions)))
 
@@ -68,7 +68,7 @@ class Merger:
                 stored = modes.aligned(stored, shape.stored)
             stored = stored.where(" AND ".join(["TRUE", *within(clear_of_the_gap(bounds, shape.rows), shape.rows)]))
         if shape.mode == "append":
-            ends = [one.position.sortable for step in planned for one in (step.before, step.after)]
+            ends = [applied.position.sortable for step in planned for applied in (step.before, step.after)]
             bounds |= {POSITION: (min(ends), max(ends))}
         with Evaluation() as evaluation:
             images = [
@@ -99,7 +99,7 @@ class Merger:
         return self.messages.of(alike[0].held.table.source, values)
 
     def _images(self, alike: Sequence[Step], shape: Shape, stored: DataFrame | None) -> DataFrame:
-        """In the masked columns. Only for a plain keyed mirror are a key's earlier changes left out."""
+        """Return the steps' row images, masked. Only a bare keyed mirror leaves out a key's earlier changes."""
         step, copy, schema = alike[0], alike[0].held, alike[0].held.masked
         every = stored is not None or copy.rule.keeps_past or bool(copy.rule.expressions)
         convert = converter_of(self.config, self.sources, alike, shape, every)
@@ -128,7 +128,7 @@ class Merger:
 
 
 def shaped(planned: Sequence[Step], table: LakeTable) -> tuple[list[Step], Shape]:
-    """Routes that share a table decode alike, whichever of them has needed its text columns."""
+    """Give each step the table's text columns, so that the routes which share the table decode alike."""
     shape = modes.shape_in(table, [step.held for step in planned])
     texts = texts_among(column.name for column in shape.values)
     return [replace(step, copy=step.copy.with_texts(texts)) if texts else step for step in planned], shape
@@ -140,13 +140,13 @@ def converter_of(
     step, copy = alike[0], alike[0].held
     masker = Masker(config.hash_key, sources[copy.table.source].decode)
     chunks = decode.ChunkFilter.of(copy, step.before.position, step.after.position)
-    labels = {offset: one.copy.label for one in alike if one.merge for offset in one.merge.rows.offsets}
+    labels = {offset: member.copy.label for member in alike if member.merge for offset in member.merge.rows.offsets}
     decoder = decode.Decoder(copy.schema, copy.rule.mask, masker, chunks, every, _needs_filling(step))
     return decode.Labelled(decoder, labels if shape.merged else None)
 
 
 def alike_steps(planned: Iterable[Step]) -> Iterable[list[Step]]:
-    """Steps whose messages can be read and decoded in one pass."""
+    """Group the steps whose messages can be read and decoded in one pass."""
     groups: dict[object, list[Step]] = {}
     for step in planned:
         copy, span = step.held, (step.before.position, step.after.position)
@@ -156,7 +156,7 @@ def alike_steps(planned: Iterable[Step]) -> Iterable[list[Step]]:
 
 
 def bounds_of(step: Step, shape: Shape) -> Bounds:
-    """Those that hold for the values as the table has them. Padding and hashing may come after they were taken."""
+    """Return the step's bounds that hold for the stored values. Padding and hashing come after bounds are taken."""
     assert step.merge
     bounds: Bounds = {SOURCE: (step.copy.label,) * 2} if shape.merged else {}
     for column in (column for column in step.copy.schema.columns if column.name in step.merge.bounds):

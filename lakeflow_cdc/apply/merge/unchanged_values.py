@@ -26,12 +26,14 @@ def filled(changes: DataFrame, landed: DataFrame, schema: TableSchema) -> DataFr
     listed = {name for (name,) in changes.select(F.explode(UNCHANGED)).distinct().collect()}
     names = [column.name for column in schema.landed_columns]
     # Each with its text column, if it has one.
-    omitted = {name: [one for one in (name, TEXT_PREFIX + name) if one in names] for name in names if name in listed}
+    omitted = {
+        name: [column for column in (name, TEXT_PREFIX + name) if column in names] for name in names if name in listed
+    }
     if not omitted:
         return changes.drop(UNCHANGED)
     keys = [f"{quote(name)} AS {_KEY}{index}" for index, name in enumerate(schema.key_names)]
     earlier = keyless.having(landed, changes, schema.key_names).selectExpr(
-        *(quote(name) for own in omitted.values() for name in own),
+        *(quote(name) for columns in omitted.values() for name in columns),
         f"'{_LANDED}' AS {POSITION}",
         f"STRUCT('{_LANDED}' AS {_BEGAN}, {', '.join(keys)}) AS {_ROW}",
     )
@@ -49,11 +51,11 @@ def _carried(images: DataFrame, omitted: dict[str, list[str]], names: list[str])
     """Each image takes the last value that its row was given. In a struct, a NULL counts as given."""
     so_far = f"OVER (PARTITION BY {_ROW} ORDER BY {POSITION} ROWS UNBOUNDED PRECEDING)"
     given, values, unfilled = [], dict[str, str](), []
-    for number, (name, own) in enumerate(omitted.items()):
-        fields = ", ".join(f"{quote(one)} AS c{index}" for index, one in enumerate(own))
+    for number, (name, columns) in enumerate(omitted.items()):
+        fields = ", ".join(f"{quote(column)} AS c{index}" for index, column in enumerate(columns))
         is_omitted, last = f"ARRAY_CONTAINS({UNCHANGED}, {text(name)})", f"_cdc_given_{number}"
         given.append(f"LAST(IF({is_omitted}, NULL, STRUCT({fields})), TRUE) {so_far} AS {last}")
-        values |= {one: f"{last}.c{index} AS {quote(one)}" for index, one in enumerate(own)}
+        values |= {column: f"{last}.c{index} AS {quote(column)}" for index, column in enumerate(columns)}
         unfilled.append(f"IF({last} IS NULL, {text(name)}, NULL)")
     return images.selectExpr("*", *given).selectExpr(
         *(values.get(name, quote(name)) for name in names), f"COALESCE({', '.join(unfilled)}) AS {_UNFILLED}"
@@ -61,9 +63,10 @@ def _carried(images: DataFrame, omitted: dict[str, list[str]], names: list[str])
 
 
 def _rows_of(changes: DataFrame, schema: TableSchema, keys: list[str]) -> DataFrame:
-    """For each position, what names its row: where that began, and the key that it had then."""
+    """Return what names the row of each position: where the row began, and the key that it had then."""
     parts = [
-        pa.field(f"{_KEY}{index}", arrow_type(schema.lake_type(one))) for index, one in enumerate(schema.key_names)
+        pa.field(f"{_KEY}{index}", arrow_type(schema.lake_type(column)))
+        for index, column in enumerate(schema.key_names)
     ]
     shape = pa.schema([(POSITION, pa.string()), (_BEGAN, pa.string()), *parts])
     rows = changes.selectExpr(POSITION, OP, *keys).repartition(1).mapInArrow(partial(_task, shape), spark_schema(shape))
@@ -81,7 +84,7 @@ def _task(shape: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Re
 
 
 def beginnings(ops: list[str], keys: Iterable[object]) -> Iterator[tuple[int, bool]]:
-    """For each image in order, the index of its row's first image, and whether that is of a row in the lake.
+    """Yield for each image the index of its row's first image, and whether that row is in the lake.
 
     An old image continues its key's last row, and an update's new image its old one.
     """

@@ -42,7 +42,7 @@ _settings_lock = Lock()
 
 @dataclass(frozen=True)
 class Rewriter:
-    """Of one version."""
+    """Lists and rewrites the files of one version of a table."""
 
     table: SqlTable
     location: str
@@ -53,7 +53,7 @@ class Rewriter:
 
     @cached_property
     def files(self) -> dict[str, list[StoredFile]]:
-        """By the SQL condition of their partition."""
+        """The table's files, by the SQL condition of their partition."""
         mapped = self.snapshot.properties.get("delta.columnMapping.mode", "none") != "none"
         physical = {
             column["name"]: column["metadata"][_PHYSICAL_NAME] if mapped else column["name"]
@@ -90,9 +90,9 @@ class Rewriter:
 
     def rewrite(self, pieces: Sequence[Piece]) -> None:
         for partition in dict.fromkeys(piece.partition for piece in pieces):
-            own, files = [piece for piece in pieces if piece.partition == partition], self.files.get(partition, [])
+            due, files = [piece for piece in pieces if piece.partition == partition], self.files.get(partition, [])
             where = f"WHERE {partition}" if partition else ""
-            for statement in statements(own, files, self._may_replace(files)):
+            for statement in statements(due, files, self._may_replace(files)):
                 match statement:
                     case Replace():
                         self._replace(statement, partition)
@@ -104,7 +104,7 @@ class Rewriter:
                         sort(self.table, self.schema, self.layout, where, count)
 
     def _may_replace(self, files: Sequence[StoredFile]) -> bool:
-        """A stream that reads a table with deleted rows must be set to bear with changes of data already."""
+        """Return whether `replaceWhere` may be used. Streams of a table with deleted rows bear with it already."""
         has_changed = any(file.deleted and file.bounds for file in files)
         return has_changed and may_replace_rows(self.snapshot) and not self.layout.cluster_by
 
@@ -139,7 +139,7 @@ def pack(table: SqlTable, where: str, smaller_than: int, deleted_share: float) -
 
 
 def sort(table: SqlTable, schema: TableSchema, layout: Layout, where: str, files: int) -> None:
-    """It rewrites every file. On one column, ZORDER is a plain sort."""
+    """Rewrite every file in order. On one column, ZORDER is a plain sort."""
     column = next(iter(layout.sort_columns(schema)), POSITION)
     settings = {
         _LARGEST: TARGET_BYTES,
@@ -153,7 +153,7 @@ def sort(table: SqlTable, schema: TableSchema, layout: Layout, where: str, files
 
 
 def optimize_unseen(table: SqlTable, schema: TableSchema, layout: Layout) -> None:
-    """For a table whose log only Spark can read. The files that may hold some one key tell how far it is in order."""
+    """Compact a table whose log only Spark can read. The files that may hold one key tell its disorder."""
     from pyspark.sql import functions as F
 
     pack(table, "", SMALL_BYTES, DELETED_SHARE)
@@ -179,7 +179,7 @@ def _run(table: SqlTable, statement: str, settings: Mapping[str, float]) -> None
 
 @contextmanager
 def _settings(spark: "SparkSession", wanted: Mapping[str, float]) -> Iterator[None]:
-    """For the block, where the user has set none and the platform allows it. They bear on OPTIMIZE and REORG alone."""
+    """Set values for the block, where the user has set none. They bear on OPTIMIZE and REORG alone."""
     values = {f"spark.databricks.{name}": str(value).lower() for name, value in wanted.items()}
     changed = [key for key, value in values.items() if set_if_unset(spark, key, value)]
     try:

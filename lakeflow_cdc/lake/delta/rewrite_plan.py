@@ -43,7 +43,7 @@ class Purge:
 
 @dataclass(frozen=True)
 class Sort:
-    """All of the partition."""
+    """ZORDER, which rewrites all of the partition."""
 
     files: int
 
@@ -52,7 +52,7 @@ Statement = Replace | Pack | Purge | Sort
 
 
 def statements(pieces: Sequence[Piece], files: Sequence[StoredFile], may_replace: bool) -> list[Statement]:
-    """For one partition, which has those files."""
+    """Choose the statements for the pieces of one partition, which has `files`."""
     folds, purges, sorts = ([piece for piece in pieces if piece.reason == why] for why in ("fold", "purge", "sort"))
     estimates = _Estimates(files)
     chosen: list[Statement] = []
@@ -85,7 +85,7 @@ class _Estimates:
         self._ends = {name: sorted({end for file in files for end in file.bounds.get(name, ())}) for name in names}
 
     def replacement(self, wanted: Sequence[StoredFile]) -> Replace | None:
-        """None if their range holds too much else."""
+        """Return the statement that replaces the files' range, or None if that range holds too much else."""
         if not (box := _box(wanted)):
             return None
         shares = [(file, self._share(file, box)) for file in self._files]
@@ -96,9 +96,9 @@ class _Estimates:
     def _share(self, file: StoredFile, box: Box) -> float:
         shares = [1.0]
         for name in box.keys() & file.bounds.keys():
-            own: tuple[Any, Any] = file.bounds[name]
-            common = max(own[0], box[name][0]), min(own[1], box[name][1])
-            shares.append(self._ends_within(name, *common) / self._ends_within(name, *own))
+            ends: tuple[Any, Any] = file.bounds[name]
+            common = max(ends[0], box[name][0]), min(ends[1], box[name][1])
+            shares.append(self._ends_within(name, *common) / self._ends_within(name, *ends))
         return min(shares)
 
     def _ends_within(self, name: str, least: Any, greatest: Any) -> int:
@@ -112,7 +112,7 @@ def _box(files: Sequence[StoredFile]) -> Box:
 
 
 def _overlapping(pieces: Sequence[Piece]) -> list[list[StoredFile]]:
-    """The files of pieces whose ranges meet, since one statement takes them all."""
+    """Group the files of pieces whose ranges meet, since one statement takes them all."""
     groups: list[list[StoredFile]] = []
     for piece in pieces:
         joined = list(piece.files)
@@ -130,9 +130,9 @@ def _meet(first: Box, second: Box) -> bool:
 
 
 def _is_inside(piece: Piece, statement: Statement) -> bool:
-    own = _box(piece.files)
+    box = _box(piece.files)
     return isinstance(statement, Replace) and all(
-        name in own and least <= own[name][0] and own[name][1] <= greatest
+        name in box and least <= box[name][0] and box[name][1] <= greatest
         for name, (least, greatest) in statement.box.items()
     )
 

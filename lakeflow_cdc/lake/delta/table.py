@@ -123,7 +123,7 @@ class DeltaSqlTable(SqlTable):
 
     def overwrites(self, schema: TableSchema, layout: Layout) -> bool:
         """REPLACE gives the table a new id, at which a stream that reads it fails."""
-        same = [(one.name, one.lake_type) for one in schema.landed_columns] == self.read().dtypes
+        same = [(column.name, column.lake_type) for column in schema.landed_columns] == self.read().dtypes
         # In that mode, a partition that gets no new row would keep its old ones.
         partly = layout.partition_by and str(self.session().conf.get(_OVERWRITE_MODE, None)).lower() == "dynamic"
         return same and not partly and self.is_arranged_as(layout)
@@ -300,7 +300,7 @@ class DeltaSqlTable(SqlTable):
 
 
 def notes_in(user_metadata: list[str | None]) -> list[str]:
-    return [one.removeprefix(NOTE_PREFIX) for one in user_metadata if one and one.startswith(NOTE_PREFIX)]
+    return [text.removeprefix(NOTE_PREFIX) for text in user_metadata if text and text.startswith(NOTE_PREFIX)]
 
 
 def _keeps_exactly(lake_type: str) -> bool:
@@ -316,7 +316,7 @@ class DeltaCatalogTable(DeltaSqlTable):
         super().require_fit(schema, layout)
 
     def exists(self) -> bool:
-        """One whose folder is gone does not, though its catalog lists it."""
+        """A table whose folder is gone does not exist, though its catalog lists it."""
         try:
             if is_listed := super().exists():
                 super().properties()
@@ -354,13 +354,13 @@ class DeltaCatalogTable(DeltaSqlTable):
         return False
 
     def _holds_files(self, location: str) -> bool:
-        """With no log around them they may be anyone's, and dropping the table would delete them."""
+        """Return whether the folder has files. With no log they may be anyone's, and DROP would delete them."""
         folder = reach(location, self.folder_at)
         return bool(folder and not folder.s3.unmet_for_names and set(folder.names()) - {"_delta_log"})
 
 
 def _without_log(error: Exception) -> str:
-    """The table's location, if the error says that it has no log. Any other is raised again."""
+    """Return the table's location if the error says that it has no log. Raise any other error again."""
     if found := _NO_LOG.search(str(error)):
         return found[1]
     raise error

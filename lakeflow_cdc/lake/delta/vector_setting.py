@@ -20,12 +20,12 @@ _FOR_OTHER_READERS = (
 
 
 def default_for(layout: Layout) -> dict[str, str]:
-    """For a table that is being made."""
+    """Return the property that turns vectors on in a new table, unless its rules decide otherwise."""
     return {} if _is_ruled(layout) else {VECTORS_ENABLED: "true"}
 
 
 def rewrite_warning(properties: Mapping[str, str], layout: Layout, stats: TableStats | None) -> Problem | None:
-    """For a table whose rows are changed. None if it has vectors, or if its user has chosen to do without."""
+    """Warn that batches rewrite files, unless the table has vectors or its user has chosen to do without."""
     held, wanted = (_lowered(settings).get(VECTORS_ENABLED.lower()) for settings in (properties, layout.properties))
     if held == "true" or (wanted != "true" and (_settle_it(properties) or _is_ruled(layout))):
         return None

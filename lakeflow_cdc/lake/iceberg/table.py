@@ -91,7 +91,7 @@ class IcebergSqlTable(SqlTable):
                 )
 
     def exists(self) -> bool:
-        """One whose metadata is gone does not, though its catalog lists it."""
+        """A table whose metadata is gone does not exist, though its catalog lists it."""
         try:
             return super().exists()
         except Exception as error:  # py4j's, or Spark Connect's
@@ -173,7 +173,7 @@ class IcebergSqlTable(SqlTable):
         return [note for snapshot in self.snapshots() if (note := snapshot.summary.get(NOTE))]
 
     def snapshots(self) -> list[Snapshot]:
-        """From the oldest on."""
+        """Return the table's snapshots, from the oldest on."""
         columns = "snapshot_id, parent_id, UNIX_MILLIS(committed_at), operation, summary"
         rows = self.run(f"SELECT {columns} FROM {self.sql_name}.snapshots")
         found = (Snapshot(row[0], row[1], row[2], {"operation": row.operation, **(row.summary or {})}) for row in rows)
@@ -192,7 +192,7 @@ class IcebergSqlTable(SqlTable):
         return History(self.snapshots(), self.refs(), self.properties(), retentions)
 
     def versions(self) -> set[int]:
-        """Those that can be read."""
+        """Return the versions that can be read."""
         return {BEFORE_ANY_SNAPSHOT, *(snapshot.id for snapshot in self.snapshots())}
 
     def version(self) -> int:
@@ -248,7 +248,7 @@ class IcebergSqlTable(SqlTable):
             _swept_at[self.place] = time.monotonic()
 
     def remove_snapshots(self, choose: Choice, lock: AbstractContextManager[object]) -> None:
-        """With the files that only they need. It holds the lock only until it has committed."""
+        """Remove the chosen snapshots and the files that only they need. The lock is held until the commit."""
         with ThreadPoolExecutor(1) as pool, lock:
             ids = choose(history := self.history())
             if ids and not self._tag_before_removing(history, ids):
@@ -268,7 +268,7 @@ class IcebergSqlTable(SqlTable):
         call.result()
 
     def set_gaps_tag(self, snapshot: int | None) -> bool:
-        """None drops it. Gives False if Spark lacks Iceberg's extensions, without which it has no SQL for a tag."""
+        """Move the tag, or drop it for None. Return False if Spark lacks Iceberg's extensions, and so the SQL."""
         from pyspark.errors import ParseException
 
         moved = f"CREATE OR REPLACE TAG {GAPS_TAG} AS OF VERSION {snapshot} RETAIN {GAPS_TAG_AGE.days} DAYS"
@@ -279,7 +279,7 @@ class IcebergSqlTable(SqlTable):
         return True
 
     def _tag_before_removing(self, history: History, ids: set[int]) -> bool:
-        """It takes a commit of its own. A tag that will not be needed moves too, since the gaps last until then."""
+        """Move the tag in a commit of its own. Even one that will not be needed moves, as gaps last until then."""
         if GAPS_TAG not in history.refs and history.gaps_tag_without(ids) is None:
             return True
         current = history.refs.get(MAIN)
@@ -358,7 +358,7 @@ class IcebergSqlTable(SqlTable):
 
 
 def lost_file(error: Exception) -> str | None:
-    """The location of the file that Iceberg has not found, if that is the error."""
+    """Return the location of the file that Iceberg has not found, if that is the error."""
     found = _NOT_FOUND.search(str(error))
     return found[1].strip() if found else None
 

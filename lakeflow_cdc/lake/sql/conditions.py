@@ -12,14 +12,14 @@ ALONE = 32
 
 
 def alike(first: str, second: str, names: Sequence[str]) -> list[str]:
-    """That the rows under two aliases are equal in those columns, where NULL equals NULL."""
+    """Return conditions that the rows under two aliases are equal in the columns, where NULL equals NULL."""
     conditions = [f"{first}.{quote(name)} <=> {second}.{quote(name)}" for name in names[:ALONE]]
     if rest := names[ALONE:]:
-        one, other = (
+        left, right = (
             ", ".join(f"{alias}.{quote(name)} AS c{index}" for index, name in enumerate(rest))
             for alias in (first, second)
         )
-        conditions.append(f"STRUCT({one}) = STRUCT({other})")
+        conditions.append(f"STRUCT({left}) = STRUCT({right})")
     return conditions
 
 

@@ -11,9 +11,11 @@ from lakeflow_cdc.model.spark_sql import quote
 
 def merge_sql(target: str, changes: str, schema: TableSchema, bounds: Bounds, deletes: bool, ranges: KeyRanges) -> str:
     if schema.key:
-        conditions = [f"t.{quote(one.name)} {'<=>' if one.nullable else '='} s.{quote(one.name)}" for one in schema.key]
+        conditions = [
+            f"t.{quote(part.name)} {'<=>' if part.nullable else '='} s.{quote(part.name)}" for part in schema.key
+        ]
     else:
-        conditions = [f"s.{OP} = '{DELETE}'", *alike("t", "s", [one.name for one in schema.columns])]
+        conditions = [f"s.{OP} = '{DELETE}'", *alike("t", "s", [column.name for column in schema.columns])]
     conditions += within(clear_of_the_gap(bounds, schema), schema, "t.") + ranges.conditions("t.")
     # Not `SET *`, which Delta cannot expand over a name that holds a backtick.
     names = [quote(column.name) for column in schema.landed_columns]

@@ -60,7 +60,9 @@ class Query:
             if name:
                 yield table, name
             elif table.db:
-                listed = ", ".join(sorted(str(one) for one in self.known.values() if one.database)[:20]) or "none yet"
+                listed = (
+                    ", ".join(sorted(str(known) for known in self.known.values() if known.database)[:20]) or "none yet"
+                )
                 raise LakeflowError(f"No table {table.db}.{table.name} has landed. These have: {listed}.")
 
     def _edits(self, sql_name: Callable[[TableName], str]) -> Iterator[tuple[int, int, str]]:

@@ -62,7 +62,7 @@ class SqlTable(ABC):
         return self.session().sql(statement).collect()
 
     def ask(self, statement: str) -> "list[Row]":
-        """For a statement that reads and writes no row, and so needs no calendar."""
+        """Run a statement that reads and writes no row, and so needs none of our settings."""
         return self.spark().sql(statement).collect()
 
     def require_fit(self, schema: TableSchema, layout: Layout) -> None:
@@ -79,7 +79,7 @@ class SqlTable(ABC):
         return self.spark().catalog.tableExists(self.sql_name)
 
     def properties(self) -> Mapping[str, str]:
-        """Of a table that exists."""
+        """Return the properties of the table, which must exist."""
         return {row.key: row.value for row in self.ask(f"SHOW TBLPROPERTIES {self.sql_name}")}
 
     def owner(self) -> str | None:
@@ -96,7 +96,7 @@ class SqlTable(ABC):
 
     @property
     def needs_spark(self) -> bool:
-        """To be looked at."""
+        """Whether it takes Spark to look at the table."""
         return True
 
     def damage(self, with_spark: bool = False) -> str | None:
@@ -118,7 +118,7 @@ class SqlTable(ABC):
         return missing_in(folder, paths) if folder and not folder.s3.unmet_for_names else set()
 
     def own_folder(self) -> Folder | None:
-        """If we can find it and write in it without Spark."""
+        """Return the table's folder, if we can find it and write in it without Spark."""
         return None
 
     def write_problems(self) -> list[Problem]:
@@ -145,7 +145,7 @@ class SqlTable(ABC):
         self.settle(schema, layout)
 
     def first_properties(self, layout: Layout) -> Mapping[str, str]:
-        """Those that a table of a source's rows is made with, and that one which exists never gains by itself."""
+        """Return the properties that a new table of a source's rows gets, and an existing one does not."""
         return {}
 
     def _at_first(self, layout: Layout) -> Layout:
@@ -170,7 +170,7 @@ class SqlTable(ABC):
             self.run(statement)
 
     def unregister_if_lost(self) -> bool:
-        """Frees the name of a table that a catalog still lists, though its files are gone. False if it is no such."""
+        """Free the name of a table that a catalog lists though its files are gone. Return whether it was one."""
         return False
 
     def _create_database(self) -> None:
@@ -181,16 +181,16 @@ class SqlTable(ABC):
         self._stake_out(schema.landed_columns, schema, owner, self._at_first(layout))
         with _viewed(rows) as view:
             names = [quote(column.name) for column in schema.landed_columns]
-            query, own = _in_key_order(names, view, schema, layout, size), {_COPY: owner, _RESHAPED: ""}
+            query, marks = _in_key_order(names, view, schema, layout, size), {_COPY: owner, _RESHAPED: ""}
             if self.overwrites(schema, layout):
                 self.run(f"INSERT OVERWRITE {self.sql_name} {query}")
-                self.set_properties({**self.default_properties(schema, layout), **layout.properties, **own})
+                self.set_properties({**self.default_properties(schema, layout), **layout.properties, **marks})
             else:
-                self._replace(query, schema, layout, own)
+                self._replace(query, schema, layout, marks)
         self.settle(schema, layout)
 
     def overwrites(self, schema: TableSchema, layout: Layout) -> bool:
-        """Whether a table of that shape should get its new rows without being defined again."""
+        """Return whether a table of that shape should get its new rows without being defined again."""
         return False
 
     def replace_with_query(self, query: str, owner: str, properties: Mapping[str, str]) -> None:
@@ -201,7 +201,7 @@ class SqlTable(ABC):
             self._replace(f"SELECT * FROM {view}", schema, Layout(properties), {_COPY: owner})
 
     def _stake_out(self, columns: Iterable[Column], schema: TableSchema, owner: str, layout: Layout) -> None:
-        """A first write that fails leaves files. With no table around them, they would look like someone else's."""
+        """Create the table empty. The files of a failed first write would otherwise look like someone else's."""
         if not self.exists():
             self._create("", columns, schema, owner, layout)
 
@@ -220,16 +220,16 @@ class SqlTable(ABC):
             self._replace(query, schema_diff.new, layout, {_RESHAPED: mark})
         self.settle(schema_diff.new, layout)
 
-    def _replace(self, query: str, schema: TableSchema, layout: Layout, own: Mapping[str, str]) -> None:
+    def _replace(self, query: str, schema: TableSchema, layout: Layout, marks: Mapping[str, str]) -> None:
         self.set_properties(self.features_for(schema))
         kept = {key: value for key, value in self.properties().items() if self.carries(key)}
-        clauses = self._clauses(schema, layout, kept, own)
+        clauses = self._clauses(schema, layout, kept, marks)
         failpoint("lake.replace", table=self.sql_name)
         self.run(f"CREATE OR REPLACE TABLE {self.sql_name} {clauses} AS {query}")
         failpoint("lake.replaced", table=self.sql_name)
 
-    def _clauses(self, schema: TableSchema, layout: Layout, kept: Mapping[str, str], own: Mapping[str, str]) -> str:
-        properties = {**kept, **self.default_properties(schema, layout), **layout.properties, **own}
+    def _clauses(self, schema: TableSchema, layout: Layout, kept: Mapping[str, str], marks: Mapping[str, str]) -> str:
+        properties = {**kept, **self.default_properties(schema, layout), **layout.properties, **marks}
         properties[_ARRANGEMENT] = layout.arrangement
         partitions = ", ".join(map(_partition_sql, layout.partition_by))
         partitioned = f"PARTITIONED BY ({partitions})" if partitions else ""
@@ -264,7 +264,7 @@ class SqlTable(ABC):
 
     @contextmanager
     def with_properties(self, passing: Mapping[str, str]) -> Iterator[None]:
-        """For the block, which begins with a commit. The table keeps the usual values, so a crash loses none."""
+        """Set properties for the block, with a commit. The table stores the usual values, so a crash loses none."""
         now = self.properties()
         usual = {key: now.get(key) for key in passing}
         usual |= json.loads(now.get(_SET_ASIDE, "{}")).get("usual", {})
@@ -299,38 +299,38 @@ class SqlTable(ABC):
 
     @abstractmethod
     def missing_files(self) -> set[str]:
-        """The locations of those that the current version needs, as far as they can be listed."""
+        """Return the missing files that the current version needs, as far as they can be listed."""
 
     @abstractmethod
     def settle(self, schema: TableSchema, layout: Layout) -> None:
-        """What CREATE and ALTER leave to do. Safe to repeat."""
+        """Do what CREATE and ALTER leave to do. This is safe to repeat."""
 
     @abstractmethod
     def promotes(self, old: str, new: str) -> bool:
-        """Whether a column can take that type with no file written."""
+        """Return whether a column can take the new type with no file written."""
 
     @abstractmethod
     def features_for(self, schema: TableSchema) -> Mapping[str, str]:
-        """The properties that an existing table must have before it takes those columns, by whichever statement."""
+        """Return the properties that an existing table must have before it takes the schema's columns."""
 
     @abstractmethod
     def needs_to_alter(self, schema_diff: SchemaDiff, layout: Layout) -> Mapping[str, str] | None:
-        """The properties that its ALTER statements need besides. None if the rules forbid them."""
+        """Return the other properties that the ALTER statements need, or None if the rules forbid them."""
 
     @abstractmethod
     def carries(self, key: str) -> bool:
-        """Whether a property must be given again when the table is replaced."""
+        """Return whether a property must be given again when the table is replaced."""
 
     @abstractmethod
     def using(self, layout: Layout) -> str:
-        """The clauses of CREATE TABLE that differ by format."""
+        """Return the clauses of CREATE TABLE that differ by format."""
 
     @abstractmethod
     def default_properties(self, schema: TableSchema, layout: Layout) -> Mapping[str, str]: ...
 
 
 def _in_key_order(selected: list[str], source: str, schema: TableSchema, layout: Layout, size: int) -> str:
-    """Spark reads files in the order of their sizes, so each file that it writes would span the keys of many."""
+    """Return a query that sorts a large table. Spark reads files by size, which would mix their keys."""
     query = f"SELECT {', '.join(selected)} FROM {source}"
     if size <= TARGET_BYTES or not schema.key or layout.partition_by or layout.cluster_by:
         return query
