@@ -11,7 +11,7 @@ from lakeflow_cdc.lake.sql.key_ranges import VALUES_IN_A_LIST
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-MERGE_WRITES_VECTORS = "spark.databricks.delta.merge.persistentDeletionVectors.enabled"
+MERGE_WRITES_VECTORS = "spark.databricks.delta.merge.deletionVectors.persistent"
 _FOR_LOOKUPS = {
     # Spark skips a file's pages by their statistics, and by default a page has 20,000 rows.
     "parquet.page.row.count.limit": "2000",
