@@ -85,7 +85,9 @@ KEYS = {
 
 @both_formats
 @pytest.mark.parametrize("kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind != "integer")) for kind in KEYS])
-def test_merge_opens_only_the_files_of_its_keys_and_writes_only_its_rows(place, kind):
+@pytest.mark.parametrize("keys", ["few", pytest.param("many", marks=pytest.mark.slow)])
+def test_merge_opens_only_the_files_of_its_keys_and_writes_only_its_rows(place, kind, keys):
+    step, count = (36, 500) if keys == "few" else (8, 2249)  # too many to be listed
     columns = [Column(name, lake_type) for name, (lake_type, _) in KEYS[kind].items()]
     key = [f"{sql} {name}" for name, (_, sql) in KEYS[kind].items()]
     place.create(
@@ -95,16 +97,18 @@ def test_merge_opens_only_the_files_of_its_keys_and_writes_only_its_rows(place, 
     before, (_, second, third, _) = size_of(place), (file for file, *_ in place.files())
     hidden = {file: file.rename(file.with_suffix(".hidden")) for file in (second, third)}
 
-    changed = place.spark.range(0, 40_000, 36).where("id < 9000 OR id > 31000")
+    changed = place.spark.range(0, 40_000, step).where("id < 9000 OR id > 31000")
     merge(place, landed(changed, *key, "'new' v", op="u"), MOST_RANGES if kind == "text" else CHEAP_RANGES)
 
     for file, moved in hidden.items():
         moved.rename(file)
     assert size_of(place) - before < min(100_000, before / 20)
     found = place.table.read().selectExpr("v = 'new' new", "_cdc_op").groupBy("new", "_cdc_op").count().collect()
-    assert Counter(map(tuple, found)) == Counter([(True, "u", 500), (False, "r", 39_500)])
+    assert Counter(map(tuple, found)) == Counter([(True, "u", count), (False, "r", 40_000 - count)])
     if place.sink == "delta":
-        assert last_commit(place).operationMetrics["numCopiedRows"] == "0"
+        files = place.table.data_files(place.schema, Layout())[""]
+        assert (sum(file.rows for file in files), sum(file.deleted for file in files)) == (40_000 + count, count)
+        assert last_commit(place).operation == ("WRITE" if keys == "few" else "MERGE")
 
 
 @pytest.mark.slow
@@ -120,7 +124,8 @@ def test_listed_keys_of_every_type_replace_just_their_rows(place, types):
     def rows(numbers, ops):
         keys = [[VALUES[lake_type][number] for number in numbers] for lake_type in types]
         table = pa.table([*keys, numbers, ["p"] * len(ops), list(ops), [None] * len(ops)], schema=shape)
-        return place.spark.createDataFrame(table.rename_columns(list("abcdefghijkl")[: len(shape)])).toDF(*shape.names)
+        table = table.rename_columns([f"c{index}" for index in range(len(shape))])
+        return place.spark.createDataFrame(table, spark_schema(table.schema)).toDF(*shape.names)
 
     def stored():
         return sorted(map(tuple, place.table.read().select("v", "_cdc_op").collect()))
@@ -169,13 +174,13 @@ def test_few_keys_of_a_delta_table_read_little_of_its_key_column(place, key):
     columns, values = [Column(name, kind) for name, (kind, _) in key.items()], [f"{key[n][1]} {n}" for n in key]
     place.create(schema=TableSchema(tuple(columns), tuple(KeyPart(column.name) for column in columns)))
     place.table.append(landed(place.spark.range(2_000_000, numPartitions=4), *values), "note")
-    numbers = random.Random(1).sample(range(2_000_000), 40)
+    numbers = random.Random(1).sample(range(2_000_000), 8)
     changes = landed(place.spark.createDataFrame([(number,) for number in numbers], "id long"), *values, op="u")
     with bytes_read(place.spark) as read:
-        merge(place, changes, 4)
-    assert read() < size_of(place) / 8
+        merge(place, changes, 2)
+    assert read() < size_of(place) / 6  # on a disk, each read takes at least 64 KiB
     counts = place.table.read().groupBy("_cdc_op").count().collect()
-    assert dict(map(tuple, counts)) == {"r": 1_999_960, "u": 40}
+    assert dict(map(tuple, counts)) == {"r": 1_999_992, "u": 8}
 
 
 @pytest.mark.parametrize("place", ["delta"], indirect=True)

@@ -117,8 +117,7 @@ def key_ranges(rows: "DataFrame", columns: Iterable[Column], most: int, are_uniq
         return NO_RANGES
     counts_rows = are_unique and len(given) == 1 and usable[0].lake_type in _INTEGERS
     task = partial(_summarize, usable, most, _FEWEST_ROWS_TO_SKIP if counts_rows else 1)
-    values = rows.select(*(quote(column.name) for column in usable)).coalesce(1)
-    found = {usable[row["index"]].name: row for row in values.mapInArrow(task, _SUMMARY).collect()}
+    found = {usable[row["index"]].name: row for row in _in_one_task(rows, usable).mapInArrow(task, _SUMMARY).collect()}
     return KeyRanges(
         {name: list(zip(row.least, row.greatest, strict=True)) for name, row in found.items()},
         frozenset(name for name, row in found.items() if row.has_null),
@@ -130,9 +129,13 @@ def listed_keys(rows: "DataFrame", columns: Sequence[Column]) -> list[list[str]]
     """Return each row's values as SQL. Return None for no rows or too many, or if a value has no literal."""
     if not all(map(_is_ordered, columns)):
         return None
-    values = rows.select(*(quote(column.name) for column in columns)).coalesce(1)
-    keys = [row.key for row in values.mapInArrow(partial(_list_keys, columns), "key array<string>").collect()]
-    return keys or None
+    keys = _in_one_task(rows, columns).mapInArrow(partial(_list_keys, columns), "key array<string>").collect()
+    return [row.key for row in keys] or None
+
+
+def _in_one_task(rows: "DataFrame", columns: Sequence[Column]) -> "DataFrame":
+    """Select the columns under numbers, since `mapInArrow` fails on a name that holds a dot or a backtick."""
+    return rows.selectExpr(*(f"{quote(column.name)} AS c{index}" for index, column in enumerate(columns))).coalesce(1)
 
 
 def is_listable(column: Column) -> bool:
