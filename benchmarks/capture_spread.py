@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from math import lcm
 from pathlib import Path
 from statistics import quantiles
 
@@ -27,8 +28,12 @@ from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import RowsHeader, decode_header, decode_rows
 
 GOAL, MOST_MB, FEW_TABLES = 1 / 3, 500, 2
-STATEMENTS_PER_TRANSACTION, STEADY_PERIOD_SECONDS = 10, 10
-SETTINGS = [*TUNED, "--innodb-buffer-pool-size=1G", "--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0"]
+TRANSACTION_LENGTH, TRANSACTIONS_PER_PROCEDURE, STEADY_PERIOD_SECONDS = 10, 10, 10
+# These shorten the set-up, and change nothing in the binlog.
+SETTINGS = [*TUNED, "--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--innodb-doublewrite=OFF"]
+SETTINGS += ["--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0", "--innodb-log-writer-threads=OFF"]
+SETTINGS += ["--innodb-file-per-table=OFF", "--innodb-stats-persistent=OFF", "--performance-schema=OFF"]
+SETTINGS += ["--table-open-cache-instances=1"]  # or one connection may keep only 250 tables open
 COLUMNS = (
     "id BIGINT PRIMARY KEY, customer_id INT NOT NULL, quantity SMALLINT, amount DECIMAL(12, 2) NOT NULL, "
     "created_at DATETIME NOT NULL, updated_at TIMESTAMP(6) NULL, status ENUM('new', 'paid', 'shipped') NOT NULL, "
@@ -40,21 +45,46 @@ SIGNS = {INSERT: 1, UPDATE: 1, BEFORE: -1, DELETE: -1}
 
 
 def statement(number, tables, rows):
-    """The tables take turns. An update or a delete meets the rows that the turn before it inserted."""
+    """Return one statement of a cycle, in which every table takes each turn.
+
+    An update or a delete meets the rows that the turn before it inserted. `base` is the cycle's first key.
+    """
     turn, table = divmod(number, tables)
-    op, first = TURNS[turn % len(TURNS)], turn // 2 * rows
-    inserted = f"id BETWEEN {first} AND {first + rows - 1}"
+    op, first = TURNS[turn], f"base + {turn // 2 * rows}"
+    inserted = f"id BETWEEN {first} AND {first} + {rows - 1}" if rows > 1 else f"id = {first}"
     if op == UPDATE:
         return f"UPDATE t{table} SET customer_id = customer_id + 1, status = 'paid' WHERE {inserted}"
     if op == DELETE:
         return f"DELETE FROM t{table} WHERE {inserted}"
+    key = f"{first} + n" if rows > 1 else first
+    seed = f"CRC32(({key}) * {tables} + {table})"
     values = (
-        f"({key}, {seed % 999_983}, {seed % 9}, {seed % 100_000} / 100, NOW(), NOW(6), 'new', LEFT(MD5({seed}), 16), "
-        f"'{seed:x}@example.com', {f'SHA1({seed})' if seed % 3 else 'NULL'})"
-        for key in range(first, first + rows)
-        for seed in [(key * tables + table) * 2_654_435_761 % 2**32]
+        f"{key}, {seed} % 999983, {seed} % 9, {seed} % 100000 / 100, NOW(), NOW(6), 'new', LEFT(MD5({seed}), 16), "
+        f"CONCAT(HEX({seed}), '@example.com'), IF({seed} % 3, SHA1({seed}), NULL)"
     )
-    return f"INSERT INTO t{table} VALUES {', '.join(values)}"
+    return f"INSERT INTO t{table} " + (f"SELECT {values} FROM numbers" if rows > 1 else f"VALUES ({values})")
+
+
+def procedures(tables, rows):
+    """Define `work(cycles)`. It logs what a client's statements would, but the server parses each only once.
+
+    Parsing a long procedure takes MySQL quadratic time, so a cycle is cut into parts.
+    """
+    statements = [statement(number, tables, rows) for number in range(len(TURNS) * tables)]
+    transactions = [f"START TRANSACTION; {'; '.join(some)}; COMMIT;" for some in cut(statements, TRANSACTION_LENGTH)]
+    parts = [" ".join(some) for some in cut(transactions, TRANSACTIONS_PER_PROCEDURE)]
+    calls, keys = " ".join(f"CALL part{number}(base);" for number in range(len(parts))), len(TURNS) // 2 * rows
+    return [
+        "CREATE TABLE numbers (n INT PRIMARY KEY)",
+        f"INSERT INTO numbers VALUES {', '.join(f'({number})' for number in range(rows))}",
+        *(f"CREATE PROCEDURE part{number}(base BIGINT) BEGIN {part} END" for number, part in enumerate(parts)),
+        "CREATE PROCEDURE work(cycles INT) BEGIN DECLARE base BIGINT DEFAULT 0; "
+        f"WHILE base < cycles * {keys} DO {calls} SET base = base + {keys}; END WHILE; END",
+    ]
+
+
+def cut(items, length):
+    return [items[start : start + length] for start in range(0, len(items), length)]
 
 
 @dataclass(frozen=True)
@@ -73,15 +103,17 @@ class Usage:
 class Spread:
     """A database of so many tables, and a pipeline that has captured it up to now."""
 
-    def __init__(self, server, broker, work, tables):
-        self._server, self._tables, self._name, self._written = server, tables, f"spread_{tables}", Counter()
+    def __init__(self, server, broker, work, tables, rows):
+        self._server, self._tables, self._rows, self._name, self._changes = server, tables, rows, f"spread_{tables}", 0
         server.sql(f"CREATE DATABASE {self._name}")
-        server.sql("; ".join(f"CREATE TABLE t{table} ({COLUMNS})" for table in range(tables)), self._name)
+        created = [f"CREATE TABLE t{table} ({COLUMNS})" for table in range(tables)]
+        for script in cut([*created, *procedures(tables, rows)], 10):
+            server.sql("; ".join(script), self._name)
         login = broker.auth.model_dump(exclude_unset=True) | {"password": broker.auth.password.get_secret_value()}
         settings = {
             "version": 1,
             "name": self._name,
-            "sources": {"main": server.source(f"{self._name}.*")},
+            "sources": {"main": server.source(f"{self._name}.t*")},
             "sink": {"path": str(work / self._name)},
             "kafka": {"bootstrap_servers": broker.address, "auth": login},
         }
@@ -90,16 +122,9 @@ class Spread:
         self._topic = Topic.of(load(settings), "main", broker.address)
         self.capture_once()
 
-    def write(self, statements, rows):
-        numbers = range(self._written["statements"], self._written["statements"] + statements)
-        script = []
-        for start in range(0, statements, STATEMENTS_PER_TRANSACTION):
-            own = numbers[start : start + STATEMENTS_PER_TRANSACTION]
-            script += ["BEGIN", *(statement(number, self._tables, rows) for number in own), "COMMIT"]
-            if len(script) * rows > 10_000 or own[-1] == numbers[-1]:
-                self._server.sql("; ".join(script), self._name)
-                script.clear()
-        self._written.update(statements=statements, changes=statements * rows)
+    def write(self, changes):
+        self._server.sql(f"CALL work({changes // (len(TURNS) * self._tables * self._rows)})", self._name)
+        self._changes += changes
 
     def capture_once(self):
         """The seconds of the whole command, and what it used."""
@@ -123,7 +148,7 @@ class Spread:
                     for number in range(int(period / gap)):
                         time.sleep(max(started + number * gap - time.monotonic(), 0))
                         cursor.execute(f"UPDATE t{number % self._tables} SET customer_id = customer_id + 1 LIMIT 1")
-                        self._written["changes"] += cursor.rowcount
+                        self._changes += cursor.rowcount
             share = (Usage.of(process).cpu_seconds - before.cpu_seconds) / (time.monotonic() - started)
             time.sleep(1)
         finally:
@@ -143,10 +168,10 @@ class Spread:
                 counts[table] += sign * len(values)
                 sums[table] += sign * (pc.sum(values).as_py() or 0)
                 changes += len(values) * (op != BEFORE)
-        if changes != self._written["changes"]:
-            raise SystemExit(f"Kafka has {changes:,} of {self._written['changes']:,} changes.")
+        if changes != self._changes:
+            raise SystemExit(f"Kafka has {changes:,} of {self._changes:,} changes.")
         asked = (f"SELECT 't{n}', COUNT(*), COALESCE(SUM(customer_id), 0) FROM t{n}" for n in range(self._tables))
-        for table, *wanted in (row for sql in asked for row in self._server.sql(sql, self._name)):
+        for table, *wanted in self._server.sql(" UNION ALL ".join(asked), self._name):
             if [counts[table], sums[table]] != wanted:
                 raise SystemExit(f"The changes of {table} add up to {counts[table], sums[table]}, not to {wanted}.")
         return messages
@@ -174,25 +199,26 @@ def options():
     parser.add_argument("--rows-per-statement", type=int, default=1)
     parser.add_argument("--steady", type=int, default=30, metavar="SECONDS", help="how long to watch it caught up")
     chosen = parser.parse_args()
-    if chosen.tables <= FEW_TABLES or not 0 < chosen.rows_per_statement * chosen.tables <= chosen.changes:
-        parser.error(f"it takes more than {FEW_TABLES} tables, and changes enough for a statement on each")
+    if chosen.tables <= FEW_TABLES or min(chosen.changes, chosen.rows_per_statement) < 1:
+        parser.error(f"it takes more than {FEW_TABLES} tables, and some changes")
+    if chosen.changes % (cycle := len(TURNS) * lcm(chosen.tables, FEW_TABLES) * chosen.rows_per_statement):
+        parser.error(f"--changes must be a multiple of {cycle:,}, so that every table takes each turn")
     return chosen
 
 
 def main():
     chosen, seconds, peaks = options(), [], []
-    statements = chosen.changes // chosen.rows_per_statement
     with (
         tempfile.TemporaryDirectory() as folder,
         local_mysql((work := Path(folder)) / "mysql", settings=SETTINGS) as server,
         embedded_broker(work / "kafka", work / "kafka.log") as broker,
     ):
         for tables in (FEW_TABLES, chosen.tables):
-            spread = Spread(server, broker, work, tables)
-            spread.write(statements, chosen.rows_per_statement)
+            spread = Spread(server, broker, work, tables, chosen.rows_per_statement)
+            spread.write(chosen.changes)
             taken, usage = spread.capture_once()
             print(
-                f"{statements * chosen.rows_per_statement:,} changes over {tables:,} tables: {taken:.1f} s, "
+                f"{chosen.changes:,} changes over {tables:,} tables: {taken:.1f} s, "
                 f"{usage.cpu_seconds:.1f} s of CPU, {usage.peak_mb} MB, {spread.require_complete():,} messages",
                 flush=True,
             )
