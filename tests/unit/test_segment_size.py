@@ -17,13 +17,13 @@ def bytes_when_full(tables, image_bytes, commits=True, earlier_tables=0):
     fields = (Field("blob", 2, variable=True),)
     layouts = [Layout(TableName("shop", f"t{number}"), fields) for number in range(tables + earlier_tables)]
     pending.events += [(layout, b"\1", INSERT, 1, 4, 0, 0, False) for layout in layouts[tables:]]
-    pending.whole = pending.bytes = earlier_tables
+    pending.whole = earlier_tables
     while not pending.is_full(LIMIT):
         for _ in range(100):
             pending.events.append((layouts[len(pending.events) % tables], images, INSERT, 1, 4, 0, 0, False))
-            pending.bytes += image_bytes
         pending.whole = len(pending.events) if commits else pending.whole
-    return pending.bytes
+    assert commits or pending.has_large_transaction(LIMIT)
+    return sum(len(event[1]) for event in pending.events)
 
 
 @pytest.mark.parametrize(
@@ -41,19 +41,45 @@ def test_segment_grows_only_over_many_tables_and_whole_transactions(shape, limit
     assert bytes_when_full(image_bytes=8000, **shape) == pytest.approx(limits * LIMIT, rel=0.06)
 
 
-def test_small_events_count_for_the_memory_that_they_take():
-    assert bytes_when_full(2, 10) < LIMIT / 20
+@pytest.mark.parametrize("commits", [True, False])
+def test_small_events_count_for_the_memory_that_they_take(commits):
+    assert bytes_when_full(2, 10, commits) < LIMIT / 20
 
 
-@pytest.mark.parametrize("nulls", [0, 199], ids=["narrow", "mostly NULL"])
-def test_rows_that_grow_when_decoded_count_for_that(nulls):
-    fields = [Field("int", 4, column=Column("id", "int"))]
-    fields += [Field("bigint", 8, column=Column(f"c{number}", "bigint")) for number in range(nulls)]
-    row = (2 ** len(fields) - 2).to_bytes((len(fields) + 7) // 8, "little") + bytes(4)
-    pending, images = Pending(), row * (8000 // len(row))
-    layouts = [Layout(TableName("shop", f"t{number}"), tuple(fields)) for number in range(1000)]
+def columns(kind, width, lake_type, **more):
+    return tuple(Field(kind, width, column=Column(f"c{number}", lake_type), **more) for number in range(200))
+
+
+NUMBERS, NO_NULLS, ALL_NULL = columns("bigint", 8, "bigint"), bytes(25), b"\xff" * 25
+DENSE = NO_NULLS + bytes(1600)
+# The fields, the images of the first event, and those of each later one.
+GROWING = {
+    "narrow": (columns("int", 4, "int")[:1], bytes(5), bytes(8000)),
+    "mostly NULL": (NUMBERS, ALL_NULL, ALL_NULL * 300),
+    "NULL after a full event": (NUMBERS, DENSE, ALL_NULL * 300),
+    "NULL after a full row": (NUMBERS, DENSE + ALL_NULL * 250, DENSE + ALL_NULL * 250),
+    "decimals": (columns("decimal", 4, "decimal(9,0)", precision=9), ALL_NULL, ALL_NULL * 300),
+    "labels": (columns("enum", 1, "string", labels=("x" * 60,)), *[(NO_NULLS + b"\1" * 200) * 30] * 2),
+    "padding": (columns("char", 1, "binary", variable=True, precision=99), *[(NO_NULLS + bytes(200)) * 30] * 2),
+}
+
+
+@pytest.mark.parametrize("commits", [True, False])
+@pytest.mark.parametrize("name", GROWING)
+def test_rows_that_grow_when_decoded_count_for_that(name, commits):
+    fields, first, later = GROWING[name]
+    pending, layout = Pending(), Layout(TableName("shop", "t"), fields)
     while not pending.is_full(LIMIT):
-        pending.events.append((layouts[pending.whole % len(layouts)], images, INSERT, 1, 4, 0, 0, False))
-        pending.bytes, pending.whole = pending.bytes + len(images), pending.whole + 1
-    decoded, _ = decode_events(layouts[0], pending.events[:1])
-    assert 50 << 20 < decoded.rows.nbytes * len(pending.events) < 200 << 20
+        pending.events.append((layout, later if pending.events else first, INSERT, 1, 4, 0, 0, False))
+        pending.whole += commits
+    decoded, _ = decode_events(layout, pending.events[-1:])
+    assert 2 * LIMIT < decoded.rows.nbytes * len(pending.events) < 4.5 * LIMIT
+    assert pending.has_large_transaction(LIMIT) != commits
+
+
+def test_undone_rows_no_longer_count():
+    pending, layout = Pending(), Layout(TableName("shop", "t"), NUMBERS)
+    pending.events += [(layout, DENSE, INSERT, 1, 4, place, 0, False) for place in range(10)]
+    assert pending.is_full(10_000)
+    pending.undo(1)
+    assert not pending.is_full(10_000)

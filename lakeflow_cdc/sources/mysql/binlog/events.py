@@ -24,7 +24,7 @@ _CRC_OF_A_SOUND_EVENT = 0x2144DF1C
 _OUT_OF_LINE = {kinds.ROTATE, kinds.FORMAT, kinds.ENCRYPTION, *kinds.HEARTBEATS}
 _PACKED = {kinds.PAYLOAD, *kinds.UNPACKED}
 _COMPRESSION_FIELD, _ZSTD, _UNCOMPRESSED = 2, 0, 255
-_PIECE_BYTES = 4 << 20
+_PIECE_BYTES = 1 << 20
 
 
 class Events:
@@ -98,7 +98,7 @@ class Events:
 
 
 def _unpack(payload: bytes) -> Iterator[Event]:
-    """The events of a compressed transaction, a few MB at a time. They have no checksums."""
+    """The events of a compressed transaction, a MiB at a time. They have no checksums."""
     head, fields = Scanner(payload), {}
     while field := head.number():
         fields[field] = Scanner(head.text()).number()

@@ -21,42 +21,59 @@ _EVENT_BYTES = 250  # what Python needs for one, beside its images
 # Over this many tables or more, a segment may be this many times as large.
 _MANY_TABLES, _MOST_GROWTH = 500, 3
 _USUAL_EXPANSION = 4  # images that grow more than this when they are decoded count for more than their bytes
+_BYTES_PER_SAMPLE = 64 << 10  # of a table's images. One event in so many is measured.
+
+
+class _Sizes:
+    """Estimates the memory that the gathered events will take once they are decoded."""
+
+    def __init__(self) -> None:
+        self.counted = 0  # how many of the events
+        self.total = self.open = 0.0  # of all of those, and of the open transaction's
+        self.by_layout: defaultdict[Layout, float] = defaultdict(float)
+        # What a byte of a table's images counts for, and the table's size at which to sample that again.
+        self._weights: dict[Layout, tuple[float, float]] = {}
+
+    def update(self, events: list[RowEvent], whole: int) -> None:
+        if whole >= self.counted:
+            self._add(events[self.counted : whole])
+            self.open = 0
+        self.open += self._add(events[self.counted :])
+
+    def _add(self, events: list[RowEvent]) -> float:
+        sizes, weights, added = self.by_layout, self._weights, float(_EVENT_BYTES * len(events))
+        for event in events:
+            layout, images = event[0], event[1]
+            weight, sample_at = weights.get(layout, (1, 0))
+            if (size := sizes[layout]) >= sample_at:
+                weight = max(expansion(layout, images) / _USUAL_EXPANSION, 1)
+                weights[layout] = weight, size + weight * _BYTES_PER_SAMPLE
+            sizes[layout] = size + len(images) * weight
+            added += len(images) * weight
+        self.counted += len(events)
+        self.total += added
+        return added
 
 
 class Pending:
     def __init__(self) -> None:
         self.events: list[RowEvent] = []
-        self.bytes = 0
         self.whole = 0  # how many of the events are of transactions that have ended
         self._gaps: list[Gap] = []
-        self._forget_sizes()
-
-    def _forget_sizes(self) -> None:
-        self._weights: dict[Layout, float] = {}  # what a byte of its images counts for
-        # Of the first `_sized` events: what they count for, by table and in all, and their bytes.
-        self._sizes: defaultdict[Layout, float] = defaultdict(float)
-        self._sized, self._size, self._sized_bytes = 0, 0.0, 0
+        self._sizes = _Sizes()
 
     def is_full(self, limit: int) -> bool:
         """The limit holds for the open transaction, and for each table, since a table is decoded in one piece."""
-        sizes, weights, added, added_bytes = self._sizes, self._weights, 0.0, 0
-        for event in self.events[self._sized : self.whole]:
-            layout, length = event[0], len(event[1])
-            if layout not in weights:
-                weights[layout] = max(expansion(layout, event[1]) / _USUAL_EXPANSION, 1)
-            size = length * weights[layout]
-            sizes[layout] += size
-            added += size
-            added_bytes += length
-        self._sized, self._size, self._sized_bytes = self.whole, self._size + added, self._sized_bytes + added_bytes
-        if not sizes:
-            return self.bytes >= limit
-        open_bytes = self.bytes - self._sized_bytes
-        held = self._size + open_bytes + _EVENT_BYTES * len(self.events)
-        if held < limit:
-            return False
-        room = limit * (1 + (_MOST_GROWTH - 1) * min(len(sizes) / _MANY_TABLES, 1))
-        return held >= room or max(open_bytes, *sizes.values()) >= limit
+        if self.has_large_transaction(limit):
+            return True
+        total, by_layout = self._sizes.total, self._sizes.by_layout
+        room = limit * (1 + (_MOST_GROWTH - 1) * min(len(by_layout) / _MANY_TABLES, 1))
+        return total >= room or (total >= limit and max(by_layout.values()) >= limit)
+
+    def has_large_transaction(self, limit: int) -> bool:
+        """Whether the open transaction has reached the limit by itself, and so must be sent in parts."""
+        self._sizes.update(self.events, self.whole)
+        return self._sizes.open >= limit
 
     def add_gap(self, gap: Gap) -> None:
         if self._gaps[-1:] != [gap]:
@@ -65,22 +82,19 @@ class Pending:
     def undo(self, place: int) -> None:
         """Drop the open transaction's rows from that place on."""
         while len(self.events) > self.whole and self.events[-1][5] >= place:
-            self.bytes -= len(self.events.pop()[1])
+            self.events.pop()
+        if len(self.events) < self._sizes.counted:
+            self._sizes = _Sizes()
 
     def take_whole(self, end: Position) -> Decoded:
         events, self.events, self.whole = self.events[: self.whole], self.events[self.whole :], 0
-        self.bytes = sum(len(event[1]) for event in self.events)
         gaps = [gap for gap in self._gaps if gap.position < end]
-        self._gaps = self._gaps[len(gaps) :]
-        return self._taken(events, gaps)
+        self._gaps, self._sizes = self._gaps[len(gaps) :], _Sizes()
+        return _decode(events, gaps)
 
     def take_all(self) -> Decoded:
         events, gaps = self.events, self._gaps
-        self.events, self._gaps, self.bytes, self.whole = [], [], 0, 0
-        return self._taken(events, gaps)
-
-    def _taken(self, events: list[RowEvent], gaps: list[Gap]) -> Decoded:
-        self._forget_sizes()
+        self.events, self._gaps, self.whole, self._sizes = [], [], 0, _Sizes()
         return _decode(events, gaps)
 
 

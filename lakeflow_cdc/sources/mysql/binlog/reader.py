@@ -105,7 +105,7 @@ class LogReader:
         if ended_large or self._pending.is_full(SEGMENT_BYTES) or self._is_due():
             if not self._handed_on.delivered or ended_large:
                 yield self._whole_transactions()
-            if self._pending.bytes >= SEGMENT_BYTES:
+            if self._pending.has_large_transaction(SEGMENT_BYTES):
                 self._delivered = self._place
                 yield self._segment(self._pending.take_all(), self._delivered, None)
             self._gathering_since = time.monotonic()
@@ -171,7 +171,6 @@ class LogReader:
             return
         event = (layout, images, code, self._events.file, self._began, self._place, self._commit_time, cascades(body))
         self._pending.events.append(event)
-        self._pending.bytes += len(images)
 
     def _other(
         self, kind: int, seconds: int, body: bytes, events: Iterator[Event]

@@ -22,7 +22,7 @@ _OPS = pa.array([changes.INSERT, changes.DELETE, changes.BEFORE, changes.UPDATE]
 _TIME = arrow_type("timestamp")
 _OWN_FIELDS = [pa.field(OP, pa.string()), pa.field(COMMITTED_AT, _TIME)]
 _OWN_FIELDS += [pa.field(name, pa.int64()) for name in (FILE, OFFSET, SEQUENCE)]
-_BYTES_FOR_A_VALUE = 8
+_OWN_BYTES = 8 * len(_OWN_FIELDS)
 _FEW_EVENTS = 32  # a numpy step costs as much as measuring this many rows one by one
 
 # The layout and the images; then the code, the transaction's file and offset, the first image's sequence number,
@@ -65,13 +65,12 @@ def net_rows(layout: Layout, events: Sequence[RowEvent]) -> int:
 
 
 def expansion(layout: Layout, images: bytes) -> float:
-    """About how many times larger they are once decoded, going by their first row. In Arrow, a NULL takes room too."""
-    size = (len(layout.fields) + 7) // 8
-    lengths, tail = _strides(layout, int.from_bytes(images[:size], "little"))
-    for skipped, width in lengths:
-        size += skipped
-        size += width + int.from_bytes(images[size : size + width], "little")
-    return 1 + _BYTES_FOR_A_VALUE * (len(layout.fields) + len(_OWN_FIELDS)) / max(size + tail, 1)
+    """Estimate how many times larger one event's images are once decoded. In Arrow, a NULL takes room too."""
+    try:
+        rows = len(_row_starts_one_by_one(layout, images, [0], [len(images)]))
+    except TableError:  # which decoding reports
+        return 1
+    return 1 + rows * (layout.decoded_row_bytes + _OWN_BYTES) / len(images)
 
 
 def _measured(layout: Layout, images: Sequence[bytes]) -> tuple[Bytes, Ints, Ints]:
@@ -116,19 +115,27 @@ def _row_starts(layout: Layout, data: Bytes, at: Ints, ends: Ints) -> Ints:
 def _row_starts_one_by_one(layout: Layout, data: bytes, starts: list[int], ends: list[int]) -> list[int]:
     size, found = (len(layout.fields) + 7) // 8, []
     strides: dict[bytes, tuple[list[tuple[int, int]], int]] = {}  # by a row's null bits
-    for at, end in zip(starts, ends, strict=True):
-        while at < end:
-            found.append(at)
-            if (nulls := data[at : at + size]) not in strides:
-                strides[nulls] = _strides(layout, int.from_bytes(nulls, "little"))
-            lengths, tail = strides[nulls]
-            at += size
-            for skipped, width in lengths:
-                at += skipped
-                at += width + int.from_bytes(data[at : at + width], "little")
-            at += tail
-        if at > end:
-            raise _damaged()
+    try:
+        for at, end in zip(starts, ends, strict=True):
+            while at < end:
+                found.append(at)
+                if (known := strides.get(nulls := data[at : at + size])) is None:
+                    known = strides[nulls] = _strides(layout, int.from_bytes(nulls, "little"))
+                lengths, tail = known
+                at += size
+                for skipped, width in lengths:
+                    at += skipped
+                    if width == 1:  # indexing is several times faster than `from_bytes`
+                        at += 1 + data[at]
+                    elif width == 2:
+                        at += 2 + data[at] + (data[at + 1] << 8)
+                    else:
+                        at += width + int.from_bytes(data[at : at + width], "little")
+                at += tail
+            if at > end:
+                raise _damaged()
+    except IndexError:
+        raise _damaged() from None
     return found
 
 

@@ -37,6 +37,7 @@ _LOGGED_AS = {
     **dict.fromkeys({"char", "binary"} | types.ADDRESSES, "char"),
     **dict.fromkeys(types.SPATIAL, "geometry"),
 }
+_ARRAY_BYTES = 8
 _Value = TypeVar("_Value")
 
 
@@ -53,6 +54,16 @@ class Field:
     charset: Charset | None = None
     labels: tuple[str, ...] = ()
 
+    @property
+    def decoded_bytes(self) -> int:
+        """About the most that decoding adds to a value: its place in an array, and any label or padding."""
+        if self.kind == "char" and self.column.lake_type == "binary":
+            return _ARRAY_BYTES + self.precision
+        if self.kind == "decimal":
+            return 2 * _ARRAY_BYTES
+        lengths = [len(label.encode()) + 1 for label in self.labels]
+        return _ARRAY_BYTES + (sum(lengths) if self.kind == "set" else max(lengths, default=0))
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -68,6 +79,10 @@ class Layout:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(field.column for field in self.fields if field.column.name)
+
+    @cached_property
+    def decoded_row_bytes(self) -> int:
+        return sum(field.decoded_bytes for field in self.fields)
 
 
 def declared_types(fields: tuple[Field, ...], table: MySqlTable | None) -> dict[str, SqlType]:
