@@ -28,6 +28,17 @@ def may_match_in(glob: str, database: str) -> bool:
     return fnmatchcase(f"{database}.", f"{head}*")
 
 
+@lru_cache(64)
+def spelt_names(globs: tuple[str, ...]) -> tuple[frozenset[str] | None, frozenset[str] | None]:
+    """Return all the databases, and all the tables, that the globs can match. None stands for any name."""
+    pairs: list[tuple[str | None, str | None]] = []
+    for glob in globs:
+        pairs += [(_only_match(left), _only_match(right)) for left, right in _readings(glob)] or [(None, None)]
+        pairs += [(glob[:at], glob[at + 1 :]) for at, letter in enumerate(glob) if letter == "."]  # typed as it is
+    databases, tables = ([pair[part] for pair in pairs] for part in (0, 1))
+    return _all_known(databases), _all_known(tables)
+
+
 def literal_glob(text: str) -> str:
     """For one part of a name. Also `$` is bracketed, which would start a reference in the pipeline file."""
     return "".join(map(_literal, text))
@@ -68,6 +79,15 @@ def is_close_to_table(glob: str, database: str, table: str) -> bool:
     if readings := _readings(glob):
         return any(is_close(left, database) and is_close(right, table) for left, right in readings)
     return is_close(glob, f"{database}.{table}")
+
+
+def _only_match(part: str) -> str | None:
+    """Return the one name that a part of a glob matches, or None if it may match several."""
+    return "".join(token[len(token) // 2] for token in _tokens(part)) if is_exact(part) else None
+
+
+def _all_known(names: Sequence[str | None]) -> frozenset[str] | None:
+    return None if None in names else frozenset(filter(None, names))
 
 
 def _literal(letter: str) -> str:

@@ -1,12 +1,14 @@
 """What the server says about its tables now."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from lakeflow_cdc.model.errors import OutdatedError, TableError
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.globs import spelt_names
+from lakeflow_cdc.model.tables import Selection, TableName
 from lakeflow_cdc.sources.mysql import types
 from lakeflow_cdc.sources.mysql.connection import Connection, error_code, of_one_table, quote
 from lakeflow_cdc.sources.mysql.ddl import partitions
@@ -23,10 +25,25 @@ _LABELS_PER_QUERY = 500  # under the servers' limit on recursion
 
 
 def list_tables(connection: Connection) -> list[TableName]:
-    rows = connection.query(
-        "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type IN ('BASE TABLE', %s)",
-        VERSIONED,
-    )
+    return _listed(connection, {})
+
+
+def list_included(connection: Connection, selection: Selection) -> list[TableName]:
+    """Jobs ask this again and again, so the server is told the names that the globs spell out, and skips the rest."""
+    spelt = dict(zip(("table_schema", "table_name"), spelt_names(selection.include), strict=True))
+    # MySQL refuses to compare a name with a character of four bytes, which no name can hold.
+    allowed = {
+        column: sorted(name for name in names if max(name) <= "\uffff")
+        for column, names in spelt.items()
+        if names is not None
+    }
+    return [name for name in _listed(connection, allowed) if name in selection] if all(allowed.values()) else []
+
+
+def _listed(connection: Connection, allowed: Mapping[str, list[str]]) -> list[TableName]:
+    """`allowed` has the values that some columns of the catalog must have."""
+    sql = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type IN ('BASE TABLE', %s)"
+    rows = connection.query(sql + "".join(f" AND {column} IN %s" for column in allowed), VERSIONED, *allowed.values())
     return sorted(TableName(*row) for row in rows if row[0] not in SYSTEM_DATABASES)
 
 

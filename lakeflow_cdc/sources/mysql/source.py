@@ -80,7 +80,7 @@ class MySqlSession:
         visibility.freeze(self._connection)
 
     def tables(self) -> list[TableName]:
-        return [name for name in catalog.list_tables(self._connection) if name in self._selection]
+        return catalog.list_included(self._connection, self._selection)
 
     def catalog(self) -> dict[TableName, list[str]]:
         return catalog.list_columns(self._connection)

@@ -43,7 +43,7 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 # What to do with a table's rows: decode them, report why they cannot be, or pass over them.
 Mapped = Layout | tuple[TableName, str] | None
 
-_MOST_MAPS = 10_000
+_SPARE_MAPS = 10_000  # kept beside one for each known table
 _RELIST_SECONDS = 60  # a table can appear, or become readable, with nothing in the log
 _MISREAD = "Its definition in MySQL is not the one that the DDL in the binlog leads to."
 _OVERLOOKED = "Cascades change a column that another is generated from, and an earlier version did not follow that."
@@ -74,6 +74,7 @@ class KnownTables:
         self._may_lack_partitions = {name for name, seen in self._seen.items() if not seen.table.partitioning}
         self._incomplete_since: Position | None = start
         self._relist_at = 0.0
+        self._seen_at_listing: dict[TableName, Seen] = {}
         self._looked_for: set[TableName] = set()
         self._named: set[TableName] = set()
         self._watched: dict[TableName, Position] = {}
@@ -96,7 +97,10 @@ class KnownTables:
         self._watch(self._incomplete_since)
         self._incomplete_since, self._relist_at = None, time.monotonic() + _RELIST_SECONDS
         self._named.clear()
-        self.maps.clear()
+        # Reading a thousand maps again takes half a second, so those that worked stay unless a definition has changed.
+        is_unchanged, self._seen_at_listing = self._seen == self._seen_at_listing, dict(self._seen)
+        for described in [key for key, mapped in self.maps.items() if not is_unchanged or isinstance(mapped, tuple)]:
+            del self.maps[described]
 
     def is_concerned_by(self, statement: Statement) -> bool:
         for database, table in statement.reach + statement.reveals:
@@ -191,7 +195,7 @@ class KnownTables:
             mapped = name, str(error)
         except Exception as error:  # which may not come again
             return name, unreadable(position, cause_for_table(error))
-        if len(self.maps) >= _MOST_MAPS:
+        if len(self.maps) >= len(self._seen) + _SPARE_MAPS:
             self.maps.clear()
         self.maps[described] = mapped
         return mapped

@@ -73,8 +73,8 @@ def describe_missing(
     """
     earliest = log_status(connection).position
     found: dict[TableName, MySqlTable] = {}
-    mentioned = {name for name in named if name.database not in catalog.SYSTEM_DATABASES}
-    names = [name for name in sorted({*catalog.list_tables(connection), *mentioned}) if name in selection]
+    mentioned = {name for name in named if name in selection and name.database not in catalog.SYSTEM_DATABASES}
+    names = sorted({*catalog.list_included(connection, selection), *mentioned})
     listed = set(names)
     for name in names:  # which grows
         if table := known[name].table if name in known else _described(connection, name):
