@@ -199,7 +199,8 @@ class Target:
 
     def _delete(self, alteration: Alteration, deleted: Deletion) -> None:
         copy, table = self._copy, self._table
-        doubt = deletion.in_doubt(copy, deleted, table.columns())
+        recorded = self.control.copies.read()[copy.route].copy or copy
+        doubt = deletion.in_doubt(copy, recorded, deleted, table.columns())
         if doubt and not self._current().where(doubt).isEmpty():
             names = ", ".join(deleted.columns)
             raise OutdatedError(

@@ -7,6 +7,7 @@ import pytest
 
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.binlog.seen import Seen
+from tests.support import servers
 from tests.support.following import follow
 from tests.support.memory import replay
 from tests.support.partitions import SCHEMES, Scheme, is_in_doubt
@@ -151,6 +152,55 @@ def test_rows_that_their_landed_value_does_not_place_are_in_doubt(db, scheme, do
     rows = db.read("t")[0].to_pylist()
     deletion = partitioning_in(db, db.definitions()).deletion("DROP PARTITION", ["p0"])
     assert sorted(row["id"] for row in rows if is_in_doubt(row, deletion)) == doubted
+
+
+@pytest.mark.needs("mysql")
+@pytest.mark.parametrize(("algorithm", "gaps", "rows"), [("COPY", 1, 11), ("INPLACE", 0, 9), ("DEFAULT", 0, 9)])
+def test_partition_that_is_dropped_by_a_copy_keeps_its_rows(db, algorithm, gaps, rows):
+    make(db, NUMBERS)
+    assert len(follow(db, f"ALTER TABLE t ALGORITHM = {algorithm}, DROP PARTITION p1")[0]) == gaps
+    assert db.sql("SELECT COUNT(*) FROM t") == [(rows,)]
+
+
+def test_partition_keeps_its_rows_on_a_server_that_alters_by_a_copy(db):
+    make(db, NUMBERS)
+    setting = "alter_algorithm" if servers.has("mariadb") else "old_alter_table"
+    db.sql(f"SET GLOBAL {setting} = 1")
+    try:
+        gaps, _ = follow(db, "ALTER TABLE t DROP PARTITION p1")
+    finally:
+        db.sql(f"SET GLOBAL {setting} = DEFAULT")
+    assert [gap.reason for gap in gaps] == ["DROP PARTITION changed its rows."]
+    assert db.sql("SELECT COUNT(*) FROM t") == [(11,)]
+
+
+def test_bound_that_the_server_takes_for_a_negative_one_is_not_read_as_written(db):
+    scheme = Scheme("v INT", "RANGE (v)", [f"({2**64 - 5})", "(10)"], ["-9", "1"])
+    make(db, scheme)
+    gaps, _ = follow(db, "ALTER TABLE t TRUNCATE PARTITION p0")
+    assert db.sql("SELECT v FROM t") == [(1,)]
+    assert [gap.reason for gap in gaps] == ["TRUNCATE PARTITION changed its rows."]
+
+
+@pytest.mark.parametrize(("old", "new"), [(f"({2**63 + 9})", 30), ("MAXVALUE", 2**63 - 1)])
+def test_range_that_the_server_lets_shrink_costs_a_copy(db, old, new):
+    make(db, Scheme("v BIGINT UNSIGNED", "RANGE (v)", ["(10)", old], ["1", "20", str(2**63 + 5)]))
+    shrink = f"ALTER TABLE t REORGANIZE PARTITION p1 INTO (PARTITION p1 VALUES LESS THAN ({new}))"
+    gaps, _ = follow(db, f"{shrink}; ALTER TABLE t DROP PARTITION p1")
+    assert [gap.reason for gap in gaps] == [f"{verb} PARTITION changed its rows." for verb in ("REORGANIZE", "DROP")]
+
+
+@pytest.mark.needs("mysql")
+def test_misplaced_row_that_reorganizing_removes_costs_a_copy(db):
+    make(db, Scheme("v INT", "RANGE (v)", ["(10)", "(20)"], ["1"]))
+    db.sql("CREATE TABLE u (id INT, v INT); INSERT INTO u VALUES (99, 99)")
+    gaps, _ = follow(
+        db,
+        "ALTER TABLE t EXCHANGE PARTITION p1 WITH TABLE u WITHOUT VALIDATION; "
+        "ALTER TABLE t REORGANIZE PARTITION p1 INTO (PARTITION p1 VALUES LESS THAN (30))",
+    )
+    assert db.sql("SELECT v FROM t") == [(1,)]
+    assert gaps[-1].reason == "REORGANIZE PARTITION changed its rows."
 
 
 def test_bounds_that_ddl_does_not_tell_are_taken_from_the_catalog(db):

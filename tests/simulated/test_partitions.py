@@ -1,5 +1,7 @@
 """A dropped or truncated partition in each mode, during a copy, and where the landed rows do not tell it."""
 
+from dataclasses import replace
+
 import pytest
 
 from lakeflow_cdc.snapshot import plan
@@ -69,3 +71,19 @@ def test_row_in_doubt_costs_a_copy(rig):
     db.sql("ALTER TABLE t DROP PARTITION a")
     rig.pipeline().run(once=True)
     assert (copies(rig), rig.differences()) == ({"t": 2}, [])
+
+
+@pytest.mark.parametrize("is_old", [False, True], ids=["with texts", "copied by 0.1.0"])
+def test_null_is_in_doubt_where_it_may_be_an_impossible_date_with_no_text(rig, is_old):
+    db = rig.db
+    db.fill("t", 2, "id INT, day DATE", "n, ELT(n, NULL, '2024-01-01')")
+    db.sql(f"ALTER TABLE t {BY_ID.format(2000).replace('(id)', '(YEAR(day))')}")
+    rig.pipeline().snapshot()
+    if is_old:
+        copy = rig.copy("t")
+        old = replace(copy, schema=replace(copy.schema, generated=None))
+        rig.control.copies.record(begun=[old], chunks=[(old, chunk) for chunk in copy.chunks])
+    db.sql("ALTER TABLE t ADD v INT; ALTER TABLE t DROP PARTITION a")
+    rig.pipeline().run(once=True)
+    assert copies(rig) == {"t": 1 + is_old}
+    assert rig.differences() == []

@@ -34,10 +34,16 @@ def deleted(copy: Copy, deletion: Deletion, position: Position) -> str:
     return f"({condition}) AND {POSITION} <= {text(position.sortable)}" if position < copy.high else condition
 
 
-def in_doubt(copy: Copy, deletion: Deletion, held: Sequence[Column]) -> str | None:
-    """The rows for which `deleted` does not decide, in a table that has those columns. None if there can be none."""
-    texts = (find(held, text_column(name).name) for name in deletion.columns)
+def in_doubt(copy: Copy, recorded: Copy, deletion: Deletion, columns: Sequence[Column]) -> str | None:
+    """Return a condition for the rows that `deleted` may judge wrongly, or None if there can be none.
+
+    `recorded` is the copy as it was made, before any DDL. `columns` are those of the landed table.
+    """
+    texts = (find(columns, text_column(name).name) for name in deletion.columns)
     doubts = [f"{quote(column.name)} IS NOT NULL" for column in texts if column]
+    if recorded.schema.generated is None:  # version 0.1.0 made it, and landed impossible dates with no text
+        dates = (name for name in deletion.columns if copy.schema.lake_type(name) in ("date", "timestamp_ntz"))
+        doubts += [f"{quote(name)} IS NULL" for name in dates]
     if deletion.sure is not None:
         doubts.append(f"NOT ({_any(deletion.sure, copy.schema)})")
     return " OR ".join(doubts) or None

@@ -25,6 +25,10 @@ class ServerFacts:
         [(text,)] = self._query("SELECT CONVERT_TZ(%s, %s, %s)", time.isoformat(" "), source, target)
         return datetime.fromisoformat(text) if text else None
 
+    def alters_by_copy(self) -> bool:
+        settings = self._query("SHOW GLOBAL VARIABLES WHERE variable_name IN ('old_alter_table', 'alter_algorithm')")
+        return any(value in ("ON", "COPY") for _, value in settings)
+
     def printed(self, document: str) -> str | None:
         [(text,)] = self._query("SELECT CAST(IF(JSON_VALID(%s), %s, NULL) AS JSON)", document, document)
         return text and str(text)

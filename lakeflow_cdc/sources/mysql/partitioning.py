@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby, product
+from math import inf
 from typing import Literal, cast, get_args
 
 from lakeflow_cdc.model.deletions import Condition, DatePart, Deletion, Match
@@ -64,6 +65,11 @@ class Partitioning:
             chosen = (partition for partition in self.partitions if partition.name in names)
             found = Deletion(clause, tuple(_listed(self.terms, chosen)), self._placed_by_list())
         return found if len(repr(found)) <= _LONGEST_DELETION else None
+
+    def ends_below(self, other: "Partitioning") -> bool:
+        """Whether both are ranges, and the last bound of this one is the lower."""
+        ends = [(*scheme.partitions[-1].values[0], inf) for scheme in (self, other) if scheme.method == "RANGE"]
+        return len(ends) == 2 and ends[0] < ends[1]
 
     def _in_ranges(self, names: Collection[str]) -> Iterator[tuple[Match, ...]]:
         lower: tuple[Value, ...] | None = None

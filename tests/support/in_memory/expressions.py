@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import cache, partial
 from types import SimpleNamespace
 
@@ -278,6 +278,8 @@ def _of(node):
             return _of(node.this).cast(node.to.sql("spark").lower().replace(" ", ""))
         case exp.Coalesce():
             return _across(operator.itemgetter(0))(*map(_of, (node.this, *node.expressions)))
+        case exp.DateFromUnixDate():
+            return lit(date(1970, 1, 1) + timedelta(node.this.to_py()))
         case exp.Paren():
             return _of(node.this)
         case exp.Not():

@@ -14,7 +14,7 @@ from lakeflow_cdc.sources.mysql.foreign_keys import NamedKey
 _CONSTRAINTS = ("PRIMARY", "UNIQUE", "FOREIGN", "CHECK")
 _PLAIN_INDEXES = ("INDEX", "KEY", "FULLTEXT", "SPATIAL")
 _IDLE_OPTIONS = (
-    "ALGORITHM", "LOCK", "COMMENT", "AUTO_INCREMENT", "ROW_FORMAT", "KEY_BLOCK_SIZE", "STATS_AUTO_RECALC",
+    "LOCK", "COMMENT", "AUTO_INCREMENT", "ROW_FORMAT", "KEY_BLOCK_SIZE", "STATS_AUTO_RECALC",
     "STATS_PERSISTENT", "STATS_SAMPLE_PAGES", "COMPRESSION", "ENCRYPTION", "MAX_ROWS", "MIN_ROWS", "AVG_ROW_LENGTH",
     "CHECKSUM", "PACK_KEYS", "DELAY_KEY_WRITE", "TABLESPACE", "AUTOEXTEND_SIZE", "PAGE_CHECKSUM", "PAGE_COMPRESSED",
     "PAGE_COMPRESSION_LEVEL", "TRANSACTIONAL", "TABLE_CHECKSUM", "CONNECTION", "DATA DIRECTORY", "INDEX DIRECTORY",
@@ -58,6 +58,7 @@ class Clauses:
     loses_rows: str | None = field(default=None, compare=False)  # the clause that does
     repartition: Repartition | None = field(default=None, compare=False)
     validates: bool = field(default=True, compare=False)
+    algorithm: str = field(default="default", compare=False)
 
     @property
     def may_misplace(self) -> bool:
@@ -110,6 +111,8 @@ def read_option(words: Words, clauses: Clauses) -> bool:
     charset = ("CHARACTER SET", "CHAR SET", "CHARSET")
     if words.take_any(*_IDLE_OPTIONS):
         words.setting()
+    elif words.take("ALGORITHM"):
+        clauses.algorithm = words.setting()
     elif words.take("ENGINE"):
         clauses.engine = words.setting()
     elif words.take_any(*(f"CONVERT TO {phrase}" for phrase in charset)):

@@ -42,5 +42,8 @@ class Server(Protocol):
     def convert(self, time: datetime, source: str, target: str) -> datetime | None:
         """Between two of its time zones."""
 
+    def alters_by_copy(self) -> bool:
+        """Whether its settings make ALTER TABLE use ALGORITHM=COPY where a statement names none."""
+
     def printed(self, document: str) -> str | None:
         """As a JSON column gives it back."""

@@ -145,7 +145,7 @@ class _Run:
         if clauses.loses_rows:  # EXCHANGE PARTITION names a second table
             if clauses.redefine:
                 raise NotUnderstoodError
-            if not (clauses.repartition and self._remove_rows(name, clauses.repartition)):
+            if not (clauses.repartition and self._remove_rows(name, clauses.repartition, clauses.algorithm)):
                 self._lose("recopy", f"{clauses.loses_rows} changed its rows.", cascades=False)
         elif replace(clauses, name=None).redefine or name in effects.shadows:
             shadow, before, query = effects.shadows.get(name), self._known(name), self.statement.query
@@ -163,9 +163,11 @@ class _Run:
         if clauses.name and clauses.name != name:
             self._rename(((name, clauses.name),))
 
-    def _remove_rows(self, name: TableName, change: Repartition) -> bool:
-        """Whether it could be told which rows are gone."""
+    def _remove_rows(self, name: TableName, change: Repartition, algorithm: str) -> bool:
+        """Return whether it could be told which rows are gone."""
         effects = self.effects
+        if change.clause == "DROP PARTITION" and self._is_by_copy(algorithm):
+            return False  # the server then moves the rows into the next partition
         if change.empties:
             effects.emptied.add(name)
         elif name in effects.tables and (deletion := change.deletion(effects.tables[name], self.statement.query)):
@@ -175,10 +177,16 @@ class _Run:
         self._distrust_shadows(name)
         return True
 
+    def _is_by_copy(self, algorithm: str) -> bool:
+        return self.server.alters_by_copy() if algorithm == "default" else algorithm == "copy"
+
     def _repartition(self, name: TableName, change: Repartition | None) -> None:
         if change and (table := self.effects.tables.get(name)):
             found = partitions.repartitioned(table, change, self.statement.query, self.server)
             self.effects.tables[name] = replace(table, partitioning=found)
+            if change.may_leave_rows_out(table, found):  # which the server removes, or leaves in the wrong partition
+                self.effects.tables[name] = replace(table, partitioning=found, has_strays=True)
+                self._lose("recopy", f"{change.clause} changed its rows.", cascades=False)
 
     def _rename(self, pairs: tuple[tuple[TableName, TableName], ...]) -> None:
         effects, before = self.effects, dict(self.effects.tables)

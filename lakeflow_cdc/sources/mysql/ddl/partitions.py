@@ -48,6 +48,11 @@ class Repartition:
                 return table.partitioning.deletion(self.clause, _names(words))
         return None
 
+    def may_leave_rows_out(self, table: MySqlTable, after: Partitioning | None) -> bool:
+        """The server is meant to refuse a narrower range, but it compares the bounds as signed numbers."""
+        is_narrower = bool(after and table.partitioning and after.ends_below(table.partitioning))
+        return self.clause == "REORGANIZE PARTITION" and (is_narrower or table.has_strays)
+
     @property
     def empties(self) -> bool:
         return (self.clause, self.rest.upper()) == ("TRUNCATE PARTITION", "ALL")
@@ -198,6 +203,8 @@ class _Reader:
             value = None
         elif term.function or term.kind == "integer":
             value = self._number(words)
+            if value >= 2**63 and (term.function or not column.unsigned):
+                raise NotUnderstoodError  # MySQL takes it for a negative number
         elif term.kind == "text":
             value = _text(column, words)
         else:
