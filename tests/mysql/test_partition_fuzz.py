@@ -1,4 +1,4 @@
-"""Random partitions, rows and DDL. The server may refuse a statement, and what it accepts must be followed or copied."""
+"""Random partitions, rows and DDL. Each statement that the server accepts must be followed, or cost a new copy."""
 
 import os
 import random
