@@ -223,7 +223,8 @@ def test_pipeline_and_its_state_in_a_delta_catalog(rig):
     }
     assert rig.differences() == []
     assert not (rig.folder / "state" / db.name / "control").exists()
-    assert rig.spark.table(f"cdc_state._cdc_{db.name}_apply").count() == 2
+    rows = rig.spark.table(f"cdc_state._cdc_{db.name}_apply").collect()
+    assert sorted(row.table or "" for row in rows) == ["", "T", "lost"]  # the source's own row names no table
 
 
 @pytest.mark.slow
