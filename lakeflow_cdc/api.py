@@ -35,6 +35,7 @@ from lakeflow_cdc.runtime.demo import Demo, run_demo
 from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.recording import Recorder
 from lakeflow_cdc.runtime.services import LazySpark, open_topics
+from lakeflow_cdc.runtime.stop_event import StopEvent
 from lakeflow_cdc.sources import open_source
 from lakeflow_cdc.subscribe.consumer import Consumer
 from lakeflow_cdc.subscribe.reading import Start, Subscription, table_globs
@@ -245,11 +246,15 @@ class Pipeline:
     @contextmanager
     def _services(self) -> Iterator[tuple[Mapping[str, Topic], Event]]:
         require_none_fatal(ConfigError, kafka_problems(self._config, on_cluster=False))
-        stop = Event()
-        self._running.append(stop)
+        with self._stoppable() as stop, open_topics(self._config) as topics:
+            yield topics, stop
+
+    @contextmanager
+    def _stoppable(self) -> Iterator[Event]:
+        """Gives an event that `stop` sets."""
+        self._running.append(stop := StopEvent())
         try:
-            with open_topics(self._config) as topics:
-                yield topics, stop
+            yield stop
         finally:
             self._running.remove(stop)
 
@@ -274,9 +279,7 @@ class Pipeline:
     def _run(self, job: Callable[[Jobs], None], names: Sequence[JobName]) -> None:
         """For a job that moves rows. It starts again whenever its file has come to hide more."""
         source, lake = set(names) != {"apply"}, set(names) != {"capture"}
-        stop = Event()
-        self._running.append(stop)
-        try:
+        with self._stoppable() as stop:
             while not stop.is_set():
                 config = self._as_written
                 try:
@@ -289,8 +292,6 @@ class Pipeline:
                         raise
                     log.warning("%s hides more than it did, so the job starts again with it", config.saved.file)
                     self._open(load(config.saved.file))
-        finally:
-            self._running.remove(stop)
 
     @contextmanager
     def _starting(self, names: Sequence[JobName]) -> Iterator[None]:
@@ -310,9 +311,7 @@ class Pipeline:
     @contextmanager
     def _jobs(self, source: bool = False, kafka: bool = True, lake: bool = True) -> Iterator[Jobs]:
         """The arguments say what the job uses, which must be usable."""
-        stop = Event()
-        self._running.append(stop)
-        try:
+        with self._stoppable() as stop:
             require_none_fatal(
                 SourceError, [problem for one in self._sources.values() if source for problem in one.problems()]
             )
@@ -324,8 +323,6 @@ class Pipeline:
                 self._meters.uses_lake |= lake
                 config = self._config if lake else self._as_written  # capture needs no Spark, and touches no bucket
                 yield Jobs(config, self._sources, self._spark, stop, self._meters)
-        finally:
-            self._running.remove(stop)
 
     def _reporter(self) -> Callable[[], None]:
         return Reporter(self._config, self._spark).report
