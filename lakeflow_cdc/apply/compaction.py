@@ -1,6 +1,5 @@
 """Compacts the tables that apply has changed, in short steps between its batches."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -24,7 +23,7 @@ from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.blame import blame
 from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.failures import Work
-from lakeflow_cdc.model.route_state import RouteStates
+from lakeflow_cdc.model.route_state import RouteStates, by_target
 from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.rules.routing import layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -112,13 +111,11 @@ class Compactor:
             due = {name: wear for name, wear in self._wear.items() if wear.is_due and name not in busy_tables}
         if not due:
             return {}
-        by_target = defaultdict(list)
-        for route, route_state in route_states.items():
-            by_target[route.target].append(route_state)
+        routes = by_target(route_states)
         copies, known_failures, now = dict[TableName, Copy](), self._attempts.failures(), datetime.now(UTC)
         locks = {name: self._control.locks.table(name) for name in due}
         for name, wear in due.items():
-            copy, failures = copy_to_compact(by_target[name]), known_failures.get(str(name))
+            copy, failures = copy_to_compact(routes.get(name, {}).values()), known_failures.get(str(name))
             is_alone = wear.needs_spark or bool(failures and failures.may_be_too_large)
             if not copy or (failures and not failures.is_due(now)) or (is_alone and copies):
                 continue
