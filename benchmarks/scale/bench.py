@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,6 +28,7 @@ from tests.support.sinks import read_with_deltalake
 
 _LONGEST_SECONDS = 1800
 _MOST_ROWS_WITHOUT_SPARK = 1000
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # the fractions of its multiples are evenly spread, however many are taken
 _CHANGED = "COALESCE(SUM(hits * CRC32(email)), 0)"  # rows that were never updated add nothing
 
 
@@ -82,7 +84,7 @@ class Bench:
 class Landing:
     def __init__(self, server, file):
         self._server, self.file, self._log, self.process = server, file, file.with_name("command.log"), None
-        self.config, self.dice = load(file), random.Random(1)
+        self.config, self.dice, self._turns = load(file), random.Random(1), Counter()
 
     @cached_property
     def control(self):
@@ -131,13 +133,23 @@ class Landing:
     def land(self, statement, tables):
         """Returns the seconds from the source's commit until each of the tables has a new version."""
         versions = [(target, target.version()) for target in map(self.target, tables)]
+        self._wait_for_turn(tuple(tables))
         self._server.sql(statement)
         started = time.monotonic()
         for target, version in versions:
             self.wait_until(lambda target=target, version=version: target.version() != version, 0.02)
         seconds = time.monotonic() - started
-        time.sleep(self.dice.uniform(2, 3))  # so that the next change comes at any point of apply's interval
+        time.sleep(2)  # so that the batch ends before the next change
         return seconds
+
+    def _wait_for_turn(self, tables):
+        """Spreads the changes of each set of tables over the same points of apply's interval.
+
+        Spark starts batches at multiples of the interval. Random points would move a median by more than a goal allows.
+        """
+        self._turns[tables] += 1
+        interval = self.config.apply.interval.total_seconds()
+        time.sleep((self._turns[tables] * _GOLDEN_RATIO * interval - time.time()) % interval)
 
     def wait_until(self, condition, pause):
         deadline = time.monotonic() + _LONGEST_SECONDS
