@@ -1,4 +1,5 @@
-# One table, landed twice: as it is now, and with every version that it has had. Neither shows an address.
+# SCD type 2 history with PII masking. One table lands in two targets: a mirror of the current rows, and a history
+# of every version. Neither target shows an email address.
 version: 1
 name: customers
 sources:
@@ -13,21 +14,22 @@ sink:
   format: delta
   path: ./lake
 
-# Equal values get equal hashes in every table, so they still join. Whoever has the key can test a guess.
+# Equal values get equal hashes in every table, so hashed columns can still be joined.
+# Keep the key secret: anyone who has it can check a guessed value against a hash.
 hash_key: ${HASH_KEY}
 
 rules:
   - match: shop.customers
-    # Capture does this, so neither column's values reach Kafka.
+    # Capture masks these columns, so their original values never reach Kafka.
     columns:
       exclude: [password_hash]
       hash: [email]
     target:
       - crm.customers
       - target: history.customers
-        mode: history # a row for each version, from `_cdc_valid_from` to `_cdc_valid_to`
+        mode: history # one row for each version, valid from `_cdc_valid_from` to `_cdc_valid_to`
         derive:
           is_nordic: country IN ('DK', 'FI', 'IS', 'NO', 'SE')
 
-# Once a customer is deleted in MySQL, this removes their past:
+# For a GDPR request, delete the customer in MySQL, let the pipeline catch up, and then erase their history:
 #   lakeflow-cdc erase history-with-masking.yaml shop.customers --where "id = 42"

@@ -1,4 +1,4 @@
-# Iceberg in a catalog, with the tables and the state on S3. docs/sinks.md explains the keys.
+# Iceberg tables in a catalog, with the tables' files and the state on S3. docs/sinks.md explains the keys.
 version: 1
 name: shop
 

@@ -1,4 +1,4 @@
-# Delta in a folder, with the defaults spelled out. docs/pipeline-file.md explains them.
+# Delta tables in a folder, with the default values written out. docs/pipeline-file.md explains each key.
 version: 1
 name: shop
 
@@ -12,7 +12,7 @@ sources:
     include:
       - shop.*
     exclude:
-      - {match: shop.tmp_*, optional: true} # there need be no such table
+      - {match: shop.tmp_*, optional: true} # optional: it is no error if no table matches
     # server_id: 5400-5500
     start: snapshot
 
@@ -23,7 +23,7 @@ sink:
 # state: ./lake/_cdc
 
 kafka:
-  # Without this key, a one-node broker is started on loopback.
+  # Without bootstrap_servers, the pipeline starts its own one-node Kafka broker on loopback.
   # bootstrap_servers: kafka-1:9092,kafka-2:9092
   topic_prefix: lakeflow-cdc
   retention: 7d

@@ -1,4 +1,4 @@
-# Example alerts, for jobs that run with --metrics and are scraped as the job `lakeflow-cdc`.
+# Example alerts. Start the jobs with --metrics, and scrape them under the Prometheus job name `lakeflow-cdc`.
 groups:
   - name: lakeflow-cdc
     rules:

@@ -1,10 +1,12 @@
-# The orders of every shard on two servers, in one table. `_cdc_source` says where each row is from.
+# Merges the `orders` tables of all shards on two servers into one target.
+# The column `_cdc_source` says which shard each row comes from.
 version: 1
 name: orders
 sources:
   eu:
     type: mysql
-    host: eu.db.example.com # its certificate is checked. If no public authority signed it, `check` gives the `tls` line.
+    # The server's certificate is verified. If no public authority signed it, `check` prints the `tls` line to add.
+    host: eu.db.example.com
     user: cdc
     password: ${MYSQL_PASSWORD}
     include:
@@ -21,14 +23,14 @@ sink:
   path: ./lake
 
 rules:
-  # One target for many tables merges them. A shard that is made later joins by itself.
+  # Tables that have the same target are merged. A shard that is created later is added automatically.
   - match: 're:shop_\d+\.orders'
     target: sales.orders
-    where: status <> 'test' # a row that stops matching leaves, and one that starts matching arrives
-    on_drop: drop # a dropped shard takes its rows with it, and no others
+    where: status <> 'test' # a row is deleted when it stops matching, and inserted when it starts matching
+    on_drop: drop # when a shard is dropped, only that shard's rows are deleted from the target
     partition_by: [_cdc_source]
 
-  # Later rules add to earlier ones. Shards may differ in what they derive.
+  # Later rules add to earlier rules. Each shard can have its own expression for a derived column.
   - match: eu:*
     derive:
       region: "'eu'"

@@ -1,4 +1,4 @@
-# Every table of one database, also those made later, and one report that is kept fresh beside them.
+# Replicates every table of one database, including tables that are created later, and keeps one report up to date.
 version: 1
 name: shop
 sources:
@@ -10,7 +10,7 @@ sources:
     include:
       - shop.*
     exclude:
-      - {match: shop.tmp_*, optional: true} # there need be no such table
+      - {match: shop.tmp_*, optional: true} # optional: it is no error if no table matches
 sink:
   format: delta
   path: ./lake
@@ -20,15 +20,15 @@ rules:
   - match: shop.*
     target: raw.{database}_{table}
     columns:
-      exclude: ["password*"] # in whichever table has such a column
+      exclude: ["password*"] # applies to every table that has such a column
 
-  # A downstream streaming job can read this table's changes.
+  # With Delta's change data feed on, a downstream streaming job can read this table's changes.
   - match: shop.orders
     table_properties:
       delta.enableChangeDataFeed: true
 
 views:
-  # Worked out from one position of the source, and only when its inputs have changed.
+  # The view reads both tables at the same source transaction. It is refreshed only when its inputs have changed.
   - target: reports.daily_revenue
     every: 5m
     sql: |
