@@ -21,7 +21,8 @@ COMMAND = [sys.executable, "-m", "lakeflow_cdc"]
 WITH_AN_OLD_PLAN = [
     sys.executable,
     "-c",
-    "from lakeflow_cdc.sources.mysql.table import MySqlTableReader as Reader; from lakeflow_cdc.cli.main import main; "
+    "from lakeflow_cdc.sources.mysql.snapshot.table_reader import MySqlTableReader as Reader; "
+    "from lakeflow_cdc.cli.main import main; "
     "Reader.cuts = lambda *_: iter(()); main()",
 ]
 SUMS = "SELECT COUNT(*), SUM(id), SUM(v), SUM(CRC32(pad)) FROM {}.t"

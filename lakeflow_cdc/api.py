@@ -19,27 +19,27 @@ import pyarrow as pa
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import hides_more
-from lakeflow_cdc.lake.settings import settings_restored
+from lakeflow_cdc.demo.run import Demo, run_demo
+from lakeflow_cdc.lake.sql.session_settings import settings_restored
 from lakeflow_cdc.model.errors import ConfigError, SourceError
-from lakeflow_cdc.model.runs import JobName
+from lakeflow_cdc.model.names import Selection
 from lakeflow_cdc.model.spark_errors import spark_errors
-from lakeflow_cdc.model.tables import Selection
-from lakeflow_cdc.ops.check import Check, check, kafka_problems, lake_problems
-from lakeflow_cdc.ops.erased import Erasure
-from lakeflow_cdc.ops.requests import request
-from lakeflow_cdc.ops.status import Reporter, Status, read_status
+from lakeflow_cdc.model.state.runs import JobName
+from lakeflow_cdc.ops.check.job import Check, check, kafka_problems, lake_problems
+from lakeflow_cdc.ops.erase.results import Erasure
+from lakeflow_cdc.ops.resnapshot import request
+from lakeflow_cdc.ops.status.tables import Reporter, Status, read_status
 from lakeflow_cdc.ops.verify.results import Verification
 from lakeflow_cdc.rules.exposure import may_hide
 from lakeflow_cdc.rules.matching import reading_rule
-from lakeflow_cdc.runtime.demo import Demo, run_demo
-from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.recording import Recorder
 from lakeflow_cdc.runtime.services import LazySpark, open_topics
 from lakeflow_cdc.runtime.stop_event import StopEvent
+from lakeflow_cdc.runtime.supervisor import Jobs
 from lakeflow_cdc.sources import open_source
 from lakeflow_cdc.subscribe.consumer import Consumer
-from lakeflow_cdc.subscribe.reading import Start, Subscription, table_globs
 from lakeflow_cdc.subscribe.stops import Stops
+from lakeflow_cdc.subscribe.subscription import Start, Subscription, table_globs
 from lakeflow_cdc.subscribe.tail import Format, Tail
 from lakeflow_cdc.telemetry.logs import log, require_none_fatal
 from lakeflow_cdc.telemetry.meters import Meters
@@ -158,7 +158,7 @@ class Pipeline:
 
         With `consistent`, they stand at one transaction of each source: the newest such, or the newest at `as_of`.
         """
-        from lakeflow_cdc.ops.query import run_query  # its parser is slow to import
+        from lakeflow_cdc.ops.sql import run_query  # its parser is slow to import
 
         with _using_spark():
             return run_query(self._config, self._spark, query, consistent, as_of)
@@ -216,7 +216,7 @@ class Pipeline:
         With `dry_run`, change nothing, and report the same tables and counts.
         """
         require_none_fatal(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours))
-        from lakeflow_cdc.ops.erase import erase  # imports Spark
+        from lakeflow_cdc.ops.erase.job import erase  # imports Spark
 
         with _using_spark():
             return erase(self._config, self._spark, table, where, dry_run)
@@ -224,7 +224,7 @@ class Pipeline:
     @contextmanager
     def metrics(self, address: str | int) -> Iterator[int]:
         """Serve Prometheus metrics of the jobs that run in this block, at a port on loopback or at HOST:PORT."""
-        from lakeflow_cdc.ops.metrics import PipelineCollector, serving
+        from lakeflow_cdc.ops.status.metrics import PipelineCollector, serving
 
         self._meters.are_served = True
         collector = PipelineCollector(
@@ -259,7 +259,7 @@ class Pipeline:
             self._running.remove(stop)
 
     def _try(self, rows: int) -> Status:
-        from lakeflow_cdc.ops import trial
+        from lakeflow_cdc.ops import sample as trial
 
         if rows < 1:
             raise ConfigError("A sample needs at least one row. Give a number such as 1000.")

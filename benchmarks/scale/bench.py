@@ -22,7 +22,7 @@ from lakeflow_cdc.config.schema import MaintainConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.local.mysql import LocalMySql
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.rules.routing import rule_of
 from tests.support.sinks import read_with_deltalake
 

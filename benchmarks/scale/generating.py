@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from lakeflow_cdc.lake.files.edits import Edit
-from lakeflow_cdc.lake.metadata_tables import MetadataTables
-from lakeflow_cdc.model.schema import arrow_schema
+from lakeflow_cdc.lake.metadata.tables import MetadataTables
+from lakeflow_cdc.model.schema.table import arrow_schema
 from lakeflow_cdc.storage.file_ids import new_file_id
 from tests.support import aged_iceberg
 

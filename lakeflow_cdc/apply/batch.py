@@ -9,35 +9,36 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from lakeflow_cdc.apply import kept_headers, planner, topic_reader
 from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph, Span, spans_of
-from lakeflow_cdc.apply.compaction import Compactor
-from lakeflow_cdc.apply.consistent_cuts import Cutter, ends_of
-from lakeflow_cdc.apply.edits import Edits
-from lakeflow_cdc.apply.executor import Executor
-from lakeflow_cdc.apply.grouping import groups_of, unready_owners
-from lakeflow_cdc.apply.header_index import HeaderIndex, Message
-from lakeflow_cdc.apply.idle import IdleTargets
-from lakeflow_cdc.apply.inspection import Inspector
-from lakeflow_cdc.apply.pacing import Pacer
-from lakeflow_cdc.apply.planner import Step
-from lakeflow_cdc.apply.removal import removals
-from lakeflow_cdc.apply.retries import smaller
-from lakeflow_cdc.apply.scheduler import Attempt, Scheduler
-from lakeflow_cdc.apply.thinning import Thinner
+from lakeflow_cdc.apply.cuts.cutter import Cutter, ends_of
+from lakeflow_cdc.apply.maintenance.compaction import Compactor
+from lakeflow_cdc.apply.maintenance.inspection import Inspector
+from lakeflow_cdc.apply.maintenance.outside_edits import Edits
+from lakeflow_cdc.apply.maintenance.thinning import Thinner
+from lakeflow_cdc.apply.plan import planner
+from lakeflow_cdc.apply.plan.grouping import groups_of, unready_owners
+from lakeflow_cdc.apply.plan.idle import IdleTargets
+from lakeflow_cdc.apply.plan.pacing import Pacer
+from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.apply.read import kept_headers, topic_reader
+from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
+from lakeflow_cdc.apply.schedule.retries import smaller
+from lakeflow_cdc.apply.schedule.scheduler import Attempt, Scheduler
+from lakeflow_cdc.apply.write.executor import Executor
+from lakeflow_cdc.apply.write.removal import removals
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control, open_control
-from lakeflow_cdc.control.fence import Fence
-from lakeflow_cdc.control.fencing_token import FencingToken
-from lakeflow_cdc.control.pauses import due_now, retry_times
+from lakeflow_cdc.control.locking.fence import Fence
+from lakeflow_cdc.control.locking.fencing_token import FencingToken
+from lakeflow_cdc.control.retries.backoff import due_now, retry_times
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
-from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.route_state import RouteState, RouteStates, followed
-from lakeflow_cdc.model.state import Applied, written_to
-from lakeflow_cdc.model.tables import Route, TableName
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.progress import Applied, written_to
+from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, followed
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.failpoints import failpoint

@@ -11,23 +11,23 @@ from pyspark.errors import StreamingQueryException
 from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
-from lakeflow_cdc.apply import topic_reader
 from lakeflow_cdc.apply.batch import BatchHandler
-from lakeflow_cdc.apply.edits import Edits
-from lakeflow_cdc.apply.executor import Executor
-from lakeflow_cdc.apply.grouping import groups_of
-from lakeflow_cdc.apply.inspection import halts_for_damage
-from lakeflow_cdc.apply.removal import removals
-from lakeflow_cdc.apply.scheduler import Scheduler
+from lakeflow_cdc.apply.maintenance.inspection import halts_for_damage
+from lakeflow_cdc.apply.maintenance.outside_edits import Edits
+from lakeflow_cdc.apply.plan.grouping import groups_of
+from lakeflow_cdc.apply.read import topic_reader
+from lakeflow_cdc.apply.schedule.scheduler import Scheduler
+from lakeflow_cdc.apply.write.executor import Executor
+from lakeflow_cdc.apply.write.removal import removals
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.control import open_control
-from lakeflow_cdc.control.fence import Fence
-from lakeflow_cdc.control.pauses import due_now, retry_times
+from lakeflow_cdc.control.locking.fence import Fence
+from lakeflow_cdc.control.retries.backoff import due_now, retry_times
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.model.route_state import RouteState, followed
+from lakeflow_cdc.model.state.route_state import RouteState, followed
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.meters import Meters

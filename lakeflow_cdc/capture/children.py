@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
 
-from lakeflow_cdc.model.cascades import ForeignKey
-from lakeflow_cdc.model.changes import Definitions, Segment
-from lakeflow_cdc.model.children import Children
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.log.children import Children
+from lakeflow_cdc.model.log.segment import Definitions, Segment
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.foreign_keys import foreign_keys_in
 from lakeflow_cdc.sources.protocol import Source
 

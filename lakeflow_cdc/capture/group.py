@@ -6,11 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from lakeflow_cdc.model.bounds import bounds_of
-from lakeflow_cdc.model.changes import FILE, OFFSET, REMOVALS, UNCHANGED, Lacking, Segment
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import OP
-from lakeflow_cdc.model.texts import texts_in
+from lakeflow_cdc.model.log.bounds import bounds_of
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.segment import FILE, OFFSET, REMOVALS, UNCHANGED, Lacking, Segment
+from lakeflow_cdc.model.schema.table import OP
+from lakeflow_cdc.model.schema.text_columns import texts_in
 from lakeflow_cdc.topic.messages import (
     MESSAGE_BYTES,
     ActionsHeader,

@@ -8,11 +8,11 @@ from typing import TypeVar
 import pyarrow as pa
 
 from lakeflow_cdc.capture.group import messages_of
-from lakeflow_cdc.model.alterations import Alteration
-from lakeflow_cdc.model.blame import blame, cause_of
-from lakeflow_cdc.model.changes import FILE, OFFSET, Actions, Changes, Gap, Segment
+from lakeflow_cdc.model.error_policy import blame, cause_of
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.segment import FILE, OFFSET, Actions, Changes, Gap, Segment
 from lakeflow_cdc.telemetry.at_work import at_work_on, watcher
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log

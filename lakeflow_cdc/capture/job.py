@@ -10,16 +10,16 @@ from threading import Event
 from pydantic import SecretStr
 
 from lakeflow_cdc.capture.children import KnownChildren
-from lakeflow_cdc.capture.deaths import DeathWatch
+from lakeflow_cdc.capture.crash_counter import DeathWatch
 from lakeflow_cdc.capture.group import messages_of
-from lakeflow_cdc.capture.hiding import Hider
 from lakeflow_cdc.capture.isolation import encoded
+from lakeflow_cdc.capture.masking import Hider
 from lakeflow_cdc.capture.resume import first_needed, resume
 from lakeflow_cdc.capture.standby import wait_for_silence
-from lakeflow_cdc.model.changes import Definitions, Segment
 from lakeflow_cdc.model.errors import FencedError, TransientError
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.segment import Definitions, Segment
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.sources.protocol import Source

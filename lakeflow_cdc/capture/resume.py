@@ -1,7 +1,7 @@
 """Where capture goes on from, and which tables it has carried since when."""
 
-from lakeflow_cdc.model.position import Cursor, Position
-from lakeflow_cdc.model.tables import Selection
+from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.names import Selection
 from lakeflow_cdc.sources.protocol import Handover
 from lakeflow_cdc.topic.messages import Carried, Checkpoint, compressed
 from lakeflow_cdc.topic.positions import Positions

@@ -9,7 +9,7 @@ from types import FrameType
 import typer
 
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
-from lakeflow_cdc.model.printable import lines, printable
+from lakeflow_cdc.model.text.printable import lines, printable
 from lakeflow_cdc.telemetry.logs import log, log_to_stderr, traceback_of
 
 FAILED, UNUSABLE, SOME_STOPPED = 1, 2, 3

@@ -10,8 +10,8 @@ from lakeflow_cdc.api import Pipeline
 from lakeflow_cdc.cli import render
 from lakeflow_cdc.config.values import parse_duration
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
-from lakeflow_cdc.model.printable import lines
-from lakeflow_cdc.ops.status import Status
+from lakeflow_cdc.model.text.printable import lines
+from lakeflow_cdc.ops.status.tables import Status
 from lakeflow_cdc.telemetry.logs import log_to_stderr
 from lakeflow_cdc.telemetry.other_logs import log_all_as_json
 

@@ -17,7 +17,7 @@ from lakeflow_cdc.telemetry.other_logs import log_all_as_json
 
 if TYPE_CHECKING:
     from lakeflow_cdc.api import Pipeline
-    from lakeflow_cdc.ops.status import Status
+    from lakeflow_cdc.ops.status.tables import Status
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 from rich import filesize
 from rich.cells import cell_len
 
-from lakeflow_cdc.model.printable import Printable, lines, printable
+from lakeflow_cdc.model.text.printable import Printable, lines, printable
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from lakeflow_cdc.ops.check import Check
-    from lakeflow_cdc.ops.erased import Erasure
-    from lakeflow_cdc.ops.job_status import JobStatus
-    from lakeflow_cdc.ops.status import Status
+    from lakeflow_cdc.demo.run import Demo
+    from lakeflow_cdc.ops.check.job import Check
+    from lakeflow_cdc.ops.erase.results import Erasure
+    from lakeflow_cdc.ops.status.jobs import JobStatus
+    from lakeflow_cdc.ops.status.tables import Status
     from lakeflow_cdc.ops.verify.results import Verification
-    from lakeflow_cdc.runtime.demo import Demo
 
 _LABELS = {"error": "Error", "table": "Cannot replicate", "warning": "Warning"}
 _IS_CURRENT = {True: " (current)", False: " (changed since)", None: ""}
@@ -141,7 +141,7 @@ def _moment(moment: datetime | None) -> str:
 
 def outcome(found: "Status") -> str:
     """Of a job, which may have been a trial. That the job is no longer running goes without saying."""
-    from lakeflow_cdc.ops.trial import Trial
+    from lakeflow_cdc.ops.sample import Trial
 
     if not isinstance(found, Trial):
         ended = replace(found, tables=tuple(replace(one, held_up_by=None) for one in found.tables))

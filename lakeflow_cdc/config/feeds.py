@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Private
 from lakeflow_cdc.config.rules import Exclusions
 from lakeflow_cdc.config.security import KafkaAuth
 from lakeflow_cdc.config.values import Globs, Hosts, Section, Settings, joined, lowered, table_glob
-from lakeflow_cdc.model.declared import SqlType
-from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.schema.source_types import SqlType
 
 FEED_TYPES = ("debezium", "canal")
 _Lowered = BeforeValidator(lowered)

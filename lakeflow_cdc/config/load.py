@@ -20,7 +20,7 @@ from lakeflow_cdc.config.limits import MOST_DEPTH, TOO_DEEP, read_limited, requi
 from lakeflow_cdc.config.references import expanded, expanded_sql, resolve
 from lakeflow_cdc.config.schema import SQLITE_PREFIX, PipelineConfig, SavedFile, source_class
 from lakeflow_cdc.model.errors import ConfigError
-from lakeflow_cdc.model.printable import lines
+from lakeflow_cdc.model.text.printable import lines
 
 Place = tuple[str | int, ...]
 _MOST_FAULTS = 20

@@ -11,9 +11,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, String
 
 from lakeflow_cdc.config.limits import compiled, require_few_repeats, require_short_pattern
 from lakeflow_cdc.config.values import Columns, Duration, Freshness, Section, Settings, as_text, lowered, table_glob
-from lakeflow_cdc.model.rules import Mode
-from lakeflow_cdc.model.schema import OWN_PREFIX
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.table_rule import Mode
+from lakeflow_cdc.model.schema.table import OWN_PREFIX
 
 REGEX_PREFIX = "re:"
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")

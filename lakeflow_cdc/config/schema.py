@@ -43,8 +43,8 @@ from lakeflow_cdc.config.values import (
     parse_size,
     split_host,
 )
+from lakeflow_cdc.model.names import Selection, SourceTable, rejects_of
 from lakeflow_cdc.model.start import StartPoint
-from lakeflow_cdc.model.tables import Selection, SourceTable, rejects_of
 
 SQLITE_PREFIX = "jdbc:sqlite:"
 CATALOG_CLASS = "class"  # the catalog property that names its Java class

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from lakeflow_cdc.model.errors import ConfigError
-from lakeflow_cdc.model.globs import literal_glob
+from lakeflow_cdc.model.text.globs import literal_glob
 
 PASSWORD_VARIABLE = "MYSQL_PASSWORD"
 _TLS_KEYS = {"ssl-mode": "mode", "ssl-ca": "ca", "ssl-cert": "cert", "ssl-key": "key", "ssl-fingerprint": "fingerprint"}

@@ -6,26 +6,26 @@ from datetime import UTC, datetime
 from functools import cache
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import applied, copies, requests
-from lakeflow_cdc.control.applied import AppliedLog
-from lakeflow_cdc.control.attempts import Attempts
-from lakeflow_cdc.control.catalog_store import CatalogStore
-from lakeflow_cdc.control.copies import CopyLog
+from lakeflow_cdc.control.checked_versions import SeenVersions
 from lakeflow_cdc.control.hurry import Hurry
-from lakeflow_cdc.control.locks import Locks
-from lakeflow_cdc.control.names import table_name
-from lakeflow_cdc.control.open_writes import OpenWrites
-from lakeflow_cdc.control.requests import RequestLog
+from lakeflow_cdc.control.locking.locks import Locks
+from lakeflow_cdc.control.locking.open_writes import OpenWrites
+from lakeflow_cdc.control.retries.attempts import Attempts
 from lakeflow_cdc.control.route_states import Joiner, Records, RuleOf
-from lakeflow_cdc.control.stamps import Stamp
-from lakeflow_cdc.control.store import Fields, FolderStore, Store
-from lakeflow_cdc.control.versions import SeenVersions
-from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.route_state import RouteState
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.spark_sql import SparkSource, quote
-from lakeflow_cdc.model.state import Halt
-from lakeflow_cdc.model.tables import Route
+from lakeflow_cdc.control.tables import applied, copies, requests
+from lakeflow_cdc.control.tables.applied import AppliedLog
+from lakeflow_cdc.control.tables.catalog_store import CatalogStore
+from lakeflow_cdc.control.tables.copies import CopyLog
+from lakeflow_cdc.control.tables.names import table_name
+from lakeflow_cdc.control.tables.requests import RequestLog
+from lakeflow_cdc.control.tables.stamps import Stamp
+from lakeflow_cdc.control.tables.store import Fields, FolderStore, Store
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.progress import Halt
+from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
 from lakeflow_cdc.storage.folder import Folder
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, replace
 
-from lakeflow_cdc.model.applied_routes import AppliedRoutes
-from lakeflow_cdc.model.failures import Failures
-from lakeflow_cdc.model.route_state import Requests, RouteState, without_superseded
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.state import Applied, Copied
-from lakeflow_cdc.model.tables import Route
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.applied_routes import AppliedRoutes
+from lakeflow_cdc.model.state.failures import Failures
+from lakeflow_cdc.model.state.progress import Applied, Copied
+from lakeflow_cdc.model.state.route_state import Requests, RouteState, without_superseded
 
 RuleOf = Callable[[Route], TableRule | None]
 

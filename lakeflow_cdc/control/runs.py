@@ -13,9 +13,9 @@ from threading import Event, Thread
 from pydantic import TypeAdapter, ValidationError
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.model import runs
-from lakeflow_cdc.model.blame import cause_of
-from lakeflow_cdc.model.runs import Run
+from lakeflow_cdc.model.error_policy import cause_of
+from lakeflow_cdc.model.state import runs
+from lakeflow_cdc.model.state.runs import Run
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.logs import log
 

@@ -3,12 +3,12 @@
 from functools import partial
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.lake.catalogs import SparkCatalog
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.delta.table import DeltaCatalogLake
+from lakeflow_cdc.lake.leftover_files import folder_at
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.lake.remains import folder_at
-from lakeflow_cdc.model.spark_sql import SparkSource
+from lakeflow_cdc.lake.sql.catalog import SparkCatalog
+from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.storage.folder import Folder
 
 

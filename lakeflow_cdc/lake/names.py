@@ -3,7 +3,7 @@
 import re
 
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 
 
 def folder_name(name: str) -> str:

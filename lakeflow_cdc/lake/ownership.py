@@ -1,11 +1,11 @@
 """Whether a table of the lake is, or may become, this pipeline's."""
 
 from lakeflow_cdc.lake.protocol import LakeTable
-from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import OWN_PREFIX
-from lakeflow_cdc.model.tables import rejects_of
+from lakeflow_cdc.model.names import rejects_of
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import OWN_PREFIX
+from lakeflow_cdc.model.state.chunks import Copy
 
 
 def view_owner(pipeline: str) -> str:

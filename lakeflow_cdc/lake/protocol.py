@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Protocol
 
 import pyarrow as pa
 
-from lakeflow_cdc.lake.files.compaction_plan import Piece
+from lakeflow_cdc.lake.compaction.plan import Piece
 from lakeflow_cdc.lake.files.edits import DataFile, Edit
 from lakeflow_cdc.lake.files.split import Split
 from lakeflow_cdc.lake.files.table import FileTable, StoredFile
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
-from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import Column, TableSchema
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.bounds import Bounds
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import Column, TableSchema
+from lakeflow_cdc.model.state.progress import Problem
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import groupby
 
-from lakeflow_cdc.model.alterations import Origin
-from lakeflow_cdc.model.schema import OWN_COLUMNS, Column, TableSchema
-from lakeflow_cdc.model.spark_sql import constant, quote
+from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.schema.table import OWN_COLUMNS, Column, TableSchema
+from lakeflow_cdc.model.text.spark_sql import constant, quote
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from lakeflow_cdc.lake.delta.path import DeltaFolderTable
 from lakeflow_cdc.lake.delta.rewrite import USER_METADATA
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.protocol import FOREIGN, Lake
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 
 if TYPE_CHECKING:
     from pyspark.sql import Row

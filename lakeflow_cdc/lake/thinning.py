@@ -11,15 +11,15 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
+from lakeflow_cdc.compute.spark_frames import collected
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.lake.cut_lookup import THE_OTHERS, written_out
 from lakeflow_cdc.lake.iceberg import history
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
-from lakeflow_cdc.lake.metadata_tables import COMMITS, STATUS, MetadataTables, cut_at
+from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS, written_out
+from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, MetadataTables, cut_at
 from lakeflow_cdc.lake.protocol import LakeTable
-from lakeflow_cdc.model.spark_arrow import collected
-from lakeflow_cdc.model.spark_sql import text
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.text.spark_sql import text
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import passed_over

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lakeflow_cdc.storage.s3_settings import (
+from lakeflow_cdc.storage.s3.settings import (
     HADOOP,
     HONOURED,
     KEY_STORE,

@@ -17,7 +17,7 @@ from pymysql.constants import CLIENT
 from lakeflow_cdc.local import conda
 from lakeflow_cdc.local.children import free_ports, keep
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.printable import lines
+from lakeflow_cdc.model.text.printable import lines
 
 VERSION = "8.4.2"
 _START_SECONDS = 300

@@ -7,7 +7,12 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 
 _SPARK_ARCHIVE = re.compile(r"/(pyspark\.zip|py4j-[^/]*\.zip|spark-core[^/]*\.jar)$")
-_FOR_TASKS = ("pyspark.worker", "lakeflow_cdc.apply.merge.arrow", "lakeflow_cdc.snapshot.wave", "lakeflow_cdc.sources")
+_FOR_TASKS = (
+    "pyspark.worker",
+    "lakeflow_cdc.apply.merge.arrow",
+    "lakeflow_cdc.snapshot.read.wave",
+    "lakeflow_cdc.sources",
+)
 
 
 def main() -> None:

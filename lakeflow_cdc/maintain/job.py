@@ -10,23 +10,23 @@ from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
-from lakeflow_cdc.control.fence import Fence
+from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.pins import Pins
-from lakeflow_cdc.control.rounds import Pieces, one_round, until_settled
+from lakeflow_cdc.control.retries.passes import Pieces, one_round, until_settled
 from lakeflow_cdc.lake import open_lake, thinning
-from lakeflow_cdc.lake.compaction import TABLES_IN_A_JOB, copy_to_compact
-from lakeflow_cdc.lake.files.compaction_plan import STEADY, THOROUGH
-from lakeflow_cdc.lake.metadata_tables import MetadataTables
+from lakeflow_cdc.lake.compaction.plan import STEADY, THOROUGH
+from lakeflow_cdc.lake.compaction.run import TABLES_IN_A_JOB, copy_to_compact
+from lakeflow_cdc.lake.metadata.tables import MetadataTables
 from lakeflow_cdc.lake.ownership import view_owner
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.maintain.tables import LastVisit, TableMaintenance
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.failures import Failures, Work
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.route_state import RouteState
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.spark_errors import error_summary
-from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.state.failures import Failures, Work
+from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import passed_over

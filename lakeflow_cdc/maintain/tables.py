@@ -11,16 +11,16 @@ from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
-from lakeflow_cdc.control.fence import Fence
-from lakeflow_cdc.control.range_lock import RangeLock
-from lakeflow_cdc.lake.compaction import Compaction, carry_out, copy_to_compact
-from lakeflow_cdc.lake.compaction_progress import Progress
-from lakeflow_cdc.lake.files.compaction_plan import SMALL_BYTES, Policy
+from lakeflow_cdc.control.locking.fence import Fence
+from lakeflow_cdc.control.locking.range_lock import RangeLock
+from lakeflow_cdc.lake.compaction.plan import SMALL_BYTES, Policy
+from lakeflow_cdc.lake.compaction.progress import Progress
+from lakeflow_cdc.lake.compaction.run import Compaction, carry_out, copy_to_compact
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
-from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.route_state import RouteState
-from lakeflow_cdc.model.tables import Route, TableName
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.rules.routing import layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log

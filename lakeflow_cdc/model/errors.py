@@ -1,6 +1,6 @@
 """Every error that the product raises on purpose. A message gives the cause, then the remedy."""
 
-from lakeflow_cdc.model.printable import printable
+from lakeflow_cdc.model.text.printable import printable
 
 
 class LakeflowError(Exception):

@@ -7,10 +7,10 @@ from threading import Event
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.lake.metadata_tables import MetadataTables, StatusRow
-from lakeflow_cdc.model.route_state import PARTIAL, RouteState, by_target
-from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.model.tables import Route
+from lakeflow_cdc.lake.metadata.tables import MetadataTables, StatusRow
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, by_target
+from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.publish.views import Views
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log_and_continue

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING
 from lakeflow_cdc.config.rules import ViewConfig
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
-from lakeflow_cdc.control.rounds import one_round, until_settled
-from lakeflow_cdc.lake.metadata_tables import StatusRow
+from lakeflow_cdc.control.retries.passes import one_round, until_settled
+from lakeflow_cdc.lake.metadata.tables import StatusRow
 from lakeflow_cdc.lake.ownership import require_free, view_owner
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.model.blame import blame, is_retryable
+from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError, PassingError
-from lakeflow_cdc.model.route_state import RouteStates, contents, live_targets
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.spark_errors import error_summary_without_values
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.state.route_state import RouteStates, contents, live_targets
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
 
@@ -73,7 +73,7 @@ class Views:
         return self.rows[view.name]
 
     def _attempt(self, view: ViewConfig) -> None:
-        from lakeflow_cdc.publish.reading import NoCutError  # its parser is slow to import
+        from lakeflow_cdc.publish.query_reader import NoCutError  # its parser is slow to import
 
         state, reason, through, started = "live", None, self.rows[view.name].complete_through, time.monotonic()
         try:
@@ -92,7 +92,7 @@ class Views:
 
     def _refresh(self, view: ViewConfig) -> datetime | None:
         """Returns the time through which the view is complete."""
-        from lakeflow_cdc.publish.reading import NoCutError, Reader
+        from lakeflow_cdc.publish.query_reader import NoCutError, Reader
 
         failpoint("views.refresh", table=view.name)
         reader, table = Reader(self._config, self._lake, self._control), self._lake.table(view.name)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lakeflow_cdc.config.rules import RuleConfig
-from lakeflow_cdc.model.tables import SourceTable, TableName
+from lakeflow_cdc.model.names import SourceTable, TableName
 from lakeflow_cdc.rules.matching import matches
 
 

@@ -6,10 +6,10 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.rules import Landing
-from lakeflow_cdc.model.schema import POSITION, Column
+from lakeflow_cdc.model.rules.table_rule import Landing
+from lakeflow_cdc.model.schema.table import POSITION, Column
 from lakeflow_cdc.model.spark_errors import error_class, error_summary
-from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.telemetry.logs import log
 
 if TYPE_CHECKING:

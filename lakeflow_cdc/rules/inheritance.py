@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.globs import glob_matches, is_exact, literal_glob
-from lakeflow_cdc.model.masks import Hiding, Mask, heirs, hides_more, least_hidden
-from lakeflow_cdc.model.provenance import Derivation
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.schema import Generated, TableSchema
-from lakeflow_cdc.model.tables import SourceTable, TableName
-from lakeflow_cdc.model.yaml_text import scalar
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.names import SourceTable, TableName
+from lakeflow_cdc.model.rules.masks import Hiding, Mask, heirs, hides_more, least_hidden
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.schema.table import Generated, TableSchema
+from lakeflow_cdc.model.text.globs import glob_matches, is_exact, literal_glob
+from lakeflow_cdc.model.text.yaml_text import scalar
 from lakeflow_cdc.rules.matching import matches
 from lakeflow_cdc.rules.routing import masks_of, rules_if_included
 from lakeflow_cdc.topic.messages import Guarded

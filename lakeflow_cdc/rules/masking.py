@@ -9,8 +9,8 @@ from decimal import Decimal
 import pyarrow as pa
 from pydantic import SecretStr
 
-from lakeflow_cdc.model.masks import Hiding, Mask
-from lakeflow_cdc.model.schema import TEXT_PREFIX
+from lakeflow_cdc.model.rules.masks import Hiding, Mask
+from lakeflow_cdc.model.schema.table import TEXT_PREFIX
 
 _HASHED = b"lakeflow-cdc.hashed"  # field metadata, so that no value is hashed twice
 

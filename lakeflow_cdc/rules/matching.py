@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 from lakeflow_cdc.config.limits import groups_if_matched
 from lakeflow_cdc.config.rules import NAME_PARTS, RuleConfig
-from lakeflow_cdc.model.globs import glob_matches
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.tables import SourceTable, TableName, rejects_of
+from lakeflow_cdc.model.names import SourceTable, TableName, rejects_of
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.text.globs import glob_matches
 
 
 def placeholders(rule: RuleConfig, table: SourceTable) -> dict[str, str] | None:

@@ -7,10 +7,10 @@ from typing import Any
 from lakeflow_cdc.config.rules import PLACEHOLDER, LandingConfig, RuleConfig, TargetConfig
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import Freshness
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.masks import Mask
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.rules.masks import Mask
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.rules.masking import key_id
 from lakeflow_cdc.rules.matching import matches, open_parts, open_parts_of_glob, placeholders, reading_rule
 

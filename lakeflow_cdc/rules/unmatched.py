@@ -8,11 +8,11 @@ from functools import cached_property
 
 from lakeflow_cdc.config.rules import Exclusion, RuleConfig
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.model.globs import glob_matches, is_close, is_close_to_table, is_exact, slips
-from lakeflow_cdc.model.masks import names_column
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import SourceTable
-from lakeflow_cdc.model.yaml_text import scalar
+from lakeflow_cdc.model.names import SourceTable
+from lakeflow_cdc.model.rules.masks import names_column
+from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.text.globs import glob_matches, is_close, is_close_to_table, is_exact, slips
+from lakeflow_cdc.model.text.yaml_text import scalar
 from lakeflow_cdc.rules.matching import matches
 
 Catalog = Mapping[SourceTable, Collection[str]]  # tables, included or not, each with the columns that are known of it

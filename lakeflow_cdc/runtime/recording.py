@@ -12,9 +12,9 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import S3_SCHEME
 from lakeflow_cdc.control.runs import Recording, RunLog
 from lakeflow_cdc.local import hadoop
-from lakeflow_cdc.model.blame import cause_of, has_lost_spark
+from lakeflow_cdc.model.error_policy import cause_of, has_lost_spark
 from lakeflow_cdc.model.errors import ConfigError
-from lakeflow_cdc.model.runs import JobName, Run, file_version
+from lakeflow_cdc.model.state.runs import JobName, Run, file_version
 from lakeflow_cdc.runtime.services import LazySpark
 from lakeflow_cdc.telemetry.meters import on_waiting
 

@@ -15,9 +15,9 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.local import hadoop
 from lakeflow_cdc.local import spark as local_spark
 from lakeflow_cdc.local.broker import embedded_broker
-from lakeflow_cdc.runtime.stores import with_settings_of
+from lakeflow_cdc.runtime.s3_settings import with_settings_of
 from lakeflow_cdc.storage.private import make_private
-from lakeflow_cdc.storage.s3_catalogs import with_shared_encryption
+from lakeflow_cdc.storage.s3.catalogs import with_shared_encryption
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import Topic, client_log
 

@@ -10,8 +10,8 @@ from confluent_kafka import TopicPartition
 
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.route_state import RouteStates
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry import outages
 from lakeflow_cdc.telemetry.logs import log

@@ -13,22 +13,22 @@ from pydantic import TypeAdapter
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.control import Control
-from lakeflow_cdc.control.fence import Fence
+from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import DirectWrites, Lake
-from lakeflow_cdc.lake.texts import add_text_columns
-from lakeflow_cdc.model.blame import blame, cause_of
-from lakeflow_cdc.model.chunks import CopiedChunk, Copy
+from lakeflow_cdc.lake.text_columns import add_text_columns
+from lakeflow_cdc.model.error_policy import blame, cause_of
 from lakeflow_cdc.model.errors import LakeflowError, OutdatedError, TableError
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import POSITION
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.schema.table import POSITION
+from lakeflow_cdc.model.schema.text_columns import lacking_room
 from lakeflow_cdc.model.spark_errors import table_errors
+from lakeflow_cdc.model.state.chunks import CopiedChunk, Copy
 from lakeflow_cdc.model.stored import stored
-from lakeflow_cdc.model.tables import Route
-from lakeflow_cdc.model.texts import lacking_room
 from lakeflow_cdc.snapshot.faults import Faults
-from lakeflow_cdc.snapshot.landmarks import Landmarks
-from lakeflow_cdc.snapshot.wave import Outcome, Wave
+from lakeflow_cdc.snapshot.log_fingerprints import Landmarks
+from lakeflow_cdc.snapshot.read.wave import Outcome, Wave
 from lakeflow_cdc.sources.protocol import Session
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, warn_of_zero_dates

@@ -8,18 +8,18 @@ from itertools import islice
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
-from lakeflow_cdc.control.fence import Fence
+from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.position import Epoch
-from lakeflow_cdc.model.tables import Route
+from lakeflow_cdc.model.log.position import Epoch
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.state.chunks import Copy
 from lakeflow_cdc.snapshot import plan
 from lakeflow_cdc.snapshot.commit import Committer
 from lakeflow_cdc.snapshot.faults import Faults
-from lakeflow_cdc.snapshot.landmarks import Landmarks
-from lakeflow_cdc.snapshot.reading import ChunkTask, described
-from lakeflow_cdc.snapshot.wave import Wave
+from lakeflow_cdc.snapshot.log_fingerprints import Landmarks
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkTask, described
+from lakeflow_cdc.snapshot.read.wave import Wave
 from lakeflow_cdc.sources.protocol import Session, Source
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log

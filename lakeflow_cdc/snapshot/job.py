@@ -9,17 +9,17 @@ from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
-from lakeflow_cdc.control.fence import Fence
+from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.model.position import Epoch
-from lakeflow_cdc.model.spark_sql import SparkSource
+from lakeflow_cdc.model.log.position import Epoch
+from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.snapshot import plan
-from lakeflow_cdc.snapshot.begin import Beginner, Remembered
+from lakeflow_cdc.snapshot.begin.copy_planner import Beginner, Remembered
 from lakeflow_cdc.snapshot.copier import Copier
-from lakeflow_cdc.snapshot.landmarks import Landmarks
+from lakeflow_cdc.snapshot.log_fingerprints import Landmarks
 from lakeflow_cdc.sources.protocol import Session, Source
 from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.telemetry.progress import CopyProgress

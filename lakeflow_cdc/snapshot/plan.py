@@ -8,11 +8,11 @@ from itertools import chain, pairwise
 from math import inf
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.model.chunks import Chunk, Copy, Key
-from lakeflow_cdc.model.failures import Failures
-from lakeflow_cdc.model.route_state import RouteStates
-from lakeflow_cdc.model.tables import SourceTable
-from lakeflow_cdc.snapshot.pace import CHUNK_SECONDS
+from lakeflow_cdc.model.names import SourceTable
+from lakeflow_cdc.model.state.chunks import Chunk, Copy, Key
+from lakeflow_cdc.model.state.failures import Failures
+from lakeflow_cdc.model.state.route_state import RouteStates
+from lakeflow_cdc.snapshot.read.rate_limit import CHUNK_SECONDS
 from lakeflow_cdc.sources.protocol import TableSize
 
 CHUNK_BYTES = 64 << 20

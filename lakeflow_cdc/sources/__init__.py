@@ -2,8 +2,8 @@
 
 from lakeflow_cdc.config.feeds import FeedConfig
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.sources.feed.rejects import MayHide
 from lakeflow_cdc.sources.feed.source import FeedSource
 from lakeflow_cdc.sources.mysql.source import MySqlSource

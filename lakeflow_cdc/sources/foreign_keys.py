@@ -1,8 +1,8 @@
 """The cascading foreign keys in the definitions that capture keeps."""
 
-from lakeflow_cdc.model.cascades import ForeignKey
+from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.sources.feed.source import FeedSource
-from lakeflow_cdc.sources.mysql.binlog.seen import Seen
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen
 from lakeflow_cdc.sources.protocol import Source
 
 

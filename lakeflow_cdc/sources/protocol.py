@@ -11,16 +11,16 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from lakeflow_cdc.model.changes import Definitions, Segment
-from lakeflow_cdc.model.chunks import Chunk, Key
-from lakeflow_cdc.model.declared import Declared
 from lakeflow_cdc.model.errors import SourceError
-from lakeflow_cdc.model.position import Cursor, Epoch, Position
-from lakeflow_cdc.model.provenance import Derivation
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
+from lakeflow_cdc.model.log.segment import Definitions, Segment
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.model.state.chunks import Chunk, Key
+from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.topic.client import Topic
 
 Rules = Callable[[TableName], TableRule]  # it can be sent to a Spark task

@@ -18,11 +18,11 @@ from pyarrow import fs
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import S3_SCHEME
 from lakeflow_cdc.model.errors import ConfigError
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.storage.bucket import Bucket
+from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.storage.private import make_private
-from lakeflow_cdc.storage.s3 import S3Access
-from lakeflow_cdc.storage.s3_settings import bucket_of
+from lakeflow_cdc.storage.s3.access import S3Access
+from lakeflow_cdc.storage.s3.bucket import Bucket
+from lakeflow_cdc.storage.s3.settings import bucket_of
 
 DRAFT_PREFIX = "_cdc_draft_"  # of a file that is not yet in its place
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from lakeflow_cdc.model.cascades import Cause
-from lakeflow_cdc.model.change import Cascade, Row
-from lakeflow_cdc.model.children import Reached
+from lakeflow_cdc.model.log.cascades import Cause
+from lakeflow_cdc.model.log.children import Reached
+from lakeflow_cdc.wire.change import Cascade, Row
 
 _VERBS = {"delete": "delete", "set null": "set NULL in", "update": "update"}
 

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
-from lakeflow_cdc.model.children import Children
-from lakeflow_cdc.model.declared import Declared
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.children import Children
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.sources.foreign_keys import foreign_keys_in
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.topic.client import TIMEOUT_SECONDS

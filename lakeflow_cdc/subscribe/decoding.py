@@ -11,19 +11,18 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeflow_cdc.model.cascades import Cause
-from lakeflow_cdc.model.change import Change, Op, Row, without_null_texts
-from lakeflow_cdc.model.changes import BEFORE, DELETE, FILE, NEW, OFFSET, OLD, SEQUENCE, UNCHANGED, UPDATE, Gap
-from lakeflow_cdc.model.children import Children, Reached
-from lakeflow_cdc.model.declared import Declared
 from lakeflow_cdc.model.errors import ConfigError
-from lakeflow_cdc.model.globs import may_match_in
-from lakeflow_cdc.model.position import TRANSACTION_LENGTH, Position
-from lakeflow_cdc.model.schema import COMMITTED_AT, OP, OWN_PREFIX, TEXT_PREFIX
-from lakeflow_cdc.model.tables import REJECTS, Selection, TableName
+from lakeflow_cdc.model.log.cascades import Cause
+from lakeflow_cdc.model.log.children import Children, Reached
+from lakeflow_cdc.model.log.position import TRANSACTION_LENGTH, Position
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, FILE, NEW, OFFSET, OLD, SEQUENCE, UNCHANGED, UPDATE, Gap
+from lakeflow_cdc.model.names import REJECTS, Selection, TableName
+from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, OWN_PREFIX, TEXT_PREFIX
+from lakeflow_cdc.model.text.globs import may_match_in
 from lakeflow_cdc.subscribe.cascades import cascade_of, reason_for
 from lakeflow_cdc.subscribe.catalog import Catalog
-from lakeflow_cdc.subscribe.hiding import Hidden
+from lakeflow_cdc.subscribe.masking import Hidden
 from lakeflow_cdc.topic.messages import (
     ActionsHeader,
     AlterationHeader,
@@ -37,6 +36,7 @@ from lakeflow_cdc.topic.messages import (
     decode_rows,
     decode_statements,
 )
+from lakeflow_cdc.wire.change import Change, Op, Row, without_null_texts
 
 ANY = "*"
 _ROWS_AT_A_TIME, _ROWS_OF_A_UNIT_AT_A_TIME = 500, 10_000

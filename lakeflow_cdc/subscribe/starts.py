@@ -3,7 +3,7 @@
 from bisect import bisect_left
 
 from lakeflow_cdc.model.errors import FellBehindError
-from lakeflow_cdc.model.position import Position
+from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Bookmark
 

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from lakeflow_cdc.model.change import Change, is_indirect, name_of
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
-from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.wire.change import Change, is_indirect, name_of
 
 _MOST_NAMED = 10
 

@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Literal, TextIO
 
-from lakeflow_cdc.model.change import Change, name_of
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.subscribe.consumer import (
     Batch,
     Consumer,
@@ -24,7 +23,9 @@ from lakeflow_cdc.subscribe.stops import Stops
 from lakeflow_cdc.subscribe.topics import Owner, names_beside, topics_of
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.bookmarks import Record
-from lakeflow_cdc.wire import canal_out, debezium_out
+from lakeflow_cdc.wire.canal import writer as canal
+from lakeflow_cdc.wire.change import Change, name_of
+from lakeflow_cdc.wire.debezium import writer as debezium
 
 Format = Literal["debezium", "canal"]
 
@@ -100,11 +101,11 @@ class Tail:
 
     def _value(self, change: Change, prefix: str) -> object:
         if self.format == "canal":
-            return canal_out.message(change, datetime.now(UTC))
-        return debezium_out.value(change, prefix, datetime.now(UTC), self.schemas)
+            return canal.message(change, datetime.now(UTC))
+        return debezium.value(change, prefix, datetime.now(UTC), self.schemas)
 
     def _key(self, change: Change, prefix: str) -> bytes | None:
-        key = canal_out.key(change) if self.format == "canal" else debezium_out.key(change, prefix, self.schemas)
+        key = canal.key(change) if self.format == "canal" else debezium.key(change, prefix, self.schemas)
         return _text(key).encode() if key else None
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.topic.bookmarks import existing_topics
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.names import LONGEST, Names, with_digest

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 
 Watcher = Callable[[TableName], AbstractContextManager[None]]
 watcher = ContextVar[Watcher | None]("watcher", default=None)

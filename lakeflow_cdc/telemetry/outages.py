@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event
 
-from lakeflow_cdc.model.blame import blame, cause_of, is_retryable
+from lakeflow_cdc.model.error_policy import blame, cause_of, is_retryable
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.telemetry.logs import log
 

@@ -15,10 +15,10 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_expo
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.security import KafkaAuth
-from lakeflow_cdc.model.changes import Definitions
 from lakeflow_cdc.model.errors import FencedError, TransientError
-from lakeflow_cdc.model.position import Cursor
-from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.model.log.position import Cursor
+from lakeflow_cdc.model.log.segment import Definitions
+from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.topic.auth import for_librdkafka
 from lakeflow_cdc.topic.messages import (
     Definition,

@@ -20,16 +20,16 @@ from pydantic import (
     field_validator,
 )
 
-from lakeflow_cdc.model.alterations import Alteration
-from lakeflow_cdc.model.bounds import Bounds
-from lakeflow_cdc.model.cascades import Cause
-from lakeflow_cdc.model.changes import Ddl, Gap, Lacking
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.position import Cursor, Epoch, Position
-from lakeflow_cdc.model.provenance import Derivation
-from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.log.bounds import Bounds
+from lakeflow_cdc.model.log.cascades import Cause
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.segment import Ddl, Gap, Lacking
+from lakeflow_cdc.model.names import Route, Selection, TableName
+from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.stored import stored
-from lakeflow_cdc.model.tables import Route, Selection, TableName
 
 FORMAT_VERSION = 3  # the newest. A message has the oldest that can hold it.
 # Under Kafka's default limit of 1 MB, with room for the header.

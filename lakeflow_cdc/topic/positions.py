@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from lakeflow_cdc.model.changes import Definitions
-from lakeflow_cdc.model.position import Cursor, Epoch
-from lakeflow_cdc.model.provenance import Provenance
+from lakeflow_cdc.model.log.derivations import Provenance
+from lakeflow_cdc.model.log.position import Cursor, Epoch
+from lakeflow_cdc.model.log.segment import Definitions
 from lakeflow_cdc.topic.messages import Checkpoint, Definition, Derived, Guarded, Landmark, Matched, Start, decode
 
 CHECKPOINT_KEY, LANDMARK_KEY = b"checkpoint", b"landmark"

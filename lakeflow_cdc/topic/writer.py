@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.topic.client import TIMEOUT_SECONDS, Topic
 from lakeflow_cdc.topic.messages import Checkpoint, Definition, Derived, Guarded, Header, Heartbeat
 from lakeflow_cdc.topic.positions import CHECKPOINT_KEY

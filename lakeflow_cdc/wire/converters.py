@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from lakeflow_cdc.model.declared import SqlType
+from lakeflow_cdc.model.schema.source_types import SqlType
 from lakeflow_cdc.wire import dates
 from lakeflow_cdc.wire.incoming import UnheldError
 

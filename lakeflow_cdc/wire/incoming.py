@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lakeflow_cdc.model.declared import SqlType
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.source_types import SqlType
 from lakeflow_cdc.model.stored import stored
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.model.yaml_text import scalar
+from lakeflow_cdc.model.text.yaml_text import scalar
 
 Raw = Mapping[str, Any]  # a row, as the message has it
 

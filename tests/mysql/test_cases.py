@@ -2,7 +2,7 @@
 
 import pytest
 
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from tests.support.cases import CASES
 from tests.support.memory import Held, replay_all
 

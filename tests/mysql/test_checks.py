@@ -7,7 +7,7 @@ import pytest
 
 from lakeflow_cdc import ConfigError, Pipeline, SourceError
 from lakeflow_cdc.local.children import free_ports
-from lakeflow_cdc.sources.mysql import connection
+from lakeflow_cdc.sources.mysql.client import connection
 from lakeflow_cdc.topic import client
 from tests.support import servers
 from tests.support.product import Product

@@ -5,11 +5,11 @@ from itertools import pairwise
 import pyarrow as pa
 import pytest
 
-from lakeflow_cdc.model.arrow import cuts_passed
-from lakeflow_cdc.model.chunks import Chunk
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.model.texts import stacked
+from lakeflow_cdc.compute.arrow import cuts_passed
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.schema.text_columns import stacked
+from lakeflow_cdc.model.state.chunks import Chunk
 from tests.support import servers
 
 ROWS, CHUNK_ROWS = 200, 30

@@ -6,8 +6,8 @@ from itertools import product
 from string import ascii_letters
 
 from lakeflow_cdc.apply.cascades.replay import compared
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql.collations import comparison_of
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.mysql.schema.collations import comparison_of
 
 PRINTABLE = [chr(code) for code in range(32, 127)]
 # Letters that some language takes for one another, expansions, contractions, and what is ignored or weighs as a space.

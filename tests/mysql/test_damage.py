@@ -12,20 +12,20 @@ import pyarrow as pa
 import pytest
 
 from lakeflow_cdc.model.errors import SourceError, TableError
-from lakeflow_cdc.model.position import Cursor
-from lakeflow_cdc.sources.mysql.binlog import json, json_columns
-from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
+from lakeflow_cdc.model.log.position import Cursor
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
 from lakeflow_cdc.sources.mysql.binlog.events import Events
-from lakeflow_cdc.sources.mysql.binlog.history import History
-from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables
+from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
+from lakeflow_cdc.sources.mysql.binlog.schema_history import KnownTables
 from lakeflow_cdc.sources.mysql.binlog.text_writes import TextWrites
-from lakeflow_cdc.sources.mysql.binlog.trail import Trail
+from lakeflow_cdc.sources.mysql.binlog.values import json, json_columns
+from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
-from lakeflow_cdc.sources.mysql.connection import connect
-from lakeflow_cdc.sources.mysql.packets import HEADER, Block
-from lakeflow_cdc.sources.mysql.resultset import decode_block
+from lakeflow_cdc.sources.mysql.client.connection import connect
+from lakeflow_cdc.sources.mysql.client.packets import HEADER, Block
+from lakeflow_cdc.sources.mysql.position.tracker import Trail
+from lakeflow_cdc.sources.mysql.snapshot.resultset import decode_block
 from tests.support import servers
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql.binlog.seen import Seen
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen
 from tests.support.cases import CASES
 from tests.support.following import follow
 from tests.support.migrations import Migrator

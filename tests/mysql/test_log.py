@@ -8,8 +8,8 @@ import pytest
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.model.position import Cursor, Position
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources import open_source
 from lakeflow_cdc.sources.mysql.binlog import reader, xa
 from tests.support import servers

@@ -5,11 +5,11 @@ import random
 import pytest
 
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.model.globs import literal_glob
-from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.text.globs import literal_glob
 from lakeflow_cdc.sources import open_source
-from lakeflow_cdc.sources.mysql.binlog import known_tables, reader
-from lakeflow_cdc.sources.mysql.connection import Connection, quote
+from lakeflow_cdc.sources.mysql.binlog import reader, schema_history
+from lakeflow_cdc.sources.mysql.client.connection import Connection, quote
 from tests.support.crashes import at
 
 NAMES = ["t", "T", "t1", "t.1", "t*", "t[1]", "t`1", "é", "t'1%"]
@@ -49,7 +49,7 @@ def test_narrowed_list_lacks_no_table_that_a_glob_matches(db):
 
 
 def test_listing_the_tables_again_reads_no_table_map_and_no_definition_again(db, monkeypatch):
-    monkeypatch.setattr(known_tables, "_RELIST_SECONDS", -1)
+    monkeypatch.setattr(schema_history, "_RELIST_SECONDS", -1)
     monkeypatch.setattr(reader, "SEGMENT_BYTES", 1)
     db.fill("t", 1, "id INT PRIMARY KEY, v LONGBLOB")
     start, known = db.position(), db.definitions()

@@ -4,8 +4,8 @@ import pytest
 
 from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.position import Cursor, Epoch
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.position import Cursor, Epoch
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.topic.messages import Checkpoint, RowsHeader, decode_rows
 from tests.support.changes import TIME
 from tests.support.memory import replay

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 from pydantic import SecretStr
 
-from lakeflow_cdc.snapshot import pace
-from lakeflow_cdc.snapshot.reading import ChunkReading
-from lakeflow_cdc.sources.mysql import table
+from lakeflow_cdc.snapshot.read import rate_limit
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading
+from lakeflow_cdc.sources.mysql.snapshot import table_reader
 
 
 class Clock:
@@ -23,8 +23,8 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(pace, "time", made := Clock())
-    monkeypatch.setattr(table, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(rate_limit, "time", made := Clock())
+    monkeypatch.setattr(table_reader, "BLOCK_BYTES", 1)
     return made
 
 
@@ -41,8 +41,8 @@ def fill(db, key):
 
 def test_chunk_of_the_planned_size_is_read_at_once_and_paid_for_afterwards(db, clock):
     fill(db, "PRIMARY KEY")
-    assert pauses_by_end_of_query(db, clock, 3000 / pace.CHUNK_SECONDS) == []
-    assert clock.pauses == [pytest.approx(pace.CHUNK_SECONDS)]
+    assert pauses_by_end_of_query(db, clock, 3000 / rate_limit.CHUNK_SECONDS) == []
+    assert clock.pauses == [pytest.approx(rate_limit.CHUNK_SECONDS)]
 
 
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pymysql
 import pytest
 
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from tests.support.memory import replay
 from tests.support.partitions import is_in_doubt
 

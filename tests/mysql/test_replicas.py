@@ -9,10 +9,11 @@ import pytest
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.model.position import Cursor, Epoch
+from lakeflow_cdc.model.log.position import Cursor, Epoch
 from lakeflow_cdc.sources import open_source
-from lakeflow_cdc.sources.mysql import lookout, visibility
 from lakeflow_cdc.sources.mysql.binlog import dump, reader
+from lakeflow_cdc.sources.mysql.position import server_monitor
+from lakeflow_cdc.sources.mysql.snapshot import visibility
 from tests.support import replicas, servers
 from tests.support.database import Database
 from tests.support.pipelines import wait_for
@@ -71,7 +72,7 @@ class Pair:
 def pair(mysql, second, monkeypatch):
     monkeypatch.setattr(dump, "HEARTBEAT_SECONDS", 0.05)
     monkeypatch.setattr(reader, "LINGER_SECONDS", 0.04)
-    monkeypatch.setattr(lookout, "IDLE_LOOK_SECONDS", 0.06)
+    monkeypatch.setattr(server_monitor, "IDLE_LOOK_SECONDS", 0.06)
     second.sql("SET GLOBAL read_only = ON")
     with Proxy(mysql.port) as link:
         yield Pair(mysql, second, link)

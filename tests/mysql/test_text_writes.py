@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.model.position import Cursor
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.position import Cursor
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources import open_source
 
 pytestmark = pytest.mark.needs("mysql")  # MariaDB has performance_schema off

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from lakeflow_cdc import ConfigError, Pipeline, SourceError
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.sources import open_source
-from lakeflow_cdc.sources.mysql import tls
+from lakeflow_cdc.sources.mysql.client import tls
 from tests.support import servers
 from tests.support.pipelines import wait_for
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pytest
 from pydantic import SecretStr
 
-from lakeflow_cdc.model.arrow import last_of_each_key, zero_filled
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.snapshot.reading import ChunkReading
-from lakeflow_cdc.sources.mysql.binlog import json_columns
+from lakeflow_cdc.compute.arrow import last_of_each_key, zero_filled
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading
+from lakeflow_cdc.sources.mysql.binlog.values import json_columns
 from tests.support import servers
 from tests.support.racing import RacingSource
 

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lakeflow_cdc.model.chunks import Chunk
 from lakeflow_cdc.model.errors import TableError, TransientError
-from lakeflow_cdc.snapshot import fold, reading
-from lakeflow_cdc.sources.mysql import visibility
+from lakeflow_cdc.model.state.chunks import Chunk
+from lakeflow_cdc.snapshot.read import backfill, chunk_reader
+from lakeflow_cdc.sources.mysql.snapshot import visibility
 from tests.support import racing, servers
 from tests.support.pipelines import wait_for
 from tests.support.racing import KEYS, POINTS, RacingSource
@@ -72,9 +72,9 @@ def test_window_that_is_not_folded_is_left_to_the_stream(db, monkeypatch, why):
             "ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES parent (id) ON DELETE CASCADE"
         )
     if why == "window too large":
-        monkeypatch.setattr(fold, "WINDOW_BYTES", 10)
+        monkeypatch.setattr(backfill, "WINDOW_BYTES", 10)
     if why == "chunk too large":
-        monkeypatch.setattr(reading, "HELD_BYTES", 10)
+        monkeypatch.setattr(chunk_reader, "HELD_BYTES", 10)
     source = RacingSource(db, {"before_high": actions.get(why, write)})
     rows, copied = db.read("t", source=source, backfill=why != "backfill off")
     assert copied.replay_after == copied.low < copied.high
@@ -207,7 +207,7 @@ def test_table_with_no_key_is_exactly_itself_at_its_watermark(db, point, engine)
 
 def test_table_with_no_key_and_no_quiet_moment_stops(db, monkeypatch):
     db.sql("CREATE TABLE t (v INT)")
-    monkeypatch.setattr(reading, "QUIET_SECONDS", 0.3)
+    monkeypatch.setattr(chunk_reader, "QUIET_SECONDS", 0.3)
     with pytest.raises(TableError, match="nothing writes to it"):
         db.read("t", source=RacingSource(db, {"before_high": "INSERT INTO t VALUES (1)"}))
 

@@ -8,9 +8,10 @@ from threading import Event
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.apply import batch, cut_writer
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.publish.reading import NoCutError
+from lakeflow_cdc.apply import batch
+from lakeflow_cdc.apply.cuts import writer as cut_writer
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.publish.query_reader import NoCutError
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.sinks import SINKS, both_formats, on_iceberg
 

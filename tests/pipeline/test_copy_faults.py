@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 from pyspark import TaskContext
 
-from lakeflow_cdc.model import failures
+from lakeflow_cdc.model.state import failures
 from tests.support.faults import NewError, short_pauses, warnings_about  # noqa: F401
 from tests.support.racing import RacingSource
 

@@ -13,7 +13,7 @@ from pymysql.constants import ER
 
 from lakeflow_cdc.apply import batch
 from lakeflow_cdc.snapshot import plan
-from lakeflow_cdc.sources.mysql.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 from tests.support.crashes import at, crash_at
 from tests.support.database import Database
 from tests.support.migrations import Migrator
@@ -30,7 +30,7 @@ with_one_reader = SharedPipeline(sinks=FORMATS, snapshot={"chunk_rows": 10, "par
 @both_formats
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_ddl_and_writes_end_equal_when_it_keeps_up_and_when_far_behind(rig, seed, monkeypatch):
-    monkeypatch.setattr("lakeflow_cdc.model.route_state.RECOPIES_A_DAY", 1000)
+    monkeypatch.setattr("lakeflow_cdc.model.state.route_state.RECOPIES_A_DAY", 1000)
     migrator, tables = Migrator(rig.db, random.Random(f"{rig.sink} {seed}")), ["t", "u"]
 
     def migrate():

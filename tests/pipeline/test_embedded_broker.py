@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from lakeflow_cdc.apply import topic_reader
+from lakeflow_cdc.apply.read import topic_reader
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.runtime.services import open_topics

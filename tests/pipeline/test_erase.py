@@ -6,7 +6,7 @@ import pytest
 
 from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.ops import erase as erasing
+from lakeflow_cdc.ops.erase import job as erasing
 from lakeflow_cdc.runtime.services import open_topics
 from tests.support.crashes import crash_at, of_table
 from tests.support.sinks import both_formats

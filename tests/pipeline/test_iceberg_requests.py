@@ -8,7 +8,7 @@ import pytest
 
 from lakeflow_cdc.lake.iceberg.history import MOST_SNAPSHOTS
 from lakeflow_cdc.storage.folder import Folder
-from lakeflow_cdc.storage.s3 import S3Access
+from lakeflow_cdc.storage.s3.access import S3Access
 from tests.support import aged_iceberg, sinks
 from tests.support.aws import mock_aws
 from tests.support.pipelines import FAST_JVM, wait_for

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pymysql
 import pytest
 
-from lakeflow_cdc.apply.collations import Collations
+from lakeflow_cdc.apply.cascades.collations import Collations
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.spark_errors import table_errors
 from tests.support.crashes import at, crash_at, of_table

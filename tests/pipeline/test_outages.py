@@ -10,7 +10,7 @@ from threading import Event
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from lakeflow_cdc.control.applied import AppliedLog
+from lakeflow_cdc.control.tables.applied import AppliedLog
 from lakeflow_cdc.local import broker as local_broker
 from lakeflow_cdc.topic import writer
 from tests.support.pipelines import wait_for

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from lakeflow_cdc import LakeflowError, Pipeline
-from lakeflow_cdc.control.fields import SCHEMA
-from lakeflow_cdc.sources.mysql.definition import MySqlTable
+from lakeflow_cdc.control.tables.fields import SCHEMA
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 from tests.support.pipelines import wait_for
 from tests.support.sinks import SINKS, both_formats, on_iceberg
 from tests.support.traces import files_with, topics_have
@@ -130,7 +130,7 @@ def test_generated_column_that_an_earlier_release_landed_is_taken_out(rig, monke
     )
     with monkeypatch.context() as earlier:
         earlier.setattr(MySqlTable, "generated", ())
-        earlier.setattr("lakeflow_cdc.control.copies.SCHEMA", _WithoutGenerated())
+        earlier.setattr("lakeflow_cdc.control.tables.copies.SCHEMA", _WithoutGenerated())
         pipeline.run(once=True)
     assert rig.rows("mirror", "more") == [(SECRET,)]
     found = pipeline.run(once=True).tables

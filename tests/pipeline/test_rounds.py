@@ -6,8 +6,8 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply import waiting
 from lakeflow_cdc.apply.merge import placement
+from lakeflow_cdc.apply.schedule import waiting
 from tests.support.crashes import at
 from tests.support.sinks import on_iceberg
 

@@ -9,7 +9,7 @@ from pyiceberg.catalog.rest import RestCatalog
 
 from lakeflow_cdc.local.children import free_ports
 from lakeflow_cdc.storage.folder import Folder
-from lakeflow_cdc.storage.s3 import S3Access
+from lakeflow_cdc.storage.s3.access import S3Access
 from tests.support import sinks
 from tests.support.aws import KMS, KMS_KEY, mock_aws
 from tests.support.pipelines import FAST_JVM, wait_for

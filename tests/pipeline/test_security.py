@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from lakeflow_cdc import ConfigError, Pipeline
-from lakeflow_cdc.apply import topic_reader
+from lakeflow_cdc.apply.read import topic_reader
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.security import KafkaAuth, TlsConfig
 from lakeflow_cdc.topic import client

@@ -13,7 +13,7 @@ from lakeflow_cdc.lake.files import split
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.locations import as_ours
 from lakeflow_cdc.local.children import free_ports
-from lakeflow_cdc.snapshot.wave import Wave
+from lakeflow_cdc.snapshot.read.wave import Wave
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.crashes import at, failing_at, of_table
 from tests.support.other_writer import compact_as_another_writer

@@ -7,11 +7,11 @@ from itertools import count
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.apply.edits import Edits
+from lakeflow_cdc.apply.maintenance.outside_edits import Edits
 from lakeflow_cdc.apply.merge import choose
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.file_lease import FileLease
-from lakeflow_cdc.control.requests import RequestLog
+from lakeflow_cdc.control.locking.file_lease import FileLease
+from lakeflow_cdc.control.tables.requests import RequestLog
 from lakeflow_cdc.lake.delta.path import DeltaFolderTable
 from lakeflow_cdc.lake.delta.table import DeltaSqlTable
 from tests.support.crashes import at

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lakeflow_cdc.snapshot.wave import Wave
+from lakeflow_cdc.snapshot.read.wave import Wave
 from lakeflow_cdc.topic.messages import RowsHeader, decode_header, decode_rows
 from tests.support.crashes import failing_at
 from tests.support.scenarios import SharedPipeline

@@ -9,7 +9,7 @@ from threading import Event
 
 import pytest
 
-from lakeflow_cdc.model.position import Cursor
+from lakeflow_cdc.model.log.position import Cursor
 from tests.support.scenarios import SharedPipeline, run
 from tests.support.sinks import on_iceberg
 

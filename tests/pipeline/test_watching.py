@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from lakeflow_cdc import ConfigError, Pipeline
-from lakeflow_cdc.ops import metrics
+from lakeflow_cdc.ops.status import metrics
 from tests.support.pipelines import wait_for
 from tests.support.sinks import on_iceberg
 

@@ -9,9 +9,9 @@ import pytest
 from py4j.protocol import Py4JNetworkError
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.apply import retries
-from lakeflow_cdc.model import failures
+from lakeflow_cdc.apply.schedule import retries
 from lakeflow_cdc.model.errors import TransientError
+from lakeflow_cdc.model.state import failures
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.crashes import failing_at, of_table
 

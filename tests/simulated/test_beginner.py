@@ -3,9 +3,9 @@
 import pytest
 
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.model.route_state import ASKED
-from lakeflow_cdc.snapshot import begin
-from lakeflow_cdc.snapshot.begin import Beginner, Remembered
+from lakeflow_cdc.model.state.route_state import ASKED
+from lakeflow_cdc.snapshot.begin import copy_planner
+from lakeflow_cdc.snapshot.begin.copy_planner import Beginner, Remembered
 from tests.support.crashes import crash_at
 
 
@@ -42,7 +42,7 @@ def test_each_table_gets_one_copy_and_an_empty_target_that_names_it(rig):
 
 
 def test_later_looks_ask_the_lake_for_a_few_live_targets_in_turn(rig, monkeypatch):
-    monkeypatch.setattr(begin, "LIVE_TARGETS_A_LOOK", 1)
+    monkeypatch.setattr(copy_planner, "LIVE_TARGETS_A_LOOK", 1)
     for table in "abc":
         rig.db.fill(table, 1)
     rig.pipeline().run(once=True)

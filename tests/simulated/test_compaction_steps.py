@@ -7,10 +7,11 @@ from threading import Event
 
 import pytest
 
-from lakeflow_cdc.apply import compaction, retries
-from lakeflow_cdc.lake.files.compaction_plan import STEADY
+from lakeflow_cdc.apply.maintenance import compaction
+from lakeflow_cdc.apply.schedule import retries
+from lakeflow_cdc.lake.compaction.plan import STEADY
 from lakeflow_cdc.maintain.tables import TableMaintenance
-from lakeflow_cdc.model import failures
+from lakeflow_cdc.model.state import failures
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.crashes import at, crash_at, failing_at, of_table
 from tests.support.faults import warnings_about

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from lakeflow_cdc.apply import consistent_cuts, cut_writer
-from lakeflow_cdc.lake.cut_lookup import THE_OTHERS
-from lakeflow_cdc.lake.metadata_tables import cut_at
+from lakeflow_cdc.apply.cuts import cutter, writer
+from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
+from lakeflow_cdc.lake.metadata.tables import cut_at
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.crashes import failing_at, of_table
 
@@ -30,7 +30,7 @@ def fill(rig, *tables):
 
 
 def test_idle_tables_are_left_out_of_short_cuts(rig, monkeypatch):
-    monkeypatch.setattr(cut_writer, "LEAST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(writer, "LEAST_PAUSE_SECONDS", 0)
     fill(rig, "t", "a", "b")
     rig.pipeline().run(once=True)
     with rig.running(**QUICK) as until:
@@ -41,8 +41,8 @@ def test_idle_tables_are_left_out_of_short_cuts(rig, monkeypatch):
 
 
 def test_rows_that_cannot_be_written_are_bounded_and_the_newest_cut_lands_later(rig, monkeypatch, caplog):
-    monkeypatch.setattr(consistent_cuts, "MOST_ROWS_WAITING", -3)  # so that two cuts wait at most
-    monkeypatch.setattr(cut_writer, "PAUSE_AFTER_FAILURE_SECONDS", 0)
+    monkeypatch.setattr(cutter, "MOST_ROWS_WAITING", -3)  # so that two cuts wait at most
+    monkeypatch.setattr(writer, "PAUSE_AFTER_FAILURE_SECONDS", 0)
     fill(rig, "t")
     tried, is_denied = [], True
 
@@ -73,7 +73,7 @@ def test_table_whose_version_cannot_be_read_costs_no_other_its_cut(rig, caplog):
 def test_cuts_rise_although_the_clock_has_gone_back(rig, monkeypatch):
     fill(rig, "t")
     with monkeypatch.context() as patch:
-        patch.setattr(consistent_cuts, "cut_at", lambda _: cut_at(datetime.now(UTC) + timedelta(hours=1)))
+        patch.setattr(cutter, "cut_at", lambda _: cut_at(datetime.now(UTC) + timedelta(hours=1)))
         rig.pipeline().run(once=True)
     rig.db.sql("UPDATE t SET v = 1")
     rig.pipeline().run(once=True)

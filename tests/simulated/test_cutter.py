@@ -6,16 +6,16 @@ from itertools import groupby
 
 import pytest
 
-from lakeflow_cdc.apply import target_versions
-from lakeflow_cdc.apply.consistent_cuts import Cutter
-from lakeflow_cdc.apply.target_versions import TargetVersions
+from lakeflow_cdc.apply.cuts import target_versions
+from lakeflow_cdc.apply.cuts.cutter import Cutter
+from lakeflow_cdc.apply.cuts.target_versions import TargetVersions
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.route_state import RouteState
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.state import Applied, Halt
-from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.state.progress import Applied, Halt
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.changes import SCHEMA, TIME, at, copy_of
 

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from lakeflow_cdc.apply import topic_reader
+from lakeflow_cdc.apply.read import topic_reader
 from lakeflow_cdc.snapshot.commit import Committer
 
 

@@ -7,17 +7,19 @@ from threading import Event
 import pytest
 from pyspark.errors import PythonException
 
-from lakeflow_cdc.apply import batch, inspection, waiting
+from lakeflow_cdc.apply import batch
+from lakeflow_cdc.apply.maintenance import inspection
 from lakeflow_cdc.apply.merge import placement
+from lakeflow_cdc.apply.schedule import waiting
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.fence import Fence
-from lakeflow_cdc.control.file_lease import FileLease
+from lakeflow_cdc.control.locking.fence import Fence
+from lakeflow_cdc.control.locking.file_lease import FileLease
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
-from lakeflow_cdc.lake.metadata_tables import STATUS
-from lakeflow_cdc.model import failures
+from lakeflow_cdc.lake.metadata.tables import STATUS
 from lakeflow_cdc.model.errors import JobError
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.state import failures
 from lakeflow_cdc.publish import job as publish_job
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import armed
@@ -187,7 +189,7 @@ def test_apply_that_is_replaced_during_the_shared_job_commits_nothing(live):
 def test_table_that_hangs_delays_no_other(live, monkeypatch, point):
     monkeypatch.setattr(waiting, "SLOW_SECONDS", 0.1)
     monkeypatch.setattr(batch, "PATIENCE_SECONDS", 1000)  # so it is left as a straggler
-    monkeypatch.setattr("lakeflow_cdc.apply.scheduler.STRAGGLING_SECONDS", 0)
+    monkeypatch.setattr("lakeflow_cdc.apply.schedule.scheduler.STRAGGLING_SECONDS", 0)
     may_end = Event()
     change(live)
     with at(point, lambda **_: may_end.wait(), of_table("t0")), live.running(apply={"interval": "10ms"}) as until:

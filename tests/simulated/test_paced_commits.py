@@ -8,9 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from lakeflow_cdc.apply import batch, cut_writer, pacing
-from lakeflow_cdc.lake.cut_lookup import THE_OTHERS
-from lakeflow_cdc.ops import status
+from lakeflow_cdc.apply import batch
+from lakeflow_cdc.apply.cuts import writer
+from lakeflow_cdc.apply.plan import pacing
+from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
+from lakeflow_cdc.ops.status import tables
 from tests.support.pipelines import started, wait_for
 
 HOUR = 3600
@@ -22,7 +24,7 @@ def clock(rig, monkeypatch):
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(batch, "Pacer", partial(pacing.Pacer, clock=lambda: clock.now))
     monkeypatch.setattr(pacing, "LOOK_SECONDS", 0.05)
-    monkeypatch.setattr(cut_writer, "LEAST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(writer, "LEAST_PAUSE_SECONDS", 0)
     rig.usual, rig.rules = {"apply": {"interval": "50ms"}}, [{"match": "*.held", "freshness": "1h"}]
     for table in ("held", "fresh"):
         rig.db.fill(table, 1)
@@ -57,7 +59,7 @@ def values_in_cuts(rig):
 
 def test_held_changes_share_one_commit_and_a_cut_when_they_are_due(rig, clock, monkeypatch):
     [first], commits = rig.landed("held")["v"].to_pylist(), len(rig.versions("held"))
-    monkeypatch.setattr(status, "_USUAL_LAG", timedelta(minutes=-1))  # so that any lag is too much without `freshness`
+    monkeypatch.setattr(tables, "_USUAL_LAG", timedelta(minutes=-1))  # so that any lag is too much without `freshness`
     with rig.running() as until:
         hold_back(rig, until)
         assert (rig.status("held").held_up_by, rig.status("fresh").held_up_by is None) == (None, False)

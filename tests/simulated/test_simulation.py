@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from lakeflow_cdc.apply import retries
-from lakeflow_cdc.model import failures, route_state
+from lakeflow_cdc.apply.schedule import retries
+from lakeflow_cdc.model.state import failures, route_state
 from lakeflow_cdc.sources.mysql.binlog import reader
 from tests.support.simulation import Simulation, first_stray
 

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from lakeflow_cdc.model import failures
 from lakeflow_cdc.model.errors import DeniedError, SourceError, TransientError
-from lakeflow_cdc.snapshot.wave import Wave
+from lakeflow_cdc.model.state import failures
+from lakeflow_cdc.snapshot.read.wave import Wave
 from tests.support.crashes import at, crash_at, failing_at, of_table
 from tests.support.faults import NewError, short_pauses, warnings_about  # noqa: F401
 

@@ -16,16 +16,16 @@ import pytest
 
 from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.apply.merge.decode import spark_schema
-from lakeflow_cdc.apply.planner import Step, Swap
+from lakeflow_cdc.apply.plan.planner import Step, Swap
 from lakeflow_cdc.apply.schema.policy import altered, obstacle, schema_diff
-from lakeflow_cdc.apply.targets import Target
+from lakeflow_cdc.apply.write.target import Target
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
-from lakeflow_cdc.model.chunks import Copy, Succession
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.rules import Landing, TableRule
-from lakeflow_cdc.model.state import Applied
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
+from lakeflow_cdc.model.state.chunks import Copy, Succession
+from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.rules.routing import rule_of
 from tests.support.migrations import FAMILIES, NAMES
 from tests.support.oracle import quote

@@ -6,11 +6,11 @@ from datetime import UTC, date, datetime
 import pyarrow.parquet as pq
 import pytest
 
-from lakeflow_cdc.lake import calendar
 from lakeflow_cdc.lake.files import parquet
-from lakeflow_cdc.lake.settings import settings_restored
+from lakeflow_cdc.lake.sql import calendar
 from lakeflow_cdc.lake.sql import table as sql_table
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
+from lakeflow_cdc.lake.sql.session_settings import settings_restored
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 
 SCHEMA = TableSchema((Column("k", "date"), Column("v", "timestamp")), (KeyPart("k"),))
 TIME = datetime(1000, 1, 1, tzinfo=UTC)

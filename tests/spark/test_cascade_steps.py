@@ -11,11 +11,11 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes, effect_schema
 from lakeflow_cdc.apply.merge.decode import spark_schema
-from lakeflow_cdc.model.cascades import Comparison, ForeignKey
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, Column
+from lakeflow_cdc.model.log.cascades import Comparison, ForeignKey
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, Column
 from lakeflow_cdc.model.spark_errors import table_errors
-from lakeflow_cdc.model.tables import TableName
 from tests.support.changes import NAME, SCHEMA, at, copy_of
 from tests.support.reads import bytes_read
 

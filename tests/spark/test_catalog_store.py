@@ -6,13 +6,13 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from lakeflow_cdc.control import applied, catalog_store
-from lakeflow_cdc.control.catalog_store import CatalogStore
-from lakeflow_cdc.control.stamps import Stamp
-from lakeflow_cdc.control.store import SERIAL
-from lakeflow_cdc.model.applied_routes import Advance, Progress
-from lakeflow_cdc.model.state import Applied
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.control.tables import applied, catalog_store
+from lakeflow_cdc.control.tables.catalog_store import CatalogStore
+from lakeflow_cdc.control.tables.stamps import Stamp
+from lakeflow_cdc.control.tables.store import SERIAL
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.state.applied_routes import Advance, Progress
+from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import ROUTE, TIME, at
 

@@ -6,11 +6,11 @@ from datetime import datetime
 import pytest
 
 from lakeflow_cdc.apply.schema import deletion
-from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
-from lakeflow_cdc.model.spark_arrow import frame_of
-from lakeflow_cdc.sources.mysql.binlog.seen import Seen
-from lakeflow_cdc.sources.mysql.partitioning import Partition, Partitioning, Term
+from lakeflow_cdc.compute.spark_frames import frame_of
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen
+from lakeflow_cdc.sources.mysql.schema.partitioning import Partition, Partitioning, Term
 from tests.support.changes import copy_of
 from tests.support.partitions import SCHEMES
 from tests.support.sinks import FORMATS

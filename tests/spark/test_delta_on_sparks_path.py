@@ -8,13 +8,13 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions as F
 
+from lakeflow_cdc.lake.compaction.plan import THOROUGH, Piece, plan
 from lakeflow_cdc.lake.delta import rewrite
-from lakeflow_cdc.lake.files.compaction_plan import THOROUGH, Piece, plan
 from lakeflow_cdc.lake.row_commits import has_more_row_commits
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.lake.sql import table as sql_table
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from tests.support.changes import SCHEMA
 from tests.support.crashes import at
 from tests.support.places import PLAIN

@@ -15,8 +15,8 @@ from lakeflow_cdc.lake.files import parquet, upsert
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.iceberg import hadoop_commit, snapshot_writer
 from lakeflow_cdc.lake.protocol import LostRaceError
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from tests.support.changes import SCHEMA
 from tests.support.places import PLAIN
 from tests.support.sinks import FORMATS

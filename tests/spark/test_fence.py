@@ -5,11 +5,11 @@ import uuid
 import pyarrow as pa
 import pytest
 
-from lakeflow_cdc.control.catalog_store import CatalogStore
-from lakeflow_cdc.control.stamps import Stamp
+from lakeflow_cdc.control.tables.catalog_store import CatalogStore
+from lakeflow_cdc.control.tables.stamps import Stamp
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.signatures import DeltaSignatures
-from lakeflow_cdc.model.layout import Layout
+from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import NAME, SCHEMA
 

@@ -12,15 +12,15 @@ from pyroaring import BitMap64
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.lake import thinning
-from lakeflow_cdc.lake.cut_lookup import THE_OTHERS
-from lakeflow_cdc.lake.cut_rows import Listing
-from lakeflow_cdc.lake.files.compaction_plan import Piece
+from lakeflow_cdc.lake.compaction.plan import Piece
 from lakeflow_cdc.lake.files.edits import Edit
 from lakeflow_cdc.lake.files.table import Deletion
 from lakeflow_cdc.lake.iceberg import deletes, history, rewrites
-from lakeflow_cdc.lake.metadata_tables import CommitRow, MetadataTables, cut_at
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
+from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
+from lakeflow_cdc.lake.metadata.cut_rows import Listing
+from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, cut_at
+from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from lakeflow_cdc.rules.routing import rule_of
 from tests.support import aged_iceberg
 from tests.support.changes import SCHEMA

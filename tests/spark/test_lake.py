@@ -14,20 +14,20 @@ import pyarrow as pa
 import pytest
 
 from lakeflow_cdc.apply.merge.decode import spark_schema
-from lakeflow_cdc.lake import open_lake, remains
-from lakeflow_cdc.lake.calendar import clear_of_the_gap
+from lakeflow_cdc.lake import leftover_files, open_lake
+from lakeflow_cdc.lake.compaction import plan
 from lakeflow_cdc.lake.delta import rewrite
-from lakeflow_cdc.lake.files import compaction_plan
 from lakeflow_cdc.lake.iceberg import table as iceberg
 from lakeflow_cdc.lake.locations import as_ours
 from lakeflow_cdc.lake.protocol import FOREIGN
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
-from lakeflow_cdc.model.alterations import Origin
-from lakeflow_cdc.model.bounds import bounds_of, within
+from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
 from lakeflow_cdc.model.errors import LakeflowError, TableError
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.bounds import bounds_of, within
+from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import SCHEMA
 from tests.support.crashes import failing_at
@@ -190,7 +190,7 @@ def test_every_row_of_every_version_is_found_under_its_present_name(place):
     place.merge_directly((1, None, "d"))
     new = replace(old, columns=(old.columns[0], Column("a.b", "string"), Column("w", "int")))
     place.table.reshape(SchemaDiff(old, new, (Origin("k"), Origin("v"), Origin())), "mark", PLAIN)
-    found = remains.every_row(place.table, new.columns, Folder).distinct().orderBy("k").collect()
+    found = leftover_files.every_row(place.table, new.columns, Folder).distinct().orderBy("k").collect()
     assert list(map(tuple, found)) == [(1, "Zebedee", None, ["w"]), (2, "Ann", None, ["w"])]
 
     before = place.table.properties()
@@ -204,7 +204,7 @@ def test_every_row_of_every_version_is_found_under_its_present_name(place):
 @both_formats
 @pytest.mark.parametrize("spark_only", [False, True])
 def test_compaction_puts_mixed_files_back_in_the_order_of_the_key(place, monkeypatch, spark_only):
-    for module in (compaction_plan, rewrite, iceberg):
+    for module in (plan, rewrite, iceberg):
         monkeypatch.setattr(module, "TARGET_BYTES", 100_000)
         monkeypatch.setattr(module, "SMALL_BYTES", 1000, raising=False)
     place.table = replace(place.table, spark_only=spark_only)

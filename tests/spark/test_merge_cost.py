@@ -12,8 +12,8 @@ import pytest
 from lakeflow_cdc.apply.merge.decode import spark_schema
 from lakeflow_cdc.lake.delta.tuning import MERGE_WRITES_VECTORS
 from lakeflow_cdc.lake.sql.key_ranges import CHEAP_RANGES, MOST_RANGES, key_ranges, ranges_of_rows
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_schema
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema, arrow_schema
 from tests.support.crashes import at
 from tests.support.reads import bytes_read
 from tests.support.sinks import FORMATS

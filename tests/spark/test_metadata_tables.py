@@ -7,11 +7,11 @@ import pytest
 
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.lake.cut_lookup import THE_OTHERS
-from lakeflow_cdc.lake.cut_rows import Listing
-from lakeflow_cdc.lake.metadata_tables import COMMITS, STATUS, Gone, MetadataTables, StatusRow, cut_at
+from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
+from lakeflow_cdc.lake.metadata.cut_rows import Listing
+from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, Gone, MetadataTables, StatusRow, cut_at
 from lakeflow_cdc.lake.sql.table import SqlTable
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from tests.support.cuts import OF_ALL_CUTS, WATCHED, ends_at, random_history, rows_of
 from tests.support.sinks import FORMATS, sink_settings
 

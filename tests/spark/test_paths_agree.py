@@ -10,8 +10,8 @@ import pytest
 from lakeflow_cdc.apply.merge.decode import spark_schema
 from lakeflow_cdc.lake.files import lookup, row_groups, upsert
 from lakeflow_cdc.lake.protocol import LostRaceError
-from lakeflow_cdc.model.bounds import bounds_of
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_schema
+from lakeflow_cdc.model.log.bounds import bounds_of
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema, arrow_schema
 from tests.support.other_writer import compact_as_another_writer
 from tests.support.places import open_place
 from tests.support.sinks import FORMATS

@@ -6,7 +6,7 @@ from lakeflow_cdc import Pipeline
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.local import hadoop
 from lakeflow_cdc.storage.folder import Folder
-from lakeflow_cdc.storage.s3_settings import Encryption
+from lakeflow_cdc.storage.s3.settings import Encryption
 from tests.support.aws import KMS_KEY, s3a
 
 SETTINGS = {

@@ -9,11 +9,11 @@ from pyspark.errors import PythonException
 from lakeflow_cdc.apply.merge.arrow import FastMerge, merge_in_parts
 from lakeflow_cdc.apply.merge.decode import ChunkFilter, Labelled, latest_per_key, map_values
 from lakeflow_cdc.apply.merge.keyless import require_copied_twins
-from lakeflow_cdc.apply.planner import Values
+from lakeflow_cdc.apply.plan.planner import Values
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.protocol import DirectMerge
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from lakeflow_cdc.topic.messages import encode_rows
 from tests.support.changes import NAME, SCHEMA, at, copy_of, decoder, images
 

@@ -7,7 +7,7 @@ import pytest
 
 from lakeflow_cdc.apply.merge.unchanged_values import filled
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 
 VALUES = (Column("a'.`b", "string"), Column("d", "date"), Column("_cdc_text_d", "string"))
 SCHEMA = TableSchema((Column("k.1", "int"), *VALUES), (KeyPart("k.1"),))

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pytest
 
 from lakeflow_cdc.lake.delta import statistics
-from lakeflow_cdc.model.bounds import ends_of
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_schema
-from lakeflow_cdc.storage import delta_cleanup, delta_snapshot
+from lakeflow_cdc.model.log.bounds import ends_of
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema, arrow_schema
+from lakeflow_cdc.storage.delta import cleanup, snapshot
 from lakeflow_cdc.storage.file_ids import now_millis
 from tests.support.vectors import VECTORS, delete, pairs
 
@@ -39,7 +39,7 @@ def test_each_reads_the_vectors_and_checkpoints_of_the_other_through_optimize_va
     left -= {2, 60}
     log.forget()
     assert sorted(file.vector["cardinality"] for file in log.snapshot().files.values()) == [2, 3]
-    monkeypatch.setattr(delta_snapshot, "now_millis", lambda: now_millis() + 3_600_000)  # no file is short-lived
+    monkeypatch.setattr(snapshot, "now_millis", lambda: now_millis() + 3_600_000)  # no file is short-lived
     drop(3, 61)
     earlier, then = table.version(), sorted(left)
     drop(4, 62)
@@ -58,7 +58,7 @@ def test_each_reads_the_vectors_and_checkpoints_of_the_other_through_optimize_va
     left.update(then)
     drop(70)
     log.checkpoint(log.snapshot())
-    delta_cleanup.cut_log(log.entries)
+    cleanup.cut_log(log.entries)
     assert keys(place) == [key for key, _ in pairs(place.read_without_spark())] == sorted(left)
 
 
@@ -104,7 +104,7 @@ def test_spark_goes_on_from_our_checkpoint_of_statistics_that_it_kept_as_structs
     table.set_properties({"note": "so that the checkpoint's own commit has no statistics"})
     log.forget()
     log.checkpoint(log.commit(log.snapshot(), []))
-    delta_cleanup.cut_log(log.entries)
+    cleanup.cut_log(log.entries)
     [file] = log.snapshot().files.values()
     assert statistics.rows_and_bounds(file.add, [Column("k", "bigint")]) == (10, {"k": (0, 9)})
     table.delete("k = 2")

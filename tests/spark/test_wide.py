@@ -7,11 +7,11 @@ import pytest
 
 from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes
 from lakeflow_cdc.apply.merge import modes
-from lakeflow_cdc.lake.calendar import has_old_date
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_schema
-from lakeflow_cdc.model.spark_arrow import frame_of
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.model.targets import Shape
+from lakeflow_cdc.compute.spark_frames import frame_of
+from lakeflow_cdc.lake.sql.calendar import has_old_date
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema, arrow_schema
+from lakeflow_cdc.model.schema.target import Shape
 from tests.support.changes import TIME, at, copy_of
 from tests.support.places import PLAIN
 from tests.support.sinks import FORMATS

@@ -6,30 +6,30 @@ samples.json has their stored forms, by the same names. A line there gains keys,
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from lakeflow_cdc.control.attempts import AttemptRecord
-from lakeflow_cdc.control.open_writes import OpenWrite
-from lakeflow_cdc.control.versions import SeenVersion
-from lakeflow_cdc.lake.metadata_tables import CommitRow, Gone, StatusRow
-from lakeflow_cdc.model.alterations import Alteration, Origin
-from lakeflow_cdc.model.cascades import Cause, Comparison, ForeignKey
-from lakeflow_cdc.model.changes import Ddl, Gap
-from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy, Succession
-from lakeflow_cdc.model.deletions import Deletion, Match
-from lakeflow_cdc.model.failures import Failures, Work
-from lakeflow_cdc.model.masks import Mask
-from lakeflow_cdc.model.position import Cursor, Epoch, Position
-from lakeflow_cdc.model.provenance import Derivation
-from lakeflow_cdc.model.rules import Landing, TableRule
-from lakeflow_cdc.model.runs import Run
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
-from lakeflow_cdc.model.state import Applied, Copied, Halt
-from lakeflow_cdc.model.tables import Route, Selection, SourceTable, TableName
+from lakeflow_cdc.control.checked_versions import SeenVersion
+from lakeflow_cdc.control.locking.open_writes import OpenWrite
+from lakeflow_cdc.control.retries.attempts import AttemptRecord
+from lakeflow_cdc.lake.metadata.tables import CommitRow, Gone, StatusRow
+from lakeflow_cdc.model.log.cascades import Cause, Comparison, ForeignKey
+from lakeflow_cdc.model.log.deletions import Deletion, Match
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
+from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.log.segment import Ddl, Gap
+from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
+from lakeflow_cdc.model.rules.masks import Mask
+from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk, Copy, Succession
+from lakeflow_cdc.model.state.failures import Failures, Work
+from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
+from lakeflow_cdc.model.state.runs import Run
 from lakeflow_cdc.snapshot.commit import Note
 from lakeflow_cdc.sources.feed.state import Lane, Progress, TableState
-from lakeflow_cdc.sources.mysql.binlog.seen import Seen
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen
 from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
-from lakeflow_cdc.sources.mysql.definition import Index, MySqlColumn, MySqlTable
-from lakeflow_cdc.sources.mysql.partitioning import Partition, Partitioning, Term
+from lakeflow_cdc.sources.mysql.schema.definition import Index, MySqlColumn, MySqlTable
+from lakeflow_cdc.sources.mysql.schema.partitioning import Partition, Partitioning, Term
 from lakeflow_cdc.topic import messages
 from lakeflow_cdc.topic.bookmarks import Saved
 from lakeflow_cdc.wire.incoming import Stamp

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from lakeflow_cdc.lake.locations import as_ours
-from lakeflow_cdc.lake.metadata_tables import CommitRow, cut_at
+from lakeflow_cdc.lake.metadata.tables import CommitRow, cut_at
 from lakeflow_cdc.storage.folder import Folder
-from lakeflow_cdc.storage.s3 import S3Access
+from lakeflow_cdc.storage.s3.access import S3Access
 
 
 def age(metadata_file, versions, over=timedelta(days=7), s3=None):

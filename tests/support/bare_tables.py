@@ -15,8 +15,8 @@ from lakeflow_cdc.lake.files.lookup import live_rows
 from lakeflow_cdc.lake.files.parquet import ParquetFiles
 from lakeflow_cdc.lake.files.table import StoredFile, TableFiles
 from lakeflow_cdc.lake.files.upsert import Upsert
-from lakeflow_cdc.model.bounds import bounds_of
-from lakeflow_cdc.model.schema import arrow_schema
+from lakeflow_cdc.model.log.bounds import bounds_of
+from lakeflow_cdc.model.schema.table import arrow_schema
 from lakeflow_cdc.storage.folder import Folder
 
 

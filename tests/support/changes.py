@@ -6,11 +6,11 @@ import pyarrow as pa
 from pydantic import SecretStr
 
 from lakeflow_cdc.apply.merge.decode import Decoder
-from lakeflow_cdc.model.chunks import Chunk, CopiedChunk, Copy
-from lakeflow_cdc.model.masks import Mask
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
-from lakeflow_cdc.model.tables import Route, Selection, SourceTable, TableName
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
+from lakeflow_cdc.model.rules.masks import Mask
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk, Copy
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.topic.messages import Carried
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from lakeflow_cdc.lake.cut_rows import Listing
-from lakeflow_cdc.lake.metadata_tables import CommitRow, cut_at
+from lakeflow_cdc.lake.metadata.cut_rows import Listing
+from lakeflow_cdc.lake.metadata.tables import CommitRow, cut_at
 
 WATCHED = ["shop.orders", "shop.order_lines", "shop.merged"]
 SOURCES = {"shop.order_lines": "b", "shop.merged": "ab"}  # by default `a`

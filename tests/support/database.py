@@ -8,14 +8,14 @@ from pydantic import SecretStr
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.local.mysql import LocalMySql
-from lakeflow_cdc.model.chunks import Chunk
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.position import Cursor
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.schema import arrow_schema
-from lakeflow_cdc.model.tables import Route, SourceTable, TableName
-from lakeflow_cdc.model.texts import lacking_room, stacked, with_texts
-from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
+from lakeflow_cdc.model.log.position import Cursor
+from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.schema.table import arrow_schema
+from lakeflow_cdc.model.schema.text_columns import lacking_room, stacked, with_texts
+from lakeflow_cdc.model.state.chunks import Chunk
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading, ChunkTask
 from lakeflow_cdc.sources import open_source
 from tests.support import oracle, servers
 

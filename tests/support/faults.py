@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from lakeflow_cdc.model import failures
+from lakeflow_cdc.model.state import failures
 
 
 class NewError(Exception):

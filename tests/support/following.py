@@ -1,7 +1,7 @@
 """Runs DDL on a table, follows the log in memory, and judges the result by the server's own rows and catalog."""
 
-from lakeflow_cdc.model.changes import Gap
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.segment import Gap
+from lakeflow_cdc.model.names import TableName
 from tests.support.memory import replay
 
 

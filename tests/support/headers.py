@@ -1,10 +1,10 @@
 """A topic's headers, made by hand. Each function gives a maker for `topic`."""
 
-from lakeflow_cdc.apply.header_index import HeaderIndex, Message
-from lakeflow_cdc.apply.planner import next_step
-from lakeflow_cdc.model.alterations import Alteration
-from lakeflow_cdc.model.cascades import Cause
-from lakeflow_cdc.model.changes import Gap
+from lakeflow_cdc.apply.plan.planner import next_step
+from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
+from lakeflow_cdc.model.log.cascades import Cause
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.segment import Gap
 from lakeflow_cdc.topic.messages import ActionsHeader, AlterationHeader, GapHeader, Heartbeat, RowsHeader
 from tests.support.changes import CARRIED, NAME, SCHEMA, TIME, at
 

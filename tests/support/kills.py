@@ -9,8 +9,8 @@ from threading import Lock
 import pytest
 
 import lakeflow_cdc
-from lakeflow_cdc.model import failures
 from lakeflow_cdc.model.errors import JobError, LakeflowError
+from lakeflow_cdc.model.state import failures
 from lakeflow_cdc.telemetry.failpoints import armed
 
 _CODE = "".join(file.read_text() for file in Path(lakeflow_cdc.__file__).parent.rglob("*.py"))

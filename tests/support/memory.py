@@ -10,10 +10,10 @@ from itertools import product
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeflow_cdc.model.arrow import zero_filled
-from lakeflow_cdc.model.changes import NEW, OLD
-from lakeflow_cdc.model.schema import TEXT_PREFIX, TableSchema, arrow_schema
-from lakeflow_cdc.model.texts import stacked, texts_in
+from lakeflow_cdc.compute.arrow import zero_filled
+from lakeflow_cdc.model.log.segment import NEW, OLD
+from lakeflow_cdc.model.schema.table import TEXT_PREFIX, TableSchema, arrow_schema
+from lakeflow_cdc.model.schema.text_columns import stacked, texts_in
 from tests.support.partitions import is_in_doubt, meets
 
 _PARSERS = {

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lakeflow_cdc.model.spark_sql import quote, text
+from lakeflow_cdc.model.text.spark_sql import quote, text
 
 
 def compact_as_another_writer(spark, sink, table):

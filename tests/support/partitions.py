@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
-from lakeflow_cdc.model.schema import TEXT_PREFIX
+from lakeflow_cdc.model.schema.table import TEXT_PREFIX
 
 _DAYS = ["0001-01-01", "1969-12-31", "2023-12-31", "2024-01-01", "2024-02-29", "2024-03-01", "2024-03-03", "9999-12-31"]
 DATES = ["NULL", "'0000-00-00'", *(f"'{day}'" for day in _DAYS)]

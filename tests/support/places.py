@@ -11,12 +11,12 @@ import pyarrow as pa
 from lakeflow_cdc.apply.merge.decode import spark_schema
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.lake.compaction import Compaction, carry_out
-from lakeflow_cdc.lake.files.compaction_plan import THOROUGH
-from lakeflow_cdc.model.bounds import bounds_of
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import TableSchema, arrow_schema
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.lake.compaction.plan import THOROUGH
+from lakeflow_cdc.lake.compaction.run import Compaction, carry_out
+from lakeflow_cdc.model.log.bounds import bounds_of
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import TableSchema, arrow_schema
 from tests.support import sinks
 from tests.support.changes import SCHEMA
 from tests.support.sinks import FORMATS

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 
 from lakeflow_cdc.local import conda
 from lakeflow_cdc.local.children import free_ports, keep
-from lakeflow_cdc.storage.s3 import S3Access
-from lakeflow_cdc.storage.s3_logins import aws_errors
+from lakeflow_cdc.storage.s3.access import S3Access
+from lakeflow_cdc.storage.s3.credentials import aws_errors
 from tests.support.pipelines import wait_for
 
 BUCKET, TABLE_BUCKET = "lake", "warehouse"  # the second is the one that the catalog uses

@@ -4,8 +4,8 @@ from pyroaring import BitMap64
 
 from lakeflow_cdc.lake.files.edits import Edit
 from lakeflow_cdc.lake.files.table import Deletion
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import arrow_schema
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import arrow_schema
 
 VECTORS = Layout({"delta.enableDeletionVectors": "true"})
 

@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from lakeflow_cdc.control import applied, keyed_table
-from lakeflow_cdc.control.store import SERIAL, FolderStore, OvertakenError
-from lakeflow_cdc.model.applied_routes import Advance, Progress
-from lakeflow_cdc.model.state import Applied, Halt
-from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.control.tables import applied, keyed_table
+from lakeflow_cdc.control.tables.store import SERIAL, FolderStore, OvertakenError
+from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.state.applied_routes import Advance, Progress
+from lakeflow_cdc.model.state.progress import Applied, Halt
 from lakeflow_cdc.storage.folder import Folder
 from tests.support import crashes
 from tests.support.changes import TIME, at

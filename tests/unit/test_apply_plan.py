@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from lakeflow_cdc.apply.merge.decode import ChunkFilter
-from lakeflow_cdc.apply.planner import Swap
-from lakeflow_cdc.model.alterations import Origin
-from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.model.state import Applied, as_applied
-from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.apply.plan.planner import Swap
+from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.model.state.progress import Applied, as_applied
 from lakeflow_cdc.topic.messages import Carried
 from tests.support.changes import EVERYTHING, SCHEMA, TIME, at, copy_of
 from tests.support.headers import alteration, beat, gap, planned, rows, topic

@@ -6,9 +6,9 @@ from py4j.protocol import Py4JError, Py4JNetworkError
 from pyspark.errors import AnalysisException, PySparkException
 
 from lakeflow_cdc.config.watch import HidesMoreError
-from lakeflow_cdc.model.blame import blame, cause_of
+from lakeflow_cdc.model.error_policy import blame, cause_of
 from lakeflow_cdc.model.errors import ConfigError, FencedError, PassingError, SourceError, TransientError
-from lakeflow_cdc.model.failures import MOST_DEATHS, Failures, Work
+from lakeflow_cdc.model.state.failures import MOST_DEATHS, Failures, Work
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 ABORTED = "An error occurred while calling o1.collect.\n: org.apache.spark.SparkException: Job aborted\n\tat a.B.c\n"

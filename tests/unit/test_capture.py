@@ -6,11 +6,11 @@ import pytest
 
 from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.capture.resume import first_needed, resume
-from lakeflow_cdc.model.changes import Changes, Ddl, Segment
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.globs import glob_matches
-from lakeflow_cdc.model.position import FILES_PER_EPOCH, Cursor, Epoch, Position
-from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Cursor, Epoch, Position
+from lakeflow_cdc.model.log.segment import Changes, Ddl, Segment
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.text.globs import glob_matches
 from lakeflow_cdc.sources.protocol import Handover
 from lakeflow_cdc.topic.messages import MESSAGE_BYTES, Checkpoint, Start, carried_since, decode_header, decode_rows
 from lakeflow_cdc.topic.positions import Positions

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pyarrow as pa
 from pydantic import SecretStr
 
-from lakeflow_cdc.capture.deaths import Deaths
-from lakeflow_cdc.capture.hiding import Hider
+from lakeflow_cdc.capture.crash_counter import Deaths
 from lakeflow_cdc.capture.isolation import encoded
+from lakeflow_cdc.capture.masking import Hider
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.model.changes import Changes, Segment
-from lakeflow_cdc.model.position import Cursor, Epoch
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.position import Cursor, Epoch
+from lakeflow_cdc.model.log.segment import Changes, Segment
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.topic.messages import Checkpoint

@@ -6,11 +6,11 @@ import pytest
 
 from lakeflow_cdc.apply.cascades.graph import Span
 from lakeflow_cdc.apply.cascades.replay import Effect, Simulation
-from lakeflow_cdc.model.cascades import Comparison, ForeignKey
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.model.state import Applied
-from lakeflow_cdc.model.tables import Route, TableName
+from lakeflow_cdc.model.log.cascades import Comparison, ForeignKey
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.snapshot.plan import ready
 from lakeflow_cdc.topic.messages import WatchHeader
 from tests.support.changes import NAME, SCHEMA, TABLE, TIME, at, copy_of

@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lakeflow_cdc.lake.compaction import carry_out
-from lakeflow_cdc.lake.compaction_progress import MOST_LOST_RACES, Progress
-from lakeflow_cdc.lake.files import compaction_plan
-from lakeflow_cdc.lake.files.compaction import rewritten
-from lakeflow_cdc.lake.files.compaction_sort import sorted_rows
+from lakeflow_cdc.lake.compaction import plan
+from lakeflow_cdc.lake.compaction.external_sort import sorted_rows
+from lakeflow_cdc.lake.compaction.progress import MOST_LOST_RACES, Progress
+from lakeflow_cdc.lake.compaction.rewrite import rewritten
+from lakeflow_cdc.lake.compaction.run import carry_out
 from lakeflow_cdc.lake.protocol import LostRaceError
-from lakeflow_cdc.model.blame import cause_of
+from lakeflow_cdc.model.error_policy import cause_of
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import Column
+from lakeflow_cdc.model.schema.table import Column
 from tests.support.changes import SCHEMA
 from tests.support.crashes import at, crash_at
 from tests.support.places import PLAIN, open_place
@@ -74,8 +74,8 @@ def test_rows_come_in_order_however_few_fit_in_memory(run_bytes):
 
 @pytest.mark.parametrize("key_type", ["int", "string", "binary"])
 def test_rows_stay_the_same_and_files_come_into_order(place, monkeypatch, key_type):
-    monkeypatch.setattr(compaction_plan, "TARGET_ROWS", 60)
-    monkeypatch.setattr(compaction_plan, "SMALL_ROWS", 20)
+    monkeypatch.setattr(plan, "TARGET_ROWS", 60)
+    monkeypatch.setattr(plan, "SMALL_ROWS", 20)
     place.create(schema=replace(SCHEMA, columns=(Column("k", key_type), *SCHEMA.columns[1:])))
     key_of = {"int": int, "string": "{:03}".format, "binary": lambda key: bytes([key])}[key_type]
     dice, keys = random.Random(1), [key_of(key) for key in range(240)]
@@ -100,7 +100,7 @@ def test_rows_stay_the_same_and_files_come_into_order(place, monkeypatch, key_ty
 
 
 def test_purge_leaves_other_files_alone(place, monkeypatch):
-    monkeypatch.setattr(compaction_plan, "SMALL_ROWS", 20)
+    monkeypatch.setattr(plan, "SMALL_ROWS", 20)
     place.create()
     dice = random.Random(0)
     for start in (0, 10**5):  # too large for a merge to rewrite

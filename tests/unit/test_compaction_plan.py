@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lakeflow_cdc.lake.files.compaction_plan import (
+from lakeflow_cdc.lake.compaction.plan import (
     STEADY,
     TARGET_BYTES,
     THOROUGH,

@@ -6,11 +6,13 @@ import pytest
 
 from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.control import applied, copies, open_control, renewal, store
-from lakeflow_cdc.control.lease import Lease
-from lakeflow_cdc.model.chunks import Succession
-from lakeflow_cdc.model.state import Applied, Copied, Halt
-from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.locking import renewal
+from lakeflow_cdc.control.locking.lease import Lease
+from lakeflow_cdc.control.tables import applied, copies, store
+from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.state.chunks import Succession
+from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.storage.folder import Folder
 from tests.support import crashes

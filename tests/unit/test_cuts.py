@@ -8,9 +8,9 @@ from itertools import combinations, pairwise
 
 import pytest
 
-from lakeflow_cdc.lake.cut_lookup import THE_OTHERS
-from lakeflow_cdc.lake.cut_rows import ROWS_PER_REPEAT, Listing
-from lakeflow_cdc.lake.metadata_tables import Gone, cut_at
+from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
+from lakeflow_cdc.lake.metadata.cut_rows import ROWS_PER_REPEAT, Listing
+from lakeflow_cdc.lake.metadata.tables import Gone, cut_at
 from tests.support.cuts import OF_ALL_CUTS, OF_LISTED_CUTS, WATCHED, ends_at, random_history, rows_of
 
 START = datetime(2026, 3, 1, tzinfo=UTC)

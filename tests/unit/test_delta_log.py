@@ -15,14 +15,17 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from lakeflow_cdc.model.errors import LakeflowError, TransientError
-from lakeflow_cdc.storage import delta_cleanup, delta_log, delta_rows, delta_snapshot, file_ids
-from lakeflow_cdc.storage.bucket import Bucket
+from lakeflow_cdc.storage import file_ids
 from lakeflow_cdc.storage.cache import Cache
-from lakeflow_cdc.storage.delta_log import BrokenLogError, DeltaLog, VersionTakenError
-from lakeflow_cdc.storage.delta_snapshot import FILES_KEPT, LOG_KEPT, with_properties
+from lakeflow_cdc.storage.delta import cleanup, small_tables
+from lakeflow_cdc.storage.delta import log as delta_log
+from lakeflow_cdc.storage.delta import snapshot as delta_snapshot
+from lakeflow_cdc.storage.delta.log import BrokenLogError, DeltaLog, VersionTakenError
+from lakeflow_cdc.storage.delta.snapshot import FILES_KEPT, LOG_KEPT, with_properties
 from lakeflow_cdc.storage.file_ids import now_millis
 from lakeflow_cdc.storage.folder import Folder
-from lakeflow_cdc.storage.s3 import S3Access
+from lakeflow_cdc.storage.s3.access import S3Access
+from lakeflow_cdc.storage.s3.bucket import Bucket
 from tests.support.aws import KMS, mock_aws
 from tests.support.sinks import read_with_deltalake
 
@@ -50,11 +53,11 @@ def numbers(*values):
 
 
 def write(log, *values, replace=False, properties=OFTEN):
-    return delta_rows.write(log, log.snapshot(), numbers(*values), replace, properties)
+    return small_tables.write(log, log.snapshot(), numbers(*values), replace, properties)
 
 
 def held(log):
-    return sorted(delta_rows.read(log, log.snapshot())["n"].to_pylist())
+    return sorted(small_tables.read(log, log.snapshot())["n"].to_pylist())
 
 
 def entry(log, version, kind="json"):
@@ -86,7 +89,7 @@ def test_both_writers_and_both_readers_agree_through_checkpoints_cuts_and_restar
         else:
             write(log, number, replace=replace)
         expected = [number] if replace else [*expected, number]
-        chance.choice([log.forget, DeltaTable(place).create_checkpoint, lambda: delta_cleanup.cut_log(log.entries)])()
+        chance.choice([log.forget, DeltaTable(place).create_checkpoint, lambda: cleanup.cut_log(log.entries)])()
         assert held(log) == sorted(read_with_deltalake(place)["n"].to_pylist()) == expected
         assert log.snapshot().version == number
 
@@ -98,7 +101,7 @@ def test_snapshot_stays_the_same_object_until_the_table_changes(log):
     write_deltalake(log.folder.location, numbers(2), mode="append")
     assert log.snapshot().identity != first.identity
     with pytest.raises(VersionTakenError):
-        delta_rows.write(log, first, numbers(3), False, {})
+        small_tables.write(log, first, numbers(3), False, {})
     assert held(log) == [1, 2]
 
 
@@ -120,7 +123,7 @@ def overtake_and_clean(log):
     for number in (2, 3, 4):
         write_deltalake(log.folder.location, numbers(number), mode="append")
     DeltaTable(log.folder.location).create_checkpoint()
-    delta_cleanup.cut_log(log.entries)
+    cleanup.cut_log(log.entries)
 
 
 def test_free_name_in_a_cleaned_log_is_not_taken_for_the_next_version(log):
@@ -128,7 +131,7 @@ def test_free_name_in_a_cleaned_log_is_not_taken_for_the_next_version(log):
     overtake_and_clean(log)
     for base in (stale, None):
         with pytest.raises(VersionTakenError):
-            delta_rows.write(log, base, numbers(9), False, {})
+            small_tables.write(log, base, numbers(9), False, {})
     assert held(log) == [1, 2, 3, 4]
 
 
@@ -136,7 +139,7 @@ def test_writer_that_is_paused_while_the_log_is_cleaned_does_not_believe_its_com
     stale, create = write(log, 1), Folder.create_if_absent
     monkeypatch.setattr(Folder, "create_if_absent", lambda *given: overtake_and_clean(log) or create(*given))
     with pytest.raises(TransientError):
-        delta_rows.write(log, stale, numbers(9), False, {})
+        small_tables.write(log, stale, numbers(9), False, {})
     assert held(log) == [1, 2, 3, 4]
 
 
@@ -154,7 +157,7 @@ def test_damaged_commit_is_named(log, content, cause):
 def test_wrong_hint_of_the_last_checkpoint_is_passed_over(log, hint):
     for number in range(5):
         write(log, number)
-    delta_cleanup.cut_log(log.entries)
+    cleanup.cut_log(log.entries)
     log.entries.replace_file("_last_checkpoint", hint)
     log.forget()
     assert held(log) == [0, 1, 2, 3, 4]
@@ -204,7 +207,7 @@ def test_only_the_sidecars_that_no_checkpoint_needs_are_removed(log):
         sidecars.replace_file(name, b"")
     for path in ("a%20b.parquet", f"file://{sidecars.location}/twin.parquet"):
         entry(log, 0, f"checkpoint.{uuid.uuid4()}.json").write_text(json.dumps({"sidecar": {"path": path}}))
-    delta_cleanup.remove_unused_sidecars(log.entries)
+    cleanup.remove_unused_sidecars(log.entries)
     assert sorted(sidecars.names()) == sorted(needed)
 
 
@@ -285,7 +288,7 @@ def test_cleaning_keeps_every_version_that_ended_within_the_retention(log):
     for number in range(11):
         write(log, number, properties=OFTEN | {LOG_KEPT: "interval 1 hour"})
     make_older([entry(log, version) for version in range(6)], 2)
-    delta_cleanup.clean_log(log)
+    cleanup.clean_log(log)
     assert [version for version in range(11) if entry(log, version).exists()] == list(range(3, 11))
     assert pa.table(DeltaTable(log.folder.location, version=5).scan()).num_rows == 6
 
@@ -302,7 +305,7 @@ def test_vacuum_takes_only_old_files_that_no_retained_version_needs(log):
         (folder / name).touch()
     make_older(folder.rglob("*"), 5)
     (folder / "being-written.parquet").touch()
-    delta_cleanup.vacuum(log)
+    cleanup.vacuum(log)
     left = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
     assert {name for name in left if not name.startswith("_delta_log")} == {live, "being-written.parquet", *kept}
 
@@ -312,13 +315,13 @@ def test_nothing_expires_by_a_retention_that_only_spark_reads(log):
     log.commit(log.snapshot(), with_properties(log.snapshot(), {FILES_KEPT: "interval '1' day"}))
     (stray := Path(log.folder.location, "stray.parquet")).touch()
     make_older([stray], 1000)
-    delta_cleanup.vacuum(log)
+    cleanup.vacuum(log)
     assert stray.exists()
 
 
 def test_each_partition_is_replaced_alone(log):
     for name, number in (("a/b =%", 1), ("c", 2), ("a/b =%", 3)):
-        delta_rows.write(log, log.snapshot(), pa.table({"p": [name], "n": [number]}), True, OFTEN, "p")
+        small_tables.write(log, log.snapshot(), pa.table({"p": [name], "n": [number]}), True, OFTEN, "p")
     found = read_with_deltalake(log.folder.location).sort_by("n").to_pylist()
     assert found == [{"p": "c", "n": 2}, {"p": "a/b =%", "n": 3}]
 
@@ -386,7 +389,7 @@ def test_unknown_outcome_on_s3_is_read_back(aws, monkeypatch, fate):
     monkeypatch.setattr(Bucket, "create_if_absent", unsure)
     if error := {"request lost": ConnectionError, "overtaken": VersionTakenError}.get(fate):
         with pytest.raises(error):
-            delta_rows.write(log, base, numbers(2), False, {})
+            small_tables.write(log, base, numbers(2), False, {})
     else:
-        delta_rows.write(log, base, numbers(2), False, {})
+        small_tables.write(log, base, numbers(2), False, {})
     assert held(log) == ([1] if error else [1, 2])

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from lakeflow_cdc.lake.compaction.plan import DELETED_SHARE, Piece
 from lakeflow_cdc.lake.delta.rewrite_plan import SPENT_SHARE, Pack, Purge, Replace, Sort, statements
-from lakeflow_cdc.lake.files.compaction_plan import DELETED_SHARE, Piece
 from lakeflow_cdc.lake.files.table import StoredFile
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import TableSchema
 from tests.support.places import open_place
 
 MB = 1 << 20

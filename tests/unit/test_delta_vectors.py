@@ -24,13 +24,13 @@ from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.parquet import ColumnStats
 from lakeflow_cdc.lake.files.table import Deletion
 from lakeflow_cdc.lake.protocol import LostRaceError
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_schema
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.storage import delta_cleanup, delta_snapshot, delta_vectors
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema, arrow_schema
+from lakeflow_cdc.storage.delta import cleanup, deletion_vectors, snapshot
 from lakeflow_cdc.storage.file_ids import new_file_id, now_millis
 from lakeflow_cdc.storage.folder import Folder
-from lakeflow_cdc.storage.s3 import S3Access
+from lakeflow_cdc.storage.s3.access import S3Access
 from tests.support import sinks
 from tests.support.aws import mock_aws
 from tests.support.crashes import at, failing_at
@@ -109,7 +109,7 @@ def test_file_goes_with_its_last_row(place):
 def test_table_whose_vectors_are_turned_off_rewrites_a_file_without_its_deleted_rows(place):
     delete(place, 1)
     log = place.table.log
-    log.commit(log.snapshot(), delta_snapshot.with_properties(log.snapshot(), {"delta.enableDeletionVectors": "false"}))
+    log.commit(log.snapshot(), snapshot.with_properties(log.snapshot(), {"delta.enableDeletionVectors": "false"}))
     place.merge_directly((2, 0, "d"))
     assert (keys(place), any(file.vector for file in log.snapshot().files.values())) == (without(1, 2), False)
 
@@ -205,7 +205,7 @@ def test_death_at_any_write_of_a_step_and_its_checkpoint_shows_all_of_the_step_o
     """The writes are the new rows, the vectors, the commit, the checkpoint and its hint."""
     monkeypatch.setattr(upsert, "FOLDED_BYTES", 0)
     log, create, writes = place.table.log, Folder.create_file, count()
-    log.commit(log.snapshot(), delta_snapshot.with_properties(log.snapshot(), {"delta.checkpointInterval": "1"}))
+    log.commit(log.snapshot(), snapshot.with_properties(log.snapshot(), {"delta.checkpointInterval": "1"}))
     before, changes = pairs(place.read_without_spark()), [(1, 7, "u"), (51, 0, "d")]
     after = sorted((dict(before) | {1: 7}).items() - {(51, 0)})
 
@@ -234,7 +234,7 @@ def test_vector_is_not_committed_over_one_that_got_in_first(place):
 
 
 def test_earlier_vectors_outlast_a_vacuum_with_one_tombstone_for_each_file_of_them(place, monkeypatch):
-    monkeypatch.setattr(delta_snapshot, "now_millis", lambda: now_millis() + 3_600_000)
+    monkeypatch.setattr(snapshot, "now_millis", lambda: now_millis() + 3_600_000)
     log = place.table.log
     for doomed in ((1, 51), (2, 52), (3,), (53,)):
         delete(place, *doomed)
@@ -243,7 +243,7 @@ def test_earlier_vectors_outlast_a_vacuum_with_one_tombstone_for_each_file_of_th
     assert len(checkpoint["remove"].drop_null()) == 2
     for path in vector_files(place):
         os.utime(path, (time.time() - 30 * 86400,) * 2)
-    delta_cleanup.vacuum(log)
+    cleanup.vacuum(log)
     assert len(vector_files(place)) == 4
 
 
@@ -304,7 +304,7 @@ def test_merge_on_s3_lists_nothing_and_maintenance_needs_no_spark(empty, monkeyp
             delete(empty, key)
         assert [request.path for request in aws.requests if "list-type" in request.query] == []
         table.log.checkpoint(table.log.snapshot())
-        table.expire(Layout({delta_snapshot.LOG_KEPT: "interval 0 seconds"}), timedelta())
+        table.expire(Layout({snapshot.LOG_KEPT: "interval 0 seconds"}), timedelta())
         assert sum(name.startswith("deletion_vector_") for name in table.folder.names()) == 1
         assert sum(name.endswith(".json") for name in table.log.entries.names()) == 2
         landed = sinks.read_with_deltalake(table.location, folder.delta_options)
@@ -342,8 +342,10 @@ def test_requests_of_a_step_on_s3_follow_its_row_groups_and_not_its_columns(empt
 def test_vectors_of_any_shape_come_back_from_one_file(place):
     vectors = [BitMap64([0]), BitMap64(range(200_000)), BitMap64(range(0, 200_000, 3)), BitMap64([5, 2**32 + 1])]
     folder = place.table.folder
-    written = delta_vectors.write_vectors(folder, vectors)
-    assert [delta_vectors.read_vector(folder, delta_vectors.file_of(found), found) for found in written] == vectors
+    written = deletion_vectors.write_vectors(folder, vectors)
+    assert [
+        deletion_vectors.read_vector(folder, deletion_vectors.file_of(found), found) for found in written
+    ] == vectors
     assert len(vector_files(place)) == 1
 
 

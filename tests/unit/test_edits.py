@@ -6,14 +6,14 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from lakeflow_cdc.apply.edits import Edits
-from lakeflow_cdc.apply.planner import Merge, Step, Swap, Values
-from lakeflow_cdc.control.versions import SeenVersions
+from lakeflow_cdc.apply.maintenance.outside_edits import Edits
+from lakeflow_cdc.apply.plan.planner import Merge, Step, Swap, Values
+from lakeflow_cdc.control.checked_versions import SeenVersions
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.row_commits import iceberg_row_commits
-from lakeflow_cdc.model.route_state import RouteState
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.progress import Applied
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import NAME, ROUTE, TIME, at, copy_of
 

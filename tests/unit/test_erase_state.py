@@ -7,18 +7,18 @@ import pytest
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.control.runs import RunLog
-from lakeflow_cdc.model.cascades import ForeignKey
-from lakeflow_cdc.model.chunks import Chunk
-from lakeflow_cdc.model.failures import Failures, Work
-from lakeflow_cdc.model.masks import Mask
-from lakeflow_cdc.model.route_state import RouteState
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.runs import Run
-from lakeflow_cdc.model.state import Applied, Halt
-from lakeflow_cdc.model.tables import Route, SourceTable, TableName
-from lakeflow_cdc.ops.erasing import reach, state
-from lakeflow_cdc.ops.erasing.search import columns_in
-from lakeflow_cdc.ops.pausing import require_copied
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.rules.masks import Mask
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.chunks import Chunk
+from lakeflow_cdc.model.state.failures import Failures, Work
+from lakeflow_cdc.model.state.progress import Applied, Halt
+from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.state.runs import Run
+from lakeflow_cdc.ops.erase import reach, state
+from lakeflow_cdc.ops.erase.search import columns_in
+from lakeflow_cdc.ops.exclusive import require_copied
 from lakeflow_cdc.rules.routing import rule_of
 from tests.stored.samples import IN_JSON
 from tests.support.changes import ROUTE, TIME, at, copy_of

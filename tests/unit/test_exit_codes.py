@@ -1,7 +1,7 @@
 import pytest
 
 from lakeflow_cdc import Pipeline
-from lakeflow_cdc.ops.status import Status, TableStatus
+from lakeflow_cdc.ops.status.tables import Status, TableStatus
 from tests.support.product import invoke
 
 

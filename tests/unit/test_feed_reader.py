@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from confluent_kafka import KafkaError
 
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.model.position import Cursor, Position
-from lakeflow_cdc.model.rules import TableRule
+from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.sources.feed import partitions
 from lakeflow_cdc.sources.feed.reader import FeedReader
-from lakeflow_cdc.wire.debezium_in import DebeziumReader
+from lakeflow_cdc.wire.debezium.reader import DebeziumReader
 from tests.support.feeds import event
 
 

@@ -9,14 +9,14 @@ import pytest
 from ruamel.yaml import YAML
 
 from lakeflow_cdc.config.feeds import FeedConfig
-from lakeflow_cdc.model.alterations import Origin
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.sources.feed.state import TableState
 from lakeflow_cdc.sources.feed.table import FeedTable
-from lakeflow_cdc.wire.canal_in import CanalReader
-from lakeflow_cdc.wire.debezium_in import DebeziumReader
+from lakeflow_cdc.wire.canal.reader import CanalReader
+from lakeflow_cdc.wire.debezium.reader import DebeziumReader
 from lakeflow_cdc.wire.incoming import BadMessageError
 from tests.support.feeds import event, flat
 

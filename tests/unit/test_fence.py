@@ -8,13 +8,14 @@ import pytest
 
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control, renewal
-from lakeflow_cdc.control.fence import Fence
-from lakeflow_cdc.control.file_lease import FileLease
-from lakeflow_cdc.control.lease import Lease
-from lakeflow_cdc.control.locks import Locks
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.locking import renewal
+from lakeflow_cdc.control.locking.fence import Fence
+from lakeflow_cdc.control.locking.file_lease import FileLease
+from lakeflow_cdc.control.locking.lease import Lease
+from lakeflow_cdc.control.locking.locks import Locks
 from lakeflow_cdc.model.errors import FencedError, OutdatedError, TransientError
-from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.storage.folder import Folder
 from tests.support import crashes
 from tests.support.changes import NAME, ROUTE, at, copy_of
@@ -136,7 +137,7 @@ def may_write(locks):
 @pytest.mark.parametrize("kind", [FileLease, Lease])
 def test_holder_writes_nothing_while_it_cannot_renew_its_lease(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(renewal, "LEASE_SECONDS", 1)
-    monkeypatch.setattr("lakeflow_cdc.control.locks.FileLease", kind)
+    monkeypatch.setattr("lakeflow_cdc.control.locking.locks.FileLease", kind)
     locks, stop = Locks(tmp_path / "locks", Folder(str(tmp_path / "state")), False), Event()
     with locks.job("snapshot", stop):
         with failing_at("lease.renew", OSError("Connection refused")):

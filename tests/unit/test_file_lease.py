@@ -5,9 +5,9 @@ from threading import Event
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.control import renewal
-from lakeflow_cdc.control.file_lease import FileLease
-from lakeflow_cdc.control.locks import Locks
+from lakeflow_cdc.control.locking import renewal
+from lakeflow_cdc.control.locking.file_lease import FileLease
+from lakeflow_cdc.control.locking.locks import Locks
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.crashes import at
 from tests.support.pipelines import wait_for

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from lakeflow_cdc.sources.mysql.freshness import UNKNOWN, Freshness
-from lakeflow_cdc.sources.mysql.replication import Channel, Role
+from lakeflow_cdc.sources.mysql.position.freshness import UNKNOWN, Freshness
+from lakeflow_cdc.sources.mysql.position.replication import Channel, Role
 from tests.support.changes import TIME, at
 
 OWN, SOURCE, FURTHER = 2, 1, 7

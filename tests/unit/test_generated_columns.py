@@ -2,8 +2,8 @@
 
 import pytest
 
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql.definition import MySqlColumn, MySqlTable
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn, MySqlTable
 
 NAMES = ("id", "price", "length", "é", "名", "a'b", "a\\b", "a`b", "#x", "1")
 

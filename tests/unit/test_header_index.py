@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from lakeflow_cdc.apply.cascades.graph import Span
-from lakeflow_cdc.apply.header_index import HeaderIndex, Message, Visit
-from lakeflow_cdc.apply.planner import next_step
-from lakeflow_cdc.model.cascades import ForeignKey
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.state import Applied
-from lakeflow_cdc.model.tables import Selection, TableName
+from lakeflow_cdc.apply.plan.planner import next_step
+from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message, Visit
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.topic.messages import Carried, Heartbeat
 from tests.support.changes import CARRIED, EVERYTHING, NAME, SCHEMA, TIME, at, copy_of
 from tests.support.headers import actions, alteration, beat, gap, rows, topic

@@ -11,19 +11,19 @@ import pytest
 from pydantic import SecretStr
 
 from lakeflow_cdc.apply.schema.policy import obstacle
-from lakeflow_cdc.capture.hiding import Hider
+from lakeflow_cdc.capture.masking import Hider
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.model.alterations import Alteration, Origin
-from lakeflow_cdc.model.cascades import Cause
-from lakeflow_cdc.model.changes import Actions, Changes, Segment
-from lakeflow_cdc.model.declared import Declared
-from lakeflow_cdc.model.deletions import Deletion, Match
-from lakeflow_cdc.model.masks import Mask
-from lakeflow_cdc.model.position import Cursor
-from lakeflow_cdc.model.provenance import Derivation
-from lakeflow_cdc.model.rules import Landing, TableRule
-from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.cascades import Cause
+from lakeflow_cdc.model.log.deletions import Deletion, Match
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.log.position import Cursor
+from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.log.segment import Actions, Changes, Segment
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.masks import Mask
+from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
+from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.topic.messages import Derived, Guarded

@@ -18,7 +18,7 @@ from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.table import Deletion
 from lakeflow_cdc.lake.iceberg import deletes, hadoop_commit, handles, history, manifests, snapshot_writer
 from lakeflow_cdc.lake.protocol import LostRaceError
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support import aged_iceberg

@@ -1,6 +1,6 @@
 """What Spark is asked to compact in an Iceberg table is in proportion to the pieces."""
 
-from lakeflow_cdc.lake.files.compaction_plan import Piece
+from lakeflow_cdc.lake.compaction.plan import Piece
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.iceberg.rewrites import rewrites_for
 

@@ -6,17 +6,17 @@ from datetime import timedelta
 
 import pytest
 
-from lakeflow_cdc.apply import kept_headers
-from lakeflow_cdc.apply.header_index import HeaderIndex, Message
-from lakeflow_cdc.apply.idle import IdleTargets
-from lakeflow_cdc.apply.planner import next_step
+from lakeflow_cdc.apply.plan.idle import IdleTargets
+from lakeflow_cdc.apply.plan.planner import next_step
+from lakeflow_cdc.apply.read import kept_headers
+from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control import open_control
-from lakeflow_cdc.model.cascades import ForeignKey
-from lakeflow_cdc.model.position import FILES_PER_EPOCH, Position
-from lakeflow_cdc.model.route_state import live_targets
-from lakeflow_cdc.model.state import Applied, Halt
-from lakeflow_cdc.model.tables import Route, Selection, SourceTable, TableName
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Position
+from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
+from lakeflow_cdc.model.state.progress import Applied, Halt
+from lakeflow_cdc.model.state.route_state import live_targets
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.topic.messages import Carried, Heartbeat
 from tests.support.changes import CARRIED, SCHEMA, TIME, at, copy_of

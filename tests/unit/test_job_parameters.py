@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from lakeflow_cdc.cli import entry_points
-from lakeflow_cdc.ops.status import Status
+from lakeflow_cdc.ops.status.tables import Status
 
 ODD = ["shop.a,b", ' shop."c" ', "shop.d\n"]
 

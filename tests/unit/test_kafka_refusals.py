@@ -4,7 +4,7 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.model.blame import blame
+from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.topic.client import Topic
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lakeflow_cdc.apply.header_index import HeaderIndex
-from lakeflow_cdc.apply.kept_headers import extended, trimmed
+from lakeflow_cdc.apply.read.header_index import HeaderIndex
+from lakeflow_cdc.apply.read.kept_headers import extended, trimmed
 from tests.support.changes import at
 from tests.support.headers import beat, rows, topic
 

@@ -1,4 +1,4 @@
-from lakeflow_cdc.model.layout import Partition
+from lakeflow_cdc.model.schema.layout import Partition
 
 
 def test_partition_forms():

@@ -13,7 +13,7 @@ import pytest
 from lakeflow_cdc.lake.files import lookup, parquet, row_groups
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.table import StoredFile
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema, arrow_type
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema, arrow_type
 from lakeflow_cdc.storage.cache import Cache
 from tests.support.bare_tables import BareTable, CountingFolder
 

@@ -8,13 +8,14 @@ import pytest
 
 from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import applied, open_control
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.tables import applied
 from lakeflow_cdc.lake.iceberg import expiry
 from lakeflow_cdc.maintain import job
-from lakeflow_cdc.model.state import Applied
-from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.rules.routing import rule_of
-from lakeflow_cdc.storage import delta_cleanup
+from lakeflow_cdc.storage.delta import cleanup
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support import changes
 from tests.support.crashes import at
@@ -78,9 +79,9 @@ def test_table_that_has_changed_is_visited_once_its_expiry_is_due(sink, tmp_path
 @pytest.mark.parametrize(
     ("sink", "retain", "module", "deletion", "is_locked"),
     [
-        ("delta", timedelta(days=1), delta_cleanup, "vacuum", False),
-        ("delta", timedelta(hours=1), delta_cleanup, "vacuum", True),
-        ("delta", timedelta(hours=1), delta_cleanup, "clean_log", False),
+        ("delta", timedelta(days=1), cleanup, "vacuum", False),
+        ("delta", timedelta(hours=1), cleanup, "vacuum", True),
+        ("delta", timedelta(hours=1), cleanup, "clean_log", False),
         ("iceberg", timedelta(), expiry, "delete_files_of", False),
         ("iceberg", timedelta(), expiry, "delete_orphans", False),
     ],

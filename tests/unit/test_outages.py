@@ -5,7 +5,7 @@ from threading import Event
 import pytest
 
 from lakeflow_cdc.lake.iceberg import rest
-from lakeflow_cdc.model.blame import is_retryable
+from lakeflow_cdc.model.error_policy import is_retryable
 from lakeflow_cdc.model.errors import FencedError, TransientError
 from lakeflow_cdc.telemetry import outages
 from lakeflow_cdc.telemetry.outages import Retries

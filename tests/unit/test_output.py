@@ -7,10 +7,10 @@ import pyarrow as pa
 from rich.console import Console
 
 from lakeflow_cdc.cli import render
-from lakeflow_cdc.model.route_state import Requests, RouteState
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.state import Applied, Copied, Halt
-from lakeflow_cdc.ops.status import Status, table_status
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
+from lakeflow_cdc.model.state.route_state import Requests, RouteState
+from lakeflow_cdc.ops.status.tables import Status, table_status
 from lakeflow_cdc.telemetry import logs, progress
 from tests.support.changes import ROUTE, TIME, at, copy_of
 

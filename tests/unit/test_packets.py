@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.sources.mysql.packets import PacketReader
-from lakeflow_cdc.sources.mysql.resultset import decode_block
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.sources.mysql.client.packets import PacketReader
+from lakeflow_cdc.sources.mysql.snapshot.resultset import decode_block
 
 FULL, END = 0xFFFFFF, b"\xfe\0\0\0\0"
 

@@ -14,17 +14,17 @@ import pyarrow as pa
 import pytest
 from pydantic import SecretStr
 
-from lakeflow_cdc.apply.header_index import HeaderIndex, Message
 from lakeflow_cdc.apply.merge.arrow import latest_per_key
 from lakeflow_cdc.apply.merge.decode import ChunkFilter
-from lakeflow_cdc.apply.planner import next_step
+from lakeflow_cdc.apply.plan.planner import next_step
+from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
 from lakeflow_cdc.capture.group import messages_of
-from lakeflow_cdc.model.changes import Changes, Segment
-from lakeflow_cdc.model.chunks import Chunk
-from lakeflow_cdc.model.position import Cursor, Epoch
-from lakeflow_cdc.model.schema import KeyPart
-from lakeflow_cdc.model.state import applied_to, is_live
-from lakeflow_cdc.snapshot.reading import ChunkReading, ChunkTask
+from lakeflow_cdc.model.log.position import Cursor, Epoch
+from lakeflow_cdc.model.log.segment import Changes, Segment
+from lakeflow_cdc.model.schema.table import KeyPart
+from lakeflow_cdc.model.state.chunks import Chunk
+from lakeflow_cdc.model.state.progress import applied_to, is_live
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading, ChunkTask
 from lakeflow_cdc.topic.messages import Checkpoint, decode_rows
 from tests.support.changes import CARRIED, NAME, ROUTE, SCHEMA, TIME, at, copy_of, decoder, images, rows
 

@@ -2,7 +2,7 @@ import pytest
 
 from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.lake.sql.query import Query
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 
 LANDED = {TableName("shop", "orders"): "delta.`/o`", TableName("shop", "a.b"): "delta.`/ab`"}
 LANDED[TableName("", "_cdc_status")] = "delta.`/s`"

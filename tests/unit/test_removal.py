@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.apply.grouping import groups_of
-from lakeflow_cdc.apply.planner import Step, Swap
-from lakeflow_cdc.apply.removal import failure, removals
-from lakeflow_cdc.model.route_state import Requests, RouteState, contents
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.state import Applied, Copied, Halt
+from lakeflow_cdc.apply.plan.grouping import groups_of
+from lakeflow_cdc.apply.plan.planner import Step, Swap
+from lakeflow_cdc.apply.write.removal import failure, removals
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
+from lakeflow_cdc.model.state.route_state import Requests, RouteState, contents
 from tests.support.changes import ROUTE, TIME, at, copy_of
 
 FINISHED = copy_of((None, 10, 10))

@@ -1,8 +1,8 @@
 """Each clause of ALTER TABLE is a commit, so there must be few."""
 
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
-from lakeflow_cdc.model.alterations import Origin
-from lakeflow_cdc.model.schema import Column, TableSchema
+from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.schema.table import Column, TableSchema
 
 NAMES = [f"c{number}" for number in range(1000)]
 

@@ -5,12 +5,12 @@ from datetime import timedelta
 
 import pytest
 
-from lakeflow_cdc.model.chunks import Succession
-from lakeflow_cdc.model.route_state import MOST_RESTARTS, Requests, RouteState
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.state import Applied, Copied, Halt, applied_to
-from lakeflow_cdc.model.tables import Selection, TableName
-from lakeflow_cdc.ops.status import retention_warning
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.chunks import Succession
+from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to
+from lakeflow_cdc.model.state.route_state import MOST_RESTARTS, Requests, RouteState
+from lakeflow_cdc.ops.status.tables import retention_warning
 from tests.support.changes import TIME, at, copy_of
 
 COPY, RULE, HOUR = copy_of((None, 10, 10)), TableRule(), timedelta(hours=1)

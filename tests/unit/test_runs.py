@@ -14,11 +14,11 @@ from lakeflow_cdc.cli import render
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.local import hadoop
-from lakeflow_cdc.model import runs
 from lakeflow_cdc.model.errors import JobError
-from lakeflow_cdc.model.runs import KILLED, SILENT, Run
-from lakeflow_cdc.ops.job_status import JobStatus, holder_of, job_statuses
-from lakeflow_cdc.ops.status import Status
+from lakeflow_cdc.model.state import runs
+from lakeflow_cdc.model.state.runs import KILLED, SILENT, Run
+from lakeflow_cdc.ops.status.jobs import JobStatus, holder_of, job_statuses
+from lakeflow_cdc.ops.status.tables import Status
 from lakeflow_cdc.runtime.recording import Recorder
 from lakeflow_cdc.runtime.services import LazySpark
 from lakeflow_cdc.telemetry.meters import waiting

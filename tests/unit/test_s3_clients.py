@@ -10,17 +10,17 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.control import copies
-from lakeflow_cdc.control.lease import Lease
-from lakeflow_cdc.control.store import FolderStore
+from lakeflow_cdc.control.locking.lease import Lease
+from lakeflow_cdc.control.tables import copies
+from lakeflow_cdc.control.tables.store import FolderStore
 from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.delta import files as delta_files
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.model.errors import ConfigError
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import Column, TableSchema, arrow_schema
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.ops.check import lake_problems
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import Column, TableSchema, arrow_schema
+from lakeflow_cdc.ops.check.job import lake_problems
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.aws import KMS, KMS_KEY, ROLE, mock_aws
 

@@ -3,8 +3,8 @@ import re
 import pytest
 from botocore import exceptions as aws
 
-from lakeflow_cdc.model.blame import is_retryable
-from lakeflow_cdc.storage.s3_logins import aws_errors
+from lakeflow_cdc.model.error_policy import is_retryable
+from lakeflow_cdc.storage.s3.credentials import aws_errors
 
 
 def answer(status, code):

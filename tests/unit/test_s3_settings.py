@@ -7,10 +7,10 @@ import pytest
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.local import hadoop
 from lakeflow_cdc.model.errors import ConfigError
-from lakeflow_cdc.runtime.stores import with_settings_of
-from lakeflow_cdc.storage.s3 import S3Access
-from lakeflow_cdc.storage.s3_catalogs import with_shared_encryption
-from lakeflow_cdc.storage.s3_settings import Encryption
+from lakeflow_cdc.runtime.s3_settings import with_settings_of
+from lakeflow_cdc.storage.s3.access import S3Access
+from lakeflow_cdc.storage.s3.catalogs import with_shared_encryption
+from lakeflow_cdc.storage.s3.settings import Encryption
 from tests.support.aws import KMS, KMS_KEY, ROLE, ROLE_PROVIDER, s3a
 
 AS_ROLE = {"aws.credentials.provider": ROLE_PROVIDER, "assumed.role.arn": ROLE}

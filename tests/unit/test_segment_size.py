@@ -2,9 +2,9 @@
 
 import pytest
 
-from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql.binlog.kinds import INSERT
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.sources.mysql.binlog.event_types import INSERT
 from lakeflow_cdc.sources.mysql.binlog.pending import Pending
 from lakeflow_cdc.sources.mysql.binlog.rows import decode_events
 from lakeflow_cdc.sources.mysql.binlog.table_map import Field, Layout

@@ -2,7 +2,7 @@ import pytest
 
 from lakeflow_cdc.sources.mysql.ddl import statements
 from lakeflow_cdc.sources.mysql.ddl.context import Query
-from lakeflow_cdc.sources.mysql.tokens import Dialect
+from lakeflow_cdc.sources.mysql.ddl.tokens import Dialect
 
 
 def read_statement(sql, database, backslash_escapes=True):

@@ -14,17 +14,17 @@ from pydantic import BaseModel, SecretStr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 import lakeflow_cdc
-from lakeflow_cdc.control import applied, copies, requests
-from lakeflow_cdc.control.names import table_name
-from lakeflow_cdc.control.store import FolderStore
-from lakeflow_cdc.model.applied_routes import Advance, Progress
-from lakeflow_cdc.model.declared import Declared, SqlType
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.route_state import Requests, RouteState, contents
-from lakeflow_cdc.model.state import Applied, Copied
+from lakeflow_cdc.control.tables import applied, copies, requests
+from lakeflow_cdc.control.tables.names import table_name
+from lakeflow_cdc.control.tables.store import FolderStore
+from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.model.schema.source_types import Declared, SqlType
+from lakeflow_cdc.model.state.applied_routes import Advance, Progress
+from lakeflow_cdc.model.state.progress import Applied, Copied
+from lakeflow_cdc.model.state.route_state import Requests, RouteState, contents
 from lakeflow_cdc.model.stored import as_row, field_names, from_row, stored, stored_names
 from lakeflow_cdc.rules.masking import key_id
-from lakeflow_cdc.sources.feed.ordering import digest
+from lakeflow_cdc.sources.feed.deduplication import digest
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.topic import messages
 from lakeflow_cdc.wire.incoming import Image
@@ -36,7 +36,7 @@ PACKAGE = Path(lakeflow_cdc.__file__).parent
 # People write the pipeline file, and its JSON Schema pins it. The others send a task's report to its own driver.
 NOT_STORED = (
     "lakeflow_cdc.config.",
-    "lakeflow_cdc.snapshot.wave",
+    "lakeflow_cdc.snapshot.read.wave",
     "lakeflow_cdc.lake.files.report",
 )
 

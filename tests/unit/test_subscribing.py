@@ -8,21 +8,22 @@ import pytest
 
 from lakeflow_cdc import ConfigError, Pipeline
 from lakeflow_cdc.capture.group import messages_of
-from lakeflow_cdc.model.alterations import Alteration
-from lakeflow_cdc.model.cascades import Cause, Comparison, ForeignKey
-from lakeflow_cdc.model.changes import FILE, OFFSET, SEQUENCE, Changes, Gap, Segment
-from lakeflow_cdc.model.children import Children
-from lakeflow_cdc.model.declared import Declared, SqlType
-from lakeflow_cdc.model.deletions import Deletion, Match
-from lakeflow_cdc.model.position import Cursor, Epoch, Position
-from lakeflow_cdc.model.schema import COMMITTED_AT, OP
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.cascades import Cause, Comparison, ForeignKey
+from lakeflow_cdc.model.log.children import Children
+from lakeflow_cdc.model.log.deletions import Deletion, Match
+from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.segment import FILE, OFFSET, SEQUENCE, Changes, Gap, Segment
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.source_types import Declared, SqlType
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP
 from lakeflow_cdc.subscribe.cascades import cascade_of
 from lakeflow_cdc.subscribe.topics import topics_of
 from lakeflow_cdc.topic.messages import AlterationHeader, Checkpoint, decode_header
 from lakeflow_cdc.topic.names import Names, unified
 from lakeflow_cdc.topic.positions import Positions
-from lakeflow_cdc.wire import canal_out, debezium_out
+from lakeflow_cdc.wire.canal import writer as canal
+from lakeflow_cdc.wire.debezium import writer as debezium
 
 NOW, AT = datetime(2024, 3, 1, tzinfo=UTC), Position(1, 4)
 A, B, C = (TableName("shop", name) for name in "abc")
@@ -69,11 +70,11 @@ def test_the_text_of_a_hidden_column_is_hidden():
 
 def test_canal_has_the_text_and_debezium_a_null_that_its_schema_allows():
     insert, update = decoded(births("born"))
-    flat = canal_out.message(update, NOW)
+    flat = canal.message(update, NOW)
     assert (flat["data"], flat["old"]) == ([{"id": "2", "born": "1986-00-00"}], [{"born": "1985-00-00"}])
-    assert (list(flat["mysqlType"]), canal_out.key(update)) == (["id", "born"], {"born": "1986-00-00"})
+    assert (list(flat["mysqlType"]), canal.key(update)) == (["id", "born"], {"born": "1986-00-00"})
     for change, day in ((insert, 5480), (update, None)):
-        value, key = debezium_out.value(change, "p", NOW, True), debezium_out.key(change, "p", True)
+        value, key = debezium.value(change, "p", NOW, True), debezium.key(change, "p", True)
         assert (value["payload"]["after"], key["payload"]) == ({"id": change.after["id"], "born": day}, {"born": day})
         fields = value["schema"]["fields"][1]["fields"][1], *key["schema"]["fields"]
         assert [one["optional"] for one in fields] == [day is None] * 2

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from lakeflow_cdc.control import range_lock
-from lakeflow_cdc.control.locks import Locks
-from lakeflow_cdc.control.range_lock import RangeLock
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.control.locking import range_lock
+from lakeflow_cdc.control.locking.locks import Locks
+from lakeflow_cdc.control.locking.range_lock import RangeLock
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.storage.folder import Folder
 
 _TRY = """

@@ -5,13 +5,13 @@ from datetime import timedelta
 
 import pytest
 
-from lakeflow_cdc.apply.planner import Swap
-from lakeflow_cdc.model.route_state import Requests, RouteState
-from lakeflow_cdc.model.rules import Landing, TableRule
-from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.model.state import Applied, Copied, Halt, applied_to
-from lakeflow_cdc.model.tables import Route, SourceTable
-from lakeflow_cdc.model.targets import common_type, united
+from lakeflow_cdc.apply.plan.planner import Swap
+from lakeflow_cdc.model.names import Route, SourceTable
+from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.model.schema.target import common_type, united
+from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to
+from lakeflow_cdc.model.state.route_state import Requests, RouteState
 from lakeflow_cdc.publish.job import status_rows
 from tests.support.changes import NAME, TIME, at, copy_of
 from tests.support.headers import beat, planned, rows, topic

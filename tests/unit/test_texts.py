@@ -7,10 +7,10 @@ import pytest
 from pydantic import SecretStr
 
 from lakeflow_cdc.apply.schema.policy import obstacle, schema_diff
-from lakeflow_cdc.model.alterations import Alteration, Origin
-from lakeflow_cdc.model.masks import Mask
-from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.model.state import Applied
+from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.rules.masks import Mask
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.rules.masking import Masker
 from tests.support.changes import NAME, SCHEMA, TIME, at, copy_of, images
 from tests.support.headers import alteration, beat, planned, rows, topic

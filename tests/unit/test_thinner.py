@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from lakeflow_cdc.apply import thinning
+from lakeflow_cdc.apply.maintenance import thinning
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake.iceberg import history
-from lakeflow_cdc.lake.metadata_tables import STATUS, MetadataTables, StatusRow
-from lakeflow_cdc.model.route_state import RouteState
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.state import Applied
-from lakeflow_cdc.model.tables import Route
+from lakeflow_cdc.lake.metadata.tables import STATUS, MetadataTables, StatusRow
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.progress import Applied
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.rules.routing import rule_of
 from tests.support.changes import TABLE, at, copy_of
 from tests.support.places import open_place

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from lakeflow_cdc.model.cascades import ForeignKey
-from lakeflow_cdc.model.failures import DEATHS_BEFORE_ALONE, Failures, Work
-from lakeflow_cdc.model.tables import Route, SourceTable, TableName
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.state.failures import DEATHS_BEFORE_ALONE, Failures, Work
 from lakeflow_cdc.snapshot.plan import Turn, next_turn
 from tests.support.changes import TIME, copy_of
 

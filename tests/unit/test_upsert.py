@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from lakeflow_cdc.compute.arrow import last_of_each_key
 from lakeflow_cdc.lake.files import split, upsert
 from lakeflow_cdc.lake.files.edits import Edit
 from lakeflow_cdc.lake.files.split import Split, whole_keys
 from lakeflow_cdc.lake.files.table import StoredFile
-from lakeflow_cdc.model.arrow import last_of_each_key
-from lakeflow_cdc.model.schema import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from tests.support.bare_tables import BareTable
 
 SCHEMA = TableSchema((Column("k", "bigint"), Column("v", "bigint")), (KeyPart("k"),))

@@ -4,8 +4,8 @@ import pytest
 
 from lakeflow_cdc.lake.delta.vector_setting import default_for, rewrite_warning
 from lakeflow_cdc.lake.protocol import TableStats
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.tables import TableName, rejects_of
+from lakeflow_cdc.model.names import TableName, rejects_of
+from lakeflow_cdc.model.schema.layout import Layout
 from tests.support.changes import SCHEMA
 from tests.support.places import open_place
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from lakeflow_cdc.model.cascades import Cause, ForeignKey, earlier_causes
-from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.rules import may_use
-from lakeflow_cdc.model.state import Applied, Halt
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.cascades import Cause, ForeignKey, earlier_causes
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.table_rule import may_use
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.progress import Applied, Halt
 from lakeflow_cdc.topic.messages import ActionsHeader, Header
 
 

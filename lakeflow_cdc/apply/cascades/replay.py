@@ -8,10 +8,10 @@ from datetime import datetime
 from itertools import count
 from typing import Any
 
-from lakeflow_cdc.model.cascades import Comparison, ForeignKey
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.cascades import Comparison, ForeignKey
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.table import TableSchema
 
 Row = dict[str, Any]
 _PARTS_OF_A_POSITION = 4

@@ -10,19 +10,19 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from lakeflow_cdc.apply.cascades.collations import Collations, compared
 from lakeflow_cdc.apply.cascades.replay import Effect, Simulation
-from lakeflow_cdc.apply.collations import Collations, compared
 from lakeflow_cdc.apply.merge.decode import map_values, positions_of, spark_schema, union
 from lakeflow_cdc.lake.sql.key_ranges import key_ranges, ranges_of_rows
-from lakeflow_cdc.model import schema as model
-from lakeflow_cdc.model.cascades import Cause, ForeignKey
-from lakeflow_cdc.model.changes import BEFORE, DELETE, NEW, OLD, REMOVALS, UPDATE
-from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema, arrow_schema, arrow_type
-from lakeflow_cdc.model.spark_sql import quote
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.cascades import Cause, ForeignKey
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, NEW, OLD, REMOVALS, UPDATE
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema import table as model
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TableSchema, arrow_schema, arrow_type
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.sources.protocol import Source
 
 # One task holds them, as Python values.

@@ -7,11 +7,11 @@ from pyspark.sql import DataFrame
 
 from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes, referenced
 from lakeflow_cdc.apply.cascades.store import EffectStore
-from lakeflow_cdc.apply.planner import Step, Values
+from lakeflow_cdc.apply.plan.planner import Step, Values
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.route_state import RouteState
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.sources.protocol import Source
 
 

@@ -7,11 +7,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from lakeflow_cdc.apply.cascades.spark import effect_schema
 from lakeflow_cdc.apply.merge.decode import spark_schema
-from lakeflow_cdc.lake.calendar import proleptic
-from lakeflow_cdc.model.chunks import Copy
+from lakeflow_cdc.lake.sql.calendar import proleptic
 from lakeflow_cdc.model.errors import ConfigError
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import Column
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.model.state.chunks import Copy
 from lakeflow_cdc.storage.folder import Folder
 
 

@@ -12,19 +12,19 @@ from pyspark import cloudpickle
 
 from lakeflow_cdc.apply.merge import placement
 from lakeflow_cdc.apply.merge.decode import Labelled, converted, map_values
-from lakeflow_cdc.apply.planner import Values
-from lakeflow_cdc.apply.topic_reader import Messages
-from lakeflow_cdc.apply.waiting import wait_for_most
+from lakeflow_cdc.apply.plan.planner import Values
+from lakeflow_cdc.apply.read.topic_reader import Messages
+from lakeflow_cdc.apply.schedule.waiting import wait_for_most
+from lakeflow_cdc.compute.arrow import last_of_each_key
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
 from lakeflow_cdc.lake.files.split import FOUND, Split, whole_keys
 from lakeflow_cdc.lake.protocol import DirectMerge
-from lakeflow_cdc.model.arrow import last_of_each_key
-from lakeflow_cdc.model.changes import BEFORE, DELETE
-from lakeflow_cdc.model.schema import OP, POSITION
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.table import OP, POSITION
 from lakeflow_cdc.model.spark_errors import error_summary
-from lakeflow_cdc.model.spark_sql import quote
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 _THREADS = 4  # of each task. They mostly wait if the lake is far away.

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.spark import alike_steps, bounds_of, converter_of, reads_the_lake, shaped
-from lakeflow_cdc.apply.planner import Step, Values
+from lakeflow_cdc.apply.plan.planner import Step, Values
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.protocol import LakeTable
-from lakeflow_cdc.model.bounds import widest
-from lakeflow_cdc.model.schema import arrow_schema
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.bounds import widest
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.table import arrow_schema
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.logs import log
 

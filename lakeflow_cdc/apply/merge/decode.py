@@ -11,16 +11,16 @@ from pyspark.sql import DataFrame, Window, types
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from lakeflow_cdc.model import position
-from lakeflow_cdc.model.arrow import cuts_passed, last_of_each_key, lies_after, zero_filled
-from lakeflow_cdc.model.changes import BEFORE, DELETE, FILE, OFFSET, SEQUENCE, UNCHANGED, UNCHANGED_FIELD
-from lakeflow_cdc.model.chunks import Copy, Key
-from lakeflow_cdc.model.masks import Mask
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import OP, POSITION, TableSchema, arrow_schema
-from lakeflow_cdc.model.spark_sql import quote
-from lakeflow_cdc.model.targets import SOURCE
-from lakeflow_cdc.model.texts import as_landed, padded
+from lakeflow_cdc.compute.arrow import cuts_passed, last_of_each_key, lies_after, zero_filled
+from lakeflow_cdc.model.log import position
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, FILE, OFFSET, SEQUENCE, UNCHANGED, UNCHANGED_FIELD
+from lakeflow_cdc.model.rules.masks import Mask
+from lakeflow_cdc.model.schema.table import OP, POSITION, TableSchema, arrow_schema
+from lakeflow_cdc.model.schema.target import SOURCE
+from lakeflow_cdc.model.schema.text_columns import as_landed, padded
+from lakeflow_cdc.model.state.chunks import Copy, Key
+from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.topic.messages import decode_rows
 

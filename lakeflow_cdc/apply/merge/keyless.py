@@ -10,11 +10,11 @@ from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.lake.sql.conditions import ALONE
-from lakeflow_cdc.model.changes import DELETE, REMOVALS
 from lakeflow_cdc.model.errors import OutdatedError, TableError
-from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TEXT_PREFIX, TableSchema
+from lakeflow_cdc.model.log.segment import DELETE, REMOVALS
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TEXT_PREFIX, TableSchema
 from lakeflow_cdc.model.spark_errors import as_text
-from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.text.spark_sql import quote
 
 _INEXACT = ("float", "double", "array<float>")  # Spark takes -0.0 for 0.0, but prints them apart
 _LACKS_A_ROW = "The source removed a row that its table in the lake does not have, so the two already differed."

@@ -9,15 +9,15 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import keyless
 from lakeflow_cdc.apply.merge.decode import latest_per_key
-from lakeflow_cdc.lake.metadata_tables import cut_at
+from lakeflow_cdc.lake.metadata.tables import cut_at
 from lakeflow_cdc.lake.protocol import LakeTable
-from lakeflow_cdc.model.changes import BEFORE, DELETE, INSERT, READ, REMOVALS, UPDATE
-from lakeflow_cdc.model.chunks import Copy
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.position import SEQUENCE_DIGITS, TRANSACTION_LENGTH
-from lakeflow_cdc.model.schema import COMMITTED_AT, OP, POSITION, TableSchema
-from lakeflow_cdc.model.spark_sql import quote
-from lakeflow_cdc.model.targets import DELETED, DROPPED_PREFIX, SOURCE, VALID_FROM, VALID_TO, Shape, find
+from lakeflow_cdc.model.log.position import SEQUENCE_DIGITS, TRANSACTION_LENGTH
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, INSERT, READ, REMOVALS, UPDATE
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TableSchema
+from lakeflow_cdc.model.schema.target import DELETED, DROPPED_PREFIX, SOURCE, VALID_FROM, VALID_TO, Shape, find
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.text.spark_sql import quote
 
 
 def shape_in(table: LakeTable, copies: Sequence[Copy]) -> Shape:

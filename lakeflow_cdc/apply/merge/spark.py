@@ -8,19 +8,19 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.step import cascaded_changes
-from lakeflow_cdc.apply.evaluation import Evaluation
 from lakeflow_cdc.apply.merge import decode, keyless, modes, unchanged_values
-from lakeflow_cdc.apply.planner import Step, Values, keys_may_collide
-from lakeflow_cdc.apply.topic_reader import Messages
+from lakeflow_cdc.apply.merge.evaluation import Evaluation
+from lakeflow_cdc.apply.plan.planner import Step, Values, keys_may_collide
+from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
-from lakeflow_cdc.lake.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.protocol import LakeTable
+from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.sql.key_ranges import ranges_of_rows, ranges_worth
-from lakeflow_cdc.model.bounds import Bounds, widest, within
-from lakeflow_cdc.model.schema import POSITION
-from lakeflow_cdc.model.targets import SOURCE, Shape, find
-from lakeflow_cdc.model.texts import texts_among
+from lakeflow_cdc.model.log.bounds import Bounds, widest, within
+from lakeflow_cdc.model.schema.table import POSITION
+from lakeflow_cdc.model.schema.target import SOURCE, Shape, find
+from lakeflow_cdc.model.schema.text_columns import texts_among
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.sources.protocol import Source
 

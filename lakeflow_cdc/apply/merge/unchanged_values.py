@@ -13,10 +13,10 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import keyless
 from lakeflow_cdc.apply.merge.decode import spark_schema
-from lakeflow_cdc.model.changes import REMOVALS, UNCHANGED, UPDATE
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import OP, POSITION, TEXT_PREFIX, TableSchema, arrow_type
-from lakeflow_cdc.model.spark_sql import quote, text
+from lakeflow_cdc.model.log.segment import REMOVALS, UNCHANGED, UPDATE
+from lakeflow_cdc.model.schema.table import OP, POSITION, TEXT_PREFIX, TableSchema, arrow_type
+from lakeflow_cdc.model.text.spark_sql import quote, text
 
 _ROW, _BEGAN, _KEY, _UNFILLED = "_cdc_row", "_cdc_began", "_cdc_key_", "_cdc_unfilled"
 _LANDED = ""  # in place of a position, before which it sorts

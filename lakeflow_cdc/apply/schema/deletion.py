@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from lakeflow_cdc.lake.calendar import clear_of_the_gap
+from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.sql.conditions import any_of
-from lakeflow_cdc.model.bounds import Bounds
-from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.deletions import Condition, Deletion, Match
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import POSITION, Column, TableSchema
-from lakeflow_cdc.model.spark_sql import literal, quote, text
-from lakeflow_cdc.model.targets import find
-from lakeflow_cdc.model.texts import text_column
+from lakeflow_cdc.model.log.bounds import Bounds
+from lakeflow_cdc.model.log.deletions import Condition, Deletion, Match
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.schema.table import POSITION, Column, TableSchema
+from lakeflow_cdc.model.schema.target import find
+from lakeflow_cdc.model.schema.text_columns import text_column
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.text.spark_sql import literal, quote, text
 
 
 def obstacle(copy: Copy, deletion: Deletion) -> str | None:

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from lakeflow_cdc.apply.schema import deletion
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
-from lakeflow_cdc.model.alterations import Alteration, Origin
-from lakeflow_cdc.model.chunks import Copy
-from lakeflow_cdc.model.masks import hides_more
-from lakeflow_cdc.model.rules import may_use
-from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.model.state import Halt
-from lakeflow_cdc.model.targets import find, key_mismatch
-from lakeflow_cdc.model.texts import text_column
+from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.rules.masks import hides_more
+from lakeflow_cdc.model.rules.table_rule import may_use
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.model.schema.target import find, key_mismatch
+from lakeflow_cdc.model.schema.text_columns import text_column
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.progress import Halt
 
 
 def obstacle(copy: Copy, alteration: Alteration) -> Halt | None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
-from lakeflow_cdc.model.alterations import Origin
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.schema import TEXT_PREFIX, Column
-from lakeflow_cdc.model.spark_sql import constant, quote
-from lakeflow_cdc.model.targets import DROPPED_PREFIX, Shape, clashes, find, united
+from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.schema.table import TEXT_PREFIX, Column
+from lakeflow_cdc.model.schema.target import DROPPED_PREFIX, Shape, clashes, find, united
+from lakeflow_cdc.model.text.spark_sql import constant, quote
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.parquet import ParquetFiles
 from lakeflow_cdc.lake.files.table import FileTable, StoredFile, TableFiles
 from lakeflow_cdc.lake.protocol import LostRaceError
-from lakeflow_cdc.model.schema import Column, TableSchema, arrow_schema
-from lakeflow_cdc.storage.delta_log import DeltaLog, VersionTakenError
-from lakeflow_cdc.storage.delta_snapshot import (
+from lakeflow_cdc.model.schema.table import Column, TableSchema, arrow_schema
+from lakeflow_cdc.storage.delta.log import DeltaLog, VersionTakenError
+from lakeflow_cdc.storage.delta.snapshot import (
     FILES_KEPT,
     LOG_KEPT,
     VECTORS_ENABLED,

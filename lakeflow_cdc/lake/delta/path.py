@@ -18,15 +18,15 @@ from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import DamagedError, DirectWrites, LostRaceError, TableStats
 from lakeflow_cdc.lake.sql.table import OURS, own_properties, owner_in
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.schema import TableSchema, arrow_schema
-from lakeflow_cdc.model.spark_sql import SparkSource, quote
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.storage import delta_cleanup, delta_rows
-from lakeflow_cdc.storage.delta_checkpoint import SIDECARS
-from lakeflow_cdc.storage.delta_log import BrokenLogError, DeltaLog, VersionTakenError, has_commits
-from lakeflow_cdc.storage.delta_snapshot import (
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.model.schema.table import TableSchema, arrow_schema
+from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
+from lakeflow_cdc.storage.delta import cleanup, small_tables
+from lakeflow_cdc.storage.delta.checkpoint import SIDECARS
+from lakeflow_cdc.storage.delta.log import BrokenLogError, DeltaLog, VersionTakenError, has_commits
+from lakeflow_cdc.storage.delta.snapshot import (
     FILES_KEPT,
     LOG_KEPT,
     VECTORS_ENABLED,
@@ -72,9 +72,9 @@ class DeltaPathTable(DeltaSqlTable):
     def forget_log(self) -> list[str]:
         """Cuts the log, which has each old file's least and greatest values. Delta would keep it until the next day."""
         entries = self.folder / "_delta_log"
-        delta_cleanup.cut_log(entries)
+        cleanup.cut_log(entries)
         if not self.folder.needs_spark:
-            delta_cleanup.remove_unused_sidecars(entries)
+            cleanup.remove_unused_sidecars(entries)
         return self.purge_limits()
 
     def purge_limits(self) -> list[str]:
@@ -180,7 +180,7 @@ class DeltaFolderTable(DeltaPathTable):
             super().put(rows, partition, replace)
             return
         properties = own_properties(OURS, Layout(partition_by=(Partition(partition),)))
-        self._on_the_newest(lambda base: delta_rows.write(self.log, base, rows, replace, properties, partition))
+        self._on_the_newest(lambda base: small_tables.write(self.log, base, rows, replace, properties, partition))
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
         """Only retentions are set here. Spark must check any other property, and act on it."""
@@ -207,9 +207,9 @@ class DeltaFolderTable(DeltaPathTable):
                 self.log.commit(snapshot, [], "VACUUM END")
         if (snapshot.retention(FILES_KEPT) or timedelta()) >= _LONGEST_WRITE:
             unlock()
-        delta_cleanup.vacuum(self.log)
+        cleanup.vacuum(self.log)
         unlock()
-        delta_cleanup.clean_log(self.log)
+        cleanup.clean_log(self.log)
 
     def _is_ours_to_write(self) -> bool:
         return not self.spark_only and self._snapshot().is_writable

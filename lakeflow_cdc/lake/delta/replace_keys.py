@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.lake.sql.key_ranges import KeyRanges, is_listable, listed_keys
-from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.spark_sql import quote
-from lakeflow_cdc.storage.delta_snapshot import Snapshot
+from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.model.text.spark_sql import quote
+from lakeflow_cdc.storage.delta.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -8,22 +8,22 @@ from functools import cached_property
 from threading import Lock
 from typing import TYPE_CHECKING
 
-from lakeflow_cdc.lake.calendar import clear_of_the_gap
+from lakeflow_cdc.lake.compaction.plan import DELETED_SHARE, SMALL_BYTES, TARGET_BYTES, Piece
+from lakeflow_cdc.lake.compaction.rewrite import with_binary_bounds
 from lakeflow_cdc.lake.delta import statistics
 from lakeflow_cdc.lake.delta.files import parquet_files
 from lakeflow_cdc.lake.delta.replace_keys import may_replace_rows, replace_where
 from lakeflow_cdc.lake.delta.rewrite_plan import MOST_OVERHEAD, Pack, Purge, Replace, Sort, statements
-from lakeflow_cdc.lake.files.compaction import with_binary_bounds
-from lakeflow_cdc.lake.files.compaction_plan import DELETED_SHARE, SMALL_BYTES, TARGET_BYTES, Piece
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.table import StoredFile, TableFiles
-from lakeflow_cdc.lake.settings import set_if_unset
+from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.sql.key_ranges import end_sql
+from lakeflow_cdc.lake.sql.session_settings import set_if_unset
 from lakeflow_cdc.lake.sql.table import SqlTable
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import POSITION, Column, KeyPart, TableSchema
-from lakeflow_cdc.model.spark_sql import constant, quote
-from lakeflow_cdc.storage.delta_snapshot import Snapshot
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import POSITION, Column, KeyPart, TableSchema
+from lakeflow_cdc.model.text.spark_sql import constant, quote
+from lakeflow_cdc.storage.delta.snapshot import Snapshot
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 

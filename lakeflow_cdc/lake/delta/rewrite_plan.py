@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lakeflow_cdc.lake.files.compaction_plan import DELETED_SHARE, Piece, files_for, live_bytes
+from lakeflow_cdc.lake.compaction.plan import DELETED_SHARE, Piece, files_for, live_bytes
 from lakeflow_cdc.lake.files.table import StoredFile
 
 # How many times the bytes of its pieces a statement may rewrite.

@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any
 
 from lakeflow_cdc.lake.files.parquet import ColumnStats
-from lakeflow_cdc.model.schema import Column
-from lakeflow_cdc.storage.delta_snapshot import Fields
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.storage.delta.snapshot import Fields
 
 # Delta's statistics have no bytes, and every reader would parse long text. So such limits of a key go into a tag.
 BOUNDS_TAG = "lakeflow-cdc.bounds"

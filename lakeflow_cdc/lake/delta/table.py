@@ -11,31 +11,31 @@ from urllib.parse import unquote
 
 from cachetools import TTLCache
 
-from lakeflow_cdc.lake.calendar import has_old_date
-from lakeflow_cdc.lake.catalogs import SparkCatalog
+from lakeflow_cdc.lake.compaction.plan import TARGET_BYTES, Piece
 from lakeflow_cdc.lake.delta import tuning, vector_setting
 from lakeflow_cdc.lake.delta.replace_keys import condition_for_keys, may_replace_rows, replace_where
 from lakeflow_cdc.lake.delta.rewrite import Rewriter, optimize_unseen, sort
-from lakeflow_cdc.lake.files.compaction_plan import TARGET_BYTES, Piece
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.locations import FolderAt, as_ours, reach
 from lakeflow_cdc.lake.names import require_catalog_name
 from lakeflow_cdc.lake.protocol import FOREIGN, StoredFiles
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
-from lakeflow_cdc.lake.settings import override
+from lakeflow_cdc.lake.sql.calendar import has_old_date
+from lakeflow_cdc.lake.sql.catalog import SparkCatalog
 from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
+from lakeflow_cdc.lake.sql.session_settings import override
 from lakeflow_cdc.lake.sql.table import CALENDAR_TOLD, NOTE, SqlTable, owner_in
-from lakeflow_cdc.model.bounds import Bounds
-from lakeflow_cdc.model.changes import DELETE
 from lakeflow_cdc.model.errors import ConfigError, TableError
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import OP, TableSchema
-from lakeflow_cdc.model.spark_sql import quote
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import REJECTS, TableName
-from lakeflow_cdc.model.targets import SOURCE
-from lakeflow_cdc.storage.delta_log import BrokenLogError, DeltaLog
-from lakeflow_cdc.storage.delta_snapshot import Snapshot
+from lakeflow_cdc.model.log.bounds import Bounds
+from lakeflow_cdc.model.log.segment import DELETE
+from lakeflow_cdc.model.names import REJECTS, TableName
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import OP, TableSchema
+from lakeflow_cdc.model.schema.target import SOURCE
+from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.text.spark_sql import quote
+from lakeflow_cdc.storage.delta.log import BrokenLogError, DeltaLog
+from lakeflow_cdc.storage.delta.snapshot import Snapshot
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from threading import Lock
 from typing import TYPE_CHECKING
 
-from lakeflow_cdc.lake.settings import set_if_unset, suggest
 from lakeflow_cdc.lake.sql.key_ranges import VALUES_IN_A_LIST
+from lakeflow_cdc.lake.sql.session_settings import set_if_unset, suggest
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

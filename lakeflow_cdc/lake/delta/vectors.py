@@ -9,9 +9,9 @@ from pyroaring import BitMap64
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.table import Deletion, StoredFile
 from lakeflow_cdc.lake.locations import as_ours, is_absolute
-from lakeflow_cdc.storage.delta_vectors import BrokenVectorError, file_of, read_vector, write_vectors
+from lakeflow_cdc.storage.delta.deletion_vectors import BrokenVectorError, file_of, read_vector, write_vectors
 from lakeflow_cdc.storage.folder import Folder
-from lakeflow_cdc.storage.s3_settings import bucket_of
+from lakeflow_cdc.storage.s3.settings import bucket_of
 
 
 @dataclass(frozen=True)

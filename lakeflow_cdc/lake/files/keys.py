@@ -9,7 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeflow_cdc.model.arrow import in_key_order, rows_with_keys
+from lakeflow_cdc.compute.arrow import in_key_order, rows_with_keys
 
 
 class SortedKeys:

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap64
 
+from lakeflow_cdc.compute.arrow import conformed
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.keys import SortedKeys
 from lakeflow_cdc.lake.files.parquet import FOOTERS, FileIndex, Reader, RowGroup
 from lakeflow_cdc.lake.files.table import StoredFile, TableFiles
-from lakeflow_cdc.model.arrow import conformed
 from lakeflow_cdc.storage.cache import Cache
 
 INDEXES: Cache[FileIndex] = Cache(48 << 20)

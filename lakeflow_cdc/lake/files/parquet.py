@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lakeflow_cdc.lake.calendar import FOOTER
+from lakeflow_cdc.compute.arrow import conformed
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.row_groups import MOST_ROWS, laid_out
-from lakeflow_cdc.model.arrow import conformed
+from lakeflow_cdc.lake.sql.calendar import FOOTER
 from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.file_ids import new_file_id
 from lakeflow_cdc.storage.folder import Folder

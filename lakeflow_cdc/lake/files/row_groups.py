@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeflow_cdc.model.arrow import in_key_order, is_in_key_order
+from lakeflow_cdc.compute.arrow import in_key_order, is_in_key_order
 
 KEY_BYTES = 160 << 10  # of one row group, in memory
 FEWEST_ROWS, MOST_ROWS = 8192, 20480  # smaller groups would slow a scan

@@ -12,8 +12,8 @@ from pyroaring import BitMap64
 
 from lakeflow_cdc.lake.files.edits import DataFile, Edit
 from lakeflow_cdc.lake.files.parquet import ParquetFiles
-from lakeflow_cdc.model.bounds import FileBounds
-from lakeflow_cdc.model.schema import TableSchema, arrow_schema
+from lakeflow_cdc.model.log.bounds import FileBounds
+from lakeflow_cdc.model.schema.table import TableSchema, arrow_schema
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from heapq import nsmallest
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakeflow_cdc.compute.arrow import conformed, in_key_order
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.lookup import CORES, Match, deleted_rows, forget, in_threads, live_rows, matches, readers
 from lakeflow_cdc.lake.files.table import Deletion, StoredFile, TableFiles
-from lakeflow_cdc.model.arrow import conformed, in_key_order
-from lakeflow_cdc.model.bounds import Bounds, overlap
-from lakeflow_cdc.model.changes import DELETE
-from lakeflow_cdc.model.schema import OP
+from lakeflow_cdc.model.log.bounds import Bounds, overlap
+from lakeflow_cdc.model.log.segment import DELETE
+from lakeflow_cdc.model.schema.table import OP
 
 FILE_BYTES = 32 << 20  # in memory
 # Small files are folded into the file of the new rows, until that has this size. Larger ones are left to compaction.

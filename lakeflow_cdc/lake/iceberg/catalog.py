@@ -15,17 +15,17 @@ from pyiceberg.io import load_file_io
 from pyiceberg.table import Table, snapshots
 
 from lakeflow_cdc.config.schema import SQLITE_PREFIX
-from lakeflow_cdc.lake.catalogs import SparkCatalog, unreachable
 from lakeflow_cdc.lake.iceberg.history import Snapshot
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.locations import FolderAt, reach
 from lakeflow_cdc.lake.protocol import TableStats
-from lakeflow_cdc.model.schema import OWN_PREFIX
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.lake.sql.catalog import SparkCatalog, unreachable
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.table import OWN_PREFIX
+from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.folder import Folder
-from lakeflow_cdc.storage.s3 import S3Access
+from lakeflow_cdc.storage.s3.access import S3Access
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

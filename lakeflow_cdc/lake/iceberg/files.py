@@ -29,8 +29,8 @@ from lakeflow_cdc.lake.iceberg.manifests import (
 from lakeflow_cdc.lake.iceberg.snapshot_writer import SnapshotWriter, summary_of
 from lakeflow_cdc.lake.iceberg.table import METRICS, PROPERTIES, SMALL_ROW_GROUPS
 from lakeflow_cdc.lake.protocol import LostRaceError
-from lakeflow_cdc.model.bounds import Bounds
-from lakeflow_cdc.model.schema import Column, TableSchema
+from lakeflow_cdc.model.log.bounds import Bounds
+from lakeflow_cdc.model.schema.table import Column, TableSchema
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 

@@ -5,14 +5,14 @@ from functools import partial
 
 from lakeflow_cdc.config.schema import CATALOG_CLASS, PipelineConfig
 from lakeflow_cdc.config.values import S3_SCHEME
-from lakeflow_cdc.lake.catalogs import SparkCatalog
 from lakeflow_cdc.lake.iceberg.path import IcebergFolderLake
+from lakeflow_cdc.lake.leftover_files import folder_at
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.lake.remains import folder_at
-from lakeflow_cdc.model.spark_sql import SparkSource
+from lakeflow_cdc.lake.sql.catalog import SparkCatalog
+from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.storage.folder import Folder
-from lakeflow_cdc.storage.s3 import S3Access
-from lakeflow_cdc.storage.s3_catalogs import warehouse_access
+from lakeflow_cdc.storage.s3.access import S3Access
+from lakeflow_cdc.storage.s3.catalogs import warehouse_access
 
 # Spark must not cache tables, since another job's commit must show at once.
 _DEFAULTS = {CATALOG_CLASS: "org.apache.iceberg.spark.SparkCatalog", "cache-enabled": "false"}

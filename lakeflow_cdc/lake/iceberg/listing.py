@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.iceberg.manifests import DATA, PATH_ID
-from lakeflow_cdc.model.schema import COMMITTED_AT
-from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.schema.table import COMMITTED_AT
+from lakeflow_cdc.model.text.spark_sql import quote
 
 if TYPE_CHECKING:
     from pyspark.sql import Row

@@ -9,7 +9,7 @@ from lakeflow_cdc.lake.iceberg import avro
 from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, Metadata
 from lakeflow_cdc.lake.iceberg.schemas import current_spec
 from lakeflow_cdc.lake.locations import as_ours
-from lakeflow_cdc.model.bounds import Bounds
+from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.storage.folder import Folder
 
 DATA, POSITION_DELETES, EQUALITY_DELETES = range(3)  # the content of a file

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from lakeflow_cdc.lake.catalogs import SparkCatalog
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.table import FileTable
 from lakeflow_cdc.lake.iceberg import expiry, hadoop_commit, handles
@@ -24,11 +23,12 @@ from lakeflow_cdc.lake.iceberg.schemas import columns_of
 from lakeflow_cdc.lake.iceberg.table import PROPERTIES, Choice, IcebergSqlTable
 from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import DirectWrites, LostRaceError, TableStats
+from lakeflow_cdc.lake.sql.catalog import SparkCatalog
 from lakeflow_cdc.lake.sql.table import NOTE, OURS, own_properties
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.storage.folder import Folder
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lakeflow_cdc.lake.files.compaction_plan import DELETED_SHARE, Piece
+from lakeflow_cdc.lake.compaction.plan import DELETED_SHARE, Piece
 from lakeflow_cdc.lake.files.table import StoredFile
 
 _MOST_TIMES_THE_PIECES, _FREE_BYTES = 10, 4 << 20

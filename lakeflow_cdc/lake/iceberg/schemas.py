@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lakeflow_cdc.lake.files.parquet import FIELD_ID
 from lakeflow_cdc.lake.iceberg.hadoop_commit import Json
-from lakeflow_cdc.model.schema import Column, arrow_type
+from lakeflow_cdc.model.schema.table import Column, arrow_type
 
 _TYPES = {
     **{name: name for name in ("boolean", "int", "float", "double", "date", "string", "binary")},

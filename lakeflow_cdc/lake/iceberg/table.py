@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from math import inf
 from typing import TYPE_CHECKING, Any
 
-from lakeflow_cdc.lake.files.compaction_plan import TARGET_BYTES, Piece
+from lakeflow_cdc.lake.compaction.plan import TARGET_BYTES, Piece
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.iceberg.hadoop_commit import DELETES_OLD_VERSIONS, KEPT_VERSIONS, OLD_VERSIONS
 from lakeflow_cdc.lake.iceberg.history import (
@@ -29,10 +29,10 @@ from lakeflow_cdc.lake.protocol import StoredFiles
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.sql.table import NOTE, SqlTable
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import COMMITTED_AT, TableSchema, arrow_type
-from lakeflow_cdc.model.spark_sql import literal, quote, text
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, TableSchema, arrow_type
+from lakeflow_cdc.model.text.spark_sql import literal, quote, text
 from lakeflow_cdc.telemetry.logs import log
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ some hundreds overflow its stack. So the first few stand alone, which lets files
 
 from collections.abc import Sequence
 
-from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.text.spark_sql import quote
 
 ALONE = 32
 

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeflow_cdc.lake.calendar import clear_of_the_gap
-from lakeflow_cdc.model.bounds import ends_of
-from lakeflow_cdc.model.schema import TEXT_PREFIX, Column, TableSchema
-from lakeflow_cdc.model.spark_sql import literal, quote
+from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
+from lakeflow_cdc.model.log.bounds import ends_of
+from lakeflow_cdc.model.schema.table import TEXT_PREFIX, Column, TableSchema
+from lakeflow_cdc.model.text.spark_sql import literal, quote
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

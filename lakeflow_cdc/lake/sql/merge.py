@@ -1,12 +1,12 @@
 """The MERGE that applies the last change of each key. Running it twice changes nothing."""
 
-from lakeflow_cdc.lake.calendar import clear_of_the_gap
+from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.sql.conditions import alike
 from lakeflow_cdc.lake.sql.key_ranges import KeyRanges
-from lakeflow_cdc.model.bounds import Bounds, within
-from lakeflow_cdc.model.changes import DELETE
-from lakeflow_cdc.model.schema import OP, TableSchema
-from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.log.bounds import Bounds, within
+from lakeflow_cdc.model.log.segment import DELETE
+from lakeflow_cdc.model.schema.table import OP, TableSchema
+from lakeflow_cdc.model.text.spark_sql import quote
 
 
 def merge_sql(target: str, changes: str, schema: TableSchema, bounds: Bounds, deletes: bool, ranges: KeyRanges) -> str:

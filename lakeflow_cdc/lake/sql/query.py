@@ -7,8 +7,8 @@ import sqlglot
 from sqlglot import exp
 
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.spark_sql import quote
-from lakeflow_cdc.model.tables import REJECTS, TableName
+from lakeflow_cdc.model.names import REJECTS, TableName
+from lakeflow_cdc.model.text.spark_sql import quote
 
 
 @dataclass(frozen=True)

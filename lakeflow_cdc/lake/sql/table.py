@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from lakeflow_cdc.lake.calendar import proleptic
-from lakeflow_cdc.lake.files.compaction_plan import TARGET_BYTES, files_for
+from lakeflow_cdc.compute.spark_frames import frame_of
+from lakeflow_cdc.lake.compaction.plan import TARGET_BYTES, files_for
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.split import Split
 from lakeflow_cdc.lake.files.table import FileTable
@@ -19,15 +19,15 @@ from lakeflow_cdc.lake.files.upsert import Upsert
 from lakeflow_cdc.lake.locations import FolderAt, missing_in, reach
 from lakeflow_cdc.lake.protocol import FOREIGN, DamagedError, DirectMerge, DirectWrites, TableStats
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
+from lakeflow_cdc.lake.sql.calendar import proleptic
 from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
 from lakeflow_cdc.lake.sql.merge import merge_sql
-from lakeflow_cdc.model.bounds import Bounds
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.layout import Layout, Partition
-from lakeflow_cdc.model.schema import Column, TableSchema
-from lakeflow_cdc.model.spark_arrow import frame_of
-from lakeflow_cdc.model.spark_sql import SparkSource, quote, require_quotable, text
-from lakeflow_cdc.model.state import Problem
+from lakeflow_cdc.model.log.bounds import Bounds
+from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.model.schema.table import Column, TableSchema
+from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.text.spark_sql import SparkSource, quote, require_quotable, text
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import open_control
 from lakeflow_cdc.lake import open_lake
-from lakeflow_cdc.model.blame import blame, cause_of, remedy_for
+from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
 from lakeflow_cdc.model.errors import LakeflowError, TableError
-from lakeflow_cdc.model.position import Epoch
+from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.spark_errors import table_errors
-from lakeflow_cdc.model.spark_sql import SparkSource
-from lakeflow_cdc.ops.requests import named
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.ops.resnapshot import named
 from lakeflow_cdc.ops.verify.results import Verification, Verified
 from lakeflow_cdc.ops.verify.route import RouteVerifier
 from lakeflow_cdc.rules.routing import rule_of

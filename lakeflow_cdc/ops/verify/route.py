@@ -13,30 +13,30 @@ from threading import Event
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.evaluation import Evaluation
 from lakeflow_cdc.apply.merge import keyless, modes
+from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control import Control
 from lakeflow_cdc.control.pins import Pins
-from lakeflow_cdc.lake.metadata_tables import cut_at
+from lakeflow_cdc.lake.metadata.tables import cut_at
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.lake.texts import add_text_columns
-from lakeflow_cdc.model.changes import DELETE
-from lakeflow_cdc.model.chunks import Chunk, Copy
+from lakeflow_cdc.lake.text_columns import add_text_columns
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import OP
-from lakeflow_cdc.model.spark_sql import quote
-from lakeflow_cdc.model.state import Applied, as_applied
-from lakeflow_cdc.model.targets import DROPPED_PREFIX, SOURCE, find
-from lakeflow_cdc.model.texts import text_column, texts_among, with_every_text
-from lakeflow_cdc.ops.pausing import between_batches
-from lakeflow_cdc.ops.verify import comparing
-from lakeflow_cdc.ops.verify.comparing import ID, IN_LAKE, TALLY
-from lakeflow_cdc.ops.verify.reading import CHUNK, SourceSide
+from lakeflow_cdc.model.log.segment import DELETE
+from lakeflow_cdc.model.schema.table import OP
+from lakeflow_cdc.model.schema.target import DROPPED_PREFIX, SOURCE, find
+from lakeflow_cdc.model.schema.text_columns import text_column, texts_among, with_every_text
+from lakeflow_cdc.model.state.chunks import Chunk, Copy
+from lakeflow_cdc.model.state.progress import Applied, as_applied
+from lakeflow_cdc.model.text.spark_sql import quote
+from lakeflow_cdc.ops.exclusive import between_batches
+from lakeflow_cdc.ops.verify import checksums
+from lakeflow_cdc.ops.verify.checksums import ID, IN_LAKE, TALLY
 from lakeflow_cdc.ops.verify.results import Verified
+from lakeflow_cdc.ops.verify.source_side import CHUNK, SourceSide
 from lakeflow_cdc.snapshot import plan
-from lakeflow_cdc.snapshot.reading import described
+from lakeflow_cdc.snapshot.read.chunk_reader import described
 from lakeflow_cdc.sources.protocol import Source
 
 CATCH_UP_SECONDS = 300.0
@@ -60,10 +60,10 @@ class RouteVerifier:
     def verify(self, repair: bool) -> Verified:
         copy, chunks = self._copy, self._chunks()
         with Evaluation() as evaluation:
-            tallies = comparing.tallies(self._both(evaluation, chunks), self._compared).localCheckpoint()
+            tallies = checksums.tallies(self._both(evaluation, chunks), self._compared).localCheckpoint()
         [(rows,)] = tallies.select(F.sum(TALLY[1])).collect()
         found = Verified(copy.table.source, str(copy.table), str(copy.route.target), rows or 0)
-        if not (unequal := (suspects := tallies.where(comparing.differs())).count()):
+        if not (unequal := (suspects := tallies.where(checksums.differs())).count()):
             return found
         suspects, is_whole = self._untouched(suspects)
         if suspects.isEmpty():
@@ -110,7 +110,7 @@ class RouteVerifier:
         return self._identified(next(sides).union(next(sides)))
 
     def _identified(self, rows: DataFrame) -> DataFrame:
-        return rows.withColumn(ID, comparing.checksum(self._compared, self._key_names))
+        return rows.withColumn(ID, checksums.checksum(self._compared, self._key_names))
 
     def _untouched(self, suspects: DataFrame) -> tuple[DataFrame, bool]:
         """Those that the log has not changed up to now, and whether its row images tell all that it has."""
@@ -145,13 +145,13 @@ class RouteVerifier:
         with Evaluation() as evaluation:
             both = self._both(evaluation, [chunks[number] for number in sorted(numbers)])
             both = both.join(suspects.select(ID), ID, "left_semi").localCheckpoint()
-        same, _ = self._untouched(comparing.tallies(both, self._compared).join(suspects, list(TALLY), "left_semi"))
+        same, _ = self._untouched(checksums.tallies(both, self._compared).join(suspects, list(TALLY), "left_semi"))
         self._applied()
         return both.join(same.select(ID), ID, "left_semi").localCheckpoint()
 
     def _described(self, found: Verified, both: DataFrame, unequal: int) -> Verified:
         differing = both.select(ID).distinct().count()
-        examples = comparing.examples(both, self._compared, self._key_names)
+        examples = checksums.examples(both, self._compared, self._key_names)
         return replace(found, differing=differing, examples=examples, in_flight=unequal - differing)
 
     def _mend(self, both: DataFrame) -> None:

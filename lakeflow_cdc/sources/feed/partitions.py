@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.sources.feed import ties
+from lakeflow_cdc.sources.feed import tie_break
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import TIMEOUT_SECONDS
 from lakeflow_cdc.wire.incoming import BadMessageError, Incoming, Tombstone
@@ -192,7 +192,7 @@ class Partitions:
                 one.last_offset = (message.offset() or 0) if error else one.last_offset
             if one and not error:
                 content = self._content(message)
-                moves = isinstance(content, Incoming) and ties.moves_rows(content)
+                moves = isinstance(content, Incoming) and tie_break.moves_rows(content)
                 one.waiting.append(Entry(message, content, now, moves))
                 one.moves += moves
                 one.bytes += len(message)
@@ -213,10 +213,10 @@ def _first_of_tied(heads: list[Entry], partitions: Mapping[int, _Partition]) -> 
         return [entry.content for entry in entries if isinstance(entry.content, Incoming)]
 
     if not any(partitions[head.partition].moves for head in heads):
-        return min(zip(map(ties.rank, contents(heads)), heads, strict=True), key=itemgetter(0))[1]
+        return min(zip(map(tie_break.rank, contents(heads)), heads, strict=True), key=itemgetter(0))[1]
     place = heads[0].place
     runs = [contents(takewhile(lambda one: one.place == place, partitions[head.partition].waiting)) for head in heads]
-    first, is_doubtful = ties.first_of(runs)
+    first, is_doubtful = tie_break.first_of(runs)
     if first is None:
         return replace(heads[0], content=replace(runs[0][0], columns=_refuse))
     if is_doubtful:

@@ -7,11 +7,11 @@ from datetime import datetime
 from functools import partial
 
 from lakeflow_cdc.config.feeds import FeedConfig
-from lakeflow_cdc.model.alterations import Alteration
-from lakeflow_cdc.model.changes import Ddl, Definitions, Segment
-from lakeflow_cdc.model.position import Cursor, Position
-from lakeflow_cdc.model.tables import TableName, rejects_of
-from lakeflow_cdc.sources.feed import ordering, rejects
+from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.segment import Ddl, Definitions, Segment
+from lakeflow_cdc.model.names import TableName, rejects_of
+from lakeflow_cdc.sources.feed import deduplication, rejects
 from lakeflow_cdc.sources.feed.partitions import Entry, Partitions
 from lakeflow_cdc.sources.feed.state import Offsets, Progress, TableState
 from lakeflow_cdc.sources.feed.table import FeedTable
@@ -104,7 +104,7 @@ class FeedReader:
         changed = [self._tables[name] for name in sorted(self._changed)]
         changes = tuple(filter(None, (table.changes() for table in changed)))
         for table in changed:
-            ordering.trim(table.state)
+            deduplication.trim(table.state)
         segment = Segment(
             changes,
             (),
@@ -190,7 +190,7 @@ class FeedReader:
         message = entry.content
         if not isinstance(message, Incoming) or not (table := self._tables.get(message.table)) or table.state.held:
             return False
-        return ordering.is_past_mark(table.state, f"{entry.topic} {entry.partition}", message)
+        return deduplication.is_past_mark(table.state, f"{entry.topic} {entry.partition}", message)
 
     def _is_due(self, table: FeedTable, entry: Entry, is_new: bool) -> bool:
         state = table.state
@@ -211,7 +211,7 @@ class FeedReader:
 
     def _land(self, table: FeedTable, entry: Entry, content: Incoming | Tombstone) -> Iterator[Segment]:
         partition, state = f"{entry.topic} {entry.partition}", table.state
-        key = ordering.digest(entry.message.key())
+        key = deduplication.digest(entry.message.key())
         if isinstance(content, Tombstone):
             # Mostly it follows its delete. In a compacted topic it may be all that is left of one.
             if state.deleted.get(partition) == key or not (state.columns and state.origin):

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from lakeflow_cdc.model.declared import SqlType
-from lakeflow_cdc.model.schema import arrow_type
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.source_types import SqlType
+from lakeflow_cdc.model.schema.table import arrow_type
 from lakeflow_cdc.sources.feed.partitions import Entry
 from lakeflow_cdc.wire.forms import b64
 from lakeflow_cdc.wire.incoming import FeedColumn, Image, Incoming

@@ -9,10 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from lakeflow_cdc.model.changes import BEFORE, DELETE, FILE, OFFSET, SEQUENCE, UNCHANGED
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import COMMITTED_AT, OP, TEXT_PREFIX, TableSchema, arrow_schema, arrow_type
-from lakeflow_cdc.sources.feed.shaping import Shaping
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, FILE, OFFSET, SEQUENCE, UNCHANGED
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, TEXT_PREFIX, TableSchema, arrow_schema, arrow_type
+from lakeflow_cdc.sources.feed.schema_diff import Shaping
 from lakeflow_cdc.wire.converters import UNFIT
 from lakeflow_cdc.wire.incoming import BadMessageError, Image, Raw, UnheldError
 

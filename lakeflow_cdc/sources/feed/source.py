@@ -14,23 +14,23 @@ import pyarrow as pa
 from confluent_kafka import Consumer
 
 from lakeflow_cdc.config.feeds import FeedConfig
-from lakeflow_cdc.model.changes import Definitions, Segment
-from lakeflow_cdc.model.chunks import Chunk, Key
-from lakeflow_cdc.model.declared import Declared
 from lakeflow_cdc.model.errors import ConfigError, TableError
-from lakeflow_cdc.model.position import Cursor, Epoch, Position
-from lakeflow_cdc.model.provenance import Derivation
-from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import Selection, TableName, rejects_of
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
+from lakeflow_cdc.model.log.segment import Definitions, Segment
+from lakeflow_cdc.model.names import Selection, TableName, rejects_of
+from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.model.state.chunks import Chunk, Key
+from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.sources.feed.partitions import Partitions, matching
 from lakeflow_cdc.sources.feed.reader import FeedReader
 from lakeflow_cdc.sources.feed.rejects import MayHide
 from lakeflow_cdc.sources.feed.state import TableState
 from lakeflow_cdc.sources.protocol import Handover, Replay, Rules, TableSize
 from lakeflow_cdc.topic.client import Topic
-from lakeflow_cdc.wire.canal_in import CanalReader
-from lakeflow_cdc.wire.debezium_in import DebeziumReader
+from lakeflow_cdc.wire.canal.reader import CanalReader
+from lakeflow_cdc.wire.debezium.reader import DebeziumReader
 from lakeflow_cdc.wire.incoming import table_keys
 
 _SERVER = "feed"

@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from lakeflow_cdc.model.declared import Declared, SqlType
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.schema import TableSchema
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.schema.source_types import Declared, SqlType
+from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.wire.incoming import Stamp
 

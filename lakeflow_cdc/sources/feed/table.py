@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lakeflow_cdc.config.feeds import FeedTableConfig
-from lakeflow_cdc.model.alterations import Alteration, Origin
-from lakeflow_cdc.model.changes import BEFORE, DELETE, INSERT, UPDATE, Changes
-from lakeflow_cdc.model.declared import SqlType
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.schema import arrow_type
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.feed import ordering
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, INSERT, UPDATE, Changes
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.schema.source_types import SqlType
+from lakeflow_cdc.model.schema.table import arrow_type
+from lakeflow_cdc.sources.feed import deduplication
 from lakeflow_cdc.sources.feed.rows import Row, as_table, inherit, rows_of
-from lakeflow_cdc.sources.feed.shaping import Shaping, parsed, shaping
+from lakeflow_cdc.sources.feed.schema_diff import Shaping, parsed, shaping
 from lakeflow_cdc.sources.feed.state import TableState
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.wire.converters import UNFIT
@@ -61,10 +61,10 @@ class FeedTable:
                 raise BadMessageError("The source has dropped the table, or renamed one to it. Exclude the table.")
             return Outcome(message, partition)
         outcome = Outcome(message, partition) if message.kind == "truncate" else self._with_rows(message, partition)
-        if ordering.is_spent(state, partition, message, outcome.keys):
+        if deduplication.is_spent(state, partition, message, outcome.keys):
             return None
-        ordering.require_in_time(state, partition, message, bool(outcome.left))
-        ordering.require_ordered(state, partition, message)
+        deduplication.require_in_time(state, partition, message, bool(outcome.left))
+        deduplication.require_ordered(state, partition, message)
         if (
             any(row.op not in (BEFORE, UPDATE, DELETE) and row.unchanged for row in outcome.rows)
             and not outcome.completes_move
@@ -123,7 +123,7 @@ class FeedTable:
         if message.kind == "ddl":
             self._last_shape = None
         else:
-            ordering.note(state, outcome.partition, message, outcome.keys, outcome.left)
+            deduplication.note(state, outcome.partition, message, outcome.keys, outcome.left)
         sequence = 1
         if outcome.completes_move:  # as one update, so that apply can carry over what the message lacks
             last = self._rows[-1]
@@ -156,9 +156,9 @@ class FeedTable:
                     "It lacks the old row, so a change of its `key` would not show. Have the source log whole rows."
                 )
             rows = rows_of(image, shape, fills, outcome.zero_dates)
-            keys = [ordering.digest(row.key) for row in rows] if shape.schema.key else []
+            keys = [deduplication.digest(row.key) for row in rows] if shape.schema.key else []
             outcome.left.extend(keys[:1] if len(set(keys)) > 1 else [])
-            if len(set(keys)) == 1 and ordering.is_overtaken(self.state, message.stamp, keys[0]):
+            if len(set(keys)) == 1 and deduplication.is_overtaken(self.state, message.stamp, keys[0]):
                 continue
             outcome.rows.extend(rows)
             outcome.keys.extend(keys)
@@ -174,7 +174,7 @@ class FeedTable:
                 "It has no key, and without one a repeat cannot always be told from a twin. "
                 "Name a `key` in a rule, or accept that with `key: []`."
             )
-        is_newest = ordering.is_newest(state, message)
+        is_newest = deduplication.is_newest(state, message)
         made_of = (sent, key, is_newest)
         if not self._last_shape or self._last_shape[0] != made_of:
             shape = shaping(state, message, key, self._given, is_newest)

@@ -10,32 +10,36 @@ from functools import partial
 import pyarrow as pa
 
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.model.changes import Definitions, Segment
-from lakeflow_cdc.model.declared import Declared
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.model.position import Cursor, Epoch, Position
-from lakeflow_cdc.model.provenance import Derivation
-from lakeflow_cdc.model.state import Problem
-from lakeflow_cdc.model.tables import Selection, TableName
-from lakeflow_cdc.sources.mysql import catalog, checks, logs, retention, visibility
-from lakeflow_cdc.sources.mysql.binlog import json_columns
-from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
+from lakeflow_cdc.model.log.segment import Definitions, Segment
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
 from lakeflow_cdc.sources.mysql.binlog.events import Events
-from lakeflow_cdc.sources.mysql.binlog.history import History
-from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables
+from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
-from lakeflow_cdc.sources.mysql.binlog.seen import Seen, describe_missing
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen, describe_missing
+from lakeflow_cdc.sources.mysql.binlog.schema_history import KnownTables
 from lakeflow_cdc.sources.mysql.binlog.text_writes import TextWrites
-from lakeflow_cdc.sources.mysql.binlog.trail import Trail
+from lakeflow_cdc.sources.mysql.binlog.values import json_columns
+from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
-from lakeflow_cdc.sources.mysql.connection import Connection, connect
-from lakeflow_cdc.sources.mysql.handover import find_handover
-from lakeflow_cdc.sources.mysql.landing import key_names
-from lakeflow_cdc.sources.mysql.lookout import Lookout
-from lakeflow_cdc.sources.mysql.start import StartFinder
-from lakeflow_cdc.sources.mysql.table import MySqlTableReader
-from lakeflow_cdc.sources.mysql.xa_commits import wait_for_xa_commits
+from lakeflow_cdc.sources.mysql.checks import retention
+from lakeflow_cdc.sources.mysql.checks import server as server_checks
+from lakeflow_cdc.sources.mysql.client.connection import Connection, connect
+from lakeflow_cdc.sources.mysql.position import binlog_files
+from lakeflow_cdc.sources.mysql.position.failover import find_handover
+from lakeflow_cdc.sources.mysql.position.server_monitor import Lookout
+from lakeflow_cdc.sources.mysql.position.start import StartFinder
+from lakeflow_cdc.sources.mysql.position.tracker import Trail
+from lakeflow_cdc.sources.mysql.schema import catalog
+from lakeflow_cdc.sources.mysql.schema.to_lake import key_names
+from lakeflow_cdc.sources.mysql.snapshot import visibility
+from lakeflow_cdc.sources.mysql.snapshot.table_reader import MySqlTableReader
+from lakeflow_cdc.sources.mysql.snapshot.xa_commits import wait_for_xa_commits
 from lakeflow_cdc.sources.protocol import Handover, Rules, TableSize
 from lakeflow_cdc.topic.client import Topic
 
@@ -59,7 +63,7 @@ class MySqlSession:
         return self.now() - timedelta(seconds=int(seconds))
 
     def position(self) -> Position:
-        return logs.log_status(self._connection).position
+        return binlog_files.log_status(self._connection).position
 
     def start_position(self) -> Position:
         if self._config.start == "snapshot":
@@ -67,7 +71,7 @@ class MySqlSession:
         return StartFinder(self._connection, History.of(self._config, self._connection)).find(self._config.start)
 
     def oldest_position(self) -> Position:
-        return Position(min(logs.log_files(self._connection)), logs.FIRST_OFFSET)
+        return Position(min(binlog_files.log_files(self._connection)), binlog_files.FIRST_OFFSET)
 
     def log_retention_seconds(self) -> float:
         return retention.retention_seconds(self._connection)
@@ -117,10 +121,10 @@ class MySqlSource:
         return self.config.selection
 
     def problems(self) -> list[Problem]:
-        return checks.find_problems(self.name, self.config)
+        return server_checks.find_problems(self.name, self.config)
 
     def failover_problems(self) -> list[Problem]:
-        return list(checks.failover_problems(self.name, self.config))
+        return list(server_checks.failover_problems(self.name, self.config))
 
     def during(self, epoch: Epoch) -> "MySqlSource":
         return replace(self, epoch=epoch)

@@ -15,7 +15,7 @@ import sqlglot
 from pyspark.errors import AnalysisException, SparkRuntimeException
 from sqlglot import exp
 
-from lakeflow_cdc.model.schema import arrow_type
+from lakeflow_cdc.model.schema.table import arrow_type
 
 
 def unsupported(what):

@@ -14,7 +14,7 @@ from pyspark.errors import PythonException
 from pyspark.sql import Row
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from tests.support.in_memory.expressions import Aggregate, Partial, Rows, column, hashable, parsed, unsupported
 

@@ -13,11 +13,11 @@ from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.protocol import FOREIGN, DirectMerge, DirectWrites, LostRaceError, TableStats
 from lakeflow_cdc.lake.sql.table import OURS, SqlTable
-from lakeflow_cdc.model.bounds import ends_of
-from lakeflow_cdc.model.changes import DELETE
-from lakeflow_cdc.model.layout import Layout
-from lakeflow_cdc.model.schema import OP, Column, arrow_schema, arrow_type
-from lakeflow_cdc.model.spark_sql import quote
+from lakeflow_cdc.model.log.bounds import ends_of
+from lakeflow_cdc.model.log.segment import DELETE
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import OP, Column, arrow_schema, arrow_type
+from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from tests.support.in_memory.expressions import Partial, Rows, column, hashable, lit, parsed, when
 from tests.support.in_memory.frames import tuples_of

@@ -14,7 +14,7 @@ from confluent_kafka import admin
 from pyspark.sql import functions
 
 import lakeflow_cdc.apply.job
-from lakeflow_cdc.lake.metadata_tables import COMMITS
+from lakeflow_cdc.lake.metadata.tables import COMMITS
 from lakeflow_cdc.lake.row_commits import has_more_row_commits
 from lakeflow_cdc.snapshot import job as snapshot_job
 from lakeflow_cdc.topic.messages import decode_header

@@ -4,10 +4,10 @@ import struct
 from collections.abc import Iterator
 
 from lakeflow_cdc.model.errors import SourceError, TransientError
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.sources.mysql.connection import GRANT_MISSING, Connection, error_code
-from lakeflow_cdc.sources.mysql.logs import FIRST_OFFSET, log_files
-from lakeflow_cdc.sources.mysql.packets import Block
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.sources.mysql.client.connection import GRANT_MISSING, Connection, error_code
+from lakeflow_cdc.sources.mysql.client.packets import Block
+from lakeflow_cdc.sources.mysql.position.binlog_files import FIRST_OFFSET, log_files
 
 HEARTBEAT_SECONDS = 0.2
 SILENCE_SECONDS = 30

@@ -8,12 +8,12 @@ from itertools import pairwise
 import pyarrow as pa
 
 from lakeflow_cdc.model.errors import SourceError, TransientError
-from lakeflow_cdc.model.position import FILES_PER_EPOCH, Cursor, Position
-from lakeflow_cdc.sources.mysql.binlog import kinds
+from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Cursor, Position
+from lakeflow_cdc.sources.mysql.binlog import event_types
 from lakeflow_cdc.sources.mysql.binlog.dump import first_offset
 from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
-from lakeflow_cdc.sources.mysql.packets import HEADER, Block
+from lakeflow_cdc.sources.mysql.client.packets import HEADER, Block
 
 Event = tuple[int, int, bytes]  # type, time in seconds, body
 UNREADABLE = (ValueError, LookupError, OverflowError, struct.error, zlib.error, pa.ArrowException)
@@ -21,8 +21,8 @@ UNREADABLE = (ValueError, LookupError, OverflowError, struct.error, zlib.error, 
 _HEAD = struct.Struct("<IBIIIH")  # time, type, server id, size, the low 32 bits of where it ends, flags
 _HEAD_BYTES = _HEAD.size
 _CRC_OF_A_SOUND_EVENT = 0x2144DF1C
-_OUT_OF_LINE = {kinds.ROTATE, kinds.FORMAT, kinds.ENCRYPTION, *kinds.HEARTBEATS}
-_PACKED = {kinds.PAYLOAD, *kinds.UNPACKED}
+_OUT_OF_LINE = {event_types.ROTATE, event_types.FORMAT, event_types.ENCRYPTION, *event_types.HEARTBEATS}
+_PACKED = {event_types.PAYLOAD, *event_types.UNPACKED}
 _COMPRESSION_FIELD, _ZSTD, _UNCOMPRESSED = 2, 0, 255
 _PIECE_BYTES = 1 << 20
 
@@ -46,7 +46,7 @@ class Events:
                 if size != end - at:
                     raise self.damaged("its size is not what its header says")
                 if kind in _OUT_OF_LINE:
-                    if kind in kinds.HEARTBEATS:
+                    if kind in event_types.HEARTBEATS:
                         continue
                     self._file_event(kind, seconds, data[at:end], ends_at)
                 else:
@@ -61,12 +61,12 @@ class Events:
                     early = Position(self.file, self.ended) < self._start
                 elif kind not in _PACKED:
                     yield kind, seconds, body
-                elif kind == kinds.PAYLOAD:
+                elif kind == event_types.PAYLOAD:
                     yield from _unpack(body)
                 else:
-                    yield kinds.UNPACKED[kind], seconds, _inflate(kinds.UNPACKED[kind], body)
+                    yield event_types.UNPACKED[kind], seconds, _inflate(event_types.UNPACKED[kind], body)
             if not early:
-                yield kinds.PAUSE, 0, b""
+                yield event_types.PAUSE, 0, b""
 
     def damaged(self, how: str) -> SourceError:
         return SourceError(
@@ -77,12 +77,12 @@ class Events:
     def _file_event(self, kind: int, seconds: int, event: bytes, ends_at: int) -> None:
         """The server makes these up when a dump starts, so none need be where its header says."""
         sound = zlib.crc32(event) == _CRC_OF_A_SOUND_EVENT
-        if kind == kinds.FORMAT:
+        if kind == event_types.FORMAT:
             self._checksum, self._mariadb = 4 if event[-5] else 0, b"MariaDB" in event
         # The first rotation comes before the format description that says whether there are checksums.
-        if self._checksum and not sound and (ends_at or kind == kinds.FORMAT):
+        if self._checksum and not sound and (ends_at or kind == event_types.FORMAT):
             raise self.damaged("its checksum is wrong")
-        if kind == kinds.ROTATE:
+        if kind == event_types.ROTATE:
             body = event[_HEAD_BYTES : -4 if sound else None]
             file = self.file - self.file % FILES_PER_EPOCH + int(body[8:].rpartition(b".")[2])
             if file != self.file:
@@ -90,7 +90,7 @@ class Events:
                     raise self.damaged("it leads to an earlier file")
                 self.file, self.ended, self.file_created = file, int.from_bytes(body[:8], "little"), None
             return
-        if kind == kinds.FORMAT:
+        if kind == event_types.FORMAT:
             if self.file_created not in (None, seconds):
                 raise TransientError("The binlog was reset, or the server was restored, while it was being read.")
             self.file_created = seconds
@@ -114,7 +114,7 @@ def _unpack(payload: bytes) -> Iterator[Event]:
         yield kind, seconds, body
         if (since_pause := since_pause + size) > _PIECE_BYTES:
             since_pause = 0
-            yield kinds.PAUSE, 0, b""
+            yield event_types.PAUSE, 0, b""
 
 
 def _read(stream: pa.NativeFile, size: int) -> bytes:
@@ -131,11 +131,11 @@ def _read(stream: pa.NativeFile, size: int) -> bytes:
 
 def _inflate(kind: int, body: bytes) -> bytes:
     """MariaDB compresses the rows, or the statement, of a single event."""
-    if kind == kinds.QUERY:
+    if kind == event_types.QUERY:
         at = text_offset(body)
     else:
         head = Scanner(body, columns_offset(kind, body))
-        head.take((head.number() + 7) // 8 * (2 if kinds.ROWS[kind] == kinds.UPDATE else 1))
+        head.take((head.number() + 7) // 8 * (2 if event_types.ROWS[kind] == event_types.UPDATE else 1))
         at = head.at
     packed = body[at:]
     width = packed[0] & 7
@@ -148,4 +148,4 @@ def _inflate(kind: int, body: bytes) -> bytes:
 
 def columns_offset(kind: int, body: bytes) -> int:
     """Where a row event has its number of columns."""
-    return 8 if kind in kinds.SHORT_ROWS else 8 + (body[8] | body[9] << 8)
+    return 8 if kind in event_types.SHORT_ROWS else 8 + (body[8] | body[9] << 8)

@@ -4,7 +4,7 @@ import struct
 from functools import lru_cache
 from uuid import UUID
 
-from lakeflow_cdc.sources.mysql.binlog import kinds
+from lakeflow_cdc.sources.mysql.binlog import event_types
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
 
 _COMMIT_TIME, _FIRST_COMMIT_TIME = slice(42, 49), slice(49, 56)
@@ -16,17 +16,17 @@ _MYSQL, _MARIADB = struct.Struct("<x16sq"), struct.Struct("<QI")
 
 def commit_micros(kind: int, seconds: int, body: bytes) -> int:
     """MariaDB has only whole seconds."""
-    if kind == kinds.MARIADB_GTID:
+    if kind == event_types.MARIADB_GTID:
         return seconds * 1_000_000
-    micros = _tagged(body)[3] if kind == kinds.TAGGED_GTID else int.from_bytes(body[_COMMIT_TIME], "little")
+    micros = _tagged(body)[3] if kind == event_types.TAGGED_GTID else int.from_bytes(body[_COMMIT_TIME], "little")
     return micros & (1 << 55) - 1 or seconds * 1_000_000
 
 
 def first_commit_micros(kind: int, seconds: int, body: bytes) -> int:
     """On the server where it was made. MariaDB's replicas keep that time, and MySQL's add their own before it."""
-    if kind == kinds.MARIADB_GTID:
+    if kind == event_types.MARIADB_GTID:
         return seconds * 1_000_000
-    if kind == kinds.TAGGED_GTID:
+    if kind == event_types.TAGGED_GTID:
         return _tagged(body)[4] or seconds * 1_000_000
     micros = int.from_bytes(body[_COMMIT_TIME], "little")
     return (int.from_bytes(body[_FIRST_COMMIT_TIME], "little") if micros >> 55 else micros) or seconds * 1_000_000
@@ -34,12 +34,12 @@ def first_commit_micros(kind: int, seconds: int, body: bytes) -> int:
 
 def identity(kind: int, body: bytes, server_id: int) -> tuple[str, int, int] | None:
     """Its origin and its numbers, as in `gtid_sets`. None if it has no GTID."""
-    if kind == kinds.MARIADB_GTID:
+    if kind == event_types.MARIADB_GTID:
         number, domain = _MARIADB.unpack_from(body)
         return f"{domain}-{server_id}", 1, number
     if kind == _ANONYMOUS:
         return None
-    if kind == kinds.TAGGED_GTID:
+    if kind == event_types.TAGGED_GTID:
         uuid, number, tag, _, _ = _tagged(body)
     else:
         (uuid, number), tag = _MYSQL.unpack_from(body), ""

@@ -2,10 +2,11 @@
 
 from functools import lru_cache
 
-from lakeflow_cdc.sources.mysql.binlog import json_diffs, kinds
+from lakeflow_cdc.sources.mysql.binlog import event_types
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, columns_offset
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
 from lakeflow_cdc.sources.mysql.binlog.table_map import Field, Layout
+from lakeflow_cdc.sources.mysql.binlog.values import json_diffs
 
 # `foreign_key_checks` was off; or the server logs the cascades itself, as it does from 9.6 on.
 _NO_SILENT_CASCADES = 2 | 16
@@ -24,10 +25,10 @@ def read_images(kind: int, body: bytes, layout: Layout) -> bytes:
     columns = len(layout.fields)
     counted_at = columns_offset(kind, body)
     maps_at = counted_at + (1 if columns < 251 else 3)
-    images_at = maps_at + (columns + 7) // 8 * (2 if kinds.ROWS[kind] == kinds.UPDATE else 1)
+    images_at = maps_at + (columns + 7) // 8 * (2 if event_types.ROWS[kind] == event_types.UPDATE else 1)
     if not _has_all(columns, body[counted_at:images_at]):
         raise Incomplete("A session logged only some columns of its rows. Have it keep binlog_row_image=FULL.")
-    if kind == kinds.PARTIAL_UPDATE:
+    if kind == event_types.PARTIAL_UPDATE:
         try:
             return b"".join(_whole_updates(Scanner(body, images_at), layout))
         except (*UNREADABLE, TypeError, RecursionError):

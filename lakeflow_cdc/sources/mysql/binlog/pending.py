@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lakeflow_cdc.model.changes import Actions, Changes, Gap
-from lakeflow_cdc.model.position import FILES_PER_EPOCH, Position
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Position
+from lakeflow_cdc.model.log.segment import Actions, Changes, Gap
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE
-from lakeflow_cdc.sources.mysql.binlog.own_names import actions_alone
+from lakeflow_cdc.sources.mysql.binlog.reserved_names import actions_alone
 from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events, expansion
 from lakeflow_cdc.sources.mysql.binlog.shadow_rows import Growth, growth
+from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
-from lakeflow_cdc.sources.mysql.faults import cause_for_table
 from lakeflow_cdc.telemetry.at_work import at_work_on
 from lakeflow_cdc.telemetry.failpoints import failpoint
 

@@ -3,10 +3,10 @@
 import re
 import struct
 
-from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
+from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
 from lakeflow_cdc.sources.mysql.ddl.context import Query
-from lakeflow_cdc.sources.mysql.tokens import Dialect
+from lakeflow_cdc.sources.mysql.ddl.tokens import Dialect
 
 HEAD = struct.Struct("<8xB2xH")  # the lengths of the database's name and of the settings
 _ERROR = slice(9, 11)

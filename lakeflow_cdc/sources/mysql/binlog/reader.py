@@ -5,25 +5,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from lakeflow_cdc.model.alterations import Alteration
-from lakeflow_cdc.model.changes import Ddl, Gap, Segment
-from lakeflow_cdc.model.position import Cursor, Position
-from lakeflow_cdc.model.provenance import Derivation
-from lakeflow_cdc.sources.mysql.binlog import gtids, kinds, xa
-from lakeflow_cdc.sources.mysql.binlog.charsets import Charsets
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.segment import Ddl, Gap, Segment
+from lakeflow_cdc.sources.mysql.binlog import event_types, gtids, xa
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
 from lakeflow_cdc.sources.mysql.binlog.images import Incomplete, cascades, read_images
-from lakeflow_cdc.sources.mysql.binlog.known_tables import KnownTables, Mapped
 from lakeflow_cdc.sources.mysql.binlog.pending import Decoded, Pending, row_fault, unreadable
 from lakeflow_cdc.sources.mysql.binlog.queries import is_begin, read_query
+from lakeflow_cdc.sources.mysql.binlog.schema_history import KnownTables, Mapped
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
 from lakeflow_cdc.sources.mysql.binlog.text_writes import TextWrites
-from lakeflow_cdc.sources.mysql.binlog.trail import Trail
+from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
 from lakeflow_cdc.sources.mysql.ddl.context import Query
 from lakeflow_cdc.sources.mysql.ddl.derivations import derivations_of
 from lakeflow_cdc.sources.mysql.ddl.statements import Reach, Statement, read_statement
-from lakeflow_cdc.sources.mysql.lookout import Lookout, Opening
-from lakeflow_cdc.sources.mysql.tokens import unquote
+from lakeflow_cdc.sources.mysql.ddl.tokens import unquote
+from lakeflow_cdc.sources.mysql.position.server_monitor import Lookout, Opening
+from lakeflow_cdc.sources.mysql.position.tracker import Trail
 
 SEGMENT_BYTES = 16 << 20
 LINGER_SECONDS = 0.15
@@ -67,22 +67,22 @@ class LogReader:
             raise self._events.damaged(f"it cannot be parsed ({error!r})") from error
 
     def _follow(self, events: Iterator[Event]) -> Iterator[Segment]:
-        row_kinds, maps, stream = kinds.ROWS, self._tables.maps, self._events
+        row_kinds, maps, stream = event_types.ROWS, self._tables.maps, self._events
         end = self._end and (self._end.file, self._end.offset)  # a tuple, since it is compared for each transaction
         for kind, seconds, body in events:
             if kind in row_kinds:
                 self._rows(kind, body)
-            elif kind == kinds.TABLE_MAP:
+            elif kind == event_types.TABLE_MAP:
                 described = body[8:]
                 known = maps[described] if described in maps else self._tables.learn(described, self._position)
                 self._mapped[body[:6]] = known
-            elif kind == kinds.XID:
+            elif kind == event_types.XID:
                 self._commit()
-            elif kind == kinds.QUERY and is_begin(body):
+            elif kind == event_types.QUERY and is_begin(body):
                 self._explicit = True
             elif kind < 0:
                 yield from self._pause()
-            elif kind == kinds.QUERY and (statement := self._as_ddl(seconds, body)):
+            elif kind == event_types.QUERY and (statement := self._as_ddl(seconds, body)):
                 yield from self._ddl(statement)
             elif (committed := self._other(kind, seconds, body, events)) is not None:
                 xid, work = committed
@@ -160,8 +160,8 @@ class LogReader:
             self._pending.add_gap(Gap(self._position, layout.refusal, name.database, name.table, cascades=False))
             if not layout.causes:
                 return
-        code = kinds.ROWS[kind]
-        if code == kinds.INSERT and not layout.included and not layout.counted:
+        code = event_types.ROWS[kind]
+        if code == event_types.INSERT and not layout.included and not layout.counted:
             return
         try:
             images = read_images(kind, body, layout)
@@ -176,28 +176,30 @@ class LogReader:
         self, kind: int, seconds: int, body: bytes, events: Iterator[Event]
     ) -> tuple[str, Iterator[Event]] | None:
         """Return the XA transaction that takes effect here, if one does."""
-        if kind in kinds.GTIDS:
+        if kind in event_types.GTIDS:
             if self._began is not None:
                 raise self._events.damaged("a transaction starts before the last has ended")
             self._began, self._place = self._events.began, 0
             self._trail.begin(self._events, kind, body)
             self._commit_time = gtids.commit_micros(kind, seconds, body)
             self._opening = self._events.server_id, (kind, seconds, body)
-            if kind == kinds.MARIADB_GTID:
+            if kind == event_types.MARIADB_GTID:
                 self._explicit = gtids.stands_for_begin(body)
                 return self._prepare(events) if gtids.stands_for_xa_start(body) else None
-        elif kind == kinds.QUERY:
+        elif kind == event_types.QUERY:
             query = read_query(body, self._charsets, seconds)
             if query.sql.startswith("XA START "):
                 return self._prepare(events)
             if decision := xa.read_decision(query.sql):
                 return self._decide(*decision)
             self._query(query)
-        elif kind == kinds.ROTATE and self._began is not None:
+        elif kind == event_types.ROTATE and self._began is not None:
             raise self._events.damaged("the file ends inside a transaction")
-        elif kind not in kinds.CHANGE_NOTHING:
+        elif kind not in event_types.CHANGE_NOTHING:
             incident = "MySQL logged an incident: it could not write some changes to the binlog."
-            self._gap(incident if kind == kinds.INCIDENT else f"The binlog holds an event of the unknown type {kind}.")
+            self._gap(
+                incident if kind == event_types.INCIDENT else f"The binlog holds an event of the unknown type {kind}."
+            )
             if not self._explicit:
                 self._commit()
         return None

@@ -7,18 +7,18 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from lakeflow_cdc.model import changes
-from lakeflow_cdc.model.changes import ENCODING, FILE, OFFSET, SEQUENCE, Actions, Changes
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import COMMITTED_AT, OP, arrow_type
-from lakeflow_cdc.sources.mysql.binlog import json
-from lakeflow_cdc.sources.mysql.binlog.actions import actions_of
-from lakeflow_cdc.sources.mysql.binlog.kinds import DELETE, INSERT, UPDATE
+from lakeflow_cdc.model.log import segment
+from lakeflow_cdc.model.log.segment import ENCODING, FILE, OFFSET, SEQUENCE, Actions, Changes
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, arrow_type
+from lakeflow_cdc.sources.mysql.binlog.event_types import DELETE, INSERT, UPDATE
+from lakeflow_cdc.sources.mysql.binlog.parent_changes import actions_of
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
-from lakeflow_cdc.sources.mysql.binlog.values import decode_fixed, decode_variable
-from lakeflow_cdc.sources.mysql.vectors import Bytes, Ints, ZeroDates, to_arrow
+from lakeflow_cdc.sources.mysql.binlog.values import json
+from lakeflow_cdc.sources.mysql.binlog.values.columns import decode_fixed, decode_variable
+from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Ints, ZeroDates, to_arrow
 
-_OPS = pa.array([changes.INSERT, changes.DELETE, changes.BEFORE, changes.UPDATE])
+_OPS = pa.array([segment.INSERT, segment.DELETE, segment.BEFORE, segment.UPDATE])
 _TIME = arrow_type("timestamp")
 _OWN_FIELDS = [pa.field(OP, pa.string()), pa.field(COMMITTED_AT, _TIME)]
 _OWN_FIELDS += [pa.field(name, pa.int64()) for name in (FILE, OFFSET, SEQUENCE)]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.sources.mysql.binlog.event_types import INSERT
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE
-from lakeflow_cdc.sources.mysql.binlog.kinds import INSERT
 from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events, net_rows
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
 

@@ -6,16 +6,16 @@ from functools import cached_property
 from itertools import repeat
 from typing import TypeVar
 
-from lakeflow_cdc.model.cascades import Cause
-from lakeflow_cdc.model.declared import Declared, SqlType
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.schema import Column, fingerprint
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql import types
-from lakeflow_cdc.sources.mysql.binlog.charsets import BINARY, Charset, Charsets
-from lakeflow_cdc.sources.mysql.binlog.decimals import packed_size
+from lakeflow_cdc.model.log.cascades import Cause
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.source_types import Declared, SqlType
+from lakeflow_cdc.model.schema.table import Column, fingerprint
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
-from lakeflow_cdc.sources.mysql.definition import MySqlColumn, MySqlTable
+from lakeflow_cdc.sources.mysql.binlog.values.charsets import BINARY, Charset, Charsets
+from lakeflow_cdc.sources.mysql.binlog.values.decimals import packed_size
+from lakeflow_cdc.sources.mysql.schema import types
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn, MySqlTable
 
 # By the binlog's type code: the kind, and how many bytes of the map describe such a column.
 _TYPES = {

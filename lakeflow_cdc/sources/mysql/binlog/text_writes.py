@@ -8,14 +8,15 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql import catalog, fitness
-from lakeflow_cdc.sources.mysql.binlog.history import History
-from lakeflow_cdc.sources.mysql.connection import Connect, Connection
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.checks import table
+from lakeflow_cdc.sources.mysql.client.connection import Connect, Connection
 from lakeflow_cdc.sources.mysql.ddl.statements import Reach, Statement
 from lakeflow_cdc.sources.mysql.ddl.writes import StoredCode, Write
-from lakeflow_cdc.sources.mysql.logs import log_status
+from lakeflow_cdc.sources.mysql.position.binlog_files import log_status
+from lakeflow_cdc.sources.mysql.schema import catalog
 
 _PROGRAMS = "performance_schema.events_statements_summary_by_program"
 
@@ -62,7 +63,7 @@ def _look(connection: Connection, name: TableName) -> _Look:
     now, lists = connection.query("SELECT UNIX_TIMESTAMP(), @@performance_schema")[0]
     tells = lists == "1" and status.get("Performance_schema_program_lost") == "0"
     # A view, and some engines, pass a write on to other tables.
-    code = _stored_code(connection) if tells and catalog.engine(connection, name) in fitness.ENGINES else None
+    code = _stored_code(connection) if tells and catalog.engine(connection, name) in table.ENGINES else None
     return _Look(earliest, log_status(connection).position, int(now) - int(status["Uptime"]), code)
 
 

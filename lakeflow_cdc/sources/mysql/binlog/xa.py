@@ -5,10 +5,10 @@ import struct
 from collections.abc import Iterator
 from itertools import takewhile
 
-from lakeflow_cdc.model.position import Cursor, Position
-from lakeflow_cdc.sources.mysql.binlog import kinds
+from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.sources.mysql.binlog import event_types
 from lakeflow_cdc.sources.mysql.binlog.events import Event
-from lakeflow_cdc.sources.mysql.binlog.history import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
 
 # For all undecided transactions together. One that does not fit is read from the binlog again.
@@ -38,12 +38,12 @@ def last_steps(history: History, start: Position, end: Position) -> dict[str, bo
     found: dict[str, bool] = {}
     with history.events(start) as events:
         for kind, _, body in events:
-            if kind in kinds.GTIDS and Position(events.file, events.began) >= end:
+            if kind in event_types.GTIDS and Position(events.file, events.began) >= end:
                 break
-            if kind == kinds.XA_PREPARE:
+            if kind == event_types.XA_PREPARE:
                 xid, one_phase = _read_prepare(body)
                 found[xid] = one_phase
-            elif kind == kinds.QUERY and (decision := read_decision(body[text_offset(body) :].decode("latin1"))):
+            elif kind == event_types.QUERY and (decision := read_decision(body[text_offset(body) :].decode("latin1"))):
                 found[decision[0]] = decision[1]
     return found
 
@@ -51,9 +51,9 @@ def last_steps(history: History, start: Position, end: Position) -> dict[str, bo
 def _undecided_at(end: Position, history: History) -> dict[str, Position]:
     found: dict[str, Position] = {}
     for began, (kind, _, body) in history.events_before(end):
-        if kind == kinds.XA_PREPARE and not (prepare := _read_prepare(body))[1]:
+        if kind == event_types.XA_PREPARE and not (prepare := _read_prepare(body))[1]:
             found[prepare[0]] = began
-        elif kind == kinds.QUERY and (decision := read_decision(body[text_offset(body) :].decode("latin1"))):
+        elif kind == event_types.QUERY and (decision := read_decision(body[text_offset(body) :].decode("latin1"))):
             found.pop(decision[0], None)
     return found
 
@@ -73,7 +73,7 @@ class Undecided:
         size = 0
         for event in events:
             kind, _, body = event
-            if kind == kinds.XA_PREPARE:
+            if kind == event_types.XA_PREPARE:
                 xid, one_phase = _read_prepare(body)
                 self.forget(xid)
                 self.positions[xid] = position
@@ -81,9 +81,9 @@ class Undecided:
                     self._held[xid], self._bytes = held, self._bytes + size
                 return xid if one_phase else None
             # One that is never prepared is logged if it also did what cannot be undone, which is logged by itself.
-            if kind == kinds.QUERY and re.match(rb"XA ROLLBACK |ROLLBACK$", body[text_offset(body) :]):
+            if kind == event_types.QUERY and re.match(rb"XA ROLLBACK |ROLLBACK$", body[text_offset(body) :]):
                 return None
-            if kind in kinds.GTIDS:
+            if kind in event_types.GTIDS:
                 break
             if kind >= 0 and self._bytes + (size := size + len(body)) <= HELD_BYTES:
                 held.append(event)
@@ -99,7 +99,7 @@ class Undecided:
             events = _with_pauses(self._held[xid])
         elif xid in self.positions and self._history.has(self.positions[xid]):
             logged = self._history.events_from(self.positions[xid])
-            events = takewhile(lambda event: event[0] != kinds.XA_PREPARE, logged)
+            events = takewhile(lambda event: event[0] != event_types.XA_PREPARE, logged)
         else:
             return None
         return (event for event in events if _is_work(event))
@@ -112,12 +112,12 @@ class Undecided:
 def _with_pauses(events: list[Event]) -> Iterator[Event]:
     for event in events:
         yield event
-        yield kinds.PAUSE, 0, b""
+        yield event_types.PAUSE, 0, b""
 
 
 def _is_work(event: Event) -> bool:
     """The same events must pass whether they were held or read again, since a row's place counts them."""
     kind, _, body = event
-    if kind == kinds.QUERY:
+    if kind == event_types.QUERY:
         return not re.search(rb"\0XA (START|END) X'\w*',X'\w*',-?\d+$", body)
-    return kind not in kinds.GTIDS and kind not in kinds.CHANGE_NOTHING
+    return kind not in event_types.GTIDS and kind not in event_types.CHANGE_NOTHING

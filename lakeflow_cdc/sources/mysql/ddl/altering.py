@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from lakeflow_cdc.model.alterations import Origin
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.mysql.checks.table import ENGINES, TRANSACTIONAL
 from lakeflow_cdc.sources.mysql.ddl import partitions, texts
 from lakeflow_cdc.sources.mysql.ddl.clauses import Clauses, Placed
 from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
 from lakeflow_cdc.sources.mysql.ddl.defaults import value_of_old_rows
 from lakeflow_cdc.sources.mysql.ddl.widening import keeps_values, storage
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
-from lakeflow_cdc.sources.mysql.definition import PRIMARY, Index, MySqlColumn, MySqlTable
-from lakeflow_cdc.sources.mysql.fitness import ENGINES, TRANSACTIONAL
-from lakeflow_cdc.sources.mysql.foreign_keys import NamedKey, named_keys, with_foreign_keys
+from lakeflow_cdc.sources.mysql.schema.definition import PRIMARY, Index, MySqlColumn, MySqlTable
+from lakeflow_cdc.sources.mysql.schema.foreign_keys import NamedKey, named_keys, with_foreign_keys
 
 _ENGINES = {name.lower(): name for name in ENGINES} | {"innobase": TRANSACTIONAL, "heap": "MEMORY"}
 _REPRINTS = "CSV"  # it keeps values as text. A move between the other engines changes none.

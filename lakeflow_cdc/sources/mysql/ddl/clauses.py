@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from lakeflow_cdc.model.cascades import ForeignKey
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.ddl.columns import ColumnSpec, read_column, read_default
 from lakeflow_cdc.sources.mysql.ddl.partitions import Repartition
 from lakeflow_cdc.sources.mysql.ddl.references import read_reference
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words
-from lakeflow_cdc.sources.mysql.definition import PRIMARY, Index
-from lakeflow_cdc.sources.mysql.foreign_keys import NamedKey
+from lakeflow_cdc.sources.mysql.schema.definition import PRIMARY, Index
+from lakeflow_cdc.sources.mysql.schema.foreign_keys import NamedKey
 
 _CONSTRAINTS = ("PRIMARY", "UNIQUE", "FOREIGN", "CHECK")
 _PLAIN_INDEXES = ("INDEX", "KEY", "FULLTEXT", "SPATIAL")

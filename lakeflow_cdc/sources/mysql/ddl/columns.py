@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from lakeflow_cdc.model.cascades import ForeignKey
-from lakeflow_cdc.model.tables import TableName
-from lakeflow_cdc.sources.mysql import types
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.ddl.references import read_reference
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words
-from lakeflow_cdc.sources.mysql.definition import MySqlColumn
+from lakeflow_cdc.sources.mysql.schema import types
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn
 
 _KINDS = types.INTEGERS | types.TEXTS | types.BINARIES | types.SPATIAL | types.DATES | types.ADDRESSES
 _KINDS |= {"decimal", "float", "double", "bit", "time", "year", "enum", "set", "json", "vector"}

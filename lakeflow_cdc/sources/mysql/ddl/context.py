@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
-from lakeflow_cdc.sources.mysql.tokens import Dialect
+from lakeflow_cdc.sources.mysql.ddl.tokens import Dialect
 
 
 @dataclass(frozen=True)

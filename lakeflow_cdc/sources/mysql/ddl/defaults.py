@@ -6,13 +6,13 @@ import struct
 from datetime import date, datetime, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 
-from lakeflow_cdc.sources.mysql import types
 from lakeflow_cdc.sources.mysql.ddl.columns import UNROUNDED, Default
 from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
 from lakeflow_cdc.sources.mysql.ddl.texts import CAPACITY, arrives_whole
 from lakeflow_cdc.sources.mysql.ddl.widening import BITS
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
-from lakeflow_cdc.sources.mysql.definition import MySqlColumn
+from lakeflow_cdc.sources.mysql.schema import types
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn
 
 _UTC = "+00:00"
 _DIGITS = Context(prec=200, rounding=ROUND_HALF_UP)

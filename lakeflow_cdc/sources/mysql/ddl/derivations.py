@@ -1,11 +1,11 @@
 """Which tables a statement makes from which. It goes by the names alone, so it holds for DDL that is not understood."""
 
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.provenance import Derivation
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.ddl.forms import Create
 from lakeflow_cdc.sources.mysql.ddl.statements import Reach, Statement
-from lakeflow_cdc.sources.mysql.tokens import tokenize
+from lakeflow_cdc.sources.mysql.ddl.tokens import tokenize
 
 
 def derivations_of(statement: Statement, position: Position, has_rows: bool) -> list[Derivation]:

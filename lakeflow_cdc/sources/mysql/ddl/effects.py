@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from lakeflow_cdc.model.changes import Gap, GapKind
-from lakeflow_cdc.model.deletions import Deletion
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.deletions import Deletion
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.segment import Gap, GapKind
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
+from lakeflow_cdc.sources.mysql.checks.table import TRANSACTIONAL
 from lakeflow_cdc.sources.mysql.ddl import altering, partitions, shadows
 from lakeflow_cdc.sources.mysql.ddl.altering import Edit
 from lakeflow_cdc.sources.mysql.ddl.clauses import Clauses
@@ -16,10 +18,8 @@ from lakeflow_cdc.sources.mysql.ddl.partitions import Repartition
 from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
 from lakeflow_cdc.sources.mysql.ddl.statements import Statement
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
-from lakeflow_cdc.sources.mysql.definition import MySqlTable
-from lakeflow_cdc.sources.mysql.faults import cause_for_table
-from lakeflow_cdc.sources.mysql.fitness import TRANSACTIONAL
-from lakeflow_cdc.sources.mysql.foreign_keys import named_keys, with_foreign_keys
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.schema.foreign_keys import named_keys, with_foreign_keys
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 

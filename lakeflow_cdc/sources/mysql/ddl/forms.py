@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.ddl.clauses import Clauses, read_alter, read_index, read_option, read_part
 from lakeflow_cdc.sources.mysql.ddl.context import Query
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words

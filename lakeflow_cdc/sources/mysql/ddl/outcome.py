@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from lakeflow_cdc.model.alterations import Alteration
-from lakeflow_cdc.model.changes import Gap
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.position import Position
-from lakeflow_cdc.model.rules import TableRule
-from lakeflow_cdc.model.schema import TableSchema
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.segment import Gap
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
 from lakeflow_cdc.sources.mysql.ddl.altering import Edit
 from lakeflow_cdc.sources.mysql.ddl.effects import Effects
-from lakeflow_cdc.sources.mysql.definition import MySqlTable
-from lakeflow_cdc.sources.mysql.faults import cause_for_table
-from lakeflow_cdc.sources.mysql.landing import schema_of
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.schema.to_lake import schema_of
 
 Tables = Mapping[TableName, MySqlTable]
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
-from lakeflow_cdc.model.deletions import Deletion
-from lakeflow_cdc.sources.mysql import types
+from lakeflow_cdc.model.log.deletions import Deletion
 from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
+from lakeflow_cdc.sources.mysql.ddl.tokens import tokenize
 from lakeflow_cdc.sources.mysql.ddl.widening import storage
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words
-from lakeflow_cdc.sources.mysql.definition import MySqlColumn, MySqlTable
-from lakeflow_cdc.sources.mysql.partitioning import (
+from lakeflow_cdc.sources.mysql.schema import types
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn, MySqlTable
+from lakeflow_cdc.sources.mysql.schema.partitioning import (
     DATE_PARTS,
     DAYS_TO_1970,
     MICROS_A_DAY,
@@ -23,7 +24,6 @@ from lakeflow_cdc.sources.mysql.partitioning import (
     Term,
     Value,
 )
-from lakeflow_cdc.sources.mysql.tokens import tokenize
 
 _KINDS: dict[str, Kind] = dict.fromkeys((*types.INTEGERS, "year"), "integer")
 _KINDS |= {"date": "date", "datetime": "datetime", "timestamp": "timestamp", "char": "text", "varchar": "text"}

@@ -1,9 +1,9 @@
 """Reads REFERENCES, as it follows FOREIGN KEY or stands in a column's definition."""
 
-from lakeflow_cdc.model.cascades import ForeignKey
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words
-from lakeflow_cdc.sources.mysql.foreign_keys import REACTIONS
+from lakeflow_cdc.sources.mysql.schema.foreign_keys import REACTIONS
 
 _IDLE_REACTIONS = ("RESTRICT", "NO ACTION", "SET DEFAULT")  # InnoDB takes the last for the first
 

@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass, replace
 
-from lakeflow_cdc.model.alterations import Origin
+from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.stored import stored
-from lakeflow_cdc.model.tables import TableName
 from lakeflow_cdc.sources.mysql.ddl.altering import Edit
 from lakeflow_cdc.sources.mysql.ddl.clauses import Clauses
 from lakeflow_cdc.sources.mysql.ddl.widening import storage
-from lakeflow_cdc.sources.mysql.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 
 _SHADOW = re.compile(r"(_+)(.+)_(gho|new)", re.S)
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from lakeflow_cdc.model.changes import reaches
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.log.segment import reaches
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
 from lakeflow_cdc.sources.mysql.ddl.context import Query
 from lakeflow_cdc.sources.mysql.ddl.forms import Alter, CopyingTrigger, Form, Truncate, read_form
+from lakeflow_cdc.sources.mysql.ddl.tokens import tokenize, unquote
 from lakeflow_cdc.sources.mysql.ddl.words import Words
 from lakeflow_cdc.sources.mysql.ddl.writes import StoredCode, Write, read_write
-from lakeflow_cdc.sources.mysql.faults import cause_for_table
-from lakeflow_cdc.sources.mysql.tokens import tokenize, unquote
 
 # A database and a table. None is any.
 Reach = tuple[str | None, str | None]

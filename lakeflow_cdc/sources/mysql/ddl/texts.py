@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from lakeflow_cdc.sources.mysql import types
 from lakeflow_cdc.sources.mysql.ddl.columns import ColumnSpec
 from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
-from lakeflow_cdc.sources.mysql.definition import MySqlColumn
+from lakeflow_cdc.sources.mysql.schema import types
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn
 
 _BYTES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
 CAPACITY = {prefix + family: size for prefix, size in _BYTES.items() for family in ("text", "blob")}

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from lakeflow_cdc.sources.mysql import types
-from lakeflow_cdc.sources.mysql.collations import comparison_of
 from lakeflow_cdc.sources.mysql.ddl.columns import UNROUNDED
 from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
 from lakeflow_cdc.sources.mysql.ddl.texts import CAPACITY, charset_of
-from lakeflow_cdc.sources.mysql.definition import MySqlColumn
+from lakeflow_cdc.sources.mysql.schema import types
+from lakeflow_cdc.sources.mysql.schema.collations import comparison_of
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn
 
 BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 # By character set, those in which its text takes no more bytes.

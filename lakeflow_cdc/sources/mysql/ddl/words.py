@@ -3,9 +3,9 @@
 import re
 from collections.abc import Container, Iterator
 
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.ddl.context import Query
-from lakeflow_cdc.sources.mysql.tokens import unquote
+from lakeflow_cdc.sources.mysql.ddl.tokens import unquote
 
 _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": r"\%", "_": r"\_"}
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from lakeflow_cdc.model.tables import TableName
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.ddl.context import Query
+from lakeflow_cdc.sources.mysql.ddl.tokens import unquote
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words
-from lakeflow_cdc.sources.mysql.tokens import unquote
 
 _MODIFIERS = ("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE")
 

@@ -1,0 +1,1 @@
+"""Records consistent cuts in `_cdc_commits`."""

@@ -1,0 +1,150 @@
+"""Notes which version of each target stands at one position of each source, and adds that to `_cdc_commits`.
+
+Each batch ends in such a cut. Slow tables that a batch leaves behind might never meet at a cut, so a cut that some
+have missed is kept open, and each of them stops there on its way. A cut waits for no table that `pacing` holds back.
+"""
+
+from collections.abc import Collection, Mapping, Set
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from lakeflow_cdc.apply.cuts.target_versions import TargetVersions
+from lakeflow_cdc.apply.cuts.writer import CutWriter
+from lakeflow_cdc.apply.read.header_index import HeaderIndex
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.metadata.cut_rows import CUT_SPACING, Listing
+from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, Row, cut_at
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.state.progress import Applied
+from lakeflow_cdc.model.state.route_state import RouteStates, contents, live_targets
+from lakeflow_cdc.telemetry.logs import log
+
+MOST_ROWS_WAITING = 50_000  # beside those of the last few cuts
+_QUIET_MICROS = 600_000_000  # after which a cut is written only for its position and time
+
+Ends = Mapping[str, tuple[Position, datetime]]  # by source
+
+
+def ends_of(indexes: Mapping[str, HeaderIndex]) -> Ends:
+    beats = {source: index.last_heartbeat for source, index in indexes.items()}
+    return {source: (beat.position, beat.complete_through) for source, beat in beats.items() if beat}
+
+
+@dataclass
+class _Cut:
+    number: int
+    ends: Ends
+    paced: Collection[TableName]  # the targets that are held back, and so are not awaited
+    rows: dict[TableName, list[CommitRow]] = field(default_factory=dict)
+    kept: set[TableName] = field(default_factory=set)  # the targets whose rows have been taken
+    awaited: dict[Route, Position] = field(default_factory=dict)
+    idle: Set[str] = frozenset()  # the names of the targets that it holds as the cut before it did
+
+    @property
+    def sortable_ends(self) -> dict[str, tuple[str, datetime]]:
+        return {source: (position.sortable, through) for source, (position, through) in self.ends.items()}
+
+    def take_rows(self) -> list[CommitRow]:
+        """Returns the rows that have not been handed to the writer yet."""
+        rows = [row for target, noted in self.rows.items() if target not in self.kept for row in noted]
+        self.kept |= self.rows.keys()
+        return rows
+
+    def lies_ahead_of(self, routes: Mapping[Route, Applied]) -> bool:
+        return all(
+            (end := self.ends.get(route.table.source)) and applied.position <= end[0]
+            for route, applied in routes.items()
+        )
+
+
+class Cutter:
+    def __init__(self, config: PipelineConfig, lake: Lake, control: Control) -> None:
+        self._writer, self._listing = CutWriter(MetadataTables(config, lake), control.locks), Listing()
+        self._versions = TargetVersions(lake, config.maintain.retain)
+        self._open: list[_Cut] = []  # a cut that was missed, if there is one, and the batch's cut
+        self._seen: set[str] = set()
+        self._number = self._writer.last_number()
+
+    def open(self, route_states: RouteStates, batch_ends: Ends, paced: Collection[Route] = ()) -> Ends:
+        """Begins a batch's cut, and returns where it lies."""
+        ends = dict(batch_ends)
+        for routes in live_targets(route_states).values():
+            for route, applied in routes.items():
+                assert applied.complete_through
+                position, through = ends.get(route.table.source, (applied.position, applied.complete_through))
+                ends[route.table.source] = max(position, applied.position), max(through, applied.complete_through)
+        self._number = max(self._number + CUT_SPACING, cut_at(datetime.now(UTC)))
+        self._open.append(_Cut(self._number, ends, {route.target for route in paced}))
+        return ends
+
+    def expire_versions(self) -> list[TableName]:
+        """Returns a few targets whose versions the next cut that gets their route states will read again."""
+        return self._versions.expire()
+
+    def limits(self, route_states: RouteStates) -> dict[Route, Position]:
+        """Returns where each route must stop that has yet to reach a cut which it missed."""
+        if len(self._open) < 2:
+            return {}
+        self._note(self._open[0], route_states)
+        return self._open[0].awaited
+
+    def close(self, route_states: RouteStates, at_once: bool, idle: Set[str] = frozenset()) -> set[TableName]:
+        """Ends the batch's cut, and returns those targets of the route states that it holds.
+
+        `idle` names the targets that have not changed since an earlier call returned them, and stand at this cut.
+        """
+        for cut in self._open:
+            self._note(cut, route_states)
+        *missed, newest = self._open
+        if newest.awaited:
+            newest.idle = frozenset(idle)
+        self._open = [cut for cut in self._open if cut.awaited][:1]
+        if self._writer.waiting > MOST_ROWS_WAITING + 4 * sum(map(len, self._listing.held.values())):
+            log.warning("_cdc_commits is not being written, so the cuts that waited for it are left out")
+            self._writer.discard()
+            self._listing = self._listing.lost()
+        rows: list[Row] = []
+        for cut in missed:
+            self._listing, late = self._listing.add_late(cut.number, cut.take_rows())
+            rows += late
+        shown = newest.take_rows()
+        rows += self._list(newest, shown, at_once, idle)
+        targets = {row.target for row in shown}
+        self._writer.add(rows, soon=not targets <= self._seen)  # a table that has just gone live has no cut yet
+        self._seen |= targets
+        if at_once:
+            self._writer.write()
+        return set(newest.rows)
+
+    def _list(self, cut: _Cut, rows: list[CommitRow], in_full: bool, idle: Set[str]) -> list[Row]:
+        """Returns the rows to write for the batch's cut. There are none if it tells nothing new."""
+        is_owed = cut.number > self._listing.newest + _QUIET_MICROS or (in_full and self._listing.has_short_changes)
+        if not (self._listing.lacks(rows) or is_owed or any(other is cut for other in self._open)):
+            return []
+        if self._writer.last_number() > self._listing.newest:  # a short cut would go on from that of a command
+            self._listing = self._listing.lost()
+        self._listing, new = self._listing.add(cut.number, rows, cut.sortable_ends, in_full, idle)
+        return new
+
+    def _note(self, cut: _Cut, route_states: RouteStates) -> None:
+        arrived, cut.awaited = dict[TableName, set[str]](), {}
+        for target, routes in live_targets(route_states).items():
+            if target in cut.rows or target in cut.paced or str(target) in cut.idle or not cut.lies_ahead_of(routes):
+                continue
+            ends = {route: cut.ends[route.table.source][0] for route in routes}
+            if any(applied.position < ends[route] or applied.merging_to for route, applied in routes.items()):
+                cut.awaited |= ends
+            else:
+                arrived[target] = {route.table.source for route in routes}
+        digests = contents(
+            {route: route_state for route, route_state in route_states.items() if route.target in arrived}
+        )
+        ends_in_rows = cut.sortable_ends
+        for target, version in self._versions.of(digests).items():
+            cut.rows[target] = [
+                CommitRow(cut.number, str(target), version, source, *ends_in_rows[source], digests[target])
+                for source in sorted(arrived[target])
+            ]

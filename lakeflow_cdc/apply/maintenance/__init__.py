@@ -1,0 +1,1 @@
+"""The work that apply does on its targets between batches."""

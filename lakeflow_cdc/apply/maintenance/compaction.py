@@ -1,0 +1,222 @@
+"""Compacts the tables that apply has changed, in short steps between its batches."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from threading import Event, Lock
+
+from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.locking.fence import Fence
+from lakeflow_cdc.control.locking.range_lock import RangeLock
+from lakeflow_cdc.lake.compaction.plan import STEADY
+from lakeflow_cdc.lake.compaction.progress import Progress
+from lakeflow_cdc.lake.compaction.run import (
+    STEP_BYTES,
+    TABLES_IN_A_JOB,
+    THREADS,
+    Compaction,
+    carry_out,
+    copy_to_compact,
+)
+from lakeflow_cdc.lake.files.edits import NeedsSparkError
+from lakeflow_cdc.lake.files.lookup import in_threads
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.signatures import signatures_of
+from lakeflow_cdc.model.error_policy import blame
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.failures import Work
+from lakeflow_cdc.model.state.route_state import RouteStates, by_target
+from lakeflow_cdc.rules.routing import layout_of
+from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.logs import log
+
+PATIENCE_SECONDS = 5.0  # After this long, a batch leaves the step running.
+# A table's files are looked at after so many merges, or so many bytes of changes. On Spark's path a look costs more.
+MERGES, _BYTES, _SPARKS_FACTOR = 8, 1 << 20, 4
+# For each byte of changes, a step may read this many bytes, so that steps keep up with large batches.
+_STEP_FOR_EACH_BYTE = 4
+# For each byte of changes, apply may sort this many bytes. So disorder from other writers is left to maintenance.
+_SORTED_FOR_EACH_BYTE = 8
+
+
+@dataclass
+class _Wear:
+    """What apply has done to a table since the last look at its files. Losing this only delays the next look."""
+
+    merges: int = 0
+    bytes: int = 0
+    may_sort_bytes: int = 0
+    needs_spark: bool = False
+    progress: Progress = field(default_factory=Progress)
+
+    @property
+    def is_due(self) -> bool:
+        factor = _SPARKS_FACTOR if self.needs_spark else 1
+        return self.merges >= factor * MERGES or self.bytes >= factor * _BYTES or self.progress.is_behind
+
+
+class Compactor:
+    """One step runs at a time, in a thread of its own. It takes all the tables that are due."""
+
+    def __init__(self, config: PipelineConfig, lake: Lake, control: Control, fence: Fence, stop: Event) -> None:
+        self._config, self._lake, self._control, self._fence, self._stop = config, lake, control, fence, stop
+        self._attempts = control.attempts["compaction"]
+        self._wear: dict[TableName, _Wear] = {}  # The table that has waited longest comes first.
+        self._table_locks: dict[TableName, RangeLock] = {}  # which the running step holds
+        self._lock = Lock()
+        self._running: Future[None] | None = None
+
+    @property
+    def busy_tables(self) -> set[TableName]:
+        with self._lock:
+            return set(self._table_locks)
+
+    @property
+    def due_tables(self) -> set[TableName]:
+        """The tables that the next step would look at."""
+        with self._lock:
+            return {name for name, wear in self._wear.items() if wear.is_due}
+
+    def count(self, steps: Iterable[Step]) -> None:
+        """Note the steps that apply has done."""
+        with self._lock:
+            for step in steps if self._config.maintain.every else ():
+                if step.merge and step.place == step.copy.route.target:
+                    wear = self._wear.setdefault(step.place, _Wear())
+                    wear.merges += 1
+                    wear.bytes += step.merge.rows.bytes
+                    wear.may_sort_bytes += _SORTED_FOR_EACH_BYTE * step.merge.rows.bytes
+
+    def step(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> None:
+        """Start a step if any table is due. An error is raised only if it is not one table's."""
+        if self._is_running(0) or self._stop.is_set():
+            return
+        # The locks are taken here and not in the thread, so that a job which ends after this batch waits for them.
+        if copies := self._lock_due_tables(route_states, busy_tables):
+            pool = ThreadPoolExecutor(1)
+            self._running = pool.submit(self._compact, copies)
+            pool.shutdown(wait=False)
+            self._is_running(PATIENCE_SECONDS)
+
+    def _is_running(self, patience: float) -> bool:
+        if running := self._running:
+            if wait([running], patience).not_done:
+                return True
+            self._running = None
+            running.result()
+        return False
+
+    def _lock_due_tables(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> dict[TableName, Copy]:
+        """A table gets a step to itself if it is on Spark's path, which is slow, or if it may have killed a step."""
+        with self._lock:
+            due = {name: wear for name, wear in self._wear.items() if wear.is_due and name not in busy_tables}
+        if not due:
+            return {}
+        routes = by_target(route_states)
+        copies, known_failures, now = dict[TableName, Copy](), self._attempts.failures(), datetime.now(UTC)
+        locks = {name: self._control.locks.table(name) for name in due}
+        for name, wear in due.items():
+            copy, failures = copy_to_compact(routes.get(name, {}).values()), known_failures.get(str(name))
+            is_alone = wear.needs_spark or bool(failures and failures.may_be_too_large)
+            if not copy or (failures and not failures.is_due(now)) or (is_alone and copies):
+                continue
+            if locks[name].acquire(blocking=False):
+                copies[name] = copy
+                with self._lock:
+                    self._table_locks[name] = locks[name]
+                if is_alone or len(copies) == TABLES_IN_A_JOB:
+                    break
+        return copies
+
+    def _compact(self, copies: Mapping[TableName, Copy]) -> None:
+        try:
+            self._attempts.begin({str(name): Work(f"The compaction of {name}", is_resumable=False) for name in copies})
+            plans = in_threads(partial(self._plan, is_alone=len(copies) == 1), list(copies.values()), THREADS)
+            steps, ended, put_off = list[Compaction](), dict[TableName, Exception | None](), list[TableName]()
+            for name, plan in zip(copies, plans, strict=True):
+                if isinstance(plan, Exception):
+                    ended[name] = plan
+                elif not plan or sum(step.size for step in steps) >= STEP_BYTES:
+                    put_off.append(name)
+                elif (step := self._next_step(plan)).pieces:
+                    steps.append(step)
+                else:
+                    ended[name] = None
+            self._attempts.withdraw(list(map(str, put_off)))
+            self._unlock(put_off)
+            self._end(ended)
+            self._end(self._carry_out(steps))
+        finally:
+            self._unlock(self.busy_tables)
+
+    def _plan(self, copy: Copy, is_alone: bool) -> Compaction | Exception | None:
+        """Return None if the table turns out to be on Spark's path, and must wait for a step of its own."""
+        wear = self._wear[copy.route.target]
+        try:
+            failpoint("apply.compact", table=copy.route.target)
+            compaction = Compaction.of(self._lake, copy, layout_of(self._config, copy.route), STEADY)
+            planned = wear.progress.plan(compaction) if is_alone else compaction.planned_on_files()
+        except NeedsSparkError:
+            wear.needs_spark = True
+            return None
+        except Exception as error:
+            if blame(error) != "table":
+                raise
+            return error
+        wear.needs_spark = not planned.version
+        return planned
+
+    def _next_step(self, planned: Compaction) -> Compaction:
+        with self._lock:
+            wear = self._wear[planned.name] = self._wear.pop(planned.name)
+            may_sort = wear.may_sort_bytes > 0 and not wear.needs_spark  # Spark may have to sort the whole table.
+            step = wear.progress.next_step(planned, max(STEP_BYTES, _STEP_FOR_EACH_BYTE * wear.bytes), may_sort)
+            wear.merges = wear.bytes = 0
+            wear.may_sort_bytes -= step.sorted_bytes
+        return step
+
+    def _carry_out(self, steps: list[Compaction]) -> dict[TableName, Exception | None]:
+        try:
+            errors = carry_out(steps, self._lake.session, self._committing)
+        except Exception as error:  # The whole job has failed, as when a task runs out of memory.
+            if blame(error) != "table":
+                raise
+            errors = [error] * len(steps)
+        outcomes = list(zip(steps, errors, strict=True))
+        for step in (step for step, outcome in outcomes if not outcome):
+            log.debug("%s: compacted %d bytes", step.name, step.size)
+        return {step.name: self._wear[step.name].progress.absorb(step, outcome) for step, outcome in outcomes}
+
+    def _end(self, errors: Mapping[TableName, Exception | None]) -> None:
+        """The attempts end before the locks are released, since a job that is ending waits only for the locks."""
+        with self._lock:
+            for name, error in errors.items():
+                wear = self._wear[name]
+                wear.needs_spark |= wear.progress.needs_spark
+                if error or not wear.progress.is_behind:
+                    wear.progress = Progress(is_behind=bool(error))
+        self._attempts.end({str(name): error for name, error in errors.items()})
+        self._unlock(errors)
+
+    def _unlock(self, names: Iterable[TableName]) -> None:
+        with self._lock:
+            for name in names:
+                self._table_locks.pop(name).release()
+
+    @contextmanager
+    def _committing(self, compaction: Compaction) -> Iterator[None]:
+        """A compaction changes no row. So a late commit harms only Delta on S3, where two can get the same version."""
+        fence, may_collide = self._fence, self._config.is_delta_on_s3
+        if may_collide and not compaction.version:
+            with fence.writing(compaction.name, signatures_of(self._config, self._lake).sign):
+                yield
+        else:
+            fence.token.require()
+            yield
+            fence.require_unreplaced([compaction.name] if may_collide else [])

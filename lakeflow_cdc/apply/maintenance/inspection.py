@@ -1,0 +1,83 @@
+"""Looks for targets that have been damaged or edited. A target with no changes would otherwise stay live for ever."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+
+from lakeflow_cdc.apply.maintenance.outside_edits import Edits
+from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.ownership import require_own
+from lakeflow_cdc.lake.protocol import Lake, LakeTable
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.round_robin import Rota
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.progress import Applied, Halt
+from lakeflow_cdc.model.state.route_state import RouteStates, followed
+from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.outages import passed_over
+
+# Apply looks at so many targets at a time, so often, and at no target again sooner than that.
+TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS = 20, 60.0, 600.0
+
+
+class Inspector:
+    """Looks between batches, at a pace that does not follow the number of targets."""
+
+    def __init__(
+        self, lake: Lake, control: Control, edits: Edits, halt: Callable[[Sequence[Step]], None], looked_at: float
+    ) -> None:
+        """`halt` records the steps that halt routes. `looked_at` is when the job looked at every target."""
+        self._lake, self._control, self._edits, self._halt = lake, control, edits, halt
+        self._rota = Rota[TableName](TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS, looked_at)
+
+    def take_turn(self, busy: Collection[TableName]) -> None:
+        if targets := self._rota.take(time.time(), self._targets):
+            self._halt(halts_for_damage(self._lake, followed(self._route_states_of(targets)), busy))
+            self._halt(self._edits.look(self._route_states_of(targets), busy))
+            if self._rota.has_ended_a_pass:
+                self._edits.save(self._targets())
+
+    def look_for_edits(self, route_states: RouteStates, busy: Collection[TableName]) -> None:
+        self._halt(self._edits.look(route_states, busy))
+        self._edits.save(self._targets())
+
+    def _targets(self) -> set[TableName]:
+        return {route.target for route in self._control.copies.read()}
+
+    def _route_states_of(self, targets: Collection[TableName]) -> RouteStates:
+        records = self._control.records()
+        return self._control.joined(records, {route for route in records.copies if route.target not in targets})
+
+
+def halts_for_damage(
+    lake: Lake, tables: Iterable[tuple[Copy, Applied]], busy: Collection[TableName] = ()
+) -> list[Step]:
+    """Halts each route whose target is gone, is someone else's or cannot be read. A staged copy is left to its swap."""
+    routes: dict[tuple[TableName, str], list[tuple[Copy, Applied]]] = defaultdict(list)
+    for copy, applied in tables:
+        if not applied.replaces and copy.route.target not in busy:
+            routes[copy.route.target, copy.owner].append((copy, applied))
+    steps = []
+    for (target, _), shards in routes.items():
+        with passed_over(f"Looking at {target}"):
+            failpoint("apply.look", table=target)
+            if halt := _halt_of(lake.table(target), shards[0][0]):
+                steps += [Step(copy, applied, replace(applied, halt=halt)) for copy, applied in shards]
+    return steps
+
+
+def _halt_of(table: LakeTable, copy: Copy) -> Halt | None:
+    try:
+        require_own(table, copy.owner)
+    except TableError as error:
+        return Halt.of(error)
+    if not (damage := table.damage(with_spark=True)):
+        return None
+    if copy.rule.keeps_past:
+        return Halt(
+            "stop", f"{damage} Restore it, and run `resume`; or remove the table to start over without its past."
+        )
+    return Halt("recopy", f"Its table in the lake has been changed or damaged: {damage}")

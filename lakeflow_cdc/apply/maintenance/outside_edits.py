@@ -1,0 +1,74 @@
+"""Finds the targets whose rows someone else has changed: they have more such commits than apply has made."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+
+from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.control.checked_versions import SeenVersion, SeenVersions
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.row_commits import has_more_row_commits
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.state.progress import Halt
+from lakeflow_cdc.model.state.route_state import RouteStates, contents, live_targets
+from lakeflow_cdc.telemetry.outages import passed_over
+
+_EDITED = Halt(
+    "recopy", "Someone else has changed its rows in the lake. Make changes in the source, and let only this write."
+)
+
+
+class Edits:
+    """`has_counted` says that every write of apply since the last look is given to `count`."""
+
+    def __init__(self, lake: Lake, versions: SeenVersions, feeds: Collection[str], has_counted: bool) -> None:
+        self._lake, self._versions, self._feeds, self._has_counted = lake, versions, feeds, has_counted
+        self._commits: dict[TableName, float] = defaultdict(int)  # the most that apply can have made
+
+    def count(self, steps: Sequence[Step]) -> None:
+        """Call it before each attempt to write those steps."""
+        self._commits[steps[0].place] += 1 if steps[0].merge else inf
+
+    @cached_property
+    def _seen(self) -> dict[TableName, SeenVersion]:
+        return {seen.target: seen for seen in self._versions.read()}
+
+    def save(self, targets: Collection[TableName]) -> None:
+        """Stores what the looks have seen of those targets, for the next job."""
+        versions = [seen for target, seen in self._seen.items() if target in targets]
+        if set(versions) != set(self._versions.read()):
+            self._versions.write(versions)
+
+    def look(self, route_states: RouteStates, busy: Collection[TableName] = ()) -> list[Step]:
+        """Returns the steps that halt edited targets. Call it between batches, when no `erase` or repair is at work."""
+        targets = {route.target for route in route_states}.difference(busy)
+        earlier = {target: self._seen.pop(target, None) for target in targets}
+        digests = contents(route_states)
+        lineages = contents({route: replace(route_state, applied=None) for route, route_state in route_states.items()})
+        halts = []
+        for target, routes in live_targets(route_states).items():
+            # A feed has no table to read again, so an edit may be the only way to mend one.
+            if target in busy or any(
+                applied.merging_to or route.table.source in self._feeds for route, applied in routes.items()
+            ):
+                continue
+            commits = self._commits.pop(target, 0)
+            with passed_over(f"Looking for edits to {target}"):
+                table = self._lake.table(target)
+                if not table.exists():
+                    continue
+                now = SeenVersion(target, table.version(), digests[target], lineages[target])
+                if (last := earlier.get(target)) and self._is_edited(last, now, commits):
+                    now = last  # until the halts are recorded
+                    copies = ((route_states[route].copy, applied) for route, applied in routes.items())
+                    halts += [Step(copy, applied, replace(applied, halt=_EDITED)) for copy, applied in copies if copy]
+                self._seen[target] = now
+        return halts
+
+    def _is_edited(self, last: SeenVersion, now: SeenVersion, commits: float) -> bool:
+        is_known = now.content == last.content or (self._has_counted and now.lineage == last.lineage)
+        if now.version == last.version or not is_known or commits == inf:
+            return False
+        return has_more_row_commits(self._lake.table(now.target), last.version, now.version, int(commits))

@@ -1,0 +1,1 @@
+"""Plans the next step of each route from message headers."""

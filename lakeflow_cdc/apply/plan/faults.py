@@ -1,0 +1,78 @@
+"""Tells from a header why a table cannot go past its message."""
+
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.segment import Gap
+from lakeflow_cdc.model.rules.masks import FORMS, LETTERS, hides_more
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.progress import Halt
+from lakeflow_cdc.topic.messages import GapHeader, Header, Heartbeat, RowsHeader, WatchHeader, carried_since
+
+MISSING = Halt(
+    "recopy",
+    "Kafka lacks changes that it needs: they expired, the binlog was purged before capture read it, "
+    "or capture was not carrying the table.",
+)
+
+
+def fault_at(header: Header, follows: bool, copy: Copy, reached: Position) -> Halt | None:
+    """The table has every change before `reached`. `follows` says that the message's group is whole so far."""
+    name = copy.table.name
+    if isinstance(header, Heartbeat) and _is_of_another_history(header, copy, reached):
+        return Halt("recopy", "The source has another history than its copy: it was restored, reset or replaced.")
+    if header.after > reached or not follows:
+        return MISSING
+    if isinstance(header, Heartbeat):
+        return _at_heartbeat(header, copy, reached)
+    if isinstance(header, RowsHeader) and header.table == name and header.last >= reached:
+        return _at_rows(header, copy)
+    if isinstance(header, GapHeader) and header.gap.position >= reached:
+        return _at_gap(header.gap, copy)
+    is_watched_late = isinstance(header, WatchHeader) and header.table == name and copy.replay_after < header.since
+    if is_watched_late and copy.schema.foreign_keys:
+        return Halt("recopy", "For a time since its copy, capture was not following the cascades into it.")
+    return None
+
+
+def _is_of_another_history(beat: Heartbeat, copy: Copy, reached: Position) -> bool:
+    """One from before the copy is no fault of it. Positions cannot tell that if the topics were lost."""
+    if beat.timeline == copy.timeline:
+        return False
+    return not (beat.position < reached and copy.read_at and beat.complete_through < copy.read_at)
+
+
+def _at_heartbeat(beat: Heartbeat, copy: Copy, reached: Position) -> Halt | None:
+    ended = beat.after
+    if ended.epoch < beat.position.epoch and any(
+        chunk.high > ended and chunk.high.epoch == ended.epoch for chunk in copy.chunks
+    ):
+        return Halt("recopy", "A failover came before capture had read as far as its copy.")
+    if beat.position <= reached:
+        return None
+    since = carried_since(beat.carried, copy.table.name)
+    return MISSING if since is None or since > reached else None
+
+
+def _at_rows(header: RowsHeader, copy: Copy) -> Halt | None:
+    if header.fingerprint != copy.schema.fingerprint:
+        return Halt("recopy", "Its columns are no longer those that were copied.")
+    if lacking := _lacking(header, copy):
+        return Halt("recopy", f"Capture had other rules, and did not send its column {lacking} as it lands.")
+    return None
+
+
+def _lacking(header: RowsHeader, copy: Copy) -> str | None:
+    mask, forms = copy.rule.mask, {LETTERS[form]: form for form in FORMS}
+    for column, letter in zip(copy.schema.columns, header.hidden, strict=False):
+        sent, wanted = forms[letter], mask.hiding(column.name)
+        if hides_more(sent, wanted) or (sent == wanted == "hash" and header.key_id != mask.key_id):
+            return column.name
+    return None
+
+
+def _at_gap(gap: Gap, copy: Copy) -> Halt | None:
+    if gap.direct and gap.touches(copy.table.name):
+        return Halt(gap.kind, gap.reason)
+    for name in sorted(copy.schema.ancestors) if gap.cascades else ():
+        if gap.touches(name):
+            return Halt("recopy", f"Changes to {name} cascade into it, and the log does not tell them. {gap.reason}")
+    return None

@@ -1,0 +1,50 @@
+"""Decides which steps are taken together, so that a table gets one commit however many routes feed it."""
+
+from collections.abc import Collection, Iterable
+
+from lakeflow_cdc.apply.plan.planner import Step, Swap
+from lakeflow_cdc.apply.write.removal import Removal
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.state.route_state import RouteStates
+
+
+def groups_of(steps: Iterable[Step], busy: Collection[TableName], unready: Collection[str]) -> list[list[Step]]:
+    """Returns at most one group for each table, after a group of the steps that write nothing.
+
+    The steps that are left out are planned again. `unready` is as `unready_owners` gives it.
+    """
+    idle, by_place = [], dict[TableName, list[Step]]()
+    for step in steps:
+        waits = type(step.work) is Swap and step.copy.owner in unready and not step.copy.succession.replaces
+        if not step.work:
+            idle.append(step)
+        elif step.place not in busy and not waits:
+            by_place.setdefault(step.place, []).append(step)
+    groups = sorted(map(_first_group, by_place.values()), key=lambda group: not group[0].merge)  # the quick ones first
+    return [idle, *groups] if idle else groups
+
+
+def unready_owners(route_states: RouteStates) -> set[str]:
+    """Returns the owners whose table must first replace another. Only the route of that other table may do so."""
+    return {
+        route_state.copy.owner
+        for route_state in route_states.values()
+        if route_state.copy and route_state.is_staged and route_state.copy.succession.replaces
+        if route_state.is_leaving or not route_state.has_left
+    }
+
+
+def _first_group(steps: list[Step]) -> list[Step]:
+    # A step that a crash cut short comes first, and next a step that lets other routes' changes join one MERGE. Old
+    # rows leave before new rows come, since they may be the same rows under another name.
+    first = min(
+        steps, key=lambda step: (not step.before.merging_to, bool(step.merge), not isinstance(step.work, Removal))
+    )
+    if isinstance(first.work, Alteration):
+        return [first]
+    return [step for step in steps if _kind(step) == _kind(first)]
+
+
+def _kind(step: Step) -> object:
+    return type(step.work), step.held.owner, bool(step.before.merging_to), step.before.merging_from

@@ -1,0 +1,196 @@
+"""Keeps the targets that have no changes out of a batch.
+
+A target becomes idle when a batch leaves it live, in the batch's cut, and at its sources' last heartbeats. From then on
+one record for each source moves its routes on. The target is woken, and so planned like any other, as soon as a message
+may bear on it or its records change. Waking a target is always safe, and costs no write.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+
+from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph
+from lakeflow_cdc.apply.cuts.cutter import Ends
+from lakeflow_cdc.apply.plan.faults import fault_at
+from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message, Subject, subject_of
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.route_states import Records
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, Progress
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, by_target
+from lakeflow_cdc.topic.messages import GapHeader, Heartbeat
+
+
+@dataclass
+class _Source:
+    """The idle routes of one source."""
+
+    heartbeat: Heartbeat  # the last one
+    end: Progress  # where that heartbeat leaves the routes
+    recorded: Progress | None = None  # where the control table has them
+    routes: set[Route] = field(default_factory=set)
+    copies: dict[Route, Copy] = field(default_factory=dict)
+    by_subject: dict[Subject, set[Route]] = field(default_factory=lambda: defaultdict(set))
+
+    def add(self, copy: Copy) -> None:
+        self.routes.add(copy.route)
+        self.copies[copy.route] = copy
+        for subject in _subjects(copy):
+            self.by_subject[subject].add(copy.route)
+
+    def remove(self, route: Route) -> None:
+        self.routes.remove(route)
+        for subject in _subjects(self.copies.pop(route)):
+            self.by_subject[subject].remove(route)
+            if not self.by_subject[subject]:
+                del self.by_subject[subject]
+
+    def concerned(self, index: HeaderIndex) -> set[Route]:
+        """The routes on which a message after the last heartbeat may bear."""
+        start = index.entry(self.heartbeat.position)
+        if start is None or not _continue_plainly(messages := index.messages[start:], self.heartbeat):
+            return set(self.routes)
+        found = set[Route]()
+        for header in (message.header for message in messages):
+            if isinstance(header, GapHeader):
+                found |= {route for route, copy in self.copies.items() if fault_at(header, True, copy, header.after)}
+            elif not isinstance(header, Heartbeat):
+                found.update(self.by_subject.get(subject_of(header), ()))
+        return found
+
+    def is_as_recorded(self, name: str, applied: AppliedRoutes) -> bool:
+        return applied.progress.get(name) == self.recorded and self.routes <= applied.idle.get(name, frozenset())
+
+
+class IdleTargets:
+    """Only the thread that holds the batch's lock may use it."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._records: Records | None = None  # as last read
+        self._sources: dict[str, _Source] = {}
+        self._targets: dict[TableName, RouteStates] = {}  # as they were when they became idle
+        self._routes: set[Route] = set()  # of those targets, with those that the source has lost
+        self._names: set[str] = set()
+
+    @property
+    def names(self) -> Set[str]:
+        """Of the idle targets, as `_cdc_commits` has them."""
+        return self._names
+
+    @property
+    def route_count(self) -> int:
+        return len(self._routes)
+
+    @property
+    def ends(self) -> Ends:
+        """Where the idle routes stand once their advances are recorded."""
+        ends = {name: source.end for name, source in self._sources.items() if source.routes}
+        return {name: (end.position, end.complete_through) for name, end in ends.items() if end.complete_through}
+
+    def other_route_states(self) -> RouteStates:
+        """Reads the control tables, wakes the targets whose records have changed, and returns all that is awake."""
+        earlier, records = self._records, self._control.records()
+        self._records = records
+        for name, source in self._sources.items():
+            if source.routes and not source.is_as_recorded(name, records.applied):
+                self._wake_routes(source.routes)
+        if earlier:
+            self._wake_routes(records.routes_changed_since(earlier))
+        return self._control.joined(records, without=self._routes)
+
+    def follow(self, indexes: Mapping[str, HeaderIndex]) -> None:
+        """Wakes the targets on which the new messages may bear. The others are to advance to the last heartbeats."""
+        for name, index in indexes.items():
+            heartbeat, source = index.last_heartbeat, self._sources.get(name)
+            assert heartbeat
+            end = Progress(heartbeat.position, index.last_heartbeat_offset, heartbeat.complete_through)
+            if not source:
+                self._sources[name] = _Source(heartbeat, end)
+                continue
+            self._wake_routes(source.concerned(index) if source.routes else ())
+            # The planner never takes a route's time back either.
+            through = max(filter(None, (source.end.complete_through, end.complete_through)))
+            source.heartbeat, source.end = heartbeat, replace(end, complete_through=through)
+
+    def take_advances(self) -> dict[str, Advance]:
+        """Returns those that are not recorded yet. The caller must record them, or end the job's query."""
+        advances = {}
+        for name, source in self._sources.items():
+            if source.recorded != source.end:
+                advances[name], source.recorded = Advance(source.recorded, source.end, source.routes), source.end
+        return advances
+
+    def add(self, route_states: RouteStates, candidates: Collection[TableName]) -> None:
+        """Those of the candidates become idle that can. The advances must have been recorded."""
+        applied = self._control.applied.read()
+        following = {name: _after(source.heartbeat) for name, source in self._sources.items()}
+        for target, routes in by_target(route_states).items() if candidates else ():
+            present = {route: route_state for route, route_state in routes.items() if not route_state.is_dropped}
+            if target in candidates and all(
+                applied.is_idle(route) and _passes(route_state, following.get(route.table.source))
+                for route, route_state in present.items()
+            ):
+                self._targets[target] = routes
+                self._routes.update(routes)
+                self._names.add(str(target))
+                for route, route_state in present.items():
+                    assert route_state.copy
+                    self._sources[route.table.source].add(route_state.copy)
+
+    def wake(self, targets: Iterable[TableName]) -> None:
+        for target in targets:
+            for route, route_state in self._targets.pop(target, {}).items():
+                self._routes.remove(route)
+                if not route_state.is_dropped:
+                    self._sources[route.table.source].remove(route)
+            self._names.discard(str(target))
+
+    def wake_behind(self, ends: Ends) -> bool:
+        """Wakes the targets that will not stand at those ends, and returns whether there were any."""
+        behind = [name for name, (position, _) in self.ends.items() if position != ends[name][0]]
+        for name in behind:
+            self._wake_routes(self._sources[name].routes)
+        return bool(behind)
+
+    def _wake_routes(self, routes: Iterable[Route]) -> None:
+        self.wake({route.target for route in routes})
+
+
+def _subjects(copy: Copy) -> set[Subject]:
+    """What the messages are about that the planner visits for this copy."""
+    causes = ForeignKeyGraph(copy, copy.high, {}).causes if copy.schema.foreign_keys else ()
+    return {copy.table.name, *causes}
+
+
+def _continue_plainly(messages: Sequence[Message], last: Heartbeat) -> bool:
+    """Whether no message is missing since that heartbeat, and each later one gives only a new place and time."""
+    position, index = last.position, 0
+    for number, header in enumerate(message.header for message in messages):
+        repeats_last = number == 0 and isinstance(header, Heartbeat) and header.position == position
+        if not repeats_last and (header.after, header.index) != (position, index):
+            return False
+        index += 1
+        if isinstance(header, Heartbeat):
+            says_the_same = (header.timeline, header.carried, header.held) == (last.timeline, last.carried, last.held)
+            if not says_the_same or header.position < header.after or header.position.epoch != header.after.epoch:
+                return False
+            position, index = header.position, 0
+    return True
+
+
+def _after(heartbeat: Heartbeat) -> Heartbeat:
+    """A heartbeat that could plainly continue from that one."""
+    position = heartbeat.position
+    return heartbeat.model_copy(update={"after": position, "position": Position(position.file, position.offset + 1)})
+
+
+def _passes(route_state: RouteState, heartbeat: Heartbeat | None) -> bool:
+    """Whether the planner would move the route on to that heartbeat, and change nothing else."""
+    copy, applied = route_state.copy, route_state.applied
+    if not (heartbeat and copy and applied and route_state.is_going) or route_state.failures:
+        return False
+    is_held = any(copy.table.name in names for names in heartbeat.held.values())
+    return not (is_held or fault_at(heartbeat, True, copy, applied.position))

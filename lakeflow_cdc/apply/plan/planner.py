@@ -1,0 +1,313 @@
+"""Decides, from headers alone, what a table does next and where that leaves it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph, Span
+from lakeflow_cdc.apply.plan.faults import MISSING, fault_at
+from lakeflow_cdc.apply.read.header_index import HeaderIndex, Visit
+from lakeflow_cdc.apply.schema.policy import altered, obstacle
+from lakeflow_cdc.model.log.bounds import Bounds, widest
+from lakeflow_cdc.model.log.cascades import Cause
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.segment import Lacking
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.progress import Applied, Halt, as_applied, written_to
+from lakeflow_cdc.topic.messages import ActionsHeader, AlterationHeader, Heartbeat, RowsHeader, ValueHeader
+
+_ACTIONS_PER_STEP = 100_000  # one task holds them, with the rows that they reach
+
+_Wanted = tuple[int, RowsHeader | ActionsHeader]  # with its offset
+
+
+@dataclass(frozen=True)
+class Values:
+    """Messages to read."""
+
+    offsets: tuple[int, ...]
+    bytes: int
+    in_pieces: bool = False  # some value is spread over several of them
+
+    @classmethod
+    def of(cls, messages: Sequence[tuple[int, ValueHeader]]) -> "Values":
+        offsets, headers = tuple(offset for offset, _ in messages), [header for _, header in messages]
+        return cls(offsets, sum(header.bytes for header in headers), any(header.pieces > 1 for header in headers))
+
+    @classmethod
+    def joined(cls, several: Sequence["Values"]) -> "Values":
+        offsets = tuple(sorted(offset for one in several for offset in one.offsets))
+        return cls(offsets, sum(one.bytes for one in several), any(one.in_pieces for one in several))
+
+
+@dataclass(frozen=True)
+class Merge:
+    rows: Values
+    bounds: Bounds
+    actions: Mapping[Cause, Values] = field(default_factory=dict)  # logged changes to its parents
+    # The parents that a cascade may have changed on its way here, each with the id of its copy.
+    through: Mapping[TableName, str] = field(default_factory=dict)
+    lacking: frozenset[Lacking] = frozenset()
+
+    @property
+    def cascades(self) -> bool:
+        return bool(self.actions or self.through)
+
+
+@dataclass(frozen=True)
+class Swap:
+    """The staging table's rows take the place of those that the target has of its route."""
+
+    kind: ClassVar[str] = "swap"
+
+
+@dataclass(frozen=True)
+class Step:
+    copy: Copy
+    before: Applied
+    after: Applied
+    work: Merge | Alteration | Swap | None = None
+
+    @property
+    def merge(self) -> Merge | None:
+        return self.work if isinstance(self.work, Merge) else None
+
+    @property
+    def kind(self) -> str | None:
+        if isinstance(self.work, Swap):
+            return self.work.kind
+        return "merge" if self.merge else "alter" if self.work else None
+
+    @property
+    def held(self) -> Copy:
+        """As the table that the step writes holds it."""
+        return self.copy if isinstance(self.work, Swap) else held_as(self.copy, self.before)
+
+    @property
+    def place(self) -> TableName:
+        return self.copy.route.target if isinstance(self.work, Swap) else written_to(self.copy, self.before)
+
+
+def held_as(copy: Copy, applied: Applied) -> Copy:
+    return copy.as_staged if applied.replaces else copy
+
+
+@dataclass(frozen=True)
+class _Group:
+    """What a group of messages holds for one table."""
+
+    wanted: Sequence[_Wanted]
+    alteration: Alteration | None
+    offset: int
+    heartbeat: Heartbeat
+
+
+@dataclass(frozen=True)
+class _Load:
+    """Of the messages that a step has taken so far."""
+
+    bytes: int = 0
+    actions: int = 0
+    through: frozenset[TableName] = frozenset()  # the parents that must have come as far
+    may_collide: bool = False
+
+    def adding(self, wanted: Sequence[_Wanted], schema: TableSchema, graph: ForeignKeyGraph) -> "_Load":
+        if not wanted:
+            return self
+        rows = [header for _, header in wanted if isinstance(header, RowsHeader)]
+        actions = [header for _, header in wanted if isinstance(header, ActionsHeader)]
+        return _Load(
+            self.bytes + sum(header.bytes for _, header in wanted),
+            self.actions + sum(header.rows for header in actions),
+            self.through.union(*(graph.passes_through(header.cause) for header in actions)),
+            self.may_collide or any(keys_may_collide(schema, header.bounds) for header in rows),
+        )
+
+
+@dataclass(frozen=True)
+class _Reach:
+    """Where a table's next step may end."""
+
+    earliest: Position
+    copied_to: Position  # the copy's largest high watermark
+    is_repeated: bool
+    limit: Position | None
+    past_from: Position | None  # every change from here on belongs to the past that is kept, and not to the copy
+    max_bytes: int
+    parents: Mapping[TableName, Position]
+
+    @property
+    def marks(self) -> list[Position]:
+        return [*filter(None, (self.earliest, self.copied_to, self.limit, self.past_from)), *self.parents.values()]
+
+    def clipped(self, group: _Group, applied: Applied) -> _Group:
+        if not self.past_from or group.heartbeat.position <= self.past_from:
+            return group
+        heartbeat = group.heartbeat.model_copy(update={"position": self.past_from})
+        return replace(group, offset=applied.topic_offset, heartbeat=heartbeat)
+
+    def is_too_early(self, end: Position, load: _Load) -> bool:
+        """Only all the changes of a copy's time tell a second row with a key from a copied one."""
+        return end < self.earliest or (load.may_collide and not self.is_repeated and end < self.copied_to)
+
+    def is_full(self, load: _Load) -> bool:
+        return load.bytes > self.max_bytes or load.actions > _ACTIONS_PER_STEP
+
+    def passes_a_parent(self, end: Position, load: _Load) -> bool:
+        return any(end > self.parents[name] for name in load.through)
+
+
+def next_step(
+    copy: Copy,
+    applied: Applied,
+    index: HeaderIndex,
+    max_bytes: int,
+    spans: Mapping[TableName, Span],
+    limit: Position | None = None,
+) -> Step | None:
+    """`index` reaches as far back as the topic has any message for this table.
+
+    A step ends at a heartbeat, so it never holds part of a transaction. It does not pass `limit`, unless it is being
+    repeated. None if there is nothing to do.
+    """
+    swap_at = applied.replaces and max(copy.high, applied.replaces)
+    if swap_at and applied.position >= swap_at and not applied.merging_to:
+        return Step(copy, applied, replace(applied, replaces=None, changed=applied.position), Swap())
+    start = index.entry(applied.position)
+    if start is None:
+        return Step(copy, applied, replace(applied, halt=MISSING))
+    graph = ForeignKeyGraph(held_as(copy, applied), applied.position, spans)
+    reach = _Reach(
+        earliest=_earliest_end(copy, applied),
+        copied_to=copy.high,
+        is_repeated=bool(applied.merging_to),
+        limit=None if applied.merging_to else limit,
+        past_from=swap_at if copy.rule.keeps_past else None,
+        max_bytes=max_bytes,
+        parents={name: spans[name].end for name in copy.schema.ancestors if name in spans},
+    )
+    visits = index.walk(start, [copy.table.name, *graph.causes], reach.marks)
+    return _longest_step(copy, applied, _groups(copy, applied, visits, graph), reach, graph)
+
+
+def _earliest_end(copy: Copy, applied: Applied) -> Position:
+    """A MERGE may have been committed just before a crash, so it is made again to the same end."""
+    # A cascade may make two keys equal, and then what `_Reach.is_too_early` says of rows holds for it.
+    is_judged_whole = bool(copy.schema.foreign_keys) and keys_may_collide(copy.schema, {})
+    return applied.merging_to or (max(applied.position, copy.high) if is_judged_whole else applied.position)
+
+
+def _groups(copy: Copy, applied: Applied, visits: Iterable[Visit], graph: ForeignKeyGraph) -> Iterator[_Group | Halt]:
+    """A fault ends them."""
+    reached, wanted, alteration = applied.position, list[_Wanted](), None
+    for message, passed, follows in visits:
+        header, reached = message.header, max(reached, passed) if passed else reached
+        if fault := fault_at(header, follows, copy, reached) or graph.fault(header):
+            yield fault
+            return
+        if isinstance(header, Heartbeat):
+            yield _Group(wanted, alteration, message.offset, header)
+            reached, wanted, alteration = max(reached, header.position), [], None
+        elif isinstance(header, AlterationHeader) and _is_due(header.alteration, copy, reached):
+            alteration = header.alteration
+        elif isinstance(header, RowsHeader | ActionsHeader) and _is_wanted(header, copy, applied, graph):
+            wanted.append((message.offset, header))
+
+
+def _longest_step(
+    copy: Copy, applied: Applied, groups: Iterable[_Group | Halt], reach: _Reach, graph: ForeignKeyGraph
+) -> Step | None:
+    """What comes before a fault or an alteration is a step of its own. The next one then starts at that."""
+    wanted, load = list[_Wanted](), _Load()
+    last, taken = None, 0  # the last group at which it may end, and how many of `wanted` lie before that
+    for found in groups:
+        if isinstance(found, Halt):
+            if taken:
+                break
+            return Step(copy, applied, replace(applied, halt=found))
+        if (found.alteration and taken) or (reach.limit and found.heartbeat.position > reach.limit):
+            break
+        if found.alteration and wanted and not found.alteration.empties:  # no step may end between the two
+            return Step(copy, applied, replace(applied, halt=Halt("recopy", "DDL changed it during its copy.")))
+        if found.alteration:
+            return _altering(copy, applied, found.offset, found.heartbeat, found.alteration)
+        group, load = reach.clipped(found, applied), load.adding(found.wanted, copy.schema, graph)
+        wanted += group.wanted
+        if reach.is_too_early(end := group.heartbeat.position, load):
+            continue
+        if (taken and reach.is_full(load)) or reach.passes_a_parent(end, load):
+            break
+        last, taken = group, len(wanted)
+        if reach.is_repeated or end == reach.past_from:
+            break
+    if not last:
+        return None
+    del wanted[taken:]
+    return _step_to(*_widened(copy, applied, wanted), last.offset, last.heartbeat, _merge_of(wanted, graph))
+
+
+def _widened(copy: Copy, applied: Applied, wanted: Sequence[_Wanted]) -> tuple[Copy, Applied]:
+    """With the text columns that the rows need. That is recorded with the step's intent, and the MERGE adds them."""
+    texts = [name for _, header in wanted if isinstance(header, RowsHeader) for name in header.texts]
+    wider = copy.with_texts(texts) if texts else copy
+    return (
+        (copy, applied) if wider.schema.texts == copy.schema.texts else (wider, replace(applied, schema=wider.schema))
+    )
+
+
+def keys_may_collide(schema: TableSchema, bounds: Bounds) -> bool:
+    """A column that holds NULL has no bounds."""
+    nulls = any(part.nullable and part.name not in bounds for part in schema.key)
+    return bool(schema.key) and (nulls or not schema.key_is_enforced)
+
+
+def _is_wanted(header: RowsHeader | ActionsHeader, copy: Copy, applied: Applied, graph: ForeignKeyGraph) -> bool:
+    concerns = header.table == copy.table.name if isinstance(header, RowsHeader) else graph.concerns(header.cause)
+    return concerns and header.last >= applied.position
+
+
+def _is_due(alteration: Alteration, copy: Copy, reached: Position) -> bool:
+    return alteration.table == copy.table.name and alteration.position >= reached and alteration.bears_on(copy.schema)
+
+
+def _altering(copy: Copy, applied: Applied, offset: int, end: Heartbeat, alteration: Alteration) -> Step | None:
+    if halt := obstacle(copy, alteration):
+        return Step(copy, applied, replace(applied, halt=halt))
+    # Once the table is emptied, every later change counts, whatever the chunks held.
+    emptied_at = alteration.position if alteration.empties and alteration.position < copy.high else applied.emptied_at
+    after = replace(
+        applied,
+        schema=altered(copy, alteration).schema if alteration.schema else applied.schema,
+        emptied_at=emptied_at,
+        changed=end.position,
+        mask=copy.rule.mask,
+    )
+    return Step(copy, applied, _moved(as_applied(copy, after), after, offset, end), alteration)
+
+
+def _moved(copy: Copy, applied: Applied, offset: int, end: Heartbeat) -> Applied:
+    through = applied.complete_through
+    held = next((reason for reason, names in end.held.items() if copy.table.name in names), None)
+    if end.position >= copy.high and not applied.replaces and not held:
+        through = max(end.complete_through, through or end.complete_through)
+    moved = replace(applied, position=end.position, topic_offset=offset, complete_through=through)
+    return replace(moved, merging_to=None, merging_from=None, halt=None, held=held)
+
+
+def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: Merge | None) -> Step | None:
+    after = _moved(copy, replace(applied, changed=end.position) if merge else applied, offset, end)
+    return None if after == applied and not merge else Step(copy, applied, after, merge)
+
+
+def _merge_of(wanted: Sequence[_Wanted], graph: ForeignKeyGraph) -> Merge | None:
+    rows = [(offset, header) for offset, header in wanted if isinstance(header, RowsHeader)]
+    actions = [(offset, header) for offset, header in wanted if isinstance(header, ActionsHeader)]
+    if not actions:
+        lacking = frozenset(header.lacking for _, header in rows if header.lacking)
+        return Merge(Values.of(rows), widest(header.bounds for _, header in rows), lacking=lacking) if rows else None
+    causes = {header.cause for _, header in actions}
+    direct = {cause: Values.of([pair for pair in actions if pair[1].cause == cause]) for cause in causes & graph.direct}
+    return Merge(Values.of(rows), {}, direct, graph.copies_passed(causes))

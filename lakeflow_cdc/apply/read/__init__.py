@@ -1,0 +1,1 @@
+"""Reads the topics, and indexes their message headers."""

@@ -1,0 +1,224 @@
+"""Reads the topics through Spark."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from threading import Lock
+
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.apply.plan.planner import Values
+from lakeflow_cdc.apply.read.header_index import Message
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.topic.auth import SECRETS, for_java
+from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.messages import decode_header
+
+# How many headers the driver holds at a time.
+WINDOW_OFFSETS = 50_000
+_TASK_BYTES = 16 << 20
+_CHEAP_SCAN_BYTES = 32 << 20  # a cache of this size is scanned in about the time that a Spark job takes to start
+_PARTS = 8
+_REDACTION = "spark.sql.redaction.string.regex"
+_SLOTS_UNTOLD = 16
+
+Wanted = tuple[str, Values]  # with the name of their source
+
+
+def stream(spark: SparkSession, starts: Mapping[Topic, int]) -> DataFrame:
+    # What was lost is judged for each table, by the positions in the headers.
+    options = _options(spark, starts) | {"maxOffsetsPerTrigger": str(WINDOW_OFFSETS), "failOnDataLoss": "false"}
+    return spark.readStream.format("kafka").options(**options).load()
+
+
+def read(spark: SparkSession, topic: Topic, offsets: range, tasks: int = 1) -> DataFrame:
+    """`offsets` must not pass the last stable offset, or Spark waits for them."""
+    options = _options(spark, {topic: offsets.start}) | {"endingOffsets": _offsets({topic: offsets.stop})}
+    return spark.read.format("kafka").options(**options, minPartitions=str(tasks)).load()
+
+
+@dataclass(frozen=True, eq=False)
+class _Share:
+    """The reads that one cache serves. They are in the order in which their steps start."""
+
+    reads: tuple[Values, ...]
+
+    @cached_property
+    def values(self) -> Values:
+        return _without_repeats(self.reads)
+
+    def part_for(self, wanted: Values) -> "_Share | None":
+        """Return a smaller share that has all of `wanted`, or None if this one is cheap enough to scan."""
+        if len(self.reads) < 2 or self.values.bytes <= max(_CHEAP_SCAN_BYTES, _PARTS * wanted.bytes):
+            return None
+        return next((part for part in self._parts if part._offsets.issuperset(wanted.offsets)), None)
+
+    @cached_property
+    def _offsets(self) -> frozenset[int]:
+        return frozenset(self.values.offsets)
+
+    @cached_property
+    def _parts(self) -> list["_Share"]:
+        """Divide the reads into runs of about equal bytes. A read goes where its middle lies."""
+        runs, before = defaultdict(list), 0
+        for values in self.reads:
+            runs[_PARTS * (2 * before + values.bytes) // (2 * self.values.bytes)].append(values)
+            before += values.bytes
+        return [_Share(tuple(run)) for run in runs.values() if len(run) < len(self.reads)]
+
+
+class Messages:
+    """Gives steps the values of their messages, as `offset`, `value`, and `more`, which says that one goes on.
+
+    Kafka has no index by table, so a read costs its whole span. What is `shared` is therefore read once, when it is
+    first needed, and stays on the executors until `close`. That cache has no index either, so a large one is divided
+    into smaller ones, and those again, until a step scans little more than its own messages.
+    """
+
+    def __init__(self, spark: SparkSource, topics: Mapping[str, Topic], shared: Sequence[Wanted] = ()) -> None:
+        self._spark, self._topics = spark, topics
+        self._shared = {source: _Share(tuple(reads)) for source, reads in _grouped(shared).items()}
+        self._kept: dict[_Share, DataFrame] = {}
+        self._error: Exception | None = None
+        self._lock = Lock()
+
+    @property
+    def slots(self) -> int:
+        """Estimate how many tasks Spark runs at a time, which its API does not tell."""
+        partitions = self._spark().conf.get("spark.sql.shuffle.partitions", None) or ""
+        return max(int(partitions), 1) if partitions.isdigit() else _SLOTS_UNTOLD
+
+    def of(self, source: str, wanted: Values) -> DataFrame:
+        """Return the wanted messages. The pieces of a value follow each other."""
+        if not wanted.offsets:
+            return self._spark().createDataFrame([], "offset bigint, value binary, more boolean")
+        messages = self._records(source, wanted)
+        if wanted.in_pieces:  # one Kafka transaction holds them all, so their offsets are consecutive
+            messages = messages.repartition(F.col("offset") - _in_header("piece")).sortWithinPartitions("offset")
+        return messages.select("offset", "value", _more(wanted))
+
+    def for_tasks(self, tasks: Mapping[int, Sequence[Wanted]]) -> DataFrame:
+        """Return one partition for each task, with its messages in no order and the columns `source` and `task`."""
+        frames, by_task = [], {key: _by_source(wanted) for key, wanted in tasks.items()}
+        for source, values in _by_source(wanted for sources in by_task.values() for wanted in sources.items()).items():
+            offsets = {key: sources[source].offsets for key, sources in by_task.items() if source in sources}
+            messages = self._records(source, values)
+            if len(offsets) == 1:
+                task = F.lit(next(iter(offsets)))
+            else:
+                task = F.explode(F.array(*(F.when(F.expr(_is_among(listed)), key) for key, listed in offsets.items())))
+            frames.append(
+                messages.select("offset", "value", _more(values), F.lit(source).alias("source"), task.alias("task"))
+            )
+        messages = reduce(lambda left, right: left.union(right), frames)
+        if len(tasks) == 1:
+            return messages.coalesce(1)
+        return messages.where(F.col("task").isNotNull()).repartition(len(tasks), "task")
+
+    def close(self) -> None:
+        with self._lock:
+            while self._kept:
+                self._kept.popitem()[1].unpersist()
+
+    def _records(self, source: str, wanted: Values) -> DataFrame:
+        if source not in self._shared:
+            return self._from_kafka(source, wanted)
+        with self._lock:
+            if self._error:  # or each step in turn would wait for a broker that is away
+                raise self._error
+            share = self._shared[source]
+            if share not in self._kept:
+                try:
+                    self._keep(share, self._from_kafka(source, share.values))
+                except Exception as error:
+                    self._error = error
+                    raise
+            while part := share.part_for(wanted):
+                if part not in self._kept:
+                    self._keep(part, _picked(self._kept[share], part.values))
+                share = part
+            return _picked(self._kept[share], wanted)
+
+    def _keep(self, share: _Share, messages: DataFrame) -> None:
+        self._kept[share] = messages.persist()
+        self._kept[share].count()
+
+    def _from_kafka(self, source: str, wanted: Values) -> DataFrame:
+        span = range(wanted.offsets[0], wanted.offsets[-1] + 1)
+        return _picked(read(self._spark(), self._topics[source], span, _tasks_for(wanted)), wanted)
+
+
+def _picked(messages: DataFrame, wanted: Values) -> DataFrame:
+    """Keep the wanted messages. Where Spark knows that they are in one partition, it plans no shuffle."""
+    return messages.where(_is_among(wanted.offsets)).coalesce(_tasks_for(wanted))
+
+
+def _grouped(wanted: Iterable[Wanted]) -> dict[str, list[Values]]:
+    found = defaultdict(list)
+    for source, values in wanted:
+        if values.offsets:
+            found[source].append(values)
+    return found
+
+
+def _by_source(wanted: Iterable[Wanted]) -> dict[str, Values]:
+    return {source: _without_repeats(reads) for source, reads in _grouped(wanted).items()}
+
+
+def _without_repeats(reads: Sequence[Values]) -> Values:
+    """Join the reads. Several steps may need one message."""
+    values = Values.joined(reads)
+    return replace(values, offsets=tuple(dict.fromkeys(values.offsets)))
+
+
+def _tasks_for(wanted: Values) -> int:
+    return min(wanted.bytes // _TASK_BYTES + 1, len(wanted.offsets))
+
+
+def _is_among(offsets: Sequence[int]) -> str:
+    return f"`offset` IN ({', '.join(map(str, offsets))})"
+
+
+def _in_header(name: str) -> Column:
+    return F.get_json_object(F.col("key").cast("string"), f"$.{name}").cast("int")
+
+
+def _more(wanted: Values) -> Column:
+    return (_in_header("piece") + 1 < _in_header("pieces") if wanted.in_pieces else F.lit(False)).alias("more")
+
+
+def headers(messages: DataFrame) -> dict[str, list[Message]]:
+    """Collect the messages' headers by topic, in the order of their offsets."""
+    found = defaultdict(list)
+    for topic, offset, key in sorted(messages.select("topic", "offset", "key").collect()):
+        found[topic].append(Message(offset, decode_header(key and bytes(key), f"The message at {offset} in {topic}")))
+    return found
+
+
+def _hide_secrets(spark: SparkSession) -> None:
+    """Spark's usual hiding misses a stream's first plan, and the requests that a Connect server records."""
+    with suppress(PySparkException):  # a platform may keep this setting to itself
+        if SECRETS not in (pattern := spark.conf.get(_REDACTION, None) or ""):
+            spark.conf.set(_REDACTION, f"{SECRETS}|{pattern}".removesuffix("|"))
+
+
+def _options(spark: SparkSession, starts: Mapping[Topic, int]) -> dict[str, str]:
+    if (first := next(iter(starts))).auth:
+        _hide_secrets(spark)
+    return {f"kafka.{name}": value for name, value in for_java(first.auth).items()} | {
+        "kafka.bootstrap.servers": first.servers,
+        "kafka.isolation.level": "read_committed",
+        "kafka.fetch.max.wait.ms": "10",  # a fetch ahead at the topic's end delays the next one by this
+        "kafka.max.poll.records": "100",
+        "assign": json.dumps({topic.name: [0] for topic in starts}),
+        "startingOffsets": _offsets(starts),
+    }
+
+
+def _offsets(offsets: Mapping[Topic, int]) -> str:
+    return json.dumps({topic.name: {"0": offset} for topic, offset in offsets.items()})

@@ -1,0 +1,1 @@
+"""Runs the steps of a round, and records them before and after they write."""

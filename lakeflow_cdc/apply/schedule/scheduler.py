@@ -1,0 +1,213 @@
+"""Takes steps: records what is about to be written, has the work done, and records where each route then stands."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf
+
+from lakeflow_cdc.apply.merge.spark import reads_the_lake
+from lakeflow_cdc.apply.plan.planner import Step, Swap
+from lakeflow_cdc.apply.schedule.dispatcher import dispatch
+from lakeflow_cdc.apply.schedule.retries import first_suspect, work_of
+from lakeflow_cdc.apply.write.executor import Executor, JobEndingError, Outcome
+from lakeflow_cdc.apply.write.removal import Removal
+from lakeflow_cdc.model.error_policy import blame
+from lakeflow_cdc.model.errors import TransientError
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.state.applied_routes import Advance
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.failures import Work
+from lakeflow_cdc.model.state.progress import Applied, Halt, applied_to, as_applied, is_live
+from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
+from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.logs import log, report_halt, warn_of_stop
+
+_LOST = Halt("recopy", "The control table that says what has been applied was lost.")
+_POLL_SECONDS = 0.25
+# A step straggles once it has taken this much longer than twice the time in which half of its round ended.
+STRAGGLING_SECONDS = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    steps: Sequence[Step]
+    results: Future[list[Outcome]]
+
+    @property
+    def outcomes(self) -> Iterable[tuple[Step, BaseException | Halt | None]]:
+        error = self.results.exception()
+        return zip(self.steps, [error] * len(self.steps) if error else self.results.result(), strict=True)
+
+
+class Scheduler:
+    """A long step can be left running while the other tables go on. Only the caller's thread writes the records."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        on_done: Callable[[list[Step]], None] = lambda _: None,
+        take_advances: Callable[[], Mapping[str, Advance]] = dict,
+    ) -> None:
+        """The advances of the idle routes are recorded with the next results, so they need no write of their own."""
+        self._on_done, self._take_advances = on_done, take_advances
+        self._executor, self._control, self._attempts = executor, executor.control, executor.control.attempts["apply"]
+        self.running: list[Attempt] = []
+        self.has_stragglers = False  # whether only stragglers kept the last `finish` waiting
+
+    @property
+    def busy_routes(self) -> set[Route]:
+        return {step.copy.route for attempt in self.running for step in attempt.steps}
+
+    @property
+    def busy_tables(self) -> set[TableName]:
+        return {step.place for attempt in self.running for step in attempt.steps if step.work}
+
+    def take(self, groups: Sequence[Sequence[Step]], route_states: RouteStates, leave: Callable[[], bool]) -> None:
+        """Takes those groups as one round. If a table is suspected of killing the job, it is tried alone instead."""
+        if not (suspect := first_suspect(groups, route_states)):
+            self.finish(self._start(groups, route_states), leave)
+        elif self.running:
+            self.finish(self.running, _never)
+        else:
+            with self._attempts.alone():
+                self.finish(self._start([[suspect]], route_states), _never)
+
+    def finish(self, attempts: Sequence[Attempt], leave: Callable[[], bool]) -> None:
+        """Wait for those attempts until `leave` says otherwise, and record every one that has ended."""
+        self._wait([attempt.results for attempt in attempts if attempt.steps[0].work], leave)
+        has_ended = {attempt: attempt.results.done() for attempt in self.running}
+        ended = [attempt for attempt in self.running if has_ended[attempt]]
+        self.running = [attempt for attempt in self.running if not has_ended[attempt]]
+        outcomes = [(step, self._result(step, end)) for attempt in ended for step, end in attempt.outcomes]
+        results = [(step, result) for step, result in outcomes if isinstance(result, Applied)]
+        _reach("apply.record", (step for step, _ in results))
+        self._record({step.copy.route: result for step, result in results}, self._take_advances())
+        self._attempts.end({step.copy.id: None if isinstance(end, Applied) else end for step, end in outcomes})
+        _reach("apply.recorded", (step for step, _ in results))
+        self._on_done([step for step, result in results if not result.halt])
+        route_states = self._control.route_states() if any(result.halt for _, result in results) else {}
+        for step, result in results:
+            self._follow_up(step, result, route_states.get(step.copy.route))
+        for attempt in ended:
+            if not isinstance(attempt.results.exception(), JobEndingError):
+                attempt.results.result()
+
+    def record_advances(self) -> None:
+        self._record({}, self._take_advances())
+
+    def halt(self, steps: Sequence[Step]) -> None:
+        """Records steps that only halt their routes."""
+        self.finish(self._start([steps] if steps else [], {}), _never)
+
+    @contextmanager
+    def working_on(self, *copies: Copy) -> Iterator[None]:
+        """Surrounds what is done for a table before its step. An error of that table ends only the block."""
+        try:
+            yield
+        except Exception as error:
+            if blame(error) != "table":
+                raise
+            known = self._attempts.failures()
+            self._attempts.begin(
+                {copy.id: known[copy.id].work if copy.id in known else Work(str(copy.route)) for copy in copies}
+            )
+            self._attempts.end(dict.fromkeys((copy.id for copy in copies), error))
+
+    def _wait(self, futures: Sequence[Future[list[Outcome]]], leave: Callable[[], bool]) -> None:
+        started, usual_seconds, self.has_stragglers = time.monotonic(), inf, False
+        while left := wait(futures, _POLL_SECONDS).not_done:
+            seconds = time.monotonic() - started
+            if 2 * len(left) <= len(futures):
+                usual_seconds = min(usual_seconds, seconds)
+            self.has_stragglers = seconds > 2 * usual_seconds + STRAGGLING_SECONDS
+            if leave():
+                return
+        self.has_stragglers = False
+
+    def _start(self, planned: Iterable[Sequence[Step]], route_states: RouteStates) -> list[Attempt]:
+        groups, works = list[Sequence[Step]](), dict[str, Work]()
+        for steps in planned:
+            with self.working_on(*(step.copy for step in steps)):
+                table = partial(self._executor.lake.table, steps[0].place)
+                group_works = {
+                    step.copy.id: work_of(step, route_states[step.copy.route], table) for step in steps if step.work
+                }
+                groups.append(self._with_intent(steps))
+                works |= group_works
+        self._record({step.copy.route: step.before for steps in groups for step in steps if _needs_intent(step)}, {})
+        _reach("apply.begun", (step for steps in groups for step in steps))
+        self._attempts.begin(works)
+        working = [steps for steps in groups if steps[0].work]
+        started = [Attempt(steps, _ended(steps)) for steps in groups if not steps[0].work]
+        started += map(Attempt, working, dispatch(self._executor, working))
+        self.running += started
+        return started
+
+    def _follow_up(self, step: Step, result: Applied, route_state: RouteState | None) -> None:
+        if isinstance(step.work, Removal):
+            if result.halt and result.halt.kind == "unremoved":
+                warn_of_stop(step.copy.route, result.halt.reason)
+        elif result.halt:
+            held_back = route_state.held_back if route_state and not route_state.has_left else None
+            report_halt(step.copy.route, result.halt, held_back)
+        elif isinstance(step.work, Swap):
+            self._executor.drop_staging(step.copy)  # only now, since a swap that is repeated reads it
+        elif is_live(as_applied(step.copy, result), result) and not is_live(step.copy, step.before):
+            log.info("%s is live", step.copy.route)
+
+    def _record(self, changed: Mapping[Route, Applied], advances: Mapping[str, Advance]) -> None:
+        if not (changed or advances):
+            return
+        known, applied_log = self._control.copies.read(), self._control.applied
+        applied_log.read()
+        self._executor.fence.token.require()
+        if applied_log.was_found:
+            applied_log.update(changed, advances, known)
+            return
+        # Steps that were planned without the table would repeat changes, and not every target can take one twice.
+        copies = (copied.copy for copied in known.values() if copied.copy and copied.copy.finished)
+        applied_log.write(
+            {copy.route: replace(applied_to(copy, None), halt=self._control.stamped(copy, _LOST)) for copy in copies}
+        )
+        raise TransientError(f"{_LOST.reason} Every table will be copied again.")
+
+    def _with_intent(self, steps: Sequence[Step]) -> Sequence[Step]:
+        first = steps[0]
+        for step in (step for step in steps if step.work):
+            failpoint("apply.intent", table=step.copy.route, kind=step.kind)
+        if not _needs_intent(first):
+            return steps
+        table, version = self._executor.lake.table(first.place), first.before.merging_from
+        if version is None and any(map(reads_the_lake, steps)) and table.owner() == first.held.owner:
+            version = table.version()  # else the MERGE says what is wrong
+        return [
+            replace(step, before=replace(step.before, merging_to=step.after.position, merging_from=version))
+            for step in steps
+        ]
+
+    def _result(self, step: Step, outcome: BaseException | Halt | None) -> Applied | BaseException:
+        if isinstance(outcome, Halt):
+            return replace(step.before, halt=self._control.stamped(step.copy, outcome))
+        return outcome or step.after
+
+
+def _ended(idle: Sequence[Step]) -> Future[list[Outcome]]:
+    future = Future[list[Outcome]]()
+    future.set_result([step.after.halt for step in idle])
+    return future
+
+
+def _needs_intent(step: Step) -> bool:
+    return bool(step.work) and not isinstance(step.work, Swap)
+
+
+def _never() -> bool:
+    return False
+
+
+def _reach(point: str, steps: Iterable[Step]) -> None:
+    if working := [step for step in steps if step.work]:
+        failpoint(point, tables=[step.copy.route for step in working], kinds=[step.kind for step in working])

@@ -1,0 +1,45 @@
+"""Decides what a table's error means for its step: repeat it now, halt the table, or try it again later."""
+
+import re
+from collections.abc import Callable
+
+from lakeflow_cdc.apply.plan.planner import Step, Swap
+from lakeflow_cdc.apply.write import removal
+from lakeflow_cdc.apply.write.removal import Removal
+from lakeflow_cdc.lake.protocol import LostRaceError
+from lakeflow_cdc.model.error_policy import cause_of, is_denial
+from lakeflow_cdc.model.state.progress import Halt
+
+# A compaction got in first, or the commit's outcome is unknown. A MERGE may be run twice.
+_WORTH_REPEATING = re.compile(
+    r"DELTA_CONCURRENT_|DELTA_METADATA_CHANGED|iceberg\.exceptions\.(Validation|Commit\w+)Exception"
+)
+# Someone has changed or damaged the table in the lake, and a new copy mends that.
+_DAMAGED = re.compile(
+    r"UNRESOLVED_COLUMN|DELTA_MERGE_UNRESOLVED_EXPRESSION|DELTA_VIOLATE_CONSTRAINT|DELTA_CANNOT_MODIFY_APPEND_ONLY"
+    r"|FAILED_READ_FILE\.FILE_NOT_EXIST|iceberg\.exceptions\.NotFoundException"
+    r"|DELTA_VERSION_NOT_FOUND|Cannot time travel Delta table|Cannot find snapshot with ID"
+)
+# The format refuses the statement itself, so repeating it cannot help.
+_REFUSED = re.compile(r"AnalysisException|UnsupportedOperationException|IllegalArgumentException|ParseException")
+
+
+def is_worth_repeating(error: BaseException) -> bool:
+    return isinstance(error, LostRaceError) or bool(_WORTH_REPEATING.search(str(error)))
+
+
+def halt_for(step: Step, error: Exception, is_table_gone: Callable[[], bool]) -> Halt | None:
+    """Return None if the same step may yet succeed."""
+    cause = cause_of(error)
+    is_damaged, is_refused = _DAMAGED.search(str(error)), _REFUSED.search(f"{type(error).__name__} {error}")
+    if is_denial(cause):
+        return None
+    if isinstance(step.work, Removal):
+        return removal.failure(cause) if is_damaged or is_refused else None
+    if is_damaged or is_table_gone():
+        return Halt("recopy", f"Its table in the lake has been changed or damaged: {cause}")
+    if step.merge or not is_refused:
+        return None
+    if isinstance(step.work, Swap):
+        return Halt("stop", f"Its new copy cannot replace it: {cause} Mend that, and run `resume`.")
+    return Halt("recopy", f"Its table in the lake cannot be altered: {cause}")

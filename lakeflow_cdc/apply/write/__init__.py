@@ -1,0 +1,1 @@
+"""Carries out a step in the lake, under the table's lock."""

@@ -1,0 +1,233 @@
+"""Does a step's work in the lake, under the table's lock. All of that work is safe to repeat."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from threading import Event
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+
+from lakeflow_cdc.apply.maintenance.outside_edits import Edits
+from lakeflow_cdc.apply.merge import arrow
+from lakeflow_cdc.apply.merge.arrow import FastMerge
+from lakeflow_cdc.apply.merge.choose import Chooser
+from lakeflow_cdc.apply.merge.spark import Merger
+from lakeflow_cdc.apply.plan.planner import Step, Swap
+from lakeflow_cdc.apply.read.topic_reader import Messages
+from lakeflow_cdc.apply.schedule import waiting
+from lakeflow_cdc.apply.schedule.step_errors import halt_for, is_worth_repeating
+from lakeflow_cdc.apply.write import removal
+from lakeflow_cdc.apply.write.removal import Removal
+from lakeflow_cdc.apply.write.target import Target
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.config.watch import require_current
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.locking.fence import Fence
+from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
+from lakeflow_cdc.lake.ownership import require_own
+from lakeflow_cdc.lake.protocol import Lake, LakeTable, LostRaceError
+from lakeflow_cdc.lake.signatures import signatures_of
+from lakeflow_cdc.lake.text_columns import add_text_columns
+from lakeflow_cdc.model.error_policy import blame, is_retryable
+from lakeflow_cdc.model.errors import JobError, TableError
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.schema.target import find
+from lakeflow_cdc.model.spark_errors import table_errors
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.progress import Halt, written_to
+from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.outages import passed_over
+from lakeflow_cdc.topic.client import Topic
+
+
+class JobEndingError(JobError):
+    """The job is ending, so a step was left undone for the next apply."""
+
+
+Outcome = Halt | Exception | None  # None says that the step is done.
+
+
+@dataclass(frozen=True)
+class Executor:
+    config: PipelineConfig
+    lake: Lake
+    control: Control
+    sources: Mapping[str, Source]
+    topics: Mapping[str, Topic]
+    stop: Event
+    fence: Fence
+    edits: Edits
+
+    @cached_property
+    def chooser(self) -> Chooser:
+        return Chooser(self.config, self.sources)
+
+    def messages(self, groups: Sequence[Sequence[Step]] = ()) -> Messages:
+        """Give a reader of Kafka. If these steps would need several reads, it makes one for them all."""
+        wanted = [
+            (step.copy.table.source, values)
+            for steps in groups
+            for step in steps
+            if step.merge
+            for values in (step.merge.rows, *step.merge.actions.values())
+        ]
+        return Messages(self.lake.session, self.topics, wanted if len(wanted) > 1 else ())
+
+    def write(self, steps: Sequence[Step], messages: Messages, error: BaseException | None = None) -> list[Outcome]:
+        """Do steps of one kind on one table. If they fail together, each is tried alone, so that none stops another.
+
+        `error` ended their attempt in the shared job. The table's own error is returned, and any other is raised.
+        """
+        outcome = self._attempt(steps, messages, error)
+        if outcome and len(steps) > 1:
+            return [self._attempt([step], messages, None) for step in steps]
+        return [outcome] * len(steps)
+
+    def prepare(self, steps: Sequence[Step]) -> FastMerge | None:
+        """Read the table's version for the shared job. The caller holds the table's lock.
+
+        Return None if the table must first get a text column.
+        """
+        self.require_going()
+        table = self.lake.table(steps[0].place)
+        require_own(table, steps[0].held.owner)
+        if any(step.copy.schema.texts for step in steps):
+            columns = table.columns()
+            if not all(find(columns, column.name) for step in steps for column in step.held.masked.columns):
+                return None
+        _reach("apply.write", steps)
+        return self.chooser.fast_merge(steps, table)
+
+    def commit(self, steps: Sequence[Step], merge: FastMerge, edit: Edit) -> None:
+        """Commit the files that the shared job has written for these steps."""
+        if not edit.is_empty:
+            self.edits.count(steps)
+            merge.direct.commit(edit)
+        _reach("apply.written", steps)
+        log.debug("%s: applied through %s in the shared job", merge.table, steps[0].after.position)
+
+    def require_going(self) -> None:
+        """Raise JobEndingError if the job is ending."""
+        self._pause(0)
+
+    def drop_staging(self, copy: Copy) -> None:
+        if copy.staging:
+            self.chooser.forget(copy.staging)
+            with passed_over(f"Dropping the staging table of {copy.route}"), self.control.locks.table(copy.staging):
+                failpoint("apply.drop_staging", table=copy.route)
+                self.lake.table(copy.staging).drop()
+
+    def _attempt(self, steps: Sequence[Step], messages: Messages, first_error: BaseException | None) -> Outcome:
+        step, declined = steps[0], str(first_error) if isinstance(first_error, NeedsSparkError) else None
+        errors = [first_error] if first_error and declined is None else []
+
+        def write() -> None:
+            with table_errors():
+                if errors:
+                    raise errors.pop()
+            self._write(steps, messages, declined)
+
+        retrying = Retrying(
+            retry=retry_if_exception(is_worth_repeating),
+            stop=stop_after_attempt(5),
+            wait=wait_exponential(),
+            before_sleep=lambda _: log.info("%s: a commit lost a race or had no answer; trying again", step.place),
+            sleep=self._pause,
+            reraise=True,
+        )
+        try:
+            retrying(write)
+        except TableError as error:
+            return removal.failure(str(error)) if isinstance(step.work, Removal) else Halt.of(error)
+        except Exception as error:
+            if blame(error) != "table":
+                raise
+            if is_retryable(error):
+                return error
+            return halt_for(step, error, partial(self._is_table_gone, steps)) or error
+        return None
+
+    def _is_table_gone(self, steps: Sequence[Step]) -> bool:
+        with suppress(Exception):  # The step's own error is the one to report.
+            return not all(self.lake.table(written_to(step.copy, step.before)).exists() for step in steps)
+        return False
+
+    def _pause(self, seconds: float) -> None:
+        # A lost lease sets `stop`. The commit that got in first may then be a newer apply's, which must stand.
+        if self.stop.wait(seconds):
+            raise JobEndingError
+
+    def _write(self, steps: Sequence[Step], messages: Messages, declined: str | None) -> None:
+        step, started = steps[0], time.monotonic()
+        sign = signatures_of(self.config, self.lake).sign
+        with self.control.locks.table(step.place):
+            self.require_going()
+            require_current(self.config)
+            self.edits.count(steps)
+            with self.fence.writing(step.place, sign), table_errors():
+                _reach("apply.write", steps)
+                self._do(steps, self.lake.table(step.place), messages, declined)
+                _reach("apply.written", steps)
+        if (seconds := time.monotonic() - started) > waiting.SLOW_SECONDS and step.merge:
+            self.chooser.keep_apart(step.place)
+        log.debug("%s: applied through %s in %.1f s", step.place, step.after.position, seconds)
+
+    def _do(self, steps: Sequence[Step], table: LakeTable, messages: Messages, declined: str | None) -> None:
+        work = steps[0].work
+        if isinstance(work, Removal):
+            removal.remove_rows(table, steps)
+        elif isinstance(work, Swap):
+            self._swap(steps)
+        else:
+            require_own(table, steps[0].held.owner)
+            if isinstance(work, Alteration):
+                Target(self.config, self.lake, self.control, steps).alter(work)
+            else:
+                self._merge(steps, table, messages, declined)
+
+    def _merge(self, steps: Sequence[Step], table: LakeTable, messages: Messages, declined: str | None) -> None:
+        """`declined` is the reason for which the fast path has already turned these steps down."""
+        for landed in {step.held.masked for step in steps if step.copy.schema.texts}:
+            add_text_columns(table, landed)
+        try:
+            if reason := declined or self._merge_fast(steps, table, messages):
+                self.chooser.went_to_spark(steps, reason)
+                Merger(self.config, self.lake.session(), self.control, self.sources, messages, table).merge(steps)
+        except LostRaceError:
+            self.fence.token.require()  # A job that lost to its successor has written nothing.
+            raise
+
+    def _merge_fast(self, steps: Sequence[Step], table: LakeTable, messages: Messages) -> str | None:
+        """Merge in a job of its own. If Spark's MERGE is needed, leave the table as it is and return the reason."""
+        try:
+            merge = self.chooser.fast_merge(steps, table)
+            # The version has been read first, so the commit cannot go on top of one that a successor has made.
+            self.fence.token.require()
+            if merge.tasks > 1:
+                edit = arrow.merge_in_parts(merge, messages)
+            else:
+                [report] = arrow.merge_together([merge], messages)
+                self.chooser.took(merge.table, report.seconds)
+                edit = report.result()
+            if not edit.is_empty:
+                merge.direct.commit(edit)
+        except NeedsSparkError as error:
+            return str(error)
+        self.chooser.went_fast(merge.table)
+        return None
+
+    def _swap(self, steps: Sequence[Step]) -> None:
+        """A staging table is dropped with its history, so this is the last chance to find a late write there."""
+        staged = [step.copy.filled for step in steps]
+        self.fence.require_no_late_write(staged)
+        Target(self.config, self.lake, self.control, steps).swap()
+        self.fence.require_no_late_write(staged)
+
+
+def _reach(point: str, steps: Sequence[Step]) -> None:
+    for step in steps:
+        failpoint(point, table=step.copy.route, kind=step.kind)

@@ -1,0 +1,302 @@
+"""The steps that change a table other than by merging changes: a new copy goes in, or DDL is followed."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property, reduce
+from itertools import product
+from typing import NoReturn
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.apply.merge import modes
+from lakeflow_cdc.apply.merge.decode import union
+from lakeflow_cdc.apply.merge.evaluation import Evaluation
+from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.apply.schema import deletion, shared_target
+from lakeflow_cdc.apply.schema.policy import altered, schema_diff
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.ownership import require_fit, require_free, require_own
+from lakeflow_cdc.lake.protocol import Lake, LakeTable
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
+from lakeflow_cdc.model.errors import OutdatedError, TableError
+from lakeflow_cdc.model.log.deletions import Deletion
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.model.schema.target import (
+    DROPPED_PREFIX,
+    SOURCE,
+    Shape,
+    clashes,
+    find,
+    key_mismatch,
+    type_mismatch,
+    united,
+)
+from lakeflow_cdc.model.schema.text_columns import texts_among
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.text.spark_sql import quote, text
+from lakeflow_cdc.rules.routing import layout_of
+from lakeflow_cdc.rules.validation import require_readable
+from lakeflow_cdc.telemetry.logs import log
+
+
+@dataclass(frozen=True)
+class Target:
+    """Carries out steps of one kind in one table. The caller holds the table's lock."""
+
+    config: PipelineConfig
+    lake: Lake
+    control: Control
+    steps: Sequence[Step]
+
+    @property
+    def _copy(self) -> Copy:
+        return self.steps[0].held
+
+    @cached_property
+    def _table(self) -> LakeTable:
+        return self.lake.table(self.steps[0].place)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        step = self.steps[0]
+        is_bare = step.place != step.copy.route.target and not step.copy.landing.is_plain
+        return Layout() if is_bare else layout_of(self.config, step.copy.route)
+
+    @cached_property
+    def _siblings(self) -> list[RouteState]:
+        """The states of the other routes whose rows the target holds, or is to hold."""
+        routes, route_states = {step.copy.route for step in self.steps}, self.control.all_route_states()
+        return [
+            state
+            for route, state in route_states.items()
+            if route not in routes and state.copy and state.copy.owner == self._copy.owner
+        ]
+
+    @property
+    def _used_by_others(self) -> list[Column]:
+        return [column for state in self._siblings if state.copy for column in state.copy.landed.columns]
+
+    @property
+    def _is_settled(self) -> bool:
+        """Whether the other routes' rows have just the columns that their records say."""
+        return not any(
+            (state.is_staged and state.is_housed) or (state.applied and state.applied.merging_to)
+            for state in self._siblings
+        )
+
+    def swap(self) -> None:
+        copy, table, copies = self._copy, self._table, [step.copy for step in self.steps]
+        require_free(table, *(owner for new in copies for owner in new.owners))
+        for new in copies:
+            require_own(self.lake.table(new.filled), new.id)
+        self._require_mergeable(copies)
+        is_ours = table.owner() == copy.owner
+        has_rows = any(state.is_housed for state in self._siblings) or any(new.succession.continues for new in copies)
+        if has_rows and not is_ours:
+            raise OutdatedError("Its table in the lake was removed.")
+        if is_ours and copy.landing.home and (damage := table.damage(with_spark=True)):
+            self._give_up(damage)
+        if is_ours and copy.landing.home and (has_rows or not table.read().isEmpty()):
+            self._add_difference(copies)
+        else:
+            self._create(copies, self._stored_shape().values if is_ours and copy.landing.home else ())
+        if any(new.succession.purges for new in copies):
+            log.info("%s hides more than it did, so its earlier versions are removed", copy.route.target)
+            for left in table.purge():
+                log.warning("%s: %s", copy.route.target, left)
+
+    def alter(self, alteration: Alteration) -> None:
+        step, copy, table = self.steps[0], self._copy, self._table
+        self._require_still_fit(altered(step.copy, alteration))
+        if alteration.rows is not None and copy.number and (held := self._current().count()) != alteration.rows:
+            raise OutdatedError(f"A shadow table of {alteration.rows:,} rows took its place, and it had {held:,}.")
+        if alteration.deleted:
+            self._delete(alteration, alteration.deleted)
+        elif alteration.empties and copy.rule.keeps_past:
+            self._end_rows(alteration, "TRUE")
+        elif alteration.empties:
+            table.delete(self._rows_of_route(copy))
+        if copy.landing.home:  # whose past may hold texts from an earlier copy
+            copy = copy.with_texts(texts_among(column.name for column in table.columns()))
+        if not (change := schema_diff(copy, alteration)).changes_columns:
+            return
+        if copy.landing.home:
+            shape = altered(copy, alteration).shape.holding(table.columns())
+            staying = self._used_by_others if self._is_settled else shape.values
+            self._migrate(shape, copy, shared_target.of_alteration(shape.values, change, copy.rule.keeps_past, staying))
+            self._prune(shape, change.new.columns)
+        else:
+            table.reshape(change, str(alteration.position), self._layout)
+        log.info("%s has followed a change to its columns", copy.route)
+
+    def _give_up(self, damage: str) -> NoReturn:
+        """Drop a target that cannot be read, so that each route is copied again, unless that would lose rows."""
+        copies = [*(step.copy for step in self.steps), *(state.copy for state in self._siblings if state.copy)]
+        is_only_here = any(copy.rule.keeps_past or copy.table.source in self.config.feeds for copy in copies)
+        if is_only_here or any(state.is_dropped for state in self._siblings):
+            raise TableError(
+                f"Its target cannot be read, and has rows that no copy can bring back. {damage} "
+                f"Restore that, or remove {self._table.place} to start over without them, and run `resume`."
+            )
+        self._table.drop()
+        raise OutdatedError(f"Its table in the lake was damaged. {damage}")
+
+    def _require_still_fit(self, after: Copy) -> None:
+        try:
+            require_readable(self.config, after.route, after.rule, after.schema)
+            require_fit(after, layout_of(self.config, after.route), self.lake.table(after.route.target))
+        except TableError as error:  # the new copy is refused for as long as the cause lasts
+            raise OutdatedError(str(error)) from error
+        for other in (state.copy for state in self._siblings if state.copy):
+            if mismatch := key_mismatch(after.landed, other.landed):
+                raise OutdatedError(f"It can no longer be merged with {other.route.label}: {mismatch}.")
+
+    def _require_mergeable(self, copies: Sequence[Copy]) -> None:
+        """Raise unless the copies can share a target. DDL may have changed one of them in its staging table."""
+        shapes = {
+            copy.landed.columns: copy for copy in (*copies, *(state.copy for state in self._siblings if state.copy))
+        }
+        for new, other in product(copies, shapes.values()):
+            if mismatch := key_mismatch(new.landed, other.landed) or type_mismatch(
+                new.landed.columns, other.landed.columns
+            ):
+                raise TableError(
+                    f"It cannot be merged with {other.route.label}: {mismatch}. Make them agree, and run `resume`."
+                )
+
+    def _create(self, copies: Sequence[Copy], held: Sequence[Column]) -> None:
+        """Fill the target from the staging tables. `held` are the columns that it has for routes with no rows."""
+        shape = self._united(
+            copies,
+            [
+                column
+                for column in held
+                if find(self._used_by_others, column.name) and not clashes([column], self._used_by_others)
+            ],
+        )
+        with Evaluation() as evaluation:
+            rows = self._staged(evaluation, shape)
+            size = sum(self.lake.table(step.copy.filled).size() or 0 for step in self.steps)
+            self._table.replace_with(modes.begun(rows, shape), shape.stored, self._copy.owner, self._layout, size)
+
+    def _add_difference(self, copies: Sequence[Copy]) -> None:
+        table, new_columns = self._table, [column for copy in copies for column in copy.landed.columns]
+        self._reshape(shared_target.making_way(self._stored_shape(), new_columns))
+        shape = self._united(copies, self._stored_shape().values)
+        self._reshape(shared_target.conforming(self._stored_shape(), shape))
+        for copy in (copy for copy in copies if copy.rule.keeps_past and copy.succession.continues):
+            shape = shape.holding(table.columns())
+            self._migrate(
+                shape, copy, shared_target.migration(shape.values, shape.values, {}, {}, self._lost(copy, shape))
+            )
+        shape = shape.holding(table.columns())
+        with Evaluation() as evaluation:
+            self._merge_difference(self._staged(evaluation, shape), shape, [_mark_of_copy(step) for step in self.steps])
+        self._prune(shape, new_columns)
+        if not table.is_arranged_as(self._layout):
+            shape = shape.holding(table.columns())
+            rows = table.read(table.version())
+            table.replace_with(rows, shape.stored, self._copy.owner, self._layout, table.size() or 0)
+        table.settle(shape.holding(table.columns()).stored, self._layout)
+
+    def _delete(self, alteration: Alteration, deleted: Deletion) -> None:
+        copy, table = self._copy, self._table
+        recorded = self.control.copies.read()[copy.route].copy or copy
+        doubt = deletion.in_doubt(copy, recorded, deleted, table.columns())
+        if doubt and not self._current().where(doubt).isEmpty():
+            names = ", ".join(deleted.columns)
+            raise OutdatedError(
+                f"{deleted.reason} For some row, what has landed in {names} does not tell if it is gone."
+            )
+        where = deletion.deleted(copy, deleted, alteration.position)
+        if copy.rule.keeps_past:
+            self._end_rows(alteration, where)
+        else:
+            table.delete(f"{self._rows_of_route(copy)} AND ({where})")
+
+    def _end_rows(self, alteration: Alteration, where: str) -> None:
+        step, shape = self.steps[0], modes.shape_in(self._table, [self._copy])
+        nothing = modes.aligned(self._table.read().limit(0), shape.rows)
+        self._merge_difference(nothing, shape, [(alteration.position.of_change(1), step.after.complete_through)], where)
+
+    def _merge_difference(
+        self, rows: DataFrame, shape: Shape, marks: Sequence[tuple[str, datetime | None]], where: str = "TRUE"
+    ) -> None:
+        """Merges what differs from the current rows that meet `where`. `marks` has each step's position and time."""
+        groups = [[step.copy, *self._superseded_by(step.copy)] for step in self.steps]
+        copies = [copy for group in groups for copy in group]
+        stored = modes.rows_of(self._table.read(self._table.version()), *copies)
+        changes = modes.difference(
+            modes.aligned(modes.current(stored, shape).where(where), shape.rows), rows, shape
+        ).localCheckpoint()
+        if not changes.isEmpty():
+            marked = (
+                modes.marked(modes.rows_of(changes, *group), *mark) for group, mark in zip(groups, marks, strict=True)
+            )
+            merged = modes.rows_to_merge(union(marked), modes.aligned(stored, shape.stored), shape, whole=True)
+            labels = sorted(copy.label for copy in copies)
+            self._table.merge(merged, shape.stored, {SOURCE: (labels[0], labels[-1])}, deletes=shape.mode == "mirror")
+
+    def _superseded_by(self, copy: Copy) -> list[Copy]:
+        others = self._siblings if copy.succession.supersedes else ()
+        return [state.copy for state in others if state.copy and state.copy.id in copy.succession.supersedes]
+
+    def _staged(self, evaluation: Evaluation, shape: Shape) -> DataFrame:
+        frames = []
+        for step in self.steps:
+            copy, rows = step.copy, evaluation.of(self.lake.table(step.copy.filled).read(), step.copy)
+            if copy.rule.keeps_past:
+                rows = modes.marked(rows, *_mark_of_copy(step))
+            frames.append(modes.aligned(rows.withColumn(SOURCE, F.lit(copy.label)), shape.rows))
+        return union(frames)
+
+    def _united(self, copies: Sequence[Copy], held: Sequence[Column]) -> Shape:
+        values = reduce(lambda found, copy: united(copy.landed.columns, found), copies, tuple(held))
+        return modes.keyed_for(replace(self._copy.shape, values=values), copies)
+
+    def _stored_shape(self) -> Shape:
+        return self._copy.shape.holding(self._table.columns())
+
+    def _current(self) -> DataFrame:
+        return modes.current(modes.rows_of(self._table.read(), self._copy), modes.shape_in(self._table, [self._copy]))
+
+    def _lost(self, copy: Copy, shape: Shape) -> list[str]:
+        """Return the columns that the copy no longer has, in which its stored rows hold values."""
+        others = (column.name for column in shape.values if not shared_target.is_used(column.name, copy.landed.columns))
+        if not (names := [name for name in others if not name.startswith(DROPPED_PREFIX)]):
+            return []
+        [counts] = modes.rows_of(self._table.read(), copy).select(*(F.count(quote(name)) for name in names)).collect()
+        return [name for name, count in zip(names, counts, strict=True) if count]
+
+    def _migrate(self, shape: Shape, copy: Copy, planned: shared_target.Migration) -> None:
+        self._reshape(shared_target.conforming(shape, replace(shape, values=planned.columns)))
+        if planned.values:
+            self._table.update(planned.values, self._rows_of_route(copy))
+
+    def _prune(self, shape: Shape, new_columns: Sequence[Column]) -> None:
+        if self._is_settled:
+            held = shape.holding(self._table.columns())
+            kept = shared_target.pruned(held.values, [*new_columns, *self._used_by_others])
+            self._reshape(shared_target.conforming(held, replace(held, values=kept)))
+
+    def _reshape(self, change: SchemaDiff) -> None:
+        # It was worked out from the columns that are there, so no mark need tell whether it has been done.
+        if change.changes_columns:
+            self._table.reshape(change, uuid.uuid4().hex, self._layout)
+
+    @staticmethod
+    def _rows_of_route(copy: Copy) -> str:
+        return f"{SOURCE} = {text(copy.label)}" if copy.landing.merged else "TRUE"
+
+
+def _mark_of_copy(step: Step) -> tuple[str, datetime | None]:
+    """Return the position and time of a copy's rows. Two copies can share a position, so it has their number."""
+    times = filter(None, (step.copy.read_at, step.before.complete_through))
+    return f"{step.before.position.sortable}:{step.copy.number:010}", max(times, default=step.copy.began_at)

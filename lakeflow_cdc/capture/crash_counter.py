@@ -1,0 +1,105 @@
+"""Keeps a change that kills capture from doing so for ever. Capture needs no state folder, so it counts locally."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.log.position import Cursor
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.state.failures import DEATHS_BEFORE_ALONE, MOST_DEATHS
+from lakeflow_cdc.storage.private import make_private, write_private
+from lakeflow_cdc.telemetry.at_work import watcher
+
+_MOST_IN_ONE_TABLE = MOST_DEATHS - DEATHS_BEFORE_ALONE
+_SKIPPED = (
+    f"Capture died {_MOST_IN_ONE_TABLE} times while it worked on this change, and has left it out. "
+    "It may have run out of memory."
+)
+
+
+@dataclass(frozen=True)
+class Deaths:
+    """Of the captures that began at one place of the log."""
+
+    position: str = ""
+    delivered: int = 0
+    count: int = 0
+    tables: tuple[str, ...] = ()  # the one that was at work, for each death where that is known
+
+    def after_death(self, table: str | None) -> "Deaths":
+        return replace(self, count=self.count + 1, tables=(*self.tables, table) if table else self.tables)
+
+    def at(self, cursor: Cursor) -> "Deaths":
+        """Any progress starts the count over, but a table is left out to the end of its transaction."""
+        fresh = Deaths(str(cursor.position), cursor.delivered)
+        if fresh.position != self.position:
+            return fresh
+        if fresh.delivered == self.delivered:
+            return self
+        fatal = tuple(filter(self.is_fatal, self.tables))
+        return replace(fresh, count=self.count if fatal else 0, tables=fatal)
+
+    def is_fatal(self, table: str) -> bool:
+        return self.tables.count(table) >= _MOST_IN_ONE_TABLE
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.count >= DEATHS_BEFORE_ALONE
+
+
+class DeathWatch:
+    """A sound capture writes the file only as it begins and ends. Losing the file only starts the count over."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._deaths = file, Deaths()
+
+    @contextmanager
+    def following(self, cursor: Cursor) -> Iterator[None]:
+        self._deaths = self._read().at(cursor)
+        token = watcher.set(self._at_work_on if self._deaths.is_suspect else None)
+        try:
+            with self._unless_it_dies(None, is_open_after=False):
+                yield
+        finally:
+            watcher.reset(token)
+
+    def committed(self, cursor: Cursor) -> None:
+        if self._deaths.is_suspect and (now := self._deaths.at(cursor)) != self._deaths:
+            self._deaths = now
+            self._write(True, None)
+            watcher.set(self._at_work_on if now.is_suspect else None)
+
+    @contextmanager
+    def _at_work_on(self, table: TableName) -> Iterator[None]:
+        if self._deaths.is_fatal(table.quoted):
+            raise TableError(_SKIPPED)
+        with self._unless_it_dies(table.quoted, is_open_after=True):
+            yield
+
+    @contextmanager
+    def _unless_it_dies(self, table: str | None, is_open_after: bool) -> Iterator[None]:
+        """Leaves a note for the length of the block. An error is no death."""
+        self._write(True, table)
+        try:
+            yield
+        except Exception:
+            self._write(is_open_after, None)
+            raise
+        self._write(is_open_after, None)
+
+    def _read(self) -> Deaths:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            note = json.loads(self._file.read_bytes())
+            deaths = Deaths(note["position"], int(note["delivered"]), int(note["deaths"]), tuple(note["tables"]))
+            return deaths.after_death(note["table"]) if note["is_open"] else deaths
+        return Deaths()
+
+    def _write(self, is_open: bool, table: str | None) -> None:
+        deaths = self._deaths
+        note = {"position": deaths.position, "delivered": deaths.delivered, "deaths": deaths.count}
+        with suppress(OSError):  # saving the log matters more than the count
+            make_private(self._file.parent)
+            write_private(self._file, json.dumps(note | {"tables": deaths.tables, "is_open": is_open, "table": table}))

@@ -1,0 +1,202 @@
+"""Takes out of a segment what the rules hide, before any of it is sent.
+
+A column is sent in the least hidden form that one of its table's targets needs. Apply hides the rest.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from lakeflow_cdc.capture.isolation import each
+from lakeflow_cdc.config.watch import require_current
+from lakeflow_cdc.model.error_policy import blame
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.log.derivations import Derivation, extended
+from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.log.segment import Actions, Changes, Ddl, Segment
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.masks import FORMS, LETTERS, Hiding, Mask, heirs, hides_more, least_hidden
+from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.table import OWN_PREFIX, Generated
+from lakeflow_cdc.rules.inheritance import SourceRules
+from lakeflow_cdc.rules.masking import Masker, key_id
+from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.topic.messages import Derived, Guarded
+from lakeflow_cdc.topic.positions import Positions
+
+Forms = dict[str, Hiding | None]
+_NOT_HIDDEN, _WITHHELD = "Capture could not apply its rules", "A rule hides the columns that they go by."
+
+
+class Hider:
+    def __init__(
+        self,
+        rules: SourceRules,
+        masker: Masker,
+        declared_in: Callable[[str], Declared],
+        saved: Positions,
+        missed_log: bool = False,
+    ) -> None:
+        """With `missed_log`, the tables that are new since `saved` may have come from any other."""
+        self._rules, self._masker, self._declared_in = rules, masker, declared_in
+        self._own_masks = cache(rules.masks_of)
+        self._guarded, self._provenance = {one.table: one for one in saved.guarded}, dict(saved.provenance)
+        self._generated: dict[TableName, Generated] = {}
+        self._unlearnt: dict[TableName, str] = {}  # the definitions that could not be read
+        self._seen_before = set(saved.definitions) if missed_log else None
+        self.unsaved: dict[bytes, Guarded | Derived] = {}
+
+    def learn(self, definitions: Mapping[TableName, str | None]) -> None:
+        """A table may lose a column to DDL before it has had a single change."""
+        for table, text in definitions.items():
+            self._unlearnt.pop(table, None)
+            if text:
+                self._unlearnt[table] = text
+                try:
+                    self._require_learnt(table)
+                except Exception as error:  # it comes again with the table's next change, and costs that table a copy
+                    if blame(error) != "table":
+                        raise
+
+    def hide(self, segment: Segment) -> Segment:
+        require_current(self._rules.config)
+        self._follow(segment)
+        gaps = list(segment.gaps)
+        alterations = each(segment.alterations, self._alteration, gaps, _NOT_HIDDEN)
+        changes = each(segment.changes, self._changes, gaps, _NOT_HIDDEN)
+        self.learn(segment.definitions)
+        actions = each(segment.actions, self._actions, gaps, _NOT_HIDDEN)
+        statements = tuple(map(self._statement, segment.statements))
+        return replace(
+            segment, alterations=alterations, changes=changes, actions=actions, gaps=tuple(gaps), statements=statements
+        )
+
+    def _require_learnt(self, table: TableName) -> None:
+        """Nothing of a table is sent while it is not known which of its columns show a hidden one."""
+        if table in self._unlearnt and self._has_masks(table):
+            declared = self._declared_in(self._unlearnt[table])
+            self._generated[table] = declared.generated
+            self._forms(table, list(declared.types))
+        self._unlearnt.pop(table, None)
+
+    def _follow(self, segment: Segment) -> None:
+        derivations = list(segment.derivations)
+        if self._seen_before is not None:  # the first segment defines every table
+            unseen = sorted(segment.definitions.keys() - self._seen_before)
+            derivations += [Derivation(segment.end.position, table, None) for table in unseen]
+            self._seen_before = None
+        for table, origins in extended(self._provenance, derivations, self._rules.speak_of).items():
+            self._provenance[table] = origins
+            self._remember(Derived(table=table, origins=origins))
+
+    def _remember(self, record: Guarded | Derived) -> None:
+        self.unsaved[record.key] = record
+
+    def _statement(self, ddl: Ddl) -> Ddl:
+        """Its text may hold a hidden column's default."""
+        hides = any(table and self._has_masks(TableName(database, table)) for database, table in ddl.reach)
+        return replace(ddl, text=None) if hides else ddl
+
+    def _changes(self, changes: Changes) -> Changes:
+        failpoint("capture.hide", table=changes.table)
+        self._require_learnt(changes.table)
+        if not self._has_masks(changes.table):
+            return changes
+        if changes.declared:
+            self._generated[changes.table] = changes.declared.generated
+        forms = self._forms(
+            changes.table, [name for name in changes.rows.column_names if not name.startswith(OWN_PREFIX)]
+        )
+        if not any(forms.values()):
+            return changes
+        letters = "".join(LETTERS[form] for form in forms.values())
+        rows = self._masker.hide(changes.rows, forms)
+        declared = changes.declared and changes.declared.without(name for name, form in forms.items() if form)
+        return replace(
+            changes,
+            rows=rows,
+            declared=declared,
+            hidden=letters,
+            key_id=key_id(self._masker.key) if "h" in letters else None,
+        )
+
+    def _actions(self, actions: Actions) -> Actions:
+        self._require_learnt(actions.cause.table)
+        if self._hides_any(actions.cause.table, actions.cause.columns):
+            raise TableError(_WITHHELD)
+        return actions
+
+    def _alteration(self, alteration: Alteration) -> Alteration:
+        self._require_learnt(alteration.table)
+        table, schema, origins = alteration.table, alteration.schema, alteration.origins
+        if (deleted := alteration.deleted) and self._hides_any(table, [name.lower() for name in deleted.columns]):
+            raise TableError(f"{deleted.reason} {_WITHHELD}")
+        if schema is None or not self._has_masks(table):
+            return alteration
+        self._generated[table] = schema.generated or ()
+        names, hidden = [column.name for column in schema.columns], self._hidden(table)
+        pairs = zip(names, origins or (), strict=False)
+        forms = self._forms(
+            table, names, {name: hidden.get(one.column, one.column) for name, one in pairs if one.column}
+        )
+        if origins is None:
+            return alteration
+        kept = (
+            Origin(withheld=True) if form and origin.value is not None else origin
+            for origin, form in zip(origins, forms.values(), strict=True)
+        )
+        return replace(alteration, origins=tuple(kept))
+
+    def _forms(self, table: TableName, names: Sequence[str], earlier: Mapping[str, str] | None = None) -> Forms:
+        """For a table that has these columns now. `earlier` has the names that they had, if DDL has told them."""
+        known = self._guarded.get(table)
+        if earlier is None:
+            hidden = self._hidden(table)
+            gone = next((was for name, was in hidden.items() if name not in names), "")
+            earlier = hidden | dict.fromkeys(heirs(known.columns, hidden, names) if known else (), gone)
+        forms, guarded = self._needed(table, names), {}
+        for name in names:
+            is_named = any(mask.names(name) for mask in self._own_masks(table))
+            was = name if is_named else earlier.get(name, name)
+            if form := self._named(table, was):
+                guarded[name] = was
+                forms[name] = max(form, forms[name], key=FORMS.index)
+        now = Guarded(table=table, columns=tuple(names), hidden=guarded)
+        if now != known and (known or guarded):
+            self._guarded[table] = now
+            self._remember(now)
+        return forms
+
+    def _hidden(self, table: TableName) -> dict[str, str]:
+        return self._guarded[table].hidden if table in self._guarded else {}
+
+    def _has_masks(self, table: TableName) -> bool:
+        masks = self._own_masks(table)
+        return any(mask != Mask() for mask in masks) or (bool(masks) and self._rules.hide_any(self._origins(table)))
+
+    def _origins(self, table: TableName) -> tuple[Derivation, ...]:
+        return self._provenance.get(table, ())
+
+    def _needed(self, table: TableName, names: Sequence[str]) -> Forms:
+        """A target that would show what the table's origins hide is stopped, and needs no more than they show."""
+        generated, of_targets = self._generated.get(table), list[Forms]()
+        for mask in (mask.with_generated(generated) for mask in self._own_masks(table)):
+            forms = {name: mask.hiding(name) for name in names}
+            for origin in self._origins(table):
+                inherited = self._rules.inherited(origin, mask, names, generated, self._guarded)
+                forms |= {name: form for name, form in inherited.items() if hides_more(form, forms[name])}
+            of_targets.append(forms)
+        return {name: min((forms[name] for forms in of_targets), key=FORMS.index) for name in names}
+
+    def _named(self, table: TableName, name: str) -> Hiding | None:
+        masks = self._own_masks(table)
+        return least_hidden(masks, name) if any(mask.guards(name) for mask in masks) else None
+
+    def _hides_any(self, table: TableName, names: Sequence[str]) -> bool:
+        """`names` are in lower case."""
+        if not self._has_masks(table):
+            return False
+        known = self._guarded[table].columns if table in self._guarded else ()
+        spelt = {name.lower(): name for name in (*names, *known, *dict(self._generated.get(table, ())))}
+        forms, renamed = self._needed(table, list(spelt.values())), {name.lower() for name in self._hidden(table)}
+        return any(forms[spelt[name.lower()]] or name in renamed for name in names)

@@ -1,0 +1,1 @@
+"""Operations on Arrow tables and Spark DataFrames that several jobs share."""

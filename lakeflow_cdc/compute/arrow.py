@@ -1,0 +1,102 @@
+"""Pure steps over batches of changes, shared by the backfill and the stream."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.log.segment import FILE, OFFSET
+from lakeflow_cdc.model.schema.table import TableSchema, arrow_type
+from lakeflow_cdc.model.state.chunks import Key
+
+
+def zero_filled(rows: pa.Table, schema: TableSchema) -> pa.Table:
+    """The log holds a number without the zeros that the source prints before it."""
+    for index, column in enumerate(schema.columns):
+        if column.zero_fill:
+            rows = rows.set_column(index, column.name, pc.ascii_lpad(rows[column.name], column.zero_fill, "0"))
+    return rows
+
+
+def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Just the schema's columns, in its order and types."""
+    rows = rows.select(schema.names)
+    return rows if rows.schema == schema else rows.cast(schema)
+
+
+def last_of_each_key(changes: pa.Table, key_names: Sequence[str]) -> pa.Table:
+    """`changes` must be in the log's order, and so is the result."""
+    if changes.num_rows < 2:  # the usual case among many small tables, where each call of Arrow counts
+        return changes
+    numbered = _keys(changes, key_names).append_column("row", pa.array(np.arange(changes.num_rows)))
+    last = numbered.group_by(numbered.column_names[:-1], use_threads=False).aggregate([("row", "max")])
+    return changes.take(np.sort(last["row_max"].to_numpy()))
+
+
+def without_keys(rows: pa.Table, others: pa.Table, key_names: Sequence[str]) -> pa.Table:
+    """The rows whose key is not among those of `others`, in their order."""
+    numbered = _keys(rows, key_names).append_column("row", pa.array(np.arange(rows.num_rows)))
+    kept = numbered.join(_keys(others, key_names), numbered.column_names[:-1], join_type="left anti", use_threads=False)
+    return rows.take(np.sort(kept["row"].to_numpy()))
+
+
+def rows_with_keys(rows: pa.Table, others: pa.Table, key_names: Sequence[str]) -> npt.NDArray[np.int64]:
+    """The numbers of the rows whose key is among those of `others`, in no order."""
+    numbered = _keys(rows, key_names).append_column("row", pa.array(np.arange(rows.num_rows)))
+    found = numbered.join(
+        _keys(others, key_names), numbered.column_names[:-1], join_type="left semi", use_threads=False
+    )
+    return np.asarray(found["row"])
+
+
+def in_key_order(rows: pa.Table, key_names: Sequence[str]) -> pa.Table:
+    if rows.num_rows < 2:
+        return rows
+    keys = _keys(rows, key_names)
+    return rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
+
+
+def is_in_key_order(rows: pa.Table, key_names: Sequence[str]) -> bool:
+    falls = False
+    for name in reversed(key_names):
+        earlier, later = rows[name][:-1], rows[name][1:]
+        falls = pc.or_(pc.greater(earlier, later), pc.and_(pc.equal(earlier, later), falls))
+    return not pc.any(falls).as_py()
+
+
+def _keys(rows: pa.Table, key_names: Sequence[str]) -> pa.Table:
+    # Renamed, because Arrow reads a dot in a name as a path.
+    return pa.table({f"part{index}": rows[name] for index, name in enumerate(key_names)})
+
+
+def cuts_passed(rows: pa.Table, cuts: Sequence[Key], schema: TableSchema) -> npt.NDArray[np.int64]:
+    """For each row, how many of the cuts are at or before its key. The key must be ordered."""
+    keys = _keys(rows, schema.key_names)
+    texts = [[cut[index] for cut in cuts] for index in range(len(schema.key))]
+    typed = [_parse(part, schema.lake_type(name)) for part, name in zip(texts, schema.key_names, strict=True)]
+    both = pa.concat_tables([pa.table(typed, schema=keys.schema), keys])
+    directions = ["descending" if part.descending else "ascending" for part in schema.key]
+    # The sort is stable, so a cut stays ahead of a key that equals it.
+    order = pc.sort_indices(both, list(zip(keys.column_names, directions, strict=True))).to_numpy()
+    passed = np.empty(both.num_rows, np.int64)
+    passed[order] = np.cumsum(order < len(cuts))
+    return passed[len(cuts) :]
+
+
+def _parse(texts: list[str], lake_type: str) -> pa.Array:
+    if lake_type == "binary":
+        return pa.array([bytes.fromhex(text) for text in texts], pa.binary())
+    values = pa.array(texts, pa.string())
+    if lake_type == "timestamp":
+        values = values.cast(pa.timestamp("us"))
+    return values.cast(arrow_type(lake_type))
+
+
+def lies_after(changes: pa.Table, positions: Sequence[Position], which: npt.ArrayLike = 0) -> npt.NDArray[np.bool_]:
+    """For each change, whether it lies after `positions[which]`."""
+    limits = np.array([(position.file, position.offset) for position in positions], np.int64)[np.asarray(which)]
+    files, offsets = changes[FILE].to_numpy(), changes[OFFSET].to_numpy()
+    return np.asarray((files > limits[..., 0]) | ((files == limits[..., 0]) & (offsets >= limits[..., 1])))

@@ -1,0 +1,1 @@
+"""Keeps two processes from running one job or writing one table."""

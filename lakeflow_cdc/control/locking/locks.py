@@ -1,0 +1,87 @@
+"""Who may write. File locks serve the jobs of one machine. Where the state is elsewhere, leases serve the rest."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from lakeflow_cdc.control.locking.file_lease import FileLease
+from lakeflow_cdc.control.locking.lease import Lease
+from lakeflow_cdc.control.locking.range_lock import RangeLock
+from lakeflow_cdc.control.locking.renewal import RenewedLease
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.storage.folder import Folder
+from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.meters import waiting
+
+
+@dataclass(frozen=True)
+class Locks:
+    folder: Path
+    state: Folder
+    cover_every_job: bool = True  # whether `named` and `table` also keep out jobs on other machines
+    _leases: list[RenewedLease] = field(default_factory=list, compare=False)  # those that are held through this
+
+    def named(self, name: str) -> BaseFileLock:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / f"{name}.lock")
+
+    def table(self, name: TableName) -> RangeLock:
+        """Held while writing to that table of the lake."""
+        self.require_leases()
+        return self._of_table(name)
+
+    def wait_for_table(self, name: TableName) -> None:
+        with self._of_table(name):
+            pass
+
+    def require_leases(self) -> None:
+        for lease in list(self._leases):
+            lease.require()
+
+    def _of_table(self, name: TableName) -> RangeLock:
+        byte = int.from_bytes(hashlib.sha256(str(name).encode()).digest()[:7])
+        return RangeLock(self.folder / "tables.lock", byte)
+
+    @contextmanager
+    def job(self, job: str, stop: Event, wait: bool = True) -> Iterator[bool]:
+        """Gives True once no other such job runs on this pipeline; False if `stop` is set first, or without `wait`.
+
+        Sets `stop` if the lease is lost.
+        """
+
+        def taken(attempt: Callable[[], bool]) -> bool:
+            if stop.is_set():
+                return False
+            if (at_once := attempt()) or not wait:
+                return at_once
+            log.info("Another %s is running on this pipeline; waiting for it to end", job)
+            with waiting():
+                while not stop.wait(0.5):
+                    if attempt():
+                        return True
+            return False
+
+        with ExitStack() as stack:
+            lock = self.named(job)
+            stack.callback(lock.release)
+            held = taken(lambda: _try_to_lock(lock))
+            if held and not self.cover_every_job:
+                lease = (FileLease if self.state.is_local else Lease)(self.state / "leases" / job, stop)
+                if held := taken(lease.try_to_take):
+                    stack.callback(lease.release)
+                    self._leases.append(lease)
+                    stack.callback(self._leases.remove, lease)
+            yield held
+
+
+def _try_to_lock(lock: BaseFileLock) -> bool:
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return False
+    return True

@@ -1,0 +1,84 @@
+"""A control table in which a write costs the rows that it changes.
+
+Each write has a `serial`, and of the rows with one key that with the highest counts. A write takes along the rows of
+the latest writes unless those are far more than its own, so that the table stays a few files.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Generic, TypeVar
+
+from lakeflow_cdc.control.tables.store import SERIAL, Record, Store
+
+FEW_ROWS = 32  # cost less than a file of their own
+MOST_PARTS = 50  # in a store that cannot remove one
+_FORMAT_VERSION = 2  # an earlier release would take any of a key's rows
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class _Contents(Generic[_Key]):
+    records: list[Record]  # as the store gave them
+    parts: dict[int, dict[_Key, Record]]  # by serial, the oldest first
+    latest: dict[_Key, Record]
+
+
+class KeyedTable(Generic[_Key]):
+    """The table has one writer at a time. An instance is not safe for threads."""
+
+    def __init__(self, store: Store, key_of: Callable[[Record], _Key]) -> None:
+        self._store, self._key_of = store, key_of
+        self._contents = _Contents[_Key]([], {}, {})
+
+    def read(self) -> Mapping[_Key, Record]:
+        """Returns the same object for as long as the table does not change."""
+        if (records := self._store.read()) is not self._contents.records:
+            self._contents = self._parsed(records)
+        return self._contents.latest
+
+    def overwrite(self, records: Sequence[Record]) -> Mapping[_Key, Record]:
+        """Returns what `read` will give."""
+        self._contents = self._parsed(self._store.write(list(records), "overwrite"))
+        return self._contents.latest
+
+    def put(self, changed: Mapping[_Key, Record], removed: Sequence[_Key] = ()) -> Mapping[_Key, Record]:
+        """Changes the rows of the last `read` in one commit, and returns what `read` will give."""
+        parts, latest = self._contents.parts, self._contents.latest
+        sizes, serials = [len(part) for part in parts.values()], list(parts)
+        count = 0 if removed else parts_to_keep(sizes, len(changed), self._store.can_remove_parts)
+        rows = {key: record for serial in serials[count:] for key, record in parts[serial].items()} | dict(changed)
+        for key in removed:
+            del rows[key]
+        serial = serials[-1] + 1 if count else 0
+        stamp = {"format_version": _FORMAT_VERSION, SERIAL: serial}
+        records = [record | stamp for record in rows.values()]
+        if not count:
+            return self.overwrite(records)
+        kept = {serial: parts[serial] for serial in serials[:count]}
+        earlier = list(chain.from_iterable(part.values() for part in kept.values()))
+        stored = self._store.add_part(records, earlier, first_removed=serials[count - 1] + 1)
+        part = dict(zip(rows, stored[len(earlier) :], strict=True))
+        self._contents = _Contents(stored, kept | {serial: part}, latest | part)
+        return self._contents.latest
+
+    def _parsed(self, records: list[Record]) -> _Contents[_Key]:
+        parts: dict[int, dict[_Key, Record]] = {}
+        for record in records:
+            parts.setdefault(record.get(SERIAL) or 0, {})[self._key_of(record)] = record
+        parts, latest = dict(sorted(parts.items())), dict[_Key, Record]()
+        for part in parts.values():
+            latest |= part
+        return _Contents(records, parts, latest)
+
+
+def parts_to_keep(sizes: Sequence[int], new_rows: int, can_remove_parts: bool) -> int:
+    """How many of the oldest parts a write leaves as they are. Each of them is over twice the size of the next."""
+    count, rows = len(sizes), new_rows
+    while count and sizes[count - 1] <= max(2 * rows, FEW_ROWS):
+        count -= 1
+        rows += sizes[count]
+    if can_remove_parts or not count:
+        return count
+    return len(sizes) if len(sizes) < MOST_PARTS else 0

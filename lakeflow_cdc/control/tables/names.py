@@ -1,0 +1,21 @@
+"""The names of the control tables in a catalog."""
+
+import hashlib
+import re
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.model.text.spark_sql import quote
+
+
+def table_name(pipeline: str, job: str) -> str:
+    """A catalog ignores case and allows few characters, yet two pipelines must not get one name."""
+    plain = re.sub(r"\W", "_", pipeline.lower())
+    unique = plain if plain == pipeline else f"{plain}_{hashlib.sha256(pipeline.encode()).hexdigest()[:8]}"
+    return f"_cdc_{unique}_{job}"
+
+
+def catalog_table(config: PipelineConfig, job: str) -> str | None:
+    """Its name in SQL. None if it is in a folder."""
+    if config.control_database is None:
+        return None
+    return ".".join(map(quote, (*config.control_database, table_name(config.name, job))))

@@ -1,0 +1,80 @@
+"""Replicates a throwaway shop under live writes, and asks the lake and MySQL the same question."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+from lakeflow_cdc.demo import shop
+from lakeflow_cdc.local.mysql import local_mysql
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.runtime.threads import in_background
+from lakeflow_cdc.telemetry.logs import log
+
+if TYPE_CHECKING:
+    from lakeflow_cdc.api import Pipeline
+
+_LIVE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Demo:
+    question: str
+    columns: list[str]
+    lake: list[tuple[Any, ...]]
+    mysql: list[tuple[Any, ...]]
+    transactions: int  # committed while the pipeline ran
+
+
+def run_demo(open_pipeline: "Callable[[dict[str, Any]], Pipeline]") -> Demo:
+    with tempfile.TemporaryDirectory(prefix="lakeflow-cdc-demo-") as work, local_mysql(Path(work) / "mysql") as server:
+        log.info("Filling a shop on a throwaway MySQL at 127.0.0.1:%d", server.port)
+        shop.create(server)
+        pipeline = open_pipeline(
+            {
+                "version": 1,
+                "name": "demo",
+                "sources": {"main": server.source("shop.*")},
+                "sink": {"format": "delta", "path": Path(work) / "lake"},
+                "snapshot": {"chunk_rows": 50_000},
+            }
+        )
+        closed, failed = Event(), Event()
+        with in_background([partial(shop.trade, server, closed), pipeline.run], failed) as (trading, _):
+            try:
+                log.info("Customers are ordering. Starting Kafka, Spark and the pipeline")
+                _watch(pipeline, failed, lambda states: set(states) == {"live"})
+                until = time.monotonic() + _LIVE_SECONDS
+                _watch(pipeline, failed, lambda _: time.monotonic() > until)
+                closed.set()
+                transactions = trading.result()
+                [(closed_at,)] = server.sql("SELECT UTC_TIMESTAMP(6)")
+                log.info("The shop has closed. Waiting for the lake to hold its last order")
+                _watch(pipeline, failed, lambda _: _is_complete(pipeline, closed_at))
+            finally:
+                closed.set()
+                pipeline.stop()
+        answer = pipeline.sql(shop.QUESTION)
+        assert isinstance(transactions, int)
+        lake = [tuple(row.values()) for row in answer.to_pylist()]
+        return Demo(shop.QUESTION, answer.column_names, lake, server.sql(shop.QUESTION), transactions)
+
+
+def _is_complete(pipeline: "Pipeline", moment: Any) -> bool:
+    times = [table.complete_through for table in pipeline.status().tables]
+    return all(through and through.replace(tzinfo=None) >= moment for through in times)
+
+
+def _watch(pipeline: "Pipeline", failed: Event, done: Callable[[list[str]], bool]) -> None:
+    while not failed.wait(3):
+        status = pipeline.status()
+        if status.stopped:
+            raise LakeflowError(f"{status.stopped[0].table} is stopped. {status.stopped[0].reason}")
+        if status.lag_seconds is not None:
+            log.info("%s", status.summary())
+        if done([table.state for table in status.tables]):
+            return

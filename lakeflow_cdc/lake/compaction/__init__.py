@@ -1,0 +1,1 @@
+"""Plans and runs the compaction of a table's files."""

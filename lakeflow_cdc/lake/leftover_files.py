@@ -1,0 +1,163 @@
+"""What a table's files still hold, whichever version they belong to, or none.
+
+A busy table has a version for each batch, and Delta refuses to travel to an old one. So the files are read as they are.
+"""
+
+import gzip
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lakeflow_cdc.compute.spark_frames import frame_of
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.config.values import S3_SCHEME
+from lakeflow_cdc.lake.files.parquet import FIELD_ID, batch_rows
+from lakeflow_cdc.lake.locations import FolderAt, as_ours, reach
+from lakeflow_cdc.lake.protocol import LakeTable
+from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.model.text.spark_sql import quote
+from lakeflow_cdc.storage.delta.log import DeltaLog
+from lakeflow_cdc.storage.folder import Folder
+from lakeflow_cdc.storage.s3.catalogs import warehouse_access
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+LACKING = "_cdc_lacking"  # the columns that a row's file does not have, or not in a type that fits
+_DELTA_NULL = "__HIVE_DEFAULT_PARTITION__"
+_FILES_PER_TASK = 32
+
+
+def folder_at(config: PipelineConfig, location: str) -> Folder:
+    """Returns the folder of a table in the sink, with the access that Spark has to it."""
+    if config.sink.catalog_properties and location.startswith(S3_SCHEME):
+        return Folder(location, warehouse_access(config.spark.conf, config.sink.catalog_properties))
+    return Folder.of(config, location)
+
+
+def every_row(table: LakeTable, columns: Sequence[Column], at: FolderAt) -> "DataFrame | None":
+    """Reads those columns of every file, and LACKING. Returns None if the files are out of reach.
+
+    A file that is unreadable gives one row that lacks all columns.
+    """
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    stored = table.stored_files()
+    if not (folder := reach(stored.location, at)) or folder.needs_spark:
+        return None
+    try:
+        if stored.paths is None:
+            names = [name for name in _files_in(folder) if name.endswith(".parquet") and "_change_data/" not in name]
+            identities = _delta_names(folder)
+        else:
+            inside = (as_ours(path).removeprefix(f"{folder.location}/") for path in stored.paths)
+            names, identities = list(inside), _iceberg_ids(folder, str(stored.metadata))
+    except Exception:  # a catalog may keep its files to itself, and each store has its own errors
+        return None
+    empty = table.read().limit(0).select(*(quote(column.name) for column in columns))
+    shape = empty.selectExpr("*", f"CAST(NULL AS array<string>) AS {LACKING}")
+    # Numbered, since Spark reads a dot in the name of an Arrow column as a path.
+    numbered = shape.toDF(*(f"c{index}" for index in range(len(shape.columns)))).schema
+    reader = _Reader(folder, [column.name for column in columns], identities, to_arrow_schema(numbered))
+    files = frame_of(empty.sparkSession, pa.table({"name": pa.array(names, pa.string())}))
+    return files.repartition(len(names) // _FILES_PER_TASK + 1).mapInArrow(reader, numbered).toDF(*shape.columns)
+
+
+def strays(table: LakeTable, at: FolderAt) -> list[str]:
+    """Returns the files in a table's folder that no version names, as a write that failed leaves them."""
+    if (used := table.files_in_use()) is None:
+        return []
+    names: list[str] = []
+    if table.location:
+        names += _files_in(at(table.location))
+    elif (folder := reach(table.stored_files().location, at)) and not folder.needs_spark:
+        with suppress(Exception):  # a catalog may keep its files to itself
+            names += _files_in(folder)
+    return [name for name in names if name.endswith((".parquet", ".avro")) and name.rpartition("/")[2] not in used]
+
+
+def remove_empty_folders(folder: Folder) -> None:
+    """Removes empty partition folders, since each has a value in its name."""
+    for path in sorted(Path(folder.location).rglob("*=*"), reverse=True) if folder.is_local else ():
+        with suppress(OSError):
+            path.rmdir()
+
+
+def _files_in(folder: Folder) -> Iterator[str]:
+    for name in folder.names():
+        if "." in name and "=" not in name:
+            yield name
+        elif name != "_delta_log":
+            yield from (f"{name}/{inner}" for inner in _files_in(folder / name))
+
+
+def _delta_names(folder: Folder) -> dict[str, str | bytes]:
+    if not (snapshot := DeltaLog(folder).snapshot()):
+        raise FileNotFoundError(f"{folder.location} has no log.")
+    return {
+        column["name"]: column["metadata"].get("delta.columnMapping.physicalName", column["name"])
+        for column in snapshot.columns
+    }
+
+
+def _iceberg_ids(folder: Folder, metadata_file: str) -> dict[str, str | bytes]:
+    with (folder / "metadata").open_file(name := metadata_file.rpartition("/")[2]) as file:
+        metadata = json.loads(gzip.decompress(file.read()) if ".gz." in name else file.read())
+    [schema] = (schema for schema in metadata["schemas"] if schema["schema-id"] == metadata["current-schema-id"])
+    return {field["name"]: str(field["id"]).encode() for field in schema["fields"]}
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Turns the names of files into their rows. It is sent to Spark's tasks."""
+
+    folder: Folder
+    columns: Sequence[str]
+    identities: Mapping[str, str | bytes]  # what the files know each column by: a name, or an id
+    shape: pa.Schema
+
+    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for name in (name for batch in batches for name in batch.column(0).to_pylist()):
+            try:
+                yield from self._rows(name)
+            except (OSError, pa.ArrowException) as error:
+                # One that has gone meanwhile holds nothing.
+                if not isinstance(error, FileNotFoundError) or name.startswith(("/", S3_SCHEME)):
+                    yield self._shaped({}, 1)
+
+    def _rows(self, name: str) -> Iterator[pa.RecordBatch]:
+        pairs = (map(unquote, part.split("=", 1)) for part in name.split("/")[:-1] if "=" in part)
+        partition: dict[str | bytes, str | None] = {key: None if text == _DELTA_NULL else text for key, text in pairs}
+        with self.folder.open_file(name) as source:
+            file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False)
+            stored_names = {
+                key: field.name
+                for field in file.schema_arrow
+                for key in (field.name, (field.metadata or {}).get(FIELD_ID))
+            }
+            wanted = {column: self.identities[column] for column in self.columns}
+            names = {column: stored_names[key] for column, key in wanted.items() if key in stored_names}
+            for rows in file.iter_batches(batch_rows(file.metadata), columns=list(names.values()), use_threads=False):
+                values = {
+                    column: pa.repeat(pa.scalar(partition[key], pa.string()), len(rows))
+                    for column, key in wanted.items()
+                    if key in partition
+                }
+                yield self._shaped(values | {column: rows[stored] for column, stored in names.items()}, len(rows))
+
+    def _shaped(self, values: Mapping[str, pa.Array], rows: int) -> pa.RecordBatch:
+        arrays, lacking = [], []
+        for column, kind in zip(self.columns, self.shape.types, strict=False):
+            try:
+                arrays.append(values[column].cast(kind))
+            except (KeyError, pa.ArrowException):
+                arrays.append(pa.nulls(rows, kind))
+                lacking.append(column)
+        return pa.record_batch([*arrays, pa.repeat(pa.scalar(lacking, self.shape.types[-1]), rows)], schema=self.shape)

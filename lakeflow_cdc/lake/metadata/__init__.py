@@ -1,0 +1,1 @@
+"""The metadata tables `_cdc_status` and `_cdc_commits`."""

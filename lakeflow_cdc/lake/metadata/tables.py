@@ -1,0 +1,159 @@
+"""`_cdc_status` and `_cdc_commits`: tables in the sink that tell any engine how far the others have come."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.lake.compaction.plan import THOROUGH
+from lakeflow_cdc.lake.compaction.run import Compaction
+from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
+from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS, find_cut, last_cut_number
+from lakeflow_cdc.lake.ownership import require_free
+from lakeflow_cdc.lake.protocol import Lake, LakeTable
+from lakeflow_cdc.lake.sql.table import OURS
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema, arrow_schema
+from lakeflow_cdc.model.stored import as_row, field_names, from_row, stored, stored_names
+from lakeflow_cdc.model.text.spark_sql import text
+from lakeflow_cdc.storage.folder import Folder
+
+STATUS, COMMITS, _PIPELINE = "_cdc_status", "_cdc_commits", "pipeline"
+_TYPES = dict.fromkeys(("complete_through", "updated_at"), "timestamp") | dict.fromkeys(("cut", "version"), "bigint")
+# A reader that is at work may still need a version that has just been replaced.
+_OLD_VERSIONS_KEPT = timedelta(hours=1)
+
+
+@stored("target state reason complete_through updated_at")
+@dataclass(frozen=True)
+class StatusRow:
+    target: str
+    state: str
+    reason: str | None
+    complete_through: datetime | None
+    updated_at: datetime
+
+
+@stored("cut target version source position complete_through content")
+@dataclass(frozen=True)
+class CommitRow:
+    """All rows of one cut have their source at one position."""
+
+    cut: int  # microseconds since 1970, by apply's clock
+    target: str
+    version: int
+    source: str
+    position: str
+    complete_through: datetime
+    content: str  # the same for two versions that differ only by maintenance
+
+
+@stored("cut target source")
+@dataclass(frozen=True)
+class Gone:
+    """The target is in no cut from this number on, until it is listed again. Its other columns are NULL."""
+
+    cut: int
+    target: str
+    source: str
+
+
+Row = CommitRow | Gone
+
+
+def cut_at(time: datetime) -> int:
+    return (time - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class MetadataTables:
+    """Pipelines that share a sink share these tables, each in a partition of its own."""
+
+    config: PipelineConfig
+    lake: Lake
+
+    def table(self, name: str) -> LakeTable:
+        catalog, database = self.config.control_database or (None, "")
+        if catalog != self.config.sink.catalog or not database:
+            database = "_cdc" if self.config.sink.catalog else ""
+        return self.lake.table(TableName(database, name))
+
+    def write_status(self, rows: Sequence[StatusRow]) -> None:
+        self._put(STATUS, StatusRow, rows, replace=True)
+
+    def add_commits(self, rows: Sequence[Row]) -> None:
+        self._put(COMMITS, CommitRow, rows, replace=False)
+
+    def latest_cut(
+        self, targets: Collection[TableName], since: datetime | None, as_of: datetime | None = None
+    ) -> Mapping[str, list[CommitRow]] | None:
+        """Returns the rows of the newest cut that has all of the targets, and whose versions have not been thinned."""
+        names, table = sorted({str(target) for target in targets}), self.table(COMMITS)
+        if not names or not table.exists():
+            return None
+        near = cut_at(as_of or datetime.now(UTC))
+        with suppress(OSError):  # a quiet pipeline's last cut may lie far back
+            near = min(near, last_cut_number(Folder.of(self.config, self.config.state_location)) or near)
+        oldest, newest = cut_at(since) if since else 0, cut_at(as_of) if as_of else None
+        find = partial(find_cut, table.read().where(self._own), names, oldest, newest, near)
+        rows, kept = find({}), self._kept_versions(targets)
+        if any(row["target"] in kept and row["version"] not in kept[row["target"]] for row in rows):
+            rows = find(kept)
+        found: dict[str, list[CommitRow]] = {}
+        for row in rows:
+            found.setdefault(row["target"], []).append(
+                from_row(CommitRow, row | {"complete_through": row["complete_through"].astimezone(UTC)})
+            )
+        return found or None
+
+    def _kept_versions(self, targets: Collection[TableName]) -> dict[str, set[int]]:
+        """Returns the versions of each target that may have been thinned."""
+        tables = {str(target): self.lake.table(target) for target in targets}
+        return {
+            name: table.versions()
+            for name, table in tables.items()
+            if isinstance(table, IcebergSqlTable) and table.exists()
+        }
+
+    def maintain(self, retain: timedelta) -> None:
+        commits, layout = self.table(COMMITS), Layout(partition_by=(Partition(_PIPELINE),))
+        if commits.exists():
+            self._expire_cuts(commits, cut_at(datetime.now(UTC) - retain))
+            by_cut = TableSchema((Column("cut", "bigint"),), (KeyPart("cut"),))
+            compaction = Compaction(TableName("", COMMITS), commits, by_cut, layout, THOROUGH).planned_for_spark()
+            if compaction.pieces:
+                commits.rewrite(compaction.pieces, by_cut, layout)
+            commits.optimize(by_cut, layout)
+        for table in (commits, self.table(STATUS)):
+            if table.exists():
+                table.expire(layout, _OLD_VERSIONS_KEPT)
+
+    def _expire_cuts(self, commits: LakeTable, oldest: int) -> None:
+        """The last cut before `oldest` was still the newest then. A short cut needs the rows since a full cut."""
+        is_short = f"target = {text(THE_OTHERS)}"
+        old = commits.read().where(f"{self._own} AND cut < {oldest} AND version IS NOT NULL")
+        [(last, short, full)] = old.selectExpr(
+            "MAX(cut)", f"MAX(IF({is_short}, cut, NULL))", f"MAX(IF({is_short}, version, NULL))"
+        ).collect()
+        if last is not None:
+            expired = f"{self._own} AND (cut < {full if short == last else last} OR {is_short} AND cut < {last})"
+            if not commits.read().where(expired).isEmpty():
+                commits.delete(expired)
+
+    @property
+    def _own(self) -> str:
+        return f"{_PIPELINE} = {text(self.config.name)}"
+
+    def _put(self, name: str, kind: type, rows: Sequence[StatusRow] | Sequence[Row], replace: bool) -> None:
+        if rows:
+            records: list[dict[str, Any]] = [{_PIPELINE: self.config.name} | as_row(row) for row in rows]
+            names = (_PIPELINE, *(stored_names(kind)[field] for field in field_names(kind)))
+            schema = arrow_schema(Column(column, _TYPES.get(column, "string")) for column in names)
+            require_free(table := self.table(name), OURS)
+            table.put(pa.Table.from_pylist(records, schema), _PIPELINE, replace)

@@ -1,0 +1,58 @@
+"""A Spark catalog that exists already, or that the pipeline file defines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from lakeflow_cdc.config.schema import CATALOG_CLASS
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError
+from lakeflow_cdc.model.spark_errors import spark_errors
+from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+@dataclass(frozen=True)
+class SparkCatalog:
+    name: str
+    properties: Mapping[str, str]  # empty if it exists already
+    spark: SparkSource
+    _defined_in: "WeakSet[SparkSession]" = field(default_factory=WeakSet, init=False, repr=False, compare=False)
+
+    def session(self) -> "SparkSession":
+        spark, prefix = self.spark(), f"spark.sql.catalog.{self.name}"
+        if not self.properties or spark in self._defined_in:
+            return spark
+        # The class goes last: from then on another thread may load the catalog.
+        for name in sorted(self.properties, key=lambda name: name == CATALOG_CLASS):
+            key = prefix if name == CATALOG_CLASS else f"{prefix}.{name}"
+            current = spark.conf.get(key, None)
+            if current is None:
+                spark.conf.set(key, self.properties[name])
+            elif current != self.properties[name]:
+                raise ConfigError(
+                    f"This Spark already has a catalog {self.name} with another `{name}`. "
+                    "Choose another `sink.catalog`, or leave out `catalog_properties`."
+                )
+        self._defined_in.add(spark)
+        return spark
+
+    def sql_name(self, *parts: str) -> str:
+        """A name that cannot be quoted is refused later, and until then must name no table."""
+        return ".".join(quote(part.replace("${", "@0024{")) for part in (self.name, *parts))
+
+    def problems(self) -> list[Problem]:
+        try:
+            with spark_errors():
+                self.session().sql(f"SHOW NAMESPACES IN {self.sql_name()}").collect()
+        except LakeflowError as error:
+            return [unreachable(self.name, error)]
+        return []
+
+
+def unreachable(catalog: str, error: Exception) -> Problem:
+    cause = f"Cannot list the catalog {catalog}: {str(error).strip().splitlines()[0]}"
+    return Problem("error", cause, "Check `sink.catalog` and `catalog_properties`, and the right to use the catalog.")

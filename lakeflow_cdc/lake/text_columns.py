@@ -1,0 +1,27 @@
+"""Gives a table the text columns that it lacks."""
+
+import uuid
+
+from lakeflow_cdc.lake.protocol import LakeTable
+from lakeflow_cdc.lake.schema_diff import SchemaDiff
+from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.schema.table import OWN_COLUMNS, TEXT_PREFIX, TableSchema
+from lakeflow_cdc.model.schema.target import find
+
+
+def add_text_columns(table: LakeTable, landed: TableSchema) -> None:
+    """Each goes after the column that it follows in `landed`. It writes no row, and is safe to repeat."""
+    held = tuple(column for column in table.columns() if not find(OWN_COLUMNS, column.name))
+    columns, place = list(held), 0
+    for column in landed.columns:
+        if same := find(columns, column.name):
+            place = columns.index(same) + 1
+        elif column.name.startswith(TEXT_PREFIX):
+            columns.insert(place, column)
+            place += 1
+    if len(columns) > len(held):
+        origins = tuple(Origin(column.name if column in held else None) for column in columns)
+        # With no key and no layout, the table's properties stay as they are.
+        change = SchemaDiff(TableSchema(held, ()), TableSchema(tuple(columns), ()), origins)
+        table.reshape(change, uuid.uuid4().hex, Layout())

@@ -1,0 +1,75 @@
+"""The least and greatest key of some changes, which lets a MERGE skip files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeflow_cdc.model.schema.table import OWN_PREFIX, TableSchema
+from lakeflow_cdc.model.text.spark_sql import literal, quote
+
+# By column. Numbers are themselves, dates are days and times are microseconds since 1970.
+Bounds = dict[str, tuple[int, int] | tuple[str, str]]
+# The same for a file, which may have bounds of bytes too.
+FileBounds = Mapping[str, tuple[int, int] | tuple[str, str] | tuple[bytes, bytes]]
+
+_LONGEST_TEXT = 200
+_COLUMNS_WITHOUT_A_KEY = 12
+
+
+def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
+    """Return the bounds of the key. With no key, every column helps to name a row, and the first few are taken."""
+    found: Bounds = {}
+    names = [name for name in rows.column_names if not name.startswith(OWN_PREFIX)]
+    for name in [name for name in key_names if name in names] or names[:_COLUMNS_WITHOUT_A_KEY]:
+        values = rows[name]
+        if values.null_count or not _has_ends(values):
+            continue
+        least, greatest = ends_of(pa.array(pc.min_max(values).values(), values.type))
+        if isinstance(least, int) or len(least) + len(greatest) <= _LONGEST_TEXT:
+            found[name] = (least, greatest)
+    return found
+
+
+def ends_of(values: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Return the values as `FileBounds` has them: None for NULL, and for each value of a type with no bounds."""
+    if not (_has_ends(values) or pa.types.is_binary(values.type)):
+        return [None] * len(values)
+    if pa.types.is_temporal(values.type):
+        values = values.cast(pa.int32() if pa.types.is_date(values.type) else pa.int64())
+    return [int(value) if isinstance(value, Decimal) else value for value in values.to_pylist()]
+
+
+def _has_ends(values: pa.Array | pa.ChunkedArray) -> bool:
+    kind = values.type
+    whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
+    return bool(whole or pa.types.is_temporal(kind) or pa.types.is_string(kind))
+
+
+def overlap(first: FileBounds, second: FileBounds) -> bool:
+    """Return whether a key can lie within both bounds. Python orders text as the lake does, by code point."""
+    pairs: Iterable[tuple[Any, Any]] = ((first[name], second[name]) for name in first.keys() & second.keys())
+    return all(left[0] <= right[1] and right[0] <= left[1] for left, right in pairs)
+
+
+def within(bounds: Bounds, schema: TableSchema, prefix: str = "") -> list[str]:
+    """Return SQL conditions on the columns that name a row. As literals, they let Spark skip other files."""
+    conditions = []
+    for name in schema.key_names or [column.name for column in schema.columns]:
+        if name in bounds:
+            least, greatest = (literal(end, schema.lake_type(name)) for end in bounds[name])
+            conditions.append(f"{prefix}{quote(name)} >= {least} AND {prefix}{quote(name)} <= {greatest}")
+    return conditions
+
+
+def widest(several: Iterable[Bounds]) -> Bounds:
+    """Return bounds that hold all of these. A column is bounded only if it is in every one."""
+    first, *others = several
+    found: Bounds = {}
+    for name in first:
+        if all(name in other for other in others):
+            ends = sorted(end for bounds in (first, *others) for end in bounds[name])
+            found[name] = (ends[0], ends[-1])  # type: ignore[assignment]  # one column has one type
+    return found

@@ -1,0 +1,48 @@
+"""DDL that a landed table can follow with no new read of the source."""
+
+from dataclasses import dataclass
+
+from lakeflow_cdc.model.log.deletions import Deletion
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.model.stored import stored
+
+
+@stored("column value withheld")
+@dataclass(frozen=True)
+class Origin:
+    """What the rows that were there before the DDL hold in a column after it."""
+
+    column: str | None = None  # the values of this earlier column
+    value: str | None = None  # else this one: a number in decimal, a time in ISO form and UTC, bytes in hex
+    withheld: bool = False  # there is a value, but capture hides the column
+
+
+@stored("position table schema origins before rows reprinted deleted")
+@dataclass(frozen=True)
+class Alteration:
+    position: Position
+    table: TableName
+    schema: TableSchema | None = None  # None if it is unchanged
+    origins: tuple[Origin, ...] | None = None  # one for each column of `schema`. None if no row remains.
+    before: str | None = None  # the fingerprint of the columns that `origins` name
+    rows: int | None = None  # how many a tool copied, where it made the change through a shadow table
+    reprinted: tuple[str, ...] = ()  # the earlier columns in which an impossible date may now read otherwise
+    deleted: Deletion | None = None  # the rows that it removes. It then changes nothing else, and has no `origins`.
+
+    @property
+    def empties(self) -> bool:
+        return self.origins is None and self.deleted is None
+
+    def bears_on(self, earlier: TableSchema) -> bool:
+        """Not if all that it may change are texts, and the table keeps none of those."""
+        if not self.reprinted or self.rows is not None or set(self.reprinted) & set(earlier.texts):
+            return True
+        return (self.schema, self.origins) != (earlier, tuple(Origin(column.name) for column in earlier.columns))
+
+    def keeps_key(self, earlier: TableSchema) -> bool:
+        if self.schema is None or self.origins is None:
+            return True
+        origins = {column.name: origin.column for column, origin in zip(self.schema.columns, self.origins, strict=True)}
+        return {origins[name] for name in self.schema.key_names} == set(earlier.key_names)

@@ -1,0 +1,124 @@
+"""What a source's log says."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+import pyarrow as pa
+
+from lakeflow_cdc.model.log.cascades import Cause
+from lakeflow_cdc.model.log.derivations import Derivation
+from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.stored import stored
+
+# With `_cdc_op` and `_cdc_committed_at`, the columns that follow a table's own in a batch of changes:
+# the start of the change's transaction, and a number that rises through the transaction.
+FILE, OFFSET, SEQUENCE = "_cdc_file", "_cdc_offset", "_cdc_sequence"
+
+# An update is two rows: BEFORE, then UPDATE. Taking BEFORE as a delete makes a key change need no case of its own.
+READ, INSERT, UPDATE, DELETE, BEFORE = "r", "c", "u", "d", "b"
+REMOVALS = (DELETE, BEFORE)
+
+# Where a feed left values out: for each image, the columns that hold what the row held before.
+UNCHANGED = "_cdc_unchanged"
+UNCHANGED_FIELD = pa.field(UNCHANGED, pa.list_(pa.string()))
+# Whether no image of a batch lacks a value, only old images do, or new ones too.
+Lacking = Literal["", "old", "new"]
+
+# In a batch of actions, two structs of the parent's columns. NEW is null for a delete.
+OLD, NEW = "_cdc_old", "_cdc_new"
+
+# By table, what the source needs to read its part of the log, in a form that only the source knows.
+Definitions = Mapping[TableName, str]
+
+# The table has other rows; another table has taken its name; or none has its name now.
+GapKind = Literal["recopy", "replaced", "dropped"]
+
+# Field metadata on a column that is still in the source's form, to be decoded only if the change survives.
+ENCODING = b"lakeflow-cdc.encoding"
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Row images of one table and one shape, in the log's order.
+
+    Last come the text columns that these rows need. They are no part of the fingerprint.
+    """
+
+    table: TableName
+    fingerprint: str
+    key_names: tuple[str, ...]  # as far as it is known; it only chooses the bounds
+    rows: pa.Table
+    zero_dates: Counter[str] = field(default_factory=Counter)  # by column, the values that became NULL
+    hidden: str = ""  # if any of the table's columns is hidden, one of `masks.LETTERS` for each
+    key_id: str | None = None  # of the hashes among them
+    declared: Declared | None = None
+
+
+@dataclass(frozen=True)
+class Actions:
+    """Changes to a parent table that set off cascades which the log leaves out."""
+
+    cause: Cause
+    rows: pa.Table  # OLD, NEW, the commit time, FILE, OFFSET and SEQUENCE
+
+
+@stored("position reason database table kind cascades direct children")
+@dataclass(frozen=True)
+class Gap:
+    """A transaction that changed tables in a way that its rows do not tell."""
+
+    position: Position
+    reason: str
+    database: str | None = None  # None is any
+    table: str | None = None
+    kind: GapKind = "recopy"
+    cascades: bool = True  # whether it may also have changed the tables that refer to these
+    direct: bool = True  # if not, it is only the cascades that are not told
+    children: tuple[TableName, ...] | None = None  # the other tables that those cascades reach, for subscribers
+
+    def touches(self, name: TableName) -> bool:
+        return reaches(self.database, self.table, name)
+
+
+def reaches(database: str | None, table: str | None, name: TableName) -> bool:
+    return database in (None, name.database) and table in (None, name.table)
+
+
+@stored("position time reach text")
+@dataclass(frozen=True)
+class Ddl:
+    """A statement, for those who subscribe. Apply goes by the alterations and gaps that were made of it."""
+
+    position: Position
+    time: datetime
+    reach: tuple[tuple[str, str | None], ...]  # databases and tables. None is any.
+    text: str | None  # None if it may tell what a rule hides
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of the log: whole transactions, or a part of a single large one."""
+
+    changes: tuple[Changes, ...]
+    gaps: tuple[Gap, ...]
+    end: Cursor
+    complete_through: datetime | None  # by the source's clock; None if not yet known
+    actions: tuple[Actions, ...] = ()
+    definitions: Mapping[TableName, str | None] = field(default_factory=dict)  # those that changed; None is gone
+    watched: Mapping[TableName, Position] = field(default_factory=dict)  # tables whose actions begin here, and where
+    alterations: tuple[Alteration, ...] = ()  # of one statement, which has the segment to itself
+    precedes_ddl: bool = False  # so a table must be able to stand exactly at its end
+    statements: tuple[Ddl, ...] = ()
+    held: Mapping[TableName, str] = field(default_factory=dict)  # tables whose changes are kept back, and why
+    derivations: tuple[Derivation, ...] = ()  # of any tables. They come with their statement's rows, or before them.
+
+    @property
+    def has_news(self) -> bool:
+        ddl = self.alterations or self.statements or self.precedes_ddl
+        return any((self.changes, self.gaps, self.actions, self.watched, ddl))

@@ -1,0 +1,113 @@
+"""Names of tables, and sets of them."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from lakeflow_cdc.model.stored import stored
+from lakeflow_cdc.model.text.globs import glob_matches
+
+REJECTS = "_cdc_rejects"
+# The tables that gh-ost and pt-online-schema-change work in.
+_SCRATCH = re.compile(r"_.+_(gho|ghc|ghk|del|new|old)", re.S)
+
+
+@stored("database table")
+@dataclass(frozen=True, order=True)
+class TableName:
+    database: str
+    table: str
+
+    def __str__(self) -> str:
+        return f"{self.database}.{self.table}"
+
+    def __repr__(self) -> str:
+        """Spelt out, since a view stores a digest of it."""
+        return f"TableName(database={self.database!r}, table={self.table!r})"
+
+    @property
+    def is_scratch(self) -> bool:
+        return bool(_SCRATCH.fullmatch(self.table))
+
+    @property
+    def quoted(self) -> str:
+        """As a glob that matches this table alone, and as a text that no other table has."""
+        parts = (self.database, self.table)
+        return ".".join(f"`{one.replace('`', '``')}`" if set(one) & set(".`*?[") else one for one in parts)
+
+
+@stored("source name")
+@dataclass(frozen=True, order=True)
+class SourceTable:
+    source: str
+    name: TableName
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+
+@stored("table target")
+@dataclass(frozen=True, order=True)
+class Route:
+    """One source table on its way into one target. It is copied, followed and stopped on its own."""
+
+    table: SourceTable
+    target: TableName
+
+    def __hash__(self) -> int:
+        """In one call, since a batch looks each route up many times, and the generated method would take four."""
+        name, target = self.table.name, self.target
+        return hash((self.table.source, name.database, name.table, target.database, target.table))
+
+    def __str__(self) -> str:
+        return str(self.table) if self.target == self.table.name else f"{self.table} -> {self.target}"
+
+    @property
+    def label(self) -> str:
+        """Its table, for people."""
+        return f"{self.table.source}.{self.table}"
+
+
+@stored("include exclude")
+@dataclass(frozen=True)
+class Selection:
+    """Globs over `database.table`. One that ends in `*` leaves out the scratch tables of schema change tools."""
+
+    include: tuple[str, ...]
+    exclude: tuple[str, ...] = ()
+
+    def __contains__(self, name: TableName) -> bool:
+        return self._included.match(name, by_last_star=not name.is_scratch) and not self._excluded.match(name)
+
+    def passes_over(self, name: TableName) -> bool:
+        """Whether it is left out only because of its name's likeness to a scratch table's."""
+        return name not in self and self._included.match(name) and not self._excluded.match(name)
+
+    @cached_property
+    def _included(self) -> "_Globs":
+        return _Globs(self.include)
+
+    @cached_property
+    def _excluded(self) -> "_Globs":
+        return _Globs(self.exclude)
+
+    @classmethod
+    def only(cls, name: TableName) -> "Selection":
+        return cls((name.quoted,))
+
+
+def rejects_of(source: str) -> TableName:
+    """Where a feed's unreadable messages land. No rule applies to it."""
+    return TableName(source, REJECTS)
+
+
+class _Globs:
+    """Plain names are looked up, since a list may have thousands, and apply asks for each table at each heartbeat."""
+
+    def __init__(self, globs: tuple[str, ...]) -> None:
+        self._patterns = [glob for glob in globs if set(glob) & set("`*?[")]
+        self._names = set(globs) - set(self._patterns)
+
+    def match(self, name: TableName, by_last_star: bool = True) -> bool:
+        patterns = (glob for glob in self._patterns if by_last_star or not glob.endswith("*"))
+        return str(name) in self._names or any(glob_matches(glob, name.database, name.table) for glob in patterns)

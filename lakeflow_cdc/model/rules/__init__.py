@@ -1,0 +1,1 @@
+"""The rules of one route, after the pipeline file has been resolved."""

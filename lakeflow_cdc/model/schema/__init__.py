@@ -1,0 +1,1 @@
+"""The columns and keys of source tables and targets."""

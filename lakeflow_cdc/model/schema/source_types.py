@@ -1,0 +1,90 @@
+"""A table as its source declares it. The lake's types tell less: TIME, ENUM and JSON all land as strings."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+import pyarrow as pa
+
+from lakeflow_cdc.model.schema.table import Generated
+
+TEXTS = {"char", "varchar", "tinytext", "text", "mediumtext", "longtext"}
+BINARIES = {"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"}
+SPATIAL = {"geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon"}
+SPATIAL |= {"geomcollection", "geometrycollection"}
+
+_METADATA = b"lakeflow-cdc.declared"
+_TEXT = r"'(?:[^']|'')*'"
+_FORM = re.compile(rf"(\w[\w\s]*+)(?:\(((?:{_TEXT}|[^()'])*)\))?((?:[\w\s]|\(\d+\))*?)(\[\])?", re.S)
+_OF_LAKE = {"bool": "bit(1)", "int32": "int", "int64": "bigint", "date32[day]": "date", "binary": "longblob"}
+_OF_LAKE |= {"timestamp[us]": "datetime(6)", "timestamp[us, tz=UTC]": "timestamp(6)", "string": "longtext"}
+
+
+@dataclass(frozen=True)
+class SqlType:
+    kind: str
+    size: int | None = None  # a length, a number's digits, or a time's digits after the point
+    scale: int | None = None
+    labels: tuple[str, ...] = ()  # of an ENUM or SET
+    unsigned: bool = False
+    zerofill: bool = False
+    required: bool = False
+    array: bool = False
+
+    @staticmethod
+    @lru_cache(4096)
+    def parse(text: str) -> "SqlType":
+        if not (found := _FORM.fullmatch(text.strip())):
+            raise ValueError(f"{text!r} is not a column type. Write it as in SQL, such as decimal(10,2)")
+        inner, words = found[2] or "", " ".join(re.sub(r"\(\d+\)", "", f"{found[1]} {found[3]}").lower().split())
+        labels = tuple(one[1:-1].replace("''", "'") for one in re.findall(_TEXT, inner))
+        size, scale, *_ = [*map(int, re.findall(r"-?\d+", "" if labels else inner)), None, None]
+        kind = re.sub(r" (unsigned|signed|zerofill|not null|null|identity|(character set|collate) \w+)\b", "", words)
+        zerofill = " zerofill" in words
+        unsigned, required = zerofill or " unsigned" in words, " not null" in words
+        return SqlType(kind, size, scale, labels, unsigned, zerofill, required, bool(found[4]))
+
+    def __str__(self) -> str:
+        parts = ["'" + one.replace("'", "''") + "'" for one in self.labels]
+        parts += [str(one) for one in (self.size, self.scale) if one is not None]
+        flags = " unsigned" * self.unsigned + " zerofill" * self.zerofill + " not null" * self.required
+        return self.kind + (f"({','.join(parts)})" if parts else "") + flags + "[]" * self.array
+
+    @classmethod
+    def holding(cls, kind: pa.DataType) -> "SqlType":
+        """The MySQL type that lands as that, for a column of which no more is known."""
+        if pa.types.is_decimal(kind):
+            return cls("decimal", kind.precision, kind.scale)
+        return cls.parse("vector" if pa.types.is_list(kind) else _OF_LAKE.get(str(kind), str(kind)))
+
+
+@dataclass(frozen=True)
+class Declared:
+    key: tuple[str, ...] = ()
+    types: Mapping[str, SqlType] = field(default_factory=dict)  # as MySQL spells them
+    generated: Generated = ()  # for capture alone, so no message carries it
+
+    def without(self, names: Iterable[str]) -> "Declared":
+        hidden = set(names)
+        return replace(self, types={name: kind for name, kind in self.types.items() if name not in hidden})
+
+    def completed(self, fields: Iterable[pa.Field]) -> "Declared":
+        """For exactly these columns."""
+        return replace(self, types={one.name: self.types.get(one.name) or SqlType.holding(one.type) for one in fields})
+
+    def attached(self, rows: pa.Table) -> pa.Table:
+        return rows.replace_schema_metadata({_METADATA: self._text})
+
+    @cached_property
+    def _text(self) -> str:
+        content = {"key": self.key, "types": {name: str(kind) for name, kind in self.types.items()}}
+        return json.dumps(content, separators=(",", ":"))
+
+    @classmethod
+    def of(cls, rows: pa.Table) -> "Declared | None":
+        if not (text := (rows.schema.metadata or {}).get(_METADATA)):
+            return None
+        content = json.loads(text)
+        return cls(tuple(content["key"]), {name: SqlType.parse(kind) for name, kind in content["types"].items()})

@@ -1,0 +1,302 @@
+"""All that the control tables say of a route, and what follows from that."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Literal
+
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.chunks import Copy, Succession
+from lakeflow_cdc.model.state.failures import Failures
+from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to, as_applied, is_live
+
+State = Literal["copying", "live", "recopying", "stopped"]
+RECOPIES_A_DAY, MOST_RESTARTS = 3, 10
+ASKED, REPLACED = "A new copy was asked for.", "A new table has taken its name."
+START_OVER = "Give it another `target`, or remove the table from the lake to start it over."
+PARTIAL = (
+    "It is partial: it began with no copy, so it has only the rows that have changed since. "
+    "Run `resnapshot` for the others; for a feed, land a new snapshot of the connector's under a new source name."
+)
+_RESUME = "Run `resume` to have it copied again."
+
+
+@dataclass(frozen=True)
+class Requests:
+    """What people have asked for, by the id of the copy that they meant. So a request lapses with its copy."""
+
+    recopies: frozenset[str] = frozenset()
+    resumes: Mapping[str, int] = field(default_factory=dict)
+    erasures: Mapping[TableName, datetime] = field(default_factory=dict)  # the last of each target
+    repairs: Mapping[str, int] = field(default_factory=dict)
+    accepted_losses: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class RouteState:
+    rule: TableRule | None  # as the pipeline file has it now. None if the file no longer has the route.
+    copy: Copy | None = None  # with what DDL has made of it
+    applied: Applied | None = None  # None until the copy is finished
+    halt: Halt | None = None
+    refused: str | None = None
+    asked: bool = False  # for a new copy
+    shown_through: datetime | None = None  # how complete the table is that readers see
+    erased_at: datetime | None = None  # of its target
+    repairs: int = 0
+    is_partial: bool = False  # it began with no rows, and has only those that have changed since
+    accepts_loss: bool = False  # of its target
+    is_leaving: bool = False  # its rows are to leave its target, and then the snapshot job forgets it
+    failures: Failures | None = None  # of the job whose turn it is. A stop by them leaves `is_going` true.
+
+    @classmethod
+    def of(cls, rule: TableRule | None, known: Copied, recorded: Applied | None, requests: Requests) -> "RouteState":
+        copy = known.copy
+        if copy is None:
+            return cls(rule, refused=known.refused)
+        if rule and copy.rule.expressions:
+            copy = copy.with_rule(copy.rule.unsealed(copy.id, rule))
+        applied = applied_to(copy, recorded) if copy.finished else None
+        halts = (halt for halt in (known.halt, applied and applied.halt) if halt)
+        halt = next(
+            (found for found in halts if found.kind != "stop" or found.resumes >= requests.resumes.get(copy.id, 0)),
+            None,
+        )
+        is_leaving = False
+        if known.halt and known.halt.kind == "remove":
+            is_leaving, halt = True, _answer(copy, recorded, requests) or known.halt
+        shown = applied or (recorded if copy.succession.has_earlier_rows else None)
+        copy = as_applied(copy, applied) if applied else copy
+        through = shown.complete_through if shown else None
+        return cls(
+            rule and rule.for_table(copy.schema),
+            copy,
+            applied,
+            halt,
+            known.refused,
+            copy.id in requests.recopies and not is_leaving,
+            through,
+            requests.erasures.get(copy.route.target),
+            requests.repairs.get(copy.id, 0),
+            is_partial=known.is_partial,
+            accepts_loss=copy.id in requests.accepted_losses,
+            is_leaving=is_leaving,
+        )
+
+    @property
+    def has_left(self) -> bool:
+        """Whether the source has lost the table."""
+        return bool(self.halt and self.halt.kind in ("dropped", "gone", "removed"))
+
+    @property
+    def is_removed(self) -> bool:
+        """Whether apply has let go of it, and has taken its rows out of a merged target."""
+        return bool(self.halt and self.halt.kind == "removed")
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.has_left and not (self.refused or self.is_stranded)
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether it has left rows in a merged target, and no copy can bring them under its new rules."""
+        return bool(self.has_left and self.copy and self.copy.landing.merged and self.is_housed and self.rule_change)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether maintenance may run. An unfinished copy has uncommitted files, and commit notes that it may need."""
+        return (
+            bool(self.applied)
+            and not (self.is_staged or self.rule_change)
+            and (not self.halt or self.halt.kind in ("stop", "gone"))
+        )
+
+    @property
+    def is_staged(self) -> bool:
+        return bool(self.copy and self.copy.staging and (self.applied is None or self.applied.replaces))
+
+    @property
+    def is_housed(self) -> bool:
+        """Whether this route has rows in its target, and not only in a staging table."""
+        return bool(self.copy and (self.copy.succession.continues or not self.is_staged))
+
+    @cached_property
+    def is_going(self) -> bool:
+        """Whether the jobs go on with its copy."""
+        return bool(self.rule and self.copy) and not (self.halt or self.refused or self.rule_change)
+
+    def is_due(self, now: datetime) -> bool:
+        """Whether the route may be tried, which it may not during the pause after a failure."""
+        return not self.failures or self.failures.is_due(now)
+
+    @cached_property
+    def rule_change(self) -> str | None:
+        if not (self.rule and self.copy) or self.is_leaving:
+            return None
+        keys = self.rule.changes_from(self.copy.rule, self.copy.schema)
+        return f"Its rules have changed since its copy: {', '.join(f'`{key}`' for key in keys)}." if keys else None
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether the rows that its target keeps would break its rules, whatever a new copy added."""
+        if not (self.rule and self.copy and self.copy.landing.home and self.is_housed) or self.is_leaving:
+            return False
+        now, then = self.rule, self.copy.rule
+        hides = now.hides_more_than(then, self.copy.schema)
+        return self.is_stranded or now.mode != then.mode or (then.keeps_past and hides)
+
+    def has_lost_its_past(self, owner: str | None) -> bool:
+        """Whether the route's past is gone, given the owner that its target has now."""
+        return bool(self.copy and self.copy.rule.keeps_past and self.is_housed and owner != self.copy.owner)
+
+    @property
+    def may_lose_past(self) -> bool:
+        """Whether a person has accepted that, or was told to remove the table."""
+        return self.accepts_loss or self.is_blocked or START_OVER in (self.refused or "")
+
+    @cached_property
+    def held_back(self) -> str | None:
+        """Why the new copy that it needs waits for a person."""
+        copy, halt, change = self.copy, self.halt, self.rule_change
+        if self.is_stranded:
+            return f"{change} The source no longer has it. Put them back, or remove its rows with `on_drop: drop`."
+        if self.is_blocked:
+            return f"{change} The rows that its target keeps do not follow them. {START_OVER}"
+        if not copy or not self.rule or self.asked or self.is_leaving:
+            return None
+        if change and copy.landing.home and self.is_housed:
+            rest = "past as it is" if copy.rule.keeps_past else "other tables as they are"
+            return f"{change} A new copy leaves the target's {rest}. {_RESUME}"
+        reason = change or (halt.reason if halt and halt.kind != "stop" else None)
+        if not reason:
+            return None
+        if not copy.finished:
+            tired = not change and copy.succession.restarts + 1 >= MOST_RESTARTS
+            return f"{reason} Its copy has been voided {MOST_RESTARTS} times in a row. {_RESUME}" if tired else None
+        if self.rule.asks_before_recopy:
+            return f"{reason} It needs a new copy, and its rule has `on_recopy: stop`. {_RESUME}"
+        if change or not halt or halt.kind != "recopy":
+            return None
+        recent = [time for time in copy.succession.recopies if not halt.at or time > halt.at - timedelta(days=1)]
+        if len(recent) >= RECOPIES_A_DAY:
+            return f"{reason} It has been copied again {RECOPIES_A_DAY} times in a day. Remove the cause. {_RESUME}"
+        return None
+
+    @property
+    def needs_copy(self) -> bool:
+        """Whether the route needs a new copy, provided that the source has its table."""
+        if self.is_leaving:
+            return False
+        outdated = bool(self.rule_change or (self.halt and self.halt.kind != "stop"))
+        return not self.held_back and (not self.copy or self.asked or bool(self.refused) or outdated)
+
+    @property
+    def awaits_snapshot(self) -> bool:
+        kind = self.halt.kind if self.halt else None
+        return not self.refused and kind != "gone" and (kind in ("dropped", "removed") or self.needs_copy)
+
+    @cached_property
+    def state(self) -> tuple[State, str | None]:
+        if reason := self.held_back or self.refused:
+            return "stopped", reason
+        if reason := ASKED if self.asked else self.rule_change:
+            return "recopying", reason
+        if self.failures and self.failures.is_stopped and (not self.halt or self.halt.kind == "remove"):
+            return "stopped", self.failures.reason
+        if self.halt:
+            return "stopped" if self.halt.kind == "stop" else "recopying", self.halt.reason
+        if self.applied and self.applied.held:
+            return "stopped", self.applied.held
+        assert self.copy
+        if self.is_staged and self.copy.succession.has_earlier_rows:
+            return "recopying", self.copy.succession.reason
+        return "live" if self.applied and is_live(self.copy, self.applied) else "copying", None
+
+    def successor(self, cause: str, now: datetime) -> tuple[int, Succession]:
+        """The number of the next copy, and why there is one. `cause` serves if the route state itself has none."""
+        copy, wish = self.copy, ASKED if self.asked else self.rule_change
+        halt = None if wish else self.halt
+        if copy is None:
+            return 1, Succession()
+        if halt and halt.kind in ("replaced", "dropped", "gone"):  # another table, which has had no copy yet
+            return 1, Succession(REPLACED)
+        number, earlier = copy.number + copy.finished, copy.succession
+        if not halt or halt.kind == "stop":
+            return number, Succession(wish or cause)
+        if not copy.finished:
+            return number, Succession(halt.reason, recopies=earlier.recopies, restarts=earlier.restarts + 1)
+        return number, Succession(halt.reason, recopies=(*earlier.recopies, now)[-RECOPIES_A_DAY:])
+
+
+def _answer(copy: Copy, recorded: Applied | None, requests: Requests) -> Halt | None:
+    """What apply has said to a `remove`. Its halts from before that no longer count."""
+    halt = recorded.halt if recorded and recorded.copy_id == copy.id else None
+    if halt and halt.kind == "unremoved" and halt.resumes >= requests.resumes.get(copy.id, 0):
+        return replace(halt, kind="stop")
+    return halt if halt and halt.kind == "removed" else None
+
+
+RouteStates = Mapping[Route, RouteState]
+
+
+def without_superseded(route_states: RouteStates) -> dict[Route, RouteState]:
+    """The rows of a renamed shard belong to its new name, once the copy under that name is in the target."""
+    copies = (
+        route_state.copy
+        for route_state in route_states.values()
+        if route_state.copy and route_state.copy.succession.supersedes and not route_state.is_staged
+    )
+    superseded = {copy_id for copy in copies for copy_id in copy.succession.supersedes}
+    return {
+        route: route_state
+        for route, route_state in route_states.items()
+        if not (route_state.copy and route_state.copy.id in superseded)
+    }
+
+
+def followed(route_states: RouteStates) -> list[tuple[Copy, Applied]]:
+    """Returns the finished copies that are not halted, each with its record.
+
+    A copy gets the mask that the pipeline file has now, which may say more about columns that are yet to come.
+    """
+    copies = []
+    for route_state in route_states.values():
+        rule, copy, applied = route_state.rule, route_state.copy, route_state.applied
+        if route_state.is_going and rule and copy and applied:
+            copies.append((copy.with_mask(rule.mask), replace(applied, halt=None) if applied.halt else applied))
+    return copies
+
+
+def by_target(route_states: RouteStates) -> dict[TableName, dict[Route, RouteState]]:
+    grouped: dict[TableName, dict[Route, RouteState]] = {}
+    for route, route_state in route_states.items():
+        grouped.setdefault(route.target, {})[route] = route_state
+    return grouped
+
+
+def live_targets(route_states: RouteStates) -> dict[TableName, dict[Route, Applied]]:
+    """Returns the targets whose routes are all live. A route that the source has lost does not count."""
+    routes: dict[TableName, dict[Route, Applied]] = {}
+    lagging = set()
+    for route, route_state in route_states.items():
+        if route_state.applied and route_state.state[0] == "live":
+            routes.setdefault(route.target, {})[route] = route_state.applied
+        elif not route_state.is_dropped:
+            lagging.add(route.target)
+    return {target: of_target for target, of_target in routes.items() if target not in lagging}
+
+
+def contents(route_states: RouteStates) -> dict[TableName, str]:
+    """For each target, a digest that changes whenever its rows do, and not when maintenance only moves them."""
+    marks: dict[TableName, list[object]] = {}
+    for route, route_state in sorted(route_states.items()):
+        if route_state.copy:
+            changed, erased = (
+                route_state.applied and route_state.applied.changed,
+                route_state.erased_at and route_state.erased_at.timestamp(),
+            )
+            mark = None if route_state.is_removed else (route_state.copy.id, str(changed), erased, route_state.repairs)
+            marks.setdefault(route.target, []).append(mark)
+    return {target: hashlib.sha256(repr(of_target).encode()).hexdigest()[:16] for target, of_target in marks.items()}

@@ -1,0 +1,1 @@
+"""Quoting and matching of names and values, for SQL, YAML, globs and terminals."""

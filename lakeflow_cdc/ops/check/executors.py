@@ -1,0 +1,49 @@
+"""What a cluster's executors lack. Their network and their Python need not be the driver's."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+
+import pyarrow as pa
+
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.spark_errors import spark_errors
+from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.topic.client import Topic
+
+_TASKS = 4
+_OPEN_THE_WAY = "Let the workers reach it as the driver does, at an address that is not loopback."
+
+
+def executor_problems(spark: SparkSource, sources: Mapping[str, Source], topics: Sequence[Topic]) -> list[Problem]:
+    """Give only the sources and topics that the driver can use."""
+    try:
+        session = spark()
+    except LakeflowError as error:
+        return [Problem("error", str(error), "")]
+    attempt = partial(_attempt, sources, topics)
+    try:
+        with spark_errors():
+            tasks = session.range(_TASKS, numPartitions=_TASKS)
+            found = tasks.mapInArrow(attempt, "severity string, cause string, fix string").collect()
+    except LakeflowError as error:
+        fix = "Install lakeflow-cdc, at the driver's version, into the Python of every worker."
+        return [Problem("error", f"An executor cannot run a task. {error}", fix)]
+    return list(dict.fromkeys(Problem(*row) for row in found))
+
+
+def _attempt(
+    sources: Mapping[str, Source], topics: Sequence[Topic], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    for _ in batches:
+        causes = [problem.cause for topic in topics for problem in topic.problems()]
+        for source in sources.values():
+            try:
+                with source.connect():
+                    pass
+            except LakeflowError as error:
+                causes.append(str(error))
+        for cause in causes:
+            yield pa.RecordBatch.from_pylist([asdict(Problem("error", f"On an executor: {cause}", _OPEN_THE_WAY))])

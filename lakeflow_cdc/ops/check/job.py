@@ -1,0 +1,253 @@
+"""Finds what would keep a pipeline, or one of its tables, from working. It leaves nothing changed."""
+
+import importlib.util
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.ownership import require_free, require_own, view_owner
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError, TableError
+from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.model.spark_errors import spark_errors
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.text.spark_sql import SparkSource, constant, quote
+from lakeflow_cdc.ops.check.executors import executor_problems
+from lakeflow_cdc.publish.views import require_landed_inputs
+from lakeflow_cdc.rules.routing import layout_of, routes_of, rule_of
+from lakeflow_cdc.rules.unmatched import hiding_keys, misses, problems_of
+from lakeflow_cdc.snapshot.begin.target_assignment import Admission
+from lakeflow_cdc.snapshot.faults import reading_from
+from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.storage.folder import Folder
+from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.topic.client import Topic
+
+_RECOPY = "Run `resnapshot` on it."
+_IF_MENDED = "None is needed if you have done that: the next run tries again."
+_DELTA_ON_S3 = Problem(
+    "warning",
+    "Open-source Delta on S3 can lose commits if two Spark drivers write one table at a time.",
+    "Let only this pipeline write its tables. Its own jobs take turns.",
+)
+
+
+@dataclass(frozen=True)
+class Destination:
+    source: str
+    table: str
+    target: str
+    location: str  # a folder, or a name in a catalog
+
+
+@dataclass(frozen=True)
+class Check:
+    problems: tuple[Problem, ...]
+    routes: tuple[Destination, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(problem.severity == "warning" for problem in self.problems)
+
+
+def check(
+    config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource, own_spark: bool, on_cluster: bool
+) -> Check:
+    of_sources = {name: source.problems() for name, source in sources.items()}
+    of_lake = lake_problems(config, spark, own_spark)
+    of_kafka = kafka_problems(config, on_cluster)
+    problems = [problem for found in of_sources.values() for problem in found] + of_kafka + of_lake
+    usable = {name: sources[name] for name, found in of_sources.items() if not any(one.is_fatal for one in found)}
+    problems += [problem for source in usable.values() for problem in source.failover_problems()]
+    has_lake = not any(problem.is_fatal for problem in of_lake)
+    if on_cluster and has_lake:
+        problems += executor_problems(spark, usable, [] if of_kafka else _topics(config))
+    outcomes = list(_tables(config, usable, spark)) if has_lake else []
+    problems += [outcome for outcome in outcomes if isinstance(outcome, Problem)]
+    return Check(tuple(problems), tuple(outcome for outcome in outcomes if isinstance(outcome, Destination)))
+
+
+def _topics(config: PipelineConfig) -> list[Topic]:
+    servers = config.kafka.bootstrap_servers
+    return [Topic.of(config, name, servers) for name in config.sources] if servers else []
+
+
+def kafka_problems(config: PipelineConfig, on_cluster: bool) -> list[Problem]:
+    if topics := _topics(config):
+        return list(dict.fromkeys(one for topic in topics for one in topic.problems()))
+    if on_cluster:
+        cause = "The embedded broker listens on loopback, where a Spark on other machines cannot reach it."
+    elif not config.state_is_on_a_disk:
+        cause = "The embedded broker keeps its data with the state, so that must be on a local disk."
+    else:
+        return []
+    return [Problem("error", cause, "Set `kafka.bootstrap_servers`.")]
+
+
+def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -> list[Problem]:
+    """`own_spark` says that the product would have to start one."""
+    if own_spark and not importlib.util.find_spec("pyspark"):
+        return [Problem("error", "pyspark is not installed.", "Install lakeflow-cdc with its `spark` extra.")]
+    catalogs = {config.sink.catalog, config.control_database and config.control_database[0]}
+    if own_spark and "spark_catalog" in catalogs and config.spark.conf.get("spark.sql.catalogImplementation") != "hive":
+        cause = (
+            "The catalog spark_catalog of a Spark that lakeflow-cdc starts forgets its tables when the command ends."
+        )
+        fix = "Give it a metastore: set `spark.sql.catalogImplementation: hive` and its address under `spark.conf`."
+        return [Problem("error", cause, fix)]
+    try:
+        _, folder = (
+            Folder.of(config, place) for place in (config.sink_location, config.state or config.state_location)
+        )
+    except ConfigError as error:
+        return [_problem("error", "", str(error), "")]
+    if folder.needs_spark and not config.state:
+        return folder.problems("state")
+    state = folder.problems("state") if config.state else []
+    return open_lake(config, spark).problems() + state + ([_DELTA_ON_S3] if config.is_delta_on_s3 else [])
+
+
+def _tables(
+    config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource
+) -> Iterator[Destination | Problem]:
+    lake = open_lake(config, spark)
+    route_states = open_control(config, lake.session, rule_of).all_route_states()
+    schemas: dict[SourceTable, TableSchema | None] = {}
+    with ExitStack() as stack:
+        sessions = {name: stack.enter_context(source.connect()) for name, source in sources.items()}
+        catalog = {
+            SourceTable(source, name): columns
+            for source, one in (sessions.items() if config.rules or hiding_keys(config) else ())
+            for name, columns in one.catalog().items()
+        }
+        for source in sessions.keys() - {route.table.source for route in route_states}:
+            try:
+                sessions[source].start_position()
+            except SourceError as error:
+                yield _problem("error", "", str(error), "")
+        for table in (SourceTable(source, name) for source, one in sessions.items() for name in one.tables()):
+            session, is_feed = sessions[table.source], table.source in config.feeds
+            try:
+                failpoint("check.table", table=table)
+                with nullcontext() if is_feed else reading_from(sources[table.source], session):
+                    reader = session.table(table.name)
+                    warnings = reader.warnings()
+            except Exception as error:
+                schemas[table] = None
+                yield _table_problem(config, table, error)
+            else:
+                schemas[table] = reader.schema
+                yield from warnings
+                yield from _unlanded_ancestors(config, table, reader.schema)
+    admission = Admission(
+        config, lake, [route for table in schemas for route in routes_of(config, table)], route_states
+    )
+    copies, warned = [], set[TableName]()
+    for route in admission.in_order():
+        if schema := schemas[route.table]:
+            target = lake.table(route.target)
+            try:
+                failpoint("check.target", table=route)
+                yield from (replace(one, cause=f"{route}: {one.cause}") for one in target.write_problems())
+                copies.append(copy := _as_it_lands(admission, route, schema))
+                if route.target not in warned and (warning := _layout_warning(admission, copy)):
+                    warned.add(route.target)
+                    yield replace(warning, cause=f"{route.target}: {warning.cause}")
+            except Exception as error:
+                yield _table_problem(config, route, error)
+                continue
+            if change := admission.route_state(route).rule_change:
+                yield Problem("warning", f"{route}: {change}", "None is needed: the next run copies it again.")
+            elif refused := admission.route_state(route).refused:  # its cause is mended, or only the jobs can see it
+                yield Problem("warning", f"{route}: The last snapshot refused it. {refused}", _IF_MENDED)
+            yield Destination(route.table.source, str(route.table), str(route.target), target.place)
+    if len(sources) == len(config.sources):
+        # A feed is only sampled, so a rule that hides nothing may yet match.
+        yield from problems_of(
+            misses(config, catalog), lambda miss: miss.is_error and bool(miss.key or not config.feeds)
+        )
+        yield from _view_problems(config, lake, copies)
+
+
+def _problem(severity: Literal["error", "table"], subject: str, message: str, otherwise: str) -> Problem:
+    """A message's last sentence is its remedy."""
+    cause, _, fix = message.rpartition(". ")
+    return Problem(severity, f"{subject}{cause}.", fix) if cause else Problem(severity, subject + fix, otherwise)
+
+
+def _table_problem(config: PipelineConfig, table: object, error: Exception) -> Problem:
+    """Raises an error that is not the table's."""
+    if isinstance(error, ConfigError) or blame(error) != "table":
+        raise error
+    if isinstance(error, TableError):
+        return _problem("table", f"{table}: ", str(error), "Exclude it.")
+    log.debug("Cannot look at %s:", table, exc_info=error)
+    cause = config.redacted(cause_of(error))
+    return Problem("table", f"{table}: It cannot be looked at: {cause}", remedy_for(cause))
+
+
+def _as_it_lands(admission: Admission, route: Route, schema: TableSchema) -> Copy:
+    route_state, target = admission.route_state(route), admission.lake.table(route.target)
+    copy = route_state.copy
+    if not copy or route_state.needs_copy or admission.has_lost_its_target(route) or admission.is_crowded(route):
+        return admission.admit(Copy(route, "", 1, schema, "", 0, 0))
+    if route_state.state[0] == "stopped":
+        raise TableError(route_state.state[1])
+    if not route_state.is_staged:
+        require_own(target, copy.owner)
+        if damage := target.damage():
+            raise TableError(f"It cannot be read. {damage} Restore that, or run `resnapshot` on it.")
+        if not target.is_arranged_as(layout_of(admission.config, route)):
+            raise TableError(f"Its `partition_by` or `cluster_by` is not the one that it was copied with. {_RECOPY}")
+    return copy
+
+
+def _layout_warning(admission: Admission, copy: Copy) -> Problem | None:
+    """A target keeps what it lacks through a new copy."""
+    target = admission.lake.table(copy.route.target)
+    if copy.rule.mode == "append" or not target.exists():
+        return None
+    return target.layout_warning(layout_of(admission.config, copy.route))
+
+
+def _view_problems(config: PipelineConfig, lake: Lake, copies: Sequence[Copy]) -> Iterator[Problem]:
+    columns: dict[TableName, dict[str, str]] = {}
+    for copy in copies if config.views else ():
+        for one in copy.shape.stored.landed_columns:
+            columns.setdefault(copy.route.target, {})[one.name.casefold()] = (
+                f"{constant(None, one.lake_type)} AS {quote(one.name)}"
+            )
+    for view in config.views:
+        from lakeflow_cdc.lake.sql.query import Query  # its parser is slow to import
+
+        try:
+            with spark_errors():
+                query = Query.parse(view.sql, [*columns, *(other.name for other in config.views)])
+                require_landed_inputs(query, config)
+                require_free(lake.table(view.name), view_owner(config.name))
+                names = (
+                    lake.session()
+                    .sql(query.resolved(lambda name: f"(SELECT {', '.join(columns[name].values())})"))
+                    .columns
+                )
+            if len({name.casefold() for name in names}) < len(names):
+                raise LakeflowError("Two of its columns have one name.")
+        except LakeflowError as error:
+            yield Problem("table", f"{view.origin}: {str(error).partition(' SQLSTATE')[0]}", "Correct the view.")
+        except Exception as error:
+            yield _table_problem(config, view.origin, error)
+
+
+def _unlanded_ancestors(config: PipelineConfig, table: SourceTable, schema: TableSchema) -> Iterator[Problem]:
+    for middle in sorted({key.table for key in schema.foreign_keys}):
+        if not config.includes(SourceTable(table.source, middle)):
+            cause = f"Cascades may reach {table} through {middle}, which is not included, and cannot then be followed."
+            yield Problem("warning", cause, f"Include {middle}.")

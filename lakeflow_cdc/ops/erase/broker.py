@@ -1,0 +1,114 @@
+"""Removes the changes that every table and consumer has had from the embedded broker, whose data is in the state."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.local.broker import embedded_broker
+from lakeflow_cdc.model.errors import TransientError
+from lakeflow_cdc.model.state.progress import is_live
+from lakeflow_cdc.topic import clearing
+from lakeflow_cdc.topic.client import Topic
+
+_CAPTURE_SECONDS = 5  # in which one that runs sends a heartbeat
+_READER_SECONDS, _REMOVAL_SECONDS = 60, 45
+_SEGMENT_MS = 24 * 3600 * 1000  # as the topic is made with
+
+
+def has_embedded_broker(config: PipelineConfig) -> bool:
+    return not config.kafka.bootstrap_servers and (config.local_folder / "kafka" / "data").exists()
+
+
+def clear_broker(config: PipelineConfig, control: Control, sources: Collection[str]) -> tuple[bool, list[str]]:
+    """Return whether the changes of those sources are gone, and what is left."""
+    folder, own = config.local_folder, f"{config.kafka.topic_prefix}.{config.name}."
+    with embedded_broker(folder / "kafka", folder / "logs" / "kafka.log") as broker:
+        topics = {one: replace(Topic.of(config, one, broker.address), auth=broker.auth) for one in sorted(sources)}
+        names = clearing.topic_names(next(iter(topics.values())))
+        of_sources = {f"{own}{source}.{kind}" for source in config.sources for kind in ("changes", "positions")}
+        consumers = [name for name in names if name.startswith(f"{own}consumer.") and name not in of_sources]
+        clearings = (_Clearing(config, control, source, topic, consumers) for source, topic in topics.items())
+        left = [note for one in clearings if one.topic.name in names and (note := one.run())]
+    others = ", ".join(name for name in names if not name.startswith(own))
+    return not left, left + [f"These topics of the embedded broker are left as they are: {others}."] * bool(others)
+
+
+@dataclass(frozen=True)
+class _Clearing:
+    config: PipelineConfig
+    control: Control
+    source: str
+    topic: Topic
+    consumers: Collection[str]  # their topics
+
+    def run(self) -> str | None:
+        """Return why changes are left."""
+        if self.source in self.config.feeds:
+            return f"{self.topic.name} keeps its changes, since a feed's new copy is made from them."
+        is_running = self._end_segment(end := self.topic.offsets().stop)
+        cut = min(start for start in self._segments() if start >= end)
+        if not _comes(lambda: self._is_passed(cut), _READER_SECONDS * is_running):
+            behind = ", ".join(self._behind(cut))
+            return f"The embedded broker keeps its changes for {behind}. Erase again when they have caught up."
+        clearing.drop_before(self.topic, max(cut, self.topic.offsets().start))
+        if not _comes(lambda: min(self._segments()) >= cut, _REMOVAL_SECONDS):
+            return "The embedded broker has dropped its changes, and removes their files within 5 minutes of running."
+        return None
+
+    def _segments(self) -> list[int]:
+        """The offsets at which its files begin, also those that are about to be removed."""
+        folder = self.config.local_folder / "kafka" / "data" / f"{self.topic.name}-0"
+        return [int(file.name.partition(".")[0]) for file in folder.glob("*.log*")]
+
+    def _end_segment(self, end: int) -> bool:
+        """Has one begin at `end` or later. Return whether a capture is writing."""
+
+        def has_ended() -> bool:
+            return max(self._segments()) >= end
+
+        def ends_at_a_write() -> bool:
+            if not has_ended():
+                clearing.append_unseen(self.topic)
+            return has_ended()
+
+        try:
+            clearing.configure(self.topic, {"segment.ms": 1, "file.delete.delay.ms": 1000})
+            # A write of our own could come between the messages of one of capture's transactions.
+            is_running = _comes(lambda: self.topic.offsets().stop > end and has_ended(), _CAPTURE_SECONDS)
+            if not _comes(ends_at_a_write, _REMOVAL_SECONDS):
+                raise TransientError(f"The embedded broker did not end a segment of {self.topic.name}. Erase again.")
+        finally:
+            clearing.configure(self.topic, {"segment.ms": _SEGMENT_MS})
+        return is_running
+
+    def _is_passed(self, cut: int) -> bool:
+        if is_needed := any(self._behind(cut)):
+            self.control.hurry.ask()
+        return not is_needed
+
+    def _behind(self, cut: int) -> Iterator[str]:
+        """The tables and consumers that still need a message before that offset."""
+
+        def needs(offset: int, is_between_groups: bool) -> bool:
+            if offset >= cut or not is_between_groups:
+                return offset < cut
+            return bool((group := self.topic.first_group(offset)) and group[0] < cut)
+
+        for route, one in self.control.route_states().items():
+            if route.table.source == self.source and one.copy and (not one.halt or one.halt.kind == "stop"):
+                live = bool(one.applied and is_live(one.copy, one.applied))  # it has had the heartbeat at its offset
+                if needs((one.applied or one.copy).topic_offset + live, live):
+                    yield str(route)
+        for name in self.consumers:
+            saved = clearing.bookmarks_in(self.topic, name)
+            if (at := saved and saved.sources.get(self.source)) and needs(at.offset, bool(at.after and not at.index)):
+                yield f"the consumer {name.partition('.consumer.')[2]}"
+
+
+def _comes(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return met

@@ -1,0 +1,231 @@
+"""`erase`: removes all that the lake and the state still hold of rows that the source has deleted.
+
+Each stage ends for all targets before the next begins: find the rows, remove them from each past, and remove the old
+versions. So for as long as a past has any, the keys that lead to them are still there, and a second run ends the work.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from threading import Event
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.apply.merge import modes
+from lakeflow_cdc.config.rules import ViewConfig
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control, open_control
+from lakeflow_cdc.lake import leftover_files, open_lake
+from lakeflow_cdc.lake.ownership import require_own, view_owner
+from lakeflow_cdc.lake.protocol import Lake, LakeTable
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.log.segment import DELETE
+from lakeflow_cdc.model.names import TableName, rejects_of
+from lakeflow_cdc.model.schema.table import OP
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.route_state import RouteStates
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.ops.erase import reach, state
+from lakeflow_cdc.ops.erase.broker import clear_broker, has_embedded_broker
+from lakeflow_cdc.ops.erase.results import Erased, Erasure
+from lakeflow_cdc.ops.erase.search import Search, Searched
+from lakeflow_cdc.ops.exclusive import between_batches, require_copied
+from lakeflow_cdc.ops.resnapshot import named
+from lakeflow_cdc.publish.query_reader import Reader
+from lakeflow_cdc.publish.views import Views
+from lakeflow_cdc.rules.routing import rule_of
+from lakeflow_cdc.storage.folder import Folder
+from lakeflow_cdc.telemetry.failpoints import failpoint
+
+
+def erase(config: PipelineConfig, spark: SparkSource, table: str, where: str, dry_run: bool = False) -> Erasure:
+    lake = open_lake(config, spark)
+    control = open_control(config, lake.session, rule_of)
+    copies = [one.copy for one in control.all_route_states().values() if one.copy]
+    targets = {route.target for route in named([table], [copy.route for copy in copies])}
+    eraser = _Eraser(config, lake, control, targets, {copy.route.target for copy in reach.reached(copies, targets)})
+    for target in filter(eraser.is_landed, targets):  # so that a condition which fits only one changes nothing
+        _ = lake.table(target).read().where(F.expr(where)).schema
+    return eraser.rehearse(where) if dry_run else eraser.erase(where)
+
+
+@dataclass(frozen=True)
+class _Finding:
+    target: Searched
+    detached: DataFrame | None
+    report: Erased
+
+
+@dataclass(frozen=True)
+class _Eraser:
+    config: PipelineConfig
+    lake: Lake
+    control: Control
+    named: Collection[TableName]
+    targets: Collection[TableName]  # with their children
+
+    def is_landed(self, target: TableName) -> bool:
+        return self.lake.table(target).exists()
+
+    def rehearse(self, where: str) -> Erasure:
+        route_states = self.control.all_route_states()
+        require_copied(one for route, one in route_states.items() if route.target in self.targets)
+        copies = self._copies(route_states)
+        found = [
+            _leaving(one.report, one.target.table.purge_limits()) for one in self._find(copies, route_states, where)
+        ]
+        views = (Erased(view.target, 0, 0, tuple(self.lake.table(view.name).purge_limits())) for view in self._views())
+        left = (*self._out_of_reach(copies, route_states), *state.control_limits(self.config))
+        dropped = tuple(str(copy.route) for copy in self._staged(copies, route_states))
+        return Erasure((*found, *views), self._kafka_keeps_until(copies), left, dropped, dry_run=True)
+
+    def erase(self, where: str) -> Erasure:
+        config, lake, control = self.config, self.lake, self.control
+        with ExitStack() as stack:
+            # On one machine, the lock of each table is enough.
+            if not (
+                control.locks.cover_every_job or stack.enter_context(control.locks.job("maintain", Event(), False))
+            ):
+                raise LakeflowError("Maintenance is running, and its files would be removed. Erase when it has ended.")
+            stack.enter_context(between_batches(config, lake, control, sorted(self.targets)))
+            copies = self._copies(route_states := control.all_route_states())
+            findings, left = self._find(copies, route_states, where), list(self._out_of_reach(copies, route_states))
+            control.requests.record(
+                (one.copy, "erase") for one in route_states.values() if one.copy and self._has(one.copy)
+            )
+            left += stack.enter_context(state.control_cleared(config, lake, control, [copy.route for copy in copies]))
+            for finding in findings:
+                self._remove_rows(finding)
+            dropped = tuple(str(copy.route) for copy in self._staged(copies, route_states))
+            self._drop_staging(copies, route_states)
+            state.forget_cascades(control, copies, route_states)
+            done = [_leaving(one.report, self._purge(one.target.copies[0].route.target)) for one in findings]
+        views = self._views()
+        done += map(self._refresh, views)
+        left += state.clear_status(config, lake, control, [*self.targets, *(view.name for view in views)], self._folder)
+        is_cleared, until = False, self._kafka_keeps_until(copies)
+        if has_embedded_broker(config):
+            is_cleared, in_broker = clear_broker(config, control, {copy.table.source for copy in copies})
+            left, until = left + in_broker, datetime.now(UTC) if is_cleared else until
+        return Erasure(tuple(done), until, (*left, *state.clear_logs(config)), dropped, is_cleared)
+
+    def _has(self, copy: Copy) -> bool:
+        return copy.route.target in self.targets
+
+    def _copies(self, route_states: RouteStates) -> list[Copy]:
+        return reach.reached(
+            [one.copy for one in route_states.values() if one.copy and self._has(one.copy)], self.named
+        )
+
+    def _find(self, copies: Sequence[Copy], route_states: RouteStates, where: str) -> list[_Finding]:
+        landed = set(filter(self.is_landed, self.targets))
+        for name in landed:
+            housed = (one.copy for route, one in route_states.items() if route.target == name)
+            require_own(self.lake.table(name), *(owner for copy in housed if copy for owner in copy.owners))
+        searched = [copy for copy in copies if copy.route.target in landed]
+        dropped = [copy for copy in searched if route_states[copy.route].is_dropped]
+        search, findings = Search(self.lake, searched, dropped, landed & set(self.named), where, self._folder), []
+        for name, target in search.targets.items():
+            if name not in self.named and target.still_in_source:
+                _require_caught_up(target.copies, copies, route_states)
+            detached = search.detached(target)
+            left = (*target.left, *(note for one in target.copies for note in self._kept_for(one, route_states)))
+            counts = target.deleted, 0 if detached is None else detached.count()
+            report = Erased(str(name), target.past.count(), target.still_in_source, left, *counts)
+            findings.append(_Finding(target, detached, report))
+        return findings
+
+    def _kept_for(self, copy: Copy, route_states: RouteStates) -> Iterator[str]:
+        yield from state.cascades_left(self.control, copy, route_states)
+        if not copy.finished and copy.chunks:
+            yield "The control table keeps the keys at the edges of its chunks, for its stopped copy to go on from."
+
+    def _out_of_reach(self, copies: Sequence[Copy], route_states: RouteStates) -> Iterator[str]:
+        tables = {copy.table for copy in copies}
+        for route in (route for route in route_states if route.table in tables and route.target not in self.targets):
+            yield f"{route.table} also lands in {route.target}, which is left as it is. Erase it too."
+        for copy in copies:
+            if copy.staging and not self._may_drop_staging(copy, route_states) and self.is_landed(copy.staging):
+                yield f"{self.lake.table(copy.staging).place} keeps a stopped copy, which a feed may not make again."
+        for source in sorted({copy.table.source for copy in copies} & self.config.feeds.keys()):
+            yield f"The topics that the feed {source} reads are left as they are."
+            if self.is_landed(rejects := rejects_of(source)) and rejects not in self.targets:
+                yield f"{rejects} keeps the messages that could not be read, and is left as it is."
+        if not self.config.state_is_on_a_disk:
+            yield "A job that starts its own Spark on another machine keeps its logs/spark.log there. Empty it."
+
+    def _remove_rows(self, finding: _Finding) -> None:
+        target, shape = finding.target, finding.target.shape
+        failpoint("erase.remove_rows", table=target.copies[0].route.target)
+        with self.control.locks.table(target.copies[0].route.target):
+            if finding.detached is not None and finding.report.detached:
+                target.table.merge(modes.aligned(finding.detached, shape.stored), shape.stored, {}, deletes=False)
+            if finding.report.rows:
+                target.table.merge(modes.aligned(target.gone.withColumn(OP, F.lit(DELETE)), shape.rows), shape.rows, {})
+
+    def _may_drop_staging(self, copy: Copy, route_states: RouteStates) -> bool:
+        return not (route_states[copy.route].is_staged and copy.table.source in self.config.feeds)
+
+    def _staged(self, copies: Sequence[Copy], route_states: RouteStates) -> list[Copy]:
+        stopped = (
+            one for one in copies if route_states[one.route].is_staged and self._may_drop_staging(one, route_states)
+        )
+        return [copy for copy in stopped if self.is_landed(copy.filled)]
+
+    def _drop_staging(self, copies: Sequence[Copy], route_states: RouteStates) -> None:
+        """Of a stopped copy, which is then begun again; or one that a crash has left."""
+        for copy in copies:
+            if copy.staging and self._may_drop_staging(copy, route_states):
+                with self.control.locks.table(copy.staging):
+                    self.lake.table(copy.staging).drop()
+
+    def _purge(self, name: TableName) -> list[str]:
+        table = self.lake.table(name)
+        with self.control.locks.table(name):
+            return [*table.purge(), *self._sweep(table)]
+
+    def _sweep(self, table: LakeTable) -> list[str]:
+        strays = leftover_files.strays(table, self._folder)
+        if table.location is None:  # a catalog's own maintenance may be writing them
+            note = f"Files in its folder that no version names, as a failed write leaves them: {len(strays):,}."
+            return [f"{note} `maintain` removes them once they are older than its `retain`."] * bool(strays)
+        self._folder(table.location).delete_files(strays)
+        leftover_files.remove_empty_folders(self._folder(table.location))
+        return []
+
+    def _views(self) -> list[ViewConfig]:
+        reader, owner = Reader(self.config, self.lake, self.control), view_owner(self.config.name)
+        ours = (view for view in self.config.views if self.lake.table(view.name).owner() == owner)
+        return [view for view in ours if reader.parse(view.sql).tables & set(self.targets)]
+
+    def _refresh(self, view: ViewConfig) -> Erased:
+        reason = Views(self.config, self.lake, self.control).refresh(view).reason
+        return Erased(
+            view.target, 0, 0, (*self._purge(view.name), *[f"It could not be refreshed. {reason}"] * bool(reason))
+        )
+
+    def _kafka_keeps_until(self, copies: Sequence[Copy]) -> datetime | None:
+        seconds = [copy.retention_seconds for copy in copies]
+        longest = None if None in seconds else timedelta(seconds=max(filter(None, seconds), default=0))
+        return None if (retention := self.config.kafka.retention or longest) is None else datetime.now(UTC) + retention
+
+    def _folder(self, location: str) -> Folder:
+        return leftover_files.folder_at(self.config, location)
+
+
+def _leaving(report: Erased, left: Sequence[str]) -> Erased:
+    return replace(report, left=(*report.left, *left))
+
+
+def _require_caught_up(children: Sequence[Copy], copies: Sequence[Copy], route_states: RouteStates) -> None:
+    """Once the parent's old versions are gone, nothing would lead to the rows that the child has yet to lose."""
+    for child in (one for one in children if route_states[one.route].is_going):
+        for parent in (one for one in copies if one.table in reach.ancestors(child)):
+            own, its = route_states[child.route].applied, route_states[parent.route].applied
+            if own and its and own.position < its.position:
+                raise LakeflowError(
+                    f"{child.route} has not yet followed the deletes in {parent.route}. "
+                    "Let the pipeline catch up, and erase again."
+                )

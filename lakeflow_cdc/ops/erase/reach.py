@@ -1,0 +1,58 @@
+"""Which targets an erasure reaches, and by which foreign keys."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.names import SourceTable, TableName
+from lakeflow_cdc.model.schema.target import find
+from lakeflow_cdc.model.state.chunks import Copy
+
+
+@dataclass(frozen=True)
+class Link:
+    """One foreign key, from a route of the child to a route of the parent."""
+
+    key: ForeignKey
+    child: Copy
+    parent: Copy
+
+    @property
+    def can_be_followed(self) -> bool:
+        """Whether both land their columns alike."""
+        return all(
+            find(self.child.masked.columns, own)
+            and find(self.parent.masked.columns, theirs)
+            and self.child.rule.mask.hiding(own) == self.parent.rule.mask.hiding(theirs)
+            for own, theirs in zip(self.key.columns, self.key.parent_columns, strict=True)
+        )
+
+
+def ancestors(copy: Copy) -> set[SourceTable]:
+    return {SourceTable(copy.table.source, name) for name in copy.schema.ancestors}
+
+
+def reached(copies: Sequence[Copy], targets: Collection[TableName]) -> list[Copy]:
+    """The routes of those targets, and of every table that a delete in them can cascade into."""
+    tables = {copy.table for copy in copies if copy.route.target in targets}
+    return [copy for copy in copies if copy.route.target in targets or ancestors(copy) & tables]
+
+
+def links(copies: Sequence[Copy]) -> list[Link]:
+    found = (Link(key, child, parent) for child in copies for key, parent in _parents(child, copies))
+    return [link for link in found if link.can_be_followed]
+
+
+def out_of_sight(copy: Copy, copies: Sequence[Copy]) -> list[TableName]:
+    """Its parents that an erasure passes through, but whose keys the lake cannot compare with its own."""
+    tables = {one.table.name for one in copies if one.table.source == copy.table.source}
+    followed = {key for key, parent in _parents(copy, copies) if Link(key, copy, parent).can_be_followed}
+    while more := {key.table for key in copy.schema.foreign_keys if key.parent in tables} - tables:
+        tables |= more
+    own = copy.schema.own_foreign_keys(copy.table.name)
+    return sorted({key.parent for key in own if key.parent in tables and key not in followed})
+
+
+def _parents(child: Copy, copies: Sequence[Copy]) -> list[tuple[ForeignKey, Copy]]:
+    keys = child.schema.own_foreign_keys(child.table.name)
+    return [(key, one) for key in keys for one in copies if one.table == SourceTable(child.table.source, key.parent)]

@@ -1,0 +1,80 @@
+"""`resnapshot` and `resume`. They record a request, and the jobs act on it."""
+
+from collections.abc import Collection, Sequence
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.tables.requests import Kind
+from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.errors import ConfigError
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.text.globs import glob_matches
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.rules.matching import names_table
+from lakeflow_cdc.rules.routing import rule_of
+from lakeflow_cdc.telemetry.logs import log
+
+_MOST_NAMED = 20
+
+
+def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Sequence[str]) -> None:
+    lake = open_lake(config, spark)
+    control = open_control(config, lake.session, rule_of)
+    route_states = {route: one for route, one in control.route_states().items() if not one.is_dropped}
+    requests: list[tuple[Copy, Kind]] = []
+    lost: set[TableName] = set()
+    for route in named(names, route_states):
+        route_state = route_states[route]
+        if kind == "resnapshot" and route.table.source in config.feeds:
+            raise ConfigError(
+                f"{route} comes from a feed, which has no table to read. Have its connector send a snapshot."
+            )
+        if route.target in lost:
+            continue
+        if kind == "resume" and route_state.copy and _has_lost_its_past(route_state, lake):
+            log.warning("%s starts over, with no past", route.target)
+            lost.add(route.target)
+        elif route_state.applied and route_state.applied.held:
+            log.warning("%s stays stopped until capture starts again. %s", route, route_state.applied.held)
+        elif route_state.is_blocked:
+            log.warning("%s stays stopped. %s", route, route_state.held_back)
+        elif route_state.copy and (kind == "resnapshot" or route_state.held_back):
+            requests.append((route_state.copy, "resnapshot"))
+        elif route_state.copy and (route_state.failures or (route_state.halt and route_state.halt.kind == "stop")):
+            requests.append((route_state.copy, "resume"))
+        else:
+            log.info("%s %s", route, "is tried again by every snapshot" if route_state.refused else "is not stopped")
+    requests += [(one.copy, "accept_loss") for route, one in route_states.items() if one.copy and route.target in lost]
+    control.requests.record(requests)
+
+
+def _has_lost_its_past(route_state: RouteState, lake: Lake) -> bool:
+    """Only for such a target is the lake asked, which may take Spark."""
+    copy = route_state.copy
+    return bool(copy and copy.rule.keeps_past and route_state.has_lost_its_past(lake.table(copy.route.target).owner()))
+
+
+def named(names: Sequence[str], known: Collection[Route]) -> list[Route]:
+    """By their source tables or their targets. A name that is neither is tried as a glob."""
+    if not names:
+        raise ConfigError("No table was named. Give at least one, as `database.table`.")
+    found = []
+    for name in names:
+        spelt = {route: _spellings(route, ":" in name) for route in known}
+        exact = [route for route in known if name in spelt[route]]
+        if not (matching := exact or [route for route in known if _is_matched(route, name)]):
+            listed = ", ".join(map(str, list(known)[:_MOST_NAMED])) or "none yet"
+            raise ConfigError(f"The pipeline has no table {name}. Name one as `database.table`. It has: {listed}.")
+        found += matching
+    return sorted(set(found))
+
+
+def _is_matched(route: Route, glob: str) -> bool:
+    return names_table(glob, route.table) or glob_matches(glob, route.target.database, route.target.table)
+
+
+def _spellings(route: Route, with_source: bool) -> list[str]:
+    return [str(route.table), str(route.target), *[f"{route.table.source}:{route.table}"] * with_source]

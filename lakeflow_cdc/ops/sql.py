@@ -1,0 +1,54 @@
+"""`sql`."""
+
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from lakeflow_cdc.compute.spark_frames import collected
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.sql.calendar import proleptic
+from lakeflow_cdc.lake.sql.query import Query
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError
+from lakeflow_cdc.model.state.route_state import PARTIAL
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.publish.query_reader import Reader
+from lakeflow_cdc.rules.routing import rule_of
+from lakeflow_cdc.telemetry.logs import log
+
+
+def run_query(
+    config: PipelineConfig, spark: SparkSource, text: str, consistent: bool, as_of: datetime | str | None
+) -> pa.Table:
+    lake, time = open_lake(config, spark), None if as_of is None else _time(as_of)
+    reader = Reader(config, lake, open_control(config, lake.session, rule_of))
+    query = reader.parse(text)
+    _warn_of_partial(reader, query)
+    if not (consistent or time):
+        resolved = reader.latest(query)
+        return collected(proleptic(lake.session()).sql(resolved))
+    if time and time < (oldest := datetime.now(UTC) - config.maintain.retain):
+        raise LakeflowError(
+            f"Versions are kept only since {oldest:%Y-%m-%dT%H:%M:%SZ}. For later ones, raise `maintain.retain`."
+        )
+    pinned = reader.pinned(query, time)
+    if pinned.complete_through:
+        log.info("As the source was at %s", pinned.complete_through.isoformat().replace("+00:00", "Z"))
+    return collected(proleptic(lake.session()).sql(pinned.sql))
+
+
+def _warn_of_partial(reader: Reader, query: Query) -> None:
+    views = (view for view in reader.config.views if view.name in query.tables)
+    read = query.tables.union(*(reader.parse(view.sql).tables for view in views))
+    for route, known in sorted(reader.control.copies.read().items()):
+        if known.is_partial and route.target in read:
+            log.warning("%s: %s", route, PARTIAL)
+
+
+def _time(value: datetime | str) -> datetime:
+    try:
+        time = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+    except ValueError:
+        raise ConfigError(f"{value!r} is not a time. Write one such as 2026-03-01T12:00:00Z.") from None
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)

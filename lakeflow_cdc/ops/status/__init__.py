@@ -1,0 +1,1 @@
+"""The `status` command and the Prometheus metrics."""

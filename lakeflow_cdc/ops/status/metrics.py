@@ -1,0 +1,189 @@
+"""Prometheus metrics. Those of tables come from the control tables at each scrape, as `status` does."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from threading import Thread
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.config.values import split_host
+from lakeflow_cdc.control import open_control
+from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.state.route_state import RouteStates, State, by_target
+from lakeflow_cdc.model.state.runs import JobState
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.ops.status.jobs import Holder, JobStatus
+from lakeflow_cdc.ops.status.tables import Look, Status, looked_at, status_of
+from lakeflow_cdc.rules.routing import rule_of
+from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.telemetry.meters import Meters
+
+_PREFIX = "lakeflow_cdc_"
+_RETENTION_KEPT_SECONDS = 300
+LOOK_SECONDS = 300.0  # between two looks at whether the tables can be read
+_TARGETS_A_PAUSE = 100  # a look at more is followed by a longer pause, so that the rate of requests stays the same
+
+Opened = tuple[PipelineConfig, Mapping[str, Source], SparkSource]
+
+
+@contextmanager
+def serving(address: str | int, collector: Collector) -> Iterator[int]:
+    """Serves the metrics, and gives the port, which the system chooses if it is 0."""
+    host, port = split_host(f"127.0.0.1:{address}" if str(address).isdecimal() else str(address))
+    if port is None or port > 65535:
+        raise ConfigError(f"{address!r} is no address for metrics. Give a port, such as 9108, or HOST:PORT.")
+    (registry := CollectorRegistry()).register(collector)
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise ConfigError(f"Cannot serve metrics at {host}:{port}: {error.strerror}. Choose another address.") from None
+    log.info("Serving metrics at %s:%d", host, server.server_port)
+    try:
+        yield server.server_port
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+class PipelineCollector(Collector):
+    def __init__(self, pipeline: Callable[[], Opened], meters: Meters) -> None:
+        """`pipeline` gives it as the jobs have it now, since they may have started again with another file."""
+        self._pipeline, self._meters = pipeline, meters
+        self._open(*pipeline())
+        self._retention: dict[str, float] = {}
+        self._asked_at: dict[str, float] = {}
+
+    def _open(self, config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource) -> None:
+        self._config, self._name, self._sources = config, config.name, sources
+        self._lake = open_lake(config, spark)
+        self._control = open_control(config, self._lake.session, rule_of)
+        self._damage: dict[TableName, tuple[Look, set[str]]] = {}  # with the copies that were in the table then
+        self._look_due = 0.0
+
+    def collect(self) -> Iterator[Metric]:
+        if (opened := self._pipeline())[0] is not self._config:
+            self._open(*opened)
+        now = datetime.now(UTC)
+        yield from self._of_capture(now)
+        if not self._meters.uses_lake:  # the control tables may need Spark, which capture must not start
+            return
+        batches = SummaryMetricFamily(f"{_PREFIX}batch_seconds", "Apply's batches.", labels=["pipeline"])
+        batches.add_metric([self._name], *self._meters.batches)
+        yield batches
+        try:
+            route_states = self._control.route_states()
+            status = status_of(self._config, self._lake, route_states, self._looks(route_states))
+        except Exception as error:  # the others still tell something when the lake is away
+            log.debug("No metrics of tables: %s", error)
+        else:
+            yield from self._of_tables(status, route_states)
+            yield from self._of_jobs(status.jobs)
+
+    def _looks(self, route_states: RouteStates) -> dict[TableName, Look]:
+        """Returns the damage that the last look found. A look lists all files, so it runs beside the scrapes."""
+        if time.monotonic() >= self._look_due:
+            self._look_due = math.inf
+            Thread(target=self._look, daemon=True).start()
+        damage = self._damage
+        copies = _copies_by_target(route_states) if damage else {}
+        return {name: look for name, (look, ids) in damage.items() if ids == copies.get(name)}
+
+    def _look(self) -> None:
+        looks: dict[TableName, Look] = {}
+        try:
+            route_states, looks = looked_at(self._config, self._lake, self._control)
+            copies = _copies_by_target(route_states)
+            self._damage = {name: (look, copies.get(name, set())) for name, look in looks.items() if look.damage}
+        except Exception as error:
+            log.debug("No look at the tables: %s", error)
+        self._look_due = time.monotonic() + LOOK_SECONDS * max(len(looks) / _TARGETS_A_PAUSE, 1)
+
+    def _of_capture(self, now: datetime) -> Iterator[Metric]:
+        labels = ["pipeline", "source"]
+        rows = CounterMetricFamily(f"{_PREFIX}captured_rows", "Row images sent to Kafka.", labels=[*labels, "table"])
+        lag = _gauge("capture_lag_seconds", "How far Kafka is behind the source.", labels)
+        left = _gauge("binlog_retention_left_seconds", "Until the source may purge what capture needs next.", labels)
+        for source, meter in list(self._meters.captures.items()):
+            for table, count in list(meter.row_images.items()):
+                rows.add_metric([self._name, source, table], count)
+            if meter.complete_through:
+                behind = max((now - meter.complete_through).total_seconds(), 0)
+                lag.add_metric([self._name, source], behind)
+                if (retention := self._retention_of(source)) is not None:
+                    left.add_metric([self._name, source], retention - behind)
+        yield from (rows, lag, left)
+
+    def _retention_of(self, source: str) -> float | None:
+        """Returns the retention as last seen, since it matters most while the source is away."""
+        if time.monotonic() > self._asked_at.get(source, -_RETENTION_KEPT_SECONDS) + _RETENTION_KEPT_SECONDS:
+            self._asked_at[source] = time.monotonic()
+            with suppress(LakeflowError), self._sources[source].connect() as session:
+                self._retention[source] = session.log_retention_seconds()
+        return self._retention.get(source)
+
+    def _of_tables(self, status: Status, route_states: RouteStates) -> Iterator[Metric]:
+        labels = ["pipeline", "source", "table", "target"]
+        states = _gauge("table_state", "1 for the state that the table is in.", [*labels, "state"])
+        lag = _gauge("lag_seconds", "How far the table is behind its source.", labels)
+        held = _gauge("table_held_up", "1 for the job that holds the table up.", [*labels, "by"])
+        failing = _gauge("table_failing", "1 if its last attempt has failed, and it is not stopped yet.", labels)
+        unreadable = _gauge("table_unreadable", "1 if the table was found to be unreadable.", labels)
+        chunks = _gauge("chunks", "Chunks of the table's copy; an estimate until it has ended.", labels)
+        done = _gauge("chunks_done", "Chunks that have landed.", labels)
+        rows = _gauge("copied_rows", "Rows in those chunks.", labels)
+        stopped = _gauge("stopped_tables", "Tables that wait for a person.", ["pipeline"])
+        present = (route_state for route_state in route_states.values() if not route_state.is_dropped)
+        for table, route_state in zip(status.tables, present, strict=True):
+            values = [self._name, table.source, table.table, table.target]
+            for state in get_args(State):
+                states.add_metric([*values, state], table.state == state)
+            for job in get_args(Holder):
+                held.add_metric([*values, job], table.held_up_by == job)
+            if table.lag_seconds is not None:
+                lag.add_metric(values, table.lag_seconds)
+            failing.add_metric(values, table.failing)
+            unreadable.add_metric(values, table.readable is False)
+            chunks.add_metric(values, table.chunks)
+            done.add_metric(values, table.chunks_done)
+            rows.add_metric(values, route_state.copy.rows if route_state.copy else 0)
+        stopped.add_metric([self._name], len(status.stopped))
+        yield from (states, lag, held, failing, unreadable, chunks, done, rows, stopped)
+
+    def _of_jobs(self, jobs: Sequence[JobStatus]) -> Iterator[Metric]:
+        labels = ["pipeline", "name", "source"]  # `job` is Prometheus's own
+        states = _gauge("job_state", "1 for the state that the job is in.", [*labels, "state"])
+        since = _gauge("job_start_time_seconds", "Since when it runs, and where.", [*labels, "host", "pid"])
+        current = _gauge("job_file_is_current", "1 if it has the pipeline file as that is now.", labels)
+        failed = _gauge("job_last_error_time_seconds", "When an error or a kill last ended it.", labels)
+        for run in {str(job): job for job in reversed(jobs)}.values():  # of several processes, the one at work
+            values = [self._name, run.job, run.source or ""]
+            for state in get_args(JobState):
+                states.add_metric([*values, state], run.state == state)
+            if run.running and run.since:
+                since.add_metric([*values, str(run.host), str(run.pid)], run.since.timestamp())
+            if run.running and run.file_is_current is not None:
+                current.add_metric(values, run.file_is_current)
+            if run.error_at:
+                failed.add_metric(values, run.error_at.timestamp())
+        yield from (states, since, current, failed)
+
+
+def _copies_by_target(route_states: RouteStates) -> dict[TableName, set[str]]:
+    return {
+        target: {route_state.copy.id for route_state in routes.values() if route_state.copy}
+        for target, routes in by_target(route_states).items()
+    }
+
+
+def _gauge(name: str, meaning: str, labels: list[str]) -> GaugeMetricFamily:
+    return GaugeMetricFamily(_PREFIX + name, meaning, labels=labels)

@@ -1,0 +1,291 @@
+"""Where each table and each job stands, from the state and the tables' own metadata."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from lakeflow_cdc.apply.plan.pacing import longest_wait
+from lakeflow_cdc.config.limits import read_limited
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control, open_control
+from lakeflow_cdc.control.runs import RunLog
+from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.protocol import Lake, TableStats
+from lakeflow_cdc.model.error_policy import blame, cause_of, is_retryable
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.schema.layout import Layout
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, RouteStates, State
+from lakeflow_cdc.model.state.runs import file_version
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.ops.status.jobs import Holder, JobStatus, holder_of, job_statuses
+from lakeflow_cdc.rules.routing import freshness_of, layout_of, rule_of
+from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.logs import log
+
+_SAFE_SHARE = 0.75  # of the retention, since the copy must also catch up
+_USUAL_LAG = timedelta(seconds=30)  # beyond `apply.interval` and what `freshness` allows
+_MOST_OUTAGES = 3  # tables in a row, after which the lake is taken to be away
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableStatus:
+    source: str
+    table: str
+    target: str
+    location: str | None
+    state: State
+    reason: str | None
+    chunks: int  # an estimate until the copy has ended
+    chunks_done: int
+    copies: int
+    complete_through: datetime | None
+    lag_seconds: float | None
+    partial: bool = False  # it began with no copy, and has only the rows that have changed since
+    warning: str | None = None
+    version: int | None = None
+    files: int | None = None
+    bytes: int | None = None
+    held_up_by: Holder | None = None
+    failing: bool = False  # its last attempt has failed, and it is not stopped yet
+    readable: bool | None = None
+
+    def __str__(self) -> str:
+        return self.table if self.table == self.target else f"{self.table} -> {self.target}"
+
+
+@dataclass(frozen=True)
+class DroppedTable:
+    """Gone from the source, and kept in the lake."""
+
+    source: str
+    table: str
+    target: str
+    location: str | None
+    complete_through: datetime | None
+
+
+@dataclass(frozen=True)
+class Status:
+    tables: tuple[TableStatus, ...]
+    dropped: tuple[DroppedTable, ...] = ()
+    jobs: tuple[JobStatus, ...] = ()
+    file_version: str | None = None  # of the pipeline file as it is now
+
+    @property
+    def stopped(self) -> tuple[TableStatus, ...]:
+        return tuple(table for table in self.tables if table.state == "stopped")
+
+    @property
+    def lag_seconds(self) -> float | None:
+        """Of the live table that is furthest behind."""
+        return max((table.lag_seconds or 0 for table in self.tables if table.state == "live"), default=None)
+
+    def is_within(self, max_lag: timedelta) -> bool:
+        """Of the tables that are not stopped. One that has never been live has no lag, and is not within any."""
+        lags = [table.lag_seconds for table in self.tables if table.state != "stopped"]
+        return bool(self.tables) and all(lag is not None and lag <= max_lag.total_seconds() for lag in lags)
+
+    def summary(self) -> str:
+        counts = Counter(table.state for table in self.tables)
+        lag = "" if self.lag_seconds is None else f"; lag {self.lag_seconds:.1f} s"
+        return f"Tables: {', '.join(f'{count} {state}' for state, count in sorted(counts.items())) or 'none'}{lag}"
+
+
+@dataclass(frozen=True)
+class Look:
+    """What a target's own metadata has shown."""
+
+    stats: TableStats | None = None
+    damage: str | None = None  # why it cannot be read
+    outage: str | None = None  # why that could not be told
+    warning: str | None = None
+
+
+def read_status(config: PipelineConfig, spark: SparkSource) -> Status:
+    lake = open_lake(config, spark)
+    control = open_control(config, lake.session, rule_of)
+    return status_of(config, lake, *looked_at(config, lake, control))
+
+
+class Reporter:
+    """Logs where a running pipeline stands. It keeps the control tables open, so a report reads only what is new."""
+
+    def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
+        self._config, self._lake = config, open_lake(config, spark)
+        self._control = open_control(config, self._lake.session, rule_of)
+
+    def report(self) -> None:
+        status = status_of(self._config, self._lake, self._control.route_states(), {})
+        log.info("%s", status.summary())
+        for table in (table for table in status.tables if table.warning and not table.failing):
+            log.warning("%s: %s", table, table.warning)
+
+
+def looked_at(config: PipelineConfig, lake: Lake, control: Control) -> tuple[RouteStates, dict[TableName, Look]]:
+    """Looks at every target. That starts no Spark, unless the control tables are in a catalog."""
+    looks = _look_at(config, lake, route_states := control.route_states())
+    if damaged := {name for name, look in looks.items() if look.damage}:
+        # A job may have been replacing or dropping it just then.
+        route_states = control.route_states()
+        looks |= _look_at(
+            config, lake, {route: route_state for route, route_state in route_states.items() if route.target in damaged}
+        )
+    return route_states, looks
+
+
+def status_of(config: PipelineConfig, lake: Lake, route_states: RouteStates, looks: Mapping[TableName, Look]) -> Status:
+    runs, version = RunLog.of(config).read().values(), _version_now(config)
+    now, tables, dropped = datetime.now(UTC), [], []
+    landed = {
+        source: max(
+            _times(route_state for route, route_state in route_states.items() if route.table.source == source),
+            default=None,
+        )
+        for source in config.sources
+    }
+    jobs = job_statuses(runs, landed, version, now)
+    foremost = {(job.job, job.source): job for job in reversed(jobs)}
+    for route, route_state in route_states.items():
+        location = lake.table(route.target).location
+        if route_state.is_dropped:
+            names = (route.table.source, str(route.table), str(route.target))
+            dropped.append(DroppedTable(*names, location, route_state.shown_through))
+            continue
+        status = table_status(route, location, route_state, now)
+        if (
+            route_state.copy
+            and status.state in ("copying", "recopying")
+            and not (route_state.halt or route_state.asked)
+        ):
+            status = _warned(status, retention_warning(route_state.copy, config.kafka.retention, now))
+        status = as_looked_at(status, looks.get(route.target, Look()))
+        if status.state != "stopped":
+            capture, apply = foremost["capture", route.table.source], foremost["apply", None]
+            usual_lag = (
+                _USUAL_LAG + config.apply.interval + longest_wait(freshness_of(config, route), len(route_states))
+            )
+            status = replace(status, held_up_by=_holder(route_state, capture, apply, usual_lag, now))
+        tables.append(status)
+    return Status(tuple(tables), tuple(dropped), jobs, version)
+
+
+def _times(route_states: Iterable[RouteState]) -> Iterable[datetime]:
+    return (route_state.shown_through for route_state in route_states if route_state.shown_through)
+
+
+def _version_now(config: PipelineConfig) -> str | None:
+    with suppress(OSError, ValueError):
+        return file_version(read_limited(config.saved.file)) if config.saved else None
+    return None
+
+
+def _holder(
+    route_state: RouteState, capture: JobStatus, apply: JobStatus, usual_lag: timedelta, now: datetime
+) -> Holder | None:
+    if route_state.awaits_snapshot or not route_state.applied:
+        return "snapshot"
+    if route_state.failures:
+        return "apply"
+    return holder_of(route_state.shown_through, capture, apply, usual_lag, now)
+
+
+def _look_at(config: PipelineConfig, lake: Lake, route_states: RouteStates) -> dict[TableName, Look]:
+    present = {
+        route: route_state
+        for route, route_state in route_states.items()
+        if route_state.copy and not route_state.is_dropped
+    }
+    live = {route.target for route, route_state in present.items() if route_state.state[0] == "live"}
+    changed = {
+        route.target: route
+        for route, route_state in present.items()
+        if route_state.copy and route_state.copy.rule.mode != "append"
+    }
+    looks: dict[TableName, Look] = {}
+    outages: list[Look] = []
+    for name in dict.fromkeys(route.target for route in present):
+        if len(outages) >= _MOST_OUTAGES:  # each further table would only wait for its own timeout
+            looks[name] = outages[-1]
+        else:
+            layout = layout_of(config, changed[name]) if name in changed else None
+            looks[name] = look = _look(lake, name, name in live, layout)
+            outages = [*outages, look] if look.outage else []
+    return looks
+
+
+def _look(lake: Lake, name: TableName, must_exist: bool, layout: Layout | None) -> Look:
+    """`layout` is None for a table whose rows never change."""
+    try:
+        failpoint("status.look", table=name)
+        table = lake.table(name)
+        damage = table.damage() if must_exist else None
+        if damage:
+            return Look(damage=damage)
+        stats = table.stats()  # without which only Spark could tell more
+        problem = table.layout_warning(layout) if stats and layout else None
+        return Look(stats, warning=f"{problem.cause} {problem.fix}" if problem else None)
+    except Exception as error:
+        is_away = is_retryable(error) or blame(error) != "table"
+        return Look(outage=cause_of(error)) if is_away else Look(damage=cause_of(error))
+
+
+def as_looked_at(status: TableStatus, look: Look) -> TableStatus:
+    if look.outage:
+        return _warned(status, f"It is not known whether it can be read: {look.outage}")
+    if look.damage and status.state == "live":
+        reason = f"It cannot be read: {look.damage} Restore it, or run `resnapshot`."
+        return replace(status, state="stopped", reason=reason, readable=False, failing=False)
+    if look.damage:
+        return _warned(replace(status, readable=False), f"It cannot be read: {look.damage}")
+    if look.stats:
+        return _warned(replace(status, **asdict(look.stats), readable=status.state == "live" or None), look.warning)
+    return status
+
+
+def _warned(status: TableStatus, warning: str | None) -> TableStatus:
+    return replace(status, warning=" ".join(filter(None, (status.warning, warning))) or None)
+
+
+def table_status(route: Route, location: str | None, route_state: RouteState, now: datetime) -> TableStatus:
+    copy, through, (state, reason) = route_state.copy, route_state.shown_through, route_state.state
+    done = len(copy.chunks) if copy else 0
+    failures = route_state.failures if route_state.is_going and state != "stopped" else None
+    return TableStatus(
+        source=route.table.source,
+        table=str(route.table),
+        target=str(route.target),
+        location=location,
+        state=state,
+        reason=reason or (PARTIAL if route_state.is_partial else None),
+        partial=route_state.is_partial,
+        chunks=max(copy.estimated_chunks, done + 1) if copy and not copy.finished else done,
+        chunks_done=done,
+        copies=copy.number - (not copy.finished) if copy else 0,
+        complete_through=through,
+        lag_seconds=round(max((now - through).total_seconds(), 0), 3) if through else None,
+        warning=failures.reason if failures else None,
+        failing=bool(failures),
+    )
+
+
+def retention_warning(copy: Copy, configured: timedelta | None, now: datetime) -> str | None:
+    """A copy needs every change since it began, until it has caught up."""
+    retention = configured or (copy.retention_seconds and timedelta(seconds=copy.retention_seconds))
+    if not retention or not copy.began_at:
+        return None
+    done, elapsed = len(copy.chunks), now - copy.began_at
+    expected = elapsed * max(copy.estimated_chunks / done, 1) if done and not copy.finished else elapsed
+    if expected < retention * _SAFE_SHARE:
+        return None
+    return (
+        f"At its pace the copy takes {_hours(expected)}, and Kafka keeps changes for {_hours(retention)}. Raise "
+        f"`kafka.retention` and restart before {copy.began_at + retention:%Y-%m-%dT%H:%MZ}, or it must start over."
+    )
+
+
+def _hours(time: timedelta) -> str:
+    hours = time / timedelta(hours=1)
+    return f"{hours:.1f} hours" if hours >= 1 else f"{hours * 60:.1f} minutes"

@@ -1,0 +1,71 @@
+"""The source's side of a comparison, as DataFrames: its rows now, and the rows that its log has changed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pydantic import SecretStr
+from pyspark.sql import DataFrame, SparkSession
+
+from lakeflow_cdc.apply.merge.decode import ChunkFilter, Decoder, spark_schema
+from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.names import Selection
+from lakeflow_cdc.model.schema.table import arrow_schema
+from lakeflow_cdc.model.state.chunks import Chunk, Copy
+from lakeflow_cdc.rules.masking import Masker
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading, ChunkTask
+from lakeflow_cdc.sources.protocol import Source
+
+CHUNK = "_cdc_chunk"
+
+
+@dataclass(frozen=True)
+class SourceSide:
+    source: Source
+    copy: Copy
+    hash_key: SecretStr
+
+    def rows(
+        self, spark: SparkSession, chunks: Sequence[Chunk], readers: int, rows_per_second: float | None
+    ) -> DataFrame:
+        """In the masked columns, each with its chunk's number."""
+        copy, shape = self.copy, self._shape.append(pa.field(CHUNK, pa.int64()))
+
+        def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for chunk in (chunks[index] for batch in batches for index in batch["id"].to_pylist()):
+                task = ChunkTask(copy.route, copy.schema, chunk, copy.rule.mask, rows_per_second)
+                for rows in ChunkReading(self.source, task, False, None, self.hash_key).rows():
+                    yield from pa.table([*rows.columns, pa.repeat(chunk.number, len(rows))], schema=shape).to_batches()
+
+        indexes = spark.range(len(chunks), numPartitions=readers)
+        return indexes.mapInArrow(read, spark_schema(shape))
+
+    def changes(self, spark: SparkSession, start: Position, end: Position) -> DataFrame:
+        """The row images in that stretch. A row of NULLs says that it also holds what no image tells."""
+        copy, shape, name = self.copy, self._shape, self.copy.table.name
+        decode = Decoder(
+            copy.schema,
+            copy.rule.mask,
+            Masker(self.hash_key, self.source.decode),
+            ChunkFilter((), (start,), end),
+            every=True,
+        )
+
+        def read(_: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            if start >= end:
+                return
+            with closing(self.source.changes(Cursor(start), end, Selection.only(name), None, {})) as segments:
+                for segment in segments:
+                    own = [one for one in segment.changes if one.table == name]
+                    alike = [one for one in own if one.fingerprint == copy.schema.fingerprint]
+                    gaps = any(gap.touches(one) for gap in segment.gaps for one in (name, *copy.schema.ancestors))
+                    if gaps or segment.actions or segment.alterations or len(alike) < len(own):
+                        yield pa.RecordBatch.from_pylist([{}], shape)
+                    yield from (batch for one in alike for batch in decode(one.rows).to_batches())
+
+        return spark.range(1, numPartitions=1).mapInArrow(read, spark_schema(shape))
+
+    @property
+    def _shape(self) -> pa.Schema:
+        return arrow_schema(self.copy.masked.landed_columns)

@@ -1,0 +1,80 @@
+"""Turns a query over `database.table` names into one that Spark can run, as the tables are now or at one cut."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control
+from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, CommitRow, MetadataTables
+from lakeflow_cdc.lake.protocol import Lake, LakeTable
+from lakeflow_cdc.lake.sql.query import Query
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.names import TableName
+
+OWN_TABLES = (TableName("", STATUS), TableName("", COMMITS))
+
+
+class NoCutError(LakeflowError):
+    """The tables have not yet stood at one position together."""
+
+
+@dataclass(frozen=True)
+class Pinned:
+    sql: str
+    rows: Mapping[TableName, list[CommitRow]]
+
+    @property
+    def complete_through(self) -> datetime | None:
+        return min((row.complete_through for rows in self.rows.values() for row in rows), default=None)
+
+
+@dataclass(frozen=True)
+class Reader:
+    config: PipelineConfig
+    lake: Lake
+    control: Control
+
+    def parse(self, query: str) -> Query:
+        targets = {route.target for route, known in self.control.copies.read().items() if known.copy}
+        return Query.parse(query, [*targets, *(view.name for view in self.config.views), *OWN_TABLES])
+
+    def latest(self, query: Query) -> str:
+        for name in query.tables:
+            if not self._table(name).exists():
+                raise LakeflowError(f"{str(name).lstrip('.')} is not in the lake yet. See `status`.")
+        return query.resolved(lambda name: self._table(name).sql_name)
+
+    def pinned(self, query: Query, as_of: datetime | None = None) -> Pinned:
+        if query.travels or query.strays:
+            raise LakeflowError(
+                "A table that is named with a version, a catalog or a path has no position to be read at. "
+                "Name each as `database.table`."
+            )
+        if view := next((view.name for view in self.config.views if view.name in query.tables), None):
+            raise LakeflowError(f"The view {view} stands at a position of its own. Name its tables in its place.")
+        targets = query.tables - set(OWN_TABLES)
+        cut = (
+            MetadataTables(self.config, self.lake).latest_cut(targets, self._oldest(targets), as_of) if targets else {}
+        )
+        if cut is None:
+            names, when = ", ".join(sorted(map(str, targets))), f" at or before {as_of.isoformat()}" if as_of else ""
+            raise NoCutError(
+                f"The lake keeps no position{when} at which all of these were live: {names}. See `status`."
+            )
+        rows = {target: cut[str(target)] for target in targets}
+
+        def sql_name(name: TableName) -> str:
+            return self._table(name).as_of(rows[name][0].version) if name in rows else self._table(name).sql_name
+
+        return Pinned(query.resolved(sql_name), rows)
+
+    def _table(self, name: TableName) -> LakeTable:
+        return self.lake.table(name) if name.database else MetadataTables(self.config, self.lake).table(name.table)
+
+    def _oldest(self, targets: set[TableName]) -> datetime | None:
+        """Earlier cuts name versions that have been purged, or those of another table with the same name."""
+        copies = (known.copy for route, known in self.control.copies.read().items() if route.target in targets)
+        times = [time for copy in copies if copy for time in (copy.landing.founded_at, copy.landing.purged_at)]
+        times += [time for target, time in self.control.requests.read().erasures.items() if target in targets]
+        return max(filter(None, times), default=None)

@@ -1,0 +1,1 @@
+"""Decides which tables need a copy, and records the start of each copy."""

@@ -1,0 +1,1 @@
+"""Reads the chunks of a wave in Spark tasks."""

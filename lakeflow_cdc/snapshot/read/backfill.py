@@ -1,0 +1,78 @@
+"""The backfill: makes a chunk's rows what they were at its high watermark."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeflow_cdc.compute.arrow import cuts_passed, last_of_each_key, without_keys, zero_filled
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.log.segment import REMOVALS
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.schema.table import OP, TEXT_PREFIX, TableSchema
+from lakeflow_cdc.model.schema.text_columns import stacked, texts_in
+from lakeflow_cdc.model.state.chunks import Chunk
+from lakeflow_cdc.sources.protocol import Source, TableReader
+
+# Past these, leaving the window to the stream is cheaper.
+WINDOW_BYTES = 64 << 20
+_WINDOW_SECONDS = 30
+_MOST_KEYS_ASKED = 20_000
+
+
+def read_window(
+    source: Source, table: TableName, schema: TableSchema, low: Position, high: Position, reader: int | None
+) -> list[pa.Table] | None:
+    """The table's changes between the watermarks. None if they are too many, or are not all known as rows."""
+    if low.file == high.file and high.offset - low.offset > WINDOW_BYTES:
+        return None
+    found: list[pa.Table] = []
+    deadline = time.monotonic() + _WINDOW_SECONDS
+    try:
+        with closing(source.changes(Cursor(low), high, Selection.only(table), reader, {})) as segments:
+            for segment in segments:
+                own = [changes for changes in segment.changes if changes.table == table]
+                found += [changes.rows for changes in own]
+                if (
+                    any(gap.touches(name) for gap in segment.gaps for name in (table, *schema.ancestors))
+                    or segment.actions
+                    or segment.alterations
+                    or any(changes.fingerprint != schema.fingerprint for changes in own)
+                    or sum(rows.nbytes for rows in found) > WINDOW_BYTES
+                    or time.monotonic() > deadline
+                ):
+                    return None
+    except LakeflowError:
+        return None  # if it matters, capture meets the same fault and reports it
+    return found
+
+
+def fold(
+    rows: pa.Table, window: pa.Table, chunk: Chunk, table: TableReader, decode: Callable[[pa.Table], pa.Table]
+) -> pa.Table | None:
+    """None if it cannot be told which of the window's keys belong to the chunk."""
+    key_names = table.schema.key_names
+    if not table.schema.key_is_enforced or any(window[name].null_count for name in key_names):
+        return None  # the stream checks such keys
+    last = last_of_each_key(zero_filled(window, table.schema), key_names)
+    written = last.filter(pc.invert(pc.is_in(last[OP], pa.array(REMOVALS))))
+    inside = _inside(written, chunk, table)
+    if inside is None:
+        return None
+    names = [*(column.name for column in table.schema.columns), *(TEXT_PREFIX + name for name in texts_in(written))]
+    arrivals = decode(written.filter(inside)).select(names)
+    return stacked([without_keys(rows, last, key_names), arrivals])
+
+
+def _inside(rows: pa.Table, chunk: Chunk, table: TableReader) -> npt.NDArray[np.bool_] | None:
+    cuts = [cut for cut in (chunk.start, chunk.end) if cut]
+    if not cuts:
+        return np.ones(rows.num_rows, np.bool_)
+    if table.schema.key_is_ordered:
+        return np.asarray(cuts_passed(rows, cuts, table.schema) == (1 if chunk.start else 0))
+    return table.holds(chunk, rows) if rows.num_rows <= _MOST_KEYS_ASKED else None

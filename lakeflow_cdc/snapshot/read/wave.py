@@ -1,0 +1,181 @@
+"""Reads many chunks in one Spark job. Rows stay in the tasks; only a report on each chunk comes back."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
+from threading import Thread
+from traceback import format_exception
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+from pydantic import SecretStr, TypeAdapter
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from lakeflow_cdc.lake.files.edits import DataFile
+from lakeflow_cdc.lake.protocol import FileWriter
+from lakeflow_cdc.model.error_policy import Blame, blame, cause_of, is_retryable
+from lakeflow_cdc.model.errors import DeniedError, LakeflowError, PassingError, SourceError, TableError, TransientError
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.schema.table import arrow_schema
+from lakeflow_cdc.model.schema.text_columns import as_landed
+from lakeflow_cdc.model.state.chunks import CopiedChunk, Copy
+from lakeflow_cdc.model.state.progress import Halt
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading, ChunkTask
+from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.telemetry.failpoints import failpoint
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, Observation, SparkSession
+
+_REPORT = "_cdc_report"
+_REPORT_SECONDS = 20
+_retried = retry(
+    retry=retry_if_exception_type(TransientError), stop=stop_after_attempt(4), wait=wait_exponential(), reraise=True
+)
+
+
+@dataclass(frozen=True)
+class TaskFailure:
+    """An error that a task sends back in place of raising it, which would fail the other tables' tasks too."""
+
+    blame: Blame
+    cause: str
+    is_retryable: bool
+    traceback: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "TaskFailure":
+        return cls(blame(error), cause_of(error), is_retryable(error), "".join(format_exception(error)))
+
+    def error(self) -> LakeflowError:
+        """Rebuild the error. Of all that the tables share, a task meets only the source."""
+        kinds = {
+            "job": SourceError,
+            "outage": TransientError,
+            "table": PassingError if self.is_retryable else LakeflowError,
+        }
+        error = kinds[self.blame](self.cause)
+        error.add_note(f"In its task: {self.traceback}")
+        return error
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The report on a chunk. It travels with the rows or file, so both are of one attempt of the task."""
+
+    index: int
+    copied: CopiedChunk | None = None
+    file: DataFile | None = None
+    zero_dates: dict[str, int] = field(default_factory=dict)
+    halt: Halt | None = None
+    failure: TaskFailure | None = None
+
+
+_OUTCOME = TypeAdapter(Outcome)
+
+
+@dataclass(frozen=True)
+class Wave:
+    tasks: Sequence[ChunkTask]
+    sources: Mapping[str, Source]
+    backfill: bool
+    parallelism: int
+    hash_key: SecretStr
+
+    def of(self, routes: Iterable[Route]) -> "Wave":
+        wanted = set(routes)
+        return replace(self, tasks=[task for task in self.tasks if task.route in wanted])
+
+    def of_copies(self, copies: Mapping[Route, Copy]) -> "Wave":
+        """Keep the copies' tasks, with the text columns that each copy has gained since they were planned."""
+        wanted = (task for task in self.tasks if task.route in copies)
+        tasks = [replace(task, schema=replace(task.schema, texts=copies[task.route].schema.texts)) for task in wanted]
+        return replace(self, tasks=tasks)
+
+    def write_files(self, spark: "SparkSession", writers: Mapping[Route, FileWriter]) -> list[Outcome]:
+        """Have each task write its chunk's file, and return the outcomes in the tasks' order."""
+        reports = self._indexes(spark).mapInArrow(partial(self._write_files, writers), "outcome binary").collect()
+        return sorted((_OUTCOME.validate_json(report.outcome) for report in reports), key=lambda outcome: outcome.index)
+
+    def rows(self, spark: "SparkSession") -> "tuple[DataFrame, Observation]":
+        """Return one route's rows for Spark's writer, and an observation to give to `observed` afterwards."""
+        from pyspark.sql import Observation
+        from pyspark.sql import functions as F
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        observation, schema = Observation(), from_arrow_schema(self._reported_schema, prefer_timestamp_ntz=True)
+        both = self._indexes(spark).mapInArrow(self._rows_and_reports, schema)
+        both = both.observe(observation, F.collect_list(_REPORT).alias(_REPORT))
+        return both.where(F.col(_REPORT).isNull()).drop(_REPORT), observation
+
+    def observed(self, observation: "Observation") -> list[Outcome] | None:
+        """Return the outcomes, or None unless there is exactly one report on each chunk."""
+        found: list[Outcome] = []
+        # Spark delivers them through a listener, which may drop an event, and would then wait for ever.
+        waiting = Thread(
+            target=lambda: found.extend(map(_OUTCOME.validate_json, observation.get[_REPORT])), daemon=True
+        )
+        waiting.start()
+        waiting.join(_REPORT_SECONDS)
+        outcomes = sorted(found, key=lambda outcome: outcome.index)
+        return outcomes if [outcome.index for outcome in outcomes] == list(range(len(self.tasks))) else None
+
+    @property
+    def _reported_schema(self) -> pa.Schema:
+        task = self.tasks[0]
+        return arrow_schema(as_landed(task.schema, task.mask).landed_columns).append(pa.field(_REPORT, pa.binary()))
+
+    def _indexes(self, spark: "SparkSession") -> "DataFrame":
+        return spark.range(len(self.tasks), numPartitions=min(self.parallelism, len(self.tasks)))
+
+    def _reading(self, index: int) -> ChunkReading:
+        from pyspark import TaskContext
+
+        context, task = TaskContext.get(), self.tasks[index]
+        assert context
+        failpoint("snapshot.task", table=task.route, chunk=task.chunk.number)
+        reader = 1 + context.partitionId() + context.attemptNumber() * self.parallelism
+        return ChunkReading(self.sources[task.table.source], task, self.backfill, reader, self.hash_key)
+
+    def _write_files(
+        self, writers: Mapping[Route, FileWriter], batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[pa.RecordBatch]:
+        failed = set[Route]()  # whose later chunks could not be committed
+        for index in _each(batches):
+            route, outcome = self.tasks[index].route, Outcome(index)
+            try:
+                if route not in failed:
+                    outcome = self._write_file(index, writers[route])
+            except Exception as error:
+                failed.add(route)
+                if isinstance(error, TableError) and not isinstance(error, DeniedError):
+                    outcome = Outcome(index, halt=Halt.of(error))
+                else:
+                    outcome = Outcome(index, failure=TaskFailure.of(error))
+            yield pa.record_batch({"outcome": [_OUTCOME.dump_json(outcome)]})
+
+    @_retried
+    def _write_file(self, index: int, write: FileWriter) -> Outcome:
+        reading, task = self._reading(index), self.tasks[index]
+        file = write(reading.rows(), as_landed(task.schema, task.mask).key_names)
+        return Outcome(index, reading.copied, file, dict(reading.zero_dates))
+
+    def _rows_and_reports(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for index in _each(batches):
+            reading, coming = self._begin(index)
+            for rows in coming:
+                yield from rows.append_column(_REPORT, pa.nulls(rows.num_rows, pa.binary())).to_batches()
+            report = _OUTCOME.dump_json(Outcome(index, reading.copied, None, dict(reading.zero_dates)))
+            yield pa.RecordBatch.from_pylist([{_REPORT: report}], self._reported_schema)
+
+    @_retried
+    def _begin(self, index: int) -> tuple[ChunkReading, Iterator[pa.Table]]:
+        """Read the chunk up to its first rows. Once Spark has those, only Spark can try again."""
+        reading = self._reading(index)
+        rows = reading.rows()
+        return reading, chain([next(rows)], rows)
+
+
+def _each(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
+    return (index for batch in batches for index in batch["id"].to_pylist())

@@ -1,0 +1,45 @@
+"""Picks out of a parent table's changes those that set off cascades."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.log.cascades import Cause
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, FILE, NEW, OFFSET, OLD, SEQUENCE, Actions, Changes
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP
+from lakeflow_cdc.sources.mysql.client.vectorized import Flags
+
+
+def actions_of(changes: Changes, causes: Sequence[Cause], cascading: Flags) -> list[Actions]:
+    rows, found = changes.rows, []
+    names = {name.lower(): name for name in rows.column_names}
+    for cause in causes:
+        # A parent that lacks the columns is another table of that name, and the child has met its DDL.
+        if names.keys() >= set(cause.columns):
+            updates = cause.event == "update"
+            first = np.flatnonzero(cascading & pc.equal(rows[OP], BEFORE if updates else DELETE).to_numpy())
+            columns = [names[name] for name in cause.columns]
+            if len(first) and any(changes.zero_dates[name] for name in columns):
+                raise TableError("A foreign key refers to a zero date in it, which lands as NULL. Mend those rows.")
+            picked = _pick(rows, columns, first, updates)
+            found += [Actions(cause, picked)] if picked.num_rows else []
+    return found
+
+
+def _pick(rows: pa.Table, columns: list[str], first: np.ndarray, updates: bool) -> pa.Table:
+    last = first + updates
+    old, new = ([rows[name].take(images).combine_chunks() for name in columns] for images in (first, last))
+    names = [f"c{index}" for index in range(len(columns))]
+    picked = pa.table(
+        {
+            OLD: pa.StructArray.from_arrays(old, names),
+            NEW: pa.StructArray.from_arrays(new, names, mask=pa.repeat(not updates, len(first))),
+            **{name: rows[name].take(last) for name in (COMMITTED_AT, FILE, OFFSET, SEQUENCE)},
+        }
+    )
+    complete = np.all([values.is_valid().to_numpy(zero_copy_only=False) for values in old], axis=0)
+    same = [pc.equal(*pair).fill_null(False).to_numpy(zero_copy_only=False) for pair in zip(old, new, strict=True)]
+    return picked.filter(complete & ~(np.all(same, axis=0) & updates))

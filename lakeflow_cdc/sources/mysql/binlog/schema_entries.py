@@ -1,0 +1,95 @@
+"""Definitions as they are kept with capture's position, and as the catalog gives them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.stored import stored
+from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
+from lakeflow_cdc.sources.mysql.client.connection import Connection
+from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
+from lakeflow_cdc.sources.mysql.ddl.widening import storage
+from lakeflow_cdc.sources.mysql.position.binlog_files import log_status
+from lakeflow_cdc.sources.mysql.schema import catalog
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.schema.keys import choose_key
+from lakeflow_cdc.telemetry.failpoints import failpoint
+
+
+@stored("table earliest latest watched predicted shadow has_deleted")
+@dataclass(frozen=True)
+class Seen:
+    table: MySqlTable
+    earliest: Position  # it was read at some moment between these two
+    latest: Position
+    watched: bool = False  # the actions that cascade into it are being sent
+    predicted: bool = False  # it was worked out from DDL, and the catalog has not confirmed it yet
+    shadow: Shadow | None = None
+    has_deleted: bool = False  # rows were deleted by its partitions' bounds, which the catalog has yet to confirm
+
+    def encode(self) -> str:
+        return _SEEN.dump_json(self, exclude_defaults=True).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> "Seen":
+        return _SEEN.validate_json(text)
+
+
+_SEEN = TypeAdapter(Seen)
+
+
+def agree(predicted: Seen, described: Seen) -> bool:
+    """In all that bears on the landed rows."""
+    partitioning = predicted.table.partitioning
+    if predicted.has_deleted and partitioning and described.table.partitioning != partitioning:
+        return False
+
+    def essence(table: MySqlTable) -> object:
+        columns = [(column.name, storage(column), column.nullable) for column in table.columns]
+        return columns, set(choose_key(table, None).names), set(table.foreign_keys), table.engine
+
+    return essence(predicted.table) == essence(described.table)
+
+
+def describe_all(connection: Connection, names: Iterable[TableName]) -> dict[TableName, Seen]:
+    earliest, found = log_status(connection).position, {}
+    for name in names:
+        if table := _described(connection, name):
+            found[name] = table
+    latest = log_status(connection).position
+    return {name: Seen(table, earliest, latest) for name, table in found.items()}
+
+
+def describe_missing(
+    connection: Connection, selection: Selection, known: Mapping[TableName, Seen], named: Iterable[TableName] = ()
+) -> dict[TableName, Seen]:
+    """The included tables and their ancestors. One that cannot be described is reported where it is needed.
+
+    DDL is logged before the catalog shows it. Describing a table waits for that, but listing them does not, so `named`
+    adds those that the log has mentioned.
+    """
+    earliest = log_status(connection).position
+    found: dict[TableName, MySqlTable] = {}
+    mentioned = {name for name in named if name in selection and name.database not in catalog.SYSTEM_DATABASES}
+    names = sorted({*catalog.list_included(connection, selection), *mentioned})
+    listed = set(names)
+    for name in names:  # which grows
+        if table := known[name].table if name in known else _described(connection, name):
+            found |= {} if name in known else {name: table}
+            parents = {key.parent for key in table.foreign_keys} - listed
+            names += parents
+            listed |= parents
+    latest = log_status(connection).position
+    return {name: Seen(table, earliest, latest) for name, table in found.items()}
+
+
+def _described(connection: Connection, name: TableName) -> MySqlTable | None:
+    try:
+        failpoint("capture.describe", table=name)
+        return catalog.describe(connection, name, with_partitions=True)
+    except Exception as error:
+        cause_for_table(error)
+        return None

@@ -1,0 +1,1 @@
+"""Decodes the column values in row events."""

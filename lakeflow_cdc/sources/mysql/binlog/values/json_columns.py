@@ -1,0 +1,161 @@
+"""Prints whole columns of binary JSON, with one numpy step for all values at a depth.
+
+`json` prints the rare kinds of value, and all documents of a column in which anything is out of the ordinary.
+"""
+
+import struct
+from json.encoder import encode_basestring
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.log.position import FILES_PER_EPOCH
+from lakeflow_cdc.model.log.segment import ENCODING, FILE, OFFSET
+from lakeflow_cdc.sources.mysql.binlog.values import json
+from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Flags, Ints
+
+_DAMAGE = (ValueError, LookupError, struct.error)
+_MOST_BYTES = 64 << 20  # each value takes several cursors, and text may be six times its bytes
+_INTEGERS = dict(enumerate(("<i2", "<u2", "<i4", "<u4", "<i8", "<u8"), start=5))
+_FIXED_BYTES = np.array([0, 0, 0, 0, 1, 2, 2, 4, 4, 8, 8, 8, 0, 0, 0, 0])  # by type
+
+
+def decode_columns(rows: pa.Table) -> pa.Table:
+    for index, field in enumerate(rows.schema):
+        if (field.metadata or {}).get(ENCODING) == json.ENCODING_NAME:
+            texts = all_at_once(rows[index])
+            rows = rows.set_column(index, field.name, _one_by_one(rows, index) if texts is None else texts)
+    return rows
+
+
+def all_at_once(documents: pa.ChunkedArray) -> pa.Array | None:
+    if documents.nbytes > _MOST_BYTES or documents.null_count == len(documents):
+        return None
+    present = documents.drop_null().combine_chunks().cast(pa.large_binary())
+    edges = np.frombuffer(present.buffers()[1], np.int64, len(present) + 1, 8 * present.offset)
+    printer, starts = _Printer(present.buffers()[2].to_pybytes()), edges[:-1]
+    try:
+        codes = printer.data.byte(starts)
+        _require(printer.ends(codes, starts + 1) <= edges[1:])
+        texts = printer.values(codes, starts + 1, json.DEEPEST)
+    except _DAMAGE:
+        return None
+    null = documents.is_null().to_numpy()
+    return texts.take(pa.array(np.cumsum(~null) - 1, mask=null))
+
+
+def _one_by_one(rows: pa.Table, column: int) -> pa.Array:
+    texts: list[str | None] = []
+    try:
+        for document in rows[column].to_pylist():
+            texts.append(None if document is None else json.to_text(document))
+    except _DAMAGE as error:
+        file, offset = (rows[name][len(texts)].as_py() for name in (FILE, OFFSET))
+        raise TableError(
+            f"The transaction at offset {offset} of binlog file {file % FILES_PER_EPOCH} holds a JSON value in column "
+            f"{rows.column_names[column]} that cannot be read ({error}). Check the file with mysqlbinlog."
+        ) from None
+    return pa.array(texts, pa.string())
+
+
+class _Printer:
+    def __init__(self, data: bytes) -> None:
+        self._raw, self.data = data, Bytes(data)
+
+    def ends(self, codes: Ints, at: Ints) -> Ints:
+        ends: Ints = at + _FIXED_BYTES[codes]
+        nested, counted = codes <= json.LARGE_ARRAY, codes >= json.STRING
+        width = 2 << (codes[nested] & 1)
+        ends[nested] += self._number(at[nested] + width, width)
+        starts, lengths = self._counted(at[counted] + (codes[counted] == json.OPAQUE))
+        ends[counted] = starts + lengths
+        return ends
+
+    def values(self, codes: Ints, at: Ints, levels: int) -> pa.Array:
+        """They must lie in order, without overlap."""
+        kinds = np.maximum(codes, json.LARGE_ARRAY)  # the four containers go together
+        places = {kind: np.flatnonzero(kinds == kind) for kind in np.flatnonzero(np.bincount(kinds)).tolist()}
+        if not places:
+            return pa.array([], pa.string())
+        texts = [self._of_kind(kind, codes[own], at[own], levels) for kind, own in places.items()]
+        order = np.empty(len(codes), np.int64)
+        order[np.concatenate(list(places.values()))] = np.arange(len(codes))
+        return pa.concat_arrays(texts).take(order)
+
+    def _of_kind(self, kind: int, codes: Ints, at: Ints, levels: int) -> pa.Array:
+        if kind == json.LARGE_ARRAY:
+            return self._containers(codes, at, levels)
+        if kind == json.STRING:
+            return self._strings(*self._counted(at))
+        if kind == json.LITERAL:
+            return pa.array(json.LITERALS).take(self.data.byte(at))
+        if kind in _INTEGERS:
+            return pa.array(self.data.little(at, 8).astype(_INTEGERS[kind])).cast(pa.string())
+        return pa.array([json.value_at(self._raw, kind, one, 0)[0] for one in at.tolist()], pa.string())
+
+    def _containers(self, codes: Ints, at: Ints, levels: int) -> pa.Array:
+        width, is_object = 2 << (codes & 1), codes < 2
+        counts, stops = self._number(at, width), at + self._number(at + width, width)
+        entries_at = at + 2 * width + counts * (width + 2) * is_object
+        reached = entries_at + counts * (width + 1)
+        _require((reached <= stops) & (levels > 0))
+        edges = np.concatenate([[0], np.cumsum(counts)])
+        owners = np.repeat(np.arange(len(at)), counts)
+        ranks, widths, keyed = np.arange(len(owners)) - edges[owners], width[owners], is_object[owners]
+
+        heads = (at[owners] + 2 * widths + ranks * (widths + 2))[keyed]
+        key_starts = at[owners[keyed]] + self._number(heads, widths[keyed])
+        key_lengths = self._number(heads + widths[keyed], 2)
+        _require_in_order(key_starts, key_starts + key_lengths, reached[owners[keyed]], stops[owners[keyed]])
+        np.maximum.at(reached, owners[keyed], key_starts + key_lengths)
+
+        entries = entries_at[owners] + ranks * (widths + 1)
+        inner = self.data.byte(entries)
+        apart = (inner < json.LITERAL) | (inner > np.take(json.LAST_INLINED, widths >> 2))
+        places = np.where(apart, at[owners] + self._number(entries + 1, widths), entries + 1)
+        ends = self.ends(inner[apart], places[apart])
+        _require_in_order(places[apart], ends, reached[owners[apart]], stops[owners[apart]])
+
+        keys = self._strings(key_starts, key_lengths).take(pa.array(np.cumsum(keyed) - 1, mask=~keyed))
+        parts = pc.binary_join_element_wise(keys, self.values(inner, places, levels - 1), ": ", null_handling="skip")
+        joined = pc.binary_join(pa.ListArray.from_arrays(edges.astype(np.int32), parts), ", ")
+        return pc.binary_join_element_wise(pc.if_else(is_object, "{", "["), joined, pc.if_else(is_object, "}", "]"), "")
+
+    def _strings(self, starts: Ints, lengths: Ints) -> pa.Array:
+        if not len(starts):
+            return pa.array([], pa.string())
+        texts = self.data.cut(starts, lengths, np.zeros(len(starts), bool)).cast(pa.string())
+        quoted = pc.binary_join_element_wise('"', texts, '"', "")
+        _, offsets, letters = texts.buffers()
+        edges = np.frombuffer(offsets, np.int32, len(texts) + 1)
+        held = np.frombuffer(letters, np.uint8, edges[-1])
+        odd = np.flatnonzero((held < ord(" ")) | (held == ord('"')) | (held == ord("\\")))
+        escaped = np.bincount(np.searchsorted(edges, odd, "right") - 1, minlength=len(texts)) > 0
+        others = pa.array(list(map(encode_basestring, texts.filter(escaped).to_pylist())), pa.string())
+        return pc.replace_with_mask(quoted, escaped, others) if len(others) else quoted
+
+    def _number(self, at: Ints, width: Ints | int) -> Ints:
+        return self.data.little(at, 4).astype(np.int64) & (1 << 8 * width) - 1
+
+    def _counted(self, at: Ints) -> tuple[Ints, Ints]:
+        """Where the bytes start and how many they are, for a length that is stored 7 bits at a time."""
+        lengths, more = np.zeros_like(at), np.ones(len(at), bool)
+        for shift in range(0, 28, 7):
+            byte = self.data.byte(at)
+            lengths, at, more = lengths | (byte & 0x7F) * more << shift, at + more, more & (byte > 0x7F)
+            if not more.any():
+                break
+        _require(~more)
+        return at, lengths
+
+
+def _require_in_order(starts: Ints, ends: Ints, floors: Ints, ceilings: Ints) -> None:
+    _require((floors <= starts) & (ends <= ceilings))
+    _require(ends[:-1] <= starts[1:])
+
+
+def _require(holds: Flags) -> None:
+    if not holds.all():
+        raise ValueError

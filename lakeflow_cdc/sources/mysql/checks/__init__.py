@@ -1,0 +1,1 @@
+"""Checks whether a server and its tables can be replicated."""

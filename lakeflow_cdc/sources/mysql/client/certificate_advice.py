@@ -1,0 +1,50 @@
+"""Says how to trust a server that TLS has refused. Stock MySQL signs its own certificate, and names no host in it."""
+
+from contextlib import suppress
+
+import pymysql
+from cryptography import x509
+
+from lakeflow_cdc.config.schema import SourceConfig
+from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.text.printable import printable
+from lakeflow_cdc.sources.mysql.client.tls import UNVERIFIED, UnpinnedError, fingerprint_of, pinned_to
+from lakeflow_cdc.sources.protocol import UntrustedError
+
+_SECONDS = 5
+_COMPARE = "`openssl x509 -noout -fingerprint -sha256 -in server-cert.pem` in the server's data folder"
+
+
+def untrusted(config: SourceConfig, failure: str) -> UntrustedError:
+    """Its fix covers every host that answers."""
+    found = {f"{host}:{port}": _certificate(host, port) for host, port in config.addresses}
+    shown = {address: certificate for address, certificate in found.items() if certificate}
+    if not shown or UNVERIFIED not in failure:
+        fix = "Check `tls`, and that the server has TLS on. To send the password and the rows unencrypted, set: "
+        return UntrustedError.of(Problem("error", failure, f"{fix}tls: DISABLED"), "ssl-mode=DISABLED")
+    tls, causes = config.tls, [failure]
+    for address, certificate in shown.items():
+        causes.append(f"{address} shows {_subject(certificate)}, with the fingerprint {fingerprint_of(certificate)}.")
+    kept = tls.fingerprint if tls and len(shown) < len(found) else ()  # they may be of the hosts that are down
+    pins = list(dict.fromkeys([*map(fingerprint_of, shown.values()), *kept]))
+    listed = ", ".join(f'"{pin}"' for pin in pins)
+    line = f"fingerprint: {listed if len(pins) == 1 else f'[{listed}]'}"
+    paste = f"in place of `ca` and `mode`: {line}" if tls and tls.cert else f"under the source: tls: {{{line}}}"
+    fix = f"Check `tls`. Give the authority as `ca`; or compare with {_COMPARE}, and pin it with this line {paste}"
+    return UntrustedError.of(Problem("error", " ".join(causes), fix), f"ssl-fingerprint={pins[0]}")
+
+
+def _certificate(host: str, port: int) -> bytes | None:
+    """No certificate is pinned here, so the connection ends before anything of a login is sent."""
+    try:
+        pymysql.connect(host=host, port=port, user="", ssl=pinned_to(), connect_timeout=_SECONDS, read_timeout=_SECONDS)
+    except pymysql.MySQLError as error:
+        if isinstance(refusal := getattr(error, "original_exception", None), UnpinnedError):
+            return refusal.certificate
+    return None
+
+
+def _subject(certificate: bytes) -> str:
+    with suppress(ValueError):
+        return f"a certificate for {printable(x509.load_der_x509_certificate(certificate).subject.rfc4514_string())}"
+    return "a certificate"

@@ -1,0 +1,1 @@
+"""Finds and tracks positions in the binlog, also across restores and failovers."""

@@ -1,0 +1,170 @@
+"""What the server says about its tables now."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from lakeflow_cdc.model.errors import OutdatedError, TableError
+from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.text.globs import spelt_names
+from lakeflow_cdc.sources.mysql.client.connection import Connection, error_code, of_one_table, quote
+from lakeflow_cdc.sources.mysql.ddl import partitions
+from lakeflow_cdc.sources.mysql.schema import types
+from lakeflow_cdc.sources.mysql.schema.definition import Index, MySqlColumn, MySqlTable, quote_table
+from lakeflow_cdc.sources.mysql.schema.foreign_keys import read_foreign_keys, with_foreign_keys
+from lakeflow_cdc.sources.protocol import TableSize
+
+SYSTEM_DATABASES = ("information_schema", "mysql", "performance_schema", "sys")
+VERSIONED = "SYSTEM VERSIONED"  # a kind of table in MariaDB, which stands here in place of its engine
+_THIS_TABLE = "table_schema = %s AND table_name = %s"
+_ESCAPES = {"''": "'", r"\\": "\\", r"\n": "\n", r"\r": "\r", r"\0": "\0"}
+_NO_SUCH_TABLE = (1049, 1146)
+_LABELS_PER_QUERY = 500  # under the servers' limit on recursion
+
+
+def list_tables(connection: Connection) -> list[TableName]:
+    return _listed(connection, {})
+
+
+def list_included(connection: Connection, selection: Selection) -> list[TableName]:
+    """Jobs ask this again and again, so the server is told the names that the globs spell out, and skips the rest."""
+    spelt = dict(zip(("table_schema", "table_name"), spelt_names(selection.include), strict=True))
+    # MySQL refuses to compare a name with a character of four bytes, which no name can hold.
+    allowed = {
+        column: sorted(name for name in names if max(name) <= "\uffff")
+        for column, names in spelt.items()
+        if names is not None
+    }
+    return [name for name in _listed(connection, allowed) if name in selection] if all(allowed.values()) else []
+
+
+def _listed(connection: Connection, allowed: Mapping[str, list[str]]) -> list[TableName]:
+    """`allowed` has the values that some columns of the catalog must have."""
+    sql = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type IN ('BASE TABLE', %s)"
+    rows = connection.query(sql + "".join(f" AND {column} IN %s" for column in allowed), VERSIONED, *allowed.values())
+    return sorted(TableName(*row) for row in rows if row[0] not in SYSTEM_DATABASES)
+
+
+def list_partitioned(connection: Connection) -> set[TableName]:
+    sql = "SELECT table_schema, table_name FROM information_schema.tables WHERE create_options LIKE %s"
+    return {TableName(*row) for row in connection.query(sql, "%partitioned%")}
+
+
+def list_columns(connection: Connection) -> dict[TableName, list[str]]:
+    found: dict[TableName, list[str]] = {name: [] for name in list_tables(connection)}
+    sql = "SELECT table_schema, table_name, column_name FROM information_schema.columns"
+    for *name, column in connection.query(sql):
+        found.get(TableName(*name), []).append(column)
+    return found
+
+
+def size(connection: Connection, name: TableName) -> TableSize:
+    sql = f"SELECT table_rows, avg_row_length FROM information_schema.tables WHERE {_THIS_TABLE}"
+    rows, row_bytes = next(iter(connection.query(sql, name.database, name.table)), (0, 0))
+    return TableSize(int(rows or 0), int(row_bytes or 0))
+
+
+def engine(connection: Connection, name: TableName) -> str | None:
+    """None for a view, and for a table that is gone or may not be read."""
+    sql = f"SELECT engine FROM information_schema.tables WHERE {_THIS_TABLE}"
+    return next((found for (found,) in connection.query(sql, name.database, name.table)), None)
+
+
+@of_one_table()
+def describe(connection: Connection, name: TableName, with_partitions: bool = False) -> MySqlTable:
+    statement = _text(connection.query(f"SHOW CREATE TABLE {quote_table(name)}")[0][1])
+    asked = "IF(table_type = %s, table_type, engine), table_collation"
+    sql = f"SELECT {asked} FROM information_schema.tables WHERE {_THIS_TABLE}"
+    found = connection.query(sql, VERSIONED, name.database, name.table)
+    columns = _columns(connection, name)
+    if not (found and columns):
+        raise OutdatedError(f"The table {name} is gone from MySQL.")
+    table = MySqlTable(name, columns, _indexes(connection, name), str(found[0][0]), (), collation=found[0][1])
+    table = replace(table, partitioning=partitions.described(table, statement)) if with_partitions else table
+    return with_foreign_keys(table, read_foreign_keys(name, statement))
+
+
+def is_denied(connection: Connection, name: TableName) -> bool:
+    """The catalog lists a table that may not be read no more than one that is gone."""
+    try:
+        connection.query(f"SELECT 1 FROM {quote_table(name)} LIMIT 0")
+    except TableError as error:
+        return error_code(error) not in _NO_SUCH_TABLE
+    return False
+
+
+def _columns(connection: Connection, name: TableName) -> tuple[MySqlColumn, ...]:
+    rows = connection.query(
+        "SELECT column_name, data_type, column_type, numeric_precision, numeric_scale, character_set_name, "
+        "collation_name, is_nullable, generation_expression, character_maximum_length, datetime_precision, extra "
+        f"FROM information_schema.columns WHERE {_THIS_TABLE} ORDER BY ordinal_position",
+        name.database,
+        name.table,
+    )
+    columns = []
+    for column, kind, definition, precision, scale, charset, collation, nullable, expression, *more in rows:
+        length, fraction, extra = more
+        labelled, text = kind in ("enum", "set"), _text(definition)
+        columns.append(
+            MySqlColumn(
+                name=column,
+                kind=_text(kind),
+                unsigned=not labelled and "unsigned" in text,
+                zerofill=not labelled and "zerofill" in text,
+                precision=int(precision or 0),
+                scale=int(scale or 0),
+                charset=charset,
+                collation=collation,
+                labels=_labels(connection, name, column, text) if labelled else (),
+                nullable=nullable == "YES",
+                generated_from=_text(expression) if expression else None,
+                length=int(length) if _text(kind) in types.SIZED else 0,
+                fraction=int(fraction or 0),
+                counts_up="auto_increment" in _text(extra or ""),
+            )
+        )
+    return tuple(columns)
+
+
+def _labels(connection: Connection, name: TableName, column: str, definition: str) -> tuple[str, ...]:
+    quoted = re.findall(r"'((?:''|[^'])*)'", definition)
+    labels = [re.sub(r"''|\\.", lambda found: _ESCAPES.get(found[0], found[0]), label) for label in quoted]
+    if not re.search(r"[?\\]|,x'|\(x'", definition):
+        return tuple(labels)
+    # The catalog shows a character of four bytes as '?'. A recursive query takes its column's type from its first
+    # part, so the numbers that it stores there come out as the true labels.
+    number = "1 << n" if definition.startswith("set") else "n + 1"
+    found: list[tuple[Any, ...]] = []
+    for start in range(0, len(labels), _LABELS_PER_QUERY):
+        found += connection.query(
+            f"WITH RECURSIVE _cdc (n, label) AS (SELECT {start}, NULL "
+            f"UNION ALL (SELECT {start}, {quote(column)} FROM {quote_table(name)} LIMIT 0) "
+            f"UNION ALL SELECT n + 1, {number} FROM _cdc WHERE n < {min(start + _LABELS_PER_QUERY, len(labels))}) "
+            f"SELECT label FROM _cdc WHERE n > {start} ORDER BY n"
+        )
+    return tuple(_text(label) for (label,) in found)
+
+
+def _indexes(connection: Connection, name: TableName) -> tuple[Index, ...]:
+    visible = "ignored = 'NO'" if connection.is_mariadb else "is_visible = 'YES'"
+    rows = connection.query(
+        f"SELECT index_name, non_unique, index_type, {visible}, column_name, collation "
+        f"FROM information_schema.statistics WHERE {_THIS_TABLE} ORDER BY index_name, seq_in_index",
+        name.database,
+        name.table,
+    )
+    indexes = []
+    for (index, repeats, method, usable), parts in groupby(rows, lambda row: row[:4]):
+        columns, descending = zip(*((part[4], part[5] == "D") for part in parts), strict=True)
+        ordered = (method, usable) == ("BTREE", "1")
+        indexes.append(Index(index, columns, descending, repeats == "0", ordered, hashed=method == "HASH"))
+    return tuple(indexes)
+
+
+def _text(value: str | bytes) -> str:
+    try:
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        raise TableError("Its definition holds bytes that are not text. Mend them, or exclude the table.") from None

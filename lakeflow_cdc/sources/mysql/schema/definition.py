@@ -1,0 +1,111 @@
+"""A MySQL table's definition: what it takes to read its rows and its part of the binlog."""
+
+from dataclasses import dataclass
+
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.schema.source_types import SqlType
+from lakeflow_cdc.model.schema.table import Column, Generated
+from lakeflow_cdc.model.stored import stored
+from lakeflow_cdc.sources.mysql.client.connection import quote
+from lakeflow_cdc.sources.mysql.schema import types
+from lakeflow_cdc.sources.mysql.schema.generated_columns import columns_used
+from lakeflow_cdc.sources.mysql.schema.partitioning import Partitioning
+
+PRIMARY = "PRIMARY"
+
+
+@stored(
+    "name kind unsigned zerofill precision scale charset collation labels nullable generated_from length fraction "
+    "counts_up"
+)
+@dataclass(frozen=True)
+class MySqlColumn:
+    name: str
+    kind: str
+    unsigned: bool = False
+    zerofill: bool = False
+    precision: int = 0
+    scale: int = 0
+    charset: str | None = None
+    collation: str | None = None
+    labels: tuple[str, ...] = ()  # of an ENUM or SET
+    nullable: bool = True
+    generated_from: str | None = None
+    length: int = 0  # of a CHAR or VARCHAR in characters, and of their binary kin in bytes
+    fraction: int = 0  # a time's digits after the point
+    counts_up: bool = False  # AUTO_INCREMENT
+
+    @property
+    def landed(self) -> Column:
+        lake_type = types.lake_type(self.name, self.kind, self.unsigned, self.precision, self.scale)
+        padded = self.zerofill and lake_type == "string"
+        return Column(self.name, lake_type, self.precision + bool(self.scale) if padded else 0)
+
+    @property
+    def declared(self) -> SqlType:
+        size = self.precision if self.kind in ("decimal", "bit") else self.length or self.fraction or None
+        scale = self.scale if self.kind == "decimal" else None
+        return SqlType(
+            self.kind,
+            size,
+            scale,
+            self.labels,
+            self.unsigned and self.kind != "year",
+            self.zerofill and self.kind != "year",
+            not self.nullable,
+        )
+
+    @property
+    def selected(self) -> str:
+        """An expression that the server prints exactly. It rounds a plain FLOAT, and sends a BIT as bytes."""
+        if self.kind == "float" or (self.kind == "double" and (self.precision, self.scale) != (22, 0)):
+            return f"CAST({quote(self.name)} AS DOUBLE)"
+        return f"{quote(self.name)} + 0" if self.kind == "bit" else quote(self.name)
+
+
+@stored("name columns descending unique ordered hashed")
+@dataclass(frozen=True)
+class Index:
+    name: str  # empty if the server chose it, and the catalog has not been read since
+    columns: tuple[str | None, ...]  # None is an expression
+    descending: tuple[bool, ...]
+    unique: bool
+    ordered: bool  # a query can read a range of it
+    hashed: bool = False
+
+
+@stored("name columns indexes engine foreign_keys constraint_names collation partitioning has_strays")
+@dataclass(frozen=True)
+class MySqlTable:
+    name: TableName
+    columns: tuple[MySqlColumn, ...]
+    indexes: tuple[Index, ...]
+    engine: str
+    foreign_keys: tuple[ForeignKey, ...]  # its own that cascade
+    constraint_names: tuple[str, ...] = ()  # one for each of those, or empty as for an index
+    collation: str | None = None  # of the columns that name none
+    partitioning: Partitioning | None = None  # None also if it is not known. Only capture asks for it.
+    has_strays: bool = False  # an exchange or import may have put rows into a partition that their values do not tell
+
+    def column(self, name: str) -> MySqlColumn | None:
+        return next((column for column in self.columns if column.name.lower() == name.lower()), None)
+
+    def inputs_of(self, column: MySqlColumn) -> tuple[str, ...]:
+        """The columns that its expression uses directly, if it is generated. In doubt, all the others."""
+        if not column.generated_from:
+            return ()
+        names = tuple(one.name for one in self.columns)
+        used = columns_used(column.generated_from, names)
+        return tuple(name for name in names if name != column.name and (used is None or name.lower() in used))
+
+    @property
+    def generated(self) -> Generated:
+        return tuple((column.name, self.inputs_of(column)) for column in self.columns if column.generated_from)
+
+    def feeds_generated(self, name: str) -> bool:
+        return any(used.lower() == name.lower() for _, inputs in self.generated for used in inputs)
+
+
+def quote_table(name: TableName) -> str:
+    return f"{quote(name.database)}.{quote(name.table)}"

@@ -1,0 +1,66 @@
+"""The shape that a MySQL table lands in."""
+
+from collections.abc import Callable, Iterable
+
+from lakeflow_cdc.model.errors import DeniedError, TableError
+from lakeflow_cdc.model.log.cascades import ForeignKey
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.schema.table import OWN_PREFIX, TableSchema
+from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
+from lakeflow_cdc.sources.mysql.schema.keys import choose_key
+
+Describe = Callable[[TableName], MySqlTable]  # raises TableError
+
+
+def schema_of(table: MySqlTable, rule: TableRule, describe: Describe) -> TableSchema:
+    if refusal := own_name_refusal(column.name for column in table.columns):
+        raise TableError(refusal)
+    key = choose_key(table, rule.key)
+    return TableSchema(
+        tuple(column.landed for column in table.columns),
+        tuple(part.landed for part in key.parts),
+        key.is_enforced,
+        _lineage(table, describe) if rule.cascades else (),
+        table.generated,
+    )
+
+
+def is_own_name(name: str) -> bool:
+    return name.lower().startswith(OWN_PREFIX)
+
+
+def own_name_refusal(columns: Iterable[str]) -> str | None:
+    name = next(filter(is_own_name, columns), None)
+    return name and f"The name {name} starts with {OWN_PREFIX}, as lakeflow-cdc's own do. Rename it."
+
+
+def key_names(table: MySqlTable, rule: TableRule) -> tuple[str, ...]:
+    """Empty also if the rule does not fit, which the snapshot reports."""
+    try:
+        return choose_key(table, rule.key).names
+    except TableError:
+        return ()
+
+
+def _lineage(table: MySqlTable, describe: Describe) -> tuple[ForeignKey, ...]:
+    """The cascading foreign keys of a table and of all its ancestors."""
+    keys, seen = list(table.foreign_keys), {table.name: table}
+    for key in keys:  # which grows
+        if key.parent not in seen:
+            try:
+                seen[key.parent] = describe(key.parent)
+            except TableError as error:
+                raise (DeniedError if isinstance(error, DeniedError) else TableError)(
+                    f"A foreign key cascades into it from {key.parent}, which cannot be read: {error} "
+                    "Grant SELECT on that table, or give this one a rule with `cascades: ignore`."
+                ) from error
+            keys += seen[key.parent].foreign_keys
+        for own, other in zip(key.columns, key.parent_columns, strict=True):
+            pair = (seen[key.table].column(own), seen[key.parent].column(other))
+            if len({column and (column.landed.lake_type, column.labels) for column in pair}) > 1:
+                raise TableError(
+                    f"The foreign key column {own} of {key.table} is not of the type of its parent, so its cascades "
+                    "cannot be followed. Make the types equal, or give the table a rule with `cascades: ignore`."
+                )
+    return tuple(keys)

@@ -1,0 +1,1 @@
+"""Reads the chunks of a MySQL table."""

@@ -1,0 +1,68 @@
+"""MariaDB does not order XA COMMIT with its snapshots, and lists a transaction as prepared until it is committed.
+
+Only the binlog tells one that is committing from one that waits for its coordinator.
+"""
+
+from collections.abc import Collection
+from datetime import timedelta
+
+from lakeflow_cdc.config.schema import SourceConfig
+from lakeflow_cdc.model.errors import SourceError, TransientError
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.sources.mysql.binlog import xa
+from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.client.connection import Connection
+from lakeflow_cdc.sources.mysql.position import binlog_files
+from lakeflow_cdc.sources.mysql.snapshot.visibility import until
+
+_USUAL_SECONDS = 0.2  # nearly all are gone by then, which spares the search
+# Else one that its coordinator has forgotten would have the whole binlog read.
+_LONGEST_STALL = timedelta(hours=1)
+# By server, the transactions that the last search found waiting, and where it ended. Each chunk goes on from there.
+_waiting: dict[str, tuple[frozenset[str], Position]] = {}
+
+
+def wait_for_xa_commits(connection: Connection, config: SourceConfig) -> bool:
+    """Until those that are in the binlog now are visible. False if a deadline passed first."""
+    if not connection.is_mariadb or not (listed := _prepared(connection)):
+        return True
+
+    def are_gone() -> bool:
+        listed.intersection_update(_prepared(connection))
+        return not listed
+
+    if until(are_gone, _USUAL_SECONDS):
+        return True
+    listed.intersection_update(_committing(listed, connection, History.of(config, connection)))
+    return until(are_gone)
+
+
+def _prepared(connection: Connection) -> set[str]:
+    rows = connection.query_bytes("XA RECOVER")
+    return {xa.xid_of(data[: int(length)], data[int(length) :], int(form)) for form, length, _, data in rows}
+
+
+def _committing(xids: Collection[str], connection: Connection, history: History) -> set[str]:
+    end, key = binlog_files.log_status(connection).position, f"{connection.address} {connection.server}"
+    known, searched_to = _waiting.get(key, (frozenset(), end))
+    try:
+        resumes = known.issuperset(xids) and searched_to <= end
+        last = xa.last_steps(history, searched_to, end) if resumes else None
+    except (SourceError, TransientError):  # the binlog was reset or purged
+        last = None
+    if last is None:
+        last = _search_back(xids, connection, history, end)
+    found = {xid for xid in xids if last.get(xid)}
+    _waiting[key] = frozenset(xids) - found, end
+    return found
+
+
+def _search_back(xids: Collection[str], connection: Connection, history: History, end: Position) -> dict[str, bool]:
+    since = float(connection.value("SELECT UNIX_TIMESTAMP()")) - _LONGEST_STALL.total_seconds()
+    last: dict[str, bool] = {}
+    for file in sorted((one for one in binlog_files.log_files(connection) if one <= end.file), reverse=True):
+        start = Position(file, binlog_files.FIRST_OFFSET)
+        last, end = xa.last_steps(history, start, end) | last, start
+        if last.keys() >= set(xids) or history.created(file) < since:
+            break
+    return last

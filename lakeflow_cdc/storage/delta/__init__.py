@@ -1,0 +1,1 @@
+"""Reads and writes Delta's log without Spark."""

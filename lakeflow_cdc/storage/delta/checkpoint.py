@@ -1,0 +1,253 @@
+"""Reads Delta's checkpoints of every kind, and writes classic ones.
+
+A tombstone only keeps VACUUM from a file that an earlier version needs. A busy table would gather millions in a week,
+so they are never made Python objects, and those that protect next to nothing are left out.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from lakeflow_cdc.storage.delta.deletion_vectors import file_of, unique_id
+from lakeflow_cdc.storage.delta.snapshot import FILES_KEPT, Action, Checkpoint, Fields, Snapshot
+from lakeflow_cdc.storage.file_ids import begun_at, now_millis
+from lakeflow_cdc.storage.folder import Folder
+
+HINT, SIDECARS = "_last_checkpoint", "_sidecars"
+_NAME = re.compile(r"(\d{20})\.checkpoint\.(?:parquet|\d{10}\.(\d{10})\.parquet|[0-9a-f-]{36}\.(?:json|parquet))")
+_INTERVAL, _LONGEST_INTERVAL = 20, 1000
+_ACTIONS_PER_COMMIT = 200  # a larger checkpoint is written less often, so that each commit's share stays at this
+_LONGEST_SHORT_LIFE = timedelta(minutes=10)
+_MILLISECOND = timedelta(milliseconds=1)
+
+_TEXT, _LONG, _INT = pa.string(), pa.int64(), pa.int32()
+_MAP, _TEXTS = pa.map_(_TEXT, _TEXT), pa.list_(_TEXT)
+_VECTOR = pa.struct(
+    {"storageType": _TEXT, "pathOrInlineDv": _TEXT, "offset": _INT, "sizeInBytes": _INT, "cardinality": _LONG}
+)
+_REMOVE = pa.struct({"path": _TEXT, "deletionTimestamp": _LONG, "dataChange": pa.bool_(), "deletionVector": _VECTOR})
+_STATE = {
+    "protocol": pa.struct(
+        {"minReaderVersion": _INT, "minWriterVersion": _INT, "readerFeatures": _TEXTS, "writerFeatures": _TEXTS}
+    ),
+    "metaData": pa.struct(
+        {
+            "id": _TEXT,
+            "name": _TEXT,
+            "description": _TEXT,
+            "format": pa.struct({"provider": _TEXT, "options": _MAP}),
+            "schemaString": _TEXT,
+            "partitionColumns": _TEXTS,
+            "configuration": _MAP,
+            "createdTime": _LONG,
+        }
+    ),
+    "txn": pa.struct({"appId": _TEXT, "version": _LONG, "lastUpdated": _LONG}),
+    "add": pa.struct(
+        {
+            "path": _TEXT,
+            "partitionValues": _MAP,
+            "size": _LONG,
+            "modificationTime": _LONG,
+            "dataChange": pa.bool_(),
+            "stats": _TEXT,
+            "tags": _MAP,
+            "deletionVector": _VECTOR,
+        }
+    ),
+}
+_SCHEMA = pa.schema({**_STATE, "remove": _REMOVE})
+_STATE_COLUMNS = [*(f"{kind}.{part.name}" for kind, parts in _STATE.items() for part in parts), "sidecar.path"]
+
+
+def newest_checkpoint(names: Iterable[str]) -> Checkpoint | None:
+    """Returns the newest checkpoint that has all its parts among these files of a log."""
+    parts: dict[tuple[int, int, str], list[str]] = {}
+    for found in filter(None, map(_NAME.fullmatch, names)):
+        parts.setdefault((int(found[1]), int(found[2] or 1), "" if found[2] else found[0]), []).append(found[0])
+    newest = max((key for key, listed in parts.items() if len(listed) == key[1]), default=None)
+    return Checkpoint(newest[0], tuple(sorted(parts[newest]))) if newest else None
+
+
+def hinted_version(log: Folder) -> int | None:
+    """Returns the version that `_last_checkpoint` names, which may be out of date."""
+    try:
+        return int(json.loads(log.read_file(HINT))["version"])
+    except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError, KeyError, TypeError):
+        return None  # the listing tells what is wrong, if anything is
+
+
+def read_checkpoint(log: Folder, checkpoint: Checkpoint) -> tuple[list[Action], int]:
+    """Returns the actions but for the tombstones, and the count of all. Raises ValueError for a damaged file."""
+    actions, count, names = list[Action](), 0, list(checkpoint.names)
+    while names:
+        found, rows = _read_part(log, names.pop())
+        names += (f"{SIDECARS}/{name}" for name in _sidecars(found))
+        actions, count = actions + found, count + rows
+    return actions, count
+
+
+def sidecars_in_use(log: Folder) -> set[str]:
+    """The names of the sidecars that any checkpoint in the log needs."""
+    return {sidecar for name in filter(_NAME.fullmatch, log.names()) for sidecar in _sidecars(_read_part(log, name)[0])}
+
+
+def _sidecars(actions: Iterable[Action]) -> list[str]:
+    return [unquote(action["sidecar"]["path"]).rpartition("/")[2] for action in actions if "sidecar" in action]
+
+
+def _read_part(log: Folder, name: str) -> tuple[list[Action], int]:
+    content = log.read_file(name)
+    if name.endswith(".json"):
+        listed = [json.loads(line) for line in content.splitlines() if line.strip()]
+        return [action for action in listed if "remove" not in action], len(listed)
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content))
+        actions = _read_actions(file, _STATE_COLUMNS)
+        if any("add" in action and "stats" not in action["add"] for action in actions):
+            actions = _with_statistics_from_structs(file, actions)
+    except (OSError, pa.ArrowException) as error:  # pyarrow's OSError is no error of the storage here
+        raise ValueError(f"{name} cannot be decoded") from error
+    return actions, file.metadata.num_rows
+
+
+def _read_actions(file: pq.ParquetFile, columns: Sequence[str]) -> list[Action]:
+    return [action for batch in file.iter_batches(columns=columns, use_threads=False) for action in _actions(batch)]
+
+
+def _with_statistics_from_structs(file: pq.ParquetFile, actions: list[Action]) -> list[Action]:
+    """A writer may keep statistics only as structs. A file with a vector must not lose its count of rows.
+
+    Only integers and text are taken. The other types have no sure form in JSON, and a missing limit means unknown.
+    """
+    leaves = (file.schema.column(number) for number in range(len(file.schema)))
+    columns = [leaf.path for leaf in leaves if leaf.path.startswith("add.stats_parsed.") and _is_plain(leaf)]
+    adds = (action["add"] for action in _read_actions(file, ["add.path", *columns]))
+    found = {
+        add["path"]: {"stats": json.dumps(add["stats_parsed"], separators=(",", ":"))}
+        for add in adds
+        if add.get("stats_parsed")
+    }
+    return [
+        {"add": {**found.get(action["add"]["path"], {}), **action["add"]}} if "add" in action else action
+        for action in actions
+    ]
+
+
+def _is_plain(leaf: pq.ColumnSchema) -> bool:
+    if leaf.physical_type in ("INT32", "INT64", "BOOLEAN"):
+        return leaf.logical_type.type in ("NONE", "INT")
+    return bool(leaf.logical_type.type == "STRING")
+
+
+def _actions(batch: pa.RecordBatch) -> Iterator[Action]:
+    for kind, column in zip(batch.schema.names, batch.columns, strict=True):
+        yield from ({kind: _as_in_json(fields, column.type)} for fields in column.drop_null().to_pylist())
+
+
+def _as_in_json(fields: Fields, kind: pa.StructType) -> Fields:
+    found = {}
+    for part in kind:
+        if (value := fields[part.name]) is not None:
+            if pa.types.is_struct(part.type):
+                value = _as_in_json(value, part.type)
+            found[part.name] = dict(value) if pa.types.is_map(part.type) else value
+    return found
+
+
+def is_due(snapshot: Snapshot) -> bool:
+    last = snapshot.checkpoint or Checkpoint(0, ())
+    asked = snapshot.properties.get("delta.checkpointInterval", "")
+    by_size = min(last.actions // _ACTIONS_PER_COMMIT, _LONGEST_INTERVAL)
+    return snapshot.version - last.version >= max(int(asked) if asked.isdecimal() else _INTERVAL, by_size)
+
+
+def write_checkpoint(log: Folder, snapshot: Snapshot) -> Checkpoint:
+    state = [
+        {"protocol": snapshot.protocol},
+        {"metaData": snapshot.metadata},
+        *({"txn": txn} for txn in snapshot.transactions.values()),
+        *({"add": {**file.add, "dataChange": False}} for file in snapshot.files.values()),
+    ]
+    removes = tombstones(log, snapshot, short_life(snapshot.retention(FILES_KEPT) or timedelta()))
+    content = pa.BufferOutputStream()
+    nulls = [pa.nulls(len(removes), kind) for kind in _STATE.values()]
+    parts = [pa.Table.from_pylist(state, _SCHEMA), pa.table([*nulls, removes], schema=_SCHEMA)]
+    pq.write_table(pa.concat_tables(parts), content, compression="snappy", use_dictionary=False, store_schema=False)
+    name, count = f"{snapshot.version:020}.checkpoint.parquet", len(state) + len(removes)
+    if log.create_if_absent(name, content.getvalue().to_pybytes()):
+        if log.is_local:  # Hadoop would hold the new content against its checksum of the old
+            log.delete_files([f".{HINT}.crc"])
+        log.replace_file(HINT, json.dumps({"version": snapshot.version, "size": count}).encode())
+    return Checkpoint(snapshot.version, (name,), count)
+
+
+def short_life(retention: timedelta) -> timedelta:
+    """VACUUM spares a file for the retention after it was written. One that lived less than this gets no tombstone."""
+    return min(_LONGEST_SHORT_LIFE, retention / 100)
+
+
+def tombstones(log: Folder, snapshot: Snapshot, shortest_life: timedelta = timedelta()) -> pa.StructArray:
+    """Returns a writable table's unexpired tombstones, but for recent ones of files that lived less than that."""
+    retention, least_life = snapshot.retention(FILES_KEPT), shortest_life // _MILLISECOND
+    live = {_key(file.add) for file in snapshot.files.values()}
+    by_time = sorted(snapshot.tombstones.values(), key=lambda remove: remove["deletionTimestamp"] or 0)
+    latest = {_key(remove): remove for remove in by_time}
+    needed = (remove for key, remove in latest.items() if key not in live and _protects(remove, snapshot, least_life))
+    recent = pa.array([{**remove, "dataChange": False} for remove in needed], _REMOVE)
+    found = [recent]
+    for older in _stored_tombstones(log, snapshot.checkpoint.names if snapshot.checkpoint else ()):
+        paths, vectors = older.field("path"), pc.struct_field(older, ["deletionVector", "pathOrInlineDv"])
+        is_outdated = pc.is_in(_keys(older), pa.array([*live, *latest], _TEXT))
+        is_covered = pc.and_(
+            pc.is_in(paths, pa.array([file.add["path"] for file in snapshot.files.values()], _TEXT)),
+            pc.is_in(vectors, pc.struct_field(recent, ["deletionVector", "pathOrInlineDv"])),
+        )
+        found.append(older.filter(pc.invert(pc.or_(is_outdated, is_covered))))
+    removes = pa.concat_arrays(found)
+    if retention is None:
+        return removes
+    return removes.filter(pc.greater(removes.field("deletionTimestamp"), now_millis() - retention // _MILLISECOND))
+
+
+def _protects(remove: Fields, snapshot: Snapshot, least_life: int) -> bool:
+    data = unquote(remove["path"])
+    names = filter(None, [None if data in snapshot.files else data, file_of(remove["deletionVector"])])
+    removed_at = remove["deletionTimestamp"] or 0
+    return any(begun is None or not 0 <= removed_at - begun < least_life for begun in map(begun_at, names))
+
+
+def _key(action: Fields) -> str:
+    return f"{action['path']} {unique_id(action.get('deletionVector'))}"
+
+
+def _keys(removes: pa.StructArray) -> pa.Array:
+    """Computes `_key` for a whole array of tombstones."""
+    kind, text, offset = (
+        pc.struct_field(removes, ["deletionVector", name]) for name in ("storageType", "pathOrInlineDv", "offset")
+    )
+    at = pc.binary_join_element_wise("@", offset.cast(_TEXT), "")
+    return pc.binary_join_element_wise(removes.field("path"), " ", kind, text, at, "", null_handling="skip")
+
+
+def _stored_tombstones(log: Folder, names: Sequence[str]) -> Iterator[pa.StructArray]:
+    for name in names:
+        file = pq.ParquetFile(pa.BufferReader(log.read_file(name)))
+        for batch in file.iter_batches(columns=[f"remove.{part.name}" for part in _REMOVE], use_threads=False):
+            if batch.num_columns and len(removes := batch.column(0).drop_null()):
+                yield _conformed(removes, _REMOVE)
+
+
+def _conformed(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Gives a struct the fields of `kind`, since each writer has its own choice and order of fields."""
+    if not pa.types.is_struct(kind):
+        return values.cast(kind)
+    stored = dict(zip(values.type.names, values.flatten(), strict=True))
+    parts = [_conformed(stored[f.name], f.type) if f.name in stored else pa.nulls(len(values), f.type) for f in kind]
+    return pa.StructArray.from_arrays(parts, fields=list(kind), mask=values.is_null())

@@ -1,0 +1,1 @@
+"""The settings, credentials and client for S3."""

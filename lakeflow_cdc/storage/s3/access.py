@@ -1,0 +1,128 @@
+"""One set of S3 settings, taken from Spark's, for every client."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Any
+
+from lakeflow_cdc.model.errors import ConfigError
+from lakeflow_cdc.storage.s3.credentials import aws_errors, keys_of, new_client
+from lakeflow_cdc.storage.s3.settings import Encryption, Keys, Login, S3Settings, decides_login
+
+
+@dataclass(frozen=True)
+class S3Access:
+    """How to reach one bucket. It can be sent to a Spark task. It gives no client that would ignore `unmet`."""
+
+    bucket: str = ""
+    endpoint: str | None = None
+    region: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+    login: Login = field(default_factory=Login)
+    encryption: Encryption | None = None
+    unmet: tuple[str, ...] = ()  # the settings that only Spark can honour
+
+    @classmethod
+    def of(cls, spark_conf: Mapping[str, str], bucket: str = "") -> "S3Access":
+        settings = S3Settings.of(spark_conf, bucket)
+        settings.require_effective()
+        return cls(
+            bucket,
+            settings.endpoint,
+            settings.region,
+            settings.proxy,
+            settings.login or Login(),
+            settings.encryption,
+            settings.unmet,
+        )
+
+    @property
+    def unmet_for_names(self) -> tuple[str, ...]:
+        """The unmet settings that keep us even from listing and deleting."""
+        return tuple(filter(decides_login, self.unmet))
+
+    def client(self, attempts: int = 5) -> Any:
+        """Returns boto3's client. Ask anew for each request, because a role's keys run out."""
+        self._require(self.unmet_for_names)
+        return _client(self, keys_of(self.login, self.proxy), attempts)
+
+    def for_reading(self) -> dict[str, str]:
+        """The encryption arguments that `client` must give with each write."""
+        self._require(self.unmet)
+        if not (self.encryption and self.encryption.has_customer_key):
+            return {}
+        key = str(self.encryption.key)
+        digest = base64.b64encode(hashlib.md5(base64.b64decode(key), usedforsecurity=False).digest()).decode()
+        return {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": key, "SSECustomerKeyMD5": digest}
+
+    def for_writing(self) -> dict[str, str]:
+        if (customers := self.for_reading()) or not self.encryption:
+            return customers
+        return _given({"ServerSideEncryption": self.encryption.kind, "SSEKMSKeyId": self.encryption.key})
+
+    def for_deltalake(self) -> dict[str, str]:
+        names = ("aws_endpoint_url", "aws_region", "proxy_url")
+        options = self._named(*names, "aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+        if self.encryption:
+            name = "aws_sse_customer_key_base64" if self.encryption.has_customer_key else "aws_sse_kms_key_id"
+            options |= _given({"aws_server_side_encryption": self.encryption.kind, name: self.encryption.key})
+        return options | {"aws_allow_http": str((self.endpoint or "").startswith("http:")).lower()}
+
+    @property
+    def suits_pyiceberg(self) -> bool:
+        return not self.unmet and not (self.encryption and self.encryption.has_customer_key)
+
+    def for_pyiceberg(self) -> dict[str, str]:
+        """The settings for pyiceberg, which may only read, since it cannot ask for encryption."""
+        names = ("s3.endpoint", "s3.region", "s3.proxy-uri")
+        return self._named(*names, "s3.access-key-id", "s3.secret-access-key", "s3.session-token")
+
+    def _named(self, *names: str) -> dict[str, str]:
+        self._require(self.unmet)
+        keys = keys_of(self.login, self.proxy)
+        region = self.region or (_region_of(self) if self.bucket else None)
+        values = (self.endpoint, region, self.proxy, *((keys.access, keys.secret, keys.token) if keys else [None] * 3))
+        return _given(dict(zip(names, values, strict=True)))
+
+    def _require(self, unmet: tuple[str, ...]) -> None:
+        if unmet:
+            raise ConfigError(f"{self.only_spark(unmet)}, and this step does not go through Spark. Run `check`.")
+
+    def only_spark(self, unmet: tuple[str, ...]) -> str:
+        return f"Only Spark can honour {', '.join(f'`{name}`' for name in unmet)} for the bucket {self.bucket}"
+
+
+@lru_cache(16)
+def _client(access: S3Access, keys: Keys | None, attempts: int) -> Any:
+    return new_client(
+        "s3",
+        keys,
+        access.endpoint,
+        access.region,
+        access.proxy,
+        s3={"addressing_style": "path" if access.endpoint else "auto"},
+        retries={"mode": "standard", "total_max_attempts": attempts},
+        max_pool_connections=32,
+        # Many other stores than AWS's refuse the newer checksums.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+
+
+@cache
+def _region_of(access: S3Access) -> str:
+    """S3A and boto3 follow a bucket to its region, and the other clients do not. S3 tells it even as it refuses."""
+    client = access.client()
+    with aws_errors():
+        try:
+            answer = client.head_bucket(Bucket=access.bucket)
+        except client.exceptions.ClientError as error:
+            if (answer := error.response)["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+                raise
+    return str(answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or client.meta.region_name)
+
+
+def _given(settings: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in settings.items() if value}

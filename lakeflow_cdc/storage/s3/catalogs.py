@@ -1,0 +1,120 @@
+"""An Iceberg catalog may have an S3 client of its own, which reads other settings than S3A does."""
+
+from collections.abc import Mapping
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.model.errors import ConfigError
+from lakeflow_cdc.storage.s3.access import S3Access
+from lakeflow_cdc.storage.s3.settings import (
+    ALGORITHM,
+    HADOOP,
+    KEY,
+    PROVIDER,
+    ROLE,
+    ROLE_PROVIDER,
+    S3A,
+    S3Settings,
+    bucket_of,
+)
+
+_TYPE, _KEY, _ARN, _FACTORY = "s3.sse.type", "s3.sse.key", "client.assume-role.arn", "client.factory"
+_ROLE_FACTORY = "org.apache.iceberg.aws.AssumeRoleAwsClientFactory"
+_ALGORITHMS = {"none": "", "s3": "AES256", "kms": "SSE-KMS", "dsse-kms": "DSSE-KMS", "custom": "SSE-C"}
+_TYPES = {"AES256": "s3", "aws:kms": "kms", "aws:kms:dsse": "dsse-kms", "sse-c": "custom"}
+_IN_S3A = {
+    "s3.endpoint": "endpoint",
+    "client.region": "endpoint.region",
+    "client.assume-role.region": "endpoint.region",
+    "s3.access-key-id": "access.key",
+    "s3.secret-access-key": "secret.key",
+    "s3.session-token": "session.token",
+    _ARN: f"{ROLE}arn",
+    "client.assume-role.session-name": f"{ROLE}session.name",
+    "client.assume-role.timeout-sec": f"{ROLE}session.duration",
+    "client.assume-role.external-id": f"{ROLE}external.id",
+}
+_HARMLESS = ("s3.sse.", "s3.path-style-", "s3.region", "s3.multipart.", "s3.retry.", "s3.delete", "s3.staging-dir")
+
+
+def has_own_client(properties: Mapping[str, str]) -> bool:
+    if chosen := properties.get("io-impl"):
+        return chosen.endswith(("S3FileIO", "ResolvingFileIO"))
+    by_class = properties.get("catalog-impl", "").endswith(("RESTCatalog", "GlueCatalog"))
+    return by_class or properties.get("type") in ("rest", "glue")
+
+
+def warehouse_access(spark_conf: Mapping[str, str], properties: Mapping[str, str]) -> S3Access:
+    """Returns the access with which Spark reaches the catalog's tables."""
+    bucket = bucket_of(properties.get("warehouse", ""))
+    if not has_own_client(properties):
+        return S3Access.of(spark_conf, bucket)
+    settings = {_IN_S3A[name]: value for name, value in properties.items() if name in _IN_S3A} | _encryption(properties)
+    if _ARN in properties:
+        default_chain = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
+        settings |= {PROVIDER: ROLE_PROVIDER, f"{ROLE}credentials.provider": default_chain}
+        settings |= {f"{ROLE}sts.endpoint.region": properties.get("client.assume-role.region", "")}
+    elif "access.key" in settings:
+        settings = {PROVIDER: "", "session.token": ""} | settings
+    for name, value in properties.items():
+        is_known = name in _IN_S3A or name.startswith(_HARMLESS) or (name, value) == (_FACTORY, _ROLE_FACTORY)
+        if name.startswith(("s3.", "client.")) and not is_known:
+            settings[name] = value  # which S3A does not know either, so that it is left to Spark
+    return S3Access.of(
+        {**spark_conf, **{f"{HADOOP}{S3A}bucket.{bucket}.{name}": settings[name] for name in settings}}, bucket
+    )
+
+
+def with_shared_encryption(config: PipelineConfig) -> PipelineConfig:
+    """Encryption that is asked of one of the two clients is asked of the other too: rows pass through both."""
+    conf, properties = config.spark.conf, config.sink.catalog_properties
+    if config.sink.format != "iceberg" or not properties:
+        return config
+    _require_effective(properties)
+    if _TYPE in properties:
+        if properties[_TYPE].lower() == "none":
+            return config
+        asked = {HADOOP + S3A + name: value for name, value in _encryption(properties).items()}
+        conf = conf if ALGORITHM in S3Settings.of(conf, "").values else conf | asked
+        used = S3Settings.of(conf, bucket_of(config.sink_location)).encryption
+        if not has_own_client(properties) and used != S3Settings.of(asked, "").encryption:
+            raise ConfigError(
+                f"This catalog writes through S3A, whose `{S3A}encryption.*` differs from its `s3.sse.*`. "
+                "Make the two agree, or remove one."
+            )
+        return config.model_copy(update={"spark": config.spark.model_copy(update={"conf": conf})})
+    if not has_own_client(properties):
+        return config
+    access = S3Access.of(conf, bucket_of(properties.get("warehouse", "")))
+    if unmet := tuple(name for name in access.unmet if "encryption" in name):
+        raise ConfigError(
+            f"The catalog writes with Iceberg's own S3 client, which does not read `{unmet[0]}`. "
+            f"Say in `catalog_properties` how its tables are encrypted, with `{_TYPE}`."
+        )
+    if not access.encryption:
+        return config
+    given = {_TYPE: _TYPES[access.encryption.kind], _KEY: access.encryption.key}
+    given["s3.sse.md5"] = access.for_reading().get("SSECustomerKeyMD5") if access.encryption.has_customer_key else None
+    added = {name: value for name, value in given.items() if value}
+    return config.model_copy(update={"sink": config.sink.model_copy(update={"catalog_properties": properties | added})})
+
+
+def _encryption(properties: Mapping[str, str]) -> dict[str, str]:
+    if (kind := properties.get(_TYPE)) is None:
+        return {}
+    return {ALGORITHM: _ALGORITHMS.get(kind.lower(), kind), KEY: properties.get(_KEY, "")}
+
+
+def _require_effective(properties: Mapping[str, str]) -> None:
+    """Refuses the encryption settings that Iceberg itself would ignore in silence."""
+    for name, needed, example in ((_KEY, _TYPE, "kms"), (_ARN, _FACTORY, _ROLE_FACTORY)):
+        if name in properties and needed not in properties:
+            raise ConfigError(
+                f"Iceberg ignores `{name}` without `{needed}`. "
+                f"Add `{needed}: {example}` to `catalog_properties`, or remove the other."
+            )
+    uses_aws = has_own_client(properties) or properties.get("type") == "glue"
+    if _ARN in properties and not uses_aws:
+        raise ConfigError(
+            f"This catalog writes through S3A, which ignores `{_ARN}`. "
+            "Add `io-impl: org.apache.iceberg.aws.s3.S3FileIO` to `catalog_properties`."
+        )

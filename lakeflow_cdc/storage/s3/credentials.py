@@ -1,0 +1,113 @@
+"""Gets the keys for S3. One place does it for all clients, since each of them knows only some of S3A's ways."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any
+
+from lakeflow_cdc.storage.s3.settings import Keys, Login, Role
+
+_BUSY = (429, 500, 502, 503, 504)
+_assumed: dict[Login, tuple[Keys, float]] = {}  # with the time at which to renew them
+_assuming = Lock()
+
+
+def keys_of(login: Login, proxy: str | None) -> Keys | None:
+    """Returns the login's keys, or None if each client is to look in AWS's usual places."""
+    if not login.sources:
+        return None
+    with aws_errors():
+        if not login.role:
+            return _first_keys(login)
+        with _assuming:
+            if login not in _assumed or _assumed[login][1] < time.time():
+                # Halfway, so that whoever has just been given the old ones has time to finish.
+                renewal = time.time() + login.role.seconds / 2
+                _assumed[login] = _assume(login.role, _first_keys(login), proxy), renewal
+            return _assumed[login][0]
+
+
+def new_client(
+    service: str, keys: Keys | None, endpoint: str | None, region: str | None, proxy: str | None, **more: Any
+) -> Any:
+    import boto3  # slow to import, and needed only with S3
+    from botocore.config import Config
+
+    proxies = proxy and dict.fromkeys(("http", "https"), proxy)
+    config = Config(connect_timeout=5, read_timeout=60, proxies=proxies, **more)
+    session = boto3.Session(keys.access, keys.secret, keys.token) if keys else boto3.Session()
+    return session.client(service, region or session.region_name or "us-east-1", endpoint_url=endpoint, config=config)
+
+
+@contextmanager
+def aws_errors() -> Iterator[None]:
+    """Turns the client's errors into those of a disk. A job outlasts a ConnectionError."""
+    from botocore import exceptions as aws
+
+    try:
+        yield
+    except aws.ClientError as error:
+        if (status := error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")) in _BUSY:
+            raise ConnectionError(f"AWS Error SERVICE_UNAVAILABLE ({status}): {error}") from error
+        is_missing = error.response.get("Error", {}).get("Code") in ("404", "NoSuchKey", "NoSuchBucket")
+        raise (FileNotFoundError if is_missing else OSError)(str(error)) from error
+    except aws.BotoCoreError as error:
+        is_away = isinstance(error, aws.ConnectionError | aws.HTTPClientError | aws.IncompleteReadError)
+        if is_away and not (isinstance(error, aws.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error)):
+            raise ConnectionError(f"AWS Error NETWORK_CONNECTION: {error}") from error
+        raise OSError(str(error)) from error
+
+
+def _first_keys(login: Login) -> Keys:
+    for source in login.sources:
+        if source.startswith("KEYS"):
+            given = login.keys or _from_environment()
+            if given and (source == "KEYS" or given.token):
+                return Keys(given.access, given.secret) if source == "KEYS" else given
+        elif found := _found_in(source):
+            current = found.get_frozen_credentials()  # which renews them
+            return Keys(current.access_key, current.secret_key, current.token)
+    raise OSError("the credentials provider that the `fs.s3a.*` settings name has found no keys")
+
+
+def _from_environment() -> Keys | None:
+    """Spark hands these to S3A as if they were settings."""
+    access, secret, token = (
+        os.environ.get(f"AWS_{name}") for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
+    )
+    return Keys(access, secret, token) if access and secret else None
+
+
+def _found_in(source: str) -> Any:
+    try:
+        return _load(source)
+    except LookupError:
+        return None
+
+
+@cache  # which keeps no failure, so a source that is away is asked again
+def _load(source: str) -> Any:
+    from botocore.credentials import create_credential_resolver
+    from botocore.session import Session
+
+    resolver = create_credential_resolver(Session())
+    resolver.providers = [provider for provider in resolver.providers if source in ("ANY", provider.METHOD)]
+    if not (found := resolver.load_credentials()):
+        raise LookupError(source)
+    return found
+
+
+def _assume(role: Role, keys: Keys, proxy: str | None) -> Keys:
+    request = {
+        "RoleArn": role.arn,
+        "RoleSessionName": role.session_name,
+        "DurationSeconds": role.seconds,
+        "Policy": role.policy,
+        "ExternalId": role.external_id,
+    }
+    sts = new_client("sts", keys, role.sts_endpoint, role.sts_region, proxy)
+    given = sts.assume_role(**{name: value for name, value in request.items() if value})["Credentials"]
+    return Keys(given["AccessKeyId"], given["SecretAccessKey"], given["SessionToken"])

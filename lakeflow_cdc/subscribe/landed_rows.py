@@ -1,0 +1,146 @@
+"""The rows that a consumer with `start="snapshot"` gets first: one version of each landed table."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pyarrow as pa
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control import Control, open_control
+from lakeflow_cdc.control.pins import Pins
+from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.errors import FellBehindError, LakeflowError
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.rules.masks import least_hidden
+from lakeflow_cdc.model.schema.table import OWN_PREFIX, TEXT_PREFIX, Column, TableSchema, arrow_schema
+from lakeflow_cdc.model.spark_errors import error_summary
+from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.route_state import RouteState, contents
+from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
+from lakeflow_cdc.rules.routing import masks_of, rule_of
+from lakeflow_cdc.subscribe.decoding import Decoder
+from lakeflow_cdc.topic.messages import Pinned
+
+_ROWS_PER_TASK = 100_000  # the driver holds one task's rows at a time
+
+
+@dataclass(frozen=True)
+class LandedRows:
+    config: PipelineConfig
+    spark: SparkSource
+
+    @cached_property
+    def _lake(self) -> Lake:
+        return open_lake(self.config, self.spark)
+
+    @cached_property
+    def _control(self) -> Control:
+        return open_control(self.config, self._lake.session, rule_of)
+
+    def pin(self, decoder: Decoder) -> tuple[Position | None, tuple[Pinned, ...]]:
+        """The newest versions that stand at one position of the source. None if it has no table that is wanted."""
+        route_states, routes = self._control.route_states(), dict[TableName, list[RouteState]]()
+        for route, one in sorted(route_states.items()):
+            if route.table.source == decoder.source and decoder.wants(route.table.name) and not one.is_dropped:
+                routes.setdefault(route.table.name, []).append(one)
+        if not routes:
+            return None, ()
+        copies = [self._fittest(name, own) for name, own in routes.items()]
+        cut = MetadataTables(self.config, self._lake).latest_cut({copy.route.target for copy in copies}, None) or {}
+        rows = [row for copy in copies for row in cut.get(str(copy.route.target), ()) if row.source == decoder.source]
+        if len(rows) < len(copies) or not all(map(self._has_columns_of, copies, rows)):
+            raise LakeflowError("The tables have not yet stood at one position together. Let apply run, and try again.")
+        position, digests = Position.of_sortable(rows[0].position), contents(route_states)
+        # No cut is recorded while nothing changes, so the newest may lie further back than Kafka keeps.
+        if all(digests[copy.route.target] == row.content for copy, row in zip(copies, rows, strict=True)):
+            position = max(position, min(own.position for copy in copies if (own := route_states[copy.route].applied)))
+        Pins(self.config, self._control).add([row.version for row in rows], self.config.maintain.retain)
+        return position, tuple(
+            Pinned(route=copy.route, version=row.version, shape=copy.masked, time=row.complete_through)
+            for copy, row in zip(copies, rows, strict=True)
+        )
+
+    def rows(self, pinned: Pinned, skipped: int) -> Iterator[pa.RecordBatch]:
+        """Always in the same order, so that a count says where to go on."""
+        try:
+            for (stream,) in self._streams(pinned):
+                for batch in pa.ipc.open_stream(bytes(stream)):
+                    if skipped < batch.num_rows:
+                        yield batch.slice(skipped)
+                    skipped = max(skipped - batch.num_rows, 0)
+        except LakeflowError:
+            raise
+        except Exception as error:  # Spark's or the store's
+            cause = error_summary(str(error)).rstrip(".")
+            raise FellBehindError(
+                f"Version {pinned.version} of {pinned.route.target} cannot be read: {cause}. "
+                "If it is older than `maintain.retain`, begin again with `restart`."
+            ) from error
+
+    def _streams(self, pinned: Pinned) -> Iterable[tuple[bytes]]:
+        from lakeflow_cdc.apply.merge import modes
+
+        self._lake.session()
+        copy, table = self._copy(pinned.route, pinned.shape), self._lake.table(pinned.route.target)
+        stored = modes.rows_of(table.read(pinned.version), copy)
+        # The version may have text columns that the shape does not list.
+        listed = {column.name.casefold() for column in pinned.shape.columns}
+        held = {name.casefold(): name for name in stored.columns if name.casefold() not in listed}
+        texts = [TEXT_PREFIX + one.name for one in pinned.shape.columns if (TEXT_PREFIX + one.name).casefold() in held]
+        kept = {f"{OWN_PREFIX}_{index}": quote(held[name.casefold()]) for index, name in enumerate(texts)}
+        names = [*(quote(column.name) for column in pinned.shape.columns), *kept]
+        more = (f"{column} AS {alias}" for alias, column in kept.items())
+        rows = modes.aligned(modes.current(stored, copy.shape), pinned.shape, *more).select(*names)
+        order = [*map(quote, pinned.shape.key_names), *kept] if pinned.shape.key else names
+        rows = rows.repartitionByRange(rows.count() // _ROWS_PER_TASK + 1, *order).sortWithinPartitions(*order)
+        schema = arrow_schema([*pinned.shape.columns, *(Column(name, "string") for name in texts)])
+
+        def as_streams(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                with pa.ipc.new_stream(sink := pa.BufferOutputStream(), schema) as writer:
+                    writer.write_batch(batch.rename_columns(schema.names).cast(schema))
+                yield pa.record_batch({"stream": [sink.getvalue().to_pybytes()]})
+
+        numbered = rows.toDF(*(f"c{index}" for index in range(len(names))))
+        return ((row[0],) for row in numbered.mapInArrow(as_streams, "stream binary").toLocalIterator())
+
+    def _has_columns_of(self, copy: Copy, row: CommitRow) -> bool:
+        """DDL may have come since the cut. A target that outlives its copies has more columns, or wider ones."""
+        self._lake.session()
+        stored = self._lake.table(copy.route.target).read(row.version).dtypes
+        held = {name.casefold(): kind for name, kind in stored if not name.startswith(OWN_PREFIX)}
+        wanted = {
+            column.name.casefold(): column.lake_type
+            for column in copy.landed.columns
+            if not column.name.startswith(OWN_PREFIX)
+        }
+        return wanted.keys() <= held.keys() if copy.landing.home else wanted == held
+
+    def _copy(self, route: Route, schema: TableSchema) -> Copy:
+        route_state = self._control.route_states().get(route)
+        if not (route_state and route_state.copy):
+            raise FellBehindError(f"The pipeline no longer has {route}. Begin again with `restart`.")
+        return replace(route_state.copy, schema=schema)
+
+    def _fittest(self, name: TableName, route_states: list[RouteState]) -> Copy:
+        """The target that has all of the table's rows, and its columns in the form that its changes have."""
+        live = [one.copy for one in route_states if one.copy and one.state[0] == "live"]
+        if not live:
+            raise LakeflowError(
+                f"{name} is {route_states[0].state[0]}. Wait until it is live, or leave it out of `include`."
+            )
+        generated = live[0].schema.generated
+        masks = [mask.with_generated(generated) for mask in masks_of(self.config, live[0].table.source, name)]
+        for copy in live:
+            if not copy.rule.where and all(
+                copy.rule.mask.hiding(one.name) == least_hidden(masks, one.name) for one in copy.schema.columns
+            ):
+                return copy
+        raise LakeflowError(
+            f"No target of {name} has all the rows and columns that its changes have. "
+            "Give it one with no `where`, or leave it out of `include`."
+        )

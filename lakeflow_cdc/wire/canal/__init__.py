@@ -1,0 +1,1 @@
+"""Reads and writes Canal's flat messages."""

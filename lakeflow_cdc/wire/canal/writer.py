@@ -1,0 +1,106 @@
+"""A change as one of Canal's flat messages. docs/subscribing.md has the differences."""
+
+import re
+import struct
+from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.schema.source_types import BINARIES, SPATIAL, TEXTS, SqlType
+from lakeflow_cdc.model.schema.table import TEXT_PREFIX
+from lakeflow_cdc.wire import forms
+from lakeflow_cdc.wire.change import Change, Row, declared_of, name_of
+
+_TYPES = {"r": "INSERT", "c": "INSERT", "u": "UPDATE", "d": "DELETE", "t": "TRUNCATE"}
+_DDL_TYPES = {r"CREATE\b.{0,12}\bINDEX": "CINDEX", r"DROP\s+INDEX": "DINDEX", r"CREATE\s+TABLE": "CREATE"}
+_DDL_TYPES |= {r"ALTER\s+TABLE": "ALTER", r"DROP\s+TABLE": "ERASE", r"RENAME\s+TABLE": "RENAME"}
+# The codes of java.sql.Types. An unsigned value that overflows its type has the next one's.
+_INTEGERS = {"tinyint": (-6, 5, 7), "smallint": (5, 4, 15), "mediumint": (4, 4, 23), "int": (4, -5, 31)}
+_INTEGERS |= {"bigint": (-5, 3, 63)}
+_CODES = {"bit": -7, "float": 7, "double": 8, "decimal": 3, "date": 91, "time": 92, "datetime": 93, "timestamp": 93}
+_CODES |= {"enum": 4, "set": -7, "char": 1, "varchar": 12, "year": 12, "json": 12}
+_CODES |= dict.fromkeys(TEXTS - {"char", "varchar"}, 2005) | dict.fromkeys(BINARIES, 2004)
+_CODES |= dict.fromkeys(SPATIAL | {"vector"}, 2004)
+
+
+def key(change: Change) -> dict[str, str | None]:
+    return _texts(change, change.key)
+
+
+def message(change: Change, now: datetime) -> dict[str, Any]:
+    name, declared, row = name_of(change), declared_of(change), change.after or change.before
+    names = {name for one in change.changed for name in (one, TEXT_PREFIX + one)}
+    was = {one: value for one, value in (change.before or {}).items() if one in names}
+    types = {one: declared.types[one] for one in row or () if not one.startswith(TEXT_PREFIX)}
+    return {
+        "data": row and [_texts(change, row)],
+        "database": name.database,
+        "es": forms.micros_of(change.committed_at or now) // 1000,
+        "gtid": "",
+        "id": Position.of_sortable(change.position).offset,
+        "isDdl": row is None,
+        "mysqlType": row and {one: str(replace(kind, required=False)) for one, kind in types.items()},
+        "old": [_texts(change, was)] if change.op == "u" else None,
+        "pkNames": list(declared.key) or None,
+        "sql": change.ddl or "",
+        "sqlType": row and {one: _code(kind, row[one]) for one, kind in types.items()},
+        "table": "" if name.table == "*" else name.table,
+        "ts": forms.micros_of(now) // 1000,
+        "type": _TYPES.get(change.op) or _ddl_type(change.ddl),
+    }
+
+
+def _ddl_type(sql: str | None) -> str:
+    if sql is None:
+        return "ALTER"
+    bare = re.sub(r"/\*.*?\*/", "", sql, flags=re.S).lstrip()
+    return next((kind for form, kind in _DDL_TYPES.items() if re.match(form, bare, re.I | re.S)), "QUERY")
+
+
+def _code(kind: SqlType, value: Any) -> int:
+    if kind.kind in _INTEGERS:
+        usual, wider, bits = _INTEGERS[kind.kind]
+        return wider if value is not None and int(value) >= 1 << bits else usual
+    return _CODES.get(kind.kind, 12)
+
+
+def _texts(change: Change, row: Row) -> dict[str, str | None]:
+    types = declared_of(change).types
+    return {
+        name: row.get(TEXT_PREFIX + name) if value is None else _text(types[name], value)
+        for name, value in row.items()
+        if not name.startswith(TEXT_PREFIX)
+    }
+
+
+def _text(kind: SqlType, value: Any) -> str:
+    match value:
+        case bytes():
+            return value.decode("latin-1")
+        case list():
+            return struct.pack(f"<{len(value)}f", *value).decode("latin-1")
+        case datetime():
+            time = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
+            return time.isoformat(" ", "microseconds")[: 20 + (kind.size or 0)].removesuffix(".")
+        case float():
+            return _as_java(forms.shortest_float(value) if kind.kind == "float" else value)
+        case Decimal():
+            return f"{value:f}"
+        case bool():
+            return str(int(value))
+    if kind.kind == "enum" and kind.labels:
+        return str(kind.labels.index(value) + 1 if value in kind.labels else 0)
+    if kind.kind == "set" and kind.labels:
+        return str(sum(1 << kind.labels.index(label) for label in value.split(",") if label))
+    return f"{value:04}" if kind.kind == "year" else str(value)
+
+
+def _as_java(number: float) -> str:
+    if number == 0 or 1e-3 <= abs(number) < 1e7:
+        return repr(number)
+    if not (exact := Decimal(repr(number))).is_finite():
+        return str(exact)
+    first, *rest = exact.normalize().as_tuple().digits
+    return f"{'-' * (number < 0)}{first}.{''.join(map(str, rest)) or 0}E{exact.adjusted()}"

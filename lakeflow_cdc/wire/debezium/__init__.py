@@ -1,0 +1,1 @@
+"""Reads and writes Debezium's JSON messages."""
