@@ -23,7 +23,7 @@ WITH_AN_OLD_PLAN = [
     "-c",
     "from lakeflow_cdc.sources.mysql.snapshot.table_reader import MySqlTableReader as Reader; "
     "from lakeflow_cdc.cli.main import main; "
-    "Reader.cuts = lambda *_: iter(()); main()",
+    "Reader.boundaries = lambda *_: iter(()); main()",
 ]
 SUMS = "SELECT COUNT(*), SUM(id), SUM(v), SUM(CRC32(pad)) FROM {}.t"
 

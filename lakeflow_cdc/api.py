@@ -36,7 +36,7 @@ from lakeflow_cdc.runtime.recording import Recorder
 from lakeflow_cdc.runtime.services import LazySpark, open_topics
 from lakeflow_cdc.runtime.stop_event import StopEvent
 from lakeflow_cdc.runtime.supervisor import Jobs
-from lakeflow_cdc.sources import open_source
+from lakeflow_cdc.sources.registry import open_source
 from lakeflow_cdc.subscribe.consumer import Consumer
 from lakeflow_cdc.subscribe.stops import Stops
 from lakeflow_cdc.subscribe.subscription import Start, Subscription, table_globs
@@ -274,7 +274,7 @@ class Pipeline:
             shutil.rmtree(folder)
             raise
         projections = trial.project(self._config, scratch._config, scratch._sources, scratch._spark)
-        return trial.Trial(found.tables, found.dropped, folder=str(folder), projections=projections)
+        return trial.SampleRun(found.tables, found.dropped, folder=str(folder), projections=projections)
 
     def _run(self, job: Callable[[Jobs], None], names: Sequence[JobName]) -> None:
         """For a job that moves rows. It starts again whenever its file has come to hide more."""

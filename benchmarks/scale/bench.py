@@ -19,8 +19,8 @@ from pyiceberg.table import StaticTable
 from lakeflow_cdc import Pipeline
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import MaintainConfig
-from lakeflow_cdc.control import open_control
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.local.mysql import LocalMySql
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.rules.routing import rule_of
@@ -74,14 +74,14 @@ class Bench:
         }
         (file := folder / "pipeline.yaml").write_text(json.dumps(settings))
         try:
-            yield (landing := Landing(self.server, file))
+            yield (landing := TargetSpec(self.server, file))
             landing.require_equal(tables)
         finally:
             self.unlogged(f"DROP DATABASE {database}")
             shutil.rmtree(folder)
 
 
-class Landing:
+class TargetSpec:
     def __init__(self, server, file):
         self._server, self.file, self._log, self.process = server, file, file.with_name("command.log"), None
         self.config, self.dice, self._turns = load(file), random.Random(1), Counter()

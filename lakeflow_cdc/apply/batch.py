@@ -27,16 +27,16 @@ from lakeflow_cdc.apply.schedule.scheduler import Attempt, Scheduler
 from lakeflow_cdc.apply.write.executor import Executor
 from lakeflow_cdc.apply.write.removal import removals
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control, open_control
+from lakeflow_cdc.control.control import Control, open_control
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.fencing_token import FencingToken
 from lakeflow_cdc.control.retries.backoff import due_now, retry_times
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, written_to
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, followed
 from lakeflow_cdc.rules.routing import rule_of

@@ -21,10 +21,10 @@ from lakeflow_cdc.apply.write.executor import Executor
 from lakeflow_cdc.apply.write.removal import removals
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import require_current
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.retries.backoff import due_now, retry_times
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.state.route_state import RouteState, followed

@@ -23,8 +23,8 @@ class KnownChildren:
         self._learn(segment.definitions)
         now = self._children
         gaps = (replace(gap, children=tuple(sorted(before.below(gap) | now.below(gap)))) for gap in segment.gaps)
-        actions = (replace(one, rows=now.attached(one.cause, one.rows)) for one in segment.actions)
-        return replace(segment, gaps=tuple(gaps), actions=tuple(actions))
+        parent_changes = (replace(one, rows=now.attached(one.cause, one.rows)) for one in segment.parent_changes)
+        return replace(segment, gaps=tuple(gaps), parent_changes=tuple(parent_changes))
 
     def _learn(self, definitions: Mapping[TableName, str | None]) -> None:
         keys = {name: foreign_keys_in(self._source, text) if text else () for name, text in definitions.items()}

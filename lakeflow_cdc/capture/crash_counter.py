@@ -21,7 +21,7 @@ _SKIPPED = (
 
 
 @dataclass(frozen=True)
-class Deaths:
+class Crashes:
     """Of the captures that began at one place of the log."""
 
     position: str = ""
@@ -29,12 +29,12 @@ class Deaths:
     count: int = 0
     tables: tuple[str, ...] = ()  # the one that was at work, for each death where that is known
 
-    def after_death(self, table: str | None) -> "Deaths":
+    def after_death(self, table: str | None) -> "Crashes":
         return replace(self, count=self.count + 1, tables=(*self.tables, table) if table else self.tables)
 
-    def at(self, cursor: Cursor) -> "Deaths":
+    def at(self, cursor: Cursor) -> "Crashes":
         """Any progress starts the count over, but a table is left out to the end of its transaction."""
-        fresh = Deaths(str(cursor.position), cursor.delivered)
+        fresh = Crashes(str(cursor.position), cursor.delivered)
         if fresh.position != self.position:
             return fresh
         if fresh.delivered == self.delivered:
@@ -50,16 +50,16 @@ class Deaths:
         return self.count >= DEATHS_BEFORE_ALONE
 
 
-class DeathWatch:
+class CrashCounter:
     """A sound capture writes the file only as it begins and ends. Losing the file only starts the count over."""
 
     def __init__(self, file: Path) -> None:
-        self._file, self._deaths = file, Deaths()
+        self._file, self._crashes = file, Crashes()
 
     @contextmanager
     def following(self, cursor: Cursor) -> Iterator[None]:
-        self._deaths = self._read().at(cursor)
-        token = watcher.set(self._at_work_on if self._deaths.is_suspect else None)
+        self._crashes = self._read().at(cursor)
+        token = watcher.set(self._at_work_on if self._crashes.is_suspect else None)
         try:
             with self._unless_it_dies(None, is_open_after=False):
                 yield
@@ -67,14 +67,14 @@ class DeathWatch:
             watcher.reset(token)
 
     def committed(self, cursor: Cursor) -> None:
-        if self._deaths.is_suspect and (now := self._deaths.at(cursor)) != self._deaths:
-            self._deaths = now
+        if self._crashes.is_suspect and (now := self._crashes.at(cursor)) != self._crashes:
+            self._crashes = now
             self._write(True, None)
             watcher.set(self._at_work_on if now.is_suspect else None)
 
     @contextmanager
     def _at_work_on(self, table: TableName) -> Iterator[None]:
-        if self._deaths.is_fatal(table.quoted):
+        if self._crashes.is_fatal(table.quoted):
             raise TableError(_SKIPPED)
         with self._unless_it_dies(table.quoted, is_open_after=True):
             yield
@@ -90,15 +90,15 @@ class DeathWatch:
             raise
         self._write(is_open_after, None)
 
-    def _read(self) -> Deaths:
+    def _read(self) -> Crashes:
         with suppress(OSError, ValueError, LookupError, TypeError):
             note = json.loads(self._file.read_bytes())
-            deaths = Deaths(note["position"], int(note["delivered"]), int(note["deaths"]), tuple(note["tables"]))
+            deaths = Crashes(note["position"], int(note["delivered"]), int(note["deaths"]), tuple(note["tables"]))
             return deaths.after_death(note["table"]) if note["is_open"] else deaths
-        return Deaths()
+        return Crashes()
 
     def _write(self, is_open: bool, table: str | None) -> None:
-        deaths = self._deaths
+        deaths = self._crashes
         note = {"position": deaths.position, "delivered": deaths.delivered, "deaths": deaths.count}
         with suppress(OSError):  # saving the log matters more than the count
             make_private(self._file.parent)

@@ -8,19 +8,19 @@ import pyarrow as pa
 
 from lakeflow_cdc.model.log.bounds import bounds_of
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.log.segment import FILE, OFFSET, REMOVALS, UNCHANGED, Lacking, Segment
+from lakeflow_cdc.model.log.segment import MAJOR, MINOR, REMOVALS, UNCHANGED, Lacking, Segment
 from lakeflow_cdc.model.schema.table import OP
 from lakeflow_cdc.model.schema.text_columns import texts_in
 from lakeflow_cdc.topic.messages import (
     MESSAGE_BYTES,
-    ActionsHeader,
-    AlterationHeader,
+    CascadeTrackingHeader,
     Checkpoint,
     GapHeader,
     Header,
     Heartbeat,
+    ParentChangesHeader,
     RowsHeader,
-    WatchHeader,
+    SchemaChangeHeader,
     encode_rows,
     encode_statements,
 )
@@ -39,10 +39,10 @@ def messages_of(
 
     for gap in segment.gaps:  # first, so that a table halts for the DDL itself and not for the rows after it
         messages.append((GapHeader(**place(), gap=gap), b""))
-    for alteration in segment.alterations:
-        messages.append((AlterationHeader(**place(), alteration=alteration), b""))
-    for table, since in segment.watched.items():
-        messages.append((WatchHeader(**place(), table=table, since=since), b""))
+    for schema_change in segment.schema_changes:
+        messages.append((SchemaChangeHeader(**place(), schema_change=schema_change), b""))
+    for table, since in segment.cascades_since.items():
+        messages.append((CascadeTrackingHeader(**place(), table=table, since=since), b""))
     room = min(MESSAGE_BYTES, largest_message - _ROOM_FOR_A_HEADER)
     for changes in segment.changes:
         described = changes.declared.attached(changes.rows) if changes.declared else changes.rows
@@ -51,9 +51,11 @@ def messages_of(
             details |= {"hidden": changes.hidden, "key_id": changes.key_id, "lacking": _lacking(rows)}
             details["texts"] = texts_in(rows)
             messages.append((RowsHeader(**place(), **details, table=changes.table), value))
-    for actions in segment.actions:
-        for rows, details, value in _pieces(actions.rows, room):
-            messages.append((ActionsHeader(**place(), **details, cause=actions.cause, first=_position(rows, 0)), value))
+    for parent_changes in segment.parent_changes:
+        for rows, details, value in _pieces(parent_changes.rows, room):
+            messages.append(
+                (ParentChangesHeader(**place(), **details, cause=parent_changes.cause, first=_position(rows, 0)), value)
+            )
     index = before.index + len(messages)
     if not segment.end.delivered:
         heartbeat = Heartbeat(
@@ -62,9 +64,10 @@ def messages_of(
             position=segment.end.position,
             complete_through=complete_through,
             timeline=before.epoch.timeline,
-            carried=before.carried,
-            held={
-                why: [name for name in segment.held if segment.held[name] == why] for why in set(segment.held.values())
+            periods=before.periods,
+            paused={
+                why: [name for name in segment.paused if segment.paused[name] == why]
+                for why in set(segment.paused.values())
             },
         )
         left = room - len(heartbeat.encode()) if segment.statements else room
@@ -89,4 +92,4 @@ def _lacking(rows: pa.Table) -> Lacking:
 
 
 def _position(rows: pa.Table, index: int) -> Position:
-    return Position(rows[FILE][index].as_py(), rows[OFFSET][index].as_py())
+    return Position(rows[MAJOR][index].as_py(), rows[MINOR][index].as_py())

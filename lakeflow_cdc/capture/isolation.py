@@ -11,14 +11,14 @@ from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.model.error_policy import blame, cause_of
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.log.schema_change import Alteration
-from lakeflow_cdc.model.log.segment import FILE, OFFSET, Actions, Changes, Gap, Segment
+from lakeflow_cdc.model.log.schema_change import SchemaChange
+from lakeflow_cdc.model.log.segment import MAJOR, MINOR, Changes, Gap, ParentChanges, Segment
 from lakeflow_cdc.telemetry.at_work import at_work_on, watcher
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.messages import Checkpoint, Header
 
-Part = TypeVar("Part", Changes, Actions, Alteration)
+Part = TypeVar("Part", Changes, ParentChanges, SchemaChange)
 
 
 def each(parts: Iterable[Part], work: Callable[[Part], Part], gaps: list[Gap], failed: str) -> tuple[Part, ...]:
@@ -26,7 +26,7 @@ def each(parts: Iterable[Part], work: Callable[[Part], Part], gaps: list[Gap], f
     done = []
     for part in parts:
         try:
-            with at_work_on(part.cause.table if isinstance(part, Actions) else part.table):
+            with at_work_on(part.cause.table if isinstance(part, ParentChanges) else part.table):
                 done.append(work(part))
         except Exception as error:
             if blame(error) != "table":
@@ -36,8 +36,8 @@ def each(parts: Iterable[Part], work: Callable[[Part], Part], gaps: list[Gap], f
     return tuple(done)
 
 
-def _gap_for(part: Changes | Actions | Alteration, reason: str) -> Gap:
-    if isinstance(part, Alteration):
+def _gap_for(part: Changes | ParentChanges | SchemaChange, reason: str) -> Gap:
+    if isinstance(part, SchemaChange):
         return Gap(part.position, reason, part.table.database, part.table.table)
     if isinstance(part, Changes):  # the cascades that they set off are a part of their own
         return Gap(_last(part.rows), reason, part.table.database, part.table.table, cascades=False)
@@ -64,8 +64,8 @@ def encoded(
                 gaps=(),
                 end=segment.end,
                 complete_through=None,
-                actions=(part,) if isinstance(part, Actions) else (),
-                alterations=(part,) if isinstance(part, Alteration) else (),
+                parent_changes=(part,) if isinstance(part, ParentChanges) else (),
+                schema_changes=(part,) if isinstance(part, SchemaChange) else (),
             )
         )
         return part
@@ -77,11 +77,18 @@ def encoded(
         if blame(error) != "table":
             raise
     gaps, failed = list(segment.gaps), "Capture could not encode its changes"
-    changes, actions = each(segment.changes, alone, gaps, failed), each(segment.actions, alone, gaps, failed)
-    alterations = each(segment.alterations, alone, gaps, failed)
-    return whole(replace(segment, changes=changes, actions=actions, alterations=alterations, gaps=tuple(gaps)))
+    changes, parent_changes = (
+        each(segment.changes, alone, gaps, failed),
+        each(segment.parent_changes, alone, gaps, failed),
+    )
+    schema_changes = each(segment.schema_changes, alone, gaps, failed)
+    return whole(
+        replace(
+            segment, changes=changes, parent_changes=parent_changes, schema_changes=schema_changes, gaps=tuple(gaps)
+        )
+    )
 
 
 def _last(rows: pa.Table) -> Position:
     """Ours come after the table's own columns, which may have the same names."""
-    return Position(*(rows[rows.schema.get_all_field_indices(name)[-1]][-1].as_py() for name in (FILE, OFFSET)))
+    return Position(*(rows[rows.schema.get_all_field_indices(name)[-1]][-1].as_py() for name in (MAJOR, MINOR)))

@@ -10,10 +10,10 @@ from threading import Event
 from pydantic import SecretStr
 
 from lakeflow_cdc.capture.children import KnownChildren
-from lakeflow_cdc.capture.crash_counter import DeathWatch
+from lakeflow_cdc.capture.crash_counter import CrashCounter
 from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.capture.isolation import encoded
-from lakeflow_cdc.capture.masking import Hider
+from lakeflow_cdc.capture.masking import SegmentMasker
 from lakeflow_cdc.capture.resume import first_needed, resume
 from lakeflow_cdc.capture.standby import wait_for_silence
 from lakeflow_cdc.model.errors import FencedError, TransientError
@@ -53,7 +53,7 @@ class CaptureJob:
         self._goal: tuple[datetime, Position] | None = None
         self._broken_since: float | None = None
         self._on_primary = True
-        self._deaths = DeathWatch(rules.config.local_folder / "capture" / f"{rules.source}.json")
+        self._crashes = CrashCounter(rules.config.local_folder / "capture" / f"{rules.source}.json")
 
     def run(self, stop: Event, once: bool, standby: bool = False) -> None:
         """With `once`, end where the log is now. With `standby`, read only while no other capture does."""
@@ -80,13 +80,13 @@ class CaptureJob:
         writer, saved = self._writer(), self._topic.started(self._source.beginning)
         self._writers |= {self.id, saved.checkpoint.writer if saved.checkpoint else self.id}
         checkpoint, known = self._resume(saved)
-        source = self._source.during(checkpoint.epoch)
+        source = self._source.for_epoch(checkpoint.epoch)
         unsaved: dict[TableName, str | None] = dict.fromkeys(saved.definitions.keys() - known.keys())
         unsaved |= {} if saved.checkpoint else known
-        hider = Hider(
+        segment_masker = SegmentMasker(
             self._rules, self._masker, source.declared_in, saved, missed_log=bool(saved.definitions) and not known
         )
-        hider.learn(known)
+        segment_masker.learn(known)
         if checkpoint.after.epoch < checkpoint.epoch.number:
             # A group of its own, so that no table takes the new server's rows before it has passed the failover.
             opening = Segment((), (), checkpoint.cursor, None)
@@ -95,10 +95,10 @@ class CaptureJob:
         called_at, end = self._end(source, checkpoint) if once else (_NOT_YET, None)
         due, children = 0.0, KnownChildren(source, known)
         with (
-            self._deaths.following(checkpoint.cursor),
+            self._crashes.following(checkpoint.cursor),
             closing(source.changes(checkpoint.cursor, end, source.selection, 0, known)) as segments,
         ):
-            for segment in map(children.add_to, map(hider.hide, segments)):
+            for segment in map(children.add_to, map(segment_masker.hide, segments)):
                 arrived = end is not None and segment.end.position >= end and not segment.end.delivered
                 reached = segment.complete_through or _NOT_YET
                 unsaved |= segment.definitions
@@ -107,10 +107,13 @@ class CaptureJob:
                     through = max(reached, called_at) if arrived else reached
                     messages, checkpoint = encoded(segment, checkpoint, through, writer.largest_message)
                     failpoint("capture.commit", checkpoint=checkpoint)
-                    checkpoint, unsaved = writer.commit(messages, checkpoint, unsaved, hider.unsaved.values()), {}
+                    checkpoint, unsaved = (
+                        writer.commit(messages, checkpoint, unsaved, segment_masker.unsaved.values()),
+                        {},
+                    )
                     failpoint("capture.committed", checkpoint=checkpoint)
-                    hider.unsaved.clear()
-                    self._deaths.committed(checkpoint.cursor)
+                    segment_masker.unsaved.clear()
+                    self._crashes.committed(checkpoint.cursor)
                     due = time.monotonic() + _IDLE_HEARTBEAT_SECONDS
                     retries.succeeded()
                     self._count(segment, through)
@@ -131,22 +134,22 @@ class CaptureJob:
     def _resume(self, saved: Positions) -> tuple[Checkpoint, Definitions]:
         """Also the definitions that hold there."""
         needed = first_needed(saved)
-        handover = self._source.handover(needed.epoch, needed.cursor, saved.landmark)
-        self._broken_since = (self._broken_since or time.monotonic()) if handover.may_mend else None
+        resume_point = self._source.resume_point(needed.epoch, needed.cursor, saved.log_fingerprint)
+        self._broken_since = (self._broken_since or time.monotonic()) if resume_point.may_recover else None
         if self._broken_since and time.monotonic() < self._broken_since + BREAK_PATIENCE_SECONDS:
-            raise TransientError(f"{handover.break_reason} If that lasts, every table will be copied again.")
-        self._on_primary = handover.is_primary
-        with self._source.during(handover.epoch).connect() as session:
+            raise TransientError(f"{resume_point.break_reason} If that lasts, every table will be copied again.")
+        self._on_primary = resume_point.is_primary
+        with self._source.for_epoch(resume_point.epoch).connect() as session:
             oldest = session.oldest_position()
-        checkpoint = resume(needed, handover, oldest, self._source.selection).model_copy(update={"writer": self.id})
-        if handover.break_reason:
-            log.warning("%s Every table will be copied again", handover.break_reason)
-        elif handover.cursor.position < oldest:
+        checkpoint = resume(needed, resume_point, oldest, self._source.selection).model_copy(update={"writer": self.id})
+        if resume_point.break_reason:
+            log.warning("%s Every table will be copied again", resume_point.break_reason)
+        elif resume_point.cursor.position < oldest:
             log.warning("The log before %s was purged unread. Tables that needed it will be copied again", oldest)
-        elif handover.epoch.number == needed.epoch.number:
+        elif resume_point.epoch.number == needed.epoch.number:
             return checkpoint, saved.definitions
         else:
-            log.warning("Capture has failed over to %s, and goes on at the next transaction", handover.epoch.host)
+            log.warning("Capture has failed over to %s, and goes on at the next transaction", resume_point.epoch.host)
             ended = needed.cursor.position
             return checkpoint, {
                 name: one for name, one in saved.definitions.items() if self._source.is_settled_at(one, ended)

@@ -12,23 +12,23 @@ from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.derivations import Derivation, extended
-from lakeflow_cdc.model.log.schema_change import Alteration, Origin
-from lakeflow_cdc.model.log.segment import Actions, Changes, Ddl, Segment
+from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
+from lakeflow_cdc.model.log.segment import Changes, Ddl, ParentChanges, Segment
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.rules.masks import FORMS, LETTERS, Hiding, Mask, heirs, hides_more, least_hidden
+from lakeflow_cdc.model.rules.masks import FORMS, LETTERS, Hiding, Mask, hides_more, least_hidden, possible_renames
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import OWN_PREFIX, Generated
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker, key_id
 from lakeflow_cdc.telemetry.failpoints import failpoint
-from lakeflow_cdc.topic.messages import Derived, Guarded
+from lakeflow_cdc.topic.messages import Derived, MaskedColumns
 from lakeflow_cdc.topic.positions import Positions
 
 Forms = dict[str, Hiding | None]
 _NOT_HIDDEN, _WITHHELD = "Capture could not apply its rules", "A rule hides the columns that they go by."
 
 
-class Hider:
+class SegmentMasker:
     def __init__(
         self,
         rules: SourceRules,
@@ -40,11 +40,14 @@ class Hider:
         """With `missed_log`, the tables that are new since `saved` may have come from any other."""
         self._rules, self._masker, self._declared_in = rules, masker, declared_in
         self._own_masks = cache(rules.masks_of)
-        self._guarded, self._provenance = {one.table: one for one in saved.guarded}, dict(saved.provenance)
+        self._masked_columns, self._provenance = (
+            {one.table: one for one in saved.masked_columns},
+            dict(saved.provenance),
+        )
         self._generated: dict[TableName, Generated] = {}
         self._unlearnt: dict[TableName, str] = {}  # the definitions that could not be read
         self._seen_before = set(saved.definitions) if missed_log else None
-        self.unsaved: dict[bytes, Guarded | Derived] = {}
+        self.unsaved: dict[bytes, MaskedColumns | Derived] = {}
 
     def learn(self, definitions: Mapping[TableName, str | None]) -> None:
         """A table may lose a column to DDL before it has had a single change."""
@@ -62,13 +65,18 @@ class Hider:
         require_current(self._rules.config)
         self._follow(segment)
         gaps = list(segment.gaps)
-        alterations = each(segment.alterations, self._alteration, gaps, _NOT_HIDDEN)
+        schema_changes = each(segment.schema_changes, self._schema_change, gaps, _NOT_HIDDEN)
         changes = each(segment.changes, self._changes, gaps, _NOT_HIDDEN)
         self.learn(segment.definitions)
-        actions = each(segment.actions, self._actions, gaps, _NOT_HIDDEN)
+        parent_changes = each(segment.parent_changes, self._parent_changes, gaps, _NOT_HIDDEN)
         statements = tuple(map(self._statement, segment.statements))
         return replace(
-            segment, alterations=alterations, changes=changes, actions=actions, gaps=tuple(gaps), statements=statements
+            segment,
+            schema_changes=schema_changes,
+            changes=changes,
+            parent_changes=parent_changes,
+            gaps=tuple(gaps),
+            statements=statements,
         )
 
     def _require_learnt(self, table: TableName) -> None:
@@ -89,7 +97,7 @@ class Hider:
             self._provenance[table] = origins
             self._remember(Derived(table=table, origins=origins))
 
-    def _remember(self, record: Guarded | Derived) -> None:
+    def _remember(self, record: MaskedColumns | Derived) -> None:
         self.unsaved[record.key] = record
 
     def _statement(self, ddl: Ddl) -> Ddl:
@@ -120,19 +128,19 @@ class Hider:
             key_id=key_id(self._masker.key) if "h" in letters else None,
         )
 
-    def _actions(self, actions: Actions) -> Actions:
-        self._require_learnt(actions.cause.table)
-        if self._hides_any(actions.cause.table, actions.cause.columns):
+    def _parent_changes(self, parent_changes: ParentChanges) -> ParentChanges:
+        self._require_learnt(parent_changes.cause.table)
+        if self._hides_any(parent_changes.cause.table, parent_changes.cause.columns):
             raise TableError(_WITHHELD)
-        return actions
+        return parent_changes
 
-    def _alteration(self, alteration: Alteration) -> Alteration:
-        self._require_learnt(alteration.table)
-        table, schema, origins = alteration.table, alteration.schema, alteration.origins
-        if (deleted := alteration.deleted) and self._hides_any(table, [name.lower() for name in deleted.columns]):
+    def _schema_change(self, schema_change: SchemaChange) -> SchemaChange:
+        self._require_learnt(schema_change.table)
+        table, schema, origins = schema_change.table, schema_change.schema, schema_change.origins
+        if (deleted := schema_change.deleted) and self._hides_any(table, [name.lower() for name in deleted.columns]):
             raise TableError(f"{deleted.reason} {_WITHHELD}")
         if schema is None or not self._has_masks(table):
-            return alteration
+            return schema_change
         self._generated[table] = schema.generated or ()
         names, hidden = [column.name for column in schema.columns], self._hidden(table)
         pairs = zip(names, origins or (), strict=False)
@@ -140,35 +148,35 @@ class Hider:
             table, names, {name: hidden.get(one.column, one.column) for name, one in pairs if one.column}
         )
         if origins is None:
-            return alteration
+            return schema_change
         kept = (
             Origin(withheld=True) if form and origin.value is not None else origin
             for origin, form in zip(origins, forms.values(), strict=True)
         )
-        return replace(alteration, origins=tuple(kept))
+        return replace(schema_change, origins=tuple(kept))
 
     def _forms(self, table: TableName, names: Sequence[str], earlier: Mapping[str, str] | None = None) -> Forms:
         """For a table that has these columns now. `earlier` has the names that they had, if DDL has told them."""
-        known = self._guarded.get(table)
+        known = self._masked_columns.get(table)
         if earlier is None:
             hidden = self._hidden(table)
             gone = next((was for name, was in hidden.items() if name not in names), "")
-            earlier = hidden | dict.fromkeys(heirs(known.columns, hidden, names) if known else (), gone)
-        forms, guarded = self._needed(table, names), {}
+            earlier = hidden | dict.fromkeys(possible_renames(known.columns, hidden, names) if known else (), gone)
+        forms, masked_columns = self._needed(table, names), {}
         for name in names:
             is_named = any(mask.names(name) for mask in self._own_masks(table))
             was = name if is_named else earlier.get(name, name)
             if form := self._named(table, was):
-                guarded[name] = was
+                masked_columns[name] = was
                 forms[name] = max(form, forms[name], key=FORMS.index)
-        now = Guarded(table=table, columns=tuple(names), hidden=guarded)
-        if now != known and (known or guarded):
-            self._guarded[table] = now
+        now = MaskedColumns(table=table, columns=tuple(names), hidden=masked_columns)
+        if now != known and (known or masked_columns):
+            self._masked_columns[table] = now
             self._remember(now)
         return forms
 
     def _hidden(self, table: TableName) -> dict[str, str]:
-        return self._guarded[table].hidden if table in self._guarded else {}
+        return self._masked_columns[table].hidden if table in self._masked_columns else {}
 
     def _has_masks(self, table: TableName) -> bool:
         masks = self._own_masks(table)
@@ -183,7 +191,7 @@ class Hider:
         for mask in (mask.with_generated(generated) for mask in self._own_masks(table)):
             forms = {name: mask.hiding(name) for name in names}
             for origin in self._origins(table):
-                inherited = self._rules.inherited(origin, mask, names, generated, self._guarded)
+                inherited = self._rules.inherited(origin, mask, names, generated, self._masked_columns)
                 forms |= {name: form for name, form in inherited.items() if hides_more(form, forms[name])}
             of_targets.append(forms)
         return {name: min((forms[name] for forms in of_targets), key=FORMS.index) for name in names}
@@ -196,7 +204,7 @@ class Hider:
         """`names` are in lower case."""
         if not self._has_masks(table):
             return False
-        known = self._guarded[table].columns if table in self._guarded else ()
+        known = self._masked_columns[table].columns if table in self._masked_columns else ()
         spelt = {name.lower(): name for name in (*names, *known, *dict(self._generated.get(table, ())))}
         forms, renamed = self._needed(table, list(spelt.values())), {name.lower() for name in self._hidden(table)}
         return any(forms[spelt[name.lower()]] or name in renamed for name in names)

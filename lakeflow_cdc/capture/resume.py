@@ -2,8 +2,8 @@
 
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.names import Selection
-from lakeflow_cdc.sources.protocol import Handover
-from lakeflow_cdc.topic.messages import Carried, Checkpoint, compressed
+from lakeflow_cdc.sources.protocol import ResumePoint
+from lakeflow_cdc.topic.messages import CapturePeriod, Checkpoint, compressed
 from lakeflow_cdc.topic.positions import Positions
 
 _PERIODS_KEPT, _MOST_BYTES = 16, 300_000
@@ -11,29 +11,29 @@ _PERIODS_KEPT, _MOST_BYTES = 16, 300_000
 
 def first_needed(saved: Positions) -> Checkpoint:
     return saved.checkpoint or Checkpoint(
-        epoch=saved.epoch, cursor=saved.cursor, carried=(), after=saved.cursor.position
+        epoch=saved.epoch, cursor=saved.cursor, periods=(), after=saved.cursor.position
     )
 
 
-def resume(checkpoint: Checkpoint, handover: Handover, oldest: Position, selection: Selection) -> Checkpoint:
+def resume(checkpoint: Checkpoint, resume_point: ResumePoint, oldest: Position, selection: Selection) -> Checkpoint:
     """`oldest` is of the handover's epoch."""
-    cursor = handover.cursor if handover.cursor.position >= oldest else Cursor(oldest)
-    update: dict[str, object] = {"epoch": handover.epoch, "cursor": cursor}
+    cursor = resume_point.cursor if resume_point.cursor.position >= oldest else Cursor(oldest)
+    update: dict[str, object] = {"epoch": resume_point.epoch, "cursor": cursor}
     if cursor != checkpoint.cursor:
         update["index"] = 0  # so that a transaction which was partly sent shows as a break
-    if handover.break_reason or cursor != handover.cursor:
+    if resume_point.break_reason or cursor != resume_point.cursor:
         # The break in positions tells apply which tables needed what is missing.
-        update |= {"carried": (), "after": cursor.position}
+        update |= {"periods": (), "after": cursor.position}
     checkpoint = checkpoint.model_copy(update=update)
-    if checkpoint.carried and checkpoint.carried[-1].selection == selection:
+    if checkpoint.periods and checkpoint.periods[-1].selection == selection:
         return checkpoint
     # A transaction that was partly sent lacks the new tables, so they start just past its beginning.
-    since = Position(cursor.position.file, cursor.position.offset + bool(cursor.delivered))
-    carried = (*checkpoint.carried, Carried(since=since, selection=selection))
-    return checkpoint.model_copy(update={"carried": _latest(carried)})
+    since = Position(cursor.position.major, cursor.position.minor + bool(cursor.delivered))
+    periods = (*checkpoint.periods, CapturePeriod(since=since, selection=selection))
+    return checkpoint.model_copy(update={"periods": _latest(periods)})
 
 
-def _latest(periods: tuple[Carried, ...]) -> tuple[Carried, ...]:
+def _latest(periods: tuple[CapturePeriod, ...]) -> tuple[CapturePeriod, ...]:
     """As many as a heartbeat has room for. A table that still stands in an earlier one gets a new copy."""
     kept = periods[-_PERIODS_KEPT:]
     while len(kept) > 2 and len(compressed(kept) or "") > _MOST_BYTES:  # a subscriber compares the last two

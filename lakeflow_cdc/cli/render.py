@@ -141,9 +141,9 @@ def _moment(moment: datetime | None) -> str:
 
 def outcome(found: "Status") -> str:
     """Of a job, which may have been a trial. That the job is no longer running goes without saying."""
-    from lakeflow_cdc.ops.sample import Trial
+    from lakeflow_cdc.ops.sample import SampleRun
 
-    if not isinstance(found, Trial):
+    if not isinstance(found, SampleRun):
         ended = replace(found, tables=tuple(replace(one, held_up_by=None) for one in found.tables))
         return _paragraphs(*_tables(ended))
     listed = [

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.log.segment import FILE, OFFSET
+from lakeflow_cdc.model.log.segment import MAJOR, MINOR
 from lakeflow_cdc.model.schema.table import TableSchema, arrow_type
 from lakeflow_cdc.model.state.chunks import Key
 
@@ -72,18 +72,18 @@ def _keys(rows: pa.Table, key_names: Sequence[str]) -> pa.Table:
     return pa.table({f"part{index}": rows[name] for index, name in enumerate(key_names)})
 
 
-def cuts_passed(rows: pa.Table, cuts: Sequence[Key], schema: TableSchema) -> npt.NDArray[np.int64]:
+def boundaries_passed(rows: pa.Table, boundaries: Sequence[Key], schema: TableSchema) -> npt.NDArray[np.int64]:
     """For each row, how many of the cuts are at or before its key. The key must be ordered."""
     keys = _keys(rows, schema.key_names)
-    texts = [[cut[index] for cut in cuts] for index in range(len(schema.key))]
+    texts = [[boundary[index] for boundary in boundaries] for index in range(len(schema.key))]
     typed = [_parse(part, schema.lake_type(name)) for part, name in zip(texts, schema.key_names, strict=True)]
     both = pa.concat_tables([pa.table(typed, schema=keys.schema), keys])
     directions = ["descending" if part.descending else "ascending" for part in schema.key]
     # The sort is stable, so a cut stays ahead of a key that equals it.
     order = pc.sort_indices(both, list(zip(keys.column_names, directions, strict=True))).to_numpy()
     passed = np.empty(both.num_rows, np.int64)
-    passed[order] = np.cumsum(order < len(cuts))
-    return passed[len(cuts) :]
+    passed[order] = np.cumsum(order < len(boundaries))
+    return passed[len(boundaries) :]
 
 
 def _parse(texts: list[str], lake_type: str) -> pa.Array:
@@ -97,6 +97,6 @@ def _parse(texts: list[str], lake_type: str) -> pa.Array:
 
 def lies_after(changes: pa.Table, positions: Sequence[Position], which: npt.ArrayLike = 0) -> npt.NDArray[np.bool_]:
     """For each change, whether it lies after `positions[which]`."""
-    limits = np.array([(position.file, position.offset) for position in positions], np.int64)[np.asarray(which)]
-    files, offsets = changes[FILE].to_numpy(), changes[OFFSET].to_numpy()
+    limits = np.array([(position.major, position.minor) for position in positions], np.int64)[np.asarray(which)]
+    files, offsets = changes[MAJOR].to_numpy(), changes[MINOR].to_numpy()
     return np.asarray((files > limits[..., 0]) | ((files == limits[..., 0]) & (offsets >= limits[..., 1])))

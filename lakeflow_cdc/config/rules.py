@@ -100,7 +100,7 @@ class ColumnsConfig(Section):
         return (*self.exclude, *self.hash)
 
 
-class LandingConfig(Located):
+class TargetKeys(Located):
     """What a rule and an entry of its `target` can both say."""
 
     columns: ColumnsConfig = ColumnsConfig()
@@ -115,11 +115,11 @@ class LandingConfig(Located):
     cluster_by: Columns | None = None
 
 
-class TargetConfig(LandingConfig):
+class TargetConfig(TargetKeys):
     target: str
 
 
-class RuleConfig(LandingConfig):
+class RuleConfig(TargetKeys):
     match: Annotated[str, AfterValidator(_match)]
     target: Annotated[tuple[TargetConfig, ...], BeforeValidator(_entries)] = ()
     key: Columns | None = None
@@ -136,7 +136,7 @@ class RuleConfig(LandingConfig):
         return self
 
     @property
-    def layers(self) -> tuple[LandingConfig, ...]:
+    def layers(self) -> tuple[TargetKeys, ...]:
         return (self, *self.target)
 
     @property

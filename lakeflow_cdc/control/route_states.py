@@ -49,7 +49,7 @@ class _Cache:
     @classmethod
     def of(cls, records: Records, earlier: "_Cache | None") -> "_Cache":
         copies, routes = records.copies, frozenset(records.copies)
-        superseding = (route for route, known in copies.items() if known.copy and known.copy.succession.supersedes)
+        superseding = (route for route, known in copies.items() if known.copy and known.copy.recopy_history.supersedes)
         if earlier and earlier.routes == routes:
             ranks = earlier.ranks
         else:

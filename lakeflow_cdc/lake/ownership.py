@@ -5,7 +5,7 @@ from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import rejects_of
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import OWN_PREFIX
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 
 
 def view_owner(pipeline: str) -> str:

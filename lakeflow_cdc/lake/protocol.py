@@ -16,9 +16,9 @@ from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import Column, TableSchema
-from lakeflow_cdc.model.state.progress import Problem
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -16,7 +16,7 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.iceberg import history
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS, written_out
-from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, MetadataTables, cut_at
+from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, MetadataTables, epoch_micros
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.text.spark_sql import text
@@ -86,7 +86,7 @@ def versions_of_kept_cuts(
     if not targets or not (commits := metadata_tables.table(COMMITS)).exists():
         return by_target
     rows, names = commits.read().where(f"pipeline = {text(metadata_tables.config.name)}"), sorted(map(str, targets))
-    shortest_spans = f"GREATEST(({cut_at(now)} - cut) / {_SPANS_PER_AGE * _SHORTEST_SPAN_MICROS}, 1)"
+    shortest_spans = f"GREATEST(({epoch_micros(now)} - cut) / {_SPANS_PER_AGE * _SHORTEST_SPAN_MICROS}, 1)"
     length = f"SHIFTLEFT({_SHORTEST_SPAN_MICROS}L, CAST(LOG2({shortest_spans}) AS INT))"
     span = F.expr(length), F.expr(f"cut DIV {length}")
     best = _cut_sizes(rows).groupBy(*span).agg(F.expr("MAX(STRUCT(size, cut)).cut AS cut"))

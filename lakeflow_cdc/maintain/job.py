@@ -9,13 +9,14 @@ from functools import partial
 from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.control.retries.passes import Pieces, one_round, until_settled
-from lakeflow_cdc.lake import open_lake, thinning
+from lakeflow_cdc.lake import thinning
 from lakeflow_cdc.lake.compaction.plan import STEADY, THOROUGH
 from lakeflow_cdc.lake.compaction.run import TABLES_IN_A_JOB, copy_to_compact
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.metadata.tables import MetadataTables
 from lakeflow_cdc.lake.ownership import view_owner
 from lakeflow_cdc.lake.signatures import signatures_of

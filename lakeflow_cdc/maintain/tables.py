@@ -10,7 +10,7 @@ from math import inf
 from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.range_lock import RangeLock
 from lakeflow_cdc.lake.compaction.plan import SMALL_BYTES, Policy
@@ -19,7 +19,7 @@ from lakeflow_cdc.lake.compaction.run import Compaction, carry_out, copy_to_comp
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.names import Route, TableName
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.rules.routing import layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint

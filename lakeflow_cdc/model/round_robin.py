@@ -9,7 +9,7 @@ _Item = TypeVar("_Item")
 
 
 @dataclass
-class Rota(Generic[_Item]):
+class RoundRobin(Generic[_Item]):
     """A pass gives each item once. Times are in seconds, and a clock that goes back counts as one that goes on."""
 
     count: int  # of the items in one turn

@@ -16,12 +16,12 @@ from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.url import PASSWORD_VARIABLE, source_at
 from lakeflow_cdc.model.errors import LakeflowError, SourceError
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.text.globs import literal_glob
 from lakeflow_cdc.model.text.printable import lines
 from lakeflow_cdc.ops.check.job import check
-from lakeflow_cdc.sources import open_source
 from lakeflow_cdc.sources.protocol import TableSize, UntrustedError
+from lakeflow_cdc.sources.registry import open_source
 
 _REST = """
 sink:

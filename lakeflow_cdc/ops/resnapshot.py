@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.tables.requests import Kind
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.names import Route, TableName
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.globs import glob_matches
 from lakeflow_cdc.model.text.spark_sql import SparkSource
@@ -37,8 +37,8 @@ def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Seque
         if kind == "resume" and route_state.copy and _has_lost_its_past(route_state, lake):
             log.warning("%s starts over, with no past", route.target)
             lost.add(route.target)
-        elif route_state.applied and route_state.applied.held:
-            log.warning("%s stays stopped until capture starts again. %s", route, route_state.applied.held)
+        elif route_state.applied and route_state.applied.paused:
+            log.warning("%s stays stopped until capture starts again. %s", route, route_state.applied.paused)
         elif route_state.is_blocked:
             log.warning("%s stays stopped. %s", route, route_state.held_back)
         elif route_state.copy and (kind == "resnapshot" or route_state.held_back):
@@ -54,7 +54,9 @@ def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Seque
 def _has_lost_its_past(route_state: RouteState, lake: Lake) -> bool:
     """Only for such a target is the lake asked, which may take Spark."""
     copy = route_state.copy
-    return bool(copy and copy.rule.keeps_past and route_state.has_lost_its_past(lake.table(copy.route.target).owner()))
+    return bool(
+        copy and copy.rule.keeps_history and route_state.has_lost_history(lake.table(copy.route.target).owner())
+    )
 
 
 def named(names: Sequence[str], known: Collection[Route]) -> list[Route]:

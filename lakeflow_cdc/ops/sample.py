@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakeflow_cdc.config.schema import KafkaConfig, PipelineConfig, SinkConfig, SparkConfig
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.schema.table import arrow_schema
@@ -36,7 +36,7 @@ class Projection:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial(Status):
+class SampleRun(Status):
     folder: str
     projections: tuple[Projection, ...]
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from lakeflow_cdc.compute.spark_frames import collected
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.sql.calendar import proleptic
 from lakeflow_cdc.lake.sql.query import Query
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.metadata.tables import MetadataTables, StatusRow
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, by_target
@@ -65,7 +65,7 @@ def status_rows(route_states: Mapping[Route, RouteState], now: datetime) -> list
         if kept := [
             route.label
             for route, route_state in routes.items()
-            if route_state.is_dropped and route_state.is_housed and not route_state.is_leaving
+            if route_state.is_dropped and route_state.has_target_rows and not route_state.is_leaving
         ]:
             more = f" and {len(kept) - _MOST_NAMED} more" * (len(kept) > _MOST_NAMED)
             named = ", ".join(kept[:_MOST_NAMED]) + more

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, CommitRow, MetadataTables
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.lake.sql.query import Query
@@ -75,6 +75,6 @@ class Reader:
     def _oldest(self, targets: set[TableName]) -> datetime | None:
         """Earlier cuts name versions that have been purged, or those of another table with the same name."""
         copies = (known.copy for route, known in self.control.copies.read().items() if route.target in targets)
-        times = [time for copy in copies if copy for time in (copy.landing.founded_at, copy.landing.purged_at)]
+        times = [time for copy in copies if copy for time in (copy.spec.target_created_at, copy.spec.purged_at)]
         times += [time for target, time in self.control.requests.read().erasures.items() if target in targets]
         return max(filter(None, times), default=None)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from lakeflow_cdc.config.rules import ViewConfig
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.retries.passes import one_round, until_settled
 from lakeflow_cdc.lake.metadata.tables import StatusRow
 from lakeflow_cdc.lake.ownership import require_free, view_owner
@@ -135,7 +135,7 @@ def _last_purge(route_states: RouteStates, inputs: Collection[TableName]) -> str
     copies = (
         route_state.copy for route, route_state in route_states.items() if route_state.copy and route.target in inputs
     )
-    return max((f"{time:%Y-%m-%dT%H:%M:%S.%fZ}" for copy in copies if (time := copy.landing.purged_at)), default="")
+    return max((f"{time:%Y-%m-%dT%H:%M:%S.%fZ}" for copy in copies if (time := copy.spec.purged_at)), default="")
 
 
 def _mark(view: ViewConfig, inputs: Mapping[TableName, str]) -> str:

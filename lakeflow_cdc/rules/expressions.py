@@ -6,7 +6,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.rules.table_rule import Landing
+from lakeflow_cdc.model.rules.table_rule import TargetSpec
 from lakeflow_cdc.model.schema.table import POSITION, Column
 from lakeflow_cdc.model.spark_errors import error_class, error_summary
 from lakeflow_cdc.model.text.spark_sql import quote
@@ -62,36 +62,36 @@ def type_of(spark: "SparkSession", expression: str, columns: Sequence[Column]) -
     return lake_type
 
 
-def transformed(rows: "DataFrame", landing: Landing) -> "DataFrame":
+def transformed(rows: "DataFrame", spec: TargetSpec) -> "DataFrame":
     """The rows that pass `where`, with the derived columns added."""
     from pyspark.sql import functions as F
 
-    rule = landing.rule
+    rule = spec.rule
     if not rule.expressions:
         return rows
-    if (now := settings_of(rows.sparkSession)) != landing.settings:
+    if (now := settings_of(rows.sparkSession)) != spec.settings:
         raise TableError(
-            f"Its expressions were worked out with {landing.settings}, and this Spark has {now}. "
+            f"Its expressions were worked out with {spec.settings}, and this Spark has {now}. "
             "Set those again and run `resume`, or run `resnapshot`."
         )
-    values = zip(rule.derive, landing.derived, strict=True)
+    values = zip(rule.derive, spec.derived, strict=True)
     derived = [F.expr(sql).cast(column.lake_type).alias(name) for (name, sql), column in values]
     return (rows.where(F.expr(rule.where)) if rule.where else rows).select("*", *derived)
 
 
-def require_evaluable(rows: "DataFrame", landing: Landing, key_names: Sequence[str]) -> None:
+def require_evaluable(rows: "DataFrame", spec: TargetSpec, key_names: Sequence[str]) -> None:
     """Spark does not say on which row an expression failed, so halve the rows until one is left."""
     from pyspark.sql import functions as F
 
-    if not any(_faults(rows, landing)):
+    if not any(_faults(rows, spec)):
         return
     rows = rows.withColumn("_cdc_row", F.monotonically_increasing_id()).localCheckpoint()
     for level in count():
         if rows.limit(2).count() < 2:
             break
         side = F.xxhash64("_cdc_row", F.lit(level)) < 0
-        rows = rows.where(side if any(_faults(rows.where(side), landing)) else ~side).localCheckpoint()
-    for fault in _faults(rows, landing):
+        rows = rows.where(side if any(_faults(rows.where(side), spec)) else ~side).localCheckpoint()
+    for fault in _faults(rows, spec):
         [(position, *key)] = rows.select(POSITION, *(F.to_json(F.array(quote(name))) for name in key_names)).collect()
         if named := ", ".join(f"{name} = {value[1:-1]}" for name, value in zip(key_names, key, strict=True)):
             log.debug("The expression fails on the row with %s", named)
@@ -102,12 +102,12 @@ def require_evaluable(rows: "DataFrame", landing: Landing, key_names: Sequence[s
         ) from None
 
 
-def _faults(rows: "DataFrame", landing: Landing) -> Iterator[str]:
+def _faults(rows: "DataFrame", spec: TargetSpec) -> Iterator[str]:
     from pyspark.sql import functions as F
 
-    values = [F.col(quote(column.name)) for column in landing.derived]
+    values = [F.col(quote(column.name)) for column in spec.derived]
     try:
-        transformed(rows, landing).select(F.max(F.xxhash64(F.lit(0), *values))).collect()
+        transformed(rows, spec).select(F.max(F.xxhash64(F.lit(0), *values))).collect()
     except TableError:
         raise
     except Exception as error:

@@ -7,14 +7,14 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.names import SourceTable, TableName
-from lakeflow_cdc.model.rules.masks import Hiding, Mask, heirs, hides_more, least_hidden
+from lakeflow_cdc.model.rules.masks import Hiding, Mask, hides_more, least_hidden, possible_renames
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.table import Generated, TableSchema
 from lakeflow_cdc.model.text.globs import glob_matches, is_exact, literal_glob
 from lakeflow_cdc.model.text.yaml_text import scalar
 from lakeflow_cdc.rules.matching import matches
 from lakeflow_cdc.rules.routing import masks_of, rules_if_included
-from lakeflow_cdc.topic.messages import Guarded
+from lakeflow_cdc.topic.messages import MaskedColumns
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,19 @@ class SourceRules:
         own: Mask,
         names: Sequence[str],
         generated: Generated | None,
-        guarded: Mapping[TableName, Guarded],
+        masked_columns: Mapping[TableName, MaskedColumns],
     ) -> dict[str, Hiding]:
         """The columns that `own` would show more of than the origin's rules do, with their form there."""
         if self._bars(origin):
             return dict.fromkeys(names, "exclude")
         masks = [mask.with_generated(generated) for mask in self._masks_at(origin.origin)]
         forms = {name: least_hidden(masks, name) for name in names}
-        if origin.origin and (last := guarded.get(origin.origin)):  # a hidden column may have another name by now
+        if origin.origin and (
+            last := masked_columns.get(origin.origin)
+        ):  # a hidden column may have another name by now
             hidden = [now for now, was in last.hidden.items() if all(mask.hiding(was) for mask in masks)]
             hidden = [name for name in hidden if not own.names(name)]
-            renamed = [*hidden, *heirs(last.columns, hidden, names)]
+            renamed = [*hidden, *possible_renames(last.columns, hidden, names)]
             forms |= {name: "exclude" for name in renamed if name in forms and not forms[name]}
         return {
             name: form
@@ -60,7 +62,11 @@ class SourceRules:
         }
 
     def require_as_hidden(
-        self, origin: Derivation, rule: TableRule, schema: TableSchema, guarded: Mapping[TableName, Guarded]
+        self,
+        origin: Derivation,
+        rule: TableRule,
+        schema: TableSchema,
+        masked_columns: Mapping[TableName, MaskedColumns],
     ) -> None:
         """Raises TableError if a copy under that rule would show what the origin's rules hide."""
         exact = scalar(f"{literal_glob(origin.table.database)}.{literal_glob(origin.table.table)}")
@@ -70,7 +76,7 @@ class SourceRules:
                 f"Add {exact} to the source's `exclude`, or to its `include` to have it land."
             )
         own, names = rule.mask.with_generated(schema.generated), [column.name for column in schema.columns]
-        if shown := self.inherited(origin, own, names, schema.generated, guarded):
+        if shown := self.inherited(origin, own, names, schema.generated, masked_columns):
             listed = ", ".join(scalar(literal_glob(name) if "[" in name else name) for name in shown)
             came = f"It comes from {origin.origin}" if origin.origin else "It may be a copy of another table"
             raise TableError(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from lakeflow_cdc.config.rules import PLACEHOLDER, LandingConfig, RuleConfig, TargetConfig
+from lakeflow_cdc.config.rules import PLACEHOLDER, RuleConfig, TargetConfig, TargetKeys
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import Freshness
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
@@ -78,7 +78,7 @@ def freshness_of(config: PipelineConfig, route: Route) -> Freshness:
     return config.apply.freshness if ruled is None else ruled
 
 
-def origin_of(config: PipelineConfig, route: Route, says: Callable[[LandingConfig], object]) -> str:
+def origin_of(config: PipelineConfig, route: Route, says: Callable[[TargetKeys], object]) -> str:
     """The file and line of the last rule that says it."""
     return next((layer.origin for layer in reversed(_layers(config, route)) if says(layer)), "Its rules")
 
@@ -124,13 +124,13 @@ def _entries(rule: RuleConfig, table: SourceTable) -> dict[TableName, TargetConf
     return {TableName(*map(filled, entry.target.split("."))): entry for entry in rule.target}
 
 
-def _layers(config: PipelineConfig, route: Route) -> list[LandingConfig]:
+def _layers(config: PipelineConfig, route: Route) -> list[TargetKeys]:
     """The rules that match, each followed by its own entry for the target."""
-    layers = list[LandingConfig]()
+    layers = list[TargetKeys]()
     for rule in (rule for rule in config.rules if matches(rule, route.table)):
         layers += filter(None, (rule, _entries(rule, route.table).get(route.target)))
     return layers
 
 
-def _last(layers: list[LandingConfig], key: str) -> Any:
+def _last(layers: list[TargetKeys], key: str) -> Any:
     return next((getattr(layer, key) for layer in reversed(layers) if getattr(layer, key) is not None), None)

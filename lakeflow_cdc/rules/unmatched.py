@@ -9,8 +9,8 @@ from functools import cached_property
 from lakeflow_cdc.config.rules import Exclusion, RuleConfig
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.names import SourceTable
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.rules.masks import names_column
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.model.text.globs import glob_matches, is_close, is_close_to_table, is_exact, slips
 from lakeflow_cdc.model.text.yaml_text import scalar
 from lakeflow_cdc.rules.matching import matches

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from lakeflow_cdc.config.rules import LandingConfig
+from lakeflow_cdc.config.rules import TargetKeys
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.rules.masks import Mask
-from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
+from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.schema.table import OWN_PREFIX, Column, TableSchema
 from lakeflow_cdc.model.schema.target import find
 from lakeflow_cdc.model.text.spark_sql import SparkSource, require_quotable
@@ -15,9 +15,9 @@ from lakeflow_cdc.rules.expressions import settings_of, type_of
 from lakeflow_cdc.rules.routing import masks_of, origin_of
 
 
-def landing_of(
+def target_spec_of(
     config: PipelineConfig, route: Route, rule: TableRule, schema: TableSchema, spark: SparkSource
-) -> Landing:
+) -> TargetSpec:
     require_readable(config, route, rule, schema)
     columns, derived = rule.mask.schema(schema).columns, list[Column]()
     if rule.where:
@@ -29,7 +29,7 @@ def landing_of(
         if find((*columns, *derived), name) or name.lower().startswith(OWN_PREFIX):
             raise TableError(f"{origin}: the name {name} is taken. Give the derived column another.")
         derived.append(Column(name, _type_of(config, spark, expression, columns, f"{origin}: `derive.{name}`")))
-    return Landing(rule, tuple(derived), settings_of(spark()) if rule.expressions else None)
+    return TargetSpec(rule, tuple(derived), settings_of(spark()) if rule.expressions else None)
 
 
 def require_readable(config: PipelineConfig, route: Route, rule: TableRule, schema: TableSchema) -> None:
@@ -70,7 +70,7 @@ def require_readable(config: PipelineConfig, route: Route, rule: TableRule, sche
         )
 
 
-def _mask(layer: LandingConfig) -> Mask:
+def _mask(layer: TargetKeys) -> Mask:
     return Mask(layer.columns.include, layer.columns.exclude, layer.columns.hash)
 
 

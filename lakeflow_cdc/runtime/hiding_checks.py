@@ -34,14 +34,14 @@ def require_matched_in_topics(
 ) -> None:
     """For apply alone, which has no source to ask. Capture's definitions list the tables that it was including."""
     saved = _saved(config, topics)
-    carried = {
-        name: positions.checkpoint.carried[-1].selection for name, positions in saved.items() if positions.checkpoint
+    periods = {
+        name: positions.checkpoint.periods[-1].selection for name, positions in saved.items() if positions.checkpoint
     }
-    vetted = {exclusion_key(name, glob) for name, selection in carried.items() for glob in selection.exclude}
+    vetted = {exclusion_key(name, glob) for name, selection in periods.items() for glob in selection.exclude}
     if not (open_keys := _open_keys(config, saved) - vetted):
         return
     lists_all = all(
-        name in carried and carried[name].include == source.selection.include for name, source in sources.items()
+        name in periods and periods[name].include == source.selection.include for name, source in sources.items()
     )
     unlisted = {
         exclusion_key(name, glob) for name, source in config.sources.items() for glob in source.selection.exclude
@@ -69,6 +69,8 @@ def _captured(sources: Mapping[str, Source], saved: Mapping[str, Positions]) -> 
     for name, positions in saved.items():
         for table, text in positions.definitions.items():
             catalog[SourceTable(name, table)].update(sources[name].declared_in(text).types)
-        for guarded in positions.guarded:
-            catalog[SourceTable(name, guarded.table)].update(guarded.columns, guarded.hidden.values())
+        for masked_columns in positions.masked_columns:
+            catalog[SourceTable(name, masked_columns.table)].update(
+                masked_columns.columns, masked_columns.hidden.values()
+            )
     return catalog

@@ -72,7 +72,7 @@ class OtherCapture:
         if self.is_feed:
             return self._complete_through(checkpoint.heartbeat_offset) >= called_at
         if (epoch := checkpoint.epoch).number not in ends:
-            with self.source.during(epoch).connect() as session:
+            with self.source.for_epoch(epoch).connect() as session:
                 ends[epoch.number] = session.position()
         return checkpoint.after >= ends[epoch.number]
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from lakeflow_cdc.capture.job import CaptureJob
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import hides_more
-from lakeflow_cdc.control import Control, open_control
+from lakeflow_cdc.control.control import Control, open_control
 from lakeflow_cdc.control.runs import RunLog
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.maintain.job import MaintainJob
 from lakeflow_cdc.model.error_policy import has_lost_spark, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError

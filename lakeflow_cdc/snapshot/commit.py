@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import require_current
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import DirectWrites, Lake
@@ -24,10 +24,11 @@ from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.schema.table import POSITION
 from lakeflow_cdc.model.schema.text_columns import lacking_room
 from lakeflow_cdc.model.spark_errors import table_errors
-from lakeflow_cdc.model.state.chunks import CopiedChunk, Copy
+from lakeflow_cdc.model.state.chunks import CopiedChunk
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.snapshot.faults import Faults
-from lakeflow_cdc.snapshot.log_fingerprints import Landmarks
+from lakeflow_cdc.snapshot.log_fingerprints import LogFingerprints
 from lakeflow_cdc.snapshot.read.wave import Outcome, Wave
 from lakeflow_cdc.sources.protocol import Session
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -36,7 +37,7 @@ from lakeflow_cdc.telemetry.logs import log, warn_of_zero_dates
 
 @stored("chunks planned", token="tenure")
 @dataclass(frozen=True)
-class Note:
+class CommitMetadata:
     chunks: list[CopiedChunk]
     # Spark's writer takes the note before it has read a row. Every watermark is then a position from before the
     # wave. With any position from after it as the high one, the stream replays more, and the chunks converge.
@@ -44,7 +45,7 @@ class Note:
     token: str = ""  # of the job that wrote it
 
 
-_NOTE = TypeAdapter(Note)
+_NOTE = TypeAdapter(CommitMetadata)
 _LANDED_LATE = "A commit that seemed to have failed landed late, after its rows had been read again."
 
 
@@ -55,11 +56,11 @@ class Committer:
         lake: Lake,
         control: Control,
         sessions: Mapping[str, Session],
-        landmarks: Landmarks,
+        log_fingerprints: LogFingerprints,
         fence: Fence,
         faults: Faults,
     ) -> None:
-        self._config, self._landmarks, self._fence, self._faults = config, landmarks, fence, faults
+        self._config, self._log_fingerprints, self._fence, self._faults = config, log_fingerprints, fence, faults
         self._lake, self._control, self._sessions = lake, control, sessions
 
     def land(self, wave: Wave, copies: Mapping[Route, Copy]) -> int:
@@ -153,28 +154,28 @@ class Committer:
         self._control.copies.record(chunks=[(copy, copied) for copied in missing])
         return replace(copy, chunks=copy.chunks + missing)
 
-    def _settled(self, copy: Copy, note: Note) -> list[CopiedChunk]:
+    def _settled(self, copy: Copy, note: CommitMetadata) -> list[CopiedChunk]:
         if not note.planned:
             return note.chunks
         session, before = self._sessions[copy.table.source], note.chunks[0]
-        if self._landmarks.may_be_restored(copy.table.source, before.low, before.read_at or copy.began_at):
+        if self._log_fingerprints.may_be_restored(copy.table.source, before.low, before.read_at or copy.began_at):
             raise OutdatedError("The source restarted before it was known how far its last chunks had read.")
         if not copy.schema.is_read_whole(copy.table.name):
             now, after = session.now(), session.position()
             if after.epoch != note.chunks[0].low.epoch:
                 raise OutdatedError("A failover came before it was known how far its last chunks had read.")
-            self._landmarks.reach(copy.table.source, after)
+            self._log_fingerprints.reach(copy.table.source, after)
             return [replace(copied, high=after, read_at=now) for copied in note.chunks]
         # Nothing can be replayed over such rows, but each of them holds the watermark. With none, it is read again.
         landed = self._lake.session().table(self._lake.table(copy.filled).sql_name)
         readings = landed.groupBy(POSITION).count().collect()
         if len(readings) > 1:
             raise OutdatedError(_LANDED_LATE)
-        self._landmarks.reach(copy.table.source)
+        self._log_fingerprints.reach(copy.table.source)
         marks = [(rows, Position.of_sortable(text)) for text, rows in readings]
         return [CopiedChunk(note.chunks[0].chunk, rows, mark, mark, mark, session.now()) for rows, mark in marks]
 
-    def _noted(self, copy: Copy, rows: int | None = None) -> list[Note]:
+    def _noted(self, copy: Copy, rows: int | None = None) -> list[CommitMetadata]:
         """Return the notes in the table's history. `rows` is how many the last chunk had, once that is known."""
         target = self._lake.table(copy.filled)
         notes = sorted(map(_NOTE.validate_json, target.notes()), key=lambda note: note.chunks[0].chunk.number)
@@ -194,17 +195,17 @@ class Committer:
         # Only an unbroken run, so that the copy always resumes at one key.
         done = list(takewhile(lambda outcome: outcome.copied, outcomes))
         if chunks := _reported(copy, done):
-            self._landmarks.reach(copy.table.source, max(copied.high for copied in chunks))
+            self._log_fingerprints.reach(copy.table.source, max(copied.high for copied in chunks))
         if files := [outcome.file for outcome in done if outcome.file]:
-            self._commit(copy, Note(chunks, False, self._fence.token.name), partial(writes.append, files))
+            self._commit(copy, CommitMetadata(chunks, False, self._fence.token.name), partial(writes.append, files))
         return chunks
 
     def _append_rows(self, copy: Copy, wave: Wave) -> list[CopiedChunk]:
         source, session = copy.table.source, self._sessions[copy.table.source]
         began, before = session.now(), session.position()
-        self._landmarks.reach(source, before)
+        self._log_fingerprints.reach(source, before)
         planned = [CopiedChunk(task.chunk, 0, before, before, before, began) for task in wave.tasks]
-        note = Note(planned, True, self._fence.token.name)
+        note = CommitMetadata(planned, True, self._fence.token.name)
         rows, observation = wave.rows(self._lake.session())
 
         def append(text: str) -> None:
@@ -215,10 +216,10 @@ class Committer:
         if not (outcomes := wave.observed(observation)):
             return self._settled(copy, note)
         chunks = _reported(copy, outcomes)
-        self._landmarks.reach(source, max(copied.high for copied in chunks))
+        self._log_fingerprints.reach(source, max(copied.high for copied in chunks))
         return chunks
 
-    def _commit(self, copy: Copy, note: Note, append: Callable[[str], None]) -> None:
+    def _commit(self, copy: Copy, note: CommitMetadata, append: Callable[[str], None]) -> None:
         require_current(self._config)
         try:
             with self._fence.writing(copy.filled):

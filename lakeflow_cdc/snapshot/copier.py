@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.names import Route
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.snapshot import plan
 from lakeflow_cdc.snapshot.commit import Committer
 from lakeflow_cdc.snapshot.faults import Faults
-from lakeflow_cdc.snapshot.log_fingerprints import Landmarks
+from lakeflow_cdc.snapshot.log_fingerprints import LogFingerprints
 from lakeflow_cdc.snapshot.read.chunk_reader import ChunkTask, described
 from lakeflow_cdc.snapshot.read.wave import Wave
 from lakeflow_cdc.sources.protocol import Session, Source
@@ -38,7 +38,7 @@ class Copier:
     epochs: Mapping[str, Epoch]
     lake: Lake
     control: Control
-    landmarks: Landmarks
+    log_fingerprints: LogFingerprints
     fence: Fence
     progress: CopyProgress
     beside_apply: bool
@@ -69,7 +69,9 @@ class Copier:
 
     def _wave(self, copies: Sequence[Copy], chunks_per_reader: int) -> None:
         faults, readers = Faults(self.control, self.sources, self.sessions), self._readers()
-        committer = Committer(self.config, self.lake, self.control, self.sessions, self.landmarks, self.fence, faults)
+        committer = Committer(
+            self.config, self.lake, self.control, self.sessions, self.log_fingerprints, self.fence, faults
+        )
         tasks: list[ChunkTask] = []
         for copy in copies:
             if not (room := readers * chunks_per_reader - len(tasks)):
@@ -108,7 +110,7 @@ class Copier:
         session = self.sessions[copy.table.source]
         table = described(session, copy.table.name, copy.schema)
         chunk_rows = plan.rows_per_chunk(self.config, session.size(copy.table.name))
-        for chunk in plan.remaining_chunks(copy, table.cuts(plan.resume_key(copy), chunk_rows)):
+        for chunk in plan.remaining_chunks(copy, table.boundaries(plan.resume_key(copy), chunk_rows)):
             yield ChunkTask(copy.route, copy.schema, chunk, copy.rule.mask, key_order=table.key_order)
 
     def _size(self, copy: Copy) -> int:

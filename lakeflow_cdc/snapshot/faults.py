@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.model.error_policy import blame, cause_of, has_lost_spark, is_retryable
 from lakeflow_cdc.model.errors import DeniedError, LakeflowError, PassingError, SourceError, TableError, TransientError
 from lakeflow_cdc.model.spark_errors import is_of_spark
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Work
 from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.sources.protocol import Session, Source

@@ -8,18 +8,18 @@ from functools import cache, partial
 from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.locking.fence import Fence
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.snapshot import plan
-from lakeflow_cdc.snapshot.begin.copy_planner import Beginner, Remembered
+from lakeflow_cdc.snapshot.begin.copy_planner import CopyPlanner, Remembered
 from lakeflow_cdc.snapshot.copier import Copier
-from lakeflow_cdc.snapshot.log_fingerprints import Landmarks
+from lakeflow_cdc.snapshot.log_fingerprints import LogFingerprints
 from lakeflow_cdc.sources.protocol import Session, Source
 from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.telemetry.progress import CopyProgress
@@ -39,7 +39,7 @@ class SnapshotJob:
     ) -> None:
         self._beside_apply = beside_apply
         self._config, self._topics = config, topics
-        self._unpinned = {name: source.beside(topics[name]) for name, source in sources.items()}
+        self._unpinned = {name: source.with_topic(topics[name]) for name, source in sources.items()}
         self._epochs: dict[str, Epoch] = {}
         self._sources: dict[str, Source] = {}  # each during its epoch
         self._remembered = Remembered()
@@ -49,7 +49,7 @@ class SnapshotJob:
     def run(self, stop: Event, for_ever: bool = False) -> None:
         """`for_ever` is how long it waits out an outage."""
         if not for_ever:  # capture has run since the last call, and may have begun another
-            self._epochs, self._remembered.rota = {}, None
+            self._epochs, self._remembered.round_robin = {}, None
         retries = Retries("Copying", stop, for_ever)
         retries.run(partial(self._attempt, stop, retries))
 
@@ -66,9 +66,9 @@ class SnapshotJob:
                 return
             fence = stack.enter_context(Fence.held(self._control, signatures_of(self._config, self._lake), "snapshot"))
             self._epochs = self._epochs or {name: self._epoch(name) for name in self._unpinned}
-            self._sources = {name: self._unpinned[name].during(epoch) for name, epoch in self._epochs.items()}
+            self._sources = {name: self._unpinned[name].for_epoch(epoch) for name, epoch in self._epochs.items()}
             sessions = {name: stack.enter_context(source.connect()) for name, source in self._sources.items()}
-            beginner = Beginner(
+            copy_planner = CopyPlanner(
                 self._config,
                 sessions,
                 self._epochs,
@@ -78,19 +78,19 @@ class SnapshotJob:
                 self._sources,
                 self._remembered,
             )
-            stack.enter_context(self._control.attempts["snapshot"].running(partial(self._keys, beginner)))
-            self._copy(beginner, cache(lambda: self._copier(sessions, fence, stack)), stop, retries)
+            stack.enter_context(self._control.attempts["snapshot"].running(partial(self._keys, copy_planner)))
+            self._copy(copy_planner, cache(lambda: self._copier(sessions, fence, stack)), stop, retries)
 
-    def _keys(self, beginner: Beginner) -> set[str]:
+    def _keys(self, copy_planner: CopyPlanner) -> set[str]:
         """Of the work whose failures still count."""
         copies = (known.copy for known in self._control.copies.read().values())
-        return {copy.id for copy in copies if copy and not copy.finished} | beginner.keys()
+        return {copy.id for copy in copies if copy and not copy.finished} | copy_planner.keys()
 
-    def _copy(self, beginner: Beginner, copier: Callable[[], Copier], stop: Event, retries: Retries) -> None:
+    def _copy(self, copy_planner: CopyPlanner, copier: Callable[[], Copier], stop: Event, retries: Retries) -> None:
         """Until each table is copied or stopped. Between waves it looks for others, so none waits for a large one."""
         tried = set[str]()
         while not stop.is_set():
-            unbegun, looked, has_copied = beginner.begin_copies(), time.monotonic(), False
+            unbegun, looked, has_copied = copy_planner.begin_copies(), time.monotonic(), False
             while not stop.is_set() and not (has_copied and time.monotonic() > looked + LOOK_SECONDS):
                 route_states = {
                     route: one for route, one in self._control.route_states().items() if route not in unbegun
@@ -120,7 +120,7 @@ class SnapshotJob:
             self._epochs,
             self._lake,
             self._control,
-            Landmarks(self._sources, sessions, self._topics),
+            LogFingerprints(self._sources, sessions, self._topics),
             fence,
             stack.enter_context(CopyProgress()),
             self._beside_apply,
@@ -130,6 +130,6 @@ class SnapshotJob:
         """Also makes sure that capture begins before any watermark."""
         source = self._unpinned[name]
         saved = self._topics[name].started(source.beginning)
-        if source.handover(saved.epoch, saved.cursor, saved.landmark).epoch != saved.epoch:
+        if source.resume_point(saved.epoch, saved.cursor, saved.log_fingerprint).epoch != saved.epoch:
             raise TransientError(f"The source {name} has another log now. Capture must go over to it first: run it.")
         return saved.epoch

@@ -9,7 +9,7 @@ from lakeflow_cdc.sources.protocol import Session, Source
 from lakeflow_cdc.topic.client import Topic
 
 
-class Landmarks:
+class LogFingerprints:
     """For as long as the sessions last. A restore ends them, so all that they see is of one log."""
 
     def __init__(
@@ -24,13 +24,13 @@ class Landmarks:
         position = position or session.position()
         if last and position <= last.position:
             return
-        if last and position.file == last.position.file:
-            landmark = replace(last, position=position)
+        if last and position.major == last.position.major:
+            log_fingerprint = replace(last, position=position)
         else:
-            landmark = self._sources[source].landmark(position)
+            log_fingerprint = self._sources[source].log_fingerprint(position)
             session.now()  # that came through a new connection, which might have reached a restored server
-        self._topics[source].record_landmark(landmark)
-        self._last[source] = landmark
+        self._topics[source].record_log_fingerprint(log_fingerprint)
+        self._last[source] = log_fingerprint
 
     def may_be_restored(self, source: str, position: Position, time: datetime | None) -> bool:
         """To a point that no landmark covers, since the log stood there at that time.
@@ -39,5 +39,5 @@ class Landmarks:
         """
         session = self._sessions[source]
         now = session.position()
-        is_later_file = now.epoch == position.epoch and now.file != position.file
+        is_later_file = now.epoch == position.epoch and now.major != position.major
         return is_later_file and (time is None or session.started_at() >= time.replace(microsecond=0))

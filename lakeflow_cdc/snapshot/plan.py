@@ -9,7 +9,8 @@ from math import inf
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.names import SourceTable
-from lakeflow_cdc.model.state.chunks import Chunk, Copy, Key
+from lakeflow_cdc.model.state.chunks import Chunk, Key
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Failures
 from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.snapshot.read.rate_limit import CHUNK_SECONDS
@@ -92,9 +93,9 @@ def resume_key(copy: Copy) -> Key | None:
     return copy.chunks[-1].chunk.end if copy.chunks else None
 
 
-def remaining_chunks(copy: Copy, cuts: Iterable[Key]) -> Iterator[Chunk]:
+def remaining_chunks(copy: Copy, boundaries: Iterable[Key]) -> Iterator[Chunk]:
     """Both outer ends are open, so that a key inserted later always belongs to some chunk."""
-    limits = chain([resume_key(copy)], cuts, [None])
+    limits = chain([resume_key(copy)], boundaries, [None])
     return (Chunk(number, start, end) for number, (start, end) in enumerate(pairwise(limits), len(copy.chunks)))
 
 

@@ -16,11 +16,11 @@ from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
 from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.state.chunks import Chunk, Key
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.topic.client import Topic
 
 Rules = Callable[[TableName], TableRule]  # it can be sent to a Spark task
@@ -48,13 +48,13 @@ class TableSize:
 
 
 @dataclass(frozen=True)
-class Handover:
+class ResumePoint:
     """Where capture goes on."""
 
     epoch: Epoch
     cursor: Cursor
     break_reason: str | None = None  # why the log there does not continue the one that was read
-    may_mend: bool = False  # the earlier server may come back, or this one catch up
+    may_recover: bool = False  # the earlier server may come back, or this one catch up
     is_primary: bool = True  # so that its log has every commit up to its own present
 
 
@@ -87,13 +87,13 @@ class TableReader(Protocol):
     def key_order(self) -> str:
         """It changes whenever the source comes to sort the key otherwise, which `schema` does not show."""
 
-    def cuts(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
+    def boundaries(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
         """Rising keys about `chunk_rows` rows apart, found only as they are asked for."""
 
     def read(self, chunk: Chunk, zero_dates: Counter[str]) -> Iterator[pa.Table]:
         """The chunk's rows at one moment, a few MB at a time. Dates that became NULL are added to `zero_dates`."""
 
-    def holds(self, chunk: Chunk, rows: pa.Table) -> npt.NDArray[np.bool_] | None:
+    def keys_in_chunk(self, chunk: Chunk, rows: pa.Table) -> npt.NDArray[np.bool_] | None:
         """Whether each row's key is in the chunk, by the server's own order. None if it cannot be told."""
 
 
@@ -118,7 +118,7 @@ class Session(Protocol):
     def wait_until_visible(self) -> bool:
         """Wait until a read sees every transaction that is in the log now. False if a deadline passed first."""
 
-    def freeze(self) -> None:
+    def begin_snapshot(self) -> None:
         """Make later reads see the database as it is now. It takes no lock."""
 
     def tables(self) -> list[TableName]:
@@ -127,7 +127,7 @@ class Session(Protocol):
     def catalog(self) -> dict[TableName, list[str]]:
         """Every table that may be read, included or not, with its columns."""
 
-    def hides(self, name: TableName) -> bool:
+    def is_access_denied(self, name: TableName) -> bool:
         """Whether a table that is not listed may still be there."""
 
     def definitions(self) -> Definitions:
@@ -157,10 +157,10 @@ class Source(Protocol):
     def failover_problems(self) -> list[Problem]:
         """What is wrong with the servers that might take its place."""
 
-    def during(self, epoch: Epoch) -> "Source":
+    def for_epoch(self, epoch: Epoch) -> "Source":
         """One that talks to that epoch's server alone, and gives positions of that epoch."""
 
-    def beside(self, topic: Topic) -> "Source":
+    def with_topic(self, topic: Topic) -> "Source":
         """One that may look at what capture has stored there."""
 
     def sampled(self, rows: int) -> "Source":
@@ -169,10 +169,10 @@ class Source(Protocol):
     def beginning(self) -> tuple[str, Cursor, Definitions]:
         """For a first run: the server, the place that `start` names, and the definitions as they are now."""
 
-    def landmark(self, position: Position) -> Cursor:
+    def log_fingerprint(self, position: Position) -> Cursor:
         """With what tells that place from the same one in another history."""
 
-    def handover(self, epoch: Epoch, cursor: Cursor, landmark: Cursor | None) -> Handover:
+    def resume_point(self, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
         """The log is the same only if it also holds `landmark`."""
 
     def is_settled_at(self, definition: str, position: Position) -> bool:

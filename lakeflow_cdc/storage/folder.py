@@ -18,7 +18,7 @@ from pyarrow import fs
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import S3_SCHEME
 from lakeflow_cdc.model.errors import ConfigError
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.storage.private import make_private
 from lakeflow_cdc.storage.s3.access import S3Access
 from lakeflow_cdc.storage.s3.bucket import Bucket

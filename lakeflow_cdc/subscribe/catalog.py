@@ -11,7 +11,7 @@ from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.sources.foreign_keys import foreign_keys_in
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.topic.client import TIMEOUT_SECONDS
-from lakeflow_cdc.topic.messages import carried_since
+from lakeflow_cdc.topic.messages import captured_since
 from lakeflow_cdc.topic.positions import Positions
 
 
@@ -48,7 +48,7 @@ class Catalog:
     def is_included(self, name: TableName) -> bool:
         """By the file that capture has."""
         checkpoint = self._now.checkpoint
-        return bool(checkpoint and carried_since(checkpoint.carried, name))
+        return bool(checkpoint and captured_since(checkpoint.periods, name))
 
     def tables(self, position: Position) -> list[TableName]:
         """At that position or later. One commit can show in the changes a moment before it does here."""

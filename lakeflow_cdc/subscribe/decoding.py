@@ -15,7 +15,7 @@ from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.children import Children, Reached
 from lakeflow_cdc.model.log.position import TRANSACTION_LENGTH, Position
-from lakeflow_cdc.model.log.segment import BEFORE, DELETE, FILE, NEW, OFFSET, OLD, SEQUENCE, UNCHANGED, UPDATE, Gap
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, NEW, OLD, SEQUENCE, UNCHANGED, UPDATE, Gap
 from lakeflow_cdc.model.names import REJECTS, Selection, TableName
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, OWN_PREFIX, TEXT_PREFIX
@@ -24,15 +24,15 @@ from lakeflow_cdc.subscribe.cascades import cascade_of, reason_for
 from lakeflow_cdc.subscribe.catalog import Catalog
 from lakeflow_cdc.subscribe.masking import Hidden
 from lakeflow_cdc.topic.messages import (
-    ActionsHeader,
-    AlterationHeader,
+    CascadeTrackingHeader,
     GapHeader,
     Header,
     Heartbeat,
+    ParentChangesHeader,
     Place,
     RowsHeader,
+    SchemaChangeHeader,
     ValueHeader,
-    WatchHeader,
     decode_rows,
     decode_statements,
 )
@@ -63,7 +63,8 @@ class Decoder:
         images = heapq.merge(*each, key=itemgetter(0))
         last, statements = unit[-1]
         if isinstance(last, Heartbeat) and (
-            statements or any(isinstance(one, GapHeader | AlterationHeader | WatchHeader) for one, _ in unit)
+            statements
+            or any(isinstance(one, GapHeader | SchemaChangeHeader | CascadeTrackingHeader) for one, _ in unit)
         ):
             self.catalog.renew(last.position)
         others = (self._inclusions(last), self._events(unit), *self._cascades(unit))
@@ -108,7 +109,7 @@ class Decoder:
         rows = _padded(rows, declared)
         for batch in rows.to_batches(at_a_time):
             for row in batch.to_pylist():
-                place = (row.pop(FILE), row.pop(OFFSET), row.pop(SEQUENCE), 0)
+                place = (row.pop(MAJOR), row.pop(MINOR), row.pop(SEQUENCE), 0)
                 for name in row.pop(UNCHANGED, None) or ():
                     row.pop(name, None)
                 without_null_texts(row, texts)
@@ -142,8 +143,8 @@ class Decoder:
                     text = None if hides else ddl.text
                     for database, table in ddl.reach:
                         note(ddl.position, database, table, "ddl").update(ddl=text, time=ddl.time)
-            elif isinstance(header, AlterationHeader):
-                one = header.alteration
+            elif isinstance(header, SchemaChangeHeader):
+                one = header.schema_change
                 statements.add(one.position)
                 noted = note(one.position, one.table.database, one.table.table, "ddl")
                 noted.update({"op": "t"} if one.empties else {"reason": one.deleted.reason} if one.deleted else {})
@@ -152,7 +153,7 @@ class Decoder:
                 note(gap.position, gap.database, gap.table, op)["reason"] = gap.reason
         events = [
             (
-                (position.file, position.offset, 0, index - len(found)),
+                (position.major, position.minor, 0, index - len(found)),
                 self.change(name, position=position.sortable, **own),
             )
             for index, ((position, name), own) in enumerate(sorted(found.items(), key=itemgetter(0)))
@@ -169,7 +170,7 @@ class Decoder:
                 parent = TableName(gap.database or ANY, gap.table or ANY)
                 reason = f"Changes to {parent} cascade into {name}, and the log does not tell them. {gap.reason}"
                 change = self.change(name, "gap", position.sortable, None, reason=reason, _is_indirect=True)
-                yield (position.file, position.offset, 0, index), change
+                yield (position.major, position.minor, 0, index), change
 
     def _children_of(self, gap: Gap) -> Iterable[TableName]:
         if gap.children is not None:
@@ -181,7 +182,7 @@ class Decoder:
         if not isinstance(last, Heartbeat):
             return
         found: dict[tuple[Position, TableName], str] = {}
-        for earlier, period in pairwise(last.carried):
+        for earlier, period in pairwise(last.periods):
             if last.after <= period.since < last.position:
                 names = self.catalog.tables(last.position)
                 changed = [name for name in names if (name in earlier.selection) != (name in period.selection)]
@@ -191,7 +192,7 @@ class Decoder:
                     found[period.since, name] = _INCLUDED if name in period.selection else _LEFT_OUT
         for index, ((since, name), reason) in enumerate(sorted(found.items())):
             gap = self.change(name, "gap", since.sortable, None, reason=reason)
-            yield (since.file, since.offset, -1, index), replace(gap, transaction=f"{gap.transaction} include")
+            yield (since.major, since.minor, -1, index), replace(gap, transaction=f"{gap.transaction} include")
 
     def _require_none_new(self, names: Iterable[TableName], selection: Selection) -> None:
         """This process has the file from before `selection`. It would pass over a new table's changes for good."""
@@ -204,15 +205,17 @@ class Decoder:
 
     def _cascades(self, unit: Unit) -> Iterator[Iterator[tuple[Place, Change]]]:
         count = 0  # which tells apart the changes that one row of a parent leads to
-        for header, pieces in _values(unit, ActionsHeader):
-            actions = decode_rows(b"".join(pieces))
-            reached = (Children.of(actions) or self.catalog.children).reached_by(header.cause)
+        for header, pieces in _values(unit, ParentChangesHeader):
+            parent_changes = decode_rows(b"".join(pieces))
+            reached = (Children.of(parent_changes) or self.catalog.children).reached_by(header.cause)
             for index, one in enumerate(reached, count + 1):
                 if self._wants_cascades(one.key.table):
-                    yield self._cascade(header.cause, actions, one, index)
+                    yield self._cascade(header.cause, parent_changes, one, index)
             count += len(reached)
 
-    def _cascade(self, cause: Cause, actions: pa.Table, reached: Reached, index: int) -> Iterator[tuple[Place, Change]]:
+    def _cascade(
+        self, cause: Cause, parent_changes: pa.Table, reached: Reached, index: int
+    ) -> Iterator[tuple[Place, Change]]:
         """Each comes just after the change to the parent's row."""
         key, first, declared = reached.key, reached.first, self.catalog.declared(cause.table)
         names = _spelt(cause.columns, declared)
@@ -223,10 +226,10 @@ class Decoder:
             self.hidden.among(table, columns, self.catalog.declared(table).generated)
             for table, columns in ((cause.table, names), (first.table, first.columns))
         )
-        for batch in actions.to_batches(_ROWS_AT_A_TIME):
+        for batch in parent_changes.to_batches(_ROWS_AT_A_TIME):
             sides = (pa.table(batch[side].flatten()[: len(names)], names=names) for side in (OLD, NEW))
             olds, news = (_padded(side, declared).to_pylist() for side in sides)
-            places = zip(*(batch[name].to_pylist() for name in (FILE, OFFSET, SEQUENCE, COMMITTED_AT)), strict=True)
+            places = zip(*(batch[name].to_pylist() for name in (MAJOR, MINOR, SEQUENCE, COMMITTED_AT)), strict=True)
             for (file, offset, sequence, time), old, new in zip(places, olds, news, strict=True):
                 after = new if cause.event == "update" else None
                 cascade = None if is_hidden else cascade_of(cause, old, after, reached, referred)

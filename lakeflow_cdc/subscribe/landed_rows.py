@@ -7,9 +7,9 @@ from functools import cached_property
 import pyarrow as pa
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control, open_control
+from lakeflow_cdc.control.control import Control, open_control
 from lakeflow_cdc.control.pins import Pins
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.errors import FellBehindError, LakeflowError
@@ -18,7 +18,7 @@ from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.rules.masks import least_hidden
 from lakeflow_cdc.model.schema.table import OWN_PREFIX, TEXT_PREFIX, Column, TableSchema, arrow_schema
 from lakeflow_cdc.model.spark_errors import error_summary
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState, contents
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
 from lakeflow_cdc.rules.routing import masks_of, rule_of
@@ -118,7 +118,7 @@ class LandedRows:
             for column in copy.landed.columns
             if not column.name.startswith(OWN_PREFIX)
         }
-        return wanted.keys() <= held.keys() if copy.landing.home else wanted == held
+        return wanted.keys() <= held.keys() if copy.spec.target_id else wanted == held
 
     def _copy(self, route: Route, schema: TableSchema) -> Copy:
         route_state = self._control.route_states().get(route)

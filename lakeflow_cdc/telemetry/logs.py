@@ -12,8 +12,9 @@ from numbers import Number
 from rich.console import Console
 
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.spark_errors import error_summary
-from lakeflow_cdc.model.state.progress import Halt, Problem
+from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.text.printable import Printable, lines, printable
 
 log = logging.getLogger("lakeflow_cdc")

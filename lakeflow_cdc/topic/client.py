@@ -18,18 +18,18 @@ from lakeflow_cdc.config.security import KafkaAuth
 from lakeflow_cdc.model.errors import FencedError, TransientError
 from lakeflow_cdc.model.log.position import Cursor
 from lakeflow_cdc.model.log.segment import Definitions
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.topic.auth import for_librdkafka
 from lakeflow_cdc.topic.messages import (
     Definition,
     Header,
-    Landmark,
+    LogFingerprint,
     Matched,
     Start,
     decode_header,
 )
 from lakeflow_cdc.topic.names import unified
-from lakeflow_cdc.topic.positions import LANDMARK_KEY, Positions, positions_of
+from lakeflow_cdc.topic.positions import LOG_FINGERPRINT_KEY, Positions, positions_of
 from lakeflow_cdc.topic.refusals import is_permanent, refusal
 
 TIMEOUT_SECONDS = 60
@@ -254,8 +254,8 @@ class Topic:
         if patterns:
             self._record({one.key: one.encode() for one in (Matched(pattern=pattern) for pattern in patterns)})
 
-    def record_landmark(self, cursor: Cursor) -> None:
-        self._record({LANDMARK_KEY: Landmark(cursor=cursor).encode()})
+    def record_log_fingerprint(self, cursor: Cursor) -> None:
+        self._record({LOG_FINGERPRINT_KEY: LogFingerprint(cursor=cursor).encode()})
 
     @_patiently
     def wait_until_readable(self, offset: int) -> None:

@@ -25,7 +25,7 @@ from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Gap, Lacking
 from lakeflow_cdc.model.names import Route, Selection, TableName
 from lakeflow_cdc.model.schema.table import TableSchema
@@ -50,18 +50,18 @@ class _Value(BaseModel):
 
 
 @stored("since selection")
-class Carried(_Value):
+class CapturePeriod(_Value):
     """The tables that capture has followed from a position on, until the next of these."""
 
     since: Position
     selection: Selection
 
 
-_PERIODS = TypeAdapter(tuple[Carried, ...])
+_PERIODS = TypeAdapter(tuple[CapturePeriod, ...])
 
 
 @lru_cache(8)
-def compressed(periods: tuple[Carried, ...]) -> str | None:
+def compressed(periods: tuple[CapturePeriod, ...]) -> str | None:
     """Their JSON in zstd and base64. None if it is short enough as it is."""
     plain = _PERIODS.dump_json(periods)
     if len(plain) <= _LONGEST_PLAIN_PERIODS:
@@ -70,7 +70,7 @@ def compressed(periods: tuple[Carried, ...]) -> str | None:
 
 
 @lru_cache(32)  # so that all the heartbeats of a backlog share one copy
-def _expanded(text: str) -> tuple[Carried, ...]:
+def _expanded(text: str) -> tuple[CapturePeriod, ...]:
     try:
         return _PERIODS.validate_json(pa.CompressedInputStream(pa.BufferReader(b64decode(text)), "zstd").read())
     except OSError as error:
@@ -85,24 +85,24 @@ class _Stored(_Value):
         return self.model_dump_json().encode()
 
 
-@stored("carried")
-class _Carrying(_Stored):
+@stored(periods="carried")
+class _WithPeriods(_Stored):
     """Thousands of listed tables, once for each period, would pass Kafka's limit. So those are compressed."""
 
-    carried: tuple[Carried, ...]
+    periods: tuple[CapturePeriod, ...]
 
-    @field_validator("carried", mode="before")
+    @field_validator("periods", mode="before")
     @classmethod
     def _read_periods(cls, value: object) -> object:
         return _expanded(value) if isinstance(value, str) else value
 
-    @field_serializer("carried", mode="wrap")
-    def _write_periods(self, periods: tuple[Carried, ...], plain: SerializerFunctionWrapHandler) -> Any:
+    @field_serializer("periods", mode="wrap")
+    def _write_periods(self, periods: tuple[CapturePeriod, ...], plain: SerializerFunctionWrapHandler) -> Any:
         return compressed(periods) or plain(periods)
 
     @field_serializer("version")
     def _write_version(self, _: int) -> int:
-        return 2 if compressed(self.carried) else 1
+        return 2 if compressed(self.periods) else 1
 
 
 @stored("after index")
@@ -137,7 +137,7 @@ class RowsHeader(ValueHeader):
 
 
 @stored("kind cause first")
-class ActionsHeader(ValueHeader):
+class ParentChangesHeader(ValueHeader):
     kind: Literal["actions"] = "actions"
     cause: Cause
     first: Position
@@ -149,21 +149,21 @@ class GapHeader(_Header):
     gap: Gap
 
 
-@stored("kind alteration")
-class AlterationHeader(_Header):
+@stored("kind", schema_change="alteration")
+class SchemaChangeHeader(_Header):
     """Its group holds no rows."""
 
     kind: Literal["alteration"] = "alteration"
-    alteration: Alteration
+    schema_change: SchemaChange
 
     @field_serializer("version")
     def _write_version(self, _: int) -> int:
         """An earlier release would take a deletion for a TRUNCATE."""
-        return 3 if self.alteration.deleted else 1
+        return 3 if self.schema_change.deleted else 1
 
 
 @stored("kind table since")
-class WatchHeader(_Header):
+class CascadeTrackingHeader(_Header):
     """Capture has the actions that cascade into the table from `since` on. Just before that it had not."""
 
     kind: Literal["watch"] = "watch"
@@ -171,16 +171,16 @@ class WatchHeader(_Header):
     since: Position
 
 
-@stored("kind position complete_through timeline held")
-class Heartbeat(_Header, _Carrying):
+@stored("kind position complete_through timeline", paused="held")
+class Heartbeat(_Header, _WithPeriods):
     kind: Literal["heartbeat"] = "heartbeat"
     position: Position  # every change before it has been sent
     complete_through: datetime
     timeline: str
-    held: dict[str, list[TableName]] = Field(default_factory=dict)  # whose changes are kept back, by the reason
+    paused: dict[str, list[TableName]] = Field(default_factory=dict)  # whose changes are kept back, by the reason
 
 
-Header = RowsHeader | ActionsHeader | GapHeader | AlterationHeader | WatchHeader | Heartbeat
+Header = RowsHeader | ParentChangesHeader | GapHeader | SchemaChangeHeader | CascadeTrackingHeader | Heartbeat
 
 
 @stored("server position file_created owner")
@@ -194,7 +194,7 @@ class Start(_Stored):
 
 
 @stored("cursor")
-class Landmark(_Stored):
+class LogFingerprint(_Stored):
     """How far the log had come when a chunk was last read. A restore may undo that, and not what capture has read."""
 
     cursor: Cursor
@@ -211,7 +211,7 @@ class Definition(_Stored):
 
 
 @stored("table columns hidden")
-class Guarded(_Stored):
+class MaskedColumns(_Stored):
     """What capture remembers of a table, so that a column which a rule hides stays hidden under a new name."""
 
     table: TableName
@@ -247,7 +247,7 @@ class Matched(_Stored):
 
 
 @stored("epoch cursor after index heartbeat_offset writer")
-class Checkpoint(_Carrying):
+class Checkpoint(_WithPeriods):
     """Where capture resumes. It is committed together with the messages that it counts."""
 
     epoch: Epoch
@@ -351,10 +351,10 @@ def decode_statements(value: bytes) -> list[Ddl]:
     return _STATEMENTS.validate_json(value) if value else []
 
 
-def carried_since(carried: tuple[Carried, ...], table: TableName) -> Position | None:
+def captured_since(periods: tuple[CapturePeriod, ...], table: TableName) -> Position | None:
     """From where on the topic has had the table with no pause; None if it does not have it now."""
     since = None
-    for period in reversed(carried):
+    for period in reversed(periods):
         if table not in period.selection:
             break
         since = period.since

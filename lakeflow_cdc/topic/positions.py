@@ -8,10 +8,19 @@ from pydantic import TypeAdapter
 from lakeflow_cdc.model.log.derivations import Provenance
 from lakeflow_cdc.model.log.position import Cursor, Epoch
 from lakeflow_cdc.model.log.segment import Definitions
-from lakeflow_cdc.topic.messages import Checkpoint, Definition, Derived, Guarded, Landmark, Matched, Start, decode
+from lakeflow_cdc.topic.messages import (
+    Checkpoint,
+    Definition,
+    Derived,
+    LogFingerprint,
+    MaskedColumns,
+    Matched,
+    Start,
+    decode,
+)
 
-CHECKPOINT_KEY, LANDMARK_KEY = b"checkpoint", b"landmark"
-_DEFINITION, _GUARDED = TypeAdapter(Definition), TypeAdapter(Guarded)
+CHECKPOINT_KEY, LOG_FINGERPRINT_KEY = b"checkpoint", b"landmark"
+_DEFINITION, _MASKED_COLUMNS = TypeAdapter(Definition), TypeAdapter(MaskedColumns)
 _MATCHED, _DERIVED = TypeAdapter(Matched), TypeAdapter(Derived)
 _Kind = TypeVar("_Kind")
 
@@ -21,8 +30,8 @@ class Positions:
     checkpoint: Checkpoint | None
     starts: tuple[Start, ...]
     definitions: Definitions = field(default_factory=dict)  # at the checkpoint, or else at the earliest start
-    guarded: tuple[Guarded, ...] = ()
-    landmark: Cursor | None = None
+    masked_columns: tuple[MaskedColumns, ...] = ()
+    log_fingerprint: Cursor | None = None
     matched: frozenset[str] = frozenset()
     provenance: Provenance = field(default_factory=dict)
 
@@ -46,19 +55,28 @@ class Positions:
 
 
 def positions_of(latest: dict[bytes, bytes], where: str) -> Positions:
-    saved, marked = latest.pop(CHECKPOINT_KEY, None), latest.pop(LANDMARK_KEY, None)
+    saved, marked = latest.pop(CHECKPOINT_KEY, None), latest.pop(LOG_FINGERPRINT_KEY, None)
 
     def taken(kind: TypeAdapter[_Kind], prefix: bytes) -> tuple[_Kind, ...]:
         return tuple(decode(kind, latest.pop(key), where) for key in list(latest) if key.startswith(prefix))
 
-    guarded, matched = taken(_GUARDED, b"guarded ["), frozenset(one.pattern for one in taken(_MATCHED, b"matched ["))
+    masked_columns, matched = (
+        taken(_MASKED_COLUMNS, b"guarded ["),
+        frozenset(one.pattern for one in taken(_MATCHED, b"matched [")),
+    )
     provenance = {one.table: one.origins for one in taken(_DERIVED, b"derived [")}
     of_tables = {key: latest.pop(key) for key in list(latest) if b"table [" in key}
     starts = tuple(decode(TypeAdapter(Start), value, where) for value in latest.values())
     prefix = b"table" if saved or not starts else f"start {min(start.position for start in starts)} ".encode()
     definitions = (decode(_DEFINITION, value, where) for key, value in of_tables.items() if key.startswith(prefix))
     checkpoint = decode(TypeAdapter(Checkpoint), saved, where) if saved else None
-    landmark = decode(TypeAdapter(Landmark), marked, where).cursor if marked else None
+    log_fingerprint = decode(TypeAdapter(LogFingerprint), marked, where).cursor if marked else None
     return Positions(
-        checkpoint, starts, {one.table: one.text for one in definitions}, guarded, landmark, matched, provenance
+        checkpoint,
+        starts,
+        {one.table: one.text for one in definitions},
+        masked_columns,
+        log_fingerprint,
+        matched,
+        provenance,
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.topic.client import TIMEOUT_SECONDS, Topic
-from lakeflow_cdc.topic.messages import Checkpoint, Definition, Derived, Guarded, Header, Heartbeat
+from lakeflow_cdc.topic.messages import Checkpoint, Definition, Derived, Header, Heartbeat, MaskedColumns
 from lakeflow_cdc.topic.positions import CHECKPOINT_KEY
 from lakeflow_cdc.topic.refusals import RefusedError
 
@@ -32,7 +32,7 @@ class TopicWriter:
         messages: Sequence[tuple[Header, bytes]],
         checkpoint: Checkpoint,
         definitions: Mapping[TableName, str | None],
-        remembered: Iterable[Guarded | Derived] = (),
+        remembered: Iterable[MaskedColumns | Derived] = (),
     ) -> Checkpoint:
         """Return the checkpoint as it was saved, with the offset of the heartbeat that ends `messages`, if one does."""
         topic, producer = self._topic, self._producer

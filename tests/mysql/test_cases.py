@@ -14,7 +14,7 @@ def differences(db, tables):
 def reasons_to_copy(name, schema, segments):
     """Its gaps, those of the tables that cascade into it, and cascades after which MySQL computes a column."""
     gaps = (gap for segment in segments for gap in segment.gaps)
-    causes = {actions.cause for segment in segments for actions in segment.actions}
+    causes = {parent_changes.cause for segment in segments for parent_changes in segment.parent_changes}
     computed = (key for key in schema.own_foreign_keys(name) if key.feeds_generated)
     return [
         *(gap for gap in gaps if gap.touches(name) or (gap.cascades and any(map(gap.touches, schema.ancestors)))),
@@ -39,7 +39,7 @@ def test_case_lands_equal_or_gives_its_reason(db, case):
     again = {name: found for name, held in kept.items() if (found := reasons_to_copy(name, held.schema, segments))}
     assert bool(again) == case.may_recopy, again
     assert all(any(gap.touches(name) and gap.kind == "dropped" for gap in gaps) for name in copied.keys() - kept)
-    created = {one.table for segment in segments for one in segment.alterations if one.schema and one.empties}
+    created = {one.table for segment in segments for one in segment.schema_changes if one.schema and one.empties}
     followed = {name: held for name, held in kept.items() if name not in again}
     followed |= {name: None for name in created - copied.keys() if not any(gap.touches(name) for gap in gaps)}
     assert differences(db, replay_all(db, followed, segments)) == []

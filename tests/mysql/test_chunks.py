@@ -5,7 +5,7 @@ from itertools import pairwise
 import pyarrow as pa
 import pytest
 
-from lakeflow_cdc.compute.arrow import cuts_passed
+from lakeflow_cdc.compute.arrow import boundaries_passed
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.text_columns import stacked
@@ -56,8 +56,8 @@ if servers.has("mariadb"):
 def test_chunks_hold_each_row_once_and_know_which_is_theirs(db, key):
     db.fill("t", ROWS, *KEYS[key])
     db.sql("ANALYZE TABLE t")
-    cuts = db.cuts("t", CHUNK_ROWS)
-    chunks = [Chunk(number, *limits) for number, limits in enumerate(pairwise([None, *cuts, None]))]
+    boundaries = db.boundaries("t", CHUNK_ROWS)
+    chunks = [Chunk(number, *limits) for number, limits in enumerate(pairwise([None, *boundaries, None]))]
     parts = [db.read("t", chunk)[0] for chunk in chunks]
     whole = pa.concat_tables(parts)
     assert db.differences("t", whole) == []
@@ -68,10 +68,10 @@ def test_chunks_hold_each_row_once_and_know_which_is_theirs(db, key):
     with db.source.connect() as session:
         table = session.table(TableName(db.name, "t"))
         for chunk in chunks:
-            assert table.holds(chunk, whole).tolist() == [owner == chunk.number for owner in owners]
+            assert table.keys_in_chunk(chunk, whole).tolist() == [owner == chunk.number for owner in owners]
     if table.schema.key_is_ordered:
-        assert cuts_passed(whole, cuts, table.schema).tolist() == owners
-    assert db.cuts("t", CHUNK_ROWS, after=cuts[1]) == cuts[2:]
+        assert boundaries_passed(whole, boundaries, table.schema).tolist() == owners
+    assert db.boundaries("t", CHUNK_ROWS, after=boundaries[1]) == boundaries[2:]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_choice_of_key(db, table, rule, key, enforced, chunks):
     db.fill("t", 40, table, "n, n")
     db.rules["t"] = TableRule(rule)
     schema = db.task("t").schema
-    assert (schema.key_names, schema.key_is_enforced, len(db.cuts("t", 10)) + 1) == (key, enforced, chunks)
+    assert (schema.key_names, schema.key_is_enforced, len(db.boundaries("t", 10)) + 1) == (key, enforced, chunks)
 
 
 @pytest.mark.parametrize(
@@ -108,22 +108,22 @@ def test_chunks_hold_keys_that_land_with_null_in_them(db, table, values):
         f"SET sql_mode = 'ALLOW_INVALID_DATES'; CREATE TABLE t ({table}); INSERT INTO t SELECT {values} FROM numbers"
     )
     db.rules["t"] = TableRule(("a", "b"))
-    cuts = db.cuts("t", 10)
-    whole = stacked(db.read("t", Chunk(0, *limits))[0] for limits in pairwise([None, *cuts, None]))
+    boundaries = db.boundaries("t", 10)
+    whole = stacked(db.read("t", Chunk(0, *limits))[0] for limits in pairwise([None, *boundaries, None]))
     assert db.differences("t", whole) == []
-    assert max(cuts_passed(whole, cuts, db.task("t").schema)) == len(cuts) > 2
+    assert max(boundaries_passed(whole, boundaries, db.task("t").schema)) == len(boundaries) > 2
 
 
 def test_empty_table_is_one_chunk(db):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY)")
     rows, copied = db.read("t")
-    assert (db.cuts("t", 10), rows.num_rows, copied.rows) == ([], 0, 0)
+    assert (db.boundaries("t", 10), rows.num_rows, copied.rows) == ([], 0, 0)
 
 
 @pytest.mark.parametrize("key", ["composite", "collated", "enum", "latin1", "times"])
 def test_a_chunk_reads_only_its_part_of_the_index(db, key):
     db.fill("t", 5000, *KEYS[key])
-    chunk = Chunk(1, *db.cuts("t", 100)[20:22])
+    chunk = Chunk(1, *db.boundaries("t", 100)[20:22])
 
     def index_reads():
         return sum(

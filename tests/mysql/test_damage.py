@@ -17,14 +17,14 @@ from lakeflow_cdc.sources.mysql.binlog.dump import dump
 from lakeflow_cdc.sources.mysql.binlog.events import Events
 from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
-from lakeflow_cdc.sources.mysql.binlog.schema_history import KnownTables
+from lakeflow_cdc.sources.mysql.binlog.schema_history import SchemaHistory
 from lakeflow_cdc.sources.mysql.binlog.text_writes import TextWrites
 from lakeflow_cdc.sources.mysql.binlog.values import json, json_columns
 from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
 from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
 from lakeflow_cdc.sources.mysql.client.connection import connect
 from lakeflow_cdc.sources.mysql.client.packets import HEADER, Block
-from lakeflow_cdc.sources.mysql.position.tracker import Trail
+from lakeflow_cdc.sources.mysql.position.tracker import PositionTracker
 from lakeflow_cdc.sources.mysql.snapshot.resultset import decode_block
 from tests.support import servers
 
@@ -93,12 +93,14 @@ def test_binlog(db, connection, checksums):
 
     def outcome(stream):
         history = History(again, charsets)
-        tables = KnownTables(start, known, source.selection, source.rules, again, history, charsets)
+        tables = SchemaHistory(start, known, source.selection, source.rules, again, history, charsets)
         tables.complete(connection)
         undecided, writes = Undecided(cursor, history, looks_back=True), TextWrites(again, history)
-        events, trail = Events([block_of(stream)], cursor), Trail(cursor, connection)
+        events, tracker = Events([block_of(stream)], cursor), PositionTracker(cursor, connection)
         try:
-            segments = list(LogReader(events, cursor, end, tables, undecided, charsets, None, trail, writes).segments())
+            segments = list(
+                LogReader(events, cursor, end, tables, undecided, charsets, None, tracker, writes).segments()
+            )
             gaps = [gap.reason for segment in segments for gap in segment.gaps]
             rows = [source.decode(changes.rows) for segment in segments for changes in segment.changes]
         except (SourceError, TableError) as error:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry
 from tests.support.cases import CASES
 from tests.support.following import follow
 from tests.support.migrations import Migrator
@@ -46,7 +46,7 @@ def test_backlog_of_ddl_is_read_with_the_definitions_of_its_time(db, seed):
     segments, read = db.segments(start), 0
     for changes in (changes for segment in segments for changes in segment.changes):
         offset = changes.rows["_cdc_offset"][0].as_py()
-        assert changes.fingerprint == [shape for position, shape in shapes if position.offset <= offset][-1]
+        assert changes.fingerprint == [shape for position, shape in shapes if position.minor <= offset][-1]
         read += 1
     assert read >= 20
     assert not [
@@ -109,8 +109,8 @@ def test_ddl_that_changes_no_data_changes_nothing(db, script):
 )
 def test_ddl_that_is_followed_in_place(db, script):
     db.sql(TABLE)
-    gaps, alterations = follow(db, script)
-    assert (gaps, bool(alterations)) == ([], True)
+    gaps, schema_changes = follow(db, script)
+    assert (gaps, bool(schema_changes)) == ([], True)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_shadow_is_counted_across_a_restart_and_never_sent(db):
     known |= {name: text for segment in first for name, text in segment.definitions.items()}
     db.sql(f"INSERT INTO _t_gho (id) VALUES (7), (8); UPDATE _t_gho SET x = 1; {SWAP}")
     second = db.segments(first[-1].end, known)
-    assert [one.rows for segment in second for one in segment.alterations] == [3]
+    assert [one.rows for segment in second for one in segment.schema_changes] == [3]
     assert [changes for segment in first + second for changes in segment.changes] == []
 
 
@@ -190,7 +190,7 @@ def test_renamed_column_that_was_copied_is_remembered_across_a_restart(db):
     first = db.segments(start, known)
     known |= {name: text for segment in first for name, text in segment.definitions.items()}
     db.sql(SWAP)
-    assert [one.rows for segment in db.segments(first[-1].end, known) for one in segment.alterations] == [2]
+    assert [one.rows for segment in db.segments(first[-1].end, known) for one in segment.schema_changes] == [2]
 
 
 def test_definition_that_ddl_does_not_lead_to_is_found_out_by_the_catalog(db):
@@ -212,7 +212,7 @@ def test_every_table_of_the_cases_is_predicted_from_its_own_create_statement(db)
         db.sql("SET sql_mode = ''; " + "; ".join(statements))
         segments = db.segments(start)
         assert [gap for segment in segments for gap in segment.gaps] == [], case.name
-        assert {one.table for segment in segments for one in segment.alterations} == described.keys()
+        assert {one.table for segment in segments for one in segment.schema_changes} == described.keys()
 
 
 @pytest.mark.parametrize("name", ["price", "prix_é", "価格€", "it's", "a\\b"])
@@ -224,7 +224,7 @@ def test_inputs_of_a_generated_column_are_read_from_the_catalog_and_from_ddl(db,
         f"INSERT INTO t (id, `{name}`) VALUES (1, 1.5)"
     )
     logged = [text for segment in db.segments(start) for text in segment.definitions.values()]
-    for table in (Seen.decode(text).table for text in (*logged, *db.definitions().values())):
+    for table in (SchemaEntry.decode(text).table for text in (*logged, *db.definitions().values())):
         assert table.inputs_of(table.column("g")) == (name,)
     [gap], _ = follow(db, f"ALTER TABLE t MODIFY `{name}` DECIMAL(8,2)")
     assert "converted the values" in gap.reason
@@ -237,7 +237,7 @@ def test_stored_key_that_overlooked_a_generated_column_costs_one_copy_if_it_chan
         f"g TEXT AS (CONCAT('#', up)), FOREIGN KEY (up) REFERENCES p (id) ON DELETE {reaction})"
     )
     name, start, known = TableName(db.name, "t"), db.position(), db.definitions()
-    seen = Seen.decode(known[name])
+    seen = SchemaEntry.decode(known[name])
     keys = tuple(replace(key, feeds_generated=False) for key in seen.table.foreign_keys)
     known[name] = replace(seen, table=replace(seen.table, foreign_keys=keys)).encode()
     for script, expected in (("DO 0", []), ("INSERT INTO p VALUES (1)", copied), ("INSERT INTO p VALUES (2)", [])):

@@ -10,8 +10,8 @@ from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.sources import open_source
 from lakeflow_cdc.sources.mysql.binlog import reader, xa
+from lakeflow_cdc.sources.registry import open_source
 from tests.support import servers
 from tests.support.database import Database
 from tests.support.pipelines import wait_for
@@ -32,7 +32,7 @@ def test_images_carry_their_operation_order_and_commit_time(db):
         *[("c", 1, 1), ("c", 2, 2), ("b", 1, 1), ("u", 1, 5), ("b", 2, 2), ("u", 2, 5)],
         ("d", 1, 5),
     ]
-    assert rows["_cdc_offset"] == [start.offset] * 6 + [middle.offset]
+    assert rows["_cdc_offset"] == [start.minor] * 6 + [middle.minor]
     assert rows["_cdc_sequence"][:6] == sorted(set(rows["_cdc_sequence"][:6]))
     assert all(began <= time <= datetime.now(UTC) for time in rows["_cdc_committed_at"])
 
@@ -148,7 +148,7 @@ def test_xa_transaction_that_is_open_at_a_restart_takes_effect_at_its_commit(db)
     db.sql("XA COMMIT 'kept'")
     after = db.segments(before[-1].end)
     assert (images(before)["id"].to_pylist(), images(after)["id"].to_pylist()) == ([3], [1])
-    assert images(after)["_cdc_offset"][0].as_py() >= commit.offset
+    assert images(after)["_cdc_offset"][0].as_py() >= commit.minor
     assert (len(before[-1].end.prepared), after[-1].end.prepared) == (2, ())
 
 
@@ -226,14 +226,14 @@ def test_child_that_becomes_readable_is_watched_from_the_grant_on(db):
     source = open_source("main", SourceConfig(**db.settings | {"user": db.name, "password": ""}))
     granted = db.position()
     with closing(source.changes(Cursor(granted), None, source.selection, 0, {})) as segments:
-        assert next(segments).watched == {}
+        assert next(segments).cascades_since == {}
         db.sql(f"GRANT SELECT ON child TO {db.name}; DELETE FROM parent")
         end = db.position()
         seen = [next(segments)]
         while seen[-1].end.position < end:
             seen.append(next(segments))
-    assert [name.table for one in seen for name, since in one.watched.items() if since < end] == ["child"]
-    assert [len(actions.rows) for one in seen for actions in one.actions] == [2]
+    assert [name.table for one in seen for name, since in one.cascades_since.items() if since < end] == ["child"]
+    assert [len(parent_changes.rows) for one in seen for parent_changes in one.parent_changes] == [2]
 
 
 @pytest.mark.slow
@@ -250,7 +250,7 @@ def test_file_past_4_gib(tmp_path):
         assert images(db.segments(start))["id"].to_pylist() == [1, 2, 3]
         file = db.sql("SHOW BINARY LOGS")[-2][0]
         rotation = size - (19 + 8 + len(file) + 4)
-        assert images(db.segments(Position(start.file, rotation)))["id"].to_pylist()[-1:] == [3]
+        assert images(db.segments(Position(start.major, rotation)))["id"].to_pylist()[-1:] == [3]
 
 
 def test_another_file_under_the_same_number_is_refused(db):

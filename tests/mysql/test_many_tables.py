@@ -7,9 +7,9 @@ import pytest
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.text.globs import literal_glob
-from lakeflow_cdc.sources import open_source
 from lakeflow_cdc.sources.mysql.binlog import reader, schema_history
 from lakeflow_cdc.sources.mysql.client.connection import Connection, quote
+from lakeflow_cdc.sources.registry import open_source
 from tests.support.crashes import at
 
 NAMES = ["t", "T", "t1", "t.1", "t*", "t[1]", "t`1", "é", "t'1%"]

@@ -297,9 +297,9 @@ def test_statement_that_changes_a_value_costs_a_copy(db, column, value, script):
 def test_new_order_of_a_key_is_an_alteration_which_starts_a_copy_under_way_over(db, column, change):
     db.sql(f"CREATE TABLE t (k {column} PRIMARY KEY); INSERT INTO t VALUES ('a'), ('B')")
     schema = db.task("t").schema
-    gaps, [alteration] = follow(db, f"ALTER TABLE t {change}")
+    gaps, [schema_change] = follow(db, f"ALTER TABLE t {change}")
     assert gaps == []
-    assert alteration.bears_on(schema)
+    assert schema_change.bears_on(schema)
 
 
 @pytest.mark.needs("mysql")
@@ -309,8 +309,8 @@ def test_new_collation_of_a_foreign_key_reaches_the_lake(db):
         "k VARCHAR(5), FOREIGN KEY (k) REFERENCES p (k) ON DELETE CASCADE) COLLATE utf8mb4_general_ci"
     )
     convert = "CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci"
-    _, [alteration] = follow(db, f"SET foreign_key_checks = 0; ALTER TABLE p {convert}; ALTER TABLE t {convert}")
-    assert alteration.schema.foreign_keys[0].comparisons[0].collation == "utf8mb4_unicode_ci"
+    _, [schema_change] = follow(db, f"SET foreign_key_checks = 0; ALTER TABLE p {convert}; ALTER TABLE t {convert}")
+    assert schema_change.schema.foreign_keys[0].comparisons[0].collation == "utf8mb4_unicode_ci"
 
 
 @pytest.mark.parametrize("engine", ["InnoDB", "MyISAM", "MEMORY"])
@@ -318,5 +318,5 @@ def test_new_collation_of_a_foreign_key_reaches_the_lake(db):
 def test_ddl_on_a_temporary_table_is_not_taken_for_the_one_that_it_hides(db, engine, script):
     db.sql(TABLE)
     hide = f"SET binlog_format = STATEMENT; CREATE TEMPORARY TABLE t (id INT, s INT) ENGINE = {engine}"
-    _, alterations = follow(db, f"{hide}; {script}; DROP TEMPORARY TABLE t")
-    assert alterations == []
+    _, schema_changes = follow(db, f"{hide}; {script}; DROP TEMPORARY TABLE t")
+    assert schema_changes == []

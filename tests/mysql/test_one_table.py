@@ -7,7 +7,7 @@ import pytest
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import DeniedError, SourceError, TableError, TransientError
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.sources import open_source
+from lakeflow_cdc.sources.registry import open_source
 from tests.support.crashes import failing_at, of_table
 from tests.support.database import WHOLE_TABLE
 from tests.support.memory import Held, replay_all

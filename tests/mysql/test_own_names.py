@@ -15,7 +15,7 @@ NAMES = ["_cdc_file", "_cdc_offset", "_cdc_op", "_CDC_Sequence", "_cdcsecret"]
 
 def sent(segments, start):
     """The tables and ids of the rows that capture makes messages of."""
-    checkpoint = Checkpoint(epoch=Epoch.first("server"), cursor=Cursor(start), carried=(), after=start)
+    checkpoint = Checkpoint(epoch=Epoch.first("server"), cursor=Cursor(start), periods=(), after=start)
     messages = [message for segment in segments for message in messages_of(segment, checkpoint, TIME, 10**6)[0]]
     batches = [(header.table.table, decode_rows(value)) for header, value in messages if isinstance(header, RowsHeader)]
     return [(table, key) for table, rows in batches for key in rows["id"].to_pylist()]
@@ -41,7 +41,7 @@ def test_its_rows_are_sent_only_once_the_column_is_renamed(db, no_names, name, a
     db.sql("INSERT INTO t VALUES (4, 4)")
     segments = db.segments(start, known)
     assert sent(segments, start) == [("other", 3), ("t", 4)]
-    assert (gaps_in(segments), [one for segment in segments for one in segment.alterations]) == ({("t", False)}, [])
+    assert (gaps_in(segments), [one for segment in segments for one in segment.schema_changes]) == ({("t", False)}, [])
     assert all(gap.position < copied.replay_after for segment in segments for gap in segment.gaps)
     assert db.differences("t", replay(db, rows, segments, TableName(db.name, "t"), schema)) == []
 
@@ -58,10 +58,10 @@ def test_cascades_from_it_are_still_told(db, name):
     db.sql(f"DELETE FROM parent WHERE {name} = 7; UPDATE parent SET {name} = 9; INSERT INTO child VALUES (1, 9)")
     segments, [key] = db.segments(start, known), db.task("child").schema.foreign_keys
     told = [
-        (actions.cause, row["_cdc_old"], row["_cdc_new"])
+        (parent_changes.cause, row["_cdc_old"], row["_cdc_new"])
         for segment in segments
-        for actions in segment.actions
-        for row in actions.rows.to_pylist()
+        for parent_changes in segment.parent_changes
+        for row in parent_changes.rows.to_pylist()
     ]
     assert told == [(key.causes[0], {"c0": 7}, None), (key.causes[1], {"c0": 8}, {"c0": 9})]
     assert (sent(segments, start), gaps_in(segments)) == ([("child", 1)], {("parent", False)})

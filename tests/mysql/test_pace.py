@@ -6,7 +6,7 @@ import pytest
 from pydantic import SecretStr
 
 from lakeflow_cdc.snapshot.read import rate_limit
-from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader
 from lakeflow_cdc.sources.mysql.snapshot import table_reader
 
 
@@ -30,7 +30,7 @@ def clock(monkeypatch):
 
 def pauses_by_end_of_query(db, clock, rows_per_second):
     task = replace(db.task("t"), rows_per_second=rows_per_second)
-    seen = [(len(rows), len(clock.pauses)) for rows in ChunkReading(db.source, task, True, 1, SecretStr("")).rows()]
+    seen = [(len(rows), len(clock.pauses)) for rows in ChunkReader(db.source, task, True, 1, SecretStr("")).rows()]
     assert sum(rows for rows, _ in seen) == 3000
     return clock.pauses[: seen[-1][1]]
 

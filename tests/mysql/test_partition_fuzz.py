@@ -133,7 +133,7 @@ def test_every_change_to_partitions_leaves_the_right_rows_or_a_copy(db, seed):
             if not accepts(scheme.alter([name for name, _ in names])):
                 continue
             segments = db.segments(start, known)
-            deletions = [change.deleted for segment in segments for change in segment.alterations if change.deleted]
+            deletions = [change.deleted for segment in segments for change in segment.schema_changes if change.deleted]
             in_doubt = any(is_in_doubt(row, deletion) for deletion in deletions for row in rows.to_pylist())
             if not in_doubt and not any(segment.gaps for segment in segments):
                 assert db.differences("t", replay(db, rows, segments, table, schema)) == [], script

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry
 from tests.support import servers
 from tests.support.following import follow
 from tests.support.memory import replay
@@ -25,20 +25,20 @@ def make(db, scheme):
 
 
 def deletions(db, script):
-    gaps, alterations = follow(db, script)
+    gaps, schema_changes = follow(db, script)
     assert gaps == []
-    return [one.deleted for one in alterations if one.deleted]
+    return [one.deleted for one in schema_changes if one.deleted]
 
 
 def partitioning_in(db, definitions):
-    return Seen.decode(definitions[TableName(db.name, "t")]).table.partitioning
+    return SchemaEntry.decode(definitions[TableName(db.name, "t")]).table.partitioning
 
 
 @pytest.mark.parametrize("name", SCHEMES)
 def test_each_partition_is_a_delete_of_just_its_rows(db, name):
     scheme, start = SCHEMES[name], db.position()
     make(db, scheme)
-    predicted = next(segment.definitions for segment in db.segments(start) if segment.alterations)
+    predicted = next(segment.definitions for segment in db.segments(start) if segment.schema_changes)
     assert partitioning_in(db, predicted) == partitioning_in(db, db.definitions()) is not None
     for number in range(len(scheme.bounds)):
         [deletion] = deletions(db, f"ALTER TABLE t TRUNCATE PARTITION P{number}")
@@ -78,10 +78,10 @@ def test_backlog_is_read_with_the_bounds_of_its_time_across_restarts(db, seed):
         for segment in db.segments(cursor, known):
             segments.append(segment)
             cursor, known = segment.end, known | segment.definitions
-            if segment.alterations:
+            if segment.schema_changes:
                 break
     assert [gap for segment in segments for gap in segment.gaps] == []
-    assert sum(len(segment.alterations) for segment in segments) == removals > 3
+    assert sum(len(segment.schema_changes) for segment in segments) == removals > 3
     assert db.differences("t", replay(db, rows, segments, name, schema)) == []
 
 
@@ -105,8 +105,8 @@ def test_bounds_are_followed_through_other_ddl(db, before):
 def test_truncating_all_partitions_of_any_kind_empties_the_table(db):
     db.fill("t", 5)
     db.sql("ALTER TABLE t PARTITION BY HASH (id) PARTITIONS 2")
-    gaps, [alteration] = follow(db, "ALTER TABLE t TRUNCATE PARTITION ALL")
-    assert (gaps, alteration.empties) == ([], True)
+    gaps, [schema_change] = follow(db, "ALTER TABLE t TRUNCATE PARTITION ALL")
+    assert (gaps, schema_change.empties) == ([], True)
 
 
 @pytest.mark.parametrize(
@@ -130,8 +130,8 @@ def test_truncating_all_partitions_of_any_kind_empties_the_table(db):
 )
 def test_partition_whose_rows_cannot_be_told_costs_a_copy(db, before):
     make(db, NUMBERS)
-    gaps, alterations = follow(db, f"{before}; ALTER TABLE t TRUNCATE PARTITION p1")
-    assert (gaps[-1].reason, [one for one in alterations if one.deleted]) == (
+    gaps, schema_changes = follow(db, f"{before}; ALTER TABLE t TRUNCATE PARTITION p1")
+    assert (gaps[-1].reason, [one for one in schema_changes if one.deleted]) == (
         "TRUNCATE PARTITION changed its rows.",
         [],
     )
@@ -211,14 +211,14 @@ def test_bounds_that_ddl_does_not_tell_are_taken_from_the_catalog(db):
     for segment in segments:
         known |= segment.definitions
     db.sql("ALTER TABLE t DROP PARTITION p2")
-    [[alteration]] = [one.alterations for one in db.segments(segments[-1].end, known) if one.alterations]
-    assert [(match.start, match.end) for match in alteration.deleted.rows[0]] == [(20, None), (None, 30)]
+    [[schema_change]] = [one.schema_changes for one in db.segments(segments[-1].end, known) if one.schema_changes]
+    assert [(match.start, match.end) for match in schema_change.deleted.rows[0]] == [(20, None), (None, 30)]
 
 
 def test_definition_of_an_earlier_release_gains_its_partitions(db):
     make(db, NUMBERS)
     [(name, text)] = db.definitions().items()
-    seen = Seen.decode(text)
+    seen = SchemaEntry.decode(text)
     known = {name: replace(seen, table=replace(seen.table, partitioning=None)).encode()}
     start = db.position()
     db.sql("DELETE FROM t WHERE v = 5")

@@ -10,10 +10,10 @@ import pytest
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.log.position import Cursor, Epoch
-from lakeflow_cdc.sources import open_source
 from lakeflow_cdc.sources.mysql.binlog import dump, reader
 from lakeflow_cdc.sources.mysql.position import server_monitor
 from lakeflow_cdc.sources.mysql.snapshot import visibility
+from lakeflow_cdc.sources.registry import open_source
 from tests.support import replicas, servers
 from tests.support.database import Database
 from tests.support.pipelines import wait_for
@@ -201,7 +201,7 @@ def test_capture_leaves_a_server_that_stands_still(tmp_path, way):
         source = pair.source(*ports.get(way, (new.port, old.port)))
         server, cursor, known = source.beginning()
         epoch = Epoch.first(server)
-        with closing(source.during(epoch).changes(cursor, None, source.selection, 0, known)) as segments:
+        with closing(source.for_epoch(epoch).changes(cursor, None, source.selection, 0, known)) as segments:
             cursor = next(segments).end
             if way == "a listed replica stops":
                 replicas.stop(new)
@@ -215,8 +215,10 @@ def test_capture_leaves_a_server_that_stands_still(tmp_path, way):
                     segment = next(segments)
                     cursor = segment.end
                     assert way == "its address moves" or segment.complete_through < written
-        handover = source.handover(epoch, cursor, None)
-        assert (handover.epoch.number, handover.break_reason) == (1, None)
-        with closing(source.during(handover.epoch).changes(handover.cursor, None, source.selection, 0, {})) as segments:
+        resume_point = source.resume_point(epoch, cursor, None)
+        assert (resume_point.epoch.number, resume_point.break_reason) == (1, None)
+        with closing(
+            source.for_epoch(resume_point.epoch).changes(resume_point.cursor, None, source.selection, 0, {})
+        ) as segments:
             assert next(one for segment in segments for one in segment.changes).rows["id"].to_pylist() == [1]
             reaches(segments, now())

@@ -6,7 +6,7 @@ import pytest
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import SourceError
-from lakeflow_cdc.sources import open_source
+from lakeflow_cdc.sources.registry import open_source
 from tests.support import servers
 from tests.support.database import Database
 from tests.support.pipelines import wait_for
@@ -25,7 +25,7 @@ def history(tmp_path_factory):
             wait_for(lambda second=second: datetime.now(UTC) > second)  # MariaDB's times have whole seconds
             [(gtids,)] = db.sql(f"SELECT @@global.{'gtid_binlog_pos' if MARIADB else 'gtid_executed'}")
             file = db.sql("SHOW BINARY LOGS")[-1][0]
-            places[number] = {"offset": f"{file}:{db.position().offset}", "gtids": gtids, "time": second.isoformat()}
+            places[number] = {"offset": f"{file}:{db.position().minor}", "gtids": gtids, "time": second.isoformat()}
             special = "SET gtid_next = 'AUTOMATIC:tag', binlog_transaction_compression = ON;" * servers.has("gtids")
             db.sql(f"{special * (number == 2)} INSERT INTO t VALUES ({number})")
             db.sql("FLUSH BINARY LOGS" if number % 2 else "DO 0")
@@ -54,7 +54,7 @@ def test_start_is_just_before_its_transaction_and_a_purged_one_is_refused(histor
 
 def test_both_ends(history):
     db, _, oldest = history
-    newest = {"file": db.sql("SHOW BINARY LOGS")[-1][0], "offset": db.position().offset}
+    newest = {"file": db.sql("SHOW BINARY LOGS")[-1][0], "offset": db.position().minor}
     assert [rows_from(db, start) for start in ("earliest", f"{oldest}:4")] == [[2, 3, 4]] * 2
     assert [rows_from(db, start) for start in ("latest", newest)] == [[]] * 2
 

@@ -8,7 +8,7 @@ import pytest
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.log.position import Cursor
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.sources import open_source
+from lakeflow_cdc.sources.registry import open_source
 
 pytestmark = pytest.mark.needs("mysql")  # MariaDB has performance_schema off
 BOTH = ["t", "u"]

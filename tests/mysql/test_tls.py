@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 
 from lakeflow_cdc import ConfigError, Pipeline, SourceError
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.sources import open_source
 from lakeflow_cdc.sources.mysql.client import tls
+from lakeflow_cdc.sources.registry import open_source
 from tests.support import servers
 from tests.support.pipelines import wait_for
 

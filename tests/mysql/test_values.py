@@ -13,7 +13,7 @@ from pydantic import SecretStr
 
 from lakeflow_cdc.compute.arrow import last_of_each_key, zero_filled
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader
 from lakeflow_cdc.sources.mysql.binlog.values import json_columns
 from tests.support import servers
 from tests.support.racing import RacingSource
@@ -236,7 +236,7 @@ def test_random_partial_json_updates(db, seed):
                 expression = f"{function}({expression}, %s{'' if function == 'JSON_REMOVE' else ', CAST(%s AS JSON)'})"
             cursor.execute(f"UPDATE t SET {name} = {expression.format(name)} WHERE id = {number}", arguments)
     file = db.sql("SHOW BINARY LOGS")[-1][0]
-    assert [event[2] for event in db.sql(f"SHOW BINLOG EVENTS IN '{file}' FROM {start.offset}")].count(
+    assert [event[2] for event in db.sql(f"SHOW BINLOG EVENTS IN '{file}' FROM {start.minor}")].count(
         "Update_rows_partial"
     ) > 50
     assert db.gaps(start) == []
@@ -260,7 +260,7 @@ def test_backfill_brings_and_clears_the_text_of_a_date(db):
     script = f"{lax}; UPDATE t SET d = NULL WHERE id = 1; FLUSH BINARY LOGS; UPDATE t SET d = '2023-02-31' WHERE id = 3"
     task = db.task("t")
     task = replace(task, schema=replace(task.schema, texts=("d",)))
-    [rows] = ChunkReading(RacingSource(db, {"before_high": script}), task, True, 1, SecretStr("")).rows()
+    [rows] = ChunkReader(RacingSource(db, {"before_high": script}), task, True, 1, SecretStr("")).rows()
     assert rows.sort_by("id")["_cdc_text_d"].to_pylist() == [None, "1985-00-00", "2023-02-31"]
 
 
@@ -276,4 +276,4 @@ def test_ddl_says_where_it_may_change_an_impossible_date(db, mode, change, repri
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, n SMALLINT, d DATE, t DATETIME)")
     start, known = db.position(), db.definitions()
     db.sql(f"SET sql_mode = {mode}; ALTER TABLE t {change}")
-    assert [one.reprinted for segment in db.segments(start, known) for one in segment.alterations] == [reprinted]
+    assert [one.reprinted for segment in db.segments(start, known) for one in segment.schema_changes] == [reprinted]

@@ -45,7 +45,7 @@ def test_window_may_span_a_rotation(db):
     rows, copied = db.read("t", source=RacingSource(db, {"before_high": script}))
     assert db.differences("t", rows) == []
     assert copied.replay_after == copied.high
-    assert copied.high.file == copied.low.file + 2
+    assert copied.high.major == copied.low.major + 2
 
 
 @pytest.mark.parametrize("why", ["backfill off", "window too large", "chunk too large", "ddl", "cascade", "purged"])
@@ -156,7 +156,7 @@ def test_under_many_writers_every_logged_commit_is_seen_after_the_wait(db):
                 low = session.position()
                 assert session.wait_until_visible()
                 cursor.execute("SELECT COUNT(*) FROM t")
-                samples.append((low.offset, cursor.fetchone()[0]))
+                samples.append((low.minor, cursor.fetchone()[0]))
         finally:
             done.set()
     assert [writer.result() for writer in writers] == [None] * 6

@@ -161,4 +161,4 @@ def test_restart_costs_nothing_and_a_restored_backup_costs_a_copy(db, broker, sp
             "UPDATE t SET v = 1 WHERE id = 2; UPDATE t SET v = 1 WHERE id = 3"
         )  # at the same offsets, and past them
         rig.pipeline().run(once=True)
-        assert ("another history" in rig.copy("t").succession.reason, rig.differences()) == (True, [])
+        assert ("another history" in rig.copy("t").recopy_history.reason, rig.differences()) == (True, [])

@@ -41,7 +41,7 @@ def test_quiet_table_that_has_lost_a_file_is_copied_again(rig):
     lose_data_files(rig, "t")
     (table,) = (yield).tables
     assert table.copies == 2
-    assert "changed or damaged" in rig.copy("t").succession.reason
+    assert "changed or damaged" in rig.copy("t").recopy_history.reason
     assert rig.differences() == []
 
 

@@ -90,7 +90,7 @@ def test_each_source_that_has_lost_changes_is_healed_by_a_new_copy(rig):
     assert copies == {"expired": 2, "deleted": 2, "purged": 2, "whole": 1}
     assert rig.differences() == []
     for route, route_state in rig.control.route_states().items():
-        assert route.table.source == "whole" or "Kafka lacks changes" in route_state.copy.succession.reason
+        assert route.table.source == "whole" or "Kafka lacks changes" in route_state.copy.recopy_history.reason
     query = f"SELECT SUM(a.v + b.v) AS total FROM {db.name}.whole a JOIN {db.name}.purged b USING (id)"
     assert pipeline.sql(query).to_pylist() == [{"total": 6}]
     with pytest.raises(LakeflowError, match=r"UNRESOLVED_COLUMN.*nothing"):

@@ -171,8 +171,8 @@ def test_cascade_that_cannot_be_told_costs_a_copy_and_one_that_is_ignored_does_n
     rig.db.sql("DELETE FROM top")
     assert by_target((yield), "copies") == {"accented": 2, "below": 2, "ignoring": 1, "top": 1}
     assert rig.differences("accented", "below") == []
-    assert "accents" in rig.copy("accented").succession.reason
-    assert "left_out" in rig.copy("below").succession.reason
+    assert "accents" in rig.copy("accented").recopy_history.reason
+    assert "left_out" in rig.copy("below").recopy_history.reason
     assert rig.status("ignoring").state == "live"
     assert len(rig.landed("ignoring")) == 1
 

@@ -203,7 +203,7 @@ def test_append_that_lands_after_its_rows_were_read_again_voids_the_copy(rig, mo
     yield
     assert len(late) > 1  # it tried again by itself
     yield
-    assert "landed late" in rig.copy("late").succession.reason
+    assert "landed late" in rig.copy("late").recopy_history.reason
     assert rig.differences() == []
 
 

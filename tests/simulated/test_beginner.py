@@ -5,7 +5,7 @@ import pytest
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.state.route_state import ASKED
 from lakeflow_cdc.snapshot.begin import copy_planner
-from lakeflow_cdc.snapshot.begin.copy_planner import Beginner, Remembered
+from lakeflow_cdc.snapshot.begin.copy_planner import CopyPlanner, Remembered
 from tests.support.crashes import crash_at
 
 
@@ -14,11 +14,11 @@ def look(rig, remembered=None, **more):
     topic, control = rig.topic, rig.control
     topic.create()
     epoch = topic.started(rig.db.source.beginning).epoch
-    source = rig.db.source.during(epoch)
+    source = rig.db.source.for_epoch(epoch)
     with source.connect() as session:
         sessions, epochs, topics, sources = ({"main": one} for one in (session, epoch, topic, source))
         config = load(rig.settings(**more))
-        Beginner(
+        CopyPlanner(
             config, sessions, epochs, topics, rig.lake, control, sources, remembered or Remembered()
         ).begin_copies()
     return {route.table.name.table: one for route, one in control.route_states().items()}
@@ -89,7 +89,7 @@ def test_copy_that_was_asked_for_is_staged_and_leaves_the_target_as_it_is(rig, l
     rig.pipeline().resnapshot("*")
     copy = look(rig)["t"].copy
     assert copy.number == 2
-    assert copy.succession.reason == ASKED
+    assert copy.recopy_history.reason == ASKED
     assert rig.lake.table(copy.staging).owner() == copy.id
     assert rig.target("t").owner() == live.id
 
@@ -108,13 +108,13 @@ def test_copy_whose_staging_table_is_lost_is_begun_again(rig, live):
     rig.lake.table(lost.staging).drop()
     copy = look(rig)["t"].copy
     assert copy.id != lost.id
-    assert live.id in copy.succession.replaces
+    assert live.id in copy.recopy_history.replaces
 
 
 def test_removed_target_is_copied_again(rig, live):
     rig.target("t").drop()
     copy = look(rig)["t"].copy
-    assert copy.succession.reason == "Its table in the lake was removed."
+    assert copy.recopy_history.reason == "Its table in the lake was removed."
     assert rig.target("t").owner() == copy.id
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from lakeflow_cdc.apply.cuts import cutter, writer
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
-from lakeflow_cdc.lake.metadata.tables import cut_at
+from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.crashes import failing_at, of_table
 
@@ -73,7 +73,7 @@ def test_table_whose_version_cannot_be_read_costs_no_other_its_cut(rig, caplog):
 def test_cuts_rise_although_the_clock_has_gone_back(rig, monkeypatch):
     fill(rig, "t")
     with monkeypatch.context() as patch:
-        patch.setattr(cutter, "cut_at", lambda _: cut_at(datetime.now(UTC) + timedelta(hours=1)))
+        patch.setattr(cutter, "cut_at", lambda _: epoch_micros(datetime.now(UTC) + timedelta(hours=1)))
         rig.pipeline().run(once=True)
     rig.db.sql("UPDATE t SET v = 1")
     rig.pipeline().run(once=True)

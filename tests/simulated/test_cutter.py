@@ -54,13 +54,13 @@ class Tables:
         return self.cutter.close(awake, True, {str(self.route(name).target) for name in idle})
 
     def limits(self):
-        return {route.target.table: limit.offset for route, limit in self.cutter.limits(self.route_states).items()}
+        return {route.target.table: limit.minor for route, limit in self.cutter.limits(self.route_states).items()}
 
     def cuts(self):
         """The position of each, with the versions of its targets."""
         rows = sorted(self.rig.cuts(), key=lambda row: row["cut"])
         return [
-            (Position.of_sortable(position).offset, {row["target"][-1]: row["version"] for row in own})
+            (Position.of_sortable(position).minor, {row["target"][-1]: row["version"] for row in own})
             for (_, position), own in groupby(rows, lambda row: (row["cut"], row["position"]))
         ]
 

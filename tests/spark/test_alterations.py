@@ -19,12 +19,12 @@ from lakeflow_cdc.apply.merge.decode import spark_schema
 from lakeflow_cdc.apply.plan.planner import Step, Swap
 from lakeflow_cdc.apply.schema.policy import altered, obstacle, schema_diff
 from lakeflow_cdc.apply.write.target import Target
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
-from lakeflow_cdc.model.state.chunks import Copy, Succession
+from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
+from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.rules.routing import rule_of
 from tests.support.migrations import FAMILIES, NAMES
@@ -86,15 +86,15 @@ class Follower:
     def as_copied(self):
         task, (rows, chunk) = self.db.task("t"), self.db.read("t")
         number = self.copy.number + 1 if self.copy else 1
-        landing = Landing(TableRule(mode=self.mode), home=None if self.mode == "mirror" else "home")
-        return Copy(task.route, f"{number}", number, task.schema, "", 0, 1, (chunk,), landing=landing), rows
+        landing = TargetSpec(TableRule(mode=self.mode), target_id=None if self.mode == "mirror" else "home")
+        return Copy(task.route, f"{number}", number, task.schema, "", 0, 1, (chunk,), spec=landing), rows
 
     def logged(self, change):
         """By table, the alteration that `change` leads to, or None for a gap."""
         start, known = self.db.position(), self.db.definitions()
         change()
         segments = self.db.segments(start, known)
-        found = {one.table.table: one for segment in segments for one in segment.alterations}
+        found = {one.table.table: one for segment in segments for one in segment.schema_changes}
         return found | {gap.table: None for segment in segments for gap in segment.gaps}
 
     def sorted_by_way(self, clauses):
@@ -131,21 +131,21 @@ class Follower:
         logged = self.logged(lambda: self.cursor.execute(f"ALTER TABLE t {', '.join(clauses)}"))
         if "t" not in logged:
             return True
-        if not (alteration := logged["t"]) or obstacle(self.copy, alteration):
+        if not (schema_change := logged["t"]) or obstacle(self.copy, schema_change):
             return False
         try:
-            self.target(alteration).alter(alteration)
+            self.target(schema_change).alter(schema_change)
         except OutdatedError:
-            assert self.copy.landing.home  # whose past may hold other values under a column's name
+            assert self.copy.spec.target_id  # whose past may hold other values under a column's name
             return False
-        self.copy = altered(self.copy, alteration)
+        self.copy = altered(self.copy, schema_change)
         return True
 
     def copy_again(self):
         (copy, rows), earlier = self.as_copied(), self.copy
-        replaces = (earlier.id,) if earlier and not copy.landing.home else ()
+        replaces = (earlier.id,) if earlier and not copy.spec.target_id else ()
         self.copy = copy = replace(
-            copy, succession=Succession(replaces=replaces, continues=bool(earlier and not replaces))
+            copy, recopy_history=RecopyHistory(replaces=replaces, continues=bool(earlier and not replaces))
         )
         filled = self.place.lake.table(copy.filled)
         filled.create(copy.masked, copy.id, PLAIN)

@@ -8,8 +8,8 @@ import pytest
 from lakeflow_cdc.apply.schema import deletion
 from lakeflow_cdc.compute.spark_frames import frame_of
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
-from lakeflow_cdc.model.state.chunks import Copy
-from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen
+from lakeflow_cdc.model.state.copy import Copy
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry
 from lakeflow_cdc.sources.mysql.schema.partitioning import Partition, Partitioning, Term
 from tests.support.changes import copy_of
 from tests.support.partitions import SCHEMES
@@ -21,7 +21,7 @@ def test_conditions_pick_the_rows_of_each_partition(db, spark):
         db.sql(f"{scheme.create(f't{number}')}; {scheme.fill(f't{number}')}")
     for name, text in db.definitions().items():
         partitioning, task, (rows, chunk) = (
-            Seen.decode(text).table.partitioning,
+            SchemaEntry.decode(text).table.partitioning,
             db.task(name.table),
             db.read(name.table),
         )

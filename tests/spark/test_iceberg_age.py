@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from pyroaring import BitMap64
 
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.lake import thinning
 from lakeflow_cdc.lake.compaction.plan import Piece
@@ -18,7 +18,7 @@ from lakeflow_cdc.lake.files.table import Deletion
 from lakeflow_cdc.lake.iceberg import deletes, history, rewrites
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
 from lakeflow_cdc.lake.metadata.cut_rows import Listing
-from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, cut_at
+from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, epoch_micros
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from lakeflow_cdc.rules.routing import rule_of
@@ -136,8 +136,10 @@ def test_cuts_that_are_kept_are_few_close_together_shared_and_kept_again_later(p
     for number, time in reversed(list(enumerate(times))):
         versions = {"s.busy": number} | dict.fromkeys((f"s.idle{at}" for at in range(25)), 0)
         versions |= ({"s.slow": number} if number % 2 else {}) | ({"s.stopped": 0} if number >= 9001 else {})
-        held = [CommitRow(cut_at(time), name, version, "main", "", time, "") for name, version in versions.items()]
-        listing, new = listing.add(cut_at(time), held, {"main": ("", time)})
+        held = [
+            CommitRow(epoch_micros(time), name, version, "main", "", time, "") for name, version in versions.items()
+        ]
+        listing, new = listing.add(epoch_micros(time), held, {"main": ("", time)})
         rows += new
     assert sum(row.target == THE_OTHERS for row in rows) > 19_000
     metadata_tables.add_commits(rows)

@@ -14,9 +14,10 @@ import pyarrow as pa
 import pytest
 
 from lakeflow_cdc.apply.merge.decode import spark_schema
-from lakeflow_cdc.lake import leftover_files, open_lake
+from lakeflow_cdc.lake import leftover_files
 from lakeflow_cdc.lake.compaction import plan
 from lakeflow_cdc.lake.delta import rewrite
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.iceberg import table as iceberg
 from lakeflow_cdc.lake.locations import as_ours
 from lakeflow_cdc.lake.protocol import FOREIGN

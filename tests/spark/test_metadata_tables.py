@@ -6,10 +6,10 @@ from itertools import pairwise
 import pytest
 
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
 from lakeflow_cdc.lake.metadata.cut_rows import Listing
-from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, Gone, MetadataTables, StatusRow, cut_at
+from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, Gone, MetadataTables, StatusRow, epoch_micros
 from lakeflow_cdc.lake.sql.table import SqlTable
 from lakeflow_cdc.model.names import TableName
 from tests.support.cuts import OF_ALL_CUTS, WATCHED, ends_at, random_history, rows_of
@@ -34,8 +34,8 @@ def test_latest_cut_is_the_same_as_if_all_were_full_also_after_maintenance(spark
     short = {row.cut for row in history.rows if row.target == THE_OTHERS}
     ended = {row.cut - 1 for row in history.rows if isinstance(row, Gone)}
     times = list(history.cuts)
-    whole = [time for time in times if cut_at(time) in short and history.cuts[time].keys() >= set(WATCHED)]
-    lacking = [later for time, later in pairwise(times) if cut_at(time) in ended]
+    whole = [time for time in times if epoch_micros(time) in short and history.cuts[time].keys() >= set(WATCHED)]
+    lacking = [later for time, later in pairwise(times) if epoch_micros(time) in ended]
     targets = [*WATCHED, "shop.idle0"]
     names = [TableName(*target.split(".")) for target in targets]
     for time in (times[0] - timedelta(seconds=1), times[2], whole[0], lacking[0], lacking[-1], times[-1]):
@@ -57,7 +57,7 @@ def test_cut_is_found_without_reading_the_rows_of_other_days(spark, format, tmp_
     times, files, listing = [now - timedelta(hours=hours) for hours in (120, 72, 2, 1, 0)], [], Listing()
     for version, time in enumerate(times):
         rows = [*rows_of("shop.orders", version, time), *rows_of("shop.idle", 0, time)]
-        listing, rows = listing.add(cut_at(time), rows, ends_at(time), in_full=version < 3)
+        listing, rows = listing.add(epoch_micros(time), rows, ends_at(time), in_full=version < 3)
         metadata_tables.add_commits(rows)
         files.append(set(tmp_path.rglob("*.parquet")).difference(*files))
     for file in files[0]:

@@ -14,19 +14,20 @@ from lakeflow_cdc.model.log.cascades import Cause, Comparison, ForeignKey
 from lakeflow_cdc.model.log.deletions import Deletion, Match
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
-from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Gap
 from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
 from lakeflow_cdc.model.rules.masks import Mask
-from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
+from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
-from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk, Copy, Succession
+from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
+from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.model.state.runs import Run
-from lakeflow_cdc.snapshot.commit import Note
-from lakeflow_cdc.sources.feed.state import Lane, Progress, TableState
-from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen
+from lakeflow_cdc.snapshot.commit import CommitMetadata
+from lakeflow_cdc.sources.feed.state import PartitionProgress, Progress, TableState
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry
 from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
 from lakeflow_cdc.sources.mysql.schema.definition import Index, MySqlColumn, MySqlTable
 from lakeflow_cdc.sources.mysql.schema.partitioning import Partition, Partitioning, Term
@@ -52,15 +53,15 @@ SCHEMA = TableSchema((Column("id", "string", 40),), KEY, False, (FOREIGN_KEY,), 
 PLAIN = TableSchema((Column("id", "int"),), (KeyPart("id"),))
 MASK = Mask(("id", "mail"), ("ssn",), ("mail",), "key-1", ("total",))
 RULE = TableRule(("id",), False, True, True, MASK, (("n", "id + 1"),), "id > 1", "history").sealed("copy-1")
-LANDING = Landing(RULE, (Column("n", "int"),), "UTC", True, "home-1", day(1), "main.old", "_cdc_staging", day(2))
-SUCCESSION = Succession("Asked for.", ("copy-0",), (day(3),), 2, True, True, ("copy-9",), True)
+SPEC = TargetSpec(RULE, (Column("n", "int"),), "UTC", True, "home-1", day(1), "main.old", "_cdc_staging", day(2))
+RECOPY_HISTORY = RecopyHistory("Asked for.", ("copy-0",), (day(3),), 2, True, True, ("copy-9",), True)
 CHUNKS = (
     CopiedChunk(Chunk(0, None, ("7", "a")), 6, at(10), at(12), at(11), day(4)),
     CopiedChunk(Chunk(1, ("7", "a"), None), 5, at(13), at(15), at(14)),
 )
 CURSOR = Cursor(at(20), 21, 22, (("xa-1", at(23)),), (24, 25), "uuid:1-5")
 ORIGINS = (Origin("id"), Origin(value="4"), Origin(withheld=True))
-CARRIED = (messages.Carried(since=at(4), selection=Selection(("shop.*",), ("shop.staff",))),)
+PERIODS = (messages.CapturePeriod(since=at(4), selection=Selection(("shop.*",), ("shop.staff",))),)
 STAMP = Stamp((1, 900), (5,), "server-1", "tx-1")
 WORK = Work("shop.orders", 7, 800, False)
 MYSQL_COLUMNS = (
@@ -85,9 +86,9 @@ _BOOKMARK = messages.Bookmark(
     rows=6,
 )
 _HEARTBEAT = messages.Heartbeat(
-    **_PLACE, position=at(35), complete_through=day(6), timeline="line-1", carried=CARRIED, held={"Why.": [ORDERS]}
+    **_PLACE, position=at(35), complete_through=day(6), timeline="line-1", periods=PERIODS, paused={"Why.": [ORDERS]}
 )
-_LISTED = messages.Carried(since=at(5), selection=Selection(tuple(f"shop.table_{n}" for n in range(1000))))
+_LISTED = messages.CapturePeriod(since=at(5), selection=Selection(tuple(f"shop.table_{n}" for n in range(1000))))
 
 IN_JSON = {
     "rows header": messages.RowsHeader(
@@ -100,36 +101,36 @@ IN_JSON = {
         lacking="old",
         texts=("day",),
     ),
-    "actions header": messages.ActionsHeader(**_VALUE, cause=Cause(PEOPLE, ("name",), "update"), first=at(31)),
+    "actions header": messages.ParentChangesHeader(**_VALUE, cause=Cause(PEOPLE, ("name",), "update"), first=at(31)),
     "gap header": messages.GapHeader(
         **_PLACE, gap=Gap(at(31), "Why.", "shop", "people", "dropped", False, False, (ORDERS,))
     ),
-    "alteration header": messages.AlterationHeader(
-        **_PLACE, alteration=Alteration(at(31), ORDERS, PLAIN, ORIGINS, "f00d", 12, ("day",))
+    "alteration header": messages.SchemaChangeHeader(
+        **_PLACE, schema_change=SchemaChange(at(31), ORDERS, PLAIN, ORIGINS, "f00d", 12, ("day",))
     ),
-    "deletion header": messages.AlterationHeader(
-        **_PLACE, version=3, alteration=Alteration(at(31), ORDERS, before="f00d", deleted=DELETION)
+    "deletion header": messages.SchemaChangeHeader(
+        **_PLACE, version=3, schema_change=SchemaChange(at(31), ORDERS, before="f00d", deleted=DELETION)
     ),
-    "watch header": messages.WatchHeader(**_PLACE, table=ORDERS, since=at(31)),
+    "watch header": messages.CascadeTrackingHeader(**_PLACE, table=ORDERS, since=at(31)),
     "heartbeat": _HEARTBEAT,
     "statement": Ddl(at(31), day(7), (("shop", "orders"), ("other", None)), "DROP TABLE orders"),
     "foreign key of actions": FOREIGN_KEY,
     "start": messages.Start(server="server-1", position=at(4), file_created=22, owner="shop main"),
-    "landmark": messages.Landmark(cursor=CURSOR),
+    "landmark": messages.LogFingerprint(cursor=CURSOR),
     "definition": messages.Definition(table=ORDERS, text="{}"),
-    "guarded": messages.Guarded(table=ORDERS, columns=("id", "tax_id"), hidden={"tax_id": "ssn"}),
+    "guarded": messages.MaskedColumns(table=ORDERS, columns=("id", "tax_id"), hidden={"tax_id": "ssn"}),
     "derived": messages.Derived(table=ORDERS, origins=(Derivation(at(31), ORDERS, PEOPLE, True),)),
     "matched": messages.Matched(pattern='["rule"]'),
     "checkpoint": messages.Checkpoint(
         epoch=Epoch(1, "server-2", "line-1", "db.example"),
         cursor=CURSOR,
-        carried=CARRIED,
+        periods=PERIODS,
         **_PLACE,
         heartbeat_offset=44,
         writer="writer-1",
     ),
     "bookmarks": Saved(sources={"main": _BOOKMARK}, sole_source="main"),
-    "MySQL table": Seen(
+    "MySQL table": SchemaEntry(
         MySqlTable(ORDERS, MYSQL_COLUMNS, INDEXES, "InnoDB", (FOREIGN_KEY,), ("fk_1",), "latin1_bin"),
         at(50),
         at(51),
@@ -137,14 +138,14 @@ IN_JSON = {
         True,
         Shadow(PEOPLE, ORIGINS, True, 12, ("id",)),
     ),
-    "partitioned MySQL table": Seen(
+    "partitioned MySQL table": SchemaEntry(
         MySqlTable(ORDERS, (), (), "InnoDB", (), partitioning=PARTITIONING, has_strays=True),
         at(50),
         at(51),
         has_deleted=True,
     ),
     # A definition leaves out what has its default. So the defaults are stored too, in effect.
-    "MySQL table with defaults": Seen(
+    "MySQL table with defaults": SchemaEntry(
         MySqlTable(
             ORDERS,
             (MySqlColumn("id", "int"),),
@@ -171,15 +172,15 @@ IN_JSON = {
         renamed={"e": "f"},
         added=["g"],
         maybe_unsigned=["id"],
-        lanes={"topic 0": Lane(mark=Stamp((2,)), digests={"k1": "d1"})},
+        lanes={"topic 0": PartitionProgress(mark=Stamp((2,)), digests={"k1": "d1"})},
         emptied=Stamp((3,)),
         emptied_through="topic 1",
         moved={"k2": Stamp((4,))},
         deleted={"topic 2": "k3"},
         behind={"topic": {3: 9}},
-        held="Why.",
+        paused="Why.",
     ),
-    "note of a wave": Note(list(CHUNKS), True, "tenure-1"),
+    "note of a wave": CommitMetadata(list(CHUNKS), True, "tenure-1"),
     "open write": OpenWrite(TARGET, ("tenure-1",), day(8), {"version": 2}, {"version": 1}, True),
     "seen version": SeenVersion(TARGET, 9, "content-1", "lineage-1"),
     "run": Run(
@@ -198,14 +199,14 @@ IN_JSON = {
     "attempts": AttemptRecord({"copy-1": WORK}, {"copy-2": Failures(WORK, day(9), 1, 2, 3, "Why.", True, day(10))}),
 }
 # Another zstd may write other bytes, so only reading is pinned.
-COMPRESSED = {"heartbeat of a long list": _HEARTBEAT.model_copy(update={"version": 2, "carried": (*CARRIED, _LISTED)})}
+COMPRESSED = {"heartbeat of a long list": _HEARTBEAT.model_copy(update={"version": 2, "periods": (*PERIODS, _LISTED)})}
 IN_COLUMNS = {
     "status row": StatusRow("lake.all_orders", "stopped", "Why.", day(11), day(12)),
     "commit row": CommitRow(77, "lake.all_orders", 9, "main", "3:70", day(13), "content-1"),
     "gone row": Gone(78, "lake.all_orders", "main"),
 }
 
-COPY = Copy(ROUTE, "copy-1", 2, SCHEMA, "line-1", 80, 3, CHUNKS, SUCCESSION, day(14), 604800, LANDING)
+COPY = Copy(ROUTE, "copy-1", 2, SCHEMA, "line-1", 80, 3, CHUNKS, RECOPY_HISTORY, day(14), 604800, SPEC)
 COPIED = Copied(COPY, Halt("stop", "Halted.", day(15), 1), "Refused.", True)
 APPLIED = {
     ROUTE: Applied(
@@ -222,5 +223,5 @@ APPLIED = {
         at(96),
         MASK,
     ),
-    replace(ROUTE, target=ORDERS): Applied("copy-2", at(97), 98, held="Held."),
+    replace(ROUTE, target=ORDERS): Applied("copy-2", at(97), 98, paused="Held."),
 }

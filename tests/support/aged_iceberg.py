@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from lakeflow_cdc.lake.locations import as_ours
-from lakeflow_cdc.lake.metadata.tables import CommitRow, cut_at
+from lakeflow_cdc.lake.metadata.tables import CommitRow, epoch_micros
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3.access import S3Access
 
@@ -32,7 +32,7 @@ def age(metadata_file, versions, over=timedelta(days=7), s3=None):
         write(name := f"snap-{version}-1-aged.avro", manifest_list)
         snapshot = {key: value for key, value in first.items() if key != "parent-snapshot-id"} | {
             "snapshot-id": version,
-            "timestamp-ms": cut_at(start + number * step) // 1000,
+            "timestamp-ms": epoch_micros(start + number * step) // 1000,
             "manifest-list": f"{list_folder}/{name}",
             "summary": {key: value for key, value in first["summary"].items() if not key.startswith("lakeflow-cdc")},
         }
@@ -53,4 +53,7 @@ def newest_metadata(location):
 
 def cuts_of(target, versions, source="main"):
     """What `MetadataTables.add_commits` takes: a cut for each of the versions that `age` gave."""
-    return [CommitRow(cut_at(time), str(target), version, source, "", time, str(version)) for version, time in versions]
+    return [
+        CommitRow(epoch_micros(time), str(target), version, source, "", time, str(version))
+        for version, time in versions
+    ]

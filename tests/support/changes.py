@@ -10,9 +10,10 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
-from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk, Copy
+from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.rules.masking import Masker
-from lakeflow_cdc.topic.messages import Carried
+from lakeflow_cdc.topic.messages import CapturePeriod
 
 NAME = TableName("shop", "t")
 TABLE = SourceTable("main", NAME)
@@ -26,7 +27,7 @@ def at(offset):
     return Position(1, offset)
 
 
-CARRIED = (Carried(since=at(0), selection=EVERYTHING),)
+PERIODS = (CapturePeriod(since=at(0), selection=EVERYTHING),)
 
 
 def decoder(chunks, schema=SCHEMA):

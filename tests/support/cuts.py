@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from lakeflow_cdc.lake.metadata.cut_rows import Listing
-from lakeflow_cdc.lake.metadata.tables import CommitRow, cut_at
+from lakeflow_cdc.lake.metadata.tables import CommitRow, epoch_micros
 
 WATCHED = ["shop.orders", "shop.order_lines", "shop.merged"]
 SOURCES = {"shop.order_lines": "b", "shop.merged": "ab"}  # by default `a`
@@ -35,7 +35,7 @@ class History:
 
 def rows_of(target, version, time):
     return [
-        CommitRow(cut_at(time), target, version, source, f"{source} {time}", time, f"content {version}")
+        CommitRow(epoch_micros(time), target, version, source, f"{source} {time}", time, f"content {version}")
         for source in SOURCES.get(target, "a")
     ]
 
@@ -60,12 +60,12 @@ def random_history(seed, count=60, idle=150, start=datetime(2026, 3, 1, tzinfo=U
             if target in missed and (target not in absent or dice.random() < 0.3):
                 then, version = missed.pop(target)
                 history.cuts[then][target] = rows_of(target, version, then)
-                listing, rows = listing.add_late(cut_at(then), history.cuts[then][target])
+                listing, rows = listing.add_late(epoch_micros(then), history.cuts[then][target])
                 history.rows += rows
         if index < 5 or dice.random() < 0.02:
             listing, missed = Listing(), {}
         cut = {target: rows_of(target, version, time) for target, version in versions.items() if target not in absent}
-        listing, rows = listing.add(cut_at(time), [row for own in cut.values() for row in own], ends_at(time))
+        listing, rows = listing.add(epoch_micros(time), [row for own in cut.values() for row in own], ends_at(time))
         if dice.random() < 0.03:
             listing = listing.lost()
             continue

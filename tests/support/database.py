@@ -15,8 +15,8 @@ from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.table import arrow_schema
 from lakeflow_cdc.model.schema.text_columns import lacking_room, stacked, with_texts
 from lakeflow_cdc.model.state.chunks import Chunk
-from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading, ChunkTask
-from lakeflow_cdc.sources import open_source
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
+from lakeflow_cdc.sources.registry import open_source
 from tests.support import oracle, servers
 
 WHOLE_TABLE = Chunk(0, None, None)
@@ -90,7 +90,7 @@ class Database:
         """A chunk's rows and its watermarks."""
         task = self.task(table, chunk)
         while True:
-            reading = ChunkReading(source or self.source, task, backfill, 1, SecretStr(""))
+            reading = ChunkReader(source or self.source, task, backfill, 1, SecretStr(""))
             try:
                 return pa.concat_tables(reading.rows()), reading.copied
             except TableError as error:
@@ -109,6 +109,6 @@ class Database:
         empty = arrow_schema(reader.schema.columns).empty_table()
         return stacked([empty, *reader.read(WHOLE_TABLE, Counter())]), reader.schema
 
-    def cuts(self, table, chunk_rows, after=None):
+    def boundaries(self, table, chunk_rows, after=None):
         with self.source.connect() as session:
-            return list(session.table(TableName(self.name, table)).cuts(after, chunk_rows))
+            return list(session.table(TableName(self.name, table)).boundaries(after, chunk_rows))

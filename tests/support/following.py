@@ -13,13 +13,13 @@ def follow(db, change, table="t"):
     change() if callable(change) else db.sql(change)
     segments = db.segments(start, known)
     gaps = [gap for segment in segments for gap in segment.gaps if gap.touches(name)]
-    alterations = [one for segment in segments for one in segment.alterations if one.table == name]
-    if any(one.rows is not None for one in alterations) and _loses_rows(db, rows, segments, name, schema):
+    schema_changes = [one for segment in segments for one in segment.schema_changes if one.table == name]
+    if any(one.rows is not None for one in schema_changes) and _loses_rows(db, rows, segments, name, schema):
         gaps.append(Gap(start, "Apply counts the rows, and finds that the shadow lacks some."))
     if not gaps:
         assert db.differences(table, replay(db, rows, segments, name, schema)) == []
-        assert [schema, *filter(None, (one.schema for one in alterations))][-1] == db.task(table).schema
-    return gaps, alterations
+        assert [schema, *filter(None, (one.schema for one in schema_changes))][-1] == db.task(table).schema
+    return gaps, schema_changes
 
 
 def copies_for(db, statements):
@@ -41,7 +41,7 @@ def copies_for(db, statements):
 def _loses_rows(db, rows, segments, name, schema):
     """As a copy with INSERT IGNORE does where MariaDB checks a JSON column."""
     index, counted = next(
-        (n, one.rows) for n, segment in enumerate(segments) for one in segment.alterations if one.rows is not None
+        (n, one.rows) for n, segment in enumerate(segments) for one in segment.schema_changes if one.rows is not None
     )
     checks = "json_valid" in db.sql(f"SHOW CREATE TABLE {name.table}")[0][1]
     return checks and counted < len(replay(db, rows, segments[:index], name, schema))

@@ -3,10 +3,10 @@
 from lakeflow_cdc.apply.plan.planner import next_step
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
 from lakeflow_cdc.model.log.cascades import Cause
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Gap
-from lakeflow_cdc.topic.messages import ActionsHeader, AlterationHeader, GapHeader, Heartbeat, RowsHeader
-from tests.support.changes import CARRIED, NAME, SCHEMA, TIME, at
+from lakeflow_cdc.topic.messages import GapHeader, Heartbeat, ParentChangesHeader, RowsHeader, SchemaChangeHeader
+from tests.support.changes import NAME, PERIODS, SCHEMA, TIME, at
 
 
 def rows(last, **more):
@@ -14,22 +14,22 @@ def rows(last, **more):
     return lambda **place: RowsHeader(**place, last=at(last), rows=1, bytes=100, **details)
 
 
-def actions(offset, table, event="delete", rows=1):
+def parent_changes(offset, table, event="delete", rows=1):
     details = {"cause": Cause(table, ("k",), event), "first": at(offset), "last": at(offset), "rows": rows, "bytes": 9}
-    return lambda **place: ActionsHeader(**place, **details)
+    return lambda **place: ParentChangesHeader(**place, **details)
 
 
 def gap(offset, table="t"):
     return lambda **place: GapHeader(**place, gap=Gap(at(offset), "DDL", "shop", table))
 
 
-def alteration(offset, **details):
-    return lambda **place: AlterationHeader(**place, alteration=Alteration(at(offset), NAME, **details))
+def schema_change(offset, **details):
+    return lambda **place: SchemaChangeHeader(**place, schema_change=SchemaChange(at(offset), NAME, **details))
 
 
-def beat(offset, timeline="server", carried=CARRIED):
+def beat(offset, timeline="server", periods=PERIODS):
     return lambda **place: Heartbeat(
-        **place, position=at(offset), complete_through=TIME, timeline=timeline, carried=carried
+        **place, position=at(offset), complete_through=TIME, timeline=timeline, periods=periods
     )
 
 

@@ -48,24 +48,24 @@ def replay(db, rows, segments, table, schema):
 def replay_all(db, tables, segments):
     """It changes `tables`. One that is None there begins with its CREATE TABLE."""
     for segment in segments:
-        for alteration in (one for one in segment.alterations if one.table in tables):
-            held = tables[alteration.table] or Held(None, alteration.schema)
-            assert alteration.before in (None, held.schema.fingerprint)
-            assert alteration.rows is None or alteration.rows == len(held.rows)
-            if deleted := alteration.deleted:
+        for schema_change in (one for one in segment.schema_changes if one.table in tables):
+            held = tables[schema_change.table] or Held(None, schema_change.schema)
+            assert schema_change.before in (None, held.schema.fingerprint)
+            assert schema_change.rows is None or schema_change.rows == len(held.rows)
+            if deleted := schema_change.deleted:
                 rows = held.rows.to_pylist()
                 assert not any(is_in_doubt(row, deleted) for row in rows)
                 held.rows = held.rows.filter(pa.array([not meets(row, deleted.rows) for row in rows], pa.bool_()))
                 continue
-            schema = alteration.schema or held.schema
-            tables[alteration.table] = Held(_altered(held.rows, schema, alteration.origins), schema)
+            schema = schema_change.schema or held.schema
+            tables[schema_change.table] = Held(_altered(held.rows, schema, schema_change.origins), schema)
         waiting = {}
         for changes in (one for one in segment.changes if one.table in tables):
             schema = tables[changes.table].schema
             assert changes.fingerprint == schema.fingerprint
             waiting.setdefault(changes.table, []).append(zero_filled(db.source.decode(changes.rows), schema))
-        actions = [(one.cause, row) for one in segment.actions for row in one.rows.to_pylist()]
-        for cause, action in sorted(actions, key=lambda one: _place(one[1])):
+        parent_changes = [(one.cause, row) for one in segment.parent_changes for row in one.rows.to_pylist()]
+        for cause, action in sorted(parent_changes, key=lambda one: _place(one[1])):
             _take(tables, waiting, _place(action))
             _cascade(db, tables, cause, [*action[OLD].values()], action[NEW] and [*action[NEW].values()])
         _take(tables, waiting, (math.inf,))

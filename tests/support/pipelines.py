@@ -12,8 +12,8 @@ import pymysql
 
 from lakeflow_cdc import Pipeline
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.control import open_control
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.runtime.services import LazySpark

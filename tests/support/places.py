@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from lakeflow_cdc.apply.merge.decode import spark_schema
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.compaction.plan import THOROUGH
 from lakeflow_cdc.lake.compaction.run import Compaction, carry_out
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.model.log.bounds import bounds_of
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout

@@ -21,10 +21,10 @@ class RacingSource:
             raise AttributeError(name)
         return getattr(self.db.source, name)
 
-    def beside(self, _topic):
+    def with_topic(self, _topic):
         return self
 
-    def during(self, _epoch):
+    def for_epoch(self, _epoch):
         return self
 
     def reach(self, point):

@@ -8,9 +8,9 @@ from lakeflow_cdc.model.log.schema_change import Origin
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.state.progress import Applied, as_applied
-from lakeflow_cdc.topic.messages import Carried
+from lakeflow_cdc.topic.messages import CapturePeriod
 from tests.support.changes import EVERYTHING, SCHEMA, TIME, at, copy_of
-from tests.support.headers import alteration, beat, gap, planned, rows, topic
+from tests.support.headers import beat, gap, planned, rows, schema_change, topic
 
 COPY = copy_of((None, 10, 10))
 AT_10 = Applied("copy", at(10), 0, TIME)
@@ -61,7 +61,10 @@ def test_nothing_before_the_copy_counts_and_nor_does_another_tables_gap():
     assert (found.merge.rows.offsets, found.after.halt) == ((3,), None)
 
 
-LATER = (Carried(since=at(0), selection=Selection(("else.*",))), Carried(since=at(15), selection=EVERYTHING))
+LATER = (
+    CapturePeriod(since=at(0), selection=Selection(("else.*",))),
+    CapturePeriod(since=at(15), selection=EVERYTHING),
+)
 
 
 @pytest.mark.parametrize(
@@ -74,8 +77,8 @@ LATER = (Carried(since=at(0), selection=Selection(("else.*",))), Carried(since=a
             [*topic(beat(10), rows(11), rows(12), beat(20))[:2], topic(beat(10), rows(11), rows(12), beat(20))[3]],
             "Kafka lacks",
         ),
-        (topic(beat(20, carried=LATER)), "Kafka lacks"),
-        (topic(beat(20, carried=LATER[:1])), "Kafka lacks"),
+        (topic(beat(20, periods=LATER)), "Kafka lacks"),
+        (topic(beat(20, periods=LATER[:1])), "Kafka lacks"),
         (topic(beat(20, timeline="another")), "another history"),
         (topic(rows(11, fingerprint="newer"), beat(20)), "columns"),
     ],
@@ -96,7 +99,7 @@ ADDED = {"schema": WIDER, "origins": (Origin("k"), Origin("v"), Origin()), "befo
 
 def test_alteration_is_a_step_of_its_own_between_the_rows_of_either_shape():
     later = rows(25, fingerprint=WIDER.fingerprint)
-    messages = topic(beat(10), rows(11), beat(20), alteration(20, **ADDED), beat(21), later, beat(30))
+    messages = topic(beat(10), rows(11), beat(20), schema_change(20, **ADDED), beat(21), later, beat(30))
     first = step(messages)
     second = step(messages, first.after)
     third = planned(as_applied(COPY, second.after), second.after, messages, 10**6, {})
@@ -113,13 +116,13 @@ def test_alteration_is_a_step_of_its_own_between_the_rows_of_either_shape():
     ],
 )
 def test_alteration_that_needs_a_new_copy(details, high, reason):
-    found = planned(copy_of((None, 10, high)), AT_10, topic(beat(20), alteration(20, **details), beat(21)), 1, {})
+    found = planned(copy_of((None, 10, high)), AT_10, topic(beat(20), schema_change(20, **details), beat(21)), 1, {})
     assert (found.work, found.after.halt.kind, reason in found.after.halt.reason) == (None, "recopy", True)
 
 
 def test_truncate_during_the_copy_makes_every_later_change_count():
     copy = copy_of((5, 10, 10), (None, 40, 40))
-    found = planned(copy, AT_10, topic(beat(20), alteration(20), beat(21)), 1, {})
+    found = planned(copy, AT_10, topic(beat(20), schema_change(20), beat(21)), 1, {})
     assert ChunkFilter.of(as_applied(copy, found.after), found.after.position, at(99)) == ChunkFilter(
         (), (at(21),), at(99)
     )

@@ -7,18 +7,18 @@ import pytest
 from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.capture.resume import first_needed, resume
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Cursor, Epoch, Position
+from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Cursor, Epoch, Position
 from lakeflow_cdc.model.log.segment import Changes, Ddl, Segment
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.text.globs import glob_matches
-from lakeflow_cdc.sources.protocol import Handover
-from lakeflow_cdc.topic.messages import MESSAGE_BYTES, Checkpoint, Start, carried_since, decode_header, decode_rows
+from lakeflow_cdc.sources.protocol import ResumePoint
+from lakeflow_cdc.topic.messages import MESSAGE_BYTES, Checkpoint, Start, captured_since, decode_header, decode_rows
 from lakeflow_cdc.topic.positions import Positions
-from tests.support.changes import CARRIED, EVERYTHING, NAME, TIME, at, images
+from tests.support.changes import EVERYTHING, NAME, PERIODS, TIME, at, images
 
 EPOCH = Epoch.first("server")
-SAVED = Checkpoint(epoch=EPOCH, cursor=Cursor(at(50)), carried=CARRIED, after=at(50))
-ELSEWHERE = Position(FILES_PER_EPOCH + 1, 9)
+SAVED = Checkpoint(epoch=EPOCH, cursor=Cursor(at(50)), periods=PERIODS, after=at(50))
+ELSEWHERE = Position(MAJORS_PER_EPOCH + 1, 9)
 HEARTBEAT = (
     b'{"kind": "heartbeat", "after": {"file": 1, "offset": 4}, "index": 0, "position": {"file": 1, "offset": 9}, '
     b'"complete_through": "2025-01-01T00:00:00Z", "timeline": "server", "carried": %s}'
@@ -26,21 +26,21 @@ HEARTBEAT = (
 
 
 def resumed(checkpoint, oldest=4, selection=EVERYTHING):
-    return resume(checkpoint, Handover(EPOCH, checkpoint.cursor), at(oldest), selection)
+    return resume(checkpoint, ResumePoint(EPOCH, checkpoint.cursor), at(oldest), selection)
 
 
 def test_first_capture_begins_at_the_earliest_start():
     starts = (Start(server="server", position=at(30)), Start(server="server", position=at(20)))
     found = resumed(first_needed(Positions(None, starts)))
-    assert (found.cursor, found.after, carried_since(found.carried, NAME)) == (Cursor(at(20)), at(20), at(20))
+    assert (found.cursor, found.after, captured_since(found.periods, NAME)) == (Cursor(at(20)), at(20), at(20))
 
 
 def test_table_that_was_left_out_for_a_while_is_carried_only_since_its_return():
     narrowed = resumed(SAVED, selection=Selection(("shop.kept",)))
-    assert carried_since(narrowed.carried, NAME) is None
+    assert captured_since(narrowed.periods, NAME) is None
     widened = resumed(narrowed.model_copy(update={"cursor": Cursor(at(70), delivered=9)}))
-    assert carried_since(widened.carried, NAME) == at(71)
-    assert carried_since(widened.carried, TableName("shop", "kept")) == at(0)
+    assert captured_since(widened.periods, NAME) == at(71)
+    assert captured_since(widened.periods, TableName("shop", "kept")) == at(0)
 
 
 def random_names(count, seed):
@@ -69,8 +69,8 @@ def test_edits_of_a_long_include_list_hardly_lengthen_a_heartbeat_or_a_checkpoin
     key, _ = heartbeat_after(checkpoint)
     assert max(len(key), len(checkpoint.encode())) < len("".join(names))
     assert json.loads(key)["version"] == json.loads(checkpoint.encode())["version"] == 2
-    for carried in (decode_header(key, "").carried, Checkpoint.model_validate_json(checkpoint.encode()).carried):
-        since = [carried_since(carried, TableName(*name.split("."))) for name in names[-17:]]
+    for periods in (decode_header(key, "").periods, Checkpoint.model_validate_json(checkpoint.encode()).periods):
+        since = [captured_since(periods, TableName(*name.split("."))) for name in names[-17:]]
         assert since == [at(100), *map(at, range(100, 116))]
 
 
@@ -79,7 +79,7 @@ def test_oldest_periods_make_room_when_each_list_is_another():
     ddl = Ddl(at(900), TIME, (("shop", "t"),), "-" * 850_000)
     key, value = heartbeat_after(checkpoint, (ddl,))
     assert len(key + value) < 10**6
-    assert at(100) < carried_since(decode_header(key, "").carried, NAME) < at(111)
+    assert at(100) < captured_since(decode_header(key, "").periods, NAME) < at(111)
 
 
 def test_short_list_is_sent_as_the_first_version_has_it():
@@ -90,7 +90,7 @@ def test_short_list_is_sent_as_the_first_version_has_it():
 
 def test_long_list_of_the_first_version_is_read():
     periods = [{"since": {"file": 1, "offset": 7}, "selection": {"include": [*random_names(5000, 0), "shop.t"]}}]
-    assert carried_since(decode_header(HEARTBEAT % json.dumps(periods).encode(), "").carried, NAME) == at(7)
+    assert captured_since(decode_header(HEARTBEAT % json.dumps(periods).encode(), "").periods, NAME) == at(7)
 
 
 def test_selection_agrees_with_its_globs_one_by_one():
@@ -107,14 +107,14 @@ def test_selection_agrees_with_its_globs_one_by_one():
 
 def test_purged_log_shows_as_a_break():
     found = resumed(SAVED, oldest=90)
-    assert (found.cursor, found.after, carried_since(found.carried, NAME)) == (Cursor(at(90)), at(90), at(90))
+    assert (found.cursor, found.after, captured_since(found.periods, NAME)) == (Cursor(at(90)), at(90), at(90))
 
 
 @pytest.mark.parametrize(("reason", "after", "since"), [(None, at(50), at(0)), ("Restored.", ELSEWHERE, ELSEWHERE)])
 def test_failover_joins_two_logs_and_another_history_breaks_them(reason, after, since):
-    handover = Handover(Epoch(1, "other", "server"), Cursor(ELSEWHERE), reason)
-    found = resume(SAVED.model_copy(update={"index": 3}), handover, ELSEWHERE, EVERYTHING)
-    assert (found.after, found.index, carried_since(found.carried, NAME)) == (after, 0, since)
+    resume_point = ResumePoint(Epoch(1, "other", "server"), Cursor(ELSEWHERE), reason)
+    found = resume(SAVED.model_copy(update={"index": 3}), resume_point, ELSEWHERE, EVERYTHING)
+    assert (found.after, found.index, captured_since(found.periods, NAME)) == (after, 0, since)
     assert Position.of_sortable(ELSEWHERE.sortable) == ELSEWHERE
     assert ELSEWHERE.sortable.startswith("001:0000000001:")
 

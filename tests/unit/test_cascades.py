@@ -12,9 +12,9 @@ from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.snapshot.plan import ready
-from lakeflow_cdc.topic.messages import WatchHeader
+from lakeflow_cdc.topic.messages import CascadeTrackingHeader
 from tests.support.changes import NAME, SCHEMA, TABLE, TIME, at, copy_of
-from tests.support.headers import actions, beat, gap, planned, rows, topic
+from tests.support.headers import beat, gap, parent_changes, planned, rows, topic
 
 MIDDLE, TOP = TableName("shop", "middle"), TableName("shop", "top")
 OWN = ForeignKey(NAME, ("v",), MIDDLE, ("k",), "cascade", "cascade", (Comparison(),))
@@ -29,12 +29,12 @@ def step(messages, middle=None, copy=COPY):
 
 
 def test_parents_actions_are_read_whether_or_not_it_is_landed():
-    merge = step([actions(11, MIDDLE), beat(20)]).merge
-    assert ([values.offsets for values in merge.actions.values()], merge.through) == ([(1,)], {})
+    merge = step([parent_changes(11, MIDDLE), beat(20)]).merge
+    assert ([values.offsets for values in merge.parent_changes.values()], merge.through) == ([(1,)], {})
 
 
 def test_step_through_a_middle_table_goes_no_further_than_that_table():
-    messages = [beat(15), actions(16, TOP), beat(20), beat(30)]
+    messages = [beat(15), parent_changes(16, TOP), beat(20), beat(30)]
     assert (step(messages, (5, 15)).after.position, step(messages, (5, 15)).merge) == (at(15), None)
     assert (step(messages, (5, 20)).after.position, step(messages, (5, 20)).merge.through) == (
         at(20),
@@ -44,22 +44,22 @@ def test_step_through_a_middle_table_goes_no_further_than_that_table():
 
 @pytest.mark.parametrize("middle", [None, (17, 30)], ids=["not landed", "copied later"])
 def test_table_halts_if_the_middle_cannot_tell(middle):
-    assert "through shop.middle" in step([actions(16, TOP), beat(20)], middle).after.halt.reason
+    assert "through shop.middle" in step([parent_changes(16, TOP), beat(20)], middle).after.halt.reason
 
 
 def test_change_that_cannot_reach_the_table_needs_no_middle():
-    assert (found := step([actions(16, TOP, "update"), beat(20)])).merge is None
+    assert (found := step([parent_changes(16, TOP, "update"), beat(20)])).merge is None
     assert found.after.position == at(20)
 
 
 def test_tables_that_would_wait_for_each_other_halt():
     back = ForeignKey(MIDDLE, ("w",), NAME, ("k",), "set null", None)
     ring = copy_of((None, 10, 10), schema=replace(SCHEMA, foreign_keys=(OWN, ABOVE, back)))
-    assert "ring" in step([actions(16, TOP), beat(20)], (5, 10), ring).after.halt.reason
+    assert "ring" in step([parent_changes(16, TOP), beat(20)], (5, 10), ring).after.halt.reason
 
 
 def test_child_catches_up_with_its_copy_within_the_budget_unless_its_keys_may_collide():
-    messages = topic(beat(10), rows(11), beat(20), actions(21, MIDDLE), beat(30), rows(31), beat(40))
+    messages = topic(beat(10), rows(11), beat(20), parent_changes(21, MIDDLE), beat(30), rows(31), beat(40))
 
     def end(schema):
         return planned(
@@ -70,12 +70,14 @@ def test_child_catches_up_with_its_copy_within_the_budget_unless_its_keys_may_co
 
 
 def test_step_holds_a_bounded_number_of_actions():
-    assert step([actions(11, MIDDLE, rows=10**5), beat(20), actions(21, MIDDLE), beat(30)]).after.position == at(20)
+    assert step(
+        [parent_changes(11, MIDDLE, rows=10**5), beat(20), parent_changes(21, MIDDLE), beat(30)]
+    ).after.position == at(20)
 
 
 @pytest.mark.parametrize(("since", "stops"), [(10, False), (11, True)])
 def test_table_halts_if_it_was_not_watched_from_its_copy_on(since, stops):
-    found = step([lambda **place: WatchHeader(**place, table=NAME, since=at(since)), beat(20)])
+    found = step([lambda **place: CascadeTrackingHeader(**place, table=NAME, since=at(since)), beat(20)])
     assert bool(found.after.halt) == stops
 
 

@@ -6,12 +6,12 @@ import pytest
 
 from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.locking import renewal
 from lakeflow_cdc.control.locking.lease import Lease
 from lakeflow_cdc.control.tables import applied, copies, store
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
-from lakeflow_cdc.model.state.chunks import Succession
+from lakeflow_cdc.model.state.copy import RecopyHistory
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.storage.folder import Folder
@@ -39,7 +39,7 @@ def test_copy_is_rebuilt_from_its_records_and_a_later_one_replaces_it(tmp_path):
         id="again",
         number=2,
         chunks=copy.chunks[:1],
-        succession=Succession("why", ("copy",), (TIME,), 1),
+        recopy_history=RecopyHistory("why", ("copy",), (TIME,), 1),
         began_at=TIME,
         retention_seconds=9,
     )

@@ -10,7 +10,7 @@ import pytest
 
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
 from lakeflow_cdc.lake.metadata.cut_rows import ROWS_PER_REPEAT, Listing
-from lakeflow_cdc.lake.metadata.tables import Gone, cut_at
+from lakeflow_cdc.lake.metadata.tables import Gone, epoch_micros
 from tests.support.cuts import OF_ALL_CUTS, OF_LISTED_CUTS, WATCHED, ends_at, random_history, rows_of
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
@@ -22,12 +22,12 @@ def reading(rows):
 
     def versions(query, targets, time):
         query = query.replace("'shop.orders', 'shop.order_lines'", "?, ?").replace("current_timestamp()", "?")
-        return dict(database.execute(query, (*targets, cut_at(time))))
+        return dict(database.execute(query, (*targets, epoch_micros(time))))
 
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute("CREATE TABLE _cdc_commits (pipeline, cut, target, version, source, complete_through)")
         for row in map(asdict, rows):
-            time = cut_at(row["complete_through"]) if "version" in row else None
+            time = epoch_micros(row["complete_through"]) if "version" in row else None
             values = row["cut"], row["target"], row.get("version"), row["source"], time
             database.execute("INSERT INTO _cdc_commits VALUES ('shop', ?, ?, ?, ?, ?)", values)
         yield versions
@@ -59,7 +59,7 @@ def written(idle, cuts, changes=lambda index: index):
         time = START + timedelta(seconds=2 * index)
         versions = {"shop.orders": changes(index)} | {f"shop.idle{n}": 0 for n in range(idle)}
         rows = [row for target, version in versions.items() for row in rows_of(target, version, time)]
-        listing, rows = listing.add(cut_at(time), rows, ends_at(time))
+        listing, rows = listing.add(epoch_micros(time), rows, ends_at(time))
         yield rows
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.names import Route, SourceTable, TableName

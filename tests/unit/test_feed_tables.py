@@ -34,9 +34,9 @@ class Table:
     def send(self, message, **headers):
         headers = {f"__debezium.{name}": one for name, one in headers.items()}
         outcome = self.table.judge(self.reader.read(b'{"id":1}', json.dumps(message).encode(), headers), "t 0")
-        if alteration := self.table.alteration(outcome, Position(0, 0)):
+        if schema_change := self.table.schema_change(outcome, Position(0, 0)):
             self.table.changes()
-            self.origins = alteration.origins
+            self.origins = schema_change.origins
         self.table.reshape(outcome, Position(0, 0))
         self.table.take(outcome, Position(0, 0))
         return self

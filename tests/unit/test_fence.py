@@ -8,7 +8,7 @@ import pytest
 
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.locking import renewal
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.file_lease import FileLease

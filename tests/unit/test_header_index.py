@@ -12,9 +12,9 @@ from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.progress import Applied
-from lakeflow_cdc.topic.messages import Carried, Heartbeat
-from tests.support.changes import CARRIED, EVERYTHING, NAME, SCHEMA, TIME, at, copy_of
-from tests.support.headers import actions, alteration, beat, gap, rows, topic
+from lakeflow_cdc.topic.messages import CapturePeriod, Heartbeat
+from tests.support.changes import EVERYTHING, NAME, PERIODS, SCHEMA, TIME, at, copy_of
+from tests.support.headers import beat, gap, parent_changes, rows, schema_change, topic
 
 OTHER, MIDDLE, TOP = (TableName("shop", name) for name in ("other", "middle", "top"))
 KEYS = (
@@ -46,23 +46,23 @@ class EveryHeader:
 
 
 def random_topic(dice):
-    makers, position, timeline, carried = [], 0, "server", CARRIED
+    makers, position, timeline, carried = [], 0, "server", PERIODS
     for _ in range(dice.randint(1, 30)):
         for make, chance in [
             (rows(position), 0.15),
             (rows(position, table=OTHER), 0.5),
             (rows(position, fingerprint="newer"), 0.004),
-            (actions(position, MIDDLE), 0.05),
-            (actions(position, TOP), 0.05),
+            (parent_changes(position, MIDDLE), 0.05),
+            (parent_changes(position, TOP), 0.05),
             (gap(position, dice.choice(["t", "other", "other"])), 0.02),
-            (alteration(position), 0.01),
+            (schema_change(position), 0.01),
         ]:
             makers += [make] * (dice.random() < chance)
         if dice.random() < 0.01:
             timeline = "another" if timeline == "server" else "server"
         if dice.random() < 0.03:
             selection = dice.choice([EVERYTHING, EVERYTHING, Selection(("else.*",))])
-            carried = (*carried, Carried(since=at(position), selection=selection))
+            carried = (*carried, CapturePeriod(since=at(position), selection=selection))
         position = max(position + (-6 if dice.random() < 0.01 else dice.choice([0, 2, 2, 3])), 0)
         makers.append(beat(position, timeline, carried))
     messages = [message for message in topic(*makers) if dice.random() > 0.005]

@@ -11,22 +11,22 @@ import pytest
 from pydantic import SecretStr
 
 from lakeflow_cdc.apply.schema.policy import obstacle
-from lakeflow_cdc.capture.masking import Hider
+from lakeflow_cdc.capture.masking import SegmentMasker
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.deletions import Deletion, Match
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor
-from lakeflow_cdc.model.log.schema_change import Alteration, Origin
-from lakeflow_cdc.model.log.segment import Actions, Changes, Segment
+from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
+from lakeflow_cdc.model.log.segment import Changes, ParentChanges, Segment
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.masks import Mask
-from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
+from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker
-from lakeflow_cdc.topic.messages import Derived, Guarded
+from lakeflow_cdc.topic.messages import Derived, MaskedColumns
 from lakeflow_cdc.topic.positions import Positions
 from tests.support.changes import NAME, SCHEMA, TIME, at, copy_of, images
 
@@ -40,10 +40,10 @@ def declared_in(text):
 def hider_under(*rules, saved=(), exclude=(), include="*", missed_log=False):
     source = {"type": "mysql", "host": "h", "user": "u", "include": include, "exclude": exclude}
     keys = {"version": 1, "name": "p", "sources": {"main": source}, "sink": {"path": "l"}, "hash_key": "k"}
-    guarded = tuple(one for one in saved if isinstance(one, Guarded))
+    guarded = tuple(one for one in saved if isinstance(one, MaskedColumns))
     provenance = {one.table: one.origins for one in saved if isinstance(one, Derived)}
     positions = Positions(None, (), {NAME: "k v"}, guarded, provenance=provenance)
-    return Hider(SourceRules(load(keys | {"rules": rules}), "main"), MASKER, declared_in, positions, missed_log)
+    return SegmentMasker(SourceRules(load(keys | {"rules": rules}), "main"), MASKER, declared_in, positions, missed_log)
 
 
 def hider_of(*masks, saved=()):
@@ -52,24 +52,24 @@ def hider_of(*masks, saved=()):
     return hider_under({"match": "shop.t", "target": targets}, saved=saved)
 
 
-def sent(hider, *names, table=NAME, generated=()):
+def sent(segment_masker, *names, table=NAME, generated=()):
     changes = Changes(
         table, "", ("k",), pa.table({name: [1] for name in names}), declared=Declared(generated=generated)
     )
-    return hider.hide(replace(EMPTY, changes=(changes,))).changes[0].hidden
+    return segment_masker.hide(replace(EMPTY, changes=(changes,))).changes[0].hidden
 
 
-def derive(hider, *names):
+def derive(segment_masker, *names):
     """Each table comes from the one before it."""
     tables = [name and TableName("shop", name) for name in names]
-    hider.hide(replace(EMPTY, derivations=tuple(Derivation(at(1), new, old) for old, new in pairwise(tables))))
+    segment_masker.hide(replace(EMPTY, derivations=tuple(Derivation(at(1), new, old) for old, new in pairwise(tables))))
     return tables[-1]
 
 
-def alteration(*columns):
+def schema_change(*columns):
     """Each is a name, a type and an origin, and comes after the key."""
     schema = replace(SCHEMA, columns=(SCHEMA.columns[0], *(Column(*column[:2]) for column in columns)))
-    return Alteration(at(20), NAME, schema, (Origin("k"), *(column[2] for column in columns)), SCHEMA.fingerprint)
+    return SchemaChange(at(20), NAME, schema, (Origin("k"), *(column[2] for column in columns)), SCHEMA.fingerprint)
 
 
 @pytest.mark.parametrize(
@@ -111,24 +111,26 @@ def test_column_is_sent_in_the_least_hidden_form_that_a_target_needs():
     ],
 )
 def test_renamed_column_stays_hidden_until_the_rules_say_what_becomes_of_it(followed, later, letters):
-    hider = hider_of(Mask(hash=("v",)))
-    hider.learn({NAME: "k v"})
+    segment_masker = hider_of(Mask(hash=("v",)))
+    segment_masker.learn({NAME: "k v"})
     if followed:
-        hider.hide(replace(EMPTY, alterations=(alteration(("w", "int", Origin("v"))),)))
-    assert sent(hider_of(later, saved=hider.unsaved.values()), "k", "w") == letters
+        segment_masker.hide(replace(EMPTY, schema_changes=(schema_change(("w", "int", Origin("v"))),)))
+    assert sent(hider_of(later, saved=segment_masker.unsaved.values()), "k", "w") == letters
 
 
 def test_hiding_follows_a_column_whose_name_another_takes():
-    hider = hider_of(Mask(hash=("v",)))
-    hider.hide(replace(EMPTY, alterations=(alteration(("w", "int", Origin("v")), ("v", "int", Origin())),)))
-    assert sent(hider, "k", "w", "v") == ".hh"
+    segment_masker = hider_of(Mask(hash=("v",)))
+    segment_masker.hide(
+        replace(EMPTY, schema_changes=(schema_change(("w", "int", Origin("v")), ("v", "int", Origin())),))
+    )
+    assert sent(segment_masker, "k", "w", "v") == ".hh"
 
 
 def test_dropping_a_hidden_column_hides_no_later_one():
-    hider = hider_of(Mask(exclude=("v",)))
-    assert sent(hider, "k", "v") == ".x"
-    hider.hide(replace(EMPTY, alterations=(alteration(("w", "int", Origin())),)))
-    assert sent(hider, "k", "w") == ""
+    segment_masker = hider_of(Mask(exclude=("v",)))
+    assert sent(segment_masker, "k", "v") == ".x"
+    segment_masker.hide(replace(EMPTY, schema_changes=(schema_change(("w", "int", Origin())),)))
+    assert sent(segment_masker, "k", "w") == ""
 
 
 @pytest.mark.parametrize(
@@ -159,34 +161,40 @@ def test_column_that_is_generated_from_a_hidden_one_is_left_out_unless_a_rule_na
 def test_hidden_column_stays_hidden_in_a_table_that_comes_from_its_own(names, own, letters):
     rules = {"match": "shop.t", "columns": {"hash": "v"}}, {"match": "shop.old", "columns": own}
     table = derive(first := hider_under(*rules), *names)
-    for hider in (first, hider_under(*rules, saved=first.unsaved.values())):
-        assert sent(hider, "k", "v", "w", table=table) == letters
+    for segment_masker in (first, hider_under(*rules, saved=first.unsaved.values())):
+        assert sent(segment_masker, "k", "v", "w", table=table) == letters
 
 
 def test_hidden_column_stays_hidden_when_it_and_its_table_are_both_renamed():
-    hider = hider_under({"match": "shop.t", "columns": {"hash": "v"}})
-    hider.learn({NAME: "k v"})
-    assert sent(hider, "k", "w", table=derive(hider, "t", "old")) == ".x"
+    segment_masker = hider_under({"match": "shop.t", "columns": {"hash": "v"}})
+    segment_masker.learn({NAME: "k v"})
+    assert sent(segment_masker, "k", "w", table=derive(segment_masker, "t", "old")) == ".x"
 
 
 @pytest.mark.parametrize(
     ("exclude", "include", "letters"), [("shop.t", "*", "xx"), ("shop.t*", "*", ""), ("shop.t", ["*", "shop.old"], "")]
 )
 def test_table_that_is_excluded_by_name_stays_out_under_another(exclude, include, letters):
-    hider = hider_under(exclude=exclude, include=include)
-    assert sent(hider, "k", "v", table=derive(hider, "t", "old")) == letters
+    segment_masker = hider_under(exclude=exclude, include=include)
+    assert sent(segment_masker, "k", "v", table=derive(segment_masker, "t", "old")) == letters
 
 
 def test_table_that_came_while_the_log_was_missed_may_come_from_any():
-    hider, old = hider_under({"match": "shop.t", "columns": {"hash": "v"}}, missed_log=True), TableName("shop", "old")
-    hider.hide(replace(EMPTY, definitions={old: "k v"}))
-    assert sent(hider, "k", "v", table=old) == ".h"
+    segment_masker, old = (
+        hider_under({"match": "shop.t", "columns": {"hash": "v"}}, missed_log=True),
+        TableName("shop", "old"),
+    )
+    segment_masker.hide(replace(EMPTY, definitions={old: "k v"}))
+    assert sent(segment_masker, "k", "v", table=old) == ".h"
 
 
 def test_cascades_that_go_by_a_hidden_column_become_a_gap_for_the_children_alone():
-    actions = tuple(Actions(Cause(NAME, (name,), "delete"), images((5, "d", 1, 1))) for name in "kv")
-    found = hider_of(Mask(hash=("V",))).hide(replace(EMPTY, actions=actions))
-    assert ([one.cause.columns for one in found.actions], [(gap.position, gap.direct) for gap in found.gaps]) == (
+    parent_changes = tuple(ParentChanges(Cause(NAME, (name,), "delete"), images((5, "d", 1, 1))) for name in "kv")
+    found = hider_of(Mask(hash=("V",))).hide(replace(EMPTY, parent_changes=parent_changes))
+    assert (
+        [one.cause.columns for one in found.parent_changes],
+        [(gap.position, gap.direct) for gap in found.gaps],
+    ) == (
         [("k",)],
         [(at(5), False)],
     )
@@ -209,13 +217,13 @@ def test_cascades_that_go_by_a_hidden_column_become_a_gap_for_the_children_alone
     ],
 )
 def test_which_ddl_a_route_can_follow(rule, column, halt):
-    found = obstacle(replace(copy_of((None, 10, 10)), landing=Landing(rule)), alteration(column))
+    found = obstacle(replace(copy_of((None, 10, 10)), spec=TargetSpec(rule)), schema_change(column))
     assert (found and found.kind) == halt
 
 
 @pytest.mark.parametrize(("hidden", "is_sent"), [("v", False), ("other", True)])
 def test_bounds_of_a_dropped_partition_are_withheld_if_their_column_is_hidden(hidden, is_sent):
-    dropped = Alteration(at(20), NAME, deleted=Deletion("DROP PARTITION", ((Match("V", values=("secret",)),),)))
-    segment = hider_of(Mask(hash=(hidden,))).hide(replace(EMPTY, alterations=(dropped,)))
-    assert (segment.alterations, len(segment.gaps)) == (((dropped,), 0) if is_sent else ((), 1))
+    dropped = SchemaChange(at(20), NAME, deleted=Deletion("DROP PARTITION", ((Match("V", values=("secret",)),),)))
+    segment = hider_of(Mask(hash=(hidden,))).hide(replace(EMPTY, schema_changes=(dropped,)))
+    assert (segment.schema_changes, len(segment.gaps)) == (((dropped,), 0) if is_sent else ((), 1))
     assert "secret" not in repr(segment.gaps)

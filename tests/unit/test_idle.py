@@ -11,16 +11,16 @@ from lakeflow_cdc.apply.plan.planner import next_step
 from lakeflow_cdc.apply.read import kept_headers
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
 from lakeflow_cdc.config.load import load
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.model.log.cascades import ForeignKey
-from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Position
+from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Position
 from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
 from lakeflow_cdc.model.state.progress import Applied, Halt
 from lakeflow_cdc.model.state.route_state import live_targets
 from lakeflow_cdc.rules.routing import rule_of
-from lakeflow_cdc.topic.messages import Carried, Heartbeat
-from tests.support.changes import CARRIED, SCHEMA, TIME, at, copy_of
-from tests.support.headers import actions, gap, rows
+from lakeflow_cdc.topic.messages import CapturePeriod, Heartbeat
+from tests.support.changes import PERIODS, SCHEMA, TIME, at, copy_of
+from tests.support.headers import gap, parent_changes, rows
 
 TABLES = ["a", "b", "child", "shard1", "shard2"]
 
@@ -51,7 +51,7 @@ class Apply:
         self.expected = {copy.route: Applied(copy.id, at(0), 0) for copy in copies}
         self.control.applied.write(self.expected)
         self.idle, self.index, self.whole = IdleTargets(self.control), HeaderIndex(), HeaderIndex()
-        self.position, self.says = at(0), {"timeline": "server", "carried": CARRIED, "complete_through": TIME}
+        self.position, self.says = at(0), {"timeline": "server", "periods": PERIODS, "complete_through": TIME}
 
     def reader(self):
         return open_control(self.config, None, rule_of)
@@ -59,7 +59,7 @@ class Apply:
     def group(self, *makers, to=None, lost=None, **says):
         """Adds a group to the topic. `lost` is the number of a message that never arrives."""
         self.says |= says
-        after, self.position = self.position, to or Position(self.position.file, self.position.offset + 1)
+        after, self.position = self.position, to or Position(self.position.major, self.position.minor + 1)
         headers = [make(after=after, index=index) for index, make in enumerate(makers)]
         headers.append(Heartbeat(after=after, index=len(makers), position=self.position, **self.says))
         kept = [header for number, header in enumerate(headers) if number != lost]
@@ -68,7 +68,7 @@ class Apply:
             index.extend(messages)
 
     def change(self, table):
-        return rows(self.position.offset, table=named(table))
+        return rows(self.position.minor, table=named(table))
 
     def batch(self):
         """Returns the tables that it planned."""
@@ -89,7 +89,7 @@ class Apply:
 def _planned(route_state, applied, index):
     is_stopped = route_state.halt and not route_state.applied.halt  # by the snapshot job
     while not (applied.halt or is_stopped) and (step := next_step(route_state.copy, applied, index, 10**9, {})):
-        applied = replace(step.after, held=None) if step.after.halt else step.after
+        applied = replace(step.after, paused=None) if step.after.halt else step.after
     return applied
 
 
@@ -106,9 +106,9 @@ def test_only_the_targets_that_a_message_bears_on_are_planned(apply):
         (list, set()),
         (lambda: [apply.change("a"), apply.change("unknown")], {"a"}),
         (lambda: [apply.change("shard1")], {"shard1", "shard2"}),
-        (lambda: [actions(apply.position.offset, named("parent"))], {"child"}),
-        (lambda: [gap(apply.position.offset, "unknown")], set()),
-        (lambda: [gap(apply.position.offset, "b")], {"b"}),
+        (lambda: [parent_changes(apply.position.minor, named("parent"))], {"child"}),
+        (lambda: [gap(apply.position.minor, "unknown")], set()),
+        (lambda: [gap(apply.position.minor, "b")], {"b"}),
     ]:
         apply.group(*make())
         assert apply.batch() == planned
@@ -139,8 +139,8 @@ def test_table_that_another_writer_has_replaced_is_planned_from_what_it_says(app
 
 
 def test_route_that_capture_does_not_carry_is_halted_although_it_stood_at_the_heartbeat(apply):
-    without_a = (Carried(since=at(0), selection=Selection(("*",), ("shop.a",))),)
-    apply.group(to=apply.position, carried=without_a)
+    without_a = (CapturePeriod(since=at(0), selection=Selection(("*",), ("shop.a",))),)
+    apply.group(to=apply.position, periods=without_a)
     apply.batch()
     apply.group()
     assert apply.batch() == {"a"}
@@ -154,17 +154,17 @@ def test_every_route_ends_where_the_planner_would_take_it(apply, seed):
         for _ in range(dice.randint(1, 3)):
             here, table = apply.position, dice.choice(TABLES)
             makers = [apply.change(name) for name in TABLES if dice.random() < 0.1]
-            makers += [actions(here.offset, named("parent"))] * (dice.random() < 0.1)
-            makers += [gap(here.offset, dice.choice([table, "parent"]))] * (dice.random() < 0.05)
+            makers += [parent_changes(here.minor, named("parent"))] * (dice.random() < 0.1)
+            makers += [gap(here.minor, dice.choice([table, "parent"]))] * (dice.random() < 0.05)
             others = Selection(("*",), (f"shop.{table}",))
             events = [
                 {"to": here},
-                {"held": {"Why.": [named(table)]}},
-                {"held": {}},
-                {"carried": (*apply.says["carried"], Carried(since=here, selection=others))},
-                {"to": Position(here.file + FILES_PER_EPOCH, here.offset)},
+                {"paused": {"Why.": [named(table)]}},
+                {"paused": {}},
+                {"periods": (*apply.says["periods"], CapturePeriod(since=here, selection=others))},
+                {"to": Position(here.major + MAJORS_PER_EPOCH, here.minor)},
             ]
-            endings = [{"timeline": "restored"}, {"lost": 0}, {"to": replace(here, offset=here.offset - 1)}]
+            endings = [{"timeline": "restored"}, {"lost": 0}, {"to": replace(here, minor=here.minor - 1)}]
             event = dice.choice(endings if number > 8 else events) if dice.random() < 0.2 else {}
             apply.group(*makers, complete_through=TIME + timedelta(seconds=number + dice.randint(-2, 2)), **event)
         planned += len(apply.batch())

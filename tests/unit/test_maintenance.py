@@ -8,7 +8,7 @@ import pytest
 
 from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.tables import applied
 from lakeflow_cdc.lake.iceberg import expiry
 from lakeflow_cdc.maintain import job

@@ -23,7 +23,7 @@ from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.rules.routing import routes_of
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import SCHEMA, TIME, at, copy_of
-from tests.support.headers import actions, beat, rows
+from tests.support.headers import beat, parent_changes, rows
 
 
 def named(table):
@@ -75,7 +75,7 @@ class Apply:
         return has_moved
 
     def position(self, table):
-        return next(known.applied.position.offset for known in self.route_states.values() if known.copy.id == table)
+        return next(known.applied.position.minor for known in self.route_states.values() if known.copy.id == table)
 
 
 def test_a_few_busy_tables_commit_in_every_batch(tmp_path):
@@ -166,7 +166,7 @@ def test_cascade_to_a_fresher_table_takes_the_middle_table_along(tmp_path):
     apply = Apply(tmp_path, ["leaf", "middle"], "1m", rules, {"middle": (above,), "leaf": (below, above)})
     apply.batch("middle")
     apply.batch("middle", "leaf")
-    apply.batch(more=[actions(2, named("top"))])
+    apply.batch(more=[parent_changes(2, named("top"))])
     assert apply.commits == {"middle": [1, 3], "leaf": [2, 3]}
 
 

@@ -13,7 +13,7 @@ from lakeflow_cdc.cli import render
 from lakeflow_cdc.cli.ending import reported
 from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.errors import ConfigError, TableError
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.ops.check.job import Check
 from lakeflow_cdc.ops.erase.results import Erased, Erasure
 from lakeflow_cdc.ops.status.tables import DroppedTable, Status, TableStatus

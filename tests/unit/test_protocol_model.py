@@ -24,9 +24,9 @@ from lakeflow_cdc.model.log.segment import Changes, Segment
 from lakeflow_cdc.model.schema.table import KeyPart
 from lakeflow_cdc.model.state.chunks import Chunk
 from lakeflow_cdc.model.state.progress import applied_to, is_live
-from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading, ChunkTask
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
 from lakeflow_cdc.topic.messages import Checkpoint, decode_rows
-from tests.support.changes import CARRIED, NAME, ROUTE, SCHEMA, TIME, at, copy_of, decoder, images, rows
+from tests.support.changes import NAME, PERIODS, ROUTE, SCHEMA, TIME, at, copy_of, decoder, images, rows
 
 KEYS, SEEDS = 6, 150
 CHUNKS = [Chunk(0, None, ("2",)), Chunk(1, ("2",), ("4",)), Chunk(2, ("4",), None)]
@@ -82,16 +82,16 @@ class World:
     def read(self, chunk, _zero_dates):
         self.tick()
         seen = rows(*self.states[self.visible].items())
-        yield seen.filter(self.holds(chunk, seen))
+        yield seen.filter(self.keys_in_chunk(chunk, seen))
 
-    def holds(self, chunk, some):
+    def keys_in_chunk(self, chunk, some):
         return np.array([key // 2 == chunk.number for key in some["k"].to_pylist()], bool)
 
     def decode(self, some):
         return some
 
     def changes(self, start, end, _selection, _reader, _known):
-        yield self.segment(self.between(start.position.offset, end.offset), Cursor(end))
+        yield self.segment(self.between(start.position.minor, end.minor), Cursor(end))
 
     def between(self, start, end):
         return images(*(image for transaction in self.log[start:end] for image in transaction))
@@ -103,9 +103,7 @@ class World:
 def snapshot(world):
     lake, chunks = {}, []
     for chunk in world.dice.sample(CHUNKS, len(CHUNKS)):
-        reading = ChunkReading(
-            world, ChunkTask(ROUTE, world.schema, chunk), world.dice.random() < 0.7, 1, SecretStr("")
-        )
+        reading = ChunkReader(world, ChunkTask(ROUTE, world.schema, chunk), world.dice.random() < 0.7, 1, SecretStr(""))
         read = pa.concat_tables(reading.rows()).to_pylist()
         assert not lake.keys() & {row["k"] for row in read}
         lake |= {row["k"]: row["v"] for row in read}
@@ -114,7 +112,7 @@ def snapshot(world):
 
 
 def capture(world):
-    checkpoint, sent = Checkpoint(epoch=Epoch.first("server"), cursor=Cursor(at(0)), carried=CARRIED, after=at(0)), []
+    checkpoint, sent = Checkpoint(epoch=Epoch.first("server"), cursor=Cursor(at(0)), periods=PERIODS, after=at(0)), []
     ends = [offset for offset in range(1, len(world.log)) if world.dice.random() < 0.6]
     for start, end in pairwise([0, *ends, len(world.log)]):
         whole = world.between(start, end)
@@ -150,7 +148,7 @@ def apply(world, lake, copy, topic):
         crashed = step.merge and world.dice.random() < 0.3
         applied = replace(applied, merging_to=step.after.position) if crashed else step.after
         if is_live(copy, applied):
-            versions.append((step.after.position.offset, dict(lake)))
+            versions.append((step.after.position.minor, dict(lake)))
     return versions
 
 

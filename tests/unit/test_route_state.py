@@ -7,7 +7,7 @@ import pytest
 
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
-from lakeflow_cdc.model.state.chunks import Succession
+from lakeflow_cdc.model.state.copy import RecopyHistory
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to
 from lakeflow_cdc.model.state.route_state import MOST_RESTARTS, Requests, RouteState
 from lakeflow_cdc.ops.status.tables import retention_warning
@@ -32,7 +32,7 @@ def route_state(kind, copy=COPY, requests=NOTHING, resumes=0):
     ],
 )
 def test_fourth_recopy_in_a_day_waits_for_a_person(kind, hours_ago, state):
-    copy = replace(COPY, succession=Succession(recopies=tuple(TIME - HOUR * hours for hours in hours_ago)))
+    copy = replace(COPY, recopy_history=RecopyHistory(recopies=tuple(TIME - HOUR * hours for hours in hours_ago)))
     assert route_state(kind, copy).state[0] == state
     asked = route_state(kind, copy, Requests(frozenset({"copy"})))
     assert (asked.needs_copy, asked.successor("", TIME)[1].recopies) == (True, ())
@@ -41,9 +41,9 @@ def test_fourth_recopy_in_a_day_waits_for_a_person(kind, hours_ago, state):
 def test_copy_that_is_voided_again_and_again_stops_at_last():
     copy, tries = copy_of((5, 10, 10)), 0
     while (voided := RouteState.of(RULE, Copied(copy, Halt("recopy", "DDL.")), None, NOTHING)).needs_copy:
-        number, succession = voided.successor("", TIME)
-        copy, tries = replace(copy, number=number, succession=succession), tries + 1
-    assert (tries + 1, copy.number, copy.succession.recopies) == (MOST_RESTARTS, 1, ())
+        number, recopy_history = voided.successor("", TIME)
+        copy, tries = replace(copy, number=number, recopy_history=recopy_history), tries + 1
+    assert (tries + 1, copy.number, copy.recopy_history.recopies) == (MOST_RESTARTS, 1, ())
 
 
 def test_each_resume_lifts_one_stop():
@@ -53,7 +53,7 @@ def test_each_resume_lifts_one_stop():
 
 
 def test_staged_copy_shows_the_old_tables_time_and_must_pass_all_that_it_may_hold():
-    staged = replace(COPY, id="new", succession=Succession("Why.", ("copy",)))
+    staged = replace(COPY, id="new", recopy_history=RecopyHistory("Why.", ("copy",)))
     old = Applied("copy", at(20), 0, TIME, merging_to=at(30))
     assert applied_to(staged, old).replaces == at(30)
     for copy in (staged, replace(staged, chunks=())):

@@ -13,9 +13,9 @@ from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.locking.lease import Lease
 from lakeflow_cdc.control.tables import copies
 from lakeflow_cdc.control.tables.store import FolderStore
-from lakeflow_cdc.lake import open_lake
 from lakeflow_cdc.lake.delta import files as delta_files
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout

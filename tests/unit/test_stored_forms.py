@@ -187,7 +187,7 @@ def stored_types():
 
 
 def test_every_stored_field_has_a_pinned_name(stored_types):
-    assert {messages.Heartbeat, type(COPY.succession), type(samples.STAMP)} <= stored_types
+    assert {messages.Heartbeat, type(COPY.recopy_history), type(samples.STAMP)} <= stored_types
     unpinned = {
         f"{kind.__name__}.{name}"
         for kind in stored_types

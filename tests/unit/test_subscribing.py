@@ -12,14 +12,14 @@ from lakeflow_cdc.model.log.cascades import Cause, Comparison, ForeignKey
 from lakeflow_cdc.model.log.children import Children
 from lakeflow_cdc.model.log.deletions import Deletion, Match
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
-from lakeflow_cdc.model.log.schema_change import Alteration
-from lakeflow_cdc.model.log.segment import FILE, OFFSET, SEQUENCE, Changes, Gap, Segment
+from lakeflow_cdc.model.log.schema_change import SchemaChange
+from lakeflow_cdc.model.log.segment import MAJOR, MINOR, SEQUENCE, Changes, Gap, Segment
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import Declared, SqlType
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP
 from lakeflow_cdc.subscribe.cascades import cascade_of
 from lakeflow_cdc.subscribe.topics import topics_of
-from lakeflow_cdc.topic.messages import AlterationHeader, Checkpoint, decode_header
+from lakeflow_cdc.topic.messages import Checkpoint, SchemaChangeHeader, decode_header
 from lakeflow_cdc.topic.names import Names, unified
 from lakeflow_cdc.topic.positions import Positions
 from lakeflow_cdc.wire.canal import writer as canal
@@ -36,9 +36,9 @@ class EmptyTopic:
         return Positions(None, ())
 
 
-def decoded(changes=(), gaps=(), rules=(), alterations=()):
-    start = Checkpoint(epoch=Epoch.first("server"), cursor=Cursor(AT), carried=(), after=AT)
-    segment = Segment(changes, gaps, Cursor(Position(1, 99)), NOW, alterations=alterations)
+def decoded(changes=(), gaps=(), rules=(), schema_changes=()):
+    start = Checkpoint(epoch=Epoch.first("server"), cursor=Cursor(AT), periods=(), after=AT)
+    segment = Segment(changes, gaps, Cursor(Position(1, 99)), NOW, schema_changes=schema_changes)
     unit, _ = messages_of(segment, start, NOW, 1_000_000)
     subscription = Pipeline(FILE_KEYS | {"rules": rules}).changes("any")._subscription
     return [change for _, change in subscription.decoder("main", EmptyTopic()).changes(unit)]
@@ -51,7 +51,7 @@ def births(key="id"):
         "born": [date(1985, 1, 2), None, None],
         "_cdc_text_born": [None, "1985-00-00", "1986-00-00"],
     }
-    rows |= {OP: list("cbu"), COMMITTED_AT: [NOW] * 3, FILE: [1] * 3, OFFSET: [4] * 3, SEQUENCE: [1, 2, 3]}
+    rows |= {OP: list("cbu"), COMMITTED_AT: [NOW] * 3, MAJOR: [1] * 3, MINOR: [4] * 3, SEQUENCE: [1, 2, 3]}
     declared = Declared((key,), {"id": SqlType("int"), "born": SqlType("date", required=True)})
     return (Changes(A, "", (), pa.table(rows), declared=declared),)
 
@@ -142,8 +142,8 @@ def test_a_prefix_that_kafka_cannot_take_is_refused():
 
 
 def test_dropped_partition_is_ddl_with_a_reason_in_a_version_that_earlier_releases_refuse():
-    alteration = Alteration(AT, A, deleted=Deletion("DROP PARTITION", ((Match("id", end=5),),)))
-    [change] = decoded(alterations=(alteration,))
+    schema_change = SchemaChange(AT, A, deleted=Deletion("DROP PARTITION", ((Match("id", end=5),),)))
+    [change] = decoded(schema_changes=(schema_change,))
     assert (change.op, change.reason) == ("ddl", "DROP PARTITION changed its rows.")
-    header = AlterationHeader(after=AT, index=0, alteration=alteration)
+    header = SchemaChangeHeader(after=AT, index=0, schema_change=schema_change)
     assert decode_header(header.encode(), "") == header.model_copy(update={"version": 3})

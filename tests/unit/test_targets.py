@@ -7,7 +7,7 @@ import pytest
 
 from lakeflow_cdc.apply.plan.planner import Swap
 from lakeflow_cdc.model.names import Route, SourceTable
-from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
+from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.schema.target import common_type, united
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to
@@ -39,7 +39,7 @@ def test_other_shards_columns_keep_their_places():
 
 
 def test_copy_for_a_past_catches_up_exactly_to_its_high_watermark():
-    copy = replace(copy_of((5, 10, 10), (None, 20, 20)), landing=Landing(TableRule(mode="history"), home="home"))
+    copy = replace(copy_of((5, 10, 10), (None, 20, 20)), spec=TargetSpec(TableRule(mode="history"), target_id="home"))
     messages = topic(beat(10), rows(25), beat(30), rows(35), beat(40))
     first = planned(copy, applied_to(copy, None), messages, 10**6, {})
     assert (first.after.position, first.merge.rows.offsets) == (at(20), (1,))

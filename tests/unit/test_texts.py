@@ -7,13 +7,13 @@ import pytest
 from pydantic import SecretStr
 
 from lakeflow_cdc.apply.schema.policy import obstacle, schema_diff
-from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.rules.masking import Masker
 from tests.support.changes import NAME, SCHEMA, TIME, at, copy_of, images
-from tests.support.headers import alteration, beat, planned, rows, topic
+from tests.support.headers import beat, planned, rows, schema_change, topic
 
 COPY = copy_of((None, 10, 10))
 WIDE = COPY.with_texts(["v"])
@@ -44,21 +44,21 @@ def test_text_of_an_included_column_lands():
 
 
 def test_text_column_follows_a_rename_and_a_drop():
-    renaming = step(WIDE, alteration(11, schema=RENAMED, origins=KEPT), beat(20))
+    renaming = step(WIDE, schema_change(11, schema=RENAMED, origins=KEPT), beat(20))
     assert renaming.after.schema.texts == ("w",)
     assert schema_diff(WIDE, renaming.work).renamed == {"v": "w", "_cdc_text_v": "_cdc_text_w"}
-    added_again = Alteration(at(11), NAME, SCHEMA, (Origin("k"), Origin()))
+    added_again = SchemaChange(at(11), NAME, SCHEMA, (Origin("k"), Origin()))
     assert schema_diff(WIDE, added_again).dropped == ["v", "_cdc_text_v"]
 
 
 @pytest.mark.parametrize("how", [{"reprinted": ("v",)}, {"rows": 5}], ids=["more digits", "a shadow table"])
 def test_ddl_that_may_change_a_text_costs_a_copy_only_where_one_is_kept(how):
-    change = Alteration(at(11), NAME, SCHEMA, KEPT, **how)
+    change = SchemaChange(at(11), NAME, SCHEMA, KEPT, **how)
     assert (obstacle(COPY, change), obstacle(WIDE, change).kind) == (None, "recopy")
 
 
 def test_ddl_that_can_change_only_texts_is_nothing_to_a_table_with_none():
-    change = alteration(11, schema=SCHEMA, origins=KEPT, reprinted=("v",))
+    change = schema_change(11, schema=SCHEMA, origins=KEPT, reprinted=("v",))
     during_a_copy = copy_of((None, 10, 15))
     assert step(during_a_copy, change, beat(20)).after.position == at(20)
     assert step(WIDE, change, beat(20)).after.halt.kind == "recopy"

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from lakeflow_cdc.apply.maintenance import thinning
-from lakeflow_cdc.control import open_control
+from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.iceberg import history
 from lakeflow_cdc.lake.metadata.tables import STATUS, MetadataTables, StatusRow
 from lakeflow_cdc.model.names import Route

@@ -7,9 +7,9 @@ from lakeflow_cdc.model.log.cascades import Cause, ForeignKey, earlier_causes
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import may_use
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, Halt
-from lakeflow_cdc.topic.messages import ActionsHeader, Header
+from lakeflow_cdc.topic.messages import Header, ParentChangesHeader
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class ForeignKeyGraph:
         return {name: self._spans[name].copy_id for cause in causes for name in self.passes_through(cause)}
 
     def fault(self, header: Header) -> Halt | None:
-        if not isinstance(header, ActionsHeader) or header.last < self._position:
+        if not isinstance(header, ParentChangesHeader) or header.last < self._position:
             return None
         if header.cause in self._blind:
             return Halt(

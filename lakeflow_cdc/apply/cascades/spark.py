@@ -21,7 +21,7 @@ from lakeflow_cdc.model.log.segment import BEFORE, DELETE, NEW, OLD, REMOVALS, U
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema import table as model
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TableSchema, arrow_schema, arrow_type
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.sources.protocol import Source
 
@@ -55,18 +55,18 @@ class Cascades:
         `earlier` has the effects of the steps before, while the table catches up with its copy.
         """
         keys = self.copy.schema.own_foreign_keys(self.copy.table.name)
-        found = [self._actions(index, key, logged, of_parents) for index, key in enumerate(keys)]
+        found = [self._parent_changes(index, key, logged, of_parents) for index, key in enumerate(keys)]
         within = (F.col(POSITION) >= self.start.sortable) & (F.col(POSITION) < self.end.sortable)
-        actions = union(chain.from_iterable(found)).where(within).localCheckpoint()
-        reached = self._reached(landed, changes, actions, keys).union(actions)
-        if earlier is not None and not actions.where(F.col(NEW).isNotNull()).isEmpty():
+        parent_changes = union(chain.from_iterable(found)).where(within).localCheckpoint()
+        reached = self._reached(landed, changes, parent_changes, keys).union(parent_changes)
+        if earlier is not None and not parent_changes.where(F.col(NEW).isNotNull()).isEmpty():
             reached = union([reached, *self._vacated(earlier, keys)])
         simulate = partial(
             _simulate, self.copy.table.name, self.copy.schema, self.copy.high.sortable, self.start.sortable
         )
         return reached.repartition(1).mapInArrow(simulate, spark_schema(effect_schema(self.copy.schema.columns)))
 
-    def _actions(
+    def _parent_changes(
         self, index: int, key: ForeignKey, logged: Mapping[Cause, DataFrame], of_parents: Mapping[TableName, DataFrame]
     ) -> Iterator[DataFrame]:
         schema, numbered = self.copy.schema, [f"c{place}" for place in range(len(key.columns))]
@@ -106,11 +106,14 @@ class Cascades:
 
         return effects.select(POSITION, COMMITTED_AT, side(OLD), side(NEW), F.lit(index).alias(_KEY))
 
-    def _reached(self, landed: DataFrame, changes: DataFrame, actions: DataFrame, keys: list[ForeignKey]) -> DataFrame:
+    def _reached(
+        self, landed: DataFrame, changes: DataFrame, parent_changes: DataFrame, keys: list[ForeignKey]
+    ) -> DataFrame:
         """Find the rows that refer to a value which an action removes, or within the table to one of those rows."""
         image = F.coalesce(OLD, NEW)
         removed = [
-            _values(actions.where(F.col(_KEY) == index), F.col(OLD), key.columns) for index, key in enumerate(keys)
+            _values(parent_changes.where(F.col(_KEY) == index), F.col(OLD), key.columns)
+            for index, key in enumerate(keys)
         ]
         inward = [key.parent == self.copy.table.name for key in keys]
         values, size = removed, -1
@@ -126,7 +129,9 @@ class Cascades:
             ]
         collations = Collations(self.source, self.copy.schema)
         for index, (key, parents) in enumerate(zip(keys, values, strict=True)):
-            given = _values(actions.where(F.col(_KEY) == index), F.col(NEW), key.columns)  # which rows get on the way
+            given = _values(
+                parent_changes.where(F.col(_KEY) == index), F.col(NEW), key.columns
+            )  # which rows get on the way
             stored = candidates.union(changes).select(*map(quote, key.columns))
             collations.require_decidable(key, given.union(stored), parents)
         return found
@@ -204,8 +209,8 @@ def _with_sides(row: pa.DataType) -> pa.Schema:
     return pa.schema([(POSITION, pa.string()), (COMMITTED_AT, arrow_type("timestamp")), (OLD, row), (NEW, row)])
 
 
-def _placed(shape: pa.Schema, actions: pa.Table, _offset: int) -> pa.Table:
-    return pa.table([positions_of(actions), *(actions[name] for name in shape.names[1:])], schema=shape)
+def _placed(shape: pa.Schema, parent_changes: pa.Table, _offset: int) -> pa.Table:
+    return pa.table([positions_of(parent_changes), *(parent_changes[name] for name in shape.names[1:])], schema=shape)
 
 
 def _values(effects: DataFrame, side: Column, names: Iterable[str]) -> DataFrame:

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes, referenced
 from lakeflow_cdc.apply.cascades.store import EffectStore
 from lakeflow_cdc.apply.plan.planner import Step, Values
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.state.route_state import RouteState
@@ -37,7 +37,7 @@ def cascaded_changes(
         of_parents[name] = EffectStore(control.cascades, copies[copy_id]).read(
             spark, start, end, referenced(copy, name)
         )
-    logged = {cause: read_messages(values) for cause, values in step.merge.actions.items()}
+    logged = {cause: read_messages(values) for cause, values in step.merge.parent_changes.items()}
     store, earlier = EffectStore(control.cascades, copy), None
     if start < copy.high:
         earlier = store.read(spark, Position(0, 0), start, copy.schema.columns)

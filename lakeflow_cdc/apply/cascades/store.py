@@ -11,7 +11,7 @@ from lakeflow_cdc.lake.sql.calendar import proleptic
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.schema.table import Column
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.storage.folder import Folder
 
 
@@ -48,7 +48,7 @@ class EffectStore:
         return steps[max(sum(step <= position for step in steps) - 1, 0) :]
 
     def _folder(self, step: Position) -> Folder:
-        return self.root / self.copy.id / f"{step.file}-{step.offset}"
+        return self.root / self.copy.id / f"{step.major}-{step.minor}"
 
     def _read(self, spark: SparkSession, steps: list[Position], columns: Sequence[Column]) -> DataFrame:
         shape = spark_schema(effect_schema(columns))

@@ -12,9 +12,9 @@ from lakeflow_cdc.apply.cuts.target_versions import TargetVersions
 from lakeflow_cdc.apply.cuts.writer import CutWriter
 from lakeflow_cdc.apply.read.header_index import HeaderIndex
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.metadata.cut_rows import CUT_SPACING, Listing
-from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, Row, cut_at
+from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, Row, epoch_micros
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
@@ -76,7 +76,7 @@ class Cutter:
                 assert applied.complete_through
                 position, through = ends.get(route.table.source, (applied.position, applied.complete_through))
                 ends[route.table.source] = max(position, applied.position), max(through, applied.complete_through)
-        self._number = max(self._number + CUT_SPACING, cut_at(datetime.now(UTC)))
+        self._number = max(self._number + CUT_SPACING, epoch_micros(datetime.now(UTC)))
         self._open.append(_Cut(self._number, ends, {route.target for route in paced}))
         return ends
 

@@ -10,7 +10,7 @@ from threading import Event, Lock
 
 from lakeflow_cdc.apply.plan.planner import Step
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.range_lock import RangeLock
 from lakeflow_cdc.lake.compaction.plan import STEADY
@@ -29,7 +29,7 @@ from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Work
 from lakeflow_cdc.model.state.route_state import RouteStates, by_target
 from lakeflow_cdc.rules.routing import layout_of

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from lakeflow_cdc.apply.maintenance.outside_edits import Edits
 from lakeflow_cdc.apply.plan.planner import Step
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.round_robin import Rota
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.round_robin import RoundRobin
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, Halt
 from lakeflow_cdc.model.state.route_state import RouteStates, followed
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -31,13 +31,13 @@ class Inspector:
     ) -> None:
         """`halt` records the steps that halt routes. `looked_at` is when the job looked at every target."""
         self._lake, self._control, self._edits, self._halt = lake, control, edits, halt
-        self._rota = Rota[TableName](TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS, looked_at)
+        self._round_robin = RoundRobin[TableName](TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS, looked_at)
 
     def take_turn(self, busy: Collection[TableName]) -> None:
-        if targets := self._rota.take(time.time(), self._targets):
+        if targets := self._round_robin.take(time.time(), self._targets):
             self._halt(halts_for_damage(self._lake, followed(self._route_states_of(targets)), busy))
             self._halt(self._edits.look(self._route_states_of(targets), busy))
-            if self._rota.has_ended_a_pass:
+            if self._round_robin.has_ended_a_pass:
                 self._edits.save(self._targets())
 
     def look_for_edits(self, route_states: RouteStates, busy: Collection[TableName]) -> None:
@@ -76,7 +76,7 @@ def _halt_of(table: LakeTable, copy: Copy) -> Halt | None:
         return Halt.of(error)
     if not (damage := table.damage(with_spark=True)):
         return None
-    if copy.rule.keeps_past:
+    if copy.rule.keeps_history:
         return Halt(
             "stop", f"{damage} Restore it, and run `resume`; or remove the table to start over without its past."
         )

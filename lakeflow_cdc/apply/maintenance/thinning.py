@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from threading import Thread
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.lake import thinning
 from lakeflow_cdc.lake.metadata.tables import MetadataTables

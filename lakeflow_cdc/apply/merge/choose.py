@@ -21,7 +21,7 @@ def obstacle(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
         return "The sink has `writer: spark`."
     for step in steps:
         assert step.merge
-        copy = step.held
+        copy = step.stored_copy
         if copy.rule.mode != "mirror":
             return f"Its mode is {copy.rule.mode}."
         if copy.rule.expressions:

@@ -11,15 +11,16 @@ from pyspark.sql import DataFrame, Window, types
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from lakeflow_cdc.compute.arrow import cuts_passed, last_of_each_key, lies_after, zero_filled
+from lakeflow_cdc.compute.arrow import boundaries_passed, last_of_each_key, lies_after, zero_filled
 from lakeflow_cdc.model.log import position
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.log.segment import BEFORE, DELETE, FILE, OFFSET, SEQUENCE, UNCHANGED, UNCHANGED_FIELD
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, SEQUENCE, UNCHANGED, UNCHANGED_FIELD
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.schema.table import OP, POSITION, TableSchema, arrow_schema
 from lakeflow_cdc.model.schema.target import SOURCE
 from lakeflow_cdc.model.schema.text_columns import as_landed, padded
-from lakeflow_cdc.model.state.chunks import Copy, Key
+from lakeflow_cdc.model.state.chunks import Key
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.topic.messages import decode_rows
@@ -29,7 +30,7 @@ from lakeflow_cdc.topic.messages import decode_rows
 class ChunkFilter:
     """Keeps a change if it lies after the position of the range that holds its key."""
 
-    cuts: tuple[Key, ...]
+    boundaries: tuple[Key, ...]
     positions: tuple[Position, ...]  # one more than there are cuts
     end: Position  # what lies after it is left for the next step
 
@@ -38,11 +39,11 @@ class ChunkFilter:
         # Where only the source can order the keys, changes that a chunk already has are replayed, and it converges.
         if applied >= copy.high or not copy.schema.key_is_ordered:
             return cls((), (applied,), end)
-        cuts = tuple(copied.chunk.end for copied in copy.chunks if copied.chunk.end)
-        return cls(cuts, tuple(max(copied.replay_after, applied) for copied in copy.chunks), end)
+        boundaries = tuple(copied.chunk.end for copied in copy.chunks if copied.chunk.end)
+        return cls(boundaries, tuple(max(copied.replay_after, applied) for copied in copy.chunks), end)
 
     def keep(self, changes: pa.Table, schema: TableSchema) -> pa.Table:
-        ranges: npt.ArrayLike = cuts_passed(changes, self.cuts, schema) if self.cuts else 0
+        ranges: npt.ArrayLike = boundaries_passed(changes, self.boundaries, schema) if self.boundaries else 0
         for name in (name for name in schema.key_names if changes[name].null_count):  # which has no place in the order
             ranges = np.where(changes[name].is_null().to_numpy(), self.positions.index(min(self.positions)), ranges)
         return changes.filter(lies_after(changes, self.positions, ranges) & ~lies_after(changes, [self.end]))
@@ -77,10 +78,10 @@ class Decoder:
 
 
 def positions_of(changes: pa.Table) -> pa.ChunkedArray:
-    epochs = pc.divide(changes[FILE], position.FILES_PER_EPOCH)
-    files = pc.subtract(changes[FILE], pc.multiply(epochs, position.FILES_PER_EPOCH))
-    widths = (position.EPOCH_DIGITS, position.FILE_DIGITS, position.OFFSET_DIGITS, position.SEQUENCE_DIGITS)
-    parts = zip((epochs, files, changes[OFFSET], changes[SEQUENCE]), widths, strict=True)
+    epochs = pc.divide(changes[MAJOR], position.MAJORS_PER_EPOCH)
+    files = pc.subtract(changes[MAJOR], pc.multiply(epochs, position.MAJORS_PER_EPOCH))
+    widths = (position.EPOCH_DIGITS, position.MAJOR_DIGITS, position.MINOR_DIGITS, position.SEQUENCE_DIGITS)
+    parts = zip((epochs, files, changes[MINOR], changes[SEQUENCE]), widths, strict=True)
     return pc.binary_join_element_wise(
         *(pc.ascii_lpad(part.cast(pa.string()), width, "0") for part, width in parts), ":"
     )

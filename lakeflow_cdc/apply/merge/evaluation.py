@@ -6,7 +6,7 @@ from typing import Self
 from pyspark.sql import DataFrame
 
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.rules.expressions import require_evaluable, transformed
 
 
@@ -18,7 +18,7 @@ class Evaluation:
         """An update is two images, each filtered alone. So a row that stops matching leaves, and the reverse."""
         if copy.rule.expressions:
             self._inputs.append((rows, copy))
-        return transformed(rows, copy.landing)
+        return transformed(rows, copy.spec)
 
     def __enter__(self) -> Self:
         return self
@@ -26,4 +26,4 @@ class Evaluation:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if isinstance(error, Exception) and not isinstance(error, LakeflowError):
             for rows, copy in self._inputs:
-                require_evaluable(rows, copy.landing, copy.schema.key_names)
+                require_evaluable(rows, copy.spec, copy.schema.key_names)

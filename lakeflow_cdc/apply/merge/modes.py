@@ -9,21 +9,21 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import keyless
 from lakeflow_cdc.apply.merge.decode import latest_per_key
-from lakeflow_cdc.lake.metadata.tables import cut_at
+from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.position import SEQUENCE_DIGITS, TRANSACTION_LENGTH
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, INSERT, READ, REMOVALS, UPDATE
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TableSchema
 from lakeflow_cdc.model.schema.target import DELETED, DROPPED_PREFIX, SOURCE, VALID_FROM, VALID_TO, Shape, find
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import quote
 
 
 def shape_in(table: LakeTable, copies: Sequence[Copy]) -> Shape:
     """Return the shape of the table that holds the copies' rows."""
     shape = copies[0].shape
-    if not copies[0].landing.home:
+    if not copies[0].spec.target_id:
         return shape
     shape = shape.holding(table.columns())
     for column in (column for copy in copies for column in copy.landed.columns):
@@ -53,7 +53,7 @@ def aligned(rows: DataFrame, schema: TableSchema, *more: str) -> DataFrame:
 
 
 def rows_of(stored: DataFrame, *copies: Copy) -> DataFrame:
-    return stored.where(F.col(SOURCE).isin([copy.label for copy in copies])) if copies[0].landing.merged else stored
+    return stored.where(F.col(SOURCE).isin([copy.label for copy in copies])) if copies[0].spec.merged else stored
 
 
 def current(stored: DataFrame, shape: Shape) -> DataFrame:
@@ -75,7 +75,7 @@ def begun(rows: DataFrame, shape: Shape) -> DataFrame:
 
 
 def marked(rows: DataFrame, position: str, time: datetime | None) -> DataFrame:
-    moment = F.timestamp_micros(F.lit(cut_at(time or datetime.now(UTC))))
+    moment = F.timestamp_micros(F.lit(epoch_micros(time or datetime.now(UTC))))
     return rows.withColumns({POSITION: F.lit(position), COMMITTED_AT: moment})
 
 

@@ -13,7 +13,7 @@ from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.apply.plan.planner import Step, Values, keys_may_collide
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.sql.key_ranges import ranges_of_rows, ranges_worth
@@ -28,7 +28,7 @@ SMALL_TABLE_BYTES = 1 << 20
 
 
 def reads_the_lake(step: Step) -> bool:
-    mode = step.held.rule.mode
+    mode = step.stored_copy.rule.mode
     return bool(step.merge) and (
         _reads_its_own_rows(step) or mode == "history" or (mode == "mirror" and not step.copy.schema.key)
     )
@@ -43,8 +43,8 @@ def _reads_its_own_rows(step: Step) -> bool:
 
 def _needs_filling(step: Step) -> bool:
     """Return whether left-out values must come from the lake. A bare mirror needs only an old image's key."""
-    lacking, rule = step.merge.lacking if step.merge else (), step.held.rule
-    return "new" in lacking or ("old" in lacking and (rule.keeps_past or bool(rule.expressions)))
+    lacking, rule = step.merge.lacking if step.merge else (), step.stored_copy.rule
+    return "new" in lacking or ("old" in lacking and (rule.keeps_history or bool(rule.expressions)))
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class Merger:
     table: LakeTable
 
     def merge(self, planned: Sequence[Step]) -> None:
-        copies, version = [step.held for step in planned], planned[0].before.merging_from
+        copies, version = [step.stored_copy for step in planned], planned[0].before.merging_from
         planned, shape = shaped(planned, self.table)
         texts = texts_among(column.name for column in shape.values)
         bounds, stored = widest(bounds_of(step, shape) for step in planned), None
         if version is not None:
             stored = self.table.read(version)
             # Another route may have given it more columns since, and this step its text columns.
-            if copies[0].landing.home or texts or texts_among(stored.columns):
+            if copies[0].spec.target_id or texts or texts_among(stored.columns):
                 stored = modes.aligned(stored, shape.stored)
             stored = stored.where(" AND ".join(["TRUE", *within(clear_of_the_gap(bounds, shape.rows), shape.rows)]))
         if shape.mode == "append":
@@ -72,7 +72,7 @@ class Merger:
             bounds |= {POSITION: (min(ends), max(ends))}
         with Evaluation() as evaluation:
             images = [
-                modes.aligned(evaluation.of(self._images(alike, shape, stored), alike[0].held), shape.rows)
+                modes.aligned(evaluation.of(self._images(alike, shape, stored), alike[0].stored_copy), shape.rows)
                 for alike in alike_steps(planned)
             ]
             changes = decode.union(images)
@@ -96,12 +96,12 @@ class Merger:
 
     def _messages(self, alike: Sequence[Step]) -> DataFrame:
         values = Values.joined([step.merge.rows for step in alike if step.merge])
-        return self.messages.of(alike[0].held.table.source, values)
+        return self.messages.of(alike[0].stored_copy.table.source, values)
 
     def _images(self, alike: Sequence[Step], shape: Shape, stored: DataFrame | None) -> DataFrame:
         """Return the steps' row images, masked. Only a bare keyed mirror leaves out a key's earlier changes."""
-        step, copy, schema = alike[0], alike[0].held, alike[0].held.masked
-        every = stored is not None or copy.rule.keeps_past or bool(copy.rule.expressions)
+        step, copy, schema = alike[0], alike[0].stored_copy, alike[0].stored_copy.masked
+        every = stored is not None or copy.rule.keeps_history or bool(copy.rule.expressions)
         convert = converter_of(self.config, self.sources, alike, shape, every)
         changes = decode.map_values(self._messages(alike), convert, convert.shape)
         if not _reads_its_own_rows(step):
@@ -129,7 +129,7 @@ class Merger:
 
 def shaped(planned: Sequence[Step], table: LakeTable) -> tuple[list[Step], Shape]:
     """Give each step the table's text columns, so that the routes which share the table decode alike."""
-    shape = modes.shape_in(table, [step.held for step in planned])
+    shape = modes.shape_in(table, [step.stored_copy for step in planned])
     texts = texts_among(column.name for column in shape.values)
     return [replace(step, copy=step.copy.with_texts(texts)) if texts else step for step in planned], shape
 
@@ -137,7 +137,7 @@ def shaped(planned: Sequence[Step], table: LakeTable) -> tuple[list[Step], Shape
 def converter_of(
     config: PipelineConfig, sources: Mapping[str, Source], alike: Sequence[Step], shape: Shape, every: bool
 ) -> decode.Labelled:
-    step, copy = alike[0], alike[0].held
+    step, copy = alike[0], alike[0].stored_copy
     masker = Masker(config.hash_key, sources[copy.table.source].decode)
     chunks = decode.ChunkFilter.of(copy, step.before.position, step.after.position)
     labels = {offset: member.copy.label for member in alike if member.merge for offset in member.merge.rows.offsets}
@@ -149,8 +149,8 @@ def alike_steps(planned: Iterable[Step]) -> Iterable[list[Step]]:
     """Group the steps whose messages can be read and decoded in one pass."""
     groups: dict[object, list[Step]] = {}
     for step in planned:
-        copy, span = step.held, (step.before.position, step.after.position)
-        alike = (copy.table.source, copy.masked.columns, copy.schema.columns, copy.schema.key, copy.landing, span)
+        copy, span = step.stored_copy, (step.before.position, step.after.position)
+        alike = (copy.table.source, copy.masked.columns, copy.schema.columns, copy.schema.key, copy.spec, span)
         groups.setdefault(copy.id if _reads_its_own_rows(step) else alike, []).append(step)
     return groups.values()
 

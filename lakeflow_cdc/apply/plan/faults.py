@@ -3,9 +3,9 @@
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.segment import Gap
 from lakeflow_cdc.model.rules.masks import FORMS, LETTERS, hides_more
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Halt
-from lakeflow_cdc.topic.messages import GapHeader, Header, Heartbeat, RowsHeader, WatchHeader, carried_since
+from lakeflow_cdc.topic.messages import CascadeTrackingHeader, GapHeader, Header, Heartbeat, RowsHeader, captured_since
 
 MISSING = Halt(
     "recopy",
@@ -27,7 +27,9 @@ def fault_at(header: Header, follows: bool, copy: Copy, reached: Position) -> Ha
         return _at_rows(header, copy)
     if isinstance(header, GapHeader) and header.gap.position >= reached:
         return _at_gap(header.gap, copy)
-    is_watched_late = isinstance(header, WatchHeader) and header.table == name and copy.replay_after < header.since
+    is_watched_late = (
+        isinstance(header, CascadeTrackingHeader) and header.table == name and copy.replay_after < header.since
+    )
     if is_watched_late and copy.schema.foreign_keys:
         return Halt("recopy", "For a time since its copy, capture was not following the cascades into it.")
     return None
@@ -48,7 +50,7 @@ def _at_heartbeat(beat: Heartbeat, copy: Copy, reached: Position) -> Halt | None
         return Halt("recopy", "A failover came before capture had read as far as its copy.")
     if beat.position <= reached:
         return None
-    since = carried_since(beat.carried, copy.table.name)
+    since = captured_since(beat.periods, copy.table.name)
     return MISSING if since is None or since > reached else None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from lakeflow_cdc.apply.plan.planner import Step, Swap
 from lakeflow_cdc.apply.write.removal import Removal
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.route_state import RouteStates
 
@@ -16,7 +16,7 @@ def groups_of(steps: Iterable[Step], busy: Collection[TableName], unready: Colle
     """
     idle, by_place = [], dict[TableName, list[Step]]()
     for step in steps:
-        waits = type(step.work) is Swap and step.copy.owner in unready and not step.copy.succession.replaces
+        waits = type(step.work) is Swap and step.copy.owner in unready and not step.copy.recopy_history.replaces
         if not step.work:
             idle.append(step)
         elif step.place not in busy and not waits:
@@ -30,7 +30,7 @@ def unready_owners(route_states: RouteStates) -> set[str]:
     return {
         route_state.copy.owner
         for route_state in route_states.values()
-        if route_state.copy and route_state.is_staged and route_state.copy.succession.replaces
+        if route_state.copy and route_state.is_staged and route_state.copy.recopy_history.replaces
         if route_state.is_leaving or not route_state.has_left
     }
 
@@ -41,10 +41,10 @@ def _first_group(steps: list[Step]) -> list[Step]:
     first = min(
         steps, key=lambda step: (not step.before.merging_to, bool(step.merge), not isinstance(step.work, Removal))
     )
-    if isinstance(first.work, Alteration):
+    if isinstance(first.work, SchemaChange):
         return [first]
     return [step for step in steps if _kind(step) == _kind(first)]
 
 
 def _kind(step: Step) -> object:
-    return type(step.work), step.held.owner, bool(step.before.merging_to), step.before.merging_from
+    return type(step.work), step.stored_copy.owner, bool(step.before.merging_to), step.before.merging_from

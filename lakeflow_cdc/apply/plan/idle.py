@@ -13,12 +13,12 @@ from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph
 from lakeflow_cdc.apply.cuts.cutter import Ends
 from lakeflow_cdc.apply.plan.faults import fault_at
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message, Subject, subject_of
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.route_states import Records
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, Progress
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, by_target
 from lakeflow_cdc.topic.messages import GapHeader, Heartbeat
 
@@ -174,7 +174,11 @@ def _continue_plainly(messages: Sequence[Message], last: Heartbeat) -> bool:
             return False
         index += 1
         if isinstance(header, Heartbeat):
-            says_the_same = (header.timeline, header.carried, header.held) == (last.timeline, last.carried, last.held)
+            says_the_same = (header.timeline, header.periods, header.paused) == (
+                last.timeline,
+                last.periods,
+                last.paused,
+            )
             if not says_the_same or header.position < header.after or header.position.epoch != header.after.epoch:
                 return False
             position, index = header.position, 0
@@ -184,7 +188,7 @@ def _continue_plainly(messages: Sequence[Message], last: Heartbeat) -> bool:
 def _after(heartbeat: Heartbeat) -> Heartbeat:
     """A heartbeat that could plainly continue from that one."""
     position = heartbeat.position
-    return heartbeat.model_copy(update={"after": position, "position": Position(position.file, position.offset + 1)})
+    return heartbeat.model_copy(update={"after": position, "position": Position(position.major, position.minor + 1)})
 
 
 def _passes(route_state: RouteState, heartbeat: Heartbeat | None) -> bool:
@@ -192,5 +196,5 @@ def _passes(route_state: RouteState, heartbeat: Heartbeat | None) -> bool:
     copy, applied = route_state.copy, route_state.applied
     if not (heartbeat and copy and applied and route_state.is_going) or route_state.failures:
         return False
-    is_held = any(copy.table.name in names for names in heartbeat.held.values())
-    return not (is_held or fault_at(heartbeat, True, copy, applied.position))
+    is_paused = any(copy.table.name in names for names in heartbeat.paused.values())
+    return not (is_paused or fault_at(heartbeat, True, copy, applied.position))

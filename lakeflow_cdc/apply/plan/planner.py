@@ -11,17 +11,17 @@ from lakeflow_cdc.apply.schema.policy import altered, obstacle
 from lakeflow_cdc.model.log.bounds import Bounds, widest
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Lacking
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.table import TableSchema
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, Halt, as_applied, written_to
-from lakeflow_cdc.topic.messages import ActionsHeader, AlterationHeader, Heartbeat, RowsHeader, ValueHeader
+from lakeflow_cdc.topic.messages import Heartbeat, ParentChangesHeader, RowsHeader, SchemaChangeHeader, ValueHeader
 
 _ACTIONS_PER_STEP = 100_000  # one task holds them, with the rows that they reach
 
-_Wanted = tuple[int, RowsHeader | ActionsHeader]  # with its offset
+_Wanted = tuple[int, RowsHeader | ParentChangesHeader]  # with its offset
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ class Values:
 class Merge:
     rows: Values
     bounds: Bounds
-    actions: Mapping[Cause, Values] = field(default_factory=dict)  # logged changes to its parents
+    parent_changes: Mapping[Cause, Values] = field(default_factory=dict)  # logged changes to its parents
     # The parents that a cascade may have changed on its way here, each with the id of its copy.
     through: Mapping[TableName, str] = field(default_factory=dict)
     lacking: frozenset[Lacking] = frozenset()
 
     @property
     def cascades(self) -> bool:
-        return bool(self.actions or self.through)
+        return bool(self.parent_changes or self.through)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Step:
     copy: Copy
     before: Applied
     after: Applied
-    work: Merge | Alteration | Swap | None = None
+    work: Merge | SchemaChange | Swap | None = None
 
     @property
     def merge(self) -> Merge | None:
@@ -82,16 +82,16 @@ class Step:
         return "merge" if self.merge else "alter" if self.work else None
 
     @property
-    def held(self) -> Copy:
+    def stored_copy(self) -> Copy:
         """As the table that the step writes holds it."""
-        return self.copy if isinstance(self.work, Swap) else held_as(self.copy, self.before)
+        return self.copy if isinstance(self.work, Swap) else as_stored(self.copy, self.before)
 
     @property
     def place(self) -> TableName:
         return self.copy.route.target if isinstance(self.work, Swap) else written_to(self.copy, self.before)
 
 
-def held_as(copy: Copy, applied: Applied) -> Copy:
+def as_stored(copy: Copy, applied: Applied) -> Copy:
     return copy.as_staged if applied.replaces else copy
 
 
@@ -100,7 +100,7 @@ class _Group:
     """What a group of messages holds for one table."""
 
     wanted: Sequence[_Wanted]
-    alteration: Alteration | None
+    schema_change: SchemaChange | None
     offset: int
     heartbeat: Heartbeat
 
@@ -110,7 +110,7 @@ class _Load:
     """Of the messages that a step has taken so far."""
 
     bytes: int = 0
-    actions: int = 0
+    parent_changes: int = 0
     through: frozenset[TableName] = frozenset()  # the parents that must have come as far
     may_collide: bool = False
 
@@ -118,11 +118,11 @@ class _Load:
         if not wanted:
             return self
         rows = [header for _, header in wanted if isinstance(header, RowsHeader)]
-        actions = [header for _, header in wanted if isinstance(header, ActionsHeader)]
+        parent_changes = [header for _, header in wanted if isinstance(header, ParentChangesHeader)]
         return _Load(
             self.bytes + sum(header.bytes for _, header in wanted),
-            self.actions + sum(header.rows for header in actions),
-            self.through.union(*(graph.passes_through(header.cause) for header in actions)),
+            self.parent_changes + sum(header.rows for header in parent_changes),
+            self.through.union(*(graph.passes_through(header.cause) for header in parent_changes)),
             self.may_collide or any(keys_may_collide(schema, header.bounds) for header in rows),
         )
 
@@ -135,18 +135,18 @@ class _Reach:
     copied_to: Position  # the copy's largest high watermark
     is_repeated: bool
     limit: Position | None
-    past_from: Position | None  # every change from here on belongs to the past that is kept, and not to the copy
+    history_from: Position | None  # every change from here on belongs to the past that is kept, and not to the copy
     max_bytes: int
     parents: Mapping[TableName, Position]
 
     @property
     def marks(self) -> list[Position]:
-        return [*filter(None, (self.earliest, self.copied_to, self.limit, self.past_from)), *self.parents.values()]
+        return [*filter(None, (self.earliest, self.copied_to, self.limit, self.history_from)), *self.parents.values()]
 
     def clipped(self, group: _Group, applied: Applied) -> _Group:
-        if not self.past_from or group.heartbeat.position <= self.past_from:
+        if not self.history_from or group.heartbeat.position <= self.history_from:
             return group
-        heartbeat = group.heartbeat.model_copy(update={"position": self.past_from})
+        heartbeat = group.heartbeat.model_copy(update={"position": self.history_from})
         return replace(group, offset=applied.topic_offset, heartbeat=heartbeat)
 
     def is_too_early(self, end: Position, load: _Load) -> bool:
@@ -154,7 +154,7 @@ class _Reach:
         return end < self.earliest or (load.may_collide and not self.is_repeated and end < self.copied_to)
 
     def is_full(self, load: _Load) -> bool:
-        return load.bytes > self.max_bytes or load.actions > _ACTIONS_PER_STEP
+        return load.bytes > self.max_bytes or load.parent_changes > _ACTIONS_PER_STEP
 
     def passes_a_parent(self, end: Position, load: _Load) -> bool:
         return any(end > self.parents[name] for name in load.through)
@@ -179,13 +179,13 @@ def next_step(
     start = index.entry(applied.position)
     if start is None:
         return Step(copy, applied, replace(applied, halt=MISSING))
-    graph = ForeignKeyGraph(held_as(copy, applied), applied.position, spans)
+    graph = ForeignKeyGraph(as_stored(copy, applied), applied.position, spans)
     reach = _Reach(
         earliest=_earliest_end(copy, applied),
         copied_to=copy.high,
         is_repeated=bool(applied.merging_to),
         limit=None if applied.merging_to else limit,
-        past_from=swap_at if copy.rule.keeps_past else None,
+        history_from=swap_at if copy.rule.keeps_history else None,
         max_bytes=max_bytes,
         parents={name: spans[name].end for name in copy.schema.ancestors if name in spans},
     )
@@ -202,18 +202,18 @@ def _earliest_end(copy: Copy, applied: Applied) -> Position:
 
 def _groups(copy: Copy, applied: Applied, visits: Iterable[Visit], graph: ForeignKeyGraph) -> Iterator[_Group | Halt]:
     """A fault ends them."""
-    reached, wanted, alteration = applied.position, list[_Wanted](), None
+    reached, wanted, schema_change = applied.position, list[_Wanted](), None
     for message, passed, follows in visits:
         header, reached = message.header, max(reached, passed) if passed else reached
         if fault := fault_at(header, follows, copy, reached) or graph.fault(header):
             yield fault
             return
         if isinstance(header, Heartbeat):
-            yield _Group(wanted, alteration, message.offset, header)
-            reached, wanted, alteration = max(reached, header.position), [], None
-        elif isinstance(header, AlterationHeader) and _is_due(header.alteration, copy, reached):
-            alteration = header.alteration
-        elif isinstance(header, RowsHeader | ActionsHeader) and _is_wanted(header, copy, applied, graph):
+            yield _Group(wanted, schema_change, message.offset, header)
+            reached, wanted, schema_change = max(reached, header.position), [], None
+        elif isinstance(header, SchemaChangeHeader) and _is_due(header.schema_change, copy, reached):
+            schema_change = header.schema_change
+        elif isinstance(header, RowsHeader | ParentChangesHeader) and _is_wanted(header, copy, applied, graph):
             wanted.append((message.offset, header))
 
 
@@ -228,12 +228,12 @@ def _longest_step(
             if taken:
                 break
             return Step(copy, applied, replace(applied, halt=found))
-        if (found.alteration and taken) or (reach.limit and found.heartbeat.position > reach.limit):
+        if (found.schema_change and taken) or (reach.limit and found.heartbeat.position > reach.limit):
             break
-        if found.alteration and wanted and not found.alteration.empties:  # no step may end between the two
+        if found.schema_change and wanted and not found.schema_change.empties:  # no step may end between the two
             return Step(copy, applied, replace(applied, halt=Halt("recopy", "DDL changed it during its copy.")))
-        if found.alteration:
-            return _altering(copy, applied, found.offset, found.heartbeat, found.alteration)
+        if found.schema_change:
+            return _altering(copy, applied, found.offset, found.heartbeat, found.schema_change)
         group, load = reach.clipped(found, applied), load.adding(found.wanted, copy.schema, graph)
         wanted += group.wanted
         if reach.is_too_early(end := group.heartbeat.position, load):
@@ -241,7 +241,7 @@ def _longest_step(
         if (taken and reach.is_full(load)) or reach.passes_a_parent(end, load):
             break
         last, taken = group, len(wanted)
-        if reach.is_repeated or end == reach.past_from:
+        if reach.is_repeated or end == reach.history_from:
             break
     if not last:
         return None
@@ -264,37 +264,43 @@ def keys_may_collide(schema: TableSchema, bounds: Bounds) -> bool:
     return bool(schema.key) and (nulls or not schema.key_is_enforced)
 
 
-def _is_wanted(header: RowsHeader | ActionsHeader, copy: Copy, applied: Applied, graph: ForeignKeyGraph) -> bool:
+def _is_wanted(header: RowsHeader | ParentChangesHeader, copy: Copy, applied: Applied, graph: ForeignKeyGraph) -> bool:
     concerns = header.table == copy.table.name if isinstance(header, RowsHeader) else graph.concerns(header.cause)
     return concerns and header.last >= applied.position
 
 
-def _is_due(alteration: Alteration, copy: Copy, reached: Position) -> bool:
-    return alteration.table == copy.table.name and alteration.position >= reached and alteration.bears_on(copy.schema)
+def _is_due(schema_change: SchemaChange, copy: Copy, reached: Position) -> bool:
+    return (
+        schema_change.table == copy.table.name
+        and schema_change.position >= reached
+        and schema_change.bears_on(copy.schema)
+    )
 
 
-def _altering(copy: Copy, applied: Applied, offset: int, end: Heartbeat, alteration: Alteration) -> Step | None:
-    if halt := obstacle(copy, alteration):
+def _altering(copy: Copy, applied: Applied, offset: int, end: Heartbeat, schema_change: SchemaChange) -> Step | None:
+    if halt := obstacle(copy, schema_change):
         return Step(copy, applied, replace(applied, halt=halt))
     # Once the table is emptied, every later change counts, whatever the chunks held.
-    emptied_at = alteration.position if alteration.empties and alteration.position < copy.high else applied.emptied_at
+    emptied_at = (
+        schema_change.position if schema_change.empties and schema_change.position < copy.high else applied.emptied_at
+    )
     after = replace(
         applied,
-        schema=altered(copy, alteration).schema if alteration.schema else applied.schema,
+        schema=altered(copy, schema_change).schema if schema_change.schema else applied.schema,
         emptied_at=emptied_at,
         changed=end.position,
         mask=copy.rule.mask,
     )
-    return Step(copy, applied, _moved(as_applied(copy, after), after, offset, end), alteration)
+    return Step(copy, applied, _moved(as_applied(copy, after), after, offset, end), schema_change)
 
 
 def _moved(copy: Copy, applied: Applied, offset: int, end: Heartbeat) -> Applied:
     through = applied.complete_through
-    held = next((reason for reason, names in end.held.items() if copy.table.name in names), None)
-    if end.position >= copy.high and not applied.replaces and not held:
+    paused = next((reason for reason, names in end.paused.items() if copy.table.name in names), None)
+    if end.position >= copy.high and not applied.replaces and not paused:
         through = max(end.complete_through, through or end.complete_through)
     moved = replace(applied, position=end.position, topic_offset=offset, complete_through=through)
-    return replace(moved, merging_to=None, merging_from=None, halt=None, held=held)
+    return replace(moved, merging_to=None, merging_from=None, halt=None, paused=paused)
 
 
 def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: Merge | None) -> Step | None:
@@ -304,10 +310,12 @@ def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: M
 
 def _merge_of(wanted: Sequence[_Wanted], graph: ForeignKeyGraph) -> Merge | None:
     rows = [(offset, header) for offset, header in wanted if isinstance(header, RowsHeader)]
-    actions = [(offset, header) for offset, header in wanted if isinstance(header, ActionsHeader)]
-    if not actions:
+    parent_changes = [(offset, header) for offset, header in wanted if isinstance(header, ParentChangesHeader)]
+    if not parent_changes:
         lacking = frozenset(header.lacking for _, header in rows if header.lacking)
         return Merge(Values.of(rows), widest(header.bounds for _, header in rows), lacking=lacking) if rows else None
-    causes = {header.cause for _, header in actions}
-    direct = {cause: Values.of([pair for pair in actions if pair[1].cause == cause]) for cause in causes & graph.direct}
+    causes = {header.cause for _, header in parent_changes}
+    direct = {
+        cause: Values.of([pair for pair in parent_changes if pair[1].cause == cause]) for cause in causes & graph.direct
+    }
     return Merge(Values.of(rows), {}, direct, graph.copies_passed(causes))

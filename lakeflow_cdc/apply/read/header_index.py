@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.topic.messages import ActionsHeader, AlterationHeader, GapHeader, Header, Heartbeat
+from lakeflow_cdc.topic.messages import GapHeader, Header, Heartbeat, ParentChangesHeader, SchemaChangeHeader
 
 Subject = TableName | Cause  # what a message is about
 
@@ -130,7 +130,7 @@ class HeaderIndex:
         if last and beat.position < last.position:
             self._ordered_from = number
         if not last or beat.position > last.position:
-            is_new |= not self._advanced or beat.carried != self._advanced.carried
+            is_new |= not self._advanced or beat.periods != self._advanced.periods
             self._advanced = beat
         self._beats.append(number)
         self._beat_positions.append(beat.position)
@@ -144,9 +144,9 @@ class HeaderIndex:
 
 def subject_of(header: Header) -> Subject:
     assert not isinstance(header, Heartbeat | GapHeader)
-    if isinstance(header, ActionsHeader):
+    if isinstance(header, ParentChangesHeader):
         return header.cause
-    return header.alteration.table if isinstance(header, AlterationHeader) else header.table
+    return header.schema_change.table if isinstance(header, SchemaChangeHeader) else header.table
 
 
 def _from(numbers: list[int], start: int) -> Iterator[int]:

@@ -18,7 +18,7 @@ from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.applied_routes import Advance
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Work
 from lakeflow_cdc.model.state.progress import Applied, Halt, applied_to, as_applied, is_live
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
@@ -181,7 +181,7 @@ class Scheduler:
         if not _needs_intent(first):
             return steps
         table, version = self._executor.lake.table(first.place), first.before.merging_from
-        if version is None and any(map(reads_the_lake, steps)) and table.owner() == first.held.owner:
+        if version is None and any(map(reads_the_lake, steps)) and table.owner() == first.stored_copy.owner:
             version = table.version()  # else the MERGE says what is wrong
         return [
             replace(step, before=replace(step.before, merging_to=step.after.position, merging_from=version))

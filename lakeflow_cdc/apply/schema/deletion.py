@@ -10,7 +10,7 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.schema.table import POSITION, Column, TableSchema
 from lakeflow_cdc.model.schema.target import find
 from lakeflow_cdc.model.schema.text_columns import text_column
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import literal, quote, text
 
 

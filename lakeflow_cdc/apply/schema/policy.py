@@ -4,19 +4,19 @@ from dataclasses import replace
 
 from lakeflow_cdc.apply.schema import deletion
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
-from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
 from lakeflow_cdc.model.rules.masks import hides_more
 from lakeflow_cdc.model.rules.table_rule import may_use
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.schema.target import find, key_mismatch
 from lakeflow_cdc.model.schema.text_columns import text_column
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Halt
 
 
-def obstacle(copy: Copy, alteration: Alteration) -> Halt | None:
-    mask, pairs = copy.rule.mask, _origins(copy, alteration)
-    for column, origin in pairs if alteration.before == copy.schema.fingerprint else ():
+def obstacle(copy: Copy, schema_change: SchemaChange) -> Halt | None:
+    mask, pairs = copy.rule.mask, _origins(copy, schema_change)
+    for column, origin in pairs if schema_change.before == copy.schema.fingerprint else ():
         if (
             origin.column
             and not mask.names(column.name)
@@ -28,67 +28,69 @@ def obstacle(copy: Copy, alteration: Alteration) -> Halt | None:
                 f"Its column {origin.column}, which a rule hides, was renamed to {column.name}. "
                 "Add the new name to the rule's `columns`, and run `resume`.",
             )
-    reason = _reason(copy, alteration)
+    reason = _reason(copy, schema_change)
     return Halt("recopy", reason) if reason else None
 
 
-def schema_diff(copy: Copy, alteration: Alteration) -> SchemaDiff:
+def schema_diff(copy: Copy, schema_change: SchemaChange) -> SchemaDiff:
     """Of the landed columns."""
-    kept = [origin for column, origin in _origins(copy, alteration) if copy.rule.mask.hiding(column.name) != "exclude"]
-    derived = [Origin(column.name) for column in copy.landing.derived]
-    after, earlier = altered(copy, alteration), _texts_kept(copy, alteration)
+    kept = [
+        origin for column, origin in _origins(copy, schema_change) if copy.rule.mask.hiding(column.name) != "exclude"
+    ]
+    derived = [Origin(column.name) for column in copy.spec.derived]
+    after, earlier = altered(copy, schema_change), _texts_kept(copy, schema_change)
     texts = [Origin(text_column(earlier[name]).name) for name in after.schema.texts]
     return SchemaDiff(copy.landed, after.landed, (*kept, *texts, *derived))
 
 
-def altered(copy: Copy, alteration: Alteration) -> Copy:
-    return replace(copy, schema=alteration.schema or copy.schema).without_texts.with_texts(
-        _texts_kept(copy, alteration)
+def altered(copy: Copy, schema_change: SchemaChange) -> Copy:
+    return replace(copy, schema=schema_change.schema or copy.schema).without_texts.with_texts(
+        _texts_kept(copy, schema_change)
     )
 
 
-def _texts_kept(copy: Copy, alteration: Alteration) -> dict[str, str]:
+def _texts_kept(copy: Copy, schema_change: SchemaChange) -> dict[str, str]:
     """For each column whose text column follows it, the name that it had."""
-    pairs = _origins(copy, alteration)
+    pairs = _origins(copy, schema_change)
     return {
         column.name: origin.column for column, origin in pairs if origin.column in copy.schema.texts and origin.column
     }
 
 
-def _origins(copy: Copy, alteration: Alteration) -> list[tuple[Column, Origin]]:
-    columns = (alteration.schema or copy.schema).columns
+def _origins(copy: Copy, schema_change: SchemaChange) -> list[tuple[Column, Origin]]:
+    columns = (schema_change.schema or copy.schema).columns
     fresh = tuple(Origin(one.name if one in copy.schema.columns else None) for one in columns)
-    return list(zip(columns, alteration.origins or fresh, strict=True))
+    return list(zip(columns, schema_change.origins or fresh, strict=True))
 
 
-def _reason(copy: Copy, alteration: Alteration) -> str | None:
-    after, mask = altered(copy, alteration), copy.rule.mask
-    if alteration.position < copy.high and alteration.origins is not None:
+def _reason(copy: Copy, schema_change: SchemaChange) -> str | None:
+    after, mask = altered(copy, schema_change), copy.rule.mask
+    if schema_change.position < copy.high and schema_change.origins is not None:
         return "DDL changed it during its copy."
-    if alteration.before not in (None, copy.schema.fingerprint):
+    if schema_change.before not in (None, copy.schema.fingerprint):
         return "Its columns are no longer those that were copied."
-    if alteration.deleted:
-        return deletion.obstacle(copy, alteration.deleted)
-    if not alteration.keeps_key(copy.schema) or (
-        alteration.empties and copy.landing.home and key_mismatch(after.landed, copy.landed)
+    if schema_change.deleted:
+        return deletion.obstacle(copy, schema_change.deleted)
+    if not schema_change.keeps_key(copy.schema) or (
+        schema_change.empties and copy.spec.target_id and key_mismatch(after.landed, copy.landed)
     ):
         return "Its key has changed."
-    if alteration.rows is not None and copy.rule.where:
+    if schema_change.rows is not None and copy.rule.where:
         return "A shadow table took its place, and with `where` its rows cannot be counted."
     if unhidden := set(mask.with_generated(after.schema.generated).generated) - set(mask.generated):
         return f"Its column {min(unhidden)} is generated from a hidden one, and is left out."
-    for name in _texts_kept(copy, alteration).values():
+    for name in _texts_kept(copy, schema_change).values():
         # A tool copies rows under its own `sql_mode`, which may turn such a date into zeros.
-        if name in alteration.reprinted or alteration.rows is not None:
+        if name in schema_change.reprinted or schema_change.rows is not None:
             return f"DDL may have changed the values of {name} whose text is kept."
-    for column, origin in _origins(copy, alteration):
+    for column, origin in _origins(copy, schema_change):
         form, old = mask.hiding(column.name), origin.column and find(copy.schema.columns, origin.column)
         known = not origin.withheld and (not old or mask.hiding(old.name) == form)
         if form == "hash":
             known = known and origin.value is None and (not old or _hashes_alike(old, column))
         if form != "exclude" and not known:
             return f"What its rows hold in {column.name} cannot be worked out from what has landed."
-    change = schema_diff(copy, alteration)
+    change = schema_diff(copy, schema_change)
     unchanged = {
         one for one, origin in zip(change.new.columns, change.origins, strict=True) if origin == Origin(one.name)
     }

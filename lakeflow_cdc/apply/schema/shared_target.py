@@ -43,7 +43,9 @@ def migration(
     return Migration(columns, values)
 
 
-def of_alteration(held: Sequence[Column], change: SchemaDiff, keeps_past: bool, cleared: Sequence[Column]) -> Migration:
+def of_schema_change(
+    held: Sequence[Column], change: SchemaDiff, keeps_history: bool, cleared: Sequence[Column]
+) -> Migration:
     """`cleared` are the columns that stay in the target, whether or not this route has them."""
     old, own = change.old.columns, change.new.columns
     pairs = list(zip(own, change.origins, strict=True))
@@ -53,9 +55,9 @@ def of_alteration(held: Sequence[Column], change: SchemaDiff, keeps_past: bool, 
     if clashes(own, held) or clashes(renamed, own) or any(find(old, column.name) for column in arrivals):
         raise OutdatedError("DDL gave one of its columns a name or a type that the target holds other values under.")
     filled = {one.name: constant(origin.value, one.lake_type) for one, origin in pairs if origin.value is not None}
-    if not keeps_past:
+    if not keeps_history:
         filled |= {name: "NULL" for name in change.dropped if is_used(name, cleared)}
-    return migration(held, own, moved, filled, change.dropped if keeps_past else ())
+    return migration(held, own, moved, filled, change.dropped if keeps_history else ())
 
 
 def pruned(held: Sequence[Column], used: Sequence[Column]) -> tuple[Column, ...]:

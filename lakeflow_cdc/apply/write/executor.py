@@ -23,7 +23,7 @@ from lakeflow_cdc.apply.write.removal import Removal
 from lakeflow_cdc.apply.write.target import Target
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import require_current
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.ownership import require_own
@@ -32,10 +32,10 @@ from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.lake.text_columns import add_text_columns
 from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import JobError, TableError
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.schema.target import find
 from lakeflow_cdc.model.spark_errors import table_errors
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Halt, written_to
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -73,7 +73,7 @@ class Executor:
             for steps in groups
             for step in steps
             if step.merge
-            for values in (step.merge.rows, *step.merge.actions.values())
+            for values in (step.merge.rows, *step.merge.parent_changes.values())
         ]
         return Messages(self.lake.session, self.topics, wanted if len(wanted) > 1 else ())
 
@@ -94,10 +94,10 @@ class Executor:
         """
         self.require_going()
         table = self.lake.table(steps[0].place)
-        require_own(table, steps[0].held.owner)
+        require_own(table, steps[0].stored_copy.owner)
         if any(step.copy.schema.texts for step in steps):
             columns = table.columns()
-            if not all(find(columns, column.name) for step in steps for column in step.held.masked.columns):
+            if not all(find(columns, column.name) for step in steps for column in step.stored_copy.masked.columns):
                 return None
         _reach("apply.write", steps)
         return self.chooser.fast_merge(steps, table)
@@ -183,15 +183,15 @@ class Executor:
         elif isinstance(work, Swap):
             self._swap(steps)
         else:
-            require_own(table, steps[0].held.owner)
-            if isinstance(work, Alteration):
+            require_own(table, steps[0].stored_copy.owner)
+            if isinstance(work, SchemaChange):
                 Target(self.config, self.lake, self.control, steps).alter(work)
             else:
                 self._merge(steps, table, messages, declined)
 
     def _merge(self, steps: Sequence[Step], table: LakeTable, messages: Messages, declined: str | None) -> None:
         """`declined` is the reason for which the fast path has already turned these steps down."""
-        for landed in {step.held.masked for step in steps if step.copy.schema.texts}:
+        for landed in {step.stored_copy.masked for step in steps if step.copy.schema.texts}:
             add_text_columns(table, landed)
         try:
             if reason := declined or self._merge_fast(steps, table, messages):

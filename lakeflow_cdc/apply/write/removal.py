@@ -34,7 +34,7 @@ def removals(route_states: RouteStates) -> list[Step]:
 def remove_rows(target: LakeTable, steps: Sequence[Step]) -> None:
     """A target that is not merged is left whole. The snapshot job drops it, now that apply has let go of it."""
     copy = steps[0].copy
-    if copy.landing.merged and target.owner() == copy.owner:
+    if copy.spec.merged and target.owner() == copy.owner:
         target.delete(f"{SOURCE} IN ({', '.join(text(step.copy.label) for step in steps)})")
 
 

@@ -18,13 +18,13 @@ from lakeflow_cdc.apply.plan.planner import Step
 from lakeflow_cdc.apply.schema import deletion, shared_target
 from lakeflow_cdc.apply.schema.policy import altered, schema_diff
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.ownership import require_fit, require_free, require_own
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.log.deletions import Deletion
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.schema.target import (
@@ -38,7 +38,7 @@ from lakeflow_cdc.model.schema.target import (
     united,
 )
 from lakeflow_cdc.model.schema.text_columns import texts_among
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.spark_sql import quote, text
 from lakeflow_cdc.rules.routing import layout_of
@@ -57,7 +57,7 @@ class Target:
 
     @property
     def _copy(self) -> Copy:
-        return self.steps[0].held
+        return self.steps[0].stored_copy
 
     @cached_property
     def _table(self) -> LakeTable:
@@ -66,7 +66,7 @@ class Target:
     @cached_property
     def _layout(self) -> Layout:
         step = self.steps[0]
-        is_bare = step.place != step.copy.route.target and not step.copy.landing.is_plain
+        is_bare = step.place != step.copy.route.target and not step.copy.spec.is_plain
         return Layout() if is_bare else layout_of(self.config, step.copy.route)
 
     @cached_property
@@ -87,7 +87,7 @@ class Target:
     def _is_settled(self) -> bool:
         """Whether the other routes' rows have just the columns that their records say."""
         return not any(
-            (state.is_staged and state.is_housed) or (state.applied and state.applied.merging_to)
+            (state.is_staged and state.has_target_rows) or (state.applied and state.applied.merging_to)
             for state in self._siblings
         )
 
@@ -98,48 +98,52 @@ class Target:
             require_own(self.lake.table(new.filled), new.id)
         self._require_mergeable(copies)
         is_ours = table.owner() == copy.owner
-        has_rows = any(state.is_housed for state in self._siblings) or any(new.succession.continues for new in copies)
+        has_rows = any(state.has_target_rows for state in self._siblings) or any(
+            new.recopy_history.continues for new in copies
+        )
         if has_rows and not is_ours:
             raise OutdatedError("Its table in the lake was removed.")
-        if is_ours and copy.landing.home and (damage := table.damage(with_spark=True)):
+        if is_ours and copy.spec.target_id and (damage := table.damage(with_spark=True)):
             self._give_up(damage)
-        if is_ours and copy.landing.home and (has_rows or not table.read().isEmpty()):
+        if is_ours and copy.spec.target_id and (has_rows or not table.read().isEmpty()):
             self._add_difference(copies)
         else:
-            self._create(copies, self._stored_shape().values if is_ours and copy.landing.home else ())
-        if any(new.succession.purges for new in copies):
+            self._create(copies, self._stored_shape().values if is_ours and copy.spec.target_id else ())
+        if any(new.recopy_history.purges for new in copies):
             log.info("%s hides more than it did, so its earlier versions are removed", copy.route.target)
             for left in table.purge():
                 log.warning("%s: %s", copy.route.target, left)
 
-    def alter(self, alteration: Alteration) -> None:
+    def alter(self, schema_change: SchemaChange) -> None:
         step, copy, table = self.steps[0], self._copy, self._table
-        self._require_still_fit(altered(step.copy, alteration))
-        if alteration.rows is not None and copy.number and (held := self._current().count()) != alteration.rows:
-            raise OutdatedError(f"A shadow table of {alteration.rows:,} rows took its place, and it had {held:,}.")
-        if alteration.deleted:
-            self._delete(alteration, alteration.deleted)
-        elif alteration.empties and copy.rule.keeps_past:
-            self._end_rows(alteration, "TRUE")
-        elif alteration.empties:
+        self._require_still_fit(altered(step.copy, schema_change))
+        if schema_change.rows is not None and copy.number and (held := self._current().count()) != schema_change.rows:
+            raise OutdatedError(f"A shadow table of {schema_change.rows:,} rows took its place, and it had {held:,}.")
+        if schema_change.deleted:
+            self._delete(schema_change, schema_change.deleted)
+        elif schema_change.empties and copy.rule.keeps_history:
+            self._end_rows(schema_change, "TRUE")
+        elif schema_change.empties:
             table.delete(self._rows_of_route(copy))
-        if copy.landing.home:  # whose past may hold texts from an earlier copy
+        if copy.spec.target_id:  # whose past may hold texts from an earlier copy
             copy = copy.with_texts(texts_among(column.name for column in table.columns()))
-        if not (change := schema_diff(copy, alteration)).changes_columns:
+        if not (change := schema_diff(copy, schema_change)).changes_columns:
             return
-        if copy.landing.home:
-            shape = altered(copy, alteration).shape.holding(table.columns())
+        if copy.spec.target_id:
+            shape = altered(copy, schema_change).shape.holding(table.columns())
             staying = self._used_by_others if self._is_settled else shape.values
-            self._migrate(shape, copy, shared_target.of_alteration(shape.values, change, copy.rule.keeps_past, staying))
+            self._migrate(
+                shape, copy, shared_target.of_schema_change(shape.values, change, copy.rule.keeps_history, staying)
+            )
             self._prune(shape, change.new.columns)
         else:
-            table.reshape(change, str(alteration.position), self._layout)
+            table.reshape(change, str(schema_change.position), self._layout)
         log.info("%s has followed a change to its columns", copy.route)
 
     def _give_up(self, damage: str) -> NoReturn:
         """Drop a target that cannot be read, so that each route is copied again, unless that would lose rows."""
         copies = [*(step.copy for step in self.steps), *(state.copy for state in self._siblings if state.copy)]
-        is_only_here = any(copy.rule.keeps_past or copy.table.source in self.config.feeds for copy in copies)
+        is_only_here = any(copy.rule.keeps_history or copy.table.source in self.config.feeds for copy in copies)
         if is_only_here or any(state.is_dropped for state in self._siblings):
             raise TableError(
                 f"Its target cannot be read, and has rows that no copy can bring back. {damage} "
@@ -191,7 +195,7 @@ class Target:
         self._reshape(shared_target.making_way(self._stored_shape(), new_columns))
         shape = self._united(copies, self._stored_shape().values)
         self._reshape(shared_target.conforming(self._stored_shape(), shape))
-        for copy in (copy for copy in copies if copy.rule.keeps_past and copy.succession.continues):
+        for copy in (copy for copy in copies if copy.rule.keeps_history and copy.recopy_history.continues):
             shape = shape.holding(table.columns())
             self._migrate(
                 shape, copy, shared_target.migration(shape.values, shape.values, {}, {}, self._lost(copy, shape))
@@ -206,7 +210,7 @@ class Target:
             table.replace_with(rows, shape.stored, self._copy.owner, self._layout, table.size() or 0)
         table.settle(shape.holding(table.columns()).stored, self._layout)
 
-    def _delete(self, alteration: Alteration, deleted: Deletion) -> None:
+    def _delete(self, schema_change: SchemaChange, deleted: Deletion) -> None:
         copy, table = self._copy, self._table
         recorded = self.control.copies.read()[copy.route].copy or copy
         doubt = deletion.in_doubt(copy, recorded, deleted, table.columns())
@@ -215,16 +219,18 @@ class Target:
             raise OutdatedError(
                 f"{deleted.reason} For some row, what has landed in {names} does not tell if it is gone."
             )
-        where = deletion.deleted(copy, deleted, alteration.position)
-        if copy.rule.keeps_past:
-            self._end_rows(alteration, where)
+        where = deletion.deleted(copy, deleted, schema_change.position)
+        if copy.rule.keeps_history:
+            self._end_rows(schema_change, where)
         else:
             table.delete(f"{self._rows_of_route(copy)} AND ({where})")
 
-    def _end_rows(self, alteration: Alteration, where: str) -> None:
+    def _end_rows(self, schema_change: SchemaChange, where: str) -> None:
         step, shape = self.steps[0], modes.shape_in(self._table, [self._copy])
         nothing = modes.aligned(self._table.read().limit(0), shape.rows)
-        self._merge_difference(nothing, shape, [(alteration.position.of_change(1), step.after.complete_through)], where)
+        self._merge_difference(
+            nothing, shape, [(schema_change.position.of_change(1), step.after.complete_through)], where
+        )
 
     def _merge_difference(
         self, rows: DataFrame, shape: Shape, marks: Sequence[tuple[str, datetime | None]], where: str = "TRUE"
@@ -245,14 +251,14 @@ class Target:
             self._table.merge(merged, shape.stored, {SOURCE: (labels[0], labels[-1])}, deletes=shape.mode == "mirror")
 
     def _superseded_by(self, copy: Copy) -> list[Copy]:
-        others = self._siblings if copy.succession.supersedes else ()
-        return [state.copy for state in others if state.copy and state.copy.id in copy.succession.supersedes]
+        others = self._siblings if copy.recopy_history.supersedes else ()
+        return [state.copy for state in others if state.copy and state.copy.id in copy.recopy_history.supersedes]
 
     def _staged(self, evaluation: Evaluation, shape: Shape) -> DataFrame:
         frames = []
         for step in self.steps:
             copy, rows = step.copy, evaluation.of(self.lake.table(step.copy.filled).read(), step.copy)
-            if copy.rule.keeps_past:
+            if copy.rule.keeps_history:
                 rows = modes.marked(rows, *_mark_of_copy(step))
             frames.append(modes.aligned(rows.withColumn(SOURCE, F.lit(copy.label)), shape.rows))
         return union(frames)
@@ -293,7 +299,7 @@ class Target:
 
     @staticmethod
     def _rows_of_route(copy: Copy) -> str:
-        return f"{SOURCE} = {text(copy.label)}" if copy.landing.merged else "TRUE"
+        return f"{SOURCE} = {text(copy.label)}" if copy.spec.merged else "TRUE"
 
 
 def _mark_of_copy(step: Step) -> tuple[str, datetime | None]:

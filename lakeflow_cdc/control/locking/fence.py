@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.locking.fencing_token import FencingToken
 from lakeflow_cdc.control.locking.open_writes import History
 from lakeflow_cdc.model.errors import FencedError, OutdatedError
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
 from lakeflow_cdc.telemetry.outages import passed_over
 

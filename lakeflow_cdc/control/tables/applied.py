@@ -27,7 +27,7 @@ from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, Prog
 from lakeflow_cdc.model.state.progress import Applied
 
 _VACUUM_EVERY = 500
-_HELD = "held"
+_PAUSED = "held"
 _MASK = TypeAdapter(Mask)
 _POSITIONS = ("position", "merging_to", "emptied_at", "replaces", "changed")
 FIELDS = [
@@ -137,7 +137,7 @@ def _progress(record: Record) -> Progress:
 
 def _as_stored(applied: Applied) -> Applied:
     """A halt and a hold share their columns."""
-    return replace(applied, held=None) if applied.halt and applied.held else applied
+    return replace(applied, paused=None) if applied.halt and applied.paused else applied
 
 
 def _record(applied: Applied) -> Record:
@@ -151,7 +151,7 @@ def _record(applied: Applied) -> Record:
         "replaces": applied.replaces and str(applied.replaces),
         "changed": applied.changed and str(applied.changed),
         "mask": applied.mask and _MASK.dump_json(applied.mask).decode(),
-        **(halt_record(applied.halt) or ({"halt": _HELD, "reason": applied.held} if applied.held else {})),
+        **(halt_record(applied.halt) or ({"halt": _PAUSED, "reason": applied.paused} if applied.paused else {})),
     }
 
 
@@ -159,7 +159,7 @@ def _applied(record: Record, progress: Progress) -> Applied:
     def position(column: str) -> Position | None:
         return Position.parse(record[column]) if record[column] else None
 
-    is_held = record["halt"] == _HELD
+    is_paused = record["halt"] == _PAUSED
     return Applied(
         copy_id=record["copy_id"],
         position=progress.position,
@@ -172,6 +172,6 @@ def _applied(record: Record, progress: Progress) -> Applied:
         replaces=position("replaces"),
         changed=position("changed"),
         mask=record["mask"] and _MASK.validate_json(record["mask"]),
-        halt=None if is_held else halt_in(record),
-        held=record["reason"] if is_held else None,
+        halt=None if is_paused else halt_in(record),
+        paused=record["reason"] if is_paused else None,
     )

@@ -22,9 +22,10 @@ from lakeflow_cdc.control.tables.fields import (
 from lakeflow_cdc.control.tables.store import Record, Store
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route
-from lakeflow_cdc.model.rules.table_rule import Landing
+from lakeflow_cdc.model.rules.table_rule import TargetSpec
 from lakeflow_cdc.model.schema.table import arrow_type
-from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk, Copy, Key, Succession
+from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk, Key
+from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.progress import Copied, Halt
 
 _WATERMARKS = ("low", "high", "replay_after")
@@ -45,7 +46,7 @@ FIELDS = [
     *HALT_FIELDS,
 ]
 _BROKEN = Halt("recopy", "The records of its chunks do not join up, as if two jobs had written them at once.")
-_SUCCESSION, _LANDING = TypeAdapter(Succession), TypeAdapter(Landing)
+_RECOPY_HISTORY, _SPEC = TypeAdapter(RecopyHistory), TypeAdapter(TargetSpec)
 
 
 class CopyLog:
@@ -108,7 +109,7 @@ class CopyLog:
             elif of_route and of_route[-1]["kind"] == record["kind"] == "refusal":
                 of_route.pop()
             if record["kind"] == "copy":  # an earlier release stored its expressions as they are
-                record = record | {"landing": _sealed(_LANDING.validate_json(record["landing"]), record["copy_id"])}
+                record = record | {"landing": _sealed(_SPEC.validate_json(record["landing"]), record["copy_id"])}
             of_route.append(record)
         if records:
             self._store.write(
@@ -126,15 +127,15 @@ def _copy_record(copy: Copy) -> Record:
         "timeline": copy.timeline,
         "topic_offset": copy.topic_offset,
         "estimated_chunks": copy.estimated_chunks,
-        "succession": _SUCCESSION.dump_json(copy.succession).decode(),
-        "landing": _sealed(copy.landing, copy.id),
+        "succession": _RECOPY_HISTORY.dump_json(copy.recopy_history).decode(),
+        "landing": _sealed(copy.spec, copy.id),
         "began_at": copy.began_at,
         "retention_seconds": copy.retention_seconds,
     }
 
 
-def _sealed(landing: Landing, copy_id: str) -> str:
-    return _LANDING.dump_json(replace(landing, rule=landing.rule.sealed(copy_id))).decode()
+def _sealed(spec: TargetSpec, copy_id: str) -> str:
+    return _SPEC.dump_json(replace(spec, rule=spec.rule.sealed(copy_id))).decode()
 
 
 def _chunk_record(copy: Copy, copied: CopiedChunk) -> Record:
@@ -162,10 +163,10 @@ def _copy_in(record: Record) -> Copy:
         timeline=record["timeline"],
         topic_offset=record["topic_offset"],
         estimated_chunks=record["estimated_chunks"],
-        succession=_SUCCESSION.validate_json(record["succession"]),
+        recopy_history=_RECOPY_HISTORY.validate_json(record["succession"]),
         began_at=record["began_at"],
         retention_seconds=record["retention_seconds"],
-        landing=_LANDING.validate_json(record["landing"]),
+        spec=_SPEC.validate_json(record["landing"]),
     )
 
 

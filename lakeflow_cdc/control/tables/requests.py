@@ -10,7 +10,7 @@ import pyarrow as pa
 from lakeflow_cdc.control.tables.fields import NAME_FIELDS, name_record, named_in
 from lakeflow_cdc.control.tables.store import Record, Store
 from lakeflow_cdc.model.schema.table import arrow_type
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import Requests
 
 Kind = Literal["resnapshot", "resume", "erase", "repair", "accept_loss"]

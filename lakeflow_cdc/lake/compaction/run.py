@@ -26,7 +26,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.spark_errors import table_errors
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.telemetry.failpoints import failpoint

@@ -19,9 +19,9 @@ from lakeflow_cdc.lake.protocol import DamagedError, DirectWrites, LostRaceError
 from lakeflow_cdc.lake.sql.table import OURS, own_properties, owner_in
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.table import TableSchema, arrow_schema
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
 from lakeflow_cdc.storage.delta import cleanup, small_tables
 from lakeflow_cdc.storage.delta.checkpoint import SIDECARS

@@ -29,10 +29,10 @@ from lakeflow_cdc.model.errors import ConfigError, TableError
 from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.log.segment import DELETE
 from lakeflow_cdc.model.names import REJECTS, TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import OP, TableSchema
 from lakeflow_cdc.model.schema.target import SOURCE
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.storage.delta.log import BrokenLogError, DeltaLog
 from lakeflow_cdc.storage.delta.snapshot import Snapshot

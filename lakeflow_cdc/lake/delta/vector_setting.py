@@ -6,8 +6,8 @@ They shut some readers out, so a table has them from its creation, or from when 
 from collections.abc import Mapping
 
 from lakeflow_cdc.lake.protocol import TableStats
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.storage.delta.snapshot import VECTORS_ENABLED
 
 # Delta refuses vectors beside these, whose purpose is to serve readers that lack them.

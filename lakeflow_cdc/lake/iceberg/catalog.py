@@ -21,8 +21,8 @@ from lakeflow_cdc.lake.locations import FolderAt, reach
 from lakeflow_cdc.lake.protocol import TableStats
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog, unreachable
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.table import OWN_PREFIX
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3.access import S3Access

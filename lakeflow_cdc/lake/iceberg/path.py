@@ -26,9 +26,9 @@ from lakeflow_cdc.lake.protocol import DirectWrites, LostRaceError, TableStats
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog
 from lakeflow_cdc.lake.sql.table import NOTE, OURS, own_properties
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.table import TableSchema
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.storage.folder import Folder
 
 if TYPE_CHECKING:

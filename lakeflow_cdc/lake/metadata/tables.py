@@ -67,7 +67,7 @@ class Gone:
 Row = CommitRow | Gone
 
 
-def cut_at(time: datetime) -> int:
+def epoch_micros(time: datetime) -> int:
     return (time - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
 
@@ -97,10 +97,10 @@ class MetadataTables:
         names, table = sorted({str(target) for target in targets}), self.table(COMMITS)
         if not names or not table.exists():
             return None
-        near = cut_at(as_of or datetime.now(UTC))
+        near = epoch_micros(as_of or datetime.now(UTC))
         with suppress(OSError):  # a quiet pipeline's last cut may lie far back
             near = min(near, last_cut_number(Folder.of(self.config, self.config.state_location)) or near)
-        oldest, newest = cut_at(since) if since else 0, cut_at(as_of) if as_of else None
+        oldest, newest = epoch_micros(since) if since else 0, epoch_micros(as_of) if as_of else None
         find = partial(find_cut, table.read().where(self._own), names, oldest, newest, near)
         rows, kept = find({}), self._kept_versions(targets)
         if any(row["target"] in kept and row["version"] not in kept[row["target"]] for row in rows):
@@ -124,7 +124,7 @@ class MetadataTables:
     def maintain(self, retain: timedelta) -> None:
         commits, layout = self.table(COMMITS), Layout(partition_by=(Partition(_PIPELINE),))
         if commits.exists():
-            self._expire_cuts(commits, cut_at(datetime.now(UTC) - retain))
+            self._expire_cuts(commits, epoch_micros(datetime.now(UTC) - retain))
             by_cut = TableSchema((Column("cut", "bigint"),), (KeyPart("cut"),))
             compaction = Compaction(TableName("", COMMITS), commits, by_cut, layout, THOROUGH).planned_for_spark()
             if compaction.pieces:

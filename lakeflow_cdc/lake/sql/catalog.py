@@ -7,8 +7,8 @@ from weakref import WeakSet
 
 from lakeflow_cdc.config.schema import CATALOG_CLASS
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.spark_errors import spark_errors
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
 
 if TYPE_CHECKING:

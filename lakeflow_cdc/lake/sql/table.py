@@ -24,9 +24,9 @@ from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
 from lakeflow_cdc.lake.sql.merge import merge_sql
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.bounds import Bounds
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.table import Column, TableSchema
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote, require_quotable, text
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint

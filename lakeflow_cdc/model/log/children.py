@@ -61,14 +61,14 @@ class Children:
             waiting += new
         return {name for name in found if not (gap.direct and gap.touches(name))}
 
-    def attached(self, cause: Cause, actions: pa.Table) -> pa.Table:
+    def attached(self, cause: Cause, parent_changes: pa.Table) -> pa.Table:
         """The actions carry the keys that they set off, since those may be gone when the actions are read."""
         keys = list(dict.fromkeys(one.key for one in self.reached_by(cause)))
-        return actions.replace_schema_metadata({_METADATA: _KEYS.dump_json(keys, exclude_defaults=True)})
+        return parent_changes.replace_schema_metadata({_METADATA: _KEYS.dump_json(keys, exclude_defaults=True)})
 
     @classmethod
-    def of(cls, actions: pa.Table) -> "Children | None":
-        text = (actions.schema.metadata or {}).get(_METADATA)
+    def of(cls, parent_changes: pa.Table) -> "Children | None":
+        text = (parent_changes.schema.metadata or {}).get(_METADATA)
         return cls(_KEYS.validate_json(text)) if text else None
 
 

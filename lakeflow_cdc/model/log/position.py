@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from lakeflow_cdc.model.stored import stored
 
-EPOCH_DIGITS, FILE_DIGITS, OFFSET_DIGITS, SEQUENCE_DIGITS = 3, 10, 13, 13
-TRANSACTION_LENGTH = EPOCH_DIGITS + FILE_DIGITS + OFFSET_DIGITS + 3  # of the part that a transaction's changes share
+EPOCH_DIGITS, MAJOR_DIGITS, MINOR_DIGITS, SEQUENCE_DIGITS = 3, 10, 13, 13
+TRANSACTION_LENGTH = EPOCH_DIGITS + MAJOR_DIGITS + MINOR_DIGITS + 3  # of the part that a transaction's changes share
 # Each epoch numbers its files after those of the one before, so that all positions of a source compare.
-FILES_PER_EPOCH: int = 10**FILE_DIGITS
+MAJORS_PER_EPOCH: int = 10**MAJOR_DIGITS
 
 
 @stored("number server timeline host")
@@ -25,16 +25,16 @@ class Epoch:
         return cls(0, server, server)
 
 
-@stored("file offset")
+@stored(major="file", minor="offset")
 @dataclass(frozen=True, order=True)
 class Position:
     """A boundary between two transactions. A change lies after it if its transaction starts there or later."""
 
-    file: int
-    offset: int
+    major: int
+    minor: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.offset}"
+        return f"{self.major}:{self.minor}"
 
     @classmethod
     def parse(cls, text: str) -> "Position":
@@ -48,7 +48,7 @@ class Position:
 
     @property
     def epoch(self) -> int:
-        return self.file // FILES_PER_EPOCH
+        return self.major // MAJORS_PER_EPOCH
 
     @property
     def sortable(self) -> str:
@@ -56,8 +56,8 @@ class Position:
         return self.of_change(0)
 
     def of_change(self, sequence: int) -> str:
-        file = f"{self.epoch:0{EPOCH_DIGITS}}:{self.file % FILES_PER_EPOCH:0{FILE_DIGITS}}"
-        return f"{file}:{self.offset:0{OFFSET_DIGITS}}:{sequence:0{SEQUENCE_DIGITS}}"
+        file = f"{self.epoch:0{EPOCH_DIGITS}}:{self.major % MAJORS_PER_EPOCH:0{MAJOR_DIGITS}}"
+        return f"{file}:{self.minor:0{MINOR_DIGITS}}:{sequence:0{SEQUENCE_DIGITS}}"
 
 
 @stored("position delivered file_created prepared last executed")

@@ -21,7 +21,7 @@ class Origin:
 
 @stored("position table schema origins before rows reprinted deleted")
 @dataclass(frozen=True)
-class Alteration:
+class SchemaChange:
     position: Position
     table: TableName
     schema: TableSchema | None = None  # None if it is unchanged

@@ -11,14 +11,14 @@ import pyarrow as pa
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Position
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.stored import stored
 
 # With `_cdc_op` and `_cdc_committed_at`, the columns that follow a table's own in a batch of changes:
 # the start of the change's transaction, and a number that rises through the transaction.
-FILE, OFFSET, SEQUENCE = "_cdc_file", "_cdc_offset", "_cdc_sequence"
+MAJOR, MINOR, SEQUENCE = "_cdc_file", "_cdc_offset", "_cdc_sequence"
 
 # An update is two rows: BEFORE, then UPDATE. Taking BEFORE as a delete makes a key change need no case of its own.
 READ, INSERT, UPDATE, DELETE, BEFORE = "r", "c", "u", "d", "b"
@@ -61,7 +61,7 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Actions:
+class ParentChanges:
     """Changes to a parent table that set off cascades which the log leaves out."""
 
     cause: Cause
@@ -109,16 +109,18 @@ class Segment:
     gaps: tuple[Gap, ...]
     end: Cursor
     complete_through: datetime | None  # by the source's clock; None if not yet known
-    actions: tuple[Actions, ...] = ()
+    parent_changes: tuple[ParentChanges, ...] = ()
     definitions: Mapping[TableName, str | None] = field(default_factory=dict)  # those that changed; None is gone
-    watched: Mapping[TableName, Position] = field(default_factory=dict)  # tables whose actions begin here, and where
-    alterations: tuple[Alteration, ...] = ()  # of one statement, which has the segment to itself
+    cascades_since: Mapping[TableName, Position] = field(
+        default_factory=dict
+    )  # tables whose actions begin here, and where
+    schema_changes: tuple[SchemaChange, ...] = ()  # of one statement, which has the segment to itself
     precedes_ddl: bool = False  # so a table must be able to stand exactly at its end
     statements: tuple[Ddl, ...] = ()
-    held: Mapping[TableName, str] = field(default_factory=dict)  # tables whose changes are kept back, and why
+    paused: Mapping[TableName, str] = field(default_factory=dict)  # tables whose changes are kept back, and why
     derivations: tuple[Derivation, ...] = ()  # of any tables. They come with their statement's rows, or before them.
 
     @property
     def has_news(self) -> bool:
-        ddl = self.alterations or self.statements or self.precedes_ddl
-        return any((self.changes, self.gaps, self.actions, self.watched, ddl))
+        ddl = self.schema_changes or self.statements or self.precedes_ddl
+        return any((self.changes, self.gaps, self.parent_changes, self.cascades_since, ddl))

@@ -68,6 +68,6 @@ def least_hidden(masks: Iterable[Mask], name: str) -> Hiding | None:
     return min((mask.hiding(name) for mask in masks), key=FORMS.index, default=None)
 
 
-def heirs(earlier: Collection[str], guarded: Iterable[str], now: Collection[str]) -> list[str]:
+def possible_renames(earlier: Collection[str], masked_columns: Iterable[str], now: Collection[str]) -> list[str]:
     """The columns that may be a guarded one under a new name, after DDL that was not followed."""
-    return [name for name in now if name not in earlier] if any(name not in now for name in guarded) else []
+    return [name for name in now if name not in earlier] if any(name not in now for name in masked_columns) else []

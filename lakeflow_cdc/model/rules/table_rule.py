@@ -27,7 +27,7 @@ class TableRule:
     mode: Mode = "mirror"
 
     @property
-    def keeps_past(self) -> bool:
+    def keeps_history(self) -> bool:
         return self.mode != "mirror"
 
     @property
@@ -81,16 +81,16 @@ def may_use(expression: str, column: str) -> bool:
     return "*" in expression.replace(" * ", "") or column.replace("`", "``").casefold() in expression.casefold()
 
 
-@stored("rule derived settings merged home founded_at label staged_in purged_at")
+@stored("rule derived settings merged label staged_in purged_at", target_created_at="founded_at", target_id="home")
 @dataclass(frozen=True)
-class Landing:
+class TargetSpec:
     rule: TableRule = TableRule()
     derived: tuple[Column, ...] = ()
     settings: str | None = None  # those of Spark that the expressions' values depend on
     merged: bool = False  # the target is for many tables, and has `_cdc_source`
     # If the target outlives its copies, as a merged one or one with a past does: the id that it has as its owner.
-    home: str | None = None
-    founded_at: datetime | None = None  # versions from before then were of a table that has since been removed
+    target_id: str | None = None
+    target_created_at: datetime | None = None  # versions from before then were of a table that has since been removed
     label: str | None = None  # in `_cdc_source`, where that is not the route's own
     staged_in: str | None = None  # the database of its staging table, where that is not the target's
     purged_at: datetime | None = None  # versions from before then showed what the rules hide now
@@ -98,4 +98,4 @@ class Landing:
     @property
     def is_plain(self) -> bool:
         """Whether chunks can go into the target as they are read."""
-        return not (self.home or self.rule.expressions)
+        return not (self.target_id or self.rule.expressions)

@@ -80,5 +80,5 @@ class AppliedRoutes(Mapping[Route, Applied]):
 
 
 def _may_share(applied: Applied, progress: Progress | None) -> bool:
-    is_plain = not (applied.merging_to or applied.halt or applied.held or applied.replaces)
+    is_plain = not (applied.merging_to or applied.halt or applied.paused or applied.replaces)
     return is_plain and Progress.of(applied) == progress

@@ -1,22 +1,13 @@
-"""A table's copy, and the key ranges that it is read in."""
+"""The key ranges in which a table is copied."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.names import Route, SourceTable, TableName
-from lakeflow_cdc.model.rules.masks import Mask
-from lakeflow_cdc.model.rules.table_rule import Landing, TableRule
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, TableSchema
-from lakeflow_cdc.model.schema.target import Shape
-from lakeflow_cdc.model.schema.text_columns import as_landed, with_texts
 from lakeflow_cdc.model.stored import stored
 
 # One text for each part. Numbers are in decimal, times in ISO form and UTC, bytes in hex.
 Key = tuple[str, ...]
-STAGING_DATABASE = f"{OWN_PREFIX}_staging"
 
 
 @stored("number start end")
@@ -39,127 +30,3 @@ class CopiedChunk:
     # `high` if the changes between the watermarks were folded into the rows, else `low`.
     replay_after: Position
     read_at: datetime | None = field(default=None, compare=False)  # the source's time at `high`
-
-
-@stored("reason replaces recopies restarts continues renumbered supersedes purges")
-@dataclass(frozen=True)
-class Succession:
-    """How a copy relates to the earlier ones of its table."""
-
-    reason: str | None = None
-    replaces: tuple[str, ...] = ()  # the owners whose target it may replace
-    recopies: tuple[datetime, ...] = ()  # when the last few began that no person asked for
-    restarts: int = 0  # how many in a row were voided before their end
-    continues: bool = False  # the target stays, and holds the rows of an earlier copy
-    renumbered: bool = False  # its positions do not compare with theirs, since the topics were lost with the epochs
-    supersedes: tuple[str, ...] = ()  # the copies whose rows are its table's, under the names that it had before
-    purges: bool = False  # it hides more than the target's earlier versions do, so those are removed
-
-    @property
-    def has_earlier_rows(self) -> bool:
-        return bool(self.replaces) or self.continues
-
-
-@dataclass(frozen=True)
-class Copy:
-    """One reading of a whole table."""
-
-    route: Route
-    id: str  # also a property of the landed table, which shows that it is ours
-    number: int  # 1 for the first; 0 for one that began empty, because `start` asked for no reading
-    schema: TableSchema  # the source's, before any rule
-    timeline: str  # of its watermarks' epochs
-    topic_offset: int  # no change that the copy needs lies before it
-    estimated_chunks: int
-    chunks: tuple[CopiedChunk, ...] = ()  # in key order, with no hole
-    succession: Succession = Succession()
-    began_at: datetime | None = None
-    retention_seconds: int | None = None  # of the topic, then
-    landing: Landing = Landing()
-
-    @property
-    def table(self) -> SourceTable:
-        return self.route.table
-
-    @property
-    def label(self) -> str:
-        """What its rows hold in `_cdc_source`."""
-        return self.landing.label or self.route.label
-
-    @property
-    def rule(self) -> TableRule:
-        return self.landing.rule
-
-    def with_rule(self, rule: TableRule) -> "Copy":
-        return self if rule == self.rule else replace(self, landing=replace(self.landing, rule=rule))
-
-    def with_mask(self, mask: Mask) -> "Copy":
-        return self if mask == self.rule.mask else self.with_rule(replace(self.rule, mask=mask))
-
-    def with_texts(self, names: Iterable[str]) -> "Copy":
-        return replace(self, schema=with_texts(self.schema, names, self.rule.mask))
-
-    @property
-    def without_texts(self) -> "Copy":
-        return replace(self, schema=replace(self.schema, texts=()))
-
-    @cached_property
-    def masked(self) -> TableSchema:
-        return as_landed(self.schema, self.rule.mask)
-
-    @cached_property
-    def landed(self) -> TableSchema:
-        masked = self.masked
-        return replace(masked, columns=masked.columns + self.landing.derived)
-
-    @cached_property
-    def shape(self) -> Shape:
-        """Of a target that holds no other table."""
-        return Shape(self.landed.columns, self.schema.key, self.rule.mode, self.landing.merged)
-
-    @property
-    def staging(self) -> TableName | None:
-        """Where it is made and catches up, if the target has rows already or does not take chunks as they are."""
-        if self.landing.is_plain and not self.succession.replaces:
-            return None
-        database = self.landing.staged_in or self.route.target.database
-        return TableName(database, f"{OWN_PREFIX}_staging_{self.id.replace('-', '')}")
-
-    @property
-    def as_staged(self) -> "Copy":
-        """A staging table is a plain mirror of the columns that the mask leaves."""
-        return replace(self, landing=Landing(TableRule(mask=self.rule.mask), label=self.landing.label))
-
-    @property
-    def filled(self) -> TableName:
-        """The table that its chunks go into."""
-        return self.staging or self.route.target
-
-    @property
-    def owner(self) -> str:
-        """Of the target, once this copy is in it."""
-        return self.landing.home or self.id
-
-    @property
-    def owners(self) -> tuple[str, ...]:
-        return (self.owner, *self.succession.replaces)
-
-    @property
-    def finished(self) -> bool:
-        return bool(self.chunks) and self.chunks[-1].chunk.end is None
-
-    @property
-    def rows(self) -> int:
-        return sum(copied.rows for copied in self.chunks)
-
-    @cached_property
-    def replay_after(self) -> Position:
-        return min(copied.replay_after for copied in self.chunks)
-
-    @cached_property
-    def high(self) -> Position:
-        return max(copied.high for copied in self.chunks)
-
-    @property
-    def read_at(self) -> datetime | None:
-        return max((copied.read_at for copied in self.chunks if copied.read_at), default=None)

@@ -10,8 +10,7 @@ from lakeflow_cdc.model.log.segment import GapKind
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.schema.table import TableSchema
-from lakeflow_cdc.model.state.chunks import Copy
-from lakeflow_cdc.model.text.printable import lines, printable
+from lakeflow_cdc.model.state.copy import Copy
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Applied:
     replaces: Position | None = None  # where the target stands, for as long as this copy is in its staging table
     changed: Position | None = None  # the end of the last step that wrote anything
     mask: Mask | None = None  # under which `schema` has landed
-    held: str | None = None  # why capture keeps its changes back. It goes on by itself when capture does.
+    paused: str | None = None  # why capture keeps its changes back. It goes on by itself when capture does.
 
 
 def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
@@ -67,9 +66,9 @@ def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
     start = Applied(copy.id, copy.replay_after, copy.topic_offset)
     if not copy.staging:
         return start
-    if not recorded or not copy.succession.has_earlier_rows:
+    if not recorded or not copy.recopy_history.has_earlier_rows:
         return replace(start, replaces=start.position)
-    if copy.succession.renumbered:
+    if copy.recopy_history.renumbered:
         return replace(start, complete_through=recorded.complete_through, replaces=start.position)
     shown = max(filter(None, (recorded.position, recorded.merging_to, recorded.replaces)))
     return replace(start, complete_through=recorded.complete_through, replaces=shown)
@@ -91,22 +90,3 @@ def written_to(copy: Copy, applied: Applied | None) -> TableName:
 
 def is_live(copy: Copy, applied: Applied) -> bool:
     return applied.complete_through is not None and applied.position >= copy.high and not applied.replaces
-
-
-Severity = Literal["error", "table", "warning"]
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Something that `check` found. An error stops the pipeline, and a table problem only its table."""
-
-    severity: Severity
-    cause: str
-    fix: str
-
-    @property
-    def is_fatal(self) -> bool:
-        return self.severity == "error"
-
-    def __str__(self) -> str:
-        return lines(self.cause, printable("  Fix: ", self.fix))

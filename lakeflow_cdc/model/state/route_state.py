@@ -9,7 +9,7 @@ from typing import Literal
 
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
-from lakeflow_cdc.model.state.chunks import Copy, Succession
+from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.failures import Failures
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to, as_applied, is_live
 
@@ -67,7 +67,7 @@ class RouteState:
         is_leaving = False
         if known.halt and known.halt.kind == "remove":
             is_leaving, halt = True, _answer(copy, recorded, requests) or known.halt
-        shown = applied or (recorded if copy.succession.has_earlier_rows else None)
+        shown = applied or (recorded if copy.recopy_history.has_earlier_rows else None)
         copy = as_applied(copy, applied) if applied else copy
         through = shown.complete_through if shown else None
         return cls(
@@ -97,12 +97,12 @@ class RouteState:
 
     @property
     def is_dropped(self) -> bool:
-        return self.has_left and not (self.refused or self.is_stranded)
+        return self.has_left and not (self.refused or self.has_orphaned_rows)
 
     @property
-    def is_stranded(self) -> bool:
+    def has_orphaned_rows(self) -> bool:
         """Whether it has left rows in a merged target, and no copy can bring them under its new rules."""
-        return bool(self.has_left and self.copy and self.copy.landing.merged and self.is_housed and self.rule_change)
+        return bool(self.has_left and self.copy and self.copy.spec.merged and self.has_target_rows and self.rule_change)
 
     @property
     def is_settled(self) -> bool:
@@ -118,9 +118,9 @@ class RouteState:
         return bool(self.copy and self.copy.staging and (self.applied is None or self.applied.replaces))
 
     @property
-    def is_housed(self) -> bool:
+    def has_target_rows(self) -> bool:
         """Whether this route has rows in its target, and not only in a staging table."""
-        return bool(self.copy and (self.copy.succession.continues or not self.is_staged))
+        return bool(self.copy and (self.copy.recopy_history.continues or not self.is_staged))
 
     @cached_property
     def is_going(self) -> bool:
@@ -141,18 +141,18 @@ class RouteState:
     @property
     def is_blocked(self) -> bool:
         """Whether the rows that its target keeps would break its rules, whatever a new copy added."""
-        if not (self.rule and self.copy and self.copy.landing.home and self.is_housed) or self.is_leaving:
+        if not (self.rule and self.copy and self.copy.spec.target_id and self.has_target_rows) or self.is_leaving:
             return False
         now, then = self.rule, self.copy.rule
         hides = now.hides_more_than(then, self.copy.schema)
-        return self.is_stranded or now.mode != then.mode or (then.keeps_past and hides)
+        return self.has_orphaned_rows or now.mode != then.mode or (then.keeps_history and hides)
 
-    def has_lost_its_past(self, owner: str | None) -> bool:
+    def has_lost_history(self, owner: str | None) -> bool:
         """Whether the route's past is gone, given the owner that its target has now."""
-        return bool(self.copy and self.copy.rule.keeps_past and self.is_housed and owner != self.copy.owner)
+        return bool(self.copy and self.copy.rule.keeps_history and self.has_target_rows and owner != self.copy.owner)
 
     @property
-    def may_lose_past(self) -> bool:
+    def may_lose_history(self) -> bool:
         """Whether a person has accepted that, or was told to remove the table."""
         return self.accepts_loss or self.is_blocked or START_OVER in (self.refused or "")
 
@@ -160,26 +160,26 @@ class RouteState:
     def held_back(self) -> str | None:
         """Why the new copy that it needs waits for a person."""
         copy, halt, change = self.copy, self.halt, self.rule_change
-        if self.is_stranded:
+        if self.has_orphaned_rows:
             return f"{change} The source no longer has it. Put them back, or remove its rows with `on_drop: drop`."
         if self.is_blocked:
             return f"{change} The rows that its target keeps do not follow them. {START_OVER}"
         if not copy or not self.rule or self.asked or self.is_leaving:
             return None
-        if change and copy.landing.home and self.is_housed:
-            rest = "past as it is" if copy.rule.keeps_past else "other tables as they are"
+        if change and copy.spec.target_id and self.has_target_rows:
+            rest = "past as it is" if copy.rule.keeps_history else "other tables as they are"
             return f"{change} A new copy leaves the target's {rest}. {_RESUME}"
         reason = change or (halt.reason if halt and halt.kind != "stop" else None)
         if not reason:
             return None
         if not copy.finished:
-            tired = not change and copy.succession.restarts + 1 >= MOST_RESTARTS
+            tired = not change and copy.recopy_history.restarts + 1 >= MOST_RESTARTS
             return f"{reason} Its copy has been voided {MOST_RESTARTS} times in a row. {_RESUME}" if tired else None
         if self.rule.asks_before_recopy:
             return f"{reason} It needs a new copy, and its rule has `on_recopy: stop`. {_RESUME}"
         if change or not halt or halt.kind != "recopy":
             return None
-        recent = [time for time in copy.succession.recopies if not halt.at or time > halt.at - timedelta(days=1)]
+        recent = [time for time in copy.recopy_history.recopies if not halt.at or time > halt.at - timedelta(days=1)]
         if len(recent) >= RECOPIES_A_DAY:
             return f"{reason} It has been copied again {RECOPIES_A_DAY} times in a day. Remove the cause. {_RESUME}"
         return None
@@ -207,27 +207,27 @@ class RouteState:
             return "stopped", self.failures.reason
         if self.halt:
             return "stopped" if self.halt.kind == "stop" else "recopying", self.halt.reason
-        if self.applied and self.applied.held:
-            return "stopped", self.applied.held
+        if self.applied and self.applied.paused:
+            return "stopped", self.applied.paused
         assert self.copy
-        if self.is_staged and self.copy.succession.has_earlier_rows:
-            return "recopying", self.copy.succession.reason
+        if self.is_staged and self.copy.recopy_history.has_earlier_rows:
+            return "recopying", self.copy.recopy_history.reason
         return "live" if self.applied and is_live(self.copy, self.applied) else "copying", None
 
-    def successor(self, cause: str, now: datetime) -> tuple[int, Succession]:
+    def successor(self, cause: str, now: datetime) -> tuple[int, RecopyHistory]:
         """The number of the next copy, and why there is one. `cause` serves if the route state itself has none."""
         copy, wish = self.copy, ASKED if self.asked else self.rule_change
         halt = None if wish else self.halt
         if copy is None:
-            return 1, Succession()
+            return 1, RecopyHistory()
         if halt and halt.kind in ("replaced", "dropped", "gone"):  # another table, which has had no copy yet
-            return 1, Succession(REPLACED)
-        number, earlier = copy.number + copy.finished, copy.succession
+            return 1, RecopyHistory(REPLACED)
+        number, earlier = copy.number + copy.finished, copy.recopy_history
         if not halt or halt.kind == "stop":
-            return number, Succession(wish or cause)
+            return number, RecopyHistory(wish or cause)
         if not copy.finished:
-            return number, Succession(halt.reason, recopies=earlier.recopies, restarts=earlier.restarts + 1)
-        return number, Succession(halt.reason, recopies=(*earlier.recopies, now)[-RECOPIES_A_DAY:])
+            return number, RecopyHistory(halt.reason, recopies=earlier.recopies, restarts=earlier.restarts + 1)
+        return number, RecopyHistory(halt.reason, recopies=(*earlier.recopies, now)[-RECOPIES_A_DAY:])
 
 
 def _answer(copy: Copy, recorded: Applied | None, requests: Requests) -> Halt | None:
@@ -246,9 +246,9 @@ def without_superseded(route_states: RouteStates) -> dict[Route, RouteState]:
     copies = (
         route_state.copy
         for route_state in route_states.values()
-        if route_state.copy and route_state.copy.succession.supersedes and not route_state.is_staged
+        if route_state.copy and route_state.copy.recopy_history.supersedes and not route_state.is_staged
     )
-    superseded = {copy_id for copy in copies for copy_id in copy.succession.supersedes}
+    superseded = {copy_id for copy in copies for copy_id in copy.recopy_history.supersedes}
     return {
         route: route_state
         for route, route_state in route_states.items()

@@ -7,8 +7,8 @@ from functools import partial
 import pyarrow as pa
 
 from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.spark_errors import spark_errors
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.topic.client import Topic

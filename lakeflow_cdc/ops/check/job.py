@@ -7,23 +7,23 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.ownership import require_free, require_own, view_owner
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError, TableError
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.spark_errors import spark_errors
-from lakeflow_cdc.model.state.chunks import Copy
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import SparkSource, constant, quote
 from lakeflow_cdc.ops.check.executors import executor_problems
 from lakeflow_cdc.publish.views import require_landed_inputs
 from lakeflow_cdc.rules.routing import layout_of, routes_of, rule_of
 from lakeflow_cdc.rules.unmatched import hiding_keys, misses, problems_of
-from lakeflow_cdc.snapshot.begin.target_assignment import Admission
+from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
 from lakeflow_cdc.snapshot.faults import reading_from
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.storage.folder import Folder
@@ -147,26 +147,26 @@ def _tables(
                 schemas[table] = reader.schema
                 yield from warnings
                 yield from _unlanded_ancestors(config, table, reader.schema)
-    admission = Admission(
+    assigner = TargetAssigner(
         config, lake, [route for table in schemas for route in routes_of(config, table)], route_states
     )
     copies, warned = [], set[TableName]()
-    for route in admission.in_order():
+    for route in assigner.in_order():
         if schema := schemas[route.table]:
             target = lake.table(route.target)
             try:
                 failpoint("check.target", table=route)
                 yield from (replace(one, cause=f"{route}: {one.cause}") for one in target.write_problems())
-                copies.append(copy := _as_it_lands(admission, route, schema))
-                if route.target not in warned and (warning := _layout_warning(admission, copy)):
+                copies.append(copy := _as_it_lands(assigner, route, schema))
+                if route.target not in warned and (warning := _layout_warning(assigner, copy)):
                     warned.add(route.target)
                     yield replace(warning, cause=f"{route.target}: {warning.cause}")
             except Exception as error:
                 yield _table_problem(config, route, error)
                 continue
-            if change := admission.route_state(route).rule_change:
+            if change := assigner.route_state(route).rule_change:
                 yield Problem("warning", f"{route}: {change}", "None is needed: the next run copies it again.")
-            elif refused := admission.route_state(route).refused:  # its cause is mended, or only the jobs can see it
+            elif refused := assigner.route_state(route).refused:  # its cause is mended, or only the jobs can see it
                 yield Problem("warning", f"{route}: The last snapshot refused it. {refused}", _IF_MENDED)
             yield Destination(route.table.source, str(route.table), str(route.target), target.place)
     if len(sources) == len(config.sources):
@@ -194,28 +194,28 @@ def _table_problem(config: PipelineConfig, table: object, error: Exception) -> P
     return Problem("table", f"{table}: It cannot be looked at: {cause}", remedy_for(cause))
 
 
-def _as_it_lands(admission: Admission, route: Route, schema: TableSchema) -> Copy:
-    route_state, target = admission.route_state(route), admission.lake.table(route.target)
+def _as_it_lands(assigner: TargetAssigner, route: Route, schema: TableSchema) -> Copy:
+    route_state, target = assigner.route_state(route), assigner.lake.table(route.target)
     copy = route_state.copy
-    if not copy or route_state.needs_copy or admission.has_lost_its_target(route) or admission.is_crowded(route):
-        return admission.admit(Copy(route, "", 1, schema, "", 0, 0))
+    if not copy or route_state.needs_copy or assigner.has_lost_its_target(route) or assigner.must_share_target(route):
+        return assigner.assign(Copy(route, "", 1, schema, "", 0, 0))
     if route_state.state[0] == "stopped":
         raise TableError(route_state.state[1])
     if not route_state.is_staged:
         require_own(target, copy.owner)
         if damage := target.damage():
             raise TableError(f"It cannot be read. {damage} Restore that, or run `resnapshot` on it.")
-        if not target.is_arranged_as(layout_of(admission.config, route)):
+        if not target.is_arranged_as(layout_of(assigner.config, route)):
             raise TableError(f"Its `partition_by` or `cluster_by` is not the one that it was copied with. {_RECOPY}")
     return copy
 
 
-def _layout_warning(admission: Admission, copy: Copy) -> Problem | None:
+def _layout_warning(assigner: TargetAssigner, copy: Copy) -> Problem | None:
     """A target keeps what it lacks through a new copy."""
-    target = admission.lake.table(copy.route.target)
+    target = assigner.lake.table(copy.route.target)
     if copy.rule.mode == "append" or not target.exists():
         return None
-    return target.layout_warning(layout_of(admission.config, copy.route))
+    return target.layout_warning(layout_of(assigner.config, copy.route))
 
 
 def _view_problems(config: PipelineConfig, lake: Lake, copies: Sequence[Copy]) -> Iterator[Problem]:

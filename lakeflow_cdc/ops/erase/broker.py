@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.local.broker import embedded_broker
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.state.progress import is_live

@@ -16,15 +16,16 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.config.rules import ViewConfig
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control, open_control
-from lakeflow_cdc.lake import leftover_files, open_lake
+from lakeflow_cdc.control.control import Control, open_control
+from lakeflow_cdc.lake import leftover_files
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.ownership import require_own, view_owner
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.segment import DELETE
 from lakeflow_cdc.model.names import TableName, rejects_of
 from lakeflow_cdc.model.schema.table import OP
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.ops.erase import reach, state

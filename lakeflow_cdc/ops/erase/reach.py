@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.names import SourceTable, TableName
 from lakeflow_cdc.model.schema.target import find
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 
 
 @dataclass(frozen=True)

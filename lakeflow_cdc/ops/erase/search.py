@@ -22,7 +22,7 @@ from lakeflow_cdc.model.log.cascades import Comparison
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import may_use
 from lakeflow_cdc.model.schema.target import SOURCE, find
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.ops.erase import reach
 from lakeflow_cdc.ops.erase.reach import Link

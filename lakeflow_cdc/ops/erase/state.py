@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.store import EffectStore
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.retries.attempts import AttemptRecord
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.control.tables.names import catalog_table
@@ -25,7 +25,8 @@ from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.schema.table import Column
-from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk, Copy
+from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.model.state.runs import Run
@@ -188,8 +189,8 @@ def _unquoted_halt(halt: Halt) -> Halt:
 
 
 def _unquoted_copy(copy: Copy) -> Copy:
-    reason = copy.succession.reason
-    return replace(copy, succession=replace(copy.succession, reason=reason and unquoted(reason)))
+    reason = copy.recopy_history.reason
+    return replace(copy, recopy_history=replace(copy.recopy_history, reason=reason and unquoted(reason)))
 
 
 def clear_status(

@@ -14,8 +14,8 @@ from prometheus_client.registry import Collector
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import split_host
-from lakeflow_cdc.control import open_control
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.route_state import RouteStates, State, by_target

@@ -9,14 +9,14 @@ from datetime import UTC, datetime, timedelta
 from lakeflow_cdc.apply.plan.pacing import longest_wait
 from lakeflow_cdc.config.limits import read_limited
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control, open_control
+from lakeflow_cdc.control.control import Control, open_control
 from lakeflow_cdc.control.runs import RunLog
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.protocol import Lake, TableStats
 from lakeflow_cdc.model.error_policy import blame, cause_of, is_retryable
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.schema.layout import Layout
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, RouteStates, State
 from lakeflow_cdc.model.state.runs import file_version
 from lakeflow_cdc.model.text.spark_sql import SparkSource

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import open_control
-from lakeflow_cdc.lake import open_lake
+from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
 from lakeflow_cdc.model.errors import LakeflowError, TableError
 from lakeflow_cdc.model.log.position import Epoch
@@ -50,7 +50,7 @@ def verify(
             ):
                 raise TableError("It has not yet followed a failover. Let the pipeline catch up first.")
             failpoint("verify.table", table=route)
-            source = sources[route.table.source].during(epoch)
+            source = sources[route.table.source].for_epoch(epoch)
             if damage := lake.table(route.target).damage(with_spark=True):
                 raise TableError(f"It cannot be read. {damage} Restore that, or run `resnapshot`.")
             with source.connect() as session, reading_from(source, session), table_errors():

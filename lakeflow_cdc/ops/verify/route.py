@@ -16,9 +16,9 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.apply.merge import keyless, modes
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.pins import Pins
-from lakeflow_cdc.lake.metadata.tables import cut_at
+from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.text_columns import add_text_columns
@@ -27,7 +27,8 @@ from lakeflow_cdc.model.log.segment import DELETE
 from lakeflow_cdc.model.schema.table import OP
 from lakeflow_cdc.model.schema.target import DROPPED_PREFIX, SOURCE, find
 from lakeflow_cdc.model.schema.text_columns import text_column, texts_among, with_every_text
-from lakeflow_cdc.model.state.chunks import Chunk, Copy
+from lakeflow_cdc.model.state.chunks import Chunk
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, as_applied
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.ops.exclusive import between_batches
@@ -91,8 +92,8 @@ class RouteVerifier:
         name = self._copy.table.name
         with self._source.connect() as session:
             rows = plan.rows_per_chunk(self._config, session.size(name))
-            cuts = described(session, name, self._copy.schema).cuts(None, rows)
-            return list(plan.remaining_chunks(replace(self._copy, chunks=()), cuts))
+            boundaries = described(session, name, self._copy.schema).boundaries(None, rows)
+            return list(plan.remaining_chunks(replace(self._copy, chunks=()), boundaries))
 
     def _stored(self) -> DataFrame:
         Pins(self._config, self._control).add([version := self._table.version()], timedelta(days=1))
@@ -166,7 +167,7 @@ class RouteVerifier:
                 keyless.having(modes.current(self._stored(), shape), lake, shape.rows.key_names), shape.rows
             )
         # It sorts after all that has been applied, after the copy, and before the next change.
-        position = f"{applied.position.sortable}:{copy.number:010}:{cut_at(datetime.now(UTC))}"
+        position = f"{applied.position.sortable}:{copy.number:010}:{epoch_micros(datetime.now(UTC))}"
         changes = modes.marked(modes.difference(lake, source, shape), position, applied.complete_through)
         rows = modes.rows_to_merge(
             changes.localCheckpoint(), modes.aligned(self._stored(), shape.stored), shape, whole=True

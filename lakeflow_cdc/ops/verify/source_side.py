@@ -12,9 +12,10 @@ from lakeflow_cdc.apply.merge.decode import ChunkFilter, Decoder, spark_schema
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.names import Selection
 from lakeflow_cdc.model.schema.table import arrow_schema
-from lakeflow_cdc.model.state.chunks import Chunk, Copy
+from lakeflow_cdc.model.state.chunks import Chunk
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.rules.masking import Masker
-from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading, ChunkTask
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
 from lakeflow_cdc.sources.protocol import Source
 
 CHUNK = "_cdc_chunk"
@@ -35,7 +36,7 @@ class SourceSide:
         def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for chunk in (chunks[index] for batch in batches for index in batch["id"].to_pylist()):
                 task = ChunkTask(copy.route, copy.schema, chunk, copy.rule.mask, rows_per_second)
-                for rows in ChunkReading(self.source, task, False, None, self.hash_key).rows():
+                for rows in ChunkReader(self.source, task, False, None, self.hash_key).rows():
                     yield from pa.table([*rows.columns, pa.repeat(chunk.number, len(rows))], schema=shape).to_batches()
 
         indexes = spark.range(len(chunks), numPartitions=readers)
@@ -60,7 +61,7 @@ class SourceSide:
                     own = [one for one in segment.changes if one.table == name]
                     alike = [one for one in own if one.fingerprint == copy.schema.fingerprint]
                     gaps = any(gap.touches(one) for gap in segment.gaps for one in (name, *copy.schema.ancestors))
-                    if gaps or segment.actions or segment.alterations or len(alike) < len(own):
+                    if gaps or segment.parent_changes or segment.schema_changes or len(alike) < len(own):
                         yield pa.RecordBatch.from_pylist([{}], shape)
                     yield from (batch for one in alike for batch in decode(one.rows).to_batches())
 

@@ -8,26 +8,27 @@ from datetime import UTC, datetime
 from functools import cache
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.retries.attempts import Attempts
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError, PassingError, TableError, TransientError
 from lakeflow_cdc.model.log.position import Epoch, Position
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
-from lakeflow_cdc.model.round_robin import Rota
+from lakeflow_cdc.model.round_robin import RoundRobin
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.spark_errors import error_summary
-from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk, Copy
+from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.state.route_state import REPLACED, START_OVER, RouteState, RouteStates, live_targets
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.routing import layout_of, routes_of
-from lakeflow_cdc.snapshot.begin.lost_tables import Departures
+from lakeflow_cdc.snapshot.begin.lost_tables import LostTables
 from lakeflow_cdc.snapshot.begin.origins import Origins
-from lakeflow_cdc.snapshot.begin.target_assignment import Admission
+from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
 from lakeflow_cdc.snapshot.faults import reading_from
 from lakeflow_cdc.snapshot.plan import rows_per_chunk
 from lakeflow_cdc.sources.protocol import Replay, Session, Source
@@ -56,9 +57,9 @@ def _require_replayable(replay: Replay, earlier: Copy | None) -> None:
         )
 
 
-def _can_go_on(route_state: RouteState, admission: Admission, route: Route) -> bool:
+def _can_go_on(route_state: RouteState, assigner: TargetAssigner, route: Route) -> bool:
     unrefused = replace(route_state, refused=None)
-    is_lost = admission.has_lost_its_target(route) or admission.is_crowded(route) or route_state.is_staged
+    is_lost = assigner.has_lost_its_target(route) or assigner.must_share_target(route) or route_state.is_staged
     return bool(route_state.refused) and not (unrefused.needs_copy or is_lost)
 
 
@@ -73,7 +74,7 @@ def _is_due(failures: Failures, now: datetime) -> bool:
 
 def _is_news(copy: Copy, route_state: RouteState) -> bool:
     """Whether it follows an earlier copy, for a cause that no job has warned of."""
-    earlier, halt, reason = route_state.copy, route_state.halt, copy.succession.reason
+    earlier, halt, reason = route_state.copy, route_state.halt, copy.recopy_history.reason
     if not earlier or (halt and halt.kind in ("recopy", "replaced") and reason in (halt.reason, REPLACED)):
         return False
     was_never_made = not earlier.chunks or not (earlier.number or route_state.shown_through)
@@ -82,7 +83,7 @@ def _is_news(copy: Copy, route_state: RouteState) -> bool:
 
 def _superseding(copy: Copy, renamed: Iterable[RouteState]) -> Copy:
     ids = tuple(one.copy.id for one in renamed if one.copy and one.copy.owner == copy.owner)
-    return replace(copy, succession=replace(copy.succession, supersedes=ids))
+    return replace(copy, recopy_history=replace(copy.recopy_history, supersedes=ids))
 
 
 @dataclass(frozen=True)
@@ -101,11 +102,11 @@ class Remembered:
 
     examined: set[str] = field(default_factory=set)  # the copies that `_shows_generated` has found no fault with
     held_back: dict[Route, str] = field(default_factory=dict)  # the reasons that it has warned of
-    rota: Rota[TableName] | None = None  # of the live targets. With none, the next look is at all of them.
+    round_robin: RoundRobin[TableName] | None = None  # of the live targets. With none, the next look is at all of them.
 
 
 @dataclass(frozen=True)
-class Beginner:
+class CopyPlanner:
     config: PipelineConfig
     sessions: Mapping[str, Session]
     epochs: Mapping[str, Epoch]
@@ -116,8 +117,8 @@ class Beginner:
     remembered: Remembered
 
     @property
-    def _departures(self) -> Departures:
-        return Departures(self.sessions, self.lake, self.control)
+    def _lost_tables(self) -> LostTables:
+        return LostTables(self.sessions, self.lake, self.control)
 
     @property
     def _attempts(self) -> Attempts:
@@ -133,10 +134,10 @@ class Beginner:
         route_states = self.control.all_route_states()
         self.control.copies.record(forgotten=self.control.copies.read().keys() - route_states.keys())  # the superseded
         routes = self._routes()
-        route_states = self._departures.settle(route_states, routes)
-        admission, starts = Admission(self.config, self.lake, routes, route_states), cache(self._start_topic)
+        route_states = self._lost_tables.settle(route_states, routes)
+        assigner, starts = TargetAssigner(self.config, self.lake, routes, route_states), cache(self._start_topic)
         trusted = self._trusted_targets(route_states)
-        causes = ((route, self._look_at(route, admission, route.target in trusted)) for route in admission.in_order())
+        causes = ((route, self._look_at(route, assigner, route.target in trusted)) for route in assigner.in_order())
         wanted = {route: cause for route, cause in causes if cause}
         for route in list(wanted):
             if any(one.is_going for one in starts(route.table.source).origins.earlier_names(route, route_states)):
@@ -147,10 +148,10 @@ class Beginner:
         present = (route_states[route] for route in routes if route in route_states)
         unmarked = [one.copy for one in present if one.copy and not one.is_partial]
         self.control.copies.record(partial=filter(self._is_partial, unmarked))
-        self._begin({route: wanted[route] for route in due if route not in suspects}, admission, starts)
+        self._begin({route: wanted[route] for route in due if route not in suspects}, assigner, starts)
         for route in suspects:
             with self._attempts.alone():
-                self._begin({route: wanted[route]}, admission, starts)
+                self._begin({route: wanted[route]}, assigner, starts)
         failures = self._failures(wanted) if wanted else {}
         self._refuse_stopped(failures)
         return failures
@@ -161,18 +162,18 @@ class Beginner:
 
     def _trusted_targets(self, route_states: RouteStates) -> set[TableName]:
         """The live targets that this look takes to be in the lake, so that its requests do not follow their number."""
-        if not self.remembered.rota:
-            self.remembered.rota = Rota(LIVE_TARGETS_A_LOOK, 0, 0)
+        if not self.remembered.round_robin:
+            self.remembered.round_robin = RoundRobin(LIVE_TARGETS_A_LOOK, 0, 0)
             return set()
         failing = {route.target for route, route_state in route_states.items() if route_state.failures}
         live = live_targets(route_states).keys() - failing
-        return live - self.remembered.rota.take(0, lambda: live)
+        return live - self.remembered.round_robin.take(0, lambda: live)
 
-    def _look_at(self, route: Route, admission: Admission, is_trusted: bool) -> str | None:
+    def _look_at(self, route: Route, assigner: TargetAssigner, is_trusted: bool) -> str | None:
         """Return why it needs a copy now, if it does."""
-        route_state = admission.route_state(route)
+        route_state = assigner.route_state(route)
         try:
-            if cause := self._cause(route, admission, is_trusted):
+            if cause := self._cause(route, assigner, is_trusted):
                 return cause
         except Exception as error:  # the job that works on the table meets the same, and reports it
             if blame(error) != "table":
@@ -196,18 +197,20 @@ class Beginner:
         self._attempts.end({key: None for key in known if key.startswith(_BEGINNING) and key not in routes})
         return {route: known[key] for key, route in routes.items() if key in known}
 
-    def _begin(self, causes: Mapping[Route, str], admission: Admission, starts: Callable[[str], _Beginning]) -> None:
+    def _begin(
+        self, causes: Mapping[Route, str], assigner: TargetAssigner, starts: Callable[[str], _Beginning]
+    ) -> None:
         self._attempts.begin({_key(route): Work(str(route), is_resumable=False) for route in causes})
         errors: dict[Route, Exception] = {}
         begun, refused = [], []
         for route, cause in causes.items():
-            route_state, start = admission.route_state(route), starts(route.table.source)
-            renamed = start.origins.earlier_names(route, admission.route_states)
+            route_state, start = assigner.route_state(route), starts(route.table.source)
+            renamed = start.origins.earlier_names(route, assigner.route_states)
             try:
-                copy = self._new_copy(route, admission, cause, start)
+                copy = self._new_copy(route, assigner, cause, start)
                 begun.append(_superseding(copy, [one for one in renamed if not one.is_leaving]))
             except TableError as error:
-                if isinstance(error, _NoReplayError) and _can_go_on(route_state, admission, route):
+                if isinstance(error, _NoReplayError) and _can_go_on(route_state, assigner, route):
                     refused.append((route, ""))  # its rules were put back
                 elif str(error) != route_state.refused:
                     warn_of_stop(route, str(error))
@@ -220,8 +223,8 @@ class Beginner:
         chunks = [(copy, copied) for copy in begun for copied in copy.chunks]
         self.control.copies.record(begun=begun, chunks=chunks, refused=refused, partial=filter(self._is_partial, begun))
         for copy in begun:
-            if _is_news(copy, admission.route_state(copy.route)):
-                log.warning("%s is copied again. %s", copy.route, copy.succession.reason)
+            if _is_news(copy, assigner.route_state(copy.route)):
+                log.warning("%s is copied again. %s", copy.route, copy.recopy_history.reason)
             if failure := self._create(copy):
                 errors[copy.route] = failure
                 self.control.copies.record(refused=[(copy.route, str(failure))])
@@ -233,12 +236,12 @@ class Beginner:
             told = {route: known.refused for route, known in self.control.copies.read().items()}
             self.control.copies.record(refused=[one for one in stopped.items() if one[1] != told.get(one[0])])
 
-    def _cause(self, route: Route, admission: Admission, is_trusted: bool) -> str | None:
+    def _cause(self, route: Route, assigner: TargetAssigner, is_trusted: bool) -> str | None:
         """None if it needs no copy now."""
-        route_state = admission.route_state(route)
+        route_state = assigner.route_state(route)
         if route_state.is_leaving:  # a new table of its name begins once the old rows are out
             return None
-        if route_state.needs_copy or (not is_trusted and admission.has_lost_its_target(route)):
+        if route_state.needs_copy or (not is_trusted and assigner.has_lost_its_target(route)):
             return _REMOVED
         if route_state.held_back:
             return None
@@ -246,7 +249,7 @@ class Beginner:
             return _REMOVED
         if route_state.copy and route_state.is_going and self._shows_generated(route_state.copy):
             return _SHOWS_GENERATED
-        return _CROWDED if admission.is_crowded(route) or admission.shares_its_label(route) else None
+        return _CROWDED if assigner.must_share_target(route) or assigner.shares_its_label(route) else None
 
     def _is_partial(self, copy: Copy) -> bool:
         return not copy.number and not self.sessions[copy.table.source].changes_hold_all_of(copy.table.name)
@@ -271,32 +274,32 @@ class Beginner:
         # Or the record of that is lost. Apply will ask for a copy then, and one is enough.
         return not (copy.finished and self.control.apply_tokens.names() and not self.control.applied.was_found)
 
-    def _new_copy(self, route: Route, admission: Admission, cause: str, start: _Beginning) -> Copy:
+    def _new_copy(self, route: Route, assigner: TargetAssigner, cause: str, start: _Beginning) -> Copy:
         failpoint("snapshot.begin", table=route)
-        session, route_state, now = self.sessions[route.table.source], admission.route_state(route), datetime.now(UTC)
+        session, route_state, now = self.sessions[route.table.source], assigner.route_state(route), datetime.now(UTC)
         source, earlier = route.table.source, route_state.copy
         with nullcontext() if source in self.config.feeds else reading_from(self.sources[source], session):
             schema, size = session.table(route.table.name).schema, session.size(route.table.name)
         chunks = size.rows // rows_per_chunk(self.config, size) + 1
-        epoch, (number, succession) = self.epochs[route.table.source], route_state.successor(cause, now)
+        epoch, (number, recopy_history) = self.epochs[route.table.source], route_state.successor(cause, now)
         reached = route_state.applied.position if route_state.applied else None
         if (reached and reached > session.position()) or (
-            earlier and earlier.succession.renumbered and route_state.is_staged
+            earlier and earlier.recopy_history.renumbered and route_state.is_staged
         ):
-            succession = replace(succession, renumbered=True)
+            recopy_history = replace(recopy_history, renumbered=True)
         copy = Copy(route, str(uuid.uuid4()), number, schema, epoch.timeline, start.topic_offset, chunks)
         assert route_state.rule
         start.origins.require_as_hidden(copy, route_state.rule)
-        copy = admission.admit(
-            replace(copy, succession=succession, began_at=now, retention_seconds=start.retention_seconds)
+        copy = assigner.assign(
+            replace(copy, recopy_history=recopy_history, began_at=now, retention_seconds=start.retention_seconds)
         )
-        if copy.succession.renumbered and copy.succession.continues and copy.rule.keeps_past:
+        if copy.recopy_history.renumbered and copy.recopy_history.continues and copy.rule.keeps_history:
             raise TableError(
                 f"The topics were lost after a failover, so new changes would sort before its past. {START_OVER}"
             )
         if replay := session.replay(route.table.name):
             _require_replayable(replay, earlier)
-        self._departures.drop_staging(route_state)
+        self._lost_tables.drop_staging(route_state)
         # An empty one that a crash kept from being made is begun again.
         unmade = earlier and not (earlier.number or route_state.asked or route_state.halt or route_state.shown_through)
         if mark := replay.position if replay else earlier.high if earlier and unmade else start.empty_at:
@@ -309,11 +312,11 @@ class Beginner:
         table = self.lake.table(copy.filled)
         try:
             failpoint("snapshot.create", table=copy.route)
-            if copy.landing.staged_in and self.config.sink.path:
-                (Folder.of(self.config, self.config.sink.path) / copy.landing.staged_in).make_private()
+            if copy.spec.staged_in and self.config.sink.path:
+                (Folder.of(self.config, self.config.sink.path) / copy.spec.staged_in).make_private()
             with self.control.locks.table(copy.filled):
                 table.create(
-                    copy.masked, copy.id, layout_of(self.config, copy.route) if copy.landing.is_plain else Layout()
+                    copy.masked, copy.id, layout_of(self.config, copy.route) if copy.spec.is_plain else Layout()
                 )
             failpoint("snapshot.created", table=copy.route)
         except Exception as error:  # Spark's, the catalog's or the store's

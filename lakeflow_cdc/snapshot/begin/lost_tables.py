@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from lakeflow_cdc.control import Control
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
 from lakeflow_cdc.model.names import Route
@@ -15,7 +15,7 @@ from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 
 
 @dataclass(frozen=True)
-class Departures:
+class LostTables:
     sessions: Mapping[str, Session]
     lake: Lake
     control: Control
@@ -68,11 +68,11 @@ class Departures:
         if copy is None or not target.exists():
             self.drop_staging(route_state)
             copies.record(forgotten=[route])
-        elif (halt and halt.kind == "gone" and not (drops and route_state.is_stranded)) or (
+        elif (halt and halt.kind == "gone" and not (drops and route_state.has_orphaned_rows)) or (
             route_state.is_going and not route_state.asked
         ):
             return
-        elif self.sessions[route.table.source].hides(route.table.name):
+        elif self.sessions[route.table.source].is_access_denied(route.table.name):
             reason = "MySQL no longer lets this user read it. Grant SELECT on it, or exclude it."
             if reason != route_state.refused and route_state.needs_copy:
                 warn_of_stop(route, reason)

@@ -6,7 +6,7 @@ from functools import cached_property
 from lakeflow_cdc.model.log.derivations import Derivation, Provenance, extended
 from lakeflow_cdc.model.names import Route, SourceTable
 from lakeflow_cdc.model.rules.table_rule import TableRule
-from lakeflow_cdc.model.state.chunks import Copy
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.sources.protocol import Session, Source
@@ -23,9 +23,9 @@ class Origins:
     saved: Positions
 
     def require_as_hidden(self, copy: Copy, rule: TableRule) -> None:
-        guarded = {one.table: one for one in self.saved.guarded}
+        masked_columns = {one.table: one for one in self.saved.masked_columns}
         for origin in self._provenance.get(copy.table.name, ()):
-            self.rules.require_as_hidden(origin, rule, copy.schema, guarded)
+            self.rules.require_as_hidden(origin, rule, copy.schema, masked_columns)
 
     def earlier_names(self, route: Route, route_states: RouteStates) -> list[RouteState]:
         """The routes that have put the table's rows into the same merged target, under names that it had before."""
@@ -36,7 +36,7 @@ class Origins:
                 if step.origin
                 else None
             )
-            if step.is_rename and one and one.copy and one.copy.landing.merged and one.is_housed:
+            if step.is_rename and one and one.copy and one.copy.spec.merged and one.has_target_rows:
                 # A copy that was read after the rename is of another table, which has taken the name since.
                 found += [one] if all(copied.low <= step.position for copied in one.copy.chunks[:1]) else []
         return found

@@ -9,7 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeflow_cdc.compute.arrow import cuts_passed, last_of_each_key, without_keys, zero_filled
+from lakeflow_cdc.compute.arrow import boundaries_passed, last_of_each_key, without_keys, zero_filled
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.log.segment import REMOVALS
@@ -29,7 +29,7 @@ def read_window(
     source: Source, table: TableName, schema: TableSchema, low: Position, high: Position, reader: int | None
 ) -> list[pa.Table] | None:
     """The table's changes between the watermarks. None if they are too many, or are not all known as rows."""
-    if low.file == high.file and high.offset - low.offset > WINDOW_BYTES:
+    if low.major == high.major and high.minor - low.minor > WINDOW_BYTES:
         return None
     found: list[pa.Table] = []
     deadline = time.monotonic() + _WINDOW_SECONDS
@@ -40,8 +40,8 @@ def read_window(
                 found += [changes.rows for changes in own]
                 if (
                     any(gap.touches(name) for gap in segment.gaps for name in (table, *schema.ancestors))
-                    or segment.actions
-                    or segment.alterations
+                    or segment.parent_changes
+                    or segment.schema_changes
                     or any(changes.fingerprint != schema.fingerprint for changes in own)
                     or sum(rows.nbytes for rows in found) > WINDOW_BYTES
                     or time.monotonic() > deadline
@@ -70,9 +70,9 @@ def fold(
 
 
 def _inside(rows: pa.Table, chunk: Chunk, table: TableReader) -> npt.NDArray[np.bool_] | None:
-    cuts = [cut for cut in (chunk.start, chunk.end) if cut]
-    if not cuts:
+    boundaries = [boundary for boundary in (chunk.start, chunk.end) if boundary]
+    if not boundaries:
         return np.ones(rows.num_rows, np.bool_)
     if table.schema.key_is_ordered:
-        return np.asarray(cuts_passed(rows, cuts, table.schema) == (1 if chunk.start else 0))
-    return table.holds(chunk, rows) if rows.num_rows <= _MOST_KEYS_ASKED else None
+        return np.asarray(boundaries_passed(rows, boundaries, table.schema) == (1 if chunk.start else 0))
+    return table.keys_in_chunk(chunk, rows) if rows.num_rows <= _MOST_KEYS_ASKED else None

@@ -44,7 +44,7 @@ class ChunkTask:
         return self.route.table
 
 
-class ChunkReading:
+class ChunkReader:
     """Go through `rows`. After the last, `copied` has the watermarks of just those rows."""
 
     copied: CopiedChunk
@@ -87,7 +87,7 @@ class ChunkReading:
             self.zero_dates.clear()
             with self._source.connect() as session:
                 low = _low_watermark(session)
-                session.freeze()
+                session.begin_snapshot()
                 time_read, high = session.now(), session.position()
                 table = self._table(session)
                 if not table.is_transactional or self._is_quiet(low, high):

@@ -19,9 +19,10 @@ from lakeflow_cdc.model.errors import DeniedError, LakeflowError, PassingError, 
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.schema.table import arrow_schema
 from lakeflow_cdc.model.schema.text_columns import as_landed
-from lakeflow_cdc.model.state.chunks import CopiedChunk, Copy
+from lakeflow_cdc.model.state.chunks import CopiedChunk
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Halt
-from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReading, ChunkTask
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
@@ -129,14 +130,14 @@ class Wave:
     def _indexes(self, spark: "SparkSession") -> "DataFrame":
         return spark.range(len(self.tasks), numPartitions=min(self.parallelism, len(self.tasks)))
 
-    def _reading(self, index: int) -> ChunkReading:
+    def _reading(self, index: int) -> ChunkReader:
         from pyspark import TaskContext
 
         context, task = TaskContext.get(), self.tasks[index]
         assert context
         failpoint("snapshot.task", table=task.route, chunk=task.chunk.number)
         reader = 1 + context.partitionId() + context.attemptNumber() * self.parallelism
-        return ChunkReading(self.sources[task.table.source], task, self.backfill, reader, self.hash_key)
+        return ChunkReader(self.sources[task.table.source], task, self.backfill, reader, self.hash_key)
 
     def _write_files(
         self, writers: Mapping[Route, FileWriter], batches: Iterable[pa.RecordBatch]
@@ -170,7 +171,7 @@ class Wave:
             yield pa.RecordBatch.from_pylist([{_REPORT: report}], self._reported_schema)
 
     @_retried
-    def _begin(self, index: int) -> tuple[ChunkReading, Iterator[pa.Table]]:
+    def _begin(self, index: int) -> tuple[ChunkReader, Iterator[pa.Table]]:
         """Read the chunk up to its first rows. Once Spark has those, only Spark can try again."""
         reading = self._reading(index)
         rows = reading.rows()

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from itertools import zip_longest
 from typing import Any
 
-from lakeflow_cdc.sources.feed.state import Lane, TableState
+from lakeflow_cdc.sources.feed.state import PartitionProgress, TableState
 from lakeflow_cdc.wire.incoming import BadMessageError, Incoming, Stamp
 
 _DIGESTS_KEPT = 64
@@ -87,7 +87,7 @@ def note(state: TableState, partition: str, message: Incoming, keys: list[str], 
     if message.kind == "truncate":
         state.emptied, state.emptied_through = stamp, partition
     name = _lane_name(partition, stamp)
-    lane = state.lanes.get(name) or Lane(mark=stamp)
+    lane = state.lanes.get(name) or PartitionProgress(mark=stamp)
     clocks = tuple(map(max, zip_longest(stamp.clocks, lane.mark.clocks, fillvalue=0)))
     if stamp.place != lane.mark.place:
         lane.digests.clear()

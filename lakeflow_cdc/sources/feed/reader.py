@@ -8,7 +8,7 @@ from functools import partial
 
 from lakeflow_cdc.config.feeds import FeedConfig
 from lakeflow_cdc.model.log.position import Cursor, Position
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Definitions, Segment
 from lakeflow_cdc.model.names import TableName, rejects_of
 from lakeflow_cdc.sources.feed import deduplication, rejects
@@ -52,8 +52,8 @@ class FeedReader:
         self._delayed_since: float | None = None  # by a key change whose second half is still to come
         partitions.counts = self._counts
         for table in self._tables.values():
-            if table.state.held and table.name in config.selection:
-                table.state.held = None
+            if table.state.paused and table.name in config.selection:
+                table.state.paused = None
                 self._changed.add(table.name)
 
     @property
@@ -98,7 +98,7 @@ class FeedReader:
         return self._partitions.have_arrived and not moving
 
     def cut(
-        self, end: Position | None = None, alteration: Alteration | None = None, mid_message: bool = False
+        self, end: Position | None = None, schema_change: SchemaChange | None = None, mid_message: bool = False
     ) -> Segment:
         self._position = max(self._position, end or self._position)
         changed = [self._tables[name] for name in sorted(self._changed)]
@@ -111,10 +111,12 @@ class FeedReader:
             Cursor(self._position, executed=self._progress.encode()),
             None if mid_message else self._partitions.complete_through,
             definitions={table.name: table.state.encode() for table in changed},
-            alterations=(alteration,) if alteration else (),
+            schema_changes=(schema_change,) if schema_change else (),
             statements=tuple(self._statements),
-            held={
-                name: table.state.held for name, table in self._tables.items() if table.state.held and table.state.first
+            paused={
+                name: table.state.paused
+                for name, table in self._tables.items()
+                if table.state.paused and table.state.first
             },
         )
         self._changed, self._statements, self._bytes = set(), [], 0
@@ -123,7 +125,7 @@ class FeedReader:
 
     def _settle_offsets(self) -> None:
         """Between messages. Offsets may also pass with none, as a transaction's marker does."""
-        lagging = [table for table in self._tables.values() if table.state.behind and not table.state.held]
+        lagging = [table for table in self._tables.values() if table.state.behind and not table.state.paused]
         for topic, number, offset in self._partitions.offsets():
             if offset >= self._progress.offsets[topic][number]:
                 self._progress.offsets[topic][number] = offset
@@ -136,7 +138,7 @@ class FeedReader:
         first = self._progress.offsets[topic][number]
         for table in self._tables.values():
             offset = table.state.behind.get(topic, {}).get(number)
-            if offset is None or table.state.held or table.name not in self._config.selection:
+            if offset is None or table.state.paused or table.name not in self._config.selection:
                 continue
             if offset < kept.start and table.state.first:
                 self._hold(table, _lost(topic, number, offset))
@@ -188,16 +190,16 @@ class FeedReader:
 
     def _counts(self, entry: Entry) -> bool:
         message = entry.content
-        if not isinstance(message, Incoming) or not (table := self._tables.get(message.table)) or table.state.held:
+        if not isinstance(message, Incoming) or not (table := self._tables.get(message.table)) or table.state.paused:
             return False
         return deduplication.is_past_mark(table.state, f"{entry.topic} {entry.partition}", message)
 
     def _is_due(self, table: FeedTable, entry: Entry, is_new: bool) -> bool:
         state = table.state
-        if table.name not in self._config.selection and not state.held:
-            state.held = _LEFT_OUT
+        if table.name not in self._config.selection and not state.paused:
+            state.paused = _LEFT_OUT
             self._changed.add(table.name)
-        if state.held:
+        if state.paused:
             if is_new and _set_first(state.behind, entry):
                 self._changed.add(table.name)
             return False
@@ -225,16 +227,16 @@ class FeedReader:
         if not 0 <= (content.micros or -1) < _LATEST_MICROS:
             content = replace(content, micros=micros_of(entry.time))
         outcome = table.judge(content, partition)
-        if outcome and (alteration := table.alteration(outcome, self._position)):
+        if outcome and (schema_change := table.schema_change(outcome, self._position)):
             yield replace(self.cut(mid_message=True), precedes_ddl=True)
             self._changed.add(table.name)
             table.reshape(outcome, self._position)
-            if alteration.empties:
+            if schema_change.empties:
                 table.take(outcome, self._position)
                 self._note_statement(content, entry)
                 self._finish(table, entry)
                 outcome = None
-            yield self.cut(self._next(), alteration, mid_message=True)
+            yield self.cut(self._next(), schema_change, mid_message=True)
             self._changed.add(table.name)
         if outcome:
             table.reshape(outcome, self._position)
@@ -256,7 +258,7 @@ class FeedReader:
             self._statements.append(Ddl(self._position, entry.time, reach, message.statement))
 
     def _next(self) -> Position:
-        return Position(self._position.file, self._position.offset + 1)
+        return Position(self._position.major, self._position.minor + 1)
 
     def _opened(self, name: TableName, state: TableState) -> FeedTable:
         return FeedTable(name, state, self._config.table(name), self._rules(name))
@@ -276,7 +278,7 @@ class FeedReader:
 
     def _hold(self, table: FeedTable, reason: str) -> None:
         warn_of_stop(table.name, reason)
-        table.state.held = reason
+        table.state.paused = reason
         self._changed.add(table.name)
 
     def _stop(self, topic: str, reason: str) -> None:
@@ -289,7 +291,7 @@ class FeedReader:
             if topic in table.state.topics and table.name in self._config.selection
         ]
         for table in own or [self._table(TableName(*[self._name, *topic.split(".")][-2:]), None)]:
-            if not table.state.held:
+            if not table.state.paused:
                 self._hold(table, reason)
 
 

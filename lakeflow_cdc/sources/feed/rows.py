@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.log.segment import BEFORE, DELETE, FILE, OFFSET, SEQUENCE, UNCHANGED
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, SEQUENCE, UNCHANGED
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, TEXT_PREFIX, TableSchema, arrow_schema, arrow_type
 from lakeflow_cdc.sources.feed.schema_diff import Shaping
 from lakeflow_cdc.wire.converters import UNFIT
@@ -111,8 +111,8 @@ def as_table(rows: Sequence[Row], schema: TableSchema) -> pa.Table:
     columns |= {
         OP: pa.array([row.op for row in rows]),
         COMMITTED_AT: pa.array([row.micros for row in rows], pa.int64()).view(arrow_type("timestamp")),
-        FILE: pa.array([row.position.file for row in rows], pa.int64()),
-        OFFSET: pa.array([row.position.offset for row in rows], pa.int64()),
+        MAJOR: pa.array([row.position.major for row in rows], pa.int64()),
+        MINOR: pa.array([row.position.minor for row in rows], pa.int64()),
         SEQUENCE: pa.array([row.sequence for row in rows], pa.int64()),
     }
     if any(row.unchanged for row in rows):

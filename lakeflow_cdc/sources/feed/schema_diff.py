@@ -45,9 +45,9 @@ def shaping(
     reused = {name for name in state.added if name in state.renamed and is_newest}
     kept = had.keys() & offered.keys() - reused
     lost, fresh = [name for name in had if name not in kept], [name for name in offered if name not in kept]
-    heirs = {new: name for name in lost if (new := renamed.get(name)) in fresh}
+    possible_renames = {new: name for name in lost if (new := renamed.get(name)) in fresh}
     unexplained = [name for name in lost if name not in renamed]
-    if unexplained and ((message.needs_all_columns and is_newest) or set(fresh) - heirs.keys()):
+    if unexplained and ((message.needs_all_columns and is_newest) or set(fresh) - possible_renames.keys()):
         fix = table_keys(message.table, "renamed", dict.fromkeys(unexplained, "NEW_NAME"))
         raise UntoldError(
             f"It lacks the column {', '.join(unexplained)}, and does not tell what became of it. "
@@ -55,21 +55,25 @@ def shaping(
         )
     names = list(offered)
     if not is_newest and state.columns:
-        names = [name for name in had if name not in heirs.values()] + fresh
-    defaults = _defaults(message, [offered[name] for name in fresh if name not in heirs], state, given) if had else {}
+        names = [name for name in had if name not in possible_renames.values()] + fresh
+    defaults = (
+        _defaults(message, [offered[name] for name in fresh if name not in possible_renames], state, given)
+        if had
+        else {}
+    )
     columns, origins = [], []
     for name in names:
-        earlier, column = None if name in defaults else had.get(heirs.get(name, name)), offered.get(name)
+        earlier, column = None if name in defaults else had.get(possible_renames.get(name, name)), offered.get(name)
         lake_type = _holding(name, earlier, column)
         columns.append(Column(name, lake_type))
         origins.append(Origin(earlier.name) if earlier else defaults.get(name, Origin()))
     schema = TableSchema(tuple(columns), tuple(map(KeyPart, key)))
-    if state.columns and {heirs.get(name, name) for name in key} != set(state.columns.key_names):
+    if state.columns and {possible_renames.get(name, name) for name in key} != set(state.columns.key_names):
         raise BadMessageError(
             "Its key is not the one that the table has had. Name the earlier key with a rule's `key`."
         )
     if state.columns:
-        new_names = {old: new for new, old in heirs.items()}
+        new_names = {old: new for new, old in possible_renames.items()}
         schema = TableSchema(schema.columns, tuple(KeyPart(new_names.get(one, one)) for one in state.columns.key_names))
     gone = {name: renamed.get(name) for name in had if name not in names}
     return Shaping(schema, tuple(origins), tuple(map(offered.get, names)), gone)

@@ -19,15 +19,15 @@ from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
 from lakeflow_cdc.model.names import Selection, TableName, rejects_of
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.state.chunks import Chunk, Key
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.sources.feed.partitions import Partitions, matching
 from lakeflow_cdc.sources.feed.reader import FeedReader
 from lakeflow_cdc.sources.feed.rejects import MayHide
 from lakeflow_cdc.sources.feed.state import TableState
-from lakeflow_cdc.sources.protocol import Handover, Replay, Rules, TableSize
+from lakeflow_cdc.sources.protocol import Replay, ResumePoint, Rules, TableSize
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.wire.canal.reader import CanalReader
 from lakeflow_cdc.wire.debezium.reader import DebeziumReader
@@ -62,13 +62,13 @@ class SeenTable:
     def key_order(self) -> NoReturn:
         raise TableError(_NO_TABLE)
 
-    def cuts(self, after: Key | None, chunk_rows: int) -> NoReturn:
+    def boundaries(self, after: Key | None, chunk_rows: int) -> NoReturn:
         raise TableError(_NO_TABLE)
 
     def read(self, chunk: Chunk, zero_dates: Counter[str]) -> NoReturn:
         raise TableError(_NO_TABLE)
 
-    def holds(self, chunk: Chunk, rows: pa.Table) -> None:
+    def keys_in_chunk(self, chunk: Chunk, rows: pa.Table) -> None:
         return None
 
 
@@ -91,7 +91,7 @@ class FeedSession:
 
     def position(self) -> Position:
         """Past all that capture has numbered. By the clock, so that positions rise even if our topics are lost."""
-        return Position(max(self._known[0].file + 1, int(time.time())), 0)
+        return Position(max(self._known[0].major + 1, int(time.time())), 0)
 
     def start_position(self) -> Position:
         return Position(int(time.time()), 0)
@@ -105,19 +105,19 @@ class FeedSession:
     def wait_until_visible(self) -> NoReturn:
         raise TableError(_NO_TABLE)
 
-    def freeze(self) -> NoReturn:
+    def begin_snapshot(self) -> NoReturn:
         raise TableError(_NO_TABLE)
 
     def tables(self) -> list[TableName]:
         self.__dict__.pop("_known", None)  # capture may have seen more since
         selection, rejects = self.source.config.selection, rejects_of(self.source.name)
-        seen = (name for name, state in self._known[1].items() if state.first or state.held)
+        seen = (name for name, state in self._known[1].items() if state.first or state.paused)
         return sorted(name for name in seen if name in selection or name == rejects)
 
     def catalog(self) -> dict[TableName, list[str]]:
         return {name: list(state.declared.types) for name, state in self._known[1].items()}
 
-    def hides(self, name: TableName) -> bool:
+    def is_access_denied(self, name: TableName) -> bool:
         return False
 
     def definitions(self) -> Definitions:
@@ -128,8 +128,8 @@ class FeedSession:
 
     def table(self, name: TableName) -> SeenTable:
         state = self._known[1].get(name, TableState())
-        if not state.first or (state.held and not self.source.topic):
-            raise TableError(state.held or _NO_TABLE)
+        if not state.first or (state.paused and not self.source.topic):
+            raise TableError(state.paused or _NO_TABLE)
         return SeenTable(state.first[1], name, tuple(state.maybe_unsigned))
 
     def changes_hold_all_of(self, name: TableName) -> bool:
@@ -175,10 +175,10 @@ class FeedSource:
     def failover_problems(self) -> list[Problem]:
         return []
 
-    def during(self, epoch: Epoch) -> "FeedSource":
+    def for_epoch(self, epoch: Epoch) -> "FeedSource":
         return self
 
-    def beside(self, topic: Topic) -> "FeedSource":
+    def with_topic(self, topic: Topic) -> "FeedSource":
         return replace(self, topic=topic)
 
     def sampled(self, rows: int) -> NoReturn:
@@ -187,11 +187,11 @@ class FeedSource:
     def beginning(self) -> tuple[str, Cursor, Definitions]:
         return _SERVER, Cursor(FeedSession(self).start_position()), {}
 
-    def landmark(self, position: Position) -> Cursor:
+    def log_fingerprint(self, position: Position) -> Cursor:
         return Cursor(position)
 
-    def handover(self, epoch: Epoch, cursor: Cursor, landmark: Cursor | None) -> Handover:
-        return Handover(epoch, cursor)
+    def resume_point(self, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
+        return ResumePoint(epoch, cursor)
 
     def is_settled_at(self, definition: str, position: Position) -> bool:
         return True

@@ -33,7 +33,7 @@ class Progress(_Kept):
 
 
 @stored("mark digests")
-class Lane(BaseModel):
+class PartitionProgress(BaseModel):
     """What one server has sent of a table through one partition."""
 
     mark: Stamp  # the last place, with the greatest clocks
@@ -41,8 +41,9 @@ class Lane(BaseModel):
 
 
 @stored(
-    "origin topics first is_whole columns types shaped gone fills defaults renamed added maybe_unsigned lanes "
-    "emptied emptied_through moved deleted behind held"
+    "origin topics first is_whole columns types shaped gone fills defaults renamed added "
+    "maybe_unsigned lanes emptied emptied_through moved deleted behind",
+    paused="held",
 )
 class TableState(_Kept):
     origin: str | None = None
@@ -58,13 +59,13 @@ class TableState(_Kept):
     renamed: dict[str, str | None] = Field(default_factory=dict)
     added: list[str] = Field(default_factory=list)
     maybe_unsigned: list[str] = Field(default_factory=list)  # the columns of which the feed does not tell
-    lanes: dict[str, Lane] = Field(default_factory=dict)
+    lanes: dict[str, PartitionProgress] = Field(default_factory=dict)
     emptied: Stamp | None = None
     emptied_through: str = ""  # the partition
     moved: dict[str, Stamp] = Field(default_factory=dict)  # the last keys that rows have left
     deleted: dict[str, str] = Field(default_factory=dict)  # by partition, the key of a delete that was its last message
     behind: Offsets = Field(default_factory=dict)  # its first messages that were passed over
-    held: str | None = None
+    paused: str | None = None
 
     @property
     def declared(self) -> Declared:

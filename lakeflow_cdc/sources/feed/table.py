@@ -6,7 +6,7 @@ from typing import Any
 
 from lakeflow_cdc.config.feeds import FeedTableConfig
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.log.schema_change import Alteration, Origin
+from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, INSERT, UPDATE, Changes
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
@@ -75,13 +75,13 @@ class FeedTable:
             )
         return outcome
 
-    def alteration(self, outcome: Outcome, position: Position) -> Alteration | None:
+    def schema_change(self, outcome: Outcome, position: Position) -> SchemaChange | None:
         had, shape = self.state.columns, outcome.shape
         if had and outcome.message.kind == "truncate":
-            return Alteration(position, self.name)
+            return SchemaChange(position, self.name)
         if not (had and shape) or not shape.alters(had):
             return None
-        return Alteration(position, self.name, shape.schema, shape.origins, had.fingerprint)
+        return SchemaChange(position, self.name, shape.schema, shape.origins, had.fingerprint)
 
     def reshape(self, outcome: Outcome, position: Position) -> None:
         """The rows that were gathered must have been taken, if the columns change."""

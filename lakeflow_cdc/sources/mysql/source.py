@@ -15,14 +15,14 @@ from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
 from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.source_types import Declared
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
 from lakeflow_cdc.sources.mysql.binlog.events import Events
 from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
-from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen, describe_missing
-from lakeflow_cdc.sources.mysql.binlog.schema_history import KnownTables
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry, describe_missing
+from lakeflow_cdc.sources.mysql.binlog.schema_history import SchemaHistory
 from lakeflow_cdc.sources.mysql.binlog.text_writes import TextWrites
 from lakeflow_cdc.sources.mysql.binlog.values import json_columns
 from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
@@ -31,16 +31,16 @@ from lakeflow_cdc.sources.mysql.checks import retention
 from lakeflow_cdc.sources.mysql.checks import server as server_checks
 from lakeflow_cdc.sources.mysql.client.connection import Connection, connect
 from lakeflow_cdc.sources.mysql.position import binlog_files
-from lakeflow_cdc.sources.mysql.position.failover import find_handover
-from lakeflow_cdc.sources.mysql.position.server_monitor import Lookout
+from lakeflow_cdc.sources.mysql.position.failover import find_resume_point
+from lakeflow_cdc.sources.mysql.position.server_monitor import ServerMonitor
 from lakeflow_cdc.sources.mysql.position.start import StartFinder
-from lakeflow_cdc.sources.mysql.position.tracker import Trail
+from lakeflow_cdc.sources.mysql.position.tracker import PositionTracker
 from lakeflow_cdc.sources.mysql.schema import catalog
 from lakeflow_cdc.sources.mysql.schema.to_lake import key_names
 from lakeflow_cdc.sources.mysql.snapshot import visibility
 from lakeflow_cdc.sources.mysql.snapshot.table_reader import MySqlTableReader
 from lakeflow_cdc.sources.mysql.snapshot.xa_commits import wait_for_xa_commits
-from lakeflow_cdc.sources.protocol import Handover, Rules, TableSize
+from lakeflow_cdc.sources.protocol import ResumePoint, Rules, TableSize
 from lakeflow_cdc.topic.client import Topic
 
 
@@ -80,8 +80,8 @@ class MySqlSession:
         connection = self._connection
         return visibility.wait_until_visible(connection) and wait_for_xa_commits(connection, self._config)
 
-    def freeze(self) -> None:
-        visibility.freeze(self._connection)
+    def begin_snapshot(self) -> None:
+        visibility.begin_snapshot(self._connection)
 
     def tables(self) -> list[TableName]:
         return catalog.list_included(self._connection, self._selection)
@@ -89,7 +89,7 @@ class MySqlSession:
     def catalog(self) -> dict[TableName, list[str]]:
         return catalog.list_columns(self._connection)
 
-    def hides(self, name: TableName) -> bool:
+    def is_access_denied(self, name: TableName) -> bool:
         return catalog.is_denied(self._connection, name)
 
     def definitions(self) -> Definitions:
@@ -126,10 +126,10 @@ class MySqlSource:
     def failover_problems(self) -> list[Problem]:
         return list(server_checks.failover_problems(self.name, self.config))
 
-    def during(self, epoch: Epoch) -> "MySqlSource":
+    def for_epoch(self, epoch: Epoch) -> "MySqlSource":
         return replace(self, epoch=epoch)
 
-    def beside(self, topic: Topic) -> "MySqlSource":
+    def with_topic(self, topic: Topic) -> "MySqlSource":
         return self
 
     def sampled(self, rows: int) -> "MySqlSource":
@@ -137,18 +137,18 @@ class MySqlSource:
 
     def beginning(self) -> tuple[str, Cursor, Definitions]:
         with self.connect() as session:
-            start = self.during(Epoch.first(session.server)).landmark(session.start_position())
+            start = self.for_epoch(Epoch.first(session.server)).log_fingerprint(session.start_position())
             return session.server, start, session.definitions()
 
-    def landmark(self, position: Position) -> Cursor:
+    def log_fingerprint(self, position: Position) -> Cursor:
         with closing(connect(self.config, self.epoch)) as connection:
-            return Cursor(position, file_created=History.of(self.config, connection).created(position.file))
+            return Cursor(position, file_created=History.of(self.config, connection).created(position.major))
 
-    def handover(self, epoch: Epoch, cursor: Cursor, landmark: Cursor | None) -> Handover:
-        return find_handover(self.config, epoch, cursor, landmark)
+    def resume_point(self, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
+        return find_resume_point(self.config, epoch, cursor, log_fingerprint)
 
     def is_settled_at(self, definition: str, position: Position) -> bool:
-        return Seen.decode(definition).latest <= position
+        return SchemaEntry.decode(definition).latest <= position
 
     @contextmanager
     def connect(self) -> Iterator[MySqlSession]:
@@ -160,21 +160,21 @@ class MySqlSource:
     ) -> Generator[Segment, None, None]:
         again = partial(connect, self.config, self.epoch)
         with ExitStack() as stack:
-            connection, lookout = stack.enter_context(closing(again())), None
+            connection, monitor = stack.enter_context(closing(again())), None
             if reader == 0:
-                lookout = stack.enter_context(closing(Lookout(self.config, connection, start.position, not end)))
-                end = end and lookout.far_enough(end)
+                monitor = stack.enter_context(closing(ServerMonitor(self.config, connection, start.position, not end)))
+                end = end and monitor.far_enough(end)
             charsets = Charsets(connection, again)
             history = History(again, charsets)
-            tables = KnownTables(start.position, known, selection, self.rules, again, history, charsets)
+            tables = SchemaHistory(start.position, known, selection, self.rules, again, history, charsets)
             tables.complete(connection)
-            trail = Trail(start, connection if reader == 0 else None)
+            tracker = PositionTracker(start, connection if reader == 0 else None)
             events = Events(dump(connection, start.position, self._server_id(reader)), start)
             undecided = Undecided(start, history, looks_back=reader == 0)  # a chunk leaves that to the stream
             writes = TextWrites(again, history)
-            log = LogReader(events, start, end, tables, undecided, charsets, lookout, trail, writes)
+            log = LogReader(events, start, end, tables, undecided, charsets, monitor, tracker, writes)
             for segment in log.segments():
-                yield replace(segment, changes=(), actions=()) if self.most_rows else segment
+                yield replace(segment, changes=(), parent_changes=()) if self.most_rows else segment
                 del segment  # or it would be held while the next is gathered
             if reader is None and end and Position(events.file, events.ended) < end:
                 raise TransientError("MySQL ended the binlog stream before its last commits were flushed.")
@@ -189,7 +189,7 @@ class MySqlSource:
         return json_columns.decode_columns(rows)
 
     def declared_in(self, definition: str) -> Declared:
-        table = Seen.decode(definition).table
+        table = SchemaEntry.decode(definition).table
         return Declared(
             types={column.name: column.declared for column in table.columns},
             key=key_names(table, self.rules(table.name)),

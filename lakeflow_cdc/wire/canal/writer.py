@@ -39,7 +39,7 @@ def message(change: Change, now: datetime) -> dict[str, Any]:
         "database": name.database,
         "es": forms.micros_of(change.committed_at or now) // 1000,
         "gtid": "",
-        "id": Position.of_sortable(change.position).offset,
+        "id": Position.of_sortable(change.position).minor,
         "isDdl": row is None,
         "mysqlType": row and {one: str(replace(kind, required=False)) for one, kind in types.items()},
         "old": [_texts(change, was)] if change.op == "u" else None,

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from importlib.metadata import version
 from typing import Any
 
-from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Position
+from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Position
 from lakeflow_cdc.model.schema.source_types import BINARIES, SPATIAL, SqlType
 from lakeflow_cdc.model.schema.table import TEXT_PREFIX
 from lakeflow_cdc.wire import forms
@@ -71,7 +71,7 @@ def _version() -> str:
 def _source(change: Change, prefix: str, now: datetime) -> Json:
     name, position = name_of(change), Position.of_sortable(change.position)
     own = {"version": _version(), "connector": "mysql", "name": prefix, "db": name.database, "table": name.table}
-    place = {"file": f"binlog.{position.file % FILES_PER_EPOCH:06}", "pos": position.offset}
+    place = {"file": f"binlog.{position.major % MAJORS_PER_EPOCH:06}", "pos": position.minor}
     place |= {"row": min(int(change.position.rpartition(":")[2]), _LAST_ROW), "server_id": position.epoch}
     snapshot = {"snapshot": str(change.op == "r").lower()}
     return dict.fromkeys(_SOURCE) | own | place | snapshot | _times(change.committed_at or now)

@@ -53,7 +53,7 @@ def in_memory(db, folder):
         confluent_kafka.Consumer: partial(kafka.Consumer, broker),
         admin.AdminClient: partial(kafka.AdminClient, broker),
         pyspark.sql.Window: SimpleNamespace(partitionBy=lambda *partition: expressions.Window(partition)),
-        lakeflow_cdc.lake.DeltaFolderLake: lambda *_, **__: lake,
+        lakeflow_cdc.lake.formats.DeltaFolderLake: lambda *_, **__: lake,
         has_more_row_commits: Table.has_more_row_commits,
     }
     # The broker's address is a port that is held and never listened on, so that it can be nobody else's.

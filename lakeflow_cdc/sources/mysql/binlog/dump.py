@@ -21,9 +21,9 @@ def dump(connection: Connection, start: Position, server_id: int) -> Iterator[Bl
 
     With the id 0, which displaces no other reader, they end where the log does.
     """
-    name = log_files(connection).get(start.file)
+    name = log_files(connection).get(start.major)
     if name is None:
-        raise TransientError(f"MySQL at {connection.address} has purged its binlog file {start.file}.")
+        raise TransientError(f"MySQL at {connection.address} has purged its binlog file {start.major}.")
     nanoseconds = int(HEARTBEAT_SECONDS * 1e9)
     for prefix in ("master", "source"):  # 8.0.26 renamed the variables
         connection.query(
@@ -45,7 +45,7 @@ def dump(connection: Connection, start: Position, server_id: int) -> Iterator[Bl
 
 def first_offset(start: Position) -> int:
     """A request has 32 bits for the offset. Past that, the file is sent from its beginning."""
-    return start.offset if start.offset < 2**32 else FIRST_OFFSET
+    return start.minor if start.minor < 2**32 else FIRST_OFFSET
 
 
 def may_dump(connection: Connection) -> bool:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pyarrow as pa
 
 from lakeflow_cdc.model.errors import SourceError, TransientError
-from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Cursor, Position
+from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Cursor, Position
 from lakeflow_cdc.sources.mysql.binlog import event_types
 from lakeflow_cdc.sources.mysql.binlog.dump import first_offset
 from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
@@ -30,14 +30,14 @@ _PIECE_BYTES = 1 << 20
 class Events:
     def __init__(self, blocks: Iterable[Block], start: Cursor) -> None:
         self._blocks, self._start = blocks, start.position
-        self.file, self.file_created = start.position.file, start.file_created
+        self.file, self.file_created = start.position.major, start.file_created
         self.began = self.ended = first_offset(start.position)  # the event at hand
         self.flags = self.server_id = 0
         self._checksum = 0  # bytes at the end of each event
         self._mariadb = False
 
     def __iter__(self) -> Iterator[Event]:
-        early = self.ended < self._start.offset
+        early = self.ended < self._start.minor
         for block in self._blocks:
             data, view = block.data, memoryview(block.data)
             for packet, end in pairwise(block.bounds):
@@ -70,7 +70,7 @@ class Events:
 
     def damaged(self, how: str) -> SourceError:
         return SourceError(
-            f"The event at offset {self.began} of binlog file {self.file % FILES_PER_EPOCH} is damaged: {how}. "
+            f"The event at offset {self.began} of binlog file {self.file % MAJORS_PER_EPOCH} is damaged: {how}. "
             "Check the file with mysqlbinlog."
         )
 
@@ -84,7 +84,7 @@ class Events:
             raise self.damaged("its checksum is wrong")
         if kind == event_types.ROTATE:
             body = event[_HEAD_BYTES : -4 if sound else None]
-            file = self.file - self.file % FILES_PER_EPOCH + int(body[8:].rpartition(b".")[2])
+            file = self.file - self.file % MAJORS_PER_EPOCH + int(body[8:].rpartition(b".")[2])
             if file != self.file:
                 if file < self.file:
                     raise self.damaged("it leads to an earlier file")

@@ -50,7 +50,7 @@ class History:
 
     def has(self, position: Position) -> bool:
         with closing(self._connect()) as connection:
-            return position.file in log_files(connection)
+            return position.major in log_files(connection)
 
     @contextmanager
     def events(self, start: Position) -> Iterator[Events]:
@@ -68,8 +68,8 @@ class History:
 
     def events_before(self, end: Position) -> Iterator[tuple[Position, Event]]:
         """Those of its file and of the file before, each with where its transaction began."""
-        earlier = Position(end.file - 1, FIRST_OFFSET)
-        began = earlier if self.has(earlier) else Position(end.file, FIRST_OFFSET)
+        earlier = Position(end.major - 1, FIRST_OFFSET)
+        began = earlier if self.has(earlier) else Position(end.major, FIRST_OFFSET)
         with self.events(began) as events:
             for event in events:
                 if event[0] in event_types.GTIDS and (began := Position(events.file, events.began)) >= end:

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.cascades import Cause
-from lakeflow_cdc.model.log.segment import BEFORE, DELETE, FILE, NEW, OFFSET, OLD, SEQUENCE, Actions, Changes
+from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, NEW, OLD, SEQUENCE, Changes, ParentChanges
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP
 from lakeflow_cdc.sources.mysql.client.vectorized import Flags
 
 
-def actions_of(changes: Changes, causes: Sequence[Cause], cascading: Flags) -> list[Actions]:
+def parent_changes_of(changes: Changes, causes: Sequence[Cause], cascading: Flags) -> list[ParentChanges]:
     rows, found = changes.rows, []
     names = {name.lower(): name for name in rows.column_names}
     for cause in causes:
@@ -25,7 +25,7 @@ def actions_of(changes: Changes, causes: Sequence[Cause], cascading: Flags) -> l
             if len(first) and any(changes.zero_dates[name] for name in columns):
                 raise TableError("A foreign key refers to a zero date in it, which lands as NULL. Mend those rows.")
             picked = _pick(rows, columns, first, updates)
-            found += [Actions(cause, picked)] if picked.num_rows else []
+            found += [ParentChanges(cause, picked)] if picked.num_rows else []
     return found
 
 
@@ -37,7 +37,7 @@ def _pick(rows: pa.Table, columns: list[str], first: np.ndarray, updates: bool) 
         {
             OLD: pa.StructArray.from_arrays(old, names),
             NEW: pa.StructArray.from_arrays(new, names, mask=pa.repeat(not updates, len(first))),
-            **{name: rows[name].take(last) for name in (COMMITTED_AT, FILE, OFFSET, SEQUENCE)},
+            **{name: rows[name].take(last) for name in (COMMITTED_AT, MAJOR, MINOR, SEQUENCE)},
         }
     )
     complete = np.all([values.is_valid().to_numpy(zero_copy_only=False) for values in old], axis=0)

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Position
-from lakeflow_cdc.model.log.segment import Actions, Changes, Gap
+from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Position
+from lakeflow_cdc.model.log.segment import Changes, Gap, ParentChanges
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE
-from lakeflow_cdc.sources.mysql.binlog.reserved_names import actions_alone
+from lakeflow_cdc.sources.mysql.binlog.reserved_names import parent_changes_alone
 from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events, expansion
 from lakeflow_cdc.sources.mysql.binlog.shadow_rows import Growth, growth
 from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
@@ -15,7 +15,7 @@ from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
 from lakeflow_cdc.telemetry.at_work import at_work_on
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
-Decoded = tuple[tuple[Changes, ...], tuple[Gap, ...], tuple[Actions, ...], dict[TableName, Growth]]
+Decoded = tuple[tuple[Changes, ...], tuple[Gap, ...], tuple[ParentChanges, ...], dict[TableName, Growth]]
 
 _EVENT_BYTES = 250  # what Python needs for one, beside its images
 # Over this many tables or more, a segment may be this many times as large.
@@ -105,7 +105,7 @@ def _decode(events: list[RowEvent], gaps: list[Gap]) -> Decoded:
         by_layout[event[0]].append(event)
     events.clear()  # so that each table's images are freed once it is decoded
     changes: list[Changes] = []
-    actions: list[Actions] = []
+    parent_changes: list[ParentChanges] = []
     failures = []
     growths: defaultdict[TableName, Growth] = defaultdict(Growth)
     for layout in list(by_layout):
@@ -120,20 +120,20 @@ def _decode(events: list[RowEvent], gaps: list[Gap]) -> Decoded:
             failures.append(Gap(last, reason, layout.table.database, layout.table.table))
         else:
             changes += its_changes
-            actions += its_actions
+            parent_changes += its_actions
     # A table halts at any gap after its position, so the latest of each reach tells all.
     in_order = sorted(gaps + failures, key=lambda gap: gap.position)
     latest = {(gap.database, gap.table, gap.cascades): gap for gap in in_order}
-    return tuple(changes), tuple(latest.values()), tuple(actions), growths
+    return tuple(changes), tuple(latest.values()), tuple(parent_changes), growths
 
 
-def _decode_table(layout: Layout, events: Sequence[RowEvent]) -> tuple[list[Changes], list[Actions]]:
+def _decode_table(layout: Layout, events: Sequence[RowEvent]) -> tuple[list[Changes], list[ParentChanges]]:
     with at_work_on(layout.table):
         failpoint("capture.rows", table=layout.table)
         if not layout.included:
-            return [], actions_alone(layout, events)
-        changes, actions = decode_events(layout, events)
-        return [changes], actions
+            return [], parent_changes_alone(layout, events)
+        changes, parent_changes = decode_events(layout, events)
+        return [changes], parent_changes
 
 
 def _first_fault(layout: Layout, events: Sequence[RowEvent], cause: str) -> str:
@@ -161,5 +161,5 @@ def row_fault(error: Exception) -> str:
 
 
 def unreadable(position: Position, cause: str) -> str:
-    file = position.file % FILES_PER_EPOCH
-    return f"The transaction at offset {position.offset} of binlog file {file} cannot be read. {cause}"
+    file = position.major % MAJORS_PER_EPOCH
+    return f"The transaction at offset {position.minor} of binlog file {file} cannot be read. {cause}"

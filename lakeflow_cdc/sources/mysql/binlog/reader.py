@@ -7,14 +7,14 @@ from datetime import UTC, datetime, timedelta
 
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Position
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Gap, Segment
 from lakeflow_cdc.sources.mysql.binlog import event_types, gtids, xa
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
 from lakeflow_cdc.sources.mysql.binlog.images import Incomplete, cascades, read_images
 from lakeflow_cdc.sources.mysql.binlog.pending import Decoded, Pending, row_fault, unreadable
 from lakeflow_cdc.sources.mysql.binlog.queries import is_begin, read_query
-from lakeflow_cdc.sources.mysql.binlog.schema_history import KnownTables, Mapped
+from lakeflow_cdc.sources.mysql.binlog.schema_history import Mapped, SchemaHistory
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
 from lakeflow_cdc.sources.mysql.binlog.text_writes import TextWrites
 from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
@@ -22,8 +22,8 @@ from lakeflow_cdc.sources.mysql.ddl.context import Query
 from lakeflow_cdc.sources.mysql.ddl.derivations import derivations_of
 from lakeflow_cdc.sources.mysql.ddl.statements import Reach, Statement, read_statement
 from lakeflow_cdc.sources.mysql.ddl.tokens import unquote
-from lakeflow_cdc.sources.mysql.position.server_monitor import Lookout, Opening
-from lakeflow_cdc.sources.mysql.position.tracker import Trail
+from lakeflow_cdc.sources.mysql.position.server_monitor import Opening, ServerMonitor
+from lakeflow_cdc.sources.mysql.position.tracker import PositionTracker
 
 SEGMENT_BYTES = 16 << 20
 LINGER_SECONDS = 0.15
@@ -38,15 +38,15 @@ class LogReader:
         events: Events,
         start: Cursor,
         end: Position | None,
-        tables: KnownTables,
+        tables: SchemaHistory,
         undecided: xa.Undecided,
         charsets: Charsets,
-        lookout: Lookout | None,
-        trail: Trail,
+        monitor: ServerMonitor | None,
+        tracker: PositionTracker,
         writes: TextWrites,
     ) -> None:
         self._events, self._end, self._tables, self._charsets, self._writes = events, end, tables, charsets, writes
-        self._pending, self._xa, self._trail, self._lookout = Pending(), undecided, trail, lookout
+        self._pending, self._xa, self._tracker, self._monitor = Pending(), undecided, tracker, monitor
         self._handed_on, self._gathering_since = start, time.monotonic()
         # The transaction that is open, if `_began` is not None.
         self._began: int | None = None
@@ -68,7 +68,7 @@ class LogReader:
 
     def _follow(self, events: Iterator[Event]) -> Iterator[Segment]:
         row_kinds, maps, stream = event_types.ROWS, self._tables.maps, self._events
-        end = self._end and (self._end.file, self._end.offset)  # a tuple, since it is compared for each transaction
+        end = self._end and (self._end.major, self._end.minor)  # a tuple, since it is compared for each transaction
         for kind, seconds, body in events:
             if kind in row_kinds:
                 self._rows(kind, body)
@@ -112,35 +112,35 @@ class LogReader:
 
     def _is_due(self) -> bool:
         """Each table in a segment has a fixed cost, so a backlog is read in fewer segments."""
-        is_behind = self._lookout and self._lookout.is_ahead_of(self._position)
+        is_behind = self._monitor and self._monitor.is_ahead_of(self._position)
         return time.monotonic() - self._gathering_since >= (LONGEST_LINGER_SECONDS if is_behind else LINGER_SECONDS)
 
-    def _whole_transactions(self, alterations: tuple[Alteration, ...] = ()) -> Segment:
-        through = self._lookout.through(self._position) if self._lookout else None
+    def _whole_transactions(self, schema_changes: tuple[SchemaChange, ...] = ()) -> Segment:
+        through = self._monitor.through(self._position) if self._monitor else None
         decoded = self._pending.take_whole(self._position)
         # A gap that is found now must lie in this segment, or a table could have passed it.
         misread = self._tables.audit(self._position) if self._position > self._handed_on.position else []
         segment = self._segment(decoded, 0, through)
         statements = tuple(one for one in self._statements if one.position < self._position)
         del self._statements[: len(statements)]
-        return replace(segment, gaps=(*segment.gaps, *misread), alterations=alterations, statements=statements)
+        return replace(segment, gaps=(*segment.gaps, *misread), schema_changes=schema_changes, statements=statements)
 
     def _segment(self, decoded: Decoded, delivered: int, through: datetime | None) -> Segment:
-        changes, gaps, actions, growths = decoded
+        changes, gaps, parent_changes, growths = decoded
         self._tables.count(growths)
         prepared = tuple(self._xa.positions.items())
         self._handed_on = Cursor(
-            self._position, delivered, self._events.file_created, prepared, *self._trail.at(self._position)
+            self._position, delivered, self._events.file_created, prepared, *self._tracker.at(self._position)
         )
         news, derivations, self._derivations = self._tables.news(self._position), tuple(self._derivations), []
-        return replace(Segment(changes, gaps, self._handed_on, through, actions, *news), derivations=derivations)
+        return replace(Segment(changes, gaps, self._handed_on, through, parent_changes, *news), derivations=derivations)
 
     def _commit(self) -> None:
         self._began, self._explicit, self._delivered = None, False, 0
         self._pending.whole = len(self._pending.events)
-        if self._lookout and self._opening:
-            self._lookout.commit(*self._opening)
-        self._trail.commit()
+        if self._monitor and self._opening:
+            self._monitor.commit(*self._opening)
+        self._tracker.commit()
         self._mapped.clear()
         self._savepoints.clear()
 
@@ -180,7 +180,7 @@ class LogReader:
             if self._began is not None:
                 raise self._events.damaged("a transaction starts before the last has ended")
             self._began, self._place = self._events.began, 0
-            self._trail.begin(self._events, kind, body)
+            self._tracker.begin(self._events, kind, body)
             self._commit_time = gtids.commit_micros(kind, seconds, body)
             self._opening = self._events.server_id, (kind, seconds, body)
             if kind == event_types.MARIADB_GTID:
@@ -212,7 +212,7 @@ class LogReader:
     def _ddl(self, statement: Statement) -> Iterator[Segment]:
         """It gets a segment of its own, so that a table can take all that came before it first."""
         self._explicit |= statement.query.sql.endswith(" START TRANSACTION")  # CREATE TABLE ... SELECT
-        found: list[Alteration | Gap] = []
+        found: list[SchemaChange | Gap] = []
         if self._place >= self._delivered and self._tables.is_concerned_by(statement):
             if not self._delivered:
                 yield replace(self._whole_transactions(), precedes_ddl=True)
@@ -230,7 +230,7 @@ class LogReader:
         if not self._explicit:
             self._commit()
             if found:
-                yield self._whole_transactions(tuple(one for one in found if isinstance(one, Alteration)))
+                yield self._whole_transactions(tuple(one for one in found if isinstance(one, SchemaChange)))
 
     def _prepare(self, events: Iterator[Event]) -> tuple[str, Iterator[Event]] | None:
         if xid := self._xa.prepare(events, self._position):

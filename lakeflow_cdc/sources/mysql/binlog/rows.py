@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log import segment
-from lakeflow_cdc.model.log.segment import ENCODING, FILE, OFFSET, SEQUENCE, Actions, Changes
+from lakeflow_cdc.model.log.segment import ENCODING, MAJOR, MINOR, SEQUENCE, Changes, ParentChanges
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, arrow_type
 from lakeflow_cdc.sources.mysql.binlog.event_types import DELETE, INSERT, UPDATE
-from lakeflow_cdc.sources.mysql.binlog.parent_changes import actions_of
+from lakeflow_cdc.sources.mysql.binlog.parent_changes import parent_changes_of
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
 from lakeflow_cdc.sources.mysql.binlog.values import json
 from lakeflow_cdc.sources.mysql.binlog.values.columns import decode_fixed, decode_variable
@@ -21,7 +21,7 @@ from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Ints, ZeroDates,
 _OPS = pa.array([segment.INSERT, segment.DELETE, segment.BEFORE, segment.UPDATE])
 _TIME = arrow_type("timestamp")
 _OWN_FIELDS = [pa.field(OP, pa.string()), pa.field(COMMITTED_AT, _TIME)]
-_OWN_FIELDS += [pa.field(name, pa.int64()) for name in (FILE, OFFSET, SEQUENCE)]
+_OWN_FIELDS += [pa.field(name, pa.int64()) for name in (MAJOR, MINOR, SEQUENCE)]
 _OWN_BYTES = 8 * len(_OWN_FIELDS)
 _FEW_EVENTS = 32  # a numpy step costs as much as measuring this many rows one by one
 
@@ -30,7 +30,7 @@ _FEW_EVENTS = 32  # a numpy step costs as much as measuring this many rows one b
 RowEvent = tuple[Layout, bytes, int, int, int, int, int, bool]
 
 
-def decode_events(layout: Layout, events: Sequence[RowEvent]) -> tuple[Changes, list[Actions]]:
+def decode_events(layout: Layout, events: Sequence[RowEvent]) -> tuple[Changes, list[ParentChanges]]:
     _, images, *numbers, cascading = zip(*events, strict=True)
     codes, files, offsets, sequences, times = np.array(numbers, np.int64)
     data, starts, ends = _measured(layout, images)
@@ -52,7 +52,7 @@ def decode_events(layout: Layout, events: Sequence[RowEvent]) -> tuple[Changes, 
     rows = pa.Table.from_batches([pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields + _OWN_FIELDS))])
     rows, nulled = zero_dates.appended_to(rows), zero_dates.counts
     found = Changes(layout.table, layout.fingerprint, layout.key_names, rows, nulled, declared=layout.declared)
-    return found, actions_of(found, layout.causes, np.array(cascading)[event]) if layout.causes else []
+    return found, parent_changes_of(found, layout.causes, np.array(cascading)[event]) if layout.causes else []
 
 
 def net_rows(layout: Layout, events: Sequence[RowEvent]) -> int:

@@ -19,13 +19,13 @@ from lakeflow_cdc.sources.mysql.schema.keys import choose_key
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 
-@stored("table earliest latest watched predicted shadow has_deleted")
+@stored("table earliest latest predicted shadow has_deleted", tracks_cascades="watched")
 @dataclass(frozen=True)
-class Seen:
+class SchemaEntry:
     table: MySqlTable
     earliest: Position  # it was read at some moment between these two
     latest: Position
-    watched: bool = False  # the actions that cascade into it are being sent
+    tracks_cascades: bool = False  # the actions that cascade into it are being sent
     predicted: bool = False  # it was worked out from DDL, and the catalog has not confirmed it yet
     shadow: Shadow | None = None
     has_deleted: bool = False  # rows were deleted by its partitions' bounds, which the catalog has yet to confirm
@@ -34,14 +34,14 @@ class Seen:
         return _SEEN.dump_json(self, exclude_defaults=True).decode()
 
     @classmethod
-    def decode(cls, text: str) -> "Seen":
+    def decode(cls, text: str) -> "SchemaEntry":
         return _SEEN.validate_json(text)
 
 
-_SEEN = TypeAdapter(Seen)
+_SEEN = TypeAdapter(SchemaEntry)
 
 
-def agree(predicted: Seen, described: Seen) -> bool:
+def agree(predicted: SchemaEntry, described: SchemaEntry) -> bool:
     """In all that bears on the landed rows."""
     partitioning = predicted.table.partitioning
     if predicted.has_deleted and partitioning and described.table.partitioning != partitioning:
@@ -54,18 +54,21 @@ def agree(predicted: Seen, described: Seen) -> bool:
     return essence(predicted.table) == essence(described.table)
 
 
-def describe_all(connection: Connection, names: Iterable[TableName]) -> dict[TableName, Seen]:
+def describe_all(connection: Connection, names: Iterable[TableName]) -> dict[TableName, SchemaEntry]:
     earliest, found = log_status(connection).position, {}
     for name in names:
         if table := _described(connection, name):
             found[name] = table
     latest = log_status(connection).position
-    return {name: Seen(table, earliest, latest) for name, table in found.items()}
+    return {name: SchemaEntry(table, earliest, latest) for name, table in found.items()}
 
 
 def describe_missing(
-    connection: Connection, selection: Selection, known: Mapping[TableName, Seen], named: Iterable[TableName] = ()
-) -> dict[TableName, Seen]:
+    connection: Connection,
+    selection: Selection,
+    known: Mapping[TableName, SchemaEntry],
+    named: Iterable[TableName] = (),
+) -> dict[TableName, SchemaEntry]:
     """The included tables and their ancestors. One that cannot be described is reported where it is needed.
 
     DDL is logged before the catalog shows it. Describing a table waits for that, but listing them does not, so `named`
@@ -83,7 +86,7 @@ def describe_missing(
             names += parents
             listed |= parents
     latest = log_status(connection).position
-    return {name: Seen(table, earliest, latest) for name, table in found.items()}
+    return {name: SchemaEntry(table, earliest, latest) for name, table in found.items()}
 
 
 def _described(connection: Connection, name: TableName) -> MySqlTable | None:

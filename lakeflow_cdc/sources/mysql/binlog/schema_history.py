@@ -14,7 +14,7 @@ from dataclasses import replace
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Definitions, Gap
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
@@ -22,7 +22,7 @@ from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.binlog.pending import unreadable
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
-from lakeflow_cdc.sources.mysql.binlog.schema_entries import Seen, agree, describe_all, describe_missing
+from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry, agree, describe_all, describe_missing
 from lakeflow_cdc.sources.mysql.binlog.shadow_rows import Growth
 from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
 from lakeflow_cdc.sources.mysql.binlog.table_map import Layout, TableMap, declared_types, read_name
@@ -36,7 +36,7 @@ from lakeflow_cdc.sources.mysql.ddl.statements import Statement
 from lakeflow_cdc.sources.mysql.schema import catalog
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 from lakeflow_cdc.sources.mysql.schema.foreign_keys import named_keys, overlooks_generated, with_foreign_keys
-from lakeflow_cdc.sources.mysql.schema.server_defaults import ServerFacts
+from lakeflow_cdc.sources.mysql.schema.server_defaults import ServerDefaults
 from lakeflow_cdc.sources.mysql.schema.to_lake import key_names, own_name_refusal
 from lakeflow_cdc.sources.protocol import Rules
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -54,7 +54,7 @@ class _UnfitError(TableError):
     pass
 
 
-class KnownTables:
+class SchemaHistory:
     def __init__(
         self,
         start: Position,
@@ -65,17 +65,17 @@ class KnownTables:
         history: History,
         charsets: Charsets,
     ) -> None:
-        self._selection, self._rules, self._facts = selection, rules, ServerFacts(connect)
+        self._selection, self._rules, self._facts = selection, rules, ServerDefaults(connect)
         self._connect, self._history, self._charsets = connect, history, charsets
-        self._seen = {name: Seen.decode(text) for name, text in known.items()}
-        self._described: dict[TableName, Seen] = {}  # of those that are predicted
+        self._seen = {name: SchemaEntry.decode(text) for name, text in known.items()}
+        self._described: dict[TableName, SchemaEntry] = {}  # of those that are predicted
         self._misjudged = [name for name, seen in self._seen.items() if overlooks_generated(seen.table)]
         self._changed: set[TableName] = set()
         self._had_strays: set[TableName] = set()  # forgotten since the catalog was last read, which cannot tell it
         self._may_lack_partitions = {name for name, seen in self._seen.items() if not seen.table.partitioning}
         self._incomplete_since: Position | None = start
         self._relist_at = 0.0
-        self._seen_at_listing: dict[TableName, Seen] = {}
+        self._seen_at_listing: dict[TableName, SchemaEntry] = {}
         self._looked_for: set[TableName] = set()
         self._named: set[TableName] = set()
         self._watched: dict[TableName, Position] = {}
@@ -120,7 +120,7 @@ class KnownTables:
             if database and (not table or self._includes(TableName(database, table)))
         )
 
-    def follow(self, statement: Statement, position: Position) -> list[Alteration | Gap]:
+    def follow(self, statement: Statement, position: Position) -> list[SchemaChange | Gap]:
         self._require_complete(None)
         if repartitioned := statement.repartitioned:
             self._settle_partitions(repartitioned, position)
@@ -152,7 +152,7 @@ class KnownTables:
     def audit(self, position: Position) -> list[Gap]:
         """Replace the predictions that can be checked here. A wrong one is a gap just before `position`."""
         self._require_complete(None)
-        gaps, just_before = [], Position(position.file, position.offset - 1)
+        gaps, just_before = [], Position(position.major, position.minor - 1)
         while self._misjudged:
             name = self._misjudged.pop()
             gaps.append(Gap(just_before, _OVERLOOKED, name.database, name.table, cascades=False))
@@ -162,7 +162,7 @@ class KnownTables:
             described, seen = self._described.pop(name), self._seen[name]
             right, table = agree(seen, described), replace(described.table, has_strays=seen.table.has_strays)
             shadow = seen.shadow if right else None
-            self._keep(name, replace(described, table=table, watched=seen.watched, shadow=shadow))
+            self._keep(name, replace(described, table=table, tracks_cascades=seen.tracks_cascades, shadow=shadow))
             if not right:
                 gaps.append(Gap(just_before, _MISREAD, name.database, name.table))
                 self._incomplete_since = position
@@ -171,8 +171,8 @@ class KnownTables:
     def news(self, position: Position) -> tuple[dict[TableName, str | None], dict[TableName, Position]]:
         """Since the last call: the definitions that changed, and the tables that came to be watched."""
         self._require_complete(position if time.monotonic() > self._relist_at else None)
-        changed, watched, self._changed, self._watched = self._changed, self._watched, set(), {}
-        return {name: self._seen[name].encode() if name in self._seen else None for name in changed}, watched
+        changed, tracks_cascades, self._changed, self._watched = self._changed, self._watched, set(), {}
+        return {name: self._seen[name].encode() if name in self._seen else None for name in changed}, tracks_cascades
 
     def is_transactional(self, name: TableName) -> bool:
         return name in self._seen and self._seen[name].table.engine == table_checks.TRANSACTIONAL
@@ -234,7 +234,10 @@ class KnownTables:
             if seen is None or seen.table != table or seen.latest > position or name in effects.deleted:
                 has_deleted = name in effects.deleted or bool(seen and seen.has_deleted)
                 self._keep(
-                    name, Seen(table, position, position, bool(seen and seen.watched), True, shadow, has_deleted)
+                    name,
+                    SchemaEntry(
+                        table, position, position, bool(seen and seen.tracks_cascades), True, shadow, has_deleted
+                    ),
                 )
             elif seen.shadow != shadow:
                 self._keep(name, replace(seen, shadow=shadow))
@@ -280,9 +283,11 @@ class KnownTables:
                 for key in self._seen[member].table.foreign_keys if member in self._seen else ():
                     causes[key.parent].update(key.causes)
                     lineage += [key.parent] if key.parent not in lineage else []
-            if seen.watched != (watched := bool(lineage) and all(member in self._seen for member in lineage)):
-                self._keep(name, replace(seen, watched=watched))
-                self._watched |= {name: since} if watched and since else {}
+            if seen.tracks_cascades != (
+                tracks_cascades := bool(lineage) and all(member in self._seen for member in lineage)
+            ):
+                self._keep(name, replace(seen, tracks_cascades=tracks_cascades))
+                self._watched |= {name: since} if tracks_cascades and since else {}
         self._causes = dict(causes)
 
     def _includes(self, name: TableName) -> bool:
@@ -291,7 +296,7 @@ class KnownTables:
     def _rule_if_included(self, name: TableName) -> TableRule | None:
         return self._rules(name) if self._includes(name) else None
 
-    def _keep(self, name: TableName, seen: Seen) -> None:
+    def _keep(self, name: TableName, seen: SchemaEntry) -> None:
         self._seen[name] = seen
         self._changed.add(name)
 

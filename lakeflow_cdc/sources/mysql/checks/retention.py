@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.sources.mysql.client.connection import Connection
 
 _DAY_HOURS, _WEEK_HOURS = 24, 168

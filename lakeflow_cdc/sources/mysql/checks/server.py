@@ -6,7 +6,7 @@ from contextlib import closing
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError
 from lakeflow_cdc.model.names import Selection, TableName
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.sources.mysql.binlog.dump import may_dump
 from lakeflow_cdc.sources.mysql.checks import retention
 from lakeflow_cdc.sources.mysql.client.certificate_advice import untrusted

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.table import TableSchema
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.sources.mysql.client.connection import Connection
 from lakeflow_cdc.sources.mysql.position.binlog_files import log_status
 from lakeflow_cdc.sources.mysql.schema.catalog import VERSIONED

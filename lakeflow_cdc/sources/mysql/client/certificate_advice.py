@@ -6,7 +6,7 @@ import pymysql
 from cryptography import x509
 
 from lakeflow_cdc.config.schema import SourceConfig
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.text.printable import printable
 from lakeflow_cdc.sources.mysql.client.tls import UNVERIFIED, UnpinnedError, fingerprint_of, pinned_to
 from lakeflow_cdc.sources.protocol import UntrustedError

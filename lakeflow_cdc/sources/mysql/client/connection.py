@@ -13,7 +13,7 @@ from pymysql.cursors import DictCursor
 
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import DeniedError, LakeflowError, OutdatedError, SourceError, TableError, TransientError
-from lakeflow_cdc.model.log.position import FILES_PER_EPOCH, Epoch
+from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Epoch
 from lakeflow_cdc.sources.mysql.client.certificate_advice import untrusted
 from lakeflow_cdc.sources.mysql.client.packets import PacketReader
 from lakeflow_cdc.sources.mysql.client.tls import tls_options
@@ -68,7 +68,7 @@ class Connection:
         return str(self.value("SELECT CONCAT('mariadb-', @@server_id)" if self.is_mariadb else "SELECT @@server_uuid"))
 
     def file_number(self, name: str) -> int:
-        return (self.epoch.number * FILES_PER_EPOCH if self.epoch else 0) + int(name.rpartition(".")[2])
+        return (self.epoch.number * MAJORS_PER_EPOCH if self.epoch else 0) + int(name.rpartition(".")[2])
 
     def set_timeout(self, seconds: float) -> None:
         self._link._read_timeout = seconds

@@ -5,7 +5,7 @@ from functools import partial
 
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.log.schema_change import Alteration
+from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Gap
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
@@ -21,15 +21,15 @@ Tables = Mapping[TableName, MySqlTable]
 
 def outcomes(
     effects: Effects, before: Tables, after: Tables, position: Position, rules: Callable[[TableName], TableRule | None]
-) -> Iterator[Alteration | Gap]:
+) -> Iterator[SchemaChange | Gap]:
     """`rules` gives None for a table that is not included. A change to a parent can change its descendants' schemas."""
     yield from effects.gaps
-    yield from (Alteration(position, name) for name in effects.emptied if rules(name))
+    yield from (SchemaChange(position, name) for name in effects.emptied if rules(name))
     for name, deletion in effects.deleted.items():
         if rule := rules(name):
             schema = _schema(name, before, rule)
             gap = Gap(position, deletion.reason, name.database, name.table, cascades=False)
-            yield Alteration(position, name, before=schema.fingerprint, deleted=deletion) if schema else gap
+            yield SchemaChange(position, name, before=schema.fingerprint, deleted=deletion) if schema else gap
     for name, table in after.items():
         edited = name in effects.edits or name in effects.created
         if not (edited or table.foreign_keys) or any(gap.touches(name) for gap in effects.gaps):
@@ -47,11 +47,11 @@ def outcomes(
 
 def _outcome(
     name: TableName, effects: Effects, before: Tables, after: Tables, position: Position, rule: TableRule
-) -> Alteration | Gap | None:
+) -> SchemaChange | Gap | None:
     old, new, table = _schema(name, before, rule), _schema(name, after, rule), after[name]
     edit = effects.edits.get(name) or Edit.none(table)
     if name in effects.created and new:
-        return Alteration(position, name, new)
+        return SchemaChange(position, name, new)
     # Chunks that were cut in one order do not cover the table in another, so a copy that is under way must be told.
     reordered = old and new and _comparisons(before[name], old) != _comparisons(table, new)
     is_same = old == new and edit.origins == Edit.none(table).origins and name not in effects.copied_rows
@@ -60,7 +60,7 @@ def _outcome(
     # Apply passes over an alteration that tells of nothing but reprinted dates, if the table keeps no such text.
     if old and new and not (is_same and edit.reprinted and reordered):
         rows = effects.copied_rows.get(name)
-        return Alteration(position, name, new, edit.origins, old.fingerprint, rows, edit.reprinted)
+        return SchemaChange(position, name, new, edit.origins, old.fingerprint, rows, edit.reprinted)
     reason = "DDL changed it, or a table that cascades into it, in a way that cannot be followed."
     return Gap(position, reason, name.database, name.table, cascades=False)
 

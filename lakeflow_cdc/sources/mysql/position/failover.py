@@ -14,7 +14,7 @@ from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.client.connection import Connection, reachable
 from lakeflow_cdc.sources.mysql.position import binlog_files, gtid_sets
 from lakeflow_cdc.sources.mysql.position.replication import Role, role_of
-from lakeflow_cdc.sources.protocol import Handover
+from lakeflow_cdc.sources.protocol import ResumePoint
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,20 @@ class _Server:
         return is_current and self.has_more_than(former) and not former.has_more_than(self)
 
 
-def find_handover(config: SourceConfig, epoch: Epoch, cursor: Cursor, landmark: Cursor | None) -> Handover:
-    ahead = landmark and landmark.position.epoch == epoch.number and landmark.position > cursor.position
-    places, found = (cursor, landmark) if landmark and ahead else (cursor,), []
+def find_resume_point(
+    config: SourceConfig, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None
+) -> ResumePoint:
+    ahead = (
+        log_fingerprint
+        and log_fingerprint.position.epoch == epoch.number
+        and log_fingerprint.position > cursor.position
+    )
+    places, found = (cursor, log_fingerprint) if log_fingerprint and ahead else (cursor,), []
     with _servers(config, epoch) as servers:
         for server in (one for one in servers if not any(other.has_replaced(one) for other in servers)):
             connection, is_primary = server.connection, server.role.is_primary
             if connection.server == epoch.server and all(map(_Log.of(config, connection).holds, places)):
-                return Handover(replace(epoch, host=connection.address), cursor, is_primary=is_primary)
+                return ResumePoint(replace(epoch, host=connection.address), cursor, is_primary=is_primary)
             found.append(replace(_on_another_log(config, connection, epoch, cursor), is_primary=is_primary))
     return min(found, key=lambda one: bool(one.break_reason))
 
@@ -82,7 +88,7 @@ def _servers(config: SourceConfig, epoch: Epoch, refusing: set[str] | None = Non
         yield [_Server(stack.enter_context(closing(connection))) for connection in reachable(config, epoch, refusing)]
 
 
-def _on_another_log(config: SourceConfig, connection: Connection, epoch: Epoch, cursor: Cursor) -> Handover:
+def _on_another_log(config: SourceConfig, connection: Connection, epoch: Epoch, cursor: Cursor) -> ResumePoint:
     connection.epoch = following = Epoch(epoch.number + 1, connection.server, epoch.timeline, connection.address)
     if connection.server == epoch.server:  # which would give other transactions the GTIDs that were read
         outcome: Position | str = "has been restored, or has had its binlog reset"
@@ -91,11 +97,11 @@ def _on_another_log(config: SourceConfig, connection: Connection, epoch: Epoch, 
     else:
         outcome = _Log.of(config, connection).after(gtid_sets.read_gtids(cursor.executed, by_server=True))
     if isinstance(outcome, Position):
-        return Handover(following, Cursor(outcome, executed=cursor.executed))
+        return ResumePoint(following, Cursor(outcome, executed=cursor.executed))
     end = binlog_files.log_status(connection).position
     anew = replace(following, timeline=f"{connection.server} {end}")
-    may_mend = connection.server != epoch.server
-    return Handover(anew, Cursor(end), f"MySQL at {connection.address} {outcome}.", may_mend)
+    may_recover = connection.server != epoch.server
+    return ResumePoint(anew, Cursor(end), f"MySQL at {connection.address} {outcome}.", may_recover)
 
 
 @dataclass(frozen=True)
@@ -109,10 +115,10 @@ class _Log:
 
     def holds(self, cursor: Cursor) -> bool:
         """Whether it is the log that the cursor was read from. One that has purged that place is taken to be."""
-        file, sizes = cursor.position.file, binlog_files.log_sizes(self.connection)
+        file, sizes = cursor.position.major, binlog_files.log_sizes(self.connection)
         if file < min(sizes):
             return True
-        if cursor.position.offset > sizes.get(file, 0):
+        if cursor.position.minor > sizes.get(file, 0):
             return False
         if cursor.file_created is None and cursor.last is None:
             return True

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.sources.mysql.position.replication import Channel, Role
 
 UNKNOWN = datetime(1970, 1, 1, tzinfo=UTC)

@@ -10,7 +10,7 @@ from threading import Thread
 from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import LakeflowError, TransientError
 from lakeflow_cdc.model.log.position import Epoch, Position
-from lakeflow_cdc.model.state.progress import Problem
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.sources.mysql.binlog import event_types, gtids
 from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.client.connection import Connection, connect
@@ -26,7 +26,7 @@ SURVEY_SECONDS = 5.0  # each costs a login at every host
 Opening = tuple[int, int, bytes]  # the event that opens a transaction
 
 
-class Lookout:
+class ServerMonitor:
     def __init__(self, config: SourceConfig, read: Connection, start: Position, surveys: bool) -> None:
         """`read` is the connection that the binlog is read from. `surveys` says whether to look at the other hosts."""
         self._epoch = replace(read.epoch or Epoch.first(read.server), host=read.address)
@@ -88,9 +88,9 @@ class Lookout:
 
     def _search(self) -> None:
         """For the last transactions before the start, in its file and if need be in the one before."""
-        for first in (Position(self._start.file - back, binlog_files.FIRST_OFFSET) for back in (0, 1)):
+        for first in (Position(self._start.major - back, binlog_files.FIRST_OFFSET) for back in (0, 1)):
             if self._lacks_commits() and self._history.has(first):
-                end = min(self._start, Position(first.file + 1, 0))
+                end = min(self._start, Position(first.major + 1, 0))
                 later, self._openings = self._openings, {}
                 with self._history.events(first) as events:
                     for event in (event for event in events if event[0] in event_types.GTIDS):

@@ -41,15 +41,15 @@ class StartFinder:
 
     def _at_offset(self, start: FileOffset, files: dict[int, str], end: Position) -> Position:
         wanted = Position(self.connection.file_number(start.file), max(start.offset, FIRST_OFFSET))
-        if files.get(wanted.file) != start.file or wanted > end:
+        if files.get(wanted.major) != start.file or wanted > end:
             raise self._refusal(f"has no {start.file}:{start.offset}", files)
         before = FIRST_OFFSET
-        with self.history.events(Position(wanted.file, FIRST_OFFSET)) as events:
+        with self.history.events(Position(wanted.major, FIRST_OFFSET)) as events:
             for _ in (kind for kind, _, _ in events if kind in event_types.GTIDS or kind in _OUTSIDE_TRANSACTIONS):
-                before = max(before, events.began if events.began <= wanted.offset else 0)
-                if events.file > wanted.file or events.began >= wanted.offset:
+                before = max(before, events.began if events.began <= wanted.minor else 0)
+                if events.file > wanted.major or events.began >= wanted.minor:
                     break
-        if wanted != end and wanted.offset != before:
+        if wanted != end and wanted.minor != before:
             raise SourceError(
                 f"No transaction begins at {start.file}:{start.offset}. The nearest start before it is "
                 f"{start.file}:{before}. Correct `start`."

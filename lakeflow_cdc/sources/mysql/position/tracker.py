@@ -10,10 +10,10 @@ from lakeflow_cdc.sources.mysql.position import binlog_files, gtid_sets
 from lakeflow_cdc.sources.mysql.snapshot import visibility
 
 
-class Trail:
+class PositionTracker:
     def __init__(self, start: Cursor, asked: Connection | None) -> None:
         """If `start` does not know its GTIDs, they are asked of that connection, which spares a search of the log."""
-        self._file, self._last = start.position.file, start.last
+        self._file, self._last = start.position.major, start.last
         self._open: tuple[int, int, bytes, int, int] | None = None
         self._exact_from, text = start.position, start.executed
         if (
@@ -41,7 +41,7 @@ class Trail:
 
     def at(self, position: Position) -> tuple[tuple[int, int] | None, str | None]:
         """A cursor's `last` and `executed`."""
-        last = self._last if self._file == position.file else None
+        last = self._last if self._file == position.major else None
         if self._executed is None or position < self._exact_from:
             return last, None
         return last, gtid_sets.as_text(self._executed)

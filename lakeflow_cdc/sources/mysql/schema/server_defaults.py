@@ -8,7 +8,7 @@ from typing import Any
 from lakeflow_cdc.sources.mysql.client.connection import Connect, of_one_table
 
 
-class ServerFacts:
+class ServerDefaults:
     def __init__(self, connect: Connect) -> None:
         self._connect = connect
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.chunks import Chunk, Key
-from lakeflow_cdc.model.state.progress import Problem
 from lakeflow_cdc.sources.mysql.checks import table as table_checks
 from lakeflow_cdc.sources.mysql.client.connection import Connection, of_one_table, quote
 from lakeflow_cdc.sources.mysql.client.vectorized import Flags
@@ -59,7 +59,7 @@ class MySqlTableReader:
     def key_order(self) -> str:
         return repr([(part.column.collation, part.column.labels) for part in self._key.parts])
 
-    def cuts(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
+    def boundaries(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
         if self._index is None or self._limit:
             return iter(())
         first, *others = self._key.parts
@@ -70,7 +70,7 @@ class MySqlTableReader:
             if least is not None and span < _SPARSEST * rows:
                 step = max(chunk_rows, chunk_rows * span // rows)
                 start = max(int(least), int(after[0])) if after else int(least)
-                return ((str(cut),) for cut in range(start + step, int(greatest) + 1, step))
+                return ((str(boundary),) for boundary in range(start + step, int(greatest) + 1, step))
         return self._asked_cuts(after, chunk_rows)
 
     def _asked_cuts(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
@@ -103,7 +103,7 @@ class MySqlTableReader:
     def sort_keys(self, collation: str, texts: Sequence[str]) -> list[str]:
         return collations.sort_keys(self._connection, collation, texts)
 
-    def holds(self, chunk: Chunk, rows: pa.Table) -> Flags | None:
+    def keys_in_chunk(self, chunk: Chunk, rows: pa.Table) -> Flags | None:
         key = self._key.parts
         try:
             parts = [[_text(part.column, value) for value in rows[part.column.name].to_pylist()] for part in key]

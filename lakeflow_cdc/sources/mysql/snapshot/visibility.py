@@ -84,13 +84,13 @@ def _wait_for_mariadb(connection: Connection) -> bool:
 
 
 def _visible_position(connection: Connection) -> Position:
-    freeze(connection)
+    begin_snapshot(connection)
     status = dict(connection.query("SHOW SESSION STATUS LIKE 'Binlog_snapshot_%'"))
     connection.query("ROLLBACK")
     return Position(connection.file_number(status["Binlog_snapshot_file"]), int(status["Binlog_snapshot_position"]))
 
 
-def freeze(connection: Connection) -> None:
+def begin_snapshot(connection: Connection) -> None:
     connection.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     connection.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 

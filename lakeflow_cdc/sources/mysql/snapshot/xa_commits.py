@@ -60,7 +60,7 @@ def _committing(xids: Collection[str], connection: Connection, history: History)
 def _search_back(xids: Collection[str], connection: Connection, history: History, end: Position) -> dict[str, bool]:
     since = float(connection.value("SELECT UNIX_TIMESTAMP()")) - _LONGEST_STALL.total_seconds()
     last: dict[str, bool] = {}
-    for file in sorted((one for one in binlog_files.log_files(connection) if one <= end.file), reverse=True):
+    for file in sorted((one for one in binlog_files.log_files(connection) if one <= end.major), reverse=True):
         start = Position(file, binlog_files.FIRST_OFFSET)
         last, end = xa.last_steps(history, start, end) | last, start
         if last.keys() >= set(xids) or history.created(file) < since:

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.log.position import FILES_PER_EPOCH
-from lakeflow_cdc.model.log.segment import ENCODING, FILE, OFFSET
+from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH
+from lakeflow_cdc.model.log.segment import ENCODING, MAJOR, MINOR
 from lakeflow_cdc.sources.mysql.binlog.values import json
 from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Flags, Ints
 
@@ -52,9 +52,9 @@ def _one_by_one(rows: pa.Table, column: int) -> pa.Array:
         for document in rows[column].to_pylist():
             texts.append(None if document is None else json.to_text(document))
     except _DAMAGE as error:
-        file, offset = (rows[name][len(texts)].as_py() for name in (FILE, OFFSET))
+        file, offset = (rows[name][len(texts)].as_py() for name in (MAJOR, MINOR))
         raise TableError(
-            f"The transaction at offset {offset} of binlog file {file % FILES_PER_EPOCH} holds a JSON value in column "
+            f"The transaction at offset {offset} of binlog file {file % MAJORS_PER_EPOCH} holds a JSON value in column "
             f"{rows.column_names[column]} that cannot be read ({error}). Check the file with mysqlbinlog."
         ) from None
     return pa.array(texts, pa.string())

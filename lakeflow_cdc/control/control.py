@@ -1,0 +1,100 @@
+"""`Control`: the control tables, locks and other state of one pipeline."""
+
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cache
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control.checked_versions import SeenVersions
+from lakeflow_cdc.control.hurry import Hurry
+from lakeflow_cdc.control.locking.locks import Locks
+from lakeflow_cdc.control.locking.open_writes import OpenWrites
+from lakeflow_cdc.control.retries.attempts import Attempts
+from lakeflow_cdc.control.route_states import Joiner, Records, RuleOf
+from lakeflow_cdc.control.tables import applied, copies, requests
+from lakeflow_cdc.control.tables.applied import AppliedLog
+from lakeflow_cdc.control.tables.catalog_store import CatalogStore
+from lakeflow_cdc.control.tables.copies import CopyLog
+from lakeflow_cdc.control.tables.names import table_name
+from lakeflow_cdc.control.tables.requests import RequestLog
+from lakeflow_cdc.control.tables.stamps import Stamp
+from lakeflow_cdc.control.tables.store import Fields, FolderStore, Store
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.copy import Copy
+from lakeflow_cdc.model.state.progress import Halt
+from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
+from lakeflow_cdc.storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class Control:
+    copies: CopyLog
+    applied: AppliedLog
+    requests: RequestLog
+    locks: Locks
+    checkpoints: Folder
+    cascades: Folder
+    apply_tokens: Folder
+    rule_of: RuleOf
+    stores: Mapping[str, Store]  # by the job that writes each
+    open_writes: OpenWrites
+    attempts: Mapping[str, Attempts]  # by job
+    _joiner: Joiner = field(default_factory=Joiner, init=False, compare=False, repr=False)
+
+    @property
+    def versions(self) -> SeenVersions:
+        return SeenVersions(self.locks.state / "versions")
+
+    @property
+    def hurry(self) -> Hurry:
+        return Hurry(self.locks.state)
+
+    def tokens_of(self, job: str) -> Folder:
+        return self.apply_tokens if job == "apply" else self.locks.state / "tenures" / job
+
+    def route_states(self) -> dict[Route, RouteState]:
+        """Of the routes that the pipeline file has now."""
+        return self.joined(self.records())
+
+    def all_route_states(self) -> dict[Route, RouteState]:
+        return self._joiner.join(self.records(), self.rule_of)
+
+    def records(self) -> Records:
+        # Apply's table is read first, so that a record is never of a later copy than the one that it is paired with.
+        recorded, asked = self.applied.read(), self.requests.read()
+        copies = self.copies.read()
+        return Records(copies, recorded, asked, *(self.attempts[job].failures() for job in ("snapshot", "apply")))
+
+    def joined(self, records: Records, without: Set[Route] = frozenset()) -> dict[Route, RouteState]:
+        """Of the routes that the pipeline file has now. Those in `without` are left out, and cost nothing."""
+        route_states = self._joiner.join(records, self.rule_of, without)
+        return {route: route_state for route, route_state in route_states.items() if route_state.rule}
+
+    def copy_ids(self) -> set[str]:
+        return {known.copy.id for known in self.copies.read().values() if known.copy}
+
+    def stamped(self, copy: Copy, halt: Halt) -> Halt:
+        return replace(halt, at=datetime.now(UTC), resumes=self.requests.read().resumes.get(copy.id, 0))
+
+
+def open_control(
+    config: PipelineConfig, spark: SparkSource, rule_of: Callable[[PipelineConfig, Route], TableRule | None]
+) -> Control:
+    state = Folder.of(config, config.state_location)
+
+    def store(job: str, fields: Fields) -> Store:
+        if config.control_database is None:
+            return FolderStore(state / "control" / job, fields)
+        database = ".".join(map(quote, config.control_database))
+        return CatalogStore(database, table_name(config.name, job), fields, spark, Stamp(state / "stamps", job))
+
+    stores = {"snapshot": store("snapshot", copies.FIELDS), "apply": store("apply", applied.FIELDS)}
+    logs = CopyLog(stores["snapshot"]), AppliedLog(stores["apply"])
+    locks = Locks(config.local_folder / "locks", state, config.state_is_on_a_disk)
+    asked, rules = RequestLog(store("requests", requests.FIELDS)), cache(lambda route: rule_of(config, route))
+    folders = state / "checkpoints", state / "cascades", state / "tenure"
+    attempts = {job: Attempts(job, locks, asked) for job in ("snapshot", "apply", "compaction", "maintain", "views")}
+    return Control(*logs, asked, locks, *folders, rules, stores, OpenWrites(state / "writes"), attempts)
