@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.children import Reached
-from lakeflow_cdc.wire.change import Cascade, Row
+from lakeflow_cdc.subscribe.change import Cascade, Row
 
 _VERBS = {"delete": "delete", "set null": "set NULL in", "update": "update"}
 

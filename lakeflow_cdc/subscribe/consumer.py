@@ -12,6 +12,7 @@ from typing import Self
 
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.subscribe.change import Change
 from lakeflow_cdc.subscribe.subscription import Reading, Subscription
 from lakeflow_cdc.subscribe.topics import names_beside
 from lakeflow_cdc.telemetry.logs import log
@@ -20,7 +21,6 @@ from lakeflow_cdc.topic.bookmarks import BookmarkStore, Record, Saved
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.election import Election
 from lakeflow_cdc.topic.messages import Bookmark
-from lakeflow_cdc.wire.change import Change
 
 NO_BATCH = -1
 # A consumer whose tables are quiet must still move on, or it would seem to fall behind.

@@ -22,6 +22,7 @@ from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, OWN_PREFIX, TEXT_P
 from lakeflow_cdc.model.text.globs import may_match_in
 from lakeflow_cdc.subscribe.cascades import cascade_of, reason_for
 from lakeflow_cdc.subscribe.catalog import Catalog
+from lakeflow_cdc.subscribe.change import Change, Op, Row, without_null_texts
 from lakeflow_cdc.subscribe.masking import Hidden
 from lakeflow_cdc.topic.messages import (
     CascadeTrackingHeader,
@@ -36,7 +37,6 @@ from lakeflow_cdc.topic.messages import (
     decode_rows,
     decode_statements,
 )
-from lakeflow_cdc.wire.change import Change, Op, Row, without_null_texts
 
 ANY = "*"
 _ROWS_AT_A_TIME, _ROWS_OF_A_UNIT_AT_A_TIME = 500, 10_000

@@ -8,10 +8,10 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from lakeflow_cdc.model.errors import FellBehindError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.subscribe.change import Change
 from lakeflow_cdc.subscribe.decoding import ANY, Decoder, Unit
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Bookmark, Header, Heartbeat, decode_header
-from lakeflow_cdc.wire.change import Change
 
 # With no change, only the bookmark has moved.
 Item = tuple[Change | None, Bookmark]

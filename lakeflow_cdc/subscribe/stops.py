@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.names import Selection, TableName
-from lakeflow_cdc.wire.change import Change, is_indirect, name_of
+from lakeflow_cdc.subscribe.change import Change, is_indirect, name_of
 
 _MOST_NAMED = 10
 

@@ -17,13 +17,13 @@ from lakeflow_cdc.rules.matching import reading_rule
 from lakeflow_cdc.sources.protocol import Source
 from lakeflow_cdc.subscribe import starts
 from lakeflow_cdc.subscribe.catalog import Catalog
+from lakeflow_cdc.subscribe.change import Change, without_null_texts
 from lakeflow_cdc.subscribe.decoding import Decoder
 from lakeflow_cdc.subscribe.follower import Follower, Item
 from lakeflow_cdc.subscribe.landed_rows import LandedRows
 from lakeflow_cdc.subscribe.masking import Hidden
 from lakeflow_cdc.topic.client import TIMEOUT_SECONDS, Topic
 from lakeflow_cdc.topic.messages import Bookmark
-from lakeflow_cdc.wire.change import Change, without_null_texts
 
 Start = Literal["earliest", "latest", "snapshot"]
 

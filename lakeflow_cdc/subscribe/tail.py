@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Literal, TextIO
 
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.subscribe.change import Change, name_of
 from lakeflow_cdc.subscribe.consumer import (
     Batch,
     Consumer,
@@ -19,13 +20,11 @@ from lakeflow_cdc.subscribe.consumer import (
     publish,
     retries_of,
 )
+from lakeflow_cdc.subscribe.formats import canal, debezium
 from lakeflow_cdc.subscribe.stops import Stops
 from lakeflow_cdc.subscribe.topics import Owner, names_beside, topics_of
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.bookmarks import Record
-from lakeflow_cdc.wire.canal import writer as canal
-from lakeflow_cdc.wire.change import Change, name_of
-from lakeflow_cdc.wire.debezium import writer as debezium
 
 Format = Literal["debezium", "canal"]
 

@@ -26,6 +26,7 @@ from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.model.state.runs import Run
 from lakeflow_cdc.snapshot.commit import CommitMetadata
+from lakeflow_cdc.sources.feed.message import Stamp
 from lakeflow_cdc.sources.feed.state import PartitionProgress, Progress, TableState
 from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry
 from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
@@ -33,7 +34,6 @@ from lakeflow_cdc.sources.mysql.schema.definition import Index, MySqlColumn, MyS
 from lakeflow_cdc.sources.mysql.schema.partitioning import Partition, Partitioning, Term
 from lakeflow_cdc.topic import messages
 from lakeflow_cdc.topic.bookmarks import Saved
-from lakeflow_cdc.wire.incoming import Stamp
 
 
 def at(offset):

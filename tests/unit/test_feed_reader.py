@@ -10,8 +10,8 @@ from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.sources.feed import partitions
+from lakeflow_cdc.sources.feed.debezium.reader import DebeziumReader
 from lakeflow_cdc.sources.feed.reader import FeedReader
-from lakeflow_cdc.wire.debezium.reader import DebeziumReader
 from tests.support.feeds import event
 
 

@@ -25,9 +25,9 @@ from lakeflow_cdc.model.state.route_state import Requests, RouteState, contents
 from lakeflow_cdc.model.stored import as_row, field_names, from_row, stored, stored_names
 from lakeflow_cdc.rules.masking import key_id
 from lakeflow_cdc.sources.feed.deduplication import digest
+from lakeflow_cdc.sources.feed.message import Image
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.topic import messages
-from lakeflow_cdc.wire.incoming import Image
 from tests.stored import samples
 from tests.stored.samples import APPLIED, COPIED, COPY, ORDERS, ROUTE, TARGET
 

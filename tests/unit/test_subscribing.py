@@ -18,12 +18,11 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import Declared, SqlType
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP
 from lakeflow_cdc.subscribe.cascades import cascade_of
+from lakeflow_cdc.subscribe.formats import canal, debezium
 from lakeflow_cdc.subscribe.topics import topics_of
 from lakeflow_cdc.topic.messages import Checkpoint, SchemaChangeHeader, decode_header
 from lakeflow_cdc.topic.names import Names, unified
 from lakeflow_cdc.topic.positions import Positions
-from lakeflow_cdc.wire.canal import writer as canal
-from lakeflow_cdc.wire.debezium import writer as debezium
 
 NOW, AT = datetime(2024, 3, 1, tzinfo=UTC), Position(1, 4)
 A, B, C = (TableName("shop", name) for name in "abc")

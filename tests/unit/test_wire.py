@@ -9,13 +9,13 @@ import pytest
 from lakeflow_cdc.config.feeds import FeedConfig
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.schema.source_types import SqlType
-from lakeflow_cdc.wire.canal.ddl import hints_of
-from lakeflow_cdc.wire.canal.reader import CanalReader
-from lakeflow_cdc.wire.change import Change
-from lakeflow_cdc.wire.debezium import writer
-from lakeflow_cdc.wire.debezium.reader import DebeziumReader
-from lakeflow_cdc.wire.debezium.stamps import stamp_of
-from lakeflow_cdc.wire.incoming import BadMessageError
+from lakeflow_cdc.sources.feed.canal.ddl import hints_of
+from lakeflow_cdc.sources.feed.canal.reader import CanalReader
+from lakeflow_cdc.sources.feed.debezium.reader import DebeziumReader
+from lakeflow_cdc.sources.feed.debezium.stamps import stamp_of
+from lakeflow_cdc.sources.feed.message import BadMessageError
+from lakeflow_cdc.subscribe.change import Change
+from lakeflow_cdc.subscribe.formats import debezium
 from tests.support.feeds import event, flat
 
 NOON = datetime(2024, 3, 1, 12)
@@ -192,7 +192,7 @@ def test_old_that_no_canal_writes_is_refused(old):
 @pytest.mark.parametrize(("sequence", "row"), [(5, 5), (2**31 + 5, 2**31 - 1)])
 def test_row_of_debeziums_source_block_has_32_bits(sequence, row):
     change = Change("main", "shop.t", "ddl", Position(1, 4).of_change(sequence), None, "", ddl="DROP TABLE t")
-    message = writer.value(change, "prod", NOON.replace(tzinfo=UTC), True)
+    message = debezium.value(change, "prod", NOON.replace(tzinfo=UTC), True)
     assert {one["field"]: one["type"] for one in message["schema"]["fields"][0]["fields"]}["row"] == "int32"
     assert message["payload"]["source"]["row"] == row
 

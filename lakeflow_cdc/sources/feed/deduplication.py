@@ -8,8 +8,8 @@ from hashlib import blake2b
 from itertools import zip_longest
 from typing import Any
 
+from lakeflow_cdc.sources.feed.message import BadMessageError, Incoming, Stamp
 from lakeflow_cdc.sources.feed.state import PartitionProgress, TableState
-from lakeflow_cdc.wire.incoming import BadMessageError, Incoming, Stamp
 
 _DIGESTS_KEPT = 64
 _TOO_LATE = "came after later changes from another partition had landed. Send this table through one partition."

@@ -18,9 +18,9 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.sources.feed import tie_break
+from lakeflow_cdc.sources.feed.message import BadMessageError, Incoming, Tombstone
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import TIMEOUT_SECONDS
-from lakeflow_cdc.wire.incoming import BadMessageError, Incoming, Tombstone
 
 SETTLE_SECONDS = 1.0
 _TWIN_PATIENCE = timedelta(minutes=10)

@@ -11,14 +11,14 @@ from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Definitions, Segment
 from lakeflow_cdc.model.names import TableName, rejects_of
+from lakeflow_cdc.model.text.wire_values import micros_of
 from lakeflow_cdc.sources.feed import deduplication, rejects
+from lakeflow_cdc.sources.feed.message import BadMessageError, Image, Incoming, Tombstone, UntoldError
 from lakeflow_cdc.sources.feed.partitions import Entry, Partitions
 from lakeflow_cdc.sources.feed.state import Offsets, Progress, TableState
 from lakeflow_cdc.sources.feed.table import FeedTable
 from lakeflow_cdc.sources.protocol import Rules
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
-from lakeflow_cdc.wire.forms import micros_of
-from lakeflow_cdc.wire.incoming import BadMessageError, Image, Incoming, Tombstone, UntoldError
 
 _SEGMENT_BYTES = 32 << 20
 _LINGER_SECONDS, _MOVE_SECONDS = 0.5, 5.0

@@ -7,9 +7,9 @@ from typing import Any
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import SqlType
 from lakeflow_cdc.model.schema.table import arrow_type
+from lakeflow_cdc.model.text.wire_values import b64
+from lakeflow_cdc.sources.feed.message import FeedColumn, Image, Incoming
 from lakeflow_cdc.sources.feed.partitions import Entry
-from lakeflow_cdc.wire.forms import b64
-from lakeflow_cdc.wire.incoming import FeedColumn, Image, Incoming
 
 MayHide = Callable[[TableName | None], bool]  # None is any table of the source
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, SEQUENCE, UNCHANGED
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, TEXT_PREFIX, TableSchema, arrow_schema, arrow_type
+from lakeflow_cdc.sources.feed.converters import UNFIT
+from lakeflow_cdc.sources.feed.message import BadMessageError, Image, Raw, UnheldError
 from lakeflow_cdc.sources.feed.schema_diff import Shaping
-from lakeflow_cdc.wire.converters import UNFIT
-from lakeflow_cdc.wire.incoming import BadMessageError, Image, Raw, UnheldError
 
 _NOWHERE = Position(0, 0)
 

@@ -12,9 +12,16 @@ from lakeflow_cdc.config.feeds import FeedTableConfig
 from lakeflow_cdc.model.log.schema_change import Origin
 from lakeflow_cdc.model.schema.table import OWN_PREFIX, Column, KeyPart, TableSchema, arrow_type
 from lakeflow_cdc.model.schema.target import common_type
+from lakeflow_cdc.sources.feed.converters import UNFIT
+from lakeflow_cdc.sources.feed.message import (
+    BadMessageError,
+    FeedColumn,
+    Incoming,
+    UnheldError,
+    UntoldError,
+    table_keys,
+)
 from lakeflow_cdc.sources.feed.state import TableState
-from lakeflow_cdc.wire.converters import UNFIT
-from lakeflow_cdc.wire.incoming import BadMessageError, FeedColumn, Incoming, UnheldError, UntoldError, table_keys
 
 
 @dataclass(frozen=True)

@@ -23,15 +23,15 @@ from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.state.chunks import Chunk, Key
+from lakeflow_cdc.sources.feed.canal.reader import CanalReader
+from lakeflow_cdc.sources.feed.debezium.reader import DebeziumReader
+from lakeflow_cdc.sources.feed.message import table_keys
 from lakeflow_cdc.sources.feed.partitions import Partitions, matching
 from lakeflow_cdc.sources.feed.reader import FeedReader
 from lakeflow_cdc.sources.feed.rejects import MayHide
 from lakeflow_cdc.sources.feed.state import TableState
 from lakeflow_cdc.sources.protocol import Replay, ResumePoint, Rules, TableSize
 from lakeflow_cdc.topic.client import Topic
-from lakeflow_cdc.wire.canal.reader import CanalReader
-from lakeflow_cdc.wire.debezium.reader import DebeziumReader
-from lakeflow_cdc.wire.incoming import table_keys
 
 _SERVER = "feed"
 _RELIST_SECONDS, _SAMPLE = 5.0, 200

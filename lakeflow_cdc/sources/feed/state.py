@@ -8,7 +8,7 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.schema.source_types import Declared, SqlType
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.stored import stored
-from lakeflow_cdc.wire.incoming import Stamp
+from lakeflow_cdc.sources.feed.message import Stamp
 
 Offsets = dict[str, dict[int, int]]  # by topic and partition
 

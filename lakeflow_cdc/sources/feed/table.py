@@ -13,12 +13,12 @@ from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.source_types import SqlType
 from lakeflow_cdc.model.schema.table import arrow_type
 from lakeflow_cdc.sources.feed import deduplication
+from lakeflow_cdc.sources.feed.converters import UNFIT
+from lakeflow_cdc.sources.feed.message import BadMessageError, Image, Incoming, Raw, UnheldError
 from lakeflow_cdc.sources.feed.rows import Row, as_table, inherit, rows_of
 from lakeflow_cdc.sources.feed.schema_diff import Shaping, parsed, shaping
 from lakeflow_cdc.sources.feed.state import TableState
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.wire.converters import UNFIT
-from lakeflow_cdc.wire.incoming import BadMessageError, Image, Incoming, Raw, UnheldError
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ shows where the change belongs among those of the old key.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lakeflow_cdc.wire.incoming import Incoming, Raw
+from lakeflow_cdc.sources.feed.message import Incoming, Raw
 
 
 @dataclass(frozen=True)

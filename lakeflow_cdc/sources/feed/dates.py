@@ -3,8 +3,8 @@
 import re
 from datetime import datetime, timedelta
 
-from lakeflow_cdc.wire.forms import EPOCH
-from lakeflow_cdc.wire.incoming import UnheldError
+from lakeflow_cdc.model.text.wire_values import EPOCH
+from lakeflow_cdc.sources.feed.message import UnheldError
 
 DAY_NANOS = 86_400 * 10**9
 _CYCLE_MICROS = 146_097 * 86_400 * 10**6  # the calendar repeats after 400 years

@@ -2,7 +2,7 @@
 
 import re
 
-from lakeflow_cdc.wire.incoming import Hints
+from lakeflow_cdc.sources.feed.message import Hints
 
 _TOKEN = re.compile(
     r"""/\*.*?\*/|`(?:[^`]|``)*`|'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*"|[-+]?\d+(?:\.\d+)?(?!\w)|[\w$]+|\S""", re.S

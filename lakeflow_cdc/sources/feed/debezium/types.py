@@ -8,10 +8,10 @@ from typing import Any
 
 from lakeflow_cdc.config.feeds import ConnectorConfig
 from lakeflow_cdc.model.schema.source_types import BINARIES, SPATIAL, TEXTS, SqlType
-from lakeflow_cdc.wire import converters as to
-from lakeflow_cdc.wire.converters import Reading
-from lakeflow_cdc.wire.debezium.fields import Schema, as_json, each_of, reading_of
-from lakeflow_cdc.wire.incoming import BadMessageError, UnheldError, UntoldError
+from lakeflow_cdc.sources.feed import converters as to
+from lakeflow_cdc.sources.feed.converters import Reading
+from lakeflow_cdc.sources.feed.debezium.fields import Schema, as_json, each_of, reading_of
+from lakeflow_cdc.sources.feed.message import BadMessageError, UnheldError, UntoldError
 
 _KINDS = {
     "int32": "tinyint smallint mediumint int integer int2 int4 serial smallserial",

@@ -11,8 +11,8 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from lakeflow_cdc.model.schema.source_types import SqlType
-from lakeflow_cdc.wire import dates
-from lakeflow_cdc.wire.incoming import UnheldError
+from lakeflow_cdc.sources.feed import dates
+from lakeflow_cdc.sources.feed.message import UnheldError
 
 Convert = Callable[[Any], Any]
 Reading = tuple[str, SqlType, Convert]  # the lake's type, the nearest of MySQL's, and how values get there

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from datetime import date
 from typing import Any
 
-from lakeflow_cdc.wire.debezium.fields import Schema
-from lakeflow_cdc.wire.incoming import Raw
+from lakeflow_cdc.sources.feed.debezium.fields import Schema
+from lakeflow_cdc.sources.feed.message import Raw
 
 _BLANK = re.compile(r"[-0.:]+Z?|A+=*|\{\}|1970-01-01(T[0.:]+)?Z?|P0Y0M0DT0H0M0S")
 

@@ -9,13 +9,13 @@ from typing import Any
 from lakeflow_cdc.config.feeds import ConnectorConfig, FeedConfig
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import SqlType
-from lakeflow_cdc.wire import converters as to
-from lakeflow_cdc.wire.debezium.blanks import doubtful, tells_earlier_rows
-from lakeflow_cdc.wire.debezium.fields import Schema, logical_name, placeholders, reading_of
-from lakeflow_cdc.wire.debezium.headers import header_content
-from lakeflow_cdc.wire.debezium.stamps import micros_of, stamp_of
-from lakeflow_cdc.wire.debezium.types import reading_by_type, time_digits
-from lakeflow_cdc.wire.incoming import (
+from lakeflow_cdc.sources.feed import converters as to
+from lakeflow_cdc.sources.feed.debezium.blanks import doubtful, tells_earlier_rows
+from lakeflow_cdc.sources.feed.debezium.fields import Schema, logical_name, placeholders, reading_of
+from lakeflow_cdc.sources.feed.debezium.headers import header_content
+from lakeflow_cdc.sources.feed.debezium.stamps import micros_of, stamp_of
+from lakeflow_cdc.sources.feed.debezium.types import reading_by_type, time_digits
+from lakeflow_cdc.sources.feed.message import (
     BadMessageError,
     FeedColumn,
     Image,

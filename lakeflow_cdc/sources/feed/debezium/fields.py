@@ -11,10 +11,10 @@ from hashlib import md5
 from typing import Any
 
 from lakeflow_cdc.model.schema.source_types import SqlType
-from lakeflow_cdc.wire import converters as to
-from lakeflow_cdc.wire import forms
-from lakeflow_cdc.wire.converters import Reading
-from lakeflow_cdc.wire.incoming import UnheldError
+from lakeflow_cdc.model.text import wire_values
+from lakeflow_cdc.sources.feed import converters as to
+from lakeflow_cdc.sources.feed.converters import Reading
+from lakeflow_cdc.sources.feed.message import UnheldError
 
 Schema = Mapping[str, Any]
 _TEXT, _BLOB = SqlType("longtext"), SqlType("longblob")
@@ -61,7 +61,7 @@ def reading_of(schema: Schema, connector: str, time_digits: int | None = None) -
             return "timestamp", SqlType("timestamp", 6), to.instant
         case "Time" | "MicroTime" | "NanoTime" | "IsoTime":
             nanos = _UNITS[name.removesuffix("Time")][0]
-            return "string", SqlType("time", 6), lambda value: forms.time_text(_nanos(value, nanos), time_digits)
+            return "string", SqlType("time", 6), lambda value: wire_values.time_text(_nanos(value, nanos), time_digits)
         case "Bits":
             length = int(parameters["length"])
             if length <= 64:
@@ -74,7 +74,7 @@ def reading_of(schema: Schema, connector: str, time_digits: int | None = None) -
         case "Year":
             return "int", SqlType("year"), to.integer(32)
         case "Json" if connector == "mysql":  # as MySQL prints it, which is how a snapshot has it
-            return "string", SqlType("json"), lambda value: forms.spaced_json(to.text(value), " ")
+            return "string", SqlType("json"), lambda value: wire_values.spaced_json(to.text(value), " ")
         case "Geometry" | "Point" | "Geography":
             declared = SqlType("geometry") if connector == "mysql" else _BLOB
             return "binary", declared, lambda value: _geometry(value, connector == "mysql")
@@ -100,7 +100,7 @@ def each_of(convert: to.Convert) -> to.Convert:
 def placeholders(text: str) -> tuple[Any, ...]:
     """All the forms that it takes: in text, in bytes, in arrays and in an hstore."""
     data = bytes.fromhex(text[4:]) if text.startswith("hex:") else text.encode()
-    text, encoded = data.decode(errors="replace"), forms.b64(data)
+    text, encoded = data.decode(errors="replace"), wire_values.b64(data)
     as_uuid = str(uuid.UUID(bytes=md5(data, usedforsecurity=False).digest(), version=3))
     as_map = json.dumps({text: text}, separators=(",", ":"))
     return text, encoded, data.hex(), as_map, {text: text}, [text], [encoded], [as_uuid], list(data)
@@ -120,7 +120,7 @@ def _any_scale(value: Any) -> str:
 
 
 def _nanos(value: Any, each: int) -> int:
-    return forms.time_micros(value) * 1000 if isinstance(value, str) else to.whole(value) * each
+    return wire_values.time_micros(value) * 1000 if isinstance(value, str) else to.whole(value) * each
 
 
 def _little_endian(value: Any) -> int:
@@ -166,5 +166,5 @@ def _nested(schema: Schema, connector: str) -> to.Convert:
 
 def _printed(value: Decimal | date | bytes) -> str:
     if isinstance(value, bytes):
-        return forms.b64(value)
+        return wire_values.b64(value)
     return value.isoformat() if isinstance(value, date | datetime) else f"{value:f}"

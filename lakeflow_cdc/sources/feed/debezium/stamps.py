@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from lakeflow_cdc.wire.incoming import Stamp
+from lakeflow_cdc.sources.feed.message import Stamp
 
 _UNREADABLE = (KeyError, TypeError, ValueError, AttributeError, IndexError)
 

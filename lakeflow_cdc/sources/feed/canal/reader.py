@@ -10,11 +10,19 @@ from zoneinfo import ZoneInfo
 from lakeflow_cdc.config.feeds import FeedConfig
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import BINARIES, SPATIAL, TEXTS, SqlType
-from lakeflow_cdc.wire import converters as to
-from lakeflow_cdc.wire import forms
-from lakeflow_cdc.wire.canal.ddl import hints_of
-from lakeflow_cdc.wire.converters import Reading
-from lakeflow_cdc.wire.incoming import BadMessageError, FeedColumn, Image, Incoming, Stamp, UntoldError, table_keys
+from lakeflow_cdc.model.text import wire_values
+from lakeflow_cdc.sources.feed import converters as to
+from lakeflow_cdc.sources.feed.canal.ddl import hints_of
+from lakeflow_cdc.sources.feed.converters import Reading
+from lakeflow_cdc.sources.feed.message import (
+    BadMessageError,
+    FeedColumn,
+    Image,
+    Incoming,
+    Stamp,
+    UntoldError,
+    table_keys,
+)
 
 _NOT_ONE = "It is not one of Canal's flat messages. Set `canal.mq.flatMessage = true`."
 _INTEGERS = {"tinyint", "smallint", "mediumint", "int", "year"}
@@ -115,9 +123,13 @@ class CanalReader:
             case "timestamp":
                 return "timestamp", kind, partial(_instant, self._config.time_zone)
             case "time":
-                return "string", kind, lambda value: forms.time_text(forms.time_micros(value) * 1000, kind.size)
+                return (
+                    "string",
+                    kind,
+                    lambda value: wire_values.time_text(wire_values.time_micros(value) * 1000, kind.size),
+                )
             case "json":
-                return "string", kind, lambda value: forms.spaced_json(value, " ")
+                return "string", kind, lambda value: wire_values.spaced_json(value, " ")
             case "enum" if kind.labels:
                 return "string", kind, lambda value: ("", *kind.labels)[_below(value, len(kind.labels) + 1)]
             case "set" if kind.labels:

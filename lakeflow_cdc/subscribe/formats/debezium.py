@@ -11,8 +11,8 @@ from typing import Any
 from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Position
 from lakeflow_cdc.model.schema.source_types import BINARIES, SPATIAL, SqlType
 from lakeflow_cdc.model.schema.table import TEXT_PREFIX
-from lakeflow_cdc.wire import forms
-from lakeflow_cdc.wire.change import Change, Row, declared_of, name_of
+from lakeflow_cdc.model.text import wire_values
+from lakeflow_cdc.subscribe.change import Change, Row, declared_of, name_of
 
 Json = dict[str, Any]
 PLACEHOLDER = "__debezium_unavailable_value"
@@ -78,7 +78,7 @@ def _source(change: Change, prefix: str, now: datetime) -> Json:
 
 
 def _times(time: datetime) -> Json:
-    micros = forms.micros_of(time)
+    micros = wire_values.micros_of(time)
     return {"ts_ms": micros // 1000, "ts_us": micros, "ts_ns": micros * 1000}
 
 
@@ -100,7 +100,7 @@ def _unknown(kind: SqlType) -> str | None:
     """A value that a feed did not carry."""
     schema = _encoding(kind)[0]
     if schema == {"type": "bytes"}:
-        return forms.b64(PLACEHOLDER.encode())
+        return wire_values.b64(PLACEHOLDER.encode())
     return PLACEHOLDER if schema["type"] == "string" else None
 
 
@@ -140,11 +140,11 @@ def _encoding(kind: SqlType) -> tuple[Json, Callable[[Any], Any]]:
         case "bit" if size == 1:
             return {"type": "boolean"}, bool
         case "bit":
-            return _logical("bytes", "data.Bits", length=size), lambda bits: forms.b64(
+            return _logical("bytes", "data.Bits", length=size), lambda bits: wire_values.b64(
                 int(bits).to_bytes((size + 7) // 8, "little")
             )
         case "float":
-            return {"type": "float"}, lambda number: _finite(forms.shortest_float(number))
+            return {"type": "float"}, lambda number: _finite(wire_values.shortest_float(number))
         case "double":
             return {"type": "double"}, _finite
         case "decimal":
@@ -154,23 +154,23 @@ def _encoding(kind: SqlType) -> tuple[Json, Callable[[Any], Any]]:
         case "year":
             return _logical("int32", "time.Year"), int
         case "date":
-            return _logical("int32", "time.Date"), forms.days_of
+            return _logical("int32", "time.Date"), wire_values.days_of
         case "datetime" if size <= 3:
-            return _logical("int64", "time.Timestamp"), lambda time: forms.micros_of(time) // 1000
+            return _logical("int64", "time.Timestamp"), lambda time: wire_values.micros_of(time) // 1000
         case "datetime":
-            return _logical("int64", "time.MicroTimestamp"), forms.micros_of
+            return _logical("int64", "time.MicroTimestamp"), wire_values.micros_of
         case "timestamp":
             return _logical("string", "time.ZonedTimestamp"), lambda time: _zoned(time, size)
         case "time":
-            return _logical("int64", "time.MicroTime"), forms.time_micros
+            return _logical("int64", "time.MicroTime"), wire_values.time_micros
         case "json":
-            return _logical("string", "data.Json"), lambda text: forms.spaced_json(text, "")
+            return _logical("string", "data.Json"), lambda text: wire_values.spaced_json(text, "")
         case "enum" | "set":
             allowed = ",".join(label.replace(",", "\\,") for label in kind.labels)
             return _logical("string", "data.Enum" if kind.kind == "enum" else "data.EnumSet", allowed=allowed), str
         case "vector":
             items = {"items": {"type": "float", "optional": False}}
-            return _logical("array", "data.FloatVector") | items, lambda all_: [*map(forms.shortest_float, all_)]
+            return _logical("array", "data.FloatVector") | items, lambda all_: [*map(wire_values.shortest_float, all_)]
         case spatial if spatial in SPATIAL:
             parts = ({"x": "double", "y": "double"} if spatial == "point" else {}) | {"wkb": "bytes", "srid": "int32"}
             schema = _logical("struct", f"data.geometry.{'Point' if spatial == 'point' else 'Geometry'}")
@@ -178,7 +178,7 @@ def _encoding(kind: SqlType) -> tuple[Json, Callable[[Any], Any]]:
                 data, spatial == "point"
             )
         case binary if binary in BINARIES:
-            return {"type": "bytes"}, forms.b64
+            return {"type": "bytes"}, wire_values.b64
     return {"type": "string"}, str
 
 
@@ -190,7 +190,7 @@ def _finite(number: float) -> float | str:
 def _unscaled(number: Decimal, scale: int) -> str:
     numerator, denominator = number.as_integer_ratio()
     whole = numerator * 10**scale // denominator
-    return forms.b64(whole.to_bytes((whole if whole >= 0 else ~whole).bit_length() // 8 + 1, "big", signed=True))
+    return wire_values.b64(whole.to_bytes((whole if whole >= 0 else ~whole).bit_length() // 8 + 1, "big", signed=True))
 
 
 def _zoned(time: datetime, digits: int) -> str:
@@ -200,7 +200,7 @@ def _zoned(time: datetime, digits: int) -> str:
 
 def _geometry(data: bytes, is_point: bool) -> Json:
     """MySQL keeps the SRID in four bytes before the WKB."""
-    whole = {"wkb": forms.b64(data[4:]), "srid": int.from_bytes(data[:4], "little") or None}
+    whole = {"wkb": wire_values.b64(data[4:]), "srid": int.from_bytes(data[:4], "little") or None}
     return (
         dict(zip("xy", struct.unpack("<2d", data[9:25]), strict=True)) | whole
         if is_point

@@ -10,8 +10,8 @@ from typing import Any
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.schema.source_types import BINARIES, SPATIAL, TEXTS, SqlType
 from lakeflow_cdc.model.schema.table import TEXT_PREFIX
-from lakeflow_cdc.wire import forms
-from lakeflow_cdc.wire.change import Change, Row, declared_of, name_of
+from lakeflow_cdc.model.text import wire_values
+from lakeflow_cdc.subscribe.change import Change, Row, declared_of, name_of
 
 _TYPES = {"r": "INSERT", "c": "INSERT", "u": "UPDATE", "d": "DELETE", "t": "TRUNCATE"}
 _DDL_TYPES = {r"CREATE\b.{0,12}\bINDEX": "CINDEX", r"DROP\s+INDEX": "DINDEX", r"CREATE\s+TABLE": "CREATE"}
@@ -37,7 +37,7 @@ def message(change: Change, now: datetime) -> dict[str, Any]:
     return {
         "data": row and [_texts(change, row)],
         "database": name.database,
-        "es": forms.micros_of(change.committed_at or now) // 1000,
+        "es": wire_values.micros_of(change.committed_at or now) // 1000,
         "gtid": "",
         "id": Position.of_sortable(change.position).minor,
         "isDdl": row is None,
@@ -47,7 +47,7 @@ def message(change: Change, now: datetime) -> dict[str, Any]:
         "sql": change.ddl or "",
         "sqlType": row and {one: _code(kind, row[one]) for one, kind in types.items()},
         "table": "" if name.table == "*" else name.table,
-        "ts": forms.micros_of(now) // 1000,
+        "ts": wire_values.micros_of(now) // 1000,
         "type": _TYPES.get(change.op) or _ddl_type(change.ddl),
     }
 
@@ -85,7 +85,7 @@ def _text(kind: SqlType, value: Any) -> str:
             time = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
             return time.isoformat(" ", "microseconds")[: 20 + (kind.size or 0)].removesuffix(".")
         case float():
-            return _as_java(forms.shortest_float(value) if kind.kind == "float" else value)
+            return _as_java(wire_values.shortest_float(value) if kind.kind == "float" else value)
         case Decimal():
             return f"{value:f}"
         case bool():

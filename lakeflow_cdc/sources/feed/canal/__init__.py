@@ -1,0 +1,1 @@
+"""Reads Canal's flat messages."""

@@ -1,0 +1,1 @@
+"""Reads Debezium's JSON messages."""

@@ -1,0 +1,1 @@
+"""The message formats that `tail` writes."""

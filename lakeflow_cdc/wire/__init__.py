@@ -1,1 +1,0 @@
-"""Debezium's JSON and Canal's flat messages, written and read."""
