@@ -19,11 +19,11 @@ from statistics import quantiles
 import pyarrow.compute as pc
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.local.broker import embedded_broker
 from lakeflow_cdc.local.mysql import TUNED, local_mysql
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, INSERT, UPDATE
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import RowsHeader, decode_header, decode_rows
 

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import pyarrow as pa
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import hides_more
 from lakeflow_cdc.demo.run import Demo, run_demo
@@ -30,12 +29,14 @@ from lakeflow_cdc.ops.erase.results import Erasure
 from lakeflow_cdc.ops.resnapshot import request
 from lakeflow_cdc.ops.status.tables import Reporter, Status, read_status
 from lakeflow_cdc.ops.verify.results import Verification
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.exposure import may_hide
 from lakeflow_cdc.rules.matching import reading_rule
 from lakeflow_cdc.runtime.recording import Recorder
 from lakeflow_cdc.runtime.services import LazySpark, open_topics
 from lakeflow_cdc.runtime.stop_event import StopEvent
 from lakeflow_cdc.runtime.supervisor import Jobs
+from lakeflow_cdc.sources.protocol import readable
 from lakeflow_cdc.sources.registry import open_source
 from lakeflow_cdc.subscribe.consumer import Consumer
 from lakeflow_cdc.subscribe.stops import Stops
@@ -266,14 +267,17 @@ class Pipeline:
         folder, scratch = Path(tempfile.mkdtemp(prefix="lakeflow-cdc-sample-")), copy.copy(self)  # `stop` reaches it
         scratch._open(trial.in_scratch(self._as_written, folder))
         try:
-            scratch._sources = {name: source.sampled(rows) for name, source in scratch._sources.items()}
+            sampled = {name: source.sampled(rows) for name, source in readable(scratch._sources).items()}
+            for name in scratch._sources.keys() - sampled.keys():
+                raise ConfigError(f"The source {name} is a feed, with no table to take a sample of. Use `check`.")
+            scratch._sources = dict(sampled)
             if scratch._spark.is_cluster:
                 raise ConfigError("A sample lands on this machine, so it needs a local Spark. Use the command line.")
             found = scratch.run(once=True)
         except (ConfigError, SourceError):  # after any other, its logs may be needed
             shutil.rmtree(folder)
             raise
-        projections = trial.project(self._config, scratch._config, scratch._sources, scratch._spark)
+        projections = trial.project(self._config, scratch._config, sampled, scratch._spark)
         return trial.SampleRun(found.tables, found.dropped, folder=str(folder), projections=projections)
 
     def _run(self, job: Callable[[Jobs], None], names: Sequence[JobName]) -> None:

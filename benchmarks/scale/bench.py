@@ -17,12 +17,12 @@ from zlib import crc32
 from pyiceberg.table import StaticTable
 
 from lakeflow_cdc import Pipeline
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import MaintainConfig
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.local.mysql import LocalMySql
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
 from tests.support.sinks import read_with_deltalake
 

@@ -10,10 +10,10 @@ from statistics import median, quantiles
 
 from benchmarks.speed.bench import KEY, Figure, timed
 from benchmarks.speed.copies import TINY_TABLES, make_tiny_tables
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
 
 BATCHES, WARM_UP_BATCHES, STEADY_SECONDS, CHANGES_PER_SECOND = 9, 3, 90, 500

@@ -27,20 +27,16 @@ from lakeflow_cdc.apply.schedule.scheduler import Attempt, Scheduler
 from lakeflow_cdc.apply.write.executor import Executor
 from lakeflow_cdc.apply.write.removal import removals
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control, open_control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.fencing_token import FencingToken
 from lakeflow_cdc.control.retries.backoff import due_now, retry_times
-from lakeflow_cdc.lake.formats import open_lake
-from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, written_to
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, followed
-from lakeflow_cdc.rules.routing import rule_of
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Heartbeat
@@ -62,7 +58,7 @@ class BatchHandler:
     def __init__(
         self,
         config: PipelineConfig,
-        sources: Mapping[str, Source],
+        sources: Mapping[str, ChangeSource],
         topics: Mapping[str, Topic],
         stop: Event,
         once: bool,
@@ -84,31 +80,34 @@ class BatchHandler:
         self.__dict__.update(state, _stop=Event())
 
     @cached_property
-    def _lake(self) -> Lake:
-        return open_lake(self._config, lambda: self._spark)
-
-    @cached_property
-    def _control(self) -> Control:
-        return open_control(self._config, self._lake.session, rule_of)
+    def _context(self) -> Context:
+        return Context.open(self._config, lambda: self._spark)
 
     @cached_property
     def _fence(self) -> Fence:
-        return Fence(self._control, signatures_of(self._config, self._lake), self._token)
+        return Fence(self._context.control, self._context.signatures, self._token)
 
     @cached_property
     def _scheduler(self) -> Scheduler:
         executor = Executor(
-            self._config, self._lake, self._control, self._sources, self._topics, self._stop, self._fence, self._edits
+            self._config,
+            self._context.lake,
+            self._context.control,
+            self._sources,
+            self._topics,
+            self._stop,
+            self._fence,
+            self._edits,
         )
         return Scheduler(executor, self._compactor.count, self._idle.take_advances)
 
     @cached_property
     def _idle(self) -> IdleTargets:
-        return IdleTargets(self._control)
+        return IdleTargets(self._context.control)
 
     @cached_property
     def _compactor(self) -> Compactor:
-        return Compactor(self._config, self._lake, self._control, self._fence, self._stop)
+        return Compactor(self._config, self._context.lake, self._context.control, self._fence, self._stop)
 
     @property
     def _busy_tables(self) -> set[TableName]:
@@ -116,27 +115,27 @@ class BatchHandler:
 
     @cached_property
     def _edits(self) -> Edits:
-        return Edits(self._lake, self._control.versions, self._config.feeds, has_counted=True)
+        return Edits(self._context.lake, self._context.control.versions, self._config.feeds, has_counted=True)
 
     @cached_property
     def _inspector(self) -> Inspector:
-        return Inspector(self._lake, self._control, self._edits, self._scheduler.halt, self._looked_at)
+        return Inspector(self._context.lake, self._context.control, self._edits, self._scheduler.halt, self._looked_at)
 
     @cached_property
     def _cutter(self) -> Cutter:
-        return Cutter(self._config, self._lake, self._control)
+        return Cutter(self._config, self._context.lake, self._context.control)
 
     @cached_property
     def _thinner(self) -> Thinner:
-        return Thinner(self._config, self._lake, self._control)
+        return Thinner(self._config, self._context.lake, self._context.control)
 
     @cached_property
     def _pacer(self) -> Pacer:
-        return Pacer(self._config, self._control.hurry)
+        return Pacer(self._config, self._context.control.hurry)
 
     def __call__(self, batch: DataFrame, _batch_id: int) -> None:
         self._spark = batch.sparkSession
-        with self._control.locks.named("batch"):
+        with self._context.control.locks.named("batch"):
             self.raise_timer_error()
             failpoint("apply.batch")
             self._scheduler.finish([], lambda: True)
@@ -194,7 +193,7 @@ class BatchHandler:
         """Lands the changes that were held back, since no batch comes while no message does."""
         if self._stop.is_set():
             return
-        with self._control.locks.named("batch"):
+        with self._context.control.locks.named("batch"):
             try:
                 if self._timer is current_thread() and not self._stop.is_set():
                     self._scheduler.finish([], lambda: True)
@@ -206,7 +205,7 @@ class BatchHandler:
         """Keeps only the headers that a table has yet to pass. A table that has failed reads its headers again."""
         positions = defaultdict(set)
         for route, route_state in self._route_states.items():
-            if route_state.is_going and route_state.applied and not route_state.failures:
+            if route_state.is_active and route_state.applied and not route_state.failures:
                 positions[route.table.source].add(route_state.applied.position)
         for source, index in self._indexes.items():
             self._indexes[source] = kept_headers.trimmed(index, positions[source], topic_reader.WINDOW_OFFSETS)
@@ -216,7 +215,7 @@ class BatchHandler:
         return [
             route_state
             for route, route_state in self._route_states.items()
-            if route.table.source in sources and route_state.failures and route_state.is_going and route_state.applied
+            if route.table.source in sources and route_state.failures and route_state.is_active and route_state.applied
         ]
 
     def _advance(self, arrived: Mapping[str, HeaderIndex]) -> None:
@@ -247,7 +246,9 @@ class BatchHandler:
             free = [(copy, applied) for copy, applied in self._free(ids) if copy.table.source == source]
             behind = {copy.id: applied for copy, applied in free if not is_current(copy, applied)}
             if behind or was_running:
-                windows = _windows(self._lake.session(), self._topics[source], list(behind.values()), index.messages)
+                windows = _windows(
+                    self._context.lake.session(), self._topics[source], list(behind.values()), index.messages
+                )
                 self._catch_up(source, {copy.id for copy, _ in free}, set(behind), windows, leave)
 
     def _catch_up(
@@ -307,7 +308,7 @@ class BatchHandler:
             with self._scheduler.working_on(copy):
                 failpoint("apply.plan", table=copy.route)
                 source, failures = copy.table.source, self._route_states[copy.route].failures
-                if less := smaller(applied, failures, partial(self._lake.table, written_to(copy, applied))):
+                if less := smaller(applied, failures, partial(self._context.lake.table, written_to(copy, applied))):
                     applied, self._budgets[copy.id] = less
                 budget = self._budgets.get(copy.id, self._config.apply.max_batch_bytes)
                 budget = min(budget, self._config.apply.max_batch_bytes)
@@ -326,7 +327,7 @@ class BatchHandler:
         # A child waits for a parent that is tried again by itself, but not for one that waits for a person.
         parents = {
             route: route_state
-            for route, route_state in self._control.route_states().items()
+            for route, route_state in self._context.control.route_states().items()
             if route.table.source == source and not (route_state.failures and route_state.failures.is_fatal)
         }
         return spans_of(followed(parents))

@@ -21,15 +21,13 @@ from lakeflow_cdc.apply.write.executor import Executor
 from lakeflow_cdc.apply.write.removal import removals
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import require_current
-from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.retries.backoff import due_now, retry_times
-from lakeflow_cdc.lake.formats import open_lake
-from lakeflow_cdc.lake.signatures import signatures_of
+from lakeflow_cdc.lake.formats import needs_single_writer
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.state.route_state import RouteState, followed
-from lakeflow_cdc.rules.routing import rule_of
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.meters import Meters
 from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.topic.client import Topic
@@ -41,16 +39,16 @@ class ApplyJob:
     def __init__(
         self,
         config: PipelineConfig,
-        sources: Mapping[str, Source],
+        sources: Mapping[str, ChangeSource],
         topics: Mapping[str, Topic],
         spark: SparkSession,
         meters: Meters,
     ) -> None:
         self._meters = meters
         self._config, self._sources, self._topics, self._spark = config, sources, topics, spark
-        self._lake = open_lake(config, lambda: spark)
-        self._control = open_control(config, self._lake.session, rule_of)
-        self._signatures = signatures_of(config, self._lake)
+        self._context = context = Context.open(config, lambda: spark)
+        self._lake, self._control = context.lake, context.control
+        self._signatures = context.signatures
 
     def run(self, stop: Event, once: bool, holding: Event, last: Callable[[], None]) -> None:
         """With `once`, end where the topics end now, and call `last`.
@@ -75,7 +73,7 @@ class ApplyJob:
         control = self._control
         if not control.apply_tokens.names():  # from here on, a missing control table is a lost one
             control.applied.write(control.applied.read())
-        if self._config.is_delta_on_s3 and not control.locks.cover_every_job:  # so maintenance had apply's turn
+        if needs_single_writer(self._config) and not control.locks.cover_every_job:  # so maintenance had apply's turn
             Fence.take(control, self._signatures, "maintain").token.end()
         return Fence.take(control, self._signatures, "apply")
 

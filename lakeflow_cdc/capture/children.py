@@ -8,12 +8,11 @@ from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.log.children import Children
 from lakeflow_cdc.model.log.segment import Definitions, Segment
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.sources.foreign_keys import foreign_keys_in
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 
 
 class KnownChildren:
-    def __init__(self, source: Source, known: Definitions) -> None:
+    def __init__(self, source: ChangeSource, known: Definitions) -> None:
         self._source, self._children = source, Children(())
         self._keys: dict[TableName, tuple[ForeignKey, ...]] = {}
         self._learn(known)
@@ -27,7 +26,7 @@ class KnownChildren:
         return replace(segment, gaps=tuple(gaps), parent_changes=tuple(parent_changes))
 
     def _learn(self, definitions: Mapping[TableName, str | None]) -> None:
-        keys = {name: foreign_keys_in(self._source, text) if text else () for name, text in definitions.items()}
+        keys = {name: self._source.foreign_keys_in(text) if text else () for name, text in definitions.items()}
         if any(own != self._keys.get(name, ()) for name, own in keys.items()):
             self._keys |= keys
             self._children = Children(chain.from_iterable(self._keys.values()))

@@ -22,7 +22,7 @@ from lakeflow_cdc.model.log.segment import Definitions, Segment
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, warn_of_zero_dates
 from lakeflow_cdc.telemetry.meters import CaptureMeter, waiting
@@ -41,7 +41,7 @@ _NOT_YET = datetime.fromtimestamp(0, UTC)
 class CaptureJob:
     def __init__(
         self,
-        source: Source,
+        source: ChangeSource,
         topic: Topic,
         rules: SourceRules,
         key: SecretStr,
@@ -96,7 +96,7 @@ class CaptureJob:
         due, children = 0.0, KnownChildren(source, known)
         with (
             self._crashes.following(checkpoint.cursor),
-            closing(source.changes(checkpoint.cursor, end, source.selection, 0, known)) as segments,
+            closing(source.changes(checkpoint.cursor, end, known)) as segments,
         ):
             for segment in map(children.add_to, map(segment_masker.hide, segments)):
                 arrived = end is not None and segment.end.position >= end and not segment.end.delivered
@@ -156,7 +156,7 @@ class CaptureJob:
             }
         return checkpoint, {}
 
-    def _end(self, source: Source, checkpoint: Checkpoint) -> tuple[datetime, Position]:
+    def _end(self, source: ChangeSource, checkpoint: Checkpoint) -> tuple[datetime, Position]:
         """Where the log was at the call; or, since a failover, where the new one is."""
         if not self._goal or self._goal[1].epoch != checkpoint.epoch.number:
             with source.connect() as session:

@@ -3,7 +3,7 @@
 import time
 from threading import Event
 
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import LONGEST_PAUSE_SECONDS
 from lakeflow_cdc.topic.client import Topic
@@ -11,7 +11,7 @@ from lakeflow_cdc.topic.client import Topic
 SILENCE_SECONDS = LONGEST_PAUSE_SECONDS + 7  # so that after an outage the leader comes back first
 
 
-def wait_for_silence(source: Source, topic: Topic, stop: Event) -> None:
+def wait_for_silence(source: ChangeSource, topic: Topic, stop: Event) -> None:
     """Raises TransientError while the source or Kafka is away, since the leader cannot work then either."""
     topic.create()
     seen, since = topic.offsets().stop, time.monotonic()

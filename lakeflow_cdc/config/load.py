@@ -18,7 +18,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from lakeflow_cdc.config.limits import MOST_DEPTH, TOO_DEEP, read_limited, require_small_expansion
 from lakeflow_cdc.config.references import expanded, expanded_sql, resolve
-from lakeflow_cdc.config.schema import SQLITE_PREFIX, PipelineConfig, SavedFile, source_class
+from lakeflow_cdc.config.schema import SQLITE_PREFIX, PipelineConfig, Registry, SavedFile
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.text.printable import lines
 
@@ -34,9 +34,9 @@ for _tag in ("int", "float", "bool", "timestamp"):
     _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: str(node.value))
 
 
-def load(pipeline: str | os.PathLike[str] | Mapping[str, Any]) -> PipelineConfig:
+def load_with(pipeline: str | os.PathLike[str] | Mapping[str, Any], registry: Registry) -> PipelineConfig:
     if isinstance(pipeline, Mapping):
-        return _Document(pipeline, "the pipeline", Path.cwd()).validate()
+        return _Document(pipeline, "the pipeline", Path.cwd(), registry).validate()
     file = Path(pipeline)
     try:
         content = read_limited(file)
@@ -44,12 +44,12 @@ def load(pipeline: str | os.PathLike[str] | Mapping[str, Any]) -> PipelineConfig
         raise ConfigError(f"{error}, which no pipeline file may be. Check that this is the file you meant.") from None
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}. Give the path of a pipeline file.") from error
-    return load_content(content, file)
+    return load_content(content, file, registry)
 
 
-def load_content(content: bytes, file: Path) -> PipelineConfig:
-    config = _Document(_parsed(content, file), str(file), file.absolute().parent).validate()
-    config._saved = SavedFile(file.absolute(), SecretBytes(content))
+def load_content(content: bytes, file: Path, registry: Registry) -> PipelineConfig:
+    config = _Document(_parsed(content, file), str(file), file.absolute().parent, registry).validate()
+    config._saved = SavedFile(file.absolute(), SecretBytes(content), registry)
     return config
 
 
@@ -89,8 +89,8 @@ def _parsed(text: bytes, file: Path) -> Mapping[str, Any]:
 
 
 class _Document:
-    def __init__(self, content: Mapping[str, Any], label: str, base: Path) -> None:
-        self._content, self._label, self._base = content, label, base
+    def __init__(self, content: Mapping[str, Any], label: str, base: Path, registry: Registry) -> None:
+        self._content, self._label, self._base, self._registry = content, label, base, registry
         self._faults: dict[Place, str] = {}
         self._in_sql: dict[str, SecretStr] = {}
 
@@ -99,11 +99,11 @@ class _Document:
         if keys.get("version") == "1":
             keys["version"] = 1
         try:
-            config = PipelineConfig.model_validate(keys, context={"base": self._base})
+            config = PipelineConfig.model_validate(keys, context={"base": self._base, "registry": self._registry})
         except ValidationError as error:
             for details in error.errors():
                 is_shown = len(self._faults) < _MOST_FAULTS
-                self._faults.setdefault(details["loc"], _explain(details, keys) if is_shown else "")
+                self._faults.setdefault(details["loc"], _explain(details, keys, self._registry) if is_shown else "")
         if self._faults:
             faults = [f"{self._where(place)}: {fault}." for place, fault in islice(self._faults.items(), _MOST_FAULTS)]
             more = len(self._faults) - len(faults)
@@ -170,17 +170,15 @@ def _with_absolute_paths(config: PipelineConfig, base: Path) -> PipelineConfig:
     return config.model_copy(update={"sink": sink, "state": config.state and absolute(config.state)})
 
 
-def _explain(details: ErrorDetails, content: Mapping[str, Any]) -> str:
+def _explain(details: ErrorDetails, content: Mapping[str, Any], registry: Registry) -> str:
     place, kind = details["loc"], details["type"]
     if kind == "extra_forbidden":
         if place[-1] in ("key", "cascades") and place[2:3] == ("target",):
             return "this key says how the source table is read, for all of its targets. Move it up into the rule"
-        nearest = get_close_matches(str(place[-1]), _known_keys(place[:-1], content), n=1, cutoff=0)
+        nearest = get_close_matches(str(place[-1]), _known_keys(place[:-1], content, registry), n=1, cutoff=0)
         return f"unknown key. The nearest known key is `{nearest[0]}`"
     if kind == "missing":
         return "this key is required. Add it"
-    if kind == "literal_error" and place[::2] == ("sources", "type"):
-        return f"{details['input']!r} is not supported. Use 'mysql', 'debezium' or 'canal'"
     if kind == "literal_error":
         return f"{details['input']!r} is not supported. Use {details['ctx']['expected']}"
     if kind in ("model_type", "dict_type"):
@@ -188,10 +186,10 @@ def _explain(details: ErrorDetails, content: Mapping[str, Any]) -> str:
     return details["msg"].removeprefix("Value error, ").replace("Input should", "this should")
 
 
-def _known_keys(place: Place, content: Mapping[str, Any]) -> list[str]:
+def _known_keys(place: Place, content: Mapping[str, Any], registry: Registry) -> list[str]:
     section: Any = PipelineConfig
     if place[:1] == ("sources",):
-        section, place = source_class(content["sources"][place[1]]), place[2:]
+        section, place = registry.source_types[content["sources"][place[1]]["type"].lower()], place[2:]
     for step in place:
         section = (
             get_args(section)[0 if isinstance(step, int) else -1]

@@ -2,15 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast
 
 from platformdirs import user_state_path
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     PlainValidator,
     PrivateAttr,
@@ -20,85 +21,77 @@ from pydantic import (
     model_validator,
 )
 
-from lakeflow_cdc.config.feeds import FEED_TYPES, FeedConfig
-from lakeflow_cdc.config.rules import Exclusions, RuleConfig, ViewConfig
-from lakeflow_cdc.config.security import KafkaAuth, TlsConfig
-from lakeflow_cdc.config.start import parse_start
+from lakeflow_cdc.config.kafka import KafkaConfig
+from lakeflow_cdc.config.rules import RuleConfig, ViewConfig
+from lakeflow_cdc.config.source import SourceConfig
 from lakeflow_cdc.config.values import (
     S3_SCHEME,
     Duration,
     Freshness,
-    Globs,
-    Hosts,
     Location,
     Name,
     Section,
     Settings,
     as_text,
     is_in_volume,
-    joined,
     lowered,
     never,
-    parse_server_ids,
     parse_size,
-    split_host,
 )
-from lakeflow_cdc.model.names import Selection, SourceTable, rejects_of
-from lakeflow_cdc.model.start import StartPoint
+from lakeflow_cdc.model.names import SourceTable
 
 SQLITE_PREFIX = "jdbc:sqlite:"
+CONTROL_FORMAT = "delta"  # of the control tables, whatever the sink's format is
 CATALOG_CLASS = "class"  # the catalog property that names its Java class
 
 
-class SourceConfig(Section):
-    type: Annotated[Literal["mysql"], BeforeValidator(lowered)]
-    host: Hosts = Field(min_length=1)
-    port: int = Field(default=3306, ge=1, le=65535)
-    user: str
-    password: Annotated[SecretStr, BeforeValidator(as_text)] = SecretStr("")
-    tls: TlsConfig | None = None
-    include: Globs = Field(min_length=1)
-    exclude: Exclusions = ()
-    server_id: Annotated[tuple[int, int] | None, BeforeValidator(parse_server_ids)] = None
-    start: Annotated[StartPoint, PlainValidator(parse_start)] = "snapshot"
+@dataclass(frozen=True, eq=False)
+class Registry:
+    """What `sources.NAME.type` and `sink.format` may be. The layers that implement them lie above this one."""
 
-    def with_password(self, password: str) -> Self:
-        return self.model_copy(update={"password": SecretStr(password)})
-
-    @property
-    def addresses(self) -> list[tuple[str, int]]:
-        return [(name, port or self.port) for name, port in map(split_host, self.host)]
-
-    @property
-    def selection(self) -> Selection:
-        return Selection(self.include, tuple(one.match for one in self.exclude))
+    source_types: Mapping[str, type[SourceConfig]]
+    formats: Mapping[str, Callable[["SinkConfig"], None]]  # each raises ValueError for a sink that it cannot serve
 
 
-def source_class(keys: object) -> type[SourceConfig] | type[FeedConfig]:
-    return FeedConfig if isinstance(keys, Mapping) and lowered(keys.get("type")) in FEED_TYPES else SourceConfig
+def _registry(info: ValidationInfo) -> Registry:
+    assert info.context
+    return cast(Registry, info.context["registry"])
 
 
-def _source(keys: object, info: ValidationInfo) -> SourceConfig | FeedConfig:
-    return source_class(keys).model_validate(keys, context=info.context)
+def _require_among(name: object, known: Collection[str]) -> str:
+    if (name := lowered(name)) not in list(known):
+        *others, last = map(repr, known)
+        raise ValueError(f"{name!r} is not supported. Use {', '.join(others)} or {last}")
+    return str(name)
+
+
+class _SourceType(Section):
+    """A source's `type` is read first, since it decides which other keys there are."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    type: Annotated[str, PlainValidator(lambda name, info: _require_among(name, _registry(info).source_types))]
+
+
+def _source(keys: object, info: ValidationInfo) -> SourceConfig:
+    name = _SourceType.model_validate(keys, context=info.context).type
+    return _registry(info).source_types[name].model_validate(keys, context=info.context)
 
 
 class SinkConfig(Section):
-    format: Annotated[Literal["delta", "iceberg"], BeforeValidator(lowered)] = "delta"
+    format: Annotated[str, PlainValidator(lambda name, info: _require_among(name, _registry(info).formats))] = "delta"
     path: Location | None = None
     catalog: str | None = Field(default=None, pattern=r"^[\w-]+$")
     catalog_properties: Settings = Field(default_factory=dict, repr=False)
     writer: Annotated[Literal["auto", "spark"], BeforeValidator(lowered)] = "auto"
 
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _has_one_location(self, info: ValidationInfo) -> Self:
         if bool(self.path) == bool(self.catalog):
             raise ValueError("tables land under `path` or in `catalog`. Give one of the two")
         if self.catalog_properties and not self.catalog:
             raise ValueError("`catalog_properties` defines a catalog. Name it with `catalog`, in place of `path`")
-        if self.format == "delta" and self.catalog_properties and CATALOG_CLASS not in self.catalog_properties:
-            raise ValueError(f"a catalog for Delta needs its Java class. Add `{CATALOG_CLASS}` to `catalog_properties`")
-        if self.format == "iceberg" and str(self.path).startswith(S3_SCHEME):
-            raise ValueError("Iceberg cannot commit safely on S3 by itself. Give a `catalog`, with its warehouse there")
+        _registry(info).formats[self.format](self)
         return self
 
     @property
@@ -108,19 +101,6 @@ class SinkConfig(Section):
     @property
     def uses_sqlite(self) -> bool:
         return self.catalog_properties.get("uri", "").startswith(SQLITE_PREFIX)
-
-
-class KafkaConfig(Section):
-    bootstrap_servers: Annotated[str | None, BeforeValidator(joined)] = Field(default=None, min_length=1)
-    auth: KafkaAuth | None = None
-    topic_prefix: Name = "lakeflow-cdc"
-    retention: Duration | None = Field(default=None, ge=timedelta(minutes=1))
-
-    @model_validator(mode="after")
-    def _auth_has_a_broker(self) -> Self:
-        if self.auth and not self.bootstrap_servers:
-            raise ValueError("the embedded broker takes no `auth`. Add `bootstrap_servers`, or remove `auth`")
-        return self
 
 
 class SparkConfig(Section):
@@ -163,12 +143,13 @@ class SavedFile:
 
     file: Path
     content: SecretBytes = field(compare=False)
+    registry: Registry = field(compare=False)
 
 
 class PipelineConfig(Section):
     version: Literal[1]
     name: Name
-    sources: dict[Name, Annotated[SourceConfig | FeedConfig, PlainValidator(_source)]] = Field(min_length=1)
+    sources: dict[Name, Annotated[SourceConfig, PlainValidator(_source)]] = Field(min_length=1)
     sink: SinkConfig
     state: Location | None = None
     state_database: str | None = Field(default=None, pattern=r"^([\w-]+\.)?\w+$")
@@ -225,21 +206,18 @@ class PipelineConfig(Section):
         return self
 
     @model_validator(mode="after")
-    def _feeds_have_brokers(self) -> Self:
-        for name, feed in self.feeds.items():
-            if not (feed.bootstrap_servers or self.kafka.bootstrap_servers):
-                raise ValueError(f"the source {name} does not say where its Kafka is. Give it `bootstrap_servers`")
-            self.sources[name] = feed.within(self.kafka.bootstrap_servers, self.kafka.auth, self.kafka.topic_prefix)
+    def _sources_take_kafka_defaults(self) -> Self:
+        for name, source in self.sources.items():
+            self.sources[name] = source.with_kafka(name, self.kafka)
         return self
 
     @property
-    def feeds(self) -> dict[str, FeedConfig]:
-        return {name: source for name, source in self.sources.items() if isinstance(source, FeedConfig)}
+    def feeds(self) -> set[str]:
+        """The names of the sources that have only changes, and no tables to read."""
+        return {name for name, source in self.sources.items() if not source.is_readable}
 
     def includes(self, table: SourceTable) -> bool:
-        source = self.sources.get(table.source)
-        is_rejects = isinstance(source, FeedConfig) and table.name == rejects_of(table.source)
-        return is_rejects or (source is not None and table.name in source.selection)
+        return table.source in self.sources and self.sources[table.source].includes(table)
 
     @property
     def state_location(self) -> str:
@@ -265,11 +243,7 @@ class PipelineConfig(Section):
         if self.state_database is None:
             return None
         catalog, _, database = self.state_database.rpartition(".")
-        return catalog or (self.sink.format == "delta" and self.sink.catalog) or "spark_catalog", database
-
-    @property
-    def is_delta_on_s3(self) -> bool:
-        return self.sink.format == "delta" and self.sink_location.startswith(("s3:", S3_SCHEME))
+        return catalog or (self.sink.format == CONTROL_FORMAT and self.sink.catalog) or "spark_catalog", database
 
     @property
     def uses_s3a(self) -> bool:

@@ -16,7 +16,6 @@ _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "min
 _SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _LEAST_FRESH = timedelta(hours=1)  # held changes are only in Kafka
-_LARGEST_SERVER_ID = 2**32 - 1
 
 
 def _quantity(value: object) -> tuple[float, str | None]:
@@ -53,16 +52,6 @@ def parse_size(value: object) -> int:
     if unit not in _BYTES:
         raise ValueError(f"{value!r} is not a size. Write bytes, or a number and a unit, such as 256MB")
     return int(number * _BYTES[unit])
-
-
-def parse_server_ids(value: object) -> tuple[int, int]:
-    found = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", str(value))
-    if not found or not 0 < int(found[1]) < int(found[2]) <= _LARGEST_SERVER_ID:
-        raise ValueError(
-            f"{value!r} is not a range of server ids. Capture and each snapshot reader need one of their own, "
-            "so write a range such as 5400-5500"
-        )
-    return int(found[1]), int(found[2])
 
 
 def topic_part(value: str) -> str:

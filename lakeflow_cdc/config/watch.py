@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lakeflow_cdc.config.limits import read_limited
 from lakeflow_cdc.config.load import hiding_sections, load_content
-from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.config.schema import PipelineConfig, Registry
 from lakeflow_cdc.model.errors import ConfigError, JobError, TransientError
 
 _NOT_USABLE = "The pipeline file has changed, may hide more, and is not usable."
@@ -31,7 +31,7 @@ def require_current(config: PipelineConfig) -> None:
             return
         if hiding_sections(content, saved.file) == hiding_sections(saved.content.get_secret_value(), saved.file):
             return
-        gained = _hiding_in(content, saved.file) - set(_hiding(config))
+        gained = _hiding_in(content, saved.file, saved.registry) - set(_hiding(config))
     except ConfigError as error:
         cause = str(error).partition("\n")[0]
         raise TransientError(f"{_NOT_USABLE} {cause}") from None
@@ -48,8 +48,8 @@ def hides_more(config: PipelineConfig) -> bool:
 
 
 @lru_cache(1)
-def _hiding_in(content: bytes, file: Path) -> set[tuple[object, ...]]:
-    return set(_hiding(load_content(content, file)))
+def _hiding_in(content: bytes, file: Path, registry: Registry) -> set[tuple[object, ...]]:
+    return set(_hiding(load_content(content, file, registry)))
 
 
 def _hiding(config: PipelineConfig) -> Iterator[tuple[object, ...]]:

@@ -1,4 +1,4 @@
-"""The versions that a subscriber or `verify` is reading, which thinning must leave. Only Iceberg tables are thinned."""
+"""The versions that a subscriber or `verify` is reading, which thinning must leave."""
 
 import time
 import uuid
@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.telemetry.logs import log
 
@@ -16,11 +15,11 @@ from lakeflow_cdc.telemetry.logs import log
 class Pins:
     """A file lists snapshot ids, which are random and so need no table. Its name begins with the time of its end."""
 
-    config: PipelineConfig
     control: Control
+    is_needed: bool  # only where the format thins its snapshots
 
     def add(self, versions: Collection[int], duration: timedelta) -> None:
-        if self.config.sink.format != "iceberg":
+        if not self.is_needed:
             return
         folder, end = self.control.locks.state / "pins", int(time.time() + duration.total_seconds())
         try:

@@ -7,18 +7,30 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
+
+import pyarrow as pa
 
 from lakeflow_cdc.demo import shop
 from lakeflow_cdc.local.mysql import local_mysql
 from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.ops.status.tables import Status
 from lakeflow_cdc.runtime.threads import in_background
 from lakeflow_cdc.telemetry.logs import log
 
-if TYPE_CHECKING:
-    from lakeflow_cdc.api import Pipeline
-
 _LIVE_SECONDS = 20
+
+
+class _Pipeline(Protocol):
+    """What the demo uses of `api.Pipeline`, which imports this module."""
+
+    def run(self) -> Status: ...
+
+    def stop(self) -> None: ...
+
+    def status(self) -> Status: ...
+
+    def sql(self, query: str) -> pa.Table: ...
 
 
 @dataclass(frozen=True)
@@ -30,7 +42,7 @@ class Demo:
     transactions: int  # committed while the pipeline ran
 
 
-def run_demo(open_pipeline: "Callable[[dict[str, Any]], Pipeline]") -> Demo:
+def run_demo(open_pipeline: Callable[[dict[str, Any]], _Pipeline]) -> Demo:
     with tempfile.TemporaryDirectory(prefix="lakeflow-cdc-demo-") as work, local_mysql(Path(work) / "mysql") as server:
         log.info("Filling a shop on a throwaway MySQL at 127.0.0.1:%d", server.port)
         shop.create(server)
@@ -64,12 +76,12 @@ def run_demo(open_pipeline: "Callable[[dict[str, Any]], Pipeline]") -> Demo:
         return Demo(shop.QUESTION, answer.column_names, lake, server.sql(shop.QUESTION), transactions)
 
 
-def _is_complete(pipeline: "Pipeline", moment: Any) -> bool:
+def _is_complete(pipeline: _Pipeline, moment: Any) -> bool:
     times = [table.complete_through for table in pipeline.status().tables]
     return all(through and through.replace(tzinfo=None) >= moment for through in times)
 
 
-def _watch(pipeline: "Pipeline", failed: Event, done: Callable[[list[str]], bool]) -> None:
+def _watch(pipeline: _Pipeline, failed: Event, done: Callable[[list[str]], bool]) -> None:
     while not failed.wait(3):
         status = pipeline.status()
         if status.stopped:

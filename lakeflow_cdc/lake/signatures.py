@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.delta.path import DeltaFolderTable
 from lakeflow_cdc.lake.delta.rewrite import USER_METADATA
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
     from pyspark.sql import Row
 
 Mark = Mapping[str, int]
-_SETTINGS = {
+SETTINGS = {
     "delta": USER_METADATA,
     "iceberg": "spark.sql.iceberg.snapshot-property.lakeflow-cdc.tenure",
 }
@@ -114,8 +113,3 @@ class IcebergSignatures(_Signatures):
 
 
 Signatures = DeltaSignatures | IcebergSignatures
-
-
-def signatures_of(config: PipelineConfig, lake: Lake) -> Signatures:
-    kind = IcebergSignatures if config.sink.format == "iceberg" else DeltaSignatures
-    return kind(lake, _SETTINGS[config.sink.format])

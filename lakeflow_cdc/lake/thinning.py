@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from lakeflow_cdc.compute.spark_frames import collected
 from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.lake.formats import format_of
 from lakeflow_cdc.lake.iceberg import history
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS, written_out
@@ -36,7 +37,7 @@ _SPANS_PER_AGE = 32  # A span is at most this part of its age.
 
 def with_margin(config: PipelineConfig, retain: timedelta) -> timedelta:
     """Return how long versions and cuts must stay, so that a thinned table has a cut from `retain` ago or before."""
-    return retain * (1 + 2 / _SPANS_PER_AGE) if config.sink.format == "iceberg" else retain
+    return retain * (1 + 2 / _SPANS_PER_AGE) if format_of(config).needs_thinning else retain
 
 
 def with_too_many_snapshots(metadata_tables: MetadataTables, targets: Iterable[TableName]) -> list[TableName]:

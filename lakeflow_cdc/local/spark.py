@@ -13,7 +13,8 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
-from lakeflow_cdc.config.schema import PipelineConfig, SparkConfig
+from lakeflow_cdc.config.schema import CONTROL_FORMAT, PipelineConfig, SparkConfig
+from lakeflow_cdc.lake.formats import FORMATS, format_of
 from lakeflow_cdc.local.children import fresh_log
 from lakeflow_cdc.local.jars import jars, spark_home
 from lakeflow_cdc.local.java import java_home
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 _APP_NAME = "lakeflow-cdc"
-_ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
 # Twenty times the JVM's own, with which it spends a short job optimising code that only starts Spark.
 _LATE_OPTIMISING = (
     "-XX:Tier4InvocationThreshold=100000 -XX:Tier4MinInvocationThreshold=12000 "
@@ -68,16 +68,8 @@ def _active() -> "SparkSession | None":
 
 def needs_of(config: PipelineConfig) -> set[str]:
     """Return the sets in jars.json that the pipeline needs. They are large, so each is fetched only on use."""
-    iceberg, catalog = config.sink.format == "iceberg", config.sink.catalog_properties
-    # Iceberg's own S3 client needs a newer AWS SDK than S3A's. By its name, that one comes first on the class path.
-    own_client = catalog.get("type") in ("rest", "glue") or "S3FileIO" in catalog.get("io-impl", "")
-    wanted = {
-        "iceberg": iceberg,
-        "iceberg-s3": iceberg and own_client,
-        "s3": config.uses_s3a,
-        "sqlite": config.sink.uses_sqlite,
-    }
-    return {name for name, needed in wanted.items() if needed}
+    wanted = {"s3": config.uses_s3a, "sqlite": config.sink.uses_sqlite}
+    return format_of(config).jar_sets(config) | {name for name, needed in wanted.items() if needed}
 
 
 def settings(config: SparkConfig, needs: set[str], readers: int | None = None) -> dict[str, str]:
@@ -85,13 +77,13 @@ def settings(config: SparkConfig, needs: set[str], readers: int | None = None) -
 
     spark = f"spark-{pyspark.__version__.rpartition('.')[0]}"
     paths = [str(path) for name in (spark, *(f"{spark}-{need}" for need in sorted(needs))) for path in jars(name)]
+    formats = {CONTROL_FORMAT, *needs}
     ours = {
         "spark.app.name": _APP_NAME,
         "spark.master": config.master or _local_master(readers),
         "spark.driver.extraClassPath": os.pathsep.join(paths),
         "spark.driver.extraJavaOptions": f"-XX:+UseParallelGC {_LATE_OPTIMISING}",
-        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension"
-        + f",{_ICEBERG_EXTENSION}" * ("iceberg" in needs),
+        "spark.sql.extensions": ",".join(FORMATS[name].spark_extension for name in FORMATS if name in formats),
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",

@@ -9,17 +9,15 @@ from functools import partial
 from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
-from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.control.retries.passes import Pieces, one_round, until_settled
 from lakeflow_cdc.lake import thinning
 from lakeflow_cdc.lake.compaction.plan import STEADY, THOROUGH
 from lakeflow_cdc.lake.compaction.run import TABLES_IN_A_JOB, copy_to_compact
-from lakeflow_cdc.lake.formats import open_lake
+from lakeflow_cdc.lake.formats import needs_single_writer
 from lakeflow_cdc.lake.metadata.tables import MetadataTables
 from lakeflow_cdc.lake.ownership import view_owner
-from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.maintain.tables import LastVisit, TableMaintenance
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.names import TableName
@@ -28,7 +26,6 @@ from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.spark_sql import SparkSource
-from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import passed_over
 
@@ -43,10 +40,10 @@ class MaintainJob:
     """Each call of `run` is one pass over the landed tables, the views, the metadata tables and the state."""
 
     def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
-        self._config, self._lake = config, open_lake(config, spark)
-        self._control = open_control(config, self._lake.session, rule_of)
+        self._context = context = Context.open(config, spark)
+        self._config, self._lake, self._control = config, context.lake, context.control
         self._attempts = self._control.attempts["maintain"]
-        self._signatures = signatures_of(config, self._lake)
+        self._signatures = context.signatures
         self._visits = defaultdict[TableName, LastVisit](LastVisit)
 
     def run(self, stop: Event, beside_apply: bool) -> list[str]:
@@ -57,7 +54,7 @@ class MaintainJob:
         with ExitStack() as stack:
             if not stack.enter_context(locks.job("maintain", stop)):
                 return []
-            needs_a_turn = self._config.is_delta_on_s3 and not locks.cover_every_job and not beside_apply
+            needs_a_turn = needs_single_writer(self._config) and not locks.cover_every_job and not beside_apply
             if needs_a_turn and not stack.enter_context(locks.job("apply", stop, wait=False)):
                 raise LakeflowError(
                     "An apply is running or has just crashed, and two drivers must not write one Delta table on S3. "
@@ -77,7 +74,7 @@ class MaintainJob:
 
     def _require_shared_locks(self) -> None:
         """On S3, only a table's lock keeps Spark's commit from overwriting one that the fast path has just made."""
-        if not self._config.is_delta_on_s3 or self._config.sink.catalog or self._control.locks.cover_every_job:
+        if not needs_single_writer(self._config) or self._config.sink.catalog or self._control.locks.cover_every_job:
             return
         if type(self._lake.session()).__module__.startswith("pyspark.sql.connect."):
             raise LakeflowError(
@@ -124,7 +121,7 @@ class MaintainJob:
         settled = [name for name, route_states in targets.items() if any(state.is_settled for state in route_states)]
         with passed_over("Thinning snapshots"):
             if names := thinning.with_too_many_snapshots(metadata_tables, [*settled, *views]):
-                pinned = Pins(self._config, self._control).versions()
+                pinned = self._context.pins.versions()
                 thinning.thin(metadata_tables, names, pinned, self._control.locks.table)
 
     def _compact_small_pieces(self, tables: TableMaintenance, names: Sequence[TableName], stop: Event) -> None:

@@ -16,8 +16,8 @@ from lakeflow_cdc.control.locking.range_lock import RangeLock
 from lakeflow_cdc.lake.compaction.plan import SMALL_BYTES, Policy
 from lakeflow_cdc.lake.compaction.progress import Progress
 from lakeflow_cdc.lake.compaction.run import Compaction, carry_out, copy_to_compact
+from lakeflow_cdc.lake.formats import format_of, needs_single_writer
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
@@ -160,8 +160,8 @@ class TableMaintenance:
     @contextmanager
     def _writing(self, name: TableName) -> Iterator[None]:
         """Maintenance changes no row. So a late commit harms only Delta on S3, where two can get the same version."""
-        if self.fence.is_leased and self.config.is_delta_on_s3:
-            signatures = signatures_of(self.config, self.lake)
+        if self.fence.is_leased and needs_single_writer(self.config):
+            signatures = format_of(self.config).signatures(self.lake)
             try:
                 with self.fence.writing(name, signatures.sign):
                     yield

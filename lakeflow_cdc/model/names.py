@@ -8,8 +8,6 @@ from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.model.text.globs import glob_matches
 
 REJECTS = "_cdc_rejects"
-# The tables that gh-ost and pt-online-schema-change work in.
-_SCRATCH = re.compile(r"_.+_(gho|ghc|ghk|del|new|old)", re.S)
 
 
 @stored("database table")
@@ -24,10 +22,6 @@ class TableName:
     def __repr__(self) -> str:
         """Spelt out, since a view stores a digest of it."""
         return f"TableName(database={self.database!r}, table={self.table!r})"
-
-    @property
-    def is_scratch(self) -> bool:
-        return bool(_SCRATCH.fullmatch(self.table))
 
     @property
     def quoted(self) -> str:
@@ -68,16 +62,20 @@ class Route:
         return f"{self.table.source}.{self.table}"
 
 
-@stored("include exclude")
+@stored("include exclude scratch")
 @dataclass(frozen=True)
 class Selection:
-    """Globs over `database.table`. One that ends in `*` leaves out the scratch tables of schema change tools."""
+    """Globs over `database.table`. An `include` glob that ends in `*` leaves out scratch tables."""
 
     include: tuple[str, ...]
     exclude: tuple[str, ...] = ()
+    scratch: str | None = None  # a regex for the names of the tables that online schema change tools work in
 
     def __contains__(self, name: TableName) -> bool:
-        return self._included.match(name, by_last_star=not name.is_scratch) and not self._excluded.match(name)
+        return self._included.match(name, by_last_star=not self.is_scratch(name)) and not self._excluded.match(name)
+
+    def is_scratch(self, name: TableName) -> bool:
+        return bool(self.scratch and re.fullmatch(self.scratch, name.table, re.DOTALL))
 
     def passes_over(self, name: TableName) -> bool:
         """Whether it is left out only because of its name's likeness to a scratch table's."""

@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 600
 def require_copied(route_states: Iterable[RouteState]) -> None:
     """An unfinished copy has files that are written and not yet committed, and notes that it may need."""
     for one in route_states:
-        if one.copy and one.is_going and (one.is_staged or not one.copy.finished):
+        if one.copy and one.is_active and (one.is_staged or not one.copy.finished):
             raise LakeflowError(f"{one.copy.route} is being copied. Try again when it is live.")
 
 
@@ -40,7 +40,7 @@ def between_batches(
             with locks.named("batch"):
                 route_states = [one for route, one in control.all_route_states().items() if route.target in targets]
                 require_copied(route_states)
-                if not any(one.applied and one.applied.merging_to and one.is_going for one in route_states):
+                if not any(one.applied and one.applied.merging_to and one.is_active for one in route_states):
                     yield [one.copy for one in route_states if one.copy]
                     cutter, after = Cutter(config, lake, control), control.route_states()
                     cutter.open(after, {})

@@ -10,18 +10,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
+from pydantic import SecretStr
 from rich import filesize
 
-from lakeflow_cdc.config.load import load
-from lakeflow_cdc.config.url import PASSWORD_VARIABLE, source_at
 from lakeflow_cdc.model.errors import LakeflowError, SourceError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.text.globs import literal_glob
 from lakeflow_cdc.model.text.printable import lines
 from lakeflow_cdc.ops.check.job import check
-from lakeflow_cdc.sources.protocol import TableSize, UntrustedError
-from lakeflow_cdc.sources.registry import open_source
+from lakeflow_cdc.pipeline_file import load
+from lakeflow_cdc.sources.protocol import TableSize, TableSource, UntrustedError
+from lakeflow_cdc.sources.registry import open_source, url_form_of
 
 _REST = """
 sink:
@@ -45,24 +45,26 @@ sink:
 
 
 def init(url: str) -> str:
-    settings = source_at(url)
+    form = url_form_of(url)
+    settings = form.parse(url)
     password = settings.pop("password")  # which is not to be searched for `${`
     with TemporaryDirectory() as empty:
         config = load({"version": 1, "name": "init", "sources": {"main": settings}, "sink": {"path": empty}})
-        server = config.sources["main"]
-        assert server.type == "mysql"
-        source = open_source("main", server.with_password(password))
+        source = open_source("main", config.sources["main"].model_copy(update={"password": SecretStr(password)}))
+        assert isinstance(source, TableSource)
         try:
             with source.connect() as session:
                 sizes = {name: session.size(name) for name in session.tables()}
         except UntrustedError as error:
             raise SourceError(lines(error, f"For `init`, add this option to the URL: ?{error.url_option}")) from None
         except LakeflowError as error:
-            raise SourceError(f"{error} Check the URL, and the password in it or in {PASSWORD_VARIABLE}.") from None
+            raise SourceError(
+                f"{error} Check the URL, and the password in it or in {form.password_variable}."
+            ) from None
         found = check(config, {"main": source}, _no_spark, own_spark=False, on_cluster=False)
     if not sizes:
         raise SourceError(lines(*found.problems))
-    return "\n".join(_lines(settings, sizes, found.problems)) + "\n" + _REST
+    return "\n".join(_lines(settings, form.password_variable, sizes, found.problems)) + "\n" + _REST
 
 
 def _no_spark() -> NoReturn:
@@ -70,20 +72,23 @@ def _no_spark() -> NoReturn:
 
 
 def _lines(
-    settings: Mapping[str, Any], sizes: Mapping[TableName, TableSize], problems: Sequence[Problem]
+    settings: Mapping[str, Any],
+    password_variable: str,
+    sizes: Mapping[TableName, TableSize],
+    problems: Sequence[Problem],
 ) -> Iterator[str]:
     databases = {name: [sizes[one] for one in own] for name, own in groupby(sizes, lambda table: table.database)}
     refusals = [problem for problem in problems if problem.severity == "table"]
     refused = {table: one for one in refusals for table in sizes if one.cause.startswith(f"{table}: ")}
     yield f"# yaml-language-server: $schema={Path(str(files('lakeflow_cdc.config') / 'pipeline.schema.json')).as_uri()}"
-    yield f"# Set {PASSWORD_VARIABLE}. Then `check` this file, try it with `run --sample 1000`, and `run` it."
+    yield f"# Set {password_variable}. Then `check` this file, try it with `run --sample 1000`, and `run` it."
     for problem in (problem for problem in problems if problem not in refused.values()):
         yield from _comment(f"{'Mend first' if problem.is_fatal else 'Warning'}: {problem.cause} Fix: {problem.fix}")
     name = re.sub(r"[^A-Za-z0-9_-]", "", next(iter(databases))).lstrip("_-") if len(databases) == 1 else ""
-    yield from ("version: 1", f"name: {_scalar(name or 'mysql')}  # names its topics and its state", "")
+    yield from ("version: 1", f"name: {_scalar(name or settings['type'])}  # names its topics and its state", "")
     yield from ("sources:", "  main:")
     yield from (f"    {key}: {_scalar(settings[key])}" for key in ("type", "host", "port", "user"))
-    yield f"    password: ${{{PASSWORD_VARIABLE}}}"
+    yield f"    password: ${{{password_variable}}}"
     if tls := settings.get("tls"):
         yield from ("    tls:", *(f"      {key}: {_scalar(value)}" for key, value in tls.items()))
     else:

@@ -3,27 +3,26 @@
 from collections.abc import Collection, Sequence
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.tables.requests import Kind
-from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.state.states import Dropped
 from lakeflow_cdc.model.text.globs import glob_matches
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.rules.matching import names_table
-from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log
 
 _MOST_NAMED = 20
 
 
 def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Sequence[str]) -> None:
-    lake = open_lake(config, spark)
-    control = open_control(config, lake.session, rule_of)
-    route_states = {route: one for route, one in control.route_states().items() if not one.is_dropped}
+    context = Context.open(config, spark)
+    lake, control = context.lake, context.control
+    route_states = {route: one for route, one in control.route_states().items() if not isinstance(one.current, Dropped)}
     requests: list[tuple[Copy, Kind]] = []
     lost: set[TableName] = set()
     for route in named(names, route_states):
@@ -39,9 +38,9 @@ def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Seque
             lost.add(route.target)
         elif route_state.applied and route_state.applied.paused:
             log.warning("%s stays stopped until capture starts again. %s", route, route_state.applied.paused)
-        elif route_state.is_blocked:
-            log.warning("%s stays stopped. %s", route, route_state.held_back)
-        elif route_state.copy and (kind == "resnapshot" or route_state.held_back):
+        elif (obstacle := route_state.recopy_obstacle) and obstacle.kind == "rules_conflict":
+            log.warning("%s stays stopped. %s", route, obstacle.reason)
+        elif route_state.copy and (kind == "resnapshot" or obstacle):
             requests.append((route_state.copy, "resnapshot"))
         elif route_state.copy and (route_state.failures or (route_state.halt and route_state.halt.kind == "stop")):
             requests.append((route_state.copy, "resume"))

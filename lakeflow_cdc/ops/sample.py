@@ -9,8 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakeflow_cdc.config.schema import KafkaConfig, PipelineConfig, SinkConfig, SparkConfig
-from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.config.kafka import KafkaConfig
+from lakeflow_cdc.config.schema import PipelineConfig, SinkConfig, SparkConfig
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.schema.table import arrow_schema
@@ -20,7 +21,7 @@ from lakeflow_cdc.ops.status.tables import Status
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.snapshot.plan import readers_of
-from lakeflow_cdc.sources.protocol import Session, Source
+from lakeflow_cdc.sources.protocol import TableSession, TableSource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,20 +44,17 @@ class SampleRun(Status):
 
 def in_scratch(config: PipelineConfig, folder: Path) -> PipelineConfig:
     """With nothing that a real run uses: no lake, state, broker, cluster or server id."""
-    sources = {
-        name: source.model_copy(update={"server_id": None, "start": "snapshot"})
-        for name, source in config.sources.items()
-    }
-    sink = SinkConfig(format=config.sink.format, path=str(folder))
+    sources = {name: source.for_sample() for name, source in config.sources.items()}
+    sink = SinkConfig.model_construct(format=config.sink.format, path=str(folder))
     own = {"sources": sources, "sink": sink, "state": None, "state_database": None, "kafka": KafkaConfig()}
     return config.with_keys(own | {"spark": config.spark if config.spark.is_local else SparkConfig()})
 
 
 def project(
-    config: PipelineConfig, scratch: PipelineConfig, sampled: Mapping[str, Source], spark: SparkSource
+    config: PipelineConfig, scratch: PipelineConfig, sampled: Mapping[str, TableSource], spark: SparkSource
 ) -> tuple[Projection, ...]:
     found = []
-    for route in open_control(scratch, spark, rule_of).route_states():
+    for route in Context.open(scratch, spark).control.route_states():
         source = sampled[route.table.source]
         with source.connect() as session:
             try:
@@ -66,7 +64,7 @@ def project(
     return tuple(found)
 
 
-def _measured(config: PipelineConfig, session: Session, masker: Masker, route: Route) -> Projection:
+def _measured(config: PipelineConfig, session: TableSession, masker: Masker, route: Route) -> Projection:
     """Reads the sample again, since starting Spark takes most of a trial's own time."""
     table, rule = session.table(route.table.name), rule_of(config, route)
     assert rule

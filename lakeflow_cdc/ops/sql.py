@@ -6,23 +6,22 @@ import pyarrow as pa
 
 from lakeflow_cdc.compute.spark_frames import collected
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import open_control
-from lakeflow_cdc.lake.formats import open_lake
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.sql.calendar import proleptic
 from lakeflow_cdc.lake.sql.query import Query
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.state.route_state import PARTIAL
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.publish.query_reader import Reader
-from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log
 
 
 def run_query(
     config: PipelineConfig, spark: SparkSource, text: str, consistent: bool, as_of: datetime | str | None
 ) -> pa.Table:
-    lake, time = open_lake(config, spark), None if as_of is None else _time(as_of)
-    reader = Reader(config, lake, open_control(config, lake.session, rule_of))
+    context, time = Context.open(config, spark), None if as_of is None else _time(as_of)
+    lake = context.lake
+    reader = Reader(config, lake, context.control)
     query = reader.parse(text)
     _warn_of_partial(reader, query)
     if not (consistent or time):

@@ -5,14 +5,13 @@ from datetime import UTC, datetime
 from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import open_control
-from lakeflow_cdc.lake.formats import open_lake
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.metadata.tables import MetadataTables, StatusRow
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, by_target
+from lakeflow_cdc.model.state.states import Dropped
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.publish.views import Views
-from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.telemetry.logs import log_and_continue
 
 _WORST_FIRST = ("stopped", "recopying", "copying", "live")
@@ -22,8 +21,9 @@ ROWS_A_CALL = 1000  # that `write_status` writes on average, while no state chan
 
 class PublishJob:
     def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
-        lake = open_lake(config, spark)
-        self._control, self._metadata_tables = open_control(config, lake.session, rule_of), MetadataTables(config, lake)
+        context = Context.open(config, spark)
+        lake = context.lake
+        self._control, self._metadata_tables = context.control, MetadataTables(config, lake)
         self.views = Views(config, lake, self._control)
         self._written: list[tuple[str, str, str | None]] = []  # each target's state and reason
         self._calls = 0  # since that write
@@ -51,21 +51,23 @@ def status_rows(route_states: Mapping[Route, RouteState], now: datetime) -> list
     """A target is as well, and as fresh, as the worst of its routes that the source still has."""
     rows = []
     for target, routes in sorted(by_target(route_states).items()):
-        present = {route: route_state for route, route_state in routes.items() if not route_state.is_dropped}
+        present = {
+            route: route_state for route, route_state in routes.items() if not isinstance(route_state.current, Dropped)
+        }
         times = [route_state.shown_through for route_state in (present or routes).values()]
         through = None if None in times else min(filter(None, times))
         if not present:
             rows.append(StatusRow(str(target), "dropped", None, through, now))
             continue
-        worst = min(present, key=lambda route: _WORST_FIRST.index(route_states[route].state[0]))
-        state, reason = present[worst].state
+        worst = min(present, key=lambda route: _WORST_FIRST.index(route_states[route].current.name))
+        state, reason = present[worst].current.name, present[worst].current.reason
         notes = [(worst, reason)] if reason else []
         notes += [(route, PARTIAL) for route, route_state in present.items() if route_state.is_partial][:1]
         told = [f"{route.label}: {note}" if len(routes) > 1 else note for route, note in notes]
         if kept := [
             route.label
             for route, route_state in routes.items()
-            if route_state.is_dropped and route_state.has_target_rows and not route_state.is_leaving
+            if isinstance(route_state.current, Dropped) and route_state.has_target_rows and not route_state.is_leaving
         ]:
             more = f" and {len(kept) - _MOST_NAMED} more" * (len(kept) > _MOST_NAMED)
             named = ", ".join(kept[:_MOST_NAMED]) + more

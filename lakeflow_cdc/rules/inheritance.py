@@ -106,7 +106,8 @@ class SourceRules:
 
     def _is_excluded(self, table: TableName) -> bool:
         """By its own name. A glob such as `tmp_*` is for tables that are filled first, and then renamed into place."""
-        return not table.is_scratch and _names(self.config.sources[self.source].selection.exclude, table)
+        selection = self.config.sources[self.source].selection
+        return not selection.is_scratch(table) and _names(selection.exclude, table)
 
 
 def _names(globs: Sequence[str], table: TableName) -> bool:

@@ -8,13 +8,13 @@ from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.names import SourceTable
 from lakeflow_cdc.model.text.printable import lines
 from lakeflow_cdc.rules.unmatched import exclusion_key, hiding_keys, matched_keys, misses, problems_of
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import require_none_fatal
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.positions import Positions
 
 
-def require_matched(config: PipelineConfig, sources: Mapping[str, Source], topics: Mapping[str, Topic]) -> None:
+def require_matched(config: PipelineConfig, sources: Mapping[str, ChangeSource], topics: Mapping[str, Topic]) -> None:
     """A match is remembered, since a table or a column that has been dropped must not keep a job from starting."""
     saved = _saved(config, topics)
     if not (open_keys := _open_keys(config, saved)):
@@ -30,7 +30,7 @@ def require_matched(config: PipelineConfig, sources: Mapping[str, Source], topic
 
 
 def require_matched_in_topics(
-    config: PipelineConfig, sources: Mapping[str, Source], topics: Mapping[str, Topic]
+    config: PipelineConfig, sources: Mapping[str, ChangeSource], topics: Mapping[str, Topic]
 ) -> None:
     """For apply alone, which has no source to ask. Capture's definitions list the tables that it was including."""
     saved = _saved(config, topics)
@@ -64,7 +64,9 @@ def _open_keys(config: PipelineConfig, saved: Mapping[str, Positions]) -> set[st
     return hiding_keys(config) - {key for positions in saved.values() for key in positions.matched}
 
 
-def _captured(sources: Mapping[str, Source], saved: Mapping[str, Positions]) -> defaultdict[SourceTable, set[str]]:
+def _captured(
+    sources: Mapping[str, ChangeSource], saved: Mapping[str, Positions]
+) -> defaultdict[SourceTable, set[str]]:
     catalog = defaultdict[SourceTable, set[str]](set)
     for name, positions in saved.items():
         for table, text in positions.definitions.items():

@@ -12,7 +12,8 @@ from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.state.route_state import RouteStates
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.model.state.states import Stopped
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry import outages
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import TIMEOUT_SECONDS, Topic
@@ -25,7 +26,7 @@ _LOOK_SECONDS = 0.5
 @dataclass(frozen=True)
 class OtherCapture:
     name: str  # of its source
-    source: Source
+    source: ChangeSource
     topic: Topic
     runs: RunLog
     is_feed: bool
@@ -92,7 +93,7 @@ def have_applied(route_states: RouteStates, checkpoints: Mapping[str, Checkpoint
     following = {
         route: route_state
         for route, route_state in route_states.items()
-        if route_state.is_going and route_state.state[0] != "stopped"
+        if route_state.is_active and not isinstance(route_state.current, Stopped)
     }
     # The copies that replace one target go in together, so one that is held up keeps the others waiting.
     blocked = {

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING
 from lakeflow_cdc.capture.job import CaptureJob
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import hides_more
-from lakeflow_cdc.control.control import Control, open_control
+from lakeflow_cdc.context import Context
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.runs import RunLog
-from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.maintain.job import MaintainJob
 from lakeflow_cdc.model.error_policy import has_lost_spark, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.state.states import Stopped
 from lakeflow_cdc.model.text.printable import lines
 from lakeflow_cdc.publish.job import PublishJob
 from lakeflow_cdc.rules.inheritance import SourceRules
-from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.runtime.hiding_checks import require_matched, require_matched_in_topics
 from lakeflow_cdc.runtime.recording import Recorder
 from lakeflow_cdc.runtime.restarts import keep_running
@@ -32,7 +32,7 @@ from lakeflow_cdc.runtime.sharing import OtherCapture, have_applied
 from lakeflow_cdc.runtime.threads import in_background, part_of, together
 from lakeflow_cdc.snapshot import job as snapshot_job
 from lakeflow_cdc.snapshot.job import SnapshotJob
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
 from lakeflow_cdc.telemetry.meters import CaptureMeter, Meters
 from lakeflow_cdc.topic.client import Topic
@@ -52,7 +52,7 @@ Topics = Mapping[str, Topic]
 @dataclass(frozen=True)
 class Jobs:
     config: PipelineConfig
-    sources: Mapping[str, Source]
+    sources: Mapping[str, ChangeSource]
     spark: LazySpark
     stop: Event
     meters: Meters = field(default_factory=Meters)
@@ -108,7 +108,7 @@ class Jobs:
 
     @cached_property
     def control(self) -> Control:
-        return open_control(self.config, open_lake(self.config, self.spark).session, rule_of)
+        return Context.open(self.config, self.spark).control
 
     @cached_property
     def publisher(self) -> PublishJob:
@@ -297,8 +297,8 @@ class _Applier:
 
 
 def _needs_a_round(route_state: RouteState) -> bool:
-    is_failing = route_state.is_going and route_state.failures and route_state.failures.cause
-    return route_state.awaits_snapshot or bool(is_failing and route_state.state[0] != "stopped")
+    is_failing = route_state.is_active and route_state.failures and route_state.failures.cause
+    return route_state.awaits_snapshot or bool(is_failing and not isinstance(route_state.current, Stopped))
 
 
 def _seconds_to_retry(route_state: RouteState) -> float:

@@ -30,7 +30,7 @@ from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.snapshot.faults import Faults
 from lakeflow_cdc.snapshot.log_fingerprints import LogFingerprints
 from lakeflow_cdc.snapshot.read.wave import Outcome, Wave
-from lakeflow_cdc.sources.protocol import Session
+from lakeflow_cdc.sources.protocol import TableSession
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, warn_of_zero_dates
 
@@ -55,7 +55,7 @@ class Committer:
         config: PipelineConfig,
         lake: Lake,
         control: Control,
-        sessions: Mapping[str, Session],
+        sessions: Mapping[str, TableSession],
         log_fingerprints: LogFingerprints,
         fence: Fence,
         faults: Faults,
@@ -158,7 +158,7 @@ class Committer:
         if not note.planned:
             return note.chunks
         session, before = self._sessions[copy.table.source], note.chunks[0]
-        if self._log_fingerprints.may_be_restored(copy.table.source, before.low, before.read_at or copy.began_at):
+        if session.may_be_restored(before.low, before.read_at or copy.began_at):
             raise OutdatedError("The source restarted before it was known how far its last chunks had read.")
         if not copy.schema.is_read_whole(copy.table.name):
             now, after = session.now(), session.position()

@@ -20,7 +20,7 @@ from lakeflow_cdc.snapshot.faults import Faults
 from lakeflow_cdc.snapshot.log_fingerprints import LogFingerprints
 from lakeflow_cdc.snapshot.read.chunk_reader import ChunkTask, described
 from lakeflow_cdc.snapshot.read.wave import Wave
-from lakeflow_cdc.sources.protocol import Session, Source
+from lakeflow_cdc.sources.protocol import TableSession, TableSource
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.progress import CopyProgress
@@ -33,8 +33,8 @@ class Copier:
     """For as long as the sessions last."""
 
     config: PipelineConfig
-    sources: Mapping[str, Source]
-    sessions: Mapping[str, Session]
+    sources: Mapping[str, TableSource]
+    sessions: Mapping[str, TableSession]
     epochs: Mapping[str, Epoch]
     lake: Lake
     control: Control

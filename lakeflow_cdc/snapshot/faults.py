@@ -10,12 +10,12 @@ from lakeflow_cdc.model.spark_errors import is_of_spark
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Work
 from lakeflow_cdc.model.state.progress import Halt
-from lakeflow_cdc.sources.protocol import Session, Source
+from lakeflow_cdc.sources.protocol import ChangeSource, Session, TableSource
 from lakeflow_cdc.telemetry.logs import report_halt
 
 
 @contextmanager
-def reading_from(source: Source, session: Session) -> Iterator[None]:
+def reading_from(source: ChangeSource, session: Session) -> Iterator[None]:
     """Around the reading of one table. An error of the source is everyone's only if the source does not serve others.
 
     A table that is corrupt or locked gives errors that read like those of a server.
@@ -23,7 +23,7 @@ def reading_from(source: Source, session: Session) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not _is_of_the_source(error):
+        if not (isinstance(source, TableSource) and _is_of_the_source(error)):
             raise
         session.now()  # which a restart has ended
         with source.connect() as other:
@@ -42,7 +42,7 @@ def _is_of_the_source(error: Exception) -> bool:
 class Faults:
     """The attempts of one wave. Those that are not ended count as a death, if the job starts again."""
 
-    def __init__(self, control: Control, sources: Mapping[str, Source], sessions: Mapping[str, Session]) -> None:
+    def __init__(self, control: Control, sources: Mapping[str, ChangeSource], sessions: Mapping[str, Session]) -> None:
         self._control, self._sources, self._sessions = control, sources, sessions
         self._outcomes: dict[str, Exception | None] = {}
         self.failed: set[str] = set()  # the ids of the copies that must not be read further
@@ -77,4 +77,4 @@ class Faults:
         halt = self._control.stamped(copy, Halt.of(error))
         self._control.copies.record(halted=[(copy.route, halt)])
         route_state = self._control.route_states().get(copy.route)
-        report_halt(copy.route, halt, route_state.held_back if route_state else None)
+        report_halt(copy.route, halt, route_state.recopy_obstacle if route_state else None)

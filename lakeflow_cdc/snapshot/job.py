@@ -8,19 +8,16 @@ from functools import cache, partial
 from threading import Event
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import open_control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
-from lakeflow_cdc.lake.formats import open_lake
-from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.text.spark_sql import SparkSource
-from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.snapshot import plan
 from lakeflow_cdc.snapshot.begin.copy_planner import CopyPlanner, Remembered
 from lakeflow_cdc.snapshot.copier import Copier
 from lakeflow_cdc.snapshot.log_fingerprints import LogFingerprints
-from lakeflow_cdc.sources.protocol import Session, Source
+from lakeflow_cdc.sources.protocol import ChangeSource, Session, TableSession, readable
 from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.telemetry.progress import CopyProgress
 from lakeflow_cdc.topic.client import Topic
@@ -32,7 +29,7 @@ class SnapshotJob:
     def __init__(
         self,
         config: PipelineConfig,
-        sources: Mapping[str, Source],
+        sources: Mapping[str, ChangeSource],
         topics: Mapping[str, Topic],
         spark: SparkSource,
         beside_apply: bool = False,
@@ -41,10 +38,10 @@ class SnapshotJob:
         self._config, self._topics = config, topics
         self._unpinned = {name: source.with_topic(topics[name]) for name, source in sources.items()}
         self._epochs: dict[str, Epoch] = {}
-        self._sources: dict[str, Source] = {}  # each during its epoch
+        self._sources: dict[str, ChangeSource] = {}  # each during its epoch
         self._remembered = Remembered()
-        self._lake = open_lake(config, spark)
-        self._control = open_control(config, self._lake.session, rule_of)
+        self._context = context = Context.open(config, spark)
+        self._lake, self._control = context.lake, context.control
 
     def run(self, stop: Event, for_ever: bool = False) -> None:
         """`for_ever` is how long it waits out an outage."""
@@ -64,7 +61,7 @@ class SnapshotJob:
         with self._control.locks.job("snapshot", stop) as held, ExitStack() as stack:
             if not held:
                 return
-            fence = stack.enter_context(Fence.held(self._control, signatures_of(self._config, self._lake), "snapshot"))
+            fence = stack.enter_context(Fence.held(self._control, self._context.signatures, "snapshot"))
             self._epochs = self._epochs or {name: self._epoch(name) for name in self._unpinned}
             self._sources = {name: self._unpinned[name].for_epoch(epoch) for name, epoch in self._epochs.items()}
             sessions = {name: stack.enter_context(source.connect()) for name, source in self._sources.items()}
@@ -113,14 +110,16 @@ class SnapshotJob:
         if self._epochs != {name: self._epoch(name) for name in self._unpinned}:
             raise TransientError("Capture has gone over to another log.")
         self._lake.session()  # its start is no part of the copy's rate
+        sources = readable(self._sources)  # a feed's tables begin with a finished, empty copy
+        table_sessions = {name: session for name, session in sessions.items() if isinstance(session, TableSession)}
         return Copier(
             self._config,
-            self._sources,
-            sessions,
+            sources,
+            table_sessions,
             self._epochs,
             self._lake,
             self._control,
-            LogFingerprints(self._sources, sessions, self._topics),
+            LogFingerprints(sources, table_sessions, self._topics),
             fence,
             stack.enter_context(CopyProgress()),
             self._beside_apply,

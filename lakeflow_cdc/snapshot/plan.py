@@ -41,7 +41,9 @@ class Turn:
 
 def unfinished(route_states: RouteStates) -> Unfinished:
     return [
-        (one.copy, one.failures) for one in route_states.values() if one.is_going and one.copy and not one.copy.finished
+        (one.copy, one.failures)
+        for one in route_states.values()
+        if one.is_active and one.copy and not one.copy.finished
     ]
 
 
@@ -107,7 +109,5 @@ def chunks_per_reader(previous: int, seconds: float) -> int:
 def readers_of(config: PipelineConfig, beside_merges: bool = False) -> int:
     cores = (os.cpu_count() or 1) if config.spark.is_local else _MOST_READERS_UNASKED
     cores = max(cores - beside_merges, 1)  # a MERGE needs a free task slot many times over
-    ranges = [source.server_id for source in config.sources.values() if source.type == "mysql" and source.server_id]
-    return min(
-        [config.snapshot.parallelism or min(cores, _MOST_READERS_UNASKED), *(last - first for first, last in ranges)]
-    )
+    limits = [source.most_readers for source in config.sources.values() if source.most_readers]
+    return min([config.snapshot.parallelism or min(cores, _MOST_READERS_UNASKED), *limits])

@@ -1,17 +1,27 @@
-"""What the jobs need from a database."""
+"""What the jobs need from a source.
 
+Every source is a `ChangeSource`: capture follows its log. A database is also a `TableSource`: the snapshot job and
+`verify` read its tables. A source holds no connection, so that it can be sent to a Spark task. `connect` gives a
+session, and a session describes or reads a table.
+
+    ChangeSource ── connect ──► Session ─────── table ──► TableDescription
+    TableSource ─── connect ──► TableSession ── table ──► TableReader
+"""
+
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol
+from typing import ClassVar, Self
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
 from lakeflow_cdc.model.errors import SourceError
+from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
@@ -23,7 +33,9 @@ from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.state.chunks import Chunk, Key
 from lakeflow_cdc.topic.client import Topic
 
-Rules = Callable[[TableName], TableRule]  # it can be sent to a Spark task
+# Both can be sent to a Spark task.
+Rules = Callable[[TableName], TableRule]
+MayHide = Callable[[TableName | None], bool]  # whether a rule may hide data of that table; None is any table
 
 
 class UntrustedError(SourceError):
@@ -67,133 +79,216 @@ class Replay:
     is_whole: bool  # that is all that its feed has ever carried
 
 
-class TableReader(Protocol):
-    """One table, as the catalog described it when this was made."""
+class TableDescription(ABC):
+    """One table, as the source described it when this object was made."""
 
-    @property
-    def schema(self) -> TableSchema: ...
+    schema: TableSchema
 
+    @abstractmethod
     def warnings(self) -> list[Problem]:
-        """What replicating it costs, where that is more than usual."""
+        """Return what replicating the table costs, where that is more than usual."""
 
-    def wait_until_visible(self) -> bool:
-        """What this table needs beyond the session's wait."""
+
+class TableReader(TableDescription):
+    @abstractmethod
+    def require_visible(self) -> None:
+        """Wait for what this table needs beyond the session's wait. Raise TransientError if that takes too long."""
 
     @property
+    @abstractmethod
     def is_transactional(self) -> bool:
-        """Whether `Session.freeze` holds for it."""
+        """Whether `TableSession.begin_snapshot` applies to the table."""
 
     @property
+    @abstractmethod
     def key_order(self) -> str:
-        """It changes whenever the source comes to sort the key otherwise, which `schema` does not show."""
+        """A text that changes whenever the source comes to sort the key differently, which `schema` does not show."""
 
+    @abstractmethod
     def boundaries(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
-        """Rising keys about `chunk_rows` rows apart, found only as they are asked for."""
+        """Yield rising keys about `chunk_rows` rows apart. Each is looked up only when it is asked for."""
 
+    @abstractmethod
     def read(self, chunk: Chunk, zero_dates: Counter[str]) -> Iterator[pa.Table]:
-        """The chunk's rows at one moment, a few MB at a time. Dates that became NULL are added to `zero_dates`."""
+        """Yield the chunk's rows as of one moment, a few MB at a time. Count the dates that became NULL."""
 
+    @abstractmethod
     def keys_in_chunk(self, chunk: Chunk, rows: pa.Table) -> npt.NDArray[np.bool_] | None:
-        """Whether each row's key is in the chunk, by the server's own order. None if it cannot be told."""
+        """Return whether each row's key is in the chunk by the server's order, or None if that is unknown."""
+
+    @abstractmethod
+    def sort_keys(self, collation: str, texts: Sequence[str]) -> list[str]:
+        """Return a key for each text. Texts that are equal in the collation share a key, and others hardly ever do."""
 
 
-class Session(Protocol):
-    """One connection."""
+class Session(ABC):
+    """One connection to a source."""
 
-    def now(self) -> datetime: ...
+    @abstractmethod
+    def now(self) -> datetime:
+        """Return the time by the source's clock."""
 
-    def started_at(self) -> datetime:
-        """When the server last started, by its own clock and to the second."""
+    @abstractmethod
+    def position(self) -> Position:
+        """Return the end of the log."""
 
-    def position(self) -> Position: ...
-
+    @abstractmethod
     def start_position(self) -> Position:
-        """The one that `start` names. Raises SourceError if the server does not have it."""
+        """Return the position that `start` names. Raise SourceError if the log does not have it."""
 
+    @abstractmethod
     def oldest_position(self) -> Position: ...
 
+    @abstractmethod
     def log_retention_seconds(self) -> float:
-        """How long the log is kept, which may be infinite."""
+        """Return how long the log is kept, which may be infinite."""
 
-    def wait_until_visible(self) -> bool:
-        """Wait until a read sees every transaction that is in the log now. False if a deadline passed first."""
-
-    def begin_snapshot(self) -> None:
-        """Make later reads see the database as it is now. It takes no lock."""
-
+    @abstractmethod
     def tables(self) -> list[TableName]:
-        """Those that the pipeline includes."""
+        """Return the tables that the pipeline includes."""
 
+    @abstractmethod
     def catalog(self) -> dict[TableName, list[str]]:
-        """Every table that may be read, included or not, with its columns."""
+        """Return every table that the user may read, included or not, with its columns."""
 
-    def is_access_denied(self, name: TableName) -> bool:
-        """Whether a table that is not listed may still be there."""
+    @abstractmethod
+    def table(self, name: TableName) -> TableDescription:
+        """Raise TableError if the table cannot be replicated."""
 
-    def definitions(self) -> Definitions:
-        """Of the included tables and their ancestors, as they are now."""
 
+class ReplaySession(Session):
+    """The session of a source that has no tables to read. A table begins empty, and its changes are replayed."""
+
+    @abstractmethod
+    def replay(self, name: TableName) -> Replay: ...
+
+    @abstractmethod
+    def changes_hold_all_of(self, name: TableName) -> bool:
+        """Return whether the table's changes include every row, as they do after a connector's own snapshot."""
+
+
+class TableSession(Session):
+    @abstractmethod
+    def table(self, name: TableName) -> TableReader: ...
+
+    @abstractmethod
     def size(self, name: TableName) -> TableSize: ...
 
-    def table(self, name: TableName) -> TableReader:
-        """Raises TableError if the table cannot be replicated."""
+    @abstractmethod
+    def is_access_denied(self, name: TableName) -> bool:
+        """Return whether a table that is not listed may still exist, with the user's right to it revoked."""
 
-    def changes_hold_all_of(self, name: TableName) -> bool:
-        """Whether a table that begins with no rows still gets every row."""
+    @abstractmethod
+    def wait_until_visible(self) -> bool:
+        """Wait until a read sees every transaction that is in the log now. Return False if a deadline passed first."""
 
-    def replay(self, name: TableName) -> Replay | None:
-        """None for a table that is copied by reading it."""
+    @abstractmethod
+    def begin_snapshot(self) -> None:
+        """Make later reads see the database as it is now. This takes no lock."""
+
+    @abstractmethod
+    def may_be_restored(self, position: Position, time: datetime | None) -> bool:
+        """Return whether the server may have been restored since its log ended at `position`, at that time."""
 
 
-class Source(Protocol):
-    """Holds no connection, so that it can be sent to a Spark task."""
+class ChangeSource(ABC):
+    """A log of changes that capture can follow."""
 
     @property
-    def selection(self) -> Selection: ...
+    @abstractmethod
+    def selection(self) -> Selection:
+        """The tables whose changes capture sends."""
 
+    @abstractmethod
     def problems(self) -> list[Problem]:
-        """What is wrong with the server, its settings and the grants."""
+        """Return what is wrong with the server, its settings and the grants."""
 
-    def failover_problems(self) -> list[Problem]:
-        """What is wrong with the servers that might take its place."""
-
-    def for_epoch(self, epoch: Epoch) -> "Source":
-        """One that talks to that epoch's server alone, and gives positions of that epoch."""
-
-    def with_topic(self, topic: Topic) -> "Source":
-        """One that may look at what capture has stored there."""
-
-    def sampled(self, rows: int) -> "Source":
-        """One whose tables end after that many rows, and never change."""
-
-    def beginning(self) -> tuple[str, Cursor, Definitions]:
-        """For a first run: the server, the place that `start` names, and the definitions as they are now."""
-
-    def log_fingerprint(self, position: Position) -> Cursor:
-        """With what tells that place from the same one in another history."""
-
-    def resume_point(self, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
-        """The log is the same only if it also holds `landmark`."""
-
-    def is_settled_at(self, definition: str, position: Position) -> bool:
-        """Whether a definition holds there, and not only further on in the same log."""
-
+    @abstractmethod
     def connect(self) -> AbstractContextManager[Session]: ...
 
-    def changes(
-        self, start: Cursor, end: Position | None, selection: Selection, reader: int | None, known: Definitions
-    ) -> Generator[Segment, None, None]:
-        """The log from `start` to `end`, or for ever. A segment comes several times a second, also when idle.
+    def for_epoch(self, epoch: Epoch) -> Self:
+        """Return a source that talks to that epoch's server alone, and gives positions of that epoch."""
+        return self
 
-        Readers that run at one time need different `reader` numbers. Capture is 0. None displaces no other
-        reader, and needs an `end`. `known` holds the definitions that were in force at `start`, as far as they were
-        kept.
+    def with_topic(self, topic: Topic) -> Self:
+        """Return a source that may read what capture has stored in the topic."""
+        return self
+
+    @abstractmethod
+    def beginning(self) -> tuple[str, Cursor, Definitions]:
+        """For a first run, return the server's id, the cursor that `start` names, and the current definitions."""
+
+    def resume_point(self, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
+        """Find where capture resumes. A log that lacks `log_fingerprint` is not the log that was read."""
+        return ResumePoint(epoch, cursor)
+
+    @abstractmethod
+    def changes(self, start: Cursor, end: Position | None, known: Definitions) -> Generator[Segment, None, None]:
+        """Yield the log for capture, up to `end` or for ever. A segment comes several times a second, also when idle.
+
+        `known` has the definitions that were in force at `start`, as far as capture has stored them.
         """
 
-    def derivations(self, start: Position) -> list[Derivation]:
-        """Those that the log tells from there to its end, of all tables."""
-
     def decode(self, rows: pa.Table) -> pa.Table:
-        """Finish the columns of a batch of changes that were left in the source's form."""
+        """Decode the columns of a batch of changes that capture left in the source's own encoding."""
+        return rows
 
-    def declared_in(self, definition: str) -> Declared: ...
+    @abstractmethod
+    def declared_in(self, definition: str) -> Declared:
+        """Return the source's own types and key from a stored definition."""
+
+    def foreign_keys_in(self, definition: str) -> tuple[ForeignKey, ...]:
+        """Return the foreign keys in a stored definition whose cascades the log leaves out."""
+        return ()
+
+    def is_settled_at(self, definition: str, position: Position) -> bool:
+        """Return whether a stored definition is in force at the position, and not only further on in the same log."""
+        return True
+
+
+class TableSource(ChangeSource):
+    """A database whose tables can be read, and whose log can be read again between two positions."""
+
+    # Ends the error for a source whose logged commits do not become visible to a read.
+    visibility_advice: ClassVar[str] = "Look for a stalled commit."
+
+    @abstractmethod
+    def connect(self) -> AbstractContextManager[TableSession]: ...
+
+    @abstractmethod
+    def failover_problems(self) -> list[Problem]:
+        """Return what is wrong with the servers that might take this one's place."""
+
+    @abstractmethod
+    def sampled(self, rows: int) -> Self:
+        """Return a source whose tables end after that many rows, and never change."""
+
+    @abstractmethod
+    def changes_between(
+        self, start: Position, end: Position, selection: Selection, reader: int | None
+    ) -> Generator[Segment, None, None]:
+        """Yield a part of the log, while capture may be reading it too.
+
+        Readers that run at one time need different numbers, from 1 on. A reader with no number displaces no other.
+        """
+
+    @abstractmethod
+    def log_bytes_between(self, start: Position, end: Position) -> int | None:
+        """Return the size of that part of the log, if the positions alone show it."""
+
+    @abstractmethod
+    def derivations(self, start: Position) -> list[Derivation]:
+        """Return the renames and copies of all tables, from `start` to the end of the log."""
+
+    @abstractmethod
+    def log_fingerprint(self, position: Position) -> Cursor:
+        """Return a cursor with a fingerprint of the log, which shows up a restored server with the same positions."""
+
+    @abstractmethod
+    def moved_fingerprint(self, earlier: Cursor, position: Position) -> Cursor | None:
+        """Return the fingerprint for a later position in the same log, or None if the server must be asked."""
+
+
+def readable(sources: Mapping[str, ChangeSource]) -> dict[str, TableSource]:
+    """Return the sources whose tables can be read."""
+    return {name: source for name, source in sources.items() if isinstance(source, TableSource)}

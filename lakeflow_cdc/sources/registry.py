@@ -1,26 +1,36 @@
-"""The registry of source types."""
+"""The types of source, by the `type` that names them in the pipeline file."""
 
-from lakeflow_cdc.config.feeds import FeedConfig
-from lakeflow_cdc.config.schema import SourceConfig
+from lakeflow_cdc.config.source import SourceConfig
+from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
-from lakeflow_cdc.sources.feed.rejects import MayHide
-from lakeflow_cdc.sources.feed.source import FeedSource
-from lakeflow_cdc.sources.mysql.source import MySqlSource
-from lakeflow_cdc.sources.protocol import Rules, Source
+from lakeflow_cdc.sources.feed.source import FEED
+from lakeflow_cdc.sources.mysql.source import MYSQL
+from lakeflow_cdc.sources.protocol import ChangeSource, MayHide, Rules
+from lakeflow_cdc.sources.source_type import UrlForm
+
+SOURCE_TYPES = {"mysql": MYSQL, "debezium": FEED, "canal": FEED}
 
 
-def _no_rule(_: TableName) -> TableRule:
+def _default_rule(_: TableName) -> TableRule:
     return TableRule()
 
 
-def _in_doubt(_: TableName | None) -> bool:
+def _may_hide_anything(_: TableName | None) -> bool:
     return True
 
 
 def open_source(
-    name: str, config: SourceConfig | FeedConfig, rules: Rules = _no_rule, may_hide: MayHide = _in_doubt
-) -> Source:
-    if isinstance(config, FeedConfig):
-        return FeedSource(name, config, rules, may_hide)
-    return MySqlSource(name, config, rules)
+    name: str, config: SourceConfig, rules: Rules = _default_rule, may_hide: MayHide = _may_hide_anything
+) -> ChangeSource:
+    return SOURCE_TYPES[config.type].open(name, config, rules, may_hide)
+
+
+def url_form_of(url: str) -> UrlForm:
+    """Return the form that the URL's scheme names. The error does not show the URL, which may hold a password."""
+    forms = [source_type.url for source_type in SOURCE_TYPES.values() if source_type.url]
+    scheme = url.partition(":")[0].strip().lower()
+    if form := next((form for form in forms if scheme in form.schemes), None):
+        return form
+    examples = " or ".join(form.example for form in forms)
+    raise ConfigError(f"That is not the URL of a supported database. Write {examples}.")

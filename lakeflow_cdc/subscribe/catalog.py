@@ -8,15 +8,14 @@ from lakeflow_cdc.model.log.children import Children
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import Declared
-from lakeflow_cdc.sources.foreign_keys import foreign_keys_in
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.topic.client import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import captured_since
 from lakeflow_cdc.topic.positions import Positions
 
 
 class _Stored:
-    def __init__(self, source: Source, positions: Positions) -> None:
+    def __init__(self, source: ChangeSource, positions: Positions) -> None:
         self._source, self.checkpoint, self.definitions = source, positions.checkpoint, positions.definitions
         self._declared: dict[TableName, Declared] = {}
 
@@ -30,11 +29,11 @@ class _Stored:
 
     @cached_property
     def children(self) -> Children:
-        return Children(key for text in self.definitions.values() for key in foreign_keys_in(self._source, text))
+        return Children(key for text in self.definitions.values() for key in self._source.foreign_keys_in(text))
 
 
 class Catalog:
-    def __init__(self, source: Source, read: Callable[[], Positions]) -> None:
+    def __init__(self, source: ChangeSource, read: Callable[[], Positions]) -> None:
         self._source, self._read = source, read
         self._stored: _Stored | None = None
 

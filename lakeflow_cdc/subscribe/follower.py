@@ -17,7 +17,7 @@ from lakeflow_cdc.topic.messages import Bookmark, Header, Heartbeat, decode_head
 Item = tuple[Change | None, Bookmark]
 
 _POLL_SECONDS = 0.02
-_BROKEN = "Capture could not go on where it had stopped: the binlog was purged, or the source was restored or replaced."
+_BROKEN = "Capture could not go on where it had stopped: the log was purged, or the source was restored or replaced."
 
 
 class Follower:

@@ -7,11 +7,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control, open_control
-from lakeflow_cdc.control.pins import Pins
-from lakeflow_cdc.lake.formats import open_lake
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables
-from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.errors import FellBehindError, LakeflowError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
@@ -20,8 +17,9 @@ from lakeflow_cdc.model.schema.table import OWN_PREFIX, TEXT_PREFIX, Column, Tab
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState, contents
+from lakeflow_cdc.model.state.states import Dropped, Live
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
-from lakeflow_cdc.rules.routing import masks_of, rule_of
+from lakeflow_cdc.rules.routing import masks_of
 from lakeflow_cdc.subscribe.decoding import Decoder
 from lakeflow_cdc.topic.messages import Pinned
 
@@ -34,23 +32,26 @@ class LandedRows:
     spark: SparkSource
 
     @cached_property
-    def _lake(self) -> Lake:
-        return open_lake(self.config, self.spark)
-
-    @cached_property
-    def _control(self) -> Control:
-        return open_control(self.config, self._lake.session, rule_of)
+    def _context(self) -> Context:
+        return Context.open(self.config, self.spark)
 
     def pin(self, decoder: Decoder) -> tuple[Position | None, tuple[Pinned, ...]]:
         """The newest versions that stand at one position of the source. None if it has no table that is wanted."""
-        route_states, routes = self._control.route_states(), dict[TableName, list[RouteState]]()
+        route_states, routes = self._context.control.route_states(), dict[TableName, list[RouteState]]()
         for route, one in sorted(route_states.items()):
-            if route.table.source == decoder.source and decoder.wants(route.table.name) and not one.is_dropped:
+            if (
+                route.table.source == decoder.source
+                and decoder.wants(route.table.name)
+                and not isinstance(one.current, Dropped)
+            ):
                 routes.setdefault(route.table.name, []).append(one)
         if not routes:
             return None, ()
         copies = [self._fittest(name, own) for name, own in routes.items()]
-        cut = MetadataTables(self.config, self._lake).latest_cut({copy.route.target for copy in copies}, None) or {}
+        cut = (
+            MetadataTables(self.config, self._context.lake).latest_cut({copy.route.target for copy in copies}, None)
+            or {}
+        )
         rows = [row for copy in copies for row in cut.get(str(copy.route.target), ()) if row.source == decoder.source]
         if len(rows) < len(copies) or not all(map(self._has_columns_of, copies, rows)):
             raise LakeflowError("The tables have not yet stood at one position together. Let apply run, and try again.")
@@ -58,7 +59,7 @@ class LandedRows:
         # No cut is recorded while nothing changes, so the newest may lie further back than Kafka keeps.
         if all(digests[copy.route.target] == row.content for copy, row in zip(copies, rows, strict=True)):
             position = max(position, min(own.position for copy in copies if (own := route_states[copy.route].applied)))
-        Pins(self.config, self._control).add([row.version for row in rows], self.config.maintain.retain)
+        self._context.pins.add([row.version for row in rows], self.config.maintain.retain)
         return position, tuple(
             Pinned(route=copy.route, version=row.version, shape=copy.masked, time=row.complete_through)
             for copy, row in zip(copies, rows, strict=True)
@@ -84,8 +85,8 @@ class LandedRows:
     def _streams(self, pinned: Pinned) -> Iterable[tuple[bytes]]:
         from lakeflow_cdc.apply.merge import modes
 
-        self._lake.session()
-        copy, table = self._copy(pinned.route, pinned.shape), self._lake.table(pinned.route.target)
+        self._context.lake.session()
+        copy, table = self._copy(pinned.route, pinned.shape), self._context.lake.table(pinned.route.target)
         stored = modes.rows_of(table.read(pinned.version), copy)
         # The version may have text columns that the shape does not list.
         listed = {column.name.casefold() for column in pinned.shape.columns}
@@ -110,8 +111,8 @@ class LandedRows:
 
     def _has_columns_of(self, copy: Copy, row: CommitRow) -> bool:
         """DDL may have come since the cut. A target that outlives its copies has more columns, or wider ones."""
-        self._lake.session()
-        stored = self._lake.table(copy.route.target).read(row.version).dtypes
+        self._context.lake.session()
+        stored = self._context.lake.table(copy.route.target).read(row.version).dtypes
         held = {name.casefold(): kind for name, kind in stored if not name.startswith(OWN_PREFIX)}
         wanted = {
             column.name.casefold(): column.lake_type
@@ -121,17 +122,17 @@ class LandedRows:
         return wanted.keys() <= held.keys() if copy.spec.target_id else wanted == held
 
     def _copy(self, route: Route, schema: TableSchema) -> Copy:
-        route_state = self._control.route_states().get(route)
+        route_state = self._context.control.route_states().get(route)
         if not (route_state and route_state.copy):
             raise FellBehindError(f"The pipeline no longer has {route}. Begin again with `restart`.")
         return replace(route_state.copy, schema=schema)
 
     def _fittest(self, name: TableName, route_states: list[RouteState]) -> Copy:
         """The target that has all of the table's rows, and its columns in the form that its changes have."""
-        live = [one.copy for one in route_states if one.copy and one.state[0] == "live"]
+        live = [one.copy for one in route_states if one.copy and isinstance(one.current, Live)]
         if not live:
             raise LakeflowError(
-                f"{name} is {route_states[0].state[0]}. Wait until it is live, or leave it out of `include`."
+                f"{name} is {route_states[0].current.name}. Wait until it is live, or leave it out of `include`."
             )
         generated = live[0].schema.generated
         masks = [mask.with_generated(generated) for mask in masks_of(self.config, live[0].table.source, name)]

@@ -14,7 +14,7 @@ from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import TEXT_PREFIX
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.rules.matching import reading_rule
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.subscribe import starts
 from lakeflow_cdc.subscribe.catalog import Catalog
 from lakeflow_cdc.subscribe.change import Change, without_null_texts
@@ -37,7 +37,7 @@ def table_globs(given: str | Sequence[str] | None, argument: str) -> tuple[str, 
 
 @dataclass(frozen=True)
 class Subscription:
-    sources: Mapping[str, Source]
+    sources: Mapping[str, ChangeSource]
     include: Selection | None
     start: Start
     landed: LandedRows
@@ -46,7 +46,7 @@ class Subscription:
     def of(
         cls,
         config: PipelineConfig,
-        sources: Mapping[str, Source],
+        sources: Mapping[str, ChangeSource],
         spark: SparkSource,
         include: str | Sequence[str] | None,
         start: Start,

@@ -15,6 +15,7 @@ from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state.progress import Halt
+from lakeflow_cdc.model.state.states import Stopped
 from lakeflow_cdc.model.text.printable import Printable, lines, printable
 
 log = logging.getLogger("lakeflow_cdc")
@@ -102,10 +103,10 @@ def warn_of_stop(table: object, reason: str) -> None:
     log.warning("%s is stopped. %s", table, reason)
 
 
-def report_halt(table: object, halt: Halt, held_back: str | None) -> None:
-    """`held_back` is why the new copy that the halt asks for waits for a person, if it does."""
-    if held_back or halt.kind == "stop":
-        warn_of_stop(table, held_back or halt.reason)
+def report_halt(table: object, halt: Halt, obstacle: Stopped | None) -> None:
+    """`obstacle` says why the new copy that the halt asks for must wait for a person, if it must."""
+    if obstacle or halt.kind == "stop":
+        warn_of_stop(table, obstacle.reason if obstacle else halt.reason)
     elif halt.kind == "dropped":
         log.info("%s: %s", table, halt.reason)
     else:

@@ -246,7 +246,7 @@ class Topic:
             Definition.key(table, f"{name} "): Definition(table=table, text=text).encode()
             for table, text in definitions.items()
         }
-        start = Start(server=server, position=cursor.position, file_created=cursor.file_created, owner=self.owner)
+        start = Start(server=server, position=cursor.position, state=cursor.state, owner=self.owner)
         self._record(messages | {name.encode(): start.encode()})
         return self.positions()
 

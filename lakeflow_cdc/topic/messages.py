@@ -18,13 +18,15 @@ from pydantic import (
     ValidationError,
     field_serializer,
     field_validator,
+    model_serializer,
+    model_validator,
 )
 
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.derivations import Derivation
-from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
+from lakeflow_cdc.model.log.position import Cursor, Epoch, Position, SourceState, flatten_state, nest_state
 from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Gap, Lacking
 from lakeflow_cdc.model.names import Route, Selection, TableName
@@ -36,6 +38,8 @@ FORMAT_VERSION = 3  # the newest. A message has the oldest that can hold it.
 MESSAGE_BYTES = 900_000
 _LEAST_COMPRESSED_BYTES = 2_000  # each buffer is compressed alone, which makes a few rows no shorter
 _LONGEST_PLAIN_PERIODS = 12_000  # bytes
+# A stored selection with no `scratch` key was written when this regex applied to every source.
+_IMPLIED_SCRATCH = "_.+_(gho|ghc|ghk|del|new|old)"
 _ZSTD_LEVEL = 12  # it looks back 4 MB, and so finds a period's tables again in the period before
 
 
@@ -55,6 +59,11 @@ class CapturePeriod(_Value):
 
     since: Position
     selection: Selection
+
+    @field_validator("selection", mode="before")
+    @classmethod
+    def _read_selection(cls, value: object) -> object:
+        return {"scratch": _IMPLIED_SCRATCH, **value} if isinstance(value, dict) else value
 
 
 _PERIODS = TypeAdapter(tuple[CapturePeriod, ...])
@@ -183,14 +192,23 @@ class Heartbeat(_Header, _WithPeriods):
 Header = RowsHeader | ParentChangesHeader | GapHeader | SchemaChangeHeader | CascadeTrackingHeader | Heartbeat
 
 
-@stored("server position file_created owner")
+@stored("server position state owner")
 class Start(_Stored):
     """Where a job found the log before capture had ever run."""
 
     server: str
     position: Position
-    file_created: int | None = None
+    state: SourceState = Field(default_factory=dict)  # of the cursor at that position
     owner: str | None = None  # the pipeline and the source, where others could have the same topics
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_state(cls, stored_form: Any) -> Any:
+        return nest_state(cls, stored_form)
+
+    @model_serializer(mode="wrap")
+    def _write_state(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        return flatten_state(serialize(self))
 
 
 @stored("cursor")

@@ -51,7 +51,7 @@ class Positions:
     def cursor(self) -> Cursor:
         if self.checkpoint:
             return self.checkpoint.cursor
-        return Cursor(self.first_start.position, file_created=self.first_start.file_created)
+        return Cursor(self.first_start.position, state=self.first_start.state)
 
 
 def positions_of(latest: dict[bytes, bytes], where: str) -> Positions:

@@ -18,8 +18,8 @@ import certifi
 import pytest
 from ruamel.yaml import YAML
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.local.conda import installed
+from lakeflow_cdc.pipeline_file import load
 
 TERRAFORM = Path(__file__).parents[2] / "terraform"
 MODULE, EXAMPLE = "modules/lakeflow-cdc", "examples/aws"

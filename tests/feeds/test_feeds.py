@@ -207,7 +207,7 @@ def test_what_the_file_must_tell_is_never_set_aside(bare):
 def test_a_reject_keeps_nothing_that_a_rule_may_hide(bare):
     def shown():
         source, start = bare.pipeline()._sources["main"], Position(1, 0)
-        segments = source.changes(Cursor(start), start, source.selection, 0, {})
+        segments = source.changes(Cursor(start), start, {})
         rows = [row for segment in segments for one in segment.changes for row in one.rows.to_pylist()]
         assert [one["table"] for one in rows] == ["shop.t", "shop.some", "shop.open", None]
         assert all(one["value"] or (one["key"], one["headers"]) == (None, None) for one in rows)

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pytest
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.binlog import reader, xa
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
+from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.registry import open_source
 from tests.support import servers
 from tests.support.database import Database
@@ -43,7 +44,7 @@ def test_reading_ends_exactly_at_its_end(db):
     db.sql("INSERT INTO t VALUES (1)")
     end = db.position()
     db.sql("INSERT INTO t VALUES (2)")
-    segments = list(db.source.changes(Cursor(start), end, db.source.selection, 0, {}))
+    segments = list(db.source.changes(Cursor(start), end, {}))
     assert (images(segments)["id"].to_pylist(), segments[-1].end.position) == ([1], end)
 
 
@@ -81,15 +82,15 @@ def test_large_transaction_comes_in_parts_and_resumes_from_any_of_them(db, monke
 
 def test_idle_log_still_moves_the_time(db):
     began = datetime.now(UTC)
-    with closing(db.source.changes(Cursor(db.position()), None, db.source.selection, 0, {})) as segments:
+    with closing(db.source.changes(Cursor(db.position()), None, {})) as segments:
         assert any(segment.complete_through and segment.complete_through > began for segment in segments)
 
 
 def test_excluded_tables_are_not_decoded(db):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE no_key (id INT)")
-    source, start = open_source("main", SourceConfig(**db.settings, exclude=["*.no_*"])), db.position()
+    source, start = open_source("main", MySqlConfig(**db.settings, exclude=["*.no_*"])), db.position()
     db.sql("INSERT INTO no_key VALUES (1); INSERT INTO t VALUES (2)")
-    segments = list(source.changes(Cursor(start), db.position(), source.selection, 0, {}))
+    segments = list(source.changes(Cursor(start), db.position(), {}))
     assert (images(segments)["id"].to_pylist(), [gap for one in segments for gap in one.gaps]) == ([2], [])
 
 
@@ -149,7 +150,7 @@ def test_xa_transaction_that_is_open_at_a_restart_takes_effect_at_its_commit(db)
     after = db.segments(before[-1].end)
     assert (images(before)["id"].to_pylist(), images(after)["id"].to_pylist()) == ([3], [1])
     assert images(after)["_cdc_offset"][0].as_py() >= commit.minor
-    assert (len(before[-1].end.prepared), after[-1].end.prepared) == (2, ())
+    assert (len(BinlogState.of(before[-1].end).prepared), BinlogState.of(after[-1].end).prepared) == (2, ())
 
 
 @pytest.mark.needs("gtids")
@@ -223,9 +224,9 @@ def test_child_that_becomes_readable_is_watched_from_the_grant_on(db):
         f"CREATE USER {db.name}; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {db.name}; "
         f"GRANT SELECT ON parent TO {db.name}"
     )
-    source = open_source("main", SourceConfig(**db.settings | {"user": db.name, "password": ""}))
+    source = open_source("main", MySqlConfig(**db.settings | {"user": db.name, "password": ""}))
     granted = db.position()
-    with closing(source.changes(Cursor(granted), None, source.selection, 0, {})) as segments:
+    with closing(source.changes(Cursor(granted), None, {})) as segments:
         assert next(segments).cascades_since == {}
         db.sql(f"GRANT SELECT ON child TO {db.name}; DELETE FROM parent")
         end = db.position()
@@ -257,10 +258,10 @@ def test_another_file_under_the_same_number_is_refused(db):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY)")
     start = db.position()
     db.sql("INSERT INTO t VALUES (1)")
-    created = db.segments(start)[-1].end.file_created
-    assert images(db.segments(Cursor(start, 0, created))).num_rows == 1
+    created = BinlogState.of(db.segments(start)[-1].end).file_created
+    assert images(db.segments(BinlogState(created).cursor_at(start))).num_rows == 1
     with pytest.raises(TransientError, match="The binlog was reset"):  # capture then finds it to be another history
-        db.segments(Cursor(start, 0, created - 1))
+        db.segments(BinlogState(created - 1).cursor_at(start))
 
 
 def test_backlog_is_not_cut_by_the_time_that_serves_a_reader_that_keeps_up(db, monkeypatch):
@@ -269,7 +270,7 @@ def test_backlog_is_not_cut_by_the_time_that_serves_a_reader_that_keeps_up(db, m
     db.fill("t", 1, "id INT PRIMARY KEY, v MEDIUMBLOB")
     start = db.position()
     db.sql("; ".join(f"UPDATE t SET v = REPEAT('{n % 10}', 100000)" for n in range(20)))
-    with closing(db.source.changes(Cursor(start), None, db.source.selection, 0, {})) as segments:
+    with closing(db.source.changes(Cursor(start), None, {})) as segments:
         assert images([next(segments)]).num_rows == 40
         db.sql("DELETE FROM t")
         assert next(segment for segment in segments if segment.changes).changes[0].rows.num_rows == 1

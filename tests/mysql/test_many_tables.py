@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.text.globs import literal_glob
 from lakeflow_cdc.sources.mysql.binlog import reader, schema_history
 from lakeflow_cdc.sources.mysql.client.connection import Connection, quote
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.registry import open_source
 from tests.support.crashes import at
 
@@ -29,7 +29,7 @@ def answers(monkeypatch):
 
 
 def listed(db, *globs):
-    with open_source("main", SourceConfig(**db.server.source(*globs)), db.rule).connect() as session:
+    with open_source("main", MySqlConfig(**db.server.source(*globs)), db.rule).connect() as session:
         return session.tables()
 
 

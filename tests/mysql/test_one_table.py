@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import DeniedError, SourceError, TableError, TransientError
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.registry import open_source
 from tests.support.crashes import failing_at, of_table
 from tests.support.database import WHOLE_TABLE
@@ -83,7 +83,7 @@ def test_denied_select_is_an_error_that_a_grant_ends(db):
         "CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE t (id INT, FOREIGN KEY (id) REFERENCES p (id) ON DELETE "
         f"CASCADE); CREATE USER {db.name}; GRANT REPLICATION CLIENT ON *.* TO {db.name}"
     )
-    with open_source("main", SourceConfig(**db.settings | {"user": db.name, "password": ""})).connect() as session:
+    with open_source("main", MySqlConfig(**db.settings | {"user": db.name, "password": ""})).connect() as session:
         for lacking in ("t", "p"):
             with pytest.raises(DeniedError, match=f"denied.*{lacking}"):
                 session.table(TableName(db.name, "t"))

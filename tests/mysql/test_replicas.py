@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.log.position import Cursor, Epoch
 from lakeflow_cdc.sources.mysql.binlog import dump, reader
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position import server_monitor
 from lakeflow_cdc.sources.mysql.snapshot import visibility
 from lakeflow_cdc.sources.registry import open_source
@@ -54,7 +54,7 @@ class Pair:
 
     def source(self, *ports):
         hosts = [f"127.0.0.1:{port}" for port in ports or [self.replica.port]]
-        return open_source("main", SourceConfig(**self.db.settings | {"host": hosts}))
+        return open_source("main", MySqlConfig(**self.db.settings | {"host": hosts}))
 
     def write(self):
         """Return a time that is not before the commit."""
@@ -65,7 +65,7 @@ class Pair:
         source = self.source()
         with source.connect() as session:
             end = session.position()
-        return list(source.changes(Cursor(end), end, source.selection, 0, {}))[-1].complete_through
+        return list(source.changes(Cursor(end), end, {}))[-1].complete_through
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def pair(mysql, second, monkeypatch):
 def reading(source):
     with source.connect() as session:
         start = Cursor(session.position())
-    with closing(source.changes(start, None, source.selection, 0, {})) as segments:
+    with closing(source.changes(start, None, {})) as segments:
         yield segments
 
 
@@ -159,7 +159,7 @@ def test_user_who_may_not_see_the_heartbeats_goes_by_the_commits(pair):
         f"{grant} REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
     )
     login = {"port": pair.replica.port, "user": user, "password": ""}
-    source = open_source("main", SourceConfig(**pair.db.settings | login))
+    source = open_source("main", MySqlConfig(**pair.db.settings | login))
     with reading(source) as segments:
         before = now() - timedelta(seconds=1)
         written = pair.write()
@@ -201,7 +201,7 @@ def test_capture_leaves_a_server_that_stands_still(tmp_path, way):
         source = pair.source(*ports.get(way, (new.port, old.port)))
         server, cursor, known = source.beginning()
         epoch = Epoch.first(server)
-        with closing(source.for_epoch(epoch).changes(cursor, None, source.selection, 0, known)) as segments:
+        with closing(source.for_epoch(epoch).changes(cursor, None, known)) as segments:
             cursor = next(segments).end
             if way == "a listed replica stops":
                 replicas.stop(new)
@@ -217,8 +217,6 @@ def test_capture_leaves_a_server_that_stands_still(tmp_path, way):
                     assert way == "its address moves" or segment.complete_through < written
         resume_point = source.resume_point(epoch, cursor, None)
         assert (resume_point.epoch.number, resume_point.break_reason) == (1, None)
-        with closing(
-            source.for_epoch(resume_point.epoch).changes(resume_point.cursor, None, source.selection, 0, {})
-        ) as segments:
+        with closing(source.for_epoch(resume_point.epoch).changes(resume_point.cursor, None, {})) as segments:
             assert next(one for segment in segments for one in segment.changes).rows["id"].to_pylist() == [1]
             reaches(segments, now())

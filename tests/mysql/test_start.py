@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import SourceError
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.registry import open_source
 from tests.support import servers
 from tests.support.database import Database
@@ -35,7 +35,7 @@ def history(tmp_path_factory):
 
 
 def rows_from(db, start):
-    with open_source("main", SourceConfig(**db.settings, start=start)).connect() as session:
+    with open_source("main", MySqlConfig(**db.settings, start=start)).connect() as session:
         segments = db.segments(session.start_position())
     return [key for segment in segments for changes in segment.changes for key in changes.rows["id"].to_pylist()]
 

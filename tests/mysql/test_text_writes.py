@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.log.position import Cursor
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.registry import open_source
 
 pytestmark = pytest.mark.needs("mysql")  # MariaDB has performance_schema off
@@ -72,9 +72,9 @@ def test_trigger_is_seen_where_performance_schema_does_not_measure_it(db, names)
 def test_user_who_cannot_see_whether_triggers_ran_gets_a_copy(db, names):
     db.sql(f"CREATE USER {db.name}; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {db.name}")
     db.sql("; ".join(f"GRANT SELECT ON {name}.* TO {db.name}" for name in names.values()))
-    source, start = open_source("main", SourceConfig(**db.settings | {"user": db.name, "password": ""})), db.position()
+    source, start = open_source("main", MySqlConfig(**db.settings | {"user": db.name, "password": ""})), db.position()
     db.sql(f"SET binlog_format = STATEMENT; {CHECKSUM.format(**names)}")
-    segments = source.changes(Cursor(start), db.position(), source.selection, 0, {})
+    segments = source.changes(Cursor(start), db.position(), {})
     assert copied(db, [gap for segment in segments for gap in segment.gaps]) == BOTH
 
 

@@ -9,8 +9,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from lakeflow_cdc import ConfigError, Pipeline, SourceError
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.sources.mysql.client import tls
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.registry import open_source
 from tests.support import servers
 from tests.support.pipelines import wait_for
@@ -54,7 +54,7 @@ def test_stock_certificate_is_refused_until_it_is_pinned(db, pipeline):
     with pytest.raises(SourceError) as later:
         db.position()
     assert pasted(at_the_start.value) == pasted(later.value) == pasted(problem.fix)
-    source = open_source("main", SourceConfig(**db.settings | pasted(problem.fix)))
+    source = open_source("main", MySqlConfig(**db.settings | pasted(problem.fix)))
     assert source.beginning()
 
 

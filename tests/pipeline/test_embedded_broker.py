@@ -10,8 +10,8 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from lakeflow_cdc.apply.read import topic_reader
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.errors import ConfigError
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.runtime.services import open_topics
 from lakeflow_cdc.topic.client import client_settings
 from tests.support import brokers

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.ops.erase import job as erasing
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.runtime.services import open_topics
 from tests.support.crashes import crash_at, of_table
 from tests.support.sinks import both_formats

@@ -10,8 +10,8 @@ from confluent_kafka.admin import AdminClient, ConfigResource
 from deltalake import write_deltalake
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.errors import FencedError
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.writer import TopicWriter
 from tests.support.pipelines import wait_for

@@ -8,8 +8,8 @@ import pytest
 
 from lakeflow_cdc import ConfigError, Pipeline
 from lakeflow_cdc.apply.read import topic_reader
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.security import KafkaAuth, TlsConfig
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.topic import client
 from lakeflow_cdc.topic.client import Topic
 from tests.support import guarded, servers

@@ -15,9 +15,9 @@ import pytest
 from confluent_kafka import Producer
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.local import conda
 from lakeflow_cdc.local.mysql import VERSION, base_command, serving
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.runtime import sharing
 from lakeflow_cdc.topic.client import COMPACTED, Topic
 from lakeflow_cdc.topic.messages import FORMAT_VERSION

@@ -12,8 +12,10 @@ from lakeflow_cdc.apply.merge import choose
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.locking.file_lease import FileLease
 from lakeflow_cdc.control.tables.requests import RequestLog
+from lakeflow_cdc.lake.delta.format import DeltaFormat
 from lakeflow_cdc.lake.delta.path import DeltaFolderTable
 from lakeflow_cdc.lake.delta.table import DeltaSqlTable
+from lakeflow_cdc.model.problems import Problem
 from tests.support.crashes import at
 from tests.support.pipelines import wait_for
 from tests.support.product import Product
@@ -121,7 +123,7 @@ def test_late_wave_of_a_killed_snapshot_is_found_by_its_note(leased):
 
 @pytest.mark.slow
 def test_late_maintenance_is_found_where_a_commit_can_take_the_place_of_another(leased, monkeypatch):
-    monkeypatch.setattr(PipelineConfig, "is_delta_on_s3", True)
+    monkeypatch.setattr(DeltaFormat, "single_writer_warning", lambda *_: Problem("warning", "As on S3.", ""))
     monkeypatch.setattr(DeltaFolderTable, "expire", DeltaSqlTable.expire)  # as where only Spark reaches its files
     monkeypatch.setattr(DeltaFolderTable, "remove_expired", DeltaSqlTable.remove_expired)
     leased.pipeline().run(once=True)

@@ -72,7 +72,7 @@ def test_table_with_no_key_is_verified_beside_a_reader_of_the_snapshot_and_mende
     db.fill("later", 1)  # so that verify has some of the log to read
     source = replace(db.source, config=db.source.config.model_copy(update={"server_id": (5400, 5401)}))
     pipeline = rig.pipeline(sources={"main": rig.settings()["sources"]["main"] | {"server_id": "5400-5401"}})
-    with closing(source.changes(Cursor(db.position()), None, source.selection, 1, {})) as segments:
+    with closing(source._read_log(Cursor(db.position()), None, source.selection, 1, {})) as segments:
         next(segments)
         found = pipeline.verify(f"{db.name}.keyless")
         db.sql("DELETE FROM later; DROP TABLE later")

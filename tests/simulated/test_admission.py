@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import SourceTable, TableName
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import routes_of, rule_of
 from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
 from tests.support.changes import NAME, SCHEMA, TIME, at, copy_of

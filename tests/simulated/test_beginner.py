@@ -2,8 +2,8 @@
 
 import pytest
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.state.route_state import ASKED
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.snapshot.begin import copy_planner
 from lakeflow_cdc.snapshot.begin.copy_planner import CopyPlanner, Remembered
 from tests.support.crashes import crash_at
@@ -74,11 +74,11 @@ def test_refused_table_holds_up_no_other_is_warned_of_once_and_begins_when_it_ca
     rig.target("a").occupy()
     look(rig)
     route_states = look(rig)
-    assert route_states["a"].state[0] == "stopped"
-    assert route_states["b"].state[0] == "copying"
+    assert route_states["a"].current.name == "stopped"
+    assert route_states["b"].current.name == "copying"
     assert caplog.text.count("already holds data") == 1
     rig.target("a").drop()
-    assert look(rig)["a"].state[0] == "copying"
+    assert look(rig)["a"].current.name == "copying"
 
 
 def test_live_table_is_left_alone(rig, live):
@@ -125,7 +125,7 @@ def test_changed_rule_begins_a_copy_unless_a_person_must_allow_it(rig, live, on_
     rig.rules = [{"match": "*.t", "columns": {"exclude": ["v"]}, **on_recopy}]
     route_state = look(rig)["t"]
     assert route_state.copy.number == number
-    assert route_state.state[0] == state
+    assert route_state.current.name == state
 
 
 def test_start_with_no_snapshot_holds_only_for_the_tables_of_the_first_look(rig):
@@ -141,7 +141,7 @@ def test_start_with_no_snapshot_holds_only_for_the_tables_of_the_first_look(rig)
 def test_dropped_table_is_left_to_apply_until_that_has_passed_the_drop(rig, live):
     rig.db.fill("other", 1)
     rig.db.sql("UPDATE t SET v = 1; DROP TABLE t")
-    assert look(rig)["t"].is_going
+    assert look(rig)["t"].is_active
     rig.pipeline().capture(once=True)
     rig.pipeline().apply(once=True)
     assert look(rig)["t"].halt.kind == "gone"

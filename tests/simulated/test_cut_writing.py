@@ -73,7 +73,7 @@ def test_table_whose_version_cannot_be_read_costs_no_other_its_cut(rig, caplog):
 def test_cuts_rise_although_the_clock_has_gone_back(rig, monkeypatch):
     fill(rig, "t")
     with monkeypatch.context() as patch:
-        patch.setattr(cutter, "cut_at", lambda _: epoch_micros(datetime.now(UTC) + timedelta(hours=1)))
+        patch.setattr(cutter, "epoch_micros", lambda _: epoch_micros(datetime.now(UTC) + timedelta(hours=1)))
         rig.pipeline().run(once=True)
     rig.db.sql("UPDATE t SET v = 1")
     rig.pipeline().run(once=True)

@@ -9,13 +9,13 @@ import pytest
 from lakeflow_cdc.apply.cuts import target_versions
 from lakeflow_cdc.apply.cuts.cutter import Cutter
 from lakeflow_cdc.apply.cuts.target_versions import TargetVersions
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.state.progress import Applied, Halt
 from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.changes import SCHEMA, TIME, at, copy_of
 

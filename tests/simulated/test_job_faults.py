@@ -6,10 +6,10 @@ from threading import Event
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.errors import JobError
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.state import failures
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.publish.views import Views
 from tests.support.crashes import at, failing_at, of_table
 from tests.support.faults import NewError, short_pauses, warnings_about  # noqa: F401

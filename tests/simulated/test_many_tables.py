@@ -11,7 +11,6 @@ from lakeflow_cdc.apply import batch
 from lakeflow_cdc.apply.maintenance import inspection
 from lakeflow_cdc.apply.merge import placement
 from lakeflow_cdc.apply.schedule import waiting
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.file_lease import FileLease
@@ -20,6 +19,7 @@ from lakeflow_cdc.lake.metadata.tables import STATUS
 from lakeflow_cdc.model.errors import JobError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state import failures
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.publish import job as publish_job
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import armed

@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.lake.compaction.plan import THOROUGH, Piece, plan
 from lakeflow_cdc.lake.delta import rewrite
+from lakeflow_cdc.lake.formats import format_of
 from lakeflow_cdc.lake.row_commits import has_more_row_commits
-from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.lake.sql import table as sql_table
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
@@ -173,7 +173,7 @@ def test_range_is_replaced_without_opening_other_files_and_bears_the_signature_o
     update(place, "id BETWEEN 1100 AND 1299")
     pieces, other = pieces_of(place, "purge"), place.files()[0][0]
     hidden = other.rename(other.with_suffix(".hidden"))
-    signatures, version = signatures_of(place.config, place.lake), place.table.version()
+    signatures, version = format_of(place.config).signatures(place.lake), place.table.version()
     signatures.sign("this job")
     try:
         place.table.rewrite(pieces, SCHEMA, PLAIN)

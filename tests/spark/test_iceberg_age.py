@@ -52,12 +52,12 @@ def test_aged_table_shrinks_and_keeps_its_reach_and_its_pins(place, monkeypatch)
     metadata_tables.add_commits(aged_iceberg.cuts_of(name, aged))
     of_cuts = thinning.versions_of_kept_cuts(metadata_tables, [name], datetime.now(UTC))[str(name)]
     pinned, ended = [version for version, _ in aged if version not in of_cuts][:2]
-    Pins(place.config, control).add([pinned], timedelta(hours=1))
-    Pins(place.config, control).add([ended], timedelta(hours=-1))
+    Pins(control, is_needed=True).add([pinned], timedelta(hours=1))
+    Pins(control, is_needed=True).add([ended], timedelta(hours=-1))
     place.merge((1, 1, "u"))
 
     assert thinning.with_too_many_snapshots(metadata_tables, [name]) == [name]
-    thinning.thin(metadata_tables, [name], Pins(place.config, control).versions(), control.locks.table)
+    thinning.thin(metadata_tables, [name], Pins(control, is_needed=True).versions(), control.locks.table)
 
     versions = place.table.versions()
     assert place.table.snapshot_count() < 25

@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import pytest
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
 from lakeflow_cdc.lake.metadata.cut_rows import Listing
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, Gone, MetadataTables, StatusRow, epoch_micros
 from lakeflow_cdc.lake.sql.table import SqlTable
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.pipeline_file import load
 from tests.support.cuts import OF_ALL_CUTS, WATCHED, ends_at, random_history, rows_of
 from tests.support.sinks import FORMATS, sink_settings
 

@@ -3,8 +3,8 @@
 import pytest
 
 from lakeflow_cdc import Pipeline
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.local import hadoop
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3.settings import Encryption
 from tests.support.aws import KMS_KEY, s3a

@@ -13,7 +13,7 @@ from lakeflow_cdc.lake.metadata.tables import CommitRow, Gone, StatusRow
 from lakeflow_cdc.model.log.cascades import Cause, Comparison, ForeignKey
 from lakeflow_cdc.model.log.deletions import Deletion, Match
 from lakeflow_cdc.model.log.derivations import Derivation
-from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
+from lakeflow_cdc.model.log.position import Epoch, Position
 from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Gap
 from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
@@ -29,7 +29,9 @@ from lakeflow_cdc.snapshot.commit import CommitMetadata
 from lakeflow_cdc.sources.feed.message import Stamp
 from lakeflow_cdc.sources.feed.state import PartitionProgress, Progress, TableState
 from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry
+from lakeflow_cdc.sources.mysql.config.keys import SCRATCH_TABLES
 from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
+from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.mysql.schema.definition import Index, MySqlColumn, MySqlTable
 from lakeflow_cdc.sources.mysql.schema.partitioning import Partition, Partitioning, Term
 from lakeflow_cdc.topic import messages
@@ -59,9 +61,10 @@ CHUNKS = (
     CopiedChunk(Chunk(0, None, ("7", "a")), 6, at(10), at(12), at(11), day(4)),
     CopiedChunk(Chunk(1, ("7", "a"), None), 5, at(13), at(15), at(14)),
 )
-CURSOR = Cursor(at(20), 21, 22, (("xa-1", at(23)),), (24, 25), "uuid:1-5")
+BINLOG_STATE = BinlogState(22, (("xa-1", at(23)),), (24, 25), "uuid:1-5")
+CURSOR = BINLOG_STATE.cursor_at(at(20), 21)
 ORIGINS = (Origin("id"), Origin(value="4"), Origin(withheld=True))
-PERIODS = (messages.CapturePeriod(since=at(4), selection=Selection(("shop.*",), ("shop.staff",))),)
+PERIODS = (messages.CapturePeriod(since=at(4), selection=Selection(("shop.*",), ("shop.staff",), SCRATCH_TABLES)),)
 STAMP = Stamp((1, 900), (5,), "server-1", "tx-1")
 WORK = Work("shop.orders", 7, 800, False)
 MYSQL_COLUMNS = (
@@ -88,7 +91,9 @@ _BOOKMARK = messages.Bookmark(
 _HEARTBEAT = messages.Heartbeat(
     **_PLACE, position=at(35), complete_through=day(6), timeline="line-1", periods=PERIODS, paused={"Why.": [ORDERS]}
 )
-_LISTED = messages.CapturePeriod(since=at(5), selection=Selection(tuple(f"shop.table_{n}" for n in range(1000))))
+_LISTED = messages.CapturePeriod(
+    since=at(5), selection=Selection(tuple(f"shop.table_{n}" for n in range(1000)), (), SCRATCH_TABLES)
+)
 
 IN_JSON = {
     "rows header": messages.RowsHeader(
@@ -115,7 +120,8 @@ IN_JSON = {
     "heartbeat": _HEARTBEAT,
     "statement": Ddl(at(31), day(7), (("shop", "orders"), ("other", None)), "DROP TABLE orders"),
     "foreign key of actions": FOREIGN_KEY,
-    "start": messages.Start(server="server-1", position=at(4), file_created=22, owner="shop main"),
+    "binlog state": BINLOG_STATE,
+    "start": messages.Start(server="server-1", position=at(4), state={"file_created": 22}, owner="shop main"),
     "landmark": messages.LogFingerprint(cursor=CURSOR),
     "definition": messages.Definition(table=ORDERS, text="{}"),
     "guarded": messages.MaskedColumns(table=ORDERS, columns=("id", "tax_id"), hidden={"tax_id": "ssn"}),

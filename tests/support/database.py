@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 from pydantic import SecretStr
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.local.mysql import LocalMySql
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.position import Cursor
@@ -16,6 +15,7 @@ from lakeflow_cdc.model.schema.table import arrow_schema
 from lakeflow_cdc.model.schema.text_columns import lacking_room, stacked, with_texts
 from lakeflow_cdc.model.state.chunks import Chunk
 from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.registry import open_source
 from tests.support import oracle, servers
 
@@ -39,7 +39,7 @@ class Database:
 
     @property
     def source(self):
-        return open_source("main", SourceConfig(**self.settings), self.rule)
+        return open_source("main", MySqlConfig(**self.settings), self.rule)
 
     def rule(self, name):
         return self.rules.get(name.table, TableRule())
@@ -71,7 +71,7 @@ class Database:
     def segments(self, start, known=None):
         """From a position or a cursor to now."""
         cursor = start if isinstance(start, Cursor) else Cursor(start)
-        return list(self.source.changes(cursor, self.position(), self.source.selection, 0, known or {}))
+        return list(self.source.changes(cursor, self.position(), known or {}))
 
     def gaps(self, start, known=None):
         return [gap for segment in self.segments(start, known) for gap in segment.gaps]

@@ -6,11 +6,12 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Literal, Union, get_args, get_origin
 
-from lakeflow_cdc.config.feeds import FeedConfig
 from lakeflow_cdc.config.rules import Exclusion, TargetConfig
-from lakeflow_cdc.config.schema import PipelineConfig, SourceConfig
+from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.security import TlsConfig
+from lakeflow_cdc.config.source import SourceConfig
 from lakeflow_cdc.config.values import Section
+from lakeflow_cdc.pipeline_file import REGISTRY
 
 FILE = Path(str(files("lakeflow_cdc.config") / "pipeline.schema.json"))
 _SCALAR = {"type": ["string", "number", "boolean"]}
@@ -31,8 +32,8 @@ def generated():
 
 def _of(kind):
     origin, inner = get_origin(kind), get_args(kind)
-    if set(inner) == {SourceConfig, FeedConfig}:
-        return {"anyOf": [_section(one) for one in inner]}
+    if kind is SourceConfig:
+        return {"anyOf": [_section(config) for config in dict.fromkeys(REGISTRY.source_types.values())]}
     if origin in (Annotated, Union, UnionType):
         return _of(next(one for one in inner if one is not NoneType))
     if origin is Literal:
@@ -59,12 +60,10 @@ def _choice(values):
 
 
 def _section(kind):
-    fields = kind.model_fields
+    fields, forms = kind.model_fields, _FORMS | {"format": _choice(REGISTRY.formats)}
     return {
         "type": ["object", "null"],
-        "properties": {
-            field.alias or name: _FORMS.get(name) or _of(field.annotation) for name, field in fields.items()
-        },
+        "properties": {field.alias or name: forms.get(name) or _of(field.annotation) for name, field in fields.items()},
         "required": [name for name, field in fields.items() if field.is_required()],
         "additionalProperties": False,
     }

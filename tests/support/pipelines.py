@@ -11,10 +11,10 @@ from threading import Event
 import pymysql
 
 from lakeflow_cdc import Pipeline
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.runtime.services import LazySpark
 from lakeflow_cdc.runtime.supervisor import Jobs
@@ -76,7 +76,7 @@ class Rig:
         """Whether they are live, and at or past it."""
         route_states = {route.target.table: one for route, one in self.control.route_states().items()}
         return all(
-            (one := route_states.get(table)) and one.state[0] == "live" and one.applied.position >= position
+            (one := route_states.get(table)) and one.current.name == "live" and one.applied.position >= position
             for table in tables
         )
 

@@ -9,7 +9,6 @@ from urllib.parse import unquote, urlparse
 import pyarrow as pa
 
 from lakeflow_cdc.apply.merge.decode import spark_schema
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.lake.compaction.plan import THOROUGH
 from lakeflow_cdc.lake.compaction.run import Compaction, carry_out
 from lakeflow_cdc.lake.formats import open_lake
@@ -17,6 +16,7 @@ from lakeflow_cdc.model.log.bounds import bounds_of
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import TableSchema, arrow_schema
+from lakeflow_cdc.pipeline_file import load
 from tests.support import sinks
 from tests.support.changes import SCHEMA
 from tests.support.sinks import FORMATS

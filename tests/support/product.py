@@ -12,7 +12,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from lakeflow_cdc.cli.main import app
-from lakeflow_cdc.config.load import load
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.telemetry.logs import log
 from tests.support.pipelines import FAST_JVM
 from tests.support.sinks import read_with_deltalake

@@ -3,11 +3,13 @@
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from lakeflow_cdc.sources.protocol import TableSession, TableSource
 from tests.support.database import Database
 
 POINTS = ("before_low", "after_low", "before_select", "before_high", "after_high")
 
 
+@TableSource.register
 @dataclass
 class RacingSource:
     """It sits between the product and its real source, also inside a Spark task."""
@@ -37,6 +39,7 @@ class RacingSource:
             yield _Session(session, self)
 
 
+@TableSession.register
 class _Session:
     def __init__(self, session, source):
         self._session, self._source = session, source

@@ -93,7 +93,7 @@ class Simulation:
 
     def note_live(self):
         for route, one in self.control.route_states().items():
-            if one.state[0] == "live":
+            if one.current.name == "live":
                 self.live_from.setdefault(route.table.name.table, self.rig.lake.table(route.target).version())
 
     def write(self, *tables):

@@ -85,7 +85,8 @@ def test_oldest_periods_make_room_when_each_list_is_another():
 def test_short_list_is_sent_as_the_first_version_has_it():
     sent = json.loads(heartbeat_after(SAVED)[0])
     assert sent["version"] == 1
-    assert sent["carried"] == [{"since": {"file": 1, "offset": 0}, "selection": {"include": ["*"], "exclude": []}}]
+    selection = {"include": ["*"], "exclude": [], "scratch": None}
+    assert sent["carried"] == [{"since": {"file": 1, "offset": 0}, "selection": selection}]
 
 
 def test_long_list_of_the_first_version_is_read():

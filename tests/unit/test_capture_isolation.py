@@ -8,10 +8,10 @@ from pydantic import SecretStr
 from lakeflow_cdc.capture.crash_counter import Crashes
 from lakeflow_cdc.capture.isolation import encoded
 from lakeflow_cdc.capture.masking import SegmentMasker
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.log.position import Cursor, Epoch
 from lakeflow_cdc.model.log.segment import Changes, Segment
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.topic.messages import Checkpoint

@@ -1,6 +1,6 @@
 import pytest
 
-from lakeflow_cdc.config.load import load
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.snapshot.plan import rows_per_chunk
 from lakeflow_cdc.sources.protocol import TableSize
 

@@ -7,9 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from lakeflow_cdc import ConfigError
-from lakeflow_cdc.config.load import load
-from lakeflow_cdc.config.start import parse_start
-from lakeflow_cdc.model.start import AfterGtids, FileOffset
+from lakeflow_cdc.pipeline_file import load
+from lakeflow_cdc.sources.mysql.config.start import AfterGtids, FileOffset, parse_start
 
 ROOT = Path(__file__).parents[2]
 FILE = """\

@@ -5,7 +5,6 @@ from threading import Event
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.locking import renewal
 from lakeflow_cdc.control.locking.lease import Lease
@@ -13,6 +12,7 @@ from lakeflow_cdc.control.tables import applied, copies, store
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.state.copy import RecopyHistory
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.storage.folder import Folder
 from tests.support import crashes

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.log.cascades import ForeignKey
@@ -19,6 +18,7 @@ from lakeflow_cdc.model.state.runs import Run
 from lakeflow_cdc.ops.erase import reach, state
 from lakeflow_cdc.ops.erase.search import columns_in
 from lakeflow_cdc.ops.exclusive import require_copied
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
 from tests.stored.samples import IN_JSON
 from tests.support.changes import ROUTE, TIME, at, copy_of

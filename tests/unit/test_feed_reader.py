@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from confluent_kafka import KafkaError
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.sources.feed import partitions
 from lakeflow_cdc.sources.feed.debezium.reader import DebeziumReader
 from lakeflow_cdc.sources.feed.reader import FeedReader

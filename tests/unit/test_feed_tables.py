@@ -8,12 +8,12 @@ from decimal import Decimal
 import pytest
 from ruamel.yaml import YAML
 
-from lakeflow_cdc.config.feeds import FeedConfig
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.schema_change import Origin
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.sources.feed.canal.reader import CanalReader
+from lakeflow_cdc.sources.feed.config import FeedConfig
 from lakeflow_cdc.sources.feed.debezium.reader import DebeziumReader
 from lakeflow_cdc.sources.feed.message import BadMessageError
 from lakeflow_cdc.sources.feed.state import TableState

@@ -6,7 +6,6 @@ from threading import Event
 
 import pytest
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.locking import renewal
@@ -16,6 +15,7 @@ from lakeflow_cdc.control.locking.lease import Lease
 from lakeflow_cdc.control.locking.locks import Locks
 from lakeflow_cdc.model.errors import FencedError, OutdatedError, TransientError
 from lakeflow_cdc.model.state.progress import Applied
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.storage.folder import Folder
 from tests.support import crashes
 from tests.support.changes import NAME, ROUTE, at, copy_of

@@ -4,10 +4,10 @@ import pytest
 
 from lakeflow_cdc import ConfigError
 from lakeflow_cdc.config import limits
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.names import SourceTable, TableName
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import routes_of
 from lakeflow_cdc.rules.unmatched import misses, problems_of
 

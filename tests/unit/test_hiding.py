@@ -12,7 +12,6 @@ from pydantic import SecretStr
 
 from lakeflow_cdc.apply.schema.policy import obstacle
 from lakeflow_cdc.capture.masking import SegmentMasker
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.deletions import Deletion, Match
 from lakeflow_cdc.model.log.derivations import Derivation
@@ -24,6 +23,7 @@ from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import Column
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.topic.messages import Derived, MaskedColumns

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import pytest
 from pyiceberg.table import StaticTable
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, CommitRow, MetadataTables, StatusRow
+from lakeflow_cdc.pipeline_file import load
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
 

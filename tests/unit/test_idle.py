@@ -10,13 +10,13 @@ from lakeflow_cdc.apply.plan.idle import IdleTargets
 from lakeflow_cdc.apply.plan.planner import next_step
 from lakeflow_cdc.apply.read import kept_headers
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Position
 from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
 from lakeflow_cdc.model.state.progress import Applied, Halt
 from lakeflow_cdc.model.state.route_state import live_targets
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.topic.messages import CapturePeriod, Heartbeat
 from tests.support.changes import PERIODS, SCHEMA, TIME, at, copy_of

@@ -10,9 +10,11 @@ from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.tables import applied
+from lakeflow_cdc.lake.delta.format import DeltaFormat
 from lakeflow_cdc.lake.iceberg import expiry
 from lakeflow_cdc.maintain import job
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
+from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.storage.delta import cleanup
@@ -100,7 +102,7 @@ def test_pass_is_refused_beside_an_apply_whose_batches_write_delta_on_s3_from_an
     from pyspark.sql.connect.session import SparkSession
 
     config = open_place(None, "delta", tmp_path).config
-    monkeypatch.setattr(PipelineConfig, "is_delta_on_s3", True)
+    monkeypatch.setattr(DeltaFormat, "single_writer_warning", lambda *_: Problem("warning", "As on S3.", ""))
     monkeypatch.setattr(PipelineConfig, "state_is_on_a_disk", False)
     monkeypatch.setattr(PipelineConfig, "local_folder", tmp_path / "machine")
     with pytest.raises(LakeflowError, match="Run `maintain` while apply is stopped"):

@@ -3,11 +3,11 @@
 import pytest
 
 from lakeflow_cdc import ConfigError
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import Selection, SourceTable, TableName
 from lakeflow_cdc.model.text.globs import is_close_to_table, may_match_in
 from lakeflow_cdc.model.text.spark_sql import quote
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.matching import matches
 
 NAMES = [("shop", "a[1]"), ("shop", "a1"), ("shop.private", "t"), ("shop", "private.t"), ("shop", "*"), ("sh`op", "[")]

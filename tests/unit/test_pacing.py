@@ -12,7 +12,6 @@ from lakeflow_cdc.apply.plan import pacing
 from lakeflow_cdc.apply.plan.pacing import Pacer, longest_wait
 from lakeflow_cdc.apply.plan.planner import next_step
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.hurry import Hurry
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.log.cascades import ForeignKey
@@ -20,6 +19,7 @@ from lakeflow_cdc.model.names import SourceTable, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import routes_of
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import SCHEMA, TIME, at, copy_of

@@ -11,12 +11,12 @@ import typer
 
 from lakeflow_cdc.cli import render
 from lakeflow_cdc.cli.ending import reported
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.errors import ConfigError, TableError
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.ops.check.job import Check
 from lakeflow_cdc.ops.erase.results import Erased, Erasure
 from lakeflow_cdc.ops.status.tables import DroppedTable, Status, TableStatus
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.telemetry.logs import log
 
 NAME = "shop.库\nReady to run.\r\x1b[2J\x9b\u2028\u202e"

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.local.broker import embedded_broker
 from lakeflow_cdc.model.errors import ConfigError
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.runtime.services import LazySpark, open_topics
 from lakeflow_cdc.topic.client import Topic
 

@@ -90,8 +90,14 @@ class World:
     def decode(self, some):
         return some
 
-    def changes(self, start, end, _selection, _reader, _known):
-        yield self.segment(self.between(start.position.minor, end.minor), Cursor(end))
+    def require_visible(self):
+        pass
+
+    def log_bytes_between(self, _start, _end):
+        return None
+
+    def changes_between(self, start, end, _selection, _reader):
+        yield self.segment(self.between(start.minor, end.minor), Cursor(end))
 
     def between(self, start, end):
         return images(*(image for transaction in self.log[start:end] for image in transaction))

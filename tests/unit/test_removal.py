@@ -10,6 +10,7 @@ from lakeflow_cdc.apply.write.removal import failure, removals
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.model.state.route_state import Requests, RouteState, contents
+from lakeflow_cdc.model.state.states import Dropped, Leaving
 from tests.support.changes import ROUTE, TIME, at, copy_of
 
 FINISHED = copy_of((None, 10, 10))
@@ -33,14 +34,18 @@ def test_route_waits_for_apply_and_then_for_the_snapshot_job(copy, recorded):
         (False, False),
         (False, True),
     ]
-    assert (asked[ROUTE].state, asked[ROUTE].is_going, removals(done)) == (("recopying", "Gone."), False, [])
+    assert (asked[ROUTE].current, asked[ROUTE].is_active, removals(done)) == (Leaving("Gone."), False, [])
     assert contents(asked) != contents(done)
 
 
 def test_removal_that_fails_stops_the_route_until_it_is_resumed():
     failed = replace(STOPPED, halt=failure("No."))
     stopped = route_states(FINISHED, failed)
-    assert (stopped[ROUTE].state[0], stopped[ROUTE].is_dropped, removals(stopped)) == ("stopped", False, [])
+    assert (stopped[ROUTE].current.name, isinstance(stopped[ROUTE].current, Dropped), removals(stopped)) == (
+        "stopped",
+        False,
+        [],
+    )
     assert len(removals(route_states(FINISHED, failed, Requests(resumes={"copy": 1})))) == 1
 
 

@@ -10,7 +10,19 @@ from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.copy import RecopyHistory
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to
 from lakeflow_cdc.model.state.route_state import MOST_RESTARTS, Requests, RouteState
+from lakeflow_cdc.model.state.states import (
+    AwaitingRecopy,
+    CatchingUp,
+    Copying,
+    Dropped,
+    Leaving,
+    Live,
+    New,
+    Recopying,
+    Stopped,
+)
 from lakeflow_cdc.ops.status.tables import retention_warning
+from lakeflow_cdc.sources.mysql.config.keys import SCRATCH_TABLES
 from tests.support.changes import TIME, at, copy_of
 
 COPY, RULE, HOUR = copy_of((None, 10, 10)), TableRule(), timedelta(hours=1)
@@ -33,7 +45,7 @@ def route_state(kind, copy=COPY, requests=NOTHING, resumes=0):
 )
 def test_fourth_recopy_in_a_day_waits_for_a_person(kind, hours_ago, state):
     copy = replace(COPY, recopy_history=RecopyHistory(recopies=tuple(TIME - HOUR * hours for hours in hours_ago)))
-    assert route_state(kind, copy).state[0] == state
+    assert route_state(kind, copy).current.name == state
     asked = route_state(kind, copy, Requests(frozenset({"copy"})))
     assert (asked.needs_copy, asked.successor("", TIME)[1].recopies) == (True, ())
 
@@ -48,7 +60,7 @@ def test_copy_that_is_voided_again_and_again_stops_at_last():
 
 def test_each_resume_lifts_one_stop():
     resumed = Requests(resumes={"copy": 1})
-    states = [route_state("stop", COPY, *more).state[0] for more in ((NOTHING,), (resumed,), (resumed, 1))]
+    states = [route_state("stop", COPY, *more).current.name for more in ((NOTHING,), (resumed,), (resumed, 1))]
     assert states == ["stopped", "live", "stopped"]
 
 
@@ -58,7 +70,7 @@ def test_staged_copy_shows_the_old_tables_time_and_must_pass_all_that_it_may_hol
     assert applied_to(staged, old).replaces == at(30)
     for copy in (staged, replace(staged, chunks=())):
         found = RouteState.of(RULE, Copied(copy), old, NOTHING)
-        assert (found.state, found.shown_through) == (("recopying", "Why."), TIME)
+        assert (found.current, found.shown_through) == (Recopying(copy, "Why."), TIME)
 
 
 @pytest.mark.parametrize(
@@ -72,4 +84,28 @@ def test_warning_comes_as_soon_as_the_pace_shows_that_kafka_will_not_last(chunks
 
 def test_scratch_table_lands_only_if_it_is_named():
     names = [TableName("d", table) for table in ("_t_gho", "__t_new", "_t_20250101_del", "t_new", "_new", "_mine_old")]
-    assert [name.table for name in names if name in Selection(("d.*", "d._mine_old"))] == ["t_new", "_new", "_mine_old"]
+    selection = Selection(("d.*", "d._mine_old"), scratch=SCRATCH_TABLES)
+    assert [name.table for name in names if name in selection] == ["t_new", "_new", "_mine_old"]
+
+
+UNFINISHED, BEHIND, CAUGHT_UP = copy_of((5, 10, 10)), Applied("copy", at(5), 0), Applied("copy", at(20), 0, TIME)
+
+
+@pytest.mark.parametrize(
+    ("copied", "applied", "state"),
+    [
+        (Copied(None), None, New()),
+        (Copied(None, refused="Why."), None, Stopped("refused", "Why.")),
+        (Copied(UNFINISHED), None, Copying(UNFINISHED)),
+        (Copied(COPY), BEHIND, CatchingUp(COPY, BEHIND)),
+        (Copied(COPY), CAUGHT_UP, Live(COPY, CAUGHT_UP)),
+        (Copied(COPY), replace(CAUGHT_UP, halt=Halt("recopy", "Why.")), AwaitingRecopy("Why.")),
+        (Copied(COPY), replace(CAUGHT_UP, halt=Halt("stop", "Why.")), Stopped("error", "Why.")),
+        (Copied(COPY), replace(CAUGHT_UP, paused="Why."), Stopped("paused", "Why.")),
+        (Copied(COPY), replace(CAUGHT_UP, halt=Halt("dropped", "Why.")), Dropped()),
+        (Copied(COPY, Halt("remove", "Why.")), CAUGHT_UP, Leaving("Why.")),
+        (Copied(COPY, Halt("remove", "Why.")), replace(CAUGHT_UP, halt=Halt("removed", "Why.")), Dropped()),
+    ],
+)
+def test_control_tables_give_the_state(copied, applied, state):
+    assert RouteState.of(RULE, copied, applied, NOTHING).current == state

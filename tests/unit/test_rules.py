@@ -3,9 +3,9 @@
 import pytest
 
 from lakeflow_cdc import ConfigError
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.model.names import SourceTable, TableName
 from lakeflow_cdc.model.schema.layout import Layout, Partition
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.matching import matches
 from lakeflow_cdc.rules.routing import layout_of, may_merge, routes_of, rule_of
 from tests.support.changes import ROUTE, TABLE

@@ -11,7 +11,6 @@ from threading import Event
 import pytest
 
 from lakeflow_cdc.cli import render
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.local import hadoop
 from lakeflow_cdc.model.errors import JobError
@@ -19,6 +18,7 @@ from lakeflow_cdc.model.state import runs
 from lakeflow_cdc.model.state.runs import KILLED, SILENT, Run
 from lakeflow_cdc.ops.status.jobs import JobStatus, holder_of, job_statuses
 from lakeflow_cdc.ops.status.tables import Status
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.runtime.recording import Recorder
 from lakeflow_cdc.runtime.services import LazySpark
 from lakeflow_cdc.telemetry.meters import waiting
@@ -71,7 +71,7 @@ def test_run_is_alive_while_it_holds_its_lock_or_else_renews_its_record(is_locke
 def test_killed_process_shows_as_killed_at_once(settings, recorder):
     script = f"""
 import sys, threading
-from lakeflow_cdc.config.load import load
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.runtime.recording import Recorder
 with Recorder.of(load({settings!r})).running("apply", threading.Event()):
     sys.stdin.read()

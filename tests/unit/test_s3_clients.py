@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.control.locking.lease import Lease
 from lakeflow_cdc.control.tables import copies
 from lakeflow_cdc.control.tables.store import FolderStore
@@ -21,6 +20,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import Column, TableSchema, arrow_schema
 from lakeflow_cdc.ops.check.job import lake_problems
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.aws import KMS, KMS_KEY, ROLE, mock_aws
 

@@ -17,6 +17,8 @@ import lakeflow_cdc
 from lakeflow_cdc.control.tables import applied, copies, requests
 from lakeflow_cdc.control.tables.names import table_name
 from lakeflow_cdc.control.tables.store import FolderStore
+from lakeflow_cdc.model.log.position import Cursor
+from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.source_types import Declared, SqlType
 from lakeflow_cdc.model.state.applied_routes import Advance, Progress
@@ -26,6 +28,7 @@ from lakeflow_cdc.model.stored import as_row, field_names, from_row, stored, sto
 from lakeflow_cdc.rules.masking import key_id
 from lakeflow_cdc.sources.feed.deduplication import digest
 from lakeflow_cdc.sources.feed.message import Image
+from lakeflow_cdc.sources.mysql.config.keys import SCRATCH_TABLES
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.topic import messages
 from tests.stored import samples
@@ -36,6 +39,8 @@ PACKAGE = Path(lakeflow_cdc.__file__).parent
 # People write the pipeline file, and its JSON Schema pins it. The others send a task's report to its own driver.
 NOT_STORED = (
     "lakeflow_cdc.config.",
+    "lakeflow_cdc.sources.feed.config",
+    "lakeflow_cdc.sources.mysql.config.",
     "lakeflow_cdc.snapshot.read.wave",
     "lakeflow_cdc.lake.files.report",
 )
@@ -270,3 +275,18 @@ def test_rename_that_would_lose_a_stored_name_fails_at_once(pin, cause):
 def test_copy_of_a_message_cannot_set_a_field_by_its_earlier_name():
     with pytest.raises(TypeError, match="no field offset"):
         samples.IN_JSON["checkpoint"].model_copy(update={"offset": 1})
+
+
+def test_period_stored_with_no_scratch_regex_leaves_out_the_scratch_tables_of_mysql():
+    stored_form = {"since": {"file": 1, "offset": 4}, "selection": {"include": ["shop.*"], "exclude": []}}
+    earlier = messages.CapturePeriod.model_validate_json(json.dumps(stored_form))
+    assert earlier.selection == Selection(("shop.*",), (), SCRATCH_TABLES)
+    assert messages.captured_since((earlier,), TableName("shop", "_t_old")) is None
+    with_none = messages.CapturePeriod(since=earlier.since, selection=Selection(("shop.*",)))
+    assert messages.CapturePeriod.model_validate_json(with_none.model_dump_json()) == with_none
+
+
+def test_cursor_stored_with_empty_keys_equals_one_with_no_state():
+    empty = {"file_created": None, "prepared": [], "last": None, "executed": None}
+    stored_form = json.dumps({"position": {"file": 3, "offset": 4}, "delivered": 0, **empty})
+    assert TypeAdapter(Cursor).validate_json(stored_form) == Cursor(samples.at(4))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from lakeflow_cdc.config.load import load
 from lakeflow_cdc.config.watch import HidesMoreError, require_current
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.names import SourceTable, TableName
+from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.unmatched import hiding_keys, matched_keys, misses
 
 CATALOG = {

@@ -17,8 +17,7 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.model.errors import LakeflowError, OutdatedError
 from lakeflow_cdc.model.log.cascades import Comparison, ForeignKey
 from lakeflow_cdc.model.schema.table import TableSchema
-from lakeflow_cdc.sources.collator import Collator
-from lakeflow_cdc.sources.protocol import Source, TableReader
+from lakeflow_cdc.sources.protocol import ChangeSource, TableReader, TableSource
 
 _OUTSIDE_PRINTABLE_ASCII = "[^ -~]"
 _IS_PARENTS = "is_parents"
@@ -31,7 +30,7 @@ def compared(value: Column, how: Comparison) -> Column:
 
 @dataclass(frozen=True)
 class Collations:
-    source: Source
+    source: ChangeSource
     schema: TableSchema
 
     def require_decidable(self, key: ForeignKey, children: DataFrame, parents: DataFrame) -> None:
@@ -89,10 +88,9 @@ def _split(pairs: DataFrame, equal: str, unequal: str) -> DataFrame:
 
 
 def _weighed(
-    source: Source, key: ForeignKey, collations: dict[str, str], batches: Iterable[pa.RecordBatch]
+    source: ChangeSource, key: ForeignKey, collations: dict[str, str], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     with _asking(source, key) as table:
-        assert isinstance(table, Collator)
         for batch in batches:
             columns = dict(zip(batch.schema.names, batch.columns, strict=True))
             for name, collation in collations.items():
@@ -101,13 +99,14 @@ def _weighed(
 
 
 @contextmanager
-def _asking(source: Source, key: ForeignKey) -> Iterator[TableReader]:
+def _asking(source: ChangeSource, key: ForeignKey) -> Iterator[TableReader]:
+    assert isinstance(source, TableSource)  # no other source reports foreign keys
     try:
         with source.connect() as session:
             yield session.table(key.table)
     except LakeflowError as error:
         # Not the error's own words, which may quote a value.
         raise OutdatedError(
-            f"A row of {key.parent} changed, and MySQL could not be asked which values of {key.columns[0]} equal its "
-            f"key ({type(error).__name__}). Let apply and its Spark tasks reach MySQL."
+            f"A row of {key.parent} changed, and the source could not be asked which values of {key.columns[0]} equal "
+            f"its key ({type(error).__name__}). Let apply and its Spark tasks reach the source."
         ) from None

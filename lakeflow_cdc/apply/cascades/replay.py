@@ -93,7 +93,7 @@ class Simulation:
     def _reacted(self, row: Row, key: ForeignKey, old: Row, new: Row | None) -> Row:
         if key.feeds_generated:
             raise OutdatedError(
-                f"A cascade changed {key.columns[0]}, and only MySQL can work out what is generated from it."
+                f"A cascade changed {key.columns[0]}, and only the source can work out what is generated from it."
             )
         if new and key.on_update == "cascade":  # a column that did not change keeps the child's own spelling
             return row | {name: new[name] for name in key.columns if new[name] != old[name]}

@@ -23,7 +23,7 @@ from lakeflow_cdc.model.schema import table as model
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TableSchema, arrow_schema, arrow_type
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import quote
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 
 # One task holds them, as Python values.
 MOST_ROWS, MOST_BYTES = 2_000_000, 512 << 20
@@ -36,7 +36,7 @@ _ROWS_PER_BATCH = 10_000
 class Cascades:
     """The cascades of one step into one table. An effect is a row of a position, a time, OLD and NEW."""
 
-    source: Source
+    source: ChangeSource
     copy: Copy
     start: Position
     end: Position

@@ -12,13 +12,13 @@ from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.state.route_state import RouteState
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 
 
 def cascaded_changes(
     step: Step,
     control: Control,
-    source: Source,
+    source: ChangeSource,
     read_messages: Callable[[Values], DataFrame],
     changes: DataFrame,
     landed: DataFrame,

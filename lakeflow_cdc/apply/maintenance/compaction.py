@@ -25,8 +25,8 @@ from lakeflow_cdc.lake.compaction.run import (
 )
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.lookup import in_threads
+from lakeflow_cdc.lake.formats import format_of, needs_single_writer
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.copy import Copy
@@ -212,9 +212,9 @@ class Compactor:
     @contextmanager
     def _committing(self, compaction: Compaction) -> Iterator[None]:
         """A compaction changes no row. So a late commit harms only Delta on S3, where two can get the same version."""
-        fence, may_collide = self._fence, self._config.is_delta_on_s3
+        fence, may_collide = self._fence, needs_single_writer(self._config)
         if may_collide and not compaction.version:
-            with fence.writing(compaction.name, signatures_of(self._config, self._lake).sign):
+            with fence.writing(compaction.name, format_of(self._config).signatures(self._lake).sign):
                 yield
         else:
             fence.token.require()

@@ -8,6 +8,7 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.lake import thinning
+from lakeflow_cdc.lake.formats import format_of
 from lakeflow_cdc.lake.metadata.tables import MetadataTables
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.log.position import Position
@@ -25,9 +26,9 @@ class Thinner:
     """Counts each table's snapshots at the start, which finds one that is old already, and after every 50 writes."""
 
     def __init__(self, config: PipelineConfig, lake: Lake, control: Control) -> None:
-        self._is_needed = config.sink.format == "iceberg"
+        self._is_needed = format_of(config).needs_thinning
         self._lake, self._locks = lake, control.locks
-        self._metadata_tables, self._pins = MetadataTables(config, lake), Pins(config, control)
+        self._metadata_tables, self._pins = MetadataTables(config, lake), Pins(control, self._is_needed)
         self._last_write: dict[Route, Position | None] = {}
         self._writes: dict[TableName, int] = {}  # since the table was last due
         self._due: dict[TableName, str] = {}  # with each table's owner
@@ -43,7 +44,7 @@ class Thinner:
         for route, state in route_states.items():
             if not (state.copy and state.applied) or self._last_write.get(route, False) == state.applied.changed:
                 continue
-            if state.is_going and not state.is_staged:
+            if state.is_active and not state.is_staged:
                 self._last_write[route] = state.applied.changed
                 writes = self._writes.get(route.target, WRITES_BETWEEN_CHECKS) + 1
                 if writes >= WRITES_BETWEEN_CHECKS:

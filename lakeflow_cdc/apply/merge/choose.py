@@ -11,7 +11,7 @@ from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.log.bounds import widest
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.table import arrow_schema
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log
 
 
@@ -38,7 +38,7 @@ def obstacle(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
 class Chooser:
     """Remembers how each table's last merge went, which only tells where the next one is best run."""
 
-    def __init__(self, config: PipelineConfig, sources: Mapping[str, Source]) -> None:
+    def __init__(self, config: PipelineConfig, sources: Mapping[str, ChangeSource]) -> None:
         self._config, self._sources = config, sources
         self._seconds: dict[TableName, float] = {}
         self._reasons: dict[TableName, str] = {}

@@ -22,7 +22,7 @@ from lakeflow_cdc.model.schema.table import POSITION
 from lakeflow_cdc.model.schema.target import SOURCE, Shape, find
 from lakeflow_cdc.model.schema.text_columns import texts_among
 from lakeflow_cdc.rules.masking import Masker
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 
 SMALL_TABLE_BYTES = 1 << 20
 
@@ -52,7 +52,7 @@ class Merger:
     config: PipelineConfig
     spark: SparkSession
     control: Control
-    sources: Mapping[str, Source]
+    sources: Mapping[str, ChangeSource]
     messages: Messages
     table: LakeTable
 
@@ -135,7 +135,7 @@ def shaped(planned: Sequence[Step], table: LakeTable) -> tuple[list[Step], Shape
 
 
 def converter_of(
-    config: PipelineConfig, sources: Mapping[str, Source], alike: Sequence[Step], shape: Shape, every: bool
+    config: PipelineConfig, sources: Mapping[str, ChangeSource], alike: Sequence[Step], shape: Shape, every: bool
 ) -> decode.Labelled:
     step, copy = alike[0], alike[0].stored_copy
     masker = Masker(config.hash_key, sources[copy.table.source].decode)

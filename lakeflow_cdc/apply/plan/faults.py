@@ -9,7 +9,7 @@ from lakeflow_cdc.topic.messages import CascadeTrackingHeader, GapHeader, Header
 
 MISSING = Halt(
     "recopy",
-    "Kafka lacks changes that it needs: they expired, the binlog was purged before capture read it, "
+    "Kafka lacks changes that it needs: they expired, the source's log was purged before capture read it, "
     "or capture was not carrying the table.",
 )
 

@@ -20,6 +20,7 @@ from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, Progress
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, by_target
+from lakeflow_cdc.model.state.states import Dropped
 from lakeflow_cdc.topic.messages import GapHeader, Heartbeat
 
 
@@ -128,7 +129,11 @@ class IdleTargets:
         applied = self._control.applied.read()
         following = {name: _after(source.heartbeat) for name, source in self._sources.items()}
         for target, routes in by_target(route_states).items() if candidates else ():
-            present = {route: route_state for route, route_state in routes.items() if not route_state.is_dropped}
+            present = {
+                route: route_state
+                for route, route_state in routes.items()
+                if not isinstance(route_state.current, Dropped)
+            }
             if target in candidates and all(
                 applied.is_idle(route) and _passes(route_state, following.get(route.table.source))
                 for route, route_state in present.items()
@@ -144,7 +149,7 @@ class IdleTargets:
         for target in targets:
             for route, route_state in self._targets.pop(target, {}).items():
                 self._routes.remove(route)
-                if not route_state.is_dropped:
+                if not isinstance(route_state.current, Dropped):
                     self._sources[route.table.source].remove(route)
             self._names.discard(str(target))
 
@@ -194,7 +199,7 @@ def _after(heartbeat: Heartbeat) -> Heartbeat:
 def _passes(route_state: RouteState, heartbeat: Heartbeat | None) -> bool:
     """Whether the planner would move the route on to that heartbeat, and change nothing else."""
     copy, applied = route_state.copy, route_state.applied
-    if not (heartbeat and copy and applied and route_state.is_going) or route_state.failures:
+    if not (heartbeat and copy and applied and route_state.is_active) or route_state.failures:
         return False
     is_paused = any(copy.table.name in names for names in heartbeat.paused.values())
     return not (is_paused or fault_at(heartbeat, True, copy, applied.position))

@@ -137,7 +137,7 @@ def _waiting(route_states: RouteStates, indexes: Mapping[str, HeaderIndex]) -> d
             continue
         graph = ForeignKeyGraph(copy, applied.position, {}) if copy.schema.foreign_keys else None
         causes = [cause for cause in graph.causes if index.has_any([cause], start)] if graph else []
-        if (causes or index.has_any([route.table.name], start)) and route_state.is_going:
+        if (causes or index.has_any([route.table.name], start)) and route_state.is_active:
             passes = graph and any(map(graph.passes_through, causes))
             parents = [SourceTable(route.table.source, name) for name in copy.schema.ancestors] if passes else []
             may_wait = is_live(copy, applied) and not route_state.failures

@@ -151,8 +151,8 @@ class Scheduler:
             if result.halt and result.halt.kind == "unremoved":
                 warn_of_stop(step.copy.route, result.halt.reason)
         elif result.halt:
-            held_back = route_state.held_back if route_state and not route_state.has_left else None
-            report_halt(step.copy.route, result.halt, held_back)
+            obstacle = route_state.recopy_obstacle if route_state and not route_state.has_left else None
+            report_halt(step.copy.route, result.halt, obstacle)
         elif isinstance(step.work, Swap):
             self._executor.drop_staging(step.copy)  # only now, since a swap that is repeated reads it
         elif is_live(as_applied(step.copy, result), result) and not is_live(step.copy, step.before):

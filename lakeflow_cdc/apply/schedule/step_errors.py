@@ -6,19 +6,17 @@ from collections.abc import Callable
 from lakeflow_cdc.apply.plan.planner import Step, Swap
 from lakeflow_cdc.apply.write import removal
 from lakeflow_cdc.apply.write.removal import Removal
+from lakeflow_cdc.lake.formats import FORMATS
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.error_policy import cause_of, is_denial
 from lakeflow_cdc.model.state.progress import Halt
 
 # A compaction got in first, or the commit's outcome is unknown. A MERGE may be run twice.
-_WORTH_REPEATING = re.compile(
-    r"DELTA_CONCURRENT_|DELTA_METADATA_CHANGED|iceberg\.exceptions\.(Validation|Commit\w+)Exception"
-)
+_WORTH_REPEATING = re.compile("|".join(table_format.conflict_errors for table_format in FORMATS.values()))
 # Someone has changed or damaged the table in the lake, and a new copy mends that.
 _DAMAGED = re.compile(
-    r"UNRESOLVED_COLUMN|DELTA_MERGE_UNRESOLVED_EXPRESSION|DELTA_VIOLATE_CONSTRAINT|DELTA_CANNOT_MODIFY_APPEND_ONLY"
-    r"|FAILED_READ_FILE\.FILE_NOT_EXIST|iceberg\.exceptions\.NotFoundException"
-    r"|DELTA_VERSION_NOT_FOUND|Cannot time travel Delta table|Cannot find snapshot with ID"
+    r"UNRESOLVED_COLUMN|FAILED_READ_FILE\.FILE_NOT_EXIST|"
+    + "|".join(table_format.damage_errors for table_format in FORMATS.values())
 )
 # The format refuses the statement itself, so repeating it cannot help.
 _REFUSED = re.compile(r"AnalysisException|UnsupportedOperationException|IllegalArgumentException|ParseException")

@@ -26,9 +26,9 @@ from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
+from lakeflow_cdc.lake.formats import format_of
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import Lake, LakeTable, LostRaceError
-from lakeflow_cdc.lake.signatures import signatures_of
 from lakeflow_cdc.lake.text_columns import add_text_columns
 from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import JobError, TableError
@@ -37,7 +37,7 @@ from lakeflow_cdc.model.schema.target import find
 from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Halt, written_to
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import passed_over
@@ -56,7 +56,7 @@ class Executor:
     config: PipelineConfig
     lake: Lake
     control: Control
-    sources: Mapping[str, Source]
+    sources: Mapping[str, ChangeSource]
     topics: Mapping[str, Topic]
     stop: Event
     fence: Fence
@@ -163,7 +163,7 @@ class Executor:
 
     def _write(self, steps: Sequence[Step], messages: Messages, declined: str | None) -> None:
         step, started = steps[0], time.monotonic()
-        sign = signatures_of(self.config, self.lake).sign
+        sign = format_of(self.config).signatures(self.lake).sign
         with self.control.locks.table(step.place):
             self.require_going()
             require_current(self.config)

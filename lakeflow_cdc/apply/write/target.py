@@ -40,6 +40,7 @@ from lakeflow_cdc.model.schema.target import (
 from lakeflow_cdc.model.schema.text_columns import texts_among
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.state.states import Dropped
 from lakeflow_cdc.model.text.spark_sql import quote, text
 from lakeflow_cdc.rules.routing import layout_of
 from lakeflow_cdc.rules.validation import require_readable
@@ -144,7 +145,7 @@ class Target:
         """Drop a target that cannot be read, so that each route is copied again, unless that would lose rows."""
         copies = [*(step.copy for step in self.steps), *(state.copy for state in self._siblings if state.copy)]
         is_only_here = any(copy.rule.keeps_history or copy.table.source in self.config.feeds for copy in copies)
-        if is_only_here or any(state.is_dropped for state in self._siblings):
+        if is_only_here or any(isinstance(state.current, Dropped) for state in self._siblings):
             raise TableError(
                 f"Its target cannot be read, and has rows that no copy can bring back. {damage} "
                 f"Restore that, or remove {self._table.place} to start over without them, and run `resume`."

@@ -1,12 +1,16 @@
 """Places in a source's log."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from lakeflow_cdc.model.stored import stored
+from pydantic import JsonValue, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from lakeflow_cdc.model.stored import stored, stored_names
 
 EPOCH_DIGITS, MAJOR_DIGITS, MINOR_DIGITS, SEQUENCE_DIGITS = 3, 10, 13, 13
 TRANSACTION_LENGTH = EPOCH_DIGITS + MAJOR_DIGITS + MINOR_DIGITS + 3  # of the part that a transaction's changes share
-# Each epoch numbers its files after those of the one before, so that all positions of a source compare.
+# Each epoch has its major numbers after those of the one before, so that all positions of a source compare.
 MAJORS_PER_EPOCH: int = 10**MAJOR_DIGITS
 
 
@@ -28,7 +32,10 @@ class Epoch:
 @stored(major="file", minor="offset")
 @dataclass(frozen=True, order=True)
 class Position:
-    """A boundary between two transactions. A change lies after it if its transaction starts there or later."""
+    """A boundary between two transactions. A change lies after it if its transaction starts there or later.
+
+    Each source maps its own coordinates to two numbers that rise in commit order, such as a file and an offset.
+    """
 
     major: int
     minor: int
@@ -38,13 +45,13 @@ class Position:
 
     @classmethod
     def parse(cls, text: str) -> "Position":
-        file, offset = text.split(":")
-        return cls(int(file), int(offset))
+        major, minor = text.split(":")
+        return cls(int(major), int(minor))
 
     @classmethod
     def of_sortable(cls, text: str) -> "Position":
-        epoch, file, offset, *_ = text.split(":")
-        return cls(int(epoch + file), int(offset))
+        epoch, major, minor, *_ = text.split(":")
+        return cls(int(epoch + major), int(minor))
 
     @property
     def epoch(self) -> int:
@@ -56,11 +63,30 @@ class Position:
         return self.of_change(0)
 
     def of_change(self, sequence: int) -> str:
-        file = f"{self.epoch:0{EPOCH_DIGITS}}:{self.major % MAJORS_PER_EPOCH:0{MAJOR_DIGITS}}"
-        return f"{file}:{self.minor:0{MINOR_DIGITS}}:{sequence:0{SEQUENCE_DIGITS}}"
+        assert self.minor < 10**MINOR_DIGITS, "a longer number would not sort as text"
+        major = f"{self.epoch:0{EPOCH_DIGITS}}:{self.major % MAJORS_PER_EPOCH:0{MAJOR_DIGITS}}"
+        return f"{major}:{self.minor:0{MINOR_DIGITS}}:{sequence:0{SEQUENCE_DIGITS}}"
 
 
-@stored("position delivered file_created prepared last executed")
+# What a source needs to resume, besides the position. Only that source reads it.
+SourceState = Mapping[str, JsonValue]
+
+
+def nest_state(kind: type, stored_form: Any) -> Any:
+    """A source's state is stored beside the fields of its owner, so every unknown key belongs to the state."""
+    if not isinstance(stored_form, dict) or "state" in stored_form:
+        return stored_form
+    names = set(stored_names(kind).values())
+    state = {key: value for key, value in stored_form.items() if key not in names and value not in (None, [])}
+    return {key: value for key, value in stored_form.items() if key in names} | {"state": state}
+
+
+def flatten_state(fields: dict[str, Any]) -> Any:
+    state = fields.pop("state")
+    return fields | state
+
+
+@stored("position delivered state")
 @dataclass(frozen=True)
 class Cursor:
     """Where a reader of the log can resume."""
@@ -68,12 +94,13 @@ class Cursor:
     position: Position
     # Inside the transaction that starts at `position`, the bytes already delivered. 0 between transactions.
     delivered: int = 0
-    # When the file was made, if known. It tells a file from a later one with the same number.
-    file_created: int | None = None
-    # The XA transactions that are prepared and undecided, each with where its rows are.
-    prepared: tuple[tuple[str, Position], ...] = ()
-    # Where the last transaction before `position` in its file starts, and a checksum of that start. With
-    # `file_created`, it tells this log from one that a restore has written again.
-    last: tuple[int, int] | None = None
-    # The transactions before `position`, by ids that other servers know too. None if they are not known.
-    executed: str | None = None
+    state: SourceState = field(default_factory=dict, hash=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_state(cls, stored_form: Any) -> Any:
+        return nest_state(cls, stored_form)
+
+    @model_serializer(mode="wrap")
+    def _write_state(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        return flatten_state(serialize(self))

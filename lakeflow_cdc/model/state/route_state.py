@@ -5,15 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Literal
 
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.failures import Failures
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to, as_applied, is_live
+from lakeflow_cdc.model.state.states import (
+    AwaitingRecopy,
+    CatchingUp,
+    Copying,
+    Dropped,
+    Leaving,
+    Live,
+    New,
+    Recopying,
+    State,
+    Stopped,
+)
 
-State = Literal["copying", "live", "recopying", "stopped"]
 RECOPIES_A_DAY, MOST_RESTARTS = 3, 10
 ASKED, REPLACED = "A new copy was asked for.", "A new table has taken its name."
 START_OVER = "Give it another `target`, or remove the table from the lake to start it over."
@@ -85,6 +95,34 @@ class RouteState:
             is_leaving=is_leaving,
         )
 
+    @cached_property
+    def current(self) -> State:
+        """The state that the route is in. The first condition that holds decides."""
+        copy, applied, halt = self.copy, self.applied, self.halt
+        if self.has_left and not (self.refused or self.has_orphaned_rows):
+            return Dropped()
+        if self.recopy_obstacle:
+            return self.recopy_obstacle
+        if self.refused:
+            return Stopped("refused", self.refused)
+        if reason := ASKED if self.asked else self.rule_change:
+            return AwaitingRecopy(reason)
+        if self.failures and self.failures.is_stopped and (not halt or halt.kind == "remove"):
+            return Stopped("failing", self.failures.reason)
+        if halt and halt.kind == "stop":
+            return Stopped("error", halt.reason)
+        if halt:
+            return Leaving(halt.reason) if halt.kind == "remove" else AwaitingRecopy(halt.reason)
+        if applied and applied.paused:
+            return Stopped("paused", applied.paused)
+        if not copy:
+            return New()
+        if self.is_staged and copy.recopy_history.has_earlier_rows:
+            return Recopying(copy, copy.recopy_history.reason)
+        if not applied:
+            return Copying(copy)
+        return Live(copy, applied) if is_live(copy, applied) else CatchingUp(copy, applied)
+
     @property
     def has_left(self) -> bool:
         """Whether the source has lost the table."""
@@ -94,10 +132,6 @@ class RouteState:
     def is_removed(self) -> bool:
         """Whether apply has let go of it, and has taken its rows out of a merged target."""
         return bool(self.halt and self.halt.kind == "removed")
-
-    @property
-    def is_dropped(self) -> bool:
-        return self.has_left and not (self.refused or self.has_orphaned_rows)
 
     @property
     def has_orphaned_rows(self) -> bool:
@@ -123,7 +157,7 @@ class RouteState:
         return bool(self.copy and (self.copy.recopy_history.continues or not self.is_staged))
 
     @cached_property
-    def is_going(self) -> bool:
+    def is_active(self) -> bool:
         """Whether the jobs go on with its copy."""
         return bool(self.rule and self.copy) and not (self.halt or self.refused or self.rule_change)
 
@@ -139,7 +173,7 @@ class RouteState:
         return f"Its rules have changed since its copy: {', '.join(f'`{key}`' for key in keys)}." if keys else None
 
     @property
-    def is_blocked(self) -> bool:
+    def _breaks_its_rules(self) -> bool:
         """Whether the rows that its target keeps would break its rules, whatever a new copy added."""
         if not (self.rule and self.copy and self.copy.spec.target_id and self.has_target_rows) or self.is_leaving:
             return False
@@ -154,16 +188,24 @@ class RouteState:
     @property
     def may_lose_history(self) -> bool:
         """Whether a person has accepted that, or was told to remove the table."""
-        return self.accepts_loss or self.is_blocked or START_OVER in (self.refused or "")
+        return self.accepts_loss or self._breaks_its_rules or START_OVER in (self.refused or "")
 
     @cached_property
-    def held_back(self) -> str | None:
-        """Why the new copy that it needs waits for a person."""
-        copy, halt, change = self.copy, self.halt, self.rule_change
+    def recopy_obstacle(self) -> Stopped | None:
+        """Why the new copy that the route needs must wait for a person."""
+        change = self.rule_change
         if self.has_orphaned_rows:
-            return f"{change} The source no longer has it. Put them back, or remove its rows with `on_drop: drop`."
-        if self.is_blocked:
-            return f"{change} The rows that its target keeps do not follow them. {START_OVER}"
+            remedy = "Put them back, or remove its rows with `on_drop: drop`."
+            return Stopped("rules_conflict", f"{change} The source no longer has it. {remedy}")
+        if self._breaks_its_rules:
+            return Stopped(
+                "rules_conflict", f"{change} The rows that its target keeps do not follow them. {START_OVER}"
+            )
+        reason = self._why_recopy_needs_approval()
+        return Stopped("needs_approval", reason) if reason else None
+
+    def _why_recopy_needs_approval(self) -> str | None:
+        copy, halt, change = self.copy, self.halt, self.rule_change
         if not copy or not self.rule or self.asked or self.is_leaving:
             return None
         if change and copy.spec.target_id and self.has_target_rows:
@@ -190,29 +232,12 @@ class RouteState:
         if self.is_leaving:
             return False
         outdated = bool(self.rule_change or (self.halt and self.halt.kind != "stop"))
-        return not self.held_back and (not self.copy or self.asked or bool(self.refused) or outdated)
+        return not self.recopy_obstacle and (not self.copy or self.asked or bool(self.refused) or outdated)
 
     @property
     def awaits_snapshot(self) -> bool:
         kind = self.halt.kind if self.halt else None
         return not self.refused and kind != "gone" and (kind in ("dropped", "removed") or self.needs_copy)
-
-    @cached_property
-    def state(self) -> tuple[State, str | None]:
-        if reason := self.held_back or self.refused:
-            return "stopped", reason
-        if reason := ASKED if self.asked else self.rule_change:
-            return "recopying", reason
-        if self.failures and self.failures.is_stopped and (not self.halt or self.halt.kind == "remove"):
-            return "stopped", self.failures.reason
-        if self.halt:
-            return "stopped" if self.halt.kind == "stop" else "recopying", self.halt.reason
-        if self.applied and self.applied.paused:
-            return "stopped", self.applied.paused
-        assert self.copy
-        if self.is_staged and self.copy.recopy_history.has_earlier_rows:
-            return "recopying", self.copy.recopy_history.reason
-        return "live" if self.applied and is_live(self.copy, self.applied) else "copying", None
 
     def successor(self, cause: str, now: datetime) -> tuple[int, RecopyHistory]:
         """The number of the next copy, and why there is one. `cause` serves if the route state itself has none."""
@@ -264,7 +289,7 @@ def followed(route_states: RouteStates) -> list[tuple[Copy, Applied]]:
     copies = []
     for route_state in route_states.values():
         rule, copy, applied = route_state.rule, route_state.copy, route_state.applied
-        if route_state.is_going and rule and copy and applied:
+        if route_state.is_active and rule and copy and applied:
             copies.append((copy.with_mask(rule.mask), replace(applied, halt=None) if applied.halt else applied))
     return copies
 
@@ -281,9 +306,9 @@ def live_targets(route_states: RouteStates) -> dict[TableName, dict[Route, Appli
     routes: dict[TableName, dict[Route, Applied]] = {}
     lagging = set()
     for route, route_state in route_states.items():
-        if route_state.applied and route_state.state[0] == "live":
-            routes.setdefault(route.target, {})[route] = route_state.applied
-        elif not route_state.is_dropped:
+        if isinstance(state := route_state.current, Live):
+            routes.setdefault(route.target, {})[route] = state.applied
+        elif not isinstance(route_state.current, Dropped):
             lagging.add(route.target)
     return {target: of_target for target, of_target in routes.items() if target not in lagging}
 

@@ -10,14 +10,16 @@ from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.text.spark_sql import SparkSource
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.topic.client import Topic
 
 _TASKS = 4
 _OPEN_THE_WAY = "Let the workers reach it as the driver does, at an address that is not loopback."
 
 
-def executor_problems(spark: SparkSource, sources: Mapping[str, Source], topics: Sequence[Topic]) -> list[Problem]:
+def executor_problems(
+    spark: SparkSource, sources: Mapping[str, ChangeSource], topics: Sequence[Topic]
+) -> list[Problem]:
     """Give only the sources and topics that the driver can use."""
     try:
         session = spark()
@@ -35,7 +37,7 @@ def executor_problems(spark: SparkSource, sources: Mapping[str, Source], topics:
 
 
 def _attempt(
-    sources: Mapping[str, Source], topics: Sequence[Topic], batches: Iterable[pa.RecordBatch]
+    sources: Mapping[str, ChangeSource], topics: Sequence[Topic], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     for _ in batches:
         causes = [problem.cause for topic in topics for problem in topic.problems()]

@@ -2,13 +2,13 @@
 
 import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import open_control
-from lakeflow_cdc.lake.formats import open_lake
+from lakeflow_cdc.context import Context
+from lakeflow_cdc.lake.formats import format_of, open_lake
 from lakeflow_cdc.lake.ownership import require_free, require_own, view_owner
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
@@ -18,14 +18,15 @@ from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.state.copy import Copy
+from lakeflow_cdc.model.state.states import Stopped
 from lakeflow_cdc.model.text.spark_sql import SparkSource, constant, quote
 from lakeflow_cdc.ops.check.executors import executor_problems
 from lakeflow_cdc.publish.views import require_landed_inputs
-from lakeflow_cdc.rules.routing import layout_of, routes_of, rule_of
+from lakeflow_cdc.rules.routing import layout_of, routes_of
 from lakeflow_cdc.rules.unmatched import hiding_keys, misses, problems_of
 from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
 from lakeflow_cdc.snapshot.faults import reading_from
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource, readable
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
@@ -33,11 +34,6 @@ from lakeflow_cdc.topic.client import Topic
 
 _RECOPY = "Run `resnapshot` on it."
 _IF_MENDED = "None is needed if you have done that: the next run tries again."
-_DELTA_ON_S3 = Problem(
-    "warning",
-    "Open-source Delta on S3 can lose commits if two Spark drivers write one table at a time.",
-    "Let only this pipeline write its tables. Its own jobs take turns.",
-)
 
 
 @dataclass(frozen=True)
@@ -59,14 +55,14 @@ class Check:
 
 
 def check(
-    config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource, own_spark: bool, on_cluster: bool
+    config: PipelineConfig, sources: Mapping[str, ChangeSource], spark: SparkSource, own_spark: bool, on_cluster: bool
 ) -> Check:
     of_sources = {name: source.problems() for name, source in sources.items()}
     of_lake = lake_problems(config, spark, own_spark)
     of_kafka = kafka_problems(config, on_cluster)
     problems = [problem for found in of_sources.values() for problem in found] + of_kafka + of_lake
     usable = {name: sources[name] for name, found in of_sources.items() if not any(one.is_fatal for one in found)}
-    problems += [problem for source in usable.values() for problem in source.failover_problems()]
+    problems += [problem for source in readable(usable).values() for problem in source.failover_problems()]
     has_lake = not any(problem.is_fatal for problem in of_lake)
     if on_cluster and has_lake:
         problems += executor_problems(spark, usable, [] if of_kafka else _topics(config))
@@ -112,14 +108,15 @@ def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -
     if folder.needs_spark and not config.state:
         return folder.problems("state")
     state = folder.problems("state") if config.state else []
-    return open_lake(config, spark).problems() + state + ([_DELTA_ON_S3] if config.is_delta_on_s3 else [])
+    warning = format_of(config).single_writer_warning(config)
+    return open_lake(config, spark).problems() + state + ([warning] if warning else [])
 
 
 def _tables(
-    config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource
+    config: PipelineConfig, sources: Mapping[str, ChangeSource], spark: SparkSource
 ) -> Iterator[Destination | Problem]:
-    lake = open_lake(config, spark)
-    route_states = open_control(config, lake.session, rule_of).all_route_states()
+    context = Context.open(config, spark)
+    lake, route_states = context.lake, context.control.all_route_states()
     schemas: dict[SourceTable, TableSchema | None] = {}
     with ExitStack() as stack:
         sessions = {name: stack.enter_context(source.connect()) for name, source in sources.items()}
@@ -134,10 +131,10 @@ def _tables(
             except SourceError as error:
                 yield _problem("error", "", str(error), "")
         for table in (SourceTable(source, name) for source, one in sessions.items() for name in one.tables()):
-            session, is_feed = sessions[table.source], table.source in config.feeds
+            session = sessions[table.source]
             try:
                 failpoint("check.table", table=table)
-                with nullcontext() if is_feed else reading_from(sources[table.source], session):
+                with reading_from(sources[table.source], session):
                     reader = session.table(table.name)
                     warnings = reader.warnings()
             except Exception as error:
@@ -199,8 +196,8 @@ def _as_it_lands(assigner: TargetAssigner, route: Route, schema: TableSchema) ->
     copy = route_state.copy
     if not copy or route_state.needs_copy or assigner.has_lost_its_target(route) or assigner.must_share_target(route):
         return assigner.assign(Copy(route, "", 1, schema, "", 0, 0))
-    if route_state.state[0] == "stopped":
-        raise TableError(route_state.state[1])
+    if isinstance(state := route_state.recopy_obstacle or route_state.current, Stopped):
+        raise TableError(state.reason)
     if not route_state.is_staged:
         require_own(target, copy.owner)
         if damage := target.damage():

@@ -16,9 +16,9 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.config.rules import ViewConfig
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control, open_control
+from lakeflow_cdc.context import Context
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake import leftover_files
-from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.ownership import require_own, view_owner
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.model.errors import LakeflowError
@@ -27,6 +27,7 @@ from lakeflow_cdc.model.names import TableName, rejects_of
 from lakeflow_cdc.model.schema.table import OP
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteStates
+from lakeflow_cdc.model.state.states import Dropped
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.ops.erase import reach, state
 from lakeflow_cdc.ops.erase.broker import clear_broker, has_embedded_broker
@@ -36,14 +37,13 @@ from lakeflow_cdc.ops.exclusive import between_batches, require_copied
 from lakeflow_cdc.ops.resnapshot import named
 from lakeflow_cdc.publish.query_reader import Reader
 from lakeflow_cdc.publish.views import Views
-from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 
 def erase(config: PipelineConfig, spark: SparkSource, table: str, where: str, dry_run: bool = False) -> Erasure:
-    lake = open_lake(config, spark)
-    control = open_control(config, lake.session, rule_of)
+    context = Context.open(config, spark)
+    lake, control = context.lake, context.control
     copies = [one.copy for one in control.all_route_states().values() if one.copy]
     targets = {route.target for route in named([table], [copy.route for copy in copies])}
     eraser = _Eraser(config, lake, control, targets, {copy.route.target for copy in reach.reached(copies, targets)})
@@ -126,7 +126,7 @@ class _Eraser:
             housed = (one.copy for route, one in route_states.items() if route.target == name)
             require_own(self.lake.table(name), *(owner for copy in housed if copy for owner in copy.owners))
         searched = [copy for copy in copies if copy.route.target in landed]
-        dropped = [copy for copy in searched if route_states[copy.route].is_dropped]
+        dropped = [copy for copy in searched if isinstance(route_states[copy.route].current, Dropped)]
         search, findings = Search(self.lake, searched, dropped, landed & set(self.named), where, self._folder), []
         for name, target in search.targets.items():
             if name not in self.named and target.still_in_source:
@@ -150,7 +150,7 @@ class _Eraser:
         for copy in copies:
             if copy.staging and not self._may_drop_staging(copy, route_states) and self.is_landed(copy.staging):
                 yield f"{self.lake.table(copy.staging).place} keeps a stopped copy, which a feed may not make again."
-        for source in sorted({copy.table.source for copy in copies} & self.config.feeds.keys()):
+        for source in sorted({copy.table.source for copy in copies} & self.config.feeds):
             yield f"The topics that the feed {source} reads are left as they are."
             if self.is_landed(rejects := rejects_of(source)) and rejects not in self.targets:
                 yield f"{rejects} keeps the messages that could not be read, and is left as it is."
@@ -222,7 +222,7 @@ def _leaving(report: Erased, left: Sequence[str]) -> Erased:
 
 def _require_caught_up(children: Sequence[Copy], copies: Sequence[Copy], route_states: RouteStates) -> None:
     """Once the parent's old versions are gone, nothing would lead to the rows that the child has yet to lose."""
-    for child in (one for one in children if route_states[one.route].is_going):
+    for child in (one for one in children if route_states[one.route].is_active):
         for parent in (one for one in copies if one.table in reach.ancestors(child)):
             own, its = route_states[child.route].applied, route_states[parent.route].applied
             if own and its and own.position < its.position:

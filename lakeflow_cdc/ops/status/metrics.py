@@ -14,17 +14,16 @@ from prometheus_client.registry import Collector
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import split_host
-from lakeflow_cdc.control.control import open_control
-from lakeflow_cdc.lake.formats import open_lake
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.state.route_state import RouteStates, State, by_target
+from lakeflow_cdc.model.state.route_state import RouteStates, by_target
 from lakeflow_cdc.model.state.runs import JobState
+from lakeflow_cdc.model.state.states import Dropped, StateName
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.ops.status.jobs import Holder, JobStatus
 from lakeflow_cdc.ops.status.tables import Look, Status, looked_at, status_of
-from lakeflow_cdc.rules.routing import rule_of
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.meters import Meters
 
@@ -33,7 +32,7 @@ _RETENTION_KEPT_SECONDS = 300
 LOOK_SECONDS = 300.0  # between two looks at whether the tables can be read
 _TARGETS_A_PAUSE = 100  # a look at more is followed by a longer pause, so that the rate of requests stays the same
 
-Opened = tuple[PipelineConfig, Mapping[str, Source], SparkSource]
+Opened = tuple[PipelineConfig, Mapping[str, ChangeSource], SparkSource]
 
 
 @contextmanager
@@ -63,10 +62,10 @@ class PipelineCollector(Collector):
         self._retention: dict[str, float] = {}
         self._asked_at: dict[str, float] = {}
 
-    def _open(self, config: PipelineConfig, sources: Mapping[str, Source], spark: SparkSource) -> None:
+    def _open(self, config: PipelineConfig, sources: Mapping[str, ChangeSource], spark: SparkSource) -> None:
         self._config, self._name, self._sources = config, config.name, sources
-        self._lake = open_lake(config, spark)
-        self._control = open_control(config, self._lake.session, rule_of)
+        self._context = context = Context.open(config, spark)
+        self._lake, self._control = context.lake, context.control
         self._damage: dict[TableName, tuple[Look, set[str]]] = {}  # with the copies that were in the table then
         self._look_due = 0.0
 
@@ -142,10 +141,10 @@ class PipelineCollector(Collector):
         done = _gauge("chunks_done", "Chunks that have landed.", labels)
         rows = _gauge("copied_rows", "Rows in those chunks.", labels)
         stopped = _gauge("stopped_tables", "Tables that wait for a person.", ["pipeline"])
-        present = (route_state for route_state in route_states.values() if not route_state.is_dropped)
+        present = (route_state for route_state in route_states.values() if not isinstance(route_state.current, Dropped))
         for table, route_state in zip(status.tables, present, strict=True):
             values = [self._name, table.source, table.table, table.target]
-            for state in get_args(State):
+            for state in get_args(StateName):
                 states.add_metric([*values, state], table.state == state)
             for job in get_args(Holder):
                 held.add_metric([*values, job], table.held_up_by == job)

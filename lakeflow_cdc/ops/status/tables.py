@@ -9,19 +9,20 @@ from datetime import UTC, datetime, timedelta
 from lakeflow_cdc.apply.plan.pacing import longest_wait
 from lakeflow_cdc.config.limits import read_limited
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control, open_control
+from lakeflow_cdc.context import Context
+from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.runs import RunLog
-from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.protocol import Lake, TableStats
 from lakeflow_cdc.model.error_policy import blame, cause_of, is_retryable
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.state.copy import Copy
-from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, RouteStates, State
+from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, RouteStates
 from lakeflow_cdc.model.state.runs import file_version
+from lakeflow_cdc.model.state.states import Dropped, Live, StateName
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.ops.status.jobs import Holder, JobStatus, holder_of, job_statuses
-from lakeflow_cdc.rules.routing import freshness_of, layout_of, rule_of
+from lakeflow_cdc.rules.routing import freshness_of, layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 
@@ -36,7 +37,7 @@ class TableStatus:
     table: str
     target: str
     location: str | None
-    state: State
+    state: StateName
     reason: str | None
     chunks: int  # an estimate until the copy has ended
     chunks_done: int
@@ -105,8 +106,8 @@ class Look:
 
 
 def read_status(config: PipelineConfig, spark: SparkSource) -> Status:
-    lake = open_lake(config, spark)
-    control = open_control(config, lake.session, rule_of)
+    context = Context.open(config, spark)
+    lake, control = context.lake, context.control
     return status_of(config, lake, *looked_at(config, lake, control))
 
 
@@ -114,8 +115,8 @@ class Reporter:
     """Logs where a running pipeline stands. It keeps the control tables open, so a report reads only what is new."""
 
     def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
-        self._config, self._lake = config, open_lake(config, spark)
-        self._control = open_control(config, self._lake.session, rule_of)
+        self._context = context = Context.open(config, spark)
+        self._config, self._lake, self._control = config, context.lake, context.control
 
     def report(self) -> None:
         status = status_of(self._config, self._lake, self._control.route_states(), {})
@@ -150,7 +151,7 @@ def status_of(config: PipelineConfig, lake: Lake, route_states: RouteStates, loo
     foremost = {(job.job, job.source): job for job in reversed(jobs)}
     for route, route_state in route_states.items():
         location = lake.table(route.target).location
-        if route_state.is_dropped:
+        if isinstance(route_state.current, Dropped):
             names = (route.table.source, str(route.table), str(route.target))
             dropped.append(DroppedTable(*names, location, route_state.shown_through))
             continue
@@ -196,9 +197,9 @@ def _look_at(config: PipelineConfig, lake: Lake, route_states: RouteStates) -> d
     present = {
         route: route_state
         for route, route_state in route_states.items()
-        if route_state.copy and not route_state.is_dropped
+        if route_state.copy and not isinstance(route_state.current, Dropped)
     }
-    live = {route.target for route, route_state in present.items() if route_state.state[0] == "live"}
+    live = {route.target for route, route_state in present.items() if isinstance(route_state.current, Live)}
     changed = {
         route.target: route
         for route, route_state in present.items()
@@ -250,9 +251,11 @@ def _warned(status: TableStatus, warning: str | None) -> TableStatus:
 
 
 def table_status(route: Route, location: str | None, route_state: RouteState, now: datetime) -> TableStatus:
-    copy, through, (state, reason) = route_state.copy, route_state.shown_through, route_state.state
+    copy, through, current = route_state.copy, route_state.shown_through, route_state.current
+    assert not isinstance(current, Dropped)
+    state, reason = current.name, current.reason
     done = len(copy.chunks) if copy else 0
-    failures = route_state.failures if route_state.is_going and state != "stopped" else None
+    failures = route_state.failures if route_state.is_active and state != "stopped" else None
     return TableStatus(
         source=route.table.source,
         table=str(route.table),

@@ -16,8 +16,8 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.apply.merge import keyless, modes
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import Control
-from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import Lake
@@ -30,6 +30,7 @@ from lakeflow_cdc.model.schema.text_columns import text_column, texts_among, wit
 from lakeflow_cdc.model.state.chunks import Chunk
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, as_applied
+from lakeflow_cdc.model.state.states import Live
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.ops.exclusive import between_batches
 from lakeflow_cdc.ops.verify import checksums
@@ -38,13 +39,13 @@ from lakeflow_cdc.ops.verify.results import Verified
 from lakeflow_cdc.ops.verify.source_side import CHUNK, SourceSide
 from lakeflow_cdc.snapshot import plan
 from lakeflow_cdc.snapshot.read.chunk_reader import described
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import TableSource
 
 CATCH_UP_SECONDS = 300.0
 
 
 class RouteVerifier:
-    def __init__(self, config: PipelineConfig, lake: Lake, control: Control, source: Source, copy: Copy) -> None:
+    def __init__(self, config: PipelineConfig, lake: Lake, control: Control, source: TableSource, copy: Copy) -> None:
         self._config, self._lake, self._control, self._source, self._copy = config, lake, control, source, copy
         # The source may have texts that the table has no column for.
         read = replace(copy, schema=with_every_text(copy.schema, copy.rule.mask))
@@ -84,7 +85,7 @@ class RouteVerifier:
     def _applied(self) -> Applied:
         now = self._control.route_states().get(self._copy.route)
         is_same = now and now.copy and (now.copy.id, now.copy.schema) == (self._copy.id, self._copy.schema)
-        if not (now and is_same and now.applied and now.state[0] == "live"):
+        if not (now and is_same and now.applied and isinstance(now.current, Live)):
             raise TableError("It was altered, stopped or copied again meanwhile. Verify it again.")
         return now.applied
 
@@ -96,7 +97,7 @@ class RouteVerifier:
             return list(plan.remaining_chunks(replace(self._copy, chunks=()), boundaries))
 
     def _stored(self) -> DataFrame:
-        Pins(self._config, self._control).add([version := self._table.version()], timedelta(days=1))
+        Context(self._config, self._lake, self._control).pins.add([version := self._table.version()], timedelta(days=1))
         return modes.rows_of(self._table.read(version), self._copy)
 
     def _both(self, evaluation: Evaluation, chunks: Sequence[Chunk]) -> DataFrame:
@@ -118,7 +119,7 @@ class RouteVerifier:
         with self._source.connect() as session:
             start, self._searched_to = self._searched_to, session.position()
             if start < session.oldest_position():
-                raise TableError("It is further behind than the binlog reaches. Let the pipeline catch up first.")
+                raise TableError("It is further behind than the source's log reaches. Let the pipeline catch up first.")
         changes = modes.aligned(self._side.changes(self._lake.session(), start, self._searched_to), self._compared)
         touched = (
             self._identified(changes)

@@ -9,21 +9,21 @@ from pydantic import SecretStr
 from pyspark.sql import DataFrame, SparkSession
 
 from lakeflow_cdc.apply.merge.decode import ChunkFilter, Decoder, spark_schema
-from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Selection
 from lakeflow_cdc.model.schema.table import arrow_schema
 from lakeflow_cdc.model.state.chunks import Chunk
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import TableSource
 
 CHUNK = "_cdc_chunk"
 
 
 @dataclass(frozen=True)
 class SourceSide:
-    source: Source
+    source: TableSource
     copy: Copy
     hash_key: SecretStr
 
@@ -56,7 +56,7 @@ class SourceSide:
         def read(_: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             if start >= end:
                 return
-            with closing(self.source.changes(Cursor(start), end, Selection.only(name), None, {})) as segments:
+            with closing(self.source.changes_between(start, end, Selection.only(name), None)) as segments:
                 for segment in segments:
                     own = [one for one in segment.changes if one.table == name]
                     alike = [one for one in own if one.fingerprint == copy.schema.fingerprint]

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -31,7 +31,7 @@ from lakeflow_cdc.snapshot.begin.origins import Origins
 from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
 from lakeflow_cdc.snapshot.faults import reading_from
 from lakeflow_cdc.snapshot.plan import rows_per_chunk
-from lakeflow_cdc.sources.protocol import Replay, Session, Source
+from lakeflow_cdc.sources.protocol import ChangeSource, Replay, ReplaySession, Session, TableSession, TableSize
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
@@ -101,7 +101,7 @@ class Remembered:
     """What a job keeps from one look to the next."""
 
     examined: set[str] = field(default_factory=set)  # the copies that `_shows_generated` has found no fault with
-    held_back: dict[Route, str] = field(default_factory=dict)  # the reasons that it has warned of
+    warned: dict[Route, str] = field(default_factory=dict)  # the reasons that it has warned of
     round_robin: RoundRobin[TableName] | None = None  # of the live targets. With none, the next look is at all of them.
 
 
@@ -113,7 +113,7 @@ class CopyPlanner:
     topics: Mapping[str, Topic]
     lake: Lake
     control: Control
-    sources: Mapping[str, Source]
+    sources: Mapping[str, ChangeSource]
     remembered: Remembered
 
     @property
@@ -140,7 +140,7 @@ class CopyPlanner:
         causes = ((route, self._look_at(route, assigner, route.target in trusted)) for route in assigner.in_order())
         wanted = {route: cause for route, cause in causes if cause}
         for route in list(wanted):
-            if any(one.is_going for one in starts(route.table.source).origins.earlier_names(route, route_states)):
+            if any(one.is_active for one in starts(route.table.source).origins.earlier_names(route, route_states)):
                 del wanted[route]  # the changes up to its rename come first
         failures, now = self._failures(wanted), datetime.now(UTC)
         due = [route for route in wanted if route not in failures or _is_due(failures[route], now)]
@@ -185,10 +185,11 @@ class CopyPlanner:
         ):  # its new copy must be allowed first
             self.control.copies.record(halted=[(route, Halt("replaced", REPLACED))])
         # The job that halts a table reports the stop, if that brings one.
-        reason = route_state.held_back if route_state.rule_change or route_state.has_left else None
-        if reason and reason != self.remembered.held_back.get(route):
+        obstacle = route_state.recopy_obstacle
+        reason = obstacle.reason if obstacle and (route_state.rule_change or route_state.has_left) else None
+        if reason and reason != self.remembered.warned.get(route):
             warn_of_stop(route, reason)
-        self.remembered.held_back[route] = reason or ""
+        self.remembered.warned[route] = reason or ""
         return None
 
     def _failures(self, wanted: Iterable[Route]) -> dict[Route, Failures]:
@@ -243,16 +244,19 @@ class CopyPlanner:
             return None
         if route_state.needs_copy or (not is_trusted and assigner.has_lost_its_target(route)):
             return _REMOVED
-        if route_state.held_back:
+        if route_state.recopy_obstacle:
             return None
         if self._has_lost_its_staging(route_state):
             return _REMOVED
-        if route_state.copy and route_state.is_going and self._shows_generated(route_state.copy):
+        if route_state.copy and route_state.is_active and self._shows_generated(route_state.copy):
             return _SHOWS_GENERATED
         return _CROWDED if assigner.must_share_target(route) or assigner.shares_its_label(route) else None
 
     def _is_partial(self, copy: Copy) -> bool:
-        return not copy.number and not self.sessions[copy.table.source].changes_hold_all_of(copy.table.name)
+        session = self.sessions[copy.table.source]
+        return not (
+            copy.number or (isinstance(session, ReplaySession) and session.changes_hold_all_of(copy.table.name))
+        )
 
     def _shows_generated(self, copy: Copy) -> bool:
         """A copy that does not record what is generated from what may show a hidden column through another."""
@@ -278,8 +282,9 @@ class CopyPlanner:
         failpoint("snapshot.begin", table=route)
         session, route_state, now = self.sessions[route.table.source], assigner.route_state(route), datetime.now(UTC)
         source, earlier = route.table.source, route_state.copy
-        with nullcontext() if source in self.config.feeds else reading_from(self.sources[source], session):
-            schema, size = session.table(route.table.name).schema, session.size(route.table.name)
+        with reading_from(self.sources[source], session):
+            schema = session.table(route.table.name).schema
+            size = session.size(route.table.name) if isinstance(session, TableSession) else TableSize(0, 0)
         chunks = size.rows // rows_per_chunk(self.config, size) + 1
         epoch, (number, recopy_history) = self.epochs[route.table.source], route_state.successor(cause, now)
         reached = route_state.applied.position if route_state.applied else None
@@ -297,7 +302,7 @@ class CopyPlanner:
             raise TableError(
                 f"The topics were lost after a failover, so new changes would sort before its past. {START_OVER}"
             )
-        if replay := session.replay(route.table.name):
+        if replay := session.replay(route.table.name) if isinstance(session, ReplaySession) else None:
             _require_replayable(replay, earlier)
         self._lost_tables.drop_staging(route_state)
         # An empty one that a crash kept from being made is begun again.
@@ -339,7 +344,7 @@ class CopyPlanner:
         if not saved.has_begun or saved.epoch != self.epochs[source]:
             raise TransientError("Capture has gone over to another log, or its topics were lost.")
         is_first = not any(route.table.source == source for route in self.control.copies.read())
-        empty = is_first and self.config.sources[source].start != "snapshot"
+        empty = is_first and not self.config.sources[source].starts_with_snapshot
         # Capture begins at the earliest of the starts that it has seen, which is not after the latest.
         empty_at = max((start.position for start in saved.starts), default=None) if empty else None
         origins = Origins(SourceRules(self.config, source), self.sources[source], self.sessions[source], saved)

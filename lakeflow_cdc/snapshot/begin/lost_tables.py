@@ -9,7 +9,7 @@ from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
-from lakeflow_cdc.sources.protocol import Session
+from lakeflow_cdc.sources.protocol import Session, TableSession
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 
@@ -59,7 +59,7 @@ class LostTables:
         drops = bool(route_state.rule and route_state.rule.follows_drop)
         if (
             copy
-            and route_state.is_going
+            and route_state.is_active
             and copy.finished
             and self.lake.table(copy.filled).exists()
             and not route_state.asked
@@ -69,11 +69,13 @@ class LostTables:
             self.drop_staging(route_state)
             copies.record(forgotten=[route])
         elif (halt and halt.kind == "gone" and not (drops and route_state.has_orphaned_rows)) or (
-            route_state.is_going and not route_state.asked
+            route_state.is_active and not route_state.asked
         ):
             return
-        elif self.sessions[route.table.source].is_access_denied(route.table.name):
-            reason = "MySQL no longer lets this user read it. Grant SELECT on it, or exclude it."
+        elif isinstance(session := self.sessions[route.table.source], TableSession) and session.is_access_denied(
+            route.table.name
+        ):
+            reason = "The source no longer lets this user read it. Grant SELECT on it, or exclude it."
             if reason != route_state.refused and route_state.needs_copy:
                 warn_of_stop(route, reason)
                 copies.record(refused=[(route, reason)])

@@ -9,7 +9,7 @@ from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
 from lakeflow_cdc.rules.inheritance import SourceRules
-from lakeflow_cdc.sources.protocol import Session, Source
+from lakeflow_cdc.sources.protocol import ChangeSource, Session, TableSource
 from lakeflow_cdc.topic.positions import Positions
 
 
@@ -18,7 +18,7 @@ class Origins:
     """Make it after the source's tables were listed, so that the log has the DDL of them all."""
 
     rules: SourceRules
-    source: Source
+    source: ChangeSource
     session: Session
     saved: Positions
 
@@ -52,6 +52,6 @@ class Origins:
         )
         derivations = [
             *(Derivation(oldest, name, None) for name in unseen),
-            *self.source.derivations(max(start, oldest)),
+            *(self.source.derivations(max(start, oldest)) if isinstance(self.source, TableSource) else ()),
         ]
         return {**known, **extended(known, derivations, self.rules.speak_of)}

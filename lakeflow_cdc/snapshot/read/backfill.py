@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from lakeflow_cdc.compute.arrow import boundaries_passed, last_of_each_key, without_keys, zero_filled
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.log.position import Cursor, Position
+from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.segment import REMOVALS
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.schema.table import OP, TEXT_PREFIX, TableSchema
 from lakeflow_cdc.model.schema.text_columns import stacked, texts_in
 from lakeflow_cdc.model.state.chunks import Chunk
-from lakeflow_cdc.sources.protocol import Source, TableReader
+from lakeflow_cdc.sources.protocol import TableReader, TableSource
 
 # Past these, leaving the window to the stream is cheaper.
 WINDOW_BYTES = 64 << 20
@@ -26,15 +26,15 @@ _MOST_KEYS_ASKED = 20_000
 
 
 def read_window(
-    source: Source, table: TableName, schema: TableSchema, low: Position, high: Position, reader: int | None
+    source: TableSource, table: TableName, schema: TableSchema, low: Position, high: Position, reader: int | None
 ) -> list[pa.Table] | None:
     """The table's changes between the watermarks. None if they are too many, or are not all known as rows."""
-    if low.major == high.major and high.minor - low.minor > WINDOW_BYTES:
+    if (source.log_bytes_between(low, high) or 0) > WINDOW_BYTES:
         return None
     found: list[pa.Table] = []
     deadline = time.monotonic() + _WINDOW_SECONDS
     try:
-        with closing(source.changes(Cursor(low), high, Selection.only(table), reader, {})) as segments:
+        with closing(source.changes_between(low, high, Selection.only(table), reader)) as segments:
             for segment in segments:
                 own = [changes for changes in segment.changes if changes.table == table]
                 found += [changes.rows for changes in own]

@@ -21,7 +21,7 @@ from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.snapshot.read.backfill import fold, read_window
 from lakeflow_cdc.snapshot.read.rate_limit import Pace
-from lakeflow_cdc.sources.protocol import Session, Source, TableReader
+from lakeflow_cdc.sources.protocol import TableReader, TableSession, TableSource
 
 # A chunk that has grown past this since it was planned is written as it comes, and left for the stream to mend.
 HELD_BYTES = 256 << 20
@@ -49,7 +49,9 @@ class ChunkReader:
 
     copied: CopiedChunk
 
-    def __init__(self, source: Source, task: ChunkTask, backfill: bool, reader: int | None, key: SecretStr) -> None:
+    def __init__(
+        self, source: TableSource, task: ChunkTask, backfill: bool, reader: int | None, key: SecretStr
+    ) -> None:
         self._masker = Masker(key, source.decode)
         self._source, self._task, self._backfill, self._reader = source, task, backfill, reader
         self._pace = Pace(task.rows_per_second)
@@ -67,7 +69,7 @@ class ChunkReader:
     def _range(self) -> Iterator[pa.Table]:
         task = self._task
         with self._source.connect() as session:
-            low = _low_watermark(session)
+            low = _low_watermark(self._source, session)
             table = self._table(session)
             coming = self._pace.of(table.read(task.chunk, self.zero_dates))
             held, whole = _hold(coming, task.schema)
@@ -86,7 +88,7 @@ class ChunkReader:
         for _ in _tries(QUIET_SECONDS):
             self.zero_dates.clear()
             with self._source.connect() as session:
-                low = _low_watermark(session)
+                low = _low_watermark(self._source, session)
                 session.begin_snapshot()
                 time_read, high = session.now(), session.position()
                 table = self._table(session)
@@ -113,16 +115,12 @@ class ChunkReader:
         task = self._task
         return low == high or read_window(self._source, task.table.name, task.schema, low, high, self._reader) == []
 
-    def _table(self, session: Session) -> TableReader:
+    def _table(self, session: TableSession) -> TableReader:
         """Described after the low watermark: DDL before that shows here, and DDL after it shows in the log."""
         table = described(session, self._task.table.name, self._task.schema)
         if self._task.key_order not in (None, table.key_order):
             raise OutdatedError("The order of its key changed during its copy.")
-        if not table.wait_until_visible():
-            raise TransientError(
-                f"{self._task.table} was never free of other statements, so it cannot be read safely. "
-                "Set concurrent_insert=NEVER, or convert it to InnoDB."
-            )
+        table.require_visible()
         return table
 
     def _fold(self, rows: pa.Table, table: TableReader, low: Position, high: Position) -> pa.Table | None:
@@ -144,21 +142,21 @@ def _tries(seconds: float) -> Iterator[None]:
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-def described(session: Session, name: TableName, schema: TableSchema) -> TableReader:
+def described(session: TableSession, name: TableName, schema: TableSchema) -> TableReader:
     table = session.table(name)
     if table.schema != schema:
         raise OutdatedError("Its columns, its key or its cascades changed during its copy.")
     return table
 
 
-def _low_watermark(session: Session) -> Position:
+def _low_watermark(source: TableSource, session: TableSession) -> Position:
     for _ in range(_VISIBILITY_TRIES):
         low = session.position()
         if session.wait_until_visible():
             return low
     raise TransientError(
         "The source's logged commits did not become visible, so no chunk can be read safely. "
-        "Look for a stalled commit, such as a semi-synchronous one. On a busy server, turn GTIDs on."
+        + source.visibility_advice
     )
 
 

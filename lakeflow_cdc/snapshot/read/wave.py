@@ -23,7 +23,7 @@ from lakeflow_cdc.model.state.chunks import CopiedChunk
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
-from lakeflow_cdc.sources.protocol import Source
+from lakeflow_cdc.sources.protocol import TableSource
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ _OUTCOME = TypeAdapter(Outcome)
 @dataclass(frozen=True)
 class Wave:
     tasks: Sequence[ChunkTask]
-    sources: Mapping[str, Source]
+    sources: Mapping[str, TableSource]
     backfill: bool
     parallelism: int
     hash_key: SecretStr

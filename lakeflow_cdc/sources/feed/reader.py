@@ -5,24 +5,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from typing import cast
 
-from lakeflow_cdc.config.feeds import FeedConfig
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Definitions, Segment
 from lakeflow_cdc.model.names import TableName, rejects_of
 from lakeflow_cdc.model.text.wire_values import micros_of
 from lakeflow_cdc.sources.feed import deduplication, rejects
+from lakeflow_cdc.sources.feed.config import FeedConfig
 from lakeflow_cdc.sources.feed.message import BadMessageError, Image, Incoming, Tombstone, UntoldError
 from lakeflow_cdc.sources.feed.partitions import Entry, Partitions
 from lakeflow_cdc.sources.feed.state import Offsets, Progress, TableState
 from lakeflow_cdc.sources.feed.table import FeedTable
-from lakeflow_cdc.sources.protocol import Rules
+from lakeflow_cdc.sources.protocol import MayHide, Rules
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 
 _SEGMENT_BYTES = 32 << 20
 _LINGER_SECONDS, _MOVE_SECONDS = 0.5, 5.0
 _LATEST_MICROS = micros_of(datetime.max)
+_PROGRESS_KEY = "executed"  # in the cursor's state
 _LEFT_OUT = "The pipeline did not include it, and it has yet to catch up."
 _AGAIN = "Capture tries it again at each start; `on_bad_message: reject` sets it aside."
 
@@ -35,14 +37,17 @@ class FeedReader:
         name: str,
         config: FeedConfig,
         rules: Rules,
-        may_hide: rejects.MayHide,
+        may_hide: MayHide,
         partitions: Partitions,
         start: Cursor,
         known: Definitions,
     ) -> None:
         self._name, self._config, self._rules, self._partitions = name, config, rules, partitions
         self._may_hide = may_hide
-        self._position, self._progress = start.position, Progress.decode(start.executed)
+        self._position, self._progress = (
+            start.position,
+            Progress.decode(cast(str | None, start.state.get(_PROGRESS_KEY))),
+        )
         self._tables = {table: self._opened(table, TableState.decode(text)) for table, text in known.items()}
         self._passed = {topic: dict(own) for topic, own in self._progress.offsets.items()}  # by earlier runs
         self._stopped: dict[str, str] = {}  # topics, and why
@@ -108,7 +113,7 @@ class FeedReader:
         segment = Segment(
             changes,
             (),
-            Cursor(self._position, executed=self._progress.encode()),
+            Cursor(self._position, state={_PROGRESS_KEY: self._progress.encode()}),
             None if mid_message else self._partitions.complete_through,
             definitions={table.name: table.state.encode() for table in changed},
             schema_changes=(schema_change,) if schema_change else (),

@@ -1,7 +1,6 @@
 """A message that cannot be read, as a row of `_cdc_rejects`."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 from lakeflow_cdc.model.names import TableName
@@ -10,8 +9,6 @@ from lakeflow_cdc.model.schema.table import arrow_type
 from lakeflow_cdc.model.text.wire_values import b64
 from lakeflow_cdc.sources.feed.message import FeedColumn, Image, Incoming
 from lakeflow_cdc.sources.feed.partitions import Entry
-
-MayHide = Callable[[TableName | None], bool]  # None is any table of the source
 
 _KEY = ("topic", "partition", "offset")
 _TYPES = {"topic": "string", "partition": "int", "offset": "bigint", "timestamp": "timestamp", "table": "string"}

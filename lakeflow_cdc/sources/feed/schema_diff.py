@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from lakeflow_cdc.config.feeds import FeedTableConfig
 from lakeflow_cdc.model.log.schema_change import Origin
 from lakeflow_cdc.model.schema.table import OWN_PREFIX, Column, KeyPart, TableSchema, arrow_type
 from lakeflow_cdc.model.schema.target import common_type
+from lakeflow_cdc.sources.feed.config import FeedTableConfig
 from lakeflow_cdc.sources.feed.converters import UNFIT
 from lakeflow_cdc.sources.feed.message import (
     BadMessageError,

@@ -1,36 +1,39 @@
-"""A feed as a `Source`. It has no tables to read: what is known of them is what capture has seen."""
+"""A feed as a `ChangeSource`. It has no tables to read: what is known of them is what capture has seen."""
 
 import math
 import time
-from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import NoReturn
+from typing import Self
 
-import pyarrow as pa
 from confluent_kafka import Consumer
 
-from lakeflow_cdc.config.feeds import FeedConfig
-from lakeflow_cdc.model.errors import ConfigError, TableError
-from lakeflow_cdc.model.log.derivations import Derivation
-from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
 from lakeflow_cdc.model.names import Selection, TableName, rejects_of
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import TableSchema
-from lakeflow_cdc.model.state.chunks import Chunk, Key
 from lakeflow_cdc.sources.feed.canal.reader import CanalReader
+from lakeflow_cdc.sources.feed.config import FeedConfig
 from lakeflow_cdc.sources.feed.debezium.reader import DebeziumReader
 from lakeflow_cdc.sources.feed.message import table_keys
 from lakeflow_cdc.sources.feed.partitions import Partitions, matching
 from lakeflow_cdc.sources.feed.reader import FeedReader
-from lakeflow_cdc.sources.feed.rejects import MayHide
 from lakeflow_cdc.sources.feed.state import TableState
-from lakeflow_cdc.sources.protocol import Replay, ResumePoint, Rules, TableSize
+from lakeflow_cdc.sources.protocol import (
+    ChangeSource,
+    MayHide,
+    Replay,
+    ReplaySession,
+    Rules,
+    TableDescription,
+)
+from lakeflow_cdc.sources.source_type import SourceType
 from lakeflow_cdc.topic.client import Topic
 
 _SERVER = "feed"
@@ -39,11 +42,10 @@ _NO_TABLE = "It comes from a feed, which has no table to read. Compare it with i
 
 
 @dataclass(frozen=True)
-class SeenTable:
+class FeedTableDescription(TableDescription):
     schema: TableSchema
     name: TableName
     maybe_unsigned: tuple[str, ...]
-    is_transactional: bool = False
 
     def warnings(self) -> list[Problem]:
         if not self.maybe_unsigned:
@@ -55,25 +57,9 @@ class SeenTable:
         keys = table_keys(self.name, "columns", dict.fromkeys(self.maybe_unsigned, "bigint"))
         return [Problem("warning", cause, f"Under the source, give {keys}, or bigint unsigned where that is the type.")]
 
-    def wait_until_visible(self) -> NoReturn:
-        raise TableError(_NO_TABLE)
-
-    @property
-    def key_order(self) -> NoReturn:
-        raise TableError(_NO_TABLE)
-
-    def boundaries(self, after: Key | None, chunk_rows: int) -> NoReturn:
-        raise TableError(_NO_TABLE)
-
-    def read(self, chunk: Chunk, zero_dates: Counter[str]) -> NoReturn:
-        raise TableError(_NO_TABLE)
-
-    def keys_in_chunk(self, chunk: Chunk, rows: pa.Table) -> None:
-        return None
-
 
 @dataclass
-class FeedSession:
+class FeedSession(ReplaySession):
     source: "FeedSource"
 
     @cached_property
@@ -85,9 +71,6 @@ class FeedSession:
 
     def now(self) -> datetime:
         return datetime.now(UTC)
-
-    def started_at(self) -> datetime:
-        return datetime.min.replace(tzinfo=UTC)
 
     def position(self) -> Position:
         """Past all that capture has numbered. By the clock, so that positions rise even if our topics are lost."""
@@ -102,12 +85,6 @@ class FeedSession:
     def log_retention_seconds(self) -> float:
         return math.inf
 
-    def wait_until_visible(self) -> NoReturn:
-        raise TableError(_NO_TABLE)
-
-    def begin_snapshot(self) -> NoReturn:
-        raise TableError(_NO_TABLE)
-
     def tables(self) -> list[TableName]:
         self.__dict__.pop("_known", None)  # capture may have seen more since
         selection, rejects = self.source.config.selection, rejects_of(self.source.name)
@@ -117,20 +94,11 @@ class FeedSession:
     def catalog(self) -> dict[TableName, list[str]]:
         return {name: list(state.declared.types) for name, state in self._known[1].items()}
 
-    def is_access_denied(self, name: TableName) -> bool:
-        return False
-
-    def definitions(self) -> Definitions:
-        return {}
-
-    def size(self, name: TableName) -> TableSize:
-        return TableSize(0, 0)
-
-    def table(self, name: TableName) -> SeenTable:
+    def table(self, name: TableName) -> FeedTableDescription:
         state = self._known[1].get(name, TableState())
         if not state.first or (state.paused and not self.source.topic):
             raise TableError(state.paused or _NO_TABLE)
-        return SeenTable(state.first[1], name, tuple(state.maybe_unsigned))
+        return FeedTableDescription(state.first[1], name, tuple(state.maybe_unsigned))
 
     def changes_hold_all_of(self, name: TableName) -> bool:
         return self._known[1].get(name, TableState()).is_whole
@@ -144,7 +112,7 @@ class FeedSession:
 
 
 @dataclass(frozen=True)
-class FeedSource:
+class FeedSource(ChangeSource):
     name: str
     config: FeedConfig
     rules: Rules
@@ -154,7 +122,7 @@ class FeedSource:
     @property
     def selection(self) -> Selection:
         """Every table, since one that is left out is only held, and later catches up."""
-        return Selection(("*", "*.*_gho", "*.*_ghc", "*.*_ghk", "*.*_del", "*.*_new", "*.*_old"))
+        return Selection(("*",))
 
     @property
     def _cluster(self) -> Topic:
@@ -172,37 +140,17 @@ class FeedSource:
         cause = f"No topic matches {', '.join(self.config.topics)} yet."
         return [Problem("warning", cause, f"Start the connector, or correct `topics` of the source {self.name}.")]
 
-    def failover_problems(self) -> list[Problem]:
-        return []
-
-    def for_epoch(self, epoch: Epoch) -> "FeedSource":
-        return self
-
-    def with_topic(self, topic: Topic) -> "FeedSource":
+    def with_topic(self, topic: Topic) -> Self:
         return replace(self, topic=topic)
-
-    def sampled(self, rows: int) -> NoReturn:
-        raise ConfigError(f"The source {self.name} is a feed, with no table to take a sample of. Use `check`.")
 
     def beginning(self) -> tuple[str, Cursor, Definitions]:
         return _SERVER, Cursor(FeedSession(self).start_position()), {}
-
-    def log_fingerprint(self, position: Position) -> Cursor:
-        return Cursor(position)
-
-    def resume_point(self, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
-        return ResumePoint(epoch, cursor)
-
-    def is_settled_at(self, definition: str, position: Position) -> bool:
-        return True
 
     @contextmanager
     def connect(self) -> Iterator[FeedSession]:
         yield FeedSession(self)
 
-    def changes(
-        self, start: Cursor, end: Position | None, selection: Selection, reader: int | None, known: Definitions
-    ) -> Generator[Segment, None, None]:
+    def changes(self, start: Cursor, end: Position | None, known: Definitions) -> Generator[Segment, None, None]:
         """With `end`, up to where the feed ends now."""
         with self._consumer() as consumer:
             feed, relist_at = self._reader(consumer, start, known), 0.0
@@ -220,12 +168,6 @@ class FeedSource:
             while not feed.has_arrived:
                 list(feed.segments())
             return feed.states
-
-    def derivations(self, start: Position) -> list[Derivation]:
-        return []
-
-    def decode(self, rows: pa.Table) -> pa.Table:
-        return rows
 
     def declared_in(self, definition: str) -> Declared:
         return TableState.decode(definition).declared
@@ -250,3 +192,6 @@ class FeedSource:
         return matching(
             consumer, self.config.topics, lambda name: name.startswith(("__", f"{self.config.topic_prefix}."))
         )
+
+
+FEED = SourceType(FeedConfig, FeedSource)

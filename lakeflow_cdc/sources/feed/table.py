@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lakeflow_cdc.config.feeds import FeedTableConfig
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, INSERT, UPDATE, Changes
@@ -13,6 +12,7 @@ from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.source_types import SqlType
 from lakeflow_cdc.model.schema.table import arrow_type
 from lakeflow_cdc.sources.feed import deduplication
+from lakeflow_cdc.sources.feed.config import FeedTableConfig
 from lakeflow_cdc.sources.feed.converters import UNFIT
 from lakeflow_cdc.sources.feed.message import BadMessageError, Image, Incoming, Raw, UnheldError
 from lakeflow_cdc.sources.feed.rows import Row, as_table, inherit, rows_of

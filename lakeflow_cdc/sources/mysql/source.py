@@ -1,4 +1,4 @@
-"""MySQL as a `Source`."""
+"""MySQL as a `TableSource`."""
 
 import random
 from collections.abc import Generator, Iterator
@@ -6,11 +6,12 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from typing import ClassVar, Self
 
 import pyarrow as pa
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import TransientError
+from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
@@ -30,7 +31,10 @@ from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
 from lakeflow_cdc.sources.mysql.checks import retention
 from lakeflow_cdc.sources.mysql.checks import server as server_checks
 from lakeflow_cdc.sources.mysql.client.connection import Connection, connect
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
+from lakeflow_cdc.sources.mysql.config.url import URL_FORM
 from lakeflow_cdc.sources.mysql.position import binlog_files
+from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.mysql.position.failover import find_resume_point
 from lakeflow_cdc.sources.mysql.position.server_monitor import ServerMonitor
 from lakeflow_cdc.sources.mysql.position.start import StartFinder
@@ -40,14 +44,14 @@ from lakeflow_cdc.sources.mysql.schema.to_lake import key_names
 from lakeflow_cdc.sources.mysql.snapshot import visibility
 from lakeflow_cdc.sources.mysql.snapshot.table_reader import MySqlTableReader
 from lakeflow_cdc.sources.mysql.snapshot.xa_commits import wait_for_xa_commits
-from lakeflow_cdc.sources.protocol import ResumePoint, Rules, TableSize
-from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.sources.protocol import ResumePoint, Rules, TableSession, TableSize, TableSource
+from lakeflow_cdc.sources.source_type import SourceType
+
+_CAPTURE = 0  # its number among the readers of the binlog
 
 
-class MySqlSession:
-    def __init__(
-        self, connection: Connection, config: SourceConfig, rules: Rules, most_rows: int | None = None
-    ) -> None:
+class MySqlSession(TableSession):
+    def __init__(self, connection: Connection, config: MySqlConfig, rules: Rules, most_rows: int | None = None) -> None:
         self._most_rows = most_rows
         self._connection, self._config, self._selection, self._rules = connection, config, config.selection, rules
 
@@ -58,7 +62,13 @@ class MySqlSession:
     def now(self) -> datetime:
         return datetime.fromisoformat(self._connection.value("SELECT UTC_TIMESTAMP(6)")).replace(tzinfo=UTC)
 
-    def started_at(self) -> datetime:
+    def may_be_restored(self, position: Position, time: datetime | None) -> bool:
+        """A restore restarts the server, and a restart begins a new binlog file."""
+        now = self.position()
+        is_later_file = now.epoch == position.epoch and now.major != position.major
+        return is_later_file and (time is None or self._started_at() >= time.replace(microsecond=0))
+
+    def _started_at(self) -> datetime:
         [(_, seconds)] = self._connection.query("SHOW GLOBAL STATUS LIKE 'Uptime'")
         return self.now() - timedelta(seconds=int(seconds))
 
@@ -101,17 +111,15 @@ class MySqlSession:
     def table(self, name: TableName) -> MySqlTableReader:
         return MySqlTableReader(self._connection, name, self._rules(name), self._most_rows)
 
-    def changes_hold_all_of(self, name: TableName) -> bool:
-        return False
-
-    def replay(self, name: TableName) -> None:
-        return None
-
 
 @dataclass(frozen=True)
-class MySqlSource:
+class MySqlSource(TableSource):
+    visibility_advice: ClassVar[str] = (
+        "Look for a stalled commit, such as a semi-synchronous one. On a busy server, turn GTIDs on."
+    )
+
     name: str
-    config: SourceConfig
+    config: MySqlConfig
     rules: Rules
     epoch: Epoch | None = None
     most_rows: int | None = None
@@ -126,13 +134,10 @@ class MySqlSource:
     def failover_problems(self) -> list[Problem]:
         return list(server_checks.failover_problems(self.name, self.config))
 
-    def for_epoch(self, epoch: Epoch) -> "MySqlSource":
+    def for_epoch(self, epoch: Epoch) -> Self:
         return replace(self, epoch=epoch)
 
-    def with_topic(self, topic: Topic) -> "MySqlSource":
-        return self
-
-    def sampled(self, rows: int) -> "MySqlSource":
+    def sampled(self, rows: int) -> Self:
         return replace(self, most_rows=rows)
 
     def beginning(self) -> tuple[str, Cursor, Definitions]:
@@ -142,7 +147,13 @@ class MySqlSource:
 
     def log_fingerprint(self, position: Position) -> Cursor:
         with closing(connect(self.config, self.epoch)) as connection:
-            return Cursor(position, file_created=History.of(self.config, connection).created(position.major))
+            return BinlogState(History.of(self.config, connection).created(position.major)).cursor_at(position)
+
+    def moved_fingerprint(self, earlier: Cursor, position: Position) -> Cursor | None:
+        return replace(earlier, position=position) if position.major == earlier.position.major else None
+
+    def log_bytes_between(self, start: Position, end: Position) -> int | None:
+        return end.minor - start.minor if start.major == end.major else None
 
     def resume_point(self, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
         return find_resume_point(self.config, epoch, cursor, log_fingerprint)
@@ -155,22 +166,30 @@ class MySqlSource:
         with closing(connect(self.config, self.epoch)) as connection:
             yield MySqlSession(connection, self.config, self.rules, self.most_rows)
 
-    def changes(
+    def changes(self, start: Cursor, end: Position | None, known: Definitions) -> Generator[Segment, None, None]:
+        return self._read_log(start, end, self.selection, _CAPTURE, known)
+
+    def changes_between(
+        self, start: Position, end: Position, selection: Selection, reader: int | None
+    ) -> Generator[Segment, None, None]:
+        return self._read_log(Cursor(start), end, selection, reader, {})
+
+    def _read_log(
         self, start: Cursor, end: Position | None, selection: Selection, reader: int | None, known: Definitions
     ) -> Generator[Segment, None, None]:
         again = partial(connect, self.config, self.epoch)
         with ExitStack() as stack:
             connection, monitor = stack.enter_context(closing(again())), None
-            if reader == 0:
+            if reader == _CAPTURE:
                 monitor = stack.enter_context(closing(ServerMonitor(self.config, connection, start.position, not end)))
                 end = end and monitor.far_enough(end)
             charsets = Charsets(connection, again)
             history = History(again, charsets)
             tables = SchemaHistory(start.position, known, selection, self.rules, again, history, charsets)
             tables.complete(connection)
-            tracker = PositionTracker(start, connection if reader == 0 else None)
+            tracker = PositionTracker(start, connection if reader == _CAPTURE else None)
             events = Events(dump(connection, start.position, self._server_id(reader)), start)
-            undecided = Undecided(start, history, looks_back=reader == 0)  # a chunk leaves that to the stream
+            undecided = Undecided(start, history, looks_back=reader == _CAPTURE)  # a chunk leaves that to the stream
             writes = TextWrites(again, history)
             log = LogReader(events, start, end, tables, undecided, charsets, monitor, tracker, writes)
             for segment in log.segments():
@@ -182,7 +201,7 @@ class MySqlSource:
     def derivations(self, start: Position) -> list[Derivation]:
         with self.connect() as session:
             end = session.position()
-        segments = self.changes(Cursor(start), end, Selection(()), 1, {}) if start < end else ()
+        segments = self.changes_between(start, end, Selection(()), 1) if start < end else ()
         return [one for segment in segments for one in segment.derivations]
 
     def decode(self, rows: pa.Table) -> pa.Table:
@@ -196,6 +215,9 @@ class MySqlSource:
             generated=table.generated,
         )
 
+    def foreign_keys_in(self, definition: str) -> tuple[ForeignKey, ...]:
+        return SchemaEntry.decode(definition).table.foreign_keys
+
     def _server_id(self, reader: int | None) -> int:
         """The server drops a binlog connection when another comes with the same id, unless that is 0."""
         if reader is None:
@@ -203,4 +225,7 @@ class MySqlSource:
         if self.config.server_id is None:
             return random.SystemRandom().randrange(2**30, 2**31)
         first, last = self.config.server_id
-        return first if reader == 0 else first + 1 + (reader - 1) % (last - first)
+        return first if reader == _CAPTURE else first + 1 + (reader - 1) % (last - first)
+
+
+MYSQL = SourceType(MySqlConfig, lambda name, config, rules, _: MySqlSource(name, config, rules), URL_FORM)

@@ -13,7 +13,7 @@ import pytest
 from confluent_kafka import admin
 from pyspark.sql import functions
 
-import lakeflow_cdc.apply.job
+from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.metadata.tables import COMMITS
 from lakeflow_cdc.lake.row_commits import has_more_row_commits
 from lakeflow_cdc.snapshot import job as snapshot_job
@@ -53,7 +53,7 @@ def in_memory(db, folder):
         confluent_kafka.Consumer: partial(kafka.Consumer, broker),
         admin.AdminClient: partial(kafka.AdminClient, broker),
         pyspark.sql.Window: SimpleNamespace(partitionBy=lambda *partition: expressions.Window(partition)),
-        lakeflow_cdc.lake.formats.DeltaFolderLake: lambda *_, **__: lake,
+        DeltaFolderLake: lambda *_, **__: lake,
         has_more_row_commits: Table.has_more_row_commits,
     }
     # The broker's address is a port that is held and never listened on, so that it can be nobody else's.

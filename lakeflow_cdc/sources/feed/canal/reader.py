@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from lakeflow_cdc.config.feeds import FeedConfig
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import BINARIES, SPATIAL, TEXTS, SqlType
 from lakeflow_cdc.model.text import wire_values
 from lakeflow_cdc.sources.feed import converters as to
 from lakeflow_cdc.sources.feed.canal.ddl import hints_of
+from lakeflow_cdc.sources.feed.config import FeedConfig
 from lakeflow_cdc.sources.feed.converters import Reading
 from lakeflow_cdc.sources.feed.message import (
     BadMessageError,

@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lakeflow_cdc.config.feeds import ConnectorConfig, FeedConfig
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import SqlType
 from lakeflow_cdc.sources.feed import converters as to
+from lakeflow_cdc.sources.feed.config import ConnectorConfig, FeedConfig
 from lakeflow_cdc.sources.feed.debezium.blanks import doubtful, tells_earlier_rows
 from lakeflow_cdc.sources.feed.debezium.fields import Schema, logical_name, placeholders, reading_of
 from lakeflow_cdc.sources.feed.debezium.headers import header_content

@@ -6,9 +6,9 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from lakeflow_cdc.config.feeds import ConnectorConfig
 from lakeflow_cdc.model.schema.source_types import BINARIES, SPATIAL, TEXTS, SqlType
 from lakeflow_cdc.sources.feed import converters as to
+from lakeflow_cdc.sources.feed.config import ConnectorConfig
 from lakeflow_cdc.sources.feed.converters import Reading
 from lakeflow_cdc.sources.feed.debezium.fields import Schema, as_json, each_of, reading_of
 from lakeflow_cdc.sources.feed.message import BadMessageError, UnheldError, UntoldError

@@ -14,6 +14,7 @@ from lakeflow_cdc.sources.mysql.binlog.dump import first_offset
 from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
 from lakeflow_cdc.sources.mysql.client.packets import HEADER, Block
+from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 
 Event = tuple[int, int, bytes]  # type, time in seconds, body
 UNREADABLE = (ValueError, LookupError, OverflowError, struct.error, zlib.error, pa.ArrowException)
@@ -30,7 +31,7 @@ _PIECE_BYTES = 1 << 20
 class Events:
     def __init__(self, blocks: Iterable[Block], start: Cursor) -> None:
         self._blocks, self._start = blocks, start.position
-        self.file, self.file_created = start.position.major, start.file_created
+        self.file, self.file_created = start.position.major, BinlogState.of(start).file_created
         self.began = self.ended = first_offset(start.position)  # the event at hand
         self.flags = self.server_id = 0
         self._checksum = 0  # bytes at the end of each event

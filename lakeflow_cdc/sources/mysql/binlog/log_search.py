@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.binlog import event_types
@@ -14,6 +13,7 @@ from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
 from lakeflow_cdc.sources.mysql.binlog.queries import is_begin, read_query
 from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
 from lakeflow_cdc.sources.mysql.client.connection import Connect, Connection, connect
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.ddl.statements import Statement, read_statement
 from lakeflow_cdc.sources.mysql.position.binlog_files import FIRST_OFFSET, log_files
 
@@ -25,7 +25,7 @@ class History:
         self._ddl: list[tuple[Position, Statement]] = []
 
     @classmethod
-    def of(cls, config: SourceConfig, connection: Connection) -> "History":
+    def of(cls, config: MySqlConfig, connection: Connection) -> "History":
         """Of the server that it talks to."""
         epoch = replace(connection.epoch or Epoch.first(connection.server), host=connection.address)
         again = partial(connect, config, epoch)

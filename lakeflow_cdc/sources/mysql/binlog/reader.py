@@ -22,6 +22,7 @@ from lakeflow_cdc.sources.mysql.ddl.context import Query
 from lakeflow_cdc.sources.mysql.ddl.derivations import derivations_of
 from lakeflow_cdc.sources.mysql.ddl.statements import Reach, Statement, read_statement
 from lakeflow_cdc.sources.mysql.ddl.tokens import unquote
+from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.mysql.position.server_monitor import Opening, ServerMonitor
 from lakeflow_cdc.sources.mysql.position.tracker import PositionTracker
 
@@ -129,9 +130,8 @@ class LogReader:
         changes, gaps, parent_changes, growths = decoded
         self._tables.count(growths)
         prepared = tuple(self._xa.positions.items())
-        self._handed_on = Cursor(
-            self._position, delivered, self._events.file_created, prepared, *self._tracker.at(self._position)
-        )
+        state = BinlogState(self._events.file_created, prepared, *self._tracker.at(self._position))
+        self._handed_on = state.cursor_at(self._position, delivered)
         news, derivations, self._derivations = self._tables.news(self._position), tuple(self._derivations), []
         return replace(Segment(changes, gaps, self._handed_on, through, parent_changes, *news), derivations=derivations)
 

@@ -10,6 +10,7 @@ from lakeflow_cdc.sources.mysql.binlog import event_types
 from lakeflow_cdc.sources.mysql.binlog.events import Event
 from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
+from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 
 # For all undecided transactions together. One that does not fit is read from the binlog again.
 HELD_BYTES = 32 << 20
@@ -61,7 +62,7 @@ def _undecided_at(end: Position, history: History) -> dict[str, Position]:
 class Undecided:
     def __init__(self, start: Cursor, history: History, looks_back: bool) -> None:
         """`looks_back` says whether a PREPARE from before `start` is worth a search."""
-        self.positions, self._history = dict(start.prepared), history
+        self.positions, self._history = dict(BinlogState.of(start).prepared), history
         self._unsearched = start.position if looks_back else None
         self._held: dict[str, list[Event]] = {}
         self._earlier: dict[str, Position] = {}

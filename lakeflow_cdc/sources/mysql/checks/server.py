@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.problems import Problem
@@ -19,6 +18,7 @@ from lakeflow_cdc.sources.mysql.client.connection import (
     quote,
 )
 from lakeflow_cdc.sources.mysql.client.tls import UNVERIFIED
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position.binlog_files import LogStatus, executed_gtids, log_status
 from lakeflow_cdc.sources.mysql.position.freshness import stall
 from lakeflow_cdc.sources.mysql.position.replication import role_of
@@ -35,7 +35,7 @@ _REQUIRED = {
 _READ = (*_REQUIRED, "log_bin", "gtid_mode", "performance_schema", "server_id")
 
 
-def find_problems(name: str, config: SourceConfig) -> list[Problem]:
+def find_problems(name: str, config: MySqlConfig) -> list[Problem]:
     try:
         connection = connect(config)
     except UntrustedError as error:
@@ -53,7 +53,7 @@ def find_problems(name: str, config: SourceConfig) -> list[Problem]:
         connection.close()
 
 
-def failover_problems(name: str, config: SourceConfig) -> Iterator[Problem]:
+def failover_problems(name: str, config: MySqlConfig) -> Iterator[Problem]:
     """Of each listed host, if there are several. They are warnings, since one that works is enough."""
     for host in config.host if len(config.host) > 1 else ():
         alone = config.model_copy(update={"host": (host,)})
@@ -69,7 +69,7 @@ def failover_problems(name: str, config: SourceConfig) -> Iterator[Problem]:
                 yield Problem("warning", cause, "Set gtid_mode=ON on all the listed hosts.")
 
 
-def _problems(connection: Connection, name: str, config: SourceConfig) -> Iterator[Problem]:
+def _problems(connection: Connection, name: str, config: MySqlConfig) -> Iterator[Problem]:
     if connection.version < (_OLDEST_MARIADB if connection.is_mariadb else _OLDEST_MYSQL):
         cause = f"The server at {connection.address} is {connection.version_text}, which is not supported."
         yield Problem("error", cause, "Use MySQL 8.0.19 or later, or MariaDB 10.6 or later.")
@@ -99,7 +99,7 @@ def _grant(privilege: str, purpose: str, account: str, on: str = "*.*") -> Probl
     return Problem("error", f"{account} may not {purpose}.", f"GRANT {privilege} ON {on} TO {account};")
 
 
-def _settings(connection: Connection, settings: dict[str, str], config: SourceConfig) -> Iterator[Problem]:
+def _settings(connection: Connection, settings: dict[str, str], config: MySqlConfig) -> Iterator[Problem]:
     server = f"MySQL at {connection.address}"
     if settings["log_bin"] != "ON":
         fix = "Put `log_bin = binlog` under [mysqld] in my.cnf, remove `skip-log-bin`, and restart the server."
@@ -129,7 +129,7 @@ def _as_a_replica(connection: Connection, account: str) -> Iterator[Problem]:
 
 
 def _globs(
-    name: str, config: SourceConfig, tables: list[TableName], included: list[TableName], account: str
+    name: str, config: MySqlConfig, tables: list[TableName], included: list[TableName], account: str
 ) -> Iterator[Problem]:
     fix = f"Correct `sources.{name}.include` or `exclude`. If the tables exist: GRANT SELECT ON *.* TO {account};"
     if not included:
@@ -139,7 +139,7 @@ def _globs(
         cause = f"Left out, as the scratch tables of gh-ost or pt-online-schema-change: {', '.join(scratch)}."
         yield Problem("warning", cause, f"If one is a table of your own, name it in `sources.{name}.include`.")
     for glob in config.include:
-        if not any(table in Selection((glob,)) for table in tables):
+        if not any(table in Selection((glob,), scratch=config.scratch_tables) for table in tables):
             yield Problem("warning", f"No table that {account} can see matches {glob}.", fix)
 
 

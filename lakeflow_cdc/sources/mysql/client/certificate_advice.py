@@ -5,17 +5,17 @@ from contextlib import suppress
 import pymysql
 from cryptography import x509
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.text.printable import printable
 from lakeflow_cdc.sources.mysql.client.tls import UNVERIFIED, UnpinnedError, fingerprint_of, pinned_to
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.protocol import UntrustedError
 
 _SECONDS = 5
 _COMPARE = "`openssl x509 -noout -fingerprint -sha256 -in server-cert.pem` in the server's data folder"
 
 
-def untrusted(config: SourceConfig, failure: str) -> UntrustedError:
+def untrusted(config: MySqlConfig, failure: str) -> UntrustedError:
     """Its fix covers every host that answers."""
     found = {f"{host}:{port}": _certificate(host, port) for host, port in config.addresses}
     shown = {address: certificate for address, certificate in found.items() if certificate}

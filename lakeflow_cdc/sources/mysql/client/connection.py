@@ -11,12 +11,12 @@ import pymysql
 from pymysql.constants import COMMAND
 from pymysql.cursors import DictCursor
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import DeniedError, LakeflowError, OutdatedError, SourceError, TableError, TransientError
 from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Epoch
 from lakeflow_cdc.sources.mysql.client.certificate_advice import untrusted
 from lakeflow_cdc.sources.mysql.client.packets import PacketReader
 from lakeflow_cdc.sources.mysql.client.tls import tls_options
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 
 CONNECT_SECONDS = 5
 _READ_SECONDS = 120  # of silence, not for a whole result
@@ -41,7 +41,7 @@ _OF_ONE_TABLE = {1812, 1814, 144, 145, 1017, 1033, 1194, 1195, 1286, 1932}
 
 
 class Connection:
-    def __init__(self, config: SourceConfig, host: str, port: int, epoch: Epoch | None = None) -> None:
+    def __init__(self, config: MySqlConfig, host: str, port: int, epoch: Epoch | None = None) -> None:
         self.address, self.epoch = f"{host}:{port}", epoch
         with self.errors():
             self._link: Any = pymysql.connect(
@@ -151,7 +151,7 @@ class Connection:
 Connect = Callable[[], Connection]
 
 
-def reachable(config: SourceConfig, epoch: Epoch | None, refusing: set[str] | None = None) -> Iterator[Connection]:
+def reachable(config: MySqlConfig, epoch: Epoch | None, refusing: set[str] | None = None) -> Iterator[Connection]:
     """One for each host that answers, and first for the one where the epoch's server was. Raises if none does.
 
     The addresses that answer but let no connection through are added to `refusing`.
@@ -175,7 +175,7 @@ def reachable(config: SourceConfig, epoch: Epoch | None, refusing: set[str] | No
         raise summed from hopeful.__cause__
 
 
-def connect(config: SourceConfig, epoch: Epoch | None = None) -> Connection:
+def connect(config: MySqlConfig, epoch: Epoch | None = None) -> Connection:
     """To the epoch's server; or, with no epoch, to the first that answers."""
     for connection in reachable(config, epoch):
         if epoch is None or connection.server == epoch.server:

@@ -6,13 +6,14 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import SourceError
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.sources.mysql.binlog import event_types, gtids
 from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.client.connection import Connection, reachable
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position import binlog_files, gtid_sets
+from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.mysql.position.replication import Role, role_of
 from lakeflow_cdc.sources.protocol import ResumePoint
 
@@ -50,9 +51,7 @@ class _Server:
         return is_current and self.has_more_than(former) and not former.has_more_than(self)
 
 
-def find_resume_point(
-    config: SourceConfig, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None
-) -> ResumePoint:
+def find_resume_point(config: MySqlConfig, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
     ahead = (
         log_fingerprint
         and log_fingerprint.position.epoch == epoch.number
@@ -68,7 +67,7 @@ def find_resume_point(
     return min(found, key=lambda one: bool(one.break_reason))
 
 
-def survey(config: SourceConfig, epoch: Epoch, refusing: set[str]) -> Survey:
+def survey(config: MySqlConfig, epoch: Epoch, refusing: set[str]) -> Survey:
     """It finds a departure where `find_handover` would choose another server. `refusing` is as for `reachable`."""
     with _servers(config, epoch, refusing) as servers:
         read = next((one for one in servers if one.connection.server == epoch.server), None)
@@ -83,21 +82,22 @@ def survey(config: SourceConfig, epoch: Epoch, refusing: set[str]) -> Survey:
 
 
 @contextmanager
-def _servers(config: SourceConfig, epoch: Epoch, refusing: set[str] | None = None) -> Iterator[list[_Server]]:
+def _servers(config: MySqlConfig, epoch: Epoch, refusing: set[str] | None = None) -> Iterator[list[_Server]]:
     with ExitStack() as stack:
         yield [_Server(stack.enter_context(closing(connection))) for connection in reachable(config, epoch, refusing)]
 
 
-def _on_another_log(config: SourceConfig, connection: Connection, epoch: Epoch, cursor: Cursor) -> ResumePoint:
+def _on_another_log(config: MySqlConfig, connection: Connection, epoch: Epoch, cursor: Cursor) -> ResumePoint:
     connection.epoch = following = Epoch(epoch.number + 1, connection.server, epoch.timeline, connection.address)
+    executed = BinlogState.of(cursor).executed
     if connection.server == epoch.server:  # which would give other transactions the GTIDs that were read
         outcome: Position | str = "has been restored, or has had its binlog reset"
-    elif cursor.executed is None:
+    elif executed is None:
         outcome = "is another server, and GTIDs were off or not yet known"
     else:
-        outcome = _Log.of(config, connection).after(gtid_sets.read_gtids(cursor.executed, by_server=True))
+        outcome = _Log.of(config, connection).after(gtid_sets.read_gtids(executed, by_server=True))
     if isinstance(outcome, Position):
-        return ResumePoint(following, Cursor(outcome, executed=cursor.executed))
+        return ResumePoint(following, BinlogState(executed=executed).cursor_at(outcome))
     end = binlog_files.log_status(connection).position
     anew = replace(following, timeline=f"{connection.server} {end}")
     may_recover = connection.server != epoch.server
@@ -110,7 +110,7 @@ class _Log:
     history: History
 
     @classmethod
-    def of(cls, config: SourceConfig, connection: Connection) -> "_Log":
+    def of(cls, config: MySqlConfig, connection: Connection) -> "_Log":
         return cls(connection, History.of(config, connection))
 
     def holds(self, cursor: Cursor) -> bool:
@@ -120,19 +120,18 @@ class _Log:
             return True
         if cursor.position.minor > sizes.get(file, 0):
             return False
-        if cursor.file_created is None and cursor.last is None:
+        state = BinlogState.of(cursor)
+        if state.file_created is None and state.last is None:
             return True
         try:
             with self.history.events(
-                Position(file, cursor.last[0] if cursor.last else binlog_files.FIRST_OFFSET)
+                Position(file, state.last[0] if state.last else binlog_files.FIRST_OFFSET)
             ) as events:
                 for kind, seconds, body in events:
-                    if kind == event_types.FORMAT and (
-                        cursor.last is None or cursor.file_created not in (None, seconds)
-                    ):
-                        return cursor.file_created == seconds
-                    if cursor.last and kind >= 0 and kind not in event_types.CHANGE_NOTHING:
-                        return kind in event_types.GTIDS and zlib.crc32(body) == cursor.last[1]
+                    if kind == event_types.FORMAT and (state.last is None or state.file_created not in (None, seconds)):
+                        return state.file_created == seconds
+                    if state.last and kind >= 0 and kind not in event_types.CHANGE_NOTHING:
+                        return kind in event_types.GTIDS and zlib.crc32(body) == state.last[1]
         except SourceError:  # no event starts there
             return False
         return False

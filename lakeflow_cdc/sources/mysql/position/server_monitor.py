@@ -7,13 +7,13 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from threading import Thread
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import LakeflowError, TransientError
 from lakeflow_cdc.model.log.position import Epoch, Position
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.sources.mysql.binlog import event_types, gtids
 from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.client.connection import Connection, connect
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position import binlog_files
 from lakeflow_cdc.sources.mysql.position.failover import Survey, survey
 from lakeflow_cdc.sources.mysql.position.freshness import UNKNOWN, Commits, Freshness, stall
@@ -27,7 +27,7 @@ Opening = tuple[int, int, bytes]  # the event that opens a transaction
 
 
 class ServerMonitor:
-    def __init__(self, config: SourceConfig, read: Connection, start: Position, surveys: bool) -> None:
+    def __init__(self, config: MySqlConfig, read: Connection, start: Position, surveys: bool) -> None:
         """`read` is the connection that the binlog is read from. `surveys` says whether to look at the other hosts."""
         self._epoch = replace(read.epoch or Epoch.first(read.server), host=read.address)
         self._config, self._start, self._history = config, start, History.of(config, read)

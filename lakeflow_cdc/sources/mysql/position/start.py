@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 from lakeflow_cdc.model.errors import SourceError
 from lakeflow_cdc.model.log.position import Position
-from lakeflow_cdc.model.start import AfterGtids, FileOffset, StartPoint
 from lakeflow_cdc.sources.mysql.binlog import event_types, gtids
 from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.client.connection import Connection
+from lakeflow_cdc.sources.mysql.config.start import AfterGtids, FileOffset, StartPoint
 from lakeflow_cdc.sources.mysql.position.binlog_files import (
     FIRST_OFFSET,
     executed_gtids,

@@ -7,15 +7,17 @@ from lakeflow_cdc.sources.mysql.binlog import gtids
 from lakeflow_cdc.sources.mysql.binlog.events import Events
 from lakeflow_cdc.sources.mysql.client.connection import Connection
 from lakeflow_cdc.sources.mysql.position import binlog_files, gtid_sets
+from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.mysql.snapshot import visibility
 
 
 class PositionTracker:
     def __init__(self, start: Cursor, asked: Connection | None) -> None:
         """If `start` does not know its GTIDs, they are asked of that connection, which spares a search of the log."""
-        self._file, self._last = start.position.major, start.last
+        state = BinlogState.of(start)
+        self._file, self._last = start.position.major, state.last
         self._open: tuple[int, int, bytes, int, int] | None = None
-        self._exact_from, text = start.position, start.executed
+        self._exact_from, text = start.position, state.executed
         if (
             text is None
             and asked

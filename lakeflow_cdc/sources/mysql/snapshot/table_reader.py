@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
-from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.errors import TableError, TransientError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.rules.table_rule import TableRule
@@ -24,6 +24,7 @@ from lakeflow_cdc.sources.mysql.schema.keys import choose_key
 from lakeflow_cdc.sources.mysql.schema.to_lake import schema_of
 from lakeflow_cdc.sources.mysql.snapshot import key_sql, visibility
 from lakeflow_cdc.sources.mysql.snapshot.resultset import decode_block
+from lakeflow_cdc.sources.protocol import TableReader
 
 BLOCK_BYTES = 4 << 20
 # Up to this many possible keys for each row, a chunk cut by arithmetic cannot be much too large.
@@ -31,7 +32,7 @@ _SPARSEST = 4
 _KEYS_PER_QUERY = 1000
 
 
-class MySqlTableReader:
+class MySqlTableReader(TableReader):
     def __init__(self, connection: Connection, name: TableName, rule: TableRule, most_rows: int | None = None) -> None:
         self._connection, self._limit = connection, f" LIMIT {most_rows:d}" if most_rows else ""
         # The catalog hides the columns that a user may not read. This fails instead.
@@ -47,9 +48,13 @@ class MySqlTableReader:
     def warnings(self) -> list[Problem]:
         return list(table_checks.warnings(self._table, self._key, self.schema))
 
-    def wait_until_visible(self) -> bool:
-        waits = self._table.engine in table_checks.INSERTS_CONCURRENTLY
-        return not waits or visibility.wait_until_unlocked(self._connection, self._table.name)
+    def require_visible(self) -> None:
+        name, inserts_concurrently = self._table.name, self._table.engine in table_checks.INSERTS_CONCURRENTLY
+        if inserts_concurrently and not visibility.wait_until_unlocked(self._connection, name):
+            raise TransientError(
+                f"{name} was never free of other statements, so it cannot be read safely. "
+                "Set concurrent_insert=NEVER, or convert it to InnoDB."
+            )
 
     @property
     def is_transactional(self) -> bool:

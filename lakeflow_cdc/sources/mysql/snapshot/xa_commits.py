@@ -6,12 +6,12 @@ Only the binlog tells one that is committing from one that waits for its coordin
 from collections.abc import Collection
 from datetime import timedelta
 
-from lakeflow_cdc.config.schema import SourceConfig
 from lakeflow_cdc.model.errors import SourceError, TransientError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.sources.mysql.binlog import xa
 from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.client.connection import Connection
+from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position import binlog_files
 from lakeflow_cdc.sources.mysql.snapshot.visibility import until
 
@@ -22,7 +22,7 @@ _LONGEST_STALL = timedelta(hours=1)
 _waiting: dict[str, tuple[frozenset[str], Position]] = {}
 
 
-def wait_for_xa_commits(connection: Connection, config: SourceConfig) -> bool:
+def wait_for_xa_commits(connection: Connection, config: MySqlConfig) -> bool:
     """Until those that are in the binlog now are visible. False if a deadline passed first."""
     if not connection.is_mariadb or not (listed := _prepared(connection)):
         return True

@@ -1,17 +1,18 @@
 """The keys of a source that is an existing Kafka feed."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
-from lakeflow_cdc.config.rules import Exclusions
+from lakeflow_cdc.config.kafka import KafkaConfig
 from lakeflow_cdc.config.security import KafkaAuth
+from lakeflow_cdc.config.source import SourceConfig
 from lakeflow_cdc.config.values import Globs, Hosts, Section, Settings, joined, lowered, table_glob
-from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.names import Selection, SourceTable, TableName, rejects_of
 from lakeflow_cdc.model.schema.source_types import SqlType
+from lakeflow_cdc.sources.mysql.config.keys import SCRATCH_TABLES
 
-FEED_TYPES = ("debezium", "canal")
 _Lowered = BeforeValidator(lowered)
 _TimeMode = Literal["adaptive", "adaptive_time_microseconds", "connect", "isostring", "microseconds", "nanoseconds"]
 
@@ -46,13 +47,15 @@ class FeedTableConfig(Section):
     renamed: dict[str, str | None] = Field(default_factory=dict)  # None is dropped
 
 
-class FeedConfig(Section):
+class FeedConfig(SourceConfig):
+    is_readable: ClassVar[bool] = False
+    scratch_tables: ClassVar[str | None] = SCRATCH_TABLES  # the feed's database may be MySQL
+
     type: Annotated[Literal["debezium", "canal"], _Lowered]
     topics: Hosts = Field(min_length=1)
     bootstrap_servers: Annotated[str | None, BeforeValidator(joined)] = Field(default=None, min_length=1)
     auth: KafkaAuth | None = None
     include: Globs = Field(default=("*.*",), min_length=1)
-    exclude: Exclusions = ()
     start: Annotated[Literal["earliest", "latest"], _Lowered] = "earliest"
     on_bad_message: Annotated[Literal["stop", "reject"], _Lowered] = "stop"
     tables: dict[Annotated[str, AfterValidator(table_glob)], FeedTableConfig] = Field(default_factory=dict)
@@ -67,19 +70,20 @@ class FeedConfig(Section):
             raise ValueError("`auth` is for the feed's own `bootstrap_servers`. Add that, or use `kafka.auth`")
         return self
 
-    def within(self, servers: str | None, auth: KafkaAuth | None, topic_prefix: str) -> Self:
-        """With what it takes from the pipeline's `kafka`."""
-        settled = self.model_copy(update={} if self.bootstrap_servers else {"bootstrap_servers": servers, "auth": auth})
-        settled._topic_prefix = topic_prefix
-        return settled
+    def with_kafka(self, name: str, kafka: KafkaConfig) -> Self:
+        if not (self.bootstrap_servers or kafka.bootstrap_servers):
+            raise ValueError(f"the source {name} does not say where its Kafka is. Give it `bootstrap_servers`")
+        defaults = {"bootstrap_servers": kafka.bootstrap_servers, "auth": kafka.auth}
+        completed = self.model_copy(update={} if self.bootstrap_servers else defaults)
+        completed._topic_prefix = kafka.topic_prefix
+        return completed
+
+    def includes(self, table: SourceTable) -> bool:
+        return table.name == rejects_of(table.source) or super().includes(table)
 
     @property
     def topic_prefix(self) -> str:
         return self._topic_prefix
-
-    @property
-    def selection(self) -> Selection:
-        return Selection(self.include, tuple(one.match for one in self.exclude))
 
     def table(self, name: TableName) -> FeedTableConfig:
         """All the entries that match, the later over the earlier."""

@@ -3,13 +3,26 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import cast
-
-from lakeflow_cdc.model.start import AfterGtids, FileOffset, StartPoint
+from typing import Literal, cast
 
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _GTIDS = rf"{_UUID}(?:(?::[a-z_]\w*)?:\d+(?:-\d+)?)+|\d+-\d+-\d+"
+
+
+@dataclass(frozen=True)
+class FileOffset:
+    file: str
+    offset: int
+
+
+@dataclass(frozen=True)
+class AfterGtids:
+    text: str
+
+
+StartPoint = Literal["snapshot", "latest", "earliest"] | FileOffset | AfterGtids | datetime
 
 
 def parse_start(value: object) -> StartPoint:

@@ -1,0 +1,42 @@
+"""`Context`: a pipeline's config, with the lake and the control tables that it names."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.control.control import Control, open_control
+from lakeflow_cdc.control.pins import Pins
+from lakeflow_cdc.lake.formats import format_of, open_lake
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.rules.routing import rule_of
+
+if TYPE_CHECKING:
+    from lakeflow_cdc.lake.signatures import Signatures
+
+
+@dataclass(frozen=True)
+class Context:
+    """Each job or command makes one and hands it to its parts.
+
+    Two jobs must not share a context, since `control` holds the leases and the fence of the job that uses it.
+    """
+
+    config: PipelineConfig
+    lake: Lake
+    control: Control
+
+    @classmethod
+    def open(cls, config: PipelineConfig, spark: SparkSource) -> "Context":
+        """Opening reads nothing, and `spark` is called only for work that needs Spark."""
+        lake = open_lake(config, spark)
+        return cls(config, lake, open_control(config, lake.session, rule_of))
+
+    @cached_property
+    def signatures(self) -> "Signatures":
+        return format_of(self.config).signatures(self.lake)
+
+    @property
+    def pins(self) -> Pins:
+        return Pins(self.control, format_of(self.config).needs_thinning)

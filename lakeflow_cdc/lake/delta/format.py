@@ -1,0 +1,57 @@
+"""Delta Lake's entry in the registry of formats."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from lakeflow_cdc.config.schema import CATALOG_CLASS, PipelineConfig, SinkConfig
+from lakeflow_cdc.config.values import S3_SCHEME
+from lakeflow_cdc.lake.delta.path import DeltaFolderLake
+from lakeflow_cdc.lake.delta.table import DeltaCatalogLake
+from lakeflow_cdc.lake.leftover_files import folder_at
+from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.sql.catalog import SparkCatalog
+from lakeflow_cdc.lake.table_format import TableFormat
+from lakeflow_cdc.model.problems import Problem
+from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.storage.folder import Folder
+
+if TYPE_CHECKING:
+    from lakeflow_cdc.lake.signatures import Signatures
+
+
+class DeltaFormat(TableFormat):
+    spark_extension = "io.delta.sql.DeltaSparkSessionExtension"
+    conflict_errors = "DELTA_CONCURRENT_|DELTA_METADATA_CHANGED"
+    damage_errors = (
+        "DELTA_MERGE_UNRESOLVED_EXPRESSION|DELTA_VIOLATE_CONSTRAINT|DELTA_CANNOT_MODIFY_APPEND_ONLY"
+        "|DELTA_VERSION_NOT_FOUND|Cannot time travel Delta table"
+    )
+
+    def check_sink(self, sink: SinkConfig) -> None:
+        if sink.catalog_properties and CATALOG_CLASS not in sink.catalog_properties:
+            raise ValueError(f"a catalog for Delta needs its Java class. Add `{CATALOG_CLASS}` to `catalog_properties`")
+
+    def open(self, config: PipelineConfig, spark: SparkSource) -> Lake:
+        sink = config.sink
+        if sink.path:
+            return DeltaFolderLake(Folder.of(config, sink.path), spark, sink.spark_only)
+        catalog = SparkCatalog(str(sink.catalog), sink.catalog_properties, spark)
+        return DeltaCatalogLake(catalog, partial(folder_at, config))
+
+    def signatures(self, lake: Lake) -> "Signatures":
+        from lakeflow_cdc.lake.signatures import SETTINGS, DeltaSignatures
+
+        return DeltaSignatures(lake, SETTINGS["delta"])
+
+    def jar_sets(self, config: PipelineConfig) -> set[str]:
+        """The basic set has Delta, since the control tables need it whatever the sink's format is."""
+        return set()
+
+    def single_writer_warning(self, config: PipelineConfig) -> Problem | None:
+        if not config.sink_location.startswith(("s3:", S3_SCHEME)):
+            return None
+        return Problem(
+            "warning",
+            "Open-source Delta on S3 can lose commits if two Spark drivers write one table at a time.",
+            "Let only this pipeline write its tables. Its own jobs take turns.",
+        )

@@ -1,0 +1,124 @@
+"""The states of a route. `RouteState.current` works one out from the control tables.
+
+                     the snapshot job          apply passes the last
+          begins     reads every chunk         high watermark
+    New ─────────► Copying ─────────► CatchingUp ─────────► Live ◄───────────────────────────┐
+                      ▲                                      │                               │ apply swaps the
+                      │            a gap in the log, changed │                               │ staging table in
+                      │            rules, or `resnapshot`    ▼                               │
+                      └──────────────────────────── AwaitingRecopy ─────────► Recopying ─────┘
+                        the target has no rows to keep              the snapshot job begins
+                                                                    a copy in a staging table
+
+    any state ── a cause that needs a person ──► Stopped ── the cause is removed ──► that state, or AwaitingRecopy
+    any state ── the source drops the table ───► Dropped ── a new table takes its name ──► AwaitingRecopy
+    Dropped ──── `on_drop: drop` ──────────────► Leaving ── apply removes its rows ──► Dropped, and then forgotten
+
+`name` is what `status` shows. Several states share a name, since users need fewer distinctions than the jobs do.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from lakeflow_cdc.model.state.copy import Copy
+from lakeflow_cdc.model.state.progress import Applied
+
+StateName = Literal["copying", "live", "recopying", "stopped"]
+
+StopKind = Literal[
+    "error",  # a job has met an error that retrying cannot repair. `resume` tries again.
+    "failing",  # its work has failed too many times in a row. The jobs still try it now and then.
+    "refused",  # the copy that it needs cannot begin. Every run of the snapshot job tries again.
+    "paused",  # capture keeps a feed's changes back. It continues when capture does.
+    "needs_approval",  # it needs a new copy, which `resume` must allow first
+    "rules_conflict",  # the rows in its target break its new rules, and no copy can repair that
+]
+
+
+@dataclass(frozen=True)
+class New:
+    """The source has the table, and no copy has begun."""
+
+    name: ClassVar[StateName] = "copying"
+    reason: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Copying:
+    """The snapshot job is reading the chunks, and the target has no rows from an earlier copy."""
+
+    name: ClassVar[StateName] = "copying"
+    reason: ClassVar[None] = None
+
+    copy: Copy
+
+
+@dataclass(frozen=True)
+class CatchingUp:
+    """All chunks have landed, and apply is merging the changes that were made during the copy."""
+
+    name: ClassVar[StateName] = "copying"
+    reason: ClassVar[None] = None
+
+    copy: Copy
+    applied: Applied
+
+
+@dataclass(frozen=True)
+class Live:
+    """The target equals the source table at `applied.position`."""
+
+    name: ClassVar[StateName] = "live"
+    reason: ClassVar[None] = None
+
+    copy: Copy
+    applied: Applied
+
+
+@dataclass(frozen=True)
+class AwaitingRecopy:
+    """The current copy is outdated, and the snapshot job has not yet begun the next one."""
+
+    name: ClassVar[StateName] = "recopying"
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Recopying:
+    """A new copy is filling a staging table, or catching up there. Readers still see the earlier rows."""
+
+    name: ClassVar[StateName] = "recopying"
+
+    copy: Copy
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Leaving:
+    """The source has dropped the table, and apply is to remove its rows from the target."""
+
+    name: ClassVar[StateName] = "recopying"
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """The route makes no progress until a person removes the cause."""
+
+    name: ClassVar[StateName] = "stopped"
+
+    kind: StopKind
+    reason: str
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """The source no longer has the table. `status` lists it apart from the others."""
+
+    name: ClassVar[Literal["dropped"]] = "dropped"
+    reason: ClassVar[None] = None
+
+
+State = New | Copying | CatchingUp | Live | AwaitingRecopy | Recopying | Leaving | Stopped | Dropped

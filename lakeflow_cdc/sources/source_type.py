@@ -1,0 +1,25 @@
+"""What a package under `sources` registers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lakeflow_cdc.config.source import SourceConfig
+from lakeflow_cdc.sources.protocol import ChangeSource, MayHide, Rules
+
+
+@dataclass(frozen=True)
+class UrlForm:
+    """How `init` makes a source from a URL."""
+
+    schemes: tuple[str, ...]
+    example: str
+    password_variable: str  # the environment variable that the written file takes the password from
+    parse: Callable[[str], dict[str, Any]]  # returns the source's keys, or raises ConfigError
+
+
+@dataclass(frozen=True)
+class SourceType:
+    config: type[SourceConfig]
+    open: Callable[[str, Any, Rules, MayHide], ChangeSource]  # takes the source's name and an instance of `config`
+    url: UrlForm | None = None
