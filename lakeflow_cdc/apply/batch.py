@@ -9,23 +9,23 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph, Span, spans_of
-from lakeflow_cdc.apply.cuts.cutter import Cutter, ends_of
+from lakeflow_cdc.apply.cuts.cutter import Cutter
 from lakeflow_cdc.apply.maintenance.compaction import Compactor
 from lakeflow_cdc.apply.maintenance.inspection import Inspector
 from lakeflow_cdc.apply.maintenance.outside_edits import Edits
 from lakeflow_cdc.apply.maintenance.thinning import Thinner
 from lakeflow_cdc.apply.plan import planner
+from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span, spans_of
 from lakeflow_cdc.apply.plan.grouping import groups_of, unready_owners
 from lakeflow_cdc.apply.plan.idle import IdleTargets
 from lakeflow_cdc.apply.plan.pacing import Pacer
-from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.apply.plan.removals import removals
 from lakeflow_cdc.apply.read import kept_headers, topic_reader
-from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
+from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message, ends_of
 from lakeflow_cdc.apply.schedule.retries import smaller
 from lakeflow_cdc.apply.schedule.scheduler import Attempt, Scheduler
+from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.apply.write.executor import Executor
-from lakeflow_cdc.apply.write.removal import removals
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence

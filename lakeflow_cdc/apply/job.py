@@ -15,10 +15,10 @@ from lakeflow_cdc.apply.batch import BatchHandler
 from lakeflow_cdc.apply.maintenance.inspection import halts_for_damage
 from lakeflow_cdc.apply.maintenance.outside_edits import Edits
 from lakeflow_cdc.apply.plan.grouping import groups_of
+from lakeflow_cdc.apply.plan.removals import removals
 from lakeflow_cdc.apply.read import topic_reader
 from lakeflow_cdc.apply.schedule.scheduler import Scheduler
 from lakeflow_cdc.apply.write.executor import Executor
-from lakeflow_cdc.apply.write.removal import removals
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.context import Context

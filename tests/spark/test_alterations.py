@@ -16,8 +16,8 @@ import pytest
 
 from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.apply.merge.decode import spark_schema
-from lakeflow_cdc.apply.plan.planner import Step, Swap
 from lakeflow_cdc.apply.schema.policy import altered, obstacle, schema_diff
+from lakeflow_cdc.apply.steps import Step, Swap
 from lakeflow_cdc.apply.write.target import Target
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.files.edits import NeedsSparkError

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from lakeflow_cdc.apply.merge.decode import ChunkFilter
-from lakeflow_cdc.apply.plan.planner import Swap
+from lakeflow_cdc.apply.steps import Swap
 from lakeflow_cdc.model.log.schema_change import Origin
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.schema.table import Column

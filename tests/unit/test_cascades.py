@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.apply.cascades.graph import Span
 from lakeflow_cdc.apply.cascades.replay import Effect, Simulation
+from lakeflow_cdc.apply.plan.foreign_keys import Span
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.cascades import Comparison, ForeignKey
 from lakeflow_cdc.model.names import Route, TableName

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.apply.cascades.graph import Span
+from lakeflow_cdc.apply.plan.foreign_keys import Span
 from lakeflow_cdc.apply.plan.planner import next_step
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message, Visit
 from lakeflow_cdc.model.log.cascades import ForeignKey

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pytest
 
-from lakeflow_cdc.apply.cascades.graph import spans_of
 from lakeflow_cdc.apply.plan import pacing
+from lakeflow_cdc.apply.plan.foreign_keys import spans_of
 from lakeflow_cdc.apply.plan.pacing import Pacer, longest_wait
 from lakeflow_cdc.apply.plan.planner import next_step
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message

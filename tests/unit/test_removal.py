@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from lakeflow_cdc.apply.plan.grouping import groups_of
-from lakeflow_cdc.apply.plan.planner import Step, Swap
-from lakeflow_cdc.apply.write.removal import failure, removals
+from lakeflow_cdc.apply.plan.removals import removals
+from lakeflow_cdc.apply.steps import Step, Swap
+from lakeflow_cdc.apply.write.removal import failure
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.model.state.route_state import Requests, RouteState, contents

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from lakeflow_cdc.apply.plan.planner import Values
 from lakeflow_cdc.apply.read import topic_reader
+from lakeflow_cdc.apply.steps import Values
 
 MB = 1 << 20
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from lakeflow_cdc.apply.plan.planner import Swap
+from lakeflow_cdc.apply.steps import Swap
 from lakeflow_cdc.model.names import Route, SourceTable
 from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.schema.table import Column

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 
 from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes, referenced
 from lakeflow_cdc.apply.cascades.store import EffectStore
-from lakeflow_cdc.apply.plan.planner import Step, Values
+from lakeflow_cdc.apply.steps import Step, Values
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.position import Position

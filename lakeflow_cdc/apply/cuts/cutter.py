@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from lakeflow_cdc.apply.cuts.target_versions import TargetVersions
 from lakeflow_cdc.apply.cuts.writer import CutWriter
-from lakeflow_cdc.apply.read.header_index import HeaderIndex
+from lakeflow_cdc.apply.read.header_index import Ends
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.metadata.cut_rows import CUT_SPACING, Listing
@@ -24,13 +24,6 @@ from lakeflow_cdc.telemetry.logs import log
 
 MOST_ROWS_WAITING = 50_000  # beside those of the last few cuts
 _QUIET_MICROS = 600_000_000  # after which a cut is written only for its position and time
-
-Ends = Mapping[str, tuple[Position, datetime]]  # by source
-
-
-def ends_of(indexes: Mapping[str, HeaderIndex]) -> Ends:
-    beats = {source: index.last_heartbeat for source, index in indexes.items()}
-    return {source: (beat.position, beat.complete_through) for source, beat in beats.items() if beat}
 
 
 @dataclass

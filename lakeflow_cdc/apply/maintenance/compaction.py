@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from threading import Event, Lock
 
-from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.locking.fence import Fence

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from lakeflow_cdc.apply.maintenance.outside_edits import Edits
-from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import Lake, LakeTable

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from math import inf
 
-from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.control.checked_versions import SeenVersion, SeenVersions
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.row_commits import has_more_row_commits

@@ -12,9 +12,9 @@ from pyspark import cloudpickle
 
 from lakeflow_cdc.apply.merge import placement
 from lakeflow_cdc.apply.merge.decode import Labelled, converted, map_values
-from lakeflow_cdc.apply.plan.planner import Values
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.schedule.waiting import wait_for_most
+from lakeflow_cdc.apply.steps import Values
 from lakeflow_cdc.compute.arrow import last_of_each_key
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports

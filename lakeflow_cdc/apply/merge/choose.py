@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.spark import alike_steps, bounds_of, converter_of, reads_the_lake, shaped
-from lakeflow_cdc.apply.plan.planner import Step, Values
+from lakeflow_cdc.apply.steps import Step, Values
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.protocol import LakeTable

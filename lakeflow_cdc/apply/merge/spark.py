@@ -10,8 +10,9 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.apply.cascades.step import cascaded_changes
 from lakeflow_cdc.apply.merge import decode, keyless, modes, unchanged_values
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
-from lakeflow_cdc.apply.plan.planner import Step, Values, keys_may_collide
+from lakeflow_cdc.apply.plan.planner import keys_may_collide
 from lakeflow_cdc.apply.read.topic_reader import Messages
+from lakeflow_cdc.apply.steps import Step, Values
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.protocol import LakeTable

@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from lakeflow_cdc.apply.plan.planner import Step, Swap
-from lakeflow_cdc.apply.write.removal import Removal
+from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.route_state import RouteStates

@@ -9,10 +9,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
-from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph
-from lakeflow_cdc.apply.cuts.cutter import Ends
 from lakeflow_cdc.apply.plan.faults import fault_at
-from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message, Subject, subject_of
+from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph
+from lakeflow_cdc.apply.read.header_index import Ends, HeaderIndex, Message, Subject, subject_of
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.route_states import Records
 from lakeflow_cdc.model.log.position import Position

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache, partial
 
-from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph
+from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph
 from lakeflow_cdc.apply.read.header_index import HeaderIndex
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import Freshness

@@ -1,98 +1,25 @@
 """Decides, from headers alone, what a table does next and where that leaves it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from dataclasses import dataclass, replace
 
-from lakeflow_cdc.apply.cascades.graph import ForeignKeyGraph, Span
 from lakeflow_cdc.apply.plan.faults import MISSING, fault_at
+from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Visit
 from lakeflow_cdc.apply.schema.policy import altered, obstacle
+from lakeflow_cdc.apply.steps import Merge, Step, Swap, Values, as_stored
 from lakeflow_cdc.model.log.bounds import Bounds, widest
-from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.schema_change import SchemaChange
-from lakeflow_cdc.model.log.segment import Lacking
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.state.copy import Copy
-from lakeflow_cdc.model.state.progress import Applied, Halt, as_applied, written_to
-from lakeflow_cdc.topic.messages import Heartbeat, ParentChangesHeader, RowsHeader, SchemaChangeHeader, ValueHeader
+from lakeflow_cdc.model.state.progress import Applied, Halt, as_applied
+from lakeflow_cdc.topic.messages import Heartbeat, ParentChangesHeader, RowsHeader, SchemaChangeHeader
 
 _ACTIONS_PER_STEP = 100_000  # one task holds them, with the rows that they reach
 
 _Wanted = tuple[int, RowsHeader | ParentChangesHeader]  # with its offset
-
-
-@dataclass(frozen=True)
-class Values:
-    """Messages to read."""
-
-    offsets: tuple[int, ...]
-    bytes: int
-    in_pieces: bool = False  # some value is spread over several of them
-
-    @classmethod
-    def of(cls, messages: Sequence[tuple[int, ValueHeader]]) -> "Values":
-        offsets, headers = tuple(offset for offset, _ in messages), [header for _, header in messages]
-        return cls(offsets, sum(header.bytes for header in headers), any(header.pieces > 1 for header in headers))
-
-    @classmethod
-    def joined(cls, several: Sequence["Values"]) -> "Values":
-        offsets = tuple(sorted(offset for one in several for offset in one.offsets))
-        return cls(offsets, sum(one.bytes for one in several), any(one.in_pieces for one in several))
-
-
-@dataclass(frozen=True)
-class Merge:
-    rows: Values
-    bounds: Bounds
-    parent_changes: Mapping[Cause, Values] = field(default_factory=dict)  # logged changes to its parents
-    # The parents that a cascade may have changed on its way here, each with the id of its copy.
-    through: Mapping[TableName, str] = field(default_factory=dict)
-    lacking: frozenset[Lacking] = frozenset()
-
-    @property
-    def cascades(self) -> bool:
-        return bool(self.parent_changes or self.through)
-
-
-@dataclass(frozen=True)
-class Swap:
-    """The staging table's rows take the place of those that the target has of its route."""
-
-    kind: ClassVar[str] = "swap"
-
-
-@dataclass(frozen=True)
-class Step:
-    copy: Copy
-    before: Applied
-    after: Applied
-    work: Merge | SchemaChange | Swap | None = None
-
-    @property
-    def merge(self) -> Merge | None:
-        return self.work if isinstance(self.work, Merge) else None
-
-    @property
-    def kind(self) -> str | None:
-        if isinstance(self.work, Swap):
-            return self.work.kind
-        return "merge" if self.merge else "alter" if self.work else None
-
-    @property
-    def stored_copy(self) -> Copy:
-        """As the table that the step writes holds it."""
-        return self.copy if isinstance(self.work, Swap) else as_stored(self.copy, self.before)
-
-    @property
-    def place(self) -> TableName:
-        return self.copy.route.target if isinstance(self.work, Swap) else written_to(self.copy, self.before)
-
-
-def as_stored(copy: Copy, applied: Applied) -> Copy:
-    return copy.as_staged if applied.replaces else copy
 
 
 @dataclass(frozen=True)

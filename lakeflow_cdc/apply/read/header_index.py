@@ -2,8 +2,9 @@
 
 import heapq
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from lakeflow_cdc.model.log.cascades import Cause
@@ -12,6 +13,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.topic.messages import GapHeader, Header, Heartbeat, ParentChangesHeader, SchemaChangeHeader
 
 Subject = TableName | Cause  # what a message is about
+Ends = Mapping[str, tuple[Position, datetime]]  # by source
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,11 @@ class HeaderIndex:
     def _add_entry(self, number: int, position: Position) -> None:
         kept = bisect_left(self._entry_positions, position)  # the others are earlier, and serve no more positions
         self._entries[kept:], self._entry_positions[kept:] = [number], [position]
+
+
+def ends_of(indexes: Mapping[str, HeaderIndex]) -> Ends:
+    beats = {source: index.last_heartbeat for source, index in indexes.items()}
+    return {source: (beat.position, beat.complete_through) for source, beat in beats.items() if beat}
 
 
 def subject_of(header: Header) -> Subject:

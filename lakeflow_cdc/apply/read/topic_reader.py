@@ -12,8 +12,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.plan.planner import Values
 from lakeflow_cdc.apply.read.header_index import Message
+from lakeflow_cdc.apply.steps import Values
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.topic.auth import SECRETS, for_java
 from lakeflow_cdc.topic.client import Topic

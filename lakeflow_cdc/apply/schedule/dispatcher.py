@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from threading import Thread
 
 from lakeflow_cdc.apply.merge import arrow, placement
-from lakeflow_cdc.apply.plan.planner import Step
 from lakeflow_cdc.apply.schedule.waiting import wait_for_most
+from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.apply.write.executor import Executor, Outcome
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.control.locking.range_lock import RangeLock

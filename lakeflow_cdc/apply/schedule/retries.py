@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from lakeflow_cdc.apply.plan.planner import Step
+from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Applied

@@ -9,11 +9,10 @@ from functools import partial
 from math import inf
 
 from lakeflow_cdc.apply.merge.spark import reads_the_lake
-from lakeflow_cdc.apply.plan.planner import Step, Swap
 from lakeflow_cdc.apply.schedule.dispatcher import dispatch
 from lakeflow_cdc.apply.schedule.retries import first_suspect, work_of
+from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write.executor import Executor, JobEndingError, Outcome
-from lakeflow_cdc.apply.write.removal import Removal
 from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.names import Route, TableName

@@ -14,12 +14,11 @@ from lakeflow_cdc.apply.merge import arrow
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.choose import Chooser
 from lakeflow_cdc.apply.merge.spark import Merger
-from lakeflow_cdc.apply.plan.planner import Step, Swap
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.schedule import waiting
-from lakeflow_cdc.apply.schedule.step_errors import halt_for, is_worth_repeating
+from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write import removal
-from lakeflow_cdc.apply.write.removal import Removal
+from lakeflow_cdc.apply.write.step_errors import halt_for, is_worth_repeating
 from lakeflow_cdc.apply.write.target import Target
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import require_current

@@ -14,9 +14,9 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.apply.merge.decode import union
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
-from lakeflow_cdc.apply.plan.planner import Step
 from lakeflow_cdc.apply.schema import deletion, shared_target
 from lakeflow_cdc.apply.schema.policy import altered, schema_diff
+from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.ownership import require_fit, require_free, require_own

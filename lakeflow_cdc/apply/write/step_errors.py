@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable
 
-from lakeflow_cdc.apply.plan.planner import Step, Swap
+from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write import removal
-from lakeflow_cdc.apply.write.removal import Removal
 from lakeflow_cdc.lake.formats import FORMATS
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.error_policy import cause_of, is_denial

@@ -1,0 +1,20 @@
+"""Plans the steps that take a route's rows out of a merged target."""
+
+from dataclasses import replace
+
+from lakeflow_cdc.apply.steps import Removal, Step
+from lakeflow_cdc.model.log.position import Position
+from lakeflow_cdc.model.state.progress import Applied
+from lakeflow_cdc.model.state.route_state import RouteStates
+
+
+def removals(route_states: RouteStates) -> list[Step]:
+    """A step for each route that the snapshot job has halted for this."""
+    steps = []
+    for one in route_states.values():
+        if one.copy and one.halt and one.halt.kind == "remove":
+            # A copy that never finished has no position, but the target may hold the rows of the one before it.
+            before = one.applied or Applied(one.copy.id, Position(0, 0), 0)
+            after = replace(before, merging_to=None, merging_from=None, halt=replace(one.halt, kind="removed"))
+            steps.append(Step(one.copy, before, after, Removal()))
+    return steps
