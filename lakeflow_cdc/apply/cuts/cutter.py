@@ -12,6 +12,7 @@ from lakeflow_cdc.apply.cuts.target_versions import TargetVersions
 from lakeflow_cdc.apply.cuts.writer import CutWriter
 from lakeflow_cdc.apply.read.header_index import Ends
 from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.metadata.cut_rows import CUT_SPACING, Listing
 from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, Row, epoch_micros
@@ -51,6 +52,13 @@ class _Cut:
             (end := self.ends.get(route.table.source)) and applied.position <= end[0]
             for route, applied in routes.items()
         )
+
+
+def record_cut(context: Context) -> None:
+    """Record a cut of the live targets where they are. A command calls this after a write, under the batch lock."""
+    cutter, route_states = Cutter(context.config, context.lake, context.control), context.control.route_states()
+    cutter.open(route_states, {})
+    cutter.close(route_states, at_once=True)
 
 
 class Cutter:
