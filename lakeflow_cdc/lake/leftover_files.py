@@ -3,8 +3,6 @@
 A busy table has a version for each batch, and Delta refuses to travel to an old one. So the files are read as they are.
 """
 
-import gzip
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,11 +17,10 @@ from lakeflow_cdc.compute.spark_frames import frame_of
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import S3_SCHEME
 from lakeflow_cdc.lake.files.parquet import FIELD_ID, batch_rows
-from lakeflow_cdc.lake.locations import FolderAt, as_ours, reach
+from lakeflow_cdc.lake.locations import FolderAt, files_in, reach
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.text.spark_sql import quote
-from lakeflow_cdc.storage.delta.log import DeltaLog
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3.catalogs import warehouse_access
 
@@ -31,7 +28,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 LACKING = "_cdc_lacking"  # the columns that a row's file does not have, or not in a type that fits
-_DELTA_NULL = "__HIVE_DEFAULT_PARTITION__"
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _FILES_PER_TASK = 32
 
 
@@ -53,12 +50,7 @@ def every_row(table: LakeTable, columns: Sequence[Column], at: FolderAt) -> "Dat
     if not (folder := reach(stored.location, at)) or folder.needs_spark:
         return None
     try:
-        if stored.paths is None:
-            names = [name for name in _files_in(folder) if name.endswith(".parquet") and "_change_data/" not in name]
-            identities = _delta_names(folder)
-        else:
-            inside = (as_ours(path).removeprefix(f"{folder.location}/") for path in stored.paths)
-            names, identities = list(inside), _iceberg_ids(folder, str(stored.metadata))
+        names, identities = stored.names(folder), stored.column_identities(folder)
     except Exception:  # a catalog may keep its files to itself, and each store has its own errors
         return None
     empty = table.read().limit(0).select(*(quote(column.name) for column in columns))
@@ -76,10 +68,10 @@ def strays(table: LakeTable, at: FolderAt) -> list[str]:
         return []
     names: list[str] = []
     if table.location:
-        names += _files_in(at(table.location))
+        names += files_in(at(table.location))
     elif (folder := reach(table.stored_files().location, at)) and not folder.needs_spark:
         with suppress(Exception):  # a catalog may keep its files to itself
-            names += _files_in(folder)
+            names += files_in(folder)
     return [name for name in names if name.endswith((".parquet", ".avro")) and name.rpartition("/")[2] not in used]
 
 
@@ -88,30 +80,6 @@ def remove_empty_folders(folder: Folder) -> None:
     for path in sorted(Path(folder.location).rglob("*=*"), reverse=True) if folder.is_local else ():
         with suppress(OSError):
             path.rmdir()
-
-
-def _files_in(folder: Folder) -> Iterator[str]:
-    for name in folder.names():
-        if "." in name and "=" not in name:
-            yield name
-        elif name != "_delta_log":
-            yield from (f"{name}/{inner}" for inner in _files_in(folder / name))
-
-
-def _delta_names(folder: Folder) -> dict[str, str | bytes]:
-    if not (snapshot := DeltaLog(folder).snapshot()):
-        raise FileNotFoundError(f"{folder.location} has no log.")
-    return {
-        column["name"]: column["metadata"].get("delta.columnMapping.physicalName", column["name"])
-        for column in snapshot.columns
-    }
-
-
-def _iceberg_ids(folder: Folder, metadata_file: str) -> dict[str, str | bytes]:
-    with (folder / "metadata").open_file(name := metadata_file.rpartition("/")[2]) as file:
-        metadata = json.loads(gzip.decompress(file.read()) if ".gz." in name else file.read())
-    [schema] = (schema for schema in metadata["schemas"] if schema["schema-id"] == metadata["current-schema-id"])
-    return {field["name"]: str(field["id"]).encode() for field in schema["fields"]}
 
 
 @dataclass(frozen=True)
@@ -134,7 +102,9 @@ class _Reader:
 
     def _rows(self, name: str) -> Iterator[pa.RecordBatch]:
         pairs = (map(unquote, part.split("=", 1)) for part in name.split("/")[:-1] if "=" in part)
-        partition: dict[str | bytes, str | None] = {key: None if text == _DELTA_NULL else text for key, text in pairs}
+        partition: dict[str | bytes, str | None] = {
+            key: None if text == _NULL_PARTITION else text for key, text in pairs
+        }
         with self.folder.open_file(name) as source:
             file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False)
             stored_names = {

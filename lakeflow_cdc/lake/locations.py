@@ -1,7 +1,7 @@
 """Reaches a table's files by the locations that a format or a catalog gives them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from lakeflow_cdc.config.values import S3_SCHEME
@@ -31,3 +31,12 @@ def missing_in(folder: Folder, paths: Iterable[str]) -> set[str]:
     with suppress(OSError, ConfigError):  # a catalog may keep its files to itself
         return {prefix + name for name in folder.missing(names)}
     return set()
+
+
+def files_in(folder: Folder) -> Iterator[str]:
+    """Yield the names of all files under a table's folder, except those in a `_delta_log`."""
+    for name in folder.names():
+        if "." in name and "=" not in name:
+            yield name
+        elif name != "_delta_log":
+            yield from (f"{name}/{inner}" for inner in files_in(folder / name))

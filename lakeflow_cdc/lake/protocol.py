@@ -1,8 +1,9 @@
 """What the jobs need from a table format."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Protocol
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import Column, TableSchema
+from lakeflow_cdc.storage.folder import Folder
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -70,13 +72,17 @@ class TableStats:
     bytes: int
 
 
-@dataclass(frozen=True)
-class StoredFiles:
-    """The Parquet files of all versions of a table."""
+class StoredFiles(Protocol):
+    """The Parquet files of all versions of a table. Each method takes the folder at `location`."""
 
-    location: str
-    paths: Sequence[str] | None = None  # None is all that lie there, as in Delta
-    metadata: str | None = None  # Iceberg's file that has the id of each column
+    @property
+    def location(self) -> str: ...
+
+    def names(self, folder: Folder) -> list[str]:
+        """Return each file's name within the folder, or its whole location if it lies elsewhere."""
+
+    def column_identities(self, folder: Folder) -> Mapping[str, str | bytes]:
+        """Return the physical name or the field id by which the files know each of the table's columns."""
 
 
 class LakeTable(Protocol):
@@ -196,6 +202,15 @@ class LakeTable(Protocol):
     def version(self) -> int:
         """The current one, for `read`."""
 
+    def kept_versions(self) -> set[int] | None:
+        """Return the versions that thinning has left. Return None if the table is missing, or is never thinned."""
+
+    def has_more_row_commits(self, after: int, through: int, than: int) -> bool:
+        """Return whether more than `than` commits changed rows between the two versions. A compaction changes none.
+
+        Return False if the table's history does not reach back far enough to tell.
+        """
+
     def as_of(self, version: int) -> str:
         """What a query can name in place of the table."""
 
@@ -217,6 +232,12 @@ class LakeTable(Protocol):
 
         It may call `unlock` once it has nothing more to commit, so that merges go on while it lists and deletes files.
         """
+
+    def has_too_many_snapshots(self) -> bool:
+        """Return whether `thin` is due. It never is in a format that does not need thinning."""
+
+    def thin(self, pinned: Collection[int], read_at: datetime, lock: AbstractContextManager[object]) -> None:
+        """Remove the versions that are neither `pinned` nor among the newest at `read_at`. Commit under `lock`."""
 
 
 class Lake(Protocol):

@@ -1,15 +1,13 @@
 """What a package under `lake` registers: all that the rest of the product needs to know about a table format."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from lakeflow_cdc.config.schema import PipelineConfig, SinkConfig
 from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.signatures import Signatures
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.text.spark_sql import SparkSource
-
-if TYPE_CHECKING:
-    from lakeflow_cdc.lake.signatures import Signatures
 
 
 class TableFormat(ABC):
@@ -29,7 +27,7 @@ class TableFormat(ABC):
         """Open the sink. `spark` is called only for work that cannot be done without Spark."""
 
     @abstractmethod
-    def signatures(self, lake: Lake) -> "Signatures":
+    def signatures(self, lake: Lake) -> Signatures:
         """Return the means to sign commits with a job's fencing token, and to find such commits."""
 
     @abstractmethod

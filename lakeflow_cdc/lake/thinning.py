@@ -8,14 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.compute.spark_frames import collected
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.formats import format_of
-from lakeflow_cdc.lake.iceberg import history
-from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS, written_out
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, MetadataTables, epoch_micros
 from lakeflow_cdc.lake.protocol import LakeTable
@@ -44,7 +41,7 @@ def with_too_many_snapshots(metadata_tables: MetadataTables, targets: Iterable[T
     found = []
     for target in targets:
         with passed_over(f"Counting the snapshots of {target}"):
-            if _has_too_many_snapshots(metadata_tables.lake.table(target)):
+            if metadata_tables.lake.table(target).has_too_many_snapshots():
                 found.append(target)
     return found
 
@@ -69,7 +66,7 @@ def thin(
 def thin_metadata_tables(metadata_tables: MetadataTables, lock: Lock) -> None:
     for name in (STATUS, COMMITS):
         with passed_over(f"Thinning the snapshots of {name}"):
-            if _has_too_many_snapshots(table := metadata_tables.table(name)):
+            if (table := metadata_tables.table(name)).has_too_many_snapshots():
                 _thin(table, set(), datetime.now(UTC), lock)
 
 
@@ -125,11 +122,6 @@ def _cut_sizes(rows: "DataFrame") -> "DataFrame":
     )
 
 
-def _has_too_many_snapshots(table: LakeTable) -> bool:
-    return isinstance(table, IcebergSqlTable) and table.exists() and table.snapshot_count() > history.MOST_SNAPSHOTS
-
-
 def _thin(table: LakeTable, kept: set[int], read_at: datetime, lock: Lock) -> None:
-    assert isinstance(table, IcebergSqlTable)
-    table.remove_snapshots(partial(history.History.surplus, pinned=kept, read_at=read_at), lock)
+    table.thin(kept, read_at, lock)
     log.debug("Thinned the snapshots of %s", table.place)

@@ -8,7 +8,7 @@ import pytest
 from lakeflow_cdc.control.tables.catalog_store import CatalogStore
 from lakeflow_cdc.control.tables.stamps import Stamp
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
-from lakeflow_cdc.lake.signatures import DeltaSignatures
+from lakeflow_cdc.lake.delta.signatures import DeltaSignatures
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import NAME, SCHEMA
@@ -30,7 +30,7 @@ def test_late_write_of_a_control_table_in_a_catalog_does_not_land(spark, tmp_pat
 
 def test_commit_that_has_taken_the_place_of_another_is_found(spark, tmp_path):
     lake = DeltaFolderLake(Folder(str(tmp_path)), lambda: spark)
-    table, signatures = lake.table(NAME), DeltaSignatures(lake, "")
+    table, signatures = lake.table(NAME), DeltaSignatures(lake)
     table.create(SCHEMA, "copy", Layout())
     mark = {"version": 0}
     assert not signatures.is_overwritten(NAME, ["old"], mark)

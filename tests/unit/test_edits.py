@@ -10,7 +10,7 @@ from lakeflow_cdc.apply.maintenance.outside_edits import Edits
 from lakeflow_cdc.apply.plan.planner import Merge, Step, Swap, Values
 from lakeflow_cdc.control.checked_versions import SeenVersions
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
-from lakeflow_cdc.lake.row_commits import iceberg_row_commits
+from lakeflow_cdc.lake.iceberg.history import count_row_commits
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.model.state.route_state import RouteState
@@ -55,4 +55,4 @@ def test_only_commits_that_the_pipeline_cannot_have_made_are_edits(
 def test_iceberg_rollback_counts_and_an_expired_version_tells_nothing():
     snapshots = {2: (1, True), 3: (2, False), 4: (3, True), 5: (None, True)}
     spans = [(2, 3), (2, 4), (4, 2), (1, 4), (4, 5)]
-    assert [iceberg_row_commits(snapshots, *span) for span in spans] == [0, 1, 1, 0, 0]
+    assert [count_row_commits(snapshots, *span) for span in spans] == [0, 1, 1, 0, 0]

@@ -1,22 +1,20 @@
 """Delta Lake's entry in the registry of formats."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from lakeflow_cdc.config.schema import CATALOG_CLASS, PipelineConfig, SinkConfig
 from lakeflow_cdc.config.values import S3_SCHEME
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
+from lakeflow_cdc.lake.delta.signatures import DeltaSignatures
 from lakeflow_cdc.lake.delta.table import DeltaCatalogLake
 from lakeflow_cdc.lake.leftover_files import folder_at
 from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.signatures import Signatures
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog
 from lakeflow_cdc.lake.table_format import TableFormat
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.storage.folder import Folder
-
-if TYPE_CHECKING:
-    from lakeflow_cdc.lake.signatures import Signatures
 
 
 class DeltaFormat(TableFormat):
@@ -38,10 +36,8 @@ class DeltaFormat(TableFormat):
         catalog = SparkCatalog(str(sink.catalog), sink.catalog_properties, spark)
         return DeltaCatalogLake(catalog, partial(folder_at, config))
 
-    def signatures(self, lake: Lake) -> "Signatures":
-        from lakeflow_cdc.lake.signatures import SETTINGS, DeltaSignatures
-
-        return DeltaSignatures(lake, SETTINGS["delta"])
+    def signatures(self, lake: Lake) -> Signatures:
+        return DeltaSignatures(lake)
 
     def jar_sets(self, config: PipelineConfig) -> set[str]:
         """The basic set has Delta, since the control tables need it whatever the sink's format is."""

@@ -141,6 +141,9 @@ class DeltaFolderTable(DeltaPathTable):
     def version(self) -> int:
         return self._snapshot().version
 
+    def commit_infos(self, after: int, through: int) -> Sequence[tuple[int, Mapping[str, object]]]:
+        return list(self.log.history(through, after))
+
     def notes(self) -> list[str]:
         return notes_in([info.get("userMetadata") for _, info in self.log.history(self.version())])
 

@@ -14,11 +14,12 @@ from cachetools import TTLCache
 from lakeflow_cdc.lake.compaction.plan import TARGET_BYTES, Piece
 from lakeflow_cdc.lake.delta import tuning, vector_setting
 from lakeflow_cdc.lake.delta.replace_keys import condition_for_keys, may_replace_rows, replace_where
-from lakeflow_cdc.lake.delta.rewrite import Rewriter, optimize_unseen, sort
+from lakeflow_cdc.lake.delta.rewrite import COMPACTION_MARK, Rewriter, optimize_unseen, sort
+from lakeflow_cdc.lake.delta.stored_files import DeltaStoredFiles
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.locations import FolderAt, as_ours, reach
 from lakeflow_cdc.lake.names import require_catalog_name
-from lakeflow_cdc.lake.protocol import FOREIGN, StoredFiles
+from lakeflow_cdc.lake.protocol import FOREIGN
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.sql.calendar import has_old_date
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog
@@ -62,6 +63,7 @@ _LONGEST_VERSION = timedelta(days=1)
 # Every statement but DROP says so of a table that a catalog lists, and whose log is gone.
 _NO_LOG = re.compile(r"\[DELTA_PATH_DOES_NOT_EXIST\] (.+?) doesn't exist")
 _CATALOG_FEATURES = ("catalogManaged", "catalogOwned", "coordinatedCommits")
+_ROW_OPERATIONS = {"WRITE", "MERGE", "UPDATE", "DELETE", "TRUNCATE", "RESTORE", "STREAMING UPDATE", "COPY INTO"}
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
 _COLUMNS_WITH_STATISTICS, _MOST_CLUSTER_COLUMNS = 32, 4
 # The places of tables whose log only Spark can read, so that not every merge makes a request that is denied.
@@ -214,6 +216,17 @@ class DeltaSqlTable(SqlTable):
         stats = self.stats()
         return stats.version if stats else int(self.ask(f"DESCRIBE HISTORY {self.sql_name} LIMIT 1")[0].version)
 
+    def has_more_row_commits(self, after: int, through: int, than: int) -> bool:
+        if through - after <= than:
+            return False
+        commits = self.commit_infos(after, through)
+        return sum(after < version <= through and _changes_rows(info) for version, info in commits) > than
+
+    def commit_infos(self, after: int, through: int) -> Sequence[tuple[int, Mapping[str, object]]]:
+        """Return the version and the `commitInfo` of each commit between two versions, and perhaps of later ones."""
+        history = self.run(f"DESCRIBE HISTORY {self.sql_name} LIMIT {through - after}")
+        return [(row.version, row.asDict()) for row in history]
+
     def size(self) -> int:
         stats = self.stats()
         return stats.bytes if stats else int(self.ask(f"DESCRIBE DETAIL {self.sql_name}")[0].sizeInBytes)
@@ -284,8 +297,8 @@ class DeltaSqlTable(SqlTable):
     def purge_limits(self) -> list[str]:
         return [] if self.location else [_LOG_IS_KEPT]
 
-    def stored_files(self) -> StoredFiles:
-        return StoredFiles(self.location or self.ask(f"DESCRIBE DETAIL {self.sql_name}")[0].location)
+    def stored_files(self) -> DeltaStoredFiles:
+        return DeltaStoredFiles(self.location or self.ask(f"DESCRIBE DETAIL {self.sql_name}")[0].location)
 
     def missing_files(self) -> set[str]:
         location, paths = self.stored_files().location, self.read().inputFiles()
@@ -301,6 +314,10 @@ class DeltaSqlTable(SqlTable):
 
 def notes_in(user_metadata: list[str | None]) -> list[str]:
     return [text.removeprefix(NOTE_PREFIX) for text in user_metadata if text and text.startswith(NOTE_PREFIX)]
+
+
+def _changes_rows(info: Mapping[str, object]) -> bool:
+    return info.get("operation") in _ROW_OPERATIONS and not str(info.get("userMetadata")).startswith(COMPACTION_MARK)
 
 
 def _keeps_exactly(lake_type: str) -> bool:

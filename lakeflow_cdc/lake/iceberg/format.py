@@ -1,15 +1,11 @@
 """Iceberg's entry in the registry of formats. Its package is imported late, since pyiceberg loads slowly."""
 
-from typing import TYPE_CHECKING
-
 from lakeflow_cdc.config.schema import PipelineConfig, SinkConfig
 from lakeflow_cdc.config.values import S3_SCHEME
 from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.signatures import Signatures
 from lakeflow_cdc.lake.table_format import TableFormat
 from lakeflow_cdc.model.text.spark_sql import SparkSource
-
-if TYPE_CHECKING:
-    from lakeflow_cdc.lake.signatures import Signatures
 
 
 class IcebergFormat(TableFormat):
@@ -27,10 +23,10 @@ class IcebergFormat(TableFormat):
 
         return open_iceberg(config, spark)
 
-    def signatures(self, lake: Lake) -> "Signatures":
-        from lakeflow_cdc.lake.signatures import SETTINGS, IcebergSignatures
+    def signatures(self, lake: Lake) -> Signatures:
+        from lakeflow_cdc.lake.iceberg.signatures import IcebergSignatures
 
-        return IcebergSignatures(lake, SETTINGS["iceberg"])
+        return IcebergSignatures(lake)
 
     def jar_sets(self, config: PipelineConfig) -> set[str]:
         catalog = config.sink.catalog_properties

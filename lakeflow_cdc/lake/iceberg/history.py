@@ -19,6 +19,8 @@ GAPS_TAG_AGE = timedelta(days=36500)  # Otherwise the table's `max-ref-age-ms` w
 _FEWEST_KEPT = "history.expire.min-snapshots-to-keep"
 _ROW_COUNTS = ("added-records", "deleted-records", "added-position-deletes", "added-equality-deletes")
 
+SnapshotGraph = Mapping[int, tuple[int | None, bool]]  # by id, each snapshot's parent and whether it changed rows
+
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
@@ -102,3 +104,26 @@ class History:
 def named_by(refs: Mapping[str, int]) -> set[int]:
     """Return the snapshots that branches and tags keep. The gaps tag keeps none, since it moves."""
     return {snapshot for name, snapshot in refs.items() if name != GAPS_TAG}
+
+
+def is_due_for_thinning(snapshot_count: int) -> bool:
+    return snapshot_count > MOST_SNAPSHOTS
+
+
+def count_row_commits(snapshots: SnapshotGraph, after: int, through: int) -> int:
+    """Count the commits that changed rows between two snapshots, or return 0 if they have no common ancestor.
+
+    A rollback adds no snapshot, so the commits that it undid are counted.
+    """
+    earlier, later = (_ancestry(snapshots, version) for version in (after, through))
+    if not earlier & later:
+        return 0
+    return sum(snapshots[version][1] for version in earlier ^ later)
+
+
+def _ancestry(snapshots: SnapshotGraph, version: int | None) -> set[int]:
+    ancestors = set()
+    while version is not None and version in snapshots:
+        ancestors.add(version)
+        version = snapshots[version][0]
+    return ancestors

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
@@ -21,11 +21,13 @@ from lakeflow_cdc.lake.iceberg.history import (
     BranchRetention,
     History,
     Snapshot,
+    count_row_commits,
+    is_due_for_thinning,
 )
 from lakeflow_cdc.lake.iceberg.listing import Listing, list_files
 from lakeflow_cdc.lake.iceberg.rewrites import rewrites_for
+from lakeflow_cdc.lake.iceberg.stored_files import IcebergStoredFiles
 from lakeflow_cdc.lake.names import require_catalog_name
-from lakeflow_cdc.lake.protocol import StoredFiles
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.sql.table import NOTE, SqlTable
 from lakeflow_cdc.model.errors import TableError
@@ -195,6 +197,13 @@ class IcebergSqlTable(SqlTable):
         """Return the versions that can be read."""
         return {BEFORE_ANY_SNAPSHOT, *(snapshot.id for snapshot in self.snapshots())}
 
+    def kept_versions(self) -> set[int] | None:
+        return self.versions() if self.exists() else None
+
+    def has_more_row_commits(self, after: int, through: int, than: int) -> bool:
+        snapshots = {snapshot.id: (snapshot.parent, snapshot.changes_rows) for snapshot in self.snapshots()}
+        return count_row_commits(snapshots, after, through) > than
+
     def version(self) -> int:
         if stats := self.stats():
             return stats.version
@@ -246,6 +255,12 @@ class IcebergSqlTable(SqlTable):
         if _swept_at.get(self.place, -inf) + _SWEEP_SECONDS < time.monotonic():
             self.remove_orphans(now - max(retain, _YOUNGEST_ORPHAN))
             _swept_at[self.place] = time.monotonic()
+
+    def has_too_many_snapshots(self) -> bool:
+        return self.exists() and is_due_for_thinning(self.snapshot_count())
+
+    def thin(self, pinned: Collection[int], read_at: datetime, lock: AbstractContextManager[object]) -> None:
+        self.remove_snapshots(lambda history: history.surplus(pinned, read_at), lock)
 
     def remove_snapshots(self, choose: Choice, lock: AbstractContextManager[object]) -> None:
         """Remove the chosen snapshots and the files that only they need. The lock is held until the commit."""
@@ -316,10 +331,11 @@ class IcebergSqlTable(SqlTable):
     def purge_limits(self) -> list[str]:
         return [_IS_TAGGED] if self.refs().keys() - {MAIN, GAPS_TAG} else []
 
-    def stored_files(self) -> StoredFiles:
+    def stored_files(self) -> IcebergStoredFiles:
         paths = self.run(f"SELECT DISTINCT file_path FROM {self.sql_name}.all_data_files")
         metadata = self._metadata_file()
-        return StoredFiles(self.location or metadata.rpartition("/metadata/")[0], [path for (path,) in paths], metadata)
+        location = self.location or metadata.rpartition("/metadata/")[0]
+        return IcebergStoredFiles(location, [path for (path,) in paths], metadata)
 
     def files_in_use(self) -> set[str] | None:
         kinds = {"all_files": "file_path", "all_manifests": "path", "snapshots": "manifest_list"}

@@ -12,7 +12,6 @@ import pyarrow as pa
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.compaction.plan import THOROUGH
 from lakeflow_cdc.lake.compaction.run import Compaction
-from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS, find_cut, last_cut_number
 from lakeflow_cdc.lake.ownership import require_free
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
@@ -114,12 +113,8 @@ class MetadataTables:
 
     def _kept_versions(self, targets: Collection[TableName]) -> dict[str, set[int]]:
         """Returns the versions of each target that may have been thinned."""
-        tables = {str(target): self.lake.table(target) for target in targets}
-        return {
-            name: table.versions()
-            for name, table in tables.items()
-            if isinstance(table, IcebergSqlTable) and table.exists()
-        }
+        kept = {str(target): self.lake.table(target).kept_versions() for target in targets}
+        return {name: versions for name, versions in kept.items() if versions is not None}
 
     def maintain(self, retain: timedelta) -> None:
         commits, layout = self.table(COMMITS), Layout(partition_by=(Partition(_PIPELINE),))

@@ -3,9 +3,10 @@
 import json
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -156,6 +157,15 @@ class SqlTable(ABC):
 
     def optimize(self, schema: TableSchema, layout: Layout) -> None:  # noqa: B027
         """A format whose metadata Spark shows has nothing to do here."""
+
+    def kept_versions(self) -> set[int] | None:
+        return None
+
+    def has_too_many_snapshots(self) -> bool:
+        return False
+
+    def thin(self, pinned: Collection[int], read_at: datetime, lock: AbstractContextManager[object]) -> None:  # noqa: B027
+        """Do nothing, for a format that does not need thinning."""
 
     def _create(self, option: str, columns: Iterable[Column], schema: TableSchema, owner: str, layout: Layout) -> None:
         self._create_database()

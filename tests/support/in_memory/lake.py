@@ -128,6 +128,12 @@ class Table(Partial):
     def version(self):
         return len(self.history) - 1
 
+    def kept_versions(self):
+        return None
+
+    def has_too_many_snapshots(self):
+        return False
+
     def columns(self):
         return self._now.columns
 
