@@ -1,8 +1,12 @@
-"""`sink.writer: spark` closes the fast path."""
+"""What closes the fast path, and the reason that it gives."""
+
+from dataclasses import replace
 
 import pytest
 
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
+from lakeflow_cdc.lake.iceberg.files import IcebergFiles
+from lakeflow_cdc.lake.iceberg.handles import current_metadata
 from lakeflow_cdc.model.errors import ConfigError
 from tests.support.changes import SCHEMA
 from tests.support.places import open_place
@@ -18,6 +22,44 @@ def test_table_that_the_fast_path_could_write_is_left_to_spark(sink, tmp_path):
     assert left.table.direct_writes() is None
     with pytest.raises(NeedsSparkError, match=r"sink\.writer"):
         left.table.file_table(SCHEMA)
+
+
+@pytest.mark.parametrize("sink", FORMATS)
+def test_copy_that_is_left_to_spark_logs_the_reason(sink, tmp_path, caplog):
+    place = open_place(None, sink, tmp_path, writer="spark")
+    open_place(None, sink, tmp_path).create()
+    with caplog.at_level("DEBUG", "lakeflow_cdc"):
+        assert place.table.direct_writes() is None
+    assert f"{place.table.place} takes Spark's writer. `sink.writer` is `spark`." in caplog.messages
+
+
+@pytest.mark.parametrize("sink", FORMATS)
+def test_table_with_other_columns_takes_appends_but_no_merge(sink, tmp_path):
+    place = open_place(None, sink, tmp_path)
+    place.create()
+    assert place.table.direct_writes()
+    with pytest.raises(NeedsSparkError, match="Its columns"):
+        place.table.file_table(replace(SCHEMA, columns=SCHEMA.columns[:1]))
+
+
+@pytest.mark.parametrize(
+    ("changed", "reason"),
+    [
+        ({"format-version": 3}, "version 2"),
+        ({"location": "/elsewhere"}, "another location"),
+        ({"properties": {"write.format.default": "orc"}}, "a property"),
+        ({"partition-specs": [{"fields": [{"name": "p", "source-id": 1, "transform": "identity"}]}]}, "partitions"),
+        ({"default-sort-order-id": 1}, "sort order"),
+    ],
+)
+def test_iceberg_names_what_closes_the_fast_path(tmp_path, changed, reason):
+    place = open_place(None, "iceberg", tmp_path)
+    place.create()
+    metadata = current_metadata(folder := place.table.folder)
+    assert IcebergFiles(folder, metadata).why_not_fast_path(SCHEMA) is None
+    files = IcebergFiles(folder, replace(metadata, head=metadata.head | changed))
+    assert reason in files.why_not_fast_path()
+    assert reason in files.why_not_fast_path(SCHEMA)
 
 
 def test_unknown_writer_is_refused(tmp_path):

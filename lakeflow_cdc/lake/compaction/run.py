@@ -30,6 +30,7 @@ from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.logs import log
 
 STEP_BYTES = 4 * TARGET_BYTES  # A step reads this many bytes of files, which takes a few seconds.
 TABLES_IN_A_JOB = 100
@@ -62,7 +63,8 @@ class Compaction:
     def planned(self) -> "Compaction":
         try:
             return self.planned_on_files()
-        except NeedsSparkError:
+        except NeedsSparkError as reason:
+            log.debug("Spark compacts %s. %s", self.name, reason)
             return self.planned_for_spark()
 
     def planned_on_files(self) -> "Compaction":

@@ -39,8 +39,25 @@ def parquet_files(folder: Folder) -> ParquetFiles:
     return ParquetFiles(folder, statistics.describe)
 
 
-def can_append(snapshot: Snapshot) -> bool:
-    return snapshot.is_writable and not snapshot.partition_columns
+def why_not_fast_path(snapshot: Snapshot, schema: TableSchema | None = None) -> str | None:
+    """Return why only Spark may write this version of the table, or None if the fast path may.
+
+    With no `schema`, the question is only whether files may be appended, which asks less than changing rows does.
+    """
+    unknown = sorted(key for key in snapshot.properties if key.startswith("delta.") and key not in _PROPERTIES)
+    if schema is not None and unknown:
+        return f"Its property {unknown[0]} asks more of a writer."
+    if not snapshot.is_writable:
+        return "It has a table feature that asks more of a writer."
+    if snapshot.partition_columns:
+        return "It has partitions."
+    if schema is None:
+        return None
+    if not _has_exactly(snapshot.metadata["schemaString"], schema.landed_columns):
+        return "Its columns are not just those of its source."
+    if any("/" in name for name in snapshot.files):  # as in a shallow clone
+        return "Some of its files lie in another folder."
+    return None
 
 
 def additions(files: Sequence[DataFile], changes_rows: bool = True) -> list[Action]:
@@ -49,14 +66,8 @@ def additions(files: Sequence[DataFile], changes_rows: bool = True) -> list[Acti
 
 
 def file_table(log: DeltaLog, snapshot: Snapshot, schema: TableSchema) -> FileTable:
-    if unknown := sorted(key for key in snapshot.properties if key.startswith("delta.") and key not in _PROPERTIES):
-        raise NeedsSparkError(f"Its property {unknown[0]} asks more of a writer.")
-    if not can_append(snapshot):
-        raise NeedsSparkError("It has partitions, or a table feature that asks more of a writer.")
-    if not _has_exactly(snapshot.metadata["schemaString"], schema.landed_columns):
-        raise NeedsSparkError("Its columns are not just those of its source.")
-    if any("/" in name for name in snapshot.files):  # as in a shallow clone
-        raise NeedsSparkError("Some of its files lie in another folder.")
+    if reason := why_not_fast_path(snapshot, schema):
+        raise NeedsSparkError(reason)
     key = tuple((name, schema.lake_type(name)) for name in schema.key_names)
     stored = [file.derived.get(key) or _stored(name, file, key) for name, file in snapshot.files.items()]
     files = TableFiles(schema, stored, parquet_files(log.folder), DeletionVectors(log.folder, snapshot.takes_vectors))

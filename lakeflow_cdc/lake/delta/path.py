@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lakeflow_cdc.lake.delta import files as delta_files
 from lakeflow_cdc.lake.delta.table import NOTE_PREFIX, DeltaSqlTable, notes_in
-from lakeflow_cdc.lake.files.edits import DataFile
+from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.table import FileTable
 from lakeflow_cdc.lake.locations import as_ours, is_absolute
 from lakeflow_cdc.lake.names import folder_names
@@ -159,9 +159,11 @@ class DeltaFolderTable(DeltaPathTable):
         except VersionTakenError as error:
             raise TableError(f"Another writer has made a table at {self.place}. Choose another target.") from error
 
-    def direct_writes(self) -> DirectWrites | None:
-        plain = not self.spark_only and delta_files.can_append(self._snapshot())
-        return DirectWrites(delta_files.parquet_files(self.folder).write, self._append_files) if plain else None
+    def open_for_appends(self) -> DirectWrites:
+        self.require_fast_path_enabled()
+        if reason := delta_files.why_not_fast_path(self._snapshot()):
+            raise NeedsSparkError(reason)
+        return DirectWrites(delta_files.parquet_files(self.folder).write, self._append_files)
 
     def _append_files(self, files: Sequence[DataFile], note: str) -> None:
         first = self._snapshot()
@@ -175,7 +177,7 @@ class DeltaFolderTable(DeltaPathTable):
         self._on_the_newest(append)
 
     def file_table(self, schema: TableSchema) -> FileTable:
-        self.require_fast_path()
+        self.require_fast_path_enabled()
         return delta_files.file_table(self.log, self._snapshot(), schema)
 
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:

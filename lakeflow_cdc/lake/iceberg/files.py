@@ -52,9 +52,36 @@ class IcebergFiles:
     folder: Folder
     metadata: Metadata
 
-    @property
-    def suits_fast_path(self) -> bool:
-        return self._accepts_our_files(partition_columns=[])
+    def why_not_fast_path(self, schema: TableSchema | None = None, partition_columns: Sequence[str] = ()) -> str | None:
+        """Return why only Spark may write this version of the table, or None if the fast path may.
+
+        With no `schema`, the question is only whether files may be appended, which asks less than changing rows does.
+        The table must be partitioned by the values of exactly `partition_columns`.
+        """
+        head = self.metadata.head
+        if head["format-version"] != 2 or self.metadata.is_compressed:
+            return "Its metadata is compressed, or is not in version 2 of the format."
+        if head["location"] != self.folder.location:
+            return "Its metadata names another location."
+        if not self._has_our_writer_settings:
+            return "It has a property that asks more of a writer."
+        if not self._is_partitioned_by(partition_columns):
+            return "It has partitions, or has had some."
+        if head["default-sort-order-id"]:
+            return "It has a sort order."
+        if not all(self._lake_types.values()):
+            return "It has a required column, or one of a type that only Spark writes."
+        if schema is None:
+            return None
+        if self._lake_types != {column.name: column.lake_type for column in schema.landed_columns}:
+            return "Its columns are not just those of its source."
+        prefix = self._path("")
+        if not all(
+            file.is_parquet and file.content != EQUALITY_DELETES and file.path.startswith(prefix)
+            for file, *_ in self._live
+        ):
+            return "It has equality deletes, or files of another type or in another folder."
+        return None
 
     @cached_property
     def data(self) -> ParquetFiles:
@@ -66,20 +93,14 @@ class IcebergFiles:
         self._commit([self._content_file(file) for file in files], set(), more_summary=more_summary)
 
     def file_table(self, schema: TableSchema) -> FileTable:
-        if self._lake_types != {column.name: column.lake_type for column in schema.landed_columns}:
-            raise NeedsSparkError("Its columns are not just those of its source.")
-        prefix = self._path("")
-        if not all(
-            file.is_parquet and file.content != EQUALITY_DELETES and file.path.startswith(prefix)
-            for file, *_ in self._live
-        ):
-            raise NeedsSparkError("It has equality deletes, or files of another type or in another folder.")
+        if reason := self.why_not_fast_path(schema):
+            raise NeedsSparkError(reason)
         files = TableFiles(schema, list(self._stored_files(schema)), self.data, self._delete_index.deletes)
         return FileTable(files, self._commit_edit)
 
     def accepts_put(self, rows: pa.Table, partition: str) -> bool:
         lake_types = {column.name: column.lake_type for column in schemas.columns_of(rows)}
-        return self._accepts_our_files([partition]) and self._lake_types == lake_types
+        return not self.why_not_fast_path(partition_columns=[partition]) and self._lake_types == lake_types
 
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
         """Add rows that share one value of the column `partition`. With `replace`, that value's other rows go."""
@@ -89,28 +110,23 @@ class IcebergFiles:
         assert file
         self._commit([self._content_file(file, partition=value)], removed, delete_if_lost=[file])
 
-    def _accepts_our_files(self, partition_columns: list[str]) -> bool:
-        """Whether the table is partitioned by the values of just those columns, and asks nothing else of a writer."""
-        head, properties = self.metadata.head, self.metadata.properties
-        if (head["format-version"], head["location"]) != (2, self.folder.location) or self.metadata.is_compressed:
-            return False
+    @property
+    def _has_our_writer_settings(self) -> bool:
         settings = {
             key: value
-            for key, value in properties.items()
+            for key, value in self.metadata.properties.items()
             if key.startswith(_WRITER_PREFIXES) and key not in SMALL_ROW_GROUPS  # Our row groups are always small.
         }
-        metrics = {key: "full" for key in settings if key.startswith(METRICS)}
+        return settings == _OUR_SETTINGS | {key: "full" for key in settings if key.startswith(METRICS)}
+
+    def _is_partitioned_by(self, columns: Sequence[str]) -> bool:
+        """Return whether the table has only one partition spec, and that spec is the values of these columns."""
         names = {field["id"]: field["name"] for field in self._fields}
         specs = [
             [(field["name"], names.get(field["source-id"]), field["transform"]) for field in spec["fields"]]
-            for spec in head["partition-specs"]
+            for spec in self.metadata.head["partition-specs"]
         ]
-        return (
-            settings == _OUR_SETTINGS | metrics
-            and specs == [[(name, name, "identity") for name in partition_columns]]
-            and not head["default-sort-order-id"]
-            and all(self._lake_types.values())
-        )
+        return specs == [[(name, name, "identity") for name in columns]]
 
     @cached_property
     def _fields(self) -> Sequence[Json]:

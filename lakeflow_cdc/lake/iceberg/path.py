@@ -107,9 +107,11 @@ class IcebergFolderTable(IcebergSqlTable):
     def drop(self) -> None:
         self.folder.discard()
 
-    def direct_writes(self) -> DirectWrites | None:
-        files = None if self.spark_only else self._fast_path_files()
-        return DirectWrites(files.data.write, partial(self._append_files, files)) if files else None
+    def open_for_appends(self) -> DirectWrites:
+        files = self._require_files()
+        if reason := files.why_not_fast_path():
+            raise NeedsSparkError(reason)
+        return DirectWrites(files.data.write, partial(self._append_files, files))
 
     @_retry_lost_races
     def _append_files(self, written_for: IcebergFiles, files: Sequence[DataFile], note: str) -> None:
@@ -119,10 +121,7 @@ class IcebergFolderTable(IcebergSqlTable):
         current.append(files, {NOTE: note})
 
     def file_table(self, schema: TableSchema) -> FileTable:
-        self.require_fast_path()
-        if not (files := self._fast_path_files()):
-            raise NeedsSparkError("It has partitions, an order or a property that asks more of a writer.")
-        return files.file_table(schema)
+        return self._require_files().file_table(schema)
 
     @_retry_lost_races
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
@@ -179,9 +178,12 @@ class IcebergFolderTable(IcebergSqlTable):
         metadata = current_metadata(self.folder) if self.folder.has_links else None
         return IcebergFiles(self.folder, metadata) if metadata else None
 
-    def _fast_path_files(self) -> IcebergFiles | None:
-        files = self._files()
-        return files if files and files.suits_fast_path else None
+    def _require_files(self) -> IcebergFiles:
+        """Return the current version, or raise NeedsSparkError if only Spark may commit in the table's folder."""
+        self.require_fast_path_enabled()
+        if not (files := self._files()):
+            raise NeedsSparkError("Its folder has no hard links, or has no metadata.")
+        return files
 
 
 def _history(document: Json, now: datetime) -> History:

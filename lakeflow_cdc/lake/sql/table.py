@@ -31,6 +31,7 @@ from lakeflow_cdc.model.schema.table import Column, TableSchema
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote, require_quotable, text
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.telemetry.logs import log
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row, SparkSession
@@ -40,6 +41,7 @@ _RESHAPED, _SET_ASIDE = "lakeflow-cdc.reshaped", "lakeflow-cdc.set-aside"
 # Of a table whose files all tell a reader their calendar. The first release wrote some that do not.
 CALENDAR_TOLD = {"lakeflow-cdc.calendar": "proleptic"}
 OURS = "lakeflow-cdc"  # the owner of the tables that all pipelines of a sink share
+_OUT_OF_REACH = "Only Spark reaches its files."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +129,15 @@ class SqlTable(ABC):
         return [Problem("table", cause, "Change its permissions.")] if cause else []
 
     def direct_writes(self) -> DirectWrites | None:
-        return None
+        try:
+            return self.open_for_appends()
+        except NeedsSparkError as reason:
+            log.debug("%s takes Spark's writer. %s", self.place, reason)
+            return None
+
+    def open_for_appends(self) -> DirectWrites:
+        """Return the fast path's means to add rows, or raise NeedsSparkError with the reason why there is none."""
+        raise NeedsSparkError(_OUT_OF_REACH)
 
     def direct_merge(self, schema: TableSchema, bounds: Bounds) -> DirectMerge:
         table = self.file_table(schema)
@@ -135,9 +145,9 @@ class SqlTable(ABC):
         return DirectMerge(upsert, table.commit, Split(upsert))
 
     def file_table(self, schema: TableSchema) -> FileTable:
-        raise NeedsSparkError("Only Spark reaches its files.")
+        raise NeedsSparkError(_OUT_OF_REACH)
 
-    def require_fast_path(self) -> None:
+    def require_fast_path_enabled(self) -> None:
         if self.spark_only:
             raise NeedsSparkError("`sink.writer` is `spark`.")
 
