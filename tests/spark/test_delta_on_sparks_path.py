@@ -181,7 +181,7 @@ def test_range_is_replaced_without_opening_other_files_and_bears_the_signature_o
         signatures.unsign("this job")
     hidden.rename(other)
     assert "this job" in place.table.log.snapshot().commit_info["userMetadata"]
-    assert not has_more_row_commits(place.table, version, version + 1, 0)
+    assert not place.table.has_more_row_commits(version, version + 1, 0)
     assert_updated(place, range(1100, 1300))
 
 

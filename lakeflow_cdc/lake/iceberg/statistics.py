@@ -1,15 +1,41 @@
 """Turns the statistics of a data file into the metrics of an Iceberg manifest, and reads bounds back from those."""
 
 import json
-import struct
 from collections.abc import Sequence
-from decimal import Decimal
 
 import pyarrow as pa
+from pyiceberg.conversions import from_bytes, to_bytes
+from pyiceberg.types import (
+    BinaryType,
+    BooleanType,
+    DecimalType,
+    DoubleType,
+    FloatType,
+    IntegerType,
+    LongType,
+    StringType,
+)
 
 from lakeflow_cdc.lake.files.parquet import FIELD_ID, ColumnStats
 
-_PACKED = {"bool": "?", "int32": "<i", "int64": "<q", "float": "<f", "double": "<d"}
+# Dates and times are encoded as the integers that count them.
+_TYPES_BY_ARROW = {
+    pa.bool_(): BooleanType(),
+    pa.int32(): IntegerType(),
+    pa.int64(): LongType(),
+    pa.float32(): FloatType(),
+    pa.float64(): DoubleType(),
+    pa.string(): StringType(),
+    pa.binary(): BinaryType(),
+}
+# The lake types by which files are skipped, besides decimals with no fraction.
+_BOUNDED_TYPES = {
+    **dict.fromkeys(("int", "date"), IntegerType()),
+    **dict.fromkeys(("bigint", "timestamp", "timestamp_ntz"), LongType()),
+    "string": StringType(),
+    "binary": BinaryType(),
+}
+_WHOLE_DECIMAL = DecimalType(38, 0)
 
 
 def describe(_rows: int, columns: Sequence[ColumnStats]) -> str:
@@ -37,23 +63,15 @@ def _encoded(limit: pa.Scalar) -> bytes:
     """Encode a bound by Iceberg's "binary single-value serialization"."""
     if pa.types.is_temporal(limit.type):
         limit = limit.cast(pa.int32() if pa.types.is_date(limit.type) else pa.int64())
-    value = limit.as_py()
-    if isinstance(value, Decimal):
-        numerator, denominator = value.as_integer_ratio()
-        unscaled: int = numerator * 10**limit.type.scale // denominator
-        return unscaled.to_bytes(max(unscaled, ~unscaled).bit_length() // 8 + 1, "big", signed=True)
-    if isinstance(value, str | bytes):
-        return value.encode() if isinstance(value, str) else value
-    return struct.pack(_PACKED[str(limit.type)], value)
+    if pa.types.is_decimal(limit.type):
+        return to_bytes(DecimalType(limit.type.precision, limit.type.scale), limit.as_py())
+    return to_bytes(_TYPES_BY_ARROW[limit.type], limit.as_py())
 
 
 def decoded(lake_type: str, encoded: bytes | None) -> int | str | bytes | None:
-    """Decode a bound as `Bounds` has it. Returns None for a type by which files are not skipped."""
-    if encoded is None or lake_type == "binary":
-        return encoded
-    if lake_type in ("int", "bigint", "date", "timestamp", "timestamp_ntz"):
-        # The bound of a bigint has only 4 bytes if it was written while the column was an int.
-        return int.from_bytes(encoded, "little", signed=True)
+    """Decode a bound into the form that `Bounds` has. Return None for a type by which files are not skipped."""
+    if encoded is None:
+        return None
     if lake_type.endswith(",0)"):
-        return int.from_bytes(encoded, "big", signed=True)
-    return encoded.decode() if lake_type == "string" else None
+        return int(from_bytes(_WHOLE_DECIMAL, encoded))
+    return from_bytes(_BOUNDED_TYPES[lake_type], encoded) if lake_type in _BOUNDED_TYPES else None
