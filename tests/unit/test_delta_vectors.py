@@ -28,6 +28,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema, arrow_schema
 from lakeflow_cdc.storage.delta import cleanup, deletion_vectors, snapshot
+from lakeflow_cdc.storage.disk import DiskStore
 from lakeflow_cdc.storage.file_ids import new_file_id, now_millis
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3.access import S3Access
@@ -204,20 +205,20 @@ def test_death_on_either_side_of_a_commit(place, point, gone):
 def test_death_at_any_write_of_a_step_and_its_checkpoint_shows_all_of_the_step_or_none(place, monkeypatch, writes_done):
     """The writes are the new rows, the vectors, the commit, the checkpoint and its hint."""
     monkeypatch.setattr(upsert, "FOLDED_BYTES", 0)
-    log, create, writes = place.table.log, Folder.create_file, count()
+    log, create, writes = place.table.log, DiskStore.create_file, count()
     log.commit(log.snapshot(), snapshot.with_properties(log.snapshot(), {"delta.checkpointInterval": "1"}))
     before, changes = pairs(place.read_without_spark()), [(1, 7, "u"), (51, 0, "d")]
     after = sorted((dict(before) | {1: 7}).items() - {(51, 0)})
 
     @contextmanager
-    def create_or_die(folder, name):
-        with create(folder, name) as file:
+    def create_or_die(store, name):
+        with create(store, name) as file:
             if next(writes) == writes_done:
                 file.write(b"half")
                 raise KeyboardInterrupt
             yield file
 
-    monkeypatch.setattr(Folder, "create_file", create_or_die)
+    monkeypatch.setattr(DiskStore, "create_file", create_or_die)
     with pytest.raises(KeyboardInterrupt):
         place.merge_directly(*changes)
     log.forget()

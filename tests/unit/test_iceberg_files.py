@@ -19,6 +19,7 @@ from lakeflow_cdc.lake.files.table import Deletion
 from lakeflow_cdc.lake.iceberg import deletes, hadoop_commit, handles, history, manifests, snapshot_writer
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
+from lakeflow_cdc.storage.disk import DiskStore
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support import aged_iceberg
@@ -107,7 +108,7 @@ def counted_reads(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Folder, "read_file", counting)
-        patch.setattr(Folder, "names", lambda _: pytest.fail("A folder was listed"))
+        patch.setattr(DiskStore, "names", lambda _: pytest.fail("A folder was listed"))
         yield counts
 
 

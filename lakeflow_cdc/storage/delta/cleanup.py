@@ -8,8 +8,9 @@ from lakeflow_cdc.storage.delta import checkpoint as delta_checkpoint
 from lakeflow_cdc.storage.delta.deletion_vectors import file_of
 from lakeflow_cdc.storage.delta.log import COMMIT, DeltaLog
 from lakeflow_cdc.storage.delta.snapshot import FILES_KEPT, LOG_KEPT
+from lakeflow_cdc.storage.disk import DRAFT_PREFIX
 from lakeflow_cdc.storage.file_ids import begun_at
-from lakeflow_cdc.storage.folder import DRAFT_PREFIX, Folder
+from lakeflow_cdc.storage.folder import Folder
 
 _ENTRY = re.compile(r"\.?(\d{20})\.")  # also matches Hadoop's checksum of an entry
 _TABLE_FILE = re.compile(r"[^_.].*\.parquet|deletion_vector_.*\.bin")

@@ -1,4 +1,16 @@
-"""The objects of an S3 bucket. pyarrow's own client cannot ask for encryption, and writes even when it deletes."""
+"""The requests that the product makes of an S3 bucket, through boto3.
+
+Two ready-made clients do not fit. pyarrow's cannot ask for encryption, and writes even when it deletes. obstore (0.12)
+has these limits:
+
+- It lists one level of a folder only as a whole. Its listing that starts at a key, and goes page by page, includes
+  every subfolder. `entries` needs one level, from a key, page by page.
+- It drops the slash from the key of a folder marker, which S3A writes. So it cannot delete a marker, and a removed
+  table's folder would still exist for Spark.
+- It hangs in a process that was forked after its first request, and Spark forks its Python workers.
+
+boto3 would stay in any case, because it finds and renews the keys for every client.
+"""
 
 import io
 import tempfile
