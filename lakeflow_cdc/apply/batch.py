@@ -89,16 +89,7 @@ class BatchHandler:
 
     @cached_property
     def _scheduler(self) -> Scheduler:
-        executor = Executor(
-            self._config,
-            self._context.lake,
-            self._context.control,
-            self._sources,
-            self._topics,
-            self._stop,
-            self._fence,
-            self._edits,
-        )
+        executor = Executor(self._context, self._sources, self._topics, self._stop, self._fence, self._edits.count)
         return Scheduler(executor, self._compactor.count, self._idle.take_advances)
 
     @cached_property
@@ -107,7 +98,7 @@ class BatchHandler:
 
     @cached_property
     def _compactor(self) -> Compactor:
-        return Compactor(self._config, self._context.lake, self._context.control, self._fence, self._stop)
+        return Compactor(self._context, self._fence, self._stop)
 
     @property
     def _busy_tables(self) -> set[TableName]:
@@ -119,7 +110,7 @@ class BatchHandler:
 
     @cached_property
     def _inspector(self) -> Inspector:
-        return Inspector(self._context.lake, self._context.control, self._edits, self._scheduler.halt, self._looked_at)
+        return Inspector(self._context, self._edits, self._scheduler.halt, self._looked_at)
 
     @cached_property
     def _cutter(self) -> Cutter:
@@ -127,7 +118,7 @@ class BatchHandler:
 
     @cached_property
     def _thinner(self) -> Thinner:
-        return Thinner(self._config, self._context.lake, self._context.control)
+        return Thinner(self._context)
 
     @cached_property
     def _pacer(self) -> Pacer:

@@ -48,7 +48,6 @@ class ApplyJob:
         self._config, self._sources, self._topics, self._spark = config, sources, topics, spark
         self._context = context = Context.open(config, lambda: spark)
         self._lake, self._control = context.lake, context.control
-        self._signatures = context.signatures
 
     def run(self, stop: Event, once: bool, holding: Event, last: Callable[[], None]) -> None:
         """With `once`, end where the topics end now, and call `last`.
@@ -67,25 +66,25 @@ class ApplyJob:
                 finally:
                     holding.clear()
                     if fence.is_leased:
-                        self._signatures.unsign(fence.token.name)
+                        self._context.signatures.unsign(fence.token.name)
 
     def _take_over(self) -> Fence:
         control = self._control
         if not control.apply_tokens.names():  # from here on, a missing control table is a lost one
             control.applied.write(control.applied.read())
         if needs_single_writer(self._config) and not control.locks.cover_every_job:  # so maintenance had apply's turn
-            Fence.take(control, self._signatures, "maintain").token.end()
-        return Fence.take(control, self._signatures, "apply")
+            Fence.take(control, self._context.signatures, "maintain").token.end()
+        return Fence.take(control, self._context.signatures, "apply")
 
-    def _look_at_tables(self, executor: Executor, stop: Event, once: bool) -> None:
+    def _look_at_tables(self, executor: Executor, edits: Edits, stop: Event, once: bool) -> None:
         scheduler = Scheduler(executor)
         scheduler.halt(halts_for_damage(self._lake, followed(self._control.route_states())))
         for copy, applied in followed(self._control.route_states()):
             if not applied.replaces:
                 executor.drop_staging(copy)  # which a crash may have left
         with self._control.locks.named("batch"):
-            scheduler.halt(executor.edits.look(route_states := self._control.route_states()))
-            executor.edits.save({route.target for route in route_states})
+            scheduler.halt(edits.look(route_states := self._control.route_states()))
+            edits.save({route.target for route in route_states})
         # With no table left to follow, there may be no batch to do this.
         self._remove_rows(scheduler, stop)
         for _ in retry_times(self._leaving, stop) if once else ():
@@ -114,8 +113,8 @@ class ApplyJob:
         fence.token.require()
         fence.look()
         edits = Edits(self._lake, self._control.versions, self._config.feeds, has_counted=False)
-        executor = Executor(self._config, self._lake, self._control, self._sources, self._topics, ending, fence, edits)
-        self._look_at_tables(executor, stop, once)
+        executor = Executor(self._context, self._sources, self._topics, ending, fence, edits.count)
+        self._look_at_tables(executor, edits, stop, once)
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
         self._control.checkpoints.remove()
         starts = {topic: self._first_offset(source) for source, topic in self._topics.items()}

@@ -19,6 +19,7 @@ from lakeflow_cdc.apply.merge.decode import spark_schema
 from lakeflow_cdc.apply.schema.policy import altered, obstacle, schema_diff
 from lakeflow_cdc.apply.steps import Step, Swap
 from lakeflow_cdc.apply.write.target import Target
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.model.errors import OutdatedError
@@ -74,7 +75,7 @@ class Follower:
 
     def __init__(self, db, cursor, place, mode):
         self.db, self.cursor, self.place, self.mode, self.copy = db, cursor, place, mode, None
-        self.control = open_control(place.config, place.lake.session, rule_of)
+        self.context = Context(place.config, place.lake, open_control(place.config, place.lake.session, rule_of))
 
     def takes(self, statement):
         try:
@@ -158,7 +159,7 @@ class Follower:
 
     def target(self, work):
         applied = Applied(self.copy.id, self.db.position(), 0)
-        return Target(self.place.config, self.place.lake, self.control, [Step(self.copy, applied, applied, work)])
+        return Target(self.context, [Step(self.copy, applied, applied, work)])
 
     def differences(self):
         table = self.place.lake.table(self.copy.route.target)

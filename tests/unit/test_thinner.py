@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from lakeflow_cdc.apply.maintenance import thinning
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.iceberg import history
 from lakeflow_cdc.lake.metadata.tables import STATUS, MetadataTables, StatusRow
@@ -37,7 +38,9 @@ def add_snapshots(place, count):
 
 def thinner_of(place):
     """Returns a function that ends a batch, after which the table's last write is at that offset."""
-    thinner = thinning.Thinner(place.config, place.lake, open_control(place.config, place.lake.session, rule_of))
+    thinner = thinning.Thinner(
+        Context(place.config, place.lake, open_control(place.config, place.lake.session, rule_of))
+    )
 
     def end_batch(offset, copy_id="copy"):
         copy = replace(copy_of((None, 1, 1)), route=Route(TABLE, place.table.name), id=copy_id)

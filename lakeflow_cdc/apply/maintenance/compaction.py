@@ -9,8 +9,7 @@ from functools import partial
 from threading import Event, Lock
 
 from lakeflow_cdc.apply.steps import Step
-from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.range_lock import RangeLock
 from lakeflow_cdc.lake.compaction.plan import STEADY
@@ -25,8 +24,7 @@ from lakeflow_cdc.lake.compaction.run import (
 )
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.lookup import in_threads
-from lakeflow_cdc.lake.formats import format_of, needs_single_writer
-from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.formats import needs_single_writer
 from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.copy import Copy
@@ -64,9 +62,9 @@ class _Wear:
 class Compactor:
     """One step runs at a time, in a thread of its own. It takes all the tables that are due."""
 
-    def __init__(self, config: PipelineConfig, lake: Lake, control: Control, fence: Fence, stop: Event) -> None:
-        self._config, self._lake, self._control, self._fence, self._stop = config, lake, control, fence, stop
-        self._attempts = control.attempts["compaction"]
+    def __init__(self, context: Context, fence: Fence, stop: Event) -> None:
+        self._context, self._fence, self._stop = context, fence, stop
+        self._attempts = context.control.attempts["compaction"]
         self._wear: dict[TableName, _Wear] = {}  # The table that has waited longest comes first.
         self._table_locks: dict[TableName, RangeLock] = {}  # which the running step holds
         self._lock = Lock()
@@ -86,7 +84,7 @@ class Compactor:
     def count(self, steps: Iterable[Step]) -> None:
         """Note the steps that apply has done."""
         with self._lock:
-            for step in steps if self._config.maintain.every else ():
+            for step in steps if self._context.config.maintain.every else ():
                 if step.merge and step.place == step.copy.route.target:
                     wear = self._wear.setdefault(step.place, _Wear())
                     wear.merges += 1
@@ -120,7 +118,7 @@ class Compactor:
             return {}
         routes = by_target(route_states)
         copies, known_failures, now = dict[TableName, Copy](), self._attempts.failures(), datetime.now(UTC)
-        locks = {name: self._control.locks.table(name) for name in due}
+        locks = {name: self._context.control.locks.table(name) for name in due}
         for name, wear in due.items():
             copy, failures = copy_to_compact(routes.get(name, {}).values()), known_failures.get(str(name))
             is_alone = wear.needs_spark or bool(failures and failures.may_be_too_large)
@@ -160,7 +158,7 @@ class Compactor:
         wear = self._wear[copy.route.target]
         try:
             failpoint("apply.compact", table=copy.route.target)
-            compaction = Compaction.of(self._lake, copy, layout_of(self._config, copy.route), STEADY)
+            compaction = Compaction.of(self._context.lake, copy, layout_of(self._context.config, copy.route), STEADY)
             planned = wear.progress.plan(compaction) if is_alone else compaction.planned_on_files()
         except NeedsSparkError:
             wear.needs_spark = True
@@ -183,7 +181,7 @@ class Compactor:
 
     def _carry_out(self, steps: list[Compaction]) -> dict[TableName, Exception | None]:
         try:
-            errors = carry_out(steps, self._lake.session, self._committing)
+            errors = carry_out(steps, self._context.lake.session, self._committing)
         except Exception as error:  # The whole job has failed, as when a task runs out of memory.
             if blame(error) != "table":
                 raise
@@ -212,9 +210,9 @@ class Compactor:
     @contextmanager
     def _committing(self, compaction: Compaction) -> Iterator[None]:
         """A compaction changes no row. So a late commit harms only Delta on S3, where two can get the same version."""
-        fence, may_collide = self._fence, needs_single_writer(self._config)
+        fence, may_collide = self._fence, needs_single_writer(self._context.config)
         if may_collide and not compaction.version:
-            with fence.writing(compaction.name, format_of(self._config).signatures(self._lake).sign):
+            with fence.writing(compaction.name, self._context.signatures.sign):
                 yield
         else:
             fence.token.require()

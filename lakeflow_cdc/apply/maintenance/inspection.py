@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lakeflow_cdc.apply.maintenance.outside_edits import Edits
 from lakeflow_cdc.apply.steps import Step
-from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.ownership import require_own
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.model.errors import TableError
@@ -27,10 +27,10 @@ class Inspector:
     """Looks between batches, at a pace that does not follow the number of targets."""
 
     def __init__(
-        self, lake: Lake, control: Control, edits: Edits, halt: Callable[[Sequence[Step]], None], looked_at: float
+        self, context: Context, edits: Edits, halt: Callable[[Sequence[Step]], None], looked_at: float
     ) -> None:
         """`halt` records the steps that halt routes. `looked_at` is when the job looked at every target."""
-        self._lake, self._control, self._edits, self._halt = lake, control, edits, halt
+        self._lake, self._control, self._edits, self._halt = context.lake, context.control, edits, halt
         self._round_robin = RoundRobin[TableName](TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS, looked_at)
 
     def take_turn(self, busy: Collection[TableName]) -> None:

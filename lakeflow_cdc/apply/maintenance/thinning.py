@@ -4,13 +4,10 @@ import time
 from collections.abc import Mapping
 from threading import Thread
 
-from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control
-from lakeflow_cdc.control.pins import Pins
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake import thinning
 from lakeflow_cdc.lake.formats import format_of
 from lakeflow_cdc.lake.metadata.tables import MetadataTables
-from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.route_state import RouteStates
@@ -25,10 +22,10 @@ _PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS = 10, 300.0
 class Thinner:
     """Counts each table's snapshots at the start, which finds one that is old already, and after every 50 writes."""
 
-    def __init__(self, config: PipelineConfig, lake: Lake, control: Control) -> None:
-        self._is_needed = format_of(config).needs_thinning
-        self._lake, self._locks = lake, control.locks
-        self._metadata_tables, self._pins = MetadataTables(config, lake), Pins(control, self._is_needed)
+    def __init__(self, context: Context) -> None:
+        self._is_needed = format_of(context.config).needs_thinning
+        self._lake, self._locks = context.lake, context.control.locks
+        self._metadata_tables, self._pins = MetadataTables(context.config, context.lake), context.pins
         self._last_write: dict[Route, Position | None] = {}
         self._writes: dict[TableName, int] = {}  # since the table was last due
         self._due: dict[TableName, str] = {}  # with each table's owner

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.step import cascaded_changes
@@ -14,7 +14,7 @@ from lakeflow_cdc.apply.plan.planner import keys_may_collide
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.steps import Step, Values
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.sql.key_ranges import ranges_of_rows, ranges_worth
@@ -50,9 +50,7 @@ def _needs_filling(step: Step) -> bool:
 
 @dataclass(frozen=True)
 class Merger:
-    config: PipelineConfig
-    spark: SparkSession
-    control: Control
+    context: Context
     sources: Mapping[str, ChangeSource]
     messages: Messages
     table: LakeTable
@@ -103,7 +101,7 @@ class Merger:
         """Return the steps' row images, masked. Only a bare keyed mirror leaves out a key's earlier changes."""
         step, copy, schema = alike[0], alike[0].stored_copy, alike[0].stored_copy.masked
         every = stored is not None or copy.rule.keeps_history or bool(copy.rule.expressions)
-        convert = converter_of(self.config, self.sources, alike, shape, every)
+        convert = converter_of(self.context.config, self.sources, alike, shape, every)
         changes = decode.map_values(self._messages(alike), convert, convert.shape)
         if not _reads_its_own_rows(step):
             return changes
@@ -117,7 +115,7 @@ class Merger:
         if step.merge.cascades:
             source, read = self.sources[copy.table.source], partial(self.messages.of, copy.table.source)
             changes = changes.union(
-                cascaded_changes(step, self.control, source, read, changes, landed, self._most_ranges)
+                cascaded_changes(step, self.context.control, source, read, changes, landed, self._most_ranges)
             )
         if keys_may_collide(schema, step.merge.bounds):
             landed = ranges_of_rows(changes, schema, self._most_ranges).narrowed(landed)

@@ -74,7 +74,7 @@ class _Round:
 
     def _require_permission(self) -> None:
         """Raise if the pipeline file now hides more, or if another apply has taken over."""
-        require_current(self._executor.config)
+        require_current(self._executor.context.config)
         self._executor.fence.token.require()
 
     def _prepare(self, groups: Sequence[_Group]) -> dict[_Group, arrow.FastMerge]:
@@ -98,7 +98,7 @@ class _Round:
 
     def _look(self, group: _Group) -> arrow.FastMerge | None:
         try:
-            group.lock = self._executor.control.locks.table(group.steps[0].place)
+            group.lock = self._executor.context.control.locks.table(group.steps[0].place)
             merge = self._executor.prepare(group.steps) if group.lock.acquire(blocking=False) else None
             return merge if merge and merge.tasks == 1 else None
         except BaseException as error:
@@ -150,7 +150,7 @@ class _Round:
     def _commit_group(self, group: _Group, merge: arrow.FastMerge, edit: Edit) -> None:
         try:
             if not self._fenced:
-                self._executor.control.locks.require_leases()
+                self._executor.context.control.locks.require_leases()
                 group.may_have_written = not edit.is_empty
                 self._executor.commit(group.steps, merge, edit)
         except BaseException as error:

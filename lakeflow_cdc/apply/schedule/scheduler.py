@@ -52,7 +52,8 @@ class Scheduler:
     ) -> None:
         """The advances of the idle routes are recorded with the next results, so they need no write of their own."""
         self._on_done, self._take_advances = on_done, take_advances
-        self._executor, self._control, self._attempts = executor, executor.control, executor.control.attempts["apply"]
+        self._executor, self._control = executor, executor.context.control
+        self._attempts = self._control.attempts["apply"]
         self.running: list[Attempt] = []
         self.has_stragglers = False  # whether only stragglers kept the last `finish` waiting
 
@@ -130,7 +131,7 @@ class Scheduler:
         groups, works = list[Sequence[Step]](), dict[str, Work]()
         for steps in planned:
             with self.working_on(*(step.copy for step in steps)):
-                table = partial(self._executor.lake.table, steps[0].place)
+                table = partial(self._executor.context.lake.table, steps[0].place)
                 group_works = {
                     step.copy.id: work_of(step, route_states[step.copy.route], table) for step in steps if step.work
                 }
@@ -179,7 +180,7 @@ class Scheduler:
             failpoint("apply.intent", table=step.copy.route, kind=step.kind)
         if not _needs_intent(first):
             return steps
-        table, version = self._executor.lake.table(first.place), first.before.merging_from
+        table, version = self._executor.context.lake.table(first.place), first.before.merging_from
         if version is None and any(map(reads_the_lake, steps)) and table.owner() == first.stored_copy.owner:
             version = table.version()  # else the MERGE says what is wrong
         return [

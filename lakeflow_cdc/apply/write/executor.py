@@ -1,7 +1,7 @@
 """Does a step's work in the lake, under the table's lock. All of that work is safe to repeat."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,7 +9,6 @@ from threading import Event
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from lakeflow_cdc.apply.maintenance.outside_edits import Edits
 from lakeflow_cdc.apply.merge import arrow
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.choose import Chooser
@@ -20,14 +19,12 @@ from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write import removal
 from lakeflow_cdc.apply.write.step_errors import halt_for, is_worth_repeating
 from lakeflow_cdc.apply.write.target import Target
-from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.watch import require_current
-from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
-from lakeflow_cdc.lake.formats import format_of
 from lakeflow_cdc.lake.ownership import require_own
-from lakeflow_cdc.lake.protocol import Lake, LakeTable, LostRaceError
+from lakeflow_cdc.lake.protocol import LakeTable, LostRaceError
 from lakeflow_cdc.lake.text_columns import add_text_columns
 from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import JobError, TableError
@@ -52,18 +49,16 @@ Outcome = Halt | Exception | None  # None says that the step is done.
 
 @dataclass(frozen=True)
 class Executor:
-    config: PipelineConfig
-    lake: Lake
-    control: Control
+    context: Context
     sources: Mapping[str, ChangeSource]
     topics: Mapping[str, Topic]
     stop: Event
     fence: Fence
-    edits: Edits
+    on_write: Callable[[Sequence[Step]], None]  # called before each attempt to write the steps
 
     @cached_property
     def chooser(self) -> Chooser:
-        return Chooser(self.config, self.sources)
+        return Chooser(self.context.config, self.sources)
 
     def messages(self, groups: Sequence[Sequence[Step]] = ()) -> Messages:
         """Give a reader of Kafka. If these steps would need several reads, it makes one for them all."""
@@ -74,7 +69,7 @@ class Executor:
             if step.merge
             for values in (step.merge.rows, *step.merge.parent_changes.values())
         ]
-        return Messages(self.lake.session, self.topics, wanted if len(wanted) > 1 else ())
+        return Messages(self.context.lake.session, self.topics, wanted if len(wanted) > 1 else ())
 
     def write(self, steps: Sequence[Step], messages: Messages, error: BaseException | None = None) -> list[Outcome]:
         """Do steps of one kind on one table. If they fail together, each is tried alone, so that none stops another.
@@ -92,7 +87,7 @@ class Executor:
         Return None if the table must first get a text column.
         """
         self.require_going()
-        table = self.lake.table(steps[0].place)
+        table = self.context.lake.table(steps[0].place)
         require_own(table, steps[0].stored_copy.owner)
         if any(step.copy.schema.texts for step in steps):
             columns = table.columns()
@@ -104,7 +99,7 @@ class Executor:
     def commit(self, steps: Sequence[Step], merge: FastMerge, edit: Edit) -> None:
         """Commit the files that the shared job has written for these steps."""
         if not edit.is_empty:
-            self.edits.count(steps)
+            self.on_write(steps)
             merge.direct.commit(edit)
         _reach("apply.written", steps)
         log.debug("%s: applied through %s in the shared job", merge.table, steps[0].after.position)
@@ -116,9 +111,12 @@ class Executor:
     def drop_staging(self, copy: Copy) -> None:
         if copy.staging:
             self.chooser.forget(copy.staging)
-            with passed_over(f"Dropping the staging table of {copy.route}"), self.control.locks.table(copy.staging):
+            with (
+                passed_over(f"Dropping the staging table of {copy.route}"),
+                self.context.control.locks.table(copy.staging),
+            ):
                 failpoint("apply.drop_staging", table=copy.route)
-                self.lake.table(copy.staging).drop()
+                self.context.lake.table(copy.staging).drop()
 
     def _attempt(self, steps: Sequence[Step], messages: Messages, first_error: BaseException | None) -> Outcome:
         step, declined = steps[0], str(first_error) if isinstance(first_error, NeedsSparkError) else None
@@ -152,7 +150,7 @@ class Executor:
 
     def _is_table_gone(self, steps: Sequence[Step]) -> bool:
         with suppress(Exception):  # The step's own error is the one to report.
-            return not all(self.lake.table(written_to(step.copy, step.before)).exists() for step in steps)
+            return not all(self.context.lake.table(written_to(step.copy, step.before)).exists() for step in steps)
         return False
 
     def _pause(self, seconds: float) -> None:
@@ -162,14 +160,13 @@ class Executor:
 
     def _write(self, steps: Sequence[Step], messages: Messages, declined: str | None) -> None:
         step, started = steps[0], time.monotonic()
-        sign = format_of(self.config).signatures(self.lake).sign
-        with self.control.locks.table(step.place):
+        with self.context.control.locks.table(step.place):
             self.require_going()
-            require_current(self.config)
-            self.edits.count(steps)
-            with self.fence.writing(step.place, sign), table_errors():
+            require_current(self.context.config)
+            self.on_write(steps)
+            with self.fence.writing(step.place, self.context.signatures.sign), table_errors():
                 _reach("apply.write", steps)
-                self._do(steps, self.lake.table(step.place), messages, declined)
+                self._do(steps, self.context.lake.table(step.place), messages, declined)
                 _reach("apply.written", steps)
         if (seconds := time.monotonic() - started) > waiting.SLOW_SECONDS and step.merge:
             self.chooser.keep_apart(step.place)
@@ -184,7 +181,7 @@ class Executor:
         else:
             require_own(table, steps[0].stored_copy.owner)
             if isinstance(work, SchemaChange):
-                Target(self.config, self.lake, self.control, steps).alter(work)
+                Target(self.context, steps).alter(work)
             else:
                 self._merge(steps, table, messages, declined)
 
@@ -195,7 +192,7 @@ class Executor:
         try:
             if reason := declined or self._merge_fast(steps, table, messages):
                 self.chooser.went_to_spark(steps, reason)
-                Merger(self.config, self.lake.session(), self.control, self.sources, messages, table).merge(steps)
+                Merger(self.context, self.sources, messages, table).merge(steps)
         except LostRaceError:
             self.fence.token.require()  # A job that lost to its successor has written nothing.
             raise
@@ -223,7 +220,7 @@ class Executor:
         """A staging table is dropped with its history, so this is the last chance to find a late write there."""
         staged = [step.copy.filled for step in steps]
         self.fence.require_no_late_write(staged)
-        Target(self.config, self.lake, self.control, steps).swap()
+        Target(self.context, steps).swap()
         self.fence.require_no_late_write(staged)
 
 

@@ -17,10 +17,9 @@ from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.apply.schema import deletion, shared_target
 from lakeflow_cdc.apply.schema.policy import altered, schema_diff
 from lakeflow_cdc.apply.steps import Step
-from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.ownership import require_fit, require_free, require_own
-from lakeflow_cdc.lake.protocol import Lake, LakeTable
+from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.log.deletions import Deletion
@@ -51,9 +50,7 @@ from lakeflow_cdc.telemetry.logs import log
 class Target:
     """Carries out steps of one kind in one table. The caller holds the table's lock."""
 
-    config: PipelineConfig
-    lake: Lake
-    control: Control
+    context: Context
     steps: Sequence[Step]
 
     @property
@@ -62,18 +59,18 @@ class Target:
 
     @cached_property
     def _table(self) -> LakeTable:
-        return self.lake.table(self.steps[0].place)
+        return self.context.lake.table(self.steps[0].place)
 
     @cached_property
     def _layout(self) -> Layout:
         step = self.steps[0]
         is_bare = step.place != step.copy.route.target and not step.copy.spec.is_plain
-        return Layout() if is_bare else layout_of(self.config, step.copy.route)
+        return Layout() if is_bare else layout_of(self.context.config, step.copy.route)
 
     @cached_property
     def _siblings(self) -> list[RouteState]:
         """The states of the other routes whose rows the target holds, or is to hold."""
-        routes, route_states = {step.copy.route for step in self.steps}, self.control.all_route_states()
+        routes, route_states = {step.copy.route for step in self.steps}, self.context.control.all_route_states()
         return [
             state
             for route, state in route_states.items()
@@ -96,7 +93,7 @@ class Target:
         copy, table, copies = self._copy, self._table, [step.copy for step in self.steps]
         require_free(table, *(owner for new in copies for owner in new.owners))
         for new in copies:
-            require_own(self.lake.table(new.filled), new.id)
+            require_own(self.context.lake.table(new.filled), new.id)
         self._require_mergeable(copies)
         is_ours = table.owner() == copy.owner
         has_rows = any(state.has_target_rows for state in self._siblings) or any(
@@ -144,7 +141,7 @@ class Target:
     def _give_up(self, damage: str) -> NoReturn:
         """Drop a target that cannot be read, so that each route is copied again, unless that would lose rows."""
         copies = [*(step.copy for step in self.steps), *(state.copy for state in self._siblings if state.copy)]
-        is_only_here = any(copy.rule.keeps_history or copy.table.source in self.config.feeds for copy in copies)
+        is_only_here = any(copy.rule.keeps_history or copy.table.source in self.context.config.feeds for copy in copies)
         if is_only_here or any(isinstance(state.current, Dropped) for state in self._siblings):
             raise TableError(
                 f"Its target cannot be read, and has rows that no copy can bring back. {damage} "
@@ -155,8 +152,8 @@ class Target:
 
     def _require_still_fit(self, after: Copy) -> None:
         try:
-            require_readable(self.config, after.route, after.rule, after.schema)
-            require_fit(after, layout_of(self.config, after.route), self.lake.table(after.route.target))
+            require_readable(self.context.config, after.route, after.rule, after.schema)
+            require_fit(after, layout_of(self.context.config, after.route), self.context.lake.table(after.route.target))
         except TableError as error:  # the new copy is refused for as long as the cause lasts
             raise OutdatedError(str(error)) from error
         for other in (state.copy for state in self._siblings if state.copy):
@@ -188,7 +185,7 @@ class Target:
         )
         with Evaluation() as evaluation:
             rows = self._staged(evaluation, shape)
-            size = sum(self.lake.table(step.copy.filled).size() or 0 for step in self.steps)
+            size = sum(self.context.lake.table(step.copy.filled).size() or 0 for step in self.steps)
             self._table.replace_with(modes.begun(rows, shape), shape.stored, self._copy.owner, self._layout, size)
 
     def _add_difference(self, copies: Sequence[Copy]) -> None:
@@ -213,7 +210,7 @@ class Target:
 
     def _delete(self, schema_change: SchemaChange, deleted: Deletion) -> None:
         copy, table = self._copy, self._table
-        recorded = self.control.copies.read()[copy.route].copy or copy
+        recorded = self.context.control.copies.read()[copy.route].copy or copy
         doubt = deletion.in_doubt(copy, recorded, deleted, table.columns())
         if doubt and not self._current().where(doubt).isEmpty():
             names = ", ".join(deleted.columns)
@@ -258,7 +255,7 @@ class Target:
     def _staged(self, evaluation: Evaluation, shape: Shape) -> DataFrame:
         frames = []
         for step in self.steps:
-            copy, rows = step.copy, evaluation.of(self.lake.table(step.copy.filled).read(), step.copy)
+            copy, rows = step.copy, evaluation.of(self.context.lake.table(step.copy.filled).read(), step.copy)
             if copy.rule.keeps_history:
                 rows = modes.marked(rows, *_mark_of_copy(step))
             frames.append(modes.aligned(rows.withColumn(SOURCE, F.lit(copy.label)), shape.rows))
