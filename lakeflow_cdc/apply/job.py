@@ -128,7 +128,7 @@ class ApplyJob:
         try:
             while not query.awaitTermination(1) and not stop.is_set():
                 require_current(self._config)  # a batch may run where the file is not
-                handler.raise_timer_error()
+                handler.timer.raise_error()
                 counted = self._count_batches(query, counted)
                 if time.monotonic() > looked + _LOOK_SECONDS:
                     fence.look(due_only=True)

@@ -95,6 +95,10 @@ class Scheduler:
             if not isinstance(attempt.results.exception(), JobEndingError):
                 attempt.results.result()
 
+    def record_ended(self) -> None:
+        """Record the steps that were left running and have ended since. Wait for none."""
+        self.finish([], lambda: True)
+
     def record_advances(self) -> None:
         self._record({}, self._take_advances())
 
