@@ -1,6 +1,7 @@
-"""Decides whether a merge takes the fast path or Spark's MERGE. NeedsSparkError says why it takes the latter."""
+"""Decides whether a merge takes the fast path or Spark's MERGE, and remembers how each table's last merge went."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.spark import alike_steps, bounds_of, converter_of, reads_the_lake, shaped
@@ -15,8 +16,53 @@ from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log
 
 
+@dataclass(frozen=True)
+class NeedsSpark:
+    """The choice of Spark's MERGE."""
+
+    reason: str
+
+
+def choose_path(
+    config: PipelineConfig,
+    sources: Mapping[str, ChangeSource],
+    steps: Sequence[Step],
+    table: LakeTable,
+    last_seconds: float = 0,
+) -> FastMerge | NeedsSpark:
+    """Return the steps' fast merge into the table's current version, or the reason why they need Spark's MERGE.
+
+    This checks all that the driver can know. The rest only a task can find, in the changed keys or in the files:
+
+    - A changed key holds NULL.
+    - A data file or a deletion vector is missing, or cannot be read without Spark.
+    - A deletion vector lies in another store.
+    - A data file holds dates in Spark's old calendar, or has no id for one of its columns.
+
+    The task then raises NeedsSparkError with the reason. Nothing has been committed, so Spark's MERGE takes over.
+    """
+    if reason := obstacle(config, steps):
+        return NeedsSpark(reason)
+    steps, shape = shaped(steps, table)
+    if len(steps) > 1 and len(list(alike_steps(steps))) > 1:
+        return NeedsSpark("Its routes differ in their sources, columns or positions.")
+    convert = converter_of(config, sources, steps, shape, every=False)
+    if set(convert.shape) != set(arrow_schema(shape.stored.landed_columns)):
+        return NeedsSpark("Its columns are not just those of its changes.")
+    try:  # The format checks the table's catalog, features, partitions, columns, key types and file locations.
+        direct = table.direct_merge(shape.stored, widest(bounds_of(step, shape) for step in steps))
+    except NeedsSparkError as error:
+        return NeedsSpark(str(error))
+    values = Values.joined([step.merge.rows for step in steps if step.merge])
+    source, key_names = steps[0].copy.table.source, tuple(shape.stored.key_names)
+    return FastMerge(steps[0].place, source, values, convert, key_names, direct, last_seconds)
+
+
 def obstacle(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
-    """Return why these merges into one table need Spark, as far as that can be told without the table."""
+    """Return why the pipeline file or the changes rule out the fast path, or None if they do not.
+
+    This first part of `choose_path` reads no table. So it can also keep steps out of the shared job, with no lock.
+    """
     if config.sink.spark_only:
         return "The sink has `writer: spark`."
     for step in steps:
@@ -35,11 +81,11 @@ def obstacle(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
     return None
 
 
-class Chooser:
-    """Remembers how each table's last merge went, which only tells where the next one is best run."""
+class MergeHistory:
+    """How each table's last merge went. That decides in which job the next merge runs, and never its path."""
 
-    def __init__(self, config: PipelineConfig, sources: Mapping[str, ChangeSource]) -> None:
-        self._config, self._sources = config, sources
+    def __init__(self, config: PipelineConfig) -> None:
+        self._config = config
         self._seconds: dict[TableName, float] = {}
         self._reasons: dict[TableName, str] = {}
         self._apart: set[TableName] = set()
@@ -48,21 +94,9 @@ class Chooser:
         """Return whether to try the steps in the job that many tables share."""
         return bool(steps[0].merge) and steps[0].place not in self._apart and not obstacle(self._config, steps)
 
-    def fast_merge(self, steps: Sequence[Step], table: LakeTable) -> FastMerge:
-        """Prepare the steps' merge into the table's current version, or raise NeedsSparkError."""
-        if reason := obstacle(self._config, steps):
-            raise NeedsSparkError(reason)
-        steps, shape = shaped(steps, table)
-        if len(steps) > 1 and len(list(alike_steps(steps))) > 1:
-            raise NeedsSparkError("Its routes differ in their sources, columns or positions.")
-        convert = converter_of(self._config, self._sources, steps, shape, every=False)
-        if set(convert.shape) != set(arrow_schema(shape.stored.landed_columns)):
-            raise NeedsSparkError("Its columns are not just those of its changes.")
-        direct = table.direct_merge(shape.stored, widest(bounds_of(step, shape) for step in steps))
-        values = Values.joined([step.merge.rows for step in steps if step.merge])
-        place, key_names = steps[0].place, tuple(shape.stored.key_names)
-        seconds = self._seconds.get(place, 0)
-        return FastMerge(place, steps[0].copy.table.source, values, convert, key_names, direct, seconds)
+    def last_seconds(self, table: TableName) -> float:
+        """Return how long the table's last fast merge took, or 0 if it has had none."""
+        return self._seconds.get(table, 0)
 
     def took(self, table: TableName, seconds: float) -> None:
         self._seconds[table] = seconds

@@ -54,12 +54,12 @@ class _Round:
     """It holds the lock of each table in the shared job, from the reading of its version to its commit."""
 
     def __init__(self, executor: Executor) -> None:
-        self._executor, self._chooser = executor, executor.chooser
+        self._executor, self._history = executor, executor.history
         self._fenced: Exception | None = None  # Once this is set, no further commit may begin.
 
     def run(self, groups: Sequence[_Group]) -> None:
         try:
-            is_shared = {group: self._chooser.may_share(group.steps) for group in groups}
+            is_shared = {group: self._history.may_share(group.steps) for group in groups}
             self._start_apart([group for group in groups if not is_shared[group]])
             if merges := self._prepare([group for group in groups if is_shared[group]]):
                 # The versions have been read first, so no commit can go on top of one that a successor has made.
@@ -126,11 +126,11 @@ class _Round:
                 return self._edits(dict(listed[:half])) | self._edits(dict(listed[half:]))
             [(group, merge)] = listed
             group.error = error
-            self._chooser.keep_apart(merge.table)
+            self._history.keep_apart(merge.table)
             return {}
         edits = {}
         for (group, merge), report in zip(merges.items(), reports, strict=True):
-            self._chooser.took(merge.table, report.seconds)
+            self._history.took(merge.table, report.seconds)
             try:
                 if not report.is_given_up:
                     edits[group] = report.result()

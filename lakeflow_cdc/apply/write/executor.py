@@ -11,7 +11,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from lakeflow_cdc.apply.merge import arrow
 from lakeflow_cdc.apply.merge.arrow import FastMerge
-from lakeflow_cdc.apply.merge.choose import Chooser
+from lakeflow_cdc.apply.merge.choose import MergeHistory, NeedsSpark, choose_path
 from lakeflow_cdc.apply.merge.spark import Merger
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.schedule import waiting
@@ -57,8 +57,8 @@ class Executor:
     on_write: Callable[[Sequence[Step]], None]  # called before each attempt to write the steps
 
     @cached_property
-    def chooser(self) -> Chooser:
-        return Chooser(self.context.config, self.sources)
+    def history(self) -> MergeHistory:
+        return MergeHistory(self.context.config)
 
     def messages(self, groups: Sequence[Sequence[Step]] = ()) -> Messages:
         """Give a reader of Kafka. If these steps would need several reads, it makes one for them all."""
@@ -84,7 +84,7 @@ class Executor:
     def prepare(self, steps: Sequence[Step]) -> FastMerge | None:
         """Read the table's version for the shared job. The caller holds the table's lock.
 
-        Return None if the table must first get a text column.
+        Return None if the table must first get a text column. Raise NeedsSparkError if it needs Spark's MERGE.
         """
         self.require_going()
         table = self.context.lake.table(steps[0].place)
@@ -94,7 +94,10 @@ class Executor:
             if not all(find(columns, column.name) for step in steps for column in step.stored_copy.masked.columns):
                 return None
         _reach("apply.write", steps)
-        return self.chooser.fast_merge(steps, table)
+        path = self._choose_path(steps, table)
+        if isinstance(path, NeedsSpark):
+            raise NeedsSparkError(path.reason)
+        return path
 
     def commit(self, steps: Sequence[Step], merge: FastMerge, edit: Edit) -> None:
         """Commit the files that the shared job has written for these steps."""
@@ -110,7 +113,7 @@ class Executor:
 
     def drop_staging(self, copy: Copy) -> None:
         if copy.staging:
-            self.chooser.forget(copy.staging)
+            self.history.forget(copy.staging)
             with (
                 passed_over(f"Dropping the staging table of {copy.route}"),
                 self.context.control.locks.table(copy.staging),
@@ -169,7 +172,7 @@ class Executor:
                 self._do(steps, self.context.lake.table(step.place), messages, declined)
                 _reach("apply.written", steps)
         if (seconds := time.monotonic() - started) > waiting.SLOW_SECONDS and step.merge:
-            self.chooser.keep_apart(step.place)
+            self.history.keep_apart(step.place)
         log.debug("%s: applied through %s in %.1f s", step.place, step.after.position, seconds)
 
     def _do(self, steps: Sequence[Step], table: LakeTable, messages: Messages, declined: str | None) -> None:
@@ -191,7 +194,7 @@ class Executor:
             add_text_columns(table, landed)
         try:
             if reason := declined or self._merge_fast(steps, table, messages):
-                self.chooser.went_to_spark(steps, reason)
+                self.history.went_to_spark(steps, reason)
                 Merger(self.context, self.sources, messages, table).merge(steps)
         except LostRaceError:
             self.fence.token.require()  # A job that lost to its successor has written nothing.
@@ -199,22 +202,27 @@ class Executor:
 
     def _merge_fast(self, steps: Sequence[Step], table: LakeTable, messages: Messages) -> str | None:
         """Merge in a job of its own. If Spark's MERGE is needed, leave the table as it is and return the reason."""
+        merge = self._choose_path(steps, table)
+        if isinstance(merge, NeedsSpark):
+            return merge.reason
+        # The version has been read first, so the commit cannot go on top of one that a successor has made.
+        self.fence.token.require()
         try:
-            merge = self.chooser.fast_merge(steps, table)
-            # The version has been read first, so the commit cannot go on top of one that a successor has made.
-            self.fence.token.require()
             if merge.tasks > 1:
                 edit = arrow.merge_in_parts(merge, messages)
             else:
                 [report] = arrow.merge_together([merge], messages)
-                self.chooser.took(merge.table, report.seconds)
+                self.history.took(merge.table, report.seconds)
                 edit = report.result()
             if not edit.is_empty:
                 merge.direct.commit(edit)
-        except NeedsSparkError as error:
+        except NeedsSparkError as error:  # A task has found what the driver could not know.
             return str(error)
-        self.chooser.went_fast(merge.table)
+        self.history.went_fast(merge.table)
         return None
+
+    def _choose_path(self, steps: Sequence[Step], table: LakeTable) -> FastMerge | NeedsSpark:
+        return choose_path(self.context.config, self.sources, steps, table, self.history.last_seconds(steps[0].place))
 
     def _swap(self, steps: Sequence[Step]) -> None:
         """A staging table is dropped with its history, so this is the last chance to find a late write there."""
