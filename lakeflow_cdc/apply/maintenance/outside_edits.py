@@ -9,7 +9,6 @@ from math import inf
 from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.control.checked_versions import SeenVersion, SeenVersions
 from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.lake.row_commits import has_more_row_commits
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.state.route_state import RouteStates, contents, live_targets
@@ -71,4 +70,4 @@ class Edits:
         is_known = now.content == last.content or (self._has_counted and now.lineage == last.lineage)
         if now.version == last.version or not is_known or commits == inf:
             return False
-        return has_more_row_commits(self._lake.table(now.target), last.version, now.version, int(commits))
+        return self._lake.table(now.target).has_more_row_commits(last.version, now.version, int(commits))
