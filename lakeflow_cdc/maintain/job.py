@@ -24,7 +24,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state.failures import Failures, Work
-from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.state.route_state import RouteState, by_target
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import passed_over
@@ -40,29 +40,27 @@ class MaintainJob:
     """Each call of `run` is one pass over the landed tables, the views, the metadata tables and the state."""
 
     def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
-        self._context = context = Context.open(config, spark)
-        self._config, self._lake, self._control = config, context.lake, context.control
-        self._attempts = self._control.attempts["maintain"]
-        self._signatures = context.signatures
+        self._context = Context.open(config, spark)
+        self._attempts = self._context.control.attempts["maintain"]
         self._visits = defaultdict[TableName, LastVisit](LastVisit)
 
     def run(self, stop: Event, beside_apply: bool) -> list[str]:
         """Return what failed. `beside_apply` says that this process runs the pipeline's apply."""
-        locks = self._control.locks
+        locks = self._context.control.locks
         if beside_apply:
             self._require_shared_locks()
         with ExitStack() as stack:
             if not stack.enter_context(locks.job("maintain", stop)):
                 return []
-            needs_a_turn = needs_single_writer(self._config) and not locks.cover_every_job and not beside_apply
+            needs_a_turn = needs_single_writer(self._context.config) and not locks.cover_every_job and not beside_apply
             if needs_a_turn and not stack.enter_context(locks.job("apply", stop, wait=False)):
                 raise LakeflowError(
                     "An apply is running or has just crashed, and two drivers must not write one Delta table on S3. "
                     "Leave maintenance to its `maintain.every`, or run it to a clean end first."
                 )
-            if needs_a_turn and self._control.apply_tokens.names():  # the last apply may only be paused
-                Fence.take(self._control, self._signatures, "apply")
-            fence = stack.enter_context(Fence.held(self._control, self._signatures, "maintain"))
+            if needs_a_turn and self._context.control.apply_tokens.names():  # the last apply may only be paused
+                Fence.take(self._context.control, self._context.signatures, "apply")
+            fence = stack.enter_context(Fence.held(self._context.control, self._context.signatures, "maintain"))
             started, failures = time.monotonic(), self._maintain_lake(fence, stop, beside_apply)
             try:
                 fence.token.require()
@@ -74,29 +72,32 @@ class MaintainJob:
 
     def _require_shared_locks(self) -> None:
         """On S3, only a table's lock keeps Spark's commit from overwriting one that the fast path has just made."""
-        if not needs_single_writer(self._config) or self._config.sink.catalog or self._control.locks.cover_every_job:
+        if (
+            not needs_single_writer(self._context.config)
+            or self._context.config.sink.catalog
+            or self._context.control.locks.cover_every_job
+        ):
             return
-        if type(self._lake.session()).__module__.startswith("pyspark.sql.connect."):
+        if type(self._context.lake.session()).__module__.startswith("pyspark.sql.connect."):
             raise LakeflowError(
                 "Under Spark Connect, apply's batches run on the server and share no lock with this process, so "
                 "maintenance could overwrite their commits to Delta on S3. Run `maintain` while apply is stopped."
             )
 
     def _maintain_lake(self, fence: Fence, stop: Event, beside_apply: bool) -> list[str]:
-        targets = defaultdict[TableName, list[RouteState]](list)
-        for route, route_state in self._control.route_states().items():
-            targets[route.target].append(route_state)
+        targets = {
+            name: list(routes.values()) for name, routes in by_target(self._context.control.route_states()).items()
+        }
         policy = STEADY if beside_apply else THOROUGH
-        tables = TableMaintenance(
-            self._config, self._lake, self._control, fence, policy, self._retain, stop, self._visits
-        )
+        tables = TableMaintenance(self._context, fence, policy, self._retain, stop, self._visits)
         visits: Pieces = {str(name): (_maintenance_of(name), partial(tables.visit, name)) for name in targets}
         first: Pieces = {_THINNING: ("The thinning of snapshots", partial(self._thin, targets))}
         last: dict[str, tuple[str, Callable[[], object]]] = {
-            view.target: (_maintenance_of(view.target), partial(self._view, view.name)) for view in self._config.views
+            view.target: (_maintenance_of(view.target), partial(self._view, view.name))
+            for view in self._context.config.views
         }
         last[_METADATA_TABLES] = _maintenance_of("the metadata tables"), self._metadata_tables
-        every, known = self._config.maintain.every, {**visits, **first, **last}
+        every, known = self._context.config.maintain.every, {**visits, **first, **last}
         seconds_a_table = every.total_seconds() / 2 / len(targets) if beside_apply and every and targets else 0
         with self._attempts.running(known.keys):
             failed = one_round(self._attempts, first, stop)
@@ -117,12 +118,15 @@ class MaintainJob:
         return [f"{key}: {_cause_of(failures)}" for key, failures in failed.items()]
 
     def _thin(self, targets: Mapping[TableName, Sequence[RouteState]]) -> None:
-        metadata_tables, views = MetadataTables(self._config, self._lake), [view.name for view in self._config.views]
+        metadata_tables, views = (
+            MetadataTables(self._context.config, self._context.lake),
+            [view.name for view in self._context.config.views],
+        )
         settled = [name for name, route_states in targets.items() if any(state.is_settled for state in route_states)]
         with passed_over("Thinning snapshots"):
             if names := thinning.with_too_many_snapshots(metadata_tables, [*settled, *views]):
                 pinned = self._context.pins.versions()
-                thinning.thin(metadata_tables, names, pinned, self._control.locks.table)
+                thinning.thin(metadata_tables, names, pinned, self._context.control.locks.table)
 
     def _compact_small_pieces(self, tables: TableMaintenance, names: Sequence[TableName], stop: Event) -> None:
         """A death here counts against all the tables of the job, so that the next pass takes them one by one."""
@@ -138,30 +142,30 @@ class MaintainJob:
 
     def _view(self, name: TableName) -> None:
         """Each refresh writes a view anew, so there is nothing to compact."""
-        with self._control.locks.table(name):
-            if (table := self._lake.table(name)).owner() == view_owner(self._config.name):
+        with self._context.control.locks.table(name):
+            if (table := self._context.lake.table(name)).owner() == view_owner(self._context.config.name):
                 table.expire(Layout(), self._retain)
 
     def _metadata_tables(self) -> None:
-        metadata_tables = MetadataTables(self._config, self._lake)
-        thinning.thin_metadata_tables(metadata_tables, self._control.locks.named("ledger"))
-        with self._control.locks.named("ledger"):
+        metadata_tables = MetadataTables(self._context.config, self._context.lake)
+        thinning.thin_metadata_tables(metadata_tables, self._context.control.locks.named("ledger"))
+        with self._context.control.locks.named("ledger"):
             metadata_tables.maintain(self._retain)
 
     @property
     def _retain(self) -> timedelta:
-        retain = thinning.with_margin(self._config, self._config.maintain.retain)
-        return retain if self._control.locks.cover_every_job else max(retain, _SHORTEST_UNLOCKED_RETAIN)
+        retain = thinning.with_margin(self._context.config, self._context.config.maintain.retain)
+        return retain if self._context.control.locks.cover_every_job else max(retain, _SHORTEST_UNLOCKED_RETAIN)
 
     def _trim_state(self, stop: Event, has_applys_turn: bool) -> None:
-        control = self._control
+        control = self._context.control
         with control.locks.job("snapshot", stop, wait=False) as idle:
             if idle:
-                with Fence.held(control, self._signatures, "snapshot"):
+                with Fence.held(control, self._context.signatures, "snapshot"):
                     control.copies.trim()
         control.applied.trim()
         kept = control.cascades.names()  # listed first, so that a copy which begins now is not taken for an old one
-        for copy_id in set(kept) - {known.copy.id for known in control.copies.read().values() if known.copy}:
+        for copy_id in set(kept) - control.copy_ids():
             (control.cascades / copy_id).remove()
         # A running query trims its own checkpoint, and removes older ones when it starts.
         with control.locks.job("apply", stop, wait=False) as idle:

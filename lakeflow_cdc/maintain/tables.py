@@ -4,21 +4,19 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
 from threading import Event
 
-from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.range_lock import RangeLock
 from lakeflow_cdc.lake.compaction.plan import SMALL_BYTES, Policy
 from lakeflow_cdc.lake.compaction.progress import Progress
 from lakeflow_cdc.lake.compaction.run import Compaction, carry_out, copy_to_compact
-from lakeflow_cdc.lake.formats import format_of, needs_single_writer
-from lakeflow_cdc.lake.protocol import Lake
-from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.lake.formats import needs_single_writer
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.rules.routing import layout_of
@@ -40,39 +38,16 @@ class LastVisit:
     expired_at: float = -inf
 
 
-class _RoutesByTarget:
-    """Gives the current states of one target's routes, without a walk over all routes for each target."""
-
-    def __init__(self, control: Control) -> None:
-        self._control = control
-        self._copies: object = None
-        self._routes: dict[TableName, list[Route]] = {}
-
-    def read(self, target: TableName) -> list[RouteState]:
-        if (copies := self._control.copies.read()) is not self._copies:
-            self._copies, self._routes = copies, defaultdict(list)
-            for route in sorted(copies):
-                self._routes[route.target].append(route)
-        route_states = self._control.route_states()
-        return [route_states[route] for route in self._routes.get(target, ()) if route in route_states]
-
-
 @dataclass
 class TableMaintenance:
     """The work of one pass on the landed tables."""
 
-    config: PipelineConfig
-    lake: Lake
-    control: Control
+    context: Context
     fence: Fence
     policy: Policy
     retain: timedelta
     stop: Event
     visits: defaultdict[TableName, LastVisit]
-    _routes: _RoutesByTarget = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._routes = _RoutesByTarget(self.control)
 
     def needs_a_visit(self, name: TableName, copy: Copy | None) -> bool:
         """This look takes no lock and writes nothing, so it delays no merge. `copy` may be out of date."""
@@ -80,7 +55,7 @@ class TableMaintenance:
         if not copy or time.monotonic() >= visit.ended_at + _LONGEST_REST_SECONDS:
             return True
         with suppress(Exception):  # The visit will tell what is wrong, or take Spark's path.
-            if (version := self.lake.table(name).version()) == visit.version:
+            if (version := self.context.lake.table(name).version()) == visit.version:
                 return False
             if self._is_expiry_due(name):
                 return True
@@ -108,27 +83,27 @@ class TableMaintenance:
         with ExitStack() as locks, passed_over("Compacting small tables"):
             compactions = []
             for name in names:
-                if (lock := self.control.locks.table(name)).acquire(blocking=False):
+                if (lock := self.context.control.locks.table(name)).acquire(blocking=False):
                     locks.callback(lock.release)
                     with suppress(Exception):
-                        if copy := copy_to_compact(self._routes.read(name)):
+                        if copy := copy_to_compact(self._route_states(name)):
                             planned = self._compaction(copy).planned_on_files()
                             compactions.append(planned.keeping(lambda piece: piece.size < SMALL_BYTES))
-            carry_out(compactions, self.lake.session, lambda compaction: self._writing(compaction.name))
+            carry_out(compactions, self.context.lake.session, lambda compaction: self._writing(compaction.name))
 
     def _step(self, name: TableName, progress: Progress) -> bool:
         """Return whether another step must follow. A merge waits for one step at most."""
-        lock = self.control.locks.table(name)
+        lock = self.context.control.locks.table(name)
         with lock, self._writing(name):
-            route_states = self._routes.read(name)  # under the lock, since apply may have altered the table just now
-            if not ((copy := copy_to_compact(route_states)) and self.lake.table(name).exists()):
+            route_states = self._route_states(name)  # under the lock, since apply may have altered the table just now
+            if not ((copy := copy_to_compact(route_states)) and self.context.lake.table(name).exists()):
                 return False
             compaction = self._compaction(copy)
             if compaction.layout.properties:
                 compaction.table.set_properties(compaction.layout.properties)
             failpoint("maintain.compact", table=name)
             if (step := progress.next_step(progress.plan(compaction))).pieces:
-                [outcome] = carry_out([step], self.lake.session, self._committing)
+                [outcome] = carry_out([step], self.context.lake.session, self._committing)
                 if error := progress.absorb(step, outcome):
                     raise error
                 return True
@@ -146,11 +121,16 @@ class TableMaintenance:
             visit.expired_at = time.monotonic()
         visit.version, visit.ended_at = compaction.table.version(), time.monotonic()
 
+    def _route_states(self, name: TableName) -> list[RouteState]:
+        return [
+            route_state for route, route_state in self.context.control.route_states().items() if route.target == name
+        ]
+
     def _is_expiry_due(self, name: TableName) -> bool:
         return time.monotonic() >= self.visits[name].expired_at + self.retain.total_seconds() / _EXPIRIES_IN_RETAIN
 
     def _compaction(self, copy: Copy) -> Compaction:
-        return Compaction.of(self.lake, copy, layout_of(self.config, copy.route), self.policy)
+        return Compaction.of(self.context.lake, copy, layout_of(self.context.config, copy.route), self.policy)
 
     @contextmanager
     def _committing(self, _compaction: Compaction) -> Iterator[None]:
@@ -160,8 +140,8 @@ class TableMaintenance:
     @contextmanager
     def _writing(self, name: TableName) -> Iterator[None]:
         """Maintenance changes no row. So a late commit harms only Delta on S3, where two can get the same version."""
-        if self.fence.is_leased and needs_single_writer(self.config):
-            signatures = format_of(self.config).signatures(self.lake)
+        if self.fence.is_leased and needs_single_writer(self.context.config):
+            signatures = self.context.signatures
             try:
                 with self.fence.writing(name, signatures.sign):
                     yield

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from threading import Event
 
-from lakeflow_cdc.apply.cuts.cutter import Cutter
-from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control
-from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.apply.cuts.cutter import record_cut
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.copy import Copy
@@ -25,10 +23,9 @@ def require_copied(route_states: Iterable[RouteState]) -> None:
 
 
 @contextmanager
-def between_batches(
-    config: PipelineConfig, lake: Lake, control: Control, targets: Sequence[TableName]
-) -> Iterator[list[Copy]]:
+def between_batches(context: Context, targets: Sequence[TableName]) -> Iterator[list[Copy]]:
     """Gives the targets' copies, once no step is under way that may need an earlier version. Apply waits meanwhile."""
+    control = context.control
     locks, deadline = control.locks, time.monotonic() + _PATIENCE_SECONDS
     with ExitStack() as stack:
         alone = stack.enter_context(locks.job("apply", Event(), wait=False))
@@ -42,9 +39,7 @@ def between_batches(
                 require_copied(route_states)
                 if not any(one.applied and one.applied.merging_to and one.is_active for one in route_states):
                     yield [one.copy for one in route_states if one.copy]
-                    cutter, after = Cutter(config, lake, control), control.route_states()
-                    cutter.open(after, {})
-                    cutter.close(after, at_once=True)
+                    record_cut(context)
                     control.hurry.ask()  # a target whose changes are held back is not in that cut
                     return
             if alone or time.monotonic() > deadline:

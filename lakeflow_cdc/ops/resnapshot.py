@@ -21,8 +21,9 @@ _MOST_NAMED = 20
 
 def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Sequence[str]) -> None:
     context = Context.open(config, spark)
-    lake, control = context.lake, context.control
-    route_states = {route: one for route, one in control.route_states().items() if not isinstance(one.current, Dropped)}
+    route_states = {
+        route: one for route, one in context.control.route_states().items() if not isinstance(one.current, Dropped)
+    }
     requests: list[tuple[Copy, Kind]] = []
     lost: set[TableName] = set()
     for route in named(names, route_states):
@@ -33,7 +34,7 @@ def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Seque
             )
         if route.target in lost:
             continue
-        if kind == "resume" and route_state.copy and _has_lost_its_past(route_state, lake):
+        if kind == "resume" and route_state.copy and _has_lost_its_past(route_state, context.lake):
             log.warning("%s starts over, with no past", route.target)
             lost.add(route.target)
         elif route_state.applied and route_state.applied.paused:
@@ -47,7 +48,7 @@ def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Seque
         else:
             log.info("%s %s", route, "is tried again by every snapshot" if route_state.refused else "is not stopped")
     requests += [(one.copy, "accept_loss") for route, one in route_states.items() if one.copy and route.target in lost]
-    control.requests.record(requests)
+    context.control.requests.record(requests)
 
 
 def _has_lost_its_past(route_state: RouteState, lake: Lake) -> bool:

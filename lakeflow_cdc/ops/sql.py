@@ -20,13 +20,12 @@ def run_query(
     config: PipelineConfig, spark: SparkSource, text: str, consistent: bool, as_of: datetime | str | None
 ) -> pa.Table:
     context, time = Context.open(config, spark), None if as_of is None else _time(as_of)
-    lake = context.lake
-    reader = Reader(config, lake, context.control)
+    reader = Reader(context)
     query = reader.parse(text)
     _warn_of_partial(reader, query)
     if not (consistent or time):
         resolved = reader.latest(query)
-        return collected(proleptic(lake.session()).sql(resolved))
+        return collected(proleptic(context.lake.session()).sql(resolved))
     if time and time < (oldest := datetime.now(UTC) - config.maintain.retain):
         raise LakeflowError(
             f"Versions are kept only since {oldest:%Y-%m-%dT%H:%M:%SZ}. For later ones, raise `maintain.retain`."
@@ -34,13 +33,13 @@ def run_query(
     pinned = reader.pinned(query, time)
     if pinned.complete_through:
         log.info("As the source was at %s", pinned.complete_through.isoformat().replace("+00:00", "Z"))
-    return collected(proleptic(lake.session()).sql(pinned.sql))
+    return collected(proleptic(context.lake.session()).sql(pinned.sql))
 
 
 def _warn_of_partial(reader: Reader, query: Query) -> None:
-    views = (view for view in reader.config.views if view.name in query.tables)
+    views = (view for view in reader.context.config.views if view.name in query.tables)
     read = query.tables.union(*(reader.parse(view.sql).tables for view in views))
-    for route, known in sorted(reader.control.copies.read().items()):
+    for route, known in sorted(reader.context.control.copies.read().items()):
         if known.is_partial and route.target in read:
             log.warning("%s: %s", route, PARTIAL)
 

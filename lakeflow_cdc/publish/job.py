@@ -22,9 +22,8 @@ ROWS_A_CALL = 1000  # that `write_status` writes on average, while no state chan
 class PublishJob:
     def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
         context = Context.open(config, spark)
-        lake = context.lake
-        self._control, self._metadata_tables = context.control, MetadataTables(config, lake)
-        self.views = Views(config, lake, self._control)
+        self._control, self._metadata_tables = context.control, MetadataTables(config, context.lake)
+        self.views = Views(context)
         self._written: list[tuple[str, str, str | None]] = []  # each target's state and reason
         self._calls = 0  # since that write
 

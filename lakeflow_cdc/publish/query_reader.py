@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, CommitRow, MetadataTables
-from lakeflow_cdc.lake.protocol import Lake, LakeTable
+from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.sql.query import Query
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.names import TableName
@@ -31,13 +30,11 @@ class Pinned:
 
 @dataclass(frozen=True)
 class Reader:
-    config: PipelineConfig
-    lake: Lake
-    control: Control
+    context: Context
 
     def parse(self, query: str) -> Query:
-        targets = {route.target for route, known in self.control.copies.read().items() if known.copy}
-        return Query.parse(query, [*targets, *(view.name for view in self.config.views), *OWN_TABLES])
+        targets = {route.target for route, known in self.context.control.copies.read().items() if known.copy}
+        return Query.parse(query, [*targets, *(view.name for view in self.context.config.views), *OWN_TABLES])
 
     def latest(self, query: Query) -> str:
         for name in query.tables:
@@ -51,12 +48,10 @@ class Reader:
                 "A table that is named with a version, a catalog or a path has no position to be read at. "
                 "Name each as `database.table`."
             )
-        if view := next((view.name for view in self.config.views if view.name in query.tables), None):
+        if view := next((view.name for view in self.context.config.views if view.name in query.tables), None):
             raise LakeflowError(f"The view {view} stands at a position of its own. Name its tables in its place.")
         targets = query.tables - set(OWN_TABLES)
-        cut = (
-            MetadataTables(self.config, self.lake).latest_cut(targets, self._oldest(targets), as_of) if targets else {}
-        )
+        cut = self._metadata_tables.latest_cut(targets, self._oldest(targets), as_of) if targets else {}
         if cut is None:
             names, when = ", ".join(sorted(map(str, targets))), f" at or before {as_of.isoformat()}" if as_of else ""
             raise NoCutError(
@@ -69,12 +64,16 @@ class Reader:
 
         return Pinned(query.resolved(sql_name), rows)
 
+    @property
+    def _metadata_tables(self) -> MetadataTables:
+        return MetadataTables(self.context.config, self.context.lake)
+
     def _table(self, name: TableName) -> LakeTable:
-        return self.lake.table(name) if name.database else MetadataTables(self.config, self.lake).table(name.table)
+        return self.context.lake.table(name) if name.database else self._metadata_tables.table(name.table)
 
     def _oldest(self, targets: set[TableName]) -> datetime | None:
         """Earlier cuts name versions that have been purged, or those of another table with the same name."""
-        copies = (known.copy for route, known in self.control.copies.read().items() if route.target in targets)
+        copies = (known.copy for route, known in self.context.control.copies.read().items() if route.target in targets)
         times = [time for copy in copies if copy for time in (copy.spec.target_created_at, copy.spec.purged_at)]
-        times += [time for target, time in self.control.requests.read().erasures.items() if target in targets]
+        times += [time for target, time in self.context.control.requests.read().erasures.items() if target in targets]
         return max(filter(None, times), default=None)

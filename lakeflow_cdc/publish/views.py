@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 
 from lakeflow_cdc.config.rules import ViewConfig
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.retries.passes import one_round, until_settled
 from lakeflow_cdc.lake.metadata.tables import StatusRow
 from lakeflow_cdc.lake.ownership import require_free, view_owner
-from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError, PassingError
 from lakeflow_cdc.model.names import TableName
@@ -38,15 +37,15 @@ def require_landed_inputs(query: "Query", config: PipelineConfig) -> None:
 
 
 class Views:
-    def __init__(self, config: PipelineConfig, lake: Lake, control: Control) -> None:
-        self._config, self._lake, self._control = config, lake, control
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._due: dict[TableName, float] = {}
         now = datetime.now(UTC)
-        self.rows = {view.name: StatusRow(view.target, "copying", None, None, now) for view in config.views}
+        self.rows = {view.name: StatusRow(view.target, "copying", None, None, now) for view in context.config.views}
 
     def refresh_due(self, stop: Event, every_one: bool = False) -> None:
         """For the holder of apply's lock. With `every_one`, it ends with each refreshed, stopped or awaiting a cut."""
-        views = {_key(view): view for view in self._config.views}
+        views = {_key(view): view for view in self._context.config.views}
         pieces = {
             key: (f"The view {view.target}", partial(self._attempt, view))
             for key, view in views.items()
@@ -54,7 +53,7 @@ class Views:
         }
         if not pieces:
             return
-        attempts = self._control.attempts["views"]
+        attempts = self._context.control.attempts["views"]
         with nullcontext() if every_one else log_and_continue("Refreshing the views"), attempts.running(views.keys):
             for key, failures in (until_settled if every_one else one_round)(attempts, pieces, stop).items():
                 view, now = views[key], datetime.now(UTC)
@@ -77,7 +76,7 @@ class Views:
 
         state, reason, through, started = "live", None, self.rows[view.name].complete_through, time.monotonic()
         try:
-            with self._control.locks.table(view.name):
+            with self._context.control.locks.table(view.name):
                 through = self._refresh(view)
             self._due[view.name] = started + view.every.total_seconds()
         except NoCutError as error:
@@ -86,7 +85,7 @@ class Views:
             if blame(error) == "job":
                 raise
             # Not chained, since the error may quote a row's values, or a secret in the query.
-            cause = f"{view.origin}: {self._config.redacted(error_summary_without_values(error))}"
+            cause = f"{view.origin}: {self._context.config.redacted(error_summary_without_values(error))}"
             raise (PassingError if is_retryable(error) else LakeflowError)(cause) from None
         self.rows[view.name] = StatusRow(view.target, state, reason, through, datetime.now(UTC))
 
@@ -95,13 +94,13 @@ class Views:
         from lakeflow_cdc.publish.query_reader import NoCutError, Reader
 
         failpoint("views.refresh", table=view.name)
-        reader, table = Reader(self._config, self._lake, self._control), self._lake.table(view.name)
-        if not self._control.copies.read():
+        reader, table = Reader(self._context), self._context.lake.table(view.name)
+        if not self._context.control.copies.read():
             raise NoCutError("No table has landed yet.")
         query = reader.parse(view.sql)
-        require_landed_inputs(query, self._config)
-        require_free(table, view_owner(self._config.name))
-        route_states = self._control.route_states()
+        require_landed_inputs(query, self._context.config)
+        require_free(table, view_owner(self._context.config.name))
+        route_states = self._context.control.route_states()
         properties, purged = table.properties() if table.exists() else {}, _last_purge(route_states, query.tables)
         if properties and properties.get(_PURGED, "") < purged:  # it may show what its inputs no longer do
             table.drop()
@@ -120,7 +119,9 @@ class Views:
             raise NoCutError("Some of its tables are not live. See `status`.")
         pinned, started = reader.pinned(query), time.monotonic()
         if held != (mark := _mark(view, {name: rows[0].content for name, rows in pinned.rows.items()})):
-            table.replace_with_query(pinned.sql, view_owner(self._config.name), {_INPUTS: mark, _PURGED: purged})
+            table.replace_with_query(
+                pinned.sql, view_owner(self._context.config.name), {_INPUTS: mark, _PURGED: purged}
+            )
             log.info("Refreshed the view %s in %.0f s", view.target, time.monotonic() - started)
         return pinned.complete_through
 

@@ -6,6 +6,7 @@ from threading import Event
 import pytest
 
 from lakeflow_cdc import LakeflowError
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.errors import JobError
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.state import failures
@@ -90,7 +91,7 @@ def test_check_names_the_table_whose_folder_may_not_be_written(landed, monkeypat
 def refreshed_views(rig):
     """With no table landed, so a view that does not fail awaits its first cut."""
     config = load(rig.settings(views=[{"target": f"v.{name}", "sql": "SELECT * FROM d.t"} for name in "ab"]))
-    views = Views(config, rig.lake, rig.control)
+    views = Views(Context(config, rig.lake, rig.control))
     views.refresh_due(Event(), every_one=True)
     return {name.table: row for name, row in views.rows.items()}
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.log.cascades import ForeignKey
@@ -87,7 +88,7 @@ def test_failed_attempts_lose_what_their_errors_quoted_and_keep_their_counts(con
     for attempts in control.attempts.values():
         attempts.attempt("copy", "shop.t", lambda: int("Zebedee"))
     assert len(files_with("Zebedee", tmp_path)) == len(control.attempts)
-    with state.control_cleared(config, None, control, [ROUTE]):
+    with state.control_cleared(Context(config, None, control), [ROUTE]):
         pass
     assert files_with("Zebedee", tmp_path) == []
     failures = control.attempts["apply"].failures()["copy"]
@@ -98,7 +99,7 @@ def test_failed_attempts_lose_what_their_errors_quoted_and_keep_their_counts(con
 def test_record_of_a_job_loses_what_its_error_quoted(config, tmp_path):
     runs, run = RunLog.of(config), next(one for one in IN_JSON.values() if isinstance(one, Run))
     runs.write("apply-1", replace(run, state="failed", error="KeyError: Zebedee."))
-    with state.control_cleared(config, None, open_control(config, None, rule_of), [ROUTE]):
+    with state.control_cleared(Context.open(config, None), [ROUTE]):
         pass
     assert files_with("Zebedee", tmp_path) == []
     assert runs.read()["apply-1"].error.startswith("KeyError (")
@@ -117,7 +118,7 @@ def test_halt_in_a_row_that_has_been_superseded_goes_too(config, tmp_path):
     control.applied.write(rows | {ROUTE: replace(going, halt=Halt("stop", QUOTING))})
     control.applied.update({ROUTE: going}, {}, [*rows, ROUTE])
     assert files_with("Zebedee", tmp_path)
-    with state.control_cleared(config, None, control, [ROUTE]):
+    with state.control_cleared(Context(config, None, control), [ROUTE]):
         pass
     assert files_with("Zebedee", tmp_path) == []
 
@@ -130,7 +131,7 @@ def test_control_tables_and_logs_lose_every_key_and_quotation(config, tmp_path):
     (logs := config.local_folder / "logs").mkdir()
     for name in ("spark.log", "spark.old"):
         (logs / name).write_text(QUOTING)
-    with state.control_cleared(config, None, control, [ROUTE]) as left:
+    with state.control_cleared(Context(config, None, control), [ROUTE]) as left:
         left += state.clear_logs(config)
     assert (
         left == [file for text in ("987654321987", "k = 4242", "Zebedee") for file in files_with(text, tmp_path)] == []

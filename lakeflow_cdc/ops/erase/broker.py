@@ -1,16 +1,16 @@
 """Removes the changes that every table and consumer has had from the embedded broker, whose data is in the state."""
 
-import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.local.broker import embedded_broker
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.state.progress import is_live
 from lakeflow_cdc.topic import clearing
 from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.waiting import wait_until
 
 _CAPTURE_SECONDS = 5  # in which one that runs sends a heartbeat
 _READER_SECONDS, _REMOVAL_SECONDS = 60, 45
@@ -21,15 +21,16 @@ def has_embedded_broker(config: PipelineConfig) -> bool:
     return not config.kafka.bootstrap_servers and (config.local_folder / "kafka" / "data").exists()
 
 
-def clear_broker(config: PipelineConfig, control: Control, sources: Collection[str]) -> tuple[bool, list[str]]:
+def clear_broker(context: Context, sources: Collection[str]) -> tuple[bool, list[str]]:
     """Return whether the changes of those sources are gone, and what is left."""
+    config = context.config
     folder, own = config.local_folder, f"{config.kafka.topic_prefix}.{config.name}."
     with embedded_broker(folder / "kafka", folder / "logs" / "kafka.log") as broker:
         topics = {one: replace(Topic.of(config, one, broker.address), auth=broker.auth) for one in sorted(sources)}
         names = clearing.topic_names(next(iter(topics.values())))
         of_sources = {f"{own}{source}.{kind}" for source in config.sources for kind in ("changes", "positions")}
         consumers = [name for name in names if name.startswith(f"{own}consumer.") and name not in of_sources]
-        clearings = (_Clearing(config, control, source, topic, consumers) for source, topic in topics.items())
+        clearings = (_Clearing(context, source, topic, consumers) for source, topic in topics.items())
         left = [note for one in clearings if one.topic.name in names and (note := one.run())]
     others = ", ".join(name for name in names if not name.startswith(own))
     return not left, left + [f"These topics of the embedded broker are left as they are: {others}."] * bool(others)
@@ -37,15 +38,14 @@ def clear_broker(config: PipelineConfig, control: Control, sources: Collection[s
 
 @dataclass(frozen=True)
 class _Clearing:
-    config: PipelineConfig
-    control: Control
+    context: Context
     source: str
     topic: Topic
     consumers: Collection[str]  # their topics
 
     def run(self) -> str | None:
         """Return why changes are left."""
-        if self.source in self.config.feeds:
+        if self.source in self.context.config.feeds:
             return f"{self.topic.name} keeps its changes, since a feed's new copy is made from them."
         is_running = self._end_segment(end := self.topic.offsets().stop)
         cut = min(start for start in self._segments() if start >= end)
@@ -59,7 +59,7 @@ class _Clearing:
 
     def _segments(self) -> list[int]:
         """The offsets at which its files begin, also those that are about to be removed."""
-        folder = self.config.local_folder / "kafka" / "data" / f"{self.topic.name}-0"
+        folder = self.context.config.local_folder / "kafka" / "data" / f"{self.topic.name}-0"
         return [int(file.name.partition(".")[0]) for file in folder.glob("*.log*")]
 
     def _end_segment(self, end: int) -> bool:
@@ -85,7 +85,7 @@ class _Clearing:
 
     def _is_passed(self, cut: int) -> bool:
         if is_needed := any(self._behind(cut)):
-            self.control.hurry.ask()
+            self.context.control.hurry.ask()
         return not is_needed
 
     def _behind(self, cut: int) -> Iterator[str]:
@@ -96,7 +96,7 @@ class _Clearing:
                 return offset < cut
             return bool((group := self.topic.first_group(offset)) and group[0] < cut)
 
-        for route, one in self.control.route_states().items():
+        for route, one in self.context.control.route_states().items():
             if route.table.source == self.source and one.copy and (not one.halt or one.halt.kind == "stop"):
                 live = bool(one.applied and is_live(one.copy, one.applied))  # it has had the heartbeat at its offset
                 if needs((one.applied or one.copy).topic_offset + live, live):
@@ -108,7 +108,4 @@ class _Clearing:
 
 
 def _comes(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (met := condition()) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return met
+    return bool(wait_until(condition, every=0.2, timeout=seconds))

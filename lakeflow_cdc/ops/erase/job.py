@@ -17,10 +17,9 @@ from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.config.rules import ViewConfig
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
-from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake import leftover_files
 from lakeflow_cdc.lake.ownership import require_own, view_owner
-from lakeflow_cdc.lake.protocol import Lake, LakeTable
+from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.segment import DELETE
 from lakeflow_cdc.model.names import TableName, rejects_of
@@ -43,12 +42,11 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 
 def erase(config: PipelineConfig, spark: SparkSource, table: str, where: str, dry_run: bool = False) -> Erasure:
     context = Context.open(config, spark)
-    lake, control = context.lake, context.control
-    copies = [one.copy for one in control.all_route_states().values() if one.copy]
+    copies = [one.copy for one in context.control.all_route_states().values() if one.copy]
     targets = {route.target for route in named([table], [copy.route for copy in copies])}
-    eraser = _Eraser(config, lake, control, targets, {copy.route.target for copy in reach.reached(copies, targets)})
+    eraser = _Eraser(context, targets, {copy.route.target for copy in reach.reached(copies, targets)})
     for target in filter(eraser.is_landed, targets):  # so that a condition which fits only one changes nothing
-        _ = lake.table(target).read().where(F.expr(where)).schema
+        _ = context.lake.table(target).read().where(F.expr(where)).schema
     return eraser.rehearse(where) if dry_run else eraser.erase(where)
 
 
@@ -61,42 +59,43 @@ class _Finding:
 
 @dataclass(frozen=True)
 class _Eraser:
-    config: PipelineConfig
-    lake: Lake
-    control: Control
+    context: Context
     named: Collection[TableName]
     targets: Collection[TableName]  # with their children
 
     def is_landed(self, target: TableName) -> bool:
-        return self.lake.table(target).exists()
+        return self.context.lake.table(target).exists()
 
     def rehearse(self, where: str) -> Erasure:
-        route_states = self.control.all_route_states()
+        route_states = self.context.control.all_route_states()
         require_copied(one for route, one in route_states.items() if route.target in self.targets)
         copies = self._copies(route_states)
         found = [
             _leaving(one.report, one.target.table.purge_limits()) for one in self._find(copies, route_states, where)
         ]
-        views = (Erased(view.target, 0, 0, tuple(self.lake.table(view.name).purge_limits())) for view in self._views())
-        left = (*self._out_of_reach(copies, route_states), *state.control_limits(self.config))
+        views = (
+            Erased(view.target, 0, 0, tuple(self.context.lake.table(view.name).purge_limits()))
+            for view in self._views()
+        )
+        left = (*self._out_of_reach(copies, route_states), *state.control_limits(self.context.config))
         dropped = tuple(str(copy.route) for copy in self._staged(copies, route_states))
         return Erasure((*found, *views), self._kafka_keeps_until(copies), left, dropped, dry_run=True)
 
     def erase(self, where: str) -> Erasure:
-        config, lake, control = self.config, self.lake, self.control
+        config, control = self.context.config, self.context.control
         with ExitStack() as stack:
             # On one machine, the lock of each table is enough.
             if not (
                 control.locks.cover_every_job or stack.enter_context(control.locks.job("maintain", Event(), False))
             ):
                 raise LakeflowError("Maintenance is running, and its files would be removed. Erase when it has ended.")
-            stack.enter_context(between_batches(config, lake, control, sorted(self.targets)))
+            stack.enter_context(between_batches(self.context, sorted(self.targets)))
             copies = self._copies(route_states := control.all_route_states())
             findings, left = self._find(copies, route_states, where), list(self._out_of_reach(copies, route_states))
             control.requests.record(
                 (one.copy, "erase") for one in route_states.values() if one.copy and self._has(one.copy)
             )
-            left += stack.enter_context(state.control_cleared(config, lake, control, [copy.route for copy in copies]))
+            left += stack.enter_context(state.control_cleared(self.context, [copy.route for copy in copies]))
             for finding in findings:
                 self._remove_rows(finding)
             dropped = tuple(str(copy.route) for copy in self._staged(copies, route_states))
@@ -105,10 +104,10 @@ class _Eraser:
             done = [_leaving(one.report, self._purge(one.target.copies[0].route.target)) for one in findings]
         views = self._views()
         done += map(self._refresh, views)
-        left += state.clear_status(config, lake, control, [*self.targets, *(view.name for view in views)], self._folder)
+        left += state.clear_status(self.context, [*self.targets, *(view.name for view in views)], self._folder)
         is_cleared, until = False, self._kafka_keeps_until(copies)
         if has_embedded_broker(config):
-            is_cleared, in_broker = clear_broker(config, control, {copy.table.source for copy in copies})
+            is_cleared, in_broker = clear_broker(self.context, {copy.table.source for copy in copies})
             left, until = left + in_broker, datetime.now(UTC) if is_cleared else until
         return Erasure(tuple(done), until, (*left, *state.clear_logs(config)), dropped, is_cleared)
 
@@ -124,10 +123,13 @@ class _Eraser:
         landed = set(filter(self.is_landed, self.targets))
         for name in landed:
             housed = (one.copy for route, one in route_states.items() if route.target == name)
-            require_own(self.lake.table(name), *(owner for copy in housed if copy for owner in copy.owners))
+            require_own(self.context.lake.table(name), *(owner for copy in housed if copy for owner in copy.owners))
         searched = [copy for copy in copies if copy.route.target in landed]
         dropped = [copy for copy in searched if isinstance(route_states[copy.route].current, Dropped)]
-        search, findings = Search(self.lake, searched, dropped, landed & set(self.named), where, self._folder), []
+        search, findings = (
+            Search(self.context.lake, searched, dropped, landed & set(self.named), where, self._folder),
+            [],
+        )
         for name, target in search.targets.items():
             if name not in self.named and target.still_in_source:
                 _require_caught_up(target.copies, copies, route_states)
@@ -139,7 +141,7 @@ class _Eraser:
         return findings
 
     def _kept_for(self, copy: Copy, route_states: RouteStates) -> Iterator[str]:
-        yield from state.cascades_left(self.control, copy, route_states)
+        yield from state.cascades_left(self.context.control, copy, route_states)
         if not copy.finished and copy.chunks:
             yield "The control table keeps the keys at the edges of its chunks, for its stopped copy to go on from."
 
@@ -149,25 +151,26 @@ class _Eraser:
             yield f"{route.table} also lands in {route.target}, which is left as it is. Erase it too."
         for copy in copies:
             if copy.staging and not self._may_drop_staging(copy, route_states) and self.is_landed(copy.staging):
-                yield f"{self.lake.table(copy.staging).place} keeps a stopped copy, which a feed may not make again."
-        for source in sorted({copy.table.source for copy in copies} & self.config.feeds):
+                staging = self.context.lake.table(copy.staging)
+                yield f"{staging.place} keeps a stopped copy, which a feed may not make again."
+        for source in sorted({copy.table.source for copy in copies} & self.context.config.feeds):
             yield f"The topics that the feed {source} reads are left as they are."
             if self.is_landed(rejects := rejects_of(source)) and rejects not in self.targets:
                 yield f"{rejects} keeps the messages that could not be read, and is left as it is."
-        if not self.config.state_is_on_a_disk:
+        if not self.context.config.state_is_on_a_disk:
             yield "A job that starts its own Spark on another machine keeps its logs/spark.log there. Empty it."
 
     def _remove_rows(self, finding: _Finding) -> None:
         target, shape = finding.target, finding.target.shape
         failpoint("erase.remove_rows", table=target.copies[0].route.target)
-        with self.control.locks.table(target.copies[0].route.target):
+        with self.context.control.locks.table(target.copies[0].route.target):
             if finding.detached is not None and finding.report.detached:
                 target.table.merge(modes.aligned(finding.detached, shape.stored), shape.stored, {}, deletes=False)
             if finding.report.rows:
                 target.table.merge(modes.aligned(target.gone.withColumn(OP, F.lit(DELETE)), shape.rows), shape.rows, {})
 
     def _may_drop_staging(self, copy: Copy, route_states: RouteStates) -> bool:
-        return not (route_states[copy.route].is_staged and copy.table.source in self.config.feeds)
+        return not (route_states[copy.route].is_staged and copy.table.source in self.context.config.feeds)
 
     def _staged(self, copies: Sequence[Copy], route_states: RouteStates) -> list[Copy]:
         stopped = (
@@ -179,12 +182,12 @@ class _Eraser:
         """Of a stopped copy, which is then begun again; or one that a crash has left."""
         for copy in copies:
             if copy.staging and self._may_drop_staging(copy, route_states):
-                with self.control.locks.table(copy.staging):
-                    self.lake.table(copy.staging).drop()
+                with self.context.control.locks.table(copy.staging):
+                    self.context.lake.table(copy.staging).drop()
 
     def _purge(self, name: TableName) -> list[str]:
-        table = self.lake.table(name)
-        with self.control.locks.table(name):
+        table = self.context.lake.table(name)
+        with self.context.control.locks.table(name):
             return [*table.purge(), *self._sweep(table)]
 
     def _sweep(self, table: LakeTable) -> list[str]:
@@ -197,12 +200,12 @@ class _Eraser:
         return []
 
     def _views(self) -> list[ViewConfig]:
-        reader, owner = Reader(self.config, self.lake, self.control), view_owner(self.config.name)
-        ours = (view for view in self.config.views if self.lake.table(view.name).owner() == owner)
+        reader, owner = Reader(self.context), view_owner(self.context.config.name)
+        ours = (view for view in self.context.config.views if self.context.lake.table(view.name).owner() == owner)
         return [view for view in ours if reader.parse(view.sql).tables & set(self.targets)]
 
     def _refresh(self, view: ViewConfig) -> Erased:
-        reason = Views(self.config, self.lake, self.control).refresh(view).reason
+        reason = Views(self.context).refresh(view).reason
         return Erased(
             view.target, 0, 0, (*self._purge(view.name), *[f"It could not be refreshed. {reason}"] * bool(reason))
         )
@@ -210,10 +213,14 @@ class _Eraser:
     def _kafka_keeps_until(self, copies: Sequence[Copy]) -> datetime | None:
         seconds = [copy.retention_seconds for copy in copies]
         longest = None if None in seconds else timedelta(seconds=max(filter(None, seconds), default=0))
-        return None if (retention := self.config.kafka.retention or longest) is None else datetime.now(UTC) + retention
+        return (
+            None
+            if (retention := self.context.config.kafka.retention or longest) is None
+            else datetime.now(UTC) + retention
+        )
 
     def _folder(self, location: str) -> Folder:
-        return leftover_files.folder_at(self.config, location)
+        return leftover_files.folder_at(self.context.config, location)
 
 
 def _leaving(report: Erased, left: Sequence[str]) -> Erased:

@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.store import EffectStore
 from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.retries.attempts import AttemptRecord
 from lakeflow_cdc.control.runs import RunLog
@@ -21,7 +22,6 @@ from lakeflow_cdc.lake.delta.table import DeltaSqlTable
 from lakeflow_cdc.lake.leftover_files import every_row
 from lakeflow_cdc.lake.locations import FolderAt
 from lakeflow_cdc.lake.metadata.tables import STATUS, MetadataTables
-from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.schema.table import Column
@@ -84,7 +84,7 @@ def cascades_left(control: Control, copy: Copy, route_states: RouteStates) -> li
 
 def forget_cascades(control: Control, copies: Sequence[Copy], route_states: RouteStates) -> None:
     kept = control.cascades.names()  # listed first, so that a copy which begins now is not taken for an old one
-    for copy_id in set(kept) - {known.copy.id for known in control.copies.read().values() if known.copy}:
+    for copy_id in set(kept) - control.copy_ids():
         (control.cascades / copy_id).remove()
     for copy in copies:
         if needed := needed_by_children(copy, route_states):
@@ -99,13 +99,12 @@ def control_limits(config: PipelineConfig) -> list[str]:
 
 
 @contextmanager
-def control_cleared(
-    config: PipelineConfig, lake: Lake, control: Control, routes: Collection[Route]
-) -> Iterator[list[str]]:
+def control_cleared(context: Context, routes: Collection[Route]) -> Iterator[list[str]]:
     """Rewrites the records, and removes their earlier versions after the block. Gives what it had to leave.
 
     Apply must be held off.
     """
+    config, control = context.config, context.control
     earlier, left = [], control_limits(config)
     with _snapshots_turn(control) as has_turn:
         if has_turn:
@@ -120,7 +119,7 @@ def control_cleared(
         for job in _JOBS if has_turn else _JOBS[1:]:
             if not (name := catalog_table(config, job)):
                 earlier.append(EarlierVersions.of(config, job))
-            elif (table := DeltaSqlTable(spark=lake.session, sql_name=name, place=name)).exists():
+            elif (table := DeltaSqlTable(spark=context.lake.session, sql_name=name, place=name)).exists():
                 table.purge()
     yield left
     for versions in earlier:
@@ -193,17 +192,15 @@ def _unquoted_copy(copy: Copy) -> Copy:
     return replace(copy, recopy_history=replace(copy.recopy_history, reason=reason and unquoted(reason)))
 
 
-def clear_status(
-    config: PipelineConfig, lake: Lake, control: Control, targets: Collection[TableName], folder_at: FolderAt
-) -> list[str]:
+def clear_status(context: Context, targets: Collection[TableName], folder_at: FolderAt) -> list[str]:
     """Other pipelines may write that table too, so it is touched only if a version of it may quote a row."""
-    table = MetadataTables(config, lake).table(STATUS)
+    table = MetadataTables(context.config, context.lake).table(STATUS)
     if not table.exists():
         return []
     names = ", ".join(text(str(name)) for name in targets)
-    quotes = f"pipeline = {text(config.name)} AND target IN ({names}) AND reason RLIKE {text(_QUOTATION)}"
+    quotes = f"pipeline = {text(context.config.name)} AND target IN ({names}) AND reason RLIKE {text(_QUOTATION)}"
     columns = [Column(name, "string") for name in ("pipeline", "target", "reason")]
-    with control.locks.named("ledger"):
+    with context.control.locks.named("ledger"):
         rows = every_row(table, columns, folder_at)
         if (table.read() if rows is None else rows).where(F.expr(quotes)).isEmpty():
             return []

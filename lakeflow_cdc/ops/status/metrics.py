@@ -63,14 +63,12 @@ class PipelineCollector(Collector):
         self._asked_at: dict[str, float] = {}
 
     def _open(self, config: PipelineConfig, sources: Mapping[str, ChangeSource], spark: SparkSource) -> None:
-        self._config, self._name, self._sources = config, config.name, sources
-        self._context = context = Context.open(config, spark)
-        self._lake, self._control = context.lake, context.control
+        self._context, self._name, self._sources = Context.open(config, spark), config.name, sources
         self._damage: dict[TableName, tuple[Look, set[str]]] = {}  # with the copies that were in the table then
         self._look_due = 0.0
 
     def collect(self) -> Iterator[Metric]:
-        if (opened := self._pipeline())[0] is not self._config:
+        if (opened := self._pipeline())[0] is not self._context.config:
             self._open(*opened)
         now = datetime.now(UTC)
         yield from self._of_capture(now)
@@ -80,8 +78,8 @@ class PipelineCollector(Collector):
         batches.add_metric([self._name], *self._meters.batches)
         yield batches
         try:
-            route_states = self._control.route_states()
-            status = status_of(self._config, self._lake, route_states, self._looks(route_states))
+            route_states = self._context.control.route_states()
+            status = status_of(self._context, route_states, self._looks(route_states))
         except Exception as error:  # the others still tell something when the lake is away
             log.debug("No metrics of tables: %s", error)
         else:
@@ -100,7 +98,7 @@ class PipelineCollector(Collector):
     def _look(self) -> None:
         looks: dict[TableName, Look] = {}
         try:
-            route_states, looks = looked_at(self._config, self._lake, self._control)
+            route_states, looks = looked_at(self._context)
             copies = _copies_by_target(route_states)
             self._damage = {name: (look, copies.get(name, set())) for name, look in looks.items() if look.damage}
         except Exception as error:

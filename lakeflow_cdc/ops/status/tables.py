@@ -10,7 +10,6 @@ from lakeflow_cdc.apply.plan.pacing import longest_wait
 from lakeflow_cdc.config.limits import read_limited
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
-from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.lake.protocol import Lake, TableStats
 from lakeflow_cdc.model.error_policy import blame, cause_of, is_retryable
@@ -107,37 +106,36 @@ class Look:
 
 def read_status(config: PipelineConfig, spark: SparkSource) -> Status:
     context = Context.open(config, spark)
-    lake, control = context.lake, context.control
-    return status_of(config, lake, *looked_at(config, lake, control))
+    return status_of(context, *looked_at(context))
 
 
 class Reporter:
     """Logs where a running pipeline stands. It keeps the control tables open, so a report reads only what is new."""
 
     def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
-        self._context = context = Context.open(config, spark)
-        self._config, self._lake, self._control = config, context.lake, context.control
+        self._context = Context.open(config, spark)
 
     def report(self) -> None:
-        status = status_of(self._config, self._lake, self._control.route_states(), {})
+        status = status_of(self._context, self._context.control.route_states(), {})
         log.info("%s", status.summary())
         for table in (table for table in status.tables if table.warning and not table.failing):
             log.warning("%s: %s", table, table.warning)
 
 
-def looked_at(config: PipelineConfig, lake: Lake, control: Control) -> tuple[RouteStates, dict[TableName, Look]]:
+def looked_at(context: Context) -> tuple[RouteStates, dict[TableName, Look]]:
     """Looks at every target. That starts no Spark, unless the control tables are in a catalog."""
-    looks = _look_at(config, lake, route_states := control.route_states())
+    looks = _look_at(context, route_states := context.control.route_states())
     if damaged := {name for name, look in looks.items() if look.damage}:
         # A job may have been replacing or dropping it just then.
-        route_states = control.route_states()
+        route_states = context.control.route_states()
         looks |= _look_at(
-            config, lake, {route: route_state for route, route_state in route_states.items() if route.target in damaged}
+            context, {route: route_state for route, route_state in route_states.items() if route.target in damaged}
         )
     return route_states, looks
 
 
-def status_of(config: PipelineConfig, lake: Lake, route_states: RouteStates, looks: Mapping[TableName, Look]) -> Status:
+def status_of(context: Context, route_states: RouteStates, looks: Mapping[TableName, Look]) -> Status:
+    config = context.config
     runs, version = RunLog.of(config).read().values(), _version_now(config)
     now, tables, dropped = datetime.now(UTC), [], []
     landed = {
@@ -150,7 +148,7 @@ def status_of(config: PipelineConfig, lake: Lake, route_states: RouteStates, loo
     jobs = job_statuses(runs, landed, version, now)
     foremost = {(job.job, job.source): job for job in reversed(jobs)}
     for route, route_state in route_states.items():
-        location = lake.table(route.target).location
+        location = context.lake.table(route.target).location
         if isinstance(route_state.current, Dropped):
             names = (route.table.source, str(route.table), str(route.target))
             dropped.append(DroppedTable(*names, location, route_state.shown_through))
@@ -193,7 +191,7 @@ def _holder(
     return holder_of(route_state.shown_through, capture, apply, usual_lag, now)
 
 
-def _look_at(config: PipelineConfig, lake: Lake, route_states: RouteStates) -> dict[TableName, Look]:
+def _look_at(context: Context, route_states: RouteStates) -> dict[TableName, Look]:
     present = {
         route: route_state
         for route, route_state in route_states.items()
@@ -211,8 +209,8 @@ def _look_at(config: PipelineConfig, lake: Lake, route_states: RouteStates) -> d
         if len(outages) >= _MOST_OUTAGES:  # each further table would only wait for its own timeout
             looks[name] = outages[-1]
         else:
-            layout = layout_of(config, changed[name]) if name in changed else None
-            looks[name] = look = _look(lake, name, name in live, layout)
+            layout = layout_of(context.config, changed[name]) if name in changed else None
+            looks[name] = look = _look(context.lake, name, name in live, layout)
             outages = [*outages, look] if look.outage else []
     return looks
 

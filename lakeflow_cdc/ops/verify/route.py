@@ -15,12 +15,9 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import keyless, modes
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
-from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
-from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.lake.ownership import require_own
-from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.lake.text_columns import add_text_columns
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.segment import DELETE
@@ -45,11 +42,14 @@ CATCH_UP_SECONDS = 300.0
 
 
 class RouteVerifier:
-    def __init__(self, config: PipelineConfig, lake: Lake, control: Control, source: TableSource, copy: Copy) -> None:
-        self._config, self._lake, self._control, self._source, self._copy = config, lake, control, source, copy
+    def __init__(self, context: Context, source: TableSource, copy: Copy) -> None:
+        self._context, self._source, self._copy = context, source, copy
         # The source may have texts that the table has no column for.
         read = replace(copy, schema=with_every_text(copy.schema, copy.rule.mask))
-        self._side, self._table = SourceSide(source, read, config.hash_key), lake.table(copy.route.target)
+        self._side, self._table = (
+            SourceSide(source, read, context.config.hash_key),
+            context.lake.table(copy.route.target),
+        )
         self._searched_to = self._applied().position
         require_own(self._table, copy.owner)
         self._shape = modes.shape_in(self._table, [copy])
@@ -74,36 +74,36 @@ class RouteVerifier:
             self._wait_for_apply()
         if not repair:
             return self._described(found, self._confirmed(suspects, chunks), unequal)
-        with between_batches(self._config, self._lake, self._control, [copy.route.target]):
+        with between_batches(self._context, [copy.route.target]):
             both = self._confirmed(suspects, chunks)
             if (found := self._described(found, both, unequal)).differing:
-                self._control.requests.record([(copy, "repair")])
-                with self._control.locks.table(copy.route.target):
+                self._context.control.requests.record([(copy, "repair")])
+                with self._context.control.locks.table(copy.route.target):
                     self._mend(both)
         return replace(found, repaired=bool(found.differing))
 
     def _applied(self) -> Applied:
-        now = self._control.route_states().get(self._copy.route)
-        is_same = now and now.copy and (now.copy.id, now.copy.schema) == (self._copy.id, self._copy.schema)
-        if not (now and is_same and now.applied and isinstance(now.current, Live)):
+        route_state, copy = self._context.control.route_states().get(self._copy.route), self._copy
+        state = route_state.current if route_state else None
+        if not isinstance(state, Live) or (state.copy.id, state.copy.schema) != (copy.id, copy.schema):
             raise TableError("It was altered, stopped or copied again meanwhile. Verify it again.")
-        return now.applied
+        return state.applied
 
     def _chunks(self) -> list[Chunk]:
         name = self._copy.table.name
         with self._source.connect() as session:
-            rows = plan.rows_per_chunk(self._config, session.size(name))
+            rows = plan.rows_per_chunk(self._context.config, session.size(name))
             boundaries = described(session, name, self._copy.schema).boundaries(None, rows)
             return list(plan.remaining_chunks(replace(self._copy, chunks=()), boundaries))
 
     def _stored(self) -> DataFrame:
-        Context(self._config, self._lake, self._control).pins.add([version := self._table.version()], timedelta(days=1))
+        self._context.pins.add([version := self._table.version()], timedelta(days=1))
         return modes.rows_of(self._table.read(version), self._copy)
 
     def _both(self, evaluation: Evaluation, chunks: Sequence[Chunk]) -> DataFrame:
-        readers = max(min(plan.readers_of(self._config), len(chunks)), 1)
-        share = plan.share_of_rate(self._config, readers)
-        source = evaluation.of(self._side.rows(self._lake.session(), chunks, readers, share), self._copy)
+        readers = max(min(plan.readers_of(self._context.config), len(chunks)), 1)
+        share = plan.share_of_rate(self._context.config, readers)
+        source = evaluation.of(self._side.rows(self._context.lake.session(), chunks, readers, share), self._copy)
         lake = modes.current(self._stored(), self._shape).withColumn(CHUNK, F.lit(None).cast("long"))
         sides = (
             modes.aligned(rows, self._compared, CHUNK).withColumn(IN_LAKE, F.lit(rows is lake))
@@ -120,7 +120,9 @@ class RouteVerifier:
             start, self._searched_to = self._searched_to, session.position()
             if start < session.oldest_position():
                 raise TableError("It is further behind than the source's log reaches. Let the pipeline catch up first.")
-        changes = modes.aligned(self._side.changes(self._lake.session(), start, self._searched_to), self._compared)
+        changes = modes.aligned(
+            self._side.changes(self._context.lake.session(), start, self._searched_to), self._compared
+        )
         touched = (
             self._identified(changes)
             .select(F.when(F.col(OP).isNotNull(), F.col(ID)).alias(ID))
@@ -133,12 +135,12 @@ class RouteVerifier:
         """A cascade names no row. Once it has landed, a row that it changed is no longer what was seen."""
         deadline = time.monotonic() + CATCH_UP_SECONDS
         while self._applied().position < self._searched_to:
-            with self._control.locks.job("apply", Event(), wait=False) as idle:
+            with self._context.control.locks.job("apply", Event(), wait=False) as idle:
                 if idle or time.monotonic() > deadline:
                     raise TableError(
                         "The log holds DDL or cascades that have not landed. Let the pipeline catch up first."
                     )
-            self._control.hurry.ask()
+            self._context.control.hurry.ask()
             time.sleep(1)
 
     def _confirmed(self, suspects: DataFrame, chunks: Sequence[Chunk]) -> DataFrame:
@@ -191,7 +193,7 @@ class RouteVerifier:
         wider = copy.with_texts(name for name, count in zip(names, counts, strict=True) if count)
         if wider.schema.texts != copy.schema.texts:
             add_text_columns(self._table, wider.masked)
-            log = self._control.applied
+            log = self._context.control.applied
             log.write({**log.read(), copy.route: replace(applied, schema=wider.schema)})
         return wider
 
