@@ -59,7 +59,7 @@ def test_pipeline_on_s3(product, broker, endpoint, format):
     else:
         landed = sinks.rows_of_iceberg(sinks.open_with_pyiceberg(sink, db.name, "t", **access.for_pyiceberg()))
     assert db.differences("t", landed) == []
-    assert {"control", "leases"} <= set(Folder(f"{root}/state/{db.name}", access).names())
+    assert {"control", "tenure"} <= set(Folder(f"{root}/state/{db.name}", access).names())
     assert not list(product.folder.rglob("*.parquet"))
     assert not list(product.folder.rglob("s3a*"))
 

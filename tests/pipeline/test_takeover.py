@@ -10,7 +10,7 @@ from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.apply.maintenance.outside_edits import Edits
 from lakeflow_cdc.apply.merge import choose
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.locking.file_lease import FileLease
+from lakeflow_cdc.control.locking.lease import Lease
 from lakeflow_cdc.control.tables.requests import RequestLog
 from lakeflow_cdc.lake.delta.format import DeltaFormat
 from lakeflow_cdc.lake.delta.path import DeltaFolderTable
@@ -55,9 +55,9 @@ def leased(rig, monkeypatch):
     """As with the state in a volume, where the last holder's lease has always run out."""
     monkeypatch.setattr(PipelineConfig, "state_is_on_a_disk", False)
     monkeypatch.setattr(PipelineConfig, "local_folder", rig.folder / "first machine")
-    monkeypatch.setattr(FileLease, "try_to_take", lambda _: True)
-    monkeypatch.setattr(FileLease, "release", lambda _: None)
-    monkeypatch.setattr(FileLease, "require", lambda _: None)
+    monkeypatch.setattr(Lease, "try_to_take", lambda _: True)
+    monkeypatch.setattr(Lease, "release", lambda _: None)
+    monkeypatch.setattr(Lease, "require", lambda _: None)
     monkeypatch.setattr(Edits, "look", lambda *_: [])  # which would find most late writes too
     rig.db.fill("t", 1)
     return rig

@@ -13,7 +13,7 @@ from lakeflow_cdc.apply.merge import placement
 from lakeflow_cdc.apply.schedule import waiting
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.locking.fence import Fence
-from lakeflow_cdc.control.locking.file_lease import FileLease
+from lakeflow_cdc.control.locking.lease import Lease
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.metadata.tables import STATUS
 from lakeflow_cdc.model.errors import JobError
@@ -92,7 +92,7 @@ def test_round_writes_as_many_files_to_the_state_for_many_tables_as_for_one(rig,
     monkeypatch.setattr(PipelineConfig, "state_is_on_a_disk", False)
     monkeypatch.setattr(PipelineConfig, "local_folder", rig.folder / "machine")
     for method in ("try_to_take", "release", "require"):
-        monkeypatch.setattr(FileLease, method, lambda _: True)
+        monkeypatch.setattr(Lease, method, lambda _: True)
     monkeypatch.setattr("lakeflow_cdc.lake.signatures._Signatures.unsign", lambda *_: None)
     for table in TABLES:
         rig.db.fill(table, 2)

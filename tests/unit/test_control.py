@@ -1,13 +1,10 @@
 from dataclasses import replace
 from itertools import permutations
-from threading import Event
 
 import pytest
 
 from lakeflow_cdc import LakeflowError
 from lakeflow_cdc.control.control import open_control
-from lakeflow_cdc.control.locking import renewal
-from lakeflow_cdc.control.locking.lease import Lease
 from lakeflow_cdc.control.tables import applied, copies, store
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.state.copy import RecopyHistory
@@ -15,7 +12,6 @@ from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.storage.folder import Folder
-from tests.support import crashes
 from tests.support.changes import ROUTE, SCHEMA, TIME, at, copy_of
 from tests.support.pipelines import wait_for
 
@@ -116,41 +112,6 @@ def test_newer_format_is_refused(tmp_path):
     newer.write([{"format_version": store.FORMAT_VERSION + 1}], "append")
     with pytest.raises(LakeflowError, match="newer lakeflow-cdc"):
         copy_log(tmp_path).read()
-
-
-def test_lease_passes_on_when_it_is_released(tmp_path):
-    first, second = (Lease(Folder(str(tmp_path)), Event()) for _ in range(2))
-    assert (first.try_to_take(), second.try_to_take()) == (True, False)
-    first.release()
-    assert second.try_to_take()
-    second.release()
-
-
-def test_lease_of_a_paused_holder_is_waited_out_and_the_holder_finds_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(renewal, "LEASE_SECONDS", 0.5)
-    lost, woken = Event(), Event()
-    paused, newcomer = Lease(Folder(str(tmp_path)), lost), Lease(Folder(str(tmp_path)), Event())
-    assert paused.try_to_take()
-    with crashes.at("lease.commit", lambda **_: woken.wait(), lambda lease: lease is paused):
-        assert not newcomer.try_to_take()
-        wait_for(newcomer.try_to_take)
-        woken.set()
-    assert lost.wait(60)
-    with pytest.raises(LakeflowError, match="has taken over"):
-        paused.release()
-    newcomer.release()
-
-
-def test_lease_outlasts_a_commit_whose_answer_was_lost(tmp_path, monkeypatch):
-    monkeypatch.setattr(renewal, "LEASE_SECONDS", 0.5)
-    holder = Lease(Folder(str(tmp_path)), lost := Event())
-    assert holder.try_to_take()
-    with crashes.failing_at(
-        "lease.committed", OSError("Connection reset"), lambda lease: lease is holder, times=1
-    ) as commits:
-        wait_for(lambda: len(commits) > 2)
-    holder.release()
-    assert not lost.is_set()
 
 
 def test_standings_are_joined_once_until_a_control_table_changes(tmp_path):

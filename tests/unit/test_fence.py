@@ -8,10 +8,7 @@ import pytest
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import open_control
-from lakeflow_cdc.control.locking import renewal
 from lakeflow_cdc.control.locking.fence import Fence
-from lakeflow_cdc.control.locking.file_lease import FileLease
-from lakeflow_cdc.control.locking.lease import Lease
 from lakeflow_cdc.control.locking.locks import Locks
 from lakeflow_cdc.model.errors import FencedError, OutdatedError, TransientError
 from lakeflow_cdc.model.state.progress import Applied
@@ -134,10 +131,8 @@ def may_write(locks):
     return True
 
 
-@pytest.mark.parametrize("kind", [FileLease, Lease])
-def test_holder_writes_nothing_while_it_cannot_renew_its_lease(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(renewal, "LEASE_SECONDS", 1)
-    monkeypatch.setattr("lakeflow_cdc.control.locking.locks.FileLease", kind)
+def test_holder_writes_nothing_while_it_cannot_renew_its_lease(tmp_path, monkeypatch):
+    monkeypatch.setattr("lakeflow_cdc.control.locking.lease.LEASE_SECONDS", 1)
     locks, stop = Locks(tmp_path / "locks", Folder(str(tmp_path / "state")), False), Event()
     with locks.job("snapshot", stop):
         with failing_at("lease.renew", OSError("Connection refused")):

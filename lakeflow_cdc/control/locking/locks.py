@@ -9,10 +9,8 @@ from threading import Event
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from lakeflow_cdc.control.locking.file_lease import FileLease
 from lakeflow_cdc.control.locking.lease import Lease
 from lakeflow_cdc.control.locking.range_lock import RangeLock
-from lakeflow_cdc.control.locking.renewal import RenewedLease
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.logs import log
@@ -24,7 +22,7 @@ class Locks:
     folder: Path
     state: Folder
     cover_every_job: bool = True  # whether `named` and `table` also keep out jobs on other machines
-    _leases: list[RenewedLease] = field(default_factory=list, compare=False)  # those that are held through this
+    _leases: list[Lease] = field(default_factory=list, compare=False)  # those that are held through this
 
     def named(self, name: str) -> BaseFileLock:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -71,7 +69,7 @@ class Locks:
             stack.callback(lock.release)
             held = taken(lambda: _try_to_lock(lock))
             if held and not self.cover_every_job:
-                lease = (FileLease if self.state.is_local else Lease)(self.state / "leases" / job, stop)
+                lease = Lease(self.state / "leases" / job, stop)
                 if held := taken(lease.try_to_take):
                     stack.callback(lease.release)
                     self._leases.append(lease)
