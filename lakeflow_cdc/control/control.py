@@ -28,6 +28,8 @@ from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
 from lakeflow_cdc.storage.folder import Folder
 
+_JOBS_WITH_ATTEMPTS = ("snapshot", "apply", "compaction", "maintain", "views")
+
 
 @dataclass(frozen=True)
 class Control:
@@ -92,9 +94,18 @@ def open_control(
         return CatalogStore(database, table_name(config.name, job), fields, spark, Stamp(state / "stamps", job))
 
     stores = {"snapshot": store("snapshot", copies.FIELDS), "apply": store("apply", applied.FIELDS)}
-    logs = CopyLog(stores["snapshot"]), AppliedLog(stores["apply"])
-    locks = Locks(config.local_folder / "locks", state, config.state_is_on_a_disk)
-    asked, rules = RequestLog(store("requests", requests.FIELDS)), cache(lambda route: rule_of(config, route))
-    folders = state / "checkpoints", state / "cascades", state / "tenure"
-    attempts = {job: Attempts(job, locks, asked) for job in ("snapshot", "apply", "compaction", "maintain", "views")}
-    return Control(*logs, asked, locks, *folders, rules, stores, OpenWrites(state / "writes"), attempts)
+    request_log = RequestLog(store("requests", requests.FIELDS))
+    locks = Locks(config.local_folder / "locks", state, cover_every_job=config.state_is_on_a_disk)
+    return Control(
+        copies=CopyLog(stores["snapshot"]),
+        applied=AppliedLog(stores["apply"]),
+        requests=request_log,
+        locks=locks,
+        checkpoints=state / "checkpoints",
+        cascades=state / "cascades",
+        apply_tokens=state / "tenure",
+        rule_of=cache(lambda route: rule_of(config, route)),
+        stores=stores,
+        open_writes=OpenWrites(state / "writes"),
+        attempts={job: Attempts(job, locks, request_log) for job in _JOBS_WITH_ATTEMPTS},
+    )
