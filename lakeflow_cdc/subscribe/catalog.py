@@ -9,7 +9,7 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.sources.protocol import ChangeSource
-from lakeflow_cdc.topic.client import TIMEOUT_SECONDS
+from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import captured_since
 from lakeflow_cdc.topic.positions import Positions
 

@@ -22,7 +22,8 @@ from lakeflow_cdc.subscribe.decoding import Decoder
 from lakeflow_cdc.subscribe.follower import Follower, Item
 from lakeflow_cdc.subscribe.landed_rows import LandedRows
 from lakeflow_cdc.subscribe.masking import Hidden
-from lakeflow_cdc.topic.client import TIMEOUT_SECONDS, Topic
+from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import Bookmark
 
 Start = Literal["earliest", "latest", "snapshot"]

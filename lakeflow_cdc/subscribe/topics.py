@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable
 
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.topic.bookmarks import existing_topics
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.names import LONGEST, Names, with_digest
 
@@ -14,7 +13,7 @@ Owner = tuple[str, TableName | None]  # a prefix, and a table or else the prefix
 def names_beside(topics: Collection[Topic], chosen: Iterable[str] = ()) -> Names:
     """On the cluster of the pipeline's own `topics`. The broker may not yet list those that were just `chosen`."""
     own = (name for topic in topics for name in (topic.name, topic.positions_name))
-    return Names({*existing_topics(next(iter(topics))), *chosen}, own)
+    return Names({*next(iter(topics)).topic_names(), *chosen}, own)
 
 
 def topics_of(owners: Iterable[Owner], names: Names) -> dict[Owner, str]:

@@ -1,15 +1,14 @@
 """Where a named consumer stands. Each has a compacted topic of its own, which never expires."""
 
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from confluent_kafka.admin import AdminClient
 from pydantic import TypeAdapter
 
 from lakeflow_cdc.model.errors import FencedError
 from lakeflow_cdc.model.stored import stored
-from lakeflow_cdc.topic.client import COMPACTED, TIMEOUT_SECONDS, Topic
+from lakeflow_cdc.topic.client import COMPACTED, Topic
+from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import Bookmarks, decode
 
 _TAIL = 100
@@ -33,12 +32,6 @@ class Saved(Bookmarks):
     sole_source: str | None = None
 
 
-def existing_topics(topic: Topic) -> set[str]:
-    """All of its cluster."""
-    with topic.errors():
-        return set(AdminClient(topic.settings).list_topics(timeout=TIMEOUT_SECONDS).topics)
-
-
 class BookmarkStore:
     def __init__(self, topic: Topic) -> None:
         """Fences every earlier holder of the name, and ends any transaction that one left open."""
@@ -58,7 +51,7 @@ class BookmarkStore:
 
     def read(self) -> Saved | None:
         topic, kept = self._topic, self._topic.offsets()
-        value = last_value(topic, topic.name, max(kept.start, kept.stop - _TAIL)) or last_value(topic, topic.name)
+        value = topic.last_value(topic.name, max(kept.start, kept.stop - _TAIL)) or topic.last_value(topic.name)
         return decode(TypeAdapter(Saved), value, f"A message in {self._topic.name}") if value else None
 
     def save(self, bookmarks: Saved, records: Iterable[Record] = ()) -> None:
@@ -77,9 +70,3 @@ class BookmarkStore:
             raise FencedError(
                 "Another process has taken over this consumer, and gets all that was not acknowledged."
             ) from None
-
-
-def last_value(topic: Topic, name: str, offset: int = 0) -> bytes | None:
-    """In the topic of that name, if it has a message at or after the offset."""
-    last = deque(topic.read(name, offset), maxlen=1)
-    return last[0].value() if last else None

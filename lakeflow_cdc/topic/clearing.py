@@ -6,14 +6,14 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from pydantic import TypeAdapter
 
-from lakeflow_cdc.topic.bookmarks import existing_topics, last_value
-from lakeflow_cdc.topic.client import TIMEOUT_SECONDS, Topic
+from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import Bookmarks, decode
 
 
 def topic_names(topic: Topic) -> list[str]:
     """Of its cluster, without Kafka's own."""
-    return sorted(name for name in existing_topics(topic) if not name.startswith("__"))
+    return sorted(name for name in topic.topic_names() if not name.startswith("__"))
 
 
 def configure(topic: Topic, settings: Mapping[str, int]) -> None:
@@ -44,5 +44,5 @@ def drop_before(topic: Topic, offset: int) -> None:
 
 def bookmarks_in(topic: Topic, name: str) -> Bookmarks | None:
     """Of the consumer that has a topic of that name. Unlike its own store, this fences nobody."""
-    value = last_value(topic, name)
+    value = topic.last_value(name)
     return decode(TypeAdapter(Bookmarks), value, f"A message in {name}") if value else None

@@ -5,7 +5,8 @@ from threading import Event, Thread
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.topic.client import TIMEOUT_SECONDS, Topic
+from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.refusals import is_permanent
 
 SESSION_MILLISECONDS = 6000  # the least that a broker allows by default

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.topic.client import TIMEOUT_SECONDS, Topic
+from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import Checkpoint, Definition, Derived, Header, Heartbeat, MaskedColumns
 from lakeflow_cdc.topic.positions import CHECKPOINT_KEY
 from lakeflow_cdc.topic.refusals import RefusedError

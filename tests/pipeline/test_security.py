@@ -10,7 +10,7 @@ from lakeflow_cdc import ConfigError, Pipeline
 from lakeflow_cdc.apply.read import topic_reader
 from lakeflow_cdc.config.security import KafkaAuth, TlsConfig
 from lakeflow_cdc.pipeline_file import load
-from lakeflow_cdc.topic import client
+from lakeflow_cdc.topic import cluster
 from lakeflow_cdc.topic.client import Topic
 from tests.support import guarded, servers
 from tests.support.database import Database
@@ -97,7 +97,7 @@ def test_check_names_what_kafka_refuses(db, keys, kafkas, tmp_path):
 
 
 def test_login_that_is_refused_while_a_job_runs_is_not_retried(kafkas, monkeypatch):
-    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(cluster, "TIMEOUT_SECONDS", 0.5)
     usual = kafkas["SASL_PLAINTEXT"]
     topic = Topic(usual["bootstrap_servers"], "any", auth=KafkaAuth(**usual["auth"] | {"password": f"{MARK}!"}))
     with pytest.raises(ConfigError, match=r"Authentication failed.*Check `kafka.auth`") as refused:
