@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 from lakeflow_cdc.model.errors import FencedError
 from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.topic.client import COMPACTED, Topic
-from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import Bookmarks, decode
+from lakeflow_cdc.topic.transactions import TransactionalProducer
 
 _TAIL = 100
 
@@ -37,13 +37,10 @@ class BookmarkStore:
         """Fences every earlier holder of the name, and ends any transaction that one left open."""
         self._topic, self._made = topic, {topic.name}
         settings = {
-            "transactional.id": topic.name,
             "partitioner": "murmur2_random",  # as Java's, so that a key stays where Debezium had it
             "compression.type": "lz4",
         }
-        self._producer = topic.producer(**settings)
-        with topic.errors():
-            self._producer.init_transactions(TIMEOUT_SECONDS)
+        self._producer = TransactionalProducer(topic, topic.name, **settings)
 
     @staticmethod
     def create(topic: Topic) -> None:
@@ -61,11 +58,9 @@ class BookmarkStore:
             self._topic.create_missing({name: {} for name in fresh}, partitions=-1)
             self._made |= fresh
         try:
-            with self._topic.sending(self._producer) as deliveries:
-                self._producer.begin_transaction()
+            with self._producer.transaction() as deliveries:
                 for one in [*records, Record(self._topic.name, b"bookmarks", bookmarks.encode())]:
                     deliveries.send(one.topic, one.value, one.key, headers=list(one.headers))
-                self._producer.commit_transaction(TIMEOUT_SECONDS)
         except FencedError:
             raise FencedError(
                 "Another process has taken over this consumer, and gets all that was not acknowledged."

@@ -7,8 +7,8 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from pydantic import TypeAdapter
 
 from lakeflow_cdc.topic.client import Topic
-from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import Bookmarks, decode
+from lakeflow_cdc.topic.transactions import TransactionalProducer
 
 
 def topic_names(topic: Topic) -> list[str]:
@@ -26,13 +26,8 @@ def configure(topic: Topic, settings: Mapping[str, int]) -> None:
 
 def append_unseen(topic: Topic) -> None:
     """A segment ends only at a write. Every reader passes over one that was aborted."""
-    producer = topic.producer(**{"transactional.id": f"{topic.name}.erase"})
-    with topic.errors():
-        producer.init_transactions(TIMEOUT_SECONDS)
-        producer.begin_transaction()
-        producer.produce(topic.name, b"", partition=0)
-        producer.flush(TIMEOUT_SECONDS)
-        producer.abort_transaction(TIMEOUT_SECONDS)
+    with TransactionalProducer(topic, f"{topic.name}.erase").transaction(abort=True) as deliveries:
+        deliveries.send(topic.name, b"", None, partition=0)
 
 
 def drop_before(topic: Topic, offset: int) -> None:

@@ -9,6 +9,7 @@ from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import Checkpoint, Definition, Derived, Header, Heartbeat, MaskedColumns
 from lakeflow_cdc.topic.positions import CHECKPOINT_KEY
 from lakeflow_cdc.topic.refusals import RefusedError
+from lakeflow_cdc.topic.transactions import TransactionalProducer
 
 _LEAST_LIMIT = 20_000  # a message needs room for its header and some of its rows
 
@@ -23,10 +24,8 @@ class TopicWriter:
                 f"{topic.name} takes no message over {self.largest_message} bytes. "
                 f"Raise the topic's max.message.bytes to {_LEAST_LIMIT} or more."
             )
-        settings = {"transactional.id": topic.name, "batch.size": min(self.largest_message, 1_000_000)}
-        self._producer = topic.producer(**settings)
-        with topic.errors():
-            self._producer.init_transactions(TIMEOUT_SECONDS)
+        batch_bytes = min(self.largest_message, 1_000_000)
+        self._producer = TransactionalProducer(topic, topic.name, **{"batch.size": batch_bytes})
 
     def commit(
         self,
@@ -36,10 +35,9 @@ class TopicWriter:
         remembered: Iterable[MaskedColumns | Derived] = (),
     ) -> Checkpoint:
         """Return the checkpoint as it was saved, with the offset of the heartbeat that ends `messages`, if one does."""
-        topic, producer = self._topic, self._producer
+        topic = self._topic
         try:
-            with topic.sending(producer) as deliveries:
-                producer.begin_transaction()
+            with self._producer.transaction() as deliveries:
                 for header, value in messages:
                     deliveries.send(topic.name, value, header.encode(), partition=0)
                 deliveries.flush(TIMEOUT_SECONDS)
@@ -51,7 +49,6 @@ class TopicWriter:
                 for one in remembered:
                     deliveries.send(topic.positions_name, one.encode(), one.key, partition=0)
                 deliveries.send(topic.positions_name, checkpoint.encode(), CHECKPOINT_KEY, partition=0)
-                producer.commit_transaction(TIMEOUT_SECONDS)
         except RefusedError as error:
             if topic.largest_message() < self.largest_message:  # the next writer cuts its messages to fit
                 raise TransientError(f"The max.message.bytes of {topic.name} has been lowered.") from error

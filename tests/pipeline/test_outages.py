@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from lakeflow_cdc.control.tables.applied import AppliedLog
 from lakeflow_cdc.local import broker as local_broker
-from lakeflow_cdc.topic import writer
+from lakeflow_cdc.topic import transactions, writer
 from tests.support.pipelines import wait_for
 from tests.support.product import Product
 from tests.support.proxies import Proxy
@@ -61,6 +61,7 @@ def test_run_outlasts_a_kafka_that_drops_hangs_and_dies(rig, caplog, monkeypatch
         advertised = f"advertised.listeners=SASL_PLAINTEXT://127.0.0.1:{proxy.port}\n"
         monkeypatch.setattr(local_broker, "SETTINGS", local_broker.SETTINGS + advertised)
         monkeypatch.setattr(writer, "TIMEOUT_SECONDS", 5)
+        monkeypatch.setattr(transactions, "TIMEOUT_SECONDS", 5)
         start, keepers = local_broker._start, []
 
         def routed(*arguments):
