@@ -1,6 +1,5 @@
 """The definitions that capture has stored last, for what a message does not itself tell."""
 
-import time
 from collections.abc import Callable
 from functools import cached_property
 
@@ -12,6 +11,7 @@ from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import captured_since
 from lakeflow_cdc.topic.positions import Positions
+from lakeflow_cdc.waiting import wait_until
 
 
 class _Stored:
@@ -51,9 +51,12 @@ class Catalog:
 
     def tables(self, position: Position) -> list[TableName]:
         """At that position or later. One commit can show in the changes a moment before it does here."""
-        deadline = time.monotonic() + TIMEOUT_SECONDS
-        while self._now.is_before(position) and time.monotonic() < deadline:
+
+        def has_caught_up() -> bool:
             self.renew(position)
+            return not self._now.is_before(position)
+
+        wait_until(has_caught_up, every=0, timeout=TIMEOUT_SECONDS)
         return list(self._now.definitions)
 
     def renew(self, position: Position) -> None:

@@ -15,6 +15,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.meters import waiting
+from lakeflow_cdc.waiting import wait_until
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,7 @@ class Locks:
                 return at_once
             log.info("Another %s is running on this pipeline; waiting for it to end", job)
             with waiting():
-                while not stop.wait(0.5):
-                    if attempt():
-                        return True
-            return False
+                return bool(wait_until(attempt, every=0.5, stop=stop))
 
         with ExitStack() as stack:
             lock = self.named(job)

@@ -2,11 +2,12 @@
 
 import fcntl
 import os
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
+
+from lakeflow_cdc.waiting import wait_until
 
 _POLL_SECONDS = 0.05
 _Identity = tuple[int, int]  # a file's device and inode
@@ -33,9 +34,7 @@ class RangeLock:
         self._file: _OpenFile | None = None  # while it is held
 
     def acquire(self, blocking: bool = True) -> bool:
-        while not (is_taken := self._take()) and blocking:
-            time.sleep(_POLL_SECONDS)
-        return is_taken
+        return bool(wait_until(self._take, every=_POLL_SECONDS)) if blocking else self._take()
 
     def release(self) -> None:
         """It need not be held."""
