@@ -19,5 +19,5 @@ def open_lake(config: PipelineConfig, spark: SparkSource) -> Lake:
 
 
 def needs_single_writer(config: PipelineConfig) -> bool:
-    """Return whether the jobs must take turns at a table, because the sink cannot order the commits of two drivers."""
+    """Return whether the jobs must lock a table to write it, as the sink cannot order two drivers' commits."""
     return format_of(config).single_writer_warning(config) is not None

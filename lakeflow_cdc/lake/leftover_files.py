@@ -1,6 +1,6 @@
-"""What a table's files still hold, whichever version they belong to, or none.
+"""Reads what a table's files still hold, whichever version they belong to, and even if they belong to none.
 
-A busy table has a version for each batch, and Delta refuses to travel to an old one. So the files are read as they are.
+A busy table has a version for each batch, and Delta refuses to travel to an old one. So the files are read directly.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,16 +33,16 @@ _FILES_PER_TASK = 32
 
 
 def folder_at(config: PipelineConfig, location: str) -> Folder:
-    """Returns the folder of a table in the sink, with the access that Spark has to it."""
+    """Return the folder of a table in the sink, with the access that Spark has to it."""
     if config.sink.catalog_properties and location.startswith(S3_SCHEME):
         return Folder(location, warehouse_access(config.spark.conf, config.sink.catalog_properties))
     return Folder.of(config, location)
 
 
 def every_row(table: LakeTable, columns: Sequence[Column], at: FolderAt) -> "DataFrame | None":
-    """Reads those columns of every file, and LACKING. Returns None if the files are out of reach.
+    """Read the columns from every file, and add the column LACKING. Return None if the files are out of reach.
 
-    A file that is unreadable gives one row that lacks all columns.
+    An unreadable file gives one row that lacks all columns.
     """
     from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -63,7 +63,7 @@ def every_row(table: LakeTable, columns: Sequence[Column], at: FolderAt) -> "Dat
 
 
 def strays(table: LakeTable, at: FolderAt) -> list[str]:
-    """Returns the files in a table's folder that no version names, as a write that failed leaves them."""
+    """Return the files in the table's folder that no version names, such as those that a failed write has left."""
     if (used := table.files_in_use()) is None:
         return []
     names: list[str] = []
@@ -76,7 +76,7 @@ def strays(table: LakeTable, at: FolderAt) -> list[str]:
 
 
 def remove_empty_folders(folder: Folder) -> None:
-    """Removes empty partition folders, since each has a value in its name."""
+    """Remove empty partition folders, since the name of each holds a column's value."""
     for path in sorted(Path(folder.location).rglob("*=*"), reverse=True) if folder.is_local else ():
         with suppress(OSError):
             path.rmdir()
@@ -88,7 +88,7 @@ class _Reader:
 
     folder: Folder
     columns: Sequence[str]
-    identities: Mapping[str, str | bytes]  # what the files know each column by: a name, or an id
+    identities: Mapping[str, str | bytes]  # the name or the field id by which the files know each column
     shape: pa.Schema
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -96,7 +96,7 @@ class _Reader:
             try:
                 yield from self._rows(name)
             except (OSError, pa.ArrowException) as error:
-                # One that has gone meanwhile holds nothing.
+                # A file that has been deleted since the listing holds nothing.
                 if not isinstance(error, FileNotFoundError) or name.startswith(("/", S3_SCHEME)):
                     yield self._shaped({}, 1)
 

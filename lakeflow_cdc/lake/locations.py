@@ -12,6 +12,7 @@ FolderAt = Callable[[str], Folder]
 
 
 def as_ours(location: str) -> str:
+    """Return the location in the form that `Folder` takes: `s3a://` for S3, and a bare path for a disk."""
     return re.sub(r"^s3n?://", S3_SCHEME, re.sub(r"^file:/+", "/", location))
 
 
@@ -20,12 +21,12 @@ def is_absolute(path: str) -> bool:
 
 
 def reach(location: str, at: FolderAt) -> Folder | None:
-    """None in a store that only Spark has a client for."""
+    """Return the folder at the location, or None if it is in a store for which only Spark has a client."""
     return at(ours) if (ours := as_ours(location)).startswith(("/", S3_SCHEME)) else None
 
 
 def missing_in(folder: Folder, paths: Iterable[str]) -> set[str]:
-    """Of the files with these locations, those that should lie in the folder and do not."""
+    """Return the paths that lie under the folder and have no file. Paths elsewhere are not checked."""
     prefix = f"{folder.location}/"
     names = {path.removeprefix(prefix) for path in map(as_ours, paths) if path.startswith(prefix)}
     with suppress(OSError, ConfigError):  # a catalog may keep its files to itself

@@ -1,4 +1,4 @@
-"""Whether a table of the lake is, or may become, this pipeline's."""
+"""Checks whether a table of the lake belongs to this pipeline, or may be taken by it."""
 
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import TableError
@@ -13,6 +13,7 @@ def view_owner(pipeline: str) -> str:
 
 
 def require_own(target: LakeTable, *owners: str) -> None:
+    """Raise TableError unless the table exists and has one of these owners."""
     if target.owner() not in owners:
         raise TableError(
             f"The table at {target.place} is gone, or is no longer the one that this pipeline made. "
@@ -21,6 +22,7 @@ def require_own(target: LakeTable, *owners: str) -> None:
 
 
 def require_free(target: LakeTable, *owners: str) -> None:
+    """Raise TableError unless the table is missing or has one of these owners."""
     if target.owner() not in (None, *owners):
         raise TableError(
             f"{target.place} already holds data that is not this pipeline's, and it is left as it is. "
@@ -29,6 +31,7 @@ def require_free(target: LakeTable, *owners: str) -> None:
 
 
 def require_fit(copy: Copy, layout: Layout, target: LakeTable) -> None:
+    """Raise TableError if the target cannot take the copy's names or the layout."""
     parts = (copy.route.target.database, copy.route.target.table)
     if not all(parts):
         raise TableError(f"Its target comes out as `{copy.route.target}`, with an empty part. Correct the rule.")

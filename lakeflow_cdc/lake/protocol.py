@@ -29,26 +29,26 @@ FOREIGN = "foreign"  # the owner of data that no copy made
 
 
 class FileWriter(Protocol):
-    """It can be sent to a Spark task."""
+    """Writes one data file of a table. It can be sent to a Spark task."""
 
     def __call__(self, batches: Iterable[pa.Table], key_names: Sequence[str] = ()) -> DataFile | None:
-        """None if there are no rows."""
+        """Write the rows into one file, laid out for lookups by the key. Return None if there are no rows."""
 
 
 @dataclass(frozen=True)
 class DirectWrites:
-    """A way to add rows that costs far less than Spark's writer."""
+    """The fast path's means to add rows, which costs far less than Spark's writer."""
 
     write: FileWriter
-    append: Callable[[Sequence[DataFile], str], None]  # one commit, which carries the note
+    append: Callable[[Sequence[DataFile], str], None]  # commits the files, with that commit metadata
 
 
 class LostRaceError(Exception):
-    """Another commit got in first, and this one did not happen."""
+    """Another writer committed first, so this commit did not happen."""
 
 
 class DamagedError(TableError):
-    """So much of a table's metadata is lost that nothing tells whose it is."""
+    """So much of a table's metadata is lost that its owner cannot be determined."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"{cause} Restore its files, or remove its folder to have it copied again.")
@@ -57,9 +57,9 @@ class DamagedError(TableError):
 
 @dataclass(frozen=True)
 class DirectMerge:
-    """A way to merge that costs far less than Spark's."""
+    """The fast path's means to merge changes, which costs far less than Spark's MERGE."""
 
-    # It can be sent to a Spark task. It takes what `merge` takes, and may raise NeedsSparkError.
+    # Runs in a Spark task, on the same changes that `LakeTable.merge` takes. It may raise NeedsSparkError.
     edit: Callable[[pa.Table], Edit]
     commit: Callable[[Edit], None]
     split: Split | None = None  # does the work of `edit` in several tasks
@@ -67,6 +67,8 @@ class DirectMerge:
 
 @dataclass(frozen=True)
 class TableStats:
+    """The size of a table's current version."""
+
     version: int  # what VERSION AS OF takes
     files: int
     bytes: int
@@ -86,55 +88,62 @@ class StoredFiles(Protocol):
 
 
 class LakeTable(Protocol):
+    """One table of the lake, which need not exist yet."""
+
     @property
     def location(self) -> str | None:
-        """None in a catalog."""
+        """The table's folder, or None if the table is in a catalog."""
 
     @property
     def place(self) -> str:
-        """Where it is, for people."""
+        """The table's folder or its name in the catalog, for messages."""
 
     @property
-    def sql_name(self) -> str: ...
+    def sql_name(self) -> str:
+        """The table's name in Spark SQL, quoted."""
 
     def require_fit(self, schema: TableSchema, layout: Layout) -> None:
-        """Raises TableError if the format cannot hold these names, or this layout."""
+        """Raise TableError if the format cannot hold the schema's names, or cannot give a table this layout."""
 
     def exists(self) -> bool:
-        """Whether anything is there. Cheaper than `owner`."""
+        """Return whether a table, or any other data, is there. This is cheaper than `owner`."""
 
     def owner(self) -> str | None:
-        """The id that the table was made with, FOREIGN, or None if nothing is there."""
+        """Return the id that the table was created with, FOREIGN for other data, or None if nothing is there."""
 
-    def is_arranged_as(self, layout: Layout) -> bool: ...
+    def is_arranged_as(self, layout: Layout) -> bool:
+        """Return whether the table has the layout's partitions and clustering."""
 
     def stats(self) -> TableStats | None:
-        """None if the table is missing, or if only Spark could tell."""
+        """Return the table's statistics, or None if the table is missing or only Spark can read them."""
 
     def size(self) -> int | None:
-        """The bytes of the current version's files. None if that cannot be told cheaply."""
+        """Return the bytes of the current version's files, or None if there is no cheap way to find out."""
 
     def damage(self, with_spark: bool = False) -> str | None:
-        """Why the current version cannot be read: the table is gone, or one of its files. It opens no data file.
+        """Return why the current version cannot be read: the table is gone, or one of its files is.
 
-        None if all is well, or if only Spark could tell and `with_spark` is false.
+        Return None if nothing is missing, or if the check needs Spark and `with_spark` is false. No data file is
+        opened.
         """
 
     def write_problems(self) -> list[Problem]:
-        """What would keep a commit from this table. It needs no Spark, and finds none where only Spark could."""
+        """Return what would prevent a commit to the table, as far as that can be checked without Spark."""
 
     def layout_warning(self, layout: Layout) -> Problem | None:
-        """Why a change to one row costs far more than that row, unless the user has chosen so."""
+        """Return a warning if a change to one row costs far more than that row, unless the user has chosen so."""
 
-    def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None: ...
+    def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
+        """Create the table empty, with the schema's landed columns and with `copy_id` as its owner."""
 
-    def direct_writes(self) -> DirectWrites | None: ...
+    def direct_writes(self) -> DirectWrites | None:
+        """Return the fast path's means to add rows. If only Spark may add them, log why and return None."""
 
     def append(self, rows: "DataFrame", note: str) -> None:
-        """One commit, which carries the note. `rows` is computed once."""
+        """Add the rows in one commit, which carries `note` as its commit metadata. `rows` is computed once."""
 
     def notes(self) -> list[str]:
-        """Of the commits that are still remembered."""
+        """Return the commit metadata of each append that the table's history still has."""
 
     def merge(
         self,
@@ -145,62 +154,72 @@ class LakeTable(Protocol):
         ranges: KeyRanges = NO_RANGES,
         is_small: bool = False,
     ) -> None:
-        """One commit. `changes` has the landed columns, and one row for each key.
+        """Merge the changes in one commit, through Spark. `changes` has the landed columns, and one row for each key.
 
-        With no key, a delete removes all the rows that equal it, and every other change is inserted.
-        Without `deletes`, a delete is a row like any other. Only rows within `bounds` and `ranges` are looked at.
-        `is_small` says that the table is so small that its files may be written again, where that is quicker.
+        If the table has no key, a delete removes all the rows that equal it, and every other change is inserted. If
+        `deletes` is false, a delete is stored like any other row. Only stored rows within `bounds` and `ranges` are
+        matched. `is_small` allows the format to rewrite the table's files where that is quicker.
         """
 
     def direct_merge(self, schema: TableSchema, bounds: Bounds) -> DirectMerge:
-        """Into the current version, for changes within `bounds` that may delete. It may raise NeedsSparkError."""
+        """Return the fast path's means to merge changes within `bounds`, deletes included, into the current version.
+
+        Raise NeedsSparkError, with the reason, if only Spark may merge into the table.
+        """
 
     def file_table(self, schema: TableSchema) -> FileTable:
-        """The current version. Raises NeedsSparkError if the fast path may not change this table."""
+        """Return the current version's files. Raise NeedsSparkError if the fast path may not change the table."""
 
     def columns(self) -> tuple[Column, ...]: ...
 
     def update(self, values: Mapping[str, str], where: str) -> None:
-        """`values` has an SQL expression for each column that changes."""
+        """Update the rows that meet `where`. `values` has an SQL expression for each column that changes."""
 
     def delete(self, where: str = "TRUE") -> None: ...
 
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
-        """For the pipeline's own small tables, which it makes if need be. All rows have one value in `partition`."""
+        """Write rows to one of the pipeline's own small tables, and create that table if it is missing.
+
+        All rows have the same value in the column `partition`. With `replace`, they replace that partition's rows.
+        """
 
     def purge(self) -> list[str]:
-        """Removes every earlier version, and all trace of deleted rows. Returns what it had to leave."""
+        """Remove every earlier version, and every trace of deleted rows. Return a sentence on each thing that stays."""
 
     def purge_limits(self) -> list[str]:
-        """What `purge` would have to leave."""
+        """Return a sentence on each thing that `purge` would have to leave."""
 
     def stored_files(self) -> StoredFiles: ...
 
     def files_in_use(self) -> set[str] | None:
-        """The last parts of their names. None if `purge` itself removes the files that no commit has named."""
+        """Return the base names of the files that any version uses.
+
+        Return None if `purge` itself removes the files that no commit has named.
+        """
 
     def reshape(self, schema_diff: SchemaDiff, mark: str, layout: Layout) -> None:
-        """Safe to repeat with the same `mark`, also after a crash halfway."""
+        """Apply the schema diff. This is safe to repeat with the same `mark`, even after a crash halfway."""
 
     def replace_with(self, rows: "DataFrame", schema: TableSchema, owner: str, layout: Layout, size: int = 0) -> None:
-        """One commit changes the rows and the columns. That or the next changes the owner. Earlier versions stay.
+        """Replace the table's rows and columns in one commit. Earlier versions stay.
 
-        A missing table is made first, empty. `size` is about how many bytes the rows take in files.
+        That commit or the next one changes the owner. A missing table is first created empty. `size` is about how many
+        bytes the rows take in files.
         """
 
     def replace_with_query(self, query: str, owner: str, properties: Mapping[str, str]) -> None:
-        """The same, for a table that has none of the landed columns."""
+        """Do as `replace_with` does, with a query's result, for a table that has none of the landed columns."""
 
     def settle(self, schema: TableSchema, layout: Layout) -> None:
-        """What a crash just after `replace_with` may have left to do."""
+        """Finish what a crash just after `replace_with` may have left undone."""
 
     def properties(self) -> Mapping[str, str]: ...
 
     def drop(self) -> None:
-        """With its files. It need not exist."""
+        """Remove the table and its files, if it exists."""
 
     def version(self) -> int:
-        """The current one, for `read`."""
+        """Return the current version, in the form that `read` and `as_of` take."""
 
     def kept_versions(self) -> set[int] | None:
         """Return the versions that thinning has left. Return None if the table is missing, or is never thinned."""
@@ -212,25 +231,25 @@ class LakeTable(Protocol):
         """
 
     def as_of(self, version: int) -> str:
-        """What a query can name in place of the table."""
+        """Return SQL that a query can use in place of the table's name, to read that version."""
 
     def read(self, version: int | None = None) -> "DataFrame": ...
 
     def set_properties(self, properties: Mapping[str, str]) -> None: ...
 
     def data_files(self, schema: TableSchema, layout: Layout) -> Mapping[str, Sequence[StoredFile]]:
-        """By partition, for Spark's path. Their bounds are of the columns that order the table."""
+        """Return the live files by partition, for a compaction by Spark. Their bounds are of the sort columns."""
 
     def rewrite(self, pieces: Sequence[Piece], schema: TableSchema, layout: Layout) -> None:
-        """Comes as near to those pieces as the format's own compaction can. It changes no row."""
+        """Rewrite the pieces as nearly as the format's own compaction can. No row changes."""
 
     def optimize(self, schema: TableSchema, layout: Layout) -> None:
-        """Rewrites what no plan can ask for, since the files' metadata does not show it. Changes no row."""
+        """Rewrite files whose need for it does not show in their metadata, and so is in no plan. No row changes."""
 
     def expire(self, layout: Layout, retain: timedelta, unlock: Callable[[], None] = lambda: None) -> None:
-        """Removes the versions that ended longer ago, and the files that no version needs.
+        """Remove the versions that were replaced more than `retain` ago, and the files that no version needs.
 
-        It may call `unlock` once it has nothing more to commit, so that merges go on while it lists and deletes files.
+        The table may call `unlock` after its last commit, so that merges continue while it lists and deletes files.
         """
 
     def has_too_many_snapshots(self) -> bool:
@@ -241,10 +260,13 @@ class LakeTable(Protocol):
 
 
 class Lake(Protocol):
+    """The folder or catalog that holds a sink's tables."""
+
     def table(self, name: TableName) -> LakeTable:
-        """Under a path, a name with no database lies at the top."""
+        """Return the table with that name. In a folder, a name with no database lies at the top level."""
 
     def session(self) -> "SparkSession":
-        """One in which the tables' `sql_name` can be used."""
+        """Return a Spark session in which each table's `sql_name` resolves."""
 
-    def problems(self) -> list[Problem]: ...
+    def problems(self) -> list[Problem]:
+        """Return what prevents the pipeline from using the lake."""

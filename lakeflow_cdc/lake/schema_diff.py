@@ -1,4 +1,4 @@
-"""Decides how a table follows an alteration: by its metadata alone, or by writing its rows again."""
+"""Decides how a table follows a schema change: by altering its metadata alone, or by writing its rows again."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from lakeflow_cdc.model.text.spark_sql import constant, quote
 
 @dataclass(frozen=True)
 class SchemaDiff:
+    """The difference between two schemas of a table. `origins` says where each column of `new` gets its values."""
+
     old: TableSchema
     new: TableSchema
     origins: tuple[Origin, ...]
@@ -22,7 +24,9 @@ class SchemaDiff:
 
     @property
     def changes_columns(self) -> bool:
-        return self.old.columns != self.new.columns or any(origin.column != one.name for one, origin in self._pairs)
+        return self.old.columns != self.new.columns or any(
+            origin.column != column.name for column, origin in self._pairs
+        )
 
     @property
     def dropped(self) -> list[str]:
@@ -31,6 +35,7 @@ class SchemaDiff:
 
     @property
     def renamed(self) -> dict[str, str]:
+        """The new name of each renamed column, by its old name."""
         return {
             origin.column: column.name
             for column, origin in self._pairs
@@ -39,16 +44,22 @@ class SchemaDiff:
 
     @property
     def selected(self) -> list[str]:
-        """The new table's columns, as expressions over the old one's."""
+        """The new table's columns, as SQL expressions over the old table's columns."""
         values = (
-            f"CAST({quote(one.column)} AS {column.lake_type})" if one.column else constant(one.value, column.lake_type)
-            for column, one in self._pairs
+            f"CAST({quote(origin.column)} AS {column.lake_type})"
+            if origin.column
+            else constant(origin.value, column.lake_type)
+            for column, origin in self._pairs
         )
         named = [f"{value} AS {quote(column.name)}" for value, column in zip(values, self.new.columns, strict=True)]
         return [*named, *(column.name for column in OWN_COLUMNS)]
 
     def touches_no_row(self, promotes: Callable[[str, str], bool]) -> bool:
-        """It takes several commits. They can be resumed by looking at the columns, if no name changes its meaning."""
+        """Return whether ALTER TABLE can make the change. `promotes` tells which changes of type need no rewrite.
+
+        ALTER takes several commits. After a crash, the table's columns show which commits are left, but only if no name
+        passes from one column to another.
+        """
         taken = {column.name.casefold() for column in self.old.columns}
         for column, origin in self._pairs:
             before = self.old.lake_type(origin.column) if origin.column else column.lake_type
@@ -59,7 +70,7 @@ class SchemaDiff:
         return True
 
     def clauses(self, current: Sequence[tuple[str, str]]) -> Iterator[str]:
-        """Of ALTER TABLE, for a table that has these names and types now."""
+        """Yield the ALTER TABLE clauses that a table still needs, given the `current` name and type of each column."""
         types = dict(current)
         if dropped := [name for name in self.dropped if name in types]:
             yield f"DROP COLUMNS ({', '.join(map(quote, dropped))})"
@@ -67,18 +78,24 @@ class SchemaDiff:
         renamed = self.renamed
         types = {renamed.get(name, name): kind for name, kind in types.items() if name not in dropped}
         wanted = [column.name for column in self.new.columns]
-        places = dict(zip(wanted, ["FIRST", *(f"AFTER {quote(name)}" for name in wanted)], strict=False))
-        # Each statement is a commit, so those that are in order already stay, and the others move around them.
+        positions = dict(zip(wanted, ["FIRST", *(f"AFTER {quote(name)}" for name in wanted)], strict=False))
+        # Each statement is a commit, so the columns that are already in order stay, and the rest move around them.
         runs = SequenceMatcher(None, wanted, list(types), autojunk=False).get_matching_blocks()
         staying = {name for run in runs for name in wanted[run.a : run.a + run.size]}
-        changed = (one for one in self.new.columns if one.name not in staying or types[one.name] != one.lake_type)
+        changed = (
+            column
+            for column in self.new.columns
+            if column.name not in staying or types[column.name] != column.lake_type
+        )
         for is_new, columns in groupby(changed, lambda column: column.name not in types):
             if is_new:
-                listed = ", ".join(f"{quote(one.name)} {one.lake_type} {places[one.name]}" for one in columns)
+                listed = ", ".join(
+                    f"{quote(column.name)} {column.lake_type} {positions[column.name]}" for column in columns
+                )
                 yield f"ADD COLUMNS ({listed})"
                 continue
             for column in columns:
                 if types[column.name] != column.lake_type:
                     yield f"ALTER COLUMN {quote(column.name)} TYPE {column.lake_type}"
                 if column.name not in staying:
-                    yield f"ALTER COLUMN {quote(column.name)} {places[column.name]}"
+                    yield f"ALTER COLUMN {quote(column.name)} {positions[column.name]}"

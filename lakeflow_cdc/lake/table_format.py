@@ -11,6 +11,8 @@ from lakeflow_cdc.model.text.spark_sql import SparkSource
 
 
 class TableFormat(ABC):
+    """A table format's entry in the registry."""
+
     spark_extension: ClassVar[str]  # the class for `spark.sql.extensions`
     # Regexes for the text of Spark's errors.
     conflict_errors: ClassVar[str]  # another commit came first, or the commit's outcome is unknown

@@ -11,17 +11,20 @@ from lakeflow_cdc.model.schema.target import find
 
 
 def add_text_columns(table: LakeTable, landed: TableSchema) -> None:
-    """Each goes after the column that it follows in `landed`. It writes no row, and is safe to repeat."""
-    held = tuple(column for column in table.columns() if not find(OWN_COLUMNS, column.name))
-    columns, place = list(held), 0
+    """Add each missing text column after the column that it follows in `landed`.
+
+    This writes no row, and is safe to repeat.
+    """
+    current = tuple(column for column in table.columns() if not find(OWN_COLUMNS, column.name))
+    columns, index = list(current), 0
     for column in landed.columns:
-        if same := find(columns, column.name):
-            place = columns.index(same) + 1
+        if existing := find(columns, column.name):
+            index = columns.index(existing) + 1
         elif column.name.startswith(TEXT_PREFIX):
-            columns.insert(place, column)
-            place += 1
-    if len(columns) > len(held):
-        origins = tuple(Origin(column.name if column in held else None) for column in columns)
+            columns.insert(index, column)
+            index += 1
+    if len(columns) > len(current):
+        origins = tuple(Origin(column.name if column in current else None) for column in columns)
         # With no key and no layout, the table's properties stay as they are.
-        change = SchemaDiff(TableSchema(held, ()), TableSchema(tuple(columns), ()), origins)
+        change = SchemaDiff(TableSchema(current, ()), TableSchema(tuple(columns), ()), origins)
         table.reshape(change, uuid.uuid4().hex, Layout())

@@ -1,4 +1,4 @@
-"""Keeps the metadata of busy Iceberg tables small, by leaving older snapshots only for a choice of cuts.
+"""Thinning: keeps the metadata of busy Iceberg tables small, by keeping older snapshots only for chosen cuts.
 
 The past is divided into spans that double in length as they age, and each span keeps one cut. The spans nest and do not
 depend on the table, so tables that are thinned at different times still share those cuts.
@@ -29,7 +29,7 @@ Lock = AbstractContextManager[object]
 
 _IS_SHORT = f"target = {text(THE_OTHERS)}"
 _SHORTEST_SPAN_MICROS = 60 * 10**6
-_SPANS_PER_AGE = 32  # A span is at most this part of its age.
+_SPANS_PER_AGE = 32  # A span is no longer than its age divided by this.
 
 
 def with_margin(config: PipelineConfig, retain: timedelta) -> timedelta:
@@ -38,12 +38,13 @@ def with_margin(config: PipelineConfig, retain: timedelta) -> timedelta:
 
 
 def with_too_many_snapshots(metadata_tables: MetadataTables, targets: Iterable[TableName]) -> list[TableName]:
-    found = []
+    """Return the targets that are due for thinning."""
+    due = []
     for target in targets:
         with passed_over(f"Counting the snapshots of {target}"):
             if metadata_tables.lake.table(target).has_too_many_snapshots():
-                found.append(target)
-    return found
+                due.append(target)
+    return due
 
 
 def thin(
@@ -102,7 +103,7 @@ def versions_of_kept_cuts(
 
 
 def _cut_sizes(rows: "DataFrame") -> "DataFrame":
-    """Count the rows that each cut would have if it were full: those listed and not gone since the last full cut."""
+    """Count the rows that each cut would have if it were full: the rows listed since the last full cut, less `Gone`."""
     from pyspark.sql import functions as F
 
     cuts = (

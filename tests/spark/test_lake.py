@@ -114,10 +114,10 @@ def test_direct_merge_finds_a_key_at_the_edge_of_its_file_and_opens_no_other(pla
 @both_formats
 def test_spark_finds_a_key_at_the_edge_of_its_file_and_opens_no_other(place):
     key = [Column(f"k{number}", lake_type) for number, lake_type in enumerate(EDGES)]
-    place.create(schema=TableSchema((*key, Column("v", "int")), tuple(KeyPart(one.name) for one in key)))
+    place.create(schema=TableSchema((*key, Column("v", "int")), tuple(KeyPart(part.name) for part in key)))
 
     def row(side, value):
-        edges = {one.name: EDGES[one.lake_type][side] for one in key}
+        edges = {part.name: EDGES[part.lake_type][side] for part in key}
         return pa.Table.from_pylist([edges | {"v": value, "_cdc_op": "u"}], place.rows().schema)
 
     direct = place.table.direct_writes()
@@ -126,7 +126,7 @@ def test_spark_finds_a_key_at_the_edge_of_its_file_and_opens_no_other(place):
     bounds = bounds_of(row(1, 1), place.schema.key_names)
     with hidden(Path(place.table.location, files[0].name)):
         conditions = dict(zip(EDGES, within(clear_of_the_gap(bounds, place.schema), place.schema), strict=True))
-        each = (f"SELECT '{kind}' FROM {place.table.sql_name} WHERE {one}" for kind, one in conditions.items())
+        each = (f"SELECT '{kind}' FROM {place.table.sql_name} WHERE {where}" for kind, where in conditions.items())
         assert sorted(kind for (kind,) in place.spark.sql(" UNION ALL ".join(each)).collect()) == sorted(EDGES)
         changes = place.spark.createDataFrame(row(1, 1), spark_schema(place.rows().schema))
         place.table.merge(changes, place.schema, bounds)
@@ -306,7 +306,7 @@ def test_reshaping_by_metadata_resumes_after_any_of_its_statements(place):
             with pytest.raises(LakeflowError, match="crash"):
                 place.table.reshape(change, "mark", PLAIN)
         place.table.reshape(change, "mark", PLAIN)
-    assert [one["clause"].split()[0] for one in crashes] == ["DROP", "RENAME", "ADD"]
+    assert [crash["clause"].split()[0] for crash in crashes] == ["DROP", "RENAME", "ADD"]
     rows = place.table.read(place.table.version()).toArrow()
     assert rows.select(range(3)).to_pylist() == [{"at": None, "w.`x": None, "a key": 1}]
     assert place.written() == files

@@ -460,7 +460,7 @@ def test_commit_that_lands_but_is_reported_as_taken_keeps_its_files(place, monke
 )
 def test_spark_that_cannot_tag_removes_only_the_oldest_snapshots(chosen, refs, removed):
     snapshots = [history.Snapshot(number, number - 1, number, {}) for number in range(1, 6)]
-    assert history.History(snapshots, refs | {"main": 5}, {}).oldest_among(chosen) == removed
+    assert history.SnapshotHistory(snapshots, refs | {"main": 5}, {}).oldest_among(chosen) == removed
 
 
 def test_expiry_that_dies_leaves_only_orphans(place):
@@ -539,7 +539,7 @@ def test_expiry_drops_a_tag_that_has_reached_its_age(place):
 def test_thinning_leaves_what_was_among_the_newest_when_the_pins_and_cuts_were_read(monkeypatch):
     monkeypatch.setattr(history, "NEWEST_KEPT", 2)
     snapshots = [history.Snapshot(second, second - 1, second * 1000, {}) for second in range(1, 10)]
-    assert history.History(snapshots, {"main": 9}, {}).surplus([2], datetime.fromtimestamp(5, UTC)) == {1, 3}
+    assert history.SnapshotHistory(snapshots, {"main": 9}, {}).surplus([2], datetime.fromtimestamp(5, UTC)) == {1, 3}
 
 
 def test_delete_files_that_have_left_the_table_are_not_kept_in_memory(place):

@@ -13,20 +13,21 @@ _BATCHES_IN_A_RUN = 64  # The merge holds up to two batches of each run.
 
 
 def sorted_rows(pieces: Iterable[pa.Table], order: Sequence[str], run_bytes: int = RUN_BYTES) -> Iterator[pa.Table]:
+    """Yield the rows sorted by the columns `order`, with about `run_bytes` of them in memory at a time."""
     with ExitStack() as stack:
-        runs, held, size = [], list[pa.Table](), 0
+        runs, buffered, size = [], list[pa.Table](), 0
         for rows in pieces:
             if size >= run_bytes:
-                runs.append(_spilled(pa.concat_tables(held), order, stack))
-                held, size = [], 0
-            held.append(rows)
+                runs.append(_spilled(pa.concat_tables(buffered), order, stack))
+                buffered, size = [], 0
+            buffered.append(rows)
             size += rows.nbytes
         if runs:
-            runs.append(_spilled(pa.concat_tables(held), order, stack))
-            held.clear()
+            runs.append(_spilled(pa.concat_tables(buffered), order, stack))
+            buffered.clear()
             yield from _merged(runs, order)
-        elif held:
-            yield from _in_order(pa.concat_tables(held), order)
+        elif buffered:
+            yield from _in_order(pa.concat_tables(buffered), order)
 
 
 def _indices(rows: pa.Table, order: Sequence[str]) -> np.ndarray:

@@ -1,7 +1,11 @@
 """Decides which files to rewrite, from their metadata alone.
 
-Each piece is paid for by changes. A fold or a sort moves its rows up a tier, of which there are few, and a purge waits
-for a fixed share of deleted rows. The tiers of sorting go by density, as in Cassandra's unified compaction strategy.
+There are three reasons to rewrite. A *fold* combines small files, a *sort* orders files whose keys overlap, and a
+*purge* drops deleted rows.
+
+The cost stays in proportion to the changes. A fold or a sort moves its rows up a tier, of which there are few, and a
+purge waits for a fixed share of deleted rows.
+The tiers of sorting go by density, as in Cassandra's unified compaction strategy.
 """
 
 from collections import defaultdict
@@ -18,17 +22,17 @@ TARGET_BYTES, TARGET_ROWS = 32 << 20, 400_000
 SMALL_BYTES, SMALL_ROWS = 4 << 20, 100_000  # The files of a copy pass one of these limits.
 DELETED_SHARE = 0.08  # So a purge writes under 12 rows for each row that has changed.
 _PIECE_BYTES, _PIECE_FILES = 4 * TARGET_BYTES, 256
-_FEWEST_TO_SORT = 4  # A piece has room for this many files, however large they are.
+_MIN_FILES_TO_SORT = 4  # A piece has room for this many files, however large they are.
 _SIZE_TIERS = (64 << 10, 512 << 10)
 # A sort must leave its rows _GAIN times denser. _LAST_GAIN will do if it takes most of the bytes in their range.
-_GAIN, _LAST_GAIN, _MOST_OF_A_RANGE = 2.5, 1.4, 0.7
+_GAIN, _LAST_GAIN, _LAST_SHARE = 2.5, 1.4, 0.7
 
 KeyRange = tuple[tuple[Any, ...], tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
 class Piece:
-    """One task writes the rows of these files anew, in the order of their keys."""
+    """Files whose rows one task writes again, in the order of their keys."""
 
     files: tuple[StoredFile, ...]
     reason: Literal["fold", "purge", "sort"]
@@ -49,8 +53,8 @@ class Policy:
 
     fewest_to_fold: int
     size_tiers: tuple[int, ...]
-    fewest_to_purge: int  # deleted rows of one file
-    most_rows: int | None = 1_000_000  # A larger file is split, since a merge may have to read all its keys.
+    min_rows_to_purge: int  # deleted rows of one file
+    max_rows: int | None = 1_000_000  # A larger file is split, since a merge may have to read all its keys.
 
 
 STEADY = Policy(8, _SIZE_TIERS, 1000)  # for a table that goes on changing
@@ -58,19 +62,22 @@ THOROUGH = Policy(2, (), 1)  # for the `maintain` command
 
 
 def plan(partitions: Mapping[str, Sequence[StoredFile]], order: Sequence[str], policy: Policy) -> list[Piece]:
-    """No two pieces share a file, and the most urgent come first. `order` has the columns that rows are sorted by."""
+    """Return the pieces that are due, the most urgent first.
+
+    No two pieces share a file. `order` has the sort columns.
+    """
     pieces = [piece for name, files in partitions.items() for piece in _pieces(name, files, order, policy)]
     return sorted(pieces, key=lambda piece: ("fold", "sort", "purge").index(piece.reason))
 
 
-def within(pieces: Iterable[Piece], most_bytes: int) -> list[Piece]:
+def within(pieces: Iterable[Piece], max_bytes: int) -> list[Piece]:
     """Take the first pieces, up to and including the piece that reaches that size."""
     taken = []
     for piece in pieces:
-        if most_bytes <= 0:
+        if max_bytes <= 0:
             break
         taken.append(piece)
-        most_bytes -= piece.size
+        max_bytes -= piece.size
     return taken
 
 
@@ -89,7 +96,7 @@ def live_bytes(file: StoredFile) -> float:
 
 
 def _pieces(partition: str, files: Sequence[StoredFile], order: Sequence[str], policy: Policy) -> Iterator[Piece]:
-    ranges = {file.name: found for file in files if (found := _key_range(file, order))}
+    ranges = {file.name: key_range for file in files if (key_range := _key_range(file, order))}
     files = sorted(files, key=lambda file: ranges.get(file.name, ()))
     taken: set[str] = set()
 
@@ -101,14 +108,14 @@ def _pieces(partition: str, files: Sequence[StoredFile], order: Sequence[str], p
         return Piece(tuple(group), reason, partition)
 
     def is_worn(file: StoredFile) -> bool:
-        return file.deleted >= policy.fewest_to_purge and _deleted_share(file) >= DELETED_SHARE
+        return file.deleted >= policy.min_rows_to_purge and _deleted_share(file) >= DELETED_SHARE
 
     yield from [piece(group, "fold") for group in _folds(free(_is_small), policy)]
     spans = _spans([file for file in files if file.name in ranges and not _is_small(file)], ranges)
     purges = sorted(_purges(free(is_worn), spans), key=lambda group: -max(map(_deleted_share, group)))
     yield from [piece(group, "purge") for group in purges]
-    if (most_rows := policy.most_rows) and order:
-        yield from [piece([file], "sort") for file in free(lambda file: (file.rows or 0) > most_rows)]
+    if (max_rows := policy.max_rows) and order:
+        yield from [piece([file], "sort") for file in free(lambda file: (file.rows or 0) > max_rows)]
     for group in _sorts(spans):
         if not any(file.name in taken for file in group):
             yield piece(group, "sort")
@@ -180,20 +187,22 @@ class _Span:
 
 
 def _spans(files: Sequence[StoredFile], ranges: Mapping[str, KeyRange]) -> list[_Span]:
-    ends = sorted((end, is_last, at) for at, file in enumerate(files) for is_last, end in enumerate(ranges[file.name]))
+    ends = sorted(
+        (end, is_last, index) for index, file in enumerate(files) for is_last, end in enumerate(ranges[file.name])
+    )
     spans, starts, sets, is_growing = [], dict[int, int](), 0, False
-    for _, is_last, at in ends:
+    for _, is_last, index in ends:
         if is_last:
             sets += is_growing
-            spans.append(_Span(files[at], starts[at], sets, live_bytes(files[at])))
+            spans.append(_Span(files[index], starts[index], sets, live_bytes(files[index])))
         else:
-            starts[at] = sets
+            starts[index] = sets
         is_growing = not is_last
     return spans
 
 
 def _purges(worn: Sequence[StoredFile], spans: Sequence[_Span]) -> list[list[StoredFile]]:
-    """Files shrink with each purge, so neighbours are joined where they fit in one."""
+    """Group the files that are due for a purge. Files shrink with each purge, so neighbours are joined if they fit."""
     by_name = {span.file.name: span for span in spans}
 
     def fits(group: list[StoredFile]) -> bool:
@@ -220,20 +229,20 @@ def _sorts(spans: Sequence[_Span]) -> list[list[StoredFile]]:
         start, stop = min(span.start for span in group), max(span.stop for span in group)
         size = sum(span.bytes for span in group)
         gain = exp(sum(span.bytes * log(size / (stop - start) / span.density) for span in group) / size)
-        is_last = size >= _MOST_OF_A_RANGE * (bytes_before[stop] - bytes_before[start])
+        is_last = size >= _LAST_SHARE * (bytes_before[stop] - bytes_before[start])
         if gain >= (_LAST_GAIN if is_last else _GAIN):
             gains.append((gain, group))
     return [[span.file for span in group] for _, group in sorted(gains, key=lambda pair: -pair[0])]
 
 
 def _groups(tier: Sequence[_Span]) -> Iterator[Sequence[_Span]]:
-    """Give each run of neighbouring files that fits in a piece, and in which each file overlaps an earlier file."""
+    """Yield each run of neighbouring files that fits in a piece, and in which each file overlaps an earlier file."""
     spans = sorted(tier, key=lambda span: span.start + span.stop)
     for first, span in enumerate(spans):
         size, stop = span.bytes, span.stop
         for last in range(first + 1, min(first + _PIECE_BYTES // SMALL_BYTES, len(spans))):
             size += spans[last].bytes
-            if spans[last].start >= stop or (size > _PIECE_BYTES and last - first >= _FEWEST_TO_SORT):
+            if spans[last].start >= stop or (size > _PIECE_BYTES and last - first >= _MIN_FILES_TO_SORT):
                 break
             stop = max(stop, spans[last].stop)
             yield spans[first : last + 1]

@@ -8,12 +8,15 @@ from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.protocol import LostRaceError
 
 MOST_LOST_RACES = 3  # Each one leaves a step's files behind until they expire.
-_MOST_REWRITES = 8  # of the files in a table's first plan. Each round of sorting leaves a quarter of the overlap.
+_MAX_REWRITES = 8  # times the bytes of the first plan. Each round of sorting leaves a quarter of the overlap.
 
 
 @dataclass
 class Progress:
-    """Each step is planned afresh. The steps end even if the table keeps changing, or Spark leaves a piece as it is."""
+    """The progress of one table's compaction.
+
+    Each step is planned afresh. The steps end even if the table keeps changing, or if Spark leaves a piece as it is.
+    """
 
     is_behind: bool = False  # whether the last step has left work to do
     needs_spark: bool = False  # because a task could not read one of the files
@@ -25,10 +28,10 @@ class Progress:
     def plan(self, compaction: Compaction) -> Compaction:
         return compaction.planned_for_spark() if self.needs_spark else compaction.planned()
 
-    def next_step(self, planned: Compaction, most_bytes: int = STEP_BYTES, may_sort: bool = True) -> Compaction:
-        """The step has no pieces if nothing is left to do."""
+    def next_step(self, planned: Compaction, max_bytes: int = STEP_BYTES, may_sort: bool = True) -> Compaction:
+        """Return the next step of the plan. The step has no pieces if nothing is left to do."""
         if self._bytes_left is None:
-            self._bytes_left = _MOST_REWRITES * max(planned.size, STEP_BYTES)
+            self._bytes_left = _MAX_REWRITES * max(planned.size, STEP_BYTES)
         may_go_on = self._bytes_left > 0 and self._lost_races < MOST_LOST_RACES
         may_sort &= not self._spark_has_sorted
 
@@ -36,7 +39,7 @@ class Progress:
             return may_go_on and piece.names not in self._tried and (may_sort or piece.reason != "sort")
 
         wanted = planned.keeping(is_wanted)
-        step = wanted.step(most_bytes)
+        step = wanted.step(max_bytes)
         self.is_behind = len(step.pieces) < len(wanted.pieces)
         self._tried.update(piece.names for piece in step.pieces)
         self._bytes_left -= step.size

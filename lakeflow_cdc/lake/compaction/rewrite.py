@@ -50,8 +50,8 @@ def with_binary_bounds(files: TableFiles) -> Sequence[StoredFile]:
                 bounds[name] = min(group[name][0] for group in groups), max(group[name][1] for group in groups)
         return replace(file, bounds=bounds)
 
-    found = {file.name: file for file in in_threads(bounded, lacking, readers(files))}
-    return [found.get(file.name, file) for file in files.stored]
+    by_name = {file.name: file for file in in_threads(bounded, lacking, readers(files))}
+    return [by_name.get(file.name, file) for file in files.stored]
 
 
 def _rows_of(files: TableFiles, file: StoredFile) -> int:

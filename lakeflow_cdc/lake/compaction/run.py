@@ -1,4 +1,4 @@
-"""Carries out compactions. Those of the fast path share one Spark job, and the others use the format's SQL.
+"""Carries out compactions. Fast-path tables share one Spark job, and other tables use the format's SQL.
 
 The caller holds each table's lock from the plan to the commit. A commit lands on the version that was planned from, or
 not at all, so it cannot bring back a row that a writer without the lock has deleted meanwhile.
@@ -61,6 +61,7 @@ class Compaction:
         return cls(copy.route.target, table, copy.shape.stored, layout, policy)
 
     def planned(self) -> "Compaction":
+        """Plan for the fast path if the table allows it, and otherwise for Spark."""
         try:
             return self.planned_on_files()
         except NeedsSparkError as reason:
@@ -73,16 +74,16 @@ class Compaction:
         return replace(self, pieces=pieces, version=version)
 
     def planned_for_spark(self) -> "Compaction":
-        """Spark cuts files by their size alone, so it cannot split a file for its number of rows."""
+        """Plan for Spark, which divides files by size alone, and so cannot split a file that has too many rows."""
         partitions, order = self.table.data_files(self.schema, self.layout), self.layout.sort_columns(self.schema)
-        return replace(self, pieces=plan(partitions, order, replace(self.policy, most_rows=None)), version=None)
+        return replace(self, pieces=plan(partitions, order, replace(self.policy, max_rows=None)), version=None)
 
     def keeping(self, test: Callable[[Piece], bool]) -> "Compaction":
         return replace(self, pieces=list(filter(test, self.pieces)))
 
-    def step(self, most_bytes: int = STEP_BYTES) -> "Compaction":
+    def step(self, max_bytes: int = STEP_BYTES) -> "Compaction":
         """Take the first pieces. Delta's OPTIMIZE sorts a whole partition, so Spark gets all the sorts at once."""
-        pieces = within(self.pieces, most_bytes)
+        pieces = within(self.pieces, max_bytes)
         if not self.version and any(piece.reason == "sort" for piece in pieces):
             pieces += [piece for piece in self.pieces[len(pieces) :] if piece.reason == "sort"]
         return replace(self, pieces=pieces)
@@ -163,7 +164,7 @@ def _task(tasks: Sequence[Sequence[_Work]], numbers: Iterable[pa.RecordBatch]) -
 
 
 def _commit(compaction: Compaction, reports: Sequence[Report], guard: Guard) -> None:
-    """The pieces that were written are committed even if other pieces have failed."""
+    """Commit the pieces that were written, and then raise the error of any piece that has failed."""
     if compaction.version and (edits := [report.edit for report in reports if report.edit]):
         failpoint("compaction.written", table=compaction.name)
         with guard(compaction):

@@ -61,6 +61,7 @@ def why_not_fast_path(snapshot: Snapshot, schema: TableSchema | None = None) -> 
 
 
 def additions(files: Sequence[DataFile], changes_rows: bool = True) -> list[Action]:
+    """Return the log's `add` action for each new file."""
     shared = {"partitionValues": {}, "modificationTime": now_millis(), "dataChange": changes_rows}
     return [{"add": {"path": file.name, "size": file.size, **shared, **json.loads(file.statistics)}} for file in files]
 
@@ -87,6 +88,7 @@ def _shape(schema_string: str) -> dict[str, object]:
 
 
 def _stored(name: str, file: LiveFile, key: tuple[tuple[str, str], ...]) -> StoredFile:
+    """Describe a live file for the fast path, and cache the result with the file."""
     rows, bounds = statistics.rows_and_bounds(file.add, [Column(*part) for part in key])
     deleted, descriptors = (file.vector["cardinality"], (json.dumps(file.vector),)) if file.vector else (0, ())
     stored = file.derived[key] = StoredFile(name, file.add["size"], bounds, rows, deleted, descriptors)
@@ -94,7 +96,7 @@ def _stored(name: str, file: LiveFile, key: tuple[tuple[str, str], ...]) -> Stor
 
 
 def _commit(log: DeltaLog, snapshot: Snapshot, schema: TableSchema, edit: Edit) -> None:
-    """Commits the edit on top of the version that was read, or raises LostRaceError."""
+    """Commit the edit on top of the version that was read, or raises LostRaceError."""
     removals = [snapshot.files[name].removal(edit.changes_rows) for name in (*edit.removed, *edit.delete_files)]
     actions = [*removals, *_with_vectors(snapshot, schema, edit), *additions(edit.added, edit.changes_rows)]
     failpoint("delta.commit", location=log.folder.location)
@@ -106,7 +108,7 @@ def _commit(log: DeltaLog, snapshot: Snapshot, schema: TableSchema, edit: Edit) 
 
 
 def _with_vectors(snapshot: Snapshot, schema: TableSchema, edit: Edit) -> Iterator[Action]:
-    """Adds each file again with its new vector, unless the file has lost all its rows."""
+    """Add each file again with its new vector, unless the file has lost all its rows."""
     if edit.delete_files:
         count = int(snapshot.properties.get(_INDEXED_COLUMNS, 32))
         indexed = {column.name for column in schema.landed_columns[: None if count < 0 else count]}

@@ -1,4 +1,4 @@
-"""Delta tables in folders. They can be looked at, and plain ones also changed, with no JVM."""
+"""Delta tables in folders. Their metadata is read with no JVM, and fast-path tables are also changed with none."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ from lakeflow_cdc.lake.files.table import FileTable
 from lakeflow_cdc.lake.locations import as_ours, is_absolute
 from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import DamagedError, DirectWrites, LostRaceError, TableStats
-from lakeflow_cdc.lake.sql.table import OURS, own_properties, owner_in
+from lakeflow_cdc.lake.sql.table import OURS, owner_in, ownership_properties
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
@@ -52,12 +52,12 @@ _LONGEST_WRITE = timedelta(days=1)  # A younger file may belong to a merge that 
 
 @dataclass(frozen=True, kw_only=True)
 class DeltaPathTable(DeltaSqlTable):
-    """A table whose files only Spark reads and writes. They are listed and deleted here, which SQL cannot do."""
+    """A table in a folder whose files only Spark reads and writes. This class lists and deletes them, as SQL cannot."""
 
     folder: Folder
 
     def exists(self) -> bool:
-        """A `create` that was killed leaves a log with no commit, and that counts as nothing."""
+        """Return whether anything is there. A log with no commit, as a killed `create` leaves, counts as nothing."""
         return self._has_commits() or any(name != "_delta_log" for name in self.folder.names_after(""))
 
     def _has_commits(self) -> bool:
@@ -70,7 +70,7 @@ class DeltaPathTable(DeltaSqlTable):
         self.folder.discard()
 
     def forget_log(self) -> list[str]:
-        """Cuts the log, which has each old file's least and greatest values. Delta would keep it until the next day."""
+        """Cut the log, which has each old file's least and greatest values. Delta would keep it until the next day."""
         entries = self.folder / "_delta_log"
         cleanup.cut_log(entries)
         if not self.folder.needs_spark:
@@ -112,10 +112,10 @@ class DeltaFolderTable(DeltaPathTable):
         return False
 
     def owner(self) -> str | None:
-        """Apply asks before each step, so a table that has a log is looked at only once."""
+        """Return the owner with one check of the log, since apply asks before each step."""
         return owner_in(snapshot.properties) if (snapshot := self._find_snapshot()) else super().owner()
 
-    def own_folder(self) -> Folder:
+    def direct_folder(self) -> Folder:
         return self.folder
 
     def missing_files(self) -> set[str]:
@@ -126,7 +126,7 @@ class DeltaFolderTable(DeltaPathTable):
         return {(self.folder / name).location for name in self.folder.missing(inside)}
 
     def properties(self) -> Mapping[str, str]:
-        """The table's properties, and its features as Spark shows them."""
+        """Return the table's properties, and its features as Spark shows them."""
         if not (snapshot := self._find_snapshot()):
             return {}
         return {**snapshot.properties, **{f"delta.feature.{name}": "supported" for name in snapshot.features}}
@@ -149,11 +149,11 @@ class DeltaFolderTable(DeltaPathTable):
 
     def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
         properties = {**self.first_properties(layout), **self.default_properties(schema, layout), **layout.properties}
-        is_plain = all(key == VECTORS_ENABLED and value in ("true", "false") for key, value in properties.items())
-        if layout.partition_by or layout.cluster_by or not is_plain:
+        is_simple = all(key == VECTORS_ENABLED and value in ("true", "false") for key, value in properties.items())
+        if layout.partition_by or layout.cluster_by or not is_simple:
             super().create(schema, copy_id, layout)
             return
-        actions = creation(arrow_schema(schema.landed_columns), properties | own_properties(copy_id, layout))
+        actions = creation(arrow_schema(schema.landed_columns), properties | ownership_properties(copy_id, layout))
         try:
             self.log.commit(None, actions, "CREATE TABLE")
         except VersionTakenError as error:
@@ -174,7 +174,7 @@ class DeltaFolderTable(DeltaPathTable):
                 raise LostRaceError(f"The table at {self.place} was defined anew while rows were added to it.")
             self.log.commit(base, delta_files.additions(files), info=info)
 
-        self._on_the_newest(append)
+        self._commit_on_newest(append)
 
     def file_table(self, schema: TableSchema) -> FileTable:
         self.require_fast_path_enabled()
@@ -184,15 +184,15 @@ class DeltaFolderTable(DeltaPathTable):
         if (snapshot := self._find_snapshot()) and not snapshot.is_writable:
             super().put(rows, partition, replace)
             return
-        properties = own_properties(OURS, Layout(partition_by=(Partition(partition),)))
-        self._on_the_newest(lambda base: small_tables.write(self.log, base, rows, replace, properties, partition))
+        properties = ownership_properties(OURS, Layout(partition_by=(Partition(partition),)))
+        self._commit_on_newest(lambda base: small_tables.write(self.log, base, rows, replace, properties, partition))
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
-        """Only retentions are set here. Spark must check any other property, and act on it."""
+        """Set retentions without Spark. Spark must validate any other property, and act on it."""
         are_retentions = all(
             key in (FILES_KEPT, LOG_KEPT) and duration_of(text) is not None for key, text in properties.items()
         )
-        if not (properties and are_retentions and self._is_ours_to_write()):
+        if not (properties and are_retentions and self._commits_without_spark()):
             super().set_properties(properties)
             return
 
@@ -200,13 +200,13 @@ class DeltaFolderTable(DeltaPathTable):
             if base and not properties.items() <= base.properties.items():
                 self.log.commit(base, with_properties(base, properties), "SET TBLPROPERTIES")
 
-        self._on_the_newest(change)
+        self._commit_on_newest(change)
 
     def remove_expired(self, unlock: Callable[[], None]) -> None:
-        if not self._is_ours_to_write():
+        if not self._commits_without_spark():
             super().remove_expired(unlock)
             return
-        # Spark cleans the log by when a version began, so a quiet table's must end now and then.
+        # Spark cleans the log by when a version began, so a quiet table needs a new version now and then.
         if (snapshot := self._snapshot()).commit_info.get("timestamp", 0) < now_millis() - _QUIET_MILLIS:
             with suppress(VersionTakenError):
                 self.log.commit(snapshot, [], "VACUUM END")
@@ -216,10 +216,11 @@ class DeltaFolderTable(DeltaPathTable):
         unlock()
         cleanup.clean_log(self.log)
 
-    def _is_ours_to_write(self) -> bool:
+    def _commits_without_spark(self) -> bool:
         return not self.spark_only and self._snapshot().is_writable
 
-    def _on_the_newest(self, commit: Callable[[Snapshot | None], object]) -> None:
+    def _commit_on_newest(self, commit: Callable[[Snapshot | None], object]) -> None:
+        """Call `commit` with the newest snapshot, and again each time that another writer takes the version."""
         for _ in range(_COMMIT_ATTEMPTS):
             with suppress(VersionTakenError):
                 commit(self._find_snapshot())
@@ -229,18 +230,20 @@ class DeltaFolderTable(DeltaPathTable):
 
 @dataclass(frozen=True)
 class DeltaFolderLake:
+    """The Delta tables under `sink.path`."""
+
     folder: Folder
     spark: SparkSource
     spark_only: bool = False
 
     def table(self, name: TableName) -> DeltaPathTable:
         folder = self.folder / "/".join(folder_names(name))
-        place, kind = folder.location, DeltaPathTable if folder.needs_spark else DeltaFolderTable
+        path, kind = folder.location, DeltaPathTable if folder.needs_spark else DeltaFolderTable
         return kind(
             spark=self.spark,
-            sql_name=f"delta.{quote(place)}",
-            place=place,
-            location=place,
+            sql_name=f"delta.{quote(path)}",
+            place=path,
+            location=path,
             folder_at=partial(Folder, s3=folder.s3),
             folder=folder,
             spark_only=self.spark_only,

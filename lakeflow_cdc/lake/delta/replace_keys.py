@@ -26,7 +26,7 @@ def may_replace_rows(snapshot: Snapshot) -> bool:
 
 
 def condition_for_keys(changes: "DataFrame", schema: TableSchema, ranges: KeyRanges) -> str | None:
-    """Return SQL that is true for exactly the keys of `changes`, or None if those cannot be listed."""
+    """Return SQL that is true for exactly the keys of `changes`, or None if the keys cannot be listed."""
     columns = schema.key_columns
     if not (keys := listed_keys(changes, columns)):
         return None

@@ -1,4 +1,4 @@
-"""Compacts a Delta table through Spark. Where we can read its log, that tells what is worth rewriting."""
+"""Compacts a Delta table through Spark. Where we can read its log, the log shows what is worth rewriting."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from lakeflow_cdc.lake.compaction.rewrite import with_binary_bounds
 from lakeflow_cdc.lake.delta import statistics
 from lakeflow_cdc.lake.delta.files import parquet_files
 from lakeflow_cdc.lake.delta.replace_keys import may_replace_rows, replace_where
-from lakeflow_cdc.lake.delta.rewrite_plan import MOST_OVERHEAD, Pack, Purge, Replace, Sort, statements
+from lakeflow_cdc.lake.delta.rewrite_plan import MAX_OVERHEAD, Pack, Purge, Replace, Sort, statements
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.files.table import StoredFile, TableFiles
 from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
@@ -30,7 +30,7 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-COMPACTION_MARK = "lakeflow-cdc.compaction"  # the userMetadata of a write that changes no row begins so
+COMPACTION_MARK = "lakeflow-cdc.compaction"  # the start of the userMetadata of a write that changes no row
 USER_METADATA = "spark.databricks.delta.commitInfo.userMetadata"
 _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 _WITHOUT_STATISTICS = ("binary", "boolean")
@@ -62,15 +62,16 @@ class Rewriter:
         # Files that are clustered by several columns overlap in each, however well they lie.
         order = [name for name in self.layout.sort_columns(self.schema) if len(self.layout.cluster_by) < 2]
         columns = [Column(physical[name], self.schema.lake_type(name)) for name in order]
-        found = defaultdict(list)
+        by_partition = defaultdict(list)
         for file in self._with_bounds_of(columns):
             bounds = {name: file.bounds[physical[name]] for name in order if physical[name] in file.bounds}
             values = dict(self.snapshot.files[file.name].add.get("partitionValues") or {})
             partition = " AND ".join(
-                self._is(column, values.get(physical[column])) for column in self.snapshot.partition_columns
+                self._partition_condition(column, values.get(physical[column]))
+                for column in self.snapshot.partition_columns
             )
-            found[partition].append(replace(file, bounds=bounds))
-        return dict(found)
+            by_partition[partition].append(replace(file, bounds=bounds))
+        return dict(by_partition)
 
     def _with_bounds_of(self, columns: Sequence[Column]) -> Sequence[StoredFile]:
         """List the files. `columns` have the names that the files know them by."""
@@ -84,7 +85,7 @@ class Rewriter:
             return with_binary_bounds(TableFiles(schema, files, parquet_files(self.folder), None))
         return files
 
-    def _is(self, column: str, value: str | None) -> str:
+    def _partition_condition(self, column: str, value: str | None) -> str:
         lake_type = next(field["type"] for field in self.snapshot.columns if field["name"] == column)
         return f"{quote(column)} = {constant(value, lake_type)}" if value else f"{quote(column)} IS NULL"
 
@@ -104,7 +105,10 @@ class Rewriter:
                         sort(self.table, self.schema, self.layout, where, count)
 
     def _may_replace(self, files: Sequence[StoredFile]) -> bool:
-        """Return whether `replaceWhere` may be used. Streams of a table with deleted rows bear with it already."""
+        """Return whether `replaceWhere` may be used.
+
+        A stream of a table with deleted rows copes with changes already.
+        """
         has_changed = any(file.deleted and file.bounds for file in files)
         return has_changed and may_replace_rows(self.snapshot) and not self.layout.cluster_by
 
@@ -114,7 +118,7 @@ class Rewriter:
         for name, ends in clear_of_the_gap(statement.box, self.schema).items():
             least, greatest = (end_sql(end, Column(name, self.schema.lake_type(name))) for end in ends)
             in_range = f"{quote(name)} >= {least} AND {quote(name)} <= {greatest}"
-            # Bounds leave NULL out. A file that kept such a row would stay worn, and be purged again for ever.
+            # Bounds leave NULL out. A file that kept such a row would stay due, and be purged forever.
             conditions.append(f"({quote(name)} IS NULL OR {in_range})" if name in nullable else in_range)
         condition, order = " AND ".join(conditions), list(map(quote, self.layout.sort_columns(self.schema)))
         # With no version named, Delta reads within the write's own transaction. So no other commit can be undone.
@@ -128,6 +132,7 @@ class Rewriter:
 
 
 def pack(table: SqlTable, where: str, smaller_than: int, deleted_share: float) -> None:
+    """Run OPTIMIZE on the files that are smaller than the limit, or have lost that share of their rows."""
     settings = {
         _LARGEST: TARGET_BYTES,
         "delta.optimize.minFileSize": smaller_than,
@@ -153,7 +158,7 @@ def sort(table: SqlTable, schema: TableSchema, layout: Layout, where: str, files
 
 
 def optimize_unseen(table: SqlTable, schema: TableSchema, layout: Layout) -> None:
-    """Compact a table whose log only Spark can read. The files that may hold one key tell its disorder."""
+    """Compact a table whose log only Spark can read. The number of files that may hold one key shows its disorder."""
     from pyspark.sql import functions as F
 
     pack(table, "", SMALL_BYTES, DELETED_SHARE)
@@ -163,12 +168,12 @@ def optimize_unseen(table: SqlTable, schema: TableSchema, layout: Layout) -> Non
     rows, size = table.read(), table.size() or 0
     if size <= TARGET_BYTES:
         return
-    # The median of a few, since a file's first key lies at its edge, where few others reach.
+    # Take the median of a few keys, since a file's first key lies at its edge, which few other files overlap.
     some = rows.selectExpr(f"{quote(column)} AS value").limit(_SAMPLED_ROWS)
     [(key,)] = some.orderBy("value").limit(_SAMPLED_ROWS // 2).agg(F.max("value")).collect()
     overlapping, count = len(rows.where(F.col(quote(column)) == key).inputFiles()), len(rows.inputFiles())
-    # If all files may hold it, the statistics tell nothing of this key, and would not after a sort either.
-    if MOST_OVERHEAD <= overlapping < count <= MOST_OVERHEAD * overlapping:
+    # If all files may hold the key, the statistics say nothing about it, and would not after a sort either.
+    if MAX_OVERHEAD <= overlapping < count <= MAX_OVERHEAD * overlapping:
         sort(table, schema, layout, "", size // TARGET_BYTES)
 
 
@@ -179,7 +184,7 @@ def _run(table: SqlTable, statement: str, settings: Mapping[str, float]) -> None
 
 @contextmanager
 def _settings(spark: "SparkSession", wanted: Mapping[str, float]) -> Iterator[None]:
-    """Set values for the block, where the user has set none. They bear on OPTIMIZE and REORG alone."""
+    """Set values for the block, where the user has set none. They affect only OPTIMIZE and REORG."""
     values = {f"spark.databricks.{name}": str(value).lower() for name, value in wanted.items()}
     changed = [key for key, value in values.items() if set_if_unset(spark, key, value)]
     try:

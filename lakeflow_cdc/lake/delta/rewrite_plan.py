@@ -13,7 +13,7 @@ from lakeflow_cdc.lake.compaction.plan import DELETED_SHARE, Piece, files_for, l
 from lakeflow_cdc.lake.files.table import StoredFile
 
 # How many times the bytes of its pieces a statement may rewrite.
-MOST_OVERHEAD = 4
+MAX_OVERHEAD = 4
 # A file that spans too many keys to be replaced by range is left until it has lost this share of its rows.
 SPENT_SHARE = 0.5
 
@@ -22,7 +22,7 @@ Box = dict[str, tuple[Any, Any]]  # a range for each of some columns
 
 @dataclass(frozen=True)
 class Replace:
-    """All rows within the box are written anew, in order."""
+    """A `replaceWhere` write, which writes all rows within the box again, in order."""
 
     box: Box
     files: int
@@ -58,7 +58,7 @@ def statements(pieces: Sequence[Piece], files: Sequence[StoredFile], may_replace
     chosen: list[Statement] = []
     if sorts and may_replace:
         chosen += filter(None, map(estimates.replacement, _overlapping(sorts)))
-    elif sorts and _size(files) <= MOST_OVERHEAD * sum(piece.size for piece in sorts):
+    elif sorts and _size(files) <= MAX_OVERHEAD * sum(piece.size for piece in sorts):
         return [Sort(files_for(sum(map(live_bytes, files)), sum(map(_live_rows, files))))]
     share = SPENT_SHARE
     if may_replace:
@@ -67,7 +67,7 @@ def statements(pieces: Sequence[Piece], files: Sequence[StoredFile], may_replace
                 chosen += filter(None, [estimates.replacement(piece.files)])
     elif purges:
         with_vectors = [file for file in files if file.deleted]
-        if _size(with_vectors) <= MOST_OVERHEAD * _size(_having_lost(DELETED_SHARE, with_vectors)):
+        if _size(with_vectors) <= MAX_OVERHEAD * _size(_having_lost(DELETED_SHARE, with_vectors)):
             chosen.append(Purge())
         else:
             share = DELETED_SHARE
@@ -77,7 +77,10 @@ def statements(pieces: Sequence[Piece], files: Sequence[StoredFile], may_replace
 
 
 class _Estimates:
-    """A file's keys are measured by how many ends of files lie among them, which suits any type."""
+    """Estimates how much of a partition lies within a box.
+
+    A range of keys is measured by how many files' ends lie within it, which suits a key of any type.
+    """
 
     def __init__(self, files: Sequence[StoredFile]) -> None:
         self._files = files
@@ -91,7 +94,7 @@ class _Estimates:
         shares = [(file, self._share(file, box)) for file in self._files]
         size = sum(live_bytes(file) * share for file, share in shares)
         rows = int(sum(_live_rows(file) * share for file, share in shares))
-        return Replace(box, files_for(size, rows)) if size <= MOST_OVERHEAD * _size(wanted) else None
+        return Replace(box, files_for(size, rows)) if size <= MAX_OVERHEAD * _size(wanted) else None
 
     def _share(self, file: StoredFile, box: Box) -> float:
         shares = [1.0]
@@ -106,9 +109,10 @@ class _Estimates:
 
 
 def _box(files: Sequence[StoredFile]) -> Box:
+    """Return the smallest box that holds the files, in the columns for which they all have bounds."""
     names = [name for name in files[0].bounds if all(name in file.bounds for file in files)]
     ends: dict[str, list[Any]] = {name: [end for file in files for end in file.bounds[name]] for name in names}
-    return {name: (min(found), max(found)) for name, found in ends.items()}
+    return {name: (min(values), max(values)) for name, values in ends.items()}
 
 
 def _overlapping(pieces: Sequence[Piece]) -> list[list[StoredFile]]:

@@ -22,7 +22,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def describe(rows: int, columns: Sequence[ColumnStats]) -> str:
-    """Returns `DataFile.statistics`, which here are the fields of `add` that depend on the file's values."""
+    """Return `DataFile.statistics`, which for Delta are the fields of `add` that depend on the file's values."""
     least, greatest, tagged = {}, {}, {}
     for column in columns:
         if column.limits:
@@ -37,6 +37,7 @@ def describe(rows: int, columns: Sequence[ColumnStats]) -> str:
 
 
 def _limit(value: object, micros_up: int) -> object:
+    """Return a value as the log's statistics hold it, or None if they cannot. `micros_up` rounds a time upwards."""
     if isinstance(value, datetime):  # Delta keeps milliseconds
         if value.year == datetime.max.year:
             return None
@@ -49,7 +50,7 @@ def _limit(value: object, micros_up: int) -> object:
 
 
 def rows_and_bounds(add: Fields, key: Sequence[Column]) -> tuple[int | None, dict[str, Any]]:
-    """Returns a file's number of rows and the bounds of its key. Both include the rows that a vector has deleted."""
+    """Return a file's number of rows and the bounds of its key. Both include the rows that a vector has deleted."""
     stats, bounds = _parsed(add), {}
     tagged = json.loads((add.get("tags") or {}).get(BOUNDS_TAG, "{}"))
     for column in key:
@@ -61,7 +62,7 @@ def rows_and_bounds(add: Fields, key: Sequence[Column]) -> tuple[int | None, dic
 
 
 def _end(value: Any, lake_type: str, is_greatest: bool) -> int | str | bytes:
-    """Returns a limit as `Bounds` has it. Raises ValueError or TypeError for a value that is no sure limit."""
+    """Return a limit as `Bounds` has it. Raise ValueError or TypeError for a value that is no sure limit."""
     if lake_type == "binary":
         return bytes.fromhex(value)
     if lake_type == "date":
@@ -78,21 +79,24 @@ def _end(value: Any, lake_type: str, is_greatest: bool) -> int | str | bytes:
 
 
 def _above_prefix(prefix: str) -> str:
-    """A text that is greater than all which start with the prefix."""
+    """Return a text that is greater than every text which starts with the prefix."""
     if not (stem := prefix.rstrip(_LAST_CHARACTER)):
         raise ValueError(prefix)
     return stem[:-1] + chr(ord(stem[-1]) + 1)
 
 
 def _micros(time: datetime, is_greatest: bool) -> int:
-    """Spark cuts a time to its milliseconds, and an offset to its minutes. Some offsets had seconds until 1972."""
+    """Return a time as a safe limit, in microseconds.
+
+    Spark truncates a time to milliseconds, and an offset to minutes. Some offsets had seconds until 1972.
+    """
     micros = (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
     doubt = 60_000_000 if time.utcoffset() and time.year <= 1972 else 0
     return micros + 999 + doubt if is_greatest else micros - doubt
 
 
 def with_vector(add: Fields, key_names: Collection[str], indexed: Collection[str]) -> str:
-    """Returns the `stats` of a file that has lost rows. Each new vector repeats them, so long values are dropped."""
+    """Return the `stats` of a file that has lost rows. Each new vector repeats them, so long values are dropped."""
     if add["stats"].endswith(_WIDE):  # it has had a vector before
         return str(add["stats"])
     stats = _parsed(add)

@@ -60,19 +60,21 @@ _LOG_IS_KEPT = (
 _REFUSES_BY_BEGINNING = "spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration"
 # The log is cleaned by when a version began, too. Maintenance ends a quiet table's version once in this time.
 _LONGEST_VERSION = timedelta(days=1)
-# Every statement but DROP says so of a table that a catalog lists, and whose log is gone.
+# Every statement but DROP gives this error for a table that a catalog lists, and whose log is gone.
 _NO_LOG = re.compile(r"\[DELTA_PATH_DOES_NOT_EXIST\] (.+?) doesn't exist")
 _CATALOG_FEATURES = ("catalogManaged", "catalogOwned", "coordinatedCommits")
 _ROW_OPERATIONS = {"WRITE", "MERGE", "UPDATE", "DELETE", "TRUNCATE", "RESTORE", "STREAMING UPDATE", "COPY INTO"}
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
-_COLUMNS_WITH_STATISTICS, _MOST_CLUSTER_COLUMNS = 32, 4
-# The places of tables whose log only Spark can read, so that not every merge makes a request that is denied.
+_COLUMNS_WITH_STATISTICS, _MAX_CLUSTER_COLUMNS = 32, 4
+# The tables whose log only Spark can read, so that not every merge makes a request that is denied.
 _unread_logs: TTLCache[str, bool] = TTLCache(maxsize=10_000, ttl=3600)
 _unread_lock = Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeltaSqlTable(SqlTable):
+    """A Delta table that is read and written through Spark."""
+
     def prepared(self, spark: "SparkSession") -> "SparkSession":
         tuning.tune_for_lookups(spark)
         return super().prepared(spark)
@@ -81,8 +83,8 @@ class DeltaSqlTable(SqlTable):
         super().require_fit(schema, layout)
         if layout.partition_by and layout.cluster_by:
             raise TableError("Delta cannot both partition and cluster a table. Keep one of the two in its rules.")
-        if len(layout.cluster_by) > _MOST_CLUSTER_COLUMNS:
-            raise TableError(f"Delta clusters by at most {_MOST_CLUSTER_COLUMNS} columns. Shorten `cluster_by`.")
+        if len(layout.cluster_by) > _MAX_CLUSTER_COLUMNS:
+            raise TableError(f"Delta clusters by at most {_MAX_CLUSTER_COLUMNS} columns. Shorten `cluster_by`.")
         for name in layout.cluster_by:
             if schema.lake_type(name) in ("binary", "boolean", "array<float>"):
                 raise TableError(f"Delta cannot cluster by {name}, a {schema.lake_type(name)}. Correct the rule.")
@@ -112,11 +114,11 @@ class DeltaSqlTable(SqlTable):
         return properties
 
     def first_properties(self, layout: Layout) -> Mapping[str, str]:
-        return {} if self._is_ours else vector_setting.default_for(layout)
+        return {} if self._is_rejects else vector_setting.default_for(layout)
 
     @property
-    def _is_ours(self) -> bool:
-        """A feed's rejects land as a source's table does, but are one of the pipeline's own."""
+    def _is_rejects(self) -> bool:
+        """Whether this is a feed's table of rejects, which lands like a target but is one of the pipeline's own."""
         return self.place.endswith(REJECTS)
 
     def settle(self, schema: TableSchema, layout: Layout) -> None:
@@ -124,7 +126,7 @@ class DeltaSqlTable(SqlTable):
             self.set_properties({_STATISTICS: count})
 
     def overwrites(self, schema: TableSchema, layout: Layout) -> bool:
-        """REPLACE gives the table a new id, at which a stream that reads it fails."""
+        """Prefer INSERT OVERWRITE, since REPLACE gives the table a new id, which fails any stream that reads it."""
         same = [(column.name, column.lake_type) for column in schema.landed_columns] == self.read().dtypes
         # In that mode, a partition that gets no new row would keep its old ones.
         partly = layout.partition_by and str(self.session().conf.get(_OVERWRITE_MODE, None)).lower() == "dynamic"
@@ -134,7 +136,7 @@ class DeltaSqlTable(SqlTable):
         return False  # type widening would shut most readers out for good
 
     def features_for(self, schema: TableSchema) -> Mapping[str, str]:
-        """Only a table that is being made turns it on by itself. A view may have the type within another."""
+        """Delta turns `timestampNtz` on by itself only in a new table. In a view, the type may be nested."""
         needed = any("timestamp_ntz" in column.lake_type for column in schema.columns)
         return {"delta.feature.timestampNtz": "supported"} if needed else {}
 
@@ -147,9 +149,10 @@ class DeltaSqlTable(SqlTable):
         return {_MAPPING: "name"} if maps and self.properties().get(_MAPPING, "none") == "none" else {}
 
     def as_of(self, version: int) -> str:
-        """Delta 4.1 and later refuse a version that began before the retention, though it may have just ended.
+        """Turn off the check by which Delta 4.1 and later refuse a version that began before the retention.
 
-        VACUUM goes by when it ended, and a version that has lost a file fails as it is read.
+        Such a version may have just ended. VACUUM goes by when a version ended, and a version that has lost a file
+        fails when it is read.
         """
         from pyspark.errors import AnalysisException
 
@@ -157,7 +160,7 @@ class DeltaSqlTable(SqlTable):
             override(self.session(), _REFUSES_BY_BEGINNING, "false")
         return super().as_of(version)
 
-    def carries(self, key: str) -> bool:
+    def must_repeat(self, key: str) -> bool:
         return not _NOT_OURS.match(key)
 
     def drop(self) -> None:
@@ -241,9 +244,9 @@ class DeltaSqlTable(SqlTable):
 
     def optimize(self, schema: TableSchema, layout: Layout) -> None:
         if (old_date := has_old_date(schema)) and not CALENDAR_TOLD.items() <= self.properties().items():
-            # Sorting rewrites every file, and Spark's files tell their calendar. Only the fast path wrote any others.
-            was_plain = self.location and not (layout.partition_by or layout.cluster_by)
-            if was_plain and not self.read().where(old_date).isEmpty():
+            # Sorting rewrites every file, and Spark's files state their calendar. Only the fast path's ever did not.
+            was_fast_path = self.location and not (layout.partition_by or layout.cluster_by)
+            if was_fast_path and not self.read().where(old_date).isEmpty():
                 sort(self, schema, layout, "", self.size() // TARGET_BYTES)
             self.set_properties(CALENDAR_TOLD)
         if not self._rewriter(schema, layout):
@@ -270,7 +273,7 @@ class DeltaSqlTable(SqlTable):
         return location, folder, snapshot
 
     def layout_warning(self, layout: Layout) -> Problem | None:
-        return None if self._is_ours else vector_setting.rewrite_warning(self.properties(), layout, self.stats())
+        return None if self._is_rejects else vector_setting.rewrite_warning(self.properties(), layout, self.stats())
 
     def expire(self, layout: Layout, retain: timedelta, unlock: Callable[[], None] = lambda: None) -> None:
         kept = {_FILES_KEPT: retain, _LOG_KEPT: retain + _LONGEST_VERSION}
@@ -280,7 +283,7 @@ class DeltaSqlTable(SqlTable):
         self.remove_expired(unlock)
 
     def remove_expired(self, unlock: Callable[[], None]) -> None:
-        """Spark's VACUUM ends with a commit, so it keeps the lock."""
+        """Delete the expired files. Spark's VACUUM ends with a commit, so the lock is kept."""
         self.run(f"VACUUM {self.sql_name}")
 
     def purge(self) -> list[str]:
@@ -292,6 +295,7 @@ class DeltaSqlTable(SqlTable):
             return self.forget_log()
 
     def forget_log(self) -> list[str]:
+        """Remove the old entries of the log where that is possible, and return what stays."""
         return self.purge_limits()
 
     def purge_limits(self) -> list[str]:
@@ -313,6 +317,7 @@ class DeltaSqlTable(SqlTable):
 
 
 def notes_in(user_metadata: list[str | None]) -> list[str]:
+    """Return our commit metadata among the `userMetadata` of some commits."""
     return [text.removeprefix(NOTE_PREFIX) for text in user_metadata if text and text.startswith(NOTE_PREFIX)]
 
 
@@ -326,6 +331,8 @@ def _keeps_exactly(lake_type: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class DeltaCatalogTable(DeltaSqlTable):
+    """A Delta table in a catalog."""
+
     name: TableName
 
     def require_fit(self, schema: TableSchema, layout: Layout) -> None:
@@ -342,7 +349,7 @@ class DeltaCatalogTable(DeltaSqlTable):
         return is_listed
 
     def owner(self) -> str | None:
-        """Apply asks before each step, so the properties are read only once."""
+        """Return the owner with one read of the properties, since apply asks before each step."""
         try:
             return owner_in(super().properties()) if super().exists() else None
         except Exception as error:
@@ -365,7 +372,7 @@ class DeltaCatalogTable(DeltaSqlTable):
         try:
             super().properties()
         except Exception as error:
-            if (found := _NO_LOG.search(str(error))) and not self._holds_files(found[1]):
+            if (match := _NO_LOG.search(str(error))) and not self._holds_files(match[1]):
                 self.drop()
                 return True
         return False
@@ -378,13 +385,15 @@ class DeltaCatalogTable(DeltaSqlTable):
 
 def _without_log(error: Exception) -> str:
     """Return the table's location if the error says that it has no log. Raise any other error again."""
-    if found := _NO_LOG.search(str(error)):
-        return found[1]
+    if match := _NO_LOG.search(str(error)):
+        return match[1]
     raise error
 
 
 @dataclass(frozen=True)
 class DeltaCatalogLake:
+    """The Delta tables in `sink.catalog`."""
+
     catalog: SparkCatalog
     folder_at: FolderAt
 

@@ -1,6 +1,6 @@
-"""Which tables get deletion vectors, and what to say of those that lack them.
+"""Decides which tables get deletion vectors, and warns about the tables that lack them.
 
-They shut some readers out, so a table has them from its creation, or from when its user asks for them.
+Vectors shut some readers out, so a table gets them only when it is created, or when its user asks for them.
 """
 
 from collections.abc import Mapping
@@ -21,27 +21,31 @@ _FOR_OTHER_READERS = (
 
 def default_for(layout: Layout) -> dict[str, str]:
     """Return the property that turns vectors on in a new table, unless its rules decide otherwise."""
-    return {} if _is_ruled(layout) else {VECTORS_ENABLED: "true"}
+    return {} if _rules_decide(layout) else {VECTORS_ENABLED: "true"}
 
 
 def rewrite_warning(properties: Mapping[str, str], layout: Layout, stats: TableStats | None) -> Problem | None:
     """Warn that batches rewrite files, unless the table has vectors or its user has chosen to do without."""
-    held, wanted = (_lowered(settings).get(VECTORS_ENABLED.lower()) for settings in (properties, layout.properties))
-    if held == "true" or (wanted != "true" and (_settle_it(properties) or _is_ruled(layout))):
+    current, wanted = (_lowered(settings).get(VECTORS_ENABLED.lower()) for settings in (properties, layout.properties))
+    if current == "true" or (wanted != "true" and (_properties_decide(properties) or _rules_decide(layout))):
         return None
-    most = f", up to all {stats.bytes / 1e6:,.1f} MB" if stats else ""
-    cause = f"It has no deletion vectors, so each batch rewrites every file that holds a changed row{most}."
+    extent = f", up to all {stats.bytes / 1e6:,.1f} MB" if stats else ""
+    cause = f"It has no deletion vectors, so each batch rewrites every file that holds a changed row{extent}."
     if wanted == "true":
         return Problem("warning", cause, "Its next maintenance turns them on. Run `maintain` to do that now.")
     remedy = f"Set `{VECTORS_ENABLED}` in its `table_properties`: true if all its readers take vectors, or else false."
     return Problem("warning", cause, remedy)
 
 
-def _is_ruled(layout: Layout) -> bool:
-    return _settle_it(layout.properties) or _lowered(layout.properties).get("delta.minreaderversion") in ("1", "2")
+def _rules_decide(layout: Layout) -> bool:
+    return _properties_decide(layout.properties) or _lowered(layout.properties).get("delta.minreaderversion") in (
+        "1",
+        "2",
+    )
 
 
-def _settle_it(properties: Mapping[str, str]) -> bool:
+def _properties_decide(properties: Mapping[str, str]) -> bool:
+    """Return whether the properties set vectors on or off, or rule them out."""
     given = _lowered(properties)
     return VECTORS_ENABLED.lower() in given or any(
         given.get(key, "false") not in ("false", "") for key in _FOR_OTHER_READERS
@@ -49,5 +53,5 @@ def _settle_it(properties: Mapping[str, str]) -> bool:
 
 
 def _lowered(properties: Mapping[str, str]) -> dict[str, str]:
-    """Delta reads its own keys in any case."""
+    """Return the properties in lower case, since Delta reads its own keys in any case."""
     return {key.lower(): value.lower() for key, value in properties.items()}

@@ -16,6 +16,8 @@ from lakeflow_cdc.storage.s3.settings import bucket_of
 
 @dataclass(frozen=True)
 class DeletionVectors:
+    """Delta's `RowDeletes`. It can be sent to a Spark task."""
+
     folder: Folder
     can_write: bool
 
@@ -37,7 +39,7 @@ class DeletionVectors:
             raise NeedsSparkError(f"The deletion vector of its file {file.name} cannot be read: {error}.") from error
 
     def write(self, deletions: Sequence[Deletion]) -> Mapping[str, DataFile]:
-        """Only a file whose number of rows is in the log may have a vector."""
+        """Write vectors for the files whose number of rows is in the log. No other file may have a vector."""
         if not (counted := [deletion for deletion in deletions if deletion.file.rows is not None]):
             return {}
         descriptors = write_vectors(self.folder, [deletion.before | deletion.new for deletion in counted])
@@ -49,7 +51,7 @@ class DeletionVectors:
         }
 
     def _reaches(self, location: str) -> bool:
-        """Another bucket may have other settings."""
+        """Return whether the table's access settings hold at the location. Another bucket may have other settings."""
         if self.folder.is_local:
             return location.startswith("/")
         return not Folder(location).is_local and bucket_of(location) == bucket_of(self.folder.location)

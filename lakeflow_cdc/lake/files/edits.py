@@ -15,12 +15,12 @@ class DataFile:
     name: str
     size: int
     rows: int
-    statistics: str  # as its format wants them
+    statistics: str  # in a form that only the table's format understands
 
 
 @dataclass(frozen=True)
 class Edit:
-    """The content of one commit."""
+    """The files that one commit adds and removes."""
 
     added: Sequence[DataFile] = ()
     removed: Sequence[str] = ()
@@ -29,7 +29,7 @@ class Edit:
 
     @classmethod
     def joined(cls, parts: Iterable["Edit"]) -> "Edit":
-        """No two of the parts may touch one file."""
+        """Combine the edits into one. No two of them may touch the same file."""
         listed = list(parts)
         return cls(
             [file for part in listed for file in part.added],

@@ -20,7 +20,10 @@ class SortedKeys:
         self._values = {name: _comparable(self._keys[name]) for name in keys.column_names}
 
     def within(self, bounds: Mapping[str, tuple[Any, Any]]) -> range:
-        """The numbers of the keys that may lie within the bounds. A column counts if all before it have one value."""
+        """Return the indexes of the keys that may lie within the bounds.
+
+        A column narrows the range only if the remaining keys have a single value in each earlier column.
+        """
         start, stop = 0, self._keys.num_rows
         for name, values in self._values.items():
             if name in bounds:
@@ -33,19 +36,19 @@ class SortedKeys:
         return range(start, stop)
 
     def find(self, stored: pa.Table, among: range) -> npt.NDArray[np.int64]:
-        """The numbers of the rows of `stored` that have one of the keys whose numbers are in `among`."""
+        """Return the indexes of the rows of `stored` that have one of the keys whose indexes are in `among`."""
         keys = self._keys.slice(among.start, len(among))
         values, wanted = stored.column(0), keys.column(0)
         # Most row groups are asked for one key, and comparing is cheaper than hashing.
-        is_found = pc.equal(values, wanted[0]) if len(among) == 1 else pc.is_in(values, wanted)
-        found = np.asarray(pc.indices_nonzero(is_found), np.int64)
-        if keys.num_columns > 1 and len(found):
-            return found[rows_with_keys(stored.take(found), keys, keys.column_names)]
-        return found
+        is_wanted = pc.equal(values, wanted[0]) if len(among) == 1 else pc.is_in(values, wanted)
+        indexes = np.asarray(pc.indices_nonzero(is_wanted), np.int64)
+        if keys.num_columns > 1 and len(indexes):
+            return indexes[rows_with_keys(stored.take(indexes), keys, keys.column_names)]
+        return indexes
 
 
 def _comparable(values: pa.ChunkedArray) -> list[Any]:
-    """Gives values the form that Parquet's statistics have: text as bytes, and dates and times as numbers."""
+    """Give values the form that Parquet's statistics have: text as bytes, and dates and times as numbers."""
     if pa.types.is_string(values.type):
         values = values.cast(pa.binary())
     elif pa.types.is_temporal(values.type):

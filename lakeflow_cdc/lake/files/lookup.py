@@ -1,7 +1,7 @@
 """Finds rows by their keys, and reads only the row groups that may hold them.
 
 A file never changes, so what a process has cached of it is right whatever has been committed since. Which files the
-table has, and which of their rows are deleted, is never taken from here.
+table has, and which of their rows are deleted, is never taken from these caches.
 """
 
 import os
@@ -34,16 +34,16 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Match:
-    """The rows of a file that have the keys, by their numbers. Some may have been deleted."""
+class FileMatch:
+    """The rows of one file that have the wanted keys."""
 
     file: StoredFile
     rows: int  # of the whole file
-    found: BitMap64
+    found: BitMap64  # the numbers of the matching rows, some of which may have been deleted
 
 
-def matches(files: TableFiles, keys: pa.Table) -> list[Match]:
-    """Finds the rows that have these keys, in each file. `keys` may have other columns too."""
+def matches(files: TableFiles, keys: pa.Table) -> list[FileMatch]:
+    """Find the rows that have these keys, in each file. `keys` may have other columns too."""
     search = _Search(files)
     keys = conformed(keys, files.key)
     if any(column.null_count for column in keys.columns):
@@ -54,14 +54,14 @@ def matches(files: TableFiles, keys: pa.Table) -> list[Match]:
 
 
 def stored_rows(files: TableFiles, keys: pa.Table, columns: Sequence[str] | None = None) -> pa.Table:
-    """Fetches the live rows that the table has for these keys, in no order."""
+    """Fetch the live rows that the table has for these keys, in no order."""
     wanted = files.landed if columns is None else pa.schema(map(files.landed.field, columns))
     fetched = in_threads(partial(_Search(files).fetch, wanted), matches(files, keys), CORES)
     return pa.concat_tables([wanted.empty_table(), *(rows for pieces in fetched for rows in pieces)])
 
 
 def live_rows(files: TableFiles, file: StoredFile, deleted: BitMap64 | None = None) -> Iterator[pa.Table]:
-    """Yields a file's live rows, a bounded piece at a time. `deleted` replaces the table's list of deleted rows."""
+    """Yield a file's live rows, a bounded piece at a time. `deleted` replaces the table's list of deleted rows."""
     start, gone = 0, _numbers(deleted_rows(files, file) if deleted is None else deleted)
     for rows in files.data.read(file.name, files.landed, file.size):
         stays = np.ones(rows.num_rows, bool)
@@ -80,7 +80,7 @@ def row_groups(files: TableFiles, file: StoredFile) -> Sequence[RowGroup]:
 
 
 def forget(files: TableFiles, names: Collection[str]) -> None:
-    """Frees what is cached of files that leave the table. Busy small tables would fill the caches with them."""
+    """Free what is cached of files that leave the table. Busy small tables would fill the caches with them."""
     search = _Search(files)
     for file in files.stored:
         if file.name in names:
@@ -88,7 +88,7 @@ def forget(files: TableFiles, names: Collection[str]) -> None:
 
 
 def readers(files: TableFiles) -> int:
-    """How many threads should make small reads. Reads from an object store mostly wait."""
+    """Return how many threads should make small reads. Reads from an object store mostly wait."""
     return CORES if files.data.folder.is_local else _REQUESTS_AT_A_TIME
 
 
@@ -115,19 +115,19 @@ class _Search:
             INDEXES.put(self._cache_key(file), index, _ENTRY_BYTES + index.bytes)
         return index
 
-    def match(self, keys: SortedKeys, file: StoredFile) -> Match:
-        found = BitMap64()
+    def match(self, keys: SortedKeys, file: StoredFile) -> FileMatch:
+        row_numbers = BitMap64()
         with self.files.data.open(file.name, file.size) as reader:
             groups = self.index(file, reader).groups
             for number, group in enumerate(groups):
                 if group.rows and (among := keys.within(group.bounds)):
                     start = group.start
                     for stored in self._keys(file, reader, number):
-                        found.update((keys.find(stored, among) + start).tolist())
+                        row_numbers.update((keys.find(stored, among) + start).tolist())
                         start += stored.num_rows
-        return Match(file, sum(group.rows for group in groups), found)
+        return FileMatch(file, sum(group.rows for group in groups), row_numbers)
 
-    def fetch(self, wanted: pa.Schema, match: Match) -> list[pa.Table]:
+    def fetch(self, wanted: pa.Schema, match: FileMatch) -> list[pa.Table]:
         live, fetched = _numbers(match.found - deleted_rows(self.files, match.file)), []
         with self.files.data.open(match.file.name, match.file.size) as reader:
             for number, group in enumerate(self.index(match.file, reader).groups):
@@ -171,6 +171,6 @@ def _numbers(rows: BitMap64) -> np.ndarray:
 
 
 def _among(numbers: np.ndarray, start: int, count: int) -> np.ndarray:
-    """Returns the sorted numbers that lie in a span of rows, counted from the span's start."""
+    """Return the sorted numbers that lie in a span of rows, counted from the span's start."""
     first, last = np.searchsorted(numbers, [start, start + count])
     return np.asarray(numbers[first:last] - start)

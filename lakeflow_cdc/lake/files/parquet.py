@@ -22,19 +22,19 @@ from lakeflow_cdc.storage.file_ids import new_file_id
 from lakeflow_cdc.storage.folder import Folder
 
 FIELD_ID = b"PARQUET:field_id"
-LONGEST_LIMIT = 256  # of text that is kept as a file's least or greatest value, but for a key
+LONGEST_LIMIT = 256  # Longer text is not kept as a file's least or greatest value, unless it is in the key.
 BATCH_BYTES = 32 << 20
 SORTED_BYTES = 64 << 20  # of rows that are put in order at a time
 SMALL_BYTES = 256 << 10  # a file up to this size is read whole, with one request
 _BYTES_OF_A_CHUNK = 900  # of a column chunk's parsed metadata
 _SAMPLE_ROWS = 4096
-_MOST_ROWS_AT_A_TIME = 4096  # a footer does not tell how far values from a dictionary will grow
+_MAX_BATCH_ROWS = 4096  # a footer does not tell how far values from a dictionary will grow
 _OLD_CALENDAR = {b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96"}
 
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """What a file holds in one column."""
+    """The statistics of one column of a file."""
 
     field: pa.Field
     nulls: int
@@ -51,7 +51,7 @@ class RowGroup:
 
 @dataclass(frozen=True)
 class FileIndex:
-    """What a footer tells of where the keys lie."""
+    """The bounds of the key in each row group of a file, from the file's footer."""
 
     groups: Sequence[RowGroup]
 
@@ -70,10 +70,10 @@ class FileIndex:
 
 @dataclass(frozen=True)
 class ParquetFiles:
-    """The files of one table. It can be sent to a Spark task."""
+    """Reads and writes the Parquet files of one table. It can be sent to a Spark task."""
 
     folder: Folder
-    describe: Callable[[int, Sequence[ColumnStats]], str]  # the statistics of that many rows, as the format wants them
+    describe: Callable[[int, Sequence[ColumnStats]], str]  # gives `DataFile.statistics` from the rows' count and stats
     prefix: str = ""
     compression: str = "snappy"
     # By column, for a format that knows a column by its id and not by its name.
@@ -81,14 +81,14 @@ class ParquetFiles:
     delta_encoded: Sequence[str] = ()  # columns of integers that rise in small steps
 
     def write(self, batches: Iterable[pa.Table], key_names: Sequence[str] = ()) -> DataFile | None:
-        """Writes one file, or none if there is no row. With a key, the rows are laid out for lookups by it."""
+        """Write one file, or none if there is no row. With a key, the rows are laid out for lookups by it."""
         remaining = (group for group in _row_groups(batches, key_names) if group.num_rows)
         first = next(remaining, None)
         if first is None:
             return None
         schema = pa.schema([self.fields[name] for name in first.column_names]) if self.fields else first.schema
         repeating = [name for name, values in zip(schema.names, first.columns, strict=True) if _repeats(values)]
-        # A name of its own for each attempt: what a failed task wrote is never committed.
+        # Each attempt gets a new name, so that what a failed task wrote is never committed.
         name = f"{self.prefix}part-{new_file_id()}.{self.compression}.parquet"
         footers: list[pq.FileMetaData] = []
         with self.folder.create_file(name) as file:
@@ -112,13 +112,17 @@ class ParquetFiles:
         return DataFile(name, size, rows, self.describe(rows, list(_column_stats(footers[0], schema, are_keys))))
 
     def read(self, name: str, wanted: pa.Schema, size: int | None = None) -> Iterator[pa.Table]:
-        """Yields a whole file's rows, as `Reader.read` does."""
+        """Yield a whole file's rows, as `Reader.read` does."""
         with self.open(name, size) as reader:
             yield from reader.read(wanted)
 
     @contextmanager
     def open(self, name: str, size: int | None = None) -> Iterator["Reader"]:
-        """Giving the file's size saves requests, and lets its footer be cached. A storage error is raised as it is."""
+        """Open a file for reading. Giving its size saves requests, and lets its footer be cached.
+
+        Raise NeedsSparkError if the file is missing or pyarrow cannot decode it. Any other storage error passes
+        through.
+        """
         try:
             with ExitStack() as stack:
                 yield Reader(self, name, size, stack)
@@ -128,11 +132,11 @@ class ParquetFiles:
             raise NeedsSparkError(f"Its file {name} cannot be read without Spark.") from error
 
     def footer_key(self, name: str, size: int | None) -> Hashable:
-        """The key of a file in `FOOTERS`."""
+        """Return the file's key in `FOOTERS`."""
         return self.folder.location, name, size
 
     def identity(self, column: pa.Field) -> bytes | str:
-        """The field id or the name by which a file knows this column of the table."""
+        """Return the field id or the name by which a file knows this column of the table."""
         return _identity(self.fields.get(column.name, column), by_id=bool(self.fields))
 
 
@@ -159,14 +163,14 @@ FOOTERS: Cache[_Footer] = Cache(32 << 20)
 
 
 class Reader:
-    """One file, which is opened only once something must be read."""
+    """Reads one file, and opens it only once something must be read."""
 
     def __init__(self, files: ParquetFiles, name: str, size: int | None, stack: ExitStack) -> None:
         self._files, self._name, self._size, self._stack = files, name, size, stack
         self._opened: tuple[pq.ParquetFile, _Footer] | None = None
 
     def read(self, wanted: pa.Schema, group: int | None = None) -> Iterator[pa.Table]:
-        """Yields rows in the file's order, a bounded piece at a time. A column that the file lacks is NULL."""
+        """Yield rows in the file's order, a bounded piece at a time. A column that the file lacks is NULL."""
         file, footer = self._open()
         names = self._stored_names(wanted)
         groups = range(footer.metadata.num_row_groups) if group is None else [group]
@@ -178,7 +182,7 @@ class Reader:
         return (_shaped(rows, names, wanted) for rows in _gathered(batches, BATCH_BYTES))
 
     def read_keys(self, key: pa.Schema, group: int) -> Iterable[pa.Table]:
-        """Reads the key's columns of one row group. A small group takes a single call, which is cheaper than `read`."""
+        """Read the key's columns of one row group. A small group takes a single call, which is cheaper than `read`."""
         file, footer = self._open()
         if footer.metadata.row_group(group).num_rows > MOST_ROWS:
             return self.read(key, group)
@@ -190,9 +194,9 @@ class Reader:
         leaves, groups, start = _leaves(file.schema), [], 0
         stored = {column: footer.columns.get(self._files.identity(column)) for column in key}
         bounded = {
-            column.name: (leaves[found.name], found.type)
-            for column, found in stored.items()
-            if found and found.name in leaves and _orders_alike(found.type, column.type)
+            column.name: (leaves[in_file.name], in_file.type)
+            for column, in_file in stored.items()
+            if in_file and in_file.name in leaves and _orders_alike(in_file.type, column.type)
         }
         for number in range(footer.metadata.num_row_groups):
             group = footer.metadata.row_group(number)
@@ -203,7 +207,7 @@ class Reader:
 
     def _stored_names(self, wanted: pa.Schema) -> list[str | None]:
         columns = self._open()[1].columns
-        return [found.name if (found := columns.get(self._files.identity(column))) else None for column in wanted]
+        return [in_file.name if (in_file := columns.get(self._files.identity(column))) else None for column in wanted]
 
     def _open(self) -> tuple[pq.ParquetFile, _Footer]:
         if not self._opened:
@@ -228,7 +232,7 @@ class Reader:
         return _Footer(file.metadata, {_identity(column, by_id): column for column in file.schema_arrow}, content)
 
     def _parquet_file(self, source: Any, footer: _Footer) -> pq.ParquetFile:
-        """An object store is asked for a row group's columns together, if they fit in memory, and not one by one."""
+        """Open the file. An object store is asked for a row group's columns together, if they fit in memory."""
         is_remote = not (footer.content or self._files.folder.is_local)
         groups = map(footer.metadata.row_group, range(footer.metadata.num_row_groups))
         return pq.ParquetFile(
@@ -246,15 +250,16 @@ def _shaped(rows: pa.Table, stored_names: Sequence[str | None], wanted: pa.Schem
 
 
 def _leaves(schema: pq.ParquetSchema) -> dict[str, int]:
-    """The number that the footer has for each column that is not nested."""
+    """Return the footer's index of each column that is not nested."""
     columns = map(schema.column, range(len(schema)))
     return {column.name: leaf for leaf, column in enumerate(columns) if column.name == column.path}
 
 
 def batch_rows(footer: pq.FileMetaData) -> int:
+    """Return how many rows of the file to read at a time, so that a batch fits in memory."""
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
     widest = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
-    return max(1, min(BATCH_BYTES // max(widest, 1), _MOST_ROWS_AT_A_TIME))
+    return max(1, min(BATCH_BYTES // max(widest, 1), _MAX_BATCH_ROWS))
 
 
 def _identity(column: pa.Field, by_id: bool) -> bytes | str:
@@ -266,7 +271,7 @@ def _identity(column: pa.Field, by_id: bool) -> bytes | str:
 
 
 def _orders_alike(stored: pa.DataType, wanted: pa.DataType) -> bool:
-    """Whether a file's raw statistics can be compared with keys. The column may have had another type then."""
+    """Return whether a file's raw statistics can be compared with keys. The file may predate a change of type."""
     if pa.types.is_signed_integer(stored) or pa.types.is_decimal(stored):
         return bool(pa.types.is_integer(wanted) or pa.types.is_decimal(wanted))
     return bool(stored == wanted)
@@ -294,18 +299,19 @@ def _row_groups(batches: Iterable[pa.Table], key_names: Sequence[str]) -> Iterat
 
 
 def _repeats(values: pa.ChunkedArray) -> bool:
-    """Whether a dictionary pays. Parquet would keep one even for distinct values, since our row groups are small."""
+    """Return whether a dictionary pays. Parquet would keep one even for distinct values in our small row groups."""
     sample = values.slice(0, _SAMPLE_ROWS)
     if pa.types.is_nested(sample.type) or sample.null_count == len(sample):
         return True
     return bool(2 * len(pc.unique(sample)) <= len(sample))
 
 
-def _gathered(pieces: Iterable[pa.Table], most_bytes: int) -> Iterator[pa.Table]:
+def _gathered(pieces: Iterable[pa.Table], max_bytes: int) -> Iterator[pa.Table]:
+    """Concatenate the pieces until each result reaches `max_bytes`."""
     waiting, size = [], 0
     for piece in pieces:
         waiting.append(piece)
-        if (size := size + piece.nbytes) >= most_bytes:
+        if (size := size + piece.nbytes) >= max_bytes:
             yield pa.concat_tables(waiting, promote_options="default")
             waiting, size = [], 0
     if waiting:

@@ -19,7 +19,7 @@ REPORT_COLUMNS = "number bigint, report binary"
 
 @dataclass(frozen=True)
 class Report:
-    """A task reports an error instead of raising it, because a failed task would fail the other tables too."""
+    """A task's edit of one table, or its error. A task that raised the error would fail the other tables too."""
 
     seconds: float
     edit: Edit | None = None
@@ -28,6 +28,7 @@ class Report:
 
     @classmethod
     def of(cls, work: Callable[[], Edit]) -> "Report":
+        """Do the work, and report its result or its error."""
         started = time.monotonic()
         try:
             edit = work()
@@ -57,7 +58,7 @@ _REPORT = TypeAdapter(Report)
 
 
 def as_rows(reports: Mapping[int, Report]) -> pa.RecordBatch:
-    """Give a task's output. The driver tells by the number which work a report is about."""
+    """Return the reports as a task's output. Each report's number tells the driver which work it is about."""
     return pa.record_batch({"number": list(reports), "report": list(map(_REPORT.dump_json, reports.values()))})
 
 

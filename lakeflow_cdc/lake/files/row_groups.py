@@ -15,32 +15,32 @@ _LONGEST_PREFIX = 32
 
 
 def laid_out(rows: pa.Table, key_names: Sequence[str]) -> Iterator[pa.Table]:
-    """Sorts the rows by key, and cuts them into row groups."""
+    """Sort the rows by key, and cuts them into row groups."""
     size = KEY_BYTES * rows.num_rows // max(sum(rows[name].nbytes for name in key_names), 1)
     size = min(max(size, FEWEST_ROWS), MOST_ROWS)
     starts = [0]
     if not is_in_key_order(rows, key_names):
         rows = in_key_order(rows, key_names)
-        starts += _prefix_changes(rows[key_names[0]], most=rows.num_rows // size)
+        starts += _prefix_changes(rows[key_names[0]], max_changes=rows.num_rows // size)
     for start, end in pairwise([*starts, rows.num_rows]):
         groups = -((start - end) // size)
         for first, last in pairwise(start + (end - start) * number // groups for number in range(groups + 1)):
             yield rows.slice(first, last - first)
 
 
-def _prefix_changes(keys: pa.ChunkedArray, most: int) -> list[int]:
-    """The rows at which sorted texts change their prefix. The prefix is the longest that gives at most `most` rows.
+def _prefix_changes(keys: pa.ChunkedArray, max_changes: int) -> list[int]:
+    """Return the rows at which sorted texts change their prefix, for the longest prefix within `max_changes`.
 
-    A range in a collation's order is several in that of bytes, as `A1…` and `a1…` are. A row group that held the end
-    of one and the start of the next would span the keys of many other files.
+    One range in a collation's order is several ranges in byte order, such as `A1…` and `a1…`. A row group that held the
+    end of one range and the start of the next would span the keys of many other files.
     """
-    if not most or not pa.types.is_string(keys.type):
+    if not max_changes or not pa.types.is_string(keys.type):
         return []
-    found: list[int] = []
+    starts: list[int] = []
     for length in range(1, _LONGEST_PREFIX + 1):
         prefixes = pc.binary_slice(keys.cast(pa.binary()), 0, length)
         changes = np.flatnonzero(pc.not_equal(prefixes[1:], prefixes[:-1]).fill_null(False).to_numpy()) + 1
-        if len(changes) > most:
+        if len(changes) > max_changes:
             break
-        found = changes.tolist()
-    return found
+        starts = changes.tolist()
+    return starts

@@ -1,7 +1,8 @@
-"""A large upsert as two rounds of tasks, whose edits make one commit.
+"""A large upsert as two stages of tasks, whose edits make one commit.
 
-In the first, each task takes a range of keys, writes their new rows and finds their old ones. A file of updates may
-hold keys of every range. So the finds are grouped by file, and in the second round one task deletes from each file.
+In the first stage, each task takes a range of keys, writes their new rows and finds their old rows. A file of updates
+may hold keys of every range. So the old rows are grouped by file, and in the second stage one task deletes from each
+file.
 """
 
 import functools
@@ -14,11 +15,11 @@ import pyarrow.compute as pc
 from pyroaring import BitMap64
 
 from lakeflow_cdc.lake.files.edits import DataFile, Edit
-from lakeflow_cdc.lake.files.lookup import Match, matches
+from lakeflow_cdc.lake.files.lookup import FileMatch, matches
 from lakeflow_cdc.lake.files.row_groups import KEY_BYTES
 from lakeflow_cdc.lake.files.upsert import Upsert
 
-FOUND = "file string, found binary"  # what passes between the rounds, as Spark's schema
+FOUND = "file string, found binary"  # Spark's schema of the rows that pass between the stages
 PIECE_BYTES = 64 << 20  # of changes, which a task holds at a time
 TASK_CHANGE_BYTES = 128 << 20
 TASK_FILE_BYTES = 512 << 20  # that a task reads or rewrites
@@ -30,12 +31,12 @@ _NEW_FILES = ""
 
 @dataclass(frozen=True)
 class Split:
-    """The work of both rounds. It can be sent to a Spark task."""
+    """The work of both stages. It can be sent to a Spark task."""
 
     upsert: Upsert
 
     def tasks(self, change_bytes: int) -> int:
-        """How many tasks should share a step whose messages have that size."""
+        """Return how many tasks should share a step whose messages have `change_bytes` bytes."""
         files, changes = self.upsert.files, change_bytes // _BYTES_OF_A_CHANGE + 1
         stored_bytes = sum(file.size for file in files.stored)
         if files.deletes and files.deletes.can_write:
@@ -46,27 +47,27 @@ class Split:
         return 1 + max(change_bytes // TASK_CHANGE_BYTES, by_files)
 
     def find(self, pieces: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
-        """The first round. Each piece has the landed columns, and a key has only one row in all tasks' pieces."""
+        """Run the first stage. Each piece has the landed columns, and a key has only one row in all tasks' pieces."""
         for changes in pieces:
-            found = matches(self.upsert.files, changes)
+            file_matches = matches(self.upsert.files, changes)
             added = self.upsert.write(self.upsert.new_rows(changes))
-            names = [_NEW_FILES, *(match.file.name for match in found)]
-            contents = [pickle.dumps(added), *(pickle.dumps((match.rows, match.found)) for match in found)]
+            names = [_NEW_FILES, *(match.file.name for match in file_matches)]
+            contents = [pickle.dumps(added), *(pickle.dumps((match.rows, match.found)) for match in file_matches)]
             yield pa.record_batch({"file": names, "found": contents})
 
     def finish(self, batches: Iterable[pa.RecordBatch]) -> Edit:
-        """The second round, which takes what `find` gave. All rows with one `file` must come to the same task."""
+        """Run the second stage on the output of `find`. All rows with the same `file` must come to one task."""
         stored = {file.name: file for file in self.upsert.files.stored}
         added: list[DataFile] = []
-        found: dict[str, Match] = {}
+        by_file: dict[str, FileMatch] = {}
         for batch in batches:
             for name, content in zip(batch["file"].to_pylist(), batch["found"].to_pylist(), strict=True):
                 if name == _NEW_FILES:
                     added += pickle.loads(content)
                 else:
                     rows, numbers = pickle.loads(content)
-                    found.setdefault(name, Match(stored[name], rows, BitMap64())).found.update(numbers)
-        return Edit.joined([Edit(added), self.upsert.delete(self.upsert.hits(list(found.values())))])
+                    by_file.setdefault(name, FileMatch(stored[name], rows, BitMap64())).found.update(numbers)
+        return Edit.joined([Edit(added), self.upsert.delete(self.upsert.hits(list(by_file.values())))])
 
 
 def whole_keys(
@@ -74,7 +75,7 @@ def whole_keys(
     key_names: Sequence[str],
     reduce: Callable[[pa.Table], pa.Table] = lambda rows: rows,
 ) -> Iterator[pa.Table]:
-    """Cuts rows that are sorted by key into pieces, and keeps each key's rows in one.
+    """Cut rows that are sorted by key into pieces, and keeps each key's rows in one.
 
     `reduce` is applied to every piece. A key's reduced rows may pass through it again, with those that follow them.
     """

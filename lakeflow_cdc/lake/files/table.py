@@ -18,17 +18,19 @@ from lakeflow_cdc.model.schema.table import TableSchema, arrow_schema
 
 @dataclass(frozen=True)
 class StoredFile:
+    """A data file that is part of a table."""
+
     name: str
     size: int
     bounds: FileBounds  # of the key's columns, as far as the table's metadata has them
-    rows: int | None = None  # with the deleted ones
+    rows: int | None = None  # including the deleted rows
     deleted: int = 0  # as far as the metadata tells. Only `RowDeletes.read` is exact.
     delete_files: tuple[str, ...] = ()  # where its deleted rows are listed, in a form that only `RowDeletes` knows
 
 
 @dataclass(frozen=True)
 class Deletion:
-    """The rows that a file had lost before, and those that it loses now, by their numbers in the file."""
+    """The numbers of a file's rows that were deleted before, and of those that this commit deletes."""
 
     file: StoredFile
     before: BitMap64
@@ -40,12 +42,13 @@ class RowDeletes(Protocol):
 
     @property
     def can_write(self) -> bool:
-        """False if the table takes no more such lists, though it may hold some."""
+        """Whether the table accepts new lists. A table that does not may still hold old ones."""
 
-    def read(self, file: StoredFile) -> BitMap64: ...
+    def read(self, file: StoredFile) -> BitMap64:
+        """Return the numbers of the file's deleted rows."""
 
     def write(self, deletions: Sequence[Deletion]) -> Mapping[str, DataFile]:
-        """Writes the lists and returns `Edit.delete_files`. A file that is left out must be rewritten."""
+        """Write the lists and returns `Edit.delete_files`. A file that is left out must be rewritten."""
 
 
 @dataclass(frozen=True)
@@ -75,5 +78,7 @@ class TableFiles:
 
 @dataclass(frozen=True)
 class FileTable:
+    """One version of a table, and the means to commit on top of it."""
+
     files: TableFiles
     commit: Callable[[Edit], None]  # commits on top of this version, or raises LostRaceError

@@ -13,18 +13,27 @@ import pyarrow.compute as pc
 
 from lakeflow_cdc.compute.arrow import conformed, in_key_order
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
-from lakeflow_cdc.lake.files.lookup import CORES, Match, deleted_rows, forget, in_threads, live_rows, matches, readers
+from lakeflow_cdc.lake.files.lookup import (
+    CORES,
+    FileMatch,
+    deleted_rows,
+    forget,
+    in_threads,
+    live_rows,
+    matches,
+    readers,
+)
 from lakeflow_cdc.lake.files.table import Deletion, StoredFile, TableFiles
 from lakeflow_cdc.model.log.bounds import Bounds, overlap
 from lakeflow_cdc.model.log.segment import DELETE
 from lakeflow_cdc.model.schema.table import OP
 
-FILE_BYTES = 32 << 20  # in memory
+FILE_BYTES = 32 << 20  # of the rows of one new file, in memory
 # Small files are folded into the file of the new rows, until that has this size. Larger ones are left to compaction.
 FOLDED_BYTES = 256 << 10
 _TINY_BYTES = 32 << 10  # such a file costs less to write again than to keep
-_MOST_FOLDED_FILES = 16
-_COMPRESSION = 2
+_MAX_FOLDED_FILES = 16
+_COMPRESSION = 2  # about how many times smaller rows are in a file than in memory
 
 
 @dataclass(frozen=True)
@@ -49,10 +58,13 @@ class Hit:
 
 @dataclass(frozen=True)
 class Upsert:
+    """A merge into one version of a table. Calling it with the changes writes the files and returns the edit."""
+
     files: TableFiles
 
     @classmethod
     def of(cls, files: TableFiles, bounds: Bounds) -> "Upsert":
+        """Prepare a merge of changes within `bounds`. Raise NeedsSparkError if the table's key does not allow one."""
         schema = files.schema
         if not schema.key:
             raise NeedsSparkError("It has no key.")
@@ -64,7 +76,7 @@ class Upsert:
         return cls(replace(files, stored=near))
 
     def __call__(self, changes: pa.Table) -> Edit:
-        """`changes` has the landed columns, and one row for each key."""
+        """Write the files for the changes, which have the landed columns and one row for each key."""
         hits, fresh = self.hits(matches(self.files, changes)), self.new_rows(changes)
         # Without hits the commit only appends, which a streaming reader of the table can follow.
         folded = self._folded(hits, fresh) if hits else {}
@@ -81,15 +93,17 @@ class Upsert:
         slices = [[part] for part in _slices(in_key_order(rows, key_names))]
         return list(filter(None, in_threads(partial(self.files.data.write, key_names=key_names), slices, CORES)))
 
-    def hits(self, found: Sequence[Match]) -> list[Hit]:
-        def hit(match: Match) -> Hit:
+    def hits(self, file_matches: Sequence[FileMatch]) -> list[Hit]:
+        """Return the files in which the matches include live rows."""
+
+        def hit(match: FileMatch) -> Hit:
             before = deleted_rows(self.files, match.file)
             return Hit(Deletion(match.file, before, match.found - before), match.rows)
 
-        return [hit for hit in in_threads(hit, found, readers(self.files)) if hit.deletion.new]
+        return [hit for hit in in_threads(hit, file_matches, readers(self.files)) if hit.deletion.new]
 
     def delete(self, hits: Sequence[Hit]) -> Edit:
-        """Lists the rows as deleted where the table takes such lists. Otherwise it writes the rest of each file."""
+        """List the rows as deleted if the table takes such lists. Otherwise rewrite each file without them."""
         deletes, surviving = self.files.deletes, [hit for hit in hits if hit.rows_left]
         listed = (
             deletes.write([hit.deletion for hit in surviving]) if surviving and deletes and deletes.can_write else {}
@@ -105,28 +119,29 @@ class Upsert:
         return live_rows(self.files, hit.file, hit.deletion.before | hit.deletion.new) if hit.rows_left else ()
 
     def _folded(self, hits: Sequence[Hit], fresh: pa.Table) -> dict[str, list[pa.Table]]:
-        """Chooses the small files that join the new rows, and returns the live rows of each."""
-        files, by_name = (
-            {file.name: file for file in _smallest(self.files.stored)},
-            {hit.file.name: hit for hit in hits},
-        )
+        """Choose the small files that join the new rows, and returns the live rows of each."""
+        files = {file.name: file for file in _smallest(self.files.stored)}
+        by_name = {hit.file.name: hit for hit in hits}
         sizes = {
             name: by_name[name].bytes_left if name in by_name else _live_bytes(file) for name, file in files.items()
         }
-        found: dict[str, list[pa.Table]] = {}
+        folded: dict[str, list[pa.Table]] = {}
         room = FILE_BYTES
         for name in files_to_fold(sizes, fresh.nbytes // _COMPRESSION):
             pieces = []
             for rows in self._left(by_name[name]) if name in by_name else live_rows(self.files, files[name]):
                 if (room := room - rows.nbytes) < 0:
-                    return found
+                    return folded
                 pieces.append(rows)
-            found[name] = pieces
-        return found
+            folded[name] = pieces
+        return folded
 
 
 def files_to_fold(sizes: Mapping[str, int], new_bytes: int) -> list[str]:
-    """A file joins others only once they have half its size. By these tiers a row is written just a few times."""
+    """Choose the small files to combine with the new rows.
+
+    A file joins the others only once they have half its size. With such tiers, a row is written just a few times.
+    """
     chosen, total = [], new_bytes
     for name in sorted(sizes, key=sizes.__getitem__):
         if sizes[name] > max(_TINY_BYTES, 2 * total) or total + sizes[name] > FOLDED_BYTES:
@@ -137,7 +152,7 @@ def files_to_fold(sizes: Mapping[str, int], new_bytes: int) -> list[str]:
 
 
 def _smallest(files: Iterable[StoredFile]) -> list[StoredFile]:
-    return nsmallest(_MOST_FOLDED_FILES, (file for file in files if file.size <= 4 * FOLDED_BYTES), key=_live_bytes)
+    return nsmallest(_MAX_FOLDED_FILES, (file for file in files if file.size <= 4 * FOLDED_BYTES), key=_live_bytes)
 
 
 def _live_bytes(file: StoredFile) -> int:

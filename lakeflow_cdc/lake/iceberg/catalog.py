@@ -72,7 +72,7 @@ class OpenedCatalogTable(IcebergSqlTable):
     def unregister_if_lost(self) -> bool:
         return self.unregister()
 
-    def own_folder(self) -> Folder | None:
+    def direct_folder(self) -> Folder | None:
         # An object store may accept writes only with the keys that the catalog hands out.
         summary = self.summary()
         folder = reach(summary.location, self.folder_at) if summary else None
@@ -117,6 +117,8 @@ class OpenedCatalogTable(IcebergSqlTable):
 
 @dataclass(frozen=True)
 class IcebergCatalogLake:
+    """The Iceberg tables in `sink.catalog`."""
+
     catalog: SparkCatalog
     s3: S3Access
     folder_at: FolderAt
@@ -151,23 +153,26 @@ class IcebergCatalogLake:
         warehouse = self.catalog.properties.get("warehouse", "")
         is_direct = warehouse.startswith(("/", "s3a://")) and self.catalog.properties.get("type") != "rest"
         folder = Folder(warehouse, self.s3)
-        found = []
+        problems = []
         if is_direct and not folder.needs_spark:
-            found = folder.problems("catalog_properties.warehouse", holds_delta=False)
+            problems = folder.problems("catalog_properties.warehouse", holds_delta=False)
         if not self._has_client:
-            return found + self.catalog.problems()
+            return problems + self.catalog.problems()
         if self._sqlite and not self._sqlite.parent.is_dir():
-            return [*found, Problem("error", f"The folder of the catalog {self._sqlite} is missing.", "Make it.")]
+            return [*problems, Problem("error", f"The folder of the catalog {self._sqlite} is missing.", "Make it.")]
         if self._sqlite and not all(
             os.access(path, os.W_OK) for path in (self._sqlite, self._sqlite.parent) if path.exists()
         ):
-            return [*found, Problem("error", f"Cannot write to the catalog {self._sqlite}.", "Change its permissions.")]
+            return [
+                *problems,
+                Problem("error", f"Cannot write to the catalog {self._sqlite}.", "Change its permissions."),
+            ]
         try:
             if self._catalog_exists():
                 self._client.list_namespaces()
         except Exception as error:  # pyiceberg's errors share no base
-            found.append(unreachable(self.catalog.name, error))
-        return found
+            problems.append(unreachable(self.catalog.name, error))
+        return problems
 
     @property
     def _sqlite(self) -> Path | None:
@@ -193,7 +198,7 @@ class IcebergCatalogLake:
         return False
 
     def _catalog_exists(self) -> bool:
-        """Whether the catalog has been made. Spark makes a SQLite catalog on first use, and a mere read must not."""
+        """Return whether the catalog exists. Spark creates a SQLite catalog on first use, and a read must not."""
         if self._sqlite is None or not self._sqlite.exists():
             return self._sqlite is None
         with closing(sqlite3.connect(self._sqlite, timeout=60)) as database:
@@ -213,6 +218,7 @@ class IcebergCatalogLake:
         return TimedRestCatalog(self.catalog.name, **self.catalog.properties)  # Its answers hold the metadata.
 
     def _unregister(self, name: TableName) -> bool:
+        """Drop the table from the catalog if its metadata is gone. Return whether it was dropped."""
         identifier = (name.database, name.table)
         # The listing comes before the load, so that a table which someone is just making is not taken for a lost one.
         if not self._catalog_exists() or identifier not in self._client.list_tables(name.database) or self._load(name):
@@ -221,15 +227,18 @@ class IcebergCatalogLake:
         return True
 
     def _summary(self, name: TableName) -> _Summary | None:
-        if (known := self._summaries.get(name)) and self._is_current(name, known.metadata_file):
-            return known
+        if (cached := self._summaries.get(name)) and self._is_current(name, cached.metadata_file):
+            return cached
         if not (table := self._load(name)):
             return None
         self._summaries.put(name, summary := _Summary.of(table), 4000)
         return summary
 
     def _is_current(self, name: TableName, metadata_file: str) -> bool:
-        """Whether that is still the metadata file. A REST catalog is not asked, since it would send the whole file."""
+        """Return whether the table still has that metadata file.
+
+        A REST catalog is not asked, since it would send the whole file.
+        """
         if not (self._sqlite and self._catalog_exists()):
             return False
         with closing(sqlite3.connect(self._sqlite, timeout=60)) as database:
@@ -244,7 +253,10 @@ class IcebergCatalogLake:
         )
 
     def _load(self, name: TableName) -> Table | None:
-        """Return None if the table or its metadata is gone. That takes two tries, since commits remove old metadata."""
+        """Load the table, or return None if it or its metadata is gone.
+
+        Try twice, since commits remove old metadata.
+        """
         for _ in range(2):
             with suppress(FileNotFoundError):
                 return self._load_once(name)

@@ -33,6 +33,7 @@ def can_read_manifests(table: Folder, metadata: Metadata) -> bool:
 
 
 def can_expire(table: Folder, metadata: Metadata) -> bool:
+    """Return whether the table's snapshots can be expired without Spark."""
     is_usual = metadata.head["format-version"] == 2 and not metadata.is_compressed
     return is_usual and can_read_manifests(table, metadata) and not _has_property(metadata, _DATA_PROPERTIES)
 
@@ -54,14 +55,17 @@ def without_expired_refs(document: Json, now: datetime) -> Json:
 
 
 def with_last_fork(document: Json) -> Json:
-    """Note the last fork in a property, since a fork looks like a gap once the snapshots around it are gone."""
+    """Record the last fork in a property, since a fork looks like a gap once the snapshots around it are gone."""
     if not (last := _last_fork(document)):
         return document
     return {**document, "properties": {**document.get("properties", {}), _LAST_FORK: str(last)}}
 
 
 def _last_fork(document: Json) -> int:
-    """A snapshot begins a fork if its parent is not the snapshot before it, as after a rollback or on a branch."""
+    """Return the sequence number of the newest snapshot that began a fork, or 0.
+
+    A snapshot begins a fork if its parent is not the snapshot before it, as after a rollback or on a branch.
+    """
     snapshots = document.get("snapshots", ())
     ids = {snapshot["snapshot-id"] for snapshot in snapshots}
     forks = [
@@ -80,7 +84,7 @@ def _sequence(snapshot: Json) -> int:
 def delete_files_of(table: Folder, before: Json, removed: Collection[int]) -> None:
     """Delete the files that only the removed snapshots needed. `before` is the document that still listed them.
 
-    A file is part of a table from one commit to another. So if a kept snapshot needs a file of a run of removed ones,
+    A file is part of a table from one commit to another. So if a kept snapshot needs a file of a removed run,
     then so does a neighbour of that run, and no other snapshots need be read. A branch or a rollback breaks that rule.
     What a crash leaves undone is left to `delete_orphans`.
     """
@@ -121,27 +125,27 @@ def delete_orphans(table: Folder, metadata: Metadata, before: datetime) -> None:
     table.delete_files([name for name in old if name.rpartition("/")[2] not in used])
 
 
-def _needed_by(table: Folder, snapshots: Iterable[Json], known: Collection[str] = ()) -> set[str]:
-    """Return the paths of the snapshots' manifest lists, manifests and files. Manifests in `known` are left out."""
+def _needed_by(table: Folder, snapshots: Iterable[Json], skipped: Collection[str] = ()) -> set[str]:
+    """Return the paths of the snapshots' manifest lists, manifests and files. Manifests in `skipped` are left out."""
     paths = set()
     for snapshot in snapshots:
         paths.add(snapshot["manifest-list"])
         for manifest in manifest_paths(table, snapshot):
-            if manifest not in paths and manifest not in known:
+            if manifest not in paths and manifest not in skipped:
                 paths |= {manifest, *file_paths(table, manifest)}
     return paths
 
 
 def _unneeded_files(table: Folder, snapshots: Sequence[Json], needed: Collection[str]) -> Iterator[list[str]]:
     """Yield each snapshot's paths that are not needed, each only once. Another expiry may have deleted some already."""
-    seen = set[str]()
+    yielded = set[str]()
     for snapshot in snapshots:
         paths = []
         with suppress(FileNotFoundError):
             for manifest in manifest_paths(table, snapshot):
-                if manifest not in needed and manifest not in seen:
+                if manifest not in needed and manifest not in yielded:
                     with suppress(FileNotFoundError):
                         paths += [*file_paths(table, manifest), manifest]
-        paths = [path for path in (*paths, snapshot["manifest-list"]) if path not in needed and path not in seen]
-        seen.update(paths)
+        paths = [path for path in (*paths, snapshot["manifest-list"]) if path not in needed and path not in yielded]
+        yielded.update(paths)
         yield paths

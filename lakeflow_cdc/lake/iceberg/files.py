@@ -41,6 +41,7 @@ _KeyColumns = tuple[tuple[str, int, str], ...]  # the name, field id and lake ty
 
 
 def create(folder: Folder, columns: Sequence[Column], properties: Mapping[str, str], partition: str = "") -> None:
+    """Create an empty table in the folder, partitioned by the values of the column `partition` if one is given."""
     head = schemas.new_table(folder.location, columns, {**_COMPRESSION, **properties}, partition)
     handles.remember(folder, hadoop_commit.create(folder, head), manifests=())
 
@@ -184,6 +185,7 @@ class IcebergFiles:
         more_summary: Mapping[str, str] | None = None,
         delete_if_lost: Sequence[DataFile] = (),
     ) -> None:
+        """Commit a snapshot. If another writer comes first, delete its manifests and the files in `delete_if_lost`."""
         writer = SnapshotWriter(self.folder, self.metadata)
         manifests = writer.write_manifests(self._manifests, added, removed_paths)
         failpoint("iceberg.manifests", table=self.folder.location)

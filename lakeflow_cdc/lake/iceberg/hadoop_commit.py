@@ -25,7 +25,7 @@ DELETES_OLD_VERSIONS = "write.metadata.delete-after-commit.enabled"
 OLD_VERSIONS = "write.metadata.previous-versions-max"
 KEPT_VERSIONS = 20
 VERSION_HINT = "version-hint.text"
-_MOST_TRIES = 5
+_MAX_TRIES = 5
 _PREFIX_BYTES = 4096  # Every writer puts the table's UUID and the time of the commit this near the start.
 _HISTORY_KEYS = ("snapshots", "snapshot-log")
 _SNAPSHOTS_START, _LOG_START, _END = b',"snapshots":[', b'],"snapshot-log":[', b"]}"
@@ -52,15 +52,15 @@ class Metadata:
         return ".gz." in self.name
 
 
-def newest(table: Folder, known: Metadata | None = None) -> Metadata | None:
-    """Return the newest metadata, which may be `known` itself. The folder is listed only if the hint is of no use."""
+def newest(table: Folder, cached: Metadata | None = None) -> Metadata | None:
+    """Return the newest metadata, which may be `cached` itself. The folder is listed only if the hint is of no use."""
     folder = table / "metadata"
-    if known and _is_newest(folder, known):
-        return known
+    if cached and _is_newest(folder, cached):
+        return cached
     number = _hinted_number(folder)
     while _name_of(folder, number + 1):  # The hint is written after a commit, so a crash leaves it stale.
         number += 1
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MAX_TRIES):
         if name := _name_of(folder, number):
             with suppress(FileNotFoundError):  # Later commits have just removed the file.
                 return _metadata_of(number, name, folder.read_file(name))
@@ -70,7 +70,7 @@ def newest(table: Folder, known: Metadata | None = None) -> Metadata | None:
 
 
 def read_document(table: Folder, metadata: Metadata) -> dict[str, Any]:
-    """Read and parse the whole metadata file. Raises LostRaceError if it is gone."""
+    """Read and parse the whole metadata file. Raise LostRaceError if it is gone."""
     return _parsed(metadata.name, _read_content(table, metadata))
 
 
@@ -93,7 +93,7 @@ def create(table: Folder, head: Json) -> Metadata:
 
 
 def add_snapshot(table: Folder, base: Metadata, snapshot: Json) -> Metadata:
-    """Commit the snapshot as the current one. Raises LostRaceError unless `base` is the newest version."""
+    """Commit the snapshot as the current one. Raise LostRaceError unless `base` is the newest version."""
     snapshots, log = _history_bytes(table, base)
     now, snapshot_id, refs = _time_after(base), snapshot["snapshot-id"], base.head.get("refs", {})
     head = {
@@ -111,7 +111,7 @@ def add_snapshot(table: Folder, base: Metadata, snapshot: Json) -> Metadata:
 def remove_snapshots(
     table: Folder, base: Metadata, document: Json, ids: Collection[int], gaps_tag: int | None
 ) -> Metadata:
-    """Commit `document` without those snapshots. It is that of `base`, though its properties and refs may differ.
+    """Commit `document` without the snapshots `ids`. The document is `base`'s, except for its properties and refs.
 
     The gaps tag moves to the snapshot `gaps_tag`, or is dropped if that is None.
     """
@@ -172,9 +172,14 @@ def _commit(
 def _metadata_log_after(folder: Folder, base: Metadata) -> tuple[list[Json], list[str]]:
     """Return the log of earlier metadata files for the version after `base`, and the names of the files to delete."""
     latest = {"timestamp-ms": base.head["last-updated-ms"], "metadata-file": (folder / base.name).location}
-    entries, most = [*base.head.get("metadata-log", ()), latest], max(int(base.properties.get(OLD_VERSIONS, 100)), 1)
+    entries, max_entries = (
+        [*base.head.get("metadata-log", ()), latest],
+        max(int(base.properties.get(OLD_VERSIONS, 100)), 1),
+    )
     deletes_old = base.properties.get(DELETES_OLD_VERSIONS, "").lower() == "true"
-    return entries[-most:], [entry["metadata-file"].rpartition("/")[2] for entry in entries[:-most] if deletes_old]
+    return entries[-max_entries:], [
+        entry["metadata-file"].rpartition("/")[2] for entry in entries[:-max_entries] if deletes_old
+    ]
 
 
 def _history_bytes(table: Folder, metadata: Metadata) -> list[_Bytes]:
@@ -193,12 +198,12 @@ def _has_content(folder: Folder, name: str, content: bytes) -> bool:
     return False
 
 
-def _is_newest(folder: Folder, known: Metadata) -> bool:
+def _is_newest(folder: Folder, cached: Metadata) -> bool:
     # A crash may leave this version behind while the next is removed as old. The hint is then past both.
-    if _name_of(folder, known.number + 1) or _hinted_number(folder) > known.number:
+    if _name_of(folder, cached.number + 1) or _hinted_number(folder) > cached.number:
         return False
-    prefix = _read_prefix(folder, known.name)
-    return prefix is not None and _fingerprint(prefix) == known.fingerprint
+    prefix = _read_prefix(folder, cached.name)
+    return prefix is not None and _fingerprint(prefix) == cached.fingerprint
 
 
 def _fingerprint(content: bytes) -> int:

@@ -1,4 +1,4 @@
-"""Keeps what this process last saw of each Iceberg table in a folder, so that a step reads only what is new.
+"""Caches the metadata of each Iceberg table in a folder, so that a step reads only what is new.
 
 A handle is checked against the folder before each use, so it is right after any other writer's commit.
 """
@@ -17,6 +17,8 @@ _TABLE_BYTES, _COLUMN_BYTES, _FILE_BYTES = 30_000, 400, 1000  # about what each 
 
 @dataclass(frozen=True)
 class _Handle:
+    """What is cached of one table."""
+
     metadata: Metadata
     manifests: Sequence[Manifest] = ()
     manifest_list: str | None = None  # the path of the list of those manifests, which may be an earlier snapshot's
@@ -50,7 +52,7 @@ def manifests_of(table: Folder, metadata: Metadata) -> Sequence[Manifest]:
 
 
 def remember(table: Folder, metadata: Metadata, manifests: Sequence[Manifest] | None = None) -> None:
-    """Note a new version, and the manifests of its current snapshot if they are known."""
+    """Cache a new version, and the manifests of its current snapshot if they are known."""
     if manifests is None:
         handle = replace(_handles.get(table.location) or _Handle(metadata), metadata=metadata)
     else:

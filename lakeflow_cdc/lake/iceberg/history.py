@@ -16,7 +16,7 @@ MAIN = "main"
 # that they added, though they are live. It does so only in a table with one ref, so a table with gaps has this tag too.
 GAPS_TAG = "lakeflow_cdc_gaps"
 GAPS_TAG_AGE = timedelta(days=36500)  # Otherwise the table's `max-ref-age-ms` would apply to the tag.
-_FEWEST_KEPT = "history.expire.min-snapshots-to-keep"
+_MIN_KEPT = "history.expire.min-snapshots-to-keep"
 _ROW_COUNTS = ("added-records", "deleted-records", "added-position-deletes", "added-equality-deletes")
 
 SnapshotGraph = Mapping[int, tuple[int | None, bool]]  # by id, each snapshot's parent and whether it changed rows
@@ -24,6 +24,8 @@ SnapshotGraph = Mapping[int, tuple[int | None, bool]]  # by id, each snapshot's 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """An Iceberg snapshot: one version of a table."""
+
     id: int
     parent: int | None
     millis: int  # since 1970
@@ -44,7 +46,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class BranchRetention:
-    """How much of its own past a branch keeps, as set by `WITH SNAPSHOT RETENTION`."""
+    """How much of its history a branch keeps, as set by `WITH SNAPSHOT RETENTION`."""
 
     count: int
     since_millis: float
@@ -55,7 +57,9 @@ class BranchRetention:
 
 
 @dataclass(frozen=True)
-class History:
+class SnapshotHistory:
+    """A table's snapshots, and the refs and settings that protect some of them from removal."""
+
     snapshots: Sequence[Snapshot]  # from the oldest on
     refs: Mapping[str, int]  # the snapshot of each branch and tag
     properties: Mapping[str, str]
@@ -63,6 +67,7 @@ class History:
 
     @property
     def named(self) -> set[int]:
+        """The snapshots that branches and tags keep."""
         return named_by(self.refs)
 
     def gaps_tag_without(self, removed: Collection[int]) -> int | None:
@@ -84,11 +89,11 @@ class History:
 
     def surplus(self, pinned: Collection[int], read_at: datetime) -> set[int]:
         """Return the snapshots to thin out. The newest are counted back from `read_at`, when `pinned` was read."""
-        known = [snapshot for snapshot in self.snapshots if snapshot.millis <= read_at.timestamp() * 1000]
-        return self._removable(snapshot for snapshot in known[:-NEWEST_KEPT] if snapshot.id not in pinned)
+        older = [snapshot for snapshot in self.snapshots if snapshot.millis <= read_at.timestamp() * 1000]
+        return self._removable(snapshot for snapshot in older[:-NEWEST_KEPT] if snapshot.id not in pinned)
 
     def _removable(self, snapshots: Iterable[Snapshot]) -> set[int]:
-        newest = self.snapshots[-max(int(self.properties.get(_FEWEST_KEPT, 1)), 1) :]
+        newest = self.snapshots[-max(int(self.properties.get(_MIN_KEPT, 1)), 1) :]
         kept = {*self.named, *(snapshot.id for snapshot in newest), *self._retained_by_branches()}
         return {snapshot.id for snapshot in snapshots} - kept
 

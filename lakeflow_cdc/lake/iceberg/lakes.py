@@ -1,4 +1,4 @@
-"""Opens the place where a sink keeps its Iceberg tables."""
+"""Opens the folder or the catalog in which a sink keeps its Iceberg tables."""
 
 import hashlib
 from functools import partial

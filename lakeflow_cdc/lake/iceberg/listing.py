@@ -22,7 +22,9 @@ _AS_BOUND = {
 
 
 @dataclass(frozen=True)
-class Listing:
+class FileListing:
+    """The live data files of a table."""
+
     partitions: dict[str, list[StoredFile]]  # Each file's name is its path.
     first_column: tuple[str, str]  # the name and lake type of the column that orders the table first
     latest: Mapping[str, int]  # the greatest `_cdc_committed_at` of each file that has one
@@ -35,7 +37,7 @@ def list_files(
     lake_types: Mapping[str, str],
     order: Sequence[str],
     is_partitioned: bool,
-) -> Listing:
+) -> FileListing:
     def bound(name: str, side: str) -> str:
         form = _AS_BOUND.get(lake_types.get(name, "").partition("(")[0], "NULL")
         return form.format(f"readable_metrics.{quote(name)}.{side}_bound")
@@ -63,7 +65,7 @@ def list_files(
             StoredFile(row.file_path, row.file_size_in_bytes, bounds, row.record_count, deleted_rows)
         )
     live = {row.file_path for row in data}
-    return Listing(
+    return FileListing(
         dict(partitions),
         next(((name, lake_types[name]) for name in order), ("", "")),
         {row.file_path: row.latest for row in data if row.latest is not None},

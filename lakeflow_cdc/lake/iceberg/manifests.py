@@ -30,7 +30,7 @@ class ContentFile:
     partition: str | None
     referenced_data_file: str | None  # the path of the data file, if this file deletes from only one
     encoded: bytes  # the manifest's whole record of the file
-    bounds: dict[object, Bounds] = field(default_factory=dict)  # those that have been decoded, by the key's columns
+    bounds: dict[object, Bounds] = field(default_factory=dict)  # a cache of decoded bounds, by the key's columns
 
     @classmethod
     def of(cls, record: avro.Record, partition: avro.PartitionField) -> "ContentFile":
@@ -48,6 +48,8 @@ class ContentFile:
 
 
 class Entry(NamedTuple):
+    """A manifest's entry for one live file."""
+
     file: ContentFile
     snapshot_id: int  # of the commit that added the file
     sequence: int
@@ -86,11 +88,11 @@ def partition_field(metadata: Metadata) -> avro.PartitionField:
     return next(((part["name"], part["field-id"]) for part in current_spec(metadata.head)["fields"]), None)
 
 
-def read_manifests(table: Folder, metadata: Metadata, known: Sequence[Manifest]) -> list[Manifest]:
-    """Return the manifests of the current snapshot. A manifest never changes, so those in `known` are not read."""
+def read_manifests(table: Folder, metadata: Metadata, cached: Sequence[Manifest]) -> list[Manifest]:
+    """Return the manifests of the current snapshot. A manifest never changes, so those in `cached` are not read."""
     if not metadata.current:
         return []
-    by_path, partition = {manifest.path: manifest for manifest in known}, partition_field(metadata)
+    by_path, partition = {manifest.path: manifest for manifest in cached}, partition_field(metadata)
     return [
         by_path.get(record["manifest_path"]) or _read_manifest(table, record, partition)
         for record in _records_at(table, metadata.current["manifest-list"])
@@ -98,7 +100,7 @@ def read_manifests(table: Folder, metadata: Metadata, known: Sequence[Manifest])
 
 
 def _read_manifest(table: Folder, listed: avro.Record, partition: avro.PartitionField) -> Manifest:
-    """`listed` is the manifest list's record, from which an entry inherits its snapshot and sequence numbers."""
+    """Read a manifest. Its entries inherit snapshot ids and sequence numbers from `listed`, its record in the list."""
     # A list from version 1 of the format lacks three fields, and older writers give the counts other names.
     listed = {"content": DATA, "sequence_number": 0, "min_sequence_number": 0} | {
         key.replace("_data_files_", "_files_"): value for key, value in listed.items()

@@ -17,14 +17,14 @@ from lakeflow_cdc.lake.iceberg import files as iceberg_files
 from lakeflow_cdc.lake.iceberg.files import IcebergFiles
 from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, Metadata, refs_of
 from lakeflow_cdc.lake.iceberg.handles import current_metadata
-from lakeflow_cdc.lake.iceberg.history import BEFORE_ANY_SNAPSHOT, GAPS_TAG, BranchRetention, History, Snapshot
+from lakeflow_cdc.lake.iceberg.history import BEFORE_ANY_SNAPSHOT, GAPS_TAG, BranchRetention, Snapshot, SnapshotHistory
 from lakeflow_cdc.lake.iceberg.manifests import file_paths, manifest_paths
 from lakeflow_cdc.lake.iceberg.schemas import columns_of
 from lakeflow_cdc.lake.iceberg.table import PROPERTIES, Choice, IcebergSqlTable
 from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import DirectWrites, LostRaceError, TableStats
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog
-from lakeflow_cdc.lake.sql.table import NOTE, OURS, own_properties
+from lakeflow_cdc.lake.sql.table import NOTE, OURS, ownership_properties
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout, Partition
@@ -40,6 +40,8 @@ _retry_lost_races = retry(retry=retry_if_exception_type(LostRaceError), stop=sto
 
 @dataclass(frozen=True, kw_only=True)
 class IcebergFolderTable(IcebergSqlTable):
+    """An Iceberg table in a folder. Each method uses Spark only if it cannot do without."""
+
     folder: Folder
 
     @property
@@ -96,12 +98,12 @@ class IcebergFolderTable(IcebergSqlTable):
 
     def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
         if layout == Layout() and self.folder.has_links:
-            properties = {**self.default_properties(schema, layout), **own_properties(copy_id, layout)}
+            properties = {**self.default_properties(schema, layout), **ownership_properties(copy_id, layout)}
             iceberg_files.create(self.folder, schema.landed_columns, properties)
         else:
             super().create(schema, copy_id, layout)
 
-    def own_folder(self) -> Folder:
+    def direct_folder(self) -> Folder:
         return self.folder
 
     def drop(self) -> None:
@@ -126,7 +128,7 @@ class IcebergFolderTable(IcebergSqlTable):
     @_retry_lost_races
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
         if self.folder.has_links and not self.exists():
-            properties = PROPERTIES | own_properties(OURS, Layout(partition_by=(Partition(partition),)))
+            properties = PROPERTIES | ownership_properties(OURS, Layout(partition_by=(Partition(partition),)))
             iceberg_files.create(self.folder, columns_of(rows), properties, partition)
         if (files := self._files()) and files.accepts_put(rows, partition):
             files.put(rows, partition, replace)
@@ -175,6 +177,7 @@ class IcebergFolderTable(IcebergSqlTable):
         return bool(files and expiry.can_expire(self.folder, files.metadata))
 
     def _files(self) -> IcebergFiles | None:
+        """Return the current version, or None if there is none or if the folder has no hard links to commit with."""
         metadata = current_metadata(self.folder) if self.folder.has_links else None
         return IcebergFiles(self.folder, metadata) if metadata else None
 
@@ -186,12 +189,12 @@ class IcebergFolderTable(IcebergSqlTable):
         return files
 
 
-def _history(document: Json, now: datetime) -> History:
+def _history(document: Json, now: datetime) -> SnapshotHistory:
     retentions = {
         name: BranchRetention.of(ref.get("min-snapshots-to-keep"), ref.get("max-snapshot-age-ms"), now)
         for name, ref in document.get("refs", {}).items()
     }
-    return History(_snapshots(document), refs_of(document), document.get("properties", {}), retentions)
+    return SnapshotHistory(_snapshots(document), refs_of(document), document.get("properties", {}), retentions)
 
 
 def _snapshots(document: Json) -> list[Snapshot]:
@@ -204,6 +207,8 @@ def _snapshot(item: Json) -> Snapshot:
 
 @dataclass(frozen=True)
 class IcebergFolderLake:
+    """The Iceberg tables under `sink.path`."""
+
     catalog: SparkCatalog
     folder: Folder
     spark_only: bool = False

@@ -1,4 +1,4 @@
-"""pyiceberg's REST client, which by itself would wait for ever for a catalog that hangs."""
+"""pyiceberg's REST client, which by itself would wait forever for a catalog that hangs."""
 
 from functools import partial
 from typing import Any

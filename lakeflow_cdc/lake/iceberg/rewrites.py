@@ -12,21 +12,21 @@ from typing import Any
 from lakeflow_cdc.lake.compaction.plan import DELETED_SHARE, Piece
 from lakeflow_cdc.lake.files.table import StoredFile
 
-_MOST_TIMES_THE_PIECES, _FREE_BYTES = 10, 4 << 20
-_MOST_RANGES = 32
+_MAX_OVERHEAD, _FREE_BYTES = 10, 4 << 20
+_MAX_RANGES = 32
 
 
 @dataclass(frozen=True)
-class Rewrite:
+class RewriteCall:
     """The arguments of one call."""
 
-    ranges: Sequence[tuple[Any, Any]]  # of the column that orders the table. No ranges stand for all keys.
+    ranges: Sequence[tuple[Any, Any]]  # of the column that orders the table. Empty means all keys.
     changed_since: int | None  # microseconds since 1970
     below_bytes: int
     deleted_share: float
 
     def takes(self, file: StoredFile, column: str, latest: int | None) -> bool:
-        """Whether the call would rewrite the file, whose last change is from the time `latest`."""
+        """Return whether the call would rewrite the file, whose last change is from the time `latest`."""
         least, greatest = file.bounds.get(column, (None, None))
         return (
             (least is None or not self.ranges or any(low <= greatest and least <= high for low, high in self.ranges))
@@ -37,16 +37,16 @@ class Rewrite:
 
 def rewrites_for(
     pieces: Sequence[Piece], stored: Sequence[StoredFile], column: str, latest: Mapping[str, int]
-) -> Iterator[Rewrite]:
+) -> Iterator[RewriteCall]:
     """Yield at most one call for each reason to compact. `latest` has the time of the last change in each file."""
     for reason in ("fold", "sort", "purge"):
         if not (files := [file for piece in pieces if piece.reason == reason for file in piece.files]):
             continue
         since = min(latest[file.name] for file in files) if all(file.name in latest for file in files) else None
         limits = (0, DELETED_SHARE) if reason == "purge" else (max(file.size for file in files) + 1, 1.0)
-        rewrite = Rewrite(_ranges(files, column), since, *limits)
+        rewrite = RewriteCall(_ranges(files, column), since, *limits)
         taken = sum(file.size for file in stored if rewrite.takes(file, column, latest.get(file.name)))
-        if taken <= _MOST_TIMES_THE_PIECES * sum(file.size for file in files) + _FREE_BYTES:
+        if taken <= _MAX_OVERHEAD * sum(file.size for file in files) + _FREE_BYTES:
             yield rewrite
 
 
@@ -60,4 +60,4 @@ def _ranges(files: Sequence[StoredFile], column: str) -> list[tuple[Any, Any]]:
             ranges[-1] = ranges[-1][0], max(ranges[-1][1], greatest)
         else:
             ranges.append((least, greatest))
-    return ranges if len(ranges) <= _MOST_RANGES else [(ranges[0][0], ranges[-1][1])]
+    return ranges if len(ranges) <= _MAX_RANGES else [(ranges[0][0], ranges[-1][1])]

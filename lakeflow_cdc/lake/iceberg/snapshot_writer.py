@@ -31,7 +31,10 @@ _STATUS_NAMES = {ADDED: "added", EXISTING: "existing", DELETED: "deleted"}
 
 
 def manifests_to_rewrite(manifests: Sequence[Manifest], added: int, removed: Collection[str]) -> list[Manifest]:
-    """Choose among manifests of one content those that lose a file, and small ones that a merge at least doubles."""
+    """Choose the manifests that lose a file, and the small ones that a merge would at least double in size.
+
+    The manifests must all be of data files, or all of delete files.
+    """
     chosen = [manifest for manifest in manifests if any(entry.file.path in removed for entry in manifest.entries)]
     if not (chosen or added):
         return []
@@ -98,7 +101,7 @@ class SnapshotWriter:
         }
 
     def _write_manifest(self, entries: Sequence[tuple[int, Entry]], holds_deletes: bool) -> Manifest:
-        """Each entry comes with its status."""
+        """Write one manifest. Each entry comes with its status."""
         records = [self._encoded_status(status, entry) + entry.file.encoded for status, entry in entries]
         header = self._manifest_header | {"content": "deletes" if holds_deletes else "data"}
         content = avro.entry_codec(self._partition).file_of(records, header)

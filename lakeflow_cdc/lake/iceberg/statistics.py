@@ -1,4 +1,4 @@
-"""Turns the statistics of a data file into the metrics of an Iceberg manifest, and reads bounds back from those."""
+"""Converts a data file's statistics into the metrics of an Iceberg manifest, and reads bounds back from the metrics."""
 
 import json
 from collections.abc import Sequence

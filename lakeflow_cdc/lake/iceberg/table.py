@@ -19,12 +19,12 @@ from lakeflow_cdc.lake.iceberg.history import (
     GAPS_TAG_AGE,
     MAIN,
     BranchRetention,
-    History,
     Snapshot,
+    SnapshotHistory,
     count_row_commits,
     is_due_for_thinning,
 )
-from lakeflow_cdc.lake.iceberg.listing import Listing, list_files
+from lakeflow_cdc.lake.iceberg.listing import FileListing, list_files
 from lakeflow_cdc.lake.iceberg.rewrites import rewrites_for
 from lakeflow_cdc.lake.iceberg.stored_files import IcebergStoredFiles
 from lakeflow_cdc.lake.names import require_catalog_name
@@ -40,7 +40,7 @@ from lakeflow_cdc.telemetry.logs import log
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-Choice = Callable[[History], set[int]]  # of the snapshots to remove
+Choice = Callable[[SnapshotHistory], set[int]]  # chooses the snapshots to remove
 
 PROPERTIES = {
     "format-version": "2",
@@ -53,7 +53,7 @@ PROPERTIES = {
 SMALL_ROW_GROUPS = {"write.parquet.row-group-size-bytes": str(2 << 20)}
 METRICS = "write.metadata.metrics.column."
 _MANIFEST_BYTES = "commit.manifest.target-size-bytes"
-_FEWEST_VERSIONS = {DELETES_OLD_VERSIONS: "true", OLD_VERSIONS: "1"}
+_MIN_VERSIONS = {DELETES_OLD_VERSIONS: "true", OLD_VERSIONS: "1"}
 _IS_TAGGED = "A tag or a branch keeps an earlier version. Drop it, and erase again."
 _CANNOT_TAG = "Spark cannot tag %s, so its snapshots are not thinned. Add IcebergSparkSessionExtensions to Spark."
 _METADATA_COLUMNS = {"_file", "_pos", "_spec_id", "_partition", "_deleted", "_row_id", "_last_updated_sequence_number"}
@@ -69,12 +69,14 @@ _YOUNGEST_ORPHAN = timedelta(hours=25)
 _STRAY_SHARE = 0.25
 _COMMIT_POLL_SECONDS = 2
 _SWEEP_SECONDS = 86400
-_swept_at: dict[str, float] = {}  # by the table's place
+_swept_at: dict[str, float] = {}  # for each table, when its orphans were last removed
 _NOT_FOUND = re.compile(r"iceberg\.exceptions\.NotFoundException\)?:? (?:[^:/\n]*: )?(.*)")
 
 
 @dataclass(frozen=True, kw_only=True)
 class IcebergSqlTable(SqlTable):
+    """An Iceberg table that is read and written through Spark."""
+
     name: TableName
     catalog: str
 
@@ -134,7 +136,7 @@ class IcebergSqlTable(SqlTable):
 
     def reshape(self, schema_diff: SchemaDiff, mark: str, layout: Layout) -> None:
         super().reshape(schema_diff, mark, layout)
-        # A version is read with the columns that it was written with, so there must be one with the new ones.
+        # A version is read with the columns that it was written with, so the new columns need a version.
         self._commit_nothing()
 
     def _commit_nothing(self) -> None:
@@ -151,7 +153,7 @@ class IcebergSqlTable(SqlTable):
     def needs_to_alter(self, schema_diff: SchemaDiff, layout: Layout) -> Mapping[str, str]:
         return {}
 
-    def carries(self, key: str) -> bool:
+    def must_repeat(self, key: str) -> bool:
         return key in PROPERTIES  # Iceberg keeps the others by itself
 
     def drop(self) -> None:
@@ -178,20 +180,22 @@ class IcebergSqlTable(SqlTable):
         """Return the table's snapshots, from the oldest on."""
         columns = "snapshot_id, parent_id, UNIX_MILLIS(committed_at), operation, summary"
         rows = self.run(f"SELECT {columns} FROM {self.sql_name}.snapshots")
-        found = (Snapshot(row[0], row[1], row[2], {"operation": row.operation, **(row.summary or {})}) for row in rows)
-        return sorted(found, key=lambda snapshot: snapshot.millis)
+        snapshots = (
+            Snapshot(row[0], row[1], row[2], {"operation": row.operation, **(row.summary or {})}) for row in rows
+        )
+        return sorted(snapshots, key=lambda snapshot: snapshot.millis)
 
     def snapshot_count(self) -> int:
         return int(self.run(f"SELECT COUNT(*) FROM {self.sql_name}.snapshots")[0][0])
 
     def refs(self) -> dict[str, int]:
-        """The snapshot of each branch and tag."""
+        """Return the snapshot of each branch and tag."""
         return {row[0]: row[1] for row in self.run(f"SELECT name, snapshot_id FROM {self.sql_name}.refs")}
 
-    def history(self) -> History:
+    def history(self) -> SnapshotHistory:
         limits = self.run(f"SELECT name, min_snapshots_to_keep, max_snapshot_age_in_ms FROM {self.sql_name}.refs")
         retentions = {name: BranchRetention.of(count, age, datetime.now(UTC)) for name, count, age in limits}
-        return History(self.snapshots(), self.refs(), self.properties(), retentions)
+        return SnapshotHistory(self.snapshots(), self.refs(), self.properties(), retentions)
 
     def versions(self) -> set[int]:
         """Return the versions that can be read."""
@@ -243,7 +247,7 @@ class IcebergSqlTable(SqlTable):
         if self._listing(schema, layout).stray_share > _STRAY_SHARE:
             self._call("rewrite_position_delete_files", "options => map('rewrite-all', 'true')")
 
-    def _listing(self, schema: TableSchema, layout: Layout) -> Listing:
+    def _listing(self, schema: TableSchema, layout: Layout) -> FileListing:
         lake_types = {column.name: column.lake_type for column in self.columns()}
         return list_files(self.run, self.sql_name, lake_types, layout.sort_columns(schema), bool(layout.partition_by))
 
@@ -270,7 +274,7 @@ class IcebergSqlTable(SqlTable):
                 log.warning(_CANNOT_TAG, self.place)
                 ids = history.oldest_among(ids)
             if not ids:
-                self._untag_if_whole(history)
+                self._untag_if_no_gaps(history)
                 return
             listed = f"snapshot_ids => ARRAY({', '.join(f'{number}L' for number in sorted(ids))})"
             # With no time, Iceberg would also remove all that are older than five days.
@@ -279,7 +283,7 @@ class IcebergSqlTable(SqlTable):
             while wait([call], _COMMIT_POLL_SECONDS).not_done and self.snapshot_count() >= len(history.snapshots):
                 pass
             if GAPS_TAG in history.refs and history.gaps_tag_without(ids) is None:
-                self._untag_if_whole(self.history())
+                self._untag_if_no_gaps(self.history())
         call.result()
 
     def set_gaps_tag(self, snapshot: int | None) -> bool:
@@ -293,14 +297,17 @@ class IcebergSqlTable(SqlTable):
             return False
         return True
 
-    def _tag_before_removing(self, history: History, ids: set[int]) -> bool:
-        """Move the tag in a commit of its own. Even one that will not be needed moves, as gaps last until then."""
+    def _tag_before_removing(self, history: SnapshotHistory, ids: set[int]) -> bool:
+        """Move the gaps tag to the current snapshot, in a commit of its own. Return False if Spark cannot.
+
+        A tag that the removal will make needless moves too, since the gaps last until the removal.
+        """
         if GAPS_TAG not in history.refs and history.gaps_tag_without(ids) is None:
             return True
         current = history.refs.get(MAIN)
         return history.refs.get(GAPS_TAG) == current or self.set_gaps_tag(current)
 
-    def _untag_if_whole(self, history: History) -> None:
+    def _untag_if_no_gaps(self, history: SnapshotHistory) -> None:
         if GAPS_TAG in history.refs and history.gaps_tag_without(()) is None:
             self.set_gaps_tag(None)
 
@@ -311,7 +318,7 @@ class IcebergSqlTable(SqlTable):
             self._call("remove_orphan_files", f"older_than => {_time(before)}", listing)
 
     def purge(self) -> list[str]:
-        # First, since a delete file that is about several data files counts for all that are older.
+        # This comes first, since a delete file that refers to several data files counts for every older data file.
         self._call("rewrite_position_delete_files", "options => map('rewrite-all', 'true')")
         every_deleted_row = "'delete-file-threshold', '1', 'remove-dangling-deletes', 'true'"
         self._call("rewrite_data_files", f"options => map({every_deleted_row})")
@@ -322,9 +329,9 @@ class IcebergSqlTable(SqlTable):
         history = self.history()
         self._tag_before_removing(history, {snapshot.id for snapshot in history.snapshots} - history.named)
         self._call("expire_snapshots", f"older_than => {_time(datetime.now(UTC))}", "retain_last => 1")
-        self._untag_if_whole(self.history())
-        # Earlier metadata files list the snapshots that are gone, whose notes have the keys at the edges of chunks.
-        with self.with_properties(_FEWEST_VERSIONS):
+        self._untag_if_no_gaps(self.history())
+        # Earlier metadata files list the snapshots that are gone, whose summaries have chunk boundaries.
+        with self.with_properties(_MIN_VERSIONS):
             [(kept,)] = self.run(f"SELECT COUNT(*) FROM {self.sql_name}.snapshots")
         return [_IS_TAGGED] if kept > 1 else []
 
@@ -352,7 +359,7 @@ class IcebergSqlTable(SqlTable):
         return self.missing_among(self._metadata_file().rpartition("/metadata/")[0], (path for (path,) in paths))
 
     def _rewrite_manifests(self) -> None:
-        """Iceberg leaves a lone manifest as it is, unless that is longer than it should be."""
+        """Rewrite the manifests. Iceberg would skip a lone manifest, so the size limit is set just below its length."""
         lengths = self.run(f"SELECT length FROM {self.sql_name}.manifests WHERE content = 0")
         with self.with_properties({_MANIFEST_BYTES: str(lengths[0].length - 1)} if len(lengths) == 1 else {}):
             self._call("rewrite_manifests")
@@ -362,9 +369,10 @@ class IcebergSqlTable(SqlTable):
         return str(file)
 
     def _has_own_folder(self) -> bool:
-        """A renamed table keeps its folder, and a new one of its old name may get the same.
+        """Return whether the name of the table's folder ends in a random id, so that no other table shares it.
 
-        Each would take the other's files for orphans, so only a folder whose name ends in a random id is safe.
+        A renamed table keeps its folder, and a new table with the old name may get the same folder. Each would take the
+        other's files for orphans.
         """
         return bool(re.search(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}/metadata/", self._metadata_file()))
 
@@ -375,8 +383,8 @@ class IcebergSqlTable(SqlTable):
 
 def lost_file(error: Exception) -> str | None:
     """Return the location of the file that Iceberg has not found, if that is the error."""
-    found = _NOT_FOUND.search(str(error))
-    return found[1].strip() if found else None
+    match = _NOT_FOUND.search(str(error))
+    return match[1].strip() if match else None
 
 
 def _between(column: str, ends: tuple[Any, Any], lake_type: str) -> str:

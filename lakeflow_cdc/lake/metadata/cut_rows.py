@@ -1,8 +1,9 @@
-"""Turns cuts into the rows of `_cdc_commits`, whose number must not follow that of the idle targets.
+"""Turns cuts into the rows of `_cdc_commits`, so that the number of rows does not grow with the number of idle targets.
 
-A full cut has a row for each target and source. A short cut leaves out those that are as they were last listed, and
-has a row for each source with the target `*`, whose `version` is the number of the last full cut. It holds each target
-as its latest row since that full cut has it. A row with no version, just after a target's last cut, ends that.
+A full cut has a row for each target and source. A short cut leaves out the targets that have not changed since they
+were last listed. Instead it has a row for each source with the target `*`, whose `version` is the number of the last
+full cut. Such a target is in the short cut with its latest row since that full cut. A row with no version, numbered
+just after the target's last cut, takes the target out of later cuts.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -12,30 +13,30 @@ from datetime import datetime
 from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
 from lakeflow_cdc.lake.metadata.tables import CommitRow, Gone, Row
 
-# A full cut spares a reader the rows before it. It is due after so many rows for each that it repeats.
+# A reader needs no row from before a full cut. One is due after this many rows for each row that it would repeat.
 ROWS_PER_REPEAT = 10
-CUT_SPACING = 2  # which leaves a number between two cuts for the rows that end a target
+CUT_SPACING = 2  # leaves a number between two cuts for `Gone` rows
 
 Listed = dict[str, tuple[int, str]]  # the version and the content of one target, by source
 
 
 @dataclass(frozen=True)
 class Listing:
-    """What a reader can tell from the rows so far."""
+    """What the rows written so far tell a reader. It decides which rows the next cut needs."""
 
     held: dict[str, Listed] = field(default_factory=dict)  # the targets of the newest cut
     newest: int = 0
     last_full: int | None = None  # None if the next cut must be full
     last_short: int = 0
     rows_since_full: int = 0
-    has_short_changes: bool = False  # since the last full cut, so that a reader of full cuts alone is behind
+    has_short_changes: bool = False  # whether a short cut has changed anything since the last full cut
 
     def lost(self) -> "Listing":
-        """Makes the next cut full, since some of the newest rows will never be written."""
+        """Return a listing whose next cut is full, for when some of the newest rows will never be written."""
         return replace(self, last_full=None)
 
     def lacks(self, rows: Sequence[CommitRow]) -> bool:
-        """Whether a cut with these rows would tell anything new."""
+        """Return whether a cut with these rows would add anything new."""
         return self.last_full is None or bool(self._changed(rows))
 
     def add(
@@ -46,34 +47,35 @@ class Listing:
         in_full: bool = False,
         idle: Set[str] = frozenset(),
     ) -> tuple["Listing", list[Row]]:
-        """Adds the next cut, and returns the rows to write. `ends` has each source's position and time.
+        """Add the next cut, and return the new listing and the rows to write.
 
-        The cut holds the targets of `rows`, and those in `idle` as the newest cut has them.
+        The cut holds the targets of `rows`, and the `idle` targets at their versions in the newest cut. `ends` has each
+        source's position and time. `in_full` asks for a full cut, if anything has changed since the last one.
         """
-        given, changed, held = _held(rows), self._changed(rows), dict(self.held)
+        given, changed, targets = _by_target(rows), self._changed(rows), dict(self.held)
         gone = []
-        for target in sorted(set(held) - idle):
-            sources = held.pop(target).keys() - given.get(target, {}).keys()
+        for target in sorted(set(targets) - idle):
+            sources = targets.pop(target).keys() - given.get(target, {}).keys()
             gone += [Gone(self.newest + 1, target, source) for source in sorted(sources)]
-        held |= given
+        targets |= given
         has_changes = self.has_short_changes or bool(changed or gone)
-        repeats = sum(map(len, held.values())) - len(changed)
+        repeats = sum(map(len, targets.values())) - len(changed)
         is_due = repeats * ROWS_PER_REPEAT <= self.rows_since_full + len(changed)
         if self.last_full is None or (has_changes and (in_full or is_due)):
             repeated = [
                 CommitRow(number, target, version, source, *ends[source], content)
-                for target in sorted(held.keys() - given.keys())
-                for source, (version, content) in held[target].items()
+                for target in sorted(targets.keys() - given.keys())
+                for source, (version, content) in targets[target].items()
             ]
-            return Listing(held, number, number, self.last_short), [*rows, *repeated]
+            return Listing(targets, number, number, self.last_short), [*rows, *repeated]
         others = [CommitRow(number, THE_OTHERS, self.last_full, source, *end, "") for source, end in ends.items()]
         new: list[Row] = [*gone, *changed, *others]
-        return Listing(held, number, self.last_full, number, self.rows_since_full + len(new), has_changes), new
+        return Listing(targets, number, self.last_full, number, self.rows_since_full + len(new), has_changes), new
 
     def add_late(self, number: int, rows: Sequence[CommitRow]) -> tuple["Listing", list[Row]]:
-        """Adds the targets that have now reached a cut which they had missed. They are in no cut made since."""
+        """Add the rows of targets that have reached the cut `number` late. Those targets are in no later cut."""
         if number == self.newest:
-            return replace(self, held={**self.held, **_held(rows)}), list(rows)
+            return replace(self, held={**self.held, **_by_target(rows)}), list(rows)
         gone = [Gone(number + 1, row.target, row.source) for row in rows if self.last_short > number]
         return self, [*rows, *gone]
 
@@ -81,8 +83,8 @@ class Listing:
         return [row for row in rows if self.held.get(row.target, {}).get(row.source) != (row.version, row.content)]
 
 
-def _held(rows: Sequence[CommitRow]) -> dict[str, Listed]:
-    held: dict[str, Listed] = {}
+def _by_target(rows: Sequence[CommitRow]) -> dict[str, Listed]:
+    targets: dict[str, Listed] = {}
     for row in rows:
-        held.setdefault(row.target, {})[row.source] = row.version, row.content
-    return held
+        targets.setdefault(row.target, {})[row.source] = row.version, row.content
+    return targets

@@ -1,4 +1,4 @@
-"""`_cdc_status` and `_cdc_commits`: tables in the sink that tell any engine how far the others have come."""
+"""`_cdc_status` and `_cdc_commits`: tables in the lake that tell any engine how far each target has come."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -25,13 +25,15 @@ from lakeflow_cdc.storage.folder import Folder
 
 STATUS, COMMITS, _PIPELINE = "_cdc_status", "_cdc_commits", "pipeline"
 _TYPES = dict.fromkeys(("complete_through", "updated_at"), "timestamp") | dict.fromkeys(("cut", "version"), "bigint")
-# A reader that is at work may still need a version that has just been replaced.
+# A running query may still need a version that has just been replaced.
 _OLD_VERSIONS_KEPT = timedelta(hours=1)
 
 
 @stored("target state reason complete_through updated_at")
 @dataclass(frozen=True)
 class StatusRow:
+    """A row of `_cdc_status`."""
+
     target: str
     state: str
     reason: str | None
@@ -42,7 +44,7 @@ class StatusRow:
 @stored("cut target version source position complete_through content")
 @dataclass(frozen=True)
 class CommitRow:
-    """All rows of one cut have their source at one position."""
+    """A row of `_cdc_commits`. Within one cut, all rows of a source have the same position."""
 
     cut: int  # microseconds since 1970, by apply's clock
     target: str
@@ -56,7 +58,10 @@ class CommitRow:
 @stored("cut target source")
 @dataclass(frozen=True)
 class Gone:
-    """The target is in no cut from this number on, until it is listed again. Its other columns are NULL."""
+    """A row of `_cdc_commits` that takes a target out of all cuts from `cut` on, until the target is listed again.
+
+    The row's other columns are NULL.
+    """
 
     cut: int
     target: str
@@ -72,7 +77,7 @@ def epoch_micros(time: datetime) -> int:
 
 @dataclass(frozen=True)
 class MetadataTables:
-    """Pipelines that share a sink share these tables, each in a partition of its own."""
+    """One pipeline's metadata tables. Pipelines that share a sink share the tables, with a partition each."""
 
     config: PipelineConfig
     lake: Lake
@@ -92,7 +97,7 @@ class MetadataTables:
     def latest_cut(
         self, targets: Collection[TableName], since: datetime | None, as_of: datetime | None = None
     ) -> Mapping[str, list[CommitRow]] | None:
-        """Returns the rows of the newest cut that has all of the targets, and whose versions have not been thinned."""
+        """Return the rows of the newest cut that has all of the targets, and whose versions have not been thinned."""
         names, table = sorted({str(target) for target in targets}), self.table(COMMITS)
         if not names or not table.exists():
             return None
@@ -100,23 +105,24 @@ class MetadataTables:
         with suppress(OSError):  # a quiet pipeline's last cut may lie far back
             near = min(near, last_cut_number(Folder.of(self.config, self.config.state_location)) or near)
         oldest, newest = epoch_micros(since) if since else 0, epoch_micros(as_of) if as_of else None
-        find = partial(find_cut, table.read().where(self._own), names, oldest, newest, near)
+        find = partial(find_cut, table.read().where(self._is_this_pipeline), names, oldest, newest, near)
         rows, kept = find({}), self._kept_versions(targets)
         if any(row["target"] in kept and row["version"] not in kept[row["target"]] for row in rows):
             rows = find(kept)
-        found: dict[str, list[CommitRow]] = {}
+        by_target: dict[str, list[CommitRow]] = {}
         for row in rows:
-            found.setdefault(row["target"], []).append(
+            by_target.setdefault(row["target"], []).append(
                 from_row(CommitRow, row | {"complete_through": row["complete_through"].astimezone(UTC)})
             )
-        return found or None
+        return by_target or None
 
     def _kept_versions(self, targets: Collection[TableName]) -> dict[str, set[int]]:
-        """Returns the versions of each target that may have been thinned."""
+        """Return the remaining versions of each target that may have been thinned."""
         kept = {str(target): self.lake.table(target).kept_versions() for target in targets}
         return {name: versions for name, versions in kept.items() if versions is not None}
 
     def maintain(self, retain: timedelta) -> None:
+        """Delete the cuts that are older than `retain`, compact `_cdc_commits`, and expire both tables."""
         commits, layout = self.table(COMMITS), Layout(partition_by=(Partition(_PIPELINE),))
         if commits.exists():
             self._expire_cuts(commits, epoch_micros(datetime.now(UTC) - retain))
@@ -130,19 +136,24 @@ class MetadataTables:
                 table.expire(layout, _OLD_VERSIONS_KEPT)
 
     def _expire_cuts(self, commits: LakeTable, oldest: int) -> None:
-        """The last cut before `oldest` was still the newest then. A short cut needs the rows since a full cut."""
+        """Delete the cuts before `oldest`, except the last one, which was still the newest at that time.
+
+        If that cut is short, the rows since the full cut before it stay too.
+        """
         is_short = f"target = {text(THE_OTHERS)}"
-        old = commits.read().where(f"{self._own} AND cut < {oldest} AND version IS NOT NULL")
+        old = commits.read().where(f"{self._is_this_pipeline} AND cut < {oldest} AND version IS NOT NULL")
         [(last, short, full)] = old.selectExpr(
             "MAX(cut)", f"MAX(IF({is_short}, cut, NULL))", f"MAX(IF({is_short}, version, NULL))"
         ).collect()
         if last is not None:
-            expired = f"{self._own} AND (cut < {full if short == last else last} OR {is_short} AND cut < {last})"
+            expired = (
+                f"{self._is_this_pipeline} AND (cut < {full if short == last else last} OR {is_short} AND cut < {last})"
+            )
             if not commits.read().where(expired).isEmpty():
                 commits.delete(expired)
 
     @property
-    def _own(self) -> str:
+    def _is_this_pipeline(self) -> str:
         return f"{_PIPELINE} = {text(self.config.name)}"
 
     def _put(self, name: str, kind: type, rows: Sequence[StatusRow] | Sequence[Row], replace: bool) -> None:

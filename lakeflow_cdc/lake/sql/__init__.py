@@ -1,1 +1,1 @@
-"""What both formats do through Spark SQL."""
+"""What all formats do through Spark SQL. Start with `table`, the base class of every table."""

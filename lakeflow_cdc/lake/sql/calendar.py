@@ -1,6 +1,6 @@
 """Has Spark read and write old dates as MySQL, Parquet and Arrow count them: in the proleptic Gregorian calendar.
 
-Left to itself, Spark 3 refuses a date before 1582 or a time before 1900, and Databricks may shift it by days.
+By default, Spark 3 refuses a date before 1582 or a time before 1900, and Databricks may shift it by days.
 """
 
 from datetime import date
@@ -19,14 +19,15 @@ if TYPE_CHECKING:
 FOOTER = {"org.apache.spark.version": "3.5.0"}
 MODES = [f"spark.sql.parquet.{kind}RebaseModeIn{way}" for kind in ("datetime", "int96") for way in ("Read", "Write")]
 _AS_IT_IS = "CORRECTED"
-# From these on, the two calendars agree. Spark never shifts a time that has no zone.
+# From these values on, the two calendars agree. Spark never shifts a time that has no zone.
 _AGREE_FROM = {"date": "DATE '1582-10-15'", "timestamp": "TIMESTAMP '1900-01-01 00:00:00Z'"}
-# In days since 1970, with one to spare for a time's zone.
+# The ends of the ten days that the old calendar lacks, in days since 1970, with a day to spare for time zones.
 _AROUND_THE_GAP = [(date(1582, 10, day) - date(1970, 1, 1)).days for day in (3, 16)]
 _DAY = {"date": 1, "timestamp": 86400 * 10**6}
 
 
 def proleptic(spark: "SparkSession") -> "SparkSession":
+    """Set the session to read and write Parquet in the proleptic Gregorian calendar, and return the session."""
     for key in MODES:
         if spark.conf.get(key) != _AS_IT_IS:
             override(spark, key, _AS_IT_IS)
@@ -34,9 +35,9 @@ def proleptic(spark: "SparkSession") -> "SparkSession":
 
 
 def clear_of_the_gap(bounds: Bounds, schema: TableSchema) -> Bounds:
-    """Widened where an end is one of the days that the old calendar lacks.
+    """Return the bounds, widened wherever an end is one of the days that the old calendar lacks.
 
-    Spark hands a condition to Parquet in that calendar, which moves such a day, and rows within the bounds are missed.
+    Spark hands a condition to Parquet in the old calendar, which moves such a day, so rows would be missed.
     """
     widened = dict(bounds)
     for column in schema.columns:
@@ -51,6 +52,6 @@ def clear_of_the_gap(bounds: Bounds, schema: TableSchema) -> Bounds:
 
 
 def has_old_date(schema: TableSchema) -> str | None:
-    """A condition for the rows on which the calendars differ. None if no row can be one."""
-    dated = (one for one in schema.columns if one.lake_type in _AGREE_FROM)
-    return any_of([f"{quote(one.name)} < {_AGREE_FROM[one.lake_type]}" for one in dated]) or None
+    """Return a condition for the rows on which the two calendars differ, or None if no column holds dates."""
+    dated = (column for column in schema.columns if column.lake_type in _AGREE_FROM)
+    return any_of([f"{quote(column.name)} < {_AGREE_FROM[column.lake_type]}" for column in dated]) or None

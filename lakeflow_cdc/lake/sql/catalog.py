@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class SparkCatalog:
     name: str
-    properties: Mapping[str, str]  # empty if it exists already
+    properties: Mapping[str, str]  # empty if Spark already has the catalog
     spark: SparkSource
     _defined_in: "WeakSet[SparkSession]" = field(default_factory=WeakSet, init=False, repr=False, compare=False)
 
     def session(self) -> "SparkSession":
+        """Return the Spark session, after defining the catalog in it if that is needed."""
         spark, prefix = self.spark(), f"spark.sql.catalog.{self.name}"
         if not self.properties or spark in self._defined_in:
             return spark
@@ -41,7 +42,7 @@ class SparkCatalog:
         return spark
 
     def sql_name(self, *parts: str) -> str:
-        """A name that cannot be quoted is refused later, and until then must name no table."""
+        """Return the quoted name. A name that cannot be quoted is refused later, and until then must match no table."""
         return ".".join(quote(part.replace("${", "@0024{")) for part in (self.name, *parts))
 
     def problems(self) -> list[Problem]:

@@ -1,14 +1,15 @@
-"""Conditions on any number of columns.
+"""Builds SQL conditions over any number of columns.
 
 Spark's optimiser turns a list of conditions into a chain as deep as the list is long, however it was bracketed, and
-some hundreds overflow its stack. So the first few stand alone, which lets files be skipped, and the rest become one.
+some hundreds overflow its stack. So the first few stay separate, which lets Spark skip files, and the rest are packed
+into one condition.
 """
 
 from collections.abc import Sequence
 
 from lakeflow_cdc.model.text.spark_sql import quote
 
-ALONE = 32
+ALONE = 32  # how many conditions stay separate
 
 
 def alike(first: str, second: str, names: Sequence[str]) -> list[str]:

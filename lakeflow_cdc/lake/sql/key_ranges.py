@@ -25,27 +25,27 @@ if TYPE_CHECKING:
 MOST_RANGES = 512
 # With many more ranges, generated code passes the JVM's limit for a method, and Spark falls back after some seconds.
 CHEAP_RANGES = 64
-MOST_VALUES = 2000
+MAX_VALUES = 2000
 VALUES_IN_A_LIST = 100  # Iceberg ignores a list of over 200
-# Ranges that must each stand for more keys than this skip little. So few are kept, which cost a row next to nothing.
+# If each range would have to cover more keys than this, ranges skip little. Only a few are then kept, which are cheap.
 _KEYS_FOR_A_RANGE, _FEW_RANGES = 8, 16
-# Spark takes about as long to plan and compile one more range as to read so much of a table.
+# Spark takes about as long to plan and compile one more range as to read this many bytes of a table.
 _BYTES_FOR_A_CHEAP_RANGE, _BYTES_FOR_A_RANGE = 512 << 10, 8 << 20
 _SMALLEST_TABLE_BYTES = 16 << 20
-_MOST_COLUMNS = 12
+_MAX_COLUMNS = 12
 _LONGEST_END_BYTES = 200
-_FEWEST_ROWS_TO_SKIP = 1000
+_MIN_ROWS_TO_SKIP = 1000
 _BYTES, _INTEGERS, _TIMES = ("string", "binary"), ("int", "bigint"), ("date", "timestamp", "timestamp_ntz")
 _SUMMARY = "index int, has_null boolean, least array<string>, greatest array<string>, listed array<string>"
 _TEXTS = pa.list_(pa.string())
 
-# A range includes both ends. They are as `Bounds` has them, but text is in UTF-8, whose order is the lake's.
+# A range includes both ends. The ends are as in `Bounds`, but text is UTF-8 bytes, which sort as the lake does.
 Range = tuple[Any, Any]
 
 
 @dataclass(frozen=True)
 class KeyRanges:
-    """By column, the ranges that hold every row's value, and for some columns the values too. All are SQL."""
+    """For each column, ranges that hold the values of some rows, and perhaps the values too, as SQL literals."""
 
     ranges: Mapping[str, Sequence[tuple[str, str]]] = field(default_factory=dict)
     with_null: frozenset[str] = frozenset()
@@ -53,17 +53,17 @@ class KeyRanges:
 
     def conditions(self, prefix: str = "") -> list[str]:
         """Return conditions that every one of the rows meets."""
-        found = []
+        conditions = []
         for name in {**self.ranges, **self.values}:
             column = prefix + quote(name)
             tests = [_in_ranges(column, self.ranges[name])] if self.ranges.get(name) else []
             if name in self.values:
                 tests.append(_in_lists(column, self.values[name]))
-            ways = [f"{column} IS NULL"] if name in self.with_null else []
+            alternatives = [f"{column} IS NULL"] if name in self.with_null else []
             if tests:
-                ways.append(" AND ".join(tests))
-            found.append(f"({' OR '.join(ways)})")
-        return found
+                alternatives.append(" AND ".join(tests))
+            conditions.append(f"({' OR '.join(alternatives)})")
+        return conditions
 
     def narrowed(self, rows: "DataFrame") -> "DataFrame":
         return rows.where(" AND ".join(self.conditions())) if self.ranges else rows
@@ -77,7 +77,10 @@ def _in_ranges(column: str, ranges: Sequence[tuple[str, str]]) -> str:
 
 
 def _in_no_gap(column: str, ranges: Sequence[tuple[str, str]]) -> str:
-    """The condition is a binary search, so that a row costs few comparisons and the expression is shallow."""
+    """Return a condition that excludes the gaps between the ranges.
+
+    The condition is a binary search, so that a row costs few comparisons and the expression is shallow.
+    """
     if not (half := len(ranges) // 2):
         return ""
     lower = f"{column} <= {ranges[half - 1][1]}{_in_no_gap(column, ranges[:half])}"
@@ -91,7 +94,7 @@ def _in_lists(column: str, values: Sequence[str]) -> str:
 
 
 def ranges_worth(table_bytes: int | None) -> int:
-    """Return how many ranges pay for themselves. It is 0 for a table that is read sooner than they are found."""
+    """Return how many ranges pay for themselves, which is 0 if reading the table is quicker than finding them."""
     if table_bytes is None:
         return CHEAP_RANGES
     if table_bytes < _SMALLEST_TABLE_BYTES:
@@ -100,33 +103,36 @@ def ranges_worth(table_bytes: int | None) -> int:
     return max(cheap, min(table_bytes // _BYTES_FOR_A_RANGE, MOST_RANGES))
 
 
-def ranges_of_rows(rows: "DataFrame", schema: TableSchema, most: int) -> KeyRanges:
-    """Find the ranges of the key. With no key, take all columns but the text columns, which a landed row may lack."""
+def ranges_of_rows(rows: "DataFrame", schema: TableSchema, max_ranges: int) -> KeyRanges:
+    """Find the ranges of the key. With no key, use every column except the text columns, which a row may lack."""
     columns = schema.key_columns or [column for column in schema.columns if not column.name.startswith(TEXT_PREFIX)]
-    return key_ranges(rows, columns, most, are_unique=bool(schema.key))
+    return key_ranges(rows, columns, max_ranges, are_unique=bool(schema.key))
 
 
-def key_ranges(rows: "DataFrame", columns: Iterable[Column], most: int, are_unique: bool = False) -> KeyRanges:
-    """Find about `most` ranges and up to MOST_VALUES values in all, of which the earlier columns take what they need.
+def key_ranges(rows: "DataFrame", columns: Iterable[Column], max_ranges: int, are_unique: bool = False) -> KeyRanges:
+    """Find about `max_ranges` ranges and up to MAX_VALUES values in all. Earlier columns take their share first.
 
-    This computes `rows`, which must give the same again. `are_unique` says that the columns are the table's key.
+    This computes `rows`, which must give the same result when computed again. `are_unique` says that the columns are
+    the table's key.
     """
     given = list(columns)
-    usable = [column for column in given if _is_ordered(column)][:_MOST_COLUMNS]
-    if not (most and usable):
+    usable = [column for column in given if _is_ordered(column)][:_MAX_COLUMNS]
+    if not (max_ranges and usable):
         return NO_RANGES
     counts_rows = are_unique and len(given) == 1 and usable[0].lake_type in _INTEGERS
-    task = partial(_summarize, usable, most, _FEWEST_ROWS_TO_SKIP if counts_rows else 1)
-    found = {usable[row["index"]].name: row for row in _in_one_task(rows, usable).mapInArrow(task, _SUMMARY).collect()}
+    task = partial(_summarize, usable, max_ranges, _MIN_ROWS_TO_SKIP if counts_rows else 1)
+    summaries = {
+        usable[row["index"]].name: row for row in _in_one_task(rows, usable).mapInArrow(task, _SUMMARY).collect()
+    }
     return KeyRanges(
-        {name: list(zip(row.least, row.greatest, strict=True)) for name, row in found.items()},
-        frozenset(name for name, row in found.items() if row.has_null),
-        {name: row.listed for name, row in found.items() if row.listed},
+        {name: list(zip(row.least, row.greatest, strict=True)) for name, row in summaries.items()},
+        frozenset(name for name, row in summaries.items() if row.has_null),
+        {name: row.listed for name, row in summaries.items() if row.listed},
     )
 
 
 def listed_keys(rows: "DataFrame", columns: Sequence[Column]) -> list[list[str]] | None:
-    """Return each row's values as SQL. Return None for no rows or too many, or if a value has no literal."""
+    """Return each row's values as SQL. Return None if there are no rows or too many, or if a value has no literal."""
     if not all(map(_is_ordered, columns)):
         return None
     keys = _in_one_task(rows, columns).mapInArrow(partial(_list_keys, columns), "key array<string>").collect()
@@ -139,7 +145,7 @@ def _in_one_task(rows: "DataFrame", columns: Sequence[Column]) -> "DataFrame":
 
 
 def is_listable(column: Column) -> bool:
-    """Spark moves some old days as it hands them to Parquet, so an IN list of dates or times would miss rows."""
+    """Return whether an IN list may be used. Spark moves some old days on their way to Parquet, so dates may not."""
     return column.lake_type not in _TIMES
 
 
@@ -148,47 +154,48 @@ def _is_ordered(column: Column) -> bool:
 
 
 @dataclass
-class _Seen:
-    """What a task has seen of one column."""
+class _ColumnSummary:
+    """The values that a task has read so far in one column."""
 
     ranges: list[Range] = field(default_factory=list)
-    values: set[Any] = field(default_factory=set)  # it stops growing once it has more than MOST_VALUES
+    values: set[Any] = field(default_factory=set)  # it stops growing once it has more than MAX_VALUES
     has_null: bool = False
 
 
 def _summarize(
-    columns: Sequence[Column], most: int, narrowest: int, batches: Iterable[pa.RecordBatch]
+    columns: Sequence[Column], max_ranges: int, min_gap: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    found = {index: _Seen() for index in range(len(columns))}
+    """Yield a row with the ranges and values of each column that can have them. This runs in one Spark task."""
+    summaries = {index: _ColumnSummary() for index in range(len(columns))}
     for batch in batches:
-        for index, seen in list(found.items()):
+        for index, summary in list(summaries.items()):
             if (ends := _ends(pc.unique(batch[index]).drop_null(), columns[index])) is None:
-                del found[index]
+                del summaries[index]
                 continue
-            seen.has_null |= bool(batch[index].null_count)
-            seen.ranges = joined([*seen.ranges, *zip(ends, ends, strict=True)], most, narrowest)
-            if len(seen.values) <= MOST_VALUES:
-                seen.values.update(ends)
-    ranges_left, values_left = most, MOST_VALUES
-    for index, seen in found.items():
-        column, values = columns[index], sorted(seen.values)
+            summary.has_null |= bool(batch[index].null_count)
+            summary.ranges = joined([*summary.ranges, *zip(ends, ends, strict=True)], max_ranges, min_gap)
+            if len(summary.values) <= MAX_VALUES:
+                summary.values.update(ends)
+    ranges_left, values_left = max_ranges, MAX_VALUES
+    for index, summary in summaries.items():
+        column, values = columns[index], sorted(summary.values)
         schema = TableSchema((column,), ())
-        cleared = (clear_of_the_gap({column.name: ends}, schema)[column.name] for ends in seen.ranges)
-        ranges = joined(cleared, max(ranges_left, 1), narrowest)
-        skips_more = len(joined(zip(values, values, strict=True), MOST_VALUES, narrowest)) > len(ranges)
+        cleared = (clear_of_the_gap({column.name: ends}, schema)[column.name] for ends in summary.ranges)
+        ranges = joined(cleared, max(ranges_left, 1), min_gap)
+        skips_more = len(joined(zip(values, values, strict=True), MAX_VALUES, min_gap)) > len(ranges)
         listed = values if skips_more and is_listable(column) and len(values) <= values_left else []
         ranges_left, values_left = ranges_left - len(ranges), values_left - len(listed)
-        if ranges or seen.has_null:
+        if ranges or summary.has_null:
             parts = [least for least, _ in ranges], [greatest for _, greatest in ranges], listed
             as_sql = (pa.array([[end_sql(end, column) for end in part]], _TEXTS) for part in parts)
             names = ["index", "has_null", "least", "greatest", "listed"]
-            yield pa.record_batch([pa.array([index], pa.int32()), [seen.has_null], *as_sql], names)
+            yield pa.record_batch([pa.array([index], pa.int32()), [summary.has_null], *as_sql], names)
 
 
 def _list_keys(columns: Sequence[Column], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     keys: list[list[str]] = []
     for batch in batches:
-        if len(keys) + len(batch) > MOST_VALUES:
+        if len(keys) + len(batch) > MAX_VALUES:
             return
         parts = []
         for values, column in zip(batch.columns, columns, strict=True):
@@ -200,7 +207,7 @@ def _list_keys(columns: Sequence[Column], batches: Iterable[pa.RecordBatch]) -> 
 
 
 def _ends(values: pa.Array, column: Column) -> list[Any] | None:
-    """Return values without NULLs as the ends of ranges, or None if one is too long to stand in a statement."""
+    """Convert values with no NULL among them to ends of ranges. Return None if a value is too long for a statement."""
     if column.lake_type not in _BYTES:
         return ends_of(values)
     ends = values.cast(pa.large_binary()).to_pylist()
@@ -216,8 +223,8 @@ def end_sql(end: int | str | bytes, column: Column) -> str:
     return f"X'{end.hex()}'" if column.lake_type == "binary" else literal(end.decode(), column.lake_type)
 
 
-def joined(ranges: Iterable[Range], most: int, narrowest: int = 1) -> list[Range]:
-    """Return at most `most` ranges, in order, that hold all of `ranges`. The widest gaps over `narrowest` stay."""
+def joined(ranges: Iterable[Range], max_ranges: int, min_gap: int = 1) -> list[Range]:
+    """Return at most `max_ranges` sorted ranges that cover `ranges`. Only the widest gaps over `min_gap` stay open."""
     apart: list[Range] = []
     for least, greatest in sorted(ranges):
         if apart and least <= apart[-1][1]:
@@ -225,8 +232,8 @@ def joined(ranges: Iterable[Range], most: int, narrowest: int = 1) -> list[Range
         else:
             apart.append((least, greatest))
     gaps = [_number(after[0]) - _number(before[1]) for before, after in pairwise(apart)]
-    wide = [index for index, gap in enumerate(gaps) if gap > narrowest]
-    count = min(most, _FEW_RANGES) if len(wide) > _KEYS_FOR_A_RANGE * most else most
+    wide = [index for index, gap in enumerate(gaps) if gap > min_gap]
+    count = min(max_ranges, _FEW_RANGES) if len(wide) > _KEYS_FOR_A_RANGE * max_ranges else max_ranges
     kept = sorted(nlargest(count - 1, wide, gaps.__getitem__))
     return [(apart[before + 1][0], apart[last][1]) for before, last in pairwise([-1, *kept, len(gaps)]) if apart]
 

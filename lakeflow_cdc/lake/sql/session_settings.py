@@ -14,6 +14,7 @@ _replaced: "list[tuple[SparkSession, str, str | None]]" = []
 
 
 def override(spark: "SparkSession", key: str, value: str) -> None:
+    """Set the value until `settings_restored` puts the earlier value back."""
     with _lock:
         if (usual := spark.conf.get(key, None)) != value:
             spark.conf.set(key, value)
@@ -21,14 +22,14 @@ def override(spark: "SparkSession", key: str, value: str) -> None:
 
 
 def suggest(spark: "SparkSession", key: str, value: str) -> None:
-    """Like `override`, but a value that the user has set stays."""
+    """Do as `override` does, unless the user has set a value."""
     with _lock:
         if set_if_unset(spark, key, value):
             _replaced.append((spark, key, None))
 
 
 def set_if_unset(spark: "SparkSession", key: str, value: str) -> bool:
-    """Return whether the value was set. A platform may keep a setting to itself."""
+    """Set the value if there is none, and return whether it was set. A platform may refuse the setting."""
     from pyspark.errors import AnalysisException
 
     with suppress(AnalysisException):
@@ -40,7 +41,7 @@ def set_if_unset(spark: "SparkSession", key: str, value: str) -> bool:
 
 @contextmanager
 def settings_restored() -> Iterator[None]:
-    """Each session gets its own values back when the last of these blocks ends."""
+    """Put back every overridden setting when the last open block of this kind ends."""
     with _lock:
         _blocks.append(object())
     try:

@@ -1,4 +1,4 @@
-"""What both formats do alike, in Spark SQL. A subclass overrides what it can do without Spark."""
+"""What all formats do alike, in Spark SQL."""
 
 import json
 import uuid
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 _COPY, _ARRANGEMENT, NOTE = "lakeflow-cdc.copy", "lakeflow-cdc.arrangement", "lakeflow-cdc.wave"
 _RESHAPED, _SET_ASIDE = "lakeflow-cdc.reshaped", "lakeflow-cdc.set-aside"
-# Of a table whose files all tell a reader their calendar. The first release wrote some that do not.
+# The property of a table whose files all state their calendar. The first release wrote files that do not.
 CALENDAR_TOLD = {"lakeflow-cdc.calendar": "proleptic"}
 OURS = "lakeflow-cdc"  # the owner of the tables that all pipelines of a sink share
 _OUT_OF_REACH = "Only Spark reaches its files."
@@ -46,11 +46,16 @@ _OUT_OF_REACH = "Only Spark reaches its files."
 
 @dataclass(frozen=True, kw_only=True)
 class SqlTable(ABC):
+    """The base class of every `LakeTable`, which documents the methods.
+
+    A subclass overrides what it can do without Spark.
+    """
+
     spark: SparkSource
     sql_name: str
     place: str
     location: str | None = None
-    database: str | None = None  # its name in SQL, if it may have to be made
+    database: str | None = None  # the SQL name of the table's database, if that may have to be created
     folder_at: FolderAt = Folder
     spark_only: bool = False  # whether `sink.writer` leaves all rows to Spark's writer and MERGE
 
@@ -72,7 +77,7 @@ class SqlTable(ABC):
         names = [column.name for column in schema.columns]
         for name in names:
             require_quotable(name)
-            if sum(name.casefold() == other.casefold() for other in names) > 1:
+            if sum(name.casefold() == other_name.casefold() for other_name in names) > 1:
                 raise TableError(f"Column {name} differs from another only by case, which Spark ignores. Rename one.")
         for name in (*(partition.column for partition in layout.partition_by), *layout.cluster_by):
             if name not in names:
@@ -95,11 +100,11 @@ class SqlTable(ABC):
         return None
 
     def size(self) -> int | None:
-        return facts.bytes if (facts := self.stats()) else None
+        return stats.bytes if (stats := self.stats()) else None
 
     @property
     def needs_spark(self) -> bool:
-        """Whether it takes Spark to look at the table."""
+        """Whether only Spark can read the table's metadata."""
         return True
 
     def damage(self, with_spark: bool = False) -> str | None:
@@ -108,7 +113,7 @@ class SqlTable(ABC):
         try:
             if not self.exists():
                 return f"The table at {self.place} is gone."
-            # A commit and a purge may come between the version and the listing, so it takes two looks to be sure.
+            # A commit and a purge may come between the version and the listing, so a missing file is checked twice.
             if (missing := sorted(self.missing_files())) and (missing := sorted(self.missing_files() & {*missing})):
                 others = f", and so are {len(missing) - 1:,} more" if len(missing) > 1 else ""
                 return f"Its file {missing[0]} is missing{others}."
@@ -117,15 +122,16 @@ class SqlTable(ABC):
         return None
 
     def missing_among(self, location: str, paths: Iterable[str]) -> set[str]:
+        """Return the paths under `location` that have no file, as far as that folder can be listed."""
         folder = reach(location, self.folder_at)
         return missing_in(folder, paths) if folder and not folder.s3.unmet_for_names else set()
 
-    def own_folder(self) -> Folder | None:
+    def direct_folder(self) -> Folder | None:
         """Return the table's folder, if we can find it and write in it without Spark."""
         return None
 
     def write_problems(self) -> list[Problem]:
-        cause = (folder := self.own_folder()) and folder.write_error()
+        cause = (folder := self.direct_folder()) and folder.write_error()
         return [Problem("table", cause, "Change its permissions.")] if cause else []
 
     def direct_writes(self) -> DirectWrites | None:
@@ -152,21 +158,21 @@ class SqlTable(ABC):
             raise NeedsSparkError("`sink.writer` is `spark`.")
 
     def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
-        self._create("", schema.landed_columns, schema, copy_id, self._at_first(layout))
+        self._create("", schema.landed_columns, schema, copy_id, self._with_first_properties(layout))
         self.settle(schema, layout)
 
     def first_properties(self, layout: Layout) -> Mapping[str, str]:
-        """Return the properties that a new table of a source's rows gets, and an existing one does not."""
+        """Return the properties that a new target gets, but that are never added to an existing one."""
         return {}
 
-    def _at_first(self, layout: Layout) -> Layout:
+    def _with_first_properties(self, layout: Layout) -> Layout:
         return replace(layout, properties={**self.first_properties(layout), **layout.properties})
 
     def layout_warning(self, layout: Layout) -> Problem | None:
         return None
 
     def optimize(self, schema: TableSchema, layout: Layout) -> None:  # noqa: B027
-        """A format whose metadata Spark shows has nothing to do here."""
+        """Do nothing, which suits a format whose metadata shows all that a plan needs."""
 
     def kept_versions(self) -> set[int] | None:
         return None
@@ -180,7 +186,7 @@ class SqlTable(ABC):
     def _create(self, option: str, columns: Iterable[Column], schema: TableSchema, owner: str, layout: Layout) -> None:
         self._create_database()
         listed = ", ".join(f"{quote(column.name)} {column.lake_type}" for column in columns)
-        clauses = self._clauses(schema, layout, {}, own_properties(owner, layout))
+        clauses = self._clauses(schema, layout, {}, ownership_properties(owner, layout))
         statement = f"CREATE TABLE {option} {self.sql_name} ({listed}) {clauses}"
         try:
             self.run(statement)
@@ -190,7 +196,7 @@ class SqlTable(ABC):
             self.run(statement)
 
     def unregister_if_lost(self) -> bool:
-        """Free the name of a table that a catalog lists though its files are gone. Return whether it was one."""
+        """Drop the table from its catalog if its files are gone. Return whether it was dropped."""
         return False
 
     def _create_database(self) -> None:
@@ -198,7 +204,7 @@ class SqlTable(ABC):
             self.run(f"CREATE DATABASE IF NOT EXISTS {self.database}")
 
     def replace_with(self, rows: "DataFrame", schema: TableSchema, owner: str, layout: Layout, size: int = 0) -> None:
-        self._stake_out(schema.landed_columns, schema, owner, self._at_first(layout))
+        self._create_if_missing(schema.landed_columns, schema, owner, self._with_first_properties(layout))
         with _viewed(rows) as view:
             names = [quote(column.name) for column in schema.landed_columns]
             query, marks = _in_key_order(names, view, schema, layout, size), {_COPY: owner, _RESHAPED: ""}
@@ -210,17 +216,17 @@ class SqlTable(ABC):
         self.settle(schema, layout)
 
     def overwrites(self, schema: TableSchema, layout: Layout) -> bool:
-        """Return whether a table of that shape should get its new rows without being defined again."""
+        """Return whether `replace_with` should use INSERT OVERWRITE, which does not define the table again."""
         return False
 
     def replace_with_query(self, query: str, owner: str, properties: Mapping[str, str]) -> None:
         rows = self.session().sql(query)
         schema = TableSchema(tuple(Column(*column) for column in rows.dtypes), ())
-        self._stake_out(schema.columns, schema, owner, Layout())
+        self._create_if_missing(schema.columns, schema, owner, Layout())
         with _viewed(rows) as view:
             self._replace(f"SELECT * FROM {view}", schema, Layout(properties), {_COPY: owner})
 
-    def _stake_out(self, columns: Iterable[Column], schema: TableSchema, owner: str, layout: Layout) -> None:
+    def _create_if_missing(self, columns: Iterable[Column], schema: TableSchema, owner: str, layout: Layout) -> None:
         """Create the table empty. The files of a failed first write would otherwise look like someone else's."""
         if not self.exists():
             self._create("", columns, schema, owner, layout)
@@ -241,8 +247,9 @@ class SqlTable(ABC):
         self.settle(schema_diff.new, layout)
 
     def _replace(self, query: str, schema: TableSchema, layout: Layout, marks: Mapping[str, str]) -> None:
+        """Replace the table by the query's result. `marks` are properties that the same commit sets."""
         self.set_properties(self.features_for(schema))
-        kept = {key: value for key, value in self.properties().items() if self.carries(key)}
+        kept = {key: value for key, value in self.properties().items() if self.must_repeat(key)}
         clauses = self._clauses(schema, layout, kept, marks)
         failpoint("lake.replace", table=self.sql_name)
         self.run(f"CREATE OR REPLACE TABLE {self.sql_name} {clauses} AS {query}")
@@ -283,12 +290,12 @@ class SqlTable(ABC):
             self.run(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({_listed(changed)})")
 
     @contextmanager
-    def with_properties(self, passing: Mapping[str, str]) -> Iterator[None]:
-        """Set properties for the block, with a commit. The table stores the usual values, so a crash loses none."""
-        now = self.properties()
-        usual = {key: now.get(key) for key in passing}
-        usual |= json.loads(now.get(_SET_ASIDE, "{}")).get("usual", {})
-        self.set_properties({**passing, _SET_ASIDE: json.dumps({"usual": usual, "id": uuid.uuid4().hex})})
+    def with_properties(self, temporary: Mapping[str, str]) -> Iterator[None]:
+        """Set properties for the duration of the block. The table stores the usual values, so a crash loses none."""
+        current = self.properties()
+        usual = {key: current.get(key) for key in temporary}
+        usual |= json.loads(current.get(_SET_ASIDE, "{}")).get("usual", {})
+        self.set_properties({**temporary, _SET_ASIDE: json.dumps({"usual": usual, "id": uuid.uuid4().hex})})
         try:
             yield
         finally:
@@ -338,7 +345,7 @@ class SqlTable(ABC):
         """Return the other properties that the ALTER statements need, or None if the rules forbid them."""
 
     @abstractmethod
-    def carries(self, key: str) -> bool:
+    def must_repeat(self, key: str) -> bool:
         """Return whether a property must be given again when the table is replaced."""
 
     @abstractmethod
@@ -360,6 +367,7 @@ def _in_key_order(selected: list[str], source: str, schema: TableSchema, layout:
 
 @contextmanager
 def _viewed(rows: "DataFrame") -> Iterator[str]:
+    """Give the rows the name of a temporary view, for the duration of the block."""
     view = f"_cdc_rows_{uuid.uuid4().hex}"  # never reused: Spark Connect resolves names late
     rows.createTempView(view)
     try:
@@ -372,7 +380,7 @@ def owner_in(properties: Mapping[str, str]) -> str:
     return properties.get(_COPY, FOREIGN)
 
 
-def own_properties(copy_id: str, layout: Layout) -> dict[str, str]:
+def ownership_properties(copy_id: str, layout: Layout) -> dict[str, str]:
     return {_COPY: copy_id, _ARRANGEMENT: layout.arrangement, **CALENDAR_TOLD}
 
 

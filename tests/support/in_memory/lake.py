@@ -38,7 +38,7 @@ class Version:
 
     @property
     def rows(self):
-        return Rows(tuple(one.name for one in self.columns), self.tuples)
+        return Rows(tuple(field.name for field in self.columns), self.tuples)
 
     @property
     def arrow(self):
@@ -87,7 +87,7 @@ class Table(Partial):
         return self.history[-1]
 
     def _commit(self, operation, on=None, note=None, **changed):
-        """`on` is the version that it was worked out from."""
+        """Add a version. If `on` is given, it must still be the current version."""
         failpoint("lake.commit", table=self._name, operation=operation)
         with self._lake.lock:
             if on and on is not self._now:
@@ -138,7 +138,7 @@ class Table(Partial):
         return self._now.columns
 
     def notes(self):
-        return [one.note for one in self.history if one.note]
+        return [version.note for version in self.history if version.note]
 
     def properties(self):
         return self._now.properties
@@ -148,13 +148,13 @@ class Table(Partial):
         return self._lake.spark.frame(rows.names, rows.tuples)
 
     def has_more_row_commits(self, after, through, than):
-        return sum(one.changes_rows for one in self.history[after + 1 : through + 1]) > than
+        return sum(version.changes_rows for version in self.history[after + 1 : through + 1]) > than
 
     def create(self, schema, copy_id, layout):
-        self._commit("create", owner=copy_id, columns=_plain(schema.landed_columns), layout=layout)
+        self._commit("create", owner=copy_id, columns=_bare_columns(schema.landed_columns), layout=layout)
 
     def occupy(self):
-        """As someone else's table."""
+        """Create the table as someone else's."""
         self._commit("create", owner=FOREIGN, columns=())
 
     def drop(self):
@@ -192,7 +192,7 @@ class Table(Partial):
 
     def direct_merge(self, schema, bounds):
         read = self._now
-        if not (self._lake.is_plain and schema.key) or set(read.columns) != set(_plain(schema.landed_columns)):
+        if not (self._lake.is_plain and schema.key) or set(read.columns) != set(_bare_columns(schema.landed_columns)):
             raise NeedsSparkError("It is not plain.")
 
         def edit(changes):
@@ -206,7 +206,7 @@ class Table(Partial):
 
     def merge(self, changes, schema, bounds, deletes=True, ranges=None, is_small=False):
         read = self._now
-        if set(read.columns) != set(_plain(schema.landed_columns)):
+        if set(read.columns) != set(_bare_columns(schema.landed_columns)):
             raise AnalysisException(f"[UNRESOLVED_COLUMN] {self.sql_name} has the columns {read.rows.names}.")
         if (merged := _merged(read, _in_order(changes, read.columns), schema, bounds, deletes)) is not None:
             self._commit("merge", read, tuples=merged)
@@ -223,21 +223,21 @@ class Table(Partial):
 
     def reshape(self, schema_diff, mark, layout):
         """As in the formats, a rewrite knows by its mark that it was done, and any other change by the columns."""
-        read, columns = self._now, _plain(schema_diff.new.landed_columns)
+        read, columns = self._now, _bare_columns(schema_diff.new.landed_columns)
         if not schema_diff.touches_no_row(lambda old, new: False):
             if read.reshaped != mark:
                 tuples = self.read().selectExpr(*schema_diff.selected).compute()
                 self._commit("rewrite", read, columns=columns, tuples=tuples, reshaped=mark)
         elif read.columns != columns:
-            held, earlier = read.rows.names, {new: old for old, new in schema_diff.renamed.items()}
-            names = (earlier[one.name] if earlier.get(one.name) in held else one.name for one in columns)
-            tuples = self.read().select(*(quote(name) if name in held else lit(None) for name in names)).compute()
+            current, earlier = read.rows.names, {new: old for old, new in schema_diff.renamed.items()}
+            names = (earlier[field.name] if earlier.get(field.name) in current else field.name for field in columns)
+            tuples = self.read().select(*(quote(name) if name in current else lit(None) for name in names)).compute()
             self._commit("alter", read, columns=columns, tuples=tuples)
 
     def replace_with(self, rows, schema, owner, layout, size=0):
         if not self.exists():
             self.create(schema, owner, layout)
-        columns = _plain(schema.landed_columns)
+        columns = _bare_columns(schema.landed_columns)
         self._commit(
             "overwrite", owner=owner, columns=columns, tuples=_in_order(rows, columns), layout=layout, reshaped=""
         )
@@ -247,7 +247,7 @@ class Table(Partial):
             if not self.exists():
                 kinds = {arrow_type(name): name for name in ("string", "bigint", "timestamp")}
                 self._commit(
-                    "create", owner=OURS, columns=tuple(Column(one.name, kinds[one.type]) for one in rows.schema)
+                    "create", owner=OURS, columns=tuple(Column(field.name, kinds[field.type]) for field in rows.schema)
                 )
             others = self.read().where(column(partition) != rows[partition][0].as_py()) if replace else self.read()
             self._commit("put", tuples=others.compute() + self._of_arrow(rows))
@@ -280,8 +280,8 @@ class Table(Partial):
         """`replace_with` leaves nothing to do."""
 
 
-def _plain(columns):
-    return tuple(Column(one.name, one.lake_type) for one in columns)
+def _bare_columns(columns):
+    return tuple(Column(field.name, field.lake_type) for field in columns)
 
 
 def _arrow(columns, tuples):
@@ -290,19 +290,19 @@ def _arrow(columns, tuples):
 
 
 def _in_order(frame, columns):
-    return frame.select(*(quote(one.name) for one in columns)).compute()
+    return frame.select(*(quote(field.name) for field in columns)).compute()
 
 
 def _merged(version, changes, schema, bounds, deletes):
-    """What the MERGE of `lake/sql/merge.py` leaves. None if it would write nothing."""
-    names, op = schema.key_names or [one.name for one in schema.columns], version.rows.index(OP)
-    places = [version.rows.index(name) for name in names]
+    """Return the rows that the MERGE of `lake/sql/merge.py` leaves, or None if it would write nothing."""
+    names, op = schema.key_names or [field.name for field in schema.columns], version.rows.index(OP)
+    indexes = [version.rows.index(name) for name in names]
 
     def key(row):
-        return hashable(row[place] for place in places)
+        return hashable(row[index] for index in indexes)
 
     matching = [row for row in changes if schema.key or row[op] == DELETE]
-    if doubled := [one for one, times in Counter(map(key, matching)).items() if times > 1]:
+    if doubled := [values for values, times in Counter(map(key, matching)).items() if times > 1]:
         pytest.fail(f"A MERGE has several changes for the keys {doubled}")
     for name in bounds.keys() & names:
         ends = ends_of(_arrow(version.columns, matching)[name])
