@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from pyroaring import BitMap64
 
+from lakeflow_cdc.config.values import S3_SCHEME
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.table import Deletion, StoredFile
 from lakeflow_cdc.lake.locations import as_ours, is_absolute
@@ -54,4 +55,4 @@ class DeletionVectors:
         """Return whether the table's access settings hold at the location. Another bucket may have other settings."""
         if self.folder.is_local:
             return location.startswith("/")
-        return not Folder(location).is_local and bucket_of(location) == bucket_of(self.folder.location)
+        return location.startswith(S3_SCHEME) and bucket_of(location) == bucket_of(self.folder.location)
