@@ -11,7 +11,6 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.lake.compaction.plan import THOROUGH, Piece, plan
 from lakeflow_cdc.lake.delta import rewrite
 from lakeflow_cdc.lake.formats import format_of
-from lakeflow_cdc.lake.row_commits import has_more_row_commits
 from lakeflow_cdc.lake.sql import table as sql_table
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
@@ -110,7 +109,7 @@ def test_worn_file_is_rewritten_with_its_range_alone_and_a_commit_meanwhile_is_k
     [new] = (after[name] for name in after.keys() - before.keys())
     assert (new.bounds, new.rows, new.deleted) == ({"k": (1000, 1999)}, 1000, 0)
     assert_updated(place, {*range(1100, 1300), 0, 1000, 1500, 2000, 3000})
-    assert [has_more_row_commits(place.table, version, place.table.version(), than) for than in (0, 1)] == [True, False]
+    assert [place.table.has_more_row_commits(version, place.table.version(), than) for than in (0, 1)] == [True, False]
 
 
 @pytest.mark.slow

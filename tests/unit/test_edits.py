@@ -7,7 +7,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from lakeflow_cdc.apply.maintenance.outside_edits import Edits
-from lakeflow_cdc.apply.plan.planner import Merge, Step, Swap, Values
+from lakeflow_cdc.apply.steps import Merge, Step, Swap, Values
 from lakeflow_cdc.control.checked_versions import SeenVersions
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.iceberg.history import count_row_commits

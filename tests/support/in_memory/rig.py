@@ -15,11 +15,10 @@ from pyspark.sql import functions
 
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.metadata.tables import COMMITS
-from lakeflow_cdc.lake.row_commits import has_more_row_commits
 from lakeflow_cdc.snapshot import job as snapshot_job
 from lakeflow_cdc.topic.messages import decode_header
 from tests.support.in_memory import expressions, frames, kafka
-from tests.support.in_memory.lake import Lake, Table
+from tests.support.in_memory.lake import Lake
 from tests.support.in_memory.spark import Session
 from tests.support.pipelines import Rig
 
@@ -54,7 +53,6 @@ def in_memory(db, folder):
         admin.AdminClient: partial(kafka.AdminClient, broker),
         pyspark.sql.Window: SimpleNamespace(partitionBy=lambda *partition: expressions.Window(partition)),
         DeltaFolderLake: lambda *_, **__: lake,
-        has_more_row_commits: Table.has_more_row_commits,
     }
     # The broker's address is a port that is held and never listened on, so that it can be nobody else's.
     with pytest.MonkeyPatch.context() as patch, socket.socket() as held:
