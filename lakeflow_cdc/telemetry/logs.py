@@ -75,14 +75,22 @@ def log_to_stderr(verbose: bool, as_json: bool = False) -> None:
 
 @contextmanager
 def log_and_continue(name: str) -> Iterator[None]:
-    """For work that is repeated, and that the live tables can do without meanwhile."""
+    """Log any error but a ConfigError or a SourceError, and continue.
+
+    This is for work that is repeated anyway, and that the live tables can do without meanwhile.
+    """
     try:
         yield
     except (ConfigError, SourceError):
         raise
     except Exception as error:
-        log.warning("%s failed, and will be tried again: %s", name, error_summary(str(error)))
-        log.debug("Where it failed:", exc_info=True)
+        warn_of_retry(name, error_summary(str(error)))
+
+
+def warn_of_retry(name: str, cause: str) -> None:
+    """Log that some work has failed and will be repeated. Call this while the error is being handled."""
+    log.warning("%s failed, and will be tried again: %s", name, cause)
+    log.debug("Where it failed:", exc_info=True)
 
 
 def require_none_fatal(kind: type[LakeflowError], problems: list[Problem]) -> None:

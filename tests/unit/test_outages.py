@@ -1,6 +1,7 @@
 import errno
 import socket
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 
@@ -55,3 +56,36 @@ def test_rest_catalog_that_hangs_is_an_outage(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(OSError, match="timed out") as raised:
         rest.TimedRestCatalog("rest", uri=f"http://127.0.0.1:{silent.getsockname()[1]}")
     assert is_retryable(raised.value)
+
+
+def test_progress_ends_an_outage_so_the_next_has_its_own_line_backoff_and_timeout(caplog, monkeypatch):
+    stop, now = Instant(), [0.0]
+    monkeypatch.setattr(outages, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    retries, fail = Retries("Job", stop, for_ever=False), failing(*[TransientError("away")] * 4)
+
+    def job():
+        if len(stop.pauses) == 2:
+            retries.succeeded()
+            now[0] += 1000
+        fail()
+
+    retries.run(job)
+    assert stop.pauses == [0.5, 1, 0.5, 1]
+    assert caplog.messages.count("Job failed, and keeps trying: away") == 2
+    assert retries.failing_seconds == 0
+
+
+def test_stop_ends_an_outage_without_an_error_or_another_attempt():
+    stop, attempts = Event(), []
+
+    def job():
+        attempts.append(stop.set())
+        raise TransientError("away")
+
+    Retries("Job", stop, for_ever=True).run(job)
+    assert len(attempts) == 1
+
+
+def test_interrupt_is_never_retried():
+    with pytest.raises(KeyboardInterrupt):
+        Retries("Job", Instant(), for_ever=True).run(failing(KeyboardInterrupt("Broken pipe")))
