@@ -1,8 +1,9 @@
 # Databricks notebook source
 # MAGIC %md
 # MAGIC # An analyst's tour
-# MAGIC Landed tables are ordinary tables, so this needs no package. It expects `customers(id, country)` and
-# MAGIC `orders(id, customer_id, status)`, and a rule that also keeps the past of the orders:
+# MAGIC Landed tables are ordinary Delta tables, so this notebook does not need lakeflow-cdc. It uses the `delta-spark`
+# MAGIC package, which Databricks includes. It expects `customers(id, country)`, `orders(id, customer_id, status)`,
+# MAGIC and a rule that also keeps the history of the orders:
 # MAGIC ```yaml
 # MAGIC - {match: shop.orders, target: [shop.orders, {target: shop.orders_history, mode: history}]}
 # MAGIC ```
@@ -38,7 +39,7 @@ display(spark.sql(freshness))
 
 # MAGIC %md
 # MAGIC ## Joins
-# MAGIC Each table commits by itself, so one side of a plain join may be a few seconds ahead of the other.
+# MAGIC Each table commits by itself, so one side of an ordinary join may be a few seconds ahead of the other.
 
 # COMMAND ----------
 
@@ -52,9 +53,9 @@ display(spark.sql(by_country.format(orders="", customers="")))
 # COMMAND ----------
 
 # MAGIC %md
-# MAGIC ## Time travel
-# MAGIC A cut names the version of each table that stands at one transaction of the source. A join at a cut is exact.
-# MAGIC Here is the same question at the oldest cut that is kept. Take the last row for the newest.
+# MAGIC ## Consistent cuts
+# MAGIC A cut names the version of each table at one transaction of the source, so a join at a cut is exact.
+# MAGIC Here is the same question at the oldest cut that is kept. For the newest cut, take the last row.
 
 # COMMAND ----------
 
@@ -74,8 +75,32 @@ display(spark.sql(by_country.format(orders=f"VERSION AS OF {cut.orders}", custom
 # COMMAND ----------
 
 # MAGIC %md
-# MAGIC ## History
-# MAGIC Old versions of a table expire. A `history` target keeps a row for each state that a source row has had.
+# MAGIC ## Time travel
+# MAGIC Each commit of the pipeline is a version of the table. `DeltaTable.history()` lists the versions, newest first.
+
+# COMMAND ----------
+
+from delta.tables import DeltaTable
+
+versions = DeltaTable.forName(spark, "orders").history()
+display(versions.select("version", "timestamp", "operation"))
+
+# COMMAND ----------
+
+# MAGIC %md
+# MAGIC Any of those versions can be read. These orders are new or have changed since the oldest cut.
+
+# COMMAND ----------
+
+earlier = spark.read.option("versionAsOf", cut.orders).table("orders")
+changed = spark.table("orders").select("id", "status").exceptAll(earlier.select("id", "status"))
+display(changed.orderBy("id"))
+
+# COMMAND ----------
+
+# MAGIC %md
+# MAGIC ## History of a row
+# MAGIC Old versions expire. A `history` target (SCD type 2) keeps a row for each state that a source row has had.
 
 # COMMAND ----------
 

@@ -69,10 +69,10 @@ pipeline = Pipeline(settings, spark)
 
 # COMMAND ----------
 
-found = pipeline.check()
-for problem in found.problems:
+report = pipeline.check()
+for problem in report.problems:
     print(problem)
-assert found.ok, "Mend the problems above first."
+assert report.ok, "Fix the problems above first."
 
 # COMMAND ----------
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from lakeflow_cdc.config.schema import CONTROL_FORMAT, PipelineConfig, SparkConfig
 from lakeflow_cdc.lake.formats import FORMATS, format_of
 from lakeflow_cdc.local.children import fresh_log
-from lakeflow_cdc.local.jars import jars, spark_home
+from lakeflow_cdc.local.jars import spark_home, spark_jars
 from lakeflow_cdc.local.java import java_home
 from lakeflow_cdc.model.errors import JobError
 
@@ -75,8 +75,7 @@ def needs_of(config: PipelineConfig) -> set[str]:
 def settings(config: SparkConfig, needs: set[str], readers: int | None = None) -> dict[str, str]:
     import pyspark
 
-    spark = f"spark-{pyspark.__version__.rpartition('.')[0]}"
-    paths = [str(path) for name in (spark, *(f"{spark}-{need}" for need in sorted(needs))) for path in jars(name)]
+    paths = [str(path) for path in spark_jars(pyspark.__version__, needs)]
     formats = {CONTROL_FORMAT, *needs}
     ours = {
         "spark.app.name": _APP_NAME,

@@ -6,10 +6,11 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import pyspark
 import pytest
 
 from lakeflow_cdc.local.children import free_ports
-from lakeflow_cdc.local.jars import jars, spark_home
+from lakeflow_cdc.local.jars import spark_home, spark_jars
 from lakeflow_cdc.local.java import java_home
 from tests.support.pipelines import FAST_JVM, wait_for
 from tests.support.product import Product
@@ -51,9 +52,9 @@ def cluster(tmp_path_factory, without_spark):
     master, workers = f"spark://127.0.0.1:{port}", [folder / "first", folder / "second"]
     with ExitStack() as stack:
         stack.enter_context(daemon(folder / "master", python, "Master", "ALIVE", "--port", str(port)))
-        for own in workers:
-            arguments = (master, "--cores", "1", "--memory", "2g", "--work-dir", own / "work")
-            stack.enter_context(daemon(own, python, "Worker", "Successfully registered", *arguments))
+        for worker in workers:
+            arguments = (master, "--cores", "1", "--memory", "2g", "--work-dir", worker / "work")
+            stack.enter_context(daemon(worker, python, "Worker", "Successfully registered", *arguments))
         yield master, workers
 
 
@@ -71,7 +72,7 @@ def submit(cluster, without_spark, tmp_path):
             "spark.ui.enabled": "false",
         }
         command = [spark_home() / "bin" / "spark-submit", "--master", cluster[0]]
-        command += ["--jars", ",".join(map(str, jars("spark-4.1")))]
+        command += ["--jars", ",".join(map(str, spark_jars(pyspark.__version__)))]
         command += [f"--conf={key}={value}" for key, value in (settings | (conf or {})).items()]
         command += [JOBS / f"{name}_job.py", f"--pipeline={tmp_path / 'pipeline.yaml'}", *parameters]
         return subprocess.run(command, capture_output=True, text=True, env=environment(without_spark / "python"))

@@ -14,15 +14,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("rig", ["delta in a cata
 
 
 def run(name, spark, **given):
-    """Returns what it displayed."""
+    """Run a notebook, and return what it displayed."""
     header, _, body = (NOTEBOOKS / f"{name}.py").read_text().partition("\n")
     assert header == "# Databricks notebook source"
     widgets, shown = {}, []
-    dbutils = SimpleNamespace(widgets=SimpleNamespace(text=widgets.setdefault, get=lambda one: (widgets | given)[one]))
+    dbutils = SimpleNamespace(widgets=SimpleNamespace(text=widgets.setdefault, get=lambda key: (widgets | given)[key]))
     scope = {
         "spark": spark.newSession(),
         "dbutils": dbutils,
-        "display": lambda one: shown.append(one.collect() if hasattr(one, "collect") else one),
+        "display": lambda value: shown.append(value.collect() if hasattr(value, "collect") else value),
     }
     for cell in body.split("# COMMAND ----------"):
         exec(compile(cell, name, "exec"), scope)
@@ -42,9 +42,9 @@ def test_quick_start(rig, monkeypatch):
     monkeypatch.setitem(
         sys.modules, "databricks.sdk.runtime", SimpleNamespace(dbutils=SimpleNamespace(secrets=secrets))
     )
-    places = {"catalog": "spark_catalog", "state": str(rig.folder / "state"), "state_database": "cdc_state"}
+    locations = {"catalog": "spark_catalog", "state": str(rig.folder / "state"), "state_database": "cdc_state"}
     servers = {"mysql_host": f"127.0.0.1:{rig.db.server.port}", "kafka_servers": rig.broker}
-    status, verified = run("quick_start", rig.spark, database=rig.db.name, **places, **servers)
+    status, verified = run("quick_start", rig.spark, database=rig.db.name, **locations, **servers)
     assert [row.state for row in status] == ["live", "live"]
     assert [row.rows for row in verified] == [4, 8]
     assert rig.differences() == []
@@ -52,22 +52,24 @@ def test_quick_start(rig, monkeypatch):
 
 def test_tour_and_health(rig):
     name = rig.db.name
-    past = {"target": f"{name}.orders_history", "mode": "history"}
-    rig.rules = [{"match": f"{name}.orders", "target": [f"{name}.orders", past]}]
+    with_history = {"target": f"{name}.orders_history", "mode": "history"}
+    rig.rules = [{"match": f"{name}.orders", "target": [f"{name}.orders", with_history]}]
     rig.pipeline().run(once=True)
     rig.db.sql("UPDATE orders SET status = 'paid' WHERE id < 4")
     rig.pipeline().run(once=True)
 
     given = {"catalog": "spark_catalog", "database": name, "state_database": "cdc_state", "pipeline": name}
-    freshness, now, cuts, before, history = run("analysts_tour", rig.spark, **given)
+    freshness, now, cuts, before, versions, changed, history = run("analysts_tour", rig.spark, **given)
     assert [row.state for row in freshness] == ["live"] * 3
     assert [tuple(row) for row in now] == [("BR", "new", 5), ("BR", "paid", 3)]
     assert cuts[0].orders < cuts[-1].orders
     assert [tuple(row) for row in before] == [("BR", "new", 8)]
+    assert {cut.orders for cut in cuts} <= {row.version for row in versions}
+    assert [tuple(row) for row in changed] == [(1, "paid"), (2, "paid"), (3, "paid")]
     assert [(row.status, row._cdc_valid_to is None) for row in history] == [("new", False), ("paid", True)]
 
     (file := rig.folder / "pipeline.yaml").write_text(json.dumps(rig.settings()))
-    tables, figure = run("pipeline_health", rig.spark, pipeline=str(file), looks="2", seconds_apart="0")
+    tables, figure = run("pipeline_health", rig.spark, pipeline=str(file), polls="2", seconds_apart="0")
     progress, lag = figure.axes
     assert list(tables["state"]) == ["live"] * 3
     assert [bar.get_width() for bar in progress.patches] == [100] * 3

@@ -1,8 +1,12 @@
 import hashlib
+import importlib.metadata
+import tomllib
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 from threading import Thread
 
+import pyspark
 import pytest
 
 from lakeflow_cdc import LakeflowError
@@ -19,11 +23,11 @@ def origin(tmp_path, monkeypatch):
     return tmp_path / "origin"
 
 
-@pytest.mark.parametrize("place", ["thing-1.0.jar", "org/example/thing/1.0/thing-1.0.jar"])
-def test_jar_comes_from_a_folder_once(origin, place):
-    (origin / place).write_bytes(b"classes")
+@pytest.mark.parametrize("path", ["thing-1.0.jar", "org/example/thing/1.0/thing-1.0.jar"])
+def test_jar_comes_from_a_folder_once(origin, path):
+    (origin / path).write_bytes(b"classes")
     (cached,) = jars.fetch(WANTED)
-    (origin / place).unlink()
+    (origin / path).unlink()
     assert (jars.fetch(WANTED), cached.read_bytes()) == ([cached], b"classes")
 
 
@@ -42,7 +46,52 @@ def test_jar_with_another_checksum_never_enters_the_cache(origin):
     assert list((origin.parent / "cache" / "jars").iterdir()) == []
 
 
-def test_old_java_is_passed_over(tmp_path, monkeypatch):
+@pytest.fixture
+def coordinates(monkeypatch):
+    """A function that returns the coordinates of a Spark's jars, and fetches nothing."""
+    monkeypatch.setattr(jars, "fetch", list)
+    return jars.spark_jars
+
+
+def install_delta(monkeypatch, version):
+    def version_of(name):
+        if version is None:
+            raise importlib.metadata.PackageNotFoundError(name)
+        return version
+
+    monkeypatch.setattr(importlib.metadata, "version", version_of)
+
+
+def delta_versions(coordinates):
+    return {coordinate.rpartition(":")[2] for coordinate in coordinates if coordinate.startswith("io.delta:")}
+
+
+def test_delta_jars_have_the_version_that_is_installed_and_that_the_extra_pins(coordinates):
+    installed = importlib.metadata.version("delta-spark")
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert f"delta-spark=={installed}" in project["optional-dependencies"]["spark"]
+    assert delta_versions(coordinates(pyspark.__version__, {"iceberg", "s3"})) == {installed}
+
+
+@pytest.mark.parametrize(("spark", "delta"), [("3.5.10", "3.3.3"), ("4.0.5", "4.4.1")])
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_other_spark_gets_its_delta_with_or_without_the_package(coordinates, monkeypatch, spark, delta, is_installed):
+    install_delta(monkeypatch, delta if is_installed else None)
+    assert delta_versions(coordinates(spark)) == {delta}
+
+
+def test_delta_with_no_checksums_is_refused_with_the_version_to_install(coordinates, monkeypatch):
+    install_delta(monkeypatch, "3.2.0")
+    with pytest.raises(LakeflowError, match=r"delta-spark 3\.2\.0 is installed.*Install delta-spark==3\.3\.3"):
+        coordinates("3.5.10")
+
+
+def test_spark_with_no_jars_is_refused(coordinates):
+    with pytest.raises(LakeflowError, match=r"No jars are listed for spark-3\.4\."):
+        coordinates("3.4.1")
+
+
+def test_old_java_is_skipped(tmp_path, monkeypatch):
     (tmp_path / "java").write_text("#!/bin/sh\necho 'java.home = /old\njava.specification.version = 1.8' >&2\n")
     (tmp_path / "java").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
