@@ -17,12 +17,13 @@ from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.ops.status.tables import Status
 from lakeflow_cdc.runtime.threads import in_background
 from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.waiting import wait_until
 
-_LIVE_SECONDS = 20
+_LIVE_SECONDS, _POLL_SECONDS = 20, 3
 
 
 class _Pipeline(Protocol):
-    """What the demo uses of `api.Pipeline`, which imports this module."""
+    """The part of `api.Pipeline` that the demo uses. `api` imports this module, so it cannot be imported here."""
 
     def run(self) -> Status: ...
 
@@ -35,6 +36,8 @@ class _Pipeline(Protocol):
 
 @dataclass(frozen=True)
 class Demo:
+    """The result of the demo: one SQL query, with the rows that the lake and MySQL each returned."""
+
     question: str
     columns: list[str]
     lake: list[tuple[Any, ...]]
@@ -43,6 +46,7 @@ class Demo:
 
 
 def run_demo(open_pipeline: Callable[[dict[str, Any]], _Pipeline]) -> Demo:
+    """Run the demo. `open_pipeline` creates a pipeline from the keys of a pipeline file."""
     with tempfile.TemporaryDirectory(prefix="lakeflow-cdc-demo-") as work, local_mysql(Path(work) / "mysql") as server:
         log.info("Filling a shop on a throwaway MySQL at 127.0.0.1:%d", server.port)
         shop.create(server)
@@ -77,16 +81,21 @@ def run_demo(open_pipeline: Callable[[dict[str, Any]], _Pipeline]) -> Demo:
 
 
 def _is_complete(pipeline: _Pipeline, moment: Any) -> bool:
+    """Return whether every table has all source commits up to `moment`, which is in UTC and has no time zone."""
     times = [table.complete_through for table in pipeline.status().tables]
     return all(through and through.replace(tzinfo=None) >= moment for through in times)
 
 
 def _watch(pipeline: _Pipeline, failed: Event, done: Callable[[list[str]], bool]) -> None:
-    while not failed.wait(3):
+    """Log the pipeline's status every few seconds, until `done` accepts the tables' states or a thread has failed."""
+
+    def poll() -> bool:
         status = pipeline.status()
         if status.stopped:
             raise LakeflowError(f"{status.stopped[0].table} is stopped. {status.stopped[0].reason}")
         if status.lag_seconds is not None:
             log.info("%s", status.summary())
-        if done([table.state for table in status.tables]):
-            return
+        return done([table.state for table in status.tables])
+
+    if not failed.wait(_POLL_SECONDS):
+        wait_until(poll, every=_POLL_SECONDS, stop=failed)

@@ -1,4 +1,11 @@
-"""A real one-node Kafka broker on loopback. The jobs of a pipeline share it, and it ends with the last of them."""
+"""A real one-node Kafka broker on loopback. The jobs of a pipeline share it, and it ends with the last of them.
+
+The jobs coordinate through three file locks in the broker's folder:
+
+- `users.lock`: each job holds a shared lock. The keeper stops the broker when no job is left.
+- `running.lock`: the keeper holds it for as long as the broker runs.
+- `start.lock`: a job holds it while it checks `running.lock` or starts the broker.
+"""
 
 import base64
 import fcntl
@@ -29,6 +36,7 @@ from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.storage.private import make_private, write_private
 from lakeflow_cdc.topic.auth import for_java, for_librdkafka
 from lakeflow_cdc.topic.client import client_settings
+from lakeflow_cdc.waiting import wait_until
 
 _START_SECONDS, _WATCH_SECONDS = 300, 5
 JVM_OPTIONS = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
@@ -51,7 +59,7 @@ offsets.topic.replication.factor=1
 transaction.state.log.num.partitions=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
-# `erase` waits for the files of the changes that it has dropped to go.
+# `erase` waits until the files of the changes that it has dropped are deleted.
 log.initial.task.delay.ms=1000
 log.retention.check.interval.ms=2000
 log.segment.bytes=134217728
@@ -72,6 +80,8 @@ _USER = "lakeflow"
 
 @dataclass(frozen=True)
 class Broker:
+    """The address and login of an embedded broker."""
+
     address: str
     auth: KafkaAuth
 
@@ -85,7 +95,7 @@ class Broker:
 
 @contextmanager
 def embedded_broker(folder: Path, log: Path) -> Iterator[Broker]:
-    """Gives the broker once it answers. If it dies, as it does on a full disk, it is started again on its port."""
+    """Yield the broker once it answers. If it dies, as it does on a full disk, start it again on the same port."""
     if not make_private(folder):
         raise ConfigError(
             f"Other users can read {folder}, where the embedded broker keeps the changes, and its mode cannot be "
@@ -96,7 +106,7 @@ def embedded_broker(folder: Path, log: Path) -> Iterator[Broker]:
 
     def start_if_missing() -> Broker:
         with FileLock(folder / "start.lock"), (folder / "running.lock").open("a") as running:
-            if _lock_now(running):
+            if _try_lock(running):
                 keepers[:] = [_start(folder, log, running)]
             elif "sasl." not in (folder / "server.properties").read_text():
                 raise ConfigError(
@@ -107,7 +117,7 @@ def embedded_broker(folder: Path, log: Path) -> Iterator[Broker]:
 
     def watch() -> None:
         while not done.wait(_WATCH_SECONDS):
-            with suppress(OSError, LakeflowError):  # the jobs report that it is away
+            with suppress(OSError, LakeflowError):  # The jobs themselves report that the broker is down.
                 start_if_missing()
 
     with (folder / "users.lock").open("a") as users, ThreadPoolExecutor(1) as pool:
@@ -126,7 +136,7 @@ def embedded_broker(folder: Path, log: Path) -> Iterator[Broker]:
                 keeper.poll()
 
 
-def _lock_now(file: IO[str]) -> bool:
+def _try_lock(file: IO[str]) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -136,12 +146,12 @@ def _lock_now(file: IO[str]) -> bool:
 
 def _is_running(folder: Path) -> bool:
     with FileLock(folder / "start.lock"), (folder / "running.lock").open("a") as running:
-        return not _lock_now(running)
+        return not _try_lock(running)
 
 
 def _start(folder: Path, log: Path, running: IO[str]) -> subprocess.Popen[bytes]:
     port, controller_port = free_ports(2)
-    with suppress(OSError, ValueError):  # other jobs may know it by its last port
+    with suppress(OSError, ValueError):  # Other jobs may still use the last port, so keep it if it is free.
         last = int((folder / "address").read_text().rpartition(":")[2])
         socket.create_server(("127.0.0.1", last)).close()
         port = port if last == controller_port else last
@@ -157,13 +167,13 @@ def _start(folder: Path, log: Path, running: IO[str]) -> subprocess.Popen[bytes]
 
 
 def _configure(folder: Path, port: int, controller_port: int) -> Path:
-    """Writes the settings of the broker and of its clients, and gives the broker's."""
-    if not (folder / "password").exists():  # it outlasts the broker, as the clients that know it do
+    """Write the settings of the broker and of its clients, and return the path of the broker's settings."""
+    if not (folder / "password").exists():  # The password survives a restart, because running clients use it.
         write_private(folder / "password", secrets.token_hex(32))
     (folder / "address").write_text(f"127.0.0.1:{port}")
     broker = Broker.of(folder)
-    of_clients = {"bootstrap.servers": broker.address} | for_java(broker.auth)
-    write_private(folder / "client.properties", "".join(f"{key}={value}\n" for key, value in of_clients.items()))
+    for_clients = {"bootstrap.servers": broker.address} | for_java(broker.auth)
+    write_private(folder / "client.properties", "".join(f"{key}={value}\n" for key, value in for_clients.items()))
     logins = {
         "login": _login(broker.auth.password.get_secret_value()),
         "controller_login": _login(secrets.token_hex(32)),
@@ -174,7 +184,7 @@ def _configure(folder: Path, port: int, controller_port: int) -> Path:
 
 
 def _login(password: str) -> str:
-    """The one that a listener accepts, and that the broker gives when it connects there itself."""
+    """Return the JAAS login that a listener accepts, and that the broker uses when it connects to that listener."""
     module = "org.apache.kafka.common.security.plain.PlainLoginModule"
     return f'{module} required username="{_USER}" password="{password}" user_{_USER}="{password}";'
 
@@ -182,19 +192,26 @@ def _login(password: str) -> str:
 def _wait_for_answer(broker: Broker, folder: Path, log: Path) -> None:
     settings = client_settings(broker.address) | for_librdkafka(broker.auth)
     admin = AdminClient(settings | {"reconnect.backoff.max.ms": 100})
-    deadline = time.monotonic() + _START_SECONDS
-    while _is_running(folder) and time.monotonic() < deadline:
+    failure = LakeflowError(f"The embedded broker did not start. See {log}.")
+
+    def answers() -> bool:
+        if not _is_running(folder):
+            raise failure
         try:
-            if admin.list_topics(timeout=1).brokers:
-                return
-            time.sleep(0.1)
+            return bool(admin.list_topics(timeout=1).brokers)
         except KafkaException:
-            continue
-    raise LakeflowError(f"The embedded broker did not start. See {log}.")
+            return False
+
+    if not wait_until(answers, every=0.1, timeout=_START_SECONDS):
+        raise failure
 
 
 def _wait_for_end_if_unused(folder: Path, users: IO[str]) -> None:
-    """The keeper takes the exclusive lock as soon as it can, and holds it until the broker has ended."""
+    """Wait for the broker to end, unless another job still uses it.
+
+    The keeper takes the exclusive lock as soon as it can, and holds it until the broker has ended. Each attempt gives
+    the keeper a moment to take that lock, and then queues behind it.
+    """
     for _ in range(5):
         time.sleep(0.02)
         fcntl.flock(users, fcntl.LOCK_SH)

@@ -4,7 +4,6 @@ import fcntl
 import getpass
 import secrets
 import subprocess
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from lakeflow_cdc.local import conda
 from lakeflow_cdc.local.children import free_ports, keep
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.text.printable import lines
+from lakeflow_cdc.waiting import wait_until
 
 VERSION = "8.4.2"
 _START_SECONDS = 300
@@ -28,11 +28,13 @@ TUNED = ("--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--binlog-row-metada
 
 @dataclass(frozen=True)
 class LocalMySql:
+    """The port and password of a running server."""
+
     port: int
     password: str  # of root, and of `cdc`, which has only the three grants that replication needs
 
     def connect(self, database: str | None = None, **options: Any) -> Any:
-        """As root."""
+        """Open a connection as root."""
         return pymysql.connect(
             host="127.0.0.1",
             port=self.port,
@@ -54,14 +56,15 @@ class LocalMySql:
             return list(cursor.fetchall())
 
     def source(self, *include: str) -> dict[str, Any]:
-        """An entry for `sources`."""
+        """Return an entry for `sources` in a pipeline file."""
         login = {"user": "cdc", "password": self.password}
         return {"type": "mysql", "host": "127.0.0.1", "port": self.port, **login, "include": list(include)}
 
 
 @contextmanager
 def local_mysql(folder: Path, version: str = VERSION, settings: Sequence[str] = TUNED) -> Iterator[LocalMySql]:
-    folder.mkdir(0o700, parents=True)  # it will hold root's password
+    """Create a new server in `folder`, and run it within the block. MySQL is installed first if it is missing."""
+    folder.mkdir(0o700, parents=True)  # The folder will hold root's password.
     command = base_command(conda.installed("mysql-server", version) / "bin" / "mysqld", folder)
     if subprocess.run([*command, "--initialize-insecure", f"--log-error={folder / _LOG}"], check=False).returncode:
         raise LakeflowError(lines("MySQL could not make its data folder:", *_last_lines(folder / _LOG)))
@@ -75,6 +78,7 @@ def base_command(program: Path, folder: Path) -> list[str]:
 
 @contextmanager
 def serving(command: Sequence[str], folder: Path) -> Iterator[LocalMySql]:
+    """Run a server within the block, on a free port and with a new password. Its data folder must exist."""
     server = LocalMySql(free_ports(1)[0], secrets.token_hex(12))
     (folder / "users.sql").write_text(
         "SET sql_log_bin = 0;\n"
@@ -83,10 +87,10 @@ def serving(command: Sequence[str], folder: Path) -> Iterator[LocalMySql]:
         f"ALTER USER cdc IDENTIFIED BY '{server.password}';\n"
         "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO cdc;\n"
     )
-    own = [f"--port={server.port}", f"--init-file={folder / 'users.sql'}", *_LOCAL]
+    options = [f"--port={server.port}", f"--init-file={folder / 'users.sql'}", *_LOCAL]
     with (folder / "users.lock").open("a") as users:
         fcntl.flock(users, fcntl.LOCK_SH)
-        keeper = keep([*command, *own], folder / _LOG, folder / "users.lock")
+        keeper = keep([*command, *options], folder / _LOG, folder / "users.lock")
         try:
             _wait_for_answer(server, keeper, folder / _LOG)
             yield server
@@ -96,15 +100,17 @@ def serving(command: Sequence[str], folder: Path) -> Iterator[LocalMySql]:
 
 
 def _wait_for_answer(server: LocalMySql, keeper: subprocess.Popen[bytes], log: Path) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    while keeper.poll() is None and time.monotonic() < deadline:
-        try:
-            server.sql("SELECT 1")
-        except pymysql.OperationalError:
-            time.sleep(0.1)
-        else:
-            return
-    raise LakeflowError(lines("MySQL did not start:", *_last_lines(log)))
+    has_settled = wait_until(lambda: keeper.poll() is not None or _answers(server), every=0.1, timeout=_START_SECONDS)
+    if not has_settled or keeper.poll() is not None:
+        raise LakeflowError(lines("MySQL did not start:", *_last_lines(log)))
+
+
+def _answers(server: LocalMySql) -> bool:
+    try:
+        server.sql("SELECT 1")
+    except pymysql.OperationalError:
+        return False
+    return True
 
 
 def _last_lines(log: Path) -> list[str]:
