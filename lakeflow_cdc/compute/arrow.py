@@ -1,4 +1,4 @@
-"""Pure steps over batches of changes, shared by the backfill and the stream."""
+"""Pure functions over Arrow tables of rows or changes, which the backfill and apply share."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from lakeflow_cdc.model.state.chunks import Key
 
 
 def zero_filled(rows: pa.Table, schema: TableSchema) -> pa.Table:
-    """The log holds a number without the zeros that the source prints before it."""
+    """Pad each zero-filled column with the leading zeros that the source prints but leaves out of its log."""
     for index, column in enumerate(schema.columns):
         if column.zero_fill:
             rows = rows.set_column(index, column.name, pc.ascii_lpad(rows[column.name], column.zero_fill, "0"))
@@ -22,34 +22,34 @@ def zero_filled(rows: pa.Table, schema: TableSchema) -> pa.Table:
 
 
 def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Just the schema's columns, in its order and types."""
+    """Return only the schema's columns, in its order and types."""
     rows = rows.select(schema.names)
     return rows if rows.schema == schema else rows.cast(schema)
 
 
 def last_of_each_key(changes: pa.Table, key_names: Sequence[str]) -> pa.Table:
-    """`changes` must be in the log's order, and so is the result."""
-    if changes.num_rows < 2:  # the usual case among many small tables, where each call of Arrow counts
+    """Return the last change of each key. `changes` must be in the log's order, which the result keeps."""
+    if changes.num_rows < 2:  # This is usual among many small tables, where each call of Arrow counts.
         return changes
     numbered = _keys(changes, key_names).append_column("row", pa.array(np.arange(changes.num_rows)))
     last = numbered.group_by(numbered.column_names[:-1], use_threads=False).aggregate([("row", "max")])
     return changes.take(np.sort(last["row_max"].to_numpy()))
 
 
-def without_keys(rows: pa.Table, others: pa.Table, key_names: Sequence[str]) -> pa.Table:
-    """The rows whose key is not among those of `others`, in their order."""
+def without_keys(rows: pa.Table, other_rows: pa.Table, key_names: Sequence[str]) -> pa.Table:
+    """Return the rows whose key is not in `other_rows`, in their order."""
     numbered = _keys(rows, key_names).append_column("row", pa.array(np.arange(rows.num_rows)))
-    kept = numbered.join(_keys(others, key_names), numbered.column_names[:-1], join_type="left anti", use_threads=False)
+    unwanted = _keys(other_rows, key_names)
+    kept = numbered.join(unwanted, unwanted.column_names, join_type="left anti", use_threads=False)
     return rows.take(np.sort(kept["row"].to_numpy()))
 
 
-def rows_with_keys(rows: pa.Table, others: pa.Table, key_names: Sequence[str]) -> npt.NDArray[np.int64]:
-    """The numbers of the rows whose key is among those of `others`, in no order."""
+def rows_with_keys(rows: pa.Table, other_rows: pa.Table, key_names: Sequence[str]) -> npt.NDArray[np.int64]:
+    """Return the numbers of the rows whose key is in `other_rows`, in no order."""
     numbered = _keys(rows, key_names).append_column("row", pa.array(np.arange(rows.num_rows)))
-    found = numbered.join(
-        _keys(others, key_names), numbered.column_names[:-1], join_type="left semi", use_threads=False
-    )
-    return np.asarray(found["row"])
+    wanted = _keys(other_rows, key_names)
+    matches = numbered.join(wanted, wanted.column_names, join_type="left semi", use_threads=False)
+    return np.asarray(matches["row"])
 
 
 def in_key_order(rows: pa.Table, key_names: Sequence[str]) -> pa.Table:
@@ -60,7 +60,7 @@ def in_key_order(rows: pa.Table, key_names: Sequence[str]) -> pa.Table:
 
 
 def is_in_key_order(rows: pa.Table, key_names: Sequence[str]) -> bool:
-    falls = False
+    falls = False  # for each two neighbouring rows, whether the key decreases
     for name in reversed(key_names):
         earlier, later = rows[name][:-1], rows[name][1:]
         falls = pc.or_(pc.greater(earlier, later), pc.and_(pc.equal(earlier, later), falls))
@@ -68,18 +68,18 @@ def is_in_key_order(rows: pa.Table, key_names: Sequence[str]) -> bool:
 
 
 def _keys(rows: pa.Table, key_names: Sequence[str]) -> pa.Table:
-    # Renamed, because Arrow reads a dot in a name as a path.
+    """Return the key columns under new names, because Arrow reads a dot in a name as a path."""
     return pa.table({f"part{index}": rows[name] for index, name in enumerate(key_names)})
 
 
 def boundaries_passed(rows: pa.Table, boundaries: Sequence[Key], schema: TableSchema) -> npt.NDArray[np.int64]:
-    """For each row, how many of the cuts are at or before its key. The key must be ordered."""
+    """For each row, count the chunk boundaries at or before its key. Arrow must sort the key as the source does."""
     keys = _keys(rows, schema.key_names)
     texts = [[boundary[index] for boundary in boundaries] for index in range(len(schema.key))]
     typed = [_parse(part, schema.lake_type(name)) for part, name in zip(texts, schema.key_names, strict=True)]
     both = pa.concat_tables([pa.table(typed, schema=keys.schema), keys])
     directions = ["descending" if part.descending else "ascending" for part in schema.key]
-    # The sort is stable, so a cut stays ahead of a key that equals it.
+    # The sort is stable, so a boundary stays ahead of a key that equals it.
     order = pc.sort_indices(both, list(zip(keys.column_names, directions, strict=True))).to_numpy()
     passed = np.empty(both.num_rows, np.int64)
     passed[order] = np.cumsum(order < len(boundaries))
@@ -96,7 +96,7 @@ def _parse(texts: list[str], lake_type: str) -> pa.Array:
 
 
 def lies_after(changes: pa.Table, positions: Sequence[Position], which: npt.ArrayLike = 0) -> npt.NDArray[np.bool_]:
-    """For each change, whether it lies after `positions[which]`."""
+    """Return whether each change lies after `positions[which]`. `which` is one index, or one for each change."""
     limits = np.array([(position.major, position.minor) for position in positions], np.int64)[np.asarray(which)]
-    files, offsets = changes[MAJOR].to_numpy(), changes[MINOR].to_numpy()
-    return np.asarray((files > limits[..., 0]) | ((files == limits[..., 0]) & (offsets >= limits[..., 1])))
+    majors, minors = changes[MAJOR].to_numpy(), changes[MINOR].to_numpy()
+    return np.asarray((majors > limits[..., 0]) | ((majors == limits[..., 0]) & (minors >= limits[..., 1])))

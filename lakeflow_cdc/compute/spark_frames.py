@@ -1,4 +1,4 @@
-"""Small tables between Arrow and Spark. Spark does that by itself only from 4.0."""
+"""Converts small tables between Arrow and Spark. Spark can do that by itself only from version 4.0."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -10,11 +10,12 @@ if TYPE_CHECKING:
 
 
 def collected(frame: "DataFrame") -> pa.Table:
-    if _knows_arrow():
+    """Collect a DataFrame to the driver as an Arrow table."""
+    if _spark_converts_arrow():
         return frame.toArrow()
     from pyspark.sql.pandas.types import to_arrow_schema
 
-    numbered = frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))  # names may repeat, or hold dots
+    numbered = frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))  # Names may repeat or hold dots.
     schema = to_arrow_schema(numbered.schema)
     streams = numbered.mapInArrow(_as_streams, "stream binary").collect()
     tables = [pa.ipc.open_stream(bytes(stream)).read_all().cast(schema) for (stream,) in streams]
@@ -22,20 +23,21 @@ def collected(frame: "DataFrame") -> pa.Table:
 
 
 def frame_of(spark: "SparkSession", rows: pa.Table) -> "DataFrame":
-    if _knows_arrow():
+    if _spark_converts_arrow():
         return spark.createDataFrame(rows)
     from pyspark.sql.pandas.types import from_arrow_schema
 
     return spark.createDataFrame(rows.to_pylist(), from_arrow_schema(rows.schema, prefer_timestamp_ntz=True))
 
 
-def _knows_arrow() -> bool:
+def _spark_converts_arrow() -> bool:
     from pyspark.sql import DataFrame
 
     return hasattr(DataFrame, "toArrow")
 
 
 def _as_streams(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Serialise each batch into one binary value, so that Spark does not convert its rows."""
     for batch in batches:
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
             writer.write_batch(batch)

@@ -23,15 +23,15 @@ def create(server: LocalMySql) -> None:
 
 
 def trade(server: LocalMySql, stop: Event) -> int:
-    """Return the number of transactions."""
-    dice, transactions = random.Random(), 0
+    """Place, ship and cancel orders until `stop` is set, and return the number of transactions."""
+    rng, transactions = random.Random(), 0
     with server.connect("shop") as connection, connection.cursor() as cursor:
         while not stop.wait(0.02):
-            customer, paid, cancelled = dice.randint(1, _CUSTOMERS), dice.randint(1, _ORDERS), dice.randint(1, _ORDERS)
+            customer, shipped, cancelled = rng.randint(1, _CUSTOMERS), rng.randint(1, _ORDERS), rng.randint(1, _ORDERS)
             connection.begin()
             cursor.execute("INSERT INTO orders VALUES (NULL, %s, 'paid', NOW(), '{}')", (customer,))
-            cursor.execute("INSERT INTO order_lines VALUES (LAST_INSERT_ID(), 1, %s, 19.90)", (dice.randint(1, 4),))
-            cursor.execute("UPDATE orders SET status = 'shipped' WHERE id = %s", (paid,))
+            cursor.execute("INSERT INTO order_lines VALUES (LAST_INSERT_ID(), 1, %s, 19.90)", (rng.randint(1, 4),))
+            cursor.execute("UPDATE orders SET status = 'shipped' WHERE id = %s", (shipped,))
             if transactions % 5 == 0:
                 cursor.execute("DELETE FROM order_lines WHERE order_id = %s", (cancelled,))
                 cursor.execute("DELETE FROM orders WHERE id = %s", (cancelled,))

@@ -1,1 +1,8 @@
-"""The embedded Spark, broker and demo server."""
+"""The programs that the product starts on this machine.
+
+- `spark`: the embedded Spark. `task_daemon` forks its Python tasks, and `hadoop` reads any Spark's S3 settings.
+- `broker`: the embedded Kafka broker.
+- `mysql`: a throwaway MySQL, for the demo and the tests.
+- `children` and `keeper`: run a server for as long as some process uses it.
+- `jars`, `java`, `conda` and `cache`: fetch what those programs need, once.
+"""

@@ -1,4 +1,4 @@
-"""The folder for what is downloaded once."""
+"""The cache folder, which keeps downloaded jars and programs."""
 
 import os
 from pathlib import Path

@@ -1,11 +1,11 @@
-"""Servers that must not outlive the process that started them."""
+"""Starts servers that must not outlive the processes that use them."""
 
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-_LOG_BYTES = 20 << 20
+_MAX_LOG_BYTES = 20 << 20
 
 
 def free_ports(count: int) -> list[int]:
@@ -17,9 +17,9 @@ def free_ports(count: int) -> list[int]:
 
 
 def fresh_log(path: Path) -> Path:
-    """Sets a long log aside, in place of the one set aside before."""
+    """Return the path of a log to append to. A long log is first renamed to `.old`, replacing any earlier one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    if path.exists() and path.stat().st_size > _LOG_BYTES:
+    if path.exists() and path.stat().st_size > _MAX_LOG_BYTES:
         path.replace(path.with_suffix(".old"))
     return path
 
@@ -27,7 +27,8 @@ def fresh_log(path: Path) -> Path:
 def keep(command: list[str], log: Path, users: Path, running: int | None = None) -> subprocess.Popen[bytes]:
     """Run the command for as long as some process holds a shared lock on `users`. The caller must hold one.
 
-    It runs in the folder of `users`. `running` is a locked file, which stays locked until the command has ended.
+    The command runs in the folder of `users`. `running` is the descriptor of a locked file, which stays locked until
+    the command has ended. Return the process of the keeper, which is the command's parent.
     """
     with fresh_log(log).open("ab") as output:
         return subprocess.Popen(
@@ -37,5 +38,5 @@ def keep(command: list[str], log: Path, users: Path, running: int | None = None)
             stdout=output,
             stderr=output,
             pass_fds=() if running is None else (running,),
-            start_new_session=True,  # a signal to the job that started it must not take it from the others
+            start_new_session=True,  # A signal to this job must not stop a server that other jobs use.
         )

@@ -12,7 +12,7 @@ from lakeflow_cdc.telemetry.logs import log
 
 
 def installed(package: str, version: str) -> Path:
-    """The prefix that holds the package."""
+    """Return the folder that holds the package, and install the package first if it is missing."""
     folder = cache_folder("programs")
     prefix = folder / f"{package}-{version}"
     with FileLock(folder / "install.lock"):
@@ -35,5 +35,5 @@ async def _install(spec: str, prefix: Path) -> None:
         virtual = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], [spec], gateway=gateway, virtual_packages=virtual)
         await rattler.install(records, prefix, cache_dir=cache_folder("packages"), show_progress=False)
-    except Exception as error:  # its errors share no other base
+    except Exception as error:  # rattler's errors share no other base class.
         raise JobError(f"Cannot install {spec} from conda-forge: {error}. Check the network.") from error

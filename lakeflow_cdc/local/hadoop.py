@@ -1,4 +1,4 @@
-"""The S3A settings that a Spark has from elsewhere than the pipeline file."""
+"""Reads the S3A settings that a Spark gets from outside the pipeline file."""
 
 import os
 import re
@@ -23,7 +23,7 @@ from lakeflow_cdc.storage.s3.settings import (
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-# SET cannot tell these from what a user has chosen.
+# Hadoop's defaults. Spark's SET statement does not distinguish them from a user's choice.
 _DEFAULTS = {
     f"{S3A}{PROVIDER}": (
         "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider,org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider,"
@@ -37,7 +37,7 @@ _ALSO_ASKED = ("encryption.context", "acl.default", "delegation.token.binding", 
 
 
 def has_outside_settings() -> bool:
-    """Whether a session that we would start is there already, or would read such settings from the machine's files."""
+    """Return whether a session is running already, or a new one would read S3A settings from this machine."""
     if _is_started():
         return True
     if not (package := find_spec("pyspark")):
@@ -51,14 +51,14 @@ def has_outside_settings() -> bool:
 
 
 def s3a_settings(spark: "SparkSession", buckets: Iterable[str]) -> dict[str, str]:
-    """Those that are in force, but for Hadoop's defaults, under the names that `spark.conf` gives them."""
+    """Return a session's S3A settings, except Hadoop's defaults, under the names that they have in `spark.conf`."""
     try:
         conf = spark._jsparkSession.sessionState().newHadoopConf()
-    except Exception:  # Spark Connect has no JVM here, and a platform may keep its own to itself
-        found = _through_sql(spark, buckets)
+    except Exception:  # Spark Connect has no JVM here, and a platform may deny access to its JVM.
+        settings = _through_sql(spark, buckets)
     else:
-        found = _in_jvm(conf)
-    return {HADOOP + name: value for name, value in found.items()}
+        settings = _in_jvm(conf)
+    return {HADOOP + name: value for name, value in settings.items()}
 
 
 def _is_started() -> bool:
@@ -78,20 +78,21 @@ def _in_jvm(conf: Any) -> dict[str, str]:
 
 
 def _through_sql(spark: "SparkSession", buckets: Iterable[str]) -> dict[str, str]:
-    """SET lists only Spark's own settings, but it answers for one of Hadoop's that is asked for by name."""
+    """Read the settings with SET, which lists only Spark's own settings but shows one of Hadoop's if asked by name."""
     listed = {row[0] for row in spark.sql("SET").collect()}
     levels = [S3A, *(f"{S3A}bucket.{bucket}." for bucket in buckets)]
     names = {level + name for level in levels for name in (*HONOURED, *OLDER_NAMES, *_ALSO_ASKED)}
     names |= {name.removeprefix(HADOOP) for name in listed if name.removeprefix(HADOOP).startswith(S3A)}
-    found = {}
+    settings = {}
     for name in sorted(names | {KEY_STORE}):
         value = spark.sql(f"SET `{name.replace('`', '``')}`").collect()[0][1]
         if value.endswith("(redacted)"):
-            unknown = None if _SECRET_NAME.search(name) else value  # such a name gets that answer even if it is unset
-            value = next((spark.conf.get(one) for one in (name, HADOOP + name) if one in listed), unknown)
+            # SET redacts a setting with a secret's name even if that setting is unset.
+            unknown = None if _SECRET_NAME.search(name) else value
+            value = next((spark.conf.get(key) for key in (name, HADOOP + name) if key in listed), unknown)
         if value is not None and value != "<undefined>" and "".join(value.split()) != _DEFAULTS.get(name):
-            found[name] = value
+            settings[name] = value
     for level in levels:
-        if f"{level}{ROLE}arn" in found:  # SET may hide the provider, and a role is not to be dropped for that
-            found.setdefault(level + PROVIDER, found.get(S3A + PROVIDER, ROLE_PROVIDER))
-    return found
+        if f"{level}{ROLE}arn" in settings:  # SET may hide the provider, which must not make the role get lost.
+            settings.setdefault(level + PROVIDER, settings.get(S3A + PROVIDER, ROLE_PROVIDER))
+    return settings

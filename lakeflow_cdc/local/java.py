@@ -8,16 +8,16 @@ from pathlib import Path
 
 from lakeflow_cdc.local import conda
 
-_OLDEST = 17
+_MIN_VERSION = 17
 
 
 def java_home() -> Path:
-    """JAVA_HOME's, else the PATH's, else one from conda-forge."""
+    """Return the home of a recent enough Java: from JAVA_HOME, else from the PATH, else installed from conda-forge."""
     candidates = [os.environ.get("JAVA_HOME") and f"{os.environ['JAVA_HOME']}/bin/java", shutil.which("java")]
     for java in filter(None, candidates):
         if home := _home_if_recent(java):
             return home
-    return conda.installed("openjdk", str(_OLDEST)) / "lib" / "jvm"
+    return conda.installed("openjdk", str(_MIN_VERSION)) / "lib" / "jvm"
 
 
 def _home_if_recent(java: str) -> Path | None:
@@ -27,4 +27,4 @@ def _home_if_recent(java: str) -> Path | None:
     except OSError:
         return None
     home, version = (re.search(rf"java\.{name} = (.+)", settings) for name in ("home", r"specification\.version"))
-    return Path(home[1]) if home and version and float(version[1]) >= _OLDEST else None
+    return Path(home[1]) if home and version and float(version[1]) >= _MIN_VERSION else None

@@ -24,7 +24,8 @@ def main(users_path: str, *command: str) -> int:
         child = subprocess.Popen(command, preexec_fn=_die_with_keeper)
 
         def end_when_unused() -> None:
-            fcntl.flock(users, fcntl.LOCK_EX)  # held to the end, so that a newcomer waits and starts a new server
+            # The lock is held to the end, so that a new user waits and then starts a new server.
+            fcntl.flock(users, fcntl.LOCK_EX)
             child.terminate()
             try:
                 child.wait(_GRACE_SECONDS)

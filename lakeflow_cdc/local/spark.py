@@ -24,14 +24,14 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 _APP_NAME = "lakeflow-cdc"
-# Twenty times the JVM's own, with which it spends a short job optimising code that only starts Spark.
+# These thresholds are twenty times the JVM's defaults, with which a short job is spent optimising start-up code.
 _LATE_OPTIMISING = (
     "-XX:Tier4InvocationThreshold=100000 -XX:Tier4MinInvocationThreshold=12000 "
     "-XX:Tier4CompileThreshold=300000 -XX:Tier4BackEdgeThreshold=800000"
 )
 _SECRET = re.compile(r"secret|passw|token|credential|\.key\b|://[^/]*@", re.IGNORECASE)
 _starting = Lock()
-# A user's value for one of these adds to ours, with this between them.
+# The settings that are lists, each with its separator. A user's value is appended to the product's.
 _LISTS = {
     "spark.sql.extensions": ",",
     "spark.jars": ",",
@@ -42,7 +42,7 @@ _LISTS = {
 
 def session(config: PipelineConfig) -> "SparkSession":
     """Return the named remote session, else the active one, else a new one that lasts as long as the process."""
-    spark_home()  # says what to install, where the import would only fail
+    spark_home()  # This says what to install, where the import would only fail.
     from pyspark.sql import SparkSession
 
     with _starting:
@@ -53,6 +53,7 @@ def session(config: PipelineConfig) -> "SparkSession":
 
 
 def is_foreign_active() -> bool:
+    """Return whether this process has an active session that the product did not start."""
     active = _active() if "pyspark" in sys.modules else None
     return active is not None and active.conf.get("spark.app.name", None) != _APP_NAME
 
@@ -73,11 +74,12 @@ def needs_of(config: PipelineConfig) -> set[str]:
 
 
 def settings(config: SparkConfig, needs: set[str], readers: int | None = None) -> dict[str, str]:
+    """Return the settings of a new session: the product's, overridden by `spark.conf`. This fetches the jars."""
     import pyspark
 
     paths = [str(path) for path in spark_jars(pyspark.__version__, needs)]
     formats = {CONTROL_FORMAT, *needs}
-    ours = {
+    defaults = {
         "spark.app.name": _APP_NAME,
         "spark.master": config.master or _local_master(readers),
         "spark.driver.extraClassPath": os.pathsep.join(paths),
@@ -91,13 +93,14 @@ def settings(config: SparkConfig, needs: set[str], readers: int | None = None) -
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
-    ours |= _local_settings() if config.is_local else {"spark.jars": ",".join(paths)}
-    added = {key: ours[key] + _LISTS[key] + value for key, value in config.conf.items() if key in _LISTS.keys() & ours}
-    return ours | config.conf | added
+    defaults |= _local_settings() if config.is_local else {"spark.jars": ",".join(paths)}
+    lists = _LISTS.keys() & defaults
+    added = {key: defaults[key] + _LISTS[key] + value for key, value in config.conf.items() if key in lists}
+    return defaults | config.conf | added
 
 
 def _local_master(readers: int | None) -> str:
-    """A reader of a distant source mostly waits, so there may be more of them than cores."""
+    """Return a master with a slot for each reader. Readers mostly wait for the source, so they may exceed the cores."""
     slots = max(readers or 0, 2)
     return "local[*]" if (os.cpu_count() or 1) >= slots else f"local[{slots}]"
 
@@ -107,18 +110,20 @@ def _local_settings() -> dict[str, str]:
     return {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
-        "spark.authenticate": "true",  # or any user of the machine could fetch rows from its ports
+        "spark.authenticate": "true",  # Otherwise any user of the machine could fetch rows from Spark's ports.
         "spark.driver.memory": f"{min(max(memory >> 22, 1024), 8192)}m",  # a quarter of the machine
         "spark.python.daemon.module": "lakeflow_cdc.local.task_daemon",
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
         "spark.databricks.delta.snapshotPartitions": "1",
-        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(os.cpu_count() or 1),  # VACUUM's is 10,000
+        # By default, VACUUM lists files with 10,000 tasks.
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(os.cpu_count() or 1),
         # Spark would otherwise give each query its own class loader, and compile the same code again for it.
         "spark.sql.artifact.isolation.enabled": "false",
     }
 
 
 def start(chosen: dict[str, str], log: Path) -> "SparkSession":
+    """Start a JVM and a session with these settings. Both end with this process, and the JVM writes to `log`."""
     from pyspark import SparkConf, SparkContext
     from pyspark.java_gateway import launch_gateway
     from pyspark.sql import SparkSession
@@ -144,7 +149,7 @@ def start(chosen: dict[str, str], log: Path) -> "SparkSession":
             _keep_values_out_of_log(gateway)
             started = SparkSession(context)
             on_failure.pop_all()
-    except Exception as error:  # Py4J's errors share no other base with Spark's
+    except Exception as error:  # Py4J's errors share no other base class with Spark's.
         raise JobError(f"Spark did not start. Check the `spark` key, and see {log}.") from error
     atexit.register(_stop, started, gateway)
     return started
@@ -156,18 +161,18 @@ def _keep_values_out_of_log(gateway: Any) -> None:
 
 
 def for_command_line(chosen: dict[str, str]) -> list[tuple[str, str]]:
-    """Leave secrets out, since every user can read a command line. They reach the JVM once it runs."""
+    """Return the settings without secrets, because any user can read a command line. Secrets reach the JVM later."""
     return [(key, value) for key, value in chosen.items() if key in _LISTS or not _SECRET.search(f"{key} {value}")]
 
 
 def _stop(started: "SparkSession", gateway: Any) -> None:
     if gateway.proc.poll() is None:
-        with suppress(Exception):  # the JVM may be going down with the same signal as we are
+        with suppress(Exception):  # The same signal may be stopping both the JVM and this process.
             started.stop()
 
 
 def _end(gateway: Any) -> None:
-    """The JVM exits when its input closes. Waiting for that leaves no process behind."""
+    """End the JVM by closing its input, and wait for it, so that no process is left behind."""
     # Py4J may still be releasing objects, and would print a traceback through the root logger.
     logging.getLogger().addFilter(lambda record: "py4j" not in Path(record.pathname).parts)
     gateway.proc.stdin.close()

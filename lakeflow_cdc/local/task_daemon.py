@@ -1,4 +1,7 @@
-"""The process that a local Spark forks its Python tasks from. Spark's own leaves each of them seconds of importing."""
+"""The process from which a local Spark forks its Python workers.
+
+It imports the tasks' modules once. With Spark's own daemon, each worker would spend seconds importing them.
+"""
 
 import gc
 import re
@@ -17,13 +20,13 @@ _FOR_TASKS = (
 
 def main() -> None:
     # An archive has no compiled code, and its whole list of files is read again before every task.
-    plain = [path for path in sys.path if not _SPARK_ARCHIVE.search(path)]
-    if all(PathFinder.find_spec(name, plain) for name in ("pyspark", "py4j")):
-        sys.path[:] = plain
+    unpacked = [path for path in sys.path if not _SPARK_ARCHIVE.search(path)]
+    if all(PathFinder.find_spec(name, unpacked) for name in ("pyspark", "py4j")):
+        sys.path[:] = unpacked
         sys.path_importer_cache.clear()
     for name in _FOR_TASKS:
         import_module(name)
-    gc.freeze()  # Spark collects after every task
+    gc.freeze()  # Spark collects garbage after every task, and need not scan these modules.
     import_module("pyspark.daemon").manager()
 
 

@@ -11,11 +11,11 @@ Value = TypeVar("Value")
 
 
 class Cache(Generic[Value]):
-    """The least recently used entry leaves first. Threads may share a cache."""
+    """A cache that evicts the least recently used entry first. Threads may share it."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self.most_bytes = most_bytes
-        self._entries: LRUCache[Hashable, tuple[Value, int]] = LRUCache(most_bytes, getsizeof=itemgetter(1))
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self._entries: LRUCache[Hashable, tuple[Value, int]] = LRUCache(max_bytes, getsizeof=itemgetter(1))
         self._lock = Lock()
 
     @property
@@ -28,10 +28,10 @@ class Cache(Generic[Value]):
         return entry[0] if entry else None
 
     def put(self, key: Hashable, value: Value, size: int) -> None:
-        """A value that is larger than the whole cache is not kept, and neither is the key's earlier value."""
+        """Store a value of `size` bytes. If it is larger than the whole cache, only drop the key's earlier value."""
         with self._lock:
             self._entries.pop(key, None)
-            if size <= self.most_bytes:
+            if size <= self.max_bytes:
                 self._entries[key] = (value, size)
 
     def pop(self, key: Hashable) -> Value | None:

@@ -1,11 +1,11 @@
-"""Ids for the names of files, which tell when the file was begun: UUIDs of version 7."""
+"""Ids for file names. Each is a version 7 UUID, so a name shows when the writing of its file began."""
 
 import re
 import secrets
 import time
 from uuid import UUID
 
-_TIME = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
+_TIME_IN_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
 
 
 def now_millis() -> int:
@@ -17,5 +17,5 @@ def new_file_id() -> UUID:
 
 
 def begun_at(name: str) -> int | None:
-    """Returns when a file was begun, in milliseconds since 1970. None if its name has no such id."""
-    return int(found[1] + found[2], 16) if (found := _TIME.search(name)) else None
+    """Return when the writing of a file began, in milliseconds since 1970, or None if its name has no such id."""
+    return int(match[1] + match[2], 16) if (match := _TIME_IN_ID.search(name)) else None

@@ -9,9 +9,10 @@ _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def make_private(folder: Path) -> bool:
-    """Makes the folder, or shuts others out of it. False if it is another user's, or if its disk keeps no modes.
+    """Create the folder if it is missing, and shut other users out of it.
 
-    Its parents get the usual mode, because the lake may be one of them.
+    Return False if that fails, because another user owns the folder or its disk keeps no modes.
+    New parent folders get the usual mode, because the lake may be one of them.
     """
     folder.mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
     if (mode := stat.S_IMODE(folder.stat().st_mode)) & _OTHERS:
@@ -21,7 +22,7 @@ def make_private(folder: Path) -> bool:
 
 
 def write_private(file: Path, text: str) -> None:
-    """Writes the file atomically. The caller keeps other writers away."""
+    """Write a file atomically, for its owner alone. The caller must keep other writers away."""
     draft = file.with_name(f"{file.name}.new")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as output:
         output.write(text)

@@ -7,16 +7,17 @@ Action = Callable[..., object]
 _armed: dict[str, tuple[Action, ...]] = {}
 
 
-def failpoint(name: str, **facts: object) -> None:
+def failpoint(name: str, **details: object) -> None:
+    """Call each action that is armed at this point, with the given keyword arguments."""
     for action in _armed.get(name, ()):
-        action(**facts)
+        action(**details)
 
 
 @contextmanager
 def armed(name: str, action: Action) -> Iterator[None]:
-    """Within the block, a job that reaches the point calls `action` with the point's facts."""
+    """Within the block, a job that reaches the point calls `action` with the point's keyword arguments."""
     _armed[name] = (*_armed.get(name, ()), action)
     try:
         yield
     finally:
-        _armed[name] = tuple(other for other in _armed[name] if other is not action)
+        _armed[name] = tuple(kept for kept in _armed[name] if kept is not action)

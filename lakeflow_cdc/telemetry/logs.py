@@ -1,4 +1,7 @@
-"""The product's log. A library user attaches handlers to the `lakeflow_cdc` logger; the command line calls these."""
+"""The product's log.
+
+A library user attaches handlers to the `lakeflow_cdc` logger. The command line calls `log_to_stderr`.
+"""
 
 import json
 import logging
@@ -22,27 +25,31 @@ log = logging.getLogger("lakeflow_cdc")
 console = Console(stderr=True, highlight=False, markup=False, emoji=False)
 
 
-def _made_printable(record: logging.LogRecord) -> bool:
-    """On the logger, so that it holds for a library user's handlers too."""
+def _make_printable(record: logging.LogRecord) -> bool:
+    """Escape a record's control characters. This filters the logger, so it covers a library user's handlers too."""
     record.msg = printable(record.msg)
     if isinstance(record.args, tuple):
-        record.args = tuple(one if isinstance(one, Number) else printable(one) for one in record.args)
+        record.args = tuple(arg if isinstance(arg, Number) else printable(arg) for arg in record.args)
     if record.exc_info and record.exc_info[1]:
         record.exc_text = traceback_of(record.exc_info[1])
     return True
 
 
-log.addFilter(_made_printable)
+log.addFilter(_make_printable)
 
 
 def traceback_of(error: BaseException) -> Printable:
-    """Spark's errors run to pages, and do not tell whose a line break is. So their later lines are set behind a bar."""
-    found: list[str] = []
+    """Return an error's traceback, with a bar before each later line of a message.
+
+    Spark's messages run to pages, and a line break in one may come from a value. The bar keeps such a line from
+    passing for a line of the log.
+    """
+    output: list[str] = []
     for part in traceback.format_exception(error):
         first, *rest = part.removesuffix("\n").replace("\n\t", "\n    ").split("\n")
         is_message = bool(first[:1].strip())  # frames are indented
-        found += [first, *(f"  | {line}" if is_message else line for line in rest)]
-    return lines(*found)
+        output += [first, *(f"  | {line}" if is_message else line for line in rest)]
+    return lines(*output)
 
 
 class _ConsoleHandler(logging.Handler):
@@ -61,7 +68,8 @@ class _JsonFormatter(logging.Formatter):
 
 
 def shows_bars() -> bool:
-    return console.is_terminal and not any(isinstance(one.formatter, _JsonFormatter) for one in log.handlers)
+    """Return whether progress bars can be drawn, which needs a terminal and a log that is not JSON."""
+    return console.is_terminal and not any(isinstance(handler.formatter, _JsonFormatter) for handler in log.handlers)
 
 
 def log_to_stderr(verbose: bool, as_json: bool = False) -> None:
@@ -94,6 +102,7 @@ def warn_of_retry(name: str, cause: str) -> None:
 
 
 def require_none_fatal(kind: type[LakeflowError], problems: list[Problem]) -> None:
+    """Raise an error of this kind that lists the fatal problems. If none is fatal, log each as a warning."""
     if fatal := [problem for problem in problems if problem.is_fatal]:
         raise kind(lines(*fatal))
     for warning in problems:
@@ -112,7 +121,7 @@ def warn_of_stop(table: object, reason: str) -> None:
 
 
 def report_halt(table: object, halt: Halt, obstacle: Stopped | None) -> None:
-    """`obstacle` says why the new copy that the halt asks for must wait for a person, if it must."""
+    """Log why a table's copy has ended. `obstacle` is given if the new copy must wait for a person."""
     if obstacle or halt.kind == "stop":
         warn_of_stop(table, obstacle.reason if obstacle else halt.reason)
     elif halt.kind == "dropped":

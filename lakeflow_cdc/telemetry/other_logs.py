@@ -10,21 +10,24 @@ from lakeflow_cdc.telemetry.logs import log, log_to_stderr
 
 
 class _Forwarder(logging.Handler):
+    """A handler for the root logger that passes each record on to the product's log."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        # PySpark's loggers also print by themselves, and that is passed on from stderr.
-        if not any(type(one) is logging.StreamHandler for one in logging.getLogger(record.name).handlers):
+        # PySpark's loggers also print by themselves, and `_Stderr` passes that on.
+        handlers = logging.getLogger(record.name).handlers
+        if not any(type(handler) is logging.StreamHandler for handler in handlers):
             trace = record.exc_info if log.isEnabledFor(logging.DEBUG) else None
             log.log(record.levelno, "%s: %s", record.name, record.getMessage().strip(), exc_info=trace)
 
 
 class _Stderr(io.TextIOBase):
-    """Whatever is written up to a line's end becomes one warning."""
+    """A stand-in for stderr that logs the complete lines of each write as one warning."""
 
     def __init__(self, real: TextIO) -> None:
-        self.real, self._begun = real, threading.local()
+        self.real, self._partial_line = real, threading.local()
 
     def write(self, text: str) -> int:
-        whole, _, self._begun.text = (getattr(self._begun, "text", "") + text).rpartition("\n")
+        whole, _, self._partial_line.text = (getattr(self._partial_line, "text", "") + text).rpartition("\n")
         if whole.strip():
             log.warning("%s", whole)
         return len(text)
@@ -34,11 +37,11 @@ class _Stderr(io.TextIOBase):
 
 
 def log_all_as_json(verbose: bool) -> None:
-    """For the rest of the process, since py4j logs as it ends."""
-    if isinstance(sys.stderr, _Stderr):  # a platform may run several jobs in one process
+    """Turn everything on stderr into JSON log lines. This is never undone, because py4j logs as the process ends."""
+    if isinstance(sys.stderr, _Stderr):  # A platform may run several jobs in one process.
         sys.stderr = sys.stderr.real
     log_to_stderr(verbose, as_json=True)
-    logging.raiseExceptions = False  # a handler's failure would be written to stderr, and so come back to it
+    logging.raiseExceptions = False  # A handler's failure would go to stderr, and so come back to the handler.
     logging.getLogger().handlers = [_Forwarder(logging.WARNING)]
     logging.captureWarnings(True)
     sys.stderr = _Stderr(sys.stderr)

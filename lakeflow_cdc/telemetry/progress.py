@@ -16,6 +16,8 @@ def describe(copied: int, remaining: int, seconds: float) -> str:
 
 
 class CopyProgress:
+    """The display of the snapshot job's progress, for use in a `with` block."""
+
     def __init__(self) -> None:
         self._bar = Progress(
             SpinnerColumn(),
@@ -39,7 +41,7 @@ class CopyProgress:
             self._bar.stop()
 
     def advance(self, rows: int, remaining: int) -> None:
-        """`remaining` is an estimate, and may grow."""
+        """Count more copied rows. `remaining` is an estimate of the rows that are left, and may grow."""
         self._copied += rows
         text = describe(self._copied, remaining, time.monotonic() - self._started)
         self._bar.update(self._task, completed=self._copied, total=self._copied + remaining, description=text)

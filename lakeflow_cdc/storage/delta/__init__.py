@@ -1,1 +1,8 @@
-"""Reads and writes Delta's log without Spark."""
+"""Reads and writes Delta's log without Spark.
+
+- `snapshot`: one version of a table, and the actions that change it.
+- `log`: loads snapshots and makes commits.
+- `checkpoint` and `deletion_vectors`: those two file formats.
+- `cleanup`: log cleanup and vacuum.
+- `small_tables`: reads and writes the rows of the pipeline's own tables.
+"""

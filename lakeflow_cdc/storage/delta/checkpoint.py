@@ -1,7 +1,8 @@
-"""Reads Delta's checkpoints of every kind, and writes classic ones.
+"""Reads every kind of Delta checkpoint, and writes the classic kind.
 
-A tombstone only keeps VACUUM from a file that an earlier version needs. A busy table would gather millions in a week,
-so they are never made Python objects, and those that protect next to nothing are left out.
+A tombstone is the `remove` action of a file. Its only use is to keep VACUUM from deleting a file that an earlier
+version needs. A busy table would gather millions in a week. So a checkpoint's tombstones stay in Arrow and never become
+Python objects, and a file that lived only briefly gets no tombstone (see `short_life`).
 """
 
 import json
@@ -21,9 +22,9 @@ from lakeflow_cdc.storage.folder import Folder
 
 HINT, SIDECARS = "_last_checkpoint", "_sidecars"
 _NAME = re.compile(r"(\d{20})\.checkpoint\.(?:parquet|\d{10}\.(\d{10})\.parquet|[0-9a-f-]{36}\.(?:json|parquet))")
-_INTERVAL, _LONGEST_INTERVAL = 20, 1000
-_ACTIONS_PER_COMMIT = 200  # a larger checkpoint is written less often, so that each commit's share stays at this
-_LONGEST_SHORT_LIFE = timedelta(minutes=10)
+_INTERVAL, _MAX_INTERVAL = 20, 1000  # commits between two checkpoints
+_ACTIONS_PER_COMMIT = 200  # A larger checkpoint is written less often, to keep each commit's share at this.
+_MAX_SHORT_LIFE = timedelta(minutes=10)
 _MILLISECOND = timedelta(milliseconds=1)
 
 _TEXT, _LONG, _INT = pa.string(), pa.int64(), pa.int32()
@@ -67,34 +68,36 @@ _STATE_COLUMNS = [*(f"{kind}.{part.name}" for kind, parts in _STATE.items() for 
 
 
 def newest_checkpoint(names: Iterable[str]) -> Checkpoint | None:
-    """Returns the newest checkpoint that has all its parts among these files of a log."""
+    """Return the newest checkpoint that has all its parts among these files of a log."""
     parts: dict[tuple[int, int, str], list[str]] = {}
-    for found in filter(None, map(_NAME.fullmatch, names)):
-        parts.setdefault((int(found[1]), int(found[2] or 1), "" if found[2] else found[0]), []).append(found[0])
+    for match in filter(None, map(_NAME.fullmatch, names)):
+        name, version, part_count = match[0], int(match[1]), match[2]
+        # The parts of a multi-part checkpoint share a key. Any other file is a whole checkpoint by itself.
+        parts.setdefault((version, int(part_count or 1), "" if part_count else name), []).append(name)
     newest = max((key for key, listed in parts.items() if len(listed) == key[1]), default=None)
     return Checkpoint(newest[0], tuple(sorted(parts[newest]))) if newest else None
 
 
 def hinted_version(log: Folder) -> int | None:
-    """Returns the version that `_last_checkpoint` names, which may be out of date."""
+    """Return the version that `_last_checkpoint` names, which may be out of date."""
     try:
         return int(json.loads(log.read_file(HINT))["version"])
     except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError, KeyError, TypeError):
-        return None  # the listing tells what is wrong, if anything is
+        return None  # If something is wrong, the listing of the log will show it.
 
 
 def read_checkpoint(log: Folder, checkpoint: Checkpoint) -> tuple[list[Action], int]:
-    """Returns the actions but for the tombstones, and the count of all. Raises ValueError for a damaged file."""
+    """Return the actions except the tombstones, and the count of all actions. Raise ValueError for a damaged file."""
     actions, count, names = list[Action](), 0, list(checkpoint.names)
     while names:
-        found, rows = _read_part(log, names.pop())
-        names += (f"{SIDECARS}/{name}" for name in _sidecars(found))
-        actions, count = actions + found, count + rows
+        part, rows = _read_part(log, names.pop())
+        names += (f"{SIDECARS}/{name}" for name in _sidecars(part))
+        actions, count = actions + part, count + rows
     return actions, count
 
 
 def sidecars_in_use(log: Folder) -> set[str]:
-    """The names of the sidecars that any checkpoint in the log needs."""
+    """Return the names of the sidecars that any checkpoint in the log needs."""
     return {sidecar for name in filter(_NAME.fullmatch, log.names()) for sidecar in _sidecars(_read_part(log, name)[0])}
 
 
@@ -112,7 +115,7 @@ def _read_part(log: Folder, name: str) -> tuple[list[Action], int]:
         actions = _read_actions(file, _STATE_COLUMNS)
         if any("add" in action and "stats" not in action["add"] for action in actions):
             actions = _with_statistics_from_structs(file, actions)
-    except (OSError, pa.ArrowException) as error:  # pyarrow's OSError is no error of the storage here
+    except (OSError, pa.ArrowException) as error:  # The file is in memory, so an OSError is not the store's.
         raise ValueError(f"{name} cannot be decoded") from error
     return actions, file.metadata.num_rows
 
@@ -122,25 +125,26 @@ def _read_actions(file: pq.ParquetFile, columns: Sequence[str]) -> list[Action]:
 
 
 def _with_statistics_from_structs(file: pq.ParquetFile, actions: list[Action]) -> list[Action]:
-    """A writer may keep statistics only as structs. A file with a vector must not lose its count of rows.
+    """Fill in the JSON statistics of the files for which a writer has kept only `stats_parsed`.
 
-    Only integers and text are taken. The other types have no sure form in JSON, and a missing limit means unknown.
+    A file with a deletion vector must not lose its row count. Only integers, booleans and text are taken. The other
+    types have no certain form in JSON, and it is safe to leave out a bound.
     """
     leaves = (file.schema.column(number) for number in range(len(file.schema)))
-    columns = [leaf.path for leaf in leaves if leaf.path.startswith("add.stats_parsed.") and _is_plain(leaf)]
+    columns = [leaf.path for leaf in leaves if leaf.path.startswith("add.stats_parsed.") and _has_json_form(leaf)]
     adds = (action["add"] for action in _read_actions(file, ["add.path", *columns]))
-    found = {
+    statistics = {
         add["path"]: {"stats": json.dumps(add["stats_parsed"], separators=(",", ":"))}
         for add in adds
         if add.get("stats_parsed")
     }
     return [
-        {"add": {**found.get(action["add"]["path"], {}), **action["add"]}} if "add" in action else action
+        {"add": {**statistics.get(action["add"]["path"], {}), **action["add"]}} if "add" in action else action
         for action in actions
     ]
 
 
-def _is_plain(leaf: pq.ColumnSchema) -> bool:
+def _has_json_form(leaf: pq.ColumnSchema) -> bool:
     if leaf.physical_type in ("INT32", "INT64", "BOOLEAN"):
         return leaf.logical_type.type in ("NONE", "INT")
     return bool(leaf.logical_type.type == "STRING")
@@ -152,23 +156,26 @@ def _actions(batch: pa.RecordBatch) -> Iterator[Action]:
 
 
 def _as_in_json(fields: Fields, kind: pa.StructType) -> Fields:
-    found = {}
+    """Return a struct as a commit file has it: with no null fields, and with maps as dicts."""
+    converted = {}
     for part in kind:
         if (value := fields[part.name]) is not None:
             if pa.types.is_struct(part.type):
                 value = _as_in_json(value, part.type)
-            found[part.name] = dict(value) if pa.types.is_map(part.type) else value
-    return found
+            converted[part.name] = dict(value) if pa.types.is_map(part.type) else value
+    return converted
 
 
 def is_due(snapshot: Snapshot) -> bool:
+    """Return whether enough commits have passed since the last checkpoint to write another."""
     last = snapshot.checkpoint or Checkpoint(0, ())
     asked = snapshot.properties.get("delta.checkpointInterval", "")
-    by_size = min(last.actions // _ACTIONS_PER_COMMIT, _LONGEST_INTERVAL)
+    by_size = min(last.actions // _ACTIONS_PER_COMMIT, _MAX_INTERVAL)
     return snapshot.version - last.version >= max(int(asked) if asked.isdecimal() else _INTERVAL, by_size)
 
 
 def write_checkpoint(log: Folder, snapshot: Snapshot) -> Checkpoint:
+    """Write a classic checkpoint of the snapshot and point `_last_checkpoint` at it, unless it exists already."""
     state = [
         {"protocol": snapshot.protocol},
         {"metaData": snapshot.metadata},
@@ -182,45 +189,55 @@ def write_checkpoint(log: Folder, snapshot: Snapshot) -> Checkpoint:
     pq.write_table(pa.concat_tables(parts), content, compression="snappy", use_dictionary=False, store_schema=False)
     name, count = f"{snapshot.version:020}.checkpoint.parquet", len(state) + len(removes)
     if log.create_if_absent(name, content.getvalue().to_pybytes()):
-        if log.is_local:  # Hadoop would hold the new content against its checksum of the old
+        if log.is_local:  # Hadoop would check the new hint against its checksum of the old hint.
             log.delete_files([f".{HINT}.crc"])
         log.replace_file(HINT, json.dumps({"version": snapshot.version, "size": count}).encode())
     return Checkpoint(snapshot.version, (name,), count)
 
 
 def short_life(retention: timedelta) -> timedelta:
-    """VACUUM spares a file for the retention after it was written. One that lived less than this gets no tombstone."""
-    return min(_LONGEST_SHORT_LIFE, retention / 100)
+    """Return the lifetime below which a removed file gets no tombstone.
+
+    VACUUM spares every file for the retention after it was written, so such a file loses little protection.
+    """
+    return min(_MAX_SHORT_LIFE, retention / 100)
 
 
-def tombstones(log: Folder, snapshot: Snapshot, shortest_life: timedelta = timedelta()) -> pa.StructArray:
-    """Returns a writable table's unexpired tombstones, but for recent ones of files that lived less than that."""
-    retention, least_life = snapshot.retention(FILES_KEPT), shortest_life // _MILLISECOND
+def tombstones(log: Folder, snapshot: Snapshot, min_life: timedelta = timedelta()) -> pa.StructArray:
+    """Return the unexpired tombstones of a writable table.
+
+    Of the tombstones since the last checkpoint, leave out those whose files lived less than `min_life`.
+    """
+    retention, min_life_millis = snapshot.retention(FILES_KEPT), min_life // _MILLISECOND
     live = {_key(file.add) for file in snapshot.files.values()}
     by_time = sorted(snapshot.tombstones.values(), key=lambda remove: remove["deletionTimestamp"] or 0)
     latest = {_key(remove): remove for remove in by_time}
-    needed = (remove for key, remove in latest.items() if key not in live and _protects(remove, snapshot, least_life))
+    needed = (
+        remove for key, remove in latest.items() if key not in live and _protects(remove, snapshot, min_life_millis)
+    )
     recent = pa.array([{**remove, "dataChange": False} for remove in needed], _REMOVE)
-    found = [recent]
+    parts = [recent]
     for older in _stored_tombstones(log, snapshot.checkpoint.names if snapshot.checkpoint else ()):
         paths, vectors = older.field("path"), pc.struct_field(older, ["deletionVector", "pathOrInlineDv"])
         is_outdated = pc.is_in(_keys(older), pa.array([*live, *latest], _TEXT))
+        # The data file is still live, and a recent tombstone protects the same file of vectors.
         is_covered = pc.and_(
             pc.is_in(paths, pa.array([file.add["path"] for file in snapshot.files.values()], _TEXT)),
             pc.is_in(vectors, pc.struct_field(recent, ["deletionVector", "pathOrInlineDv"])),
         )
-        found.append(older.filter(pc.invert(pc.or_(is_outdated, is_covered))))
-    removes = pa.concat_arrays(found)
+        parts.append(older.filter(pc.invert(pc.or_(is_outdated, is_covered))))
+    removes = pa.concat_arrays(parts)
     if retention is None:
         return removes
     return removes.filter(pc.greater(removes.field("deletionTimestamp"), now_millis() - retention // _MILLISECOND))
 
 
-def _protects(remove: Fields, snapshot: Snapshot, least_life: int) -> bool:
+def _protects(remove: Fields, snapshot: Snapshot, min_life_millis: int) -> bool:
+    """Return whether a tombstone names a data file or a file of vectors that lived long enough to need it."""
     data = unquote(remove["path"])
     names = filter(None, [None if data in snapshot.files else data, file_of(remove["deletionVector"])])
     removed_at = remove["deletionTimestamp"] or 0
-    return any(begun is None or not 0 <= removed_at - begun < least_life for begun in map(begun_at, names))
+    return any(begun is None or not 0 <= removed_at - begun < min_life_millis for begun in map(begun_at, names))
 
 
 def _key(action: Fields) -> str:
@@ -228,7 +245,7 @@ def _key(action: Fields) -> str:
 
 
 def _keys(removes: pa.StructArray) -> pa.Array:
-    """Computes `_key` for a whole array of tombstones."""
+    """Compute `_key` for a whole array of tombstones."""
     kind, text, offset = (
         pc.struct_field(removes, ["deletionVector", name]) for name in ("storageType", "pathOrInlineDv", "offset")
     )
@@ -245,7 +262,7 @@ def _stored_tombstones(log: Folder, names: Sequence[str]) -> Iterator[pa.StructA
 
 
 def _conformed(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Gives a struct the fields of `kind`, since each writer has its own choice and order of fields."""
+    """Give a struct the fields of `kind`, because each writer has its own choice and order of fields."""
     if not pa.types.is_struct(kind):
         return values.cast(kind)
     stored = dict(zip(values.type.names, values.flatten(), strict=True))

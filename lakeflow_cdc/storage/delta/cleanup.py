@@ -1,4 +1,4 @@
-"""Removes what a Delta table no longer needs, by its own retention. It commits nothing, so it disturbs no writer."""
+"""Deletes the files that a Delta table does not need any more. This makes no commit, so it disturbs no writer."""
 
 import re
 import time
@@ -17,7 +17,10 @@ _TABLE_FILE = re.compile(r"[^_.].*\.parquet|deletion_vector_.*\.bin")
 
 
 def clean_log(log: DeltaLog) -> None:
-    """Every version that ended within the retention stays. Only the expired beginning of the log is listed."""
+    """Delete the start of the log, but keep every version that was current within the table's log retention.
+
+    Only the expired part of the log is listed.
+    """
     snapshot = log.snapshot()
     if not (snapshot and snapshot.is_writable) or (retention := snapshot.retention(LOG_KEPT)) is None:
         return
@@ -29,41 +32,50 @@ def clean_log(log: DeltaLog) -> None:
             break
         expired.append(name)
     last = max((name for name in expired if COMMIT.fullmatch(name)), default="")
-    _cut(log.entries, [name for name in expired if (found := _ENTRY.match(name)) and found[1] <= last])
+    _delete_before_checkpoint(
+        log.entries, [name for name in expired if (match := _ENTRY.match(name)) and match[1] <= last]
+    )
 
 
 def cut_log(entries: Folder) -> None:
-    """Deletes the log before its last checkpoint, whatever the retention. The table's writer must be held off."""
+    """Delete the log before its last checkpoint, whatever the retention. The caller must keep writers away."""
     names = entries.names()
-    _cut(entries, names)
+    _delete_before_checkpoint(entries, names)
     entries.delete_files([name for name in names if name.startswith(DRAFT_PREFIX)])
 
 
 def remove_unused_sidecars(entries: Folder) -> None:
-    """The sidecars of a V2 checkpoint outlast it, with their files' statistics. The table's writer must be held off."""
+    """Delete the sidecars that no checkpoint needs. The caller must keep writers away.
+
+    The sidecars of a V2 checkpoint outlast the checkpoint, and they hold the statistics of data files.
+    """
     sidecars = entries / delta_checkpoint.SIDECARS
     if names := sidecars.names():
         used = delta_checkpoint.sidecars_in_use(entries)
         sidecars.delete_files([name for name in names if _without_checksum(name) not in used], in_order=False)
 
 
-def _cut(entries: Folder, names: list[str]) -> None:
-    """Deletes the oldest first. A reader takes a commit that is still there as proof that no later one is gone."""
+def _delete_before_checkpoint(entries: Folder, names: list[str]) -> None:
+    """Delete the entries before the newest checkpoint among `names`.
+
+    The oldest goes first, because a reader takes an existing commit as proof that no later commit is gone.
+    """
     if checkpoint := delta_checkpoint.newest_checkpoint(names):
-        numbered = sorted((int(found[1]), name) for name in names if (found := _ENTRY.match(name)))
+        numbered = sorted((int(match[1]), name) for name in names if (match := _ENTRY.match(name)))
         entries.delete_files([name for version, name in numbered if version < checkpoint.version])
 
 
 def vacuum(log: DeltaLog) -> None:
-    """Deletes the data files and vectors that are older than the retention, and that no version within it needs."""
+    """Delete the data files and vectors that are older than the retention, and that no version within it needs."""
     started = time.time()
-    snapshot = log.reload()  # what is deleted must rest on the log itself
+    snapshot = log.reload()  # A deletion must rest on the log itself, and not on the cache.
     if not (snapshot and snapshot.is_writable) or (retention := snapshot.retention(FILES_KEPT)) is None:
         return
     removes = delta_checkpoint.tombstones(log.entries, snapshot)
     kept = snapshot.needed_files() | set(map(unquote, removes.field("path").unique().to_pylist()))
     kept.update(filter(None, map(file_of, removes.field("deletionVector").drop_null().to_pylist())))
-    needed = {name.rpartition("/")[2] for name in kept}  # the log may have a file's whole location
+    needed = {name.rpartition("/")[2] for name in kept}  # The log may give a file's whole location.
+    # A file that the product wrote may have no tombstone if its life was short, so it is kept that much longer.
     oldest, margin = started - retention.total_seconds(), delta_checkpoint.short_life(retention).total_seconds()
     unneeded = []
     for path, modified in log.folder.dated_files(within=_may_hold_data):
@@ -74,7 +86,7 @@ def vacuum(log: DeltaLog) -> None:
 
 
 def _without_checksum(name: str) -> str:
-    """For Hadoop's checksum of a file, the name of that file."""
+    """For a checksum file of Hadoop's, return the name of the file that it checks. Any other name stays as it is."""
     return name[1:].removesuffix(".crc") if name.startswith(".") and name.endswith(".crc") else name
 
 

@@ -1,4 +1,7 @@
-"""Deletion vectors as Delta's protocol stores them. A descriptor is what the log says of one."""
+"""Deletion vectors as Delta's protocol stores them.
+
+A vector lists the deleted rows of one data file. Its descriptor is the entry in the log that says where the vector is.
+"""
 
 import base64
 import string
@@ -24,10 +27,11 @@ _TO_Z85, _FROM_Z85 = str.maketrans(_B85, _Z85), str.maketrans(_Z85, _B85)
 
 
 class BrokenVectorError(Exception):
-    pass
+    """A vector is damaged, or does not match its descriptor."""
 
 
 def unique_id(descriptor: Descriptor | None) -> str:
+    """Return the protocol's id of a vector. Together with a data file's path, it identifies an action's file."""
     if not descriptor:
         return ""
     offset = descriptor.get("offset")
@@ -35,7 +39,7 @@ def unique_id(descriptor: Descriptor | None) -> str:
 
 
 def file_of(descriptor: Descriptor | None) -> str | None:
-    """Returns the name of a vector's file within the table's folder, or its whole location. None if it is inline."""
+    """Return a vector's file, as a name within the table's folder or as a whole location. An inline vector has none."""
     if not descriptor or descriptor["storageType"] == "i":
         return None
     text = descriptor["pathOrInlineDv"]
@@ -46,7 +50,7 @@ def file_of(descriptor: Descriptor | None) -> str | None:
 
 
 def write_vectors(folder: Folder, vectors: Sequence[BitMap64]) -> list[Descriptor]:
-    """Writes the vectors into one new file. None is written inline, since Trino refuses those."""
+    """Write the vectors into one new file. No vector is written inline, because Trino refuses inline vectors."""
     file_id, content, descriptors = new_file_id(), bytearray(_FILE_VERSION), list[Descriptor]()
     shared = {"storageType": "u", "pathOrInlineDv": base64.b85encode(file_id.bytes).decode().translate(_TO_Z85)}
     for vector in vectors:
@@ -60,7 +64,7 @@ def write_vectors(folder: Folder, vectors: Sequence[BitMap64]) -> list[Descripto
 
 
 def read_vector(folder: Folder, name: str | None, descriptor: Descriptor) -> BitMap64:
-    """Reads a vector from the named file in the folder. With no name, the vector is inline in the descriptor."""
+    """Read a vector from the named file in the folder. With no name, the vector is inline in the descriptor."""
     size = descriptor["sizeInBytes"]
     if name is None:
         data = _from_z85(descriptor["pathOrInlineDv"])[:size]

@@ -1,8 +1,9 @@
-"""Reads and extends a Delta table's log with no JVM, at a cost that does not follow the table's age.
+"""Reads and extends a Delta table's log with no JVM, at a cost that does not grow with the table's age.
 
-The process keeps the last snapshot of each table. Before one is used, the store is asked for the next commit, and then
-whether the snapshot's own commit is still the same. A log is only ever cut at its beginning, so the two answers show
-any other writer's commit, a cleaned log and a table that was made anew. Only the first look lists anything.
+The process caches the last snapshot of each table. Before it uses a cached snapshot, it asks the store for the next
+commit, and then checks that the snapshot's own commit is unchanged. A log only ever loses its oldest entries, so those
+two requests reveal another writer's commit, a cleaned log, or a table that was created again. Only a load with no
+usable cached snapshot lists the log.
 """
 
 import hashlib
@@ -28,35 +29,38 @@ from lakeflow_cdc.storage.folder import Folder
 logger = logging.getLogger(__name__)
 
 COMMIT = re.compile(r"(\d{20})\.json")
-SNAPSHOTS: Cache[Snapshot] = Cache(256 << 20)  # the last one of each table
-_FINGERPRINT_BYTES = 4096  # a commit begins with its time, an id and the random names of its files
-_MOST_COMMITS_BEHIND = 50  # after more than this, loading a checkpoint is quicker
-_MOST_COMMITS_FOLLOWED = 2000  # a process that only reads lets go of the tombstones this often
+SNAPSHOTS: Cache[Snapshot] = Cache(256 << 20)  # the last snapshot of each table
+_FINGERPRINT_BYTES = 4096  # A commit begins with its time, an id and the random names of its files.
+_MAX_COMMITS_BEHIND = 50  # Beyond this, loading a checkpoint is quicker.
+_MAX_COMMITS_FOLLOWED = 2000  # A process that only reads loads the table this often, to drop its tombstones.
 _LOAD_ATTEMPTS = 3
 _READS_AT_A_TIME = 16
 
 
 class VersionTakenError(Exception):
-    """The table has changed since that snapshot, and the commit did not happen."""
+    """The table has changed since the base snapshot, so the commit did not happen."""
 
 
 class BrokenLogError(LakeflowError):
+    """A commit or a checkpoint that the newest version needs is missing or damaged."""
+
     def __init__(self, folder: Folder, cause: str) -> None:
         super().__init__(f"The log at {folder.location} cannot be read: {cause}.")
 
 
 @dataclass(frozen=True)
 class DeltaLog:
-    """The log of one table. Threads may share an instance, and making one does no I/O."""
+    """The log of one table. Threads may share an instance, and creating one does no I/O."""
 
-    folder: Folder  # the table's
+    folder: Folder  # the table's folder
 
     @property
     def entries(self) -> Folder:
+        """The folder of the commits and checkpoints."""
         return self.folder / "_delta_log"
 
     def snapshot(self) -> Snapshot | None:
-        """Returns the newest snapshot, which is the same object until the table changes. None if there is no commit."""
+        """Return the newest snapshot, or None if there is no commit. It is the same object until the table changes."""
         cached = SNAPSHOTS.get(self.folder)
         snapshot = (cached and self._updated(cached)) or self._load()
         if snapshot is not cached:
@@ -64,7 +68,7 @@ class DeltaLog:
         return snapshot
 
     def reload(self) -> Snapshot | None:
-        """Loads the newest snapshot as a new reader would, to show any damage. Meanwhile the cached one serves."""
+        """Load the newest snapshot as a new reader would, to show any damage. Other threads use the cache meanwhile."""
         snapshot = None
         try:
             return (snapshot := self._load())
@@ -72,13 +76,13 @@ class DeltaLog:
             self._remember(snapshot)
 
     def forget(self) -> None:
-        """Drops the cached snapshot."""
+        """Drop the cached snapshot."""
         SNAPSHOTS.pop(self.folder)
 
     def commit(
         self, base: Snapshot | None, actions: Sequence[Action], operation: str = "WRITE", info: Fields | None = None
     ) -> Snapshot:
-        """Commits on top of `base`, or raises VersionTakenError. After any other error the outcome is unknown.
+        """Commit on top of `base`, or raise VersionTakenError. After any other error the outcome is unknown.
 
         With no base, the commit creates the table. `info` goes into the commit's `commitInfo`.
         """
@@ -91,8 +95,9 @@ class DeltaLog:
         version = base.version + 1 if base else 0
         if not base:
             self.entries.make()
-        # That the next name is free proves nothing in a log that has been cleaned, or made anew.
-        if not ((self._still_has(base) if base else not self.snapshot()) and self._create(version, content)):
+        # The next version's name is also free in a log that was cleaned or created again, so the base is checked too.
+        has_base = self._still_has(base) if base else not self.snapshot()
+        if not (has_base and self._create(version, content)):
             raise VersionTakenError(f"Another writer has changed the table at {self.folder.location}.")
         if base and not self._still_has(base):
             self.forget()
@@ -102,17 +107,17 @@ class DeltaLog:
         if delta_checkpoint.is_due(snapshot):
             try:
                 return self.checkpoint(snapshot)
-            except (OSError, ValueError, pa.ArrowException) as error:  # the commit stands, and the next tries again
+            except (OSError, ValueError, pa.ArrowException) as error:  # The commit stands, and the next one retries.
                 logger.warning("No checkpoint was written for %s: %s", self.folder.location, error)
                 self.forget()
         return snapshot
 
     def checkpoint(self, snapshot: Snapshot) -> Snapshot:
-        """Writes a checkpoint of the snapshot, unless it has one. The table must be writable."""
+        """Write a checkpoint of the snapshot, unless it has one. The table must be writable."""
         if not (snapshot.checkpoint and snapshot.checkpoint.version == snapshot.version):
             try:
                 written = delta_checkpoint.write_checkpoint(self.entries, snapshot)
-            except FileNotFoundError:  # its checkpoint has been cleaned away, since another writer made a later one
+            except FileNotFoundError:  # Another writer made a later checkpoint, and the snapshot's was cleaned away.
                 if not (loaded := self._load()) or loaded.identity != snapshot.identity:
                     return snapshot
                 written = delta_checkpoint.write_checkpoint(self.entries, loaded)
@@ -121,44 +126,49 @@ class DeltaLog:
         return snapshot
 
     def history(self, through: int, after: int = -1) -> Iterator[tuple[int, Fields]]:
-        """Yields each version with its `commitInfo`, newest first, as far as the log still has them."""
+        """Yield each version with its `commitInfo`, newest first, as far as the log still has them."""
         for version, content in self._commits(range(through, after, -1)):
             lines = (json.loads(line) for line in content.splitlines() if b'"commitInfo"' in line)
             yield version, next((action["commitInfo"] for action in lines if "commitInfo" in action), {})
 
     def _remember(self, snapshot: Snapshot | None) -> None:
-        """A snapshot that is too large for the cache takes all of it, or each step would load that table again."""
+        """Cache the snapshot. One that is too large takes the whole cache, or each step would load its table again."""
         if snapshot:
-            SNAPSHOTS.put(self.folder, snapshot, min(snapshot.memory, SNAPSHOTS.most_bytes))
+            SNAPSHOTS.put(self.folder, snapshot, min(snapshot.memory, SNAPSHOTS.max_bytes))
         else:
             self.forget()
 
     def _create(self, version: int, content: bytes) -> bool:
-        """Whether the version is now this commit. A request may land though its answer is lost, so it is read back."""
-        try:
-            return self.entries.create_if_absent(_name(version), content) or self._holds(version, content)
-        except OSError:
-            if (found := self._read(version)) is None:
-                raise
-            return found == content
+        """Try to create a version's commit file, and return whether the file has this content.
 
-    def _holds(self, version: int, content: bytes) -> bool:
-        if (found := self._read(version)) is None:
+        A request may succeed although its answer is lost, so the file is read back after a refusal or an error.
+        """
+        try:
+            return self.entries.create_if_absent(_name(version), content) or self._has_content(version, content)
+        except OSError:
+            if (stored := self._read(version)) is None:
+                raise
+            return stored == content
+
+    def _has_content(self, version: int, content: bytes) -> bool:
+        if (stored := self._read(version)) is None:
             raise TransientError(f"The log at {self.folder.location} was cleaned or replaced during a commit.")
-        return found == content
+        return stored == content
 
     def _updated(self, cached: Snapshot) -> Snapshot | None:
-        """Applies the newer commits to a cached snapshot. Returns None if the table must be loaded again."""
+        """Apply the newer commits to a cached snapshot. Return None if the table must be loaded again."""
         snapshot = cached
         for version, content in self._commits_after(cached.version):
             snapshot = self._after(snapshot, version, content)
-            # On S3 a paused Spark can write over an earlier commit. The new copy that mends this sets a property.
+            # On S3 a paused Spark can write over an earlier commit. The new copy that repairs the table
+            # sets a property, so any change of the metadata leads to a fresh load.
             is_redefined = snapshot.metadata is not cached.metadata
-            if is_redefined or version - cached.version > _MOST_COMMITS_BEHIND or version % _MOST_COMMITS_FOLLOWED == 0:
+            if is_redefined or version - cached.version > _MAX_COMMITS_BEHIND or version % _MAX_COMMITS_FOLLOWED == 0:
                 return None
         return snapshot if self._still_has(cached) else None
 
     def _still_has(self, snapshot: Snapshot) -> bool:
+        """Return whether the log still has the same commit at the snapshot's version."""
         start = self._read(snapshot.version, range(_FINGERPRINT_BYTES))
         return start is not None and _fingerprint(start) == snapshot.fingerprint
 
@@ -166,17 +176,20 @@ class DeltaLog:
         for _ in range(_LOAD_ATTEMPTS - 1):
             try:
                 return self._load_once()
-            except BrokenLogError:  # a log also looks broken while it is being cleaned
+            except BrokenLogError:  # A log also looks broken while it is being cleaned.
                 continue
         return self._load_once()
 
     def _load_once(self) -> Snapshot | None:
-        """The listing begins at the last checkpoint. Without it, a lost commit would look like the end of the log."""
+        """Load the last checkpoint and the commits after it.
+
+        The log is listed from that checkpoint on. Without a listing, a lost commit would look like the end of the log.
+        """
         hint = delta_checkpoint.hinted_version(self.entries)
         names = list(self.entries.names_after(f"{hint:020}" if hint else ""))
         if not (checkpoint := delta_checkpoint.newest_checkpoint(names)) and hint:
             checkpoint = delta_checkpoint.newest_checkpoint(names := self.entries.names())
-        versions = [int(found[1]) for found in map(COMMIT.fullmatch, names) if found]
+        versions = [int(match[1]) for match in map(COMMIT.fullmatch, names) if match]
         if not versions and not checkpoint:
             return None
         snapshot, first = Snapshot(), checkpoint.version if checkpoint else 0
@@ -186,10 +199,10 @@ class DeltaLog:
             except (FileNotFoundError, ValueError) as error:
                 raise BrokenLogError(self.folder, f"The checkpoint of version {first} is damaged") from error
             snapshot = replace(snapshot.after(first - 1, b"", actions), checkpoint=replace(checkpoint, actions=size))
-        listed = range(first, max([first, *versions]) + 1)  # the checkpoint's own commit changes nothing more
+        listed = range(first, max([first, *versions]) + 1)  # Repeating the checkpoint's own commit is harmless.
         for version, content in self._commits(listed):
             snapshot = self._after(snapshot, version, content)
-        if snapshot.version == listed[-1]:  # in some stores a listing lags behind the files
+        if snapshot.version == listed[-1]:  # In some stores a listing lags behind the files.
             for version, content in self._commits_after(snapshot.version):
                 snapshot = self._after(snapshot, version, content)
         if not (snapshot.metadata and snapshot.protocol):
@@ -199,18 +212,18 @@ class DeltaLog:
         return snapshot
 
     def _commits(self, versions: range) -> Iterator[tuple[int, bytes]]:
-        """Yields commits until one is missing. An object store is asked for several at a time."""
+        """Yield commits until one is missing. An object store is asked for several at a time."""
         with ThreadPoolExecutor(_READS_AT_A_TIME) as pool:
             for start in range(0, len(versions), _READS_AT_A_TIME):
-                some = versions[start : start + _READS_AT_A_TIME]
-                contents = map(self._read, some) if self.folder.is_local else pool.map(self._read, some)
-                for version, content in zip(some, contents, strict=True):
+                batch = versions[start : start + _READS_AT_A_TIME]
+                contents = map(self._read, batch) if self.folder.is_local else pool.map(self._read, batch)
+                for version, content in zip(batch, contents, strict=True):
                     if content is None:
                         return
                     yield version, content
 
-    def _commits_after(self, known: int) -> Iterator[tuple[int, bytes]]:
-        for version in count(known + 1):
+    def _commits_after(self, last_version: int) -> Iterator[tuple[int, bytes]]:
+        for version in count(last_version + 1):
             if (content := self._read(version)) is None:
                 return
             yield version, content
@@ -239,9 +252,10 @@ def _fingerprint(content: bytes) -> bytes:
 
 
 def has_commits(folder: Folder) -> bool:
-    """This only lists names, so it works where only Spark may read the files."""
+    """Return whether a table's log has a commit. This only lists names, so it works where only Spark may read."""
     return any(map(COMMIT.fullmatch, (folder / "_delta_log").names_after("")))
 
 
 def open_delta(folder: Folder) -> DeltaTable:
+    """Open a table with the deltalake package, which reads the table features that this package does not."""
     return DeltaTable(folder.location, storage_options=folder.delta_options)

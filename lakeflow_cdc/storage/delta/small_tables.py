@@ -15,11 +15,12 @@ from lakeflow_cdc.storage.delta.log import DeltaLog, open_delta
 from lakeflow_cdc.storage.delta.snapshot import Action, Snapshot, creation
 from lakeflow_cdc.storage.file_ids import new_file_id, now_millis
 
-# Other text gets no statistics, since it may hold a user's key, and the log outlives an erasure.
+# Only these text columns get statistics. Other text may hold a user's key, and the log outlives an erasure.
 _NAME_COLUMNS = ("target", "source")
 
 
 def read(log: DeltaLog, snapshot: Snapshot) -> pa.Table:
+    """Return all rows of one version of a table."""
     if has_plain_files(snapshot):
         parts = [read_file(log, snapshot, name) for name in snapshot.files]
         return pa.concat_tables([_schema(snapshot).empty_table(), *parts])
@@ -29,12 +30,13 @@ def read(log: DeltaLog, snapshot: Snapshot) -> pa.Table:
 
 
 def has_plain_files(snapshot: Snapshot) -> bool:
-    """Whether the table's rows can be read straight from its files."""
+    """Return whether the table's rows can be read straight from its files."""
     has_vectors = any(file.vector for file in snapshot.files.values())
     return snapshot.is_writable and not snapshot.partition_columns and not has_vectors
 
 
 def read_file(log: DeltaLog, snapshot: Snapshot, name: str) -> pa.Table:
+    """Return the rows of one data file in the table's schema. A column that the file lacks is NULL."""
     file = pq.ParquetFile(pa.BufferReader(log.folder.read_file(name)), coerce_int96_timestamp_unit="us")
     rows, schema = file.read(use_threads=False), _schema(snapshot)
     columns = [rows[column] if column in rows.column_names else pa.nulls(len(rows)) for column in schema.names]
@@ -54,10 +56,10 @@ def write(
     partition: str | None = None,
     kept: Container[str] = (),
 ) -> Snapshot:
-    """One commit on top of `base`. With no base it makes the table, with those properties.
+    """Append the rows, or replace the table's rows with them, in one commit on top of `base`.
 
-    All rows have one text in the column `partition`, and only the rows with that text are replaced.
-    The files that `kept` names are never replaced.
+    With no base, the commit creates the table with `properties`. If `partition` names a column, all rows must have the
+    same text in it, and only that partition is replaced. The files that `kept` names are never replaced.
     """
     if base and (unknown := set(rows.column_names) - {column["name"] for column in base.columns}):
         raise LakeflowError(f"The table at {log.folder.location} has no column {min(unknown)}.")
@@ -67,12 +69,13 @@ def write(
         files = (file for name, file in base.files.items() if name not in kept)
         actions += (file.removal() for file in files if file.add.get("partitionValues", {}) == values)
     if rows.num_rows:
-        actions.append(_written(log, rows.drop_columns(list(values)), values))
+        actions.append(_write_file(log, rows.drop_columns(list(values)), values))
     parameters = {"mode": "Overwrite" if replace else "Append"}
     return log.commit(base, actions, info={"operationParameters": parameters, "isBlindAppend": not replace})
 
 
-def _written(log: DeltaLog, rows: pa.Table, partition_values: Mapping[str, str]) -> Action:
+def _write_file(log: DeltaLog, rows: pa.Table, partition_values: Mapping[str, str]) -> Action:
+    """Write the rows into a new data file, and return the action that adds it."""
     parents = [f"{column}={quote(value, safe='')}" for column, value in partition_values.items()]
     name, folder = f"part-{new_file_id()}.snappy.parquet", log.folder / parents[0] if parents else log.folder
     folder.make()
@@ -92,19 +95,18 @@ def _written(log: DeltaLog, rows: pa.Table, partition_values: Mapping[str, str])
 
 
 def _statistics(rows: pa.Table) -> str:
-    """Returns a file's `stats`. Spark skips a file only if it has limits for every column of the condition."""
-    least, greatest = {}, {}
+    """Return a file's `stats`. Spark skips a file only if the file has bounds for every column of the condition."""
+    minimums, maximums = {}, {}
     for name, values in zip(rows.column_names, rows.columns, strict=True):
         is_instant = pa.types.is_timestamp(values.type) and values.type.tz
-        if (is_instant or pa.types.is_integer(values.type) or name in _NAME_COLUMNS) and values.null_count < len(
-            values
-        ):
+        gets_bounds = is_instant or pa.types.is_integer(values.type) or name in _NAME_COLUMNS
+        if gets_bounds and values.null_count < len(values):
             low, high = (end.as_py() for end in pc.min_max(values).values())
             if is_instant:  # Delta keeps milliseconds
                 low, high = (_in_millis(time) for time in (low, high + timedelta(microseconds=999)))
-            least[name], greatest[name] = low, high
-    nulls = {name: rows[name].null_count for name in least}
-    return json.dumps({"numRecords": rows.num_rows, "minValues": least, "maxValues": greatest, "nullCount": nulls})
+            minimums[name], maximums[name] = low, high
+    nulls = {name: rows[name].null_count for name in minimums}
+    return json.dumps({"numRecords": rows.num_rows, "minValues": minimums, "maxValues": maximums, "nullCount": nulls})
 
 
 def _in_millis(time: datetime) -> str:

@@ -1,4 +1,4 @@
-"""One version of a Delta table, and the actions that lead from one to the next. Nothing here does I/O."""
+"""One version of a Delta table, and the actions that lead from one version to the next. Nothing here does I/O."""
 
 import json
 import re
@@ -30,6 +30,8 @@ _BYTES_OF_AN_ACTION = 1500  # in memory, without its statistics
 
 @dataclass(frozen=True, eq=False, slots=True)
 class LiveFile:
+    """A data file of a snapshot, with the `add` action that describes it."""
+
     add: Fields
     derived: dict[object, Any] = field(default_factory=dict)  # caches what readers work out from `add`
 
@@ -39,10 +41,11 @@ class LiveFile:
 
     @property
     def memory(self) -> int:
-        """An estimate of the bytes that this takes, `derived` included."""
+        """An estimate of the bytes that this object takes, including `derived`."""
         return 2 * _BYTES_OF_AN_ACTION + len(self.add.get("stats") or "")
 
     def removal(self, changes_rows: bool = True) -> Action:
+        """Return the action that removes this file."""
         kept = {key: self.add[key] for key in ("path", "partitionValues", "size", "deletionVector") if key in self.add}
         return {
             "remove": {
@@ -56,28 +59,32 @@ class LiveFile:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint in a table's log."""
+
     version: int
-    names: tuple[str, ...]  # of its parts, within the log
-    actions: int = 0
+    names: tuple[str, ...]  # the files of its parts, within the log
+    actions: int = 0  # how many it has, including tombstones
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
+    """The state of a Delta table at one version. The defaults describe a table before its first commit."""
+
     version: int = -1
-    fingerprint: bytes = b""  # of that version's commit
+    fingerprint: bytes = b""  # a hash of the start of this version's commit
     commit_info: Fields = field(default_factory=dict)
     protocol: Fields = field(default_factory=dict)
     metadata: Fields = field(default_factory=dict)
     files: Mapping[str, LiveFile] = field(default_factory=dict)  # by name, which is the decoded path
     transactions: Mapping[str, Fields] = field(default_factory=dict)
     checkpoint: Checkpoint | None = None
-    # Only the tombstones since the checkpoint. Older ones stay in it, so that memory does not follow the table's age.
+    # Only the tombstones since the checkpoint. Older ones stay in its file, so memory does not grow with age.
     tombstones: Mapping[tuple[str, str], Fields] = field(default_factory=dict)
     memory_of_files: int = 0
 
     @property
     def identity(self) -> tuple[int, bytes]:
-        """Tells this version from every other, even from the same number in a table that was made anew."""
+        """A value that differs for every version, even from the same version of a table that was created again."""
         return self.version, self.fingerprint
 
     @property
@@ -103,6 +110,7 @@ class Snapshot:
 
     @property
     def takes_vectors(self) -> bool:
+        """Whether a writer may add deletion vectors to the table."""
         return "deletionVectors" in self.features and _enables_vectors(self.properties)
 
     @property
@@ -112,15 +120,18 @@ class Snapshot:
         return self.memory_of_files + actions * _BYTES_OF_AN_ACTION + len(self.metadata.get("schemaString", ""))
 
     def retention(self, key: str) -> timedelta | None:
-        """`key` is FILES_KEPT or LOG_KEPT. Returns None for a form that only Spark reads. Then nothing may expire."""
+        """Return the retention that the property FILES_KEPT or LOG_KEPT sets.
+
+        Return None if it has a form that only Spark reads. Nothing may expire in that case.
+        """
         return duration_of(self.properties.get(key, _DEFAULT_RETENTION[key]))
 
     def needed_files(self) -> set[str]:
-        """The names of the live data files, and of the files that hold their vectors."""
+        """Return the names of the live data files, and of the files that hold their vectors."""
         return {*self.files, *filter(None, (file_of(file.vector) for file in self.files.values()))}
 
     def after(self, version: int, fingerprint: bytes, actions: Iterable[Action]) -> "Snapshot":
-        """Returns the snapshot after one commit. The order of a commit's actions has no meaning."""
+        """Return the snapshot after one commit. The order of a commit's actions has no meaning."""
         by_kind: dict[str, list[Fields]] = {}
         for action in actions:
             for kind, fields in action.items():
@@ -134,7 +145,7 @@ class Snapshot:
             tombstone = {key: remove.get(key) for key in ("path", "deletionTimestamp", "deletionVector")}
             if name not in added:
                 tombstones[name, unique_id(vector)] = tombstone
-            elif vector and vector["storageType"] != "i":  # the last tombstone protects a whole file of vectors
+            elif vector and vector["storageType"] != "i":  # One tombstone protects a whole file of vectors.
                 tombstones["", vector["pathOrInlineDv"]] = tombstone
         for name, file in added.items():
             memory += file.memory - (files[name].memory if name in files else 0)
@@ -153,7 +164,7 @@ class Snapshot:
 
 
 def creation(schema: pa.Schema, properties: Mapping[str, str], partition_columns: Sequence[str] = ()) -> list[Action]:
-    """The actions that create a table. They ask for the lowest protocol, since each feature shuts some readers out."""
+    """Return the actions that create a table with the lowest protocol, because each feature shuts some readers out."""
     has_local_times = any(pa.types.is_timestamp(kind) and kind.tz is None for kind in schema.types)
     features = ["deletionVectors"] * _enables_vectors(properties) + ["timestampNtz"] * has_local_times
     protocol: dict[str, Any] = {"minReaderVersion": 1, "minWriterVersion": 2}
@@ -172,11 +183,12 @@ def creation(schema: pa.Schema, properties: Mapping[str, str], partition_columns
 
 
 def with_properties(snapshot: Snapshot, properties: Mapping[str, str]) -> list[Action]:
-    """The actions that set properties. None of the properties may need a table feature."""
+    """Return the actions that set properties. None of the properties may need a table feature."""
     return [{"metaData": {**snapshot.metadata, "configuration": {**snapshot.properties, **properties}}}]
 
 
 def duration_of(interval: str) -> timedelta | None:
+    """Parse a text such as "interval 2 days 3 hours". Return None for any other form."""
     text = interval.strip().lower().removeprefix("interval")
     if not re.fullmatch(f"({_DURATION_PART})+", text):
         return None

@@ -1,4 +1,4 @@
-"""One set of S3 settings, taken from Spark's, for every client."""
+"""Gives Spark's S3 settings to each Python client: boto3, deltalake and pyiceberg."""
 
 import base64
 import hashlib
@@ -14,7 +14,10 @@ from lakeflow_cdc.storage.s3.settings import Encryption, Keys, Login, S3Settings
 
 @dataclass(frozen=True)
 class S3Access:
-    """How to reach one bucket. It can be sent to a Spark task. It gives no client that would ignore `unmet`."""
+    """The settings that reach one bucket. They can be sent to a Spark task.
+
+    A method raises ConfigError rather than set up a client that would ignore a setting in `unmet`.
+    """
 
     bucket: str = ""
     endpoint: str | None = None
@@ -40,17 +43,17 @@ class S3Access:
 
     @property
     def unmet_for_names(self) -> tuple[str, ...]:
-        """The unmet settings that keep us even from listing and deleting."""
+        """The unmet settings that keep the Python clients even from listing and deleting files."""
         return tuple(filter(decides_login, self.unmet))
 
     def client(self, attempts: int = 5) -> Any:
-        """Returns boto3's client. Ask anew for each request, because a role's keys run out."""
-        self._require(self.unmet_for_names)
+        """Return boto3's client. Call this again for each request, because a role's keys expire."""
+        self._refuse_unmet(self.unmet_for_names)
         return _client(self, keys_of(self.login, self.proxy), attempts)
 
     def for_reading(self) -> dict[str, str]:
-        """The encryption arguments that `client` must give with each write."""
-        self._require(self.unmet)
+        """Return the encryption arguments that boto3 needs for each read."""
+        self._refuse_unmet(self.unmet)
         if not (self.encryption and self.encryption.has_customer_key):
             return {}
         key = str(self.encryption.key)
@@ -58,39 +61,44 @@ class S3Access:
         return {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": key, "SSECustomerKeyMD5": digest}
 
     def for_writing(self) -> dict[str, str]:
-        if (customers := self.for_reading()) or not self.encryption:
-            return customers
-        return _given({"ServerSideEncryption": self.encryption.kind, "SSEKMSKeyId": self.encryption.key})
+        """Return the encryption arguments that boto3 needs for each write."""
+        if (customer_key := self.for_reading()) or not self.encryption:
+            return customer_key
+        return _without_empty({"ServerSideEncryption": self.encryption.kind, "SSEKMSKeyId": self.encryption.key})
 
     def for_deltalake(self) -> dict[str, str]:
+        """Return deltalake's `storage_options`."""
         names = ("aws_endpoint_url", "aws_region", "proxy_url")
-        options = self._named(*names, "aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+        options = self._settings_named(*names, "aws_access_key_id", "aws_secret_access_key", "aws_session_token")
         if self.encryption:
             name = "aws_sse_customer_key_base64" if self.encryption.has_customer_key else "aws_sse_kms_key_id"
-            options |= _given({"aws_server_side_encryption": self.encryption.kind, name: self.encryption.key})
+            options |= _without_empty({"aws_server_side_encryption": self.encryption.kind, name: self.encryption.key})
         return options | {"aws_allow_http": str((self.endpoint or "").startswith("http:")).lower()}
 
     @property
     def suits_pyiceberg(self) -> bool:
+        """Whether pyiceberg can read the bucket. It cannot send a customer's encryption key."""
         return not self.unmet and not (self.encryption and self.encryption.has_customer_key)
 
     def for_pyiceberg(self) -> dict[str, str]:
-        """The settings for pyiceberg, which may only read, since it cannot ask for encryption."""
+        """Return the settings for pyiceberg. It may only read, because it cannot ask for encryption."""
         names = ("s3.endpoint", "s3.region", "s3.proxy-uri")
-        return self._named(*names, "s3.access-key-id", "s3.secret-access-key", "s3.session-token")
+        return self._settings_named(*names, "s3.access-key-id", "s3.secret-access-key", "s3.session-token")
 
-    def _named(self, *names: str) -> dict[str, str]:
-        self._require(self.unmet)
+    def _settings_named(self, *names: str) -> dict[str, str]:
+        """Return the endpoint, region, proxy, access key, secret key and token, under a client's names for them."""
+        self._refuse_unmet(self.unmet)
         keys = keys_of(self.login, self.proxy)
         region = self.region or (_region_of(self) if self.bucket else None)
         values = (self.endpoint, region, self.proxy, *((keys.access, keys.secret, keys.token) if keys else [None] * 3))
-        return _given(dict(zip(names, values, strict=True)))
+        return _without_empty(dict(zip(names, values, strict=True)))
 
-    def _require(self, unmet: tuple[str, ...]) -> None:
+    def _refuse_unmet(self, unmet: tuple[str, ...]) -> None:
         if unmet:
             raise ConfigError(f"{self.only_spark(unmet)}, and this step does not go through Spark. Run `check`.")
 
     def only_spark(self, unmet: tuple[str, ...]) -> str:
+        """Return the start of a message that names these unmet settings."""
         return f"Only Spark can honour {', '.join(f'`{name}`' for name in unmet)} for the bucket {self.bucket}"
 
 
@@ -113,7 +121,10 @@ def _client(access: S3Access, keys: Keys | None, attempts: int) -> Any:
 
 @cache
 def _region_of(access: S3Access) -> str:
-    """S3A and boto3 follow a bucket to its region, and the other clients do not. S3 tells it even as it refuses."""
+    """Ask S3 for the bucket's region, which it names even when it refuses the request.
+
+    S3A and boto3 follow a bucket to its region by themselves, but the other clients do not.
+    """
     client = access.client()
     with aws_errors():
         try:
@@ -124,5 +135,5 @@ def _region_of(access: S3Access) -> str:
     return str(answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or client.meta.region_name)
 
 
-def _given(settings: Mapping[str, str | None]) -> dict[str, str]:
+def _without_empty(settings: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in settings.items() if value}

@@ -25,7 +25,7 @@ from typing import IO, Any
 from lakeflow_cdc.storage.s3.access import S3Access
 from lakeflow_cdc.storage.s3.credentials import aws_errors
 
-_PART_BYTES, _AT_A_TIME, _DELETES_AT_A_TIME = 16 << 20, 4, 16
+_PART_BYTES, _PARTS_AT_A_TIME, _DELETES_AT_A_TIME = 16 << 20, 4, 16
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class Bucket:
     attempts: int = 5
 
     def names(self, folder: str) -> list[str]:
-        """The names of the files and folders directly inside a folder."""
+        """Return the names of the files and folders directly inside a folder."""
         return list(dict.fromkeys(name for name, _ in self.entries(folder)))
 
     def entries(self, folder: str, after: str = "") -> Iterator[tuple[str, float | None]]:
-        """Lists a folder, a page at a time. The files come in order, each with its time. A subfolder has no time."""
+        """List a folder, a page at a time. The files come in order, each with its time. A subfolder has no time."""
         prefix = _prefix(folder)
         for page in self._pages(prefix, Delimiter="/", **({"StartAfter": prefix + after} if after else {})):
             files = ((entry["Key"], entry["LastModified"].timestamp()) for entry in page.get("Contents", ()))
@@ -50,7 +50,10 @@ class Bucket:
                     yield name, modified
 
     def missing(self, folder: str, names: Iterable[str]) -> set[str]:
-        """Each page of the listing starts at the next name that is asked for, so other files cost few requests."""
+        """Return the names that have no object in the folder.
+
+        Each page of the listing starts at the next wanted name, so the folder's other files cost few requests.
+        """
         prefix, after = _prefix(folder), ""
         wanted = sorted(prefix + name for name in names)
         missing = set(wanted)
@@ -67,33 +70,36 @@ class Bucket:
         self.delete_in_parallel(self._keys(_prefix(folder)))
 
     def delete_in_parallel(self, keys: Iterable[str]) -> None:
-        """Each key takes a request, since many stores refuse boto3's request to delete several."""
+        """Delete the keys with one request each, because many stores refuse boto3's request to delete several."""
         remaining = iter(keys)
         with ThreadPoolExecutor(_DELETES_AT_A_TIME) as pool:
-            while some := list(islice(remaining, 1000)):
-                list(pool.map(self.delete, ([key] for key in some)))
+            while batch := list(islice(remaining, 1000)):
+                list(pool.map(self.delete, ([key] for key in batch)))
 
     def delete(self, keys: Iterable[str]) -> None:
-        """Deletes the keys in order, so that an interruption leaves no hole in a log."""
+        """Delete the keys in order, so that an interruption leaves no hole in a log."""
         for key in keys:
             with suppress(FileNotFoundError):
-                self._ask("delete_object", Key=key)
+                self._request("delete_object", Key=key)
 
     @contextmanager
     def create(self, key: str) -> Iterator[IO[bytes]]:
-        """Nothing shows in the bucket unless the block ends well."""
+        """Yield a file to write. It is uploaded when the block ends, and only if the block raises no error."""
         encryption = self.access.for_writing()
         with tempfile.SpooledTemporaryFile(_PART_BYTES) as file:
             yield file
             size = file.tell()
             file.seek(0)
             if size <= _PART_BYTES:
-                self._ask("put_object", Key=key, Body=file.read(), **encryption)
+                self._request("put_object", Key=key, Body=file.read(), **encryption)
             else:
                 self._upload_in_parts(key, file, encryption)
 
     def create_if_absent(self, key: str, content: bytes) -> bool:
-        """Returns False if the object exists, even if the client asked twice and its own first request made it."""
+        """Create the object, or return False if it exists.
+
+        False is also returned if boto3 repeated a request whose answer was lost, and the first one created the object.
+        """
         client, encryption = self.access.client(self.attempts), self.access.for_writing()
         with aws_errors():
             try:
@@ -106,8 +112,8 @@ class Bucket:
                 return False
         return True
 
-    def guards(self, key: str) -> bool:
-        """Whether the store refuses to make that object a second time. If not, it is emptied."""
+    def has_conditional_writes(self, key: str) -> bool:
+        """Return whether the store refuses to create an existing object again. If not, the object is emptied."""
         client = self.access.client(self.attempts)
         with aws_errors():
             try:
@@ -120,30 +126,30 @@ class Bucket:
 
     def open(self, key: str, size: int | None = None) -> io.RawIOBase:
         if size is None:
-            size = self._ask("head_object", Key=key, **self.access.for_reading())["ContentLength"]
-        return _Reader(self, key, size)
+            size = self._request("head_object", Key=key, **self.access.for_reading())["ContentLength"]
+        return _ObjectReader(self, key, size)
 
     def read(self, key: str, span: range | None = None) -> bytes:
         wanted = {"Range": f"bytes={span.start}-{span.stop - 1}"} if span else {}
         with aws_errors():
-            return bytes(self._ask("get_object", Key=key, **wanted, **self.access.for_reading())["Body"].read())
+            return bytes(self._request("get_object", Key=key, **wanted, **self.access.for_reading())["Body"].read())
 
     def _upload_in_parts(self, key: str, file: IO[bytes], encryption: dict[str, str]) -> None:
-        upload = {"Key": key, "UploadId": self._ask("create_multipart_upload", Key=key, **encryption)["UploadId"]}
-        customers, parts = self.access.for_reading(), list[dict[str, Any]]()
+        upload = {"Key": key, "UploadId": self._request("create_multipart_upload", Key=key, **encryption)["UploadId"]}
+        customer_key, parts = self.access.for_reading(), list[dict[str, Any]]()
 
         def send(number: int, body: bytes) -> dict[str, Any]:
-            sent = self._ask("upload_part", PartNumber=number, Body=body, **upload, **customers)
+            sent = self._request("upload_part", PartNumber=number, Body=body, **upload, **customer_key)
             return {"PartNumber": number, "ETag": sent["ETag"]}
 
         try:
-            with ThreadPoolExecutor(_AT_A_TIME) as pool:
-                while bodies := [body for _ in range(_AT_A_TIME) if (body := file.read(_PART_BYTES))]:
+            with ThreadPoolExecutor(_PARTS_AT_A_TIME) as pool:
+                while bodies := [body for _ in range(_PARTS_AT_A_TIME) if (body := file.read(_PART_BYTES))]:
                     parts += pool.map(send, range(len(parts) + 1, len(parts) + 1 + len(bodies)), bodies)
-            self._ask("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload, **customers)
+            self._request("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload, **customer_key)
         except OSError:
             with suppress(OSError):
-                self._ask("abort_multipart_upload", **upload)
+                self._request("abort_multipart_upload", **upload)
             raise
 
     def _keys(self, prefix: str) -> Iterator[str]:
@@ -151,19 +157,21 @@ class Bucket:
 
     def _pages(self, prefix: str, **more: str) -> Iterator[Any]:
         while True:
-            yield (page := self._ask("list_objects_v2", Prefix=prefix, **more))
+            yield (page := self._request("list_objects_v2", Prefix=prefix, **more))
             if not page.get("IsTruncated"):
                 return
             more["ContinuationToken"] = page["NextContinuationToken"]
 
-    def _ask(self, operation: str, **request: Any) -> Any:
+    def _request(self, operation: str, **arguments: Any) -> Any:
         with aws_errors():
-            return getattr(self.access.client(self.attempts), operation)(Bucket=self.access.bucket, **request)
+            return getattr(self.access.client(self.attempts), operation)(Bucket=self.access.bucket, **arguments)
 
 
-class _Reader(io.RawIOBase):
+class _ObjectReader(io.RawIOBase):
+    """An object as a seekable file. Each read is one ranged request."""
+
     def __init__(self, bucket: Bucket, key: str, size: int) -> None:
-        self._bucket, self._key, self._size, self._at = bucket, key, size, 0
+        self._bucket, self._key, self._size, self._offset = bucket, key, size, 0
 
     def readable(self) -> bool:
         return True
@@ -172,13 +180,13 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._size}[whence]
-        return self._at
+        self._offset = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._offset, io.SEEK_END: self._size}[whence]
+        return self._offset
 
     def read(self, size: int = -1) -> bytes:
-        span = range(self._at, self._size if size < 0 else min(self._at + size, self._size))
+        span = range(self._offset, self._size if size < 0 else min(self._offset + size, self._size))
         content = self._bucket.read(self._key, span) if span else b""
-        self._at += len(content)
+        self._offset += len(content)
         return content
 
 

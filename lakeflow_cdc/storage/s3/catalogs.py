@@ -1,4 +1,4 @@
-"""An Iceberg catalog may have an S3 client of its own, which reads other settings than S3A does."""
+"""Reconciles S3A's settings with those of an Iceberg catalog, which may have its own S3 client."""
 
 from collections.abc import Mapping
 
@@ -19,8 +19,10 @@ from lakeflow_cdc.storage.s3.settings import (
 
 _TYPE, _KEY, _ARN, _FACTORY = "s3.sse.type", "s3.sse.key", "client.assume-role.arn", "client.factory"
 _ROLE_FACTORY = "org.apache.iceberg.aws.AssumeRoleAwsClientFactory"
+# Iceberg's `s3.sse.type` in S3A's words, and S3's kind of encryption in Iceberg's words.
 _ALGORITHMS = {"none": "", "s3": "AES256", "kms": "SSE-KMS", "dsse-kms": "DSSE-KMS", "custom": "SSE-C"}
 _TYPES = {"AES256": "s3", "aws:kms": "kms", "aws:kms:dsse": "dsse-kms", "sse-c": "custom"}
+# S3A's name for each of Iceberg's properties.
 _IN_S3A = {
     "s3.endpoint": "endpoint",
     "client.region": "endpoint.region",
@@ -33,10 +35,12 @@ _IN_S3A = {
     "client.assume-role.timeout-sec": f"{ROLE}session.duration",
     "client.assume-role.external-id": f"{ROLE}external.id",
 }
+# Prefixes of the properties that are read elsewhere, or that do not affect security.
 _HARMLESS = ("s3.sse.", "s3.path-style-", "s3.region", "s3.multipart.", "s3.retry.", "s3.delete", "s3.staging-dir")
 
 
 def has_own_client(properties: Mapping[str, str]) -> bool:
+    """Return whether the catalog writes with Iceberg's own S3 client, and not through S3A."""
     if chosen := properties.get("io-impl"):
         return chosen.endswith(("S3FileIO", "ResolvingFileIO"))
     by_class = properties.get("catalog-impl", "").endswith(("RESTCatalog", "GlueCatalog"))
@@ -44,7 +48,7 @@ def has_own_client(properties: Mapping[str, str]) -> bool:
 
 
 def warehouse_access(spark_conf: Mapping[str, str], properties: Mapping[str, str]) -> S3Access:
-    """Returns the access with which Spark reaches the catalog's tables."""
+    """Return the access with which Spark reaches the catalog's tables."""
     bucket = bucket_of(properties.get("warehouse", ""))
     if not has_own_client(properties):
         return S3Access.of(spark_conf, bucket)
@@ -58,32 +62,41 @@ def warehouse_access(spark_conf: Mapping[str, str], properties: Mapping[str, str
     for name, value in properties.items():
         is_known = name in _IN_S3A or name.startswith(_HARMLESS) or (name, value) == (_FACTORY, _ROLE_FACTORY)
         if name.startswith(("s3.", "client.")) and not is_known:
-            settings[name] = value  # which S3A does not know either, so that it is left to Spark
+            settings[name] = value  # S3A does not know the name either, so it counts as unmet.
     return S3Access.of(
         {**spark_conf, **{f"{HADOOP}{S3A}bucket.{bucket}.{name}": settings[name] for name in settings}}, bucket
     )
 
 
 def with_shared_encryption(config: PipelineConfig) -> PipelineConfig:
-    """Encryption that is asked of one of the two clients is asked of the other too: rows pass through both."""
-    conf, properties = config.spark.conf, config.sink.catalog_properties
+    """Return the config with any encryption that is set for S3A or for Iceberg's client set for the other too.
+
+    Rows pass through both clients.
+    """
+    properties = config.sink.catalog_properties
     if config.sink.format != "iceberg" or not properties:
         return config
     _require_effective(properties)
     if _TYPE in properties:
-        if properties[_TYPE].lower() == "none":
-            return config
-        asked = {HADOOP + S3A + name: value for name, value in _encryption(properties).items()}
-        conf = conf if ALGORITHM in S3Settings.of(conf, "").values else conf | asked
-        used = S3Settings.of(conf, bucket_of(config.sink_location)).encryption
-        if not has_own_client(properties) and used != S3Settings.of(asked, "").encryption:
-            raise ConfigError(
-                f"This catalog writes through S3A, whose `{S3A}encryption.*` differs from its `s3.sse.*`. "
-                "Make the two agree, or remove one."
-            )
-        return config.model_copy(update={"spark": config.spark.model_copy(update={"conf": conf})})
-    if not has_own_client(properties):
-        return config
+        return config if properties[_TYPE].lower() == "none" else _with_encryption_for_s3a(config)
+    return _with_encryption_for_catalog(config) if has_own_client(properties) else config
+
+
+def _with_encryption_for_s3a(config: PipelineConfig) -> PipelineConfig:
+    conf, properties = config.spark.conf, config.sink.catalog_properties
+    asked = {HADOOP + S3A + name: value for name, value in _encryption(properties).items()}
+    conf = conf if ALGORITHM in S3Settings.of(conf, "").values else conf | asked
+    used = S3Settings.of(conf, bucket_of(config.sink_location)).encryption
+    if not has_own_client(properties) and used != S3Settings.of(asked, "").encryption:
+        raise ConfigError(
+            f"This catalog writes through S3A, whose `{S3A}encryption.*` differs from its `s3.sse.*`. "
+            "Make the two agree, or remove one."
+        )
+    return config.model_copy(update={"spark": config.spark.model_copy(update={"conf": conf})})
+
+
+def _with_encryption_for_catalog(config: PipelineConfig) -> PipelineConfig:
+    conf, properties = config.spark.conf, config.sink.catalog_properties
     access = S3Access.of(conf, bucket_of(properties.get("warehouse", "")))
     if unmet := tuple(name for name in access.unmet if "encryption" in name):
         raise ConfigError(
@@ -99,13 +112,14 @@ def with_shared_encryption(config: PipelineConfig) -> PipelineConfig:
 
 
 def _encryption(properties: Mapping[str, str]) -> dict[str, str]:
+    """Return the catalog's `s3.sse.*` properties as S3A settings."""
     if (kind := properties.get(_TYPE)) is None:
         return {}
     return {ALGORITHM: _ALGORITHMS.get(kind.lower(), kind), KEY: properties.get(_KEY, "")}
 
 
 def _require_effective(properties: Mapping[str, str]) -> None:
-    """Refuses the encryption settings that Iceberg itself would ignore in silence."""
+    """Refuse the encryption and role properties that Iceberg itself would silently ignore."""
     for name, needed, example in ((_KEY, _TYPE, "kms"), (_ARN, _FACTORY, _ROLE_FACTORY)):
         if name in properties and needed not in properties:
             raise ConfigError(

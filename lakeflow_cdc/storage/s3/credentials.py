@@ -1,4 +1,4 @@
-"""Gets the keys for S3. One place does it for all clients, since each of them knows only some of S3A's ways."""
+"""Finds the S3 keys for all Python clients, because each client knows only some of S3A's credential providers."""
 
 import os
 import time
@@ -10,13 +10,13 @@ from typing import Any
 
 from lakeflow_cdc.storage.s3.settings import Keys, Login, Role
 
-_BUSY = (429, 500, 502, 503, 504)
-_assumed: dict[Login, tuple[Keys, float]] = {}  # with the time at which to renew them
+_BUSY_STATUSES = (429, 500, 502, 503, 504)
+_assumed: dict[Login, tuple[Keys, float]] = {}  # each role's keys, and when to renew them
 _assuming = Lock()
 
 
 def keys_of(login: Login, proxy: str | None) -> Keys | None:
-    """Returns the login's keys, or None if each client is to look in AWS's usual places."""
+    """Return the login's keys, or None if each client is to search AWS's default credential chain."""
     if not login.sources:
         return None
     with aws_errors():
@@ -24,7 +24,7 @@ def keys_of(login: Login, proxy: str | None) -> Keys | None:
             return _first_keys(login)
         with _assuming:
             if login not in _assumed or _assumed[login][1] < time.time():
-                # Halfway, so that whoever has just been given the old ones has time to finish.
+                # The keys are renewed halfway, so that a client that has just got the old keys has time to finish.
                 renewal = time.time() + login.role.seconds / 2
                 _assumed[login] = _assume(login.role, _first_keys(login), proxy), renewal
             return _assumed[login][0]
@@ -44,60 +44,61 @@ def new_client(
 
 @contextmanager
 def aws_errors() -> Iterator[None]:
-    """Turns the client's errors into those of a disk. A job outlasts a ConnectionError."""
+    """Raise boto3's errors as the OSErrors of a disk. An outage becomes a ConnectionError, which a job retries."""
     from botocore import exceptions as aws
 
     try:
         yield
     except aws.ClientError as error:
-        if (status := error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")) in _BUSY:
+        if (status := error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")) in _BUSY_STATUSES:
             raise ConnectionError(f"AWS Error SERVICE_UNAVAILABLE ({status}): {error}") from error
         is_missing = error.response.get("Error", {}).get("Code") in ("404", "NoSuchKey", "NoSuchBucket")
         raise (FileNotFoundError if is_missing else OSError)(str(error)) from error
     except aws.BotoCoreError as error:
-        is_away = isinstance(error, aws.ConnectionError | aws.HTTPClientError | aws.IncompleteReadError)
-        if is_away and not (isinstance(error, aws.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error)):
+        is_unreachable = isinstance(error, aws.ConnectionError | aws.HTTPClientError | aws.IncompleteReadError)
+        if is_unreachable and not (isinstance(error, aws.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error)):
             raise ConnectionError(f"AWS Error NETWORK_CONNECTION: {error}") from error
         raise OSError(str(error)) from error
 
 
 def _first_keys(login: Login) -> Keys:
+    """Return the keys of the login's first source that has any."""
     for source in login.sources:
         if source.startswith("KEYS"):
             given = login.keys or _from_environment()
             if given and (source == "KEYS" or given.token):
                 return Keys(given.access, given.secret) if source == "KEYS" else given
-        elif found := _found_in(source):
-            current = found.get_frozen_credentials()  # which renews them
+        elif credentials := _credentials_in(source):
+            current = credentials.get_frozen_credentials()  # This renews them if they are about to expire.
             return Keys(current.access_key, current.secret_key, current.token)
     raise OSError("the credentials provider that the `fs.s3a.*` settings name has found no keys")
 
 
 def _from_environment() -> Keys | None:
-    """Spark hands these to S3A as if they were settings."""
+    """Return the keys in the environment, which Spark hands to S3A as if they were settings."""
     access, secret, token = (
         os.environ.get(f"AWS_{name}") for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
     )
     return Keys(access, secret, token) if access and secret else None
 
 
-def _found_in(source: str) -> Any:
+def _credentials_in(source: str) -> Any:
     try:
         return _load(source)
     except LookupError:
         return None
 
 
-@cache  # which keeps no failure, so a source that is away is asked again
+@cache  # An exception is not cached, so a source that was unreachable is asked again.
 def _load(source: str) -> Any:
     from botocore.credentials import create_credential_resolver
     from botocore.session import Session
 
     resolver = create_credential_resolver(Session())
     resolver.providers = [provider for provider in resolver.providers if source in ("ANY", provider.METHOD)]
-    if not (found := resolver.load_credentials()):
+    if not (credentials := resolver.load_credentials()):
         raise LookupError(source)
-    return found
+    return credentials
 
 
 def _assume(role: Role, keys: Keys, proxy: str | None) -> Keys:
@@ -109,5 +110,5 @@ def _assume(role: Role, keys: Keys, proxy: str | None) -> Keys:
         "ExternalId": role.external_id,
     }
     sts = new_client("sts", keys, role.sts_endpoint, role.sts_region, proxy)
-    given = sts.assume_role(**{name: value for name, value in request.items() if value})["Credentials"]
-    return Keys(given["AccessKeyId"], given["SecretAccessKey"], given["SessionToken"])
+    granted = sts.assume_role(**{name: value for name, value in request.items() if value})["Credentials"]
+    return Keys(granted["AccessKeyId"], granted["SecretAccessKey"], granted["SessionToken"])

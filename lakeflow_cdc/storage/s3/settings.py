@@ -14,13 +14,14 @@ KEY_STORE = "hadoop.security.credential.provider.path"
 OLDER_NAMES = {"server-side-encryption-algorithm": ALGORITHM, "server-side-encryption.key": KEY}
 FALLBACK_REGION = "us-east-2"
 ROLE_PARTS = ("arn", "session.name", "session.duration", "policy", "external.id", "credentials.provider")
+# The settings that the Python clients follow.
 HONOURED = (
     *(ALGORITHM, KEY, PROVIDER, "access.key", "secret.key", "session.token"),
     *("endpoint", "endpoint.region", "connection.ssl.enabled"),
     *(f"proxy.{part}" for part in ("host", "port", "username", "password", "ssl.enabled")),
     *(ROLE + part for part in (*ROLE_PARTS, "sts.endpoint", "sts.endpoint.region")),
 )
-# Settings of speed and of Hadoop's own workings. Whatever is neither here nor honoured may bear on security.
+# Settings for speed and for Hadoop's internals. A setting that is neither here nor in HONOURED may affect security.
 _HARMLESS = re.compile(
     r"(analytics|attempts|audit|block|buffer|change|checksum|classloader|committer|connection|create\.conditional"
     r"|create\.performance|cross\.region|directory|downgrade|etag|executor|experimental|fast|impl\.disable|input"
@@ -28,11 +29,13 @@ _HARMLESS = re.compile(
     r"|readahead|rename|retry|s3guard|select|socket|thread|threads|user\.agent|vectored|bulkdelete"
     r"|bucket\.probe|ssl\.channel)(\..*)?"
 )
+# With these values, a setting has no effect.
 _AS_IF_UNSET = {"impl": "org.apache.hadoop.fs.s3a.S3AFileSystem"} | dict.fromkeys(
     ("endpoint.fips", "accesspoint.required", "access.grants.enabled"), "false"
 )
-_OF_LOGIN = re.compile(r"credential|role|sign|auth|token|grants|accesspoint|endpoint|proxy|factory", re.IGNORECASE)
-# By the last part of a provider's class: where it finds keys. Those in lower case are botocore's names.
+_AFFECTS_LOGIN = re.compile(r"credential|role|sign|auth|token|grants|accesspoint|endpoint|proxy|factory", re.IGNORECASE)
+# Where each provider finds keys, by the last part of its class name. A source in lower case is botocore's name.
+# KEYS stands for the keys in the settings, and ANY for botocore's whole chain.
 _SOURCES = {
     "SimpleAWSCredentialsProvider": ("KEYS",),
     "TemporaryAWSCredentialsProvider": ("KEYS AND TOKEN",),
@@ -48,24 +51,28 @@ _SOURCES = {
     "DefaultAWSCredentialsProviderChain": ("ANY",),
 }
 _PACKAGES = ("org.apache.hadoop.fs.s3a.", "software.amazon.awssdk.auth.credentials.", "com.amazonaws.auth.")
-# S3A's name for each kind of encryption by the server, and S3's own.
+# S3's name for each kind of server-side encryption, by S3A's name.
 _ALGORITHMS = {"AES256": "AES256", "SSE-KMS": "aws:kms", "DSSE-KMS": "aws:kms:dsse", "SSE-C": "sse-c"}
 _SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @dataclass(frozen=True)
 class Encryption:
+    """A kind of server-side encryption, with its key."""
+
     kind: str  # one of S3's names
     key: str | None = field(default=None, repr=False)  # a KMS key's id, or the customer's own key in base64
 
     @property
     def has_customer_key(self) -> bool:
-        """Such a key must go with each read too."""
+        """Whether the key is the customer's own, which must be sent with each read too."""
         return self.kind == "sse-c"
 
 
 @dataclass(frozen=True)
 class Keys:
+    """AWS credentials. Only temporary ones have a token."""
+
     access: str
     secret: str = field(repr=False)
     token: str | None = field(default=None, repr=False)
@@ -73,6 +80,8 @@ class Keys:
 
 @dataclass(frozen=True)
 class Role:
+    """An IAM role to assume, from the `assumed.role.*` settings."""
+
     arn: str
     session_name: str
     seconds: int
@@ -84,21 +93,22 @@ class Role:
 
 @dataclass(frozen=True)
 class Login:
-    """The keys of the first source that has some, or those of a role that is assumed with them."""
+    """A way to get keys: take them from the first source that has any, and then assume the role if there is one."""
 
-    sources: tuple[str, ...] = ()  # if there are none, each client looks in AWS's usual places
+    sources: tuple[str, ...] = ()  # If there are none, each client searches AWS's default credential chain.
     keys: Keys | None = None
     role: Role | None = None
 
 
 @dataclass(frozen=True)
 class S3Settings:
-    """The settings of one bucket, without `fs.s3a.`."""
+    """The settings that apply to one bucket, by their names without the prefix `fs.s3a.`."""
 
     values: Mapping[str, str] = field(repr=False)
 
     @classmethod
     def of(cls, spark_conf: Mapping[str, str], bucket: str) -> "S3Settings":
+        """Return a bucket's settings. Its own override the general ones, and a current name overrides an older one."""
         given = _under(spark_conf, HADOOP + S3A)
         of_bucket = _under(given, f"bucket.{bucket}.")
         shared = {name: value for name, value in given.items() if not name.startswith("bucket.")}
@@ -125,7 +135,7 @@ class S3Settings:
         return lacks_key or not (self.get("access.key") or self.get(PROVIDER))
 
     def require_effective(self) -> None:
-        """Refuses the settings that S3A itself would ignore in silence."""
+        """Refuse the settings that S3A itself would silently ignore."""
         for name, needed, example in ((KEY, ALGORITHM, "SSE-KMS"), (f"{ROLE}arn", PROVIDER, ROLE_PROVIDER)):
             if self.get(name) and needed not in self.values:
                 raise ConfigError(
@@ -143,7 +153,7 @@ class S3Settings:
 
     @property
     def region(self) -> str | None:
-        """The region, or None if it is to be asked of S3, or found in AWS's usual places."""
+        """The region, or None if it must come from S3 or from AWS's default configuration."""
         if (stated := self.get("endpoint.region")) or not self.endpoint:
             return stated
         return _region_in(self.values["endpoint"]) or (None if "endpoint.region" in self.values else FALLBACK_REGION)
@@ -160,7 +170,7 @@ class S3Settings:
     @property
     def encryption(self) -> Encryption | None:
         kind, key = _ALGORITHMS.get(self.values.get(ALGORITHM, "").upper()), self.get(KEY)
-        is_wrong = (kind == "AES256" and key) or (kind == "sse-c" and not key)  # which S3A refuses
+        is_wrong = (kind == "AES256" and key) or (kind == "sse-c" and not key)  # S3A refuses both.
         return Encryption(kind, key) if kind and not is_wrong else None
 
     @property
@@ -195,7 +205,7 @@ class S3Settings:
 
     @property
     def unmet(self) -> tuple[str, ...]:
-        """The settings that may bear on security, and that only Spark can honour."""
+        """The settings that may affect security, and that only Spark can honour."""
         names = {
             name
             for name, value in self.values.items()
@@ -207,8 +217,8 @@ class S3Settings:
 
 
 def decides_login(name: str) -> bool:
-    """Whether that setting may say who asks, or where. The others bear only on what an object holds."""
-    return bool(_OF_LOGIN.search(name))
+    """Return whether a setting may affect who sends a request, or where. Others affect only how objects are stored."""
+    return bool(_AFFECTS_LOGIN.search(name))
 
 
 def bucket_of(location: str) -> str:
@@ -216,20 +226,22 @@ def bucket_of(location: str) -> str:
 
 
 def _region_in(endpoint: str) -> str | None:
+    """Return the region that S3A reads from an endpoint's name."""
     host = urlsplit(_url(endpoint, secure=True)).hostname or ""
-    if found := re.search(r"([a-z0-9-]+)\.vpce\.amazonaws\.com(\.cn)?$", host):
-        return found[1]
-    if found := re.search(r"(?:^|[.-])([a-z]{2}(?:-[a-z]+)+-\d+)\.amazonaws\.com(\.cn)?$", host):
-        return found[1]
+    if match := re.search(r"([a-z0-9-]+)\.vpce\.amazonaws\.com(\.cn)?$", host):
+        return match[1]
+    if match := re.search(r"(?:^|[.-])([a-z]{2}(?:-[a-z]+)+-\d+)\.amazonaws\.com(\.cn)?$", host):
+        return match[1]
     if host.endswith(".amazonaws.com"):
         return "us-east-1"
     # S3A looks at the text as it is given, so a scheme hides an `s3` at the start.
-    return found[1] if (found := re.match(r"(?:.+\.)?s3[.-]([a-z0-9-]+)\.", endpoint)) else None
+    return match[1] if (match := re.match(r"(?:.+\.)?s3[.-]([a-z0-9-]+)\.", endpoint)) else None
 
 
 def _sources(providers: list[str]) -> tuple[str, ...] | None:
-    found = [_SOURCES.get(name.rpartition(".")[2]) if name.startswith(_PACKAGES) else None for name in providers]
-    return tuple(source for sources in found for source in sources or ()) if all(found) else None
+    """Return the sources of keys for these provider classes, or None if any class is unknown."""
+    by_provider = [_SOURCES.get(name.rpartition(".")[2]) if name.startswith(_PACKAGES) else None for name in providers]
+    return tuple(source for sources in by_provider for source in sources or ()) if all(by_provider) else None
 
 
 def _listed(text: str | None) -> list[str]:
@@ -241,4 +253,5 @@ def _url(address: str, secure: bool) -> str:
 
 
 def _under(settings: Mapping[str, str], prefix: str) -> dict[str, str]:
+    """Return the settings whose names start with the prefix, without that prefix."""
     return {name.removeprefix(prefix): value for name, value in settings.items() if name.startswith(prefix)}

@@ -89,7 +89,7 @@ class S3Store(Store):
             action = "write to"
             with bucket.create(probe):
                 pass
-            is_safe = not holds_delta or bucket.guards(probe)
+            is_safe = not holds_delta or bucket.has_conditional_writes(probe)
             action = "delete from"
             bucket.delete([probe])
         except FileNotFoundError:
