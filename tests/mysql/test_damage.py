@@ -105,10 +105,11 @@ def test_binlog(db, connection, checksums):
             rows = [source.decode(changes.rows) for segment in segments for changes in segment.changes]
         except (SourceError, TableError) as error:
             return str(error)
-        return gaps or sum(len(one) for one in rows), [repr(one.to_pydict()) if checksums else None for one in rows]
+        contents = [repr(batch.to_pydict()) if checksums else None for batch in rows]
+        return gaps or sum(len(batch) for batch in rows), contents
 
-    dice, sound, seen = random.Random(0), outcome(packets), Counter()
-    assert sound[0] >= 6
+    dice, undamaged, seen = random.Random(0), outcome(packets), Counter()
+    assert undamaged[0] >= 6
     for _ in range(ROUNDS):
         index = dice.randrange(2, len(packets))  # the first two are the server's greeting, which is not in the file
         found = outcome([*packets[:index], b"\0" + damage(dice, packets[index][1:]), *packets[index + 1 :]])
@@ -116,7 +117,7 @@ def test_binlog(db, connection, checksums):
         if isinstance(found, str):
             assert re.search(PLACE, found), found
         elif checksums:
-            assert found == sound
+            assert found == undamaged
     assert seen[True] > ROUNDS // 4
 
 
@@ -127,8 +128,8 @@ def test_result_of_a_select(db):
         packets = packets_of(
             [connection.select(f"SELECT id, n, d, h, f, b + 0, c, v, l, u, e, s, j FROM {db.name}.t").read(10**6)]
         )
-    sound = decode_block(block_of(packets), columns, Counter())
-    assert db.differences("t", sound) == []
+    undamaged = decode_block(block_of(packets), columns, Counter())
+    assert db.differences("t", undamaged) == []
     for _ in range(10 * ROUNDS):
         damaged = damage(dice, packets[0])
         try:
@@ -137,7 +138,7 @@ def test_result_of_a_select(db):
             refused += 1
         else:
             assert len(damaged) == len(packets[0])
-            assert rows.select(sound.column_names)[1:] == sound[1:]  # damage may have made a date impossible
+            assert rows.select(undamaged.column_names)[1:] == undamaged[1:]  # damage may have made a date impossible
     assert refused > ROUNDS
 
 
@@ -170,7 +171,7 @@ def test_json_that_is_too_deep_or_shares_its_parts_is_refused():
         entries = (b"\x02" + (4 + 3 * copies).to_bytes(2, "little")) * copies
         return copies.to_bytes(2, "little") + (4 + len(entries) + len(inner)).to_bytes(2, "little") + entries + inner
 
-    for copies, levels, reason in ((1, json.DEEPEST, "levels deep"), (9, 60, "overlap")):
+    for copies, levels, reason in ((1, json.MAX_DEPTH, "levels deep"), (9, 60, "overlap")):
         document = nested(b"", 0)
         for _ in range(levels):
             document = nested(document, copies)

@@ -67,7 +67,7 @@ COMPRESSED = "SET binlog_transaction_compression = ON; "
 )
 def test_large_transaction_comes_in_parts_and_resumes_from_any_of_them(db, monkeypatch, script, held):
     monkeypatch.setattr(reader, "SEGMENT_BYTES", 500_000)
-    monkeypatch.setattr(xa, "HELD_BYTES", xa.HELD_BYTES if held else 0)
+    monkeypatch.setattr(xa, "MAX_BUFFERED_BYTES", xa.MAX_BUFFERED_BYTES if held else 0)
     db.fill("t", 20_000, "id INT PRIMARY KEY, v BINARY(250)", "n, REPEAT('a', 250)")
     start = db.position()
     db.sql(f"DELETE FROM t WHERE id = 1; {script.replace('200', '250')}; DELETE FROM t WHERE id = 2")
@@ -91,7 +91,7 @@ def test_excluded_tables_are_not_decoded(db):
     source, start = open_source("main", MySqlConfig(**db.settings, exclude=["*.no_*"])), db.position()
     db.sql("INSERT INTO no_key VALUES (1); INSERT INTO t VALUES (2)")
     segments = list(source.changes(Cursor(start), db.position(), {}))
-    assert (images(segments)["id"].to_pylist(), [gap for one in segments for gap in one.gaps]) == ([2], [])
+    assert (images(segments)["id"].to_pylist(), [gap for segment in segments for gap in segment.gaps]) == ([2], [])
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_definitions_that_a_reader_hands_on_serve_the_next(db):
     )
     later = db.segments(segments[-1].end, known)
     assert images(later)["a"].to_pylist() == [1]
-    assert {name.table: bool(text) for one in later for name, text in one.definitions.items()} == {
+    assert {name.table: bool(text) for segment in later for name, text in segment.definitions.items()} == {
         "t": True,
         "gone": False,
     }
@@ -233,8 +233,9 @@ def test_child_that_becomes_readable_is_watched_from_the_grant_on(db):
         seen = [next(segments)]
         while seen[-1].end.position < end:
             seen.append(next(segments))
-    assert [name.table for one in seen for name, since in one.cascades_since.items() if since < end] == ["child"]
-    assert [len(parent_changes.rows) for one in seen for parent_changes in one.parent_changes] == [2]
+    tracked = [name.table for segment in seen for name, since in segment.cascades_since.items() if since < end]
+    assert tracked == ["child"]
+    assert [len(parent_changes.rows) for segment in seen for parent_changes in segment.parent_changes] == [2]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.sources.mysql.binlog.event_types import INSERT
 from lakeflow_cdc.sources.mysql.binlog.pending import Pending
 from lakeflow_cdc.sources.mysql.binlog.rows import decode_events
-from lakeflow_cdc.sources.mysql.binlog.table_map import Field, Layout
+from lakeflow_cdc.sources.mysql.binlog.table_map import Field, RowLayout
 
 LIMIT = 16 << 20
 
@@ -15,7 +15,7 @@ LIMIT = 16 << 20
 def bytes_when_full(tables, image_bytes, commits=True, earlier_tables=0):
     pending, images = Pending(), b"\0" + (image_bytes - 3).to_bytes(2, "little") + bytes(image_bytes - 3)
     fields = (Field("blob", 2, variable=True),)
-    layouts = [Layout(TableName("shop", f"t{number}"), fields) for number in range(tables + earlier_tables)]
+    layouts = [RowLayout(TableName("shop", f"t{number}"), fields) for number in range(tables + earlier_tables)]
     pending.events += [(layout, b"\1", INSERT, 1, 4, 0, 0, False) for layout in layouts[tables:]]
     pending.whole = earlier_tables
     while not pending.is_full(LIMIT):
@@ -68,7 +68,7 @@ GROWING = {
 @pytest.mark.parametrize("name", GROWING)
 def test_rows_that_grow_when_decoded_count_for_that(name, commits):
     fields, first, later = GROWING[name]
-    pending, layout = Pending(), Layout(TableName("shop", "t"), fields)
+    pending, layout = Pending(), RowLayout(TableName("shop", "t"), fields)
     while not pending.is_full(LIMIT):
         pending.events.append((layout, later if pending.events else first, INSERT, 1, 4, 0, 0, False))
         pending.whole += commits
@@ -78,7 +78,7 @@ def test_rows_that_grow_when_decoded_count_for_that(name, commits):
 
 
 def test_undone_rows_no_longer_count():
-    pending, layout = Pending(), Layout(TableName("shop", "t"), NUMBERS)
+    pending, layout = Pending(), RowLayout(TableName("shop", "t"), NUMBERS)
     pending.events += [(layout, DENSE, INSERT, 1, 4, place, 0, False) for place in range(10)]
     assert pending.is_full(10_000)
     pending.undo(1)

@@ -1,12 +1,12 @@
 import pytest
 
 from lakeflow_cdc.sources.mysql.ddl import statements
-from lakeflow_cdc.sources.mysql.ddl.context import Query
+from lakeflow_cdc.sources.mysql.ddl.context import LoggedQuery
 from lakeflow_cdc.sources.mysql.ddl.tokens import Dialect
 
 
 def read_statement(sql, database, backslash_escapes=True):
-    return statements.read_statement(Query(sql, database, Dialect(backslash_escapes)))
+    return statements.read_statement(LoggedQuery(sql, database, Dialect(backslash_escapes)))
 
 
 @pytest.mark.parametrize(

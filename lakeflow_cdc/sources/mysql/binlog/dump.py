@@ -17,9 +17,9 @@ _CANNOT_SEND = 1236
 
 
 def dump(connection: Connection, start: Position, server_id: int) -> Iterator[Block]:
-    """Events as they arrive, for ever. The server fills any silence with heartbeats.
+    """Yield blocks of events as they arrive, forever. The server fills any silence with heartbeats.
 
-    With the id 0, which displaces no other reader, they end where the log does.
+    With a `server_id` of 0, which displaces no other reader, the events end where the log ends.
     """
     name = log_files(connection).get(start.major)
     if name is None:
@@ -29,7 +29,7 @@ def dump(connection: Connection, start: Position, server_id: int) -> Iterator[Bl
         connection.query(
             f"SET @{prefix}_binlog_checksum = @@global.binlog_checksum, @{prefix}_heartbeat_period = {nanoseconds}"
         )
-    connection.query("SET @mariadb_slave_capability = 4")  # understands its GTIDs
+    connection.query("SET @mariadb_slave_capability = 4")  # this client understands MariaDB's GTIDs
     flags = (0 if server_id else _ENDS_WITH_THE_LOG) | (_WITH_ANNOTATIONS if connection.is_mariadb else 0)
     packets = connection.dump(_REQUEST.pack(first_offset(start), flags, server_id) + name.encode())
     connection.set_timeout(SILENCE_SECONDS)
@@ -44,12 +44,15 @@ def dump(connection: Connection, start: Position, server_id: int) -> Iterator[Bl
 
 
 def first_offset(start: Position) -> int:
-    """A request has 32 bits for the offset. Past that, the file is sent from its beginning."""
+    """Return the offset to request. A request has 32 bits for it, so a larger offset reads from the file's start."""
     return start.minor if start.minor < 2**32 else FIRST_OFFSET
 
 
 def may_dump(connection: Connection) -> bool:
-    """Asks for a file that no server has, so that nothing is sent. The connection is then spent."""
+    """Return whether the user may read the binlog. The connection cannot be used afterwards.
+
+    The request names a file that no server has, so no events are sent.
+    """
     try:
         packets = connection.dump(_REQUEST.pack(FIRST_OFFSET, 0, 0) + b"lakeflow-cdc-check.000000")
         with connection.errors():

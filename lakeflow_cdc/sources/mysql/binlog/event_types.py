@@ -6,17 +6,17 @@ MARIADB_GTID, ENCRYPTION = 162, 164
 GTIDS = {33, 34, TAGGED_GTID, MARIADB_GTID}
 HEARTBEATS = {27, 41}
 
-# An update's code is that of its first image. The second image has the next.
+# The codes of row images. UPDATE is the code of an update's first image, and the second image has the next code.
 INSERT, DELETE, UPDATE = 0, 1, 2
 ROWS = {first + step: code for first in (23, 30) for step, code in enumerate((INSERT, UPDATE, DELETE))}
 ROWS[PARTIAL_UPDATE] = UPDATE
-SHORT_ROWS = {23, 24, 25}  # their header has no extra part
+SHORT_ROWS = {23, 24, 25}  # row events whose header has no extra part
 # MariaDB's compressed events, and the type that each has when it is unpacked.
 UNPACKED = {165: QUERY, 166: 23, 167: 24, 168: 25, 169: 30, 170: 31, 171: 32}
 
-# Ours: the reader has been given all that has arrived.
+# PAUSE is not one of the server's types. It tells the reader that all events received so far have been yielded.
 PAUSE = -1
 
-# Stop; the context of a logged statement; ignorable; a row event's SQL; earlier GTIDs; group replication's own;
-# MariaDB's annotations, checkpoints and GTID lists.
+# These events change no rows: stop, the context of a logged statement, ignorable events, a row event's SQL, earlier
+# GTIDs, group replication's events, and MariaDB's annotations, checkpoints and GTID lists.
 CHANGE_NOTHING = {3, 5, 13, 14, 28, 29, 35, 36, 37, 160, 161, 163, ROTATE, FORMAT, ENCRYPTION}

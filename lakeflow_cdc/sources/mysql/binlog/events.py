@@ -1,4 +1,4 @@
-"""Cuts the stream into events, checks each one, and unpacks those that are compressed."""
+"""Splits the binlog stream into events, checks each event, and unpacks the compressed ones."""
 
 import struct
 import zlib
@@ -19,9 +19,9 @@ from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 Event = tuple[int, int, bytes]  # type, time in seconds, body
 UNREADABLE = (ValueError, LookupError, OverflowError, struct.error, zlib.error, pa.ArrowException)
 
-_HEAD = struct.Struct("<IBIIIH")  # time, type, server id, size, the low 32 bits of where it ends, flags
+_HEAD = struct.Struct("<IBIIIH")  # time, type, server id, size, the low 32 bits of the end offset, flags
 _HEAD_BYTES = _HEAD.size
-_CRC_OF_A_SOUND_EVENT = 0x2144DF1C
+_CRC_OF_A_VALID_EVENT = 0x2144DF1C
 _OUT_OF_LINE = {event_types.ROTATE, event_types.FORMAT, event_types.ENCRYPTION, *event_types.HEARTBEATS}
 _PACKED = {event_types.PAYLOAD, *event_types.UNPACKED}
 _COMPRESSION_FIELD, _ZSTD, _UNCOMPRESSED = 2, 0, 255
@@ -29,16 +29,18 @@ _PIECE_BYTES = 1 << 20
 
 
 class Events:
+    """The checked events of a binlog stream. The attributes describe the event that was yielded last."""
+
     def __init__(self, blocks: Iterable[Block], start: Cursor) -> None:
         self._blocks, self._start = blocks, start.position
         self.file, self.file_created = start.position.major, BinlogState.of(start).file_created
-        self.began = self.ended = first_offset(start.position)  # the event at hand
+        self.began = self.ended = first_offset(start.position)  # the offsets of the current event
         self.flags = self.server_id = 0
         self._checksum = 0  # bytes at the end of each event
         self._mariadb = False
 
     def __iter__(self) -> Iterator[Event]:
-        early = self.ended < self._start.minor
+        before_start = self.ended < self._start.minor
         for block in self._blocks:
             data, view = block.data, memoryview(block.data)
             for packet, end in pairwise(block.bounds):
@@ -52,39 +54,43 @@ class Events:
                     self._file_event(kind, seconds, data[at:end], ends_at)
                 else:
                     self.ended += size
-                    # MariaDB 11.4 leaves the place out inside a transaction.
+                    # MariaDB 11.4 leaves the end offset out inside a transaction.
                     if self.ended & 0xFFFFFFFF != ends_at and (ends_at or not self._mariadb):
-                        raise self.damaged("its place is not what its header says")
-                    if self._checksum and zlib.crc32(view[at:end]) != _CRC_OF_A_SOUND_EVENT:
+                        raise self.damaged("its offset is not what its header says")
+                    if self._checksum and zlib.crc32(view[at:end]) != _CRC_OF_A_VALID_EVENT:
                         raise self.damaged("its checksum is wrong")
                 body = data[at + _HEAD_BYTES : end - self._checksum]
-                if early:
-                    early = Position(self.file, self.ended) < self._start
+                if before_start:
+                    before_start = Position(self.file, self.ended) < self._start
                 elif kind not in _PACKED:
                     yield kind, seconds, body
                 elif kind == event_types.PAYLOAD:
                     yield from _unpack(body)
                 else:
                     yield event_types.UNPACKED[kind], seconds, _inflate(event_types.UNPACKED[kind], body)
-            if not early:
+            if not before_start:
                 yield event_types.PAUSE, 0, b""
 
     def damaged(self, how: str) -> SourceError:
+        """Return the error that reports the current event as damaged."""
         return SourceError(
             f"The event at offset {self.began} of binlog file {self.file % MAJORS_PER_EPOCH} is damaged: {how}. "
             "Check the file with mysqlbinlog."
         )
 
     def _file_event(self, kind: int, seconds: int, event: bytes, ends_at: int) -> None:
-        """The server makes these up when a dump starts, so none need be where its header says."""
-        sound = zlib.crc32(event) == _CRC_OF_A_SOUND_EVENT
+        """Follow an event that is about the file, such as a rotation or a format description.
+
+        The server makes such events up when a dump starts, so their offsets need not match their headers.
+        """
+        is_valid = zlib.crc32(event) == _CRC_OF_A_VALID_EVENT
         if kind == event_types.FORMAT:
             self._checksum, self._mariadb = 4 if event[-5] else 0, b"MariaDB" in event
         # The first rotation comes before the format description that says whether there are checksums.
-        if self._checksum and not sound and (ends_at or kind == event_types.FORMAT):
+        if self._checksum and not is_valid and (ends_at or kind == event_types.FORMAT):
             raise self.damaged("its checksum is wrong")
         if kind == event_types.ROTATE:
-            body = event[_HEAD_BYTES : -4 if sound else None]
+            body = event[_HEAD_BYTES : -4 if is_valid else None]
             file = self.file - self.file % MAJORS_PER_EPOCH + int(body[8:].rpartition(b".")[2])
             if file != self.file:
                 if file < self.file:
@@ -99,7 +105,7 @@ class Events:
 
 
 def _unpack(payload: bytes) -> Iterator[Event]:
-    """The events of a compressed transaction, a MiB at a time. They have no checksums."""
+    """Yield the events of a compressed transaction, with a pause after each MiB. They have no checksums."""
     head, fields = Scanner(payload), {}
     while field := head.number():
         fields[field] = Scanner(head.text()).number()
@@ -119,7 +125,7 @@ def _unpack(payload: bytes) -> Iterator[Event]:
 
 
 def _read(stream: pa.NativeFile, size: int) -> bytes:
-    """In pieces, so that a damaged size allocates nothing."""
+    """Read up to `size` bytes in pieces, so that a damaged size allocates nothing."""
     pieces = []
     try:
         while size > 0 and (piece := stream.read(min(size, _PIECE_BYTES))):
@@ -131,7 +137,7 @@ def _read(stream: pa.NativeFile, size: int) -> bytes:
 
 
 def _inflate(kind: int, body: bytes) -> bytes:
-    """MariaDB compresses the rows, or the statement, of a single event."""
+    """Unpack an event in which MariaDB has compressed the rows or the statement."""
     if kind == event_types.QUERY:
         at = text_offset(body)
     else:
@@ -141,12 +147,12 @@ def _inflate(kind: int, body: bytes) -> bytes:
     packed = body[at:]
     width = packed[0] & 7
     size, stream = int.from_bytes(packed[1 : 1 + width]), zlib.decompressobj()
-    plain = stream.decompress(packed[1 + width :], size + 1)
-    if len(plain) != size or not stream.eof:
+    unpacked = stream.decompress(packed[1 + width :], size + 1)
+    if len(unpacked) != size or not stream.eof:
         raise ValueError("it does not unpack to its size")
-    return body[:at] + plain
+    return body[:at] + unpacked
 
 
 def columns_offset(kind: int, body: bytes) -> int:
-    """Where a row event has its number of columns."""
+    """Return the offset at which a row event stores its number of columns."""
     return 8 if kind in event_types.SHORT_ROWS else 8 + (body[8] | body[9] << 8)

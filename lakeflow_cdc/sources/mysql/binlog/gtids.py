@@ -1,4 +1,4 @@
-"""Reads the event that opens a transaction."""
+"""Reads the GTID event that opens a transaction."""
 
 import struct
 from functools import lru_cache
@@ -15,7 +15,7 @@ _MYSQL, _MARIADB = struct.Struct("<x16sq"), struct.Struct("<QI")
 
 
 def commit_micros(kind: int, seconds: int, body: bytes) -> int:
-    """MariaDB has only whole seconds."""
+    """Return the commit time on this server. MariaDB logs only whole seconds."""
     if kind == event_types.MARIADB_GTID:
         return seconds * 1_000_000
     micros = _tagged(body)[3] if kind == event_types.TAGGED_GTID else int.from_bytes(body[_COMMIT_TIME], "little")
@@ -23,7 +23,10 @@ def commit_micros(kind: int, seconds: int, body: bytes) -> int:
 
 
 def first_commit_micros(kind: int, seconds: int, body: bytes) -> int:
-    """On the server where it was made. MariaDB's replicas keep that time, and MySQL's add their own before it."""
+    """Return the commit time on the server where the transaction was made.
+
+    MariaDB's replicas keep that time. MySQL's replicas log their own time first, and the original time after it.
+    """
     if kind == event_types.MARIADB_GTID:
         return seconds * 1_000_000
     if kind == event_types.TAGGED_GTID:
@@ -33,7 +36,7 @@ def first_commit_micros(kind: int, seconds: int, body: bytes) -> int:
 
 
 def identity(kind: int, body: bytes, server_id: int) -> tuple[str, int, int] | None:
-    """Its origin and its numbers, as in `gtid_sets`. None if it has no GTID."""
+    """Return the transaction's origin and its range of numbers, as in `gtid_sets`, or None if it has no GTID."""
     if kind == event_types.MARIADB_GTID:
         number, domain = _MARIADB.unpack_from(body)
         return f"{domain}-{server_id}", 1, number
@@ -52,16 +55,20 @@ def _origin(uuid: bytes, tag: str) -> str:
 
 
 def stands_for_begin(body: bytes) -> bool:
-    """Of a MariaDB GTID, which no BEGIN follows."""
+    """Return whether a MariaDB GTID event takes the role of BEGIN, which MariaDB does not log."""
     return not body[_MARIADB_FLAGS] & _STANDALONE
 
 
 def stands_for_xa_start(body: bytes) -> bool:
+    """Return whether a MariaDB GTID event takes the role of XA START."""
     return bool(body[_MARIADB_FLAGS] & _PREPARED_XA)
 
 
 def _tagged(body: bytes) -> tuple[bytes, int, str, int, int]:
-    """Its UUID, number, tag and two times. Numbered fields follow a version, a size and the last to be understood."""
+    """Return a tagged GTID's UUID, number, tag, commit time and original commit time.
+
+    The event has a version, a size and the last field that a reader must understand. Numbered fields follow.
+    """
     fields, uuid, number, tag = Scanner(body), b"", 0, ""
     for _ in range(3):
         _varint(fields)
@@ -78,7 +85,7 @@ def _tagged(body: bytes) -> tuple[bytes, int, str, int, int]:
 
 
 def _varint(fields: Scanner) -> int:
-    """The low bits of the first byte that are set count the bytes that follow."""
+    """Read a variable-length integer. The run of ones in the first byte's low bits counts the bytes that follow."""
     first = fields.take(1)[0]
     more = (~first & first + 1).bit_length() - 1
     rest = fields.little(more)

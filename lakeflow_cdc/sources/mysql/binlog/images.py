@@ -1,38 +1,40 @@
-"""Takes the row images out of a row event, as a plain event with every column would hold them."""
+"""Extracts the row images from a row event, in the form of an ordinary event that has every column."""
 
 from functools import lru_cache
 
 from lakeflow_cdc.sources.mysql.binlog import event_types
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, columns_offset
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
-from lakeflow_cdc.sources.mysql.binlog.table_map import Field, Layout
+from lakeflow_cdc.sources.mysql.binlog.table_map import Field, RowLayout
 from lakeflow_cdc.sources.mysql.binlog.values import json_diffs
 
-# `foreign_key_checks` was off; or the server logs the cascades itself, as it does from 9.6 on.
+# These flags say that `foreign_key_checks` was off, or that the server logs cascades, as it does from 9.6 on.
 _NO_SILENT_CASCADES = 2 | 16
 _PARTIAL_JSON = 1
 
 
-class Incomplete(Exception):
-    """The event does not tell its rows whole."""
+class IncompleteRowsError(Exception):
+    """The event does not hold its rows in full."""
 
 
 def cascades(body: bytes) -> bool:
+    """Return whether a row event may set off cascades that the log does not show."""
     return not body[6] & _NO_SILENT_CASCADES
 
 
-def read_images(kind: int, body: bytes, layout: Layout) -> bytes:
+def read_images(kind: int, body: bytes, layout: RowLayout) -> bytes:
+    """Return the bytes of a row event's images, with partial JSON updates expanded to whole documents."""
     columns = len(layout.fields)
     counted_at = columns_offset(kind, body)
     maps_at = counted_at + (1 if columns < 251 else 3)
     images_at = maps_at + (columns + 7) // 8 * (2 if event_types.ROWS[kind] == event_types.UPDATE else 1)
     if not _has_all(columns, body[counted_at:images_at]):
-        raise Incomplete("A session logged only some columns of its rows. Have it keep binlog_row_image=FULL.")
+        raise IncompleteRowsError("A session logged only some columns of its rows. Have it keep binlog_row_image=FULL.")
     if kind == event_types.PARTIAL_UPDATE:
         try:
             return b"".join(_whole_updates(Scanner(body, images_at), layout))
         except (*UNREADABLE, TypeError, RecursionError):
-            raise Incomplete(
+            raise IncompleteRowsError(
                 "Its JSON differences do not fit their document. Unset binlog_row_value_options."
             ) from None
     if len(body) <= images_at:
@@ -42,6 +44,7 @@ def read_images(kind: int, body: bytes, layout: Layout) -> bytes:
 
 @lru_cache(4096)
 def _has_all(columns: int, head: bytes) -> bool:
+    """Return whether the column bitmaps in a row event's header list every column."""
     bitmaps = Scanner(head)
     if bitmaps.number() != columns:
         raise ValueError("it has another number of columns than its table map")
@@ -49,7 +52,8 @@ def _has_all(columns: int, head: bytes) -> bool:
     return all(bitmaps.little((columns + 7) // 8) & every == every for _ in iter(bitmaps.__bool__, False))
 
 
-def _whole_updates(images: Scanner, layout: Layout) -> list[bytes]:
+def _whole_updates(images: Scanner, layout: RowLayout) -> list[bytes]:
+    """Return the pieces of a partial update's images, with each JSON difference applied to its old document."""
     documents = [index for index, field in enumerate(layout.fields) if field.kind == "json"]
     parts = []
     while images:
@@ -64,7 +68,8 @@ def _whole_updates(images: Scanner, layout: Layout) -> list[bytes]:
     return parts
 
 
-def _image(images: Scanner, layout: Layout) -> tuple[bytes, dict[int, bytes]]:
+def _image(images: Scanner, layout: RowLayout) -> tuple[bytes, dict[int, bytes]]:
+    """Read one row image. Return its null bits, and its other values by column index."""
     nulls = images.take((len(layout.fields) + 7) // 8)
     present = ((index, field) for index, field in enumerate(layout.fields) if not nulls[index >> 3] >> (index & 7) & 1)
     return nulls, {
@@ -73,4 +78,5 @@ def _image(images: Scanner, layout: Layout) -> tuple[bytes, dict[int, bytes]]:
 
 
 def _stored(field: Field, value: bytes) -> bytes:
+    """Return a value as a row image stores it."""
     return len(value).to_bytes(field.width, "little") + value if field.variable else value

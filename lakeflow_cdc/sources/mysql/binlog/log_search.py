@@ -1,4 +1,4 @@
-"""Looks at other parts of the log than the one being followed, on a connection of its own."""
+"""Searches other parts of the log than the one being followed, on a separate connection."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -19,6 +19,8 @@ from lakeflow_cdc.sources.mysql.position.binlog_files import FIRST_OFFSET, log_f
 
 
 class History:
+    """Random access to a server's binlog. Each search opens a new connection."""
+
     def __init__(self, connect: Connect, charsets: Charsets) -> None:
         self._connect, self._charsets = connect, charsets
         self._searched_to: Position | None = None
@@ -26,21 +28,22 @@ class History:
 
     @classmethod
     def of(cls, config: MySqlConfig, connection: Connection) -> "History":
-        """Of the server that it talks to."""
+        """Return a search of the server that `connection` is connected to."""
         epoch = replace(connection.epoch or Epoch.first(connection.server), host=connection.address)
-        again = partial(connect, config, epoch)
-        return cls(again, Charsets(connection, again))
+        reconnect = partial(connect, config, epoch)
+        return cls(reconnect, Charsets(connection, reconnect))
 
     def created(self, file: int) -> int:
+        """Return the time at which a binlog file was created, in seconds."""
         with self.events(Position(file, FIRST_OFFSET)) as events:
             return next(seconds for kind, seconds, _ in events if kind == event_types.FORMAT)
 
     def is_redefined(self, name: TableName, start: Position, end: Position) -> bool:
-        """Whether DDL may have changed the table in that stretch."""
+        """Return whether DDL between the two positions may have changed the table."""
         return any(statement.redefines(name) for statement in self.ddl_between(start, end))
 
     def ddl_between(self, start: Position, end: Position) -> list[Statement]:
-        """That which redefines a table or removes stored code. `start` must not go back between calls."""
+        """Return the DDL that redefines a table or removes stored code. `start` must not go back between calls."""
         unsearched = max(start, self._searched_to or start)
         self._ddl = [(position, statement) for position, statement in self._ddl if position >= start]
         if unsearched < end:
@@ -49,12 +52,13 @@ class History:
         return [statement for position, statement in self._ddl if position < end]
 
     def has(self, position: Position) -> bool:
+        """Return whether the server still has the position's binlog file."""
         with closing(self._connect()) as connection:
             return position.major in log_files(connection)
 
     @contextmanager
     def events(self, start: Position) -> Iterator[Events]:
-        """To where the log ends."""
+        """Open the events from `start` to the end of the log."""
         with closing(self._connect()) as connection:
             events = Events(dump(connection, start, 0), Cursor(start))
             try:
@@ -67,7 +71,7 @@ class History:
             yield from events
 
     def events_before(self, end: Position) -> Iterator[tuple[Position, Event]]:
-        """Those of its file and of the file before, each with where its transaction began."""
+        """Yield the events before `end` in its file and the previous file, each with its transaction's position."""
         earlier = Position(end.major - 1, FIRST_OFFSET)
         began = earlier if self.has(earlier) else Position(end.major, FIRST_OFFSET)
         with self.events(began) as events:

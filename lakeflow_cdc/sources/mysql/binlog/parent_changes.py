@@ -1,4 +1,4 @@
-"""Picks out of a parent table's changes those that set off cascades."""
+"""Picks out the changes to a parent table that set off cascades."""
 
 from collections.abc import Sequence
 
@@ -14,22 +14,27 @@ from lakeflow_cdc.sources.mysql.client.vectorized import Flags
 
 
 def parent_changes_of(changes: Changes, causes: Sequence[Cause], cascading: Flags) -> list[ParentChanges]:
-    rows, found = changes.rows, []
+    """Return the changes that match each cause. `cascading` marks the rows whose cascades the log does not show."""
+    rows, parent_changes = changes.rows, []
     names = {name.lower(): name for name in rows.column_names}
     for cause in causes:
-        # A parent that lacks the columns is another table of that name, and the child has met its DDL.
+        # A parent without those columns is another table of the same name, and the child has already met that DDL.
         if names.keys() >= set(cause.columns):
             updates = cause.event == "update"
             first = np.flatnonzero(cascading & pc.equal(rows[OP], BEFORE if updates else DELETE).to_numpy())
             columns = [names[name] for name in cause.columns]
             if len(first) and any(changes.zero_dates[name] for name in columns):
-                raise TableError("A foreign key refers to a zero date in it, which lands as NULL. Mend those rows.")
+                raise TableError("A foreign key refers to a zero date in it, which lands as NULL. Correct those rows.")
             picked = _pick(rows, columns, first, updates)
-            found += [ParentChanges(cause, picked)] if picked.num_rows else []
-    return found
+            parent_changes += [ParentChanges(cause, picked)] if picked.num_rows else []
+    return parent_changes
 
 
 def _pick(rows: pa.Table, columns: list[str], first: np.ndarray, updates: bool) -> pa.Table:
+    """Return the old and new key of each change, given the index of its first image.
+
+    A key that holds NULL, or that an update leaves as it was, sets off no cascade and is left out.
+    """
     last = first + updates
     old, new = ([rows[name].take(images).combine_chunks() for name in columns] for images in (first, last))
     names = [f"c{index}" for index in range(len(columns))]

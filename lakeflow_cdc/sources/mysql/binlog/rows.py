@@ -13,24 +13,25 @@ from lakeflow_cdc.model.log.segment import ENCODING, MAJOR, MINOR, SEQUENCE, Cha
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, arrow_type
 from lakeflow_cdc.sources.mysql.binlog.event_types import DELETE, INSERT, UPDATE
 from lakeflow_cdc.sources.mysql.binlog.parent_changes import parent_changes_of
-from lakeflow_cdc.sources.mysql.binlog.table_map import Layout
+from lakeflow_cdc.sources.mysql.binlog.table_map import RowLayout
 from lakeflow_cdc.sources.mysql.binlog.values import json
 from lakeflow_cdc.sources.mysql.binlog.values.columns import decode_fixed, decode_variable
 from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Ints, ZeroDates, to_arrow
 
 _OPS = pa.array([segment.INSERT, segment.DELETE, segment.BEFORE, segment.UPDATE])
 _TIME = arrow_type("timestamp")
-_OWN_FIELDS = [pa.field(OP, pa.string()), pa.field(COMMITTED_AT, _TIME)]
-_OWN_FIELDS += [pa.field(name, pa.int64()) for name in (MAJOR, MINOR, SEQUENCE)]
-_OWN_BYTES = 8 * len(_OWN_FIELDS)
+_METADATA_FIELDS = [pa.field(OP, pa.string()), pa.field(COMMITTED_AT, _TIME)]
+_METADATA_FIELDS += [pa.field(name, pa.int64()) for name in (MAJOR, MINOR, SEQUENCE)]
+_METADATA_BYTES = 8 * len(_METADATA_FIELDS)
 _FEW_EVENTS = 32  # a numpy step costs as much as measuring this many rows one by one
 
-# The layout and the images; then the code, the transaction's file and offset, the first image's sequence number,
-# the commit time and whether it sets off cascades. A plain tuple, because one is made for every event.
-RowEvent = tuple[Layout, bytes, int, int, int, int, int, bool]
+# A row event: the layout, the images, the operation's code, the transaction's file and offset, the first image's
+# sequence number, the commit time, and whether it sets off cascades. It is a tuple because one is made for each event.
+RowEvent = tuple[RowLayout, bytes, int, int, int, int, int, bool]
 
 
-def decode_events(layout: Layout, events: Sequence[RowEvent]) -> tuple[Changes, list[ParentChanges]]:
+def decode_events(layout: RowLayout, events: Sequence[RowEvent]) -> tuple[Changes, list[ParentChanges]]:
+    """Decode one table's row events into its changes, and pick out the changes that set off cascades."""
     _, images, *numbers, cascading = zip(*events, strict=True)
     codes, files, offsets, sequences, times = np.array(numbers, np.int64)
     data, starts, ends = _measured(layout, images)
@@ -46,17 +47,17 @@ def decode_events(layout: Layout, events: Sequence[RowEvent]) -> tuple[Changes, 
         to_arrow(times[event], kind=_TIME),
         to_arrow(files[event]),
         to_arrow(offsets[event]),
-        # An event's place in its transaction, in bytes, orders its rows with no need to count those before them.
+        # An event's byte offset in its transaction orders its rows, with no need to count the rows before them.
         to_arrow(sequences[event] + within),
     ]
-    rows = pa.Table.from_batches([pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields + _OWN_FIELDS))])
+    rows = pa.Table.from_batches([pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields + _METADATA_FIELDS))])
     rows, nulled = zero_dates.appended_to(rows), zero_dates.counts
-    found = Changes(layout.table, layout.fingerprint, layout.key_names, rows, nulled, declared=layout.declared)
-    return found, parent_changes_of(found, layout.causes, np.array(cascading)[event]) if layout.causes else []
+    changes = Changes(layout.table, layout.fingerprint, layout.key_names, rows, nulled, declared=layout.declared)
+    return changes, parent_changes_of(changes, layout.causes, np.array(cascading)[event]) if layout.causes else []
 
 
-def net_rows(layout: Layout, events: Sequence[RowEvent]) -> int:
-    """How many were inserted, less how many were deleted."""
+def net_rows(layout: RowLayout, events: Sequence[RowEvent]) -> int:
+    """Return the number of inserted rows minus the number of deleted rows."""
     total = 0
     for code, sign in ((INSERT, 1), (DELETE, -1)):
         if images := [event[1] for event in events if event[2] == code]:
@@ -64,17 +65,17 @@ def net_rows(layout: Layout, events: Sequence[RowEvent]) -> int:
     return total
 
 
-def expansion(layout: Layout, images: bytes) -> float:
+def expansion(layout: RowLayout, images: bytes) -> float:
     """Estimate how many times larger one event's images are once decoded. In Arrow, a NULL takes room too."""
     try:
         rows = len(_row_starts_one_by_one(layout, images, [0], [len(images)]))
-    except TableError:  # which decoding reports
+    except TableError:  # decoding will report the error
         return 1
-    return 1 + rows * (layout.decoded_row_bytes + _OWN_BYTES) / len(images)
+    return 1 + rows * (layout.decoded_row_bytes + _METADATA_BYTES) / len(images)
 
 
-def _measured(layout: Layout, images: Sequence[bytes]) -> tuple[Bytes, Ints, Ints]:
-    """The events' images in one piece, where each row starts, and where each event ends."""
+def _measured(layout: RowLayout, images: Sequence[bytes]) -> tuple[Bytes, Ints, Ints]:
+    """Return the events' images joined together, the offset of each row, and the end offset of each event."""
     data, lengths = Bytes(b"".join(images)), np.fromiter(map(len, images), np.int64, len(images))
     ends = lengths.cumsum()
     return data, _row_starts(layout, data, ends - lengths, ends), ends
@@ -84,24 +85,27 @@ def _damaged() -> TableError:
     return TableError("A row in the binlog does not fit its table map. Check the file with mysqlbinlog.")
 
 
-def _nulls(layout: Layout, data: Bytes, at: Ints) -> tuple[npt.NDArray[np.bool_], Ints]:
-    """A row for each field, and where the values start."""
+def _nulls(layout: RowLayout, data: Bytes, at: Ints) -> tuple[npt.NDArray[np.bool_], Ints]:
+    """Read the null bits of the rows at `at`. Return them as an array for each field, and where the values start."""
     size = (len(layout.fields) + 7) // 8
     bits = np.unpackbits(data.grid(at, size).T, axis=0, count=len(layout.fields), bitorder="little")
     return np.ascontiguousarray(bits).view(np.bool_), at + size
 
 
-def _row_starts(layout: Layout, data: Bytes, at: Ints, ends: Ints) -> Ints:
-    """A row starts where the one before it ends, so step k measures the k-th row of every event."""
+def _row_starts(layout: RowLayout, data: Bytes, at: Ints, ends: Ints) -> Ints:
+    """Return the offset of each row.
+
+    A row starts where the previous row ends, so step k measures the k-th row of every event at once.
+    """
     widths = np.array([field.width for field in layout.fields], np.int64)[:, None]
     variable = [(index, field.width) for index, field in enumerate(layout.fields) if field.variable]
-    found = []
+    starts = []
     while np.count_nonzero(unfinished := at < ends) > _FEW_EVENTS:
         at, ends = at[unfinished], ends[unfinished]
-        found.append(at)
+        starts.append(at)
         null, at = _nulls(layout, data, at)
         present = ~null
-        # How far each field reaches, leaving out the contents of variable fields. `at` takes those in.
+        # How far each field reaches, without the contents of variable fields. Those are added to `at`.
         reach = np.cumsum(present * widths, axis=0)
         for index, width in variable:
             at = at + data.little(at + reach[index] - width, width).view(np.int64) * present[index]
@@ -109,19 +113,20 @@ def _row_starts(layout: Layout, data: Bytes, at: Ints, ends: Ints) -> Ints:
         if (at > ends).any():
             raise _damaged()
     rest = _row_starts_one_by_one(layout, data.padded, at[unfinished].tolist(), ends[unfinished].tolist())
-    return np.sort(np.concatenate([*found, np.array(rest, np.int64)]))
+    return np.sort(np.concatenate([*starts, np.array(rest, np.int64)]))
 
 
-def _row_starts_one_by_one(layout: Layout, data: bytes, starts: list[int], ends: list[int]) -> list[int]:
-    size, found = (len(layout.fields) + 7) // 8, []
+def _row_starts_one_by_one(layout: RowLayout, data: bytes, starts: list[int], ends: list[int]) -> list[int]:
+    """Return the offset of each row without numpy, which is faster for a few events."""
+    size, row_starts = (len(layout.fields) + 7) // 8, []
     strides: dict[bytes, tuple[list[tuple[int, int]], int]] = {}  # by a row's null bits
     try:
         for at, end in zip(starts, ends, strict=True):
             while at < end:
-                found.append(at)
-                if (known := strides.get(nulls := data[at : at + size])) is None:
-                    known = strides[nulls] = _strides(layout, int.from_bytes(nulls, "little"))
-                lengths, tail = known
+                row_starts.append(at)
+                if (stride := strides.get(nulls := data[at : at + size])) is None:
+                    stride = strides[nulls] = _strides(layout, int.from_bytes(nulls, "little"))
+                lengths, tail = stride
                 at += size
                 for skipped, width in lengths:
                     at += skipped
@@ -136,11 +141,15 @@ def _row_starts_one_by_one(layout: Layout, data: bytes, starts: list[int], ends:
                 raise _damaged()
     except IndexError:
         raise _damaged() from None
-    return found
+    return row_starts
 
 
-def _strides(layout: Layout, nulls: int) -> tuple[list[tuple[int, int]], int]:
-    """For each variable value of a row, the fixed bytes before it and the width of its length; then the fixed rest."""
+def _strides(layout: RowLayout, nulls: int) -> tuple[list[tuple[int, int]], int]:
+    """Return how to step over a row with these null bits.
+
+    The list has a pair for each variable value: the fixed bytes before it, and the width of its length. The number is
+    the fixed bytes after the last variable value.
+    """
     lengths, fixed = [], 0
     for field in (field for index, field in enumerate(layout.fields) if not nulls >> index & 1):
         if field.variable:
@@ -149,7 +158,10 @@ def _strides(layout: Layout, nulls: int) -> tuple[list[tuple[int, int]], int]:
     return lengths, fixed
 
 
-def _columns(layout: Layout, data: Bytes, starts: Ints, zero_dates: ZeroDates) -> tuple[list[pa.Array], list[pa.Field]]:
+def _columns(
+    layout: RowLayout, data: Bytes, starts: Ints, zero_dates: ZeroDates
+) -> tuple[list[pa.Array], list[pa.Field]]:
+    """Decode the needed columns of the rows that begin at `starts`."""
     nulls, at = _nulls(layout, data, starts)
     arrays, fields = [], []
     referenced = {name for cause in layout.causes for name in cause.columns}

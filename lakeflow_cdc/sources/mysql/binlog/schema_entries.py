@@ -1,4 +1,4 @@
-"""Definitions as they are kept with capture's position, and as the catalog gives them."""
+"""The entries of the schema history: table definitions that are stored with capture's position."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -22,27 +22,29 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 @stored("table earliest latest predicted shadow has_deleted", tracks_cascades="watched")
 @dataclass(frozen=True)
 class SchemaEntry:
+    """A table's definition, with the stretch of the log in which it is known to have held."""
+
     table: MySqlTable
-    earliest: Position  # it was read at some moment between these two
+    earliest: Position  # the definition was read at some moment between `earliest` and `latest`
     latest: Position
-    tracks_cascades: bool = False  # the actions that cascade into it are being sent
-    predicted: bool = False  # it was worked out from DDL, and the catalog has not confirmed it yet
+    tracks_cascades: bool = False  # the parent changes that cascade into the table are being sent
+    predicted: bool = False  # the definition was worked out from DDL, and the catalog has not confirmed it yet
     shadow: Shadow | None = None
-    has_deleted: bool = False  # rows were deleted by its partitions' bounds, which the catalog has yet to confirm
+    has_deleted: bool = False  # rows were deleted by partition bounds that the catalog has not confirmed yet
 
     def encode(self) -> str:
-        return _SEEN.dump_json(self, exclude_defaults=True).decode()
+        return _ADAPTER.dump_json(self, exclude_defaults=True).decode()
 
     @classmethod
     def decode(cls, text: str) -> "SchemaEntry":
-        return _SEEN.validate_json(text)
+        return _ADAPTER.validate_json(text)
 
 
-_SEEN = TypeAdapter(SchemaEntry)
+_ADAPTER = TypeAdapter(SchemaEntry)
 
 
 def agree(predicted: SchemaEntry, described: SchemaEntry) -> bool:
-    """In all that bears on the landed rows."""
+    """Return whether a predicted definition matches the catalog's in all that affects the landed rows."""
     partitioning = predicted.table.partitioning
     if predicted.has_deleted and partitioning and described.table.partitioning != partitioning:
         return False
@@ -55,38 +57,41 @@ def agree(predicted: SchemaEntry, described: SchemaEntry) -> bool:
 
 
 def describe_all(connection: Connection, names: Iterable[TableName]) -> dict[TableName, SchemaEntry]:
-    earliest, found = log_status(connection).position, {}
+    """Read the tables' definitions from the catalog. A table that cannot be described is left out."""
+    earliest, tables = log_status(connection).position, {}
     for name in names:
         if table := _described(connection, name):
-            found[name] = table
+            tables[name] = table
     latest = log_status(connection).position
-    return {name: SchemaEntry(table, earliest, latest) for name, table in found.items()}
+    return {name: SchemaEntry(table, earliest, latest) for name, table in tables.items()}
 
 
 def describe_missing(
     connection: Connection,
     selection: Selection,
-    known: Mapping[TableName, SchemaEntry],
+    entries: Mapping[TableName, SchemaEntry],
     named: Iterable[TableName] = (),
 ) -> dict[TableName, SchemaEntry]:
-    """The included tables and their ancestors. One that cannot be described is reported where it is needed.
+    """Describe the included tables and their foreign key ancestors, except those that are in `entries`.
 
-    DDL is logged before the catalog shows it. Describing a table waits for that, but listing them does not, so `named`
-    adds those that the log has mentioned.
+    A table that cannot be described is left out, and is reported where it is needed.
+
+    DDL is logged before the catalog shows it. Describing a table waits for that, but listing the tables does not. So
+    `named` adds the tables that the log has mentioned.
     """
     earliest = log_status(connection).position
-    found: dict[TableName, MySqlTable] = {}
+    tables: dict[TableName, MySqlTable] = {}
     mentioned = {name for name in named if name in selection and name.database not in catalog.SYSTEM_DATABASES}
     names = sorted({*catalog.list_included(connection, selection), *mentioned})
     listed = set(names)
-    for name in names:  # which grows
-        if table := known[name].table if name in known else _described(connection, name):
-            found |= {} if name in known else {name: table}
+    for name in names:  # the loop appends each table's parents
+        if table := entries[name].table if name in entries else _described(connection, name):
+            tables |= {} if name in entries else {name: table}
             parents = {key.parent for key in table.foreign_keys} - listed
             names += parents
             listed |= parents
     latest = log_status(connection).position
-    return {name: SchemaEntry(table, earliest, latest) for name, table in found.items()}
+    return {name: SchemaEntry(table, earliest, latest) for name, table in tables.items()}
 
 
 def _described(connection: Connection, name: TableName) -> MySqlTable | None:

@@ -6,7 +6,7 @@ from lakeflow_cdc.telemetry.logs import log
 
 
 def cause_for_table(error: Exception) -> str:
-    """Raises the error again if it is everyone's."""
+    """Return the cause to report for one table. Raise the error again if it concerns more than that table."""
     if blame(error) != "table":
         raise error
     if isinstance(error, TableError):

@@ -43,8 +43,10 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True)
 class Field:
+    """A column as the binlog stores it."""
+
     kind: str
-    width: int  # of the value, or of its length where it is `variable`
+    width: int  # the bytes of the value, or of its length if the field is `variable`
     variable: bool = False
     precision: int = 0  # digits, bits or, for CHAR and BINARY, bytes
     scale: int = 0  # digits after the point
@@ -56,7 +58,7 @@ class Field:
 
     @property
     def decoded_bytes(self) -> int:
-        """About the most that decoding adds to a value: its place in an array, and any label or padding."""
+        """About the most bytes that decoding adds to a value: its slot in an array, and any label or padding."""
         if self.kind == "char" and self.column.lake_type == "binary":
             return _ARRAY_BYTES + self.precision
         if self.kind == "decimal":
@@ -66,15 +68,17 @@ class Field:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class RowLayout:
+    """How a table's row images are laid out, and what to do with them. Layouts are compared by identity."""
+
     table: TableName
-    fields: tuple[Field, ...]  # one with no name is the server's own
+    fields: tuple[Field, ...]  # a field with no name is a hidden column of the server
     key_names: tuple[str, ...] = ()
-    included: bool = True  # else only its causes matter
+    included: bool = True  # if False, only the table's parent changes are needed
     causes: tuple[Cause, ...] = ()
-    counted: bool = False  # it is a shadow table, whose rows are only looked at
+    counted: bool = False  # the table is a shadow table, whose rows are measured but not sent
     declared: Declared | None = None
-    refusal: str | None = None  # why it is not included, though the pipeline asks for it
+    refusal: str | None = None  # why the table is not included, though the pipeline asks for it
 
     @cached_property
     def fingerprint(self) -> str:
@@ -86,8 +90,8 @@ class Layout:
 
 
 def declared_types(fields: tuple[Field, ...], table: MySqlTable | None) -> dict[str, SqlType]:
-    """The definition may be of a later time than the map, so it only adds what the map does not tell."""
-    found = {}
+    """Return each column's SQL type. The definition may be newer than the map, so it only adds what the map lacks."""
+    sql_types = {}
     for field in (field for field in fields if field.column.name):
         column = table and table.column(field.column.name)
         if (
@@ -103,10 +107,10 @@ def declared_types(fields: tuple[Field, ...], table: MySqlTable | None) -> dict[
             )
             column = MySqlColumn(field.column.name, kind, precision=field.precision, scale=field.scale)
         fraction = field.scale if field.kind in ("datetime", "timestamp", "time") else 0
-        found[field.column.name] = replace(
+        sql_types[field.column.name] = replace(
             column, unsigned=field.unsigned, labels=field.labels, fraction=fraction
         ).declared
-    return found
+    return sql_types
 
 
 def read_name(body: Scanner) -> TableName:
@@ -116,12 +120,14 @@ def read_name(body: Scanner) -> TableName:
 
 @dataclass(frozen=True)
 class TableMap:
+    """A parsed table map event."""
+
     fields: tuple[Field, ...]
-    optional: dict[int, bytes]
+    optional: dict[int, bytes]  # the optional metadata, by type code
 
     @classmethod
     def read(cls, body: Scanner) -> "TableMap":
-        """`body` stands after the name."""
+        """Parse the rest of a table map, after `read_name` has read the name from `body`."""
         codes, details = body.text(), Scanner(body.text())
         body.take((len(codes) + 7) // 8)  # which columns allow NULL
         optional = {body.take(1)[0]: body.text() for _ in iter(body.__bool__, False)}
@@ -134,8 +140,11 @@ class TableMap:
     def has_names(self) -> bool:
         return _NAMES in self.optional
 
-    def own_fields(self, charsets: Charsets) -> tuple[Field, ...]:
-        """Each optional list has an entry for only those columns that it concerns."""
+    def fields_from_metadata(self, charsets: Charsets) -> tuple[Field, ...]:
+        """Return the fields, named from the map's optional metadata.
+
+        Each optional list has entries only for the columns that it concerns.
+        """
         optional, fields = self.optional, []
         names = Scanner(optional[_NAMES])
         signs = (bool(byte & 0x80 >> bit) for byte in optional.get(_SIGNS, b"") for bit in range(8))
@@ -152,7 +161,8 @@ class TableMap:
         return tuple(fields)
 
     def fits(self, table: MySqlTable, charsets: Charsets) -> bool:
-        if _CHARSETS in self.optional or _CHARSETS + 1 in self.optional:  # which even minimal metadata has
+        """Return whether the map's columns agree with a definition."""
+        if _CHARSETS in self.optional or _CHARSETS + 1 in self.optional:  # even minimal metadata has these
             collations = _collations(self.optional, _CHARSETS)
             for field, column in zip(self.fields, table.columns, strict=False) if not charsets.of_mariadb else ():
                 if field.kind in _HAVE_CHARSET and charsets.of_collation(_next(collations)).name != (
@@ -169,14 +179,15 @@ class TableMap:
             map(_fits, self.fields, table.columns)
         )
 
-    def fields_by(self, table: MySqlTable, charsets: Charsets) -> tuple[Field, ...]:
+    def fields_from_definition(self, table: MySqlTable, charsets: Charsets) -> tuple[Field, ...]:
+        """Return the fields, named from a definition."""
         if not self.fits(table, charsets):
             raise TableError("Its rows in the binlog do not have the columns that its definition has.")
         named = []
         for field, column in zip(self.fields, table.columns, strict=False):
-            own = replace(field, kind=column.kind) if column.kind in {"vector", *types.ADDRESSES} else field
-            charset = charsets.named(column.charset or BINARY) if own.kind in _HAVE_CHARSET else None
-            named.append(_named(own, column.name, column.unsigned, charset, column.labels))
+            typed = replace(field, kind=column.kind) if column.kind in {"vector", *types.ADDRESSES} else field
+            charset = charsets.named(column.charset or BINARY) if typed.kind in _HAVE_CHARSET else None
+            named.append(_named(typed, column.name, column.unsigned, charset, column.labels))
         return (*named, *self.fields[len(named) :])
 
 
@@ -187,7 +198,10 @@ def _next(values: Iterator[_Value]) -> _Value:
 
 
 def _collations(optional: dict[int, bytes], field: int) -> Iterator[int]:
-    """Either the commonest one and its exceptions, or, in the next field, all of them."""
+    """Return an iterator over the columns' collations.
+
+    The metadata has either the commonest collation and its exceptions in `field`, or all collations in the next field.
+    """
     if field in optional:
         common, *pairs = Scanner(optional[field]).numbers()
         exceptions = dict(zip(pairs[::2], pairs[1::2], strict=True))
@@ -196,6 +210,7 @@ def _collations(optional: dict[int, bytes], field: int) -> Iterator[int]:
 
 
 def _stored(code: int, details: Scanner) -> Field:
+    """Return the unnamed field for a type code, and read its sizes from `details`."""
     if code not in _TYPES:
         raise TableError(
             f"A column has the binlog type {code}: a compressed column, or a time in the format before MySQL 5.6. "
@@ -207,8 +222,8 @@ def _stored(code: int, details: Scanner) -> Field:
         return Field(_HIDDEN_IN_CHAR[first], _within(second, 1, 8))
     if kind in ("char", "varchar"):
         # A long CHAR keeps two bits of its length, inverted, in its type byte.
-        longest = (~first & 0x30) << 4 | second if kind == "char" else second << 8 | first
-        return Field(kind, 1 if longest < 256 else 2, variable=True, precision=longest)
+        max_bytes = (~first & 0x30) << 4 | second if kind == "char" else second << 8 | first
+        return Field(kind, 1 if max_bytes < 256 else 2, variable=True, precision=max_bytes)
     if kind in ("blob", "json", "geometry", "vector"):
         return Field(kind, first, variable=True)
     if kind == "decimal":
@@ -219,8 +234,8 @@ def _stored(code: int, details: Scanner) -> Field:
     return Field(kind, _WIDTHS[kind] + (scale + 1) // 2, scale=scale)
 
 
-def _within(number: int, least: int, most: int) -> int:
-    if not least <= number <= most:
+def _within(number: int, minimum: int, maximum: int) -> int:
+    if not minimum <= number <= maximum:
         raise ValueError("a column has a size that its type cannot have")
     return number
 

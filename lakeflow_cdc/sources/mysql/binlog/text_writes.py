@@ -1,7 +1,7 @@
-"""Finds the tables that a write logged as text may have changed.
+"""Finds the tables that a write may have changed, if a session logged it as text.
 
-The log does not tell what its triggers and functions did, and the catalog hides those from a user who may only read.
-But performance_schema lists each one that the server has loaded since it started.
+The log does not show what the write's triggers and functions did, and the catalog hides those from a user who may only
+read. But performance_schema lists each trigger and function that the server has loaded since it started.
 """
 
 from contextlib import closing
@@ -22,58 +22,63 @@ _PROGRAMS = "performance_schema.events_statements_summary_by_program"
 
 
 @dataclass(frozen=True)
-class _Look:
-    earliest: Position  # it was taken between these two
+class _CodeSurvey:
+    """The stored code that the server had loaded at one moment."""
+
+    earliest: Position  # the server was asked at some moment between `earliest` and `latest`
     latest: Position
-    started: int  # the server, in seconds
-    code: StoredCode | None  # None if the server does not tell
+    started: int  # when the server started, in seconds
+    code: StoredCode | None  # None if the server cannot list it
 
 
 class TextWrites:
-    def __init__(self, connect: Connect, history: History) -> None:
-        self._connect, self._history = connect, history
-        self._looks: dict[TableName, _Look] = {}  # by the table that was written
+    """Narrows the gap for a write that was logged as text to one table, where no stored code can have run."""
+
+    def __init__(self, connect: Connect, log_search: History) -> None:
+        self._connect, self._log_search = connect, log_search
+        self._surveys: dict[TableName, _CodeSurvey] = {}  # by the table that was written
 
     def reach(self, statement: Statement, position: Position) -> tuple[Reach, ...]:
+        """Return the tables that the statement may have changed."""
         write = statement.write
         if write and self._is_direct(write, statement.query.seconds, position):
             return ((write.table.database, write.table.table),)
         return statement.reach
 
     def _is_direct(self, write: Write, seconds: int, position: Position) -> bool:
-        look = self._looks.get(write.table)
-        if look is None or look.earliest <= position:
-            self._looks = {name: one for name, one in self._looks.items() if one.earliest > position}
+        """Return whether the write is certain to have changed only the table that it names."""
+        survey = self._surveys.get(write.table)
+        if survey is None or survey.earliest <= position:
+            self._surveys = {name: cached for name, cached in self._surveys.items() if cached.earliest > position}
             with closing(self._connect()) as connection:
-                look = self._looks[write.table] = _look(connection, write.table)
-        if look.code is None or look.started > seconds or look.code.may_run_in(write):
+                survey = self._surveys[write.table] = _survey(connection, write.table)
+        if survey.code is None or survey.started > seconds or survey.code.may_run_in(write):
             return False
-        later = self._history.ddl_between(position, look.latest)
-        removed = (one.removed_code for one in later if one.removed_code)
-        return not any(one.redefines(write.table) for one in later) and not any(
-            code.may_run_in(write) for code in removed
-        )
+        later = self._log_search.ddl_between(position, survey.latest)
+        removed = (ddl.removed_code for ddl in later if ddl.removed_code)
+        is_redefined = any(ddl.redefines(write.table) for ddl in later)
+        return not is_redefined and not any(code.may_run_in(write) for code in removed)
 
 
-def _look(connection: Connection, name: TableName) -> _Look:
+def _survey(connection: Connection, name: TableName) -> _CodeSurvey:
     earliest = log_status(connection).position
     status = dict(
         connection.query("SHOW GLOBAL STATUS WHERE variable_name IN ('Uptime', 'Performance_schema_program_lost')")
     )
-    now, lists = connection.query("SELECT UNIX_TIMESTAMP(), @@performance_schema")[0]
-    tells = lists == "1" and status.get("Performance_schema_program_lost") == "0"
+    now, has_performance_schema = connection.query("SELECT UNIX_TIMESTAMP(), @@performance_schema")[0]
+    lists_all = has_performance_schema == "1" and status.get("Performance_schema_program_lost") == "0"
     # A view, and some engines, pass a write on to other tables.
-    code = _stored_code(connection) if tells and catalog.engine(connection, name) in table.ENGINES else None
-    return _Look(earliest, log_status(connection).position, int(now) - int(status["Uptime"]), code)
+    code = _stored_code(connection) if lists_all and catalog.engine(connection, name) in table.ENGINES else None
+    return _CodeSurvey(earliest, log_status(connection).position, int(now) - int(status["Uptime"]), code)
 
 
 def _stored_code(connection: Connection) -> StoredCode | None:
     try:
-        found = connection.query(f"SELECT object_type, object_schema, object_name FROM {_PROGRAMS}")
+        programs = connection.query(f"SELECT object_type, object_schema, object_name FROM {_PROGRAMS}")
     except TableError:
         return None
-    found += connection.query("SELECT 'VIEW', table_schema, table_name FROM information_schema.views")
-    named = [(kind, TableName(database.lower(), name.lower())) for kind, database, name in found]
+    programs += connection.query("SELECT 'VIEW', table_schema, table_name FROM information_schema.views")
+    named = [(kind, TableName(database.lower(), name.lower())) for kind, database, name in programs]
     return StoredCode(
         frozenset(name.database for kind, name in named if kind == "TRIGGER"),
         frozenset(name for kind, name in named if kind in ("VIEW", "FUNCTION")),

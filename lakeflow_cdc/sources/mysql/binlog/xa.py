@@ -1,4 +1,4 @@
-"""An XA transaction's rows are logged when it is prepared, and take effect only when it is committed."""
+"""Follows XA transactions, whose rows are logged at PREPARE and take effect only at COMMIT."""
 
 import re
 import struct
@@ -12,65 +12,70 @@ from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
 from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 
-# For all undecided transactions together. One that does not fit is read from the binlog again.
-HELD_BYTES = 32 << 20
+# The limit for all undecided transactions together. A transaction that does not fit is read from the binlog again.
+MAX_BUFFERED_BYTES = 32 << 20
 _PREPARE = struct.Struct("<?III")  # one phase, the format, the lengths of the id's two parts
 _DECISION = re.compile(r"XA (COMMIT|ROLLBACK) X'(\w*)',X'(\w*)',(-?\d+)")
 
 
 def read_decision(sql: str) -> tuple[str, bool] | None:
-    """The transaction's id, and whether it is committed."""
-    found = _DECISION.match(sql)
-    return found and (f"{found[2].lower()},{found[3].lower()},{int(found[4]) & 0xFFFFFFFF}", found[1] == "COMMIT")
+    """Return the id in an XA COMMIT or XA ROLLBACK, and whether it commits. Return None for other statements."""
+    match = _DECISION.match(sql)
+    return match and (f"{match[2].lower()},{match[3].lower()},{int(match[4]) & 0xFFFFFFFF}", match[1] == "COMMIT")
 
 
 def xid_of(transaction: bytes, branch: bytes, form: int) -> str:
+    """Return a transaction's id as one string, from its three parts."""
     return f"{transaction.hex()},{branch.hex()},{form & 0xFFFFFFFF}"
 
 
 def _read_prepare(body: bytes) -> tuple[str, bool]:
+    """Return the id in a PREPARE event, and whether the event also commits."""
     one_phase, form, first, second = _PREPARE.unpack_from(body)
     data = body[_PREPARE.size :]
     return xid_of(data[:first], data[first : first + second], form), one_phase
 
 
-def last_steps(history: History, start: Position, end: Position) -> dict[str, bool]:
-    """For each transaction that the log names in that stretch, whether the last that it has of it is its COMMIT."""
-    found: dict[str, bool] = {}
-    with history.events(start) as events:
+def last_steps(log_search: History, start: Position, end: Position) -> dict[str, bool]:
+    """Return, for each XA transaction logged between the positions, whether its last step there is a commit."""
+    committed: dict[str, bool] = {}
+    with log_search.events(start) as events:
         for kind, _, body in events:
             if kind in event_types.GTIDS and Position(events.file, events.began) >= end:
                 break
             if kind == event_types.XA_PREPARE:
                 xid, one_phase = _read_prepare(body)
-                found[xid] = one_phase
+                committed[xid] = one_phase
             elif kind == event_types.QUERY and (decision := read_decision(body[text_offset(body) :].decode("latin1"))):
-                found[decision[0]] = decision[1]
-    return found
+                committed[decision[0]] = decision[1]
+    return committed
 
 
-def _undecided_at(end: Position, history: History) -> dict[str, Position]:
-    found: dict[str, Position] = {}
-    for began, (kind, _, body) in history.events_before(end):
+def _undecided_at(end: Position, log_search: History) -> dict[str, Position]:
+    """Return the positions of the transactions that are prepared but undecided at `end`, searching two files."""
+    positions: dict[str, Position] = {}
+    for began, (kind, _, body) in log_search.events_before(end):
         if kind == event_types.XA_PREPARE and not (prepare := _read_prepare(body))[1]:
-            found[prepare[0]] = began
+            positions[prepare[0]] = began
         elif kind == event_types.QUERY and (decision := read_decision(body[text_offset(body) :].decode("latin1"))):
-            found.pop(decision[0], None)
-    return found
+            positions.pop(decision[0], None)
+    return positions
 
 
 class Undecided:
-    def __init__(self, start: Cursor, history: History, looks_back: bool) -> None:
-        """`looks_back` says whether a PREPARE from before `start` is worth a search."""
-        self.positions, self._history = dict(BinlogState.of(start).prepared), history
+    """The XA transactions that have been prepared, and not yet committed or rolled back."""
+
+    def __init__(self, start: Cursor, log_search: History, looks_back: bool) -> None:
+        """`looks_back` says whether to search for a PREPARE that lies before `start`."""
+        self.positions, self._log_search = dict(BinlogState.of(start).prepared), log_search
         self._unsearched = start.position if looks_back else None
-        self._held: dict[str, list[Event]] = {}
+        self._buffered: dict[str, list[Event]] = {}
         self._earlier: dict[str, Position] = {}
         self._bytes = 0
 
     def prepare(self, events: Iterator[Event], position: Position) -> str | None:
-        """Take the events up to the PREPARE. Return the id if that also commits."""
-        held: list[Event] = []
+        """Consume the events up to the PREPARE. Return the transaction's id if the PREPARE also commits."""
+        buffered: list[Event] = []
         size = 0
         for event in events:
             kind, _, body = event
@@ -78,28 +83,29 @@ class Undecided:
                 xid, one_phase = _read_prepare(body)
                 self.forget(xid)
                 self.positions[xid] = position
-                if self._bytes + size <= HELD_BYTES:
-                    self._held[xid], self._bytes = held, self._bytes + size
+                if self._bytes + size <= MAX_BUFFERED_BYTES:
+                    self._buffered[xid], self._bytes = buffered, self._bytes + size
                 return xid if one_phase else None
-            # One that is never prepared is logged if it also did what cannot be undone, which is logged by itself.
+            # A transaction that is never prepared is logged if it also did what cannot be undone. That part is logged
+            # separately.
             if kind == event_types.QUERY and re.match(rb"XA ROLLBACK |ROLLBACK$", body[text_offset(body) :]):
                 return None
             if kind in event_types.GTIDS:
                 break
-            if kind >= 0 and self._bytes + (size := size + len(body)) <= HELD_BYTES:
-                held.append(event)
+            if kind >= 0 and self._bytes + (size := size + len(body)) <= MAX_BUFFERED_BYTES:
+                buffered.append(event)
         raise ValueError("an XA transaction ends without its PREPARE")
 
     def commit(self, xid: str) -> Iterator[Event] | None:
-        """Its events. None if they cannot be found, or have been purged."""
+        """Return the transaction's events, or None if they cannot be found or have been purged."""
         if xid not in self.positions and self._unsearched:
-            self._earlier, self._unsearched = _undecided_at(self._unsearched, self._history), None
+            self._earlier, self._unsearched = _undecided_at(self._unsearched, self._log_search), None
         if xid in self._earlier:
             self.positions.setdefault(xid, self._earlier.pop(xid))
-        if xid in self._held:
-            events = _with_pauses(self._held[xid])
-        elif xid in self.positions and self._history.has(self.positions[xid]):
-            logged = self._history.events_from(self.positions[xid])
+        if xid in self._buffered:
+            events = _with_pauses(self._buffered[xid])
+        elif xid in self.positions and self._log_search.has(self.positions[xid]):
+            logged = self._log_search.events_from(self.positions[xid])
             events = takewhile(lambda event: event[0] != event_types.XA_PREPARE, logged)
         else:
             return None
@@ -107,7 +113,7 @@ class Undecided:
 
     def forget(self, xid: str) -> None:
         self.positions.pop(xid, None)
-        self._bytes -= sum(len(body) for _, _, body in self._held.pop(xid, ()))
+        self._bytes -= sum(len(body) for _, _, body in self._buffered.pop(xid, ()))
 
 
 def _with_pauses(events: list[Event]) -> Iterator[Event]:
@@ -117,7 +123,10 @@ def _with_pauses(events: list[Event]) -> Iterator[Event]:
 
 
 def _is_work(event: Event) -> bool:
-    """The same events must pass whether they were held or read again, since a row's place counts them."""
+    """Return whether an event is part of the transaction's work, and not of its framing.
+
+    Buffered events and events that are read again must give the same result, since sequence numbers count them.
+    """
     kind, _, body = event
     if kind == event_types.QUERY:
         return not re.search(rb"\0XA (START|END) X'\w*',X'\w*',-?\d+$", body)

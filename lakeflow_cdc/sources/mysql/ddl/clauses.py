@@ -1,4 +1,4 @@
-"""Reads the clauses of ALTER TABLE, and the parts of CREATE TABLE, which are the same as adding them."""
+"""Parses the clauses of ALTER TABLE. Each part of CREATE TABLE is parsed as a clause that adds it."""
 
 from dataclasses import dataclass, field
 
@@ -12,8 +12,8 @@ from lakeflow_cdc.sources.mysql.schema.definition import PRIMARY, Index
 from lakeflow_cdc.sources.mysql.schema.foreign_keys import NamedKey
 
 _CONSTRAINTS = ("PRIMARY", "UNIQUE", "FOREIGN", "CHECK")
-_PLAIN_INDEXES = ("INDEX", "KEY", "FULLTEXT", "SPATIAL")
-_IDLE_OPTIONS = (
+_NON_UNIQUE_INDEXES = ("INDEX", "KEY", "FULLTEXT", "SPATIAL")
+_IGNORED_OPTIONS = (
     "LOCK", "COMMENT", "AUTO_INCREMENT", "ROW_FORMAT", "KEY_BLOCK_SIZE", "STATS_AUTO_RECALC",
     "STATS_PERSISTENT", "STATS_SAMPLE_PAGES", "COMPRESSION", "ENCRYPTION", "MAX_ROWS", "MIN_ROWS", "AVG_ROW_LENGTH",
     "CHECKSUM", "PACK_KEYS", "DELAY_KEY_WRITE", "TABLESPACE", "AUTOEXTEND_SIZE", "PAGE_CHECKSUM", "PAGE_COMPRESSED",
@@ -21,27 +21,29 @@ _IDLE_OPTIONS = (
     "ENGINE_ATTRIBUTE", "SECONDARY_ENGINE_ATTRIBUTE", "SECONDARY_ENGINE", "INSERT_METHOD", "PASSWORD", "STORAGE",
     "ENCRYPTED", "ENCRYPTION_KEY_ID",
 )  # fmt: skip
-_IDLE_PHRASES = ("FORCE", "ENABLE KEYS", "DISABLE KEYS", "WITH VALIDATION", "SECONDARY_LOAD", "SECONDARY_UNLOAD")
-_IDLE_PARTITIONING = [f"{verb} PARTITION" for verb in ("ADD", "COALESCE", "REBUILD", "ANALYZE", "OPTIMIZE", "CHECK")]
+_IGNORED_PHRASES = ("FORCE", "ENABLE KEYS", "DISABLE KEYS", "WITH VALIDATION", "SECONDARY_LOAD", "SECONDARY_UNLOAD")
+_IGNORED_PARTITIONING = [f"{verb} PARTITION" for verb in ("ADD", "COALESCE", "REBUILD", "ANALYZE", "OPTIMIZE", "CHECK")]
 _LOSING = [f"{verb} PARTITION" for verb in ("DROP", "TRUNCATE", "EXCHANGE", "REPAIR", "DISCARD", "IMPORT")]
 _LOSING += ["DISCARD TABLESPACE", "IMPORT TABLESPACE"]
 _REPARTITIONING = [f"{verb} PARTITION" for verb in ("ADD", "DROP", "TRUNCATE", "REORGANIZE", "EXCHANGE")]
 
 
 @dataclass(frozen=True)
-class Placed:
+class ColumnClause:
+    """A clause that adds, changes or moves a column."""
+
     spec: ColumnSpec
-    replaces: str | None = None  # None if it is added
-    after: str | None = None  # empty for FIRST
-    if_possible: bool = False
+    replaces: str | None = None  # the column's earlier name, or None if the column is added
+    after: str | None = None  # the column that it follows. Empty for FIRST, and None if the clause does not say.
+    if_possible: bool = False  # the clause has IF EXISTS or IF NOT EXISTS
 
 
 @dataclass
 class Clauses:
-    """Names of what is there already are in lower case."""
+    """The parsed clauses of one statement. Names of existing columns, indexes and keys are in lower case."""
 
-    columns: list[Placed] = field(default_factory=list)
-    dropped: dict[str, bool] = field(default_factory=dict)  # each with whether it may be missing
+    columns: list[ColumnClause] = field(default_factory=list)
+    dropped: dict[str, bool] = field(default_factory=dict)  # by column, whether the column may be missing
     renamed: dict[str, str] = field(default_factory=dict)
     unique: list[Index] = field(default_factory=list)
     dropped_indexes: list[str] = field(default_factory=list)
@@ -50,12 +52,12 @@ class Clauses:
     dropped_keys: list[str] = field(default_factory=list)
     charset: str | None = None
     collation: str | None = None
-    converts: bool = False  # the text columns that are there get that character set too
+    converts: bool = False  # CONVERT TO: the existing text columns get that character set too
     engine: str | None = None
     name: TableName | None = None
-    # These leave the columns and keys as they are, as far as those are kept.
+    # The remaining fields change nothing in the stored columns and keys, so comparisons ignore them.
     new_defaults: set[str] = field(default_factory=set, compare=False)
-    loses_rows: str | None = field(default=None, compare=False)  # the clause that does
+    loses_rows: str | None = field(default=None, compare=False)  # the clause that removes or replaces rows
     repartition: Repartition | None = field(default=None, compare=False)
     validates: bool = field(default=True, compare=False)
     algorithm: str = field(default="default", compare=False)
@@ -68,11 +70,14 @@ class Clauses:
 
     @property
     def redefine(self) -> bool:
+        """Whether the clauses change the table's name or stored definition."""
         return self != Clauses()
 
 
 def read_alter(words: Words, table: TableName) -> Clauses:
-    # These two follow the last clause with no comma, so one that is read up to its comma would swallow them.
+    """Parse what follows the table's name in ALTER TABLE."""
+    # These two phrases follow the last clause with no comma, so a clause that is read up to its comma would swallow
+    # them.
     clauses, listed = Clauses(), words.before("PARTITION BY", "REMOVE PARTITIONING")
     while listed:
         if not (_read_partitioning(listed, clauses) or read_option(listed, clauses)):
@@ -83,7 +88,7 @@ def read_alter(words: Words, table: TableName) -> Clauses:
 
 
 def read_part(words: Words, clauses: Clauses, table: TableName, if_possible: bool = False) -> None:
-    """A column, an index or a constraint."""
+    """Parse a column, an index or a constraint into `clauses`."""
     label = words.name() if words.take("CONSTRAINT") and words.peek() not in _CONSTRAINTS else ""
     if words.take("PRIMARY KEY"):
         clauses.unique.append(read_index(words, PRIMARY))
@@ -92,13 +97,14 @@ def read_part(words: Words, clauses: Clauses, table: TableName, if_possible: boo
     elif words.take("FOREIGN KEY"):
         if key := _read_foreign_key(words, table):
             clauses.foreign_keys.append((label, key))
-    elif words.take_any(*_PLAIN_INDEXES, "CHECK"):
+    elif words.take_any(*_NON_UNIQUE_INDEXES, "CHECK"):
         words.until({","})
     else:
-        _read_placed(words, clauses, table, None, if_possible)
+        _read_column_clause(words, clauses, table, None, if_possible)
 
 
 def read_index(words: Words, name: str) -> Index:
+    """Parse the columns and options of a unique index."""
     words.until({"("})
     parts = [(None if part.peek() == "(" else part.name(), "DESC" in part.rest()) for part in words.group().items()]
     if not parts or "OVERLAPS" in words.until({","}).rest():
@@ -108,8 +114,9 @@ def read_index(words: Words, name: str) -> Index:
 
 
 def read_option(words: Words, clauses: Clauses) -> bool:
+    """Parse a table option into `clauses`. Return whether there was one."""
     charset = ("CHARACTER SET", "CHAR SET", "CHARSET")
-    if words.take_any(*_IDLE_OPTIONS):
+    if words.take_any(*_IGNORED_OPTIONS):
         words.setting()
     elif words.take("ALGORITHM"):
         clauses.algorithm = words.setting()
@@ -121,7 +128,7 @@ def read_option(words: Words, clauses: Clauses) -> bool:
         clauses.charset = words.setting()
     elif words.take_any("COLLATE", "DEFAULT COLLATE"):
         clauses.collation = words.setting()
-    elif words.take("PARTITION BY"):  # it fails if a row has no partition
+    elif words.take("PARTITION BY"):  # the statement fails if a row has no partition
         rest = words.until(())
         clauses.repartition = Repartition("PARTITION BY", rest.text())
         if {"SELECT", "SYSTEM_TIME", "TABLE"} & set(rest.rest()):
@@ -131,13 +138,13 @@ def read_option(words: Words, clauses: Clauses) -> bool:
     elif words.take("WITHOUT VALIDATION"):
         clauses.validates = False
     else:
-        return bool(words.take_any(*_IDLE_PHRASES))
+        return bool(words.take_any(*_IGNORED_PHRASES))
     return True
 
 
 def _read_partitioning(words: Words, clauses: Clauses) -> bool:
-    """No other clause can follow one of these."""
-    phrase = words.take_any(*_IDLE_PARTITIONING, *_LOSING, "REORGANIZE PARTITION")
+    """Parse a partition clause, which no other clause can follow. Return whether there was one."""
+    phrase = words.take_any(*_IGNORED_PARTITIONING, *_LOSING, "REORGANIZE PARTITION")
     if not phrase:
         return False
     rest = words.before("WITHOUT VALIDATION")
@@ -157,7 +164,7 @@ def _read_clause(words: Words, clauses: Clauses, table: TableName) -> None:
     elif verb := words.take_any("CHANGE", "MODIFY"):
         words.take("COLUMN")
         if_possible = words.take("IF EXISTS")
-        _read_placed(words, clauses, table, words.name() if verb == "CHANGE" else "", if_possible)
+        _read_column_clause(words, clauses, table, words.name() if verb == "CHANGE" else "", if_possible)
     elif words.take("DROP"):
         _read_drop(words, clauses)
     elif words.take("RENAME"):
@@ -176,15 +183,17 @@ def _read_clause(words: Words, clauses: Clauses, table: TableName) -> None:
         raise NotUnderstoodError
 
 
-def _read_placed(words: Words, clauses: Clauses, table: TableName, replaces: str | None, if_possible: bool) -> None:
-    """An empty `replaces` stands for the column's own name."""
-    own = words.until({","})
-    spec = read_column(own, table)
-    after = "" if own.take("FIRST") else own.name().lower() if own.take("AFTER") else None
-    read_option(own, clauses)
-    own.end()
+def _read_column_clause(
+    words: Words, clauses: Clauses, table: TableName, replaces: str | None, if_possible: bool
+) -> None:
+    """Parse a column's definition and its FIRST or AFTER. An empty `replaces` stands for the column's own name."""
+    definition = words.until({","})
+    spec = read_column(definition, table)
+    after = "" if definition.take("FIRST") else definition.name().lower() if definition.take("AFTER") else None
+    read_option(definition, clauses)
+    definition.end()
     replaced = None if replaces is None else (replaces or spec.column.name).lower()
-    clauses.columns.append(Placed(spec, replaced, after, if_possible))
+    clauses.columns.append(ColumnClause(spec, replaced, after, if_possible))
     if spec.reference and words.query.inline_references:
         if replaces is not None or if_possible:
             raise NotUnderstoodError
@@ -198,22 +207,22 @@ def _read_drop(words: Words, clauses: Clauses) -> None:
     if words.take("PRIMARY KEY"):
         clauses.dropped_indexes.append(PRIMARY.lower())
         return
-    what = words.take_any("INDEX", "KEY", "FOREIGN KEY", "CONSTRAINT", "CHECK", "COLUMN") or "COLUMN"
+    kind = words.take_any("INDEX", "KEY", "FOREIGN KEY", "CONSTRAINT", "CHECK", "COLUMN") or "COLUMN"
     if_possible, name = words.take("IF EXISTS"), words.name().lower()
-    if what == "COLUMN":
+    if kind == "COLUMN":
         clauses.dropped[name] = if_possible
         words.take_any("RESTRICT", "CASCADE")
-    if what in ("INDEX", "KEY", "CONSTRAINT"):
+    if kind in ("INDEX", "KEY", "CONSTRAINT"):
         clauses.dropped_indexes.append(name)
-    if what in ("FOREIGN KEY", "CONSTRAINT"):
+    if kind in ("FOREIGN KEY", "CONSTRAINT"):
         clauses.dropped_keys.append(name)
 
 
 def _read_rename(words: Words, clauses: Clauses) -> None:
-    if what := words.take_any("COLUMN", "INDEX", "KEY"):
+    if kind := words.take_any("COLUMN", "INDEX", "KEY"):
         old = words.name().lower()
         words.need("TO")
-        (clauses.renamed if what == "COLUMN" else clauses.renamed_indexes)[old] = words.name()
+        (clauses.renamed if kind == "COLUMN" else clauses.renamed_indexes)[old] = words.name()
     else:
         words.take_any("TO", "AS", "=")
         clauses.name = words.table()

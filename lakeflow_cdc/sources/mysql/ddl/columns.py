@@ -1,4 +1,4 @@
-"""Reads a column's definition."""
+"""Parses a column's definition."""
 
 import re
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ _SYNONYMS = {
     "nvarchar": "varchar",
 }
 UNROUNDED = {"float": 12, "double": 22}  # the precision that the catalog gives where none was declared
-_IDLE = (
+_IGNORED = (
     "SIGNED",
     "VISIBLE",
     "INVISIBLE",
@@ -51,26 +51,30 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(E[+-]?\d+)?", re.ASCII)
 
 @dataclass(frozen=True)
 class Default:
+    """The DEFAULT of a column, as the statement spells it."""
+
     kind: Literal["null", "number", "string", "hex", "bits", "now", "today", "expression"]
     text: str = ""
-    bracketed: bool = False  # the server keeps it as an expression, and checks it only for each row
+    bracketed: bool = False  # the server stores a bracketed default as an expression, and checks it only for each row
 
 
 @dataclass(frozen=True)
 class ColumnSpec:
-    column: MySqlColumn  # with the character set and collation that it names, if any
+    """A column as a statement defines it, before it inherits anything from its table."""
+
+    column: MySqlColumn  # with the character set and collation that the statement names, if any
     default: Default | None = None
     says_null: bool = False
     primary: bool = False
     unique: bool = False
     binary_collation: bool = False
-    size: int | None = None  # of a TEXT(n) or BLOB(n), which picks the kind
-    reference: ForeignKey | None = None  # if it cascades
-    constraint: str = ""  # the name of that
+    size: int | None = None  # the n of TEXT(n) or BLOB(n), which picks the kind
+    reference: ForeignKey | None = None  # the column's REFERENCES, if that cascades
+    constraint: str = ""  # the name of that foreign key
 
 
 def read_column(words: Words, table: TableName) -> ColumnSpec:
-    """It ends before FIRST, AFTER or a partition clause."""
+    """Parse a column's definition, which ends before FIRST, AFTER or a partition clause."""
     if not words.query.usual_types:
         raise NotUnderstoodError
     spec = _read_type(words.name(), words)
@@ -83,7 +87,7 @@ def read_column(words: Words, table: TableName) -> ColumnSpec:
             spec = replace(spec, **_read_other_attribute(words))
     column = spec.column
     if column.kind == "timestamp" and not words.query.explicit_timestamps and not spec.says_null:
-        # It is then NOT NULL, and the first such column gets the present time.
+        # The column is then NOT NULL, and the first such column gets the present time.
         spec = replace(spec, column=replace(column, nullable=False), default=spec.default or Default("expression"))
     return replace(spec, column=replace(spec.column, nullable=False)) if column.counts_up else spec
 
@@ -109,6 +113,7 @@ def _read_type(name: str, words: Words) -> ColumnSpec:
 
 
 def _sized(column: MySqlColumn, numbers: list[int]) -> MySqlColumn:
+    """Return the column with the numbers in its type's brackets applied."""
     kind, (first, second, *_) = column.kind, [*numbers, 0, 0]
     if kind in UNROUNDED:
         kind = "double" if len(numbers) == 1 and first > 24 else kind
@@ -123,6 +128,7 @@ def _sized(column: MySqlColumn, numbers: list[int]) -> MySqlColumn:
 
 
 def _read_column_attribute(words: Words) -> dict[str, Any] | None:
+    """Parse an attribute that belongs to `MySqlColumn`, and return the fields to set. Return None for any other."""
     flags = {
         "UNSIGNED": {"unsigned": True},
         "ZEROFILL": {"unsigned": True, "zerofill": True},
@@ -139,6 +145,7 @@ def _read_column_attribute(words: Words) -> dict[str, Any] | None:
 
 
 def _read_other_attribute(words: Words) -> dict[str, Any]:
+    """Parse any other attribute, and return the fields of `ColumnSpec` to set."""
     flags = {"NULL": "says_null", "BINARY": "binary_collation", "PRIMARY KEY": "primary", "KEY": "primary"}
     flags |= {"UNIQUE KEY": "unique", "UNIQUE": "unique"}
     if phrase := words.take_any(*flags):
@@ -155,7 +162,7 @@ def _read_other_attribute(words: Words) -> dict[str, Any]:
         return {"constraint": words.name()}
     elif words.take_any("CONSTRAINT CHECK", "CHECK"):
         words.group()
-    elif not words.take_any(*_IDLE):
+    elif not words.take_any(*_IGNORED):
         raise NotUnderstoodError
     return {}
 
@@ -183,13 +190,13 @@ def read_default(words: Words) -> Default:
     if words.at_string:
         text = words.string()
         return Default("expression") if introduced and not text.isascii() else Default("string", text)
-    if found := re.fullmatch("0(X[0-9A-F]+|B[01]+)", words.peek()):
-        return Default("hex" if found[1][0] == "X" else "bits", words.token()[2:])
+    if match := re.fullmatch("0(X[0-9A-F]+|B[01]+)", words.peek()):
+        return Default("hex" if match[1][0] == "X" else "bits", words.token()[2:])
     return _read_number(words) or _read_call(words)
 
 
 def _read_number(words: Words) -> Default | None:
-    """A sign, a point and an exponent's sign are tokens of their own."""
+    """Parse a number, if one follows. A sign, a point and an exponent's sign are separate tokens."""
     for count in range(6, 0, -1):
         tokens = [words.peek(ahead) for ahead in range(count)]
         if all(tokens) and _NUMBER.fullmatch("".join(tokens)):

@@ -1,4 +1,4 @@
-"""The value that the rows already there get in an added column."""
+"""Works out the value that existing rows get in an added column."""
 
 import math
 import re
@@ -6,9 +6,9 @@ import struct
 from datetime import date, datetime, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 
+from lakeflow_cdc.sources.mysql.ddl.column_charsets import CAPACITY, arrives_whole
 from lakeflow_cdc.sources.mysql.ddl.columns import UNROUNDED, Default
-from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
-from lakeflow_cdc.sources.mysql.ddl.texts import CAPACITY, arrives_whole
+from lakeflow_cdc.sources.mysql.ddl.context import LoggedQuery, Server
 from lakeflow_cdc.sources.mysql.ddl.widening import BITS
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
 from lakeflow_cdc.sources.mysql.schema import types
@@ -18,8 +18,8 @@ _UTC = "+00:00"
 _DIGITS = Context(prec=200, rounding=ROUND_HALF_UP)
 
 
-def value_of_old_rows(column: MySqlColumn, default: Default | None, query: Query, server: Server) -> str | None:
-    """As an `Origin` holds it."""
+def value_of_old_rows(column: MySqlColumn, default: Default | None, query: LoggedQuery, server: Server) -> str | None:
+    """Return the value in the form of `Origin.value`. Raise NotUnderstoodError if only the server can know it."""
     if column.generated_from or column.counts_up:
         raise NotUnderstoodError
     if column.nullable and (default is None or default.kind == "null"):
@@ -42,6 +42,7 @@ def value_of_old_rows(column: MySqlColumn, default: Default | None, query: Query
 
 
 def _implicit(column: MySqlColumn) -> Default:
+    """Return the default of a NOT NULL column that declares none."""
     if column.kind in (*types.TEXTS, *types.BINARIES, "set"):
         return Default("string")
     texts = {"enum": "".join(column.labels[:1]), "time": "00:00:00", "json": "null"}
@@ -49,10 +50,11 @@ def _implicit(column: MySqlColumn) -> Default:
 
 
 def _matched(default: Default, pattern: str, *kinds: str) -> re.Match[str]:
-    found = re.fullmatch(pattern, default.text, re.ASCII | re.S) if default.kind in kinds else None
-    if found is None:
+    """Match the default's text against a pattern. Raise NotUnderstoodError if the text or the kind does not fit."""
+    match = re.fullmatch(pattern, default.text, re.ASCII | re.S) if default.kind in kinds else None
+    if match is None:
         raise NotUnderstoodError
-    return found
+    return match
 
 
 def _number(column: MySqlColumn, default: Default) -> str:
@@ -77,7 +79,7 @@ def _float(column: MySqlColumn, number: Decimal) -> str:
     value = float(number)
     _require(math.isfinite(value) and bool(value or not number.is_signed()))
     if (column.precision, column.scale) != (UNROUNDED[column.kind], 0):
-        # The server's own steps, whose result need not be the nearest double.
+        # These are the server's steps, whose result need not be the nearest double.
         whole, shift = math.floor(value), float(10**column.scale)
         value = whole + round((value - whole) * shift) / shift
         _require(abs(value) <= 10 ** (column.precision - column.scale) - 1 / shift)
@@ -95,12 +97,12 @@ def _exact(column: MySqlColumn, number: Decimal) -> str:
     return f"{number or number.copy_abs():f}".zfill(column.landed.zero_fill)
 
 
-def _require(holds: bool) -> None:
-    if not holds:
+def _require(condition: bool) -> None:
+    if not condition:
         raise NotUnderstoodError
 
 
-def _moment(column: MySqlColumn, default: Default, query: Query, server: Server) -> str | None:
+def _moment(column: MySqlColumn, default: Default, query: LoggedQuery, server: Server) -> str | None:
     began = datetime(1970, 1, 1) + timedelta(seconds=query.seconds)
     if default.kind == "today" and column.kind == "date":
         return _converted(began, _UTC, query.time_zone, server).date().isoformat()
@@ -109,17 +111,17 @@ def _moment(column: MySqlColumn, default: Default, query: Query, server: Server)
         micros = (query.micros or 0) // 10 ** (6 - column.fraction) * 10 ** (6 - column.fraction)
         now = began + timedelta(microseconds=micros)
         if column.kind == "timestamp":
-            _require(not default.bracketed)  # it passes through the local time, which may be ambiguous
+            _require(not default.bracketed)  # a bracketed default passes through local time, which may be ambiguous
             return now.isoformat(" ")
         return _converted(now, _UTC, query.time_zone, server).isoformat(" ")
     if default.kind in ("number", "string") and re.fullmatch(r"0|0000-00-00( 00:00:00(\.0*)?)?", default.text):
         return None
     if column.kind == "date":
-        found = _matched(default, r"(\d{4}-\d\d-\d\d)([ T]00:00:00(\.0*)?)?", "string")
-        return date.fromisoformat(found[1]).isoformat()
+        match = _matched(default, r"(\d{4}-\d\d-\d\d)([ T]00:00:00(\.0*)?)?", "string")
+        return date.fromisoformat(match[1]).isoformat()
     clock = rf"(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{{0,{column.fraction}}}0*)?)?)?"
-    found = _matched(default, rf"(\d{{4}}-\d\d-\d\d{clock})((?<=:\d\d:\d\d)[+-]\d\d:\d\d)?", "string")
-    moment, offset = datetime.fromisoformat(found[1]), found[2]
+    match = _matched(default, rf"(\d{{4}}-\d\d-\d\d{clock})((?<=:\d\d:\d\d)[+-]\d\d:\d\d)?", "string")
+    moment, offset = datetime.fromisoformat(match[1]), match[2]
     _require(not (offset and query.dialect.mariadb))
     if column.kind == "timestamp":
         moment = _converted(moment, offset or query.time_zone, _UTC, server)
@@ -152,7 +154,7 @@ def _time(column: MySqlColumn, default: Default) -> str:
     return sign + text
 
 
-def _document(default: Default, query: Query, server: Server) -> str:
+def _document(default: Default, query: LoggedQuery, server: Server) -> str:
     text = _matched(default, ".*", "string")[0]
     _require(arrives_whole(text, "utf8mb4", query))
     if not (printed := text if text in ("null", "[]", "{}") else server.printed(text)):
@@ -160,7 +162,7 @@ def _document(default: Default, query: Query, server: Server) -> str:
     return printed
 
 
-def _text(column: MySqlColumn, default: Default, query: Query) -> str:
+def _text(column: MySqlColumn, default: Default, query: LoggedQuery) -> str:
     numeric = default.kind == "number" and column.kind in types.TEXTS
     pattern, kind = (r"(0|-?[1-9]\d{0,17})(\.\d{1,18})?", "number") if numeric else (".*", "string")
     text = _matched(default, pattern, kind)[0]

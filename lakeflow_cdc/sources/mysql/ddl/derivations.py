@@ -1,4 +1,4 @@
-"""Which tables a statement makes from which. It goes by the names alone, so it holds for DDL that is not understood."""
+"""Finds which tables a statement makes from which. Only names are used, so the DDL need not be understood."""
 
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Position
@@ -9,15 +9,19 @@ from lakeflow_cdc.sources.mysql.ddl.tokens import tokenize
 
 
 def derivations_of(statement: Statement, position: Position, has_rows: bool) -> list[Derivation]:
-    """`has_rows` says that rows follow in its transaction, as those of CREATE TABLE ... SELECT do."""
+    """Return a statement's derivations. `has_rows` says that rows follow it, as in CREATE TABLE ... SELECT."""
     form, names = statement.form, _names(statement.reach)
     if statement.summary.startswith("RENAME TABLE"):
         return [Derivation(position, new, old, True) for old, new in zip(names[::2], names[1::2], strict=False)]
     if statement.summary == "ALTER TABLE" and names[1:]:
-        first, *others = names
+        first, *other_tables = names
         if "EXCHANGE" not in _words(statement):
-            return [Derivation(position, other, first, True) for other in others]
-        return [Derivation(position, *pair) for other in others for pair in ((first, other), (other, first))]
+            return [Derivation(position, other_table, first, True) for other_table in other_tables]
+        return [
+            Derivation(position, *pair)
+            for other_table in other_tables
+            for pair in ((first, other_table), (other_table, first))
+        ]
     if statement.summary != "CREATE TABLE":
         return []
     origin = form.parts if isinstance(form, Create) and isinstance(form.parts, TableName) else None

@@ -1,4 +1,4 @@
-"""What one statement does to the tables whose definitions are known."""
+"""Works out what one statement does to the tables whose definitions are known."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
 from lakeflow_cdc.sources.mysql.checks.table import TRANSACTIONAL
 from lakeflow_cdc.sources.mysql.ddl import altering, partitions, shadows
-from lakeflow_cdc.sources.mysql.ddl.altering import Edit
+from lakeflow_cdc.sources.mysql.ddl.altering import TableEdit
 from lakeflow_cdc.sources.mysql.ddl.clauses import Clauses
 from lakeflow_cdc.sources.mysql.ddl.context import Server
 from lakeflow_cdc.sources.mysql.ddl.forms import Alter, CopyingTrigger, Create, Drop, Rename, Repair, Truncate
@@ -25,9 +25,11 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 
 @dataclass
 class Effects:
-    tables: dict[TableName, MySqlTable]  # all that are known after it
+    """The definitions and shadow tables after a statement, and what the statement did to each table's rows."""
+
+    tables: dict[TableName, MySqlTable]  # every definition that is known after the statement
     shadows: dict[TableName, Shadow]
-    edits: dict[TableName, Edit] = field(default_factory=dict)
+    edits: dict[TableName, TableEdit] = field(default_factory=dict)
     copied_rows: dict[TableName, int] = field(default_factory=dict)  # for the edits that were made through a shadow
     emptied: set[TableName] = field(default_factory=set)
     deleted: dict[TableName, Deletion] = field(default_factory=dict)
@@ -42,19 +44,22 @@ def effects_of(
     known_shadows: Mapping[TableName, Shadow],
     server: Server,
 ) -> Effects:
+    """Return a statement's effects. If it cannot be followed, each table that it names gets a gap."""
     try:
         for name in filter(statement.touches, tables):
             failpoint("capture.ddl", table=name)
-        return _Run(statement, position, Effects(dict(tables), dict(known_shadows)), server).follow()
+        return _Attempt(statement, position, Effects(dict(tables), dict(known_shadows)), server).follow()
     except NotUnderstoodError:
         failure = statement.failure
     except Exception as error:
         failure = cause_for_table(error)
-    return _Run(statement, position, Effects(dict(tables), dict(known_shadows)), server).give_up(failure)
+    return _Attempt(statement, position, Effects(dict(tables), dict(known_shadows)), server).give_up(failure)
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Attempt:
+    """One attempt to apply a statement. Its methods change `effects` in place."""
+
     statement: Statement
     position: Position
     effects: Effects
@@ -74,29 +79,35 @@ class _Run:
                 self._distrust_shadows(table)
             case Repair(tables):
                 if not all(map(self._keeps_rows_in_repair, tables)):
-                    self._lose("recopy", "REPAIR TABLE may have changed its rows.")
+                    self._gap_all("recopy", "REPAIR TABLE may have changed its rows.")
             case Drop():
-                self._lose("dropped", f"{self.statement.summary} removed it from MySQL.", cascades=False)
+                self._gap_all("dropped", f"{self.statement.summary} removed it from MySQL.", cascades=False)
             case CopyingTrigger(table):
                 effects.shadows |= {
-                    n: replace(one, is_copy=True) for n, one in effects.shadows.items() if one.of == table
+                    name: replace(shadow, is_copy=True)
+                    for name, shadow in effects.shadows.items()
+                    if shadow.of == table
                 }
             case _:
                 raise NotUnderstoodError
         return effects
 
     def give_up(self, failure: str | None) -> Effects:
+        """Return the effects of a statement that cannot be followed.
+
+        `failure` is the error's cause, if there was one.
+        """
         statement = self.statement
-        known = statement.form is None or any(map(statement.redefines, self.effects.tables))
-        why = "in a form that is not understood" if known else "and its definition before that is not known"
-        self._lose(
+        blames_form = statement.form is None or any(map(statement.redefines, self.effects.tables))
+        why = "in a form that is not understood" if blames_form else "and its definition before that is not known"
+        self._gap_all(
             "replaced" if statement.summary == "CREATE TABLE" else "recopy",
             f"{statement.summary} was run on it" + (f". {failure}" if failure else f", {why}."),
         )
         return self.effects
 
-    def _lose(self, kind: GapKind, reason: str, cascades: bool = True) -> None:
-        """Of every table that the statement names."""
+    def _gap_all(self, kind: GapKind, reason: str, cascades: bool = True) -> None:
+        """Record a gap for every table that the statement names, and forget the definitions that it may change."""
         statement, effects = self.statement, self.effects
         effects.gaps += [Gap(self.position, reason, *reach, kind, cascades) for reach in statement.reach]
         for name, table in list(effects.tables.items()):
@@ -110,23 +121,28 @@ class _Run:
         self.effects.gaps.append(Gap(self.position, reason, name.database, name.table, kind, cascades=False))
 
     def _distrust_shadows(self, name: TableName) -> None:
-        self.effects.shadows = {own: one for own, one in self.effects.shadows.items() if name not in (own, one.of)}
+        """Stop treating the table as a shadow, and stop treating any table as its shadow."""
+        self.effects.shadows = {
+            shadow_name: shadow
+            for shadow_name, shadow in self.effects.shadows.items()
+            if name not in (shadow_name, shadow.of)
+        }
 
-    def _known(self, name: TableName) -> MySqlTable:
+    def _definition(self, name: TableName) -> MySqlTable:
         if name not in self.effects.tables:
             raise NotUnderstoodError
         return self.effects.tables[name]
 
     def _keeps_rows_in_repair(self, name: TableName) -> bool:
-        """InnoDB adds and removes no row for it. At most it moves one to its right partition."""
+        """Return whether REPAIR keeps the table's rows. InnoDB at most moves a row to its right partition."""
         return name in self.effects.tables and self.effects.tables[name].engine == TRANSACTIONAL
 
     def _create(self, form: Create) -> None:
         effects = self.effects
-        if form.if_missing:  # it is logged even if it did nothing, so the catalog must tell
+        if form.if_missing:  # the statement is logged even if it did nothing, so the catalog must decide
             return
         if isinstance(form.parts, TableName):
-            table = replace(self._known(form.parts), name=form.table, foreign_keys=(), constraint_names=())
+            table = replace(self._definition(form.parts), name=form.table, foreign_keys=(), constraint_names=())
         else:
             table = altering.create(form.table, form.parts, self.statement.query, self.server)
         effects.tables[form.table] = table
@@ -146,9 +162,9 @@ class _Run:
             if clauses.redefine:
                 raise NotUnderstoodError
             if not (clauses.repartition and self._remove_rows(name, clauses.repartition, clauses.algorithm)):
-                self._lose("recopy", f"{clauses.loses_rows} changed its rows.", cascades=False)
+                self._gap_all("recopy", f"{clauses.loses_rows} changed its rows.", cascades=False)
         elif replace(clauses, name=None).redefine or name in effects.shadows:
-            shadow, before, query = effects.shadows.get(name), self._known(name), self.statement.query
+            shadow, before, query = effects.shadows.get(name), self._definition(name), self.statement.query
             # The tools copy with INSERT IGNORE, which makes any value fit.
             query = replace(query, strict=False, keeps_zeros=False) if shadow else query
             edit = altering.alter(before, clauses, query, self.server)
@@ -164,7 +180,7 @@ class _Run:
             self._rename(((name, clauses.name),))
 
     def _remove_rows(self, name: TableName, change: Repartition, algorithm: str) -> bool:
-        """Return whether it could be told which rows are gone."""
+        """Record which rows a partition clause removes. Return False if that cannot be worked out."""
         effects = self.effects
         if change.clause == "DROP PARTITION" and self._is_by_copy(algorithm):
             return False  # the server then moves the rows into the next partition
@@ -182,15 +198,17 @@ class _Run:
 
     def _repartition(self, name: TableName, change: Repartition | None) -> None:
         if change and (table := self.effects.tables.get(name)):
-            found = partitions.repartitioned(table, change, self.statement.query, self.server)
-            self.effects.tables[name] = replace(table, partitioning=found)
-            if change.may_leave_rows_out(table, found):  # which the server removes, or leaves in the wrong partition
-                self.effects.tables[name] = replace(table, partitioning=found, has_strays=True)
-                self._lose("recopy", f"{change.clause} changed its rows.", cascades=False)
+            partitioning = partitions.repartitioned(table, change, self.statement.query, self.server)
+            self.effects.tables[name] = replace(table, partitioning=partitioning)
+            if change.may_leave_rows_out(table, partitioning):  # the server removes such rows, or misplaces them
+                self.effects.tables[name] = replace(table, partitioning=partitioning, has_strays=True)
+                self._gap_all("recopy", f"{change.clause} changed its rows.", cascades=False)
 
     def _rename(self, pairs: tuple[tuple[TableName, TableName], ...]) -> None:
+        """Apply the renames in order. A shadow table that takes its original's name counts as an ALTER."""
         effects, before = self.effects, dict(self.effects.tables)
-        holders: dict[TableName, TableName | None] = {}  # by name, the earlier name of the table that has it now
+        # By new name, the table's earlier name. None for a name that is left free.
+        holders: dict[TableName, TableName | None] = {}
         for old, new in pairs:
             holders[new], holders[old] = holders.get(old) or old, None
             effects.tables.pop(new, None)
@@ -214,7 +232,7 @@ class _Run:
                 self._gap(name, "replaced", f"{earlier} took its name.")
 
     def _redirect(self, old: TableName, new: TableName, columns: Mapping[str, str]) -> None:
-        """Foreign keys follow their parent, and its columns, to their new names."""
+        """Make foreign keys follow their parent, and its columns, to their new names."""
         for name, table in self.effects.tables.items():
             if any(key.parent == old for key in table.foreign_keys):
                 keys = []

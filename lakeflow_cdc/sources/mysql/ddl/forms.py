@@ -1,17 +1,17 @@
-"""The statements that are understood."""
+"""Parses the forms of statement that are understood."""
 
 from dataclasses import dataclass
 
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.ddl.clauses import Clauses, read_alter, read_index, read_option, read_part
-from lakeflow_cdc.sources.mysql.ddl.context import Query
+from lakeflow_cdc.sources.mysql.ddl.context import LoggedQuery
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words
 
 
 @dataclass(frozen=True)
 class Create:
     table: TableName
-    parts: Clauses | TableName  # or the table that it is like
+    parts: Clauses | TableName  # the table's clauses, or the table named by LIKE
     if_missing: bool
 
 
@@ -38,12 +38,12 @@ class Repair:
 
 @dataclass(frozen=True)
 class Drop:
-    """Of all that the statement names."""
+    """A DROP of all the tables or databases that the statement names."""
 
 
 @dataclass(frozen=True)
 class CopyingTrigger:
-    """By which pt-online-schema-change keeps its shadow table up to date."""
+    """A trigger by which pt-online-schema-change keeps its shadow table up to date."""
 
     table: TableName
 
@@ -52,6 +52,7 @@ Form = Create | Alter | Rename | Truncate | Repair | Drop | CopyingTrigger
 
 
 def read_form(words: Words) -> Form | None:
+    """Parse a statement. Return None if it is not understood, was not complete, or may name a temporary table."""
     if words.peek() == "DROP" and words.peek(1) in ("TABLE", "TABLES", "DATABASE", "SCHEMA"):
         return Drop()
     try:
@@ -62,11 +63,14 @@ def read_form(words: Words) -> Form | None:
     return form if words.query.complete and not _may_name_temporary(form, words.query) else None
 
 
-def _may_name_temporary(form: Form, query: Query) -> bool:
-    """A temporary table hides the real one of its name. Only a session that logs text logs DDL on it."""
+def _may_name_temporary(form: Form, query: LoggedQuery) -> bool:
+    """Return whether the statement may be about a temporary table, which hides the real table of its name.
+
+    Only a session that logs statements as text logs DDL on a temporary table.
+    """
     if not query.near_temporary:
         return False
-    if isinstance(form, Truncate):  # MySQL notes the databases of every statement of such a session
+    if isinstance(form, Truncate):  # MySQL lists the databases of every statement of such a session
         return query.opened != ()
     return not query.atomic or (isinstance(form, Create) and isinstance(form.parts, TableName))
 
@@ -99,7 +103,7 @@ def _read(words: Words) -> Form:
 
 
 def _skip_wait(words: Words) -> None:
-    """MariaDB's limit on the wait for a lock."""
+    """Skip MariaDB's limit on the wait for a lock."""
     if words.take_any("WAIT", "NOWAIT") == "WAIT":
         words.number()
 
@@ -129,7 +133,7 @@ def _read_create(words: Words) -> Create:
 
 
 def _read_index_or_trigger(words: Words) -> Form:
-    before, what = words.until({"INDEX", "TRIGGER"}).rest(), words.token().upper()
+    before, kind = words.until({"INDEX", "TRIGGER"}).rest(), words.token().upper()
     words.take("IF NOT EXISTS")
     name = words.name()
     name = words.name() if words.take(".") else name
@@ -138,8 +142,8 @@ def _read_index_or_trigger(words: Words) -> Form:
     table = words.table()
     unique = [read_index(words, name)] if before == ["UNIQUE"] else []
     words.rest()
-    if what == "INDEX" and before in ([], ["UNIQUE"], ["FULLTEXT"], ["SPATIAL"]):
+    if kind == "INDEX" and before in ([], ["UNIQUE"], ["FULLTEXT"], ["SPATIAL"]):
         return Alter(table, Clauses(unique=unique))
-    if what == "TRIGGER" and name.lstrip("_").startswith("pt_osc_"):
+    if kind == "TRIGGER" and name.lstrip("_").startswith("pt_osc_"):
         return CopyingTrigger(table)
     raise NotUnderstoodError

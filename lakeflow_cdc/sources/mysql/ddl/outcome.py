@@ -11,7 +11,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
-from lakeflow_cdc.sources.mysql.ddl.altering import Edit
+from lakeflow_cdc.sources.mysql.ddl.altering import TableEdit
 from lakeflow_cdc.sources.mysql.ddl.effects import Effects
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 from lakeflow_cdc.sources.mysql.schema.to_lake import schema_of
@@ -22,7 +22,10 @@ Tables = Mapping[TableName, MySqlTable]
 def outcomes(
     effects: Effects, before: Tables, after: Tables, position: Position, rules: Callable[[TableName], TableRule | None]
 ) -> Iterator[SchemaChange | Gap]:
-    """`rules` gives None for a table that is not included. A change to a parent can change its descendants' schemas."""
+    """Yield a statement's schema changes and gaps. `rules` returns None for a table that is not included.
+
+    A change to a parent can also change the schemas of its descendants.
+    """
     yield from effects.gaps
     yield from (SchemaChange(position, name) for name in effects.emptied if rules(name))
     for name, deletion in effects.deleted.items():
@@ -37,27 +40,28 @@ def outcomes(
         if (rule := rules(name)) is None:
             continue
         try:
-            found = _outcome(name, effects, before, after, position, rule)
+            outcome = _outcome(name, effects, before, after, position, rule)
         except Exception as error:
             reason = f"DDL changed it, or a table that cascades into it. {cause_for_table(error)}"
-            found = Gap(position, reason, name.database, name.table, cascades=False)
-        if found:
-            yield found
+            outcome = Gap(position, reason, name.database, name.table, cascades=False)
+        if outcome:
+            yield outcome
 
 
 def _outcome(
     name: TableName, effects: Effects, before: Tables, after: Tables, position: Position, rule: TableRule
 ) -> SchemaChange | Gap | None:
+    """Return one table's schema change or gap, or None if its target is not affected."""
     old, new, table = _schema(name, before, rule), _schema(name, after, rule), after[name]
-    edit = effects.edits.get(name) or Edit.none(table)
+    edit = effects.edits.get(name) or TableEdit.none(table)
     if name in effects.created and new:
         return SchemaChange(position, name, new)
-    # Chunks that were cut in one order do not cover the table in another, so a copy that is under way must be told.
+    # Chunks that were planned in one key order do not cover the table in another, so a running copy must learn of it.
     reordered = old and new and _comparisons(before[name], old) != _comparisons(table, new)
-    is_same = old == new and edit.origins == Edit.none(table).origins and name not in effects.copied_rows
+    is_same = old == new and edit.origins == TableEdit.none(table).origins and name not in effects.copied_rows
     if is_same and not (edit.reprinted or reordered or name in effects.created):
         return None
-    # Apply passes over an alteration that tells of nothing but reprinted dates, if the table keeps no such text.
+    # Apply skips a schema change that has only reprinted dates, if the table keeps no text of such dates.
     if old and new and not (is_same and edit.reprinted and reordered):
         rows = effects.copied_rows.get(name)
         return SchemaChange(position, name, new, edit.origins, old.fingerprint, rows, edit.reprinted)
@@ -66,9 +70,9 @@ def _outcome(
 
 
 def _comparisons(table: MySqlTable, schema: TableSchema) -> list[object]:
-    """What decides how the source compares its key and its foreign keys, and is no part of a schema's equality."""
+    """Return what decides how the source compares the key and the foreign keys. A schema's equality ignores that."""
     key = [(column.collation, column.labels) for name in schema.key_names if (column := table.column(name))]
-    return [*key, *(one.collation for foreign in schema.foreign_keys for one in foreign.comparisons)]
+    return [*key, *(comparison.collation for foreign in schema.foreign_keys for comparison in foreign.comparisons)]
 
 
 def _schema(name: TableName, tables: Tables, rule: TableRule) -> TableSchema | None:

@@ -1,4 +1,4 @@
-"""Reads partitions, from DDL and from SHOW CREATE TABLE. What is not understood leaves a table's partitions unknown."""
+"""Parses partitions, from DDL and from SHOW CREATE TABLE. Anything not understood leaves the partitions unknown."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from lakeflow_cdc.model.log.deletions import Deletion
-from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
+from lakeflow_cdc.sources.mysql.ddl.context import LoggedQuery, Server
 from lakeflow_cdc.sources.mysql.ddl.tokens import tokenize
 from lakeflow_cdc.sources.mysql.ddl.widening import storage
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words
@@ -29,7 +29,7 @@ _KINDS: dict[str, Kind] = dict.fromkeys((*types.INTEGERS, "year"), "integer")
 _KINDS |= {"date": "date", "datetime": "datetime", "timestamp": "timestamp", "char": "text", "varchar": "text"}
 _OF_DATES = ("YEAR", "TO_DAYS", "TO_SECONDS", *DATE_PARTS)
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,6})?)?", re.A)
-_LONGEST = 600_000  # in its repr. A definition must fit in a message.
+_MAX_REPR_LENGTH = 600_000  # the most characters in a partitioning's repr, since a definition must fit in a message
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class Repartition:
     """A clause that changes a table's partitions or their rows."""
 
     clause: str
-    rest: str  # what follows it
+    rest: str  # the text after the clause's keywords
 
-    def deletion(self, table: MySqlTable, query: Query) -> Deletion | None:
-        """Of the rows that it removes, if they can be told."""
+    def deletion(self, table: MySqlTable, query: LoggedQuery) -> Deletion | None:
+        """Return the rows that the clause removes, or None if they cannot be worked out."""
         if self.clause in ("DROP PARTITION", "TRUNCATE PARTITION") and table.partitioning and not table.has_strays:
             words = _words(self.rest, query)
             words.take("IF EXISTS")
@@ -49,7 +49,10 @@ class Repartition:
         return None
 
     def may_leave_rows_out(self, table: MySqlTable, after: Partitioning | None) -> bool:
-        """The server is meant to refuse a narrower range, but it compares the bounds as signed numbers."""
+        """Return whether REORGANIZE PARTITION may leave some rows with no partition.
+
+        The server is meant to refuse a narrower range, but it compares the bounds as signed numbers.
+        """
         is_narrower = bool(after and table.partitioning and after.ends_below(table.partitioning))
         return self.clause == "REORGANIZE PARTITION" and (is_narrower or table.has_strays)
 
@@ -59,10 +62,10 @@ class Repartition:
 
 
 def described(table: MySqlTable, statement: str) -> Partitioning | None:
-    """From SHOW CREATE TABLE."""
+    """Return the partitions in the text of SHOW CREATE TABLE."""
     if "PARTITION BY" not in statement:
         return None
-    query = Query(statement, table.name.database)
+    query = LoggedQuery(statement, table.name.database)
     words = Words(tokenize(statement), query)
     words.until({"PARTITION"})
     if not words.take("PARTITION BY"):
@@ -70,18 +73,20 @@ def described(table: MySqlTable, statement: str) -> Partitioning | None:
     return repartitioned(table, Repartition("PARTITION BY", words.until(()).text()), query, None)
 
 
-def repartitioned(table: MySqlTable, change: Repartition, query: Query, server: Server | None) -> Partitioning | None:
-    """The table's partitions after that clause."""
+def repartitioned(
+    table: MySqlTable, change: Repartition, query: LoggedQuery, server: Server | None
+) -> Partitioning | None:
+    """Return the table's partitions after the clause, or None if they are unknown."""
     try:
-        found = _Reader(table, server).after(change.clause, _words(change.rest, query))
+        partitioning = _PartitionParser(table, server).after(change.clause, _words(change.rest, query))
     except NotUnderstoodError:
         return None
-    names = [partition.name for partition in found.partitions]
-    return found if 0 < len(names) == len(set(names)) and len(repr(found)) <= _LONGEST else None
+    names = [partition.name for partition in partitioning.partitions]
+    return partitioning if 0 < len(names) == len(set(names)) and len(repr(partitioning)) <= _MAX_REPR_LENGTH else None
 
 
 def kept(before: MySqlTable, after: MySqlTable, new_names: Mapping[str, str]) -> Partitioning | None:
-    """The partitions, if a change to the columns has left alone those that they go by."""
+    """Return the partitions, unless the ALTER has changed a column that the table is partitioned by."""
     for term in before.partitioning.terms if before.partitioning else ():
         old, new = before.column(term.column), after.column(term.column)
         if not old or not new or new_names.get(term.column.lower()) != term.column:
@@ -91,7 +96,7 @@ def kept(before: MySqlTable, after: MySqlTable, new_names: Mapping[str, str]) ->
     return before.partitioning
 
 
-def _words(text: str, query: Query) -> Words:
+def _words(text: str, query: LoggedQuery) -> Words:
     return Words(tokenize(text, query.dialect, comments=False), query)
 
 
@@ -104,11 +109,14 @@ def _names(words: Words) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _PartitionParser:
+    """Parses the partition clauses of one table."""
+
     table: MySqlTable
     server: Server | None
 
     def after(self, clause: str, words: Words) -> Partitioning:
+        """Return the partitioning after a clause. `words` is what follows the clause's keywords."""
         if clause == "PARTITION BY":
             empty = self._scheme(words)
             if words.take("PARTITIONS"):
@@ -118,24 +126,29 @@ class _Reader:
                 words.group()
                 words.until({"("})
             return replace(empty, partitions=self._partitions(empty, words.group()))
-        if not (known := self.table.partitioning) or clause == "REMOVE PARTITIONING":
+        if not (current := self.table.partitioning) or clause == "REMOVE PARTITIONING":
             raise NotUnderstoodError
-        partitions, there = known.partitions, [partition.name for partition in known.partitions]
+        partitions, existing = current.partitions, [partition.name for partition in current.partitions]
         if clause == "ADD PARTITION":
-            partitions += self._partitions(known, words.group())
+            partitions += self._partitions(current, words.group())
         elif clause in ("DROP PARTITION", "REORGANIZE PARTITION"):
             words.take("IF EXISTS")
-            if not (names := set(_names(words.until({"INTO"})))) or not names <= set(there):
+            if not (names := set(_names(words.until({"INTO"})))) or not names <= set(existing):
                 raise NotUnderstoodError
-            new = self._partitions(known, words.group()) if words.take("INTO") else ()
-            first = min(map(there.index, names))
-            partitions = (*partitions[:first], *new, *(one for one in partitions[first:] if one.name not in names))
+            new = self._partitions(current, words.group()) if words.take("INTO") else ()
+            first = min(map(existing.index, names))
+            partitions = (
+                *partitions[:first],
+                *new,
+                *(partition for partition in partitions[first:] if partition.name not in names),
+            )
         else:
-            return known
+            return current
         words.end()
-        return replace(known, partitions=partitions)
+        return replace(current, partitions=partitions)
 
     def _scheme(self, words: Words) -> Partitioning:
+        """Parse the method and the terms of PARTITION BY, and return them with no partitions yet."""
         method: Literal["RANGE", "LIST"] = "RANGE" if words.peek() == "RANGE" else "LIST"
         words.need(method)
         by_columns = words.take("COLUMNS")
@@ -174,7 +187,7 @@ class _Reader:
         return tuple(self._partition(scheme, item) for item in words.items())
 
     def _partition(self, scheme: Partitioning, words: Words) -> Partition:
-        """Its options and subpartitions follow, and are passed over."""
+        """Parse one partition's name and values. Its options and subpartitions are skipped."""
         words.need("PARTITION")
         name, terms = words.name().lower(), scheme.terms
         if scheme.method == "RANGE":
@@ -230,9 +243,9 @@ class _Reader:
                 raise NotUnderstoodError
             return _micros(utc) // 10**6
         seconds = _micros(moment) // 10**6 + DAYS_TO_1970 * 86_400
-        if (found := {"YEAR": moment.year, "TO_DAYS": seconds // 86_400, "TO_SECONDS": seconds}.get(function)) is None:
+        if (number := {"YEAR": moment.year, "TO_DAYS": seconds // 86_400, "TO_SECONDS": seconds}.get(function)) is None:
             raise NotUnderstoodError
-        return found
+        return number
 
 
 def _enclosed(words: Words) -> Words:
@@ -260,7 +273,7 @@ def _micros(moment: datetime) -> int:
 
 
 def _text(column: MySqlColumn, words: Words) -> str:
-    """Only one that its column holds, and gives back, as it reads here. The catalog shows some characters as `?`."""
+    """Parse a string that its column stores and returns unchanged. The catalog shows some characters as `?`."""
     text = words.string()
     is_kept = column.charset in types.UTF8 and words.query.exact_text
     is_kept = is_kept or (column.charset in (*types.UTF8, "latin1", "ascii") and text.isascii())

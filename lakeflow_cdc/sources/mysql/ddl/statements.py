@@ -1,4 +1,4 @@
-"""Which tables a statement in the binlog may have changed. In doubt, the answer is more of them."""
+"""Finds which tables a statement in the binlog may have changed. In doubt, the answer includes more tables."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -6,13 +6,13 @@ from itertools import pairwise
 from lakeflow_cdc.model.log.segment import reaches
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.binlog.table_errors import cause_for_table
-from lakeflow_cdc.sources.mysql.ddl.context import Query
+from lakeflow_cdc.sources.mysql.ddl.context import LoggedQuery
 from lakeflow_cdc.sources.mysql.ddl.forms import Alter, CopyingTrigger, Form, Truncate, read_form
 from lakeflow_cdc.sources.mysql.ddl.tokens import tokenize, unquote
 from lakeflow_cdc.sources.mysql.ddl.words import Words
 from lakeflow_cdc.sources.mysql.ddl.writes import StoredCode, Write, read_write
 
-# A database and a table. None is any.
+# A database and a table. None stands for any.
 Reach = tuple[str | None, str | None]
 
 _DDL_VERBS = {"CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "REPAIR"}
@@ -28,16 +28,18 @@ _PARTS_OF_A_TABLE = {"COLUMN", "INDEX", "KEY"}
 
 @dataclass(frozen=True)
 class Statement:
-    query: Query
+    """A logged statement, with the tables that it may affect."""
+
+    query: LoggedQuery
     summary: str  # the leading keywords alone, since the rest may hold values
     is_ddl: bool
-    reach: tuple[Reach, ...]  # whose rows it may have changed
-    redefined: tuple[Reach, ...] = ()  # whose definition it may have changed or removed
-    reveals: tuple[Reach, ...] = ()  # which it may have made, or made readable
-    form: Form | None = None  # if it is understood
+    reach: tuple[Reach, ...]  # the tables whose rows it may have changed
+    redefined: tuple[Reach, ...] = ()  # the tables whose definitions it may have changed or removed
+    reveals: tuple[Reach, ...] = ()  # the tables that it may have created, or made readable
+    form: Form | None = None  # the parsed statement, if it is understood
     failure: str | None = None  # an error that kept it from being understood
-    removed_code: StoredCode | None = None  # what is gone or replaced after it
-    write: Write | None = None  # if it names the one table that it writes
+    removed_code: StoredCode | None = None  # the stored code that it drops or replaces
+    write: Write | None = None  # set if it is a write that names a single table
 
     def touches(self, name: TableName) -> bool:
         return any(reaches(database, table, name) for database, table in self.reach)
@@ -56,7 +58,7 @@ class Statement:
         return self.form.table if isinstance(self.form, Alter) and self.form.clauses.may_misplace else None
 
 
-def read_statement(query: Query) -> Statement:
+def read_statement(query: LoggedQuery) -> Statement:
     tokens = tokenize(query.sql, query.dialect)
     while tokens[-1:] == [";"]:
         tokens.pop()
@@ -71,7 +73,7 @@ def read_statement(query: Query) -> Statement:
         return Statement(query, verb, True, (), reveals=((None, None),) if verb == "GRANT" else ())
     if verb in _DDL_VERBS and (statement := _read_ddl(query, tokens, words)):
         return statement
-    # It may also have fired triggers, so it counts for every table of each database that it could be naming.
+    # The statement may also have fired triggers, so it counts for every table of each database that it could be naming.
     named = {_spelt(token, query) for token, following in pairwise(tokens) if following == "."} | {query.database}
     named |= set(query.opened or ())
     reach: tuple[Reach, ...] = tuple((name, None) for name in sorted(filter(None, named))) or ((None, None),)
@@ -79,7 +81,8 @@ def read_statement(query: Query) -> Statement:
     return Statement(query, verb, is_ddl, reach, reach if is_ddl else (), write=read_write(tokens, query))
 
 
-def _read_ddl(query: Query, tokens: list[str], words: list[str]) -> Statement | None:
+def _read_ddl(query: LoggedQuery, tokens: list[str], words: list[str]) -> Statement | None:
+    """Return the statement, or None if not even the names in it can be found."""
     verb, replaces = words[0], words[1:3] == ["OR", "REPLACE"]
     kind = "TABLE" if verb == "TRUNCATE" else next((word for word in words if word in _OBJECTS), "")
     is_database = kind in ("DATABASE", "SCHEMA")
@@ -90,7 +93,7 @@ def _read_ddl(query: Query, tokens: list[str], words: list[str]) -> Statement | 
     names = tuple((name, None) for _, name in names) if is_database else names
     (form, failure), summary = _form(tokens, query), f"{verb} {kind}"
     if summary == "CREATE TABLE":
-        if_missing = words[starts[0] :][:3] == ["IF", "NOT", "EXISTS"]  # it may then have done nothing
+        if_missing = words[starts[0] :][:3] == ["IF", "NOT", "EXISTS"]  # the statement may then have done nothing
         reach = () if if_missing else names
         return Statement(query, summary, True, reach, reach, names, form, failure)
     if isinstance(form, CopyingTrigger):
@@ -100,13 +103,13 @@ def _read_ddl(query: Query, tokens: list[str], words: list[str]) -> Statement | 
     return Statement(query, summary, True, names, () if keeps else names, (), form, failure, removed)
 
 
-def _removed_code(query: Query, tokens: list[str], words: list[str], kind: str) -> StoredCode | None:
+def _removed_code(query: LoggedQuery, tokens: list[str], words: list[str], kind: str) -> StoredCode | None:
     is_database = kind in ("DATABASE", "SCHEMA") and words[0] != "ALTER"
     if not (is_database or kind in _CODE):
         return None
     listed = (at + 1 for at, word in enumerate(words) if word == "," and words[0] == "DROP")
-    found = (_name(tokens, words, start, query) for start in (words.index(kind) + 1, *listed))
-    names = frozenset(TableName((database or "").lower(), (name or "").lower()) for database, name in found)
+    objects = (_name(tokens, words, start, query) for start in (words.index(kind) + 1, *listed))
+    names = frozenset(TableName((database or "").lower(), (name or "").lower()) for database, name in objects)
     if is_database:
         return StoredCode(whole_databases=frozenset(name.table for name in names))
     if kind == "TRIGGER":
@@ -114,7 +117,8 @@ def _removed_code(query: Query, tokens: list[str], words: list[str], kind: str) 
     return StoredCode(views_and_functions=names)
 
 
-def _form(tokens: list[str], query: Query) -> tuple[Form | None, str | None]:
+def _form(tokens: list[str], query: LoggedQuery) -> tuple[Form | None, str | None]:
+    """Return the parsed form, and the cause if parsing failed with an unexpected error."""
     try:
         return read_form(Words(tokens, query)), None
     except Exception as error:
@@ -122,7 +126,7 @@ def _form(tokens: list[str], query: Query) -> tuple[Form | None, str | None]:
 
 
 def _name_starts(words: list[str], verb: str, kind: str) -> list[int] | None:
-    """Where the names of what DDL changes begin. None if the statement is not understood."""
+    """Return the token index of each name that the DDL changes, or None if the statement is not understood."""
     if kind in _HARMLESS_OBJECTS or (kind in ("DATABASE", "SCHEMA") and verb != "DROP"):
         return []
     if kind == "INDEX":
@@ -139,7 +143,7 @@ def _name_starts(words: list[str], verb: str, kind: str) -> list[int] | None:
     return [first]
 
 
-def _name(tokens: list[str], words: list[str], at: int, query: Query) -> Reach:
+def _name(tokens: list[str], words: list[str], at: int, query: LoggedQuery) -> Reach:
     while at < len(words) and words[at] in _BEFORE_A_NAME:
         at += 1
     if at >= len(tokens):
@@ -150,5 +154,6 @@ def _name(tokens: list[str], words: list[str], at: int, query: Query) -> Reach:
     return query.database, _spelt(tokens[at], query)
 
 
-def _spelt(token: str, query: Query) -> str:
+def _spelt(token: str, query: LoggedQuery) -> str:
+    """Return a name as the server stores it."""
     return unquote(token).lower() if query.folds_names else unquote(token)

@@ -9,6 +9,8 @@ _OTHERS = r"`(?:[^`]|``)*`|[\w$\x80-\U0010ffff]+|\S"
 
 @dataclass(frozen=True)
 class Dialect:
+    """The settings that change how SQL is split into tokens."""
+
     backslash_escapes: bool = True
     ansi_quotes: bool = False
     mariadb: bool = True
@@ -28,7 +30,7 @@ def _pattern(dialect: Dialect, comments: bool) -> re.Pattern[str]:
 
 
 def tokenize(sql: str, dialect: Dialect = Dialect(), comments: bool = True) -> list[str]:  # it is frozen
-    """`comments` says whether the text can have any. They are left out."""
+    """Return the tokens, without comments. `comments` says whether the text can have any."""
     return [token for token in _pattern(dialect, comments).findall(sql) if token]
 
 

@@ -1,21 +1,21 @@
-"""Whether giving a column another definition leaves every value as it was."""
+"""Decides whether giving a column another definition leaves every value as it was."""
 
 from dataclasses import replace
 
+from lakeflow_cdc.sources.mysql.ddl.column_charsets import CAPACITY, charset_of
 from lakeflow_cdc.sources.mysql.ddl.columns import UNROUNDED
-from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
-from lakeflow_cdc.sources.mysql.ddl.texts import CAPACITY, charset_of
+from lakeflow_cdc.sources.mysql.ddl.context import LoggedQuery, Server
 from lakeflow_cdc.sources.mysql.schema import types
 from lakeflow_cdc.sources.mysql.schema.collations import comparison_of
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn
 
 BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
-# By character set, those in which its text takes no more bytes.
+# For each character set, the sets in which its text takes no more bytes.
 _SUPERSETS = {"ascii": {"latin1", *types.UTF8}, "utf8mb3": types.UTF8, "utf8": types.UTF8}
 
 
 def storage(column: MySqlColumn) -> MySqlColumn:
-    """With only what decides which values it can hold. The catalog and DDL give the same."""
+    """Return the column with only what decides which values it can hold. The catalog and DDL give the same result."""
     measured = column.kind in ("decimal", "bit", *UNROUNDED)
     return replace(
         column,
@@ -30,8 +30,11 @@ def storage(column: MySqlColumn) -> MySqlColumn:
     )
 
 
-def keeps_values(old: MySqlColumn, new: MySqlColumn, query: Query, server: Server) -> bool:
-    """In strict mode the change would have failed on a NULL, a number or a label that does not fit."""
+def keeps_values(old: MySqlColumn, new: MySqlColumn, query: LoggedQuery, server: Server) -> bool:
+    """Return whether every value is certain to survive the change from `old` to `new`.
+
+    In strict mode, the change would have failed on a NULL, a number or a label that does not fit.
+    """
     strict = query.strict
     numbers_rows = new.counts_up and not old.counts_up and (old.nullable or not query.keeps_zeros)
     if new.generated_from or numbers_rows:
@@ -97,7 +100,10 @@ def _keeps_text(old: MySqlColumn, new: MySqlColumn, strict: bool, server: Server
 
 
 def _keeps_labels(old: MySqlColumn, new: MySqlColumn, strict: bool) -> bool:
-    """Values move by their labels, and take the first that the collation finds equal."""
+    """Return whether every ENUM or SET value keeps its text.
+
+    The server moves each value to the first new label that the collation finds equal to its old label.
+    """
     if new.labels[: len(old.labels)] == old.labels and new.collation == old.collation:
         return True
     # Strict mode refuses labels that are equal.
@@ -107,16 +113,17 @@ def _keeps_labels(old: MySqlColumn, new: MySqlColumn, strict: bool) -> bool:
         return new.labels == old.labels
     if new.kind == "set":
         return [label for label in new.labels if label in old.labels] == [*old.labels]
-    # It also refuses a row with a label that is gone, unless that passes for another, or for the number of one.
+    # Strict mode also refuses a row whose label is gone, unless that label passes for another label or for its number.
     gone = tuple(label for label in old.labels if label not in new.labels)
     are_words = all(label[:1].isalpha() for label in gone)
     return not gone or (strict and are_words and _are_distinct(new.labels + gone, new.collation))
 
 
 def _are_distinct(labels: tuple[str, ...], collation: str | None) -> bool:
-    how = comparison_of(collation)
-    is_known = how.is_bytewise or (
-        how.is_simple_in_ascii and all(one.isascii() and one.isprintable() for one in labels)
+    """Return whether the collation is certain to find all labels different."""
+    comparison = comparison_of(collation)
+    is_known = comparison.is_bytewise or (
+        comparison.is_simple_in_ascii and all(label.isascii() and label.isprintable() for label in labels)
     )
     return is_known and len({label.lower() for label in labels}) == len(labels)
 

@@ -1,9 +1,9 @@
-"""Reads a write that a session logged as text, and decides whether it changed only the table that it names."""
+"""Parses a write that a session logged as text, to decide whether it changed only the table that it names."""
 
 from dataclasses import dataclass
 
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.sources.mysql.ddl.context import Query
+from lakeflow_cdc.sources.mysql.ddl.context import LoggedQuery
 from lakeflow_cdc.sources.mysql.ddl.tokens import unquote
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError, Words
 
@@ -12,17 +12,19 @@ _MODIFIERS = ("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE")
 
 @dataclass(frozen=True)
 class Write:
+    """An INSERT, REPLACE, UPDATE or DELETE of a single table."""
+
     table: TableName
-    mentions: frozenset[TableName]  # in lower case, all that its words could name
+    mentions: frozenset[TableName]  # every table, view or function that its words could name, in lower case
 
 
 @dataclass(frozen=True)
 class StoredCode:
-    """What a write can set off with no word of it in the statement. Names are in lower case."""
+    """The triggers, views and functions that a write can set off without showing it. Names are in lower case."""
 
     databases_with_triggers: frozenset[str] = frozenset()
     views_and_functions: frozenset[TableName] = frozenset()
-    whole_databases: frozenset[str] = frozenset()  # whatever is in them
+    whole_databases: frozenset[str] = frozenset()  # databases in which any name may be such code
 
     def may_run_in(self, write: Write) -> bool:
         return write.table.database.lower() in self.databases_with_triggers or any(
@@ -30,8 +32,8 @@ class StoredCode:
         )
 
 
-def read_write(tokens: list[str], query: Query) -> Write | None:
-    """None unless it is an INSERT, REPLACE, UPDATE or DELETE of a single table."""
+def read_write(tokens: list[str], query: LoggedQuery) -> Write | None:
+    """Parse a write. Return None unless it is an INSERT, REPLACE, UPDATE or DELETE of a single table."""
     try:
         table = _read_table(Words(tokens, query))
     except NotUnderstoodError:

@@ -1,4 +1,4 @@
-"""Prints MariaDB's UUID, INET4 and INET6 as it does."""
+"""Prints UUID, INET4 and INET6 values as MariaDB does."""
 
 import struct
 import uuid
@@ -13,7 +13,7 @@ def address_text(kind: str, raw: bytes) -> str:
 
 
 def _inet6(raw: bytes) -> str:
-    """Unlike Python, it shortens even a single zero, and ends an address that holds an IPv4 one in its dots."""
+    """Print an IPv6 address. Unlike Python, MariaDB shortens even a single zero, and prints embedded IPv4 with dots."""
     words = struct.unpack(">8H", raw)
     runs = [list(run) for zero, run in groupby(range(8), lambda index: not words[index]) if zero]
     gap = max(runs, key=len, default=[])

@@ -1,6 +1,7 @@
 """Turns the binlog's bytes into the text that SELECT returns.
 
-Python's codecs differ from the server's for many characters, so outside Unicode the server is asked, once for each.
+Python's codecs differ from the server's for many characters. So outside Unicode, the server is asked once how each
+character converts.
 """
 
 import re
@@ -28,17 +29,19 @@ _PER_QUERY = 1000
 
 
 class Charset:
-    def __init__(self, name: str, longest: int, connect: Connect) -> None:
-        self.name, self._narrow, self._connect = name, longest == 1, connect
+    """One character set, with the conversions that the server has been asked for so far."""
+
+    def __init__(self, name: str, max_bytes: int, connect: Connect) -> None:
+        self.name, self._narrow, self._connect = name, max_bytes == 1, connect
         self._letters: dict[bytes, str] = {}
 
     def to_utf8(self, values: pa.Array) -> pa.Array:
-        """Binary in, binary out."""
+        """Convert a binary array in this character set to a binary array in UTF-8."""
         if self.name in _AS_THEY_ARE:
             return values
         if not self._narrow:
             raw = values.to_pylist()
-            if self.name not in _CODECS:  # in one go, for all the values
+            if self.name not in _CODECS:  # ask the server about the characters of all values at once
                 self._learn({code for value in raw if value and not value.isascii() for code in self._split(value)})
             return pa.array([None if value is None else self.decode(value) for value in raw], pa.binary())
         valid, offsets, data = values.buffers()
@@ -66,23 +69,29 @@ class Charset:
         return pa.array(list(self.decode(bytes(range(256)))), pa.binary())
 
     def _split(self, value: bytes) -> list[bytes]:
+        """Split a value into the bytes of each character."""
         if not self._narrow and self.name not in _LONG_CHARACTERS:
             raise TableError(f"The character set {self.name} is not supported. Convert the table to utf8mb4.")
         return re.findall(b"." if self._narrow else _LONG_CHARACTERS[self.name] + b"|.", value, re.S)
 
     def _learn(self, codes: set[bytes]) -> None:
+        """Ask the server how the characters convert, unless that is known already."""
         new = sorted(code for code in codes if code not in self._letters)
         if not new:
             return
         with closing(self._connect()) as connection:
             for start in range(0, len(new), _PER_QUERY):
-                some = new[start : start + _PER_QUERY]
-                asked = (f"CONVERT(CONVERT(X'{code.hex()}' USING {quote(self.name)}) USING utf8mb4)" for code in some)
-                for code, letter in zip(some, connection.query(f"SELECT {', '.join(asked)}")[0], strict=True):
+                batch = new[start : start + _PER_QUERY]
+                conversions = (
+                    f"CONVERT(CONVERT(X'{code.hex()}' USING {quote(self.name)}) USING utf8mb4)" for code in batch
+                )
+                for code, letter in zip(batch, connection.query(f"SELECT {', '.join(conversions)}")[0], strict=True):
                     self._letters[code] = letter or "?"  # as SELECT shows what it cannot convert
 
 
 class Charsets:
+    """A server's character sets, and the other facts about the server that parsing its log needs."""
+
     def __init__(self, connection: Connection, connect: Connect) -> None:
         self.of_mariadb, self.version = connection.is_mariadb, connection.version
         self.folds_names = connection.value("SELECT @@lower_case_table_names") != "0"
@@ -90,14 +99,17 @@ class Charsets:
             "SELECT id, character_set_name, maxlen FROM information_schema.collations "
             "JOIN information_schema.character_sets USING (character_set_name) WHERE id IS NOT NULL"
         )
-        self._by_name = {name: Charset(name, int(longest), connect) for _, name, longest in collations}
+        self._by_name = {name: Charset(name, int(max_bytes), connect) for _, name, max_bytes in collations}
         self._names = {int(number): name for number, name, _ in collations}
 
     def named(self, name: str) -> Charset:
         return self._by_name[name]
 
     def find(self, collation: int) -> Charset | None:
-        """MariaDB lists the collations that serve several character sets with no number."""
+        """Return a collation's character set, or None if the collation's number is not listed.
+
+        MariaDB lists no number for a collation that serves several character sets.
+        """
         return self.of_collation(collation) if collation in self._names else None
 
     def of_collation(self, number: int) -> Charset:

@@ -24,7 +24,7 @@ from lakeflow_cdc.sources.mysql.schema import types
 
 
 def decode_variable(field: Field, values: pa.Array) -> pa.Array:
-    """From the values' bytes. JSON is left as it is."""
+    """Decode a column of variable width from its values' bytes. JSON stays binary."""
     if field.charset and field.column.lake_type == "string":
         return as_text(field.charset.to_utf8(values), field.column)
     if field.kind == "vector":
@@ -38,6 +38,7 @@ def decode_variable(field: Field, values: pa.Array) -> pa.Array:
 
 
 def decode_fixed(field: Field, data: Bytes, at: Ints, null: Flags, zero_dates: ZeroDates) -> pa.Array:
+    """Decode a column of fixed width, whose values lie at the offsets `at`."""
     kind = field.kind
     if kind == "decimal":
         return decode_decimals(data, at, null, field.precision, field.scale)
@@ -60,6 +61,7 @@ def decode_fixed(field: Field, data: Bytes, at: Ints, null: Flags, zero_dates: Z
 
 
 def _labelled(field: Field, numbers: Words, null: Flags) -> pa.Array:
+    """Return the labels of ENUM or SET values."""
     if field.kind == "enum":  # 0 is the value that a lax sql_mode stores for an unknown label
         return pa.array(["", *field.labels], pa.string()).take(to_arrow(numbers, null))
     distinct, which = np.unique(numbers, return_inverse=True)
@@ -75,7 +77,7 @@ def _join_labels(names: tuple[str, ...], mask: int) -> str:
 
 
 def _micros(field: Field, packed: Ints) -> Ints:
-    """The fraction is stored after the seconds, two digits to a byte."""
+    """Return the microseconds of packed times. The fraction is stored after the seconds, two digits to a byte."""
     size = (field.scale + 1) // 2
     micros: Ints = (packed & (1 << 8 * size) - 1) * 100 ** (3 - size)
     return micros

@@ -1,4 +1,4 @@
-"""MySQL's packed decimals: big-endian groups of up to 9 digits, with every bit inverted in a negative one."""
+"""Decodes MySQL's packed decimals: big-endian groups of up to 9 digits, with every bit inverted if negative."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ _DIGITS_IN_INT64 = 18
 
 
 def _groups(precision: int, scale: int) -> list[int]:
-    """The number of digits in each group."""
+    """Return the number of digits in each group."""
     whole = precision - scale
     return [digits for digits in (whole % 9, *[9] * (whole // 9 + scale // 9), scale % 9) if digits]
 
@@ -22,7 +22,7 @@ def packed_size(precision: int, scale: int) -> int:
 
 
 def decode_decimals(data: Bytes, at: Ints, null: Flags, precision: int, scale: int) -> pa.Array:
-    """Past 38 digits, text."""
+    """Decode a column of decimals. A column of over 38 digits becomes text."""
     negative = (data.byte(at) < 0x80) & ~null
     groups: list[tuple[int, Ints]] = []
     for digits in _groups(precision, scale):
@@ -50,12 +50,12 @@ def _as_text(groups: list[tuple[int, Ints]], negative: Flags, null: Flags, preci
 
 
 def decimal_text(packed: bytes, precision: int, scale: int) -> str:
-    """One value, as found inside a JSON document."""
+    """Print one packed decimal from a JSON document."""
     negative = packed[0] < 0x80
-    plain = bytes(byte ^ (0xFF if negative else 0) for byte in bytes([packed[0] ^ 0x80]) + packed[1:])
+    magnitude = bytes(byte ^ (0xFF if negative else 0) for byte in bytes([packed[0] ^ 0x80]) + packed[1:])
     text, at = "", 0
     for digits in _groups(precision, scale):
         width = _BYTES_FOR_DIGITS[digits]
-        text, at = text + f"{int.from_bytes(plain[at : at + width]):0{digits}}", at + width
+        text, at = text + f"{int.from_bytes(magnitude[at : at + width]):0{digits}}", at + width
     whole, fraction = text[: precision - scale].lstrip("0") or "0", text[precision - scale :]
     return ("-" if negative else "") + whole + (f".{fraction}" if scale else "")

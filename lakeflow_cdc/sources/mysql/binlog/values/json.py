@@ -7,21 +7,23 @@ from json.encoder import encode_basestring
 from lakeflow_cdc.sources.mysql.binlog.values.decimals import decimal_text
 
 ENCODING_NAME = b"mysql-json"
-DEEPEST = 200  # MySQL's own limit is 100
+MAX_DEPTH = 200  # MySQL's own limit is 100
 
-_TEXT = 0xFF  # ours, for a document that was worked out from differences
+_TEXT = 0xFF  # not one of MySQL's types: it marks a document that was worked out from differences, as text
 LARGE_ARRAY, LITERAL, _DOUBLE, STRING, OPAQUE = 3, 4, 11, 12, 15
 LITERALS = ("null", "true", "false")
 _NUMBERS = {code: struct.Struct(f"<{letter}").unpack_from for code, letter in enumerate("hHiIqQd", start=5)}
-# By whether the container is large: its count and size, or a key's offset and length; and a value's type and place.
+# These are indexed by whether the container is large. They unpack a container's count and size, a key's offset and
+# length, and a value's type and offset.
 _HEADS = (struct.Struct("<HH").unpack_from, struct.Struct("<II").unpack_from)
 _KEYS = (struct.Struct("<HH").iter_unpack, struct.Struct("<IH").iter_unpack)
 _ENTRIES = (struct.Struct("<BH").unpack_from, struct.Struct("<BI").unpack_from)
-LAST_INLINED = (6, 8)  # the types that fit in their entry
+LAST_INLINED = (6, 8)  # the last type that fits in its entry, in a small and in a large container
 _SQL_TIMESTAMP, _SQL_DATE, _SQL_TIME, _SQL_DATETIME, _SQL_DECIMAL, _SQL_VAR_STRING = 7, 10, 11, 12, 246, 253
 
 
 def of_text(text: str) -> bytes:
+    """Wrap printed JSON as a document that `to_text` accepts."""
     return bytes([_TEXT]) + text.encode()
 
 
@@ -30,11 +32,11 @@ def to_text(document: bytes) -> str:
         return "null"
     if document[0] == _TEXT:
         return document[1:].decode()
-    return value_at(document, document[0], 1, DEEPEST)[0]
+    return value_at(document, document[0], 1, MAX_DEPTH)[0]
 
 
 def value_at(data: bytes, code: int, at: int, levels: int) -> tuple[str, int]:
-    """The text, and where the value ends."""
+    """Return the text of the value at `at`, and the offset at which the value ends."""
     if code == STRING:
         text, end = _counted(data, at)
         return encode_basestring(text.decode()), end
@@ -50,9 +52,12 @@ def value_at(data: bytes, code: int, at: int, levels: int) -> tuple[str, int]:
 
 
 def _container(data: bytes, at: int, is_object: bool, large: int, levels: int) -> tuple[str, int]:
-    """Its parts must lie in order and inside it. Were two to overlap, a few bytes could print without end."""
+    """Print an array or an object, and return its end offset too.
+
+    The parts must lie in order and inside the container. If two could overlap, a few bytes could print without end.
+    """
     if not levels:
-        raise ValueError(f"it is over {DEEPEST} levels deep")
+        raise ValueError(f"it is over {MAX_DEPTH} levels deep")
     width = 4 if large else 2
     count, size = _HEADS[large](data, at)
     keys_at = at + 2 * width
@@ -84,7 +89,7 @@ def _container(data: bytes, at: int, is_object: bool, large: int, levels: int) -
 
 
 def _counted(data: bytes, at: int) -> tuple[bytes, int]:
-    """The bytes after a length that is stored 7 bits at a time, and where they end."""
+    """Return the bytes after a length that is stored 7 bits at a time, and the offset at which they end."""
     length = shift = 0
     while data[at] & 0x80 and shift < 28:
         length, shift, at = length | (data[at] & 0x7F) << shift, shift + 7, at + 1
@@ -95,7 +100,7 @@ def _counted(data: bytes, at: int) -> tuple[bytes, int]:
 
 
 def _double(number: float) -> str:
-    """The shortest digits, as Python finds them, but with an exponent only where the server uses one."""
+    """Print the shortest digits, as Python finds them, but with an exponent only where the server uses one."""
     text = repr(number)
     if "e" not in text and abs(number) < 1e15:
         return text
@@ -110,13 +115,14 @@ def _double(number: float) -> str:
 
 
 def _opaque(sql_type: int, payload: bytes) -> str:
+    """Print a value of an SQL type that JSON lacks, such as a decimal or a date."""
     if sql_type == _SQL_DECIMAL:
         return decimal_text(payload[2:], payload[0], payload[1])
     if sql_type in (_SQL_TIMESTAMP, _SQL_DATE, _SQL_TIME, _SQL_DATETIME):
         return f'"{_temporal(sql_type, struct.unpack("<q", payload)[0])}"'
     if sql_type == _SQL_VAR_STRING:
         return encode_basestring(payload.decode())
-    lines = base64.encodebytes(payload).decode().removesuffix("\n")  # of 76 letters, as the server makes them
+    lines = base64.encodebytes(payload).decode().removesuffix("\n")  # each has 76 letters, as the server makes them
     return encode_basestring(f"base64:type{sql_type}:{lines}")
 
 

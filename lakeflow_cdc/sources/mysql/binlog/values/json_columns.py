@@ -1,6 +1,6 @@
 """Prints whole columns of binary JSON, with one numpy step for all values at a depth.
 
-`json` prints the rare kinds of value, and all documents of a column in which anything is out of the ordinary.
+The slower `json` module prints the rare kinds of value, and every document of a column that holds anything unusual.
 """
 
 import struct
@@ -17,12 +17,13 @@ from lakeflow_cdc.sources.mysql.binlog.values import json
 from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Flags, Ints
 
 _DAMAGE = (ValueError, LookupError, struct.error)
-_MOST_BYTES = 64 << 20  # each value takes several cursors, and text may be six times its bytes
+_MAX_BYTES = 64 << 20  # each value takes several cursors, and text may be six times its bytes
 _INTEGERS = dict(enumerate(("<i2", "<u2", "<i4", "<u4", "<i8", "<u8"), start=5))
 _FIXED_BYTES = np.array([0, 0, 0, 0, 1, 2, 2, 4, 4, 8, 8, 8, 0, 0, 0, 0])  # by type
 
 
 def decode_columns(rows: pa.Table) -> pa.Table:
+    """Replace each column of binary JSON with its text."""
     for index, field in enumerate(rows.schema):
         if (field.metadata or {}).get(ENCODING) == json.ENCODING_NAME:
             texts = all_at_once(rows[index])
@@ -31,7 +32,8 @@ def decode_columns(rows: pa.Table) -> pa.Table:
 
 
 def all_at_once(documents: pa.ChunkedArray) -> pa.Array | None:
-    if documents.nbytes > _MOST_BYTES or documents.null_count == len(documents):
+    """Print the documents with numpy. Return None if they are too large, all NULL, or unusual in any way."""
+    if documents.nbytes > _MAX_BYTES or documents.null_count == len(documents):
         return None
     present = documents.drop_null().combine_chunks().cast(pa.large_binary())
     edges = np.frombuffer(present.buffers()[1], np.int64, len(present) + 1, 8 * present.offset)
@@ -39,7 +41,7 @@ def all_at_once(documents: pa.ChunkedArray) -> pa.Array | None:
     try:
         codes = printer.data.byte(starts)
         _require(printer.ends(codes, starts + 1) <= edges[1:])
-        texts = printer.values(codes, starts + 1, json.DEEPEST)
+        texts = printer.values(codes, starts + 1, json.MAX_DEPTH)
     except _DAMAGE:
         return None
     null = documents.is_null().to_numpy()
@@ -61,10 +63,13 @@ def _one_by_one(rows: pa.Table, column: int) -> pa.Array:
 
 
 class _Printer:
+    """Prints many values of one buffer at once. `codes` are the values' types, and `at` their offsets."""
+
     def __init__(self, data: bytes) -> None:
         self._raw, self.data = data, Bytes(data)
 
     def ends(self, codes: Ints, at: Ints) -> Ints:
+        """Return the offset at which each value ends."""
         ends: Ints = at + _FIXED_BYTES[codes]
         nested, counted = codes <= json.LARGE_ARRAY, codes >= json.STRING
         width = 2 << (codes[nested] & 1)
@@ -74,14 +79,14 @@ class _Printer:
         return ends
 
     def values(self, codes: Ints, at: Ints, levels: int) -> pa.Array:
-        """They must lie in order, without overlap."""
+        """Return the text of each value. The values must lie in order, without overlap."""
         kinds = np.maximum(codes, json.LARGE_ARRAY)  # the four containers go together
-        places = {kind: np.flatnonzero(kinds == kind) for kind in np.flatnonzero(np.bincount(kinds)).tolist()}
-        if not places:
+        indexes_by_kind = {kind: np.flatnonzero(kinds == kind) for kind in np.flatnonzero(np.bincount(kinds)).tolist()}
+        if not indexes_by_kind:
             return pa.array([], pa.string())
-        texts = [self._of_kind(kind, codes[own], at[own], levels) for kind, own in places.items()]
+        texts = [self._of_kind(kind, codes[indexes], at[indexes], levels) for kind, indexes in indexes_by_kind.items()]
         order = np.empty(len(codes), np.int64)
-        order[np.concatenate(list(places.values()))] = np.arange(len(codes))
+        order[np.concatenate(list(indexes_by_kind.values()))] = np.arange(len(codes))
         return pa.concat_arrays(texts).take(order)
 
     def _of_kind(self, kind: int, codes: Ints, at: Ints, levels: int) -> pa.Array:
@@ -93,7 +98,7 @@ class _Printer:
             return pa.array(json.LITERALS).take(self.data.byte(at))
         if kind in _INTEGERS:
             return pa.array(self.data.little(at, 8).astype(_INTEGERS[kind])).cast(pa.string())
-        return pa.array([json.value_at(self._raw, kind, one, 0)[0] for one in at.tolist()], pa.string())
+        return pa.array([json.value_at(self._raw, kind, offset, 0)[0] for offset in at.tolist()], pa.string())
 
     def _containers(self, codes: Ints, at: Ints, levels: int) -> pa.Array:
         width, is_object = 2 << (codes & 1), codes < 2
@@ -113,13 +118,13 @@ class _Printer:
 
         entries = entries_at[owners] + ranks * (widths + 1)
         inner = self.data.byte(entries)
-        apart = (inner < json.LITERAL) | (inner > np.take(json.LAST_INLINED, widths >> 2))
-        places = np.where(apart, at[owners] + self._number(entries + 1, widths), entries + 1)
-        ends = self.ends(inner[apart], places[apart])
-        _require_in_order(places[apart], ends, reached[owners[apart]], stops[owners[apart]])
+        not_inlined = (inner < json.LITERAL) | (inner > np.take(json.LAST_INLINED, widths >> 2))
+        offsets = np.where(not_inlined, at[owners] + self._number(entries + 1, widths), entries + 1)
+        ends = self.ends(inner[not_inlined], offsets[not_inlined])
+        _require_in_order(offsets[not_inlined], ends, reached[owners[not_inlined]], stops[owners[not_inlined]])
 
         keys = self._strings(key_starts, key_lengths).take(pa.array(np.cumsum(keyed) - 1, mask=~keyed))
-        parts = pc.binary_join_element_wise(keys, self.values(inner, places, levels - 1), ": ", null_handling="skip")
+        parts = pc.binary_join_element_wise(keys, self.values(inner, offsets, levels - 1), ": ", null_handling="skip")
         joined = pc.binary_join(pa.ListArray.from_arrays(edges.astype(np.int32), parts), ", ")
         return pc.binary_join_element_wise(pc.if_else(is_object, "{", "["), joined, pc.if_else(is_object, "}", "]"), "")
 
@@ -130,17 +135,17 @@ class _Printer:
         quoted = pc.binary_join_element_wise('"', texts, '"', "")
         _, offsets, letters = texts.buffers()
         edges = np.frombuffer(offsets, np.int32, len(texts) + 1)
-        held = np.frombuffer(letters, np.uint8, edges[-1])
-        odd = np.flatnonzero((held < ord(" ")) | (held == ord('"')) | (held == ord("\\")))
+        text_bytes = np.frombuffer(letters, np.uint8, edges[-1])
+        odd = np.flatnonzero((text_bytes < ord(" ")) | (text_bytes == ord('"')) | (text_bytes == ord("\\")))
         escaped = np.bincount(np.searchsorted(edges, odd, "right") - 1, minlength=len(texts)) > 0
-        others = pa.array(list(map(encode_basestring, texts.filter(escaped).to_pylist())), pa.string())
-        return pc.replace_with_mask(quoted, escaped, others) if len(others) else quoted
+        escaped_texts = pa.array(list(map(encode_basestring, texts.filter(escaped).to_pylist())), pa.string())
+        return pc.replace_with_mask(quoted, escaped, escaped_texts) if len(escaped_texts) else quoted
 
     def _number(self, at: Ints, width: Ints | int) -> Ints:
         return self.data.little(at, 4).astype(np.int64) & (1 << 8 * width) - 1
 
     def _counted(self, at: Ints) -> tuple[Ints, Ints]:
-        """Where the bytes start and how many they are, for a length that is stored 7 bits at a time."""
+        """Return the start and the length of the bytes after each length that is stored 7 bits at a time."""
         lengths, more = np.zeros_like(at), np.ones(len(at), bool)
         for shift in range(0, 28, 7):
             byte = self.data.byte(at)
@@ -156,6 +161,6 @@ def _require_in_order(starts: Ints, ends: Ints, floors: Ints, ceilings: Ints) ->
     _require(ends[:-1] <= starts[1:])
 
 
-def _require(holds: Flags) -> None:
-    if not holds.all():
+def _require(condition: Flags) -> None:
+    if not condition.all():
         raise ValueError

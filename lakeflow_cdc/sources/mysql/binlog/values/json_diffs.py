@@ -17,16 +17,17 @@ class _Printed(str):
 
 
 def apply(document: bytes, differences: bytes) -> bytes:
+    """Return the document with the differences applied, in a form that `json.to_text` accepts."""
     holder, diffs = [_parse(document)], Scanner(differences)
     while diffs:
         operation, path = diffs.take(1)[0], diffs.text().decode()
-        parent, place = _find(holder, path)
+        parent, slot = _find(holder, path)
         if operation == _REMOVE:
-            del parent[place]
+            del parent[slot]
         elif operation == _INSERT and isinstance(parent, list):
-            parent.insert(place, _parse(diffs.text()))
-        elif operation == _INSERT or (operation == _REPLACE and (isinstance(parent, list) or place in parent)):
-            parent[place] = _parse(diffs.text())
+            parent.insert(slot, _parse(diffs.text()))
+        elif operation == _INSERT or (operation == _REPLACE and (isinstance(parent, list) or slot in parent)):
+            parent[slot] = _parse(diffs.text())
         else:
             raise ValueError("it changes what is not there")
     return json.of_text(_print(holder[0]))
@@ -37,21 +38,21 @@ def _parse(document: bytes) -> Any:
 
 
 def _find(holder: list[Any], path: str) -> tuple[Any, Any]:
-    """The container of what the path names, and the key or index there."""
+    """Return the container of the value that the path names, and the value's key or index in it."""
     legs = list(_LEG.finditer(path))
     if path != "$" + "".join(leg[0] for leg in legs):
         raise ValueError("its path is not understood")
     parent: Any = holder
-    place: Any = 0
+    slot: Any = 0
     for key, from_end, number in (leg.groups() for leg in legs):
-        value = parent[place]
+        value = parent[slot]
         if key is not None and isinstance(value, dict):
-            parent, place = value, loads(key, strict=False) if key[0] == '"' else key
+            parent, slot = value, loads(key, strict=False) if key[0] == '"' else key
         elif key is None and isinstance(value, list):
-            parent, place = value, max(len(value) - 1 - int(number or 0), 0) if from_end else int(number)
-        elif key is not None or int(number or 0):  # but any value is its own first and last element
+            parent, slot = value, max(len(value) - 1 - int(number or 0), 0) if from_end else int(number)
+        elif key is not None or int(number or 0):  # any other value counts as its own first and last element
             raise ValueError("its path leads nowhere")
-    return parent, place
+    return parent, slot
 
 
 def _print(value: Any) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lakeflow_cdc.sources.mysql.ddl.columns import ColumnSpec
-from lakeflow_cdc.sources.mysql.ddl.context import Query, Server
+from lakeflow_cdc.sources.mysql.ddl.context import LoggedQuery, Server
 from lakeflow_cdc.sources.mysql.ddl.words import NotUnderstoodError
 from lakeflow_cdc.sources.mysql.schema import types
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn
@@ -15,9 +15,9 @@ _HAVE_CHARSET = types.TEXTS | {"enum", "set"}
 
 
 def charset_of(name: str, server: Server) -> tuple[str, str, int]:
-    """`name` is its own, or that of one of its collations."""
-    if found := server.charset(name.partition("_")[0]):
-        return found
+    """Return `Server.charset` for the name of a character set or of one of its collations."""
+    if charset := server.charset(name.partition("_")[0]):
+        return charset
     raise NotUnderstoodError
 
 
@@ -27,50 +27,50 @@ def chosen_collation(charset: str | None, collation: str | None, inherited: str 
     raise NotUnderstoodError
 
 
-def settled(spec: ColumnSpec, inherited: str | None, query: Query, server: Server, converts: bool) -> MySqlColumn:
-    """`converts` says that the statement has CONVERT TO as well."""
+def settled(spec: ColumnSpec, inherited: str | None, query: LoggedQuery, server: Server, converts: bool) -> MySqlColumn:
+    """Return the column as it is in its table. `converts` says that the statement has CONVERT TO as well."""
     column = spec.column
     if column.kind not in _HAVE_CHARSET:
         return replace(column, kind=_holding(spec.size, "blob") if spec.size else column.kind, collation=None)
     collation = chosen_collation(column.charset, column.collation, inherited, server)
-    charset, _, longest = charset_of(collation, server)
+    charset, _, char_bytes = charset_of(collation, server)
     if converts and (spec.binary_collation or collation != inherited):  # the servers differ in which of them wins
         raise NotUnderstoodError
     if charset == "binary" or not all(arrives_whole(label, charset, query) for label in column.labels):
         raise NotUnderstoodError
-    kind = _holding(spec.size * longest, "text") if spec.size else column.kind
+    kind = _holding(spec.size * char_bytes, "text") if spec.size else column.kind
     collation = f"{charset}_bin" if spec.binary_collation else collation
-    return _fitted(replace(column, kind=kind, charset=charset, collation=collation), longest)
+    return _fitted(replace(column, kind=kind, charset=charset, collation=collation), char_bytes)
 
 
 def converted(column: MySqlColumn, collation: str, server: Server) -> MySqlColumn:
-    """A TEXT grows, so that it holds as many characters as before."""
+    """Return the column after CONVERT TO. A TEXT grows, so that it holds as many characters as before."""
     if column.charset is None:
         return column
-    charset, _, longest = charset_of(collation, server)
+    charset, _, char_bytes = charset_of(collation, server)
     if charset == "binary" or not _spells_labels_alike(column, charset):
         raise NotUnderstoodError
     kind = column.kind
     if kind in CAPACITY:
-        kind = _holding(CAPACITY[kind] // charset_of(column.charset, server)[2] * longest, "text")
-    return _fitted(replace(column, kind=kind, charset=charset, collation=collation), longest)
+        kind = _holding(CAPACITY[kind] // charset_of(column.charset, server)[2] * char_bytes, "text")
+    return _fitted(replace(column, kind=kind, charset=charset, collation=collation), char_bytes)
 
 
 def _spells_labels_alike(column: MySqlColumn, charset: str) -> bool:
-    """MySQL's CONVERT TO keeps the bytes of the labels, and reads them in the new character set."""
+    """Return whether the labels survive CONVERT TO, which keeps their bytes and reads them in the new character set."""
     if not column.labels or charset == column.charset or (column.charset in types.UTF8 and charset == "utf8mb4"):
         return True
     return "".join(column.labels).isascii() and not {charset, column.charset} & _UNLIKE_ASCII
 
 
-def _fitted(column: MySqlColumn, longest: int) -> MySqlColumn:
-    """A VARCHAR of too many bytes becomes a TEXT, unless the statement fails."""
-    size = column.length * longest
+def _fitted(column: MySqlColumn, char_bytes: int) -> MySqlColumn:
+    """Turn a VARCHAR of too many bytes into a TEXT, as the server does unless the statement fails."""
+    size = column.length * char_bytes
     return replace(column, kind=_holding(size, "text"), length=0) if size > _BYTES[""] else column
 
 
-def arrives_whole(text: str, charset: str | None, query: Query) -> bool:
-    """Whether a string of the statement reads the same once it is in a column."""
+def arrives_whole(text: str, charset: str | None, query: LoggedQuery) -> bool:
+    """Return whether a string in the statement reads the same once it is stored in a column."""
     if text.isascii():
         return charset != "swe7"
     fits = {"utf8mb4": True, "latin1": all(letter.isascii() or "\xa0" <= letter <= "\xff" for letter in text)}
@@ -78,4 +78,5 @@ def arrives_whole(text: str, charset: str | None, query: Query) -> bool:
 
 
 def _holding(size: int, family: str) -> str:
-    return next((prefix for prefix, most in _BYTES.items() if size <= most), "long") + family
+    """Return the smallest kind of TEXT or BLOB that holds `size` bytes."""
+    return next((prefix for prefix, capacity in _BYTES.items() if size <= capacity), "long") + family
