@@ -152,9 +152,9 @@ class BatchHandler:
         self._thinner.count(route_states)
         if self._once:
             self._thinner.wait()
-            self._inspector.look_for_edits(route_states, self._busy_tables())  # The job has checked for damage.
+            self._inspector.check_for_edits(route_states, self._busy_tables())  # The job has checked for damage.
         else:
-            self._inspector.take_turn(self._busy_tables())
+            self._inspector.check_due_targets(self._busy_tables())
             # A table that this batch skipped for its compaction gets its merge before it is compacted again.
             self._compactor.step(route_states, self._scheduler.busy_tables | being_compacted)
 

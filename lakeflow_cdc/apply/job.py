@@ -32,7 +32,7 @@ from lakeflow_cdc.telemetry.meters import Meters
 from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.topic.client import Topic
 
-_LOOK_SECONDS = 5.0  # between two looks for late writes
+_LATE_WRITE_CHECK_SECONDS = 5.0  # between two looks for late writes
 
 
 class ApplyJob:
@@ -49,20 +49,20 @@ class ApplyJob:
         self._context = context = Context.open(config, lambda: spark)
         self._lake, self._control = context.lake, context.control
 
-    def run(self, stop: Event, once: bool, holding: Event, last: Callable[[], None]) -> None:
+    def run(self, stop: Event, once: bool, holding: Event, on_caught_up: Callable[[], None]) -> None:
         """With `once`, end where the topics end now, and call `last`.
 
         `holding` is set for as long as this is the pipeline's apply.
         """
-        with self._control.locks.job("apply", stop) as held:
-            if held:
+        with self._control.locks.job("apply", stop) as has_lock:
+            if has_lock:
                 fence, retries = self._take_over(), Retries("Apply", stop, for_ever=not once)
                 holding.set()
                 try:
                     retries.run(partial(self._attempt, stop, once, retries, fence))
                     if once and not stop.is_set():
                         fence.look()
-                        last()
+                        on_caught_up()
                 finally:
                     holding.clear()
                     if fence.is_leased:
@@ -76,7 +76,7 @@ class ApplyJob:
             Fence.take(control, self._context.signatures, "maintain").token.end()
         return Fence.take(control, self._context.signatures, "apply")
 
-    def _look_at_tables(self, executor: Executor, edits: Edits, stop: Event, once: bool) -> None:
+    def _check_targets(self, executor: Executor, edits: Edits, stop: Event, once: bool) -> None:
         scheduler = Scheduler(executor)
         scheduler.halt(halts_for_damage(self._lake, followed(self._control.route_states())))
         for copy, applied in followed(self._control.route_states()):
@@ -114,7 +114,7 @@ class ApplyJob:
         fence.look()
         edits = Edits(self._lake, self._control.versions, self._config.feeds, has_counted=False)
         executor = Executor(self._context, self._sources, self._topics, ending, fence, edits.count)
-        self._look_at_tables(executor, edits, stop, once)
+        self._check_targets(executor, edits, stop, once)
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
         self._control.checkpoints.remove()
         starts = {topic: self._first_offset(source) for source, topic in self._topics.items()}
@@ -124,15 +124,15 @@ class ApplyJob:
         writer = writer.option("checkpointLocation", checkpoint.location)
         interval = f"{self._config.apply.interval // timedelta(milliseconds=1)} milliseconds"
         query = (writer.trigger(availableNow=True) if once else writer.trigger(processingTime=interval)).start()
-        counted, looked = -1, time.monotonic()
+        counted, checked_at = -1, time.monotonic()
         try:
             while not query.awaitTermination(1) and not stop.is_set():
                 require_current(self._config)  # a batch may run where the file is not
                 handler.timer.raise_error()
                 counted = self._count_batches(query, counted)
-                if time.monotonic() > looked + _LOOK_SECONDS:
+                if time.monotonic() > checked_at + _LATE_WRITE_CHECK_SECONDS:
                     fence.look(due_only=True)
-                    looked = time.monotonic()
+                    checked_at = time.monotonic()
                 if retries.failing_seconds and query.lastProgress:
                     retries.succeeded()
         except StreamingQueryException as error:
@@ -170,8 +170,8 @@ class ApplyJob:
 
         The batch handler reads older offsets for the tables that are behind.
         """
-        kept, tables = self._topics[source].offsets(), followed(self._control.route_states())
+        offsets, tables = self._topics[source].offsets(), followed(self._control.route_states())
         offset = max(
-            (applied.topic_offset for copy, applied in tables if copy.table.source == source), default=kept.stop
+            (applied.topic_offset for copy, applied in tables if copy.table.source == source), default=offsets.stop
         )
-        return offset if kept.start <= offset <= kept.stop else kept.start
+        return offset if offsets.start <= offset <= offsets.stop else offsets.start

@@ -29,8 +29,8 @@ class Values:
 
     @classmethod
     def joined(cls, several: Sequence["Values"]) -> "Values":
-        offsets = tuple(sorted(offset for one in several for offset in one.offsets))
-        return cls(offsets, sum(one.bytes for one in several), any(one.in_pieces for one in several))
+        offsets = tuple(sorted(offset for values in several for offset in values.offsets))
+        return cls(offsets, sum(values.bytes for values in several), any(values.in_pieces for values in several))
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Step:
         return self.copy if isinstance(self.work, Swap) else as_stored(self.copy, self.before)
 
     @property
-    def place(self) -> TableName:
+    def destination(self) -> TableName:
         return self.copy.route.target if isinstance(self.work, Swap) else written_to(self.copy, self.before)
 
 

@@ -65,7 +65,7 @@ def test_apply_does_not_compact_without_maintenance(rig):
 
 
 def test_slow_compaction_keeps_its_own_table_waiting_and_no_other(rig, monkeypatch):
-    monkeypatch.setattr(compaction, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(compaction, "WAIT_SECONDS", 0)
     landed(rig, "slow", "other")
     may_go_on = Event()
     with at("apply.compact", lambda **_: may_go_on.wait(60), of_table("slow")) as looks, rig.running() as until:

@@ -41,7 +41,7 @@ def test_idle_tables_are_left_out_of_short_cuts(rig, monkeypatch):
 
 
 def test_rows_that_cannot_be_written_are_bounded_and_the_newest_cut_lands_later(rig, monkeypatch, caplog):
-    monkeypatch.setattr(cutter, "MOST_ROWS_WAITING", -3)  # so that two cuts wait at most
+    monkeypatch.setattr(cutter, "MAX_ROWS_WAITING", -3)  # so that two cuts wait at most
     monkeypatch.setattr(writer, "PAUSE_AFTER_FAILURE_SECONDS", 0)
     fill(rig, "t")
     tried, is_denied = [], True

@@ -60,8 +60,8 @@ class Tables:
         """The position of each, with the versions of its targets."""
         rows = sorted(self.rig.cuts(), key=lambda row: row["cut"])
         return [
-            (Position.of_sortable(position).minor, {row["target"][-1]: row["version"] for row in own})
-            for (_, position), own in groupby(rows, lambda row: (row["cut"], row["position"]))
+            (Position.of_sortable(position).minor, {row["target"][-1]: row["version"] for row in cut_rows})
+            for (_, position), cut_rows in groupby(rows, lambda row: (row["cut"], row["position"]))
         ]
 
 

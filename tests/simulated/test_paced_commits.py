@@ -23,7 +23,7 @@ def clock(rig, monkeypatch):
     """`held` lands once an hour, and `fresh` in every batch."""
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(batch, "Pacer", partial(pacing.Pacer, clock=lambda: clock.now))
-    monkeypatch.setattr(pacing, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(pacing, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(writer, "LEAST_PAUSE_SECONDS", 0)
     rig.usual, rig.rules = {"apply": {"interval": "50ms"}}, [{"match": "*.held", "freshness": "1h"}]
     for table in ("held", "fresh"):

@@ -16,9 +16,9 @@ import pytest
 
 from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.apply.merge.decode import spark_schema
-from lakeflow_cdc.apply.schema.policy import altered, obstacle, schema_diff
+from lakeflow_cdc.apply.schema.policy import altered, halt_for_schema_change, schema_diff
 from lakeflow_cdc.apply.steps import Step, Swap
-from lakeflow_cdc.apply.write.target import Target
+from lakeflow_cdc.apply.write.target import TargetWriter
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
@@ -95,7 +95,7 @@ class Follower:
         start, known = self.db.position(), self.db.definitions()
         change()
         segments = self.db.segments(start, known)
-        found = {one.table.table: one for segment in segments for one in segment.schema_changes}
+        found = {change.table.table: change for segment in segments for change in segment.schema_changes}
         return found | {gap.table: None for segment in segments for gap in segment.gaps}
 
     def sorted_by_way(self, clauses):
@@ -112,18 +112,18 @@ class Follower:
         logged = self.logged(try_each)
         for table, clause in clauses.items():
             copy, way = replace(self.copy, schema=schemas[table]), "metadata"
-            if table in logged and (not logged[table] or obstacle(copy, logged[table])):
+            if table in logged and (not logged[table] or halt_for_schema_change(copy, logged[table])):
                 way = "copy"
             elif table in logged:
                 change = schema_diff(copy, logged[table])
-                steps = change.clauses([(one.name, one.lake_type) for one in copy.schema.columns])
+                steps = change.clauses([(column.name, column.lake_type) for column in copy.schema.columns])
                 # In a table with more columns, any place is a move.
-                own = sum(not step.startswith(("ADD", "DROP")) for step in steps) or clause.endswith(PLACES)
-                own = 0 if clause.startswith("ADD") else own
-                if not change.touches_no_row(self.place.table.promotes) or (own and commits >= MOST_COMMITS):
+                more_commits = sum(not step.startswith(("ADD", "DROP")) for step in steps) or clause.endswith(PLACES)
+                more_commits = 0 if clause.startswith("ADD") else more_commits
+                if not change.touches_no_row(self.place.table.promotes) or (more_commits and commits >= MOST_COMMITS):
                     way = "rewrite"
                 else:
-                    commits += own
+                    commits += more_commits
             ways[way].append(clause)
         return ways
 
@@ -132,7 +132,7 @@ class Follower:
         logged = self.logged(lambda: self.cursor.execute(f"ALTER TABLE t {', '.join(clauses)}"))
         if "t" not in logged:
             return True
-        if not (schema_change := logged["t"]) or obstacle(self.copy, schema_change):
+        if not (schema_change := logged["t"]) or halt_for_schema_change(self.copy, schema_change):
             return False
         try:
             self.target(schema_change).alter(schema_change)
@@ -159,7 +159,7 @@ class Follower:
 
     def target(self, work):
         applied = Applied(self.copy.id, self.db.position(), 0)
-        return Target(self.context, [Step(self.copy, applied, applied, work)])
+        return TargetWriter(self.context, [Step(self.copy, applied, applied, work)])
 
     def differences(self):
         table = self.place.lake.table(self.copy.route.target)
@@ -194,7 +194,7 @@ def test_random_ddl_on_every_type_leaves_no_difference(db, cursor, place, mode, 
     # A name with a space turns on Delta's column mapping, so some rounds have none.
     names = [name for name in NAMES if seed % 3 == 2 or " " not in name]
     kinds = [(kind, family) for family in FAMILIES for kind in family[0]]
-    pairs = {f"trial_{n}": random_pair(dice, n, *one, names) for n, one in enumerate(dice.sample(kinds, len(kinds)))}
+    pairs = {f"trial_{n}": random_pair(dice, n, *kind, names) for n, kind in enumerate(dice.sample(kinds, len(kinds)))}
     db.sql("; ".join(NEW_TABLE.format(table) for table in ("t", *pairs)))
     follower.copy_again()
 

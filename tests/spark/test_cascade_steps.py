@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes, effect_schema
+from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes, row_change_schema
 from lakeflow_cdc.apply.merge.decode import spark_schema
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.cascades import Comparison, ForeignKey
@@ -25,13 +25,13 @@ TO_PARENT = ForeignKey(NAME, ("v",), PARENT, ("k",), "cascade", "cascade", (Comp
 
 def effects(landed, start, moves, keys=(TO_PARENT,), earlier=None, schema=SCHEMA):
     """Of the step from `start` on, in which each move is a parent's old and new key. The copy ended at 100."""
-    shape = effect_schema([Column("k", schema.lake_type("v"))])
+    shape = row_change_schema([Column("k", schema.lake_type("v"))])
     listed = [(at(start).of_change(n), None, {"k": old}, new and {"k": new}) for n, (old, new) in enumerate(moves, 1)]
     moved = pa.Table.from_pylist([dict(zip(shape.names, move, strict=True)) for move in listed], shape)
     of_parents = {PARENT: landed.sparkSession.createDataFrame(moved, spark_schema(shape))}
     copy = copy_of((None, 0, 100), schema=replace(schema, foreign_keys=keys))
-    cascades = Cascades(SimpleNamespace(), copy, at(start), at(start + 1), most_ranges=8)
-    return cascades.effects({}, of_parents, landed.limit(0), landed, earlier).localCheckpoint()
+    cascades = Cascades(SimpleNamespace(), copy, at(start), at(start + 1), max_ranges=8)
+    return cascades.replayed({}, of_parents, landed.limit(0), landed, earlier).localCheckpoint()
 
 
 def as_landed(rows):

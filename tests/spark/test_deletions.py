@@ -28,7 +28,7 @@ def test_conditions_pick_the_rows_of_each_partition(db, spark):
         copy, picked = Copy(task.route, "1", 1, task.schema, "", 0, 1, (chunk,)), []
         for partition in partitioning.partitions:
             deleted = partitioning.deletion("DROP PARTITION", [partition.name])
-            assert deletion.obstacle(copy, deleted) is None
+            assert deletion.why_undecidable(copy, deleted) is None
             doubt = deletion.in_doubt(copy, copy, deleted, task.schema.columns) or "FALSE"
             picked.append(f"IF({doubt}, '?', IF({deletion.deleted(copy, deleted, copy.high)}, '{partition.name}', ''))")
         found = frame_of(spark, rows).selectExpr("id", f"CONCAT({', '.join(picked)})").collect()

@@ -80,7 +80,7 @@ def test_key_that_arrives_during_a_copy_is_told_from_a_second_row(spark, copied,
     columns = "k int, v int, _cdc_position string, _cdc_op string"
     landed = spark.createDataFrame([(1, copied, "0", "r")], columns)
     with pytest.raises(TableError, match="same k") if is_doubled else nullcontext():
-        require_copied_twins(spark.createDataFrame([(1, *one) for one in changes], columns), landed, SCHEMA, "5")
+        require_copied_twins(spark.createDataFrame([(1, *change) for change in changes], columns), landed, SCHEMA, "5")
 
 
 @pytest.mark.parametrize("kind", [NeedsSparkError, ValueError])

@@ -23,7 +23,7 @@ COLUMNS = (Column("k", "int"), *(Column(f"c{n}", list(KINDS)[n % 3]) for n in ra
 
 def frame(spark, *rows):
     """Each is `k`, `v`, the operation and the offset of its transaction. One column between them is NULL."""
-    usual = {one.name: KINDS[one.lake_type] for one in COLUMNS} | {"c500": None, "_cdc_committed_at": TIME}
+    usual = {column.name: KINDS[column.lake_type] for column in COLUMNS} | {"c500": None, "_cdc_committed_at": TIME}
     listed = [usual | {"k": k, "v": v, "_cdc_op": op, "_cdc_position": at(n).of_change(1)} for k, v, op, n in rows]
     return frame_of(spark, pa.Table.from_pylist(listed, arrow_schema(TableSchema(COLUMNS, ()).landed_columns)))
 
@@ -63,14 +63,14 @@ def test_cascade_reaches_a_table_with_no_key(db, spark):
         "STRUCT(1 AS k) AS _cdc_old, CAST(NULL AS STRUCT<k: INT>) AS _cdc_new"
     )
     landed, changes = frame(spark, (1, 7, "r", 1), (2, 8, "r", 1)), frame(spark, (1, 9, "c", 3))
-    effects = Cascades(db.source, copy, at(2), at(9), 8).effects(
+    effects = Cascades(db.source, copy, at(2), at(9), 8).replayed(
         {}, {TableName(db.name, "p"): removed}, changes, landed
     )
     assert sorted(map(tuple, as_changes(effects).select("v", "_cdc_op").collect())) == [(7, "d"), (9, "d")]
 
 
 def test_old_date_is_found_in_the_last_column(spark):
-    schema = TableSchema(tuple(Column(one.name, "date") for one in COLUMNS), ())
-    values = (f"IF(id = {n}, DATE '1000-01-01', NULL) AS {one.name}" for n, one in enumerate(COLUMNS))
+    schema = TableSchema(tuple(Column(column.name, "date") for column in COLUMNS), ())
+    values = (f"IF(id = {n}, DATE '1000-01-01', NULL) AS {column.name}" for n, column in enumerate(COLUMNS))
     rows = spark.range(MOST - 1, MOST + 1).selectExpr("id", *values)
     assert [row.id for row in rows.where(has_old_date(schema)).select("id").collect()] == [MOST - 1]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.apply.cascades.replay import Effect, Simulation
+from lakeflow_cdc.apply.cascades.replay import CascadeReplay, RowChange
 from lakeflow_cdc.apply.plan.foreign_keys import Span
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.cascades import Comparison, ForeignKey
@@ -101,8 +101,10 @@ def test_middle_table_is_copied_before_its_child():
 
 def simulate(settled, *moves, schema=CHILD):
     """The row (1, 3) is there from the start. Each move is a parent's old and new key."""
-    effects = [Effect(str(n), None, {"v": old}, new and {"v": new}, 0) for n, (old, new) in enumerate(moves, start=1)]
-    done = Simulation(NAME, schema, settled).run([*reversed(effects), Effect("0", None, None, {"k": 1, "v": 3})])
+    effects = [
+        RowChange(str(n), None, {"v": old}, new and {"v": new}, 0) for n, (old, new) in enumerate(moves, start=1)
+    ]
+    done = CascadeReplay(NAME, schema, settled).run([*reversed(effects), RowChange("0", None, None, {"k": 1, "v": 3})])
     return [effect.new["v"] for effect in done]
 
 
@@ -112,8 +114,11 @@ def test_row_follows_only_the_moves_that_come_after_it_has_the_value():
 
 def test_row_that_one_change_reaches_by_two_ways_changes_in_order():
     cause = at(5).sortable
-    moves = [Effect(cause, None, {"v": 3}, {"v": 4}, 0), Effect(f"{cause}:0000000000", None, {"v": 4}, {"v": 5}, 0)]
-    first, second = Simulation(NAME, CHILD, "").run([Effect("", None, None, {"k": 1, "v": 3}), *moves])
+    moves = [
+        RowChange(cause, None, {"v": 3}, {"v": 4}, 0),
+        RowChange(f"{cause}:0000000000", None, {"v": 4}, {"v": 5}, 0),
+    ]
+    first, second = CascadeReplay(NAME, CHILD, "").run([RowChange("", None, None, {"k": 1, "v": 3}), *moves])
     assert cause < first.position < second.position < at(6).sortable
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from pydantic import SecretStr
 
-from lakeflow_cdc.apply.schema.policy import obstacle
+from lakeflow_cdc.apply.schema.policy import halt_for_schema_change
 from lakeflow_cdc.capture.masking import SegmentMasker
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.deletions import Deletion, Match
@@ -40,15 +40,15 @@ def declared_in(text):
 def hider_under(*rules, saved=(), exclude=(), include="*", missed_log=False):
     source = {"type": "mysql", "host": "h", "user": "u", "include": include, "exclude": exclude}
     keys = {"version": 1, "name": "p", "sources": {"main": source}, "sink": {"path": "l"}, "hash_key": "k"}
-    guarded = tuple(one for one in saved if isinstance(one, MaskedColumns))
-    provenance = {one.table: one.origins for one in saved if isinstance(one, Derived)}
+    guarded = tuple(record for record in saved if isinstance(record, MaskedColumns))
+    provenance = {record.table: record.origins for record in saved if isinstance(record, Derived)}
     positions = Positions(None, (), {NAME: "k v"}, guarded, provenance=provenance)
     return SegmentMasker(SourceRules(load(keys | {"rules": rules}), "main"), MASKER, declared_in, positions, missed_log)
 
 
 def hider_of(*masks, saved=()):
     columns = ({key: getattr(mask, key) for key in ("include", "exclude", "hash")} for mask in masks)
-    targets = [{"target": f"to.t{number}", "columns": one} for number, one in enumerate(columns)]
+    targets = [{"target": f"to.t{number}", "columns": rule} for number, rule in enumerate(columns)]
     return hider_under({"match": "shop.t", "target": targets}, saved=saved)
 
 
@@ -148,7 +148,7 @@ def test_column_that_is_generated_from_a_hidden_one_is_left_out_unless_a_rule_na
 
 
 @pytest.mark.parametrize(
-    ("names", "own", "letters"),
+    ("names", "old_columns", "letters"),
     [
         (("t", "old"), {}, ".h."),
         (("t", "_t_del", "old"), {}, ".h."),
@@ -158,8 +158,8 @@ def test_column_that_is_generated_from_a_hidden_one_is_left_out_unless_a_rule_na
         (("t", "old"), {"include": ["*", "v"]}, ""),
     ],
 )
-def test_hidden_column_stays_hidden_in_a_table_that_comes_from_its_own(names, own, letters):
-    rules = {"match": "shop.t", "columns": {"hash": "v"}}, {"match": "shop.old", "columns": own}
+def test_hidden_column_stays_hidden_in_a_table_that_comes_from_its_own(names, old_columns, letters):
+    rules = {"match": "shop.t", "columns": {"hash": "v"}}, {"match": "shop.old", "columns": old_columns}
     table = derive(first := hider_under(*rules), *names)
     for segment_masker in (first, hider_under(*rules, saved=first.unsaved.values())):
         assert sent(segment_masker, "k", "v", "w", table=table) == letters
@@ -192,7 +192,7 @@ def test_cascades_that_go_by_a_hidden_column_become_a_gap_for_the_children_alone
     parent_changes = tuple(ParentChanges(Cause(NAME, (name,), "delete"), images((5, "d", 1, 1))) for name in "kv")
     found = hider_of(Mask(hash=("V",))).hide(replace(EMPTY, parent_changes=parent_changes))
     assert (
-        [one.cause.columns for one in found.parent_changes],
+        [change.cause.columns for change in found.parent_changes],
         [(gap.position, gap.direct) for gap in found.gaps],
     ) == (
         [("k",)],
@@ -217,7 +217,7 @@ def test_cascades_that_go_by_a_hidden_column_become_a_gap_for_the_children_alone
     ],
 )
 def test_which_ddl_a_route_can_follow(rule, column, halt):
-    found = obstacle(replace(copy_of((None, 10, 10)), spec=TargetSpec(rule)), schema_change(column))
+    found = halt_for_schema_change(replace(copy_of((None, 10, 10)), spec=TargetSpec(rule)), schema_change(column))
     assert (found and found.kind) == halt
 
 

@@ -143,7 +143,7 @@ def test_slow_table_goes_to_where_the_others_were_released_and_no_further(tmp_pa
 
 
 def test_backlog_of_a_slow_table_hurries_no_other(tmp_path, monkeypatch):
-    monkeypatch.setattr(pacing, "MOST_HELD_MESSAGES", 5)
+    monkeypatch.setattr(pacing, "MAX_PENDING_MESSAGES", 5)
     apply = Apply(tmp_path, "ab", "1m")
     apply.slow = {"b"}
     apply.batch("a", "b", "b", "b", "b", "b")
@@ -178,7 +178,7 @@ def test_nothing_is_held_back(tmp_path, monkeypatch, why):
     if why == "asked":
         apply.hurry.ask()
     elif why == "messages":
-        monkeypatch.setattr(pacing, "MOST_HELD_MESSAGES", 3)
+        monkeypatch.setattr(pacing, "MAX_PENDING_MESSAGES", 3)
     elif why == "not live":
         [(route, known)] = apply.route_states.items()
         apply.route_states[route] = replace(known, applied=replace(known.applied, complete_through=None))

@@ -31,7 +31,9 @@ def test_route_waits_for_apply_and_then_for_the_snapshot_job(copy, recorded):
     asked = route_states(copy, recorded, Requests(frozenset(["copy"])))
     [step] = removals(asked)
     done = route_states(copy, step.after)
-    assert [(one[ROUTE].needs_copy, one[ROUTE].awaits_snapshot) for one in (asked, done)] == [
+    assert [
+        (route_states[ROUTE].needs_copy, route_states[ROUTE].awaits_snapshot) for route_states in (asked, done)
+    ] == [
         (False, False),
         (False, True),
     ]

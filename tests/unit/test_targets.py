@@ -34,8 +34,8 @@ def test_common_type(first, second, common):
 
 
 def test_other_shards_columns_keep_their_places():
-    own, others = ([Column(name, "int") for name in names] for names in ("aXcd", "zabxd"))
-    assert "".join(column.name for column in united(own, others)) == "zabXcd"
+    route_columns, others = ([Column(name, "int") for name in names] for names in ("aXcd", "zabxd"))
+    assert "".join(column.name for column in united(route_columns, others)) == "zabXcd"
 
 
 def test_copy_for_a_past_catches_up_exactly_to_its_high_watermark():
@@ -55,6 +55,6 @@ def test_target_is_complete_through_its_slowest_shard_that_the_source_still_has(
         return RouteState.of(TableRule(), Copied(copy_of((None, 10, 10))), applied, Requests())
 
     shards = [shard(0, Halt("gone", "")), shard(1, Halt("stop", "Why.")), shard(2)]
-    [row] = status_rows({Route(SourceTable(f"s{n}", NAME), NAME): one for n, one in enumerate(shards)}, TIME)
+    [row] = status_rows({Route(SourceTable(f"s{n}", NAME), NAME): shard for n, shard in enumerate(shards)}, TIME)
     assert (row.state, row.complete_through) == ("stopped", TIME + timedelta(hours=1))
     assert row.reason == "s1.shop.t: Why. It keeps the last rows of tables that are gone from the source: s0.shop.t."

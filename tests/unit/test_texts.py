@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from pydantic import SecretStr
 
-from lakeflow_cdc.apply.schema.policy import obstacle, schema_diff
+from lakeflow_cdc.apply.schema.policy import halt_for_schema_change, schema_diff
 from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.schema.table import Column
@@ -54,7 +54,7 @@ def test_text_column_follows_a_rename_and_a_drop():
 @pytest.mark.parametrize("how", [{"reprinted": ("v",)}, {"rows": 5}], ids=["more digits", "a shadow table"])
 def test_ddl_that_may_change_a_text_costs_a_copy_only_where_one_is_kept(how):
     change = SchemaChange(at(11), NAME, SCHEMA, KEPT, **how)
-    assert (obstacle(COPY, change), obstacle(WIDE, change).kind) == (None, "recopy")
+    assert (halt_for_schema_change(COPY, change), halt_for_schema_change(WIDE, change).kind) == (None, "recopy")
 
 
 def test_ddl_that_can_change_only_texts_is_nothing_to_a_table_with_none():

@@ -35,10 +35,10 @@ class Collations:
 
     def require_decidable(self, key: ForeignKey, children: DataFrame, parents: DataFrame) -> None:
         """Both have values of the key, as `c0`, `c1` and so on: the table's rows', and those that actions remove."""
-        hows = {f"c{place}": how for place, how in enumerate(self._comparisons(key))}
-        if not (loose := {name: how for name, how in hows.items() if not how.is_bytewise}):
+        comparisons = {f"c{number}": how for number, how in enumerate(self._comparisons(key))}
+        if not (loose := {name: how for name, how in comparisons.items() if not how.is_bytewise}):
             return
-        complete = reduce(and_, (F.col(name).isNotNull() for name in hows))
+        complete = reduce(and_, (F.col(name).isNotNull() for name in comparisons))
         children, parents = children.where(complete), parents.where(complete)
         if all(how.is_simple_in_ascii for how in loose.values()):
             doubtful = F.concat(*loose).rlike(_OUTSIDE_PRINTABLE_ASCII)
@@ -51,12 +51,12 @@ class Collations:
             .union(parents.withColumn(_IS_PARENTS, F.lit(True)))
             .distinct()
         )
-        in_lake = F.struct(*(compared(F.col(name), how).alias(name) for name, how in hows.items()))
+        in_lake = F.struct(*(compared(F.col(name), how).alias(name) for name, how in comparisons.items()))
         both = both.withColumn("in_lake", in_lake)
         collations = {name: str(how.collation) for name, how in loose.items()}
         # One task, so that the source has one more connection.
         weighed = both.coalesce(1).mapInArrow(partial(_weighed, self.source, key, collations), both.schema)
-        in_source = F.struct(*(F.col(name) if name in loose else F.col("in_lake")[name] for name in hows))
+        in_source = F.struct(*(F.col(name) if name in loose else F.col("in_lake")[name] for name in comparisons))
         pairs = weighed.select(_IS_PARENTS, "in_lake", in_source.alias("in_source")).localCheckpoint()
         if not _split(pairs, "in_source", "in_lake").union(_split(pairs, "in_lake", "in_source")).isEmpty():
             raise OutdatedError(
@@ -66,12 +66,12 @@ class Collations:
 
     def _comparisons(self, key: ForeignKey) -> Sequence[Comparison]:
         """A stored key may lack its collations' names. The source has them."""
-        known = [
+        comparisons = [
             how if self.schema.lake_type(name) == "string" else replace(how, collation="binary")
             for name, how in zip(key.columns, key.comparisons, strict=True)
         ]
-        if all(how.collation for how in known):
-            return known
+        if all(how.collation for how in comparisons):
+            return comparisons
         with _asking(self.source, key) as table:
             same = [current for current in table.schema.foreign_keys if current == key]
         if not same:

@@ -20,7 +20,7 @@ _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 @dataclass(frozen=True)
-class Effect:
+class RowChange:
     """A row leaves, arrives or both. Or, with `key`, a parent's row does, told in that foreign key's own columns."""
 
     position: str
@@ -30,7 +30,7 @@ class Effect:
     key: int | None = None
 
 
-class Simulation:
+class CascadeReplay:
     def __init__(self, name: TableName, schema: TableSchema, settled: str, start: str = "") -> None:
         """Before the position `settled`, a row may already hold what an action did. Those before `start` are done."""
         self._name, self._schema, self._settled, self._start = name, schema, settled, start
@@ -42,21 +42,25 @@ class Simulation:
         self._by_value: defaultdict[Hashable, dict[int, None]] = defaultdict(dict)  # by a key and its values
         self._vacated: set[Hashable] = set()
 
-    def run(self, effects: Iterable[Effect]) -> Iterator[Effect]:
+    def run(self, row_changes: Iterable[RowChange]) -> Iterator[RowChange]:
         """Yield the changes that the actions make. Each is placed just after its action."""
-        for effect in sorted(effects, key=lambda effect: (effect.position, effect.key is not None, effect.key)):
-            if effect.key is None:
-                self._change(effect.old, effect.new)
+        for row_change in sorted(
+            row_changes, key=lambda row_change: (row_change.position, row_change.key is not None, row_change.key)
+        ):
+            if row_change.key is None:
+                self._change(row_change.old, row_change.new)
                 continue
-            assert effect.old is not None
-            if effect.position < self._start:
-                if all(effect.old[name] is not None for name in self._keys[effect.key].columns):
-                    self._vacated.add(self._value(effect.key, effect.old))
+            assert row_change.old is not None
+            if row_change.position < self._start:
+                if all(row_change.old[name] is not None for name in self._keys[row_change.key].columns):
+                    self._vacated.add(self._value(row_change.key, row_change.old))
                 continue
             # Without the suffix of a parent's effect, so that the numbers alone order all that one change sets off.
-            cause = ":".join(effect.position.split(":")[:_PARTS_OF_A_POSITION])
-            for old, new in self._act(effect.key, effect.old, effect.new, effect.position < self._settled):
-                yield Effect(f"{cause}:{next(self._numbers):010}", effect.committed_at, old, new)
+            cause = ":".join(row_change.position.split(":")[:_PARTS_OF_A_POSITION])
+            for old, new in self._act(
+                row_change.key, row_change.old, row_change.new, row_change.position < self._settled
+            ):
+                yield RowChange(f"{cause}:{next(self._numbers):010}", row_change.committed_at, old, new)
 
     def _act(self, index: int, old: Row, new: Row | None, early: bool) -> Iterator[tuple[Row, Row | None]]:
         key = self._keys[index]

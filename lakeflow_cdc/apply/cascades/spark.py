@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.collations import Collations, compared
-from lakeflow_cdc.apply.cascades.replay import Effect, Simulation
+from lakeflow_cdc.apply.cascades.replay import CascadeReplay, RowChange
 from lakeflow_cdc.apply.merge.decode import map_values, positions_of, spark_schema, union
 from lakeflow_cdc.lake.sql.key_ranges import key_ranges, ranges_of_rows
 from lakeflow_cdc.model.errors import OutdatedError
@@ -26,9 +26,9 @@ from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.sources.protocol import ChangeSource
 
 # One task holds them, as Python values.
-MOST_ROWS, MOST_BYTES = 2_000_000, 512 << 20
+MAX_ROWS, MAX_BYTES = 2_000_000, 512 << 20
 _KEY = "_cdc_key"
-_DEEPEST = 15  # InnoDB's own limit
+_MAX_DEPTH = 15  # InnoDB's own limit
 _ROWS_PER_BATCH = 10_000
 
 
@@ -40,9 +40,9 @@ class Cascades:
     copy: Copy
     start: Position
     end: Position
-    most_ranges: int  # that are worth finding, to read less of the table
+    max_ranges: int  # that are worth finding, to read less of the table
 
-    def effects(
+    def replayed(
         self,
         logged: Mapping[Cause, DataFrame],
         of_parents: Mapping[TableName, DataFrame],
@@ -55,34 +55,32 @@ class Cascades:
         `earlier` has the effects of the steps before, while the table catches up with its copy.
         """
         keys = self.copy.schema.own_foreign_keys(self.copy.table.name)
-        found = [self._parent_changes(index, key, logged, of_parents) for index, key in enumerate(keys)]
+        by_key = [self._parent_changes(index, key, logged, of_parents) for index, key in enumerate(keys)]
         within = (F.col(POSITION) >= self.start.sortable) & (F.col(POSITION) < self.end.sortable)
-        parent_changes = union(chain.from_iterable(found)).where(within).localCheckpoint()
+        parent_changes = union(chain.from_iterable(by_key)).where(within).localCheckpoint()
         reached = self._reached(landed, changes, parent_changes, keys).union(parent_changes)
         if earlier is not None and not parent_changes.where(F.col(NEW).isNotNull()).isEmpty():
             reached = union([reached, *self._vacated(earlier, keys)])
-        simulate = partial(
-            _simulate, self.copy.table.name, self.copy.schema, self.copy.high.sortable, self.start.sortable
-        )
-        return reached.repartition(1).mapInArrow(simulate, spark_schema(effect_schema(self.copy.schema.columns)))
+        replay = partial(_replay, self.copy.table.name, self.copy.schema, self.copy.high.sortable, self.start.sortable)
+        return reached.repartition(1).mapInArrow(replay, spark_schema(row_change_schema(self.copy.schema.columns)))
 
     def _parent_changes(
         self, index: int, key: ForeignKey, logged: Mapping[Cause, DataFrame], of_parents: Mapping[TableName, DataFrame]
     ) -> Iterator[DataFrame]:
-        schema, numbered = self.copy.schema, [f"c{place}" for place in range(len(key.columns))]
+        schema, numbered = self.copy.schema, [f"c{number}" for number in range(len(key.columns))]
         values = pa.struct(
             list(zip(numbered, (arrow_type(schema.lake_type(name)) for name in key.columns), strict=True))
         )
         for cause in key.causes:
             if cause in logged:
                 shape = _with_sides(values)
-                yield self._in_own_columns(
-                    map_values(logged[cause], partial(_placed, shape), shape), index, key, numbered
+                yield self._in_child_columns(
+                    map_values(logged[cause], partial(_with_positions, shape), shape), index, key, numbered
                 )
         if key.parent in of_parents:
             old, new = (F.struct(*(F.col(side)[name] for name in key.parent_columns)) for side in (OLD, NEW))
             moved = of_parents[key.parent].where(F.col(NEW).isNull() | ~old.eqNullSafe(new))
-            yield self._in_own_columns(moved, index, key, key.parent_columns)
+            yield self._in_child_columns(moved, index, key, key.parent_columns)
 
     def _vacated(self, earlier: DataFrame, keys: list[ForeignKey]) -> Iterator[DataFrame]:
         """Yield the values from which cascades have taken rows, as actions from before the step."""
@@ -90,9 +88,9 @@ class Cascades:
         left = earlier.select(F.lit("").alias(POSITION), never, OLD, F.when(F.lit(False), F.col(OLD)).alias(NEW))
         for index, key in enumerate(keys):
             if key.on_update == "cascade":
-                yield self._in_own_columns(left, index, key, key.columns).distinct()
+                yield self._in_child_columns(left, index, key, key.columns).distinct()
 
-    def _in_own_columns(self, effects: DataFrame, index: int, key: ForeignKey, names: Iterable[str]) -> DataFrame:
+    def _in_child_columns(self, row_changes: DataFrame, index: int, key: ForeignKey, names: Iterable[str]) -> DataFrame:
         theirs = dict(zip(key.columns, names, strict=True))
 
         def side(name: str) -> Column:
@@ -104,7 +102,7 @@ class Cascades:
             ]
             return F.when(F.col(name).isNotNull(), F.struct(*fields)).alias(name)
 
-        return effects.select(POSITION, COMMITTED_AT, side(OLD), side(NEW), F.lit(index).alias(_KEY))
+        return row_changes.select(POSITION, COMMITTED_AT, side(OLD), side(NEW), F.lit(index).alias(_KEY))
 
     def _reached(
         self, landed: DataFrame, changes: DataFrame, parent_changes: DataFrame, keys: list[ForeignKey]
@@ -117,14 +115,14 @@ class Cascades:
         ]
         inward = [key.parent == self.copy.table.name for key in keys]
         values, size = removed, -1
-        for _ in range(_DEEPEST + 1):
+        for _ in range(_MAX_DEPTH + 1):
             candidates = self._narrowed(landed, keys, values)
             rows = self._near_children(candidates, keys, values).union(changes)
-            found = self._as_effects(_referring(rows, keys, values)).localCheckpoint()
-            if not any(inward) or size == (size := found.count()):
+            reached = self._as_row_changes(_referring(rows, keys, values)).localCheckpoint()
+            if not any(inward) or size == (size := reached.count()):
                 break
             values = [
-                parents.union(_values(found, image, key.parent_columns)) if within else parents
+                parents.union(_values(reached, image, key.parent_columns)) if within else parents
                 for key, parents, within in zip(keys, removed, inward, strict=True)
             ]
         collations = Collations(self.source, self.copy.schema)
@@ -134,18 +132,16 @@ class Cascades:
             )  # which rows get on the way
             stored = candidates.union(changes).select(*map(quote, key.columns))
             collations.require_decidable(key, given.union(stored), parents)
-        return found
+        return reached
 
     def _narrowed(self, landed: DataFrame, keys: list[ForeignKey], values: list[DataFrame]) -> DataFrame:
         """Keep at least the rows that refer to one of the values, by a condition with which Spark skips files."""
-        if not self.most_ranges:
+        if not self.max_ranges:
             return landed
         ways = ["FALSE"]
         for key, removed in zip(keys, values, strict=True):
             removed = removed.dropna().toDF(*key.columns)  # NULL refers to nothing
-            ranges = key_ranges(
-                removed, _compared_exactly(key, self.copy.schema), max(self.most_ranges // len(keys), 1)
-            )
+            ranges = key_ranges(removed, _compared_exactly(key, self.copy.schema), max(self.max_ranges // len(keys), 1))
             if conditions := ranges.conditions():
                 ways.append(" AND ".join(conditions))
             elif not removed.isEmpty():
@@ -158,14 +154,14 @@ class Cascades:
         Statistics rule out little where a foreign key is scattered over the files, or is text with a collation.
         """
         schema = self.copy.schema
-        if not (self.most_ranges and schema.key):
+        if not (self.max_ranges and schema.key):
             return candidates
         children = _referring(candidates, keys, values).select(*map(quote, schema.key_names)).localCheckpoint()
         if children.isEmpty():
             return candidates.limit(0)
-        return ranges_of_rows(children, schema, self.most_ranges).narrowed(candidates)
+        return ranges_of_rows(children, schema, self.max_ranges).narrowed(candidates)
 
-    def _as_effects(self, changes: DataFrame) -> DataFrame:
+    def _as_row_changes(self, changes: DataFrame) -> DataFrame:
         removes, row = F.col(OP).isin(*REMOVALS), F.struct(*(quote(column.name) for column in self.copy.schema.columns))
         return changes.select(
             POSITION,
@@ -186,7 +182,7 @@ def _compared_exactly(key: ForeignKey, schema: TableSchema) -> list[model.Column
     ]
 
 
-def effect_schema(columns: Iterable[model.Column]) -> pa.Schema:
+def row_change_schema(columns: Iterable[model.Column]) -> pa.Schema:
     return _with_sides(pa.struct(list(arrow_schema(columns))))
 
 
@@ -197,51 +193,53 @@ def referenced(child: Copy, parent: TableName) -> list[model.Column]:
     return [model.Column(theirs, child.schema.lake_type(name)) for theirs, name in dict(pairs).items()]
 
 
-def as_changes(effects: DataFrame) -> DataFrame:
+def as_changes(row_changes: DataFrame) -> DataFrame:
     """Turn effects into changes in the landed columns: each old row, and just after it the new one."""
     op = F.when(F.col(NEW).isNull(), DELETE).otherwise(BEFORE)
-    removals = effects.select(f"{OLD}.*", POSITION, op.alias(OP), COMMITTED_AT)
+    removals = row_changes.select(f"{OLD}.*", POSITION, op.alias(OP), COMMITTED_AT)
     later = F.concat(POSITION, F.lit("+")).alias(POSITION)
-    return removals.union(effects.where(F.col(NEW).isNotNull()).select(f"{NEW}.*", later, F.lit(UPDATE), COMMITTED_AT))
+    return removals.union(
+        row_changes.where(F.col(NEW).isNotNull()).select(f"{NEW}.*", later, F.lit(UPDATE), COMMITTED_AT)
+    )
 
 
 def _with_sides(row: pa.DataType) -> pa.Schema:
     return pa.schema([(POSITION, pa.string()), (COMMITTED_AT, arrow_type("timestamp")), (OLD, row), (NEW, row)])
 
 
-def _placed(shape: pa.Schema, parent_changes: pa.Table, _offset: int) -> pa.Table:
+def _with_positions(shape: pa.Schema, parent_changes: pa.Table, _offset: int) -> pa.Table:
     return pa.table([positions_of(parent_changes), *(parent_changes[name] for name in shape.names[1:])], schema=shape)
 
 
-def _values(effects: DataFrame, side: Column, names: Iterable[str]) -> DataFrame:
-    return effects.select(*(side[name].alias(f"c{place}") for place, name in enumerate(names)))
+def _values(row_changes: DataFrame, side: Column, names: Iterable[str]) -> DataFrame:
+    return row_changes.select(*(side[name].alias(f"c{number}") for number, name in enumerate(names)))
 
 
 def _referring(rows: DataFrame, keys: list[ForeignKey], values: list[DataFrame]) -> DataFrame:
     """Keep the rows that refer to one of the values, by any of the keys."""
     columns = list(map(quote, rows.columns))
     for index, (key, parents) in enumerate(zip(keys, values, strict=True)):
-        names = [f"_cdc_{index}_{place}" for place in range(len(key.columns))]
+        names = [f"_cdc_{index}_{number}" for number in range(len(key.columns))]
         parts = list(zip(key.columns, key.comparisons, names, strict=True))
         distinct = parents.select(
             *(compared(F.col(f"c{n}"), how).alias(name) for n, (_, how, name) in enumerate(parts))
         )
         equal = [compared(F.col(quote(column)), how) == F.col(name) for column, how, name in parts]
         rows = rows.join(distinct.distinct(), reduce(and_, equal), "left")
-    found = " OR ".join(f"_cdc_{index}_0 IS NOT NULL" for index in range(len(keys)))
-    return rows.where(found).select(*columns)
+    refers = " OR ".join(f"_cdc_{index}_0 IS NOT NULL" for index in range(len(keys)))
+    return rows.where(refers).select(*columns)
 
 
-def _simulate(
+def _replay(
     name: TableName, schema: TableSchema, settled: str, start: str, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    effects: list[Effect] = []
+    row_changes: list[RowChange] = []
     size = 0
     for batch in batches:
-        if len(effects) > MOST_ROWS or (size := size + batch.nbytes) > MOST_BYTES:
+        if len(row_changes) > MAX_ROWS or (size := size + batch.nbytes) > MAX_BYTES:
             raise OutdatedError("A cascade changed too many of its rows to follow in one task.")
-        effects += map(Effect, *(column.to_pylist() for column in batch.columns))
-    results, shape = Simulation(name, schema, settled, start).run(effects), effect_schema(schema.columns)
-    rows = ((effect.position, effect.committed_at, effect.old, effect.new) for effect in results)
+        row_changes += map(RowChange, *(column.to_pylist() for column in batch.columns))
+    results, shape = CascadeReplay(name, schema, settled, start).run(row_changes), row_change_schema(schema.columns)
+    rows = ((row_change.position, row_change.committed_at, row_change.old, row_change.new) for row_change in results)
     while some_rows := list(islice(rows, _ROWS_PER_BATCH)):
         yield pa.record_batch(list(map(list, zip(*some_rows, strict=True))), schema=shape)

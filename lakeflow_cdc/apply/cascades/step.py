@@ -22,14 +22,14 @@ def cascaded_changes(
     read_messages: Callable[[Values], DataFrame],
     changes: DataFrame,
     landed: DataFrame,
-    most_ranges: int,
+    max_ranges: int,
 ) -> DataFrame:
     """Return the changes that cascades make. `changes` are the logged ones, and `landed` the rows before them."""
     assert step.merge
     spark, copy = changes.sparkSession, replace(step.copy, schema=step.copy.masked)
     start, end = step.before.position, step.after.position
-    route_states = [known for route, known in control.route_states().items() if route.table.source == copy.table.source]
-    copies = {known.copy.id: known.copy for known in route_states if known.copy}
+    route_states = [state for route, state in control.route_states().items() if route.table.source == copy.table.source]
+    copies = {state.copy.id: state.copy for state in route_states if state.copy}
     of_parents = {}
     for name, copy_id in step.merge.through.items():
         if copy_id not in copies:
@@ -43,17 +43,17 @@ def cascaded_changes(
         earlier = store.read(spark, Position(0, 0), start, copy.schema.columns)
     elif needed := _needed_by_children(step, route_states):
         store.trim(needed)
-    effects = Cascades(source, copy, start, end, most_ranges).effects(logged, of_parents, changes, landed, earlier)
-    return as_changes(store.write(effects, start))
+    row_changes = Cascades(source, copy, start, end, max_ranges).replayed(logged, of_parents, changes, landed, earlier)
+    return as_changes(store.write(row_changes, start))
 
 
 def _needed_by_children(step: Step, route_states: Iterable[RouteState]) -> Position | None:
     """Return the earliest position whose effects a child needs, or None while a child is being copied."""
-    children = [known for known in route_states if known.copy and step.copy.table.name in known.copy.schema.ancestors]
+    children = [state for state in route_states if state.copy and step.copy.table.name in state.copy.schema.ancestors]
     # One that is stopped may resume.
-    places = [
+    positions = [
         child.applied.position if child.applied else None
         for child in children
         if not child.halt or child.halt.kind == "stop"
     ]
-    return None if None in places else min([step.before.position, *filter(None, places)])
+    return None if None in positions else min([step.before.position, *filter(None, positions)])

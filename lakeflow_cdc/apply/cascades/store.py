@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame, SparkSession
 
-from lakeflow_cdc.apply.cascades.spark import effect_schema
+from lakeflow_cdc.apply.cascades.spark import row_change_schema
 from lakeflow_cdc.apply.merge.decode import spark_schema
 from lakeflow_cdc.lake.sql.calendar import proleptic
 from lakeflow_cdc.model.errors import ConfigError
@@ -22,15 +22,15 @@ class EffectStore:
     root: Folder
     copy: Copy
 
-    def write(self, effects: DataFrame, start: Position) -> DataFrame:
+    def write(self, row_changes: DataFrame, start: Position) -> DataFrame:
         """Store the step's effects, and return them as they were stored."""
-        proleptic(effects.sparkSession)
-        effects.write.mode("overwrite").parquet(self._folder(start).location)
+        proleptic(row_changes.sparkSession)
+        row_changes.write.mode("overwrite").parquet(self._folder(start).location)
         if not any(name.endswith(".parquet") for name in self._folder(start).names()):
             raise ConfigError(
                 f"Spark's tasks do not write to the same {self.root.location}. Put `state` on shared storage."
             )
-        return self._read(effects.sparkSession, [start], self.copy.schema.columns)
+        return self._read(row_changes.sparkSession, [start], self.copy.schema.columns)
 
     def read(self, spark: SparkSession, start: Position, end: Position, columns: Sequence[Column]) -> DataFrame:
         """Return at least the effects in that part of the log."""
@@ -51,6 +51,6 @@ class EffectStore:
         return self.root / self.copy.id / f"{step.major}-{step.minor}"
 
     def _read(self, spark: SparkSession, steps: list[Position], columns: Sequence[Column]) -> DataFrame:
-        shape = spark_schema(effect_schema(columns))
+        shape = spark_schema(row_change_schema(columns))
         paths = [self._folder(step).location for step in steps]
         return spark.read.schema(shape).parquet(*paths) if paths else spark.createDataFrame([], shape)

@@ -23,7 +23,7 @@ from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.model.state.route_state import RouteStates, contents, live_targets
 from lakeflow_cdc.telemetry.logs import log
 
-MOST_ROWS_WAITING = 50_000  # beside those of the last few cuts
+MAX_ROWS_WAITING = 50_000  # beside those of the last few cuts
 _QUIET_MICROS = 600_000_000  # after which a cut is written only for its position and time
 
 
@@ -33,7 +33,7 @@ class _Cut:
     ends: Ends
     paced: Collection[TableName]  # the targets that are held back, and so are not awaited
     rows: dict[TableName, list[CommitRow]] = field(default_factory=dict)
-    kept: set[TableName] = field(default_factory=set)  # the targets whose rows have been taken
+    taken: set[TableName] = field(default_factory=set)  # the targets whose rows have been taken
     awaited: dict[Route, Position] = field(default_factory=dict)
     idle: Set[str] = frozenset()  # the names of the targets that it holds as the cut before it did
 
@@ -43,8 +43,8 @@ class _Cut:
 
     def take_rows(self) -> list[CommitRow]:
         """Returns the rows that have not been handed to the writer yet."""
-        rows = [row for target, noted in self.rows.items() if target not in self.kept for row in noted]
-        self.kept |= self.rows.keys()
+        rows = [row for target, target_rows in self.rows.items() if target not in self.taken for row in target_rows]
+        self.taken |= self.rows.keys()
         return rows
 
     def lies_ahead_of(self, routes: Mapping[Route, Applied]) -> bool:
@@ -66,7 +66,7 @@ class Cutter:
         self._writer, self._listing = CutWriter(MetadataTables(config, lake), control.locks), Listing()
         self._versions = TargetVersions(lake, config.maintain.retain)
         self._open: list[_Cut] = []  # a cut that was missed, if there is one, and the batch's cut
-        self._seen: set[str] = set()
+        self._listed_targets: set[str] = set()
         self._number = self._writer.last_number()
 
     def open(self, route_states: RouteStates, batch_ends: Ends, paced: Collection[Route] = ()) -> Ends:
@@ -89,7 +89,7 @@ class Cutter:
         """Returns where each route must stop that has yet to reach a cut which it missed."""
         if len(self._open) < 2:
             return {}
-        self._note(self._open[0], route_states)
+        self._update(self._open[0], route_states)
         return self._open[0].awaited
 
     def close(self, route_states: RouteStates, at_once: bool, idle: Set[str] = frozenset()) -> set[TableName]:
@@ -98,12 +98,12 @@ class Cutter:
         `idle` names the targets that have not changed since an earlier call returned them, and stand at this cut.
         """
         for cut in self._open:
-            self._note(cut, route_states)
+            self._update(cut, route_states)
         *missed, newest = self._open
         if newest.awaited:
             newest.idle = frozenset(idle)
         self._open = [cut for cut in self._open if cut.awaited][:1]
-        if self._writer.waiting > MOST_ROWS_WAITING + 4 * sum(map(len, self._listing.held.values())):
+        if self._writer.waiting > MAX_ROWS_WAITING + 4 * sum(map(len, self._listing.held.values())):
             log.warning("_cdc_commits is not being written, so the cuts that waited for it are left out")
             self._writer.discard()
             self._listing = self._listing.lost()
@@ -114,8 +114,10 @@ class Cutter:
         shown = newest.take_rows()
         rows += self._list(newest, shown, at_once, idle)
         targets = {row.target for row in shown}
-        self._writer.add(rows, soon=not targets <= self._seen)  # a table that has just gone live has no cut yet
-        self._seen |= targets
+        self._writer.add(
+            rows, soon=not targets <= self._listed_targets
+        )  # a table that has just gone live has no cut yet
+        self._listed_targets |= targets
         if at_once:
             self._writer.write()
         return set(newest.rows)
@@ -123,14 +125,14 @@ class Cutter:
     def _list(self, cut: _Cut, rows: list[CommitRow], in_full: bool, idle: Set[str]) -> list[Row]:
         """Returns the rows to write for the batch's cut. There are none if it tells nothing new."""
         is_owed = cut.number > self._listing.newest + _QUIET_MICROS or (in_full and self._listing.has_short_changes)
-        if not (self._listing.lacks(rows) or is_owed or any(other is cut for other in self._open)):
+        if not (self._listing.lacks(rows) or is_owed or any(open_cut is cut for open_cut in self._open)):
             return []
         if self._writer.last_number() > self._listing.newest:  # a short cut would go on from that of a command
             self._listing = self._listing.lost()
         self._listing, new = self._listing.add(cut.number, rows, cut.sortable_ends, in_full, idle)
         return new
 
-    def _note(self, cut: _Cut, route_states: RouteStates) -> None:
+    def _update(self, cut: _Cut, route_states: RouteStates) -> None:
         arrived, cut.awaited = dict[TableName, set[str]](), {}
         for target, routes in live_targets(route_states).items():
             if target in cut.rows or target in cut.paced or str(target) in cut.idle or not cut.lies_ahead_of(routes):

@@ -20,7 +20,7 @@ _THREADS = 8
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _CachedVersion:
     content: str
     version: int
     trust_seconds: float
@@ -31,7 +31,7 @@ class TargetVersions:
     def __init__(self, lake: Lake, retain: timedelta, clock: Callable[[], float] = time.monotonic) -> None:
         self._lake, self._clock = lake, clock
         self._longest = min(LONGEST_TRUST_SECONDS, max(retain.total_seconds() / 2, 10))
-        self._seen: dict[TableName, _Seen] = {}
+        self._cached: dict[TableName, _CachedVersion] = {}
         self._expiries: list[tuple[float, TableName]] = []  # a heap, with one entry for each target
         self._trusted_until: dict[TableName, float] = {}  # for those targets; it may be later than the entry
         self._unreadable: set[TableName] = set()
@@ -45,8 +45,8 @@ class TargetVersions:
                 heapq.heappush(self._expiries, (self._trusted_until[name], name))
                 continue
             del self._trusted_until[name]
-            if name in self._seen:
-                self._seen[name] = replace(self._seen[name], is_expired=True)
+            if name in self._cached:
+                self._cached[name] = replace(self._cached[name], is_expired=True)
                 expired.append(name)
         return expired
 
@@ -54,23 +54,23 @@ class TargetVersions:
         """No step may be writing those targets. A target whose version cannot be told is left out."""
         now = self._clock()
         same = {
-            name: seen
+            name: cached
             for name, content in contents.items()
-            if (seen := self._seen.get(name)) and seen.content == content
+            if (cached := self._cached.get(name)) and cached.content == content
         }
         names = [name for name in contents if name not in same or same[name].is_expired]
         with ThreadPoolExecutor(_THREADS) as pool:
             versions = list(pool.map(self._read, names))
         for name, version in zip(names, versions, strict=True):
             if version is None:
-                self._seen.pop(name, None)
+                self._cached.pop(name, None)
             else:
                 trust = min(2 * same[name].trust_seconds if name in same else FIRST_TRUST_SECONDS, self._longest)
-                self._seen[name] = _Seen(contents[name], version, trust)
+                self._cached[name] = _CachedVersion(contents[name], version, trust)
                 if name not in self._trusted_until:
                     heapq.heappush(self._expiries, (now + trust, name))
                 self._trusted_until[name] = now + trust
-        return {name: self._seen[name].version for name in contents if name in self._seen}
+        return {name: self._cached[name].version for name in contents if name in self._cached}
 
     def _read(self, target: TableName) -> int | None:
         try:

@@ -34,7 +34,7 @@ from lakeflow_cdc.rules.routing import layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 
-PATIENCE_SECONDS = 5.0  # After this long, a batch leaves the step running.
+WAIT_SECONDS = 5.0  # After this long, a batch leaves the step running.
 # A table's files are looked at after so many merges, or so many bytes of changes. On Spark's path a look costs more.
 MERGES, _BYTES, _SPARKS_FACTOR = 8, 1 << 20, 4
 # For each byte of changes, a step may read this many bytes, so that steps keep up with large batches.
@@ -44,7 +44,7 @@ _SORTED_FOR_EACH_BYTE = 8
 
 
 @dataclass
-class _Wear:
+class _Activity:
     """What apply has done to a table since the last look at its files. Losing this only delays the next look."""
 
     merges: int = 0
@@ -65,7 +65,7 @@ class Compactor:
     def __init__(self, context: Context, fence: Fence, stop: Event) -> None:
         self._context, self._fence, self._stop = context, fence, stop
         self._attempts = context.control.attempts["compaction"]
-        self._wear: dict[TableName, _Wear] = {}  # The table that has waited longest comes first.
+        self._activity: dict[TableName, _Activity] = {}  # The table that has waited longest comes first.
         self._table_locks: dict[TableName, RangeLock] = {}  # which the running step holds
         self._lock = Lock()
         self._running: Future[None] | None = None
@@ -79,17 +79,17 @@ class Compactor:
     def due_tables(self) -> set[TableName]:
         """The tables that the next step would look at."""
         with self._lock:
-            return {name for name, wear in self._wear.items() if wear.is_due}
+            return {name for name, activity in self._activity.items() if activity.is_due}
 
     def count(self, steps: Iterable[Step]) -> None:
         """Note the steps that apply has done."""
         with self._lock:
             for step in steps if self._context.config.maintain.every else ():
-                if step.merge and step.place == step.copy.route.target:
-                    wear = self._wear.setdefault(step.place, _Wear())
-                    wear.merges += 1
-                    wear.bytes += step.merge.rows.bytes
-                    wear.may_sort_bytes += _SORTED_FOR_EACH_BYTE * step.merge.rows.bytes
+                if step.merge and step.destination == step.copy.route.target:
+                    activity = self._activity.setdefault(step.destination, _Activity())
+                    activity.merges += 1
+                    activity.bytes += step.merge.rows.bytes
+                    activity.may_sort_bytes += _SORTED_FOR_EACH_BYTE * step.merge.rows.bytes
 
     def step(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> None:
         """Start a step if any table is due. An error is raised only if it is not one table's."""
@@ -100,11 +100,11 @@ class Compactor:
             pool = ThreadPoolExecutor(1)
             self._running = pool.submit(self._compact, copies)
             pool.shutdown(wait=False)
-            self._is_running(PATIENCE_SECONDS)
+            self._is_running(WAIT_SECONDS)
 
-    def _is_running(self, patience: float) -> bool:
+    def _is_running(self, timeout: float) -> bool:
         if running := self._running:
-            if wait([running], patience).not_done:
+            if wait([running], timeout).not_done:
                 return True
             self._running = None
             running.result()
@@ -113,15 +113,19 @@ class Compactor:
     def _lock_due_tables(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> dict[TableName, Copy]:
         """A table gets a step to itself if it is on Spark's path, which is slow, or if it may have killed a step."""
         with self._lock:
-            due = {name: wear for name, wear in self._wear.items() if wear.is_due and name not in busy_tables}
+            due = {
+                name: activity
+                for name, activity in self._activity.items()
+                if activity.is_due and name not in busy_tables
+            }
         if not due:
             return {}
         routes = by_target(route_states)
-        copies, known_failures, now = dict[TableName, Copy](), self._attempts.failures(), datetime.now(UTC)
+        copies, failures_by_table, now = dict[TableName, Copy](), self._attempts.failures(), datetime.now(UTC)
         locks = {name: self._context.control.locks.table(name) for name in due}
-        for name, wear in due.items():
-            copy, failures = copy_to_compact(routes.get(name, {}).values()), known_failures.get(str(name))
-            is_alone = wear.needs_spark or bool(failures and failures.may_be_too_large)
+        for name, activity in due.items():
+            copy, failures = copy_to_compact(routes.get(name, {}).values()), failures_by_table.get(str(name))
+            is_alone = activity.needs_spark or bool(failures and failures.may_be_too_large)
             if not copy or (failures and not failures.is_due(now)) or (is_alone and copies):
                 continue
             if locks[name].acquire(blocking=False):
@@ -155,28 +159,30 @@ class Compactor:
 
     def _plan(self, copy: Copy, is_alone: bool) -> Compaction | Exception | None:
         """Return None if the table turns out to be on Spark's path, and must wait for a step of its own."""
-        wear = self._wear[copy.route.target]
+        activity = self._activity[copy.route.target]
         try:
             failpoint("apply.compact", table=copy.route.target)
             compaction = Compaction.of(self._context.lake, copy, layout_of(self._context.config, copy.route), STEADY)
-            planned = wear.progress.plan(compaction) if is_alone else compaction.planned_on_files()
+            planned = activity.progress.plan(compaction) if is_alone else compaction.planned_on_files()
         except NeedsSparkError:
-            wear.needs_spark = True
+            activity.needs_spark = True
             return None
         except Exception as error:
             if blame(error) != "table":
                 raise
             return error
-        wear.needs_spark = not planned.version
+        activity.needs_spark = not planned.version
         return planned
 
     def _next_step(self, planned: Compaction) -> Compaction:
         with self._lock:
-            wear = self._wear[planned.name] = self._wear.pop(planned.name)
-            may_sort = wear.may_sort_bytes > 0 and not wear.needs_spark  # Spark may have to sort the whole table.
-            step = wear.progress.next_step(planned, max(STEP_BYTES, _STEP_FOR_EACH_BYTE * wear.bytes), may_sort)
-            wear.merges = wear.bytes = 0
-            wear.may_sort_bytes -= step.sorted_bytes
+            activity = self._activity[planned.name] = self._activity.pop(planned.name)
+            may_sort = (
+                activity.may_sort_bytes > 0 and not activity.needs_spark
+            )  # Spark may have to sort the whole table.
+            step = activity.progress.next_step(planned, max(STEP_BYTES, _STEP_FOR_EACH_BYTE * activity.bytes), may_sort)
+            activity.merges = activity.bytes = 0
+            activity.may_sort_bytes -= step.sorted_bytes
         return step
 
     def _carry_out(self, steps: list[Compaction]) -> dict[TableName, Exception | None]:
@@ -189,16 +195,16 @@ class Compactor:
         outcomes = list(zip(steps, errors, strict=True))
         for step in (step for step, outcome in outcomes if not outcome):
             log.debug("%s: compacted %d bytes", step.name, step.size)
-        return {step.name: self._wear[step.name].progress.absorb(step, outcome) for step, outcome in outcomes}
+        return {step.name: self._activity[step.name].progress.absorb(step, outcome) for step, outcome in outcomes}
 
     def _end(self, errors: Mapping[TableName, Exception | None]) -> None:
         """The attempts end before the locks are released, since a job that is ending waits only for the locks."""
         with self._lock:
             for name, error in errors.items():
-                wear = self._wear[name]
-                wear.needs_spark |= wear.progress.needs_spark
-                if error or not wear.progress.is_behind:
-                    wear.progress = Progress(is_behind=bool(error))
+                activity = self._activity[name]
+                activity.needs_spark |= activity.progress.needs_spark
+                if error or not activity.progress.is_behind:
+                    activity.progress = Progress(is_behind=bool(error))
         self._attempts.end({str(name): error for name, error in errors.items()})
         self._unlock(errors)
 

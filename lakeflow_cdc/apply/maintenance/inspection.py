@@ -27,20 +27,20 @@ class Inspector:
     """Looks between batches, at a pace that does not follow the number of targets."""
 
     def __init__(
-        self, context: Context, edits: Edits, halt: Callable[[Sequence[Step]], None], looked_at: float
+        self, context: Context, edits: Edits, halt: Callable[[Sequence[Step]], None], checked_at: float
     ) -> None:
         """`halt` records the steps that halt routes. `looked_at` is when the job looked at every target."""
         self._lake, self._control, self._edits, self._halt = context.lake, context.control, edits, halt
-        self._round_robin = RoundRobin[TableName](TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS, looked_at)
+        self._round_robin = RoundRobin[TableName](TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS, checked_at)
 
-    def take_turn(self, busy: Collection[TableName]) -> None:
+    def check_due_targets(self, busy: Collection[TableName]) -> None:
         if targets := self._round_robin.take(time.time(), self._targets):
             self._halt(halts_for_damage(self._lake, followed(self._route_states_of(targets)), busy))
             self._halt(self._edits.look(self._route_states_of(targets), busy))
             if self._round_robin.has_ended_a_pass:
                 self._edits.save(self._targets())
 
-    def look_for_edits(self, route_states: RouteStates, busy: Collection[TableName]) -> None:
+    def check_for_edits(self, route_states: RouteStates, busy: Collection[TableName]) -> None:
         self._halt(self._edits.look(route_states, busy))
         self._edits.save(self._targets())
 

@@ -28,24 +28,26 @@ class Edits:
 
     def count(self, steps: Sequence[Step]) -> None:
         """Call it before each attempt to write those steps."""
-        self._commits[steps[0].place] += 1 if steps[0].merge else inf
+        self._commits[steps[0].destination] += 1 if steps[0].merge else inf
 
     @cached_property
-    def _seen(self) -> dict[TableName, SeenVersion]:
-        return {seen.target: seen for seen in self._versions.read()}
+    def _checked(self) -> dict[TableName, SeenVersion]:
+        return {checked.target: checked for checked in self._versions.read()}
 
     def save(self, targets: Collection[TableName]) -> None:
         """Stores what the looks have seen of those targets, for the next job."""
-        versions = [seen for target, seen in self._seen.items() if target in targets]
+        versions = [checked for target, checked in self._checked.items() if target in targets]
         if set(versions) != set(self._versions.read()):
             self._versions.write(versions)
 
     def look(self, route_states: RouteStates, busy: Collection[TableName] = ()) -> list[Step]:
         """Returns the steps that halt edited targets. Call it between batches, when no `erase` or repair is at work."""
         targets = {route.target for route in route_states}.difference(busy)
-        earlier = {target: self._seen.pop(target, None) for target in targets}
+        earlier = {target: self._checked.pop(target, None) for target in targets}
         digests = contents(route_states)
-        lineages = contents({route: replace(route_state, applied=None) for route, route_state in route_states.items()})
+        copy_digests = contents(
+            {route: replace(route_state, applied=None) for route, route_state in route_states.items()}
+        )
         halts = []
         for target, routes in live_targets(route_states).items():
             # A feed has no table to read again, so an edit may be the only way to mend one.
@@ -58,16 +60,16 @@ class Edits:
                 table = self._lake.table(target)
                 if not table.exists():
                     continue
-                now = SeenVersion(target, table.version(), digests[target], lineages[target])
+                now = SeenVersion(target, table.version(), digests[target], copy_digests[target])
                 if (last := earlier.get(target)) and self._is_edited(last, now, commits):
                     now = last  # until the halts are recorded
                     copies = ((route_states[route].copy, applied) for route, applied in routes.items())
                     halts += [Step(copy, applied, replace(applied, halt=_EDITED)) for copy, applied in copies if copy]
-                self._seen[target] = now
+                self._checked[target] = now
         return halts
 
     def _is_edited(self, last: SeenVersion, now: SeenVersion, commits: float) -> bool:
-        is_known = now.content == last.content or (self._has_counted and now.lineage == last.lineage)
-        if now.version == last.version or not is_known or commits == inf:
+        is_comparable = now.content == last.content or (self._has_counted and now.lineage == last.lineage)
+        if now.version == last.version or not is_comparable or commits == inf:
             return False
         return self._lake.table(now.target).has_more_row_commits(last.version, now.version, int(commits))

@@ -53,7 +53,7 @@ class FastMerge:
 
 
 @dataclass(frozen=True)
-class _Work:
+class _TaskMerge:
     """The part of a FastMerge that is sent to a task."""
 
     number: int
@@ -67,15 +67,15 @@ class _Work:
 
 
 @dataclass(frozen=True)
-class _Share:
+class _TaskShare:
     """One task's work. Spark sends every task all the shares, so each is unpickled only where it is needed."""
 
-    content: list[_Work] | bytes
+    content: list[_TaskMerge] | bytes
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Share, (self.content if isinstance(self.content, bytes) else cloudpickle.dumps(self.content),)
+        return _TaskShare, (self.content if isinstance(self.content, bytes) else cloudpickle.dumps(self.content),)
 
-    def works(self) -> list[_Work]:
+    def works(self) -> list[_TaskMerge]:
         return cloudpickle.loads(self.content) if isinstance(self.content, bytes) else self.content
 
 
@@ -84,7 +84,7 @@ def merge_together(merges: Sequence[FastMerge], messages: Messages) -> list[Repo
     tasks = placement.spread([merge.load for merge in merges], messages.slots if len(merges) > 1 else 1)
     shares, wanted = {}, {}
     for key, numbers in zip(placement.partition_keys(len(tasks)), tasks, strict=True):
-        shares[key] = _Share([_work(number, merges[number]) for number in numbers])
+        shares[key] = _TaskShare([_work(number, merges[number]) for number in numbers])
         wanted[key] = [(merges[number].source, merges[number].values) for number in numbers]
     task = partial(_task, shares, len(merges) > 1)
     reports = dict(collect_reports(messages.for_tasks(wanted).mapInArrow(task, REPORT_COLUMNS)))
@@ -99,9 +99,11 @@ def merge_in_parts(merge: FastMerge, messages: Messages) -> Edit:
     # Finding the ranges reads the changes once more.
     changes = map_values(messages.of(merge.source, merge.values), merge.convert, merge.convert.shape)
     ranges = changes.repartitionByRange(tasks, *key).sortWithinPartitions(*key, POSITION)
-    found = ranges.mapInArrow(partial(_find, split, merge.key_names), FOUND)
+    old_rows = ranges.mapInArrow(partial(_find, split, merge.key_names), FOUND)
     try:
-        reports = collect_reports(found.repartition(tasks, "file").mapInArrow(partial(_finish, split), REPORT_COLUMNS))
+        reports = collect_reports(
+            old_rows.repartition(tasks, "file").mapInArrow(partial(_finish, split), REPORT_COLUMNS)
+        )
     except Exception as error:
         if (cause := error_summary(str(error))).startswith(_NEEDS_SPARK):
             raise NeedsSparkError(cause.removeprefix(_NEEDS_SPARK)) from error
@@ -116,19 +118,23 @@ def latest_per_key(changes: pa.Table, key_names: tuple[str, ...]) -> pa.Table:
     return latest.set_column(latest.column_names.index(OP), OP, op)
 
 
-def _work(number: int, merge: FastMerge) -> _Work:
+def _work(number: int, merge: FastMerge) -> _TaskMerge:
     offsets, seconds = merge.values.offsets, merge.load.seconds
-    return _Work(number, merge.table, merge.source, offsets, merge.convert, merge.key_names, merge.direct.edit, seconds)
+    return _TaskMerge(
+        number, merge.table, merge.source, offsets, merge.convert, merge.key_names, merge.direct.edit, seconds
+    )
 
 
 def _task(
-    shares: Mapping[int, _Share], may_give_up: bool, batches: Iterable[pa.RecordBatch]
+    shares: Mapping[int, _TaskShare], may_give_up: bool, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     keys, messages = set(), {}
     for batch in batches:
         keys.update(batch["task"].to_pylist())
-        for row, place in enumerate(zip(batch["source"].to_pylist(), batch["offset"].to_pylist(), strict=True)):
-            messages[place] = batch.slice(row, 1)
+        for row, source_and_offset in enumerate(
+            zip(batch["source"].to_pylist(), batch["offset"].to_pylist(), strict=True)
+        ):
+            messages[source_and_offset] = batch.slice(row, 1)
     if not (works := [work for key in keys for work in shares[key].works()]):
         return
     edits = [partial(_edit, work, messages) for work in works]
@@ -148,7 +154,7 @@ def _unless_slow(edits: Sequence[Callable[[], Edit]], expected_seconds: float) -
     return [future.result() if future.done() else Report(time.monotonic() - started) for future in futures]
 
 
-def _edit(work: _Work, messages: Mapping[tuple[str, int], pa.RecordBatch]) -> Edit:
+def _edit(work: _TaskMerge, messages: Mapping[tuple[str, int], pa.RecordBatch]) -> Edit:
     failpoint("apply.task", table=work.table)
     decoded = converted((messages[work.source, offset] for offset in work.offsets), work.convert)
     changes = latest_per_key(pa.concat_tables(decoded), work.key_names)

@@ -55,7 +55,7 @@ def choose_path(
         return NeedsSpark(str(error))
     values = Values.joined([step.merge.rows for step in steps if step.merge])
     source, key_names = steps[0].copy.table.source, tuple(shape.stored.key_names)
-    return FastMerge(steps[0].place, source, values, convert, key_names, direct, last_seconds)
+    return FastMerge(steps[0].destination, source, values, convert, key_names, direct, last_seconds)
 
 
 def obstacle(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
@@ -92,7 +92,7 @@ class MergeHistory:
 
     def may_share(self, steps: Sequence[Step]) -> bool:
         """Return whether to try the steps in the job that many tables share."""
-        return bool(steps[0].merge) and steps[0].place not in self._apart and not obstacle(self._config, steps)
+        return bool(steps[0].merge) and steps[0].destination not in self._apart and not obstacle(self._config, steps)
 
     def last_seconds(self, table: TableName) -> float:
         """Return how long the table's last fast merge took, or 0 if it has had none."""
@@ -110,11 +110,11 @@ class MergeHistory:
 
     def went_to_spark(self, steps: Sequence[Step], reason: str) -> None:
         """Log the reason. It is no news if it follows from the pipeline file or the changes, or was the last one."""
-        table, is_news = steps[0].place, False
+        table, is_new = steps[0].destination, False
         if not obstacle(self._config, steps):
-            is_news, self._reasons[table] = self._reasons.get(table) != reason, reason
+            is_new, self._reasons[table] = self._reasons.get(table) != reason, reason
             self.keep_apart(table)
-        (log.info if is_news else log.debug)("%s takes Spark's MERGE. %s", table, reason)
+        (log.info if is_new else log.debug)("%s takes Spark's MERGE. %s", table, reason)
 
     def forget(self, table: TableName) -> None:
         self._seconds.pop(table, None)

@@ -79,9 +79,9 @@ class Decoder:
 
 def positions_of(changes: pa.Table) -> pa.ChunkedArray:
     epochs = pc.divide(changes[MAJOR], position.MAJORS_PER_EPOCH)
-    files = pc.subtract(changes[MAJOR], pc.multiply(epochs, position.MAJORS_PER_EPOCH))
+    majors = pc.subtract(changes[MAJOR], pc.multiply(epochs, position.MAJORS_PER_EPOCH))
     widths = (position.EPOCH_DIGITS, position.MAJOR_DIGITS, position.MINOR_DIGITS, position.SEQUENCE_DIGITS)
-    parts = zip((epochs, files, changes[MINOR], changes[SEQUENCE]), widths, strict=True)
+    parts = zip((epochs, majors, changes[MINOR], changes[SEQUENCE]), widths, strict=True)
     return pc.binary_join_element_wise(
         *(pc.ascii_lpad(part.cast(pa.string()), width, "0") for part, width in parts), ":"
     )

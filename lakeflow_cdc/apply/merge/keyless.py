@@ -27,7 +27,7 @@ def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema,
     """
     names = [column.name for column in schema.columns]
     if texts := [name for name in names if name.startswith(TEXT_PREFIX)]:
-        changes = _without_unheld_texts(changes, landed, schema, texts)
+        changes = _without_unlanded_texts(changes, landed, schema, texts)
     values = changes.select(*map(quote, names)).distinct()
     equal_rows, removes = Window.partitionBy(*exact(schema)), F.col(OP).isin(*REMOVALS)
     counted = (
@@ -37,7 +37,7 @@ def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema,
         .withColumns(
             {
                 "_cdc_removed": F.sum(removes.cast("long")).over(equal_rows)
-                - (0 if whole else _never_held(equal_rows)),
+                - (0 if whole else _unmatched_removals(equal_rows)),
                 "_cdc_rank": F.row_number().over(equal_rows.orderBy(removes, POSITION)),
             }
         )
@@ -52,10 +52,10 @@ def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema,
     return remaining.drop("_cdc_held", "_cdc_removed", "_cdc_rank").union(values.withColumns(as_delete))
 
 
-def _without_unheld_texts(changes: DataFrame, landed: DataFrame, schema: TableSchema, texts: list[str]) -> DataFrame:
+def _without_unlanded_texts(changes: DataFrame, landed: DataFrame, schema: TableSchema, texts: list[str]) -> DataFrame:
     """Clear the texts of a removal that finds no row with them, since a row may have landed without its texts."""
-    held = having(landed, changes, [column.name for column in schema.columns])
-    rows = held.withColumn("_cdc_changes", F.lit(False)).union(changes.withColumn("_cdc_changes", F.lit(True)))
+    matching = having(landed, changes, [column.name for column in schema.columns])
+    rows = matching.withColumn("_cdc_changes", F.lit(False)).union(changes.withColumn("_cdc_changes", F.lit(True)))
     equal_rows, removes = Window.partitionBy(*exact(schema)), F.col(OP).isin(*REMOVALS)
     rank = F.row_number().over(equal_rows.orderBy(removes, POSITION))
     rows = rows.withColumn("_cdc_held", rank <= 2 * F.sum((~removes).cast("long")).over(equal_rows))
@@ -79,7 +79,7 @@ def uncancelled(changes: DataFrame, schema: TableSchema) -> DataFrame:
     return changes.withColumn("_cdc_left", rank <= surplus).where("_cdc_left").drop("_cdc_left")
 
 
-def _never_held(equal_rows: WindowSpec) -> Column:
+def _unmatched_removals(equal_rows: WindowSpec) -> Column:
     """Count the removals that came while there was no such row to remove."""
     return -F.least(F.min("_cdc_held").over(equal_rows), F.lit(0))
 

@@ -115,12 +115,12 @@ def _changes(images: DataFrame, shape: Shape) -> DataFrame:
         F.substring(POSITION, TRANSACTION_LENGTH + 1, SEQUENCE_DIGITS).cast("long"),
     )
 
-    def paired(offset: int, other: str) -> Column:
+    def paired(offset: int, other_op: str) -> Column:
         """The two images of one update have consecutive numbers, or one number if a cascade made it."""
         next_op, transaction, number = (
             F.lead(value, offset).over(in_order) for value in (op, _transaction(), sequence)
         )
-        return (next_op == other) & (transaction == _transaction()) & (F.abs(number - sequence) <= 1)
+        return (next_op == other_op) & (transaction == _transaction()) & (F.abs(number - sequence) <= 1)
 
     ops = F.when((op == BEFORE) & paired(1, UPDATE), None).when((op == UPDATE) & paired(-1, BEFORE), UPDATE)
     return images.withColumn(OP, ops.otherwise(alone)).where(op.isNotNull())

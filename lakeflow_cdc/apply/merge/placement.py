@@ -13,7 +13,7 @@ import mmh3
 TASK_BYTES = 64 << 20  # A task gets at most this many bytes of changes, unless one merge has more.
 TASK_SECONDS = 0.2  # Less work than this does not repay a task's start.
 OUTLIER_SECONDS, _OUTLIER_FACTOR = 1.0, 4
-_LEAST_SECONDS, _BYTES_A_SECOND = 0.01, 50e6
+_MIN_SECONDS, _BYTES_PER_SECOND = 0.01, 50e6
 _SPARKS_SEED = 42
 
 
@@ -26,7 +26,7 @@ class Load:
 
     @property
     def seconds(self) -> float:
-        return max(self.last_seconds, _LEAST_SECONDS + self.bytes / _BYTES_A_SECOND)
+        return max(self.last_seconds, _MIN_SECONDS + self.bytes / _BYTES_PER_SECOND)
 
 
 def outliers(loads: Sequence[Load]) -> set[int]:

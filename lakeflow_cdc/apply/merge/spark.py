@@ -49,7 +49,7 @@ def _needs_filling(step: Step) -> bool:
 
 
 @dataclass(frozen=True)
-class Merger:
+class SparkMerger:
     context: Context
     sources: Mapping[str, ChangeSource]
     messages: Messages
@@ -75,10 +75,10 @@ class Merger:
                 for alike in alike_steps(planned)
             ]
             changes = decode.union(images)
-            most_ranges = 0 if shape.mode == "append" else self._most_ranges  # which its positions bound better
-            if most_ranges or (stored is not None and (shape.mode == "history" or not shape.key)):
+            max_ranges = 0 if shape.mode == "append" else self._max_ranges  # which its positions bound better
+            if max_ranges or (stored is not None and (shape.mode == "history" or not shape.key)):
                 changes = changes.localCheckpoint()  # which several steps read
-            ranges = ranges_of_rows(changes, shape.rows, most_ranges)
+            ranges = ranges_of_rows(changes, shape.rows, max_ranges)
             stored = None if stored is None else ranges.narrowed(stored)
             rows = modes.rows_to_merge(changes, stored, shape, whole=all(copy.number for copy in copies))
             is_small = self._table_bytes is not None and self._table_bytes < SMALL_TABLE_BYTES
@@ -90,7 +90,7 @@ class Merger:
         return self.table.size()
 
     @property
-    def _most_ranges(self) -> int:
+    def _max_ranges(self) -> int:
         return ranges_worth(self._table_bytes)
 
     def _messages(self, alike: Sequence[Step]) -> DataFrame:
@@ -110,15 +110,15 @@ class Merger:
         changes = changes.drop(SOURCE).localCheckpoint()  # which several steps read
         landed = modes.aligned(modes.current(modes.rows_of(stored, copy), shape), schema)
         if _needs_filling(step):
-            earlier = ranges_of_rows(changes, schema, self._most_ranges).narrowed(landed)
+            earlier = ranges_of_rows(changes, schema, self._max_ranges).narrowed(landed)
             changes = unchanged_values.filled(changes, earlier, schema)
         if step.merge.cascades:
             source, read = self.sources[copy.table.source], partial(self.messages.of, copy.table.source)
             changes = changes.union(
-                cascaded_changes(step, self.context.control, source, read, changes, landed, self._most_ranges)
+                cascaded_changes(step, self.context.control, source, read, changes, landed, self._max_ranges)
             )
         if keys_may_collide(schema, step.merge.bounds):
-            landed = ranges_of_rows(changes, schema, self._most_ranges).narrowed(landed)
+            landed = ranges_of_rows(changes, schema, self._max_ranges).narrowed(landed)
             catches_up = step.before.position < copy.high
             keyless.require_distinct_keys(changes, landed, schema, live=not catches_up)
             if catches_up and copy.high <= step.after.position:
@@ -159,11 +159,11 @@ def bounds_of(step: Step, shape: Shape) -> Bounds:
     assert step.merge
     bounds: Bounds = {SOURCE: (step.copy.label,) * 2} if shape.merged else {}
     for column in (column for column in step.copy.schema.columns if column.name in step.merge.bounds):
-        held = find(shape.values, column.name)
+        stored = find(shape.values, column.name)
         if (
-            held
+            stored
             and not (column.zero_fill or step.copy.rule.mask.hiding(column.name))
-            and (column.lake_type != "date" or held.lake_type == "date")
+            and (column.lake_type != "date" or stored.lake_type == "date")
         ):
-            bounds[held.name] = step.merge.bounds[column.name]
+            bounds[stored.name] = step.merge.bounds[column.name]
     return bounds

@@ -38,7 +38,7 @@ def filled(changes: DataFrame, landed: DataFrame, schema: TableSchema) -> DataFr
         f"STRUCT('{_LANDED}' AS {_BEGAN}, {', '.join(keys)}) AS {_ROW}",
     )
     images = changes.join(_rows_of(changes, schema, keys), POSITION).unionByName(earlier, allowMissingColumns=True)
-    result = _carried(images, omitted, names).where(F.col(POSITION) != _LANDED).localCheckpoint()
+    result = _filled_forward(images, omitted, names).where(F.col(POSITION) != _LANDED).localCheckpoint()
     if lacking := result.where(~F.col(OP).isin(*REMOVALS) & F.col(_UNFILLED).isNotNull()).select(_UNFILLED).first():
         raise TableError(
             f"The feed left {lacking[0]} out of a row, and the lake has no earlier value of that row. "
@@ -47,7 +47,7 @@ def filled(changes: DataFrame, landed: DataFrame, schema: TableSchema) -> DataFr
     return result.drop(_UNFILLED)
 
 
-def _carried(images: DataFrame, omitted: dict[str, list[str]], names: list[str]) -> DataFrame:
+def _filled_forward(images: DataFrame, omitted: dict[str, list[str]], names: list[str]) -> DataFrame:
     """Each image takes the last value that its row was given. In a struct, a NULL counts as given."""
     so_far = f"OVER (PARTITION BY {_ROW} ORDER BY {POSITION} ROWS UNBOUNDED PRECEDING)"
     given, values, unfilled = [], dict[str, str](), []
@@ -77,9 +77,9 @@ def _task(shape: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Re
     if parts := list(batches):
         images = pa.Table.from_batches(parts).sort_by(POSITION)
         keys, positions = images.select(shape.names[2:]), images[POSITION].to_pylist()
-        found = list(beginnings(images[OP].to_pylist(), zip(*keys.to_pydict().values(), strict=True)))
-        began = pa.array([_LANDED if is_landed else positions[first] for first, is_landed in found])
-        first_keys = keys.take([first for first, _ in found])
+        starts = list(beginnings(images[OP].to_pylist(), zip(*keys.to_pydict().values(), strict=True)))
+        began = pa.array([_LANDED if is_landed else positions[first] for first, is_landed in starts])
+        first_keys = keys.take([first for first, _ in starts])
         yield from pa.table([images[POSITION], began, *first_keys.columns], shape.names).cast(shape).to_batches()
 
 
@@ -88,12 +88,12 @@ def beginnings(ops: list[str], keys: Iterable[object]) -> Iterator[tuple[int, bo
 
     An old image continues its key's last row, and an update's new image its old one.
     """
-    held: dict[object, tuple[int, bool] | None] = {}  # None once the row has left that key
+    row_by_key: dict[object, tuple[int, bool] | None] = {}  # None once the row has left that key
     row = (0, False)
     for index, (op, key) in enumerate(zip(ops, keys, strict=True)):
         if op in REMOVALS:
-            row = held.get(key) or (index, key not in held)
+            row = row_by_key.get(key) or (index, key not in row_by_key)
         elif op != UPDATE or not index or ops[index - 1] not in REMOVALS:
             row = (index, False)
-        held[key] = None if op in REMOVALS else row
+        row_by_key[key] = None if op in REMOVALS else row
         yield row

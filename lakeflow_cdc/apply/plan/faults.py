@@ -27,10 +27,10 @@ def fault_at(header: Header, follows: bool, copy: Copy, reached: Position) -> Ha
         return _at_rows(header, copy)
     if isinstance(header, GapHeader) and header.gap.position >= reached:
         return _at_gap(header.gap, copy)
-    is_watched_late = (
+    is_tracked_late = (
         isinstance(header, CascadeTrackingHeader) and header.table == name and copy.replay_after < header.since
     )
-    if is_watched_late and copy.schema.foreign_keys:
+    if is_tracked_late and copy.schema.foreign_keys:
         return Halt("recopy", "For a time since its copy, capture was not following the cascades into it.")
     return None
 

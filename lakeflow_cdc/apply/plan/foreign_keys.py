@@ -23,13 +23,13 @@ class Span:
 
 def spans_of(tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
     """Return the spans of one source's routes. Only a route with every row and the referred columns has one."""
-    known = list(tables)
+    routes = list(tables)
     referred: dict[TableName, set[str]] = {}
-    for key in (key for copy, _ in known for key in copy.schema.foreign_keys):
+    for key in (key for copy, _ in routes for key in copy.schema.foreign_keys):
         referred.setdefault(key.parent, set()).update(key.parent_columns)
     return {
         copy.table.name: Span(copy.high, applied.position, copy.id)
-        for copy, applied in known
+        for copy, applied in routes
         if not copy.rule.where and not any(map(copy.rule.mask.hiding, referred.get(copy.table.name, ())))
     }
 
@@ -50,16 +50,16 @@ class ForeignKeyGraph:
         """`copy` is as the table that is written holds it."""
         self._position, self._spans = position, spans
         name, keys = copy.table.name, copy.schema.foreign_keys
-        own_keys = copy.schema.own_foreign_keys(name)
-        self.direct = {cause for key in own_keys for cause in key.causes}
+        child_keys = copy.schema.own_foreign_keys(name)
+        self.direct = {cause for key in child_keys for cause in key.causes}
         where = copy.rule.where
-        blind = {cause for key in own_keys for cause in key.causes if where and _needs_every_row(key, cause, where)}
+        blind = {cause for key in child_keys for cause in key.causes if where and _needs_every_row(key, cause, where)}
         self._blind = blind | earlier_causes(blind, keys)
         self._through: dict[Cause, set[TableName]] = {}
         # Where an ancestor may have to wait for this table, each could end up waiting for the other.
         waiting = {key.table for key in keys if key.parent == name != key.table and earlier_causes(key.causes, keys)}
         self._in_a_ring = _with_descendants(waiting, keys, name)
-        for key in (key for key in own_keys if key.parent != name):
+        for key in (key for key in child_keys if key.parent != name):
             for cause in earlier_causes(key.causes, keys):
                 self._through.setdefault(cause, set()).add(key.parent)
 

@@ -13,15 +13,15 @@ def groups_of(steps: Iterable[Step], busy: Collection[TableName], unready: Colle
 
     The steps that are left out are planned again. `unready` is as `unready_owners` gives it.
     """
-    idle, by_place = [], dict[TableName, list[Step]]()
+    without_work, by_table = [], dict[TableName, list[Step]]()
     for step in steps:
         waits = type(step.work) is Swap and step.copy.owner in unready and not step.copy.recopy_history.replaces
         if not step.work:
-            idle.append(step)
-        elif step.place not in busy and not waits:
-            by_place.setdefault(step.place, []).append(step)
-    groups = sorted(map(_first_group, by_place.values()), key=lambda group: not group[0].merge)  # the quick ones first
-    return [idle, *groups] if idle else groups
+            without_work.append(step)
+        elif step.destination not in busy and not waits:
+            by_table.setdefault(step.destination, []).append(step)
+    groups = sorted(map(_first_group, by_table.values()), key=lambda group: not group[0].merge)  # the quick ones first
+    return [without_work, *groups] if without_work else groups
 
 
 def unready_owners(route_states: RouteStates) -> set[str]:

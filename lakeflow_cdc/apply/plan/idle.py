@@ -24,7 +24,7 @@ from lakeflow_cdc.topic.messages import GapHeader, Heartbeat
 
 
 @dataclass
-class _Source:
+class _IdleSource:
     """The idle routes of one source."""
 
     heartbeat: Heartbeat  # the last one
@@ -50,15 +50,15 @@ class _Source:
     def concerned(self, index: HeaderIndex) -> set[Route]:
         """The routes on which a message after the last heartbeat may bear."""
         start = index.entry(self.heartbeat.position)
-        if start is None or not _continue_plainly(messages := index.messages[start:], self.heartbeat):
+        if start is None or not _only_advance(messages := index.messages[start:], self.heartbeat):
             return set(self.routes)
-        found = set[Route]()
+        routes = set[Route]()
         for header in (message.header for message in messages):
             if isinstance(header, GapHeader):
-                found |= {route for route, copy in self.copies.items() if fault_at(header, True, copy, header.after)}
+                routes |= {route for route, copy in self.copies.items() if fault_at(header, True, copy, header.after)}
             elif not isinstance(header, Heartbeat):
-                found.update(self.by_subject.get(subject_of(header), ()))
-        return found
+                routes.update(self.by_subject.get(subject_of(header), ()))
+        return routes
 
     def is_as_recorded(self, name: str, applied: AppliedRoutes) -> bool:
         return applied.progress.get(name) == self.recorded and self.routes <= applied.idle.get(name, frozenset())
@@ -70,7 +70,7 @@ class IdleTargets:
     def __init__(self, control: Control) -> None:
         self._control = control
         self._records: Records | None = None  # as last read
-        self._sources: dict[str, _Source] = {}
+        self._sources: dict[str, _IdleSource] = {}
         self._targets: dict[TableName, RouteStates] = {}  # as they were when they became idle
         self._routes: set[Route] = set()  # of those targets, with those that the source has lost
         self._names: set[str] = set()
@@ -108,7 +108,7 @@ class IdleTargets:
             assert heartbeat
             end = Progress(heartbeat.position, index.last_heartbeat_offset, heartbeat.complete_through)
             if not source:
-                self._sources[name] = _Source(heartbeat, end)
+                self._sources[name] = _IdleSource(heartbeat, end)
                 continue
             self._wake_routes(source.concerned(index) if source.routes else ())
             # The planner never takes a route's time back either.
@@ -169,7 +169,7 @@ def _subjects(copy: Copy) -> set[Subject]:
     return {copy.table.name, *causes}
 
 
-def _continue_plainly(messages: Sequence[Message], last: Heartbeat) -> bool:
+def _only_advance(messages: Sequence[Message], last: Heartbeat) -> bool:
     """Whether no message is missing since that heartbeat, and each later one gives only a new place and time."""
     position, index = last.position, 0
     for number, header in enumerate(message.header for message in messages):
@@ -178,12 +178,12 @@ def _continue_plainly(messages: Sequence[Message], last: Heartbeat) -> bool:
             return False
         index += 1
         if isinstance(header, Heartbeat):
-            says_the_same = (header.timeline, header.periods, header.paused) == (
+            is_same = (header.timeline, header.periods, header.paused) == (
                 last.timeline,
                 last.periods,
                 last.paused,
             )
-            if not says_the_same or header.position < header.after or header.position.epoch != header.after.epoch:
+            if not is_same or header.position < header.after or header.position.epoch != header.after.epoch:
                 return False
             position, index = header.position, 0
     return True

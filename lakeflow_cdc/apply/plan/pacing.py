@@ -23,8 +23,8 @@ from lakeflow_cdc.rules.routing import freshness_of
 
 # The budget of `auto`, and how much of it can be saved up.
 COMMITS_PER_SECOND, BURST_COMMITS = 40, 1000
-MOST_HELD_MESSAGES = 40_000  # whose headers stay in memory
-LOOK_SECONDS = 5.0  # for a request to hurry, when no batch comes
+MAX_PENDING_MESSAGES = 40_000  # whose headers stay in memory
+POLL_SECONDS = 5.0  # for a request to hurry, when no batch comes
 
 
 def longest_wait(freshness: Freshness, tables: int) -> timedelta:
@@ -58,7 +58,7 @@ class Pace:
     def is_due(self, waiting: Mapping[Route, _Waiting], now: float) -> bool:
         """A route that has yet to reach the last release is slow, and its backlog hurries no other route."""
         return now >= self.due_at or any(
-            changes.messages > MOST_HELD_MESSAGES
+            changes.messages > MAX_PENDING_MESSAGES
             and changes.position >= self.ends.get(route.table.source, changes.position)
             for route, changes in waiting.items()
         )
@@ -83,7 +83,7 @@ class Pacer:
     @property
     def seconds_left(self) -> float | None:
         """The time until `open` is due again, even if no message has come. It is None if nothing is held back."""
-        return min(max(self._due_at - self._clock(), 0), LOOK_SECONDS) if self.limits else None
+        return min(max(self._due_at - self._clock(), 0), POLL_SECONDS) if self.limits else None
 
     def open(
         self, route_states: RouteStates, indexes: Mapping[str, HeaderIndex], release_all: bool = False, idle: int = 0
@@ -91,8 +91,8 @@ class Pacer:
         """Decides for one batch, and returns `limits`. `idle` is the number of routes beside those given."""
         now, waiting = self._clock(), _waiting(route_states, indexes)
         by_freshness: dict[Freshness, list[Route]] = {}
-        patient = [route for route, changes in waiting.items() if changes.may_wait]
-        for route, freshness in self._of_targets(route_states, patient, len(route_states) + idle).items():
+        may_wait = [route for route, changes in waiting.items() if changes.may_wait]
+        for route, freshness in self._of_targets(route_states, may_wait, len(route_states) + idle).items():
             by_freshness.setdefault(freshness, []).append(route)
         paces = self._paces = dict.fromkeys(by_freshness, Pace()) | self._paces
         due = [
@@ -100,16 +100,18 @@ class Pacer:
             for freshness, routes in by_freshness.items()
             if paces[freshness].is_due({route: waiting[route] for route in routes}, now)
         ]
-        held = {freshness for freshness in by_freshness if paces[freshness].spacing(freshness) > max(due, default=-1)}
-        if held and (release_all or self._is_hurried()):
-            held = set()
+        pending = {
+            freshness for freshness in by_freshness if paces[freshness].spacing(freshness) > max(due, default=-1)
+        }
+        if pending and (release_all or self._is_hurried()):
+            pending = set()
         ends = {source: beat.position for source, index in indexes.items() if (beat := index.last_heartbeat)}
-        for freshness in paces.keys() - held:
+        for freshness in paces.keys() - pending:
             commits = len({route.target for route in by_freshness.get(freshness, ())})
             paces[freshness] = paces[freshness].released(freshness, commits, ends, now)
-        self._due_at = min((paces[freshness].due_at for freshness in held), default=now)
+        self._due_at = min((paces[freshness].due_at for freshness in pending), default=now)
         self.limits = _limits(
-            {route: paces[freshness] for freshness in held for route in by_freshness[freshness]}, waiting
+            {route: paces[freshness] for freshness in pending for route in by_freshness[freshness]}, waiting
         )
         return self.limits
 
@@ -119,18 +121,18 @@ class Pacer:
         freshest: dict[TableName, Freshness] = {}
         for route in route_states if routes else ():
             freshness = self._freshness_of(route)
-            if (known := freshest.setdefault(route.target, freshness)) != freshness:
-                freshest[route.target] = min(known, freshness, key=rank)
+            if (so_far := freshest.setdefault(route.target, freshness)) != freshness:
+                freshest[route.target] = min(so_far, freshness, key=rank)
         return {route: freshest[route.target] for route in routes}
 
     def _is_hurried(self) -> bool:
-        seen, self._request = self._request, self._hurry.last_request() or self._request
-        return self._request != seen
+        previous, self._request = self._request, self._hurry.last_request() or self._request
+        return self._request != previous
 
 
 def _waiting(route_states: RouteStates, indexes: Mapping[str, HeaderIndex]) -> dict[Route, _Waiting]:
     """Returns the routes that have changes to land, but not those that are catching up from before the headers."""
-    found = {}
+    waiting = {}
     for route, route_state in route_states.items():
         copy, applied, index = route_state.copy, route_state.applied, indexes.get(route.table.source)
         if not (copy and applied and index) or (start := index.entry(applied.position)) is None:
@@ -141,8 +143,8 @@ def _waiting(route_states: RouteStates, indexes: Mapping[str, HeaderIndex]) -> d
             passes = graph and any(map(graph.passes_through, causes))
             parents = [SourceTable(route.table.source, name) for name in copy.schema.ancestors] if passes else []
             may_wait = is_live(copy, applied) and not route_state.failures
-            found[route] = _Waiting(applied.position, may_wait, len(index.messages) - start, parents)
-    return found
+            waiting[route] = _Waiting(applied.position, may_wait, len(index.messages) - start, parents)
+    return waiting
 
 
 def _limits(paces: Mapping[Route, Pace], waiting: Mapping[Route, _Waiting]) -> dict[Route, Position]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from lakeflow_cdc.apply.plan.faults import MISSING, fault_at
 from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Visit
-from lakeflow_cdc.apply.schema.policy import altered, obstacle
+from lakeflow_cdc.apply.schema.policy import altered, halt_for_schema_change
 from lakeflow_cdc.apply.steps import Merge, Step, Swap, Values, as_stored
 from lakeflow_cdc.model.log.bounds import Bounds, widest
 from lakeflow_cdc.model.log.position import Position
@@ -17,13 +17,13 @@ from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, Halt, as_applied
 from lakeflow_cdc.topic.messages import Heartbeat, ParentChangesHeader, RowsHeader, SchemaChangeHeader
 
-_ACTIONS_PER_STEP = 100_000  # one task holds them, with the rows that they reach
+_PARENT_CHANGES_PER_STEP = 100_000  # one task holds them, with the rows that they reach
 
 _Wanted = tuple[int, RowsHeader | ParentChangesHeader]  # with its offset
 
 
 @dataclass(frozen=True)
-class _Group:
+class _MessageGroup:
     """What a group of messages holds for one table."""
 
     wanted: Sequence[_Wanted]
@@ -33,7 +33,7 @@ class _Group:
 
 
 @dataclass(frozen=True)
-class _Load:
+class _StepLoad:
     """Of the messages that a step has taken so far."""
 
     bytes: int = 0
@@ -41,12 +41,12 @@ class _Load:
     through: frozenset[TableName] = frozenset()  # the parents that must have come as far
     may_collide: bool = False
 
-    def adding(self, wanted: Sequence[_Wanted], schema: TableSchema, graph: ForeignKeyGraph) -> "_Load":
+    def adding(self, wanted: Sequence[_Wanted], schema: TableSchema, graph: ForeignKeyGraph) -> "_StepLoad":
         if not wanted:
             return self
         rows = [header for _, header in wanted if isinstance(header, RowsHeader)]
         parent_changes = [header for _, header in wanted if isinstance(header, ParentChangesHeader)]
-        return _Load(
+        return _StepLoad(
             self.bytes + sum(header.bytes for _, header in wanted),
             self.parent_changes + sum(header.rows for header in parent_changes),
             self.through.union(*(graph.passes_through(header.cause) for header in parent_changes)),
@@ -55,7 +55,7 @@ class _Load:
 
 
 @dataclass(frozen=True)
-class _Reach:
+class _StepLimits:
     """Where a table's next step may end."""
 
     earliest: Position
@@ -70,20 +70,20 @@ class _Reach:
     def marks(self) -> list[Position]:
         return [*filter(None, (self.earliest, self.copied_to, self.limit, self.history_from)), *self.parents.values()]
 
-    def clipped(self, group: _Group, applied: Applied) -> _Group:
+    def clipped(self, group: _MessageGroup, applied: Applied) -> _MessageGroup:
         if not self.history_from or group.heartbeat.position <= self.history_from:
             return group
         heartbeat = group.heartbeat.model_copy(update={"position": self.history_from})
         return replace(group, offset=applied.topic_offset, heartbeat=heartbeat)
 
-    def is_too_early(self, end: Position, load: _Load) -> bool:
+    def is_too_early(self, end: Position, load: _StepLoad) -> bool:
         """Only all the changes of a copy's time tell a second row with a key from a copied one."""
         return end < self.earliest or (load.may_collide and not self.is_repeated and end < self.copied_to)
 
-    def is_full(self, load: _Load) -> bool:
-        return load.bytes > self.max_bytes or load.parent_changes > _ACTIONS_PER_STEP
+    def is_full(self, load: _StepLoad) -> bool:
+        return load.bytes > self.max_bytes or load.parent_changes > _PARENT_CHANGES_PER_STEP
 
-    def passes_a_parent(self, end: Position, load: _Load) -> bool:
+    def passes_a_parent(self, end: Position, load: _StepLoad) -> bool:
         return any(end > self.parents[name] for name in load.through)
 
 
@@ -107,7 +107,7 @@ def next_step(
     if start is None:
         return Step(copy, applied, replace(applied, halt=MISSING))
     graph = ForeignKeyGraph(as_stored(copy, applied), applied.position, spans)
-    reach = _Reach(
+    limits = _StepLimits(
         earliest=_earliest_end(copy, applied),
         copied_to=copy.high,
         is_repeated=bool(applied.merging_to),
@@ -116,8 +116,8 @@ def next_step(
         max_bytes=max_bytes,
         parents={name: spans[name].end for name in copy.schema.ancestors if name in spans},
     )
-    visits = index.walk(start, [copy.table.name, *graph.causes], reach.marks)
-    return _longest_step(copy, applied, _groups(copy, applied, visits, graph), reach, graph)
+    visits = index.walk(start, [copy.table.name, *graph.causes], limits.marks)
+    return _longest_step(copy, applied, _groups(copy, applied, visits, graph), limits, graph)
 
 
 def _earliest_end(copy: Copy, applied: Applied) -> Position:
@@ -127,7 +127,9 @@ def _earliest_end(copy: Copy, applied: Applied) -> Position:
     return applied.merging_to or (max(applied.position, copy.high) if is_judged_whole else applied.position)
 
 
-def _groups(copy: Copy, applied: Applied, visits: Iterable[Visit], graph: ForeignKeyGraph) -> Iterator[_Group | Halt]:
+def _groups(
+    copy: Copy, applied: Applied, visits: Iterable[Visit], graph: ForeignKeyGraph
+) -> Iterator[_MessageGroup | Halt]:
     """A fault ends them."""
     reached, wanted, schema_change = applied.position, list[_Wanted](), None
     for message, passed, follows in visits:
@@ -136,7 +138,7 @@ def _groups(copy: Copy, applied: Applied, visits: Iterable[Visit], graph: Foreig
             yield fault
             return
         if isinstance(header, Heartbeat):
-            yield _Group(wanted, schema_change, message.offset, header)
+            yield _MessageGroup(wanted, schema_change, message.offset, header)
             reached, wanted, schema_change = max(reached, header.position), [], None
         elif isinstance(header, SchemaChangeHeader) and _is_due(header.schema_change, copy, reached):
             schema_change = header.schema_change
@@ -145,30 +147,31 @@ def _groups(copy: Copy, applied: Applied, visits: Iterable[Visit], graph: Foreig
 
 
 def _longest_step(
-    copy: Copy, applied: Applied, groups: Iterable[_Group | Halt], reach: _Reach, graph: ForeignKeyGraph
+    copy: Copy, applied: Applied, groups: Iterable[_MessageGroup | Halt], limits: _StepLimits, graph: ForeignKeyGraph
 ) -> Step | None:
     """What comes before a fault or an alteration is a step of its own. The next one then starts at that."""
-    wanted, load = list[_Wanted](), _Load()
+    wanted, load = list[_Wanted](), _StepLoad()
     last, taken = None, 0  # the last group at which it may end, and how many of `wanted` lie before that
-    for found in groups:
-        if isinstance(found, Halt):
+    for group in groups:
+        if isinstance(group, Halt):
             if taken:
                 break
-            return Step(copy, applied, replace(applied, halt=found))
-        if (found.schema_change and taken) or (reach.limit and found.heartbeat.position > reach.limit):
+            return Step(copy, applied, replace(applied, halt=group))
+        if (group.schema_change and taken) or (limits.limit and group.heartbeat.position > limits.limit):
             break
-        if found.schema_change and wanted and not found.schema_change.empties:  # no step may end between the two
+        if group.schema_change and wanted and not group.schema_change.empties:  # no step may end between the two
             return Step(copy, applied, replace(applied, halt=Halt("recopy", "DDL changed it during its copy.")))
-        if found.schema_change:
-            return _altering(copy, applied, found.offset, found.heartbeat, found.schema_change)
-        group, load = reach.clipped(found, applied), load.adding(found.wanted, copy.schema, graph)
+        if group.schema_change:
+            return _schema_change_step(copy, applied, group.offset, group.heartbeat, group.schema_change)
+        load = load.adding(group.wanted, copy.schema, graph)
+        group = limits.clipped(group, applied)
         wanted += group.wanted
-        if reach.is_too_early(end := group.heartbeat.position, load):
+        if limits.is_too_early(end := group.heartbeat.position, load):
             continue
-        if (taken and reach.is_full(load)) or reach.passes_a_parent(end, load):
+        if (taken and limits.is_full(load)) or limits.passes_a_parent(end, load):
             break
         last, taken = group, len(wanted)
-        if reach.is_repeated or end == reach.history_from:
+        if limits.is_repeated or end == limits.history_from:
             break
     if not last:
         return None
@@ -204,8 +207,10 @@ def _is_due(schema_change: SchemaChange, copy: Copy, reached: Position) -> bool:
     )
 
 
-def _altering(copy: Copy, applied: Applied, offset: int, end: Heartbeat, schema_change: SchemaChange) -> Step | None:
-    if halt := obstacle(copy, schema_change):
+def _schema_change_step(
+    copy: Copy, applied: Applied, offset: int, end: Heartbeat, schema_change: SchemaChange
+) -> Step | None:
+    if halt := halt_for_schema_change(copy, schema_change):
         return Step(copy, applied, replace(applied, halt=halt))
     # Once the table is emptied, every later change counts, whatever the chunks held.
     emptied_at = (

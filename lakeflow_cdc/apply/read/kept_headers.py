@@ -14,10 +14,10 @@ def extended(index: HeaderIndex, arrived: Sequence[Message]) -> HeaderIndex:
     return index
 
 
-def trimmed(index: HeaderIndex, positions: Iterable[Position], most: int) -> HeaderIndex:
+def trimmed(index: HeaderIndex, positions: Iterable[Position], max_headers: int) -> HeaderIndex:
     """Keeps what tables at those positions have yet to pass. A table that needs more than `most` reads them again."""
     count, beat = len(index.messages), index.last_heartbeat
     entries = map(index.entry, {*positions, *([beat.position] if beat else [])})
-    first = min((entry for entry in entries if entry is not None and count - entry <= most), default=count)
+    first = min((entry for entry in entries if entry is not None and count - entry <= max_headers), default=count)
     # A new index costs what stays, so it waits until at least as much goes.
-    return index.since(first) if first and (2 * first >= count or count > most) else index
+    return index.since(first) if first and (2 * first >= count or count > max_headers) else index

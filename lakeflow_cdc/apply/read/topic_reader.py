@@ -25,7 +25,7 @@ _TASK_BYTES = 16 << 20
 _CHEAP_SCAN_BYTES = 32 << 20  # a cache of this size is scanned in about the time that a Spark job takes to start
 _PARTS = 8
 _REDACTION = "spark.sql.redaction.string.regex"
-_SLOTS_UNTOLD = 16
+_DEFAULT_SLOTS = 16
 
 Wanted = tuple[str, Values]  # with the name of their source
 
@@ -43,7 +43,7 @@ def read(spark: SparkSession, topic: Topic, offsets: range, tasks: int = 1) -> D
 
 
 @dataclass(frozen=True, eq=False)
-class _Share:
+class _SharedRead:
     """The reads that one cache serves. They are in the order in which their steps start."""
 
     reads: tuple[Values, ...]
@@ -52,7 +52,7 @@ class _Share:
     def values(self) -> Values:
         return _without_repeats(self.reads)
 
-    def part_for(self, wanted: Values) -> "_Share | None":
+    def part_for(self, wanted: Values) -> "_SharedRead | None":
         """Return a smaller share that has all of `wanted`, or None if this one is cheap enough to scan."""
         if len(self.reads) < 2 or self.values.bytes <= max(_CHEAP_SCAN_BYTES, _PARTS * wanted.bytes):
             return None
@@ -63,13 +63,13 @@ class _Share:
         return frozenset(self.values.offsets)
 
     @cached_property
-    def _parts(self) -> list["_Share"]:
+    def _parts(self) -> list["_SharedRead"]:
         """Divide the reads into runs of about equal bytes. A read goes where its middle lies."""
         runs, before = defaultdict(list), 0
         for values in self.reads:
             runs[_PARTS * (2 * before + values.bytes) // (2 * self.values.bytes)].append(values)
             before += values.bytes
-        return [_Share(tuple(run)) for run in runs.values() if len(run) < len(self.reads)]
+        return [_SharedRead(tuple(run)) for run in runs.values() if len(run) < len(self.reads)]
 
 
 class Messages:
@@ -82,8 +82,8 @@ class Messages:
 
     def __init__(self, spark: SparkSource, topics: Mapping[str, Topic], shared: Sequence[Wanted] = ()) -> None:
         self._spark, self._topics = spark, topics
-        self._shared = {source: _Share(tuple(reads)) for source, reads in _grouped(shared).items()}
-        self._kept: dict[_Share, DataFrame] = {}
+        self._shared = {source: _SharedRead(tuple(reads)) for source, reads in _grouped(shared).items()}
+        self._cached: dict[_SharedRead, DataFrame] = {}
         self._error: Exception | None = None
         self._lock = Lock()
 
@@ -91,7 +91,7 @@ class Messages:
     def slots(self) -> int:
         """Estimate how many tasks Spark runs at a time, which its API does not tell."""
         partitions = self._spark().conf.get("spark.sql.shuffle.partitions", None) or ""
-        return max(int(partitions), 1) if partitions.isdigit() else _SLOTS_UNTOLD
+        return max(int(partitions), 1) if partitions.isdigit() else _DEFAULT_SLOTS
 
     def of(self, source: str, wanted: Values) -> DataFrame:
         """Return the wanted messages. The pieces of a value follow each other."""
@@ -122,8 +122,8 @@ class Messages:
 
     def close(self) -> None:
         with self._lock:
-            while self._kept:
-                self._kept.popitem()[1].unpersist()
+            while self._cached:
+                self._cached.popitem()[1].unpersist()
 
     def _records(self, source: str, wanted: Values) -> DataFrame:
         if source not in self._shared:
@@ -132,21 +132,21 @@ class Messages:
             if self._error:  # or each step in turn would wait for a broker that is away
                 raise self._error
             share = self._shared[source]
-            if share not in self._kept:
+            if share not in self._cached:
                 try:
-                    self._keep(share, self._from_kafka(source, share.values))
+                    self._cache(share, self._from_kafka(source, share.values))
                 except Exception as error:
                     self._error = error
                     raise
             while part := share.part_for(wanted):
-                if part not in self._kept:
-                    self._keep(part, _picked(self._kept[share], part.values))
+                if part not in self._cached:
+                    self._cache(part, _picked(self._cached[share], part.values))
                 share = part
-            return _picked(self._kept[share], wanted)
+            return _picked(self._cached[share], wanted)
 
-    def _keep(self, share: _Share, messages: DataFrame) -> None:
-        self._kept[share] = messages.persist()
-        self._kept[share].count()
+    def _cache(self, share: _SharedRead, messages: DataFrame) -> None:
+        self._cached[share] = messages.persist()
+        self._cached[share].count()
 
     def _from_kafka(self, source: str, wanted: Values) -> DataFrame:
         span = range(wanted.offsets[0], wanted.offsets[-1] + 1)
@@ -159,11 +159,11 @@ def _picked(messages: DataFrame, wanted: Values) -> DataFrame:
 
 
 def _grouped(wanted: Iterable[Wanted]) -> dict[str, list[Values]]:
-    found = defaultdict(list)
+    by_source = defaultdict(list)
     for source, values in wanted:
         if values.offsets:
-            found[source].append(values)
-    return found
+            by_source[source].append(values)
+    return by_source
 
 
 def _by_source(wanted: Iterable[Wanted]) -> dict[str, Values]:
@@ -194,10 +194,12 @@ def _more(wanted: Values) -> Column:
 
 def headers(messages: DataFrame) -> dict[str, list[Message]]:
     """Collect the messages' headers by topic, in the order of their offsets."""
-    found = defaultdict(list)
+    by_topic = defaultdict(list)
     for topic, offset, key in sorted(messages.select("topic", "offset", "key").collect()):
-        found[topic].append(Message(offset, decode_header(key and bytes(key), f"The message at {offset} in {topic}")))
-    return found
+        by_topic[topic].append(
+            Message(offset, decode_header(key and bytes(key), f"The message at {offset} in {topic}"))
+        )
+    return by_topic
 
 
 def _hide_secrets(spark: SparkSession) -> None:

@@ -12,7 +12,7 @@ from threading import Thread
 from lakeflow_cdc.apply.merge import arrow, placement
 from lakeflow_cdc.apply.schedule.waiting import wait_for_most
 from lakeflow_cdc.apply.steps import Step
-from lakeflow_cdc.apply.write.executor import Executor, Outcome
+from lakeflow_cdc.apply.write.executor import Executor, StepOutcome
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.control.locking.range_lock import RangeLock
 from lakeflow_cdc.lake.files.edits import Edit
@@ -22,16 +22,16 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 
 _THREADS = 16  # They read versions or commit, and mostly wait if the lake is far away.
 # One step runs apart for every four of Spark's slots, within these limits.
-_FEWEST_APART, _MOST_APART, _SLOTS_A_STEP = 4, 16, 4
+_MIN_APART, _MAX_APART, _SLOTS_PER_STEP = 4, 16, 4
 _SETTLE_SECONDS = 1.0  # A commit's outcome waits at most this long for the other commits.
 
 
 @dataclass(eq=False)
-class _Group:
+class _StepGroup:
     """Steps of one kind on one table, which make one commit."""
 
     steps: Sequence[Step]
-    outcomes: Future[list[Outcome]] = field(default_factory=Future)
+    outcomes: Future[list[StepOutcome]] = field(default_factory=Future)
     lock: RangeLock | None = None
     error: BaseException | None = None  # of its attempt in the shared job
     is_apart: bool = False
@@ -42,9 +42,9 @@ class _Group:
             self.lock.release()
 
 
-def dispatch(executor: Executor, groups: Sequence[Sequence[Step]]) -> list[Future[list[Outcome]]]:
+def dispatch(executor: Executor, groups: Sequence[Sequence[Step]]) -> list[Future[list[StepOutcome]]]:
     """Start the round and return at once. A group's future has an error only if that error is not its table's."""
-    started = [_Group(steps) for steps in groups]
+    started = [_StepGroup(steps) for steps in groups]
     if started:
         Thread(target=_Round(executor).run, args=(started,)).start()
     return [group.outcomes for group in started]
@@ -57,7 +57,7 @@ class _Round:
         self._executor, self._history = executor, executor.history
         self._fenced: Exception | None = None  # Once this is set, no further commit may begin.
 
-    def run(self, groups: Sequence[_Group]) -> None:
+    def run(self, groups: Sequence[_StepGroup]) -> None:
         try:
             is_shared = {group: self._history.may_share(group.steps) for group in groups}
             self._start_apart([group for group in groups if not is_shared[group]])
@@ -77,35 +77,35 @@ class _Round:
         require_current(self._executor.context.config)
         self._executor.fence.token.require()
 
-    def _prepare(self, groups: Sequence[_Group]) -> dict[_Group, arrow.FastMerge]:
+    def _prepare(self, groups: Sequence[_StepGroup]) -> dict[_StepGroup, arrow.FastMerge]:
         """Lock the tables and return the merges that stay in the shared job. The other groups are started apart."""
         pool = ThreadPoolExecutor(_THREADS)
-        looks = {group: pool.submit(self._look, group) for group in groups}
+        preparations = {group: pool.submit(self._lock_and_prepare, group) for group in groups}
         pool.shutdown(wait=False)
-        wait_for_most(looks.values(), _THREADS)
+        wait_for_most(preparations.values(), _THREADS)
         merges = {}
-        for group, look in looks.items():
-            if look.done() and not group.error and (merge := look.result()):
+        for group, preparation in preparations.items():
+            if preparation.done() and not group.error and (merge := preparation.result()):
                 merges[group] = merge
         listed = list(merges)
         for index in placement.outliers([merge.load for merge in merges.values()]):
             del merges[listed[index]]
         apart = [group for group in groups if group not in merges]
         for group in apart:
-            looks[group].add_done_callback(group.unlock)  # A slow look keeps the lock until it ends.
+            preparations[group].add_done_callback(group.unlock)  # A slow look keeps the lock until it ends.
         self._start_apart(apart)
         return merges
 
-    def _look(self, group: _Group) -> arrow.FastMerge | None:
+    def _lock_and_prepare(self, group: _StepGroup) -> arrow.FastMerge | None:
         try:
-            group.lock = self._executor.context.control.locks.table(group.steps[0].place)
+            group.lock = self._executor.context.control.locks.table(group.steps[0].destination)
             merge = self._executor.prepare(group.steps) if group.lock.acquire(blocking=False) else None
             return merge if merge and merge.tasks == 1 else None
         except BaseException as error:
             group.error = error
             return None
 
-    def _merge(self, merges: dict[_Group, arrow.FastMerge]) -> dict[_Group, Edit]:
+    def _merge(self, merges: dict[_StepGroup, arrow.FastMerge]) -> dict[_StepGroup, Edit]:
         edits = self._edits(merges)
         failed = [group for group in merges if group not in edits]
         for group in failed:
@@ -113,9 +113,9 @@ class _Round:
         self._start_apart(failed)
         return edits
 
-    def _edits(self, merges: dict[_Group, arrow.FastMerge]) -> dict[_Group, Edit]:
+    def _edits(self, merges: dict[_StepGroup, arrow.FastMerge]) -> dict[_StepGroup, Edit]:
         """Run the shared job. If one table kills it, as by running out of memory, halving finds that table."""
-        self._executor.require_going()
+        self._executor.require_not_ending()
         try:
             reports = arrow.merge_together(list(merges.values()), self._executor.messages())
         except Exception as error:
@@ -138,7 +138,7 @@ class _Round:
                 group.error = error
         return edits
 
-    def _commit(self, merges: dict[_Group, arrow.FastMerge], edits: dict[_Group, Edit]) -> None:
+    def _commit(self, merges: dict[_StepGroup, arrow.FastMerge], edits: dict[_StepGroup, Edit]) -> None:
         steps = [step for group in edits for step in group.steps]
         failpoint("apply.merged", tables=[step.copy.route for step in steps], kinds=[step.kind for step in steps])
         self._require_permission()
@@ -147,7 +147,7 @@ class _Round:
             while commits:
                 self._settle([commits.pop(commit) for commit in wait(commits, _SETTLE_SECONDS).done])
 
-    def _commit_group(self, group: _Group, merge: arrow.FastMerge, edit: Edit) -> None:
+    def _commit_group(self, group: _StepGroup, merge: arrow.FastMerge, edit: Edit) -> None:
         try:
             if not self._fenced:
                 self._executor.context.control.locks.require_leases()
@@ -157,9 +157,9 @@ class _Round:
             group.error = error
             group.may_have_written &= not isinstance(error, LostRaceError)
 
-    def _settle(self, groups: Sequence[_Group]) -> None:
+    def _settle(self, groups: Sequence[_StepGroup]) -> None:
         """Give these groups their outcomes, after one check that none of their commits was late."""
-        written = [group.steps[0].place for group in groups if group.may_have_written]
+        written = [group.steps[0].destination for group in groups if group.may_have_written]
         try:
             self._executor.fence.require_unreplaced(written)
         except Exception as error:
@@ -172,18 +172,18 @@ class _Round:
                 group.outcomes.set_result([None] * len(group.steps))
         self._start_apart([group for group in groups if not group.outcomes.done()])
 
-    def _start_apart(self, groups: Sequence[_Group]) -> None:
+    def _start_apart(self, groups: Sequence[_StepGroup]) -> None:
         """These groups share one read of Kafka, which is freed when the last of them ends."""
         if not groups:
             return
-        messages, threads = self._executor.messages([group.steps for group in groups]), _FEWEST_APART
+        messages, threads = self._executor.messages([group.steps for group in groups]), _MIN_APART
         if len(groups) > threads:
-            threads = min(max(messages.slots // _SLOTS_A_STEP, threads), _MOST_APART)
+            threads = min(max(messages.slots // _SLOTS_PER_STEP, threads), _MAX_APART)
         pool = ThreadPoolExecutor(threads)
         unfinished = set(groups)
 
-        def write(group: _Group) -> None:
-            outcomes: list[Outcome] | BaseException
+        def write(group: _StepGroup) -> None:
+            outcomes: list[StepOutcome] | BaseException
             try:
                 outcomes = self._executor.write(group.steps, messages, group.error)
             except BaseException as error:

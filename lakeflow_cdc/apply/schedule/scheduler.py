@@ -12,7 +12,7 @@ from lakeflow_cdc.apply.merge.spark import reads_the_lake
 from lakeflow_cdc.apply.schedule.dispatcher import dispatch
 from lakeflow_cdc.apply.schedule.retries import first_suspect, work_of
 from lakeflow_cdc.apply.steps import Removal, Step, Swap
-from lakeflow_cdc.apply.write.executor import Executor, JobEndingError, Outcome
+from lakeflow_cdc.apply.write.executor import Executor, JobEndingError, StepOutcome
 from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.names import Route, TableName
@@ -33,7 +33,7 @@ STRAGGLING_SECONDS = 3.0
 @dataclass(frozen=True, eq=False)
 class Attempt:
     steps: Sequence[Step]
-    results: Future[list[Outcome]]
+    results: Future[list[StepOutcome]]
 
     @property
     def outcomes(self) -> Iterable[tuple[Step, BaseException | Halt | None]]:
@@ -63,21 +63,23 @@ class Scheduler:
 
     @property
     def busy_tables(self) -> set[TableName]:
-        return {step.place for attempt in self.running for step in attempt.steps if step.work}
+        return {step.destination for attempt in self.running for step in attempt.steps if step.work}
 
-    def take(self, groups: Sequence[Sequence[Step]], route_states: RouteStates, leave: Callable[[], bool]) -> None:
+    def take(
+        self, groups: Sequence[Sequence[Step]], route_states: RouteStates, should_leave: Callable[[], bool]
+    ) -> None:
         """Takes those groups as one round. If a table is suspected of killing the job, it is tried alone instead."""
         if not (suspect := first_suspect(groups, route_states)):
-            self.finish(self._start(groups, route_states), leave)
+            self.finish(self._start(groups, route_states), should_leave)
         elif self.running:
             self.finish(self.running, _never)
         else:
             with self._attempts.alone():
                 self.finish(self._start([[suspect]], route_states), _never)
 
-    def finish(self, attempts: Sequence[Attempt], leave: Callable[[], bool]) -> None:
+    def finish(self, attempts: Sequence[Attempt], should_leave: Callable[[], bool]) -> None:
         """Wait for those attempts until `leave` says otherwise, and record every one that has ended."""
-        self._wait([attempt.results for attempt in attempts if attempt.steps[0].work], leave)
+        self._wait([attempt.results for attempt in attempts if attempt.steps[0].work], should_leave)
         has_ended = {attempt: attempt.results.done() for attempt in self.running}
         ended = [attempt for attempt in self.running if has_ended[attempt]]
         self.running = [attempt for attempt in self.running if not has_ended[attempt]]
@@ -114,20 +116,20 @@ class Scheduler:
         except Exception as error:
             if blame(error) != "table":
                 raise
-            known = self._attempts.failures()
+            failures = self._attempts.failures()
             self._attempts.begin(
-                {copy.id: known[copy.id].work if copy.id in known else Work(str(copy.route)) for copy in copies}
+                {copy.id: failures[copy.id].work if copy.id in failures else Work(str(copy.route)) for copy in copies}
             )
             self._attempts.end(dict.fromkeys((copy.id for copy in copies), error))
 
-    def _wait(self, futures: Sequence[Future[list[Outcome]]], leave: Callable[[], bool]) -> None:
+    def _wait(self, futures: Sequence[Future[list[StepOutcome]]], should_leave: Callable[[], bool]) -> None:
         started, usual_seconds, self.has_stragglers = time.monotonic(), inf, False
         while left := wait(futures, _POLL_SECONDS).not_done:
             seconds = time.monotonic() - started
             if 2 * len(left) <= len(futures):
                 usual_seconds = min(usual_seconds, seconds)
             self.has_stragglers = seconds > 2 * usual_seconds + STRAGGLING_SECONDS
-            if leave():
+            if should_leave():
                 return
         self.has_stragglers = False
 
@@ -135,7 +137,7 @@ class Scheduler:
         groups, works = list[Sequence[Step]](), dict[str, Work]()
         for steps in planned:
             with self.working_on(*(step.copy for step in steps)):
-                table = partial(self._executor.context.lake.table, steps[0].place)
+                table = partial(self._executor.context.lake.table, steps[0].destination)
                 group_works = {
                     step.copy.id: work_of(step, route_states[step.copy.route], table) for step in steps if step.work
                 }
@@ -155,8 +157,8 @@ class Scheduler:
             if result.halt and result.halt.kind == "unremoved":
                 warn_of_stop(step.copy.route, result.halt.reason)
         elif result.halt:
-            obstacle = route_state.recopy_obstacle if route_state and not route_state.has_left else None
-            report_halt(step.copy.route, result.halt, obstacle)
+            recopy_obstacle = route_state.recopy_obstacle if route_state and not route_state.has_left else None
+            report_halt(step.copy.route, result.halt, recopy_obstacle)
         elif isinstance(step.work, Swap):
             self._executor.drop_staging(step.copy)  # only now, since a swap that is repeated reads it
         elif is_live(as_applied(step.copy, result), result) and not is_live(step.copy, step.before):
@@ -165,14 +167,14 @@ class Scheduler:
     def _record(self, changed: Mapping[Route, Applied], advances: Mapping[str, Advance]) -> None:
         if not (changed or advances):
             return
-        known, applied_log = self._control.copies.read(), self._control.applied
+        copy_records, applied_log = self._control.copies.read(), self._control.applied
         applied_log.read()
         self._executor.fence.token.require()
         if applied_log.was_found:
-            applied_log.update(changed, advances, known)
+            applied_log.update(changed, advances, copy_records)
             return
         # Steps that were planned without the table would repeat changes, and not every target can take one twice.
-        copies = (copied.copy for copied in known.values() if copied.copy and copied.copy.finished)
+        copies = (copied.copy for copied in copy_records.values() if copied.copy and copied.copy.finished)
         applied_log.write(
             {copy.route: replace(applied_to(copy, None), halt=self._control.stamped(copy, _LOST)) for copy in copies}
         )
@@ -184,7 +186,7 @@ class Scheduler:
             failpoint("apply.intent", table=step.copy.route, kind=step.kind)
         if not _needs_intent(first):
             return steps
-        table, version = self._executor.context.lake.table(first.place), first.before.merging_from
+        table, version = self._executor.context.lake.table(first.destination), first.before.merging_from
         if version is None and any(map(reads_the_lake, steps)) and table.owner() == first.stored_copy.owner:
             version = table.version()  # else the MERGE says what is wrong
         return [
@@ -198,9 +200,9 @@ class Scheduler:
         return outcome or step.after
 
 
-def _ended(idle: Sequence[Step]) -> Future[list[Outcome]]:
-    future = Future[list[Outcome]]()
-    future.set_result([step.after.halt for step in idle])
+def _ended(steps: Sequence[Step]) -> Future[list[StepOutcome]]:
+    future = Future[list[StepOutcome]]()
+    future.set_result([step.after.halt for step in steps])
     return future
 
 

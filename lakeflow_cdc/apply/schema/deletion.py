@@ -14,7 +14,7 @@ from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import literal, quote, text
 
 
-def obstacle(copy: Copy, deletion: Deletion) -> str | None:
+def why_undecidable(copy: Copy, deletion: Deletion) -> str | None:
     """Why the route's landed rows do not tell which of them are meant."""
     for name in deletion.columns:
         if copy.rule.mask.hiding(name):

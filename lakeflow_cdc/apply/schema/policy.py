@@ -14,7 +14,7 @@ from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Halt
 
 
-def obstacle(copy: Copy, schema_change: SchemaChange) -> Halt | None:
+def halt_for_schema_change(copy: Copy, schema_change: SchemaChange) -> Halt | None:
     mask, pairs = copy.rule.mask, _origins(copy, schema_change)
     for column, origin in pairs if schema_change.before == copy.schema.fingerprint else ():
         if (
@@ -59,7 +59,7 @@ def _texts_kept(copy: Copy, schema_change: SchemaChange) -> dict[str, str]:
 
 def _origins(copy: Copy, schema_change: SchemaChange) -> list[tuple[Column, Origin]]:
     columns = (schema_change.schema or copy.schema).columns
-    fresh = tuple(Origin(one.name if one in copy.schema.columns else None) for one in columns)
+    fresh = tuple(Origin(column.name if column in copy.schema.columns else None) for column in columns)
     return list(zip(columns, schema_change.origins or fresh, strict=True))
 
 
@@ -70,7 +70,7 @@ def _reason(copy: Copy, schema_change: SchemaChange) -> str | None:
     if schema_change.before not in (None, copy.schema.fingerprint):
         return "Its columns are no longer those that were copied."
     if schema_change.deleted:
-        return deletion.obstacle(copy, schema_change.deleted)
+        return deletion.why_undecidable(copy, schema_change.deleted)
     if not schema_change.keeps_key(copy.schema) or (
         schema_change.empties and copy.spec.target_id and key_mismatch(after.landed, copy.landed)
     ):
@@ -85,14 +85,16 @@ def _reason(copy: Copy, schema_change: SchemaChange) -> str | None:
             return f"DDL may have changed the values of {name} whose text is kept."
     for column, origin in _origins(copy, schema_change):
         form, old = mask.hiding(column.name), origin.column and find(copy.schema.columns, origin.column)
-        known = not origin.withheld and (not old or mask.hiding(old.name) == form)
+        is_derivable = not origin.withheld and (not old or mask.hiding(old.name) == form)
         if form == "hash":
-            known = known and origin.value is None and (not old or _hashes_alike(old, column))
-        if form != "exclude" and not known:
+            is_derivable = is_derivable and origin.value is None and (not old or _hashes_alike(old, column))
+        if form != "exclude" and not is_derivable:
             return f"What its rows hold in {column.name} cannot be worked out from what has landed."
     change = schema_diff(copy, schema_change)
     unchanged = {
-        one for one, origin in zip(change.new.columns, change.origins, strict=True) if origin == Origin(one.name)
+        column
+        for column, origin in zip(change.new.columns, change.origins, strict=True)
+        if origin == Origin(column.name)
     }
     for column in {*change.old.columns, *change.new.columns} - (unchanged & set(change.old.columns)):
         if any(may_use(expression, column.name) for expression in copy.rule.expressions):
@@ -101,5 +103,5 @@ def _reason(copy: Copy, schema_change: SchemaChange) -> str | None:
 
 
 def _hashes_alike(old: Column, new: Column) -> bool:
-    whole = all(one.lake_type in ("int", "bigint") or one.lake_type.endswith(",0)") for one in (old, new))
+    whole = all(column.lake_type in ("int", "bigint") or column.lake_type.endswith(",0)") for column in (old, new))
     return whole or (old.lake_type, old.zero_fill) == (new.lake_type, new.zero_fill)

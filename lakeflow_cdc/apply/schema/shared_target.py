@@ -16,52 +16,58 @@ from lakeflow_cdc.model.text.spark_sql import constant, quote
 
 
 @dataclass(frozen=True)
-class Migration:
+class RowUpdate:
     """Give the target `columns`, then update the route's rows. Doing either twice changes nothing."""
 
     columns: tuple[Column, ...]
     values: Mapping[str, str]
 
 
-def migration(
-    held: Sequence[Column],
-    own: Sequence[Column],
+def row_update(
+    stored: Sequence[Column],
+    route_columns: Sequence[Column],
     moved: Mapping[str, str],
     filled: Mapping[str, str],
     lost: Iterable[str],
-) -> Migration:
+) -> RowUpdate:
     """`moved` has the new name of each old one, `filled` an expression for some new ones. `lost` values are kept."""
-    columns, moved = united(own, held), dict(moved)
-    for column in filter(None, (find(held, name) for name in lost)):
-        names = (one for one in _names_aside(column) if (find(columns, one) or column).lake_type == column.lake_type)
+    columns, moved = united(route_columns, stored), dict(moved)
+    for column in filter(None, (find(stored, name) for name in lost)):
+        names = (name for name in _names_aside(column) if (find(columns, name) or column).lake_type == column.lake_type)
         moved[column.name] = next(names)
     values = dict(filled)
     for old, new in moved.items():
-        if source := find(held, old):  # else it was done before a crash
+        if source := find(stored, old):  # else it was done before a crash
             columns = united(columns, [*columns, replace(source, name=new)])
             values |= {new: f"COALESCE({quote(new)}, {quote(old)})", old: "NULL"}
-    return Migration(columns, values)
+    return RowUpdate(columns, values)
 
 
 def of_schema_change(
-    held: Sequence[Column], change: SchemaDiff, keeps_history: bool, cleared: Sequence[Column]
-) -> Migration:
+    stored: Sequence[Column], change: SchemaDiff, keeps_history: bool, cleared: Sequence[Column]
+) -> RowUpdate:
     """`cleared` are the columns that stay in the target, whether or not this route has them."""
-    old, own = change.old.columns, change.new.columns
-    pairs = list(zip(own, change.origins, strict=True))
+    old, route_columns = change.old.columns, change.new.columns
+    pairs = list(zip(route_columns, change.origins, strict=True))
     moved = {was: now for was, now in change.renamed.items() if was.casefold() != now.casefold()}
     arrivals = [column for column, origin in pairs if not origin.column or origin.column in moved]
-    renamed = [replace(column, name=moved[name]) for name in moved if (column := find(held, name))]
-    if clashes(own, held) or clashes(renamed, own) or any(find(old, column.name) for column in arrivals):
+    renamed = [replace(column, name=moved[name]) for name in moved if (column := find(stored, name))]
+    if (
+        clashes(route_columns, stored)
+        or clashes(renamed, route_columns)
+        or any(find(old, column.name) for column in arrivals)
+    ):
         raise OutdatedError("DDL gave one of its columns a name or a type that the target holds other values under.")
-    filled = {one.name: constant(origin.value, one.lake_type) for one, origin in pairs if origin.value is not None}
+    filled = {
+        column.name: constant(origin.value, column.lake_type) for column, origin in pairs if origin.value is not None
+    }
     if not keeps_history:
         filled |= {name: "NULL" for name in change.dropped if is_used(name, cleared)}
-    return migration(held, own, moved, filled, change.dropped if keeps_history else ())
+    return row_update(stored, route_columns, moved, filled, change.dropped if keeps_history else ())
 
 
-def pruned(held: Sequence[Column], used: Sequence[Column]) -> tuple[Column, ...]:
-    return tuple(one for one in held if is_used(one.name, used) or one.name.startswith(DROPPED_PREFIX))
+def pruned(stored: Sequence[Column], used: Sequence[Column]) -> tuple[Column, ...]:
+    return tuple(column for column in stored if is_used(column.name, used) or column.name.startswith(DROPPED_PREFIX))
 
 
 def is_used(name: str, used: Sequence[Column]) -> bool:
@@ -69,23 +75,23 @@ def is_used(name: str, used: Sequence[Column]) -> bool:
     return bool(find(used, name.removeprefix(TEXT_PREFIX)))
 
 
-def conforming(held: Shape, wanted: Shape, origins: Mapping[str, str | None] | None = None) -> SchemaDiff:
+def conforming(stored: Shape, wanted: Shape, origins: Mapping[str, str | None] | None = None) -> SchemaDiff:
     """Each column keeps the values under its name, unless `origins` names another column or none."""
-    old, new = replace(held, key=()).stored, wanted.stored
-    same = {column.name: found.name for column in new.columns if (found := find(old.columns, column.name))}
+    old, new = replace(stored, key=()).stored, wanted.stored
+    same = {column.name: old_column.name for column in new.columns if (old_column := find(old.columns, column.name))}
     return SchemaDiff(old, new, tuple(Origin({**same, **(origins or {})}.get(column.name)) for column in new.columns))
 
 
-def making_way(held: Shape, own: Sequence[Column]) -> SchemaDiff:
+def making_way(stored: Shape, route_columns: Sequence[Column]) -> SchemaDiff:
     """For columns whose values the source has converted. A past keeps the old values under another name."""
-    converted = clashes(own, held.values)
-    values = [next((new for new, old in converted if old == column), column) for column in held.values]
+    converted = clashes(route_columns, stored.values)
+    values = [next((new for new, old in converted if old == column), column) for column in stored.values]
     origins: dict[str, str | None] = {new.name: None for new, _ in converted}
-    for _, old in converted if held.mode != "mirror" else ():
-        name = next(one for one in _names_aside(old) if not find(values, one))
+    for _, old in converted if stored.mode != "mirror" else ():
+        name = next(candidate for candidate in _names_aside(old) if not find(values, candidate))
         values.append(replace(old, name=name))
         origins[name] = old.name
-    return conforming(held, replace(held, values=tuple(values)), origins)
+    return conforming(stored, replace(stored, values=tuple(values)), origins)
 
 
 def _names_aside(column: Column) -> Iterable[str]:

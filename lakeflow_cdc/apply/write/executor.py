@@ -12,13 +12,13 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 from lakeflow_cdc.apply.merge import arrow
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.choose import MergeHistory, NeedsSpark, choose_path
-from lakeflow_cdc.apply.merge.spark import Merger
+from lakeflow_cdc.apply.merge.spark import SparkMerger
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.schedule import waiting
 from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write import removal
 from lakeflow_cdc.apply.write.step_errors import halt_for, is_worth_repeating
-from lakeflow_cdc.apply.write.target import Target
+from lakeflow_cdc.apply.write.target import TargetWriter
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
@@ -44,7 +44,7 @@ class JobEndingError(JobError):
     """The job is ending, so a step was left undone for the next apply."""
 
 
-Outcome = Halt | Exception | None  # None says that the step is done.
+StepOutcome = Halt | Exception | None  # None says that the step is done.
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Executor:
         ]
         return Messages(self.context.lake.session, self.topics, wanted if len(wanted) > 1 else ())
 
-    def write(self, steps: Sequence[Step], messages: Messages, error: BaseException | None = None) -> list[Outcome]:
+    def write(self, steps: Sequence[Step], messages: Messages, error: BaseException | None = None) -> list[StepOutcome]:
         """Do steps of one kind on one table. If they fail together, each is tried alone, so that none stops another.
 
         `error` ended their attempt in the shared job. The table's own error is returned, and any other is raised.
@@ -86,8 +86,8 @@ class Executor:
 
         Return None if the table must first get a text column. Raise NeedsSparkError if it needs Spark's MERGE.
         """
-        self.require_going()
-        table = self.context.lake.table(steps[0].place)
+        self.require_not_ending()
+        table = self.context.lake.table(steps[0].destination)
         require_own(table, steps[0].stored_copy.owner)
         if any(step.copy.schema.texts for step in steps):
             columns = table.columns()
@@ -107,7 +107,7 @@ class Executor:
         _reach("apply.written", steps)
         log.debug("%s: applied through %s in the shared job", merge.table, steps[0].after.position)
 
-    def require_going(self) -> None:
+    def require_not_ending(self) -> None:
         """Raise JobEndingError if the job is ending."""
         self._pause(0)
 
@@ -121,7 +121,7 @@ class Executor:
                 failpoint("apply.drop_staging", table=copy.route)
                 self.context.lake.table(copy.staging).drop()
 
-    def _attempt(self, steps: Sequence[Step], messages: Messages, first_error: BaseException | None) -> Outcome:
+    def _attempt(self, steps: Sequence[Step], messages: Messages, first_error: BaseException | None) -> StepOutcome:
         step, declined = steps[0], str(first_error) if isinstance(first_error, NeedsSparkError) else None
         errors = [first_error] if first_error and declined is None else []
 
@@ -135,7 +135,9 @@ class Executor:
             retry=retry_if_exception(is_worth_repeating),
             stop=stop_after_attempt(5),
             wait=wait_exponential(),
-            before_sleep=lambda _: log.info("%s: a commit lost a race or had no answer; trying again", step.place),
+            before_sleep=lambda _: log.info(
+                "%s: a commit lost a race or had no answer; trying again", step.destination
+            ),
             sleep=self._pause,
             reraise=True,
         )
@@ -163,17 +165,17 @@ class Executor:
 
     def _write(self, steps: Sequence[Step], messages: Messages, declined: str | None) -> None:
         step, started = steps[0], time.monotonic()
-        with self.context.control.locks.table(step.place):
-            self.require_going()
+        with self.context.control.locks.table(step.destination):
+            self.require_not_ending()
             require_current(self.context.config)
             self.on_write(steps)
-            with self.fence.writing(step.place, self.context.signatures.sign), table_errors():
+            with self.fence.writing(step.destination, self.context.signatures.sign), table_errors():
                 _reach("apply.write", steps)
-                self._do(steps, self.context.lake.table(step.place), messages, declined)
+                self._do(steps, self.context.lake.table(step.destination), messages, declined)
                 _reach("apply.written", steps)
         if (seconds := time.monotonic() - started) > waiting.SLOW_SECONDS and step.merge:
-            self.history.keep_apart(step.place)
-        log.debug("%s: applied through %s in %.1f s", step.place, step.after.position, seconds)
+            self.history.keep_apart(step.destination)
+        log.debug("%s: applied through %s in %.1f s", step.destination, step.after.position, seconds)
 
     def _do(self, steps: Sequence[Step], table: LakeTable, messages: Messages, declined: str | None) -> None:
         work = steps[0].work
@@ -184,7 +186,7 @@ class Executor:
         else:
             require_own(table, steps[0].stored_copy.owner)
             if isinstance(work, SchemaChange):
-                Target(self.context, steps).alter(work)
+                TargetWriter(self.context, steps).alter(work)
             else:
                 self._merge(steps, table, messages, declined)
 
@@ -195,7 +197,7 @@ class Executor:
         try:
             if reason := declined or self._merge_fast(steps, table, messages):
                 self.history.went_to_spark(steps, reason)
-                Merger(self.context, self.sources, messages, table).merge(steps)
+                SparkMerger(self.context, self.sources, messages, table).merge(steps)
         except LostRaceError:
             self.fence.token.require()  # A job that lost to its successor has written nothing.
             raise
@@ -222,13 +224,15 @@ class Executor:
         return None
 
     def _choose_path(self, steps: Sequence[Step], table: LakeTable) -> FastMerge | NeedsSpark:
-        return choose_path(self.context.config, self.sources, steps, table, self.history.last_seconds(steps[0].place))
+        return choose_path(
+            self.context.config, self.sources, steps, table, self.history.last_seconds(steps[0].destination)
+        )
 
     def _swap(self, steps: Sequence[Step]) -> None:
         """A staging table is dropped with its history, so this is the last chance to find a late write there."""
         staged = [step.copy.filled for step in steps]
         self.fence.require_no_late_write(staged)
-        Target(self.context, steps).swap()
+        TargetWriter(self.context, steps).swap()
         self.fence.require_no_late_write(staged)
 
 

@@ -47,7 +47,7 @@ from lakeflow_cdc.telemetry.logs import log
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetWriter:
     """Carries out steps of one kind in one table. The caller holds the table's lock."""
 
     context: Context
@@ -59,12 +59,12 @@ class Target:
 
     @cached_property
     def _table(self) -> LakeTable:
-        return self.context.lake.table(self.steps[0].place)
+        return self.context.lake.table(self.steps[0].destination)
 
     @cached_property
     def _layout(self) -> Layout:
         step = self.steps[0]
-        is_bare = step.place != step.copy.route.target and not step.copy.spec.is_plain
+        is_bare = step.destination != step.copy.route.target and not step.copy.spec.is_plain
         return Layout() if is_bare else layout_of(self.context.config, step.copy.route)
 
     @cached_property
@@ -115,8 +115,8 @@ class Target:
     def alter(self, schema_change: SchemaChange) -> None:
         step, copy, table = self.steps[0], self._copy, self._table
         self._require_still_fit(altered(step.copy, schema_change))
-        if schema_change.rows is not None and copy.number and (held := self._current().count()) != schema_change.rows:
-            raise OutdatedError(f"A shadow table of {schema_change.rows:,} rows took its place, and it had {held:,}.")
+        if schema_change.rows is not None and copy.number and (count := self._current().count()) != schema_change.rows:
+            raise OutdatedError(f"A shadow table of {schema_change.rows:,} rows took its place, and it had {count:,}.")
         if schema_change.deleted:
             self._delete(schema_change, schema_change.deleted)
         elif schema_change.empties and copy.rule.keeps_history:
@@ -130,7 +130,7 @@ class Target:
         if copy.spec.target_id:
             shape = altered(copy, schema_change).shape.holding(table.columns())
             staying = self._used_by_others if self._is_settled else shape.values
-            self._migrate(
+            self._update_rows(
                 shape, copy, shared_target.of_schema_change(shape.values, change, copy.rule.keeps_history, staying)
             )
             self._prune(shape, change.new.columns)
@@ -156,30 +156,30 @@ class Target:
             require_fit(after, layout_of(self.context.config, after.route), self.context.lake.table(after.route.target))
         except TableError as error:  # the new copy is refused for as long as the cause lasts
             raise OutdatedError(str(error)) from error
-        for other in (state.copy for state in self._siblings if state.copy):
-            if mismatch := key_mismatch(after.landed, other.landed):
-                raise OutdatedError(f"It can no longer be merged with {other.route.label}: {mismatch}.")
+        for sibling in (state.copy for state in self._siblings if state.copy):
+            if mismatch := key_mismatch(after.landed, sibling.landed):
+                raise OutdatedError(f"It can no longer be merged with {sibling.route.label}: {mismatch}.")
 
     def _require_mergeable(self, copies: Sequence[Copy]) -> None:
         """Raise unless the copies can share a target. DDL may have changed one of them in its staging table."""
         shapes = {
             copy.landed.columns: copy for copy in (*copies, *(state.copy for state in self._siblings if state.copy))
         }
-        for new, other in product(copies, shapes.values()):
-            if mismatch := key_mismatch(new.landed, other.landed) or type_mismatch(
-                new.landed.columns, other.landed.columns
+        for new, sibling in product(copies, shapes.values()):
+            if mismatch := key_mismatch(new.landed, sibling.landed) or type_mismatch(
+                new.landed.columns, sibling.landed.columns
             ):
                 raise TableError(
-                    f"It cannot be merged with {other.route.label}: {mismatch}. Make them agree, and run `resume`."
+                    f"It cannot be merged with {sibling.route.label}: {mismatch}. Make them agree, and run `resume`."
                 )
 
-    def _create(self, copies: Sequence[Copy], held: Sequence[Column]) -> None:
+    def _create(self, copies: Sequence[Copy], stored: Sequence[Column]) -> None:
         """Fill the target from the staging tables. `held` are the columns that it has for routes with no rows."""
         shape = self._united(
             copies,
             [
                 column
-                for column in held
+                for column in stored
                 if find(self._used_by_others, column.name) and not clashes([column], self._used_by_others)
             ],
         )
@@ -195,8 +195,8 @@ class Target:
         self._reshape(shared_target.conforming(self._stored_shape(), shape))
         for copy in (copy for copy in copies if copy.rule.keeps_history and copy.recopy_history.continues):
             shape = shape.holding(table.columns())
-            self._migrate(
-                shape, copy, shared_target.migration(shape.values, shape.values, {}, {}, self._lost(copy, shape))
+            self._update_rows(
+                shape, copy, shared_target.row_update(shape.values, shape.values, {}, {}, self._lost(copy, shape))
             )
         shape = shape.holding(table.columns())
         with Evaluation() as evaluation:
@@ -249,8 +249,8 @@ class Target:
             self._table.merge(merged, shape.stored, {SOURCE: (labels[0], labels[-1])}, deletes=shape.mode == "mirror")
 
     def _superseded_by(self, copy: Copy) -> list[Copy]:
-        others = self._siblings if copy.recopy_history.supersedes else ()
-        return [state.copy for state in others if state.copy and state.copy.id in copy.recopy_history.supersedes]
+        siblings = self._siblings if copy.recopy_history.supersedes else ()
+        return [state.copy for state in siblings if state.copy and state.copy.id in copy.recopy_history.supersedes]
 
     def _staged(self, evaluation: Evaluation, shape: Shape) -> DataFrame:
         frames = []
@@ -261,8 +261,8 @@ class Target:
             frames.append(modes.aligned(rows.withColumn(SOURCE, F.lit(copy.label)), shape.rows))
         return union(frames)
 
-    def _united(self, copies: Sequence[Copy], held: Sequence[Column]) -> Shape:
-        values = reduce(lambda found, copy: united(copy.landed.columns, found), copies, tuple(held))
+    def _united(self, copies: Sequence[Copy], stored: Sequence[Column]) -> Shape:
+        values = reduce(lambda columns, copy: united(copy.landed.columns, columns), copies, tuple(stored))
         return modes.keyed_for(replace(self._copy.shape, values=values), copies)
 
     def _stored_shape(self) -> Shape:
@@ -273,22 +273,22 @@ class Target:
 
     def _lost(self, copy: Copy, shape: Shape) -> list[str]:
         """Return the columns that the copy no longer has, in which its stored rows hold values."""
-        others = (column.name for column in shape.values if not shared_target.is_used(column.name, copy.landed.columns))
-        if not (names := [name for name in others if not name.startswith(DROPPED_PREFIX)]):
+        unused = (column.name for column in shape.values if not shared_target.is_used(column.name, copy.landed.columns))
+        if not (names := [name for name in unused if not name.startswith(DROPPED_PREFIX)]):
             return []
         [counts] = modes.rows_of(self._table.read(), copy).select(*(F.count(quote(name)) for name in names)).collect()
         return [name for name, count in zip(names, counts, strict=True) if count]
 
-    def _migrate(self, shape: Shape, copy: Copy, planned: shared_target.Migration) -> None:
+    def _update_rows(self, shape: Shape, copy: Copy, planned: shared_target.RowUpdate) -> None:
         self._reshape(shared_target.conforming(shape, replace(shape, values=planned.columns)))
         if planned.values:
             self._table.update(planned.values, self._rows_of_route(copy))
 
     def _prune(self, shape: Shape, new_columns: Sequence[Column]) -> None:
         if self._is_settled:
-            held = shape.holding(self._table.columns())
-            kept = shared_target.pruned(held.values, [*new_columns, *self._used_by_others])
-            self._reshape(shared_target.conforming(held, replace(held, values=kept)))
+            stored = shape.holding(self._table.columns())
+            kept = shared_target.pruned(stored.values, [*new_columns, *self._used_by_others])
+            self._reshape(shared_target.conforming(stored, replace(stored, values=kept)))
 
     def _reshape(self, change: SchemaDiff) -> None:
         # It was worked out from the columns that are there, so no mark need tell whether it has been done.
