@@ -32,10 +32,12 @@ from lakeflow_cdc.telemetry.meters import Meters
 from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.topic.client import Topic
 
-_LATE_WRITE_CHECK_SECONDS = 5.0  # between two looks for late writes
+_LATE_WRITE_CHECK_SECONDS = 5.0  # between two checks
 
 
 class ApplyJob:
+    """Takes over as the pipeline's apply, checks the targets, and runs the query again after each outage."""
+
     def __init__(
         self,
         config: PipelineConfig,
@@ -50,9 +52,9 @@ class ApplyJob:
         self._lake, self._control = context.lake, context.control
 
     def run(self, stop: Event, once: bool, holding: Event, on_caught_up: Callable[[], None]) -> None:
-        """With `once`, end where the topics end now, and call `last`.
+        """Apply changes until `stop` is set. With `once`, end where the topics end now, and call `on_caught_up`.
 
-        `holding` is set for as long as this is the pipeline's apply.
+        `holding` is set for as long as this job is the pipeline's apply.
         """
         with self._control.locks.job("apply", stop) as has_lock:
             if has_lock:
@@ -69,19 +71,22 @@ class ApplyJob:
                         self._context.signatures.unsign(fence.token.name)
 
     def _take_over(self) -> Fence:
+        """Take a new fencing token, which fences off any earlier apply."""
         control = self._control
-        if not control.apply_tokens.names():  # from here on, a missing control table is a lost one
+        if not control.apply_tokens.names():  # From here on, a control table that is missing has been lost.
             control.applied.write(control.applied.read())
-        if needs_single_writer(self._config) and not control.locks.cover_every_job:  # so maintenance had apply's turn
+        if needs_single_writer(self._config) and not control.locks.cover_every_job:
+            # Maintenance then runs under apply's lease, so an earlier maintenance job must be fenced off too.
             Fence.take(control, self._context.signatures, "maintain").token.end()
         return Fence.take(control, self._context.signatures, "apply")
 
     def _check_targets(self, executor: Executor, edits: Edits, stop: Event, once: bool) -> None:
+        """Halt the routes of damaged or edited targets, and finish the work that needs no batch."""
         scheduler = Scheduler(executor)
         scheduler.halt(halts_for_damage(self._lake, followed(self._control.route_states())))
         for copy, applied in followed(self._control.route_states()):
             if not applied.replaces:
-                executor.drop_staging(copy)  # which a crash may have left
+                executor.drop_staging(copy)  # A crash after the swap may have left it.
         with self._control.locks.named("batch"):
             scheduler.halt(edits.look(route_states := self._control.route_states()))
             edits.save({route.target for route in route_states})
@@ -91,6 +96,7 @@ class ApplyJob:
             self._remove_rows(scheduler, stop)
 
     def _remove_rows(self, scheduler: Scheduler, stop: Event) -> None:
+        """Take the rows of the routes that are leaving out of their targets."""
         while not stop.is_set() and (
             groups := groups_of(removals(due := due_now(self._control.route_states())), (), ())
         ):
@@ -100,6 +106,7 @@ class ApplyJob:
         return [route_state for route_state in self._control.route_states().values() if route_state.is_leaving]
 
     def _attempt(self, stop: Event, once: bool, retries: Retries, fence: Fence) -> None:
+        """Run one query, and record that it is running, so that the next job can tell what was under way at a crash."""
         attempts = self._control.attempts
         with attempts["apply"].running(self._control.copy_ids), attempts["compaction"].running(self._targets):
             self._stream(stop, once, retries, fence)
@@ -108,7 +115,8 @@ class ApplyJob:
         return {str(route.target) for route in self._control.route_states()}
 
     def _stream(self, stop: Event, once: bool, retries: Retries, fence: Fence) -> None:
-        # This event is the query's alone, so that a step which it leaves waiting is not taken after the next query's.
+        """Start the query, and watch it until it ends or `stop` is set."""
+        # Each query has its own event, so that a step which it leaves waiting cannot run after the next query's steps.
         ending = Event()
         fence.token.require()
         fence.look()
@@ -127,7 +135,7 @@ class ApplyJob:
         counted, checked_at = -1, time.monotonic()
         try:
             while not query.awaitTermination(1) and not stop.is_set():
-                require_current(self._config)  # a batch may run where the file is not
+                require_current(self._config)  # A batch may run on a machine that lacks the pipeline file.
                 handler.timer.raise_error()
                 counted = self._count_batches(query, counted)
                 if time.monotonic() > checked_at + _LATE_WRITE_CHECK_SECONDS:
@@ -136,7 +144,7 @@ class ApplyJob:
                 if retries.failing_seconds and query.lastProgress:
                     retries.succeeded()
         except StreamingQueryException as error:
-            if "metadata" not in checkpoint.names():  # which Spark writes as the query starts
+            if "metadata" not in checkpoint.names():  # Spark writes that file as the query starts.
                 raise TransientError(f"Its checkpoint at {checkpoint.location} was lost.") from error
             raise
         finally:
@@ -144,7 +152,10 @@ class ApplyJob:
             self._end(query)
 
     def _count_batches(self, query: StreamingQuery, counted: int) -> int:
-        """Counts from Spark's reports, since a batch may run in another process. Returns the last batch's number."""
+        """Count the batches after the number `counted`, and return the last batch's number.
+
+        The counts come from Spark's reports, since a batch may run in another process.
+        """
         if self._meters.are_served:
             for report in query.recentProgress:
                 if report["batchId"] > counted and "addBatch" in report["durationMs"]:
@@ -153,7 +164,7 @@ class ApplyJob:
         return counted
 
     def _end(self, query: StreamingQuery) -> None:
-        """Waits for the batch at work and for the steps that it left running, so that none outlives the job's lock."""
+        """Stop the query once its batch and all running steps have ended, so that none outlives the job's lock."""
         locks = self._control.locks
         try:
             for lock in ("batch", "ledger"):
@@ -166,7 +177,7 @@ class ApplyJob:
             query.stop()
 
     def _first_offset(self, source: str) -> int:
-        """Starts at the last heartbeat of the table that is furthest on, so that the first batch is not empty.
+        """Return the offset of the most advanced table's last heartbeat, so that the first batch is not empty.
 
         The batch handler reads older offsets for the tables that are behind.
         """

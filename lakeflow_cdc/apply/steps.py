@@ -16,11 +16,11 @@ from lakeflow_cdc.topic.messages import ValueHeader
 
 @dataclass(frozen=True)
 class Values:
-    """Messages to read."""
+    """The Kafka messages whose values a step reads."""
 
     offsets: tuple[int, ...]
     bytes: int
-    in_pieces: bool = False  # some value is spread over several of them
+    in_pieces: bool = False  # whether some value is spread over several messages
 
     @classmethod
     def of(cls, messages: Sequence[tuple[int, ValueHeader]]) -> "Values":
@@ -35,12 +35,14 @@ class Values:
 
 @dataclass(frozen=True)
 class Merge:
+    """The work of merging row changes, and the cascades of parent changes, into a table."""
+
     rows: Values
-    bounds: Bounds
-    parent_changes: Mapping[Cause, Values] = field(default_factory=dict)  # logged changes to its parents
-    # The parents that a cascade may have changed on its way here, each with the id of its copy.
+    bounds: Bounds  # of the rows' keys
+    parent_changes: Mapping[Cause, Values] = field(default_factory=dict)  # the logged changes to the table's parents
+    # The parents that a cascade may have changed on its way to this table, each with the id of its copy.
     through: Mapping[TableName, str] = field(default_factory=dict)
-    lacking: frozenset[Lacking] = frozenset()
+    lacking: frozenset[Lacking] = frozenset()  # the images, old or new, from which a feed has left values out
 
     @property
     def cascades(self) -> bool:
@@ -49,20 +51,25 @@ class Merge:
 
 @dataclass(frozen=True)
 class Swap:
-    """The staging table's rows take the place of those that the target has of its route."""
+    """The work of replacing a route's rows in its target with the rows of its staging table."""
 
     kind: ClassVar[str] = "swap"
 
 
 @dataclass(frozen=True)
 class Removal(Swap):
-    """No rows take the place of those that the target has of its route."""
+    """The work of taking a route's rows out of its target, which is a swap with no new rows."""
 
     kind = "remove"
 
 
 @dataclass(frozen=True)
 class Step:
+    """One piece of work for one route, with the route's progress before and after it.
+
+    A step with no `work` writes nothing to the lake. It only moves or halts the route.
+    """
+
     copy: Copy
     before: Applied
     after: Applied
@@ -80,13 +87,15 @@ class Step:
 
     @property
     def stored_copy(self) -> Copy:
-        """As the table that the step writes holds it."""
+        """The copy as the table that the step writes stores it."""
         return self.copy if isinstance(self.work, Swap) else as_stored(self.copy, self.before)
 
     @property
     def destination(self) -> TableName:
+        """The table that the step writes, which is the route's target or its staging table."""
         return self.copy.route.target if isinstance(self.work, Swap) else written_to(self.copy, self.before)
 
 
 def as_stored(copy: Copy, applied: Applied) -> Copy:
+    """Return the copy as its staging table stores it while it catches up there, and otherwise unchanged."""
     return copy.as_staged if applied.replaces else copy

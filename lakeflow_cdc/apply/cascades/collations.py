@@ -1,4 +1,4 @@
-"""Makes sure that the texts which a cascade goes by are equal in the lake exactly where they are in the source.
+"""Makes sure that the texts in a foreign key are equal in the lake exactly where they are equal in the source.
 
 The lake compares by padding and ASCII case. Where a collation may see more than that, the source is asked.
 """
@@ -24,17 +24,24 @@ _IS_PARENTS = "is_parents"
 
 
 def compared(value: Column, how: Comparison) -> Column:
+    """Return the column in a form in which equal means equal under the comparison `how`."""
     value = F.rtrim(value) if how.pads else value
     return F.translate(value, ascii_uppercase, ascii_lowercase) if how.ignores_case else value
 
 
 @dataclass(frozen=True)
 class Collations:
+    """Checks one table's foreign keys against the source's collations."""
+
     source: ChangeSource
     schema: TableSchema
 
     def require_decidable(self, key: ForeignKey, children: DataFrame, parents: DataFrame) -> None:
-        """Both have values of the key, as `c0`, `c1` and so on: the table's rows', and those that actions remove."""
+        """Raise OutdatedError if the lake and the source would match children to parents differently.
+
+        Both frames have values of the key, as `c0`, `c1` and so on. `children` has those of the table's rows, and
+        `parents` has those that parent changes remove.
+        """
         comparisons = {f"c{number}": how for number, how in enumerate(self._comparisons(key))}
         if not (loose := {name: how for name, how in comparisons.items() if not how.is_bytewise}):
             return
@@ -54,7 +61,7 @@ class Collations:
         in_lake = F.struct(*(compared(F.col(name), how).alias(name) for name, how in comparisons.items()))
         both = both.withColumn("in_lake", in_lake)
         collations = {name: str(how.collation) for name, how in loose.items()}
-        # One task, so that the source has one more connection.
+        # One task, so that the source gets only one more connection.
         weighed = both.coalesce(1).mapInArrow(partial(_weighed, self.source, key, collations), both.schema)
         in_source = F.struct(*(F.col(name) if name in loose else F.col("in_lake")[name] for name in comparisons))
         pairs = weighed.select(_IS_PARENTS, "in_lake", in_source.alias("in_source")).localCheckpoint()
@@ -65,7 +72,7 @@ class Collations:
             )
 
     def _comparisons(self, key: ForeignKey) -> Sequence[Comparison]:
-        """A stored key may lack its collations' names. The source has them."""
+        """Return how the key's columns compare. If a stored key lacks its collations' names, ask the source."""
         comparisons = [
             how if self.schema.lake_type(name) == "string" else replace(how, collation="binary")
             for name, how in zip(key.columns, key.comparisons, strict=True)
@@ -80,7 +87,7 @@ class Collations:
 
 
 def _split(pairs: DataFrame, equal: str, unequal: str) -> DataFrame:
-    """A row for each value under which a child meets a parent that the other comparison keeps apart from it."""
+    """Return a row for each value under which a child meets a parent that the other comparison finds different."""
     groups = pairs.groupBy(equal).agg(
         (F.min(_IS_PARENTS) != F.max(_IS_PARENTS)).alias("meet"), (F.min(unequal) != F.max(unequal)).alias("differ")
     )
@@ -90,6 +97,7 @@ def _split(pairs: DataFrame, equal: str, unequal: str) -> DataFrame:
 def _weighed(
     source: ChangeSource, key: ForeignKey, collations: dict[str, str], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    """Replace each text with the source's sort key for it."""
     with _asking(source, key) as table:
         for batch in batches:
             columns = dict(zip(batch.schema.names, batch.columns, strict=True))
@@ -105,7 +113,7 @@ def _asking(source: ChangeSource, key: ForeignKey) -> Iterator[TableReader]:
         with source.connect() as session:
             yield session.table(key.table)
     except LakeflowError as error:
-        # Not the error's own words, which may quote a value.
+        # Leave out the error's message, which may quote a value.
         raise OutdatedError(
             f"A row of {key.parent} changed, and the source could not be asked which values of {key.columns[0]} equal "
             f"its key ({type(error).__name__}). Let apply and its Spark tasks reach the source."

@@ -1,4 +1,4 @@
-"""Does to a table's rows what InnoDB did without logging it: every change and every action, one after another."""
+"""Does to a table's rows what InnoDB did without logging it, by replaying its changes and its parents' in order."""
 
 import string
 from collections import defaultdict
@@ -21,7 +21,11 @@ _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 @dataclass(frozen=True)
 class RowChange:
-    """A row leaves, arrives or both. Or, with `key`, a parent's row does, told in that foreign key's own columns."""
+    """A row that leaves, arrives or both.
+
+    If `key` is set, the row is a parent's. `key` is then the foreign key's index, and the row is given in that foreign
+    key's child columns.
+    """
 
     position: str
     committed_at: datetime | None
@@ -31,8 +35,10 @@ class RowChange:
 
 
 class CascadeReplay:
+    """An in-memory model of the rows that cascades may reach."""
+
     def __init__(self, name: TableName, schema: TableSchema, settled: str, start: str = "") -> None:
-        """Before the position `settled`, a row may already hold what an action did. Those before `start` are done."""
+        """Before the position `settled`, a copied row may already show a cascade. Those before `start` are done."""
         self._name, self._schema, self._settled, self._start = name, schema, settled, start
         self._keys = schema.own_foreign_keys(name)
         self._names = {column.name.lower(): column.name for column in schema.columns}
@@ -43,7 +49,7 @@ class CascadeReplay:
         self._vacated: set[Hashable] = set()
 
     def run(self, row_changes: Iterable[RowChange]) -> Iterator[RowChange]:
-        """Yield the changes that the actions make. Each is placed just after its action."""
+        """Yield the changes that the cascades make. Each gets a position just after its parent change."""
         for row_change in sorted(
             row_changes, key=lambda row_change: (row_change.position, row_change.key is not None, row_change.key)
         ):
@@ -55,7 +61,7 @@ class CascadeReplay:
                 if all(row_change.old[name] is not None for name in self._keys[row_change.key].columns):
                     self._vacated.add(self._value(row_change.key, row_change.old))
                 continue
-            # Without the suffix of a parent's effect, so that the numbers alone order all that one change sets off.
+            # Drop the suffix of a parent's cascaded change, so that the numbers alone order all that one change causes.
             cause = ":".join(row_change.position.split(":")[:_PARTS_OF_A_POSITION])
             for old, new in self._act(
                 row_change.key, row_change.old, row_change.new, row_change.position < self._settled
@@ -63,6 +69,7 @@ class CascadeReplay:
                 yield RowChange(f"{cause}:{next(self._numbers):010}", row_change.committed_at, old, new)
 
     def _act(self, index: int, old: Row, new: Row | None, early: bool) -> Iterator[tuple[Row, Row | None]]:
+        """Follow one parent change through the foreign key at `index`, and yield each child row before and after."""
         key = self._keys[index]
         reaction = key.reaction("update" if new else "delete")
         nulls = [name for name in key.columns if old[name] is None]
@@ -76,7 +83,7 @@ class CascadeReplay:
             self._vacated.add(self._value(index, old))
         children = self._by_value.get(self._value(index, old), {})
         for number in list(children):
-            if number in children:  # else a deeper level has got to it first
+            if number in children:  # Otherwise a deeper level has changed the row already.
                 row = self._rows[number]
                 changed = self._reacted(row, key, old, new) if new or reaction == "set null" else None
                 self._remove(number)
@@ -85,6 +92,7 @@ class CascadeReplay:
                 yield from self._act_within(row, changed, early)
 
     def _act_within(self, old: Row, new: Row | None, early: bool) -> Iterator[tuple[Row, Row | None]]:
+        """Follow a row's change through the table's foreign keys to itself."""
         for index, key in enumerate(self._keys):
             if key.parent == self._name:
                 was, now = (row and self._as_child(row, key) for row in (old, new))
@@ -104,7 +112,10 @@ class CascadeReplay:
         return row | dict.fromkeys(key.columns)
 
     def _require_harmless_twice(self, index: int, new: Row) -> None:
-        """A row that moves between chunks may be in none. If a value is used again, its rows look alike."""
+        """Raise unless a cascaded update can be repeated on a copy that may already show it.
+
+        A row that moves between chunks may be in no chunk. If a value is used again, its old and new rows look alike.
+        """
         key = self._keys[index]
         if set(key.columns) & set(self._schema.key_names) or self._value(index, new) in self._vacated:
             raise OutdatedError(f"A key of {key.parent} changed while it was being copied, and that cascades into it.")
@@ -135,6 +146,7 @@ class CascadeReplay:
 
 
 def compared(value: Any, how: Comparison) -> Any:
+    """Return the value in a form in which equal means equal under the comparison `how`."""
     if isinstance(value, str):
         value = value.rstrip(" ") if how.pads else value
         return value.translate(_LOWER) if how.ignores_case else value

@@ -1,4 +1,4 @@
-"""The Spark steps for cascades: find the rows that actions may reach, and run the simulation on those alone."""
+"""The Spark transformations for cascades: find the rows that parent changes may reach, and replay on those alone."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.sources.protocol import ChangeSource
 
-# One task holds them, as Python values.
+# One task holds all the rows that a step's cascades reach, as Python values.
 MAX_ROWS, MAX_BYTES = 2_000_000, 512 << 20
 _KEY = "_cdc_key"
 _MAX_DEPTH = 15  # InnoDB's own limit
@@ -34,13 +34,13 @@ _ROWS_PER_BATCH = 10_000
 
 @dataclass(frozen=True)
 class Cascades:
-    """The cascades of one step into one table. An effect is a row of a position, a time, OLD and NEW."""
+    """The cascades of one step into one table. A row change has a position, a time, and the structs OLD and NEW."""
 
     source: ChangeSource
     copy: Copy
     start: Position
     end: Position
-    max_ranges: int  # that are worth finding, to read less of the table
+    max_ranges: int  # how many key ranges are worth finding, to read less of the table
 
     def replayed(
         self,
@@ -50,9 +50,10 @@ class Cascades:
         landed: DataFrame,
         earlier: DataFrame | None = None,
     ) -> DataFrame:
-        """Return what cascades did. `logged` has messages of actions, and `of_parents` the effects on parents.
+        """Return the row changes that cascades made.
 
-        `earlier` has the effects of the steps before, while the table catches up with its copy.
+        `logged` has the messages with the parents' logged changes, and `of_parents` has the parents' own cascaded
+        changes. While the table catches up with its copy, `earlier` has the cascaded changes of the steps before.
         """
         keys = self.copy.schema.own_foreign_keys(self.copy.table.name)
         by_key = [self._parent_changes(index, key, logged, of_parents) for index, key in enumerate(keys)]
@@ -67,6 +68,7 @@ class Cascades:
     def _parent_changes(
         self, index: int, key: ForeignKey, logged: Mapping[Cause, DataFrame], of_parents: Mapping[TableName, DataFrame]
     ) -> Iterator[DataFrame]:
+        """Yield the logged and the cascaded changes of one foreign key's parent, in the child's columns."""
         schema, numbered = self.copy.schema, [f"c{number}" for number in range(len(key.columns))]
         values = pa.struct(
             list(zip(numbered, (arrow_type(schema.lake_type(name)) for name in key.columns), strict=True))
@@ -83,7 +85,7 @@ class Cascades:
             yield self._in_child_columns(moved, index, key, key.parent_columns)
 
     def _vacated(self, earlier: DataFrame, keys: list[ForeignKey]) -> Iterator[DataFrame]:
-        """Yield the values from which cascades have taken rows, as actions from before the step."""
+        """Yield the values from which cascades have taken rows, as parent changes from before the step."""
         never = F.lit(None).cast("timestamp").alias(COMMITTED_AT)
         left = earlier.select(F.lit("").alias(POSITION), never, OLD, F.when(F.lit(False), F.col(OLD)).alias(NEW))
         for index, key in enumerate(keys):
@@ -107,7 +109,7 @@ class Cascades:
     def _reached(
         self, landed: DataFrame, changes: DataFrame, parent_changes: DataFrame, keys: list[ForeignKey]
     ) -> DataFrame:
-        """Find the rows that refer to a value which an action removes, or within the table to one of those rows."""
+        """Find the rows that refer to a value which a parent change removes, or to another row that is found."""
         image = F.coalesce(OLD, NEW)
         removed = [
             _values(parent_changes.where(F.col(_KEY) == index), F.col(OLD), key.columns)
@@ -127,9 +129,8 @@ class Cascades:
             ]
         collations = Collations(self.source, self.copy.schema)
         for index, (key, parents) in enumerate(zip(keys, values, strict=True)):
-            given = _values(
-                parent_changes.where(F.col(_KEY) == index), F.col(NEW), key.columns
-            )  # which rows get on the way
+            # The values that rows get during the step count too.
+            given = _values(parent_changes.where(F.col(_KEY) == index), F.col(NEW), key.columns)
             stored = candidates.union(changes).select(*map(quote, key.columns))
             collations.require_decidable(key, given.union(stored), parents)
         return reached
@@ -194,7 +195,7 @@ def referenced(child: Copy, parent: TableName) -> list[model.Column]:
 
 
 def as_changes(row_changes: DataFrame) -> DataFrame:
-    """Turn effects into changes in the landed columns: each old row, and just after it the new one."""
+    """Turn row changes into images in the landed columns: each old row, and just after it the new row."""
     op = F.when(F.col(NEW).isNull(), DELETE).otherwise(BEFORE)
     removals = row_changes.select(f"{OLD}.*", POSITION, op.alias(OP), COMMITTED_AT)
     later = F.concat(POSITION, F.lit("+")).alias(POSITION)

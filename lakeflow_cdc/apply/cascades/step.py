@@ -1,4 +1,4 @@
-"""The cascades of one step: gathers their actions, has them worked out, and keeps their effects."""
+"""The cascades of one step: gathers the parent changes, has them replayed, and stores the cascaded changes."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -48,9 +48,9 @@ def cascaded_changes(
 
 
 def _needed_by_children(step: Step, route_states: Iterable[RouteState]) -> Position | None:
-    """Return the earliest position whose effects a child needs, or None while a child is being copied."""
+    """Return the earliest position whose cascaded changes a child needs, or None while a child is being copied."""
     children = [state for state in route_states if state.copy and step.copy.table.name in state.copy.schema.ancestors]
-    # One that is stopped may resume.
+    # A child that is stopped counts too, since it may resume.
     positions = [
         child.applied.position if child.applied else None
         for child in children

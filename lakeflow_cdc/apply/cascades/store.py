@@ -1,4 +1,4 @@
-"""Keeps what cascades did to a table until its children have followed. The log has no trace of it."""
+"""Keeps a table's cascaded changes until its children have followed them, since the log has no trace of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +17,16 @@ from lakeflow_cdc.storage.folder import Folder
 
 @dataclass(frozen=True)
 class EffectStore:
-    """Has a folder for each step, named for where the step starts. A repeated step replaces its folder."""
+    """One copy's cascaded changes, in a folder for each step that is named for where the step starts.
+
+    A repeated step replaces its folder.
+    """
 
     root: Folder
     copy: Copy
 
     def write(self, row_changes: DataFrame, start: Position) -> DataFrame:
-        """Store the step's effects, and return them as they were stored."""
+        """Store the step's cascaded changes, and return them as they were stored."""
         proleptic(row_changes.sparkSession)
         row_changes.write.mode("overwrite").parquet(self._folder(start).location)
         if not any(name.endswith(".parquet") for name in self._folder(start).names()):
@@ -33,10 +36,11 @@ class EffectStore:
         return self._read(row_changes.sparkSession, [start], self.copy.schema.columns)
 
     def read(self, spark: SparkSession, start: Position, end: Position, columns: Sequence[Column]) -> DataFrame:
-        """Return at least the effects in that part of the log."""
+        """Return at least the cascaded changes in that part of the log."""
         return self._read(spark, [step for step in self._from(start) if step < end], columns)
 
     def trim(self, needed: Position) -> None:
+        """Remove the folders of the steps that lie wholly before `needed`."""
         for step in set(self._steps()) - set(self._from(needed)):
             self._folder(step).remove()
 

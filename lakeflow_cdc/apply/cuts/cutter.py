@@ -1,7 +1,7 @@
-"""Notes which version of each target stands at one position of each source, and adds that to `_cdc_commits`.
+"""Finds the version of each target at one position of each source, and adds those versions to `_cdc_commits`.
 
-Each batch ends in such a cut. Slow tables that a batch leaves behind might never meet at a cut, so a cut that some
-have missed is kept open, and each of them stops there on its way. A cut waits for no table that `pacing` holds back.
+Each batch ends in such a cut. Slow tables that a batch leaves behind might never meet at a cut. So a cut that some
+tables have missed stays open, and each of them stops there on its way. A cut waits for no table that `pacing` delays.
 """
 
 from collections.abc import Collection, Mapping, Set
@@ -23,26 +23,28 @@ from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.model.state.route_state import RouteStates, contents, live_targets
 from lakeflow_cdc.telemetry.logs import log
 
-MAX_ROWS_WAITING = 50_000  # beside those of the last few cuts
-_QUIET_MICROS = 600_000_000  # after which a cut is written only for its position and time
+MAX_ROWS_WAITING = 50_000  # for the writer, beside the rows of the last few cuts
+_QUIET_MICROS = 600_000_000  # After this long, a cut is written even if only its position and time are new.
 
 
 @dataclass
 class _Cut:
+    """An open cut, with the rows of the targets that have reached it."""
+
     number: int
     ends: Ends
-    paced: Collection[TableName]  # the targets that are held back, and so are not awaited
+    paced: Collection[TableName]  # the targets that wait for their `freshness`, and so are not awaited
     rows: dict[TableName, list[CommitRow]] = field(default_factory=dict)
     taken: set[TableName] = field(default_factory=set)  # the targets whose rows have been taken
     awaited: dict[Route, Position] = field(default_factory=dict)
-    idle: Set[str] = frozenset()  # the names of the targets that it holds as the cut before it did
+    idle: Set[str] = frozenset()  # the names of the targets that are unchanged from the cut before
 
     @property
     def sortable_ends(self) -> dict[str, tuple[str, datetime]]:
         return {source: (position.sortable, through) for source, (position, through) in self.ends.items()}
 
     def take_rows(self) -> list[CommitRow]:
-        """Returns the rows that have not been handed to the writer yet."""
+        """Return the rows that have not been handed to the writer yet."""
         rows = [row for target, target_rows in self.rows.items() if target not in self.taken for row in target_rows]
         self.taken |= self.rows.keys()
         return rows
@@ -62,6 +64,8 @@ def record_cut(context: Context) -> None:
 
 
 class Cutter:
+    """Opens a cut at the start of each batch, and closes it at the end."""
+
     def __init__(self, config: PipelineConfig, lake: Lake, control: Control) -> None:
         self._writer, self._listing = CutWriter(MetadataTables(config, lake), control.locks), Listing()
         self._versions = TargetVersions(lake, config.maintain.retain)
@@ -70,7 +74,7 @@ class Cutter:
         self._number = self._writer.last_number()
 
     def open(self, route_states: RouteStates, batch_ends: Ends, paced: Collection[Route] = ()) -> Ends:
-        """Begins a batch's cut, and returns where it lies."""
+        """Begin a batch's cut, and return where it lies."""
         ends = dict(batch_ends)
         for routes in live_targets(route_states).values():
             for route, applied in routes.items():
@@ -82,20 +86,21 @@ class Cutter:
         return ends
 
     def expire_versions(self) -> list[TableName]:
-        """Returns a few targets whose versions the next cut that gets their route states will read again."""
+        """Return a few targets whose versions are to be read again, by the next cut that gets their route states."""
         return self._versions.expire()
 
     def limits(self, route_states: RouteStates) -> dict[Route, Position]:
-        """Returns where each route must stop that has yet to reach a cut which it missed."""
+        """Return where each route must stop that has yet to reach a cut which it missed."""
         if len(self._open) < 2:
             return {}
         self._update(self._open[0], route_states)
         return self._open[0].awaited
 
     def close(self, route_states: RouteStates, at_once: bool, idle: Set[str] = frozenset()) -> set[TableName]:
-        """Ends the batch's cut, and returns those targets of the route states that it holds.
+        """End the batch's cut, and return the targets of `route_states` that are in the cut.
 
-        `idle` names the targets that have not changed since an earlier call returned them, and stand at this cut.
+        `idle` names the targets that are at this cut, and have not changed since an earlier call returned them. With
+        `at_once`, the rows are written before this returns.
         """
         for cut in self._open:
             self._update(cut, route_states)
@@ -123,16 +128,17 @@ class Cutter:
         return set(newest.rows)
 
     def _list(self, cut: _Cut, rows: list[CommitRow], in_full: bool, idle: Set[str]) -> list[Row]:
-        """Returns the rows to write for the batch's cut. There are none if it tells nothing new."""
+        """Return the rows to write for the batch's cut. There are none if the cut says nothing new."""
         is_owed = cut.number > self._listing.newest + _QUIET_MICROS or (in_full and self._listing.has_short_changes)
         if not (self._listing.lacks(rows) or is_owed or any(open_cut is cut for open_cut in self._open)):
             return []
-        if self._writer.last_number() > self._listing.newest:  # a short cut would go on from that of a command
+        if self._writer.last_number() > self._listing.newest:  # A short cut would continue from a command's cut.
             self._listing = self._listing.lost()
         self._listing, new = self._listing.add(cut.number, rows, cut.sortable_ends, in_full, idle)
         return new
 
     def _update(self, cut: _Cut, route_states: RouteStates) -> None:
+        """Add the rows of the targets that have reached the cut, and work out which routes the cut still awaits."""
         arrived, cut.awaited = dict[TableName, set[str]](), {}
         for target, routes in live_targets(route_states).items():
             if target in cut.rows or target in cut.paced or str(target) in cut.idle or not cut.lies_ahead_of(routes):

@@ -1,4 +1,4 @@
-"""Remembers each target's version, so that the lake is asked about a target when its rows have changed."""
+"""Remembers each target's version, so that the lake is asked about a target mainly when its rows have changed."""
 
 import heapq
 import time
@@ -28,16 +28,18 @@ class _CachedVersion:
 
 
 class TargetVersions:
+    """A cache of versions. An entry holds while its target's content digest is the same, and until it expires."""
+
     def __init__(self, lake: Lake, retain: timedelta, clock: Callable[[], float] = time.monotonic) -> None:
         self._lake, self._clock = lake, clock
         self._longest = min(LONGEST_TRUST_SECONDS, max(retain.total_seconds() / 2, 10))
         self._cached: dict[TableName, _CachedVersion] = {}
         self._expiries: list[tuple[float, TableName]] = []  # a heap, with one entry for each target
-        self._trusted_until: dict[TableName, float] = {}  # for those targets; it may be later than the entry
+        self._trusted_until: dict[TableName, float] = {}  # may be later than the target's entry in the heap
         self._unreadable: set[TableName] = set()
 
     def expire(self) -> list[TableName]:
-        """Returns a few targets whose versions are no longer trusted, and which `of` will therefore read again."""
+        """Return a few targets whose versions are no longer trusted, and which `of` will therefore read again."""
         now, expired = self._clock(), list[TableName]()
         while self._expiries and self._expiries[0][0] <= now and len(expired) < RENEWALS_AT_A_TIME:
             _, name = heapq.heappop(self._expiries)
@@ -51,7 +53,7 @@ class TargetVersions:
         return expired
 
     def of(self, contents: Mapping[TableName, str]) -> dict[TableName, int]:
-        """No step may be writing those targets. A target whose version cannot be told is left out."""
+        """Return the targets' versions, leaving out any that cannot be read. No step may be writing those targets."""
         now = self._clock()
         same = {
             name: cached

@@ -15,7 +15,7 @@ PAUSE_AFTER_FAILURE_SECONDS = 10.0
 
 
 class CutWriter:
-    """Rows that cannot be written are tried again with a later batch."""
+    """A queue of rows that a timer writes. Rows that cannot be written are tried again with a later batch."""
 
     def __init__(self, metadata_tables: MetadataTables, locks: Locks) -> None:
         self._metadata_tables, self._locks, self._lock = metadata_tables, locks, Lock()
@@ -28,15 +28,16 @@ class CutWriter:
         return len(self._rows)
 
     def last_number(self) -> int:
-        """Returns a number that no row's cut exceeds, so that the cuts of two jobs never interleave."""
+        """Return a number that no row's cut exceeds, so that the cuts of two jobs never interleave."""
         return last_cut_number(self._locks.state)
 
     def discard(self) -> None:
-        """A write that is under way may still land its rows."""
+        """Empty the queue. A write that is under way may still land its rows."""
         with self._lock:
             self._rows = []
 
     def add(self, rows: Sequence[Row], soon: bool) -> None:
+        """Queue the rows. With `soon`, their write does not wait for the pause after the last write."""
         with self._lock:
             self._rows += rows
             if self._rows and (soon or not self._timer):

@@ -35,7 +35,7 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 
 WAIT_SECONDS = 5.0  # After this long, a batch leaves the step running.
-# A table's files are looked at after so many merges, or so many bytes of changes. On Spark's path a look costs more.
+# A table's files are checked after so many merges, or so many bytes of changes. On Spark's path a check costs more.
 MERGES, _BYTES, _SPARKS_FACTOR = 8, 1 << 20, 4
 # For each byte of changes, a step may read this many bytes, so that steps keep up with large batches.
 _STEP_FOR_EACH_BYTE = 4
@@ -45,7 +45,7 @@ _SORTED_FOR_EACH_BYTE = 8
 
 @dataclass
 class _Activity:
-    """What apply has done to a table since the last look at its files. Losing this only delays the next look."""
+    """What apply has done to a table since it last checked the table's files. Losing this only delays a check."""
 
     merges: int = 0
     bytes: int = 0
@@ -60,7 +60,7 @@ class _Activity:
 
 
 class Compactor:
-    """One step runs at a time, in a thread of its own. It takes all the tables that are due."""
+    """Runs one compaction step at a time, in a thread of its own. A step takes all the tables that are due."""
 
     def __init__(self, context: Context, fence: Fence, stop: Event) -> None:
         self._context, self._fence, self._stop = context, fence, stop
@@ -77,12 +77,12 @@ class Compactor:
 
     @property
     def due_tables(self) -> set[TableName]:
-        """The tables that the next step would look at."""
+        """The tables whose files the next step would check."""
         with self._lock:
             return {name for name, activity in self._activity.items() if activity.is_due}
 
     def count(self, steps: Iterable[Step]) -> None:
-        """Note the steps that apply has done."""
+        """Count the merges among the steps that apply has done."""
         with self._lock:
             for step in steps if self._context.config.maintain.every else ():
                 if step.merge and step.destination == step.copy.route.target:
@@ -103,6 +103,7 @@ class Compactor:
             self._is_running(WAIT_SECONDS)
 
     def _is_running(self, timeout: float) -> bool:
+        """Wait up to `timeout` seconds for the running step, and return whether it is still running."""
         if running := self._running:
             if wait([running], timeout).not_done:
                 return True
@@ -111,7 +112,10 @@ class Compactor:
         return False
 
     def _lock_due_tables(self, route_states: RouteStates, busy_tables: Collection[TableName]) -> dict[TableName, Copy]:
-        """A table gets a step to itself if it is on Spark's path, which is slow, or if it may have killed a step."""
+        """Lock the tables for the next step, and return a copy of each.
+
+        A table gets a step to itself if it is on Spark's path, which is slow, or if it may have killed a step.
+        """
         with self._lock:
             due = {
                 name: activity
@@ -158,7 +162,7 @@ class Compactor:
             self._unlock(self.busy_tables)
 
     def _plan(self, copy: Copy, is_alone: bool) -> Compaction | Exception | None:
-        """Return None if the table turns out to be on Spark's path, and must wait for a step of its own."""
+        """Return the table's plan or its error. Return None if it turns out to need Spark, and so a step of its own."""
         activity = self._activity[copy.route.target]
         try:
             failpoint("apply.compact", table=copy.route.target)
@@ -198,7 +202,10 @@ class Compactor:
         return {step.name: self._activity[step.name].progress.absorb(step, outcome) for step, outcome in outcomes}
 
     def _end(self, errors: Mapping[TableName, Exception | None]) -> None:
-        """The attempts end before the locks are released, since a job that is ending waits only for the locks."""
+        """Record the tables' outcomes, and unlock them.
+
+        The attempts end before the locks are released, since a job that is ending waits only for the locks.
+        """
         with self._lock:
             for name, error in errors.items():
                 activity = self._activity[name]
@@ -215,7 +222,11 @@ class Compactor:
 
     @contextmanager
     def _committing(self, compaction: Compaction) -> Iterator[None]:
-        """A compaction changes no row. So a late commit harms only Delta on S3, where two can get the same version."""
+        """Fence a compaction's commit.
+
+        A compaction changes no row. So a late commit harms only Delta on S3, where two commits can get the same
+        version.
+        """
         fence, may_collide = self._fence, needs_single_writer(self._context.config)
         if may_collide and not compaction.version:
             with fence.writing(compaction.name, self._context.signatures.sign):

@@ -1,4 +1,4 @@
-"""Looks for targets that have been damaged or edited. A target with no changes would otherwise stay live for ever."""
+"""Checks the targets for damage and for outside edits. A target with no changes would otherwise stay live forever."""
 
 import time
 from collections import defaultdict
@@ -19,21 +19,22 @@ from lakeflow_cdc.model.state.route_state import RouteStates, followed
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.outages import passed_over
 
-# Apply looks at so many targets at a time, so often, and at no target again sooner than that.
+# How many targets are checked at a time, the time between checks, and the least time between checks of one target.
 TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS = 20, 60.0, 600.0
 
 
 class Inspector:
-    """Looks between batches, at a pace that does not follow the number of targets."""
+    """Checks a few targets between batches, at a pace that does not depend on the number of targets."""
 
     def __init__(
         self, context: Context, edits: Edits, halt: Callable[[Sequence[Step]], None], checked_at: float
     ) -> None:
-        """`halt` records the steps that halt routes. `looked_at` is when the job looked at every target."""
+        """`halt` records the steps that halt routes. `checked_at` is when the job checked every target."""
         self._lake, self._control, self._edits, self._halt = context.lake, context.control, edits, halt
         self._round_robin = RoundRobin[TableName](TARGETS_A_LOOK, LOOK_SECONDS, LOOK_AGAIN_SECONDS, checked_at)
 
     def check_due_targets(self, busy: Collection[TableName]) -> None:
+        """Check the next targets of the round robin, if any are due."""
         if targets := self._round_robin.take(time.time(), self._targets):
             self._halt(halts_for_damage(self._lake, followed(self._route_states_of(targets)), busy))
             self._halt(self._edits.look(self._route_states_of(targets), busy))
@@ -55,7 +56,10 @@ class Inspector:
 def halts_for_damage(
     lake: Lake, tables: Iterable[tuple[Copy, Applied]], busy: Collection[TableName] = ()
 ) -> list[Step]:
-    """Halts each route whose target is gone, is someone else's or cannot be read. A staged copy is left to its swap."""
+    """Return a step that halts each route whose target is gone, has another owner or cannot be read.
+
+    A staged copy is skipped, because its swap checks the target.
+    """
     routes: dict[tuple[TableName, str], list[tuple[Copy, Applied]]] = defaultdict(list)
     for copy, applied in tables:
         if not applied.replaces and copy.route.target not in busy:

@@ -1,4 +1,4 @@
-"""Finds the targets whose rows someone else has changed: they have more such commits than apply has made."""
+"""Finds the targets whose rows someone else has changed. They have more row-changing commits than apply has made."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -20,14 +20,17 @@ _EDITED = Halt(
 
 
 class Edits:
-    """`has_counted` says that every write of apply since the last look is given to `count`."""
+    """Compares each target's commits since its last check with the writes that apply has counted.
+
+    `has_counted` says that every write of apply since the last check is passed to `count`.
+    """
 
     def __init__(self, lake: Lake, versions: SeenVersions, feeds: Collection[str], has_counted: bool) -> None:
         self._lake, self._versions, self._feeds, self._has_counted = lake, versions, feeds, has_counted
         self._commits: dict[TableName, float] = defaultdict(int)  # the most that apply can have made
 
     def count(self, steps: Sequence[Step]) -> None:
-        """Call it before each attempt to write those steps."""
+        """Count a write. Call this before each attempt to write the steps."""
         self._commits[steps[0].destination] += 1 if steps[0].merge else inf
 
     @cached_property
@@ -35,13 +38,16 @@ class Edits:
         return {checked.target: checked for checked in self._versions.read()}
 
     def save(self, targets: Collection[TableName]) -> None:
-        """Stores what the looks have seen of those targets, for the next job."""
+        """Store the checked versions of those targets, for the next job."""
         versions = [checked for target, checked in self._checked.items() if target in targets]
         if set(versions) != set(self._versions.read()):
             self._versions.write(versions)
 
     def look(self, route_states: RouteStates, busy: Collection[TableName] = ()) -> list[Step]:
-        """Returns the steps that halt edited targets. Call it between batches, when no `erase` or repair is at work."""
+        """Return the steps that halt edited targets.
+
+        Call this between batches, when no `erase` or repair is running.
+        """
         targets = {route.target for route in route_states}.difference(busy)
         earlier = {target: self._checked.pop(target, None) for target in targets}
         digests = contents(route_states)
@@ -50,7 +56,7 @@ class Edits:
         )
         halts = []
         for target, routes in live_targets(route_states).items():
-            # A feed has no table to read again, so an edit may be the only way to mend one.
+            # A feed has no table to read again, so an edit may be the only way to repair its target.
             if target in busy or any(
                 applied.merging_to or route.table.source in self._feeds for route, applied in routes.items()
             ):

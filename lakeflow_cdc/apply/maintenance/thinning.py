@@ -1,4 +1,7 @@
-"""Thins the snapshots of the Iceberg tables that apply writes, in a thread beside the batches."""
+"""Thins the Iceberg tables that apply writes, in a thread beside the batches.
+
+Thinning removes the snapshots between the cuts that are kept, which limits the size of a table's metadata.
+"""
 
 import time
 from collections.abc import Mapping
@@ -15,12 +18,12 @@ from lakeflow_cdc.telemetry.logs import log_and_continue
 from lakeflow_cdc.telemetry.outages import passed_over
 
 WRITES_BETWEEN_CHECKS = 50
-# Each pass over targets reads `_cdc_commits`, so a pause follows that is some times as long as the pass.
+# Each pass over targets reads `_cdc_commits`, so the pause after it is several times as long as the pass.
 _PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS = 10, 300.0
 
 
 class Thinner:
-    """Counts each table's snapshots at the start, which finds one that is old already, and after every 50 writes."""
+    """Counts each table's snapshots at the start, in case it has too many already, and then after every 50 writes."""
 
     def __init__(self, context: Context) -> None:
         self._is_needed = format_of(context.config).needs_thinning

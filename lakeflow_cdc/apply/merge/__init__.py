@@ -1,1 +1,5 @@
-"""The merges: in Arrow on the files themselves, or by Spark's MERGE."""
+"""Merges a step's changes into its table.
+
+`choose` picks the path. `arrow` is the fast path, and `placement` spreads its merges over tasks. `spark` is Spark's
+MERGE, which uses `modes`, `keyless`, `unchanged_values` and `evaluation` for the cases that only it handles.
+"""

@@ -27,7 +27,7 @@ from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
-_THREADS = 4  # of each task. They mostly wait if the lake is far away.
+_THREADS = 4  # in each task. They mostly wait if the lake is far away.
 _NEEDS_SPARK = f"{NeedsSparkError.__module__}.{NeedsSparkError.__name__}: "  # how its traceback ends
 
 
@@ -49,6 +49,7 @@ class FastMerge:
 
     @property
     def tasks(self) -> int:
+        """The number of tasks that the merge needs."""
         return self.direct.split.tasks(self.values.bytes) if self.direct.split else 1
 
 
@@ -128,6 +129,7 @@ def _work(number: int, merge: FastMerge) -> _TaskMerge:
 def _task(
     shares: Mapping[int, _TaskShare], may_give_up: bool, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    """Run one task's merges on its messages, and yield a report for each merge."""
     keys, messages = set(), {}
     for batch in batches:
         keys.update(batch["task"].to_pylist())
@@ -146,7 +148,7 @@ def _task(
 
 
 def _unless_slow(edits: Sequence[Callable[[], Edit]], expected_seconds: float) -> list[Report]:
-    """A merge that is given up runs on in its thread, and its files are never committed."""
+    """Run the merges in threads, and give up on slow ones. Those run on, but their files are never committed."""
     started, pool = time.monotonic(), ThreadPoolExecutor(_THREADS)
     futures = [pool.submit(Report.of, edit) for edit in edits]
     pool.shutdown(wait=False)

@@ -99,9 +99,11 @@ class MergeHistory:
         return self._seconds.get(table, 0)
 
     def took(self, table: TableName, seconds: float) -> None:
+        """Record how long the table's fast merge took."""
         self._seconds[table] = seconds
 
     def went_fast(self, table: TableName) -> None:
+        """Let the table back into the shared job."""
         self._apart.discard(table)
 
     def keep_apart(self, table: TableName) -> None:
@@ -109,7 +111,7 @@ class MergeHistory:
         self._apart.add(table)
 
     def went_to_spark(self, steps: Sequence[Step], reason: str) -> None:
-        """Log the reason. It is no news if it follows from the pipeline file or the changes, or was the last one."""
+        """Log the reason. It is a debug message if it lies in the pipeline file or the changes, or is as last time."""
         table, is_new = steps[0].destination, False
         if not obstacle(self._config, steps):
             is_new, self._reasons[table] = self._reasons.get(table) != reason, reason

@@ -1,4 +1,4 @@
-"""The Spark steps from Kafka messages to the last change of each key: DataFrame in, DataFrame out."""
+"""Decodes Kafka messages into row changes, and keeps the last change of each key. Both merge paths use this."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -28,11 +28,11 @@ from lakeflow_cdc.topic.messages import decode_rows
 
 @dataclass(frozen=True)
 class ChunkFilter:
-    """Keeps a change if it lies after the position of the range that holds its key."""
+    """Keeps a change if it lies after the position of the chunk that holds its key, and not after the step's end."""
 
     boundaries: tuple[Key, ...]
-    positions: tuple[Position, ...]  # one more than there are cuts
-    end: Position  # what lies after it is left for the next step
+    positions: tuple[Position, ...]  # one for each chunk, so one more than there are boundaries
+    end: Position  # The changes after this are left for the next step.
 
     @classmethod
     def of(cls, copy: Copy, applied: Position, end: Position) -> "ChunkFilter":
@@ -44,14 +44,14 @@ class ChunkFilter:
 
     def keep(self, changes: pa.Table, schema: TableSchema) -> pa.Table:
         ranges: npt.ArrayLike = boundaries_passed(changes, self.boundaries, schema) if self.boundaries else 0
-        for name in (name for name in schema.key_names if changes[name].null_count):  # which has no place in the order
+        for name in (name for name in schema.key_names if changes[name].null_count):  # NULL is outside the order.
             ranges = np.where(changes[name].is_null().to_numpy(), self.positions.index(min(self.positions)), ranges)
         return changes.filter(lies_after(changes, self.positions, ranges) & ~lies_after(changes, [self.end]))
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """Gives one message's changes in the masked columns: each key's last, unless `every` one is needed."""
+    """Turns one message's changes into the masked columns. It keeps only each key's last, unless `every` is set."""
 
     schema: TableSchema
     mask: Mask
@@ -78,6 +78,7 @@ class Decoder:
 
 
 def positions_of(changes: pa.Table) -> pa.ChunkedArray:
+    """Return each change's `_cdc_position`, a text that sorts in the order of the log."""
     epochs = pc.divide(changes[MAJOR], position.MAJORS_PER_EPOCH)
     majors = pc.subtract(changes[MAJOR], pc.multiply(epochs, position.MAJORS_PER_EPOCH))
     widths = (position.EPOCH_DIGITS, position.MAJOR_DIGITS, position.MINOR_DIGITS, position.SEQUENCE_DIGITS)
@@ -91,6 +92,7 @@ Converter = Callable[[pa.Table, int], pa.Table]  # takes a value's rows, and its
 
 
 def converted(messages: Iterable[pa.RecordBatch], convert: Converter) -> Iterator[pa.Table]:
+    """Yield the converted rows of each value, joining a value that came in pieces."""
     pieces: list[pa.Buffer] = []
     for batch in messages:
         for offset, value, more in zip(*batch.select(["offset", "value", "more"]).columns, strict=True):
@@ -101,6 +103,8 @@ def converted(messages: Iterable[pa.RecordBatch], convert: Converter) -> Iterato
 
 
 def map_values(messages: DataFrame, convert: Converter, schema: pa.Schema) -> DataFrame:
+    """Decode and convert the messages' values in Spark's tasks."""
+
     def each_value(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return (batch for rows in converted(batches, convert) for batch in rows.to_batches())
 

@@ -11,11 +11,17 @@ from lakeflow_cdc.rules.expressions import require_evaluable, transformed
 
 
 class Evaluation:
+    """A context around one write. If the write fails, it looks for a row on which an expression fails."""
+
     def __init__(self) -> None:
         self._inputs: list[tuple[DataFrame, Copy]] = []
 
     def of(self, rows: DataFrame, copy: Copy) -> DataFrame:
-        """An update is two images, each filtered alone. So a row that stops matching leaves, and the reverse."""
+        """Return the rows with the copy's `where` and `derive` applied.
+
+        An update is two images, and each is filtered alone. So a row that stops matching is deleted, and a row that
+        starts matching is inserted.
+        """
         if copy.rule.expressions:
             self._inputs.append((rows, copy))
         return transformed(rows, copy.spec)

@@ -1,6 +1,6 @@
-"""The Spark steps for a table that has no key, or whose key the source does not enforce.
+"""The Spark transformations for a table that has no key, or whose key the source does not enforce.
 
-Both start from the table's version before the batch, so a second run after a crash gives the same result.
+They start from the table's version before the step, so a second run after a crash gives the same result.
 """
 
 from functools import reduce
@@ -16,14 +16,15 @@ from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TEXT_PRE
 from lakeflow_cdc.model.spark_errors import as_text
 from lakeflow_cdc.model.text.spark_sql import quote
 
-_INEXACT = ("float", "double", "array<float>")  # Spark takes -0.0 for 0.0, but prints them apart
+_INEXACT = ("float", "double", "array<float>")  # Spark takes -0.0 for 0.0, but prints them differently
 _LACKS_A_ROW = "The source removed a row that its table in the lake does not have, so the two already differed."
 
 
 def multiset_changes(changes: DataFrame, landed: DataFrame, schema: TableSchema, whole: bool) -> DataFrame:
-    """A MERGE cannot remove one of two equal rows. So all are removed, and those that remain are inserted again.
+    """Return the MERGE's source for a table with no key.
 
-    A table that is not `whole` began empty, and may lack a row that the source removes.
+    A MERGE cannot remove one of two equal rows. So all equal rows are removed, and those that remain are inserted
+    again. A table that is not `whole` began empty, and may lack a row that the source removes.
     """
     names = [column.name for column in schema.columns]
     if texts := [name for name in names if name.startswith(TEXT_PREFIX)]:
@@ -119,6 +120,7 @@ def doubled_key(names: list[str]) -> TableError:
 
 
 def having(rows: DataFrame, values: DataFrame, names: list[str]) -> DataFrame:
+    """Keep the rows that equal some row of `values` in the named columns, where NULL equals NULL."""
     ours, theirs = ([F.col(f"{alias}.{quote(name)}") for name in names] for alias in "rv")
     pairs = [left.eqNullSafe(right) for left, right in zip(ours[:ALONE], theirs[:ALONE], strict=True)]
     if ours[ALONE:]:

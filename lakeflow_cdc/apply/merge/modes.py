@@ -1,4 +1,4 @@
-"""The Spark steps that turn row images into what a target of each mode stores, and back."""
+"""The Spark transformations that turn row images into what a target of each mode stores, and back."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,6 +53,7 @@ def aligned(rows: DataFrame, schema: TableSchema, *more: str) -> DataFrame:
 
 
 def rows_of(stored: DataFrame, *copies: Copy) -> DataFrame:
+    """Keep the stored rows that belong to the copies' routes."""
     return stored.where(F.col(SOURCE).isin([copy.label for copy in copies])) if copies[0].spec.merged else stored
 
 
@@ -69,12 +70,13 @@ def current(stored: DataFrame, shape: Shape) -> DataFrame:
 
 
 def begun(rows: DataFrame, shape: Shape) -> DataFrame:
-    """Return what a target that has no past yet stores for these rows."""
+    """Return what a target that has no history yet stores for these rows."""
     added = {DELETED: F.lit(False), VALID_FROM: F.col(COMMITTED_AT)}
     return aligned(rows.withColumns(added), shape.stored)
 
 
 def marked(rows: DataFrame, position: str, time: datetime | None) -> DataFrame:
+    """Give all the rows one position and one commit time."""
     moment = F.timestamp_micros(F.lit(epoch_micros(time or datetime.now(UTC))))
     return rows.withColumns({POSITION: F.lit(position), COMMITTED_AT: moment})
 
@@ -106,7 +108,10 @@ def rows_to_merge(images: DataFrame, stored: DataFrame | None, shape: Shape, who
 
 
 def _changes(images: DataFrame, shape: Shape) -> DataFrame:
-    """An update that changes the key, or that crosses `where`, is a delete, an insert or both."""
+    """Return the rows for `append` mode.
+
+    An update that changes the key, or that crosses `where`, becomes a delete, an insert or both.
+    """
     op, alone = F.col(OP), F.when(F.col(OP) == BEFORE, DELETE).when(F.col(OP) == UPDATE, INSERT).otherwise(F.col(OP))
     if not shape.key:
         return images.withColumn(OP, alone)
@@ -116,7 +121,10 @@ def _changes(images: DataFrame, shape: Shape) -> DataFrame:
     )
 
     def paired(offset: int, other_op: str) -> Column:
-        """The two images of one update have consecutive numbers, or one number if a cascade made it."""
+        """Return whether the image at that offset is the other half of this image's update.
+
+        The two images of one update have consecutive numbers, or the same number if a cascade made the update.
+        """
         next_op, transaction, number = (
             F.lead(value, offset).over(in_order) for value in (op, _transaction(), sequence)
         )

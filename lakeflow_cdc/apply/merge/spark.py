@@ -1,4 +1,4 @@
-"""Works out what steps merge into their table, from the topics and from the table's version before them."""
+"""Spark's MERGE. Works out the rows to merge, from the topics and from the table's version before the steps."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +29,7 @@ SMALL_TABLE_BYTES = 1 << 20
 
 
 def reads_the_lake(step: Step) -> bool:
+    """Return whether the step's result depends on the table's rows, so that a repeat must read the same version."""
     mode = step.stored_copy.rule.mode
     return bool(step.merge) and (
         _reads_its_own_rows(step) or mode == "history" or (mode == "mirror" and not step.copy.schema.key)
@@ -43,13 +44,18 @@ def _reads_its_own_rows(step: Step) -> bool:
 
 
 def _needs_filling(step: Step) -> bool:
-    """Return whether left-out values must come from the lake. A bare mirror needs only an old image's key."""
+    """Return whether values that a feed left out must come from the lake.
+
+    A mirror with no expressions needs only the key of an old image.
+    """
     lacking, rule = step.merge.lacking if step.merge else (), step.stored_copy.rule
     return "new" in lacking or ("old" in lacking and (rule.keeps_history or bool(rule.expressions)))
 
 
 @dataclass(frozen=True)
 class SparkMerger:
+    """Merges one group of steps into one table."""
+
     context: Context
     sources: Mapping[str, ChangeSource]
     messages: Messages
@@ -62,7 +68,7 @@ class SparkMerger:
         bounds, stored = widest(bounds_of(step, shape) for step in planned), None
         if version is not None:
             stored = self.table.read(version)
-            # Another route may have given it more columns since, and this step its text columns.
+            # Another route may have added columns to the table since, and this step may have added text columns.
             if copies[0].spec.target_id or texts or texts_among(stored.columns):
                 stored = modes.aligned(stored, shape.stored)
             stored = stored.where(" AND ".join(["TRUE", *within(clear_of_the_gap(bounds, shape.rows), shape.rows)]))
@@ -75,9 +81,10 @@ class SparkMerger:
                 for alike in alike_steps(planned)
             ]
             changes = decode.union(images)
-            max_ranges = 0 if shape.mode == "append" else self._max_ranges  # which its positions bound better
+            # In `append` mode, the positions bound the merge better than key ranges would.
+            max_ranges = 0 if shape.mode == "append" else self._max_ranges
             if max_ranges or (stored is not None and (shape.mode == "history" or not shape.key)):
-                changes = changes.localCheckpoint()  # which several steps read
+                changes = changes.localCheckpoint()  # Several Spark jobs read these.
             ranges = ranges_of_rows(changes, shape.rows, max_ranges)
             stored = None if stored is None else ranges.narrowed(stored)
             rows = modes.rows_to_merge(changes, stored, shape, whole=all(copy.number for copy in copies))
@@ -98,7 +105,11 @@ class SparkMerger:
         return self.messages.of(alike[0].stored_copy.table.source, values)
 
     def _images(self, alike: Sequence[Step], shape: Shape, stored: DataFrame | None) -> DataFrame:
-        """Return the steps' row images, masked. Only a bare keyed mirror leaves out a key's earlier changes."""
+        """Return the steps' masked row images.
+
+        A key's earlier changes are left out only for a mirror with no expressions, in a step that does not read the
+        lake.
+        """
         step, copy, schema = alike[0], alike[0].stored_copy, alike[0].stored_copy.masked
         every = stored is not None or copy.rule.keeps_history or bool(copy.rule.expressions)
         convert = converter_of(self.context.config, self.sources, alike, shape, every)
@@ -107,7 +118,7 @@ class SparkMerger:
             return changes
         assert stored is not None
         assert step.merge
-        changes = changes.drop(SOURCE).localCheckpoint()  # which several steps read
+        changes = changes.drop(SOURCE).localCheckpoint()  # Several Spark jobs read these.
         landed = modes.aligned(modes.current(modes.rows_of(stored, copy), shape), schema)
         if _needs_filling(step):
             earlier = ranges_of_rows(changes, schema, self._max_ranges).narrowed(landed)
@@ -136,6 +147,7 @@ def shaped(planned: Sequence[Step], table: LakeTable) -> tuple[list[Step], Shape
 def converter_of(
     config: PipelineConfig, sources: Mapping[str, ChangeSource], alike: Sequence[Step], shape: Shape, every: bool
 ) -> decode.Labelled:
+    """Return the function that decodes these steps' messages. With `every`, it keeps all changes of a key."""
     step, copy = alike[0], alike[0].stored_copy
     masker = Masker(config.hash_key, sources[copy.table.source].decode)
     chunks = decode.ChunkFilter.of(copy, step.before.position, step.after.position)

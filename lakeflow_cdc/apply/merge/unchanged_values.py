@@ -1,7 +1,7 @@
-"""Fills in the values that a feed left out of an image, from what its row held before.
+"""Fills in the values that a feed left out of an image, from what the same row held before.
 
-Those are the large values, and a step's budget does not count them. So they stay in Spark's operators, which spill.
-One task follows each row from key to key, and it sees only the keys.
+The omitted values are the large ones, and a step's budget does not count them. So they stay in Spark's operators, which
+can spill. One task follows each row from key to key, and that task sees only the keys.
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,13 +19,14 @@ from lakeflow_cdc.model.schema.table import OP, POSITION, TEXT_PREFIX, TableSche
 from lakeflow_cdc.model.text.spark_sql import quote, text
 
 _ROW, _BEGAN, _KEY, _UNFILLED = "_cdc_row", "_cdc_began", "_cdc_key_", "_cdc_unfilled"
-_LANDED = ""  # in place of a position, before which it sorts
+_LANDED = ""  # stands for the position of a landed row, and sorts before every real position
 
 
 def filled(changes: DataFrame, landed: DataFrame, schema: TableSchema) -> DataFrame:
+    """Return the changes with their omitted values. Raise TableError if a row has no earlier value."""
     listed = {name for (name,) in changes.select(F.explode(UNCHANGED)).distinct().collect()}
     names = [column.name for column in schema.landed_columns]
-    # Each with its text column, if it has one.
+    # Each omitted column, together with its text column if it has one.
     omitted = {
         name: [column for column in (name, TEXT_PREFIX + name) if column in names] for name in names if name in listed
     }
@@ -48,7 +49,7 @@ def filled(changes: DataFrame, landed: DataFrame, schema: TableSchema) -> DataFr
 
 
 def _filled_forward(images: DataFrame, omitted: dict[str, list[str]], names: list[str]) -> DataFrame:
-    """Each image takes the last value that its row was given. In a struct, a NULL counts as given."""
+    """Give each image the last value that its row was given. The value is in a struct, so that NULL counts as given."""
     so_far = f"OVER (PARTITION BY {_ROW} ORDER BY {POSITION} ROWS UNBOUNDED PRECEDING)"
     given, values, unfilled = [], dict[str, str](), []
     for number, (name, columns) in enumerate(omitted.items()):
@@ -63,7 +64,7 @@ def _filled_forward(images: DataFrame, omitted: dict[str, list[str]], names: lis
 
 
 def _rows_of(changes: DataFrame, schema: TableSchema, keys: list[str]) -> DataFrame:
-    """Return what names the row of each position: where the row began, and the key that it had then."""
+    """Return the identity of the row at each position: where the row began, and the key that it had then."""
     parts = [
         pa.field(f"{_KEY}{index}", arrow_type(schema.lake_type(column)))
         for index, column in enumerate(schema.key_names)
@@ -86,7 +87,7 @@ def _task(shape: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Re
 def beginnings(ops: list[str], keys: Iterable[object]) -> Iterator[tuple[int, bool]]:
     """Yield for each image the index of its row's first image, and whether that row is in the lake.
 
-    An old image continues its key's last row, and an update's new image its old one.
+    An old image continues the last row that had its key, and an update's new image continues its old image.
     """
     row_by_key: dict[object, tuple[int, bool] | None] = {}  # None once the row has left that key
     row = (0, False)

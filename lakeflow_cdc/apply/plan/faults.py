@@ -1,4 +1,4 @@
-"""Tells from a header why a table cannot go past its message."""
+"""Decides from a header whether a route must halt at that message."""
 
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.segment import Gap
@@ -15,7 +15,10 @@ MISSING = Halt(
 
 
 def fault_at(header: Header, follows: bool, copy: Copy, reached: Position) -> Halt | None:
-    """The table has every change before `reached`. `follows` says that the message's group is whole so far."""
+    """Return the halt that the message causes, or None if the route can pass the message.
+
+    The route has every change before `reached`. `follows` says that the message's group is whole so far.
+    """
     name = copy.table.name
     if isinstance(header, Heartbeat) and _is_of_another_history(header, copy, reached):
         return Halt("recopy", "The source has another history than its copy: it was restored, reset or replaced.")
@@ -36,7 +39,11 @@ def fault_at(header: Header, follows: bool, copy: Copy, reached: Position) -> Ha
 
 
 def _is_of_another_history(beat: Heartbeat, copy: Copy, reached: Position) -> bool:
-    """One from before the copy is no fault of it. Positions cannot tell that if the topics were lost."""
+    """Return whether the heartbeat shows that the source is on another timeline than the copy.
+
+    A heartbeat from before the copy does not count. Its time is compared too, because positions alone cannot show which
+    came first if the topics were lost.
+    """
     if beat.timeline == copy.timeline:
         return False
     return not (beat.position < reached and copy.read_at and beat.complete_through < copy.read_at)
@@ -63,6 +70,7 @@ def _at_rows(header: RowsHeader, copy: Copy) -> Halt | None:
 
 
 def _lacking(header: RowsHeader, copy: Copy) -> str | None:
+    """Return the name of a column that capture has masked in a way that the route cannot use, if there is one."""
     mask, forms = copy.rule.mask, {LETTERS[form]: form for form in FORMS}
     for column, letter in zip(copy.schema.columns, header.hidden, strict=False):
         sent, wanted = forms[letter], mask.hiding(column.name)

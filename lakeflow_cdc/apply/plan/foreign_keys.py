@@ -1,4 +1,4 @@
-"""Which logged changes cascade into a table, and whether the tables on the way can tell how."""
+"""Works out which logged changes cascade into a table, and whether the lake can follow each cascade."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from lakeflow_cdc.topic.messages import Header, ParentChangesHeader
 
 @dataclass(frozen=True)
 class Span:
-    """The part of the log for which it is known what cascades did to a table."""
+    """The part of the log for which the cascaded changes of a table are known."""
 
     start: Position
     end: Position
@@ -41,13 +41,16 @@ def _needs_every_row(key: ForeignKey, cause: Cause, where: str) -> bool:
 
 
 def _with_descendants(tables: set[TableName], keys: Iterable[ForeignKey], but: TableName) -> set[TableName]:
+    """Return the tables with all their descendants, following no path through the table `but`."""
     more = {key.table for key in keys if key.parent in tables} - tables - {but}
     return _with_descendants(tables | more, keys, but) if more else tables
 
 
 class ForeignKeyGraph:
+    """The foreign keys that lead to one table, as seen from one position."""
+
     def __init__(self, copy: Copy, position: Position, spans: Mapping[TableName, Span]) -> None:
-        """`copy` is as the table that is written holds it."""
+        """`copy` must be as the table that is written stores it."""
         self._position, self._spans = position, spans
         name, keys = copy.table.name, copy.schema.foreign_keys
         child_keys = copy.schema.own_foreign_keys(name)
@@ -65,18 +68,22 @@ class ForeignKeyGraph:
 
     @property
     def causes(self) -> set[Cause]:
+        """The kinds of parent change that cascade into the table, directly or through other tables."""
         return self.direct | self._through.keys()
 
     def concerns(self, cause: Cause) -> bool:
         return cause in self.direct or cause in self._through
 
     def passes_through(self, cause: Cause) -> set[TableName]:
+        """Return the table's parents through which a cascade from `cause` may reach it."""
         return self._through.get(cause, set())
 
     def copies_passed(self, causes: Iterable[Cause]) -> dict[TableName, str]:
+        """Return the id of the copy of each parent through which these cascades may pass."""
         return {name: self._spans[name].copy_id for cause in causes for name in self.passes_through(cause)}
 
     def fault(self, header: Header) -> Halt | None:
+        """Return a halt if the message has parent changes whose cascade cannot be followed."""
         if not isinstance(header, ParentChangesHeader) or header.last < self._position:
             return None
         if header.cause in self._blind:

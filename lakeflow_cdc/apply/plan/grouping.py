@@ -9,9 +9,9 @@ from lakeflow_cdc.model.state.route_state import RouteStates
 
 
 def groups_of(steps: Iterable[Step], busy: Collection[TableName], unready: Collection[str]) -> list[list[Step]]:
-    """Returns at most one group for each table, after a group of the steps that write nothing.
+    """Return a group of the steps that write nothing, and then at most one group for each table.
 
-    The steps that are left out are planned again. `unready` is as `unready_owners` gives it.
+    The steps that are left out are planned again. `unready` is the result of `unready_owners`.
     """
     without_work, by_table = [], dict[TableName, list[Step]]()
     for step in steps:
@@ -20,12 +20,14 @@ def groups_of(steps: Iterable[Step], busy: Collection[TableName], unready: Colle
             without_work.append(step)
         elif step.destination not in busy and not waits:
             by_table.setdefault(step.destination, []).append(step)
-    groups = sorted(map(_first_group, by_table.values()), key=lambda group: not group[0].merge)  # the quick ones first
+    groups = sorted(
+        map(_first_group, by_table.values()), key=lambda group: not group[0].merge
+    )  # merges first, being quick
     return [without_work, *groups] if without_work else groups
 
 
 def unready_owners(route_states: RouteStates) -> set[str]:
-    """Returns the owners whose table must first replace another. Only the route of that other table may do so."""
+    """Return the owners whose target must first replace an older table. Only that table's route may do the swap."""
     return {
         route_state.copy.owner
         for route_state in route_states.values()
@@ -35,6 +37,7 @@ def unready_owners(route_states: RouteStates) -> set[str]:
 
 
 def _first_group(steps: list[Step]) -> list[Step]:
+    """Return those of one table's steps that go first, and that can share a commit."""
     # A step that a crash cut short comes first, and next a step that lets other routes' changes join one MERGE. Old
     # rows leave before new rows come, since they may be the same rows under another name.
     first = min(

@@ -1,8 +1,8 @@
 """Keeps the targets that have no changes out of a batch.
 
-A target becomes idle when a batch leaves it live, in the batch's cut, and at its sources' last heartbeats. From then on
-one record for each source moves its routes on. The target is woken, and so planned like any other, as soon as a message
-may bear on it or its records change. Waking a target is always safe, and costs no write.
+A target becomes idle when a batch leaves it live, in the batch's cut, and at its sources' last heartbeats. From then
+on, one record for each source advances its routes. The target is woken, and so planned like any other, as soon as a
+message may concern it or its records change. Waking a target is always safe, and costs no write.
 """
 
 from collections import defaultdict
@@ -27,7 +27,7 @@ from lakeflow_cdc.topic.messages import GapHeader, Heartbeat
 class _IdleSource:
     """The idle routes of one source."""
 
-    heartbeat: Heartbeat  # the last one
+    heartbeat: Heartbeat  # the source's last heartbeat
     end: Progress  # where that heartbeat leaves the routes
     recorded: Progress | None = None  # where the control table has them
     routes: set[Route] = field(default_factory=set)
@@ -48,7 +48,7 @@ class _IdleSource:
                 del self.by_subject[subject]
 
     def concerned(self, index: HeaderIndex) -> set[Route]:
-        """The routes on which a message after the last heartbeat may bear."""
+        """Return the routes that a message after the last heartbeat may concern."""
         start = index.entry(self.heartbeat.position)
         if start is None or not _only_advance(messages := index.messages[start:], self.heartbeat):
             return set(self.routes)
@@ -61,23 +61,24 @@ class _IdleSource:
         return routes
 
     def is_as_recorded(self, name: str, applied: AppliedRoutes) -> bool:
+        """Return whether the control table still has these routes as idle, at the position recorded here."""
         return applied.progress.get(name) == self.recorded and self.routes <= applied.idle.get(name, frozenset())
 
 
 class IdleTargets:
-    """Only the thread that holds the batch's lock may use it."""
+    """The idle targets of one query. Only the thread that holds the batch lock may use them."""
 
     def __init__(self, control: Control) -> None:
         self._control = control
         self._records: Records | None = None  # as last read
         self._sources: dict[str, _IdleSource] = {}
         self._targets: dict[TableName, RouteStates] = {}  # as they were when they became idle
-        self._routes: set[Route] = set()  # of those targets, with those that the source has lost
+        self._routes: set[Route] = set()  # of those targets, including routes whose source table is dropped
         self._names: set[str] = set()
 
     @property
     def names(self) -> Set[str]:
-        """Of the idle targets, as `_cdc_commits` has them."""
+        """The names of the idle targets, as `_cdc_commits` has them."""
         return self._names
 
     @property
@@ -86,12 +87,12 @@ class IdleTargets:
 
     @property
     def ends(self) -> Ends:
-        """Where the idle routes stand once their advances are recorded."""
+        """Where the idle routes are once their advances are recorded."""
         ends = {name: source.end for name, source in self._sources.items() if source.routes}
         return {name: (end.position, end.complete_through) for name, end in ends.items() if end.complete_through}
 
     def other_route_states(self) -> RouteStates:
-        """Reads the control tables, wakes the targets whose records have changed, and returns all that is awake."""
+        """Read the control tables, wake the targets whose records have changed, and return the awake routes."""
         earlier, records = self._records, self._control.records()
         self._records = records
         for name, source in self._sources.items():
@@ -102,7 +103,7 @@ class IdleTargets:
         return self._control.joined(records, without=self._routes)
 
     def follow(self, indexes: Mapping[str, HeaderIndex]) -> None:
-        """Wakes the targets on which the new messages may bear. The others are to advance to the last heartbeats."""
+        """Wake the targets that the new messages may concern. The others are to advance to the last heartbeats."""
         for name, index in indexes.items():
             heartbeat, source = index.last_heartbeat, self._sources.get(name)
             assert heartbeat
@@ -116,7 +117,7 @@ class IdleTargets:
             source.heartbeat, source.end = heartbeat, replace(end, complete_through=through)
 
     def take_advances(self) -> dict[str, Advance]:
-        """Returns those that are not recorded yet. The caller must record them, or end the job's query."""
+        """Return the advances that are not recorded yet. The caller must record them, or end the job's query."""
         advances = {}
         for name, source in self._sources.items():
             if source.recorded != source.end:
@@ -124,7 +125,7 @@ class IdleTargets:
         return advances
 
     def add(self, route_states: RouteStates, candidates: Collection[TableName]) -> None:
-        """Those of the candidates become idle that can. The advances must have been recorded."""
+        """Make idle each candidate that can be. The advances must have been recorded."""
         applied = self._control.applied.read()
         following = {name: _after(source.heartbeat) for name, source in self._sources.items()}
         for target, routes in by_target(route_states).items() if candidates else ():
@@ -153,7 +154,7 @@ class IdleTargets:
             self._names.discard(str(target))
 
     def wake_behind(self, ends: Ends) -> bool:
-        """Wakes the targets that will not stand at those ends, and returns whether there were any."""
+        """Wake the targets that will not be at those ends, and return whether there were any."""
         behind = [name for name, (position, _) in self.ends.items() if position != ends[name][0]]
         for name in behind:
             self._wake_routes(self._sources[name].routes)
@@ -164,13 +165,13 @@ class IdleTargets:
 
 
 def _subjects(copy: Copy) -> set[Subject]:
-    """What the messages are about that the planner visits for this copy."""
+    """Return the subjects of the messages that the planner visits for this copy."""
     causes = ForeignKeyGraph(copy, copy.high, {}).causes if copy.schema.foreign_keys else ()
     return {copy.table.name, *causes}
 
 
 def _only_advance(messages: Sequence[Message], last: Heartbeat) -> bool:
-    """Whether no message is missing since that heartbeat, and each later one gives only a new place and time."""
+    """Return whether no message is missing since `last`, and each heartbeat changes only the position and time."""
     position, index = last.position, 0
     for number, header in enumerate(message.header for message in messages):
         repeats_last = number == 0 and isinstance(header, Heartbeat) and header.position == position
@@ -190,13 +191,13 @@ def _only_advance(messages: Sequence[Message], last: Heartbeat) -> bool:
 
 
 def _after(heartbeat: Heartbeat) -> Heartbeat:
-    """A heartbeat that could plainly continue from that one."""
+    """Return a heartbeat that could follow this heartbeat, and that only advances the position."""
     position = heartbeat.position
     return heartbeat.model_copy(update={"after": position, "position": Position(position.major, position.minor + 1)})
 
 
 def _passes(route_state: RouteState, heartbeat: Heartbeat | None) -> bool:
-    """Whether the planner would move the route on to that heartbeat, and change nothing else."""
+    """Return whether the planner would move the route on to that heartbeat, and change nothing else."""
     copy, applied = route_state.copy, route_state.applied
     if not (heartbeat and copy and applied and route_state.is_active) or route_state.failures:
         return False

@@ -1,7 +1,7 @@
 """Spaces the tables' commits by their `freshness`.
 
-The targets of one freshness are released together, and with them all that are fresher, so that they meet in a cut.
-Until the next release, a table that has changes goes no further than the last one did.
+The targets of one freshness are released together, along with all fresher targets, so that they meet in a cut. Until
+its next release, a table that has changes goes no further than the position of its last release.
 """
 
 import time
@@ -23,12 +23,12 @@ from lakeflow_cdc.rules.routing import freshness_of
 
 # The budget of `auto`, and how much of it can be saved up.
 COMMITS_PER_SECOND, BURST_COMMITS = 40, 1000
-MAX_PENDING_MESSAGES = 40_000  # whose headers stay in memory
-POLL_SECONDS = 5.0  # for a request to hurry, when no batch comes
+MAX_PENDING_MESSAGES = 40_000  # More force a release, since their headers stay in memory.
+POLL_SECONDS = 5.0  # between two polls for a request to hurry, when no batch comes
 
 
 def longest_wait(freshness: Freshness, tables: int) -> timedelta:
-    """Returns how long a change may be held back in a pipeline of so many tables."""
+    """Return how long a change may wait in a pipeline of so many tables."""
     return timedelta(seconds=tables / COMMITS_PER_SECOND) if freshness == "auto" else freshness
 
 
@@ -39,7 +39,7 @@ class _Waiting:
     position: Position
     may_wait: bool
     messages: int  # of its source, since its position
-    parents: Collection[SourceTable]  # which must land theirs first
+    parents: Collection[SourceTable]  # which must land their changes first
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,16 @@ class Pace:
     ends: Mapping[str, Position] = field(default_factory=dict)  # of the last release, by source
 
     def spacing(self, freshness: Freshness) -> float:
+        """Return the seconds between two releases."""
         if freshness != "auto":
             return freshness.total_seconds()
         return self.due_at - self.released_at if self.due_at > self.released_at else 0.0
 
     def is_due(self, waiting: Mapping[Route, _Waiting], now: float) -> bool:
-        """A route that has yet to reach the last release is slow, and its backlog hurries no other route."""
+        """Return whether the time has come, or whether a route has too many messages pending.
+
+        A route that has yet to reach the last release is slow, and its backlog hurries no other route.
+        """
         return now >= self.due_at or any(
             changes.messages > MAX_PENDING_MESSAGES
             and changes.position >= self.ends.get(route.table.source, changes.position)
@@ -64,31 +68,34 @@ class Pace:
         )
 
     def released(self, freshness: Freshness, commits: int, ends: Mapping[str, Position], now: float) -> "Pace":
+        """Return the pace after a release at `ends` that makes so many commits."""
         if not commits:
             return replace(self, ends={**self.ends, **ends})
-        if freshness == "auto":  # a token bucket. A release that was forced early leaves no debt to the next.
+        if freshness == "auto":  # A token bucket. A release that was forced early leaves no debt to the next.
             paid_until = min(max(self.due_at, now - BURST_COMMITS / COMMITS_PER_SECOND), now)
             return Pace(now, paid_until + commits / COMMITS_PER_SECOND, {**self.ends, **ends})
         return Pace(now, now + freshness.total_seconds(), {**self.ends, **ends})
 
 
 class Pacer:
+    """Decides for each batch which routes must wait, and where each of them stops."""
+
     def __init__(self, config: PipelineConfig, hurry: Hurry, clock: Callable[[], float] = time.monotonic) -> None:
         self._freshness_of = cache(partial(freshness_of, config))
         self._hurry, self._request, self._clock = hurry, hurry.last_request(), clock
         self._paces: dict[Freshness, Pace] = {}
         self._due_at = 0.0
-        self.limits: dict[Route, Position] = {}  # of the routes that are held back
+        self.limits: dict[Route, Position] = {}  # where each route that must wait stops
 
     @property
     def seconds_left(self) -> float | None:
-        """The time until `open` is due again, even if no message has come. It is None if nothing is held back."""
+        """The time until `open` is due again, even if no message has come. It is None if no route waits."""
         return min(max(self._due_at - self._clock(), 0), POLL_SECONDS) if self.limits else None
 
     def open(
         self, route_states: RouteStates, indexes: Mapping[str, HeaderIndex], release_all: bool = False, idle: int = 0
     ) -> dict[Route, Position]:
-        """Decides for one batch, and returns `limits`. `idle` is the number of routes beside those given."""
+        """Release the targets that are due, and return `limits`. `idle` is the number of routes beside those given."""
         now, waiting = self._clock(), _waiting(route_states, indexes)
         by_freshness: dict[Freshness, list[Route]] = {}
         may_wait = [route for route, changes in waiting.items() if changes.may_wait]
@@ -116,7 +123,7 @@ class Pacer:
         return self.limits
 
     def _of_targets(self, route_states: RouteStates, routes: Collection[Route], tables: int) -> dict[Route, Freshness]:
-        """The routes of a merged target share its commits, so they all have the freshness of the freshest."""
+        """Return each route's freshness. The routes of a merged target share its commits, so the freshest counts."""
         rank = cache(lambda freshness: (longest_wait(freshness, tables), str(freshness)))
         freshest: dict[TableName, Freshness] = {}
         for route in route_states if routes else ():
@@ -126,12 +133,13 @@ class Pacer:
         return {route: freshest[route.target] for route in routes}
 
     def _is_hurried(self) -> bool:
+        """Return whether a command has asked for a release since the last call."""
         previous, self._request = self._request, self._hurry.last_request() or self._request
         return self._request != previous
 
 
 def _waiting(route_states: RouteStates, indexes: Mapping[str, HeaderIndex]) -> dict[Route, _Waiting]:
-    """Returns the routes that have changes to land, but not those that are catching up from before the headers."""
+    """Return the routes that have changes to land, except those that are catching up from before the headers."""
     waiting = {}
     for route, route_state in route_states.items():
         copy, applied, index = route_state.copy, route_state.applied, indexes.get(route.table.source)
@@ -148,7 +156,7 @@ def _waiting(route_states: RouteStates, indexes: Mapping[str, HeaderIndex]) -> d
 
 
 def _limits(paces: Mapping[Route, Pace], waiting: Mapping[Route, _Waiting]) -> dict[Route, Position]:
-    """A table through which a cascade passes is not held back while a child waits for it."""
+    """Return where each paced route stops. A parent has no limit while a child waits for a cascade through it."""
     limits = {route: end for route, pace in paces.items() if (end := pace.ends.get(route.table.source))}
     needed = {
         parent

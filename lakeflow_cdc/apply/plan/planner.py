@@ -1,4 +1,4 @@
-"""Decides, from headers alone, what a table does next and where that leaves it."""
+"""Decides, from headers alone, what a route does next and where that leaves the route."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,14 +17,14 @@ from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, Halt, as_applied
 from lakeflow_cdc.topic.messages import Heartbeat, ParentChangesHeader, RowsHeader, SchemaChangeHeader
 
-_PARENT_CHANGES_PER_STEP = 100_000  # one task holds them, with the rows that they reach
+_PARENT_CHANGES_PER_STEP = 100_000  # One task holds them all, with the rows that they reach.
 
-_Wanted = tuple[int, RowsHeader | ParentChangesHeader]  # with its offset
+_Wanted = tuple[int, RowsHeader | ParentChangesHeader]  # a message's offset and header
 
 
 @dataclass(frozen=True)
 class _MessageGroup:
-    """What a group of messages holds for one table."""
+    """What one group of messages holds for one table, with the heartbeat that ends the group and its offset."""
 
     wanted: Sequence[_Wanted]
     schema_change: SchemaChange | None
@@ -34,11 +34,11 @@ class _MessageGroup:
 
 @dataclass(frozen=True)
 class _StepLoad:
-    """Of the messages that a step has taken so far."""
+    """The totals of the messages that a step has taken so far."""
 
     bytes: int = 0
     parent_changes: int = 0
-    through: frozenset[TableName] = frozenset()  # the parents that must have come as far
+    through: frozenset[TableName] = frozenset()  # the parents that must already have reached the step's end
     may_collide: bool = False
 
     def adding(self, wanted: Sequence[_Wanted], schema: TableSchema, graph: ForeignKeyGraph) -> "_StepLoad":
@@ -56,28 +56,34 @@ class _StepLoad:
 
 @dataclass(frozen=True)
 class _StepLimits:
-    """Where a table's next step may end."""
+    """The limits on where a table's next step may end."""
 
     earliest: Position
     copied_to: Position  # the copy's largest high watermark
-    is_repeated: bool
-    limit: Position | None
-    history_from: Position | None  # every change from here on belongs to the past that is kept, and not to the copy
+    is_repeated: bool  # whether an earlier attempt at the step has fixed its end
+    limit: Position | None  # where pacing or a missed cut stops the route
+    history_from: Position | None  # Each change from here on belongs to the target's history, and not to the copy.
     max_bytes: int
-    parents: Mapping[TableName, Position]
+    parents: Mapping[TableName, Position]  # how far each ancestor has come
 
     @property
     def marks(self) -> list[Position]:
+        """The positions around which the walk must keep the heartbeats."""
         return [*filter(None, (self.earliest, self.copied_to, self.limit, self.history_from)), *self.parents.values()]
 
     def clipped(self, group: _MessageGroup, applied: Applied) -> _MessageGroup:
+        """Return the group, made to end at `history_from` if it would pass that position."""
         if not self.history_from or group.heartbeat.position <= self.history_from:
             return group
         heartbeat = group.heartbeat.model_copy(update={"position": self.history_from})
         return replace(group, offset=applied.topic_offset, heartbeat=heartbeat)
 
     def is_too_early(self, end: Position, load: _StepLoad) -> bool:
-        """Only all the changes of a copy's time tell a second row with a key from a copied one."""
+        """Return whether the step may not end at `end` yet.
+
+        If keys may collide, the step needs all the changes from the time of the copy. Only with all of them can it
+        distinguish a second row with some key from the copied row.
+        """
         return end < self.earliest or (load.may_collide and not self.is_repeated and end < self.copied_to)
 
     def is_full(self, load: _StepLoad) -> bool:
@@ -95,10 +101,10 @@ def next_step(
     spans: Mapping[TableName, Span],
     limit: Position | None = None,
 ) -> Step | None:
-    """`index` reaches as far back as the topic has any message for this table.
+    """Return the route's next step, or None if there is nothing to do.
 
     A step ends at a heartbeat, so it never holds part of a transaction. It does not pass `limit`, unless it is being
-    repeated. None if there is nothing to do.
+    repeated. `index` must reach as far back as the topic has any message for this table.
     """
     swap_at = applied.replaces and max(copy.high, applied.replaces)
     if swap_at and applied.position >= swap_at and not applied.merging_to:
@@ -121,8 +127,11 @@ def next_step(
 
 
 def _earliest_end(copy: Copy, applied: Applied) -> Position:
-    """A MERGE may have been committed just before a crash, so it is made again to the same end."""
-    # A cascade may make two keys equal, and then what `_Reach.is_too_early` says of rows holds for it.
+    """Return the earliest position at which the step may end.
+
+    A merge may have been committed just before a crash, so an unfinished merge is repeated to the same end.
+    """
+    # A cascade may make two keys equal, so the reason in `is_too_early` holds for cascades too.
     is_judged_whole = bool(copy.schema.foreign_keys) and keys_may_collide(copy.schema, {})
     return applied.merging_to or (max(applied.position, copy.high) if is_judged_whole else applied.position)
 
@@ -130,7 +139,7 @@ def _earliest_end(copy: Copy, applied: Applied) -> Position:
 def _groups(
     copy: Copy, applied: Applied, visits: Iterable[Visit], graph: ForeignKeyGraph
 ) -> Iterator[_MessageGroup | Halt]:
-    """A fault ends them."""
+    """Yield what each group of messages holds for the table. At a fault, yield its halt and end."""
     reached, wanted, schema_change = applied.position, list[_Wanted](), None
     for message, passed, follows in visits:
         header, reached = message.header, max(reached, passed) if passed else reached
@@ -149,9 +158,13 @@ def _groups(
 def _longest_step(
     copy: Copy, applied: Applied, groups: Iterable[_MessageGroup | Halt], limits: _StepLimits, graph: ForeignKeyGraph
 ) -> Step | None:
-    """What comes before a fault or an alteration is a step of its own. The next one then starts at that."""
+    """Return the longest step that the limits allow.
+
+    The changes before a fault or a schema change are a step of their own. The next step then starts at that fault or
+    schema change.
+    """
     wanted, load = list[_Wanted](), _StepLoad()
-    last, taken = None, 0  # the last group at which it may end, and how many of `wanted` lie before that
+    last, taken = None, 0  # the last group at which the step may end, and the length of `wanted` there
     for group in groups:
         if isinstance(group, Halt):
             if taken:
@@ -159,7 +172,7 @@ def _longest_step(
             return Step(copy, applied, replace(applied, halt=group))
         if (group.schema_change and taken) or (limits.limit and group.heartbeat.position > limits.limit):
             break
-        if group.schema_change and wanted and not group.schema_change.empties:  # no step may end between the two
+        if group.schema_change and wanted and not group.schema_change.empties:  # No step may end between the two.
             return Step(copy, applied, replace(applied, halt=Halt("recopy", "DDL changed it during its copy.")))
         if group.schema_change:
             return _schema_change_step(copy, applied, group.offset, group.heartbeat, group.schema_change)
@@ -180,7 +193,10 @@ def _longest_step(
 
 
 def _widened(copy: Copy, applied: Applied, wanted: Sequence[_Wanted]) -> tuple[Copy, Applied]:
-    """With the text columns that the rows need. That is recorded with the step's intent, and the MERGE adds them."""
+    """Return the copy and its progress with the text columns that the rows need.
+
+    Those columns are recorded with the step's intent, and the merge adds them to the table.
+    """
     texts = [name for _, header in wanted if isinstance(header, RowsHeader) for name in header.texts]
     wider = copy.with_texts(texts) if texts else copy
     return (
@@ -189,7 +205,7 @@ def _widened(copy: Copy, applied: Applied, wanted: Sequence[_Wanted]) -> tuple[C
 
 
 def keys_may_collide(schema: TableSchema, bounds: Bounds) -> bool:
-    """A column that holds NULL has no bounds."""
+    """Return whether two rows may have the same key. A key column that holds NULL has no bounds."""
     nulls = any(part.nullable and part.name not in bounds for part in schema.key)
     return bool(schema.key) and (nulls or not schema.key_is_enforced)
 
@@ -210,6 +226,7 @@ def _is_due(schema_change: SchemaChange, copy: Copy, reached: Position) -> bool:
 def _schema_change_step(
     copy: Copy, applied: Applied, offset: int, end: Heartbeat, schema_change: SchemaChange
 ) -> Step | None:
+    """Return the step that follows a schema change, or that halts the route if it cannot follow."""
     if halt := halt_for_schema_change(copy, schema_change):
         return Step(copy, applied, replace(applied, halt=halt))
     # Once the table is emptied, every later change counts, whatever the chunks held.
@@ -227,6 +244,7 @@ def _schema_change_step(
 
 
 def _moved(copy: Copy, applied: Applied, offset: int, end: Heartbeat) -> Applied:
+    """Return the route's progress once it has reached the heartbeat `end`."""
     through = applied.complete_through
     paused = next((reason for reason, names in end.paused.items() if copy.table.name in names), None)
     if end.position >= copy.high and not applied.replaces and not paused:

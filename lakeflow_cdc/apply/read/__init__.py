@@ -1,1 +1,1 @@
-"""Reads the topics, and indexes their message headers."""
+"""Reads the topics through Spark, and indexes their message headers."""

@@ -1,4 +1,4 @@
-"""A topic's headers, indexed so that a table visits only those that bear on it."""
+"""A topic's headers, indexed so that planning a table visits only the headers that concern it."""
 
 import heapq
 from bisect import bisect_left, bisect_right
@@ -13,32 +13,36 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.topic.messages import GapHeader, Header, Heartbeat, ParentChangesHeader, SchemaChangeHeader
 
 Subject = TableName | Cause  # what a message is about
-Ends = Mapping[str, tuple[Position, datetime]]  # by source
+Ends = Mapping[str, tuple[Position, datetime]]  # for each source, a position and the time through which it is complete
 
 
 @dataclass(frozen=True)
 class Message:
+    """A Kafka message without its value."""
+
     offset: int
     header: Header
 
 
 class Visit(NamedTuple):
+    """A message that a walk has reached, with what the walk knows of the messages that it skipped."""
+
     message: Message
     passed: Position | None  # of the last heartbeat that was skipped on the way here
-    follows: bool  # no message of its group is missing before it
+    follows: bool  # whether no earlier message of its group is missing
 
 
 class HeaderIndex:
-    """Holds consecutive messages. A message's number is its index in `messages`."""
+    """Consecutive messages of one topic. A message's number is its index in `messages`."""
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages: list[Message] = []
         self._about: dict[Subject, list[int]] = {}
         self._for_all: list[int] = []  # gaps, holes, and heartbeats that say something new
-        self._holes: set[int] = set()
-        self._beats: list[int] = []
+        self._holes: set[int] = set()  # the messages before which a message of their group is missing
+        self._beats: list[int] = []  # the heartbeats
         self._beat_positions: list[Position] = []
-        self._entries: list[int] = []
+        self._entries: list[int] = []  # the messages at which a walk can start
         self._entry_positions: list[Position] = []
         self._advanced: Heartbeat | None = None  # the last heartbeat that was further than the one before it
         self._ordered_from = 0  # no heartbeat after this message goes back
@@ -62,22 +66,27 @@ class HeaderIndex:
             self.messages.append(message)
 
     def since(self, number: int) -> "HeaderIndex":
+        """Return a new index of the messages from that number on."""
         return HeaderIndex(self.messages[number:])
 
     def entry(self, position: Position) -> int | None:
-        """Returns the number of the last message from which on the topic holds every change after `position`."""
+        """Return the number of the last message from which on the index holds every change after `position`.
+
+        Return None if the index does not reach back that far.
+        """
         count = bisect_right(self._entry_positions, position)
         return self._entries[count - 1] if count else None
 
     def has_any(self, subjects: Iterable[Subject], start: int) -> bool:
-        """Whether a message about one of them lies between that number and the last heartbeat."""
+        """Return whether a message about any of the subjects lies between the number `start` and the last heartbeat."""
         end = self._beats[-1] if self._beats else 0
         return any(next(_from(self._about.get(subject, []), start), end) < end for subject in subjects)
 
     def walk(self, start: int, subjects: Iterable[Subject], marks: Iterable[Position]) -> Iterator[Visit]:
-        """Yields the messages from that number on, but not other tables' messages or heartbeats that say nothing new.
+        """Yield the messages from the number `start` on, skipping other subjects and heartbeats that say nothing new.
 
-        It keeps the first and last heartbeats, and the heartbeats on either side of each mark and of each kept message.
+        The walk keeps the first and last heartbeats, and the heartbeats on either side of each mark and of each message
+        that it keeps.
         """
         last = start - 1
         for number in self._numbers(start, subjects, marks):
@@ -88,7 +97,7 @@ class HeaderIndex:
                 last = number
 
     def _numbers(self, start: int, subjects: Iterable[Subject], marks: Iterable[Position]) -> Iterator[int]:
-        """The caller must pass over a number that is not above all the numbers before it."""
+        """Yield the numbers for `walk`. The caller must skip a number that is not above all the numbers before it."""
         if start < self._ordered_from:
             yield from range(start, len(self.messages))
             return
@@ -126,7 +135,7 @@ class HeaderIndex:
             self._for_all.append(number)
 
     def _add_heartbeat(self, number: int, beat: Heartbeat) -> bool:
-        """Returns whether the heartbeat says something new."""
+        """Index a heartbeat, and return whether it says something new."""
         last = self.last_heartbeat
         is_new = not last or beat.timeline != last.timeline or beat.after.epoch < beat.position.epoch
         if last and beat.position < last.position:
@@ -140,11 +149,12 @@ class HeaderIndex:
         return is_new
 
     def _add_entry(self, number: int, position: Position) -> None:
-        kept = bisect_left(self._entry_positions, position)  # the others are earlier, and serve no more positions
+        kept = bisect_left(self._entry_positions, position)  # The rest are earlier, and serve no other position.
         self._entries[kept:], self._entry_positions[kept:] = [number], [position]
 
 
 def ends_of(indexes: Mapping[str, HeaderIndex]) -> Ends:
+    """Return the position and time of each source's last heartbeat."""
     beats = {source: index.last_heartbeat for source, index in indexes.items()}
     return {source: (beat.position, beat.complete_through) for source, beat in beats.items() if beat}
 

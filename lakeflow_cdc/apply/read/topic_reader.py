@@ -27,17 +27,18 @@ _PARTS = 8
 _REDACTION = "spark.sql.redaction.string.regex"
 _DEFAULT_SLOTS = 16
 
-Wanted = tuple[str, Values]  # with the name of their source
+Wanted = tuple[str, Values]  # a source's name, and the messages to read from its topic
 
 
 def stream(spark: SparkSession, starts: Mapping[Topic, int]) -> DataFrame:
-    # What was lost is judged for each table, by the positions in the headers.
+    """Return the stream of the topics' messages, from those offsets on."""
+    # The planner finds lost messages for each table, from the positions in the headers.
     options = _options(spark, starts) | {"maxOffsetsPerTrigger": str(WINDOW_OFFSETS), "failOnDataLoss": "false"}
     return spark.readStream.format("kafka").options(**options).load()
 
 
 def read(spark: SparkSession, topic: Topic, offsets: range, tasks: int = 1) -> DataFrame:
-    """`offsets` must not pass the last stable offset, or Spark waits for them."""
+    """Return a range of a topic's messages. The range must not pass the last stable offset, or Spark waits for it."""
     options = _options(spark, {topic: offsets.start}) | {"endingOffsets": _offsets({topic: offsets.stop})}
     return spark.read.format("kafka").options(**options, minPartitions=str(tasks)).load()
 
@@ -73,11 +74,11 @@ class _SharedRead:
 
 
 class Messages:
-    """Gives steps the values of their messages, as `offset`, `value`, and `more`, which says that one goes on.
+    """Gives steps their messages, with the columns `offset`, `value` and `more` (the value has a further piece).
 
-    Kafka has no index by table, so a read costs its whole span. What is `shared` is therefore read once, when it is
-    first needed, and stays on the executors until `close`. That cache has no index either, so a large one is divided
-    into smaller ones, and those again, until a step scans little more than its own messages.
+    Kafka has no index by table, so a read costs its whole span. The `shared` reads are therefore made as one, when they
+    are first needed, and stay on the executors until `close`. That cache has no index either, so a large cache is
+    divided into smaller caches, and those again, until a step scans little more than its own messages.
     """
 
     def __init__(self, spark: SparkSource, topics: Mapping[str, Topic], shared: Sequence[Wanted] = ()) -> None:
@@ -89,7 +90,7 @@ class Messages:
 
     @property
     def slots(self) -> int:
-        """Estimate how many tasks Spark runs at a time, which its API does not tell."""
+        """An estimate of how many tasks Spark runs at a time, which its API does not report."""
         partitions = self._spark().conf.get("spark.sql.shuffle.partitions", None) or ""
         return max(int(partitions), 1) if partitions.isdigit() else _DEFAULT_SLOTS
 
@@ -129,7 +130,7 @@ class Messages:
         if source not in self._shared:
             return self._from_kafka(source, wanted)
         with self._lock:
-            if self._error:  # or each step in turn would wait for a broker that is away
+            if self._error:  # Otherwise each step in turn would wait for a broker that is down.
                 raise self._error
             share = self._shared[source]
             if share not in self._cached:
@@ -203,8 +204,11 @@ def headers(messages: DataFrame) -> dict[str, list[Message]]:
 
 
 def _hide_secrets(spark: SparkSession) -> None:
-    """Spark's usual hiding misses a stream's first plan, and the requests that a Connect server records."""
-    with suppress(PySparkException):  # a platform may keep this setting to itself
+    """Have Spark redact Kafka's secrets.
+
+    Spark's usual redaction misses a stream's first plan, and the requests that a Connect server records.
+    """
+    with suppress(PySparkException):  # A platform may forbid this setting.
         if SECRETS not in (pattern := spark.conf.get(_REDACTION, None) or ""):
             spark.conf.set(_REDACTION, f"{SECRETS}|{pattern}".removesuffix("|"))
 
@@ -215,7 +219,7 @@ def _options(spark: SparkSession, starts: Mapping[Topic, int]) -> dict[str, str]
     return {f"kafka.{name}": value for name, value in for_java(first.auth).items()} | {
         "kafka.bootstrap.servers": first.servers,
         "kafka.isolation.level": "read_committed",
-        "kafka.fetch.max.wait.ms": "10",  # a fetch ahead at the topic's end delays the next one by this
+        "kafka.fetch.max.wait.ms": "10",  # A fetch ahead at the topic's end delays the next fetch this long.
         "kafka.max.poll.records": "100",
         "assign": json.dumps({topic.name: [0] for topic in starts}),
         "startingOffsets": _offsets(starts),

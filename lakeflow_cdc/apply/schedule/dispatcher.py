@@ -20,7 +20,7 @@ from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
-_THREADS = 16  # They read versions or commit, and mostly wait if the lake is far away.
+_THREADS = 16  # The threads read versions or commit, and mostly wait if the lake is far away.
 # One step runs apart for every four of Spark's slots, within these limits.
 _MIN_APART, _MAX_APART, _SLOTS_PER_STEP = 4, 16, 4
 _SETTLE_SECONDS = 1.0  # A commit's outcome waits at most this long for the other commits.
@@ -51,7 +51,7 @@ def dispatch(executor: Executor, groups: Sequence[Sequence[Step]]) -> list[Futur
 
 
 class _Round:
-    """It holds the lock of each table in the shared job, from the reading of its version to its commit."""
+    """One round's shared job. It holds each table's lock from the reading of its version until its commit."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor, self._history = executor, executor.history
@@ -92,11 +92,12 @@ class _Round:
             del merges[listed[index]]
         apart = [group for group in groups if group not in merges]
         for group in apart:
-            preparations[group].add_done_callback(group.unlock)  # A slow look keeps the lock until it ends.
+            preparations[group].add_done_callback(group.unlock)  # A slow preparation keeps the lock until it ends.
         self._start_apart(apart)
         return merges
 
     def _lock_and_prepare(self, group: _StepGroup) -> arrow.FastMerge | None:
+        """Lock the group's table, and return its merge if the lock was free and the merge fits in one task."""
         try:
             group.lock = self._executor.context.control.locks.table(group.steps[0].destination)
             merge = self._executor.prepare(group.steps) if group.lock.acquire(blocking=False) else None
@@ -106,6 +107,7 @@ class _Round:
             return None
 
     def _merge(self, merges: dict[_StepGroup, arrow.FastMerge]) -> dict[_StepGroup, Edit]:
+        """Return each group's file changes from the shared job. The groups that have none are started apart."""
         edits = self._edits(merges)
         failed = [group for group in merges if group not in edits]
         for group in failed:
@@ -173,7 +175,7 @@ class _Round:
         self._start_apart([group for group in groups if not group.outcomes.done()])
 
     def _start_apart(self, groups: Sequence[_StepGroup]) -> None:
-        """These groups share one read of Kafka, which is freed when the last of them ends."""
+        """Start each group with Spark jobs of its own. They share one read of Kafka, which the last to end frees."""
         if not groups:
             return
         messages, threads = self._executor.messages([group.steps for group in groups]), _MIN_APART

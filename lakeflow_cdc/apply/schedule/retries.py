@@ -25,7 +25,7 @@ def first_suspect(groups: Iterable[Sequence[Step]], route_states: RouteStates) -
 
 
 def work_of(step: Step, route_state: RouteState, table: Callable[[], LakeTable]) -> Work:
-    """Describe an attempt. The version is read only before the first one, when the step cannot have landed yet."""
+    """Describe an attempt. The version is read only before the first attempt, when the step cannot have landed."""
     if step.before.merging_to:
         return route_state.failures.work if route_state.failures else Work(str(step.copy.route))
     size = step.merge.rows.bytes if step.merge else 0
@@ -33,7 +33,7 @@ def work_of(step: Step, route_state: RouteState, table: Callable[[], LakeTable])
 
 
 def smaller(applied: Applied, failures: Failures | None, table: Callable[[], LakeTable]) -> tuple[Applied, int] | None:
-    """Return where the table stands without the step that was too large, and the most bytes for its next steps.
+    """Return the route's progress without the step that was too large, and a byte limit for its next steps.
 
     Return None unless the table's version proves that the step did not land. If it had landed, a smaller step would
     take rows back in time.

@@ -1,4 +1,4 @@
-"""Takes steps: records what is about to be written, has the work done, and records where each route then stands."""
+"""Takes steps: records what is about to be written, has the work done, and records where each route then is."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -32,6 +32,8 @@ STRAGGLING_SECONDS = 3.0
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
+    """A group of steps that has been started."""
+
     steps: Sequence[Step]
     results: Future[list[StepOutcome]]
 
@@ -42,7 +44,10 @@ class Attempt:
 
 
 class Scheduler:
-    """A long step can be left running while the other tables go on. Only the caller's thread writes the records."""
+    """Starts groups of steps, and records their outcomes. A long step can run on while the other tables go ahead.
+
+    Only the caller's thread writes the records.
+    """
 
     def __init__(
         self,
@@ -50,7 +55,10 @@ class Scheduler:
         on_done: Callable[[list[Step]], None] = lambda _: None,
         take_advances: Callable[[], Mapping[str, Advance]] = dict,
     ) -> None:
-        """The advances of the idle routes are recorded with the next results, so they need no write of their own."""
+        """`on_done` gets the steps that have succeeded. `take_advances` returns the advances of the idle routes.
+
+        The advances are recorded with the next results, so they need no write of their own.
+        """
         self._on_done, self._take_advances = on_done, take_advances
         self._executor, self._control = executor, executor.context.control
         self._attempts = self._control.attempts["apply"]
@@ -68,7 +76,7 @@ class Scheduler:
     def take(
         self, groups: Sequence[Sequence[Step]], route_states: RouteStates, should_leave: Callable[[], bool]
     ) -> None:
-        """Takes those groups as one round. If a table is suspected of killing the job, it is tried alone instead."""
+        """Run the groups as one round. If a table is suspected of killing the job, try that table alone instead."""
         if not (suspect := first_suspect(groups, route_states)):
             self.finish(self._start(groups, route_states), should_leave)
         elif self.running:
@@ -78,7 +86,7 @@ class Scheduler:
                 self.finish(self._start([[suspect]], route_states), _never)
 
     def finish(self, attempts: Sequence[Attempt], should_leave: Callable[[], bool]) -> None:
-        """Wait for those attempts until `leave` says otherwise, and record every one that has ended."""
+        """Wait for the attempts until `should_leave` is true, and record every running attempt that has ended."""
         self._wait([attempt.results for attempt in attempts if attempt.steps[0].work], should_leave)
         has_ended = {attempt: attempt.results.done() for attempt in self.running}
         ended = [attempt for attempt in self.running if has_ended[attempt]]
@@ -105,12 +113,15 @@ class Scheduler:
         self._record({}, self._take_advances())
 
     def halt(self, steps: Sequence[Step]) -> None:
-        """Records steps that only halt their routes."""
+        """Record steps that only halt their routes."""
         self.finish(self._start([steps] if steps else [], {}), _never)
 
     @contextmanager
     def working_on(self, *copies: Copy) -> Iterator[None]:
-        """Surrounds what is done for a table before its step. An error of that table ends only the block."""
+        """Wrap the work for a table that comes before its step.
+
+        An error of that table is recorded, and ends the block.
+        """
         try:
             yield
         except Exception as error:
@@ -134,6 +145,7 @@ class Scheduler:
         self.has_stragglers = False
 
     def _start(self, planned: Iterable[Sequence[Step]], route_states: RouteStates) -> list[Attempt]:
+        """Record the intent of each group, and then start its work."""
         groups, works = list[Sequence[Step]](), dict[str, Work]()
         for steps in planned:
             with self.working_on(*(step.copy for step in steps)):
@@ -153,6 +165,7 @@ class Scheduler:
         return started
 
     def _follow_up(self, step: Step, result: Applied, route_state: RouteState | None) -> None:
+        """Do what follows a recorded step: report a halt, drop a staging table, or log that the route is live."""
         if isinstance(step.work, Removal):
             if result.halt and result.halt.kind == "unremoved":
                 warn_of_stop(step.copy.route, result.halt.reason)
@@ -160,11 +173,15 @@ class Scheduler:
             recopy_obstacle = route_state.recopy_obstacle if route_state and not route_state.has_left else None
             report_halt(step.copy.route, result.halt, recopy_obstacle)
         elif isinstance(step.work, Swap):
-            self._executor.drop_staging(step.copy)  # only now, since a swap that is repeated reads it
+            self._executor.drop_staging(step.copy)  # not earlier, since a repeated swap reads the staging table
         elif is_live(as_applied(step.copy, result), result) and not is_live(step.copy, step.before):
             log.info("%s is live", step.copy.route)
 
     def _record(self, changed: Mapping[Route, Applied], advances: Mapping[str, Advance]) -> None:
+        """Write the routes' progress to the control table.
+
+        If that table has been lost, halt every route for a recopy.
+        """
         if not (changed or advances):
             return
         copy_records, applied_log = self._control.copies.read(), self._control.applied
@@ -173,7 +190,7 @@ class Scheduler:
         if applied_log.was_found:
             applied_log.update(changed, advances, copy_records)
             return
-        # Steps that were planned without the table would repeat changes, and not every target can take one twice.
+        # Steps that were planned without the control table would repeat changes, which not every target can take.
         copies = (copied.copy for copied in copy_records.values() if copied.copy and copied.copy.finished)
         applied_log.write(
             {copy.route: replace(applied_to(copy, None), halt=self._control.stamped(copy, _LOST)) for copy in copies}
@@ -181,14 +198,16 @@ class Scheduler:
         raise TransientError(f"{_LOST.reason} Every table will be copied again.")
 
     def _with_intent(self, steps: Sequence[Step]) -> Sequence[Step]:
+        """Return the steps marked with where they will end and, if they read the lake, with the version to read."""
         first = steps[0]
         for step in (step for step in steps if step.work):
             failpoint("apply.intent", table=step.copy.route, kind=step.kind)
         if not _needs_intent(first):
             return steps
         table, version = self._executor.context.lake.table(first.destination), first.before.merging_from
+        # If the table has another owner, the merge itself reports that.
         if version is None and any(map(reads_the_lake, steps)) and table.owner() == first.stored_copy.owner:
-            version = table.version()  # else the MERGE says what is wrong
+            version = table.version()
         return [
             replace(step, before=replace(step.before, merging_to=step.after.position, merging_from=version))
             for step in steps
@@ -201,6 +220,7 @@ class Scheduler:
 
 
 def _ended(steps: Sequence[Step]) -> Future[list[StepOutcome]]:
+    """Return the outcomes of steps that have no work, as a future that is already done."""
     future = Future[list[StepOutcome]]()
     future.set_result([step.after.halt for step in steps])
     return future

@@ -8,7 +8,7 @@ SLOW_SECONDS = 5.0
 
 
 def wait_for_most(futures: "Collection[Future[Any]]", threads: int, expected_seconds: float = 0) -> None:
-    """Returns when all have ended, or when the last few, which have all begun, have got nowhere for a while."""
+    """Wait until all futures have ended, or until the last few have all begun and none has ended for a while."""
     left = set(futures)
     while left:
         ended, left = wait(left, SLOW_SECONDS + 4 * expected_seconds)

@@ -1,1 +1,5 @@
-"""Decides how a table follows a change to its columns."""
+"""Decides how a table follows a schema change.
+
+`policy` decides whether a route can follow in place. `shared_target` plans the change in a target that has sibling
+routes or history, and `deletion` finds the rows that a statement removed.
+"""

@@ -15,7 +15,7 @@ from lakeflow_cdc.model.text.spark_sql import literal, quote, text
 
 
 def why_undecidable(copy: Copy, deletion: Deletion) -> str | None:
-    """Why the route's landed rows do not tell which of them are meant."""
+    """Return why the landed rows cannot show which of them were deleted, or None if they can."""
     for name in deletion.columns:
         if copy.rule.mask.hiding(name):
             return f"{deletion.reason} They go by {name}, which a rule hides."
@@ -29,7 +29,10 @@ def why_undecidable(copy: Copy, deletion: Deletion) -> str | None:
 
 
 def deleted(copy: Copy, deletion: Deletion, position: Position) -> str:
-    """A chunk that was read after the statement has none of the rows that it removed, and may have new ones."""
+    """Return a condition for the rows that the statement at `position` removed.
+
+    A chunk that was read after the statement has none of those rows, and may have new rows that must stay.
+    """
     condition = _any(deletion.rows, copy.schema)
     return f"({condition}) AND {POSITION} <= {text(position.sortable)}" if position < copy.high else condition
 
@@ -41,7 +44,7 @@ def in_doubt(copy: Copy, recorded: Copy, deletion: Deletion, columns: Sequence[C
     """
     texts = (find(columns, text_column(name).name) for name in deletion.columns)
     doubts = [f"{quote(column.name)} IS NOT NULL" for column in texts if column]
-    if recorded.schema.generated is None:  # version 0.1.0 made it, and landed impossible dates with no text
+    if recorded.schema.generated is None:  # Version 0.1.0 made the copy, and landed impossible dates with no text
         dates = (name for name in deletion.columns if copy.schema.lake_type(name) in ("date", "timestamp_ntz"))
         doubts += [f"{quote(name)} IS NULL" for name in dates]
     if deletion.sure is not None:
@@ -50,7 +53,7 @@ def in_doubt(copy: Copy, recorded: Copy, deletion: Deletion, columns: Sequence[C
 
 
 def _any(condition: Condition, schema: TableSchema) -> str:
-    """It is never NULL, so it can be negated."""
+    """Return the condition as SQL that is never NULL, so that it can be negated."""
     groups = (" AND ".join(_test(match, schema) for match in group) or "TRUE" for group in condition)
     return any_of([f"({group})" for group in groups]) or "FALSE"
 
@@ -69,5 +72,5 @@ def _test(match: Match, schema: TableSchema) -> str:
 
 
 def _constant(value: int | str, lake_type: str) -> str:
-    """A bound may lie beyond its column's type, so a number gets no cast."""
+    """Return a bound as SQL. A bound may lie beyond its column's type, so a number gets no cast."""
     return literal(value, lake_type) if lake_type in ("date", "timestamp", "timestamp_ntz", "string") else str(value)

@@ -1,4 +1,4 @@
-"""Decides whether a route can follow an alteration in place, and what it comes to under the route's rules."""
+"""Decides whether a route can follow a schema change in place, and what the change is under the route's rules."""
 
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from lakeflow_cdc.model.state.progress import Halt
 
 
 def halt_for_schema_change(copy: Copy, schema_change: SchemaChange) -> Halt | None:
+    """Return the halt that the schema change calls for, or None if the route can follow it in place."""
     mask, pairs = copy.rule.mask, _origins(copy, schema_change)
     for column, origin in pairs if schema_change.before == copy.schema.fingerprint else ():
         if (
@@ -33,7 +34,7 @@ def halt_for_schema_change(copy: Copy, schema_change: SchemaChange) -> Halt | No
 
 
 def schema_diff(copy: Copy, schema_change: SchemaChange) -> SchemaDiff:
-    """Of the landed columns."""
+    """Return what the schema change does to the landed columns."""
     kept = [
         origin for column, origin in _origins(copy, schema_change) if copy.rule.mask.hiding(column.name) != "exclude"
     ]
@@ -44,13 +45,14 @@ def schema_diff(copy: Copy, schema_change: SchemaChange) -> SchemaDiff:
 
 
 def altered(copy: Copy, schema_change: SchemaChange) -> Copy:
+    """Return the copy with its schema after the change."""
     return replace(copy, schema=schema_change.schema or copy.schema).without_texts.with_texts(
         _texts_kept(copy, schema_change)
     )
 
 
 def _texts_kept(copy: Copy, schema_change: SchemaChange) -> dict[str, str]:
-    """For each column whose text column follows it, the name that it had."""
+    """Return the old name of each column that keeps its text column, by its new name."""
     pairs = _origins(copy, schema_change)
     return {
         column.name: origin.column for column, origin in pairs if origin.column in copy.schema.texts and origin.column
@@ -58,12 +60,14 @@ def _texts_kept(copy: Copy, schema_change: SchemaChange) -> dict[str, str]:
 
 
 def _origins(copy: Copy, schema_change: SchemaChange) -> list[tuple[Column, Origin]]:
+    """Return each column after the change, with where its values come from."""
     columns = (schema_change.schema or copy.schema).columns
     fresh = tuple(Origin(column.name if column in copy.schema.columns else None) for column in columns)
     return list(zip(columns, schema_change.origins or fresh, strict=True))
 
 
 def _reason(copy: Copy, schema_change: SchemaChange) -> str | None:
+    """Return why the schema change needs a new copy, or None if it does not."""
     after, mask = altered(copy, schema_change), copy.rule.mask
     if schema_change.position < copy.high and schema_change.origins is not None:
         return "DDL changed it during its copy."

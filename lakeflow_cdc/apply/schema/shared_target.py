@@ -1,6 +1,6 @@
-"""Decides how one route's rows follow a change of columns, in a target that has other routes' rows or a past.
+"""Decides how one route's rows follow a change of columns, in a target that has other routes' rows or history.
 
-The target has every column that one of its routes has. A route's rows are NULL in the others.
+The target has every column that any of its routes has. A route's rows are NULL in the columns that the route lacks.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ from lakeflow_cdc.model.text.spark_sql import constant, quote
 
 @dataclass(frozen=True)
 class RowUpdate:
-    """Give the target `columns`, then update the route's rows. Doing either twice changes nothing."""
+    """The columns to give the target, and the values to set then in the route's rows. Both are safe to repeat."""
 
     columns: tuple[Column, ...]
     values: Mapping[str, str]
@@ -30,14 +30,18 @@ def row_update(
     filled: Mapping[str, str],
     lost: Iterable[str],
 ) -> RowUpdate:
-    """`moved` has the new name of each old one, `filled` an expression for some new ones. `lost` values are kept."""
+    """Return the update that moves a route's values into its new columns.
+
+    `moved` has the new name of each renamed column, and `filled` has an expression for some new columns. The values of
+    the `lost` columns are kept under another name.
+    """
     columns, moved = united(route_columns, stored), dict(moved)
     for column in filter(None, (find(stored, name) for name in lost)):
         names = (name for name in _names_aside(column) if (find(columns, name) or column).lake_type == column.lake_type)
         moved[column.name] = next(names)
     values = dict(filled)
     for old, new in moved.items():
-        if source := find(stored, old):  # else it was done before a crash
+        if source := find(stored, old):  # Otherwise the move was done before a crash.
             columns = united(columns, [*columns, replace(source, name=new)])
             values |= {new: f"COALESCE({quote(new)}, {quote(old)})", old: "NULL"}
     return RowUpdate(columns, values)
@@ -46,7 +50,7 @@ def row_update(
 def of_schema_change(
     stored: Sequence[Column], change: SchemaDiff, keeps_history: bool, cleared: Sequence[Column]
 ) -> RowUpdate:
-    """`cleared` are the columns that stay in the target, whether or not this route has them."""
+    """Return the update for a schema diff. `cleared` are the columns that stay, whether or not the route has them."""
     old, route_columns = change.old.columns, change.new.columns
     pairs = list(zip(route_columns, change.origins, strict=True))
     moved = {was: now for was, now in change.renamed.items() if was.casefold() != now.casefold()}
@@ -67,23 +71,30 @@ def of_schema_change(
 
 
 def pruned(stored: Sequence[Column], used: Sequence[Column]) -> tuple[Column, ...]:
+    """Return the stored columns that a route uses, or that keep the values of a dropped column."""
     return tuple(column for column in stored if is_used(column.name, used) or column.name.startswith(DROPPED_PREFIX))
 
 
 def is_used(name: str, used: Sequence[Column]) -> bool:
-    """A text column stays as long as its own column does, since a past may hold texts that no row has now."""
+    """Return whether the column is among `used`.
+
+    A text column stays as long as its own column does, since the history may hold texts that no current row has.
+    """
     return bool(find(used, name.removeprefix(TEXT_PREFIX)))
 
 
 def conforming(stored: Shape, wanted: Shape, origins: Mapping[str, str | None] | None = None) -> SchemaDiff:
-    """Each column keeps the values under its name, unless `origins` names another column or none."""
+    """Return the diff between two shapes. A column keeps its values, unless `origins` names another column or none."""
     old, new = replace(stored, key=()).stored, wanted.stored
     same = {column.name: old_column.name for column in new.columns if (old_column := find(old.columns, column.name))}
     return SchemaDiff(old, new, tuple(Origin({**same, **(origins or {})}.get(column.name)) for column in new.columns))
 
 
 def making_way(stored: Shape, route_columns: Sequence[Column]) -> SchemaDiff:
-    """For columns whose values the source has converted. A past keeps the old values under another name."""
+    """Return the diff that empties the columns whose values the source has converted.
+
+    A target that keeps history moves the old values to a column with another name.
+    """
     converted = clashes(route_columns, stored.values)
     values = [next((new for new, old in converted if old == column), column) for column in stored.values]
     origins: dict[str, str | None] = {new.name: None for new, _ in converted}
@@ -95,4 +106,5 @@ def making_way(stored: Shape, route_columns: Sequence[Column]) -> SchemaDiff:
 
 
 def _names_aside(column: Column) -> Iterable[str]:
+    """Yield names under which a dropped column's values can be kept, in order of preference."""
     return (f"{DROPPED_PREFIX}{column.name}{f'_{number}' * (number > 1)}" for number in count(1))

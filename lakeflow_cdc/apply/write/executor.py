@@ -49,6 +49,8 @@ StepOutcome = Halt | Exception | None  # None says that the step is done.
 
 @dataclass(frozen=True)
 class Executor:
+    """Writes groups of steps. Many threads use it at once, each for a different table."""
+
     context: Context
     sources: Mapping[str, ChangeSource]
     topics: Mapping[str, Topic]
@@ -61,7 +63,7 @@ class Executor:
         return MergeHistory(self.context.config)
 
     def messages(self, groups: Sequence[Sequence[Step]] = ()) -> Messages:
-        """Give a reader of Kafka. If these steps would need several reads, it makes one for them all."""
+        """Return a reader of Kafka. If these steps would need several reads, the reader makes one for them all."""
         wanted = [
             (step.copy.table.source, values)
             for steps in groups
@@ -74,7 +76,8 @@ class Executor:
     def write(self, steps: Sequence[Step], messages: Messages, error: BaseException | None = None) -> list[StepOutcome]:
         """Do steps of one kind on one table. If they fail together, each is tried alone, so that none stops another.
 
-        `error` ended their attempt in the shared job. The table's own error is returned, and any other is raised.
+        `error` is what ended their attempt in the shared job. An error of this table is returned, and any other error
+        is raised.
         """
         outcome = self._attempt(steps, messages, error)
         if outcome and len(steps) > 1:
@@ -112,6 +115,7 @@ class Executor:
         self._pause(0)
 
     def drop_staging(self, copy: Copy) -> None:
+        """Drop the copy's staging table, if it has one. If that fails, apply tries again when it next starts."""
         if copy.staging:
             self.history.forget(copy.staging)
             with (
@@ -122,6 +126,7 @@ class Executor:
                 self.context.lake.table(copy.staging).drop()
 
     def _attempt(self, steps: Sequence[Step], messages: Messages, first_error: BaseException | None) -> StepOutcome:
+        """Write the steps, and repeat the write if its commit loses a race. `first_error` counts as the first try."""
         step, declined = steps[0], str(first_error) if isinstance(first_error, NeedsSparkError) else None
         errors = [first_error] if first_error and declined is None else []
 
@@ -159,7 +164,7 @@ class Executor:
         return False
 
     def _pause(self, seconds: float) -> None:
-        # A lost lease sets `stop`. The commit that got in first may then be a newer apply's, which must stand.
+        # A lost lease sets `stop`. The commit that got in first may then be a newer apply's, which must stay.
         if self.stop.wait(seconds):
             raise JobEndingError
 
@@ -191,7 +196,7 @@ class Executor:
                 self._merge(steps, table, messages, declined)
 
     def _merge(self, steps: Sequence[Step], table: LakeTable, messages: Messages, declined: str | None) -> None:
-        """`declined` is the reason for which the fast path has already turned these steps down."""
+        """Merge by the fast path or else by Spark. `declined` is the reason if the fast path has already refused."""
         for landed in {step.stored_copy.masked for step in steps if step.copy.schema.texts}:
             add_text_columns(table, landed)
         try:
@@ -229,7 +234,10 @@ class Executor:
         )
 
     def _swap(self, steps: Sequence[Step]) -> None:
-        """A staging table is dropped with its history, so this is the last chance to find a late write there."""
+        """Move the staged rows into the target.
+
+        A staging table is dropped with its history, so this is the last chance to find a late write there.
+        """
         staged = [step.copy.filled for step in steps]
         self.fence.require_no_late_write(staged)
         TargetWriter(self.context, steps).swap()

@@ -1,4 +1,4 @@
-"""Takes a route's rows out of a merged target. Apply does it, since two drivers must not write one table."""
+"""Takes a route's rows out of a merged target. Apply does this, since two drivers must not write one table."""
 
 from collections.abc import Sequence
 
@@ -10,11 +10,12 @@ from lakeflow_cdc.model.text.spark_sql import text
 
 
 def remove_rows(target: LakeTable, steps: Sequence[Step]) -> None:
-    """A target that is not merged is left whole. The snapshot job drops it, now that apply has let go of it."""
+    """Delete the routes' rows. A target that is not merged is left whole, for the snapshot job to drop afterwards."""
     copy = steps[0].copy
     if copy.spec.merged and target.owner() == copy.owner:
         target.delete(f"{SOURCE} IN ({', '.join(text(step.copy.label) for step in steps)})")
 
 
 def failure(cause: str) -> Halt:
+    """Return the halt of a route whose rows cannot be removed."""
     return Halt("unremoved", f"Its rows cannot be removed from its target: {cause} Mend that, and run `resume`.")

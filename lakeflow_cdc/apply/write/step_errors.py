@@ -12,7 +12,7 @@ from lakeflow_cdc.model.state.progress import Halt
 
 # A compaction got in first, or the commit's outcome is unknown. A MERGE may be run twice.
 _WORTH_REPEATING = re.compile("|".join(table_format.conflict_errors for table_format in FORMATS.values()))
-# Someone has changed or damaged the table in the lake, and a new copy mends that.
+# Someone has changed or damaged the table in the lake, and a new copy repairs that.
 _DAMAGED = re.compile(
     r"UNRESOLVED_COLUMN|FAILED_READ_FILE\.FILE_NOT_EXIST|"
     + "|".join(table_format.damage_errors for table_format in FORMATS.values())
@@ -26,7 +26,7 @@ def is_worth_repeating(error: BaseException) -> bool:
 
 
 def halt_for(step: Step, error: Exception, is_table_gone: Callable[[], bool]) -> Halt | None:
-    """Return None if the same step may yet succeed."""
+    """Return the halt that the error calls for, or None if the same step may yet succeed."""
     cause = cause_of(error)
     is_damaged, is_refused = _DAMAGED.search(str(error)), _REFUSED.search(f"{type(error).__name__} {error}")
     if is_denial(cause):

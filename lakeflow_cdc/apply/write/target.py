@@ -1,4 +1,4 @@
-"""The steps that change a table other than by merging changes: a new copy goes in, or DDL is followed."""
+"""The steps that change a table other than by merging changes: swapping a new copy in, and following DDL."""
 
 import uuid
 from collections.abc import Sequence
@@ -63,6 +63,10 @@ class TargetWriter:
 
     @cached_property
     def _layout(self) -> Layout:
+        """The table's layout.
+
+        A staging table whose rows are yet to be transformed or merged has the default.
+        """
         step = self.steps[0]
         is_bare = step.destination != step.copy.route.target and not step.copy.spec.is_plain
         return Layout() if is_bare else layout_of(self.context.config, step.copy.route)
@@ -79,17 +83,19 @@ class TargetWriter:
 
     @property
     def _used_by_others(self) -> list[Column]:
+        """The columns that the sibling routes land."""
         return [column for state in self._siblings if state.copy for column in state.copy.landed.columns]
 
     @property
     def _is_settled(self) -> bool:
-        """Whether the other routes' rows have just the columns that their records say."""
+        """Whether the sibling routes' rows have just the columns that their records say."""
         return not any(
             (state.is_staged and state.has_target_rows) or (state.applied and state.applied.merging_to)
             for state in self._siblings
         )
 
     def swap(self) -> None:
+        """Replace the routes' rows in the target with the rows of their staging tables."""
         copy, table, copies = self._copy, self._table, [step.copy for step in self.steps]
         require_free(table, *(owner for new in copies for owner in new.owners))
         for new in copies:
@@ -113,6 +119,7 @@ class TargetWriter:
                 log.warning("%s: %s", copy.route.target, left)
 
     def alter(self, schema_change: SchemaChange) -> None:
+        """Follow a schema change: first remove the rows that it removes, and then change the columns."""
         step, copy, table = self.steps[0], self._copy, self._table
         self._require_still_fit(altered(step.copy, schema_change))
         if schema_change.rows is not None and copy.number and (count := self._current().count()) != schema_change.rows:
@@ -123,7 +130,7 @@ class TargetWriter:
             self._end_rows(schema_change, "TRUE")
         elif schema_change.empties:
             table.delete(self._rows_of_route(copy))
-        if copy.spec.target_id:  # whose past may hold texts from an earlier copy
+        if copy.spec.target_id:  # The target's history may hold texts from an earlier copy.
             copy = copy.with_texts(texts_among(column.name for column in table.columns()))
         if not (change := schema_diff(copy, schema_change)).changes_columns:
             return
@@ -151,10 +158,11 @@ class TargetWriter:
         raise OutdatedError(f"Its table in the lake was damaged. {damage}")
 
     def _require_still_fit(self, after: Copy) -> None:
+        """Raise OutdatedError unless the changed table still suits its rules, its format and its sibling routes."""
         try:
             require_readable(self.context.config, after.route, after.rule, after.schema)
             require_fit(after, layout_of(self.context.config, after.route), self.context.lake.table(after.route.target))
-        except TableError as error:  # the new copy is refused for as long as the cause lasts
+        except TableError as error:  # The new copy is refused for as long as the cause lasts.
             raise OutdatedError(str(error)) from error
         for sibling in (state.copy for state in self._siblings if state.copy):
             if mismatch := key_mismatch(after.landed, sibling.landed):
@@ -174,7 +182,7 @@ class TargetWriter:
                 )
 
     def _create(self, copies: Sequence[Copy], stored: Sequence[Column]) -> None:
-        """Fill the target from the staging tables. `held` are the columns that it has for routes with no rows."""
+        """Fill the target from the staging tables. `stored` are the columns that it has for routes with no rows."""
         shape = self._united(
             copies,
             [
@@ -189,6 +197,7 @@ class TargetWriter:
             self._table.replace_with(modes.begun(rows, shape), shape.stored, self._copy.owner, self._layout, size)
 
     def _add_difference(self, copies: Sequence[Copy]) -> None:
+        """Give the target the copies' columns, and merge in the difference between its rows and the staged rows."""
         table, new_columns = self._table, [column for copy in copies for column in copy.landed.columns]
         self._reshape(shared_target.making_way(self._stored_shape(), new_columns))
         shape = self._united(copies, self._stored_shape().values)
@@ -209,6 +218,7 @@ class TargetWriter:
         table.settle(shape.holding(table.columns()).stored, self._layout)
 
     def _delete(self, schema_change: SchemaChange, deleted: Deletion) -> None:
+        """Remove the rows that a statement deleted without row events, as when a partition is dropped."""
         copy, table = self._copy, self._table
         recorded = self.context.control.copies.read()[copy.route].copy or copy
         doubt = deletion.in_doubt(copy, recorded, deleted, table.columns())
@@ -224,6 +234,7 @@ class TargetWriter:
             table.delete(f"{self._rows_of_route(copy)} AND ({where})")
 
     def _end_rows(self, schema_change: SchemaChange, where: str) -> None:
+        """Record the current rows that meet `where` as deleted, in a target that keeps history."""
         step, shape = self.steps[0], modes.shape_in(self._table, [self._copy])
         nothing = modes.aligned(self._table.read().limit(0), shape.rows)
         self._merge_difference(
@@ -233,7 +244,7 @@ class TargetWriter:
     def _merge_difference(
         self, rows: DataFrame, shape: Shape, marks: Sequence[tuple[str, datetime | None]], where: str = "TRUE"
     ) -> None:
-        """Merges what differs from the current rows that meet `where`. `marks` has each step's position and time."""
+        """Merge what differs from the current rows that meet `where`. `marks` has each step's position and time."""
         groups = [[step.copy, *self._superseded_by(step.copy)] for step in self.steps]
         copies = [copy for group in groups for copy in group]
         stored = modes.rows_of(self._table.read(self._table.version()), *copies)
@@ -253,6 +264,7 @@ class TargetWriter:
         return [state.copy for state in siblings if state.copy and state.copy.id in copy.recopy_history.supersedes]
 
     def _staged(self, evaluation: Evaluation, shape: Shape) -> DataFrame:
+        """Return the rows of the staging tables, with their rules applied, in the target's columns."""
         frames = []
         for step in self.steps:
             copy, rows = step.copy, evaluation.of(self.context.lake.table(step.copy.filled).read(), step.copy)
@@ -285,13 +297,14 @@ class TargetWriter:
             self._table.update(planned.values, self._rows_of_route(copy))
 
     def _prune(self, shape: Shape, new_columns: Sequence[Column]) -> None:
+        """Drop the columns that no route uses."""
         if self._is_settled:
             stored = shape.holding(self._table.columns())
             kept = shared_target.pruned(stored.values, [*new_columns, *self._used_by_others])
             self._reshape(shared_target.conforming(stored, replace(stored, values=kept)))
 
     def _reshape(self, change: SchemaDiff) -> None:
-        # It was worked out from the columns that are there, so no mark need tell whether it has been done.
+        # The diff comes from the table's current columns, so it needs no stable mark to show that it has been done.
         if change.changes_columns:
             self._table.reshape(change, uuid.uuid4().hex, self._layout)
 
@@ -301,6 +314,6 @@ class TargetWriter:
 
 
 def _mark_of_copy(step: Step) -> tuple[str, datetime | None]:
-    """Return the position and time of a copy's rows. Two copies can share a position, so it has their number."""
+    """Return the position and time of a copy's rows. Two copies can share a position, so the copy's number is added."""
     times = filter(None, (step.copy.read_at, step.before.complete_through))
     return f"{step.before.position.sortable}:{step.copy.number:010}", max(times, default=step.copy.began_at)
