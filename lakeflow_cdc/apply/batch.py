@@ -208,7 +208,7 @@ class BatchHandler:
 
     @cached_property
     def _cutter(self) -> Cutter:
-        return Cutter(self._config, self._context.lake, self._context.control)
+        return Cutter(self._context)
 
     @cached_property
     def _compactor(self) -> Compactor:

@@ -9,6 +9,7 @@ import pytest
 from lakeflow_cdc.apply.cuts import target_versions
 from lakeflow_cdc.apply.cuts.cutter import Cutter
 from lakeflow_cdc.apply.cuts.target_versions import TargetVersions
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
@@ -25,7 +26,7 @@ class Tables:
 
     def __init__(self, rig):
         self.rig, self.route_states = rig, {}
-        self.cutter = Cutter(load(rig.settings()), rig.lake, rig.control)
+        self.cutter = Cutter(Context(load(rig.settings()), rig.lake, rig.control))
         for name in "ab":
             self.add(name)
 
@@ -155,7 +156,7 @@ def test_cut_after_that_of_a_command_is_full_so_that_it_inherits_no_target(table
     tables.add("c")
     tables.open(1)
     tables.close()
-    command = Cutter(load(tables.rig.settings()), tables.rig.lake, tables.rig.control)
+    command = Cutter(Context(load(tables.rig.settings()), tables.rig.lake, tables.rig.control))
     command.open(tables.route_states, {})
     command.close(tables.route_states, at_once=True)
     tables.open(2, paced="b")

@@ -11,12 +11,9 @@ from datetime import UTC, datetime
 from lakeflow_cdc.apply.cuts.target_versions import TargetVersions
 from lakeflow_cdc.apply.cuts.writer import CutWriter
 from lakeflow_cdc.apply.read.header_index import Ends
-from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
-from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.lake.metadata.cut_rows import CUT_SPACING, Listing
 from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, Row, epoch_micros
-from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.progress import Applied
@@ -58,7 +55,7 @@ class _Cut:
 
 def record_cut(context: Context) -> None:
     """Record a cut of the live targets where they are. A command calls this after a write, under the batch lock."""
-    cutter, route_states = Cutter(context.config, context.lake, context.control), context.control.route_states()
+    cutter, route_states = Cutter(context), context.control.route_states()
     cutter.open(route_states, {})
     cutter.close(route_states, at_once=True)
 
@@ -66,9 +63,10 @@ def record_cut(context: Context) -> None:
 class Cutter:
     """Opens a cut at the start of each batch, and closes it at the end."""
 
-    def __init__(self, config: PipelineConfig, lake: Lake, control: Control) -> None:
-        self._writer, self._listing = CutWriter(MetadataTables(config, lake), control.locks), Listing()
-        self._versions = TargetVersions(lake, config.maintain.retain)
+    def __init__(self, context: Context) -> None:
+        self._writer = CutWriter(MetadataTables(context.config, context.lake), context.control.locks)
+        self._listing = Listing()
+        self._versions = TargetVersions(context.lake, context.config.maintain.retain)
         self._open: list[_Cut] = []  # a cut that was missed, if there is one, and the batch's cut
         self._listed_targets: set[str] = set()
         self._number = self._writer.last_number()
