@@ -82,6 +82,6 @@ def _halt_of(table: LakeTable, copy: Copy) -> Halt | None:
         return None
     if copy.rule.keeps_history:
         return Halt(
-            "stop", f"{damage} Restore it, and run `resume`; or remove the table to start over without its past."
+            "stop", f"{damage} Restore it, and run `resume`; or remove the table to start over without its history."
         )
     return Halt("recopy", f"Its table in the lake has been changed or damaged: {damage}")

@@ -10,7 +10,7 @@ from lakeflow_cdc.topic.messages import CascadeTrackingHeader, GapHeader, Header
 MISSING = Halt(
     "recopy",
     "Kafka lacks changes that it needs: they expired, the source's log was purged before capture read it, "
-    "or capture was not carrying the table.",
+    "or the table was not being captured.",
 )
 
 

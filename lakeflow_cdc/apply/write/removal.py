@@ -18,4 +18,4 @@ def remove_rows(target: LakeTable, steps: Sequence[Step]) -> None:
 
 def failure(cause: str) -> Halt:
     """Return the halt of a route whose rows cannot be removed."""
-    return Halt("unremoved", f"Its rows cannot be removed from its target: {cause} Mend that, and run `resume`.")
+    return Halt("unremoved", f"Its rows cannot be removed from its target: {cause} Repair that, and run `resume`.")

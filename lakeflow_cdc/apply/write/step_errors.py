@@ -38,5 +38,5 @@ def halt_for(step: Step, error: Exception, is_table_gone: Callable[[], bool]) ->
     if step.merge or not is_refused:
         return None
     if isinstance(step.work, Swap):
-        return Halt("stop", f"Its new copy cannot replace it: {cause} Mend that, and run `resume`.")
+        return Halt("stop", f"Its new copy cannot replace it: {cause} Repair that, and run `resume`.")
     return Halt("recopy", f"Its table in the lake cannot be altered: {cause}")
