@@ -5,6 +5,6 @@
 - `delta`: a reader and writer of Delta's log, built on `Folder`.
 - `cache`, `file_ids` and `private`: small helpers.
 
-To add an object store, subclass `Store`, list it in `STORES`, and give `Folder` the settings that the store needs.
+To add an object store, subclass `FileStore`, list it in `STORES`, and give `Folder` the settings that the store needs.
 Then let `config.values` accept the scheme. The other uses of `S3_SCHEME` show where else a scheme matters.
 """

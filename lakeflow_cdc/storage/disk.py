@@ -17,12 +17,12 @@ from pyarrow import fs
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.storage.private import make_private
-from lakeflow_cdc.storage.store import Store
+from lakeflow_cdc.storage.store import FileStore
 
 DRAFT_PREFIX = "_cdc_draft_"  # starts the temporary name that a file has while it is written
 
 
-class DiskStore(Store):
+class DiskStore(FileStore):
     """A folder on a disk. An atomic write goes to a draft file, which is then linked or renamed."""
 
     def names(self) -> list[str]:

@@ -16,6 +16,6 @@ def new_file_id() -> UUID:
     return UUID(int=now_millis() << 80 | 7 << 76 | secrets.randbits(12) << 64 | 2 << 62 | secrets.randbits(62))
 
 
-def begun_at(name: str) -> int | None:
+def creation_millis(name: str) -> int | None:
     """Return when the writing of a file began, in milliseconds since 1970, or None if its name has no such id."""
     return int(match[1] + match[2], 16) if (match := _TIME_IN_ID.search(name)) else None

@@ -14,11 +14,11 @@ from lakeflow_cdc.storage.disk import DiskStore
 from lakeflow_cdc.storage.s3.access import S3Access
 from lakeflow_cdc.storage.s3.settings import bucket_of
 from lakeflow_cdc.storage.s3.store import S3Store
-from lakeflow_cdc.storage.store import Store
+from lakeflow_cdc.storage.store import FileStore
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 # The store for each scheme. A path on a disk has no scheme.
-STORES: dict[str, Callable[["Folder"], Store]] = {
+STORES: dict[str, Callable[["Folder"], FileStore]] = {
     "": lambda folder: DiskStore(folder.location),
     S3_SCHEME: lambda folder: S3Store(folder.location, folder.s3),
 }
@@ -144,7 +144,7 @@ class Folder:
         return match[0] if (match := _SCHEME.match(self.location)) else ""
 
     @property
-    def _store(self) -> Store:
+    def _store(self) -> FileStore:
         if not (store_of := STORES.get(self._scheme)):
             raise ConfigError(f"{self.location} is not supported. Give a folder, or {S3_SCHEME}bucket/prefix.")
         return store_of(self)

@@ -10,7 +10,7 @@ from lakeflow_cdc.model.problems import Problem
 
 
 @dataclass(frozen=True)
-class Store(ABC):
+class FileStore(ABC):
     """The I/O of one folder. A method that `Folder` also has keeps the promise that is written there.
 
     An object store implements the abstract methods. The other methods have defaults that suit an object store.

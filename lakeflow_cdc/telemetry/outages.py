@@ -24,7 +24,7 @@ class Retries:
     """
 
     def __init__(self, name: str, stop: Event, for_ever: bool) -> None:
-        self._name, self._stop, self._for_ever = name, stop, for_ever
+        self._name, self._stop, self._forever = name, stop, for_ever
         self._failing_since: float | None = None
         self._pause = 0.0
 
@@ -32,7 +32,7 @@ class Retries:
         """Run the job until it returns or `stop` is set. Raise an error that is not retryable or lasts too long."""
         retrying = Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, Exception) and is_retryable(error)),
-            stop=lambda _: not self._for_ever and self.failing_seconds > PATIENCE_SECONDS,
+            stop=lambda _: not self._forever and self.failing_seconds > PATIENCE_SECONDS,
             wait=self._next_pause,
             before_sleep=self._report_failure,
             sleep=self._sleep,

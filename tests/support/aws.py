@@ -68,11 +68,11 @@ class Aws:
 
     @property
     def of_s3(self):
-        return [one for one in self.requests if not one.form]
+        return [request for request in self.requests if not request.form]
 
     @property
     def writes(self):
-        return [one for one in self.of_s3 if one.makes_object]
+        return [request for request in self.of_s3 if request.makes_object]
 
 
 @contextmanager

@@ -154,7 +154,7 @@ def test_damaged_commit_is_named(log, content, cause):
 
 
 @pytest.mark.parametrize("hint", [b"", b'{"version": 1}', b'{"version": 99}'])
-def test_wrong_hint_of_the_last_checkpoint_is_passed_over(log, hint):
+def test_wrong_hint_of_the_last_checkpoint_is_ignored(log, hint):
     for number in range(5):
         write(log, number)
     cleanup.cut_log(log.entries)

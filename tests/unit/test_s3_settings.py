@@ -51,10 +51,10 @@ def test_empty_region_is_left_to_the_usual_places():
 
 
 def test_settings_of_a_bucket_come_first_also_under_older_names():
-    own = {"bucket.a.server-side-encryption.key": "of a", "bucket.a.endpoint": "s3.us-west-1.amazonaws.com"}
-    own |= {"bucket.b.encryption.algorithm": "", "bucket.c.fs.s3a.encryption.key": "of c"}
-    a, b, c, d = (S3Access.of(s3a(KMS | own), bucket) for bucket in "abcd")
-    assert [one.encryption and one.encryption.key for one in (a, b, c, d)] == ["of a", None, "of c", KMS_KEY]
+    per_bucket = {"bucket.a.server-side-encryption.key": "of a", "bucket.a.endpoint": "s3.us-west-1.amazonaws.com"}
+    per_bucket |= {"bucket.b.encryption.algorithm": "", "bucket.c.fs.s3a.encryption.key": "of c"}
+    a, b, c, d = (S3Access.of(s3a(KMS | per_bucket), bucket) for bucket in "abcd")
+    assert [access.encryption and access.encryption.key for access in (a, b, c, d)] == ["of a", None, "of c", KMS_KEY]
     assert (a.region, d.region, a.unmet, c.unmet) == ("us-west-1", None, (), ())
 
 

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakeflow_cdc.storage.delta.deletion_vectors import file_of, unique_id
-from lakeflow_cdc.storage.delta.snapshot import FILES_KEPT, Action, Checkpoint, Fields, Snapshot
-from lakeflow_cdc.storage.file_ids import begun_at, now_millis
+from lakeflow_cdc.storage.delta.snapshot import FILES_KEPT, Action, DeltaCheckpoint, Fields, Snapshot
+from lakeflow_cdc.storage.file_ids import creation_millis, now_millis
 from lakeflow_cdc.storage.folder import Folder
 
 HINT, SIDECARS = "_last_checkpoint", "_sidecars"
@@ -67,7 +67,7 @@ _SCHEMA = pa.schema({**_STATE, "remove": _REMOVE})
 _STATE_COLUMNS = [*(f"{kind}.{part.name}" for kind, parts in _STATE.items() for part in parts), "sidecar.path"]
 
 
-def newest_checkpoint(names: Iterable[str]) -> Checkpoint | None:
+def newest_checkpoint(names: Iterable[str]) -> DeltaCheckpoint | None:
     """Return the newest checkpoint that has all its parts among these files of a log."""
     parts: dict[tuple[int, int, str], list[str]] = {}
     for match in filter(None, map(_NAME.fullmatch, names)):
@@ -75,7 +75,7 @@ def newest_checkpoint(names: Iterable[str]) -> Checkpoint | None:
         # The parts of a multi-part checkpoint share a key. Any other file is a whole checkpoint by itself.
         parts.setdefault((version, int(part_count or 1), "" if part_count else name), []).append(name)
     newest = max((key for key, listed in parts.items() if len(listed) == key[1]), default=None)
-    return Checkpoint(newest[0], tuple(sorted(parts[newest]))) if newest else None
+    return DeltaCheckpoint(newest[0], tuple(sorted(parts[newest]))) if newest else None
 
 
 def hinted_version(log: Folder) -> int | None:
@@ -86,7 +86,7 @@ def hinted_version(log: Folder) -> int | None:
         return None  # If something is wrong, the listing of the log will show it.
 
 
-def read_checkpoint(log: Folder, checkpoint: Checkpoint) -> tuple[list[Action], int]:
+def read_checkpoint(log: Folder, checkpoint: DeltaCheckpoint) -> tuple[list[Action], int]:
     """Return the actions except the tombstones, and the count of all actions. Raise ValueError for a damaged file."""
     actions, count, names = list[Action](), 0, list(checkpoint.names)
     while names:
@@ -168,13 +168,13 @@ def _as_in_json(fields: Fields, kind: pa.StructType) -> Fields:
 
 def is_due(snapshot: Snapshot) -> bool:
     """Return whether enough commits have passed since the last checkpoint to write another."""
-    last = snapshot.checkpoint or Checkpoint(0, ())
+    last = snapshot.checkpoint or DeltaCheckpoint(0, ())
     asked = snapshot.properties.get("delta.checkpointInterval", "")
     by_size = min(last.actions // _ACTIONS_PER_COMMIT, _MAX_INTERVAL)
     return snapshot.version - last.version >= max(int(asked) if asked.isdecimal() else _INTERVAL, by_size)
 
 
-def write_checkpoint(log: Folder, snapshot: Snapshot) -> Checkpoint:
+def write_checkpoint(log: Folder, snapshot: Snapshot) -> DeltaCheckpoint:
     """Write a classic checkpoint of the snapshot and point `_last_checkpoint` at it, unless it exists already."""
     state = [
         {"protocol": snapshot.protocol},
@@ -192,7 +192,7 @@ def write_checkpoint(log: Folder, snapshot: Snapshot) -> Checkpoint:
         if log.is_local:  # Hadoop would check the new hint against its checksum of the old hint.
             log.delete_files([f".{HINT}.crc"])
         log.replace_file(HINT, json.dumps({"version": snapshot.version, "size": count}).encode())
-    return Checkpoint(snapshot.version, (name,), count)
+    return DeltaCheckpoint(snapshot.version, (name,), count)
 
 
 def short_life(retention: timedelta) -> timedelta:
@@ -237,7 +237,9 @@ def _protects(remove: Fields, snapshot: Snapshot, min_life_millis: int) -> bool:
     data = unquote(remove["path"])
     names = filter(None, [None if data in snapshot.files else data, file_of(remove["deletionVector"])])
     removed_at = remove["deletionTimestamp"] or 0
-    return any(begun is None or not 0 <= removed_at - begun < min_life_millis for begun in map(begun_at, names))
+    return any(
+        created is None or not 0 <= removed_at - created < min_life_millis for created in map(creation_millis, names)
+    )
 
 
 def _key(action: Fields) -> str:

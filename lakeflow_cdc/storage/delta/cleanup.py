@@ -9,7 +9,7 @@ from lakeflow_cdc.storage.delta.deletion_vectors import file_of
 from lakeflow_cdc.storage.delta.log import COMMIT, DeltaLog
 from lakeflow_cdc.storage.delta.snapshot import FILES_KEPT, LOG_KEPT
 from lakeflow_cdc.storage.disk import DRAFT_PREFIX
-from lakeflow_cdc.storage.file_ids import begun_at
+from lakeflow_cdc.storage.file_ids import creation_millis
 from lakeflow_cdc.storage.folder import Folder
 
 _ENTRY = re.compile(r"\.?(\d{20})\.")  # also matches Hadoop's checksum of an entry
@@ -80,7 +80,11 @@ def vacuum(log: DeltaLog) -> None:
     unneeded = []
     for path, modified in log.folder.dated_files(within=_may_hold_data):
         name = _without_checksum(path.rpartition("/")[2])
-        if _TABLE_FILE.fullmatch(name) and name not in needed and modified < oldest - (margin if begun_at(name) else 0):
+        if (
+            _TABLE_FILE.fullmatch(name)
+            and name not in needed
+            and modified < oldest - (margin if creation_millis(name) else 0)
+        ):
             unneeded.append(path)
     log.folder.delete_files(unneeded, in_order=False)
 

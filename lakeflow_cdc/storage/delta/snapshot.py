@@ -58,7 +58,7 @@ class LiveFile:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class DeltaCheckpoint:
     """A checkpoint in a table's log."""
 
     version: int
@@ -77,7 +77,7 @@ class Snapshot:
     metadata: Fields = field(default_factory=dict)
     files: Mapping[str, LiveFile] = field(default_factory=dict)  # by name, which is the decoded path
     transactions: Mapping[str, Fields] = field(default_factory=dict)
-    checkpoint: Checkpoint | None = None
+    checkpoint: DeltaCheckpoint | None = None
     # Only the tombstones since the checkpoint. Older ones stay in its file, so memory does not grow with age.
     tombstones: Mapping[tuple[str, str], Fields] = field(default_factory=dict)
     memory_of_files: int = 0

@@ -9,7 +9,7 @@ from typing import Any
 
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.storage.s3.credentials import aws_errors, keys_of, new_client
-from lakeflow_cdc.storage.s3.settings import Encryption, Keys, Login, S3Settings, decides_login
+from lakeflow_cdc.storage.s3.settings import AwsKeys, Encryption, Login, S3Settings, decides_login
 
 
 @dataclass(frozen=True)
@@ -95,15 +95,15 @@ class S3Access:
 
     def _refuse_unmet(self, unmet: tuple[str, ...]) -> None:
         if unmet:
-            raise ConfigError(f"{self.only_spark(unmet)}, and this step does not go through Spark. Run `check`.")
+            raise ConfigError(f"{self.describe_unmet(unmet)}, and this step does not go through Spark. Run `check`.")
 
-    def only_spark(self, unmet: tuple[str, ...]) -> str:
+    def describe_unmet(self, unmet: tuple[str, ...]) -> str:
         """Return the start of a message that names these unmet settings."""
         return f"Only Spark can honour {', '.join(f'`{name}`' for name in unmet)} for the bucket {self.bucket}"
 
 
 @lru_cache(16)
-def _client(access: S3Access, keys: Keys | None, attempts: int) -> Any:
+def _client(access: S3Access, keys: AwsKeys | None, attempts: int) -> Any:
     return new_client(
         "s3",
         keys,

@@ -8,14 +8,14 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
-from lakeflow_cdc.storage.s3.settings import Keys, Login, Role
+from lakeflow_cdc.storage.s3.settings import AwsKeys, IamRole, Login
 
 _BUSY_STATUSES = (429, 500, 502, 503, 504)
-_assumed: dict[Login, tuple[Keys, float]] = {}  # each role's keys, and when to renew them
+_assumed: dict[Login, tuple[AwsKeys, float]] = {}  # each role's keys, and when to renew them
 _assuming = Lock()
 
 
-def keys_of(login: Login, proxy: str | None) -> Keys | None:
+def keys_of(login: Login, proxy: str | None) -> AwsKeys | None:
     """Return the login's keys, or None if each client is to search AWS's default credential chain."""
     if not login.sources:
         return None
@@ -31,7 +31,7 @@ def keys_of(login: Login, proxy: str | None) -> Keys | None:
 
 
 def new_client(
-    service: str, keys: Keys | None, endpoint: str | None, region: str | None, proxy: str | None, **more: Any
+    service: str, keys: AwsKeys | None, endpoint: str | None, region: str | None, proxy: str | None, **more: Any
 ) -> Any:
     import boto3  # slow to import, and needed only with S3
     from botocore.config import Config
@@ -61,25 +61,25 @@ def aws_errors() -> Iterator[None]:
         raise OSError(str(error)) from error
 
 
-def _first_keys(login: Login) -> Keys:
+def _first_keys(login: Login) -> AwsKeys:
     """Return the keys of the login's first source that has any."""
     for source in login.sources:
         if source.startswith("KEYS"):
             given = login.keys or _from_environment()
             if given and (source == "KEYS" or given.token):
-                return Keys(given.access, given.secret) if source == "KEYS" else given
+                return AwsKeys(given.access, given.secret) if source == "KEYS" else given
         elif credentials := _credentials_in(source):
             current = credentials.get_frozen_credentials()  # This renews them if they are about to expire.
-            return Keys(current.access_key, current.secret_key, current.token)
+            return AwsKeys(current.access_key, current.secret_key, current.token)
     raise OSError("the credentials provider that the `fs.s3a.*` settings name has found no keys")
 
 
-def _from_environment() -> Keys | None:
+def _from_environment() -> AwsKeys | None:
     """Return the keys in the environment, which Spark hands to S3A as if they were settings."""
     access, secret, token = (
         os.environ.get(f"AWS_{name}") for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
     )
-    return Keys(access, secret, token) if access and secret else None
+    return AwsKeys(access, secret, token) if access and secret else None
 
 
 def _credentials_in(source: str) -> Any:
@@ -101,7 +101,7 @@ def _load(source: str) -> Any:
     return credentials
 
 
-def _assume(role: Role, keys: Keys, proxy: str | None) -> Keys:
+def _assume(role: IamRole, keys: AwsKeys, proxy: str | None) -> AwsKeys:
     request = {
         "RoleArn": role.arn,
         "RoleSessionName": role.session_name,
@@ -111,4 +111,4 @@ def _assume(role: Role, keys: Keys, proxy: str | None) -> Keys:
     }
     sts = new_client("sts", keys, role.sts_endpoint, role.sts_region, proxy)
     granted = sts.assume_role(**{name: value for name, value in request.items() if value})["Credentials"]
-    return Keys(granted["AccessKeyId"], granted["SecretAccessKey"], granted["SessionToken"])
+    return AwsKeys(granted["AccessKeyId"], granted["SecretAccessKey"], granted["SessionToken"])

@@ -70,7 +70,7 @@ class Encryption:
 
 
 @dataclass(frozen=True)
-class Keys:
+class AwsKeys:
     """AWS credentials. Only temporary ones have a token."""
 
     access: str
@@ -79,7 +79,7 @@ class Keys:
 
 
 @dataclass(frozen=True)
-class Role:
+class IamRole:
     """An IAM role to assume, from the `assumed.role.*` settings."""
 
     arn: str
@@ -96,8 +96,8 @@ class Login:
     """A way to get keys: take them from the first source that has any, and then assume the role if there is one."""
 
     sources: tuple[str, ...] = ()  # If there are none, each client searches AWS's default credential chain.
-    keys: Keys | None = None
-    role: Role | None = None
+    keys: AwsKeys | None = None
+    role: IamRole | None = None
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class S3Settings:
     def login(self) -> Login | None:
         """The login, or None if only Java can get its keys."""
         access, secret = self.get("access.key"), self.get("secret.key")
-        keys = Keys(access, secret, self.get("session.token")) if access and secret else None
+        keys = AwsKeys(access, secret, self.get("session.token")) if access and secret else None
         if not (providers := _listed(self.get(PROVIDER))):
             return Login(("KEYS AND TOKEN", "KEYS"), keys) if keys else Login()
         if providers[0] != ROLE_PROVIDER:
@@ -187,13 +187,13 @@ class S3Settings:
         return Login(sources, keys, role) if sources and role else None
 
     @property
-    def _role(self) -> Role | None:
+    def _role(self) -> IamRole | None:
         arn, name, duration, policy, external_id, _ = (self.get(ROLE + part) for part in ROLE_PARTS)
         length = re.fullmatch(r"(\d+)\s*(ms|s|m|h|d|)", (duration or "30m").lower())
         if not (arn and length):
             return None
         sts = self.get(f"{ROLE}sts.endpoint")
-        return Role(
+        return IamRole(
             arn,
             name or "lakeflow-cdc",
             int(int(length[1]) * _SECONDS[length[2]]),

@@ -11,11 +11,11 @@ from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.storage.s3.access import S3Access
 from lakeflow_cdc.storage.s3.bucket import Bucket
 from lakeflow_cdc.storage.s3.settings import bucket_of
-from lakeflow_cdc.storage.store import Store
+from lakeflow_cdc.storage.store import FileStore
 
 
 @dataclass(frozen=True)
-class S3Store(Store):
+class S3Store(FileStore):
     """A prefix of a bucket's keys. This class turns file names into keys, and `Bucket` makes the requests."""
 
     access: S3Access
@@ -74,7 +74,7 @@ class S3Store(Store):
         unmet = self.access.unmet_for_names if spark_may_write else self.access.unmet
         if not unmet:
             return self._probe(key, holds_delta)
-        cause = f"{self.access.only_spark(unmet)}, but lakeflow-cdc must also reach the files of `{key}` by itself."
+        cause = f"{self.access.describe_unmet(unmet)}, but lakeflow-cdc must also reach the files of `{key}` by itself."
         fix = "Land the tables in a `sink.catalog`" if spark_may_write else f"Move `{key}` to a disk or another bucket"
         return [Problem("error", cause, f"{fix}, or remove that setting for this bucket.")]
 
@@ -84,7 +84,7 @@ class S3Store(Store):
         try:
             bucket.names(self._key())
             if unmet := self.access.unmet:
-                cause = f"{self.access.only_spark(unmet)}, so Spark writes every table there, which is slower."
+                cause = f"{self.access.describe_unmet(unmet)}, so Spark writes every table there, which is slower."
                 return [Problem("warning", cause, "None is needed.")]
             action = "write to"
             with bucket.create(probe):
