@@ -32,10 +32,12 @@ from lakeflow_cdc.ops.verify.results import Verification
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.exposure import may_hide
 from lakeflow_cdc.rules.matching import reading_rule
+from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.recording import Recorder
+from lakeflow_cdc.runtime.run_once import run_once
 from lakeflow_cdc.runtime.services import LazySpark, open_topics
 from lakeflow_cdc.runtime.stop_event import StopEvent
-from lakeflow_cdc.runtime.supervisor import Jobs
+from lakeflow_cdc.runtime.supervisor import Supervisor
 from lakeflow_cdc.sources.protocol import readable
 from lakeflow_cdc.sources.registry import open_source
 from lakeflow_cdc.subscribe.consumer import Consumer
@@ -93,7 +95,7 @@ class Pipeline:
         """
         if sample is not None:
             return self._try(sample)
-        self._run(lambda jobs: jobs.run_once() if once else jobs.run(self._reporter()), _OF_RUN)
+        self._run(run_once if once else lambda jobs: Supervisor(jobs).run(self._reporter()), _OF_RUN)
         return self.status()
 
     def capture(self, *, once: bool = False, standby: bool = False) -> None:

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from threading import Event
-
-from confluent_kafka import TopicPartition
 
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.errors import LakeflowError
@@ -16,8 +15,9 @@ from lakeflow_cdc.model.state.states import Stopped
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry import outages
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.topic.client import TIMEOUT_SECONDS, Topic
+from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Checkpoint, Heartbeat, decode_header
+from lakeflow_cdc.waiting import wait_until
 
 WATCH_SECONDS = 6.0  # three heartbeats of an idle capture
 _LOOK_SECONDS = 0.5
@@ -31,7 +31,7 @@ class OtherCapture:
     runs: RunLog
     is_feed: bool
 
-    def is_at_work(self, stop: Event) -> bool:
+    def is_running(self, stop: Event) -> bool:
         """One that has left no record, as on a machine with no access to the state, shows only by its messages."""
         known = [run for run in self.runs.read("capture").values() if run.source == self.name]
         if any(run.state == "running" for run in known):
@@ -39,15 +39,14 @@ class OtherCapture:
         checkpoint = self.topic.positions().checkpoint
         if not checkpoint or any(run.writer == checkpoint.writer and run.state != "unknown" for run in known):
             return False
-        end, deadline = self.topic.offsets().stop, time.monotonic() + WATCH_SECONDS
-        while time.monotonic() < deadline and not stop.wait(_LOOK_SECONDS):
-            if self.topic.offsets().stop != end:
-                return True
-        return False
+        end = self.topic.offsets().stop
+        return bool(
+            wait_until(lambda: self.topic.offsets().stop != end, every=_LOOK_SECONDS, timeout=WATCH_SECONDS, stop=stop)
+        )
 
     def catches_up(self, stop: Event) -> bool:
         """Waits until it has sent all that the source has now. False if there is none, or if it ends before that."""
-        if not self.is_at_work(stop):
+        if not self.is_running(stop):
             return False
         log.info("Another capture is at work on %s; waiting for it to catch up", self.topic.name)
         called_at, ends, seen, moved = datetime.now(UTC), dict[int, Position](), None, time.monotonic()
@@ -58,7 +57,7 @@ class OtherCapture:
                 break
             if (cursor := checkpoint and checkpoint.cursor) != seen:
                 seen, moved = cursor, time.monotonic()
-            elif not self.is_at_work(stop):
+            elif not self.is_running(stop):
                 return False
             elif time.monotonic() > moved + outages.PATIENCE_SECONDS:
                 raise LakeflowError(
@@ -78,10 +77,9 @@ class OtherCapture:
         return checkpoint.after >= ends[epoch.number]
 
     def _complete_through(self, offset: int) -> datetime:
-        with self.topic.consumer() as consumer:
-            consumer.assign([TopicPartition(self.topic.name, 0, offset)])
-            message = consumer.poll(TIMEOUT_SECONDS)
-        if message is not None and not message.error():
+        with closing(self.topic.read(self.topic.name, offset)) as messages:
+            message = next(messages, None)
+        if message is not None:
             header = decode_header(message.key(), f"The message at {offset} in {self.topic.name}")
             if isinstance(header, Heartbeat):
                 return header.complete_through

@@ -5,6 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from threading import Event, Thread
 
+from lakeflow_cdc.waiting import wait_until
+
 
 @contextmanager
 def in_background(jobs: Sequence[Callable[[], object]], stop: Event) -> Iterator[list[Future[object]]]:
@@ -41,8 +43,7 @@ def part_of(stop: Event) -> Iterator[Event]:
     part = Event()
 
     def follow() -> None:
-        while not stop.is_set() and not part.wait(0.05):
-            pass
+        wait_until(stop.is_set, every=0.05, stop=part)
         part.set()
 
     if stop.is_set():

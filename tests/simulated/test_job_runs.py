@@ -15,7 +15,7 @@ from lakeflow_cdc.cli import render
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.errors import FencedError, JobError
 from lakeflow_cdc.model.state import failures
-from lakeflow_cdc.runtime import restarts, supervisor
+from lakeflow_cdc.runtime import restarts, run_once
 from tests.support.crashes import at, failing_at, of_table
 from tests.support.pipelines import started, wait_for
 
@@ -151,7 +151,7 @@ def test_run_that_loses_its_spark_saves_the_log_and_then_ends(rig):
 
 
 def test_short_run_once_starts_capture_once(rig, monkeypatch):
-    monkeypatch.setattr(supervisor, "BESIDE_SECONDS", 3600)
+    monkeypatch.setattr(run_once, "CAPTURE_DELAY_SECONDS", 3600)
     with at("capture.committed", lambda **_: None) as commits:
         rig.pipeline().run(once=True)
     assert len({one["checkpoint"].writer for one in commits}) == 1
@@ -159,7 +159,7 @@ def test_short_run_once_starts_capture_once(rig, monkeypatch):
 
 
 def test_run_once_ends_its_copy_when_capture_fails(rig, monkeypatch):
-    monkeypatch.setattr(supervisor, "BESIDE_SECONDS", 0)
+    monkeypatch.setattr(run_once, "CAPTURE_DELAY_SECONDS", 0)
     rig.db.fill("large", 500)
     with (
         failing_at("capture.commit", JobError("Damaged.")),
@@ -171,7 +171,7 @@ def test_run_once_ends_its_copy_when_capture_fails(rig, monkeypatch):
 
 
 def test_run_once_saves_the_log_though_its_snapshot_fails(rig, monkeypatch):
-    monkeypatch.setattr(supervisor, "BESIDE_SECONDS", 3600)
+    monkeypatch.setattr(run_once, "CAPTURE_DELAY_SECONDS", 3600)
     rig.pipeline().run(once=True)
     rig.db.fill("later", 3)
     with failing_at("snapshot.commit", JobError("Broken.")), pytest.raises(LakeflowError, match="Broken"):
@@ -213,7 +213,7 @@ def test_run_once_does_the_rest_if_the_run_that_it_waits_for_ends(rig, caplog):
 
 def test_two_that_run_once_at_a_time_both_succeed(rig, monkeypatch, caplog):
     caplog.set_level("INFO")
-    monkeypatch.setattr(supervisor, "BESIDE_SECONDS", 0)
+    monkeypatch.setattr(run_once, "CAPTURE_DELAY_SECONDS", 0)
     with (
         at("snapshot.commit", lambda **_: wait_for(lambda: "waiting for it to end" in caplog.text)),
         started(rig.pipeline(), "run", once=True) as first,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pyspark import TaskContext
 
+from lakeflow_cdc.runtime.run_once import run_once
 from tests.support import racing
 from tests.support.racing import KEYS, POINTS, RacingSource
 
@@ -43,7 +44,7 @@ def race_at_every_point(rig, backfill):
         "sources": {"main": db.settings | {"exclude": "*.turns"}},
         "snapshot": {"chunk_rows": 10, "parallelism": 1, "backfill": backfill},
     }
-    rig.jobs(RaceInOneChunk(db, order=tuple(tables)), **settings).run_once()
+    run_once(rig.jobs(RaceInOneChunk(db, order=tuple(tables)), **settings))
 
     assert db.sql("SELECT n FROM turns") == [(3 * len(tables),)]
     assert rig.differences(*tables) == []

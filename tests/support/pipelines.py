@@ -16,8 +16,8 @@ from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
+from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.services import LazySpark
-from lakeflow_cdc.runtime.supervisor import Jobs
 from lakeflow_cdc.topic.client import Topic
 from tests.support import sinks
 from tests.support.database import Database

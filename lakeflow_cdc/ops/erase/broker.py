@@ -1,6 +1,6 @@
 """Removes the changes that every table and consumer has had from the embedded broker, whose data is in the state."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -14,6 +14,7 @@ from lakeflow_cdc.waiting import wait_until
 
 _CAPTURE_SECONDS = 5  # in which one that runs sends a heartbeat
 _READER_SECONDS, _REMOVAL_SECONDS = 60, 45
+_POLL_SECONDS = 0.2
 _SEGMENT_MS = 24 * 3600 * 1000  # as the topic is made with
 
 
@@ -49,11 +50,11 @@ class _Clearing:
             return f"{self.topic.name} keeps its changes, since a feed's new copy is made from them."
         is_running = self._end_segment(end := self.topic.offsets().stop)
         cut = min(start for start in self._segments() if start >= end)
-        if not _comes(lambda: self._is_passed(cut), _READER_SECONDS * is_running):
+        if not wait_until(lambda: self._is_passed(cut), every=_POLL_SECONDS, timeout=_READER_SECONDS * is_running):
             behind = ", ".join(self._behind(cut))
             return f"The embedded broker keeps its changes for {behind}. Erase again when they have caught up."
         clearing.drop_before(self.topic, max(cut, self.topic.offsets().start))
-        if not _comes(lambda: min(self._segments()) >= cut, _REMOVAL_SECONDS):
+        if not wait_until(lambda: min(self._segments()) >= cut, every=_POLL_SECONDS, timeout=_REMOVAL_SECONDS):
             return "The embedded broker has dropped its changes, and removes their files within 5 minutes of running."
         return None
 
@@ -76,12 +77,14 @@ class _Clearing:
         try:
             clearing.configure(self.topic, {"segment.ms": 1, "file.delete.delay.ms": 1000})
             # A write of our own could come between the messages of one of capture's transactions.
-            is_running = _comes(lambda: self.topic.offsets().stop > end and has_ended(), _CAPTURE_SECONDS)
-            if not _comes(ends_at_a_write, _REMOVAL_SECONDS):
+            is_running = wait_until(
+                lambda: self.topic.offsets().stop > end and has_ended(), every=_POLL_SECONDS, timeout=_CAPTURE_SECONDS
+            )
+            if not wait_until(ends_at_a_write, every=_POLL_SECONDS, timeout=_REMOVAL_SECONDS):
                 raise TransientError(f"The embedded broker did not end a segment of {self.topic.name}. Erase again.")
         finally:
             clearing.configure(self.topic, {"segment.ms": _SEGMENT_MS})
-        return is_running
+        return bool(is_running)
 
     def _is_passed(self, cut: int) -> bool:
         if is_needed := any(self._behind(cut)):
@@ -105,7 +108,3 @@ class _Clearing:
             saved = clearing.bookmarks_in(self.topic, name)
             if (at := saved and saved.sources.get(self.source)) and needs(at.offset, bool(at.after and not at.index)):
                 yield f"the consumer {name.partition('.consumer.')[2]}"
-
-
-def _comes(condition: Callable[[], bool], seconds: float) -> bool:
-    return bool(wait_until(condition, every=0.2, timeout=seconds))

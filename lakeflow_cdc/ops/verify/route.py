@@ -4,7 +4,6 @@ The lake is at or past the applied position, and each chunk is read some time la
 in between must be equal on both sides. The others are passed over: the stream writes those rows whole in any case.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -37,6 +36,7 @@ from lakeflow_cdc.ops.verify.source_side import CHUNK, SourceSide
 from lakeflow_cdc.snapshot import plan
 from lakeflow_cdc.snapshot.read.chunk_reader import described
 from lakeflow_cdc.sources.protocol import TableSource
+from lakeflow_cdc.waiting import wait_until
 
 CATCH_UP_SECONDS = 300.0
 
@@ -133,15 +133,20 @@ class RouteVerifier:
 
     def _wait_for_apply(self) -> None:
         """A cascade names no row. Once it has landed, a row that it changed is no longer what was seen."""
-        deadline = time.monotonic() + CATCH_UP_SECONDS
-        while self._applied().position < self._searched_to:
-            with self._context.control.locks.job("apply", Event(), wait=False) as idle:
-                if idle or time.monotonic() > deadline:
-                    raise TableError(
-                        "The log holds DDL or cascades that have not landed. Let the pipeline catch up first."
-                    )
-            self._context.control.hurry.ask()
-            time.sleep(1)
+        control = self._context.control
+        behind = TableError("The log holds DDL or cascades that have not landed. Let the pipeline catch up first.")
+
+        def has_caught_up() -> bool:
+            if self._applied().position >= self._searched_to:
+                return True
+            with control.locks.job("apply", Event(), wait=False) as apply_is_idle:
+                if apply_is_idle:
+                    raise behind
+            control.hurry.ask()
+            return False
+
+        if not wait_until(has_caught_up, every=1, timeout=CATCH_UP_SECONDS):
+            raise behind
 
     def _confirmed(self, suspects: DataFrame, chunks: Sequence[Chunk]) -> DataFrame:
         """Both sides' rows of the keys that are still as they were seen. Only their chunks are read again."""

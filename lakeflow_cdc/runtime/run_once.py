@@ -1,0 +1,124 @@
+"""`run --once`: runs snapshot, capture and apply in turn, until the lake has all that was committed at the start.
+
+It never takes a job over from another process, which may outlast it. It waits for that process to do the work instead.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from threading import Event
+
+from lakeflow_cdc.context import Context
+from lakeflow_cdc.control.runs import RunLog
+from lakeflow_cdc.model.error_policy import is_retryable
+from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.state.states import Stopped
+from lakeflow_cdc.runtime.jobs import Applier, Jobs, Topics
+from lakeflow_cdc.runtime.sharing import OtherCapture, have_applied
+from lakeflow_cdc.runtime.threads import in_background, part_of
+from lakeflow_cdc.snapshot.job import SnapshotJob
+
+CAPTURE_DELAY_SECONDS = 2.0  # If the snapshot job takes longer than this, capture runs beside it.
+_MAX_ROUNDS = 20  # The command ends even if some table is replaced again and again.
+
+
+def run_once(jobs: Jobs) -> None:
+    jobs.spark.start()
+    with jobs.checked_topics() as topics:
+        jobs.together(_CatchUp(jobs, topics).run)
+    jobs.require_views()
+
+
+class _CatchUp:
+    def __init__(self, jobs: Jobs, topics: Topics) -> None:
+        self._jobs, self._topics = jobs, topics
+        self._snapshot = SnapshotJob(jobs.config, jobs.sources, topics, jobs.spark)
+        self._applier = Applier(jobs, topics)
+        self._control = Context.open(jobs.config, jobs.spark).control
+
+    def run(self, stop: Event) -> None:
+        """Repeat the jobs in rounds, since apply may find that a table needs a new copy, which must catch up too."""
+        # Overlapping runs on one machine wait for this lock. Between machines, each job waits for its own lock.
+        with replace(self._control.locks, cover_every_job=True).job("run-once", stop) as has_lock:
+            if not has_lock:
+                return
+            for _ in range(_MAX_ROUNDS):
+                self._copy_and_capture()
+                if self._jobs.config.feeds:  # A feed's tables are known only once capture has seen them.
+                    self._jobs.run_snapshot(self._snapshot, stop)
+                self._apply_or_wait(stop)
+                route_states = self._control.route_states()
+                behind = {route: state for route, state in route_states.items() if _needs_another_round(state)}
+                if not behind or stop.wait(min(map(_seconds_to_retry, behind.values()))):
+                    return
+        raise LakeflowError(
+            f"After {_MAX_ROUNDS} rounds, these have not caught up: {', '.join(map(str, behind))}. See `status`."
+        )
+
+    def _copy_and_capture(self) -> None:
+        """Make the copies, and then capture to the end of the log.
+
+        Capture also runs beside a long copy, so that nothing is lost if the source purges its log meanwhile.
+        """
+        jobs, failure = self._jobs, None
+        with part_of(jobs.stop) as copy_ended:
+            captures = [partial(self._capture_beside_copy, name, copy_ended) for name in jobs.sources]
+            with in_background(captures, copy_ended):
+                try:
+                    jobs.run_snapshot(self._snapshot, copy_ended)
+                except Exception as error:
+                    if is_retryable(error) or copy_ended.is_set():
+                        raise
+                    failure = error
+                copy_ended.set()
+        try:
+            # From here the log's end is past every high watermark, and past all that was committed at the call.
+            jobs.together(*(partial(self._capture_to_the_end, name) for name in jobs.sources))
+        finally:
+            if failure:  # Raised only after capture, or a snapshot job that fails at each run would lose the log.
+                raise failure
+
+    def _capture_beside_copy(self, name: str, stop: Event) -> None:
+        while not stop.wait(CAPTURE_DELAY_SECONDS):
+            if not self._other_capture(name).is_running(stop) and not stop.is_set():
+                self._jobs.capture_source(name, self._topics, stop, recorder=self._jobs.recorder)
+            stop.wait(1)  # between two checks for another capture
+
+    def _capture_to_the_end(self, name: str, stop: Event) -> None:
+        if not self._other_capture(name).catches_up(stop):
+            self._jobs.capture_source(name, self._topics, stop, recorder=self._jobs.recorder, once=True)
+
+    def _other_capture(self, name: str) -> OtherCapture:
+        config = self._jobs.config
+        return OtherCapture(name, self._jobs.sources[name], self._topics[name], RunLog.of(config), name in config.feeds)
+
+    def _apply_or_wait(self, stop: Event) -> None:
+        """Run apply once. If another apply holds the lock, which it may do forever, wait until it has caught up."""
+        with part_of(stop) as done, self._jobs.recorder.running("apply", done) as recording:
+            watch = partial(self._watch_other_apply, done, lambda: recording.run.state == "waiting")
+            with in_background([watch], done):
+                self._applier.run(done, once=True)
+                done.set()
+
+    def _watch_other_apply(self, done: Event, is_waiting: Callable[[], bool]) -> None:
+        """Set `done` if the tables catch up while this process is still waiting for apply's lock."""
+        goals = None
+        while not done.wait(0.5):
+            if is_waiting():
+                goals = goals or {name: topic.positions().checkpoint for name, topic in self._topics.items()}
+                if have_applied(self._control.route_states(), goals) and is_waiting():
+                    done.set()
+                else:
+                    self._control.hurry.ask()
+
+
+def _needs_another_round(route_state: RouteState) -> bool:
+    is_failing = route_state.is_active and route_state.failures and route_state.failures.cause
+    return route_state.awaits_snapshot or bool(is_failing and not isinstance(route_state.current, Stopped))
+
+
+def _seconds_to_retry(route_state: RouteState) -> float:
+    due = route_state.failures.retry_at if route_state.failures and not route_state.awaits_snapshot else None
+    return max((due - datetime.now(UTC)).total_seconds(), 0) if due else 0
