@@ -28,3 +28,16 @@ def test_tables_can_name_any_table(monkeypatch, job, given, names):
     monkeypatch.setattr(sys, "argv", ["task", "--pipeline=pipeline.yaml", f"--tables={given}"])
     getattr(entry_points, job)()
     getattr(pipeline, job).assert_called_once_with(*names)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "once"),
+    [([], False), (["--once"], True), (["--once=true"], True), (["--once", "True"], True), (["--once=false"], False)],
+)
+def test_flag_may_have_a_value_as_a_job_parameter(monkeypatch, arguments, once):
+    pipeline = Mock()
+    monkeypatch.setattr(entry_points, "Pipeline", lambda *_: pipeline)
+    monkeypatch.setattr(entry_points, "log_to_stderr", Mock())
+    monkeypatch.setattr(sys, "argv", ["task", "--pipeline=pipeline.yaml", *arguments])
+    entry_points.capture()
+    pipeline.capture.assert_called_once_with(once=once, standby=False)
