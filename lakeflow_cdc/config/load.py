@@ -18,7 +18,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from lakeflow_cdc.config.limits import MOST_DEPTH, TOO_DEEP, read_limited, require_small_expansion
 from lakeflow_cdc.config.references import expanded, expanded_sql, resolve
-from lakeflow_cdc.config.schema import SQLITE_PREFIX, PipelineConfig, Registry, SavedFile
+from lakeflow_cdc.config.schema import SQLITE_PREFIX, PipelineConfig, Registry, SavedFile, choices
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.text.printable import lines
 
@@ -177,6 +177,8 @@ def _explain(details: ErrorDetails, content: Mapping[str, Any], registry: Regist
             return "this key says how the source table is read, for all of its targets. Move it up into the rule"
         nearest = get_close_matches(str(place[-1]), _known_keys(place[:-1], content, registry), n=1, cutoff=0)
         return f"unknown key. The nearest known key is `{nearest[0]}`"
+    if kind == "missing" and place[::2] == ("sources", "type"):
+        return f"this key is required. Add it, with the value {choices(registry.source_types)}"
     if kind == "missing":
         return "this key is required. Add it"
     if kind == "literal_error":

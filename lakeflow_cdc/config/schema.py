@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self, cast
 from platformdirs import user_state_path
 from pydantic import (
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     PlainValidator,
@@ -32,11 +33,11 @@ from lakeflow_cdc.config.values import (
     Name,
     Section,
     Settings,
+    Size,
     as_text,
     is_in_volume,
     lowered,
     never,
-    parse_size,
 )
 from lakeflow_cdc.model.names import SourceTable
 
@@ -58,10 +59,15 @@ def _registry(info: ValidationInfo) -> Registry:
     return cast(Registry, info.context["registry"])
 
 
-def _require_among(name: object, known: Collection[str]) -> str:
-    if (name := lowered(name)) not in list(known):
-        *others, last = map(repr, known)
-        raise ValueError(f"{name!r} is not supported. Use {', '.join(others)} or {last}")
+def choices(names: Collection[str]) -> str:
+    """Return the names as a message lists them: 'a', 'b' or 'c'."""
+    *first, last = map(repr, names)
+    return f"{', '.join(first)} or {last}" if first else last
+
+
+def _require_among(name: object, supported: Collection[str]) -> str:
+    if (name := lowered(name)) not in list(supported):  # a list, since the value may be unhashable
+        raise ValueError(f"{name!r} is not supported. Use {choices(supported)}")
     return str(name)
 
 
@@ -129,7 +135,7 @@ class SnapshotConfig(Section):
 class ApplyConfig(Section):
     interval: Duration = timedelta(seconds=1)
     freshness: Freshness = "auto"
-    max_batch_bytes: Annotated[int, BeforeValidator(parse_size)] = Field(default=256 * 10**6, ge=1)
+    max_batch_bytes: Size = Field(default=ByteSize(256 * 10**6), ge=1)
 
 
 class MaintainConfig(Section):

@@ -2,10 +2,22 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from lakeflow_cdc.config.limits import require_short_pattern
 
@@ -14,22 +26,18 @@ VOLUMES = "/Volumes/"
 
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
-_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")  # a number and a unit
 _LEAST_FRESH = timedelta(hours=1)  # held changes are only in Kafka
-
-
-def _quantity(value: object) -> tuple[float, str | None]:
-    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", str(value).lower())
-    return (float(found[1]), found[2]) if found else (0, None)
 
 
 def parse_duration(value: object) -> timedelta:
     if isinstance(value, timedelta):
         return value
-    number, unit = _quantity(value)
-    for spelling, seconds in _SECONDS.items():
-        if unit == spelling or (len(spelling) > 2 and unit == f"{spelling}s"):
-            return timedelta(seconds=number * seconds)
+    if quantity := _QUANTITY.fullmatch(str(value).lower()):
+        number, unit = quantity.groups()
+        for spelling, seconds in _SECONDS.items():
+            if unit == spelling or (len(spelling) > 2 and unit == f"{spelling}s"):
+                return timedelta(seconds=float(number) * seconds)
     raise ValueError(f"{value!r} is not a length of time. Write a number and a unit, such as 500ms, 10s, 5m or 7d")
 
 
@@ -47,11 +55,12 @@ def parse_freshness(value: object) -> timedelta | Literal["auto"]:
     return time
 
 
-def parse_size(value: object) -> int:
-    number, unit = _quantity(value)
-    if unit not in _BYTES:
-        raise ValueError(f"{value!r} is not a size. Write bytes, or a number and a unit, such as 256MB")
-    return int(number * _BYTES[unit])
+def _size(value: object, to_byte_size: ValidatorFunctionWrapHandler) -> Any:
+    """Check the whole text first, because `ByteSize` reads only its start and would take 1,000MB for one byte."""
+    if _QUANTITY.fullmatch(text := str(value).lower()):
+        with suppress(ValidationError):
+            return to_byte_size(text)
+    raise ValueError(f"{value!r} is not a size. Write bytes, or a number and a unit, such as 256MB")
 
 
 def topic_part(value: str) -> str:
@@ -106,6 +115,7 @@ def as_text(value: object) -> object:
 
 
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+Size = Annotated[ByteSize, WrapValidator(_size)]
 Freshness = Annotated[timedelta | Literal["auto"], BeforeValidator(parse_freshness)]
 Name = Annotated[str, AfterValidator(topic_part)]
 Globs = Annotated[tuple[Annotated[str, AfterValidator(table_glob)], ...], BeforeValidator(_one_or_many)]

@@ -55,6 +55,38 @@ def test_values_with_units(loaded):
     assert (config.snapshot.backfill, config.spark.conf) == (False, {"a.b": "true", "c.d": "4"})
 
 
+def max_batch_bytes(size):
+    source = {"type": "mysql", "host": "127.0.0.1", "user": "cdc", "include": "*"}
+    keys = {"version": 1, "name": "shop", "sources": {"main": source}, "sink": {"path": "lake"}}
+    return load(keys | {"apply": {"max_batch_bytes": size}}).apply.max_batch_bytes
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [
+        (7, 7),
+        (1e6, 10**6),
+        ("7", 7),
+        ("7.9", 7),
+        ("7B", 7),
+        (" 1.5 kb ", 1500),
+        ("2MB", 2 * 10**6),
+        ("2Gb", 2 * 10**9),
+        ("1.5KiB", 1536),
+        ("2 mib", 2 << 20),
+        ("2GIB", 2 << 30),
+    ],
+)
+def test_size_is_bytes_or_a_number_and_a_unit(size, expected):
+    assert max_batch_bytes(size) == expected
+
+
+@pytest.mark.parametrize("size", ["1,000MB", "1 000", "1.5.5MB", "5MB each", "5 bananas", "MB", "-5", "", True, None])
+def test_size_is_never_read_in_part(size):
+    with pytest.raises(ConfigError, match=r"max_batch_bytes: .* is not a size. Write bytes, .* such as 256MB"):
+        max_batch_bytes(size)
+
+
 @pytest.mark.parametrize("password", ["007", "1e3", "0x1F", "true", "2020-01-01", "1_000"])
 def test_password_stays_as_typed(loaded, password):
     assert loaded(FILE.replace("${MYSQL_PASSWORD}", password)).sources["main"].password.get_secret_value() == password
@@ -98,6 +130,11 @@ def test_file_as_people_save_it(loaded):
     ("old", "new", "message"),
     [
         ("    user:", "    usr:", r"line 7: sources.main.usr: unknown key. The nearest known key is `user`"),
+        ("    type:", "    typ:", r"line 4: sources.main.type: this key is required.* 'mysql', 'debezium' or 'canal'"),
+        ("type: mysql", "type: oracle", r"line 5: .* 'oracle' is not supported. Use 'mysql', 'debezium' or 'canal'"),
+        ("type: mysql", "type: [mysql]", r"line 5: sources.main.type: .* is not supported"),
+        ("format: delta", "format: hudi", r"line 12: sink.format: 'hudi' is not supported. Use 'delta' or 'iceberg'"),
+        ("sink:", "apply: {max_batch_bytes: 0}\nsink:", r"line 11: apply.max_batch_bytes: this should be .* 1"),
         ("sink:", "snk:", r"line 11: snk: .* `sink`"),
         ("    host: 127.0.0.1\n", "", r"line 4: sources.main.host: this key is required"),
         ("    user:", "    port: 99999\n    user:", r"line 7: sources.main.port: .* 65535"),
