@@ -21,7 +21,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state import failures
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.publish import job as publish_job
-from lakeflow_cdc.storage.folder import Folder
+from lakeflow_cdc.storage.disk import DiskStore
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.crashes import at, crash_at, failing_at, of_table
 
@@ -93,11 +93,11 @@ def test_round_writes_as_many_files_to_the_state_for_many_tables_as_for_one(rig,
     monkeypatch.setattr(PipelineConfig, "local_folder", rig.folder / "machine")
     for method in ("try_to_take", "release", "require"):
         monkeypatch.setattr(Lease, method, lambda _: True)
-    monkeypatch.setattr("lakeflow_cdc.lake.signatures._Signatures.unsign", lambda *_: None)
+    monkeypatch.setattr("lakeflow_cdc.lake.signatures.Signatures.unsign", lambda *_: None)
     for table in TABLES:
         rig.db.fill(table, 2)
     rig.pipeline().run(once=True)
-    written, create = Counter(), Folder.create_file
+    written, create = Counter(), DiskStore.create_file
 
     def counted(folder, name):
         written[folder.location.partition(f"/{rig.db.name}/")[2]] += 1
@@ -109,7 +109,7 @@ def test_round_writes_as_many_files_to_the_state_for_many_tables_as_for_one(rig,
         rig.pipeline().apply(once=True)
         return Counter(written), sorted(path.name for path in (rig.folder / "machine" / "locks").iterdir())
 
-    monkeypatch.setattr(Folder, "create_file", counted)
+    monkeypatch.setattr(DiskStore, "create_file", counted)
     assert files_for(TABLES[:1], 1) == files_for(TABLES, 2)
     assert written["tenure"] == 1
     assert rig.differences() == []
