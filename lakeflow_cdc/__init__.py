@@ -1,4 +1,7 @@
-"""Keeps lakehouse tables equal to live MySQL tables, without locks."""
+"""Keeps lakehouse tables equal to live MySQL tables, without locks.
+
+`Pipeline`, in api.py, is the public interface. The modules of this package are internal.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +15,7 @@ __all__ = ["ConfigError", "FellBehindError", "GapError", "LakeflowError", "Pipel
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, so that `--help` and each Spark task import only what they need.
+    # These are imported on first use, so that `--help` and each Spark task import only what they need.
     if name == "Pipeline":
         from lakeflow_cdc.api import Pipeline
 

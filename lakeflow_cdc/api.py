@@ -1,4 +1,4 @@
-"""`Pipeline`: every command, as a method."""
+"""`Pipeline`, which has a method for every command."""
 
 import copy
 import os
@@ -51,25 +51,35 @@ from lakeflow_cdc.topic.client import Topic
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-_OF_RUN: Sequence[JobName] = ("capture", "snapshot", "apply")
+_JOBS_OF_RUN: Sequence[JobName] = ("capture", "snapshot", "apply")
 
 
 class Pipeline:
-    """A pipeline file, or a dict with the same keys. Paths in a dict are relative to the working directory.
+    """A pipeline that keeps lake tables equal to source tables. Each command is a method of the same name.
 
-    Methods raise ConfigError or SourceError for what a person must put right first, and LakeflowError otherwise.
-    A table that stops raises nothing: look at the Status that comes back.
+    Example:
+        pipeline = Pipeline("pipeline.yaml")
+        status = pipeline.run(once=True)
+        orders = pipeline.sql("SELECT * FROM shop.orders")
+
+    Args:
+        pipeline: The path of a pipeline file, or a dict with the same keys. Paths in a dict are relative to the working
+            directory.
+        spark: The session to use. Without one, a session is started or connected to when it is first needed.
+
+    The methods raise `ConfigError` or `SourceError` for what a person must put right first, and `LakeflowError` for any
+    other failure. A table that stops raises nothing, so check `stopped` in the `Status` that is returned.
     """
 
     def __init__(
         self, pipeline: str | os.PathLike[str] | Mapping[str, Any], spark: "SparkSession | None" = None
     ) -> None:
-        self._running: list[Event] = []
-        self._meters, self._given = Meters(), spark
+        self._stop_events: list[Event] = []
+        self._meters, self._given_spark = Meters(), spark
         self._open(load(pipeline))
 
     def _open(self, config: PipelineConfig) -> None:
-        self._as_written, self._spark = config, LazySpark(config, self._given)
+        self._as_written, self._spark = config, LazySpark(config, self._given_spark)
         self._sources = {
             name: open_source(
                 name, source, partial(reading_rule, config.rules, name), partial(may_hide, config.rules, name)
@@ -79,87 +89,146 @@ class Pipeline:
 
     @property
     def _config(self) -> PipelineConfig:
+        """The config with the S3 settings that Spark writes by. Reading it may start Spark."""
         return self._spark.config
 
     @staticmethod
     def init(url: str) -> str:
-        """A commented pipeline file for the server at mysql://USER@HOST[:PORT][/DATABASE]. It holds no password."""
+        """Inspect a server, and return the text of a commented pipeline file for it.
+
+        Args:
+            url: The server, as `mysql://USER@HOST[:PORT][/DATABASE]`. The password comes from the URL or from the
+                environment variable MYSQL_PASSWORD. The returned text does not contain it.
+        """
         from lakeflow_cdc.ops.init import init
 
         return init(url)
 
     def run(self, *, once: bool = False, sample: int | None = None) -> Status:
-        """Capture, snapshot and apply until `stop`; or, with `once`, until the lake has all that is committed now.
+        """Run capture, snapshot and apply together until `stop` is called, and return the status.
 
-        With `sample`, land that many rows of each table in a scratch folder instead, and project the full copy.
+        Args:
+            once: Return as soon as each table is stopped, or has every change that was committed before the call.
+            sample: Only land this many rows of each table, in a scratch folder. The status then has that `folder`, and
+                `projections` of the size and time of the full copy.
         """
         if sample is not None:
-            return self._try(sample)
-        self._run(run_once if once else lambda jobs: Supervisor(jobs).run(self._reporter()), _OF_RUN)
+            return self._run_sample(sample)
+        self._run(run_once if once else lambda jobs: Supervisor(jobs).run(self._reporter()), _JOBS_OF_RUN)
         return self.status()
 
     def capture(self, *, once: bool = False, standby: bool = False) -> None:
-        """Move the binlog into Kafka until `stop`; or, with `once`, as far as it goes now. Needs no Spark.
+        """Read the source's changes into Kafka until `stop` is called. This needs no Spark.
 
-        With `standby`, wait until no other capture is at work, and go back to waiting if one takes over.
+        Args:
+            once: Return at the position that the source had at the call.
+            standby: Wait until no other capture is running, and wait again if another takes over. This cannot be
+                combined with `once`.
         """
         if once and standby:
             raise ConfigError("A standby has no end. Give only one of `once` and `standby`.")
         self._run(lambda jobs: jobs.capture(once, standby), ["capture"])
 
     def snapshot(self) -> Status:
-        """Copy every table that needs it, going on from the last finished chunk."""
+        """Copy every table that needs a copy, and return the status.
+
+        An interrupted copy continues after its last finished chunk. A copied table goes live once apply has caught it
+        up.
+        """
         self._run(Jobs.snapshot, ["snapshot"])
         return self.status()
 
     def apply(self, *, once: bool = False) -> Status:
-        """Merge changes from Kafka until `stop`; or, with `once`, those that are there now. Needs no MySQL."""
+        """Merge the changes from Kafka into the lake until `stop` is called, and return the status.
+
+        This needs the source only for cascades on text keys.
+
+        Args:
+            once: Return after the changes that Kafka had at the call.
+        """
         self._run(lambda jobs: jobs.apply(once, self._reporter()), ["apply"])
         return self.status()
 
     def stop(self) -> None:
-        """From another thread or a signal handler: end the running jobs after their current commit."""
-        for stop in list(self._running):
+        """End the running jobs and consumers after their current commit.
+
+        Call this from another thread or from a signal handler. It does not wait for the jobs to end.
+        """
+        for stop in list(self._stop_events):
             stop.set()
 
     def maintain(self) -> None:
-        """Compact the tables, expire versions past `maintain.retain`, and trim the state. Safe beside other jobs."""
-        with self._starting(["maintain"]), self._jobs(kafka=False) as jobs:
+        """Compact the tables, expire the versions that are older than `maintain.retain`, and trim the state.
+
+        This is safe beside the other jobs. The exception is Delta on S3, where it refuses to run beside an apply that
+        it shares no locks with.
+        """
+        with self._recording_failed_start(["maintain"]), self._jobs(uses_kafka=False) as jobs:
             jobs.maintain()
 
     def resnapshot(self, *tables: str) -> Status:
-        """Ask for a new copy of each `database.table`, or glob. A running `run`, or the next `snapshot`, makes it."""
+        """Request a new copy of some tables, and return the status.
+
+        A running `run`, or the next `snapshot`, makes the copy. Readers see the old rows until it has caught up.
+
+        Args:
+            tables: Source tables or targets as `database.table`, or globs.
+        """
         with _using_spark():
             request(self._config, self._spark, "resnapshot", tables)
         return self.status()
 
     def resume(self, *tables: str) -> Status:
-        """Let stopped tables try again, or have the new copy that they were waiting to be allowed."""
+        """Let stopped tables try again, or allow the new copy that they are waiting for. Return the status.
+
+        Args:
+            tables: Source tables or targets as `database.table`, or globs.
+        """
         with _using_spark():
             request(self._config, self._spark, "resume", tables)
         return self.status()
 
     def verify(self, *tables: str, repair: bool = False) -> Verification:
-        """Compare those tables, or all, with their source. With `repair`, mend the rows that differ."""
-        with self._jobs(source=True) as jobs:
+        """Compare the lake with the source, row by row. This is safe under live writes and beside the other jobs.
+
+        Args:
+            tables: Source tables or targets as `database.table`, or globs. The default is all tables.
+            repair: Also correct the rows that differ in the lake.
+
+        Returns:
+            A result with `ok`, and with the outcome of each table in `tables`. A difference raises nothing.
+        """
+        with self._jobs(uses_source=True) as jobs:
             from lakeflow_cdc.ops.verify.job import verify  # imports Spark
 
             return verify(self._config, self._sources, jobs.epochs(), self._spark, tables, repair)
 
     def check(self) -> Check:
-        """Every problem with its fix, and which table lands where. Leaves nothing changed."""
+        """Find every problem that would keep the pipeline or a table from running. This leaves nothing changed.
+
+        Returns:
+            A result with `ok`, the `problems` with their fixes, and the `routes`, which say where each table will land.
+        """
         with _using_spark():
             return check(self._config, self._sources, self._spark, self._spark.is_ours, self._spark.is_cluster)
 
     def status(self) -> Status:
-        """Needs no MySQL or Kafka, and no Spark unless that has the control tables or the settings for S3."""
+        """Return the state and lag of each table, and where each job runs or why it ended.
+
+        This needs neither the source nor Kafka. It needs Spark only with `state_database`, or if the S3 settings come
+        from Spark.
+        """
         with _using_spark():
             return read_status(self._config, self._spark)
 
     def sql(self, query: str, *, consistent: bool = False, as_of: datetime | str | None = None) -> pa.Table:
-        """Spark SQL over the landed tables, named `database.table`.
+        """Run a query over the landed tables, and return all of its rows.
 
-        With `consistent`, they stand at one transaction of each source: the newest such, or the newest at `as_of`.
+        Args:
+            query: One Spark SQL query or DESCRIBE, which names each target as `database.table`.
+            consistent: Read all tables as of one transaction of each source, at the newest consistent cut.
+            as_of: Read at the newest consistent cut at or before this time. Give a datetime or ISO 8601 text. A time
+                without a zone is in UTC.
         """
         from lakeflow_cdc.ops.sql import run_query  # its parser is slow to import
 
@@ -174,9 +243,16 @@ class Pipeline:
         start: Start = "earliest",
         restart: bool = False,
     ) -> Consumer:
-        """A durable consumer of the changes that capture has sent, for a `with` block. Needs no MySQL.
+        """Return a durable consumer of the changes that capture has sent, for use in a `with` block.
 
-        `start` counts only for a new name, or with `restart`. Only "snapshot" needs Spark.
+        The consumer does not connect to the source.
+
+        Args:
+            name: The consumer's position is stored under this name. Consumers with different names are independent.
+            include: One or more globs over the source's `database.table`. The default is all tables.
+            start: Where a consumer with a new name begins. "earliest" is the oldest change in Kafka, and "latest" is
+                the end of the topic. "snapshot" delivers the landed rows first, and needs Spark.
+            restart: Forget the stored position, and begin at `start`.
         """
         return self._consumer(name, include, start, restart)
 
@@ -194,10 +270,24 @@ class Pipeline:
         pass_gap: str | Sequence[str] | None = None,
         without_cascades: str | Sequence[str] | None = None,
     ) -> None:
-        """Print changes until `stop`, or publish them under the prefix `to_topic`.
+        """Print the changes to stdout, one JSON object per line, or publish them to Kafka, until `stop` is called.
 
-        With that or a `name`, it goes on where it last stopped. A change that no message tells raises GapError, unless
-        its id is in `pass_gap`. A table into which foreign keys cascade is refused, unless `without_cascades` has it.
+        Args:
+            format: The format of the messages, "debezium" or "canal".
+            include: One or more globs over the source's `database.table`. The default is all tables.
+            start: Where to begin without a stored position, as for `changes`.
+            once: Return after the changes that Kafka had at the call.
+            schemas: Include the schema in each Debezium message.
+            to_topic: Publish to the topics `<to_topic>.database.table` instead of printing, and store the position.
+            name: Store the position under this name, and resume there. With `to_topic`, the default is
+                `tail.<to_topic>`.
+            restart: Forget the stored position, and begin at `start`.
+            pass_gap: The ids of the gaps to go past.
+            without_cascades: Globs of the tables to send without the changes that foreign keys cascade into them. Any
+                other table with such cascades is refused.
+
+        Raises:
+            GapError: At a change that the format cannot express. The error's `gap` is the id for `pass_gap`.
         """
         if format not in get_args(Format) or (schemas and format != "debezium"):
             raise ConfigError("The formats are debezium and canal, and only debezium has schemas. Choose again.")
@@ -214,9 +304,18 @@ class Pipeline:
                 tail.print(consumer, once, sys.stdout)
 
     def erase(self, table: str, *, where: str, dry_run: bool = False) -> Erasure:
-        """Remove the matching rows that the source has deleted, and their children, from the lake and the state.
+        """Remove rows that the source has deleted, and their child rows, from the lake and the state.
 
-        With `dry_run`, change nothing, and report the same tables and counts.
+        This serves a GDPR request. It removes the rows from the targets' history, and removes all old versions of those
+        targets.
+
+        Args:
+            table: A target, or a source table for all of its targets.
+            where: A Spark SQL condition that selects the rows. Rows that the source still has are left alone.
+            dry_run: Change nothing, and report the same tables and counts.
+
+        Returns:
+            A report of what was removed from each table, and of what is `left`.
         """
         require_none_fatal(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours))
         from lakeflow_cdc.ops.erase.job import erase  # imports Spark
@@ -226,7 +325,11 @@ class Pipeline:
 
     @contextmanager
     def metrics(self, address: str | int) -> Iterator[int]:
-        """Serve Prometheus metrics of the jobs that run in this block, at a port on loopback or at HOST:PORT."""
+        """Serve Prometheus metrics for the jobs that run inside this `with` block, and yield the port.
+
+        Args:
+            address: A port on loopback, or `HOST:PORT`. With port 0, the system chooses a free port.
+        """
         from lakeflow_cdc.ops.status.metrics import PipelineCollector, serving
 
         self._meters.are_served = True
@@ -239,7 +342,14 @@ class Pipeline:
 
     @classmethod
     def demo(cls, spark: "SparkSession | None" = None) -> Demo:
-        """Replicate a throwaway shop under live writes, and return the lake's and MySQL's answers to one query."""
+        """Replicate a throwaway shop under live writes, and ask the lake and MySQL the same query.
+
+        Args:
+            spark: The session to use. Without one, a local session is started.
+
+        Returns:
+            A result whose `lake` and `mysql` are the two answers.
+        """
         return run_demo(lambda settings: cls(settings, spark))
 
     def _consumer(self, name: str | None, include: str | Sequence[str] | None, start: Start, restart: bool) -> Consumer:
@@ -254,20 +364,21 @@ class Pipeline:
 
     @contextmanager
     def _stoppable(self) -> Iterator[Event]:
-        """Gives an event that `stop` sets."""
-        self._running.append(stop := StopEvent())
+        """Yield an event that `stop` sets."""
+        self._stop_events.append(stop := StopEvent())
         try:
             yield stop
         finally:
-            self._running.remove(stop)
+            self._stop_events.remove(stop)
 
-    def _try(self, rows: int) -> Status:
-        from lakeflow_cdc.ops import sample as trial
+    def _run_sample(self, rows: int) -> Status:
+        from lakeflow_cdc.ops import sample as sampling
 
         if rows < 1:
             raise ConfigError("A sample needs at least one row. Give a number such as 1000.")
-        folder, scratch = Path(tempfile.mkdtemp(prefix="lakeflow-cdc-sample-")), copy.copy(self)  # `stop` reaches it
-        scratch._open(trial.in_scratch(self._as_written, folder))
+        folder = Path(tempfile.mkdtemp(prefix="lakeflow-cdc-sample-"))
+        scratch = copy.copy(self)  # The copy shares the stop events, so that `stop` ends its jobs too.
+        scratch._open(sampling.in_scratch(self._as_written, folder))
         try:
             sampled = {name: source.sampled(rows) for name, source in readable(scratch._sources).items()}
             for name in scratch._sources.keys() - sampled.keys():
@@ -275,59 +386,67 @@ class Pipeline:
             scratch._sources = dict(sampled)
             if scratch._spark.is_cluster:
                 raise ConfigError("A sample lands on this machine, so it needs a local Spark. Use the command line.")
-            found = scratch.run(once=True)
-        except (ConfigError, SourceError):  # after any other, its logs may be needed
+            status = scratch.run(once=True)
+        except (ConfigError, SourceError):  # After any other error, the logs in the folder may be needed.
             shutil.rmtree(folder)
             raise
-        projections = trial.project(self._config, scratch._config, sampled, scratch._spark)
-        return trial.SampleRun(found.tables, found.dropped, folder=str(folder), projections=projections)
+        projections = sampling.project(self._config, scratch._config, sampled, scratch._spark)
+        return sampling.SampleRun(status.tables, status.dropped, folder=str(folder), projections=projections)
 
     def _run(self, job: Callable[[Jobs], None], names: Sequence[JobName]) -> None:
-        """For a job that moves rows. It starts again whenever its file has come to hide more."""
-        source, lake = set(names) != {"apply"}, set(names) != {"capture"}
+        """Run a job that moves rows. Start it again whenever the pipeline file has changed to hide more data."""
+        uses_source, uses_lake = set(names) != {"apply"}, set(names) != {"capture"}
         with self._stoppable() as stop:
             while not stop.is_set():
                 config = self._as_written
                 try:
-                    with self._starting(names), self._jobs(source=source, lake=lake) as jobs:
+                    with (
+                        self._recording_failed_start(names),
+                        self._jobs(uses_source=uses_source, uses_lake=uses_lake) as jobs,
+                    ):
                         if not stop.is_set():
                             job(jobs)
                     return
-                except Exception:  # one from a batch comes back only as text
+                except Exception:  # A HidesMoreError in a streaming batch comes back only as text.
                     if not (config.saved and hides_more(config)):
                         raise
                     log.warning("%s hides more than it did, so the job starts again with it", config.saved.file)
                     self._open(load(config.saved.file))
 
     @contextmanager
-    def _starting(self, names: Sequence[JobName]) -> Iterator[None]:
-        """So that `status` can tell why jobs that a supervisor keeps starting do not run."""
+    def _recording_failed_start(self, names: Sequence[JobName]) -> Iterator[None]:
+        """Record an error that keeps the jobs from starting, so that `status` can say why they do not run."""
         called_at = datetime.now(UTC)
         try:
             yield
         except Exception as error:
-            with suppress(Exception):  # the settings of the state may be what has failed
-                is_alone = set(names) == {"capture"}
+            with suppress(Exception):  # The settings of the state may be the very thing that failed.
+                is_capture_alone = set(names) == {"capture"}
                 recorder = (
-                    Recorder.without_spark(self._as_written, self._spark) if is_alone else Recorder.of(self._config)
+                    Recorder.without_spark(self._as_written, self._spark)
+                    if is_capture_alone
+                    else Recorder.of(self._config)
                 )
                 recorder.failed_to_start(names, error, called_at)
             raise
 
     @contextmanager
-    def _jobs(self, source: bool = False, kafka: bool = True, lake: bool = True) -> Iterator[Jobs]:
-        """The arguments say what the job uses, which must be usable."""
+    def _jobs(self, uses_source: bool = False, uses_kafka: bool = True, uses_lake: bool = True) -> Iterator[Jobs]:
+        """Yield the jobs, after checking that what they use is usable. The arguments say what they use."""
         with self._stoppable() as stop:
             require_none_fatal(
-                SourceError, [problem for one in self._sources.values() if source for problem in one.problems()]
+                SourceError,
+                [problem for source in self._sources.values() if uses_source for problem in source.problems()],
             )
-            require_none_fatal(ConfigError, kafka_problems(self._as_written, self._spark.is_cluster) if kafka else [])
             require_none_fatal(
-                ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours) if lake else []
+                ConfigError, kafka_problems(self._as_written, self._spark.is_cluster) if uses_kafka else []
+            )
+            require_none_fatal(
+                ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours) if uses_lake else []
             )
             with _using_spark():
-                self._meters.uses_lake |= lake
-                config = self._config if lake else self._as_written  # capture needs no Spark, and touches no bucket
+                self._meters.uses_lake |= uses_lake
+                config = self._config if uses_lake else self._as_written  # Capture needs no Spark or bucket.
                 yield Jobs(config, self._sources, self._spark, stop, self._meters)
 
     def _reporter(self) -> Callable[[], None]:

@@ -18,8 +18,9 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 @contextmanager
 def reported(verbose: bool, json_logs: bool = False) -> Iterator[None]:
+    """Set up logging for a command, and turn an error in the block into a message and an exit code."""
     log_to_stderr(verbose, json_logs)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it, too, runs the clean-up
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM then runs the clean-up, as Ctrl-C does.
     try:
         yield
     except typer.Exit:
@@ -36,15 +37,18 @@ def reported(verbose: bool, json_logs: bool = False) -> Iterator[None]:
 
 @contextmanager
 def stopped_by_signal(stop: Callable[[], None], must_finish: bool, json_logs: bool) -> Iterator[None]:
-    """A job that was to run to an end, and did not, has failed."""
+    """Call `stop` at the first SIGINT or SIGTERM, and exit at once at the second.
+
+    With `must_finish`, a job that a signal has stopped counts as failed.
+    """
     received: list[int] = []
 
     def handle(number: int, _frame: FrameType | None) -> None:
         if received:
-            os._exit(128 + number)  # as safe as any crash; Spark and the broker end when they find us gone
+            os._exit(128 + number)  # This is as safe as any crash. Spark and the broker end with this process.
         received.append(number)
         stop()
-        if not json_logs:  # the log's locks cannot be taken here, so this goes around it
+        if not json_logs:  # A signal handler cannot take the logger's locks, so this writes to stderr directly.
             os.write(2, b"Stopping after the current commit. Signal again to stop at once.\n")
 
     for number in _SIGNALS:
@@ -54,6 +58,6 @@ def stopped_by_signal(stop: Callable[[], None], must_finish: bool, json_logs: bo
     except Exception as error:
         if not received:
             raise
-        log.debug("While stopping: %s", error)  # a signal to the whole group ends Spark under the job
+        log.debug("While stopping: %s", error)  # A signal to the process group also ends Spark under the job.
     if received and must_finish:
         raise LakeflowError("Stopped before the end. The same command resumes.")

@@ -18,8 +18,8 @@ from lakeflow_cdc.telemetry.other_logs import log_all_as_json
 
 def check() -> None:
     with _job() as (pipeline, _):
-        print(render.check(found := pipeline.check()))
-        if not found.ok:
+        print(render.check(result := pipeline.check()))
+        if not result.ok:
             raise ConfigError("The pipeline is not ready to run. Its problems are listed in the output.")
 
 
@@ -29,18 +29,18 @@ def snapshot() -> None:
 
 
 def capture() -> None:
-    with _job("once", "standby", spark=False) as (pipeline, given):
-        pipeline.capture(once=given.once, standby=given.standby)
+    with _job("once", "standby", spark=False) as (pipeline, arguments):
+        pipeline.capture(once=arguments.once, standby=arguments.standby)
 
 
 def apply() -> None:
-    with _job("once") as (pipeline, given):
-        _show(pipeline.apply(once=given.once))
+    with _job("once") as (pipeline, arguments):
+        _show(pipeline.apply(once=arguments.once))
 
 
 def run() -> None:
-    with _job("once") as (pipeline, given):
-        _show(pipeline.run(once=given.once))
+    with _job("once") as (pipeline, arguments):
+        _show(pipeline.run(once=arguments.once))
 
 
 def maintain() -> None:
@@ -49,31 +49,36 @@ def maintain() -> None:
 
 
 def verify() -> None:
-    with _job("repair") as (pipeline, given):
-        print(render.verification(found := pipeline.verify(repair=given.repair), json_wanted=False))
-        if not found.ok:
+    with _job("repair") as (pipeline, arguments):
+        print(render.verification(result := pipeline.verify(repair=arguments.repair), json_wanted=False))
+        if not result.ok:
             raise LakeflowError("Some tables differ from their source, or could not be compared. See the output.")
 
 
 def status() -> None:
-    with _job(max_lag=parse_duration) as (pipeline, given):
-        _show(found := pipeline.status())
-        if given.max_lag is not None and not found.is_within(given.max_lag):
-            raise LakeflowError(f"Some tables are not live, or are more than {given.max_lag} behind. See the output.")
+    with _job(max_lag=parse_duration) as (pipeline, arguments):
+        _show(result := pipeline.status())
+        if arguments.max_lag is not None and not result.is_within(arguments.max_lag):
+            raise LakeflowError(
+                f"Some tables are not live, or are more than {arguments.max_lag} behind. See the output."
+            )
 
 
 def resnapshot() -> None:
-    with _job(tables=_listed) as (pipeline, given):
-        print(render.status(pipeline.resnapshot(*given.tables), json_wanted=False))
+    with _job(tables=_table_names) as (pipeline, arguments):
+        print(render.status(pipeline.resnapshot(*arguments.tables), json_wanted=False))
 
 
 def resume() -> None:
-    with _job(tables=_listed) as (pipeline, given):
-        print(render.status(pipeline.resume(*given.tables), json_wanted=False))
+    with _job(tables=_table_names) as (pipeline, arguments):
+        print(render.status(pipeline.resume(*arguments.tables), json_wanted=False))
 
 
-def _listed(text: str) -> list[str]:
-    """With commas between them; or as a JSON array, which can hold any name. A glob may start with a bracket too."""
+def _table_names(text: str) -> list[str]:
+    """Parse names with commas between them, or a JSON array, which can hold any name.
+
+    A glob may start with a bracket too, so text that is not a JSON array of strings is split at its commas.
+    """
     with suppress(json.JSONDecodeError):
         if isinstance(names := json.loads(text), list) and all(isinstance(name, str) for name in names):
             return names
@@ -81,6 +86,8 @@ def _listed(text: str) -> list[str]:
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises ConfigError instead of exiting."""
+
     def error(self, message: str) -> Any:
         raise ConfigError(lines(f"The job's parameters are wrong: {message}.", *self.format_usage().splitlines()))
 
@@ -89,6 +96,11 @@ class _Parser(argparse.ArgumentParser):
 def _job(
     *switches: str, spark: bool = True, **values: Callable[[str], object]
 ) -> Iterator[tuple[Pipeline, argparse.Namespace]]:
+    """Parse the job's parameters, and yield them with the pipeline.
+
+    `switches` are the job's flags, which may be given as `--once=true`, since a platform passes each parameter with a
+    value. `values` has a converter for each of the job's other parameters.
+    """
     parser = _Parser(allow_abbrev=False)
     parser.add_argument("--pipeline", required=True)
     parser.add_argument("--metrics", metavar="[HOST:]PORT")
@@ -98,23 +110,23 @@ def _job(
         )
     for name, convert in values.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=convert, required=name == "tables")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     for name in (*switches, "verbose", "json_logs"):
-        setattr(given, name, getattr(given, name) == "true")
-    (log_all_as_json if given.json_logs else log_to_stderr)(given.verbose)
-    pipeline = Pipeline(given.pipeline, _platforms_session() if spark else None)
-    with pipeline.metrics(given.metrics) if given.metrics else nullcontext():
-        yield pipeline, given
+        setattr(arguments, name, getattr(arguments, name) == "true")
+    (log_all_as_json if arguments.json_logs else log_to_stderr)(arguments.verbose)
+    pipeline = Pipeline(arguments.pipeline, _platform_session() if spark else None)
+    with pipeline.metrics(arguments.metrics) if arguments.metrics else nullcontext():
+        yield pipeline, arguments
 
 
-def _platforms_session() -> Any:
+def _platform_session() -> Any:
     from pyspark.sql import SparkSession
 
     return SparkSession.builder.getOrCreate()
 
 
-def _show(found: Status) -> None:
-    """A platform alerts only on a job that fails."""
-    print(render.status(found, json_wanted=False))
-    if found.stopped:
-        raise LakeflowError(lines(*(f"{table} is stopped. {table.reason}" for table in found.stopped)))
+def _show(result: Status) -> None:
+    """Print the status, and raise if a table is stopped, because a platform alerts only on a job that fails."""
+    print(render.status(result, json_wanted=False))
+    if result.stopped:
+        raise LakeflowError(lines(*(f"{table} is stopped. {table.reason}" for table in result.stopped)))

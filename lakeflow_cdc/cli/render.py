@@ -1,4 +1,4 @@
-"""Results as text. Names and values come from the source, so all of it passes through `printable`."""
+"""Formats results as text. Names and values come from the source, so all text passes through `printable`."""
 
 import base64
 import json
@@ -29,7 +29,7 @@ _IS_CURRENT = {True: " (current)", False: " (changed since)", None: ""}
 
 
 def grid(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Printable:
-    """Never cuts a value short. Numbers are set to the right."""
+    """Return a table with aligned columns. No value is cut short, and numbers are aligned to the right."""
     values = list(rows)
     cells = [[_cell(value) for value in row] for row in (names, *values)]
     widths = [max(cell_len(row[index]) for row in cells) for index in range(len(names))]
@@ -48,10 +48,10 @@ def _paragraphs(*parts: object) -> Printable:
 
 
 def _cell(value: object) -> str:
-    return printable("NULL" if value is None else f"0x{value.hex()}" if isinstance(value, bytes) else _plain(value))
+    return printable("NULL" if value is None else f"0x{value.hex()}" if isinstance(value, bytes) else _text(value))
 
 
-def _plain(value: object) -> str:
+def _text(value: object) -> str:
     if isinstance(value, datetime | date | time):
         return value.isoformat().replace("+00:00", "Z")
     if isinstance(value, bytes):
@@ -60,17 +60,19 @@ def _plain(value: object) -> str:
 
 
 def as_json(value: Any) -> str:
-    """A decimal keeps all its digits, which the json module cannot write as a number."""
+    """Return the value as JSON. A decimal keeps all its digits, which the json module cannot write as a number."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{as_json(key)}: {as_json(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(as_json, value))}]"
     if isinstance(value, Decimal):
-        return _plain(value)
+        return _text(value)
     finite = not isinstance(value, float) or math.isfinite(value)
-    text = json.dumps(value if finite else str(value), default=_plain, ensure_ascii=False)
-    # JSON itself asks only for the first 32 to be escaped.
-    return text if text.isprintable() else "".join(one if one.isprintable() else json.dumps(one)[1:-1] for one in text)
+    text = json.dumps(value if finite else str(value), default=_text, ensure_ascii=False)
+    # JSON itself escapes only the first 32 control characters.
+    return (
+        text if text.isprintable() else "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
+    )
 
 
 def rows(result: "pa.Table", json_wanted: bool) -> str:
@@ -85,140 +87,158 @@ def rows(result: "pa.Table", json_wanted: bool) -> str:
     return as_json([dict(zip(names, row, strict=True)) for row in values])
 
 
-def status(found: "Status", json_wanted: bool) -> str:
+def status(result: "Status", json_wanted: bool) -> str:
     if json_wanted:
-        return as_json(asdict(found))
-    return _paragraphs(*_tables(found), *_jobs(found.jobs))
+        return as_json(asdict(result))
+    return _paragraphs(*_tables(result), *_jobs(result.jobs))
 
 
-def _tables(found: "Status") -> list[str]:
-    if not found.tables and not found.dropped:
+def _tables(result: "Status") -> list[str]:
+    if not result.tables and not result.dropped:
         return ["No table has been copied yet."]
-    listed = [
+    cells = [
         (
-            str(one),
-            ", ".join([one.state, *["partial"] * one.partial, *["failing"] * one.failing]),
-            f"{one.chunks_done}/{one.chunks}",
-            "" if one.lag_seconds is None else f"{one.lag_seconds:.1f} s",
-            "" if one.files is None else one.files,
-            "" if one.bytes is None else filesize.decimal(one.bytes),
-            one.held_up_by or "",
+            str(table),
+            ", ".join([table.state, *["partial"] * table.partial, *["failing"] * table.failing]),
+            f"{table.chunks_done}/{table.chunks}",
+            "" if table.lag_seconds is None else f"{table.lag_seconds:.1f} s",
+            "" if table.files is None else table.files,
+            "" if table.bytes is None else filesize.decimal(table.bytes),
+            table.held_up_by or "",
         )
-        for one in found.tables
+        for table in result.tables
     ]
-    reasons = [f"{one}: {text}" for one in found.tables for text in (one.reason, one.warning) if text]
+    reasons = [f"{table}: {text}" for table in result.tables for text in (table.reason, table.warning) if text]
     reasons += [
-        f"{one.table}: It is gone from the source. Its last rows are kept in {one.target}." for one in found.dropped
+        f"{table.table}: It is gone from the source. Its last rows are kept in {table.target}."
+        for table in result.dropped
     ]
-    shown = 7 if any(one.held_up_by for one in found.tables) else 6
+    column_count = 7 if any(table.held_up_by for table in result.tables) else 6
     names = ["table", "state", "chunks", "lag", "files", "size", "held up by"]
-    return [grid(names[:shown], (row[:shown] for row in listed)), *reasons]
+    return [grid(names[:column_count], (row[:column_count] for row in cells)), *reasons]
 
 
 def _jobs(jobs: "Sequence[JobStatus]") -> list[str]:
-    if not any(one.host for one in jobs):
+    if not any(job.host for job in jobs):
         return ["No job has left a record, so it is unknown whether one is running."] * bool(jobs)
-    listed = [
+    cells = [
         (
-            str(one),
-            one.state,
-            f"{one.host}, pid {one.pid}" if one.host else "",
-            _moment(one.since),
-            _moment(one.seen_at),
-            f"{one.file_version or ''}{_IS_CURRENT[one.file_is_current]}",
+            str(job),
+            job.state,
+            f"{job.host}, pid {job.pid}" if job.host else "",
+            _time_text(job.since),
+            _time_text(job.seen_at),
+            f"{job.file_version or ''}{_IS_CURRENT[job.file_is_current]}",
         )
-        for one in jobs
+        for job in jobs
     ]
-    errors = [f"{one}, at {_moment(one.error_at)}: {one.error}" for one in jobs if one.error]
-    warnings = [f"{one}: {one.warning}" for one in jobs if one.warning]
+    errors = [f"{job}, at {_time_text(job.error_at)}: {job.error}" for job in jobs if job.error]
+    warnings = [f"{job}: {job.warning}" for job in jobs if job.warning]
     names = ["job", "state", "where", "since", "last seen", "pipeline file"]
-    return [grid(names, listed), *(f"Last error of {error}" for error in dict.fromkeys(errors)), *warnings]
+    return [grid(names, cells), *(f"Last error of {error}" for error in dict.fromkeys(errors)), *warnings]
 
 
-def _moment(moment: datetime | None) -> str:
-    return _plain(moment.replace(microsecond=0)) if moment else ""
+def _time_text(moment: datetime | None) -> str:
+    return _text(moment.replace(microsecond=0)) if moment else ""
 
 
-def outcome(found: "Status") -> str:
-    """Of a job, which may have been a trial. That the job is no longer running goes without saying."""
+def outcome(result: "Status") -> str:
+    """Return what a job or a sample run prints at its end.
+
+    The text leaves out the jobs and what holds a table up, since this job has obviously ended.
+    """
     from lakeflow_cdc.ops.sample import SampleRun
 
-    if not isinstance(found, SampleRun):
-        ended = replace(found, tables=tuple(replace(one, held_up_by=None) for one in found.tables))
+    if not isinstance(result, SampleRun):
+        ended = replace(result, tables=tuple(replace(table, held_up_by=None) for table in result.tables))
         return _paragraphs(*_tables(ended))
-    listed = [
-        (one.table, one.target, one.sampled_rows, one.rows, filesize.decimal(one.bytes), _span(one.seconds))
-        for one in found.projections
+    cells = [
+        (
+            table.table,
+            table.target,
+            table.sampled_rows,
+            table.rows,
+            filesize.decimal(table.bytes),
+            _duration_text(table.seconds),
+        )
+        for table in result.projections
     ]
-    size, seconds = sum(one.bytes for one in found.projections), sum(one.seconds for one in found.projections)
+    size, seconds = sum(table.bytes for table in result.projections), sum(table.seconds for table in result.projections)
     return _paragraphs(
-        grid(["table", "target", "sampled", "rows in all", "size", "time"], listed),
-        *(f"{one}: {one.reason}" for one in found.stopped),
+        grid(["table", "target", "sampled", "rows in all", "size", "time"], cells),
+        *(f"{table}: {table.reason}" for table in result.stopped),
         lines(
-            f"The full copy would take about {_span(seconds)} after start-up, and {filesize.decimal(size)}.",
-            f"The sample is in {found.folder}. Delete it when you have looked.",
+            f"The full copy would take about {_duration_text(seconds)} after start-up, and {filesize.decimal(size)}.",
+            f"The sample is in {result.folder}. Delete it when you have looked.",
         ),
     )
 
 
-def _span(seconds: float) -> str:
+def _duration_text(seconds: float) -> str:
     return str(timedelta(seconds=math.ceil(seconds)))
 
 
-def check(found: "Check") -> str:
-    routes = [(route.source, route.table, route.target, route.location) for route in found.routes]
+def check(result: "Check") -> str:
+    routes = [(route.source, route.table, route.target, route.location) for route in result.routes]
     parts = [grid(["source", "table", "target", "lands at"], routes)] if routes else []
-    parts += [printable(_LABELS[problem.severity], ": ", problem) for problem in found.problems]
-    return _paragraphs(*parts, *["Ready to run."] * found.ok)
+    parts += [printable(_LABELS[problem.severity], ": ", problem) for problem in result.problems]
+    return _paragraphs(*parts, *["Ready to run."] * result.ok)
 
 
-def erasure(found: "Erasure") -> str:
-    said = ["This is a dry run, and nothing is changed."] * found.dry_run
-    are = "would be" if found.dry_run else "are"
-    for one in found.tables:
-        said.append(
-            f"{one.target}: deleted rows found: {one.deleted:,}. Rows that {are} erased from its past: {one.rows:,}. "
-            f"Its old versions {are} removed."
+def erasure(result: "Erasure") -> str:
+    sentences = ["This is a dry run, and nothing is changed."] * result.dry_run
+    are = "would be" if result.dry_run else "are"
+    for table in result.tables:
+        sentences.append(
+            f"{table.target}: deleted rows found: {table.deleted:,}. "
+            f"Rows that {are} erased from its history: {table.rows:,}. Its old versions {are} removed."
         )
-        if one.detached:
-            said.append(f"  Rows of its past that stay, and {are} cleared of their reference: {one.detached:,}.")
-        if one.still_in_source:
-            said.append(
-                f"  Matching rows that the source still has, left with their past: {one.still_in_source:,}. "
+        if table.detached:
+            sentences.append(
+                f"  Rows of its history that stay, and {are} cleared of their reference: {table.detached:,}."
+            )
+        if table.still_in_source:
+            sentences.append(
+                f"  Matching rows that the source still has, left with their history: {table.still_in_source:,}. "
                 "Delete them there, let the pipeline catch up, and erase again."
             )
-        said += [f"  {note}" for note in one.left]
-    until = found.kafka_keeps_until
-    ending = f"until {until:%Y-%m-%dT%H:%MZ}, or as long after as its log segment stays open" if until else "for ever"
+        sentences += [f"  {note}" for note in table.left]
+    until = result.kafka_keeps_until
+    ending = f"until {until:%Y-%m-%dT%H:%MZ}, or as long after as its log segment stays open" if until else "forever"
     kept = f"Kafka's retention may keep the changes to these rows {ending}."
     return lines(
-        *said,
-        *(f"{one}: the rows of its stopped copy {are} removed, and it begins again." for one in found.dropped_copies),
-        *found.left,
-        "The embedded broker has dropped the changes so far." if found.kafka_is_cleared else kept,
+        *sentences,
+        *(
+            f"{table}: the rows of its stopped copy {are} removed, and it begins again."
+            for table in result.dropped_copies
+        ),
+        *result.left,
+        "The embedded broker has dropped the changes so far." if result.kafka_is_cleared else kept,
         "Not reached: backups, object versions, subscribers' copies, and the logs of your own Spark or supervisor.",
     )
 
 
-def verification(found: "Verification", json_wanted: bool) -> str:
+def verification(result: "Verification", json_wanted: bool) -> str:
     if json_wanted:
-        return as_json({"tables": [asdict(one) | {"outcome": one.outcome} for one in found.tables]})
-    listed, details = [], []
-    for one in found.tables:
-        name = one.table if one.table == one.target else f"{one.table} -> {one.target}"
-        listed.append((name, one.outcome, one.rows, one.differing, one.in_flight))
-        notes = [f"{row.key} is {row.kind}{' in ' * bool(row.columns)}{', '.join(row.columns)}" for row in one.examples]
-        details += [f"{name}: {note}" for note in (one.unverified, *notes) if note]
-    return lines(grid(["table", "outcome", "rows", "differing", "in flight"], listed), *[""] * bool(details), *details)
+        return as_json({"tables": [asdict(table) | {"outcome": table.outcome} for table in result.tables]})
+    cells, details = [], []
+    for table in result.tables:
+        name = table.table if table.table == table.target else f"{table.table} -> {table.target}"
+        cells.append((name, table.outcome, table.rows, table.differing, table.in_flight))
+        notes = [
+            f"{row.key} is {row.kind}{' in ' * bool(row.columns)}{', '.join(row.columns)}" for row in table.examples
+        ]
+        details += [f"{name}: {note}" for note in (table.unverified, *notes) if note]
+    return lines(grid(["table", "outcome", "rows", "differing", "in flight"], cells), *[""] * bool(details), *details)
 
 
-def demo(found: "Demo") -> str:
-    verdict = "The answers are the same" if found.lake == found.mysql else "THE ANSWERS DIFFER"
+def demo(result: "Demo") -> str:
+    verdict = "The answers are the same" if result.lake == result.mysql else "THE ANSWERS DIFFER"
     return "\n\n".join(
         [
-            found.question,
-            f"From the lake:\n{grid(found.columns, found.lake)}",
-            f"From MySQL:\n{grid(found.columns, found.mysql)}",
-            f"{verdict}, after {found.transactions:,} transactions during the run.",
+            result.question,
+            f"From the lake:\n{grid(result.columns, result.lake)}",
+            f"From MySQL:\n{grid(result.columns, result.mysql)}",
+            f"{verdict}, after {result.transactions:,} transactions during the run.",
         ]
     )

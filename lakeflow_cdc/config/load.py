@@ -1,4 +1,4 @@
-"""Reads a pipeline file or a dict, and says on which line it is wrong."""
+"""Reads a pipeline file or a dict, and reports each fault with its line."""
 
 import os
 from collections.abc import Mapping
@@ -16,14 +16,14 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from lakeflow_cdc.config.limits import MOST_DEPTH, TOO_DEEP, read_limited, require_small_expansion
+from lakeflow_cdc.config.limits import MAX_DEPTH, TOO_DEEP, read_limited, require_small_expansion
 from lakeflow_cdc.config.references import expanded, expanded_sql, resolve
 from lakeflow_cdc.config.schema import SQLITE_PREFIX, PipelineConfig, Registry, SavedFile, choices
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.text.printable import lines
 
-Place = tuple[str | int, ...]
-_MOST_FAULTS = 20
+KeyPath = tuple[str | int, ...]  # the keys and list indexes that lead to a value
+_MAX_FAULTS = 20
 
 
 class _AsTyped(RoundTripConstructor):
@@ -48,6 +48,7 @@ def load_with(pipeline: str | os.PathLike[str] | Mapping[str, Any], registry: Re
 
 
 def load_content(content: bytes, file: Path, registry: Registry) -> PipelineConfig:
+    """Load the bytes of a file. The config remembers them, so that a job can notice when the file changes."""
     config = _Document(_parsed(content, file), str(file), file.absolute().parent, registry).validate()
     config._saved = SavedFile(file.absolute(), SecretBytes(content), registry)
     return config
@@ -55,22 +56,22 @@ def load_content(content: bytes, file: Path, registry: Registry) -> PipelineConf
 
 @lru_cache(4)
 def hiding_sections(content: bytes, file: Path) -> object:
-    """`rules` and each source's `exclude` as they are typed, which needs none of the file's references."""
+    """Return `rules` and each source's `exclude` as they are typed. This resolves none of the file's references."""
     keys = _parsed(content, file)
     sources = keys.get("sources")
     entries = sources.values() if isinstance(sources, Mapping) else ()
-    return keys.get("rules"), [one.get("exclude") if isinstance(one, Mapping) else one for one in entries]
+    return keys.get("rules"), [source.get("exclude") if isinstance(source, Mapping) else source for source in entries]
 
 
 def _parsed(text: bytes, file: Path) -> Mapping[str, Any]:
     yaml = YAML()
-    yaml.Constructor, yaml.max_depth = _AsTyped, MOST_DEPTH
+    yaml.Constructor, yaml.max_depth = _AsTyped, MAX_DEPTH
     try:
         if (root := yaml.compose(text)) is not None:
             require_small_expansion(root, file)
         content = root and yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
-        # Only the line's number: its text may hold a password.
+        # The message has only the line's number, since the line's text may hold a password.
         problem, line = str(error.problem), error.problem_mark.line + 1
         if isinstance(error, DuplicateKeyError):
             advice = f"{problem.partition(' with value')[0]}. Keep one of the two"
@@ -89,12 +90,15 @@ def _parsed(text: bytes, file: Path) -> Mapping[str, Any]:
 
 
 class _Document:
+    """The parsed keys of a pipeline, with the line of each key if they came from a file."""
+
     def __init__(self, content: Mapping[str, Any], label: str, base: Path, registry: Registry) -> None:
         self._content, self._label, self._base, self._registry = content, label, base, registry
-        self._faults: dict[Place, str] = {}
-        self._in_sql: dict[str, SecretStr] = {}
+        self._faults: dict[KeyPath, str] = {}
+        self._sql_references: dict[str, SecretStr] = {}
 
     def validate(self) -> PipelineConfig:
+        """Return the config, or raise ConfigError with every fault."""
         keys = self._expand(self._content, ())
         if keys.get("version") == "1":
             keys["version"] = 1
@@ -102,59 +106,68 @@ class _Document:
             config = PipelineConfig.model_validate(keys, context={"base": self._base, "registry": self._registry})
         except ValidationError as error:
             for details in error.errors():
-                is_shown = len(self._faults) < _MOST_FAULTS
+                is_shown = len(self._faults) < _MAX_FAULTS
                 self._faults.setdefault(details["loc"], _explain(details, keys, self._registry) if is_shown else "")
         if self._faults:
-            faults = [f"{self._where(place)}: {fault}." for place, fault in islice(self._faults.items(), _MOST_FAULTS)]
+            faults = [f"{self._where(path)}: {fault}." for path, fault in islice(self._faults.items(), _MAX_FAULTS)]
             more = len(self._faults) - len(faults)
-            raise ConfigError(lines(*faults, *[f"There are {more:,} more. Mend these first."] * bool(more)))
+            raise ConfigError(lines(*faults, *[f"There are {more:,} more. Fix these first."] * bool(more)))
 
+        self._set_origins(config)
+        config._sql_references = self._sql_references
+        return _with_absolute_paths(config, self._base)
+
+    def _set_origins(self, config: PipelineConfig) -> None:
+        """Give each rule, target, exclusion and view its file and line, for later messages about it."""
         for index, rule in enumerate(config.rules):
             rule._origin = self._where(("rules", index))
-            for place, entry in enumerate(rule.target):
-                entry._origin = self._where(("rules", index, "target", place))
+            for target_index, entry in enumerate(rule.target):
+                entry._origin = self._where(("rules", index, "target", target_index))
         for name, source in config.sources.items():
             for index, exclusion in enumerate(source.exclude):
                 exclusion._origin = self._where(("sources", name, "exclude", index))
         for index, view in enumerate(config.views):
             view._origin = self._where(("views", index))
-        config._in_sql = self._in_sql
-        return _with_absolute_paths(config, self._base)
 
-    def _expand(self, value: Any, place: Place) -> Any:
-        if len(place) > MOST_DEPTH:  # as in a dict that holds itself
-            raise ConfigError(f"{self._where(place[:1])}: {TOO_DEEP}.")
+    def _expand(self, value: Any, path: KeyPath) -> Any:
+        """Return the value with each `${…}` in it resolved.
+
+        A reference that cannot be resolved is recorded as a fault.
+        """
+        if len(path) > MAX_DEPTH:  # as in a dict that holds itself
+            raise ConfigError(f"{self._where(path[:1])}: {TOO_DEEP}.")
         if isinstance(value, Mapping):
-            return {key: self._expand(inner, (*place, key)) for key, inner in value.items()}
+            return {key: self._expand(inner, (*path, key)) for key, inner in value.items()}
         if isinstance(value, list | tuple):
-            return [self._expand(inner, (*place, index)) for index, inner in enumerate(value)]
+            return [self._expand(inner, (*path, index)) for index, inner in enumerate(value)]
         if isinstance(value, str):
             try:
-                if _is_sql(place):
+                if _is_sql(path):
                     return expanded_sql(value, self._value_in_sql)
                 return expanded(value, partial(resolve, base=self._base))
             except ValueError as error:
-                self._faults[place] = str(error)
+                self._faults[path] = str(error)
                 return ""
         return value
 
     def _value_in_sql(self, name: str) -> str:
-        self._in_sql[name] = SecretStr(value := resolve(name, self._base))
+        self._sql_references[name] = SecretStr(value := resolve(name, self._base))
         return value
 
-    def _where(self, place: Place) -> str:
+    def _where(self, path: KeyPath) -> str:
+        """Return how a message names the key: by its file, its line and its dotted path."""
         node: Any = self._content
         line = ""
-        for step in place:
+        for step in path:
             if marks := (getattr(getattr(node, "lc", None), "data", None) or {}).get(step):
                 line, node = f", line {marks[0] + 1}", node[step]
             else:
                 break
-        return f"{self._label}{line}: {'.'.join(map(str, place))}".removesuffix(": ")
+        return f"{self._label}{line}: {'.'.join(map(str, path))}".removesuffix(": ")
 
 
-def _is_sql(place: Place) -> bool:
-    return place[0] in ("rules", "views") and (place[-1] in ("where", "sql") or place[-2:-1] == ("derive",))
+def _is_sql(path: KeyPath) -> bool:
+    return path[0] in ("rules", "views") and (path[-1] in ("where", "sql") or path[-2:-1] == ("derive",))
 
 
 def _with_absolute_paths(config: PipelineConfig, base: Path) -> PipelineConfig:
@@ -171,13 +184,14 @@ def _with_absolute_paths(config: PipelineConfig, base: Path) -> PipelineConfig:
 
 
 def _explain(details: ErrorDetails, content: Mapping[str, Any], registry: Registry) -> str:
-    place, kind = details["loc"], details["type"]
+    """Reword one of pydantic's errors as a cause and a remedy."""
+    path, kind = details["loc"], details["type"]
     if kind == "extra_forbidden":
-        if place[-1] in ("key", "cascades") and place[2:3] == ("target",):
+        if path[-1] in ("key", "cascades") and path[2:3] == ("target",):
             return "this key says how the source table is read, for all of its targets. Move it up into the rule"
-        nearest = get_close_matches(str(place[-1]), _known_keys(place[:-1], content, registry), n=1, cutoff=0)
+        nearest = get_close_matches(str(path[-1]), _known_keys(path[:-1], content, registry), n=1, cutoff=0)
         return f"unknown key. The nearest known key is `{nearest[0]}`"
-    if kind == "missing" and place[::2] == ("sources", "type"):
+    if kind == "missing" and path[::2] == ("sources", "type"):
         return f"this key is required. Add it, with the value {choices(registry.source_types)}"
     if kind == "missing":
         return "this key is required. Add it"
@@ -188,11 +202,12 @@ def _explain(details: ErrorDetails, content: Mapping[str, Any], registry: Regist
     return details["msg"].removeprefix("Value error, ").replace("Input should", "this should")
 
 
-def _known_keys(place: Place, content: Mapping[str, Any], registry: Registry) -> list[str]:
+def _known_keys(path: KeyPath, content: Mapping[str, Any], registry: Registry) -> list[str]:
+    """Return the keys that the section at `path` may have."""
     section: Any = PipelineConfig
-    if place[:1] == ("sources",):
-        section, place = registry.source_types[content["sources"][place[1]]["type"].lower()], place[2:]
-    for step in place:
+    if path[:1] == ("sources",):
+        section, path = registry.source_types[content["sources"][path[1]]["type"].lower()], path[2:]
+    for step in path:
         section = (
             get_args(section)[0 if isinstance(step, int) else -1]
             if get_args(section)

@@ -1,4 +1,4 @@
-"""What `${…}` in a value stands for."""
+"""Resolves `${…}` in a value to an environment variable, a file's content or a Databricks secret."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from pathlib import Path
 from lakeflow_cdc.config.limits import read_limited
 
 _FILE, _SECRET = "file:", "secret:"
-_REFERENCE = r"\$\$\{|\$\{([^}]*)\}"  # the first stands for `${` itself
+_REFERENCE = r"\$\$\{|\$\{([^}]*)\}"  # `$${` stands for a literal `${`.
 _IN_SQL = re.compile(
     rf"""(?P<comment>--[^\n]*|/\*.*?\*/)|(?P<raw>\b[rR](?:'[^']*'|"[^"]*"))"""
     rf"""|(?P<quoted>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`)|{_REFERENCE}""",
@@ -23,43 +23,47 @@ Resolve = Callable[[str], str]
 
 
 def expanded(text: str, value_of: Resolve, escaped: Callable[[str], str] = str) -> str:
-    return re.sub(_REFERENCE, lambda found: escaped("${" if found[1] is None else value_of(found[1])), text)
+    """Return the text with each reference replaced by its value, which passes through `escaped`."""
+    return re.sub(_REFERENCE, lambda match: escaped("${" if match[1] is None else value_of(match[1])), text)
 
 
 def expanded_sql(sql: str, value_of: Resolve) -> str:
-    """A value stays one value, and never becomes SQL. Raises ValueError where it cannot."""
+    """Expand the references so that each value stays one value, and never becomes SQL.
 
-    def of_token(found: re.Match[str]) -> str:
-        token = found[0]
-        if found["comment"]:
+    Raise ValueError where that is not possible.
+    """
+
+    def expanded_token(match: re.Match[str]) -> str:
+        token = match[0]
+        if match["comment"]:
             return re.sub(_REFERENCE, "", token)
-        if found["raw"] or token[0] == "`":
-            return expanded(token, value_of, partial(_without, token[-1]))
-        if found["quoted"]:
-            return expanded(token, value_of, partial(_in_string, token[0]))
+        if match["raw"] or token[0] == "`":
+            return expanded(token, value_of, partial(_require_no_quote, token[-1]))
+        if match["quoted"]:
+            return expanded(token, value_of, partial(_escaped_in_string, token[0]))
         if not _CONSTANT.fullmatch(value := expanded(token, value_of)):
             raise ValueError(
                 f"outside quotes, {token} must be a number, true or false. "
                 f"For a text write '{token}', and write SQL itself in the file"
             )
-        return f" {value}" if value[0] == "-" and sql[: found.start()].endswith("-") else value  # `--` is a comment
+        return f" {value}" if value[0] == "-" and sql[: match.start()].endswith("-") else value  # `--` is a comment
 
-    return _IN_SQL.sub(of_token, sql)
-
-
-def _in_string(mark: str, value: str) -> str:
-    """Spark expands ${...} even inside a string."""
-    return re.sub(rf"[\\{mark}]|\$(?=\{{|\Z)", lambda found: f"\\u{ord(found[0]):04x}", value)
+    return _IN_SQL.sub(expanded_token, sql)
 
 
-def _without(mark: str, value: str) -> str:
-    if mark in value or "${" in value:
-        raise ValueError(f"a value holds {mark} or ${{, which cannot be escaped there. Put it in an ordinary string")
+def _escaped_in_string(quote: str, value: str) -> str:
+    """Escape a value for a string literal. `${` is escaped too, since Spark expands it even inside a string."""
+    return re.sub(rf"[\\{quote}]|\$(?=\{{|\Z)", lambda match: f"\\u{ord(match[0]):04x}", value)
+
+
+def _require_no_quote(quote: str, value: str) -> str:
+    if quote in value or "${" in value:
+        raise ValueError(f"a value holds {quote} or ${{, which cannot be escaped there. Put it in an ordinary string")
     return value
 
 
 def resolve(name: str, base: Path) -> str:
-    """Raises ValueError with the cause and the remedy."""
+    """Return the value of one reference. Raise ValueError with the cause and the remedy."""
     if name.startswith(_FILE):
         return read_text(name.removeprefix(_FILE), base).removesuffix("\n")
     if name.startswith(_SECRET):

@@ -43,25 +43,27 @@ def _table_properties(properties: dict[str, str]) -> dict[str, str]:
     return properties
 
 
-def _entries(value: object) -> object:
+def _target_entries(value: object) -> object:
     if isinstance(value, list | tuple) and not value:
         raise ValueError("this list is empty. To land a table nowhere, `exclude` it in its source")
     return _sections("target", value)
 
 
 def _sections(key: str, value: object) -> object:
-    """One or several, each of which may be given by the value of that key alone."""
+    """Return a list of sections, from one or several. A text is short for a section that has only `key`."""
     entries = [value] if isinstance(value, str | Mapping) else value
     if not isinstance(entries, list | tuple):
         return value
-    return [{key: one} if isinstance(one, str) else one for one in entries]
+    return [{key: entry} if isinstance(entry, str) else entry for entry in entries]
 
 
 def _require_name(target: str, placeholders: tuple[str, ...]) -> None:
     for name in PLACEHOLDER.findall(target):
         if name not in placeholders:
-            known = ", ".join(f"{{{one}}}" for one in placeholders) or "none"
-            raise ValueError(f"the target {target} holds {{{name}}}, which is no placeholder. Here there are: {known}")
+            available = ", ".join(f"{{{placeholder}}}" for placeholder in placeholders) or "none"
+            raise ValueError(
+                f"the target {target} holds {{{name}}}, which is no placeholder. Here there are: {available}"
+            )
     if not re.fullmatch(r"[^.{}]+\.[^.{}]+", PLACEHOLDER.sub("x", target)):
         raise ValueError(f"the target {target} is not of the form `database.table`. Write it with one dot")
     if any(part.lower().startswith(OWN_PREFIX) for part in target.split(".")):
@@ -72,11 +74,13 @@ Expression = Annotated[str, StringConstraints(strip_whitespace=True, min_length=
 
 
 class Located(Section):
+    """A section that knows where it is written, so that a later message can point to it."""
+
     _origin: str = PrivateAttr("a rule")
 
     @property
     def origin(self) -> str:
-        """Its file and line."""
+        """The section's file and line."""
         return self._origin
 
 
@@ -101,7 +105,7 @@ class ColumnsConfig(Section):
 
 
 class TargetKeys(Located):
-    """What a rule and an entry of its `target` can both say."""
+    """The keys that both a rule and an entry of its `target` can have."""
 
     columns: ColumnsConfig = ColumnsConfig()
     derive: dict[str, Expression] = Field(default_factory=dict)
@@ -121,7 +125,7 @@ class TargetConfig(TargetKeys):
 
 class RuleConfig(TargetKeys):
     match: Annotated[str, AfterValidator(_match)]
-    target: Annotated[tuple[TargetConfig, ...], BeforeValidator(_entries)] = ()
+    target: Annotated[tuple[TargetConfig, ...], BeforeValidator(_target_entries)] = ()
     key: Columns | None = None
     cascades: Annotated[Literal["apply", "ignore"] | None, BeforeValidator(lowered)] = None
     optional: bool = False
@@ -137,12 +141,13 @@ class RuleConfig(TargetKeys):
 
     @property
     def layers(self) -> tuple[TargetKeys, ...]:
+        """The rule itself, and then each entry of its `target`."""
         return (self, *self.target)
 
     @property
     def hides(self) -> bool:
-        """Whether it keeps columns or rows out of the lake."""
-        return any(one.columns != ColumnsConfig() or one.where for one in self.layers)
+        """Whether the rule keeps columns or rows out of the lake."""
+        return any(layer.columns != ColumnsConfig() or layer.where for layer in self.layers)
 
     @property
     def regex(self) -> str | None:

@@ -48,7 +48,10 @@ CATALOG_CLASS = "class"  # the catalog property that names its Java class
 
 @dataclass(frozen=True, eq=False)
 class Registry:
-    """What `sources.NAME.type` and `sink.format` may be. The layers that implement them lie above this one."""
+    """The values that `sources.NAME.type` and `sink.format` may have.
+
+    The registry is handed to the loader, because the packages that implement these values import this one.
+    """
 
     source_types: Mapping[str, type[SourceConfig]]
     formats: Mapping[str, Callable[["SinkConfig"], None]]  # each raises ValueError for a sink that it cannot serve
@@ -72,7 +75,7 @@ def _require_among(name: object, supported: Collection[str]) -> str:
 
 
 class _SourceType(Section):
-    """A source's `type` is read first, since it decides which other keys there are."""
+    """A source's `type` alone. It is read first, since it decides which other keys the source has."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -115,7 +118,7 @@ class SparkConfig(Section):
     conf: Settings = Field(default_factory=dict, repr=False)
 
     @model_validator(mode="after")
-    def _one_way_in(self) -> Self:
+    def _has_master_or_remote(self) -> Self:
         if self.master and self.remote:
             raise ValueError("`master` starts a Spark and `remote` connects to one. Keep one of the two")
         return self
@@ -153,6 +156,8 @@ class SavedFile:
 
 
 class PipelineConfig(Section):
+    """A whole pipeline file, validated and with its references resolved."""
+
     version: Literal[1]
     name: Name
     sources: dict[Name, Annotated[SourceConfig, PlainValidator(_source)]] = Field(min_length=1)
@@ -167,23 +172,26 @@ class PipelineConfig(Section):
     rules: tuple[RuleConfig, ...] = ()
     hash_key: Annotated[SecretStr, BeforeValidator(as_text)] = SecretStr("")
     views: tuple[ViewConfig, ...] = ()
-    _in_sql: dict[str, SecretStr] = PrivateAttr(default_factory=dict)  # what references have put into SQL
+    _sql_references: dict[str, SecretStr] = PrivateAttr(default_factory=dict)  # the values that SQL refers to
     _saved: SavedFile | None = PrivateAttr(None)
 
     @property
     def saved(self) -> SavedFile | None:
-        """None for a pipeline that was given as a dict."""
+        """The file as it was read, or None for a pipeline that was given as a dict."""
         return self._saved
 
     def with_keys(self, keys: Mapping[str, object]) -> Self:
-        """Another pipeline, which no file describes."""
-        other = self.model_copy(update=keys)
-        other._saved = None
-        return other
+        """Return a config with these keys replaced. It has no saved file, since no file describes it."""
+        config = self.model_copy(update=keys)
+        config._saved = None
+        return config
 
     def redacted(self, message: str) -> str:
-        """Spark's errors quote the SQL that they are about, in which a reference may have put a secret."""
-        for name, value in sorted(self._in_sql.items(), key=lambda item: -len(item[1])):
+        """Return the message with each value that was put into SQL replaced by its reference.
+
+        Spark's errors quote the SQL that they are about, and a reference may have put a secret there.
+        """
+        for name, value in sorted(self._sql_references.items(), key=lambda item: -len(item[1])):
             if value:
                 whole = rf"(?<![\w{{]){re.escape(value.get_secret_value())}(?!\w)"
                 message = f"${{{name}}}".join(re.split(whole, message))
@@ -201,7 +209,7 @@ class PipelineConfig(Section):
 
     @model_validator(mode="after")
     def _has_hash_key(self) -> Self:
-        if not self.hash_key and any(one.columns.hash for rule in self.rules for one in (rule, *rule.target)):
+        if not self.hash_key and any(layer.columns.hash for rule in self.rules for layer in (rule, *rule.target)):
             raise ValueError("`columns.hash` needs a secret key. Add `hash_key: ${HASH_KEY}` at the top level")
         return self
 
@@ -227,17 +235,17 @@ class PipelineConfig(Section):
 
     @property
     def state_location(self) -> str:
-        """A folder of this pipeline's own, so that several can share a sink."""
+        """The folder of this pipeline's state. It ends with the name, so that several pipelines can share a sink."""
         return f"{self.state or f'{self.sink.path}/_cdc'}/{self.name}"
 
     @property
     def state_is_on_a_disk(self) -> bool:
-        """Where a file can be locked and appended to."""
+        """Whether the state is where a file can be locked and appended to."""
         return not self.state_location.startswith(S3_SCHEME) and not is_in_volume(self.state_location)
 
     @property
     def local_folder(self) -> Path:
-        """For logs, file locks and the embedded broker: the state's folder, if that is on this machine."""
+        """The folder for logs, file locks and the embedded broker. It is the state's folder, if that is on a disk."""
         if self.state_is_on_a_disk:
             return Path(self.state_location)
         digest = hashlib.sha256(self.state_location.encode()).hexdigest()[:8]
@@ -245,7 +253,10 @@ class PipelineConfig(Section):
 
     @property
     def control_database(self) -> tuple[str, str] | None:
-        """Its catalog and its name. The control tables are Delta, which a catalog for Iceberg cannot hold."""
+        """The catalog and the name of the database that holds the control tables, or None if they are in a folder.
+
+        The sink's catalog is the default only for Delta, since a catalog for Iceberg cannot hold the control tables.
+        """
         if self.state_database is None:
             return None
         catalog, _, database = self.state_database.rpartition(".")
@@ -253,10 +264,10 @@ class PipelineConfig(Section):
 
     @property
     def uses_s3a(self) -> bool:
-        return any(place.startswith(S3_SCHEME) for place in (self.sink_location, self.state_location))
+        return any(location.startswith(S3_SCHEME) for location in (self.sink_location, self.state_location))
 
     @property
     def sink_location(self) -> str:
-        """As far as the file tells."""
+        """The folder or warehouse of the lake, or an empty string if the pipeline file does not say."""
         warehouse = self.sink.catalog_properties.get("warehouse") or self.spark.conf.get("spark.sql.warehouse.dir")
         return self.sink.path or warehouse or ""

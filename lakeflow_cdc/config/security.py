@@ -12,31 +12,31 @@ from lakeflow_cdc.config.references import read_text
 from lakeflow_cdc.config.values import Section, as_text
 
 TlsMode = Literal["DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"]
-_LONGEST_PATH = 200  # anything longer may be a mangled key, which no error must show
+_MAX_PATH_LENGTH = 200  # Anything longer may be a mangled key, which no error must show.
 
 
 def _pem(value: object, info: ValidationInfo) -> object:
-    """A path is read at once, so that the text can travel to machines that lack the file."""
+    """Return PEM text, given the text or a path. A file is read at once, since other machines may lack it."""
     if isinstance(value, Path) or (isinstance(value, str) and "-----BEGIN" not in value):
-        if len(str(value)) > _LONGEST_PATH and not Path(value).parent.is_dir():
+        if len(str(value)) > _MAX_PATH_LENGTH and not Path(value).parent.is_dir():
             raise ValueError("this is neither a path nor PEM text. Give one of the two")
         return read_text(str(value), (info.context or {}).get("base", Path.cwd()))
     return value
 
 
 def _certificates(text: str) -> str:
+    """Return only the certificates, without the comments of a bundle or a key that shares the file."""
     blocks = [block.partition("-----END CERTIFICATE-----")[0] for block in text.split("-----BEGIN CERTIFICATE-----")]
-    # Without the comments of a bundle, or a key that shares the file.
-    plain = "".join(f"-----BEGIN CERTIFICATE-----{block}-----END CERTIFICATE-----\n" for block in blocks[1:])
+    certificates = "".join(f"-----BEGIN CERTIFICATE-----{block}-----END CERTIFICATE-----\n" for block in blocks[1:])
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=plain)
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificates)
     except (ssl.SSLError, ValueError, TypeError):
         raise ValueError("this holds no certificate in PEM form. Convert it with `openssl x509`") from None
-    return plain
+    return certificates
 
 
 def _private_key(text: SecretStr) -> SecretStr:
-    """As PKCS #8, the one form that Kafka's Java client reads."""
+    """Return the key as PKCS #8, the only form that Kafka's Java client reads."""
     try:
         key = serialization.load_pem_private_key(text.get_secret_value().encode(), None)
     except (ValueError, TypeError):
@@ -46,8 +46,10 @@ def _private_key(text: SecretStr) -> SecretStr:
 
 
 def _fingerprints(value: object) -> tuple[str, ...]:
-    """As OpenSSL prints them."""
-    digests = [str(one).replace(":", "") for one in (value if isinstance(value, list | tuple) else [value])]
+    """Return the fingerprints in the form that OpenSSL prints."""
+    digests = [
+        str(fingerprint).replace(":", "") for fingerprint in (value if isinstance(value, list | tuple) else [value])
+    ]
     if not all(re.fullmatch("[0-9a-fA-F]{64}", digest) for digest in digests):
         raise ValueError("a fingerprint is a SHA-256 digest, in 64 hexadecimal digits. Copy the one that `check` shows")
     return tuple(bytes.fromhex(digest).hex(":").upper() for digest in digests)
@@ -61,6 +63,8 @@ Certificates = Annotated[str, BeforeValidator(_pem), AfterValidator(_certificate
 
 
 class Credentials(Section):
+    """The certificates and the key that both `tls` and `kafka.auth` can have."""
+
     ca: Certificates | None = Field(default=None, repr=False)
     cert: Certificates | None = Field(default=None, repr=False)
     key: Annotated[SecretStr, BeforeValidator(_pem), AfterValidator(_private_key)] | None = None

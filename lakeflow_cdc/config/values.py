@@ -27,7 +27,7 @@ VOLUMES = "/Volumes/"
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")  # a number and a unit
-_LEAST_FRESH = timedelta(hours=1)  # held changes are only in Kafka
+_MAX_FRESHNESS = timedelta(hours=1)  # Changes that wait are only in Kafka.
 
 
 def parse_duration(value: object) -> timedelta:
@@ -48,7 +48,7 @@ def parse_freshness(value: object) -> timedelta | Literal["auto"]:
         time = parse_duration(value)
     except ValueError:
         raise ValueError(f"{value!r} is no freshness. Write auto, or a length of time such as 0s, 30s or 5m") from None
-    if not timedelta() <= time <= _LEAST_FRESH:
+    if not timedelta() <= time <= _MAX_FRESHNESS:
         raise ValueError(
             "changes can be held back for between 0s and 1h. To land them less often, schedule `run --once`"
         )
@@ -85,16 +85,18 @@ def _location(value: object) -> object:
 
 
 def is_in_volume(location: str) -> bool:
-    """Of Unity Catalog. On macOS that same folder holds ordinary disks."""
+    """Return whether the location is in a volume of Unity Catalog. On macOS, /Volumes holds ordinary disks."""
     return location.startswith(VOLUMES) and "DATABRICKS_RUNTIME_VERSION" in os.environ
 
 
 def split_host(value: str) -> tuple[str, int | None]:
-    found = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):(\d{1,5})", value)
-    return (found[1] or found[2], int(found[3])) if found else (value.strip("[]"), None)
+    """Split `HOST[:PORT]` into the host and the port. An IPv6 address is written in brackets."""
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):(\d{1,5})", value)
+    return (match[1] or match[2], int(match[3])) if match else (value.strip("[]"), None)
 
 
 def never(value: object) -> object:
+    """Read the word `never` as None."""
     return None if lowered(value) == "never" else value
 
 
@@ -103,6 +105,7 @@ def _one_or_many(value: object) -> object:
 
 
 def joined(value: object) -> object:
+    """Join a list with commas, and leave any other value as it is."""
     return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
@@ -126,6 +129,8 @@ Columns = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 
 
 class Section(BaseModel):
+    """A mapping in the pipeline file. It refuses unknown keys, and no error shows its values."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")

@@ -1,4 +1,4 @@
-"""Notices that the pipeline file has come to hide more than the version of it that a job is running with."""
+"""Notices when the pipeline file has changed to hide more data than the version that a job is running with."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -13,16 +13,19 @@ _NOT_USABLE = "The pipeline file has changed, may hide more, and is not usable."
 
 
 class HidesMoreError(ConfigError, JobError):
-    """The job must start again, with the file as it is now."""
+    """The job must start again with the changed file."""
 
 
 def require_current(config: PipelineConfig) -> None:
-    """Call it before rows are sent or landed. While it cannot be told what the file hides, the job has to wait."""
+    """Raise HidesMoreError if the file hides more than `config` does. Call this before rows are sent or landed.
+
+    If the changed file is not usable, nobody can say what it hides. The error is then transient, so the job waits.
+    """
     if not (saved := config.saved):
         return
     try:
         content = read_limited(saved.file)
-    except OSError:  # as on another machine
+    except OSError:  # The file may be on another machine.
         return
     except ValueError as error:
         raise TransientError(f"{_NOT_USABLE} {error}.") from None
@@ -53,11 +56,12 @@ def _hiding_in(content: bytes, file: Path, registry: Registry) -> set[tuple[obje
 
 
 def _hiding(config: PipelineConfig) -> Iterator[tuple[object, ...]]:
+    """Yield one item for each setting that keeps a table, a column or rows out of the lake."""
     for name, source in config.sources.items():
         yield from (("exclude", name, glob) for glob in source.selection.exclude)
     for rule in config.rules:
         for target, layer in zip((None, *(entry.target for entry in rule.target)), rule.layers, strict=True):
             columns = layer.columns
-            said = [("include", columns.include), ("where", layer.where)]
-            said += [(key, name) for key in ("exclude", "hash") for name in getattr(columns, key)]
-            yield from ((rule.match, target, key, value) for key, value in said if value is not None)
+            settings = [("include", columns.include), ("where", layer.where)]
+            settings += [(key, name) for key in ("exclude", "hash") for name in getattr(columns, key)]
+            yield from ((rule.match, target, key, value) for key, value in settings if value is not None)

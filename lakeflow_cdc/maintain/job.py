@@ -30,7 +30,7 @@ from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import passed_over
 
 # Without a lock on the table, a younger file may belong to a MERGE that another machine has not committed yet.
-_SHORTEST_UNLOCKED_RETAIN = timedelta(days=1)
+_MIN_UNLOCKED_RETAIN = timedelta(days=1)
 # Inside apply's process, a pass rests this long for each second of work, if it can still end within half of `every`.
 _REST_FOR_EACH_SECOND = 4
 _THINNING, _METADATA_TABLES = "Thinning", "The metadata tables"  # the keys of their attempts
@@ -45,33 +45,38 @@ class MaintainJob:
         self._visits = defaultdict[TableName, LastVisit](LastVisit)
 
     def run(self, stop: Event, beside_apply: bool) -> list[str]:
-        """Return what failed. `beside_apply` says that this process runs the pipeline's apply."""
+        """Make one pass, and return what failed. `beside_apply` says that this process runs the pipeline's apply."""
         locks = self._context.control.locks
         if beside_apply:
             self._require_shared_locks()
         with ExitStack() as stack:
             if not stack.enter_context(locks.job("maintain", stop)):
                 return []
-            needs_a_turn = needs_single_writer(self._context.config) and not locks.cover_every_job and not beside_apply
-            if needs_a_turn and not stack.enter_context(locks.job("apply", stop, wait=False)):
+            needs_apply_lock = (
+                needs_single_writer(self._context.config) and not locks.cover_every_job and not beside_apply
+            )
+            if needs_apply_lock and not stack.enter_context(locks.job("apply", stop, wait=False)):
                 raise LakeflowError(
                     "An apply is running or has just crashed, and two drivers must not write one Delta table on S3. "
                     "Leave maintenance to its `maintain.every`, or run it to a clean end first."
                 )
-            if needs_a_turn and self._context.control.apply_tokens.names():  # the last apply may only be paused
+            if needs_apply_lock and self._context.control.apply_tokens.names():  # the last apply may only be paused
                 Fence.take(self._context.control, self._context.signatures, "apply")
             fence = stack.enter_context(Fence.held(self._context.control, self._context.signatures, "maintain"))
             started, failures = time.monotonic(), self._maintain_lake(fence, stop, beside_apply)
             try:
                 fence.token.require()
-                self._trim_state(stop, needs_a_turn)
+                self._trim_state(stop, needs_apply_lock)
             except Exception as error:
                 failures.append(f"The state: {error_summary(str(error))}")
             log.info("Maintained the lake in %.0f s", time.monotonic() - started)
             return failures
 
     def _require_shared_locks(self) -> None:
-        """On S3, only a table's lock keeps Spark's commit from overwriting one that the fast path has just made."""
+        """Refuse to run without apply's table locks.
+
+        On S3, only they keep Spark from overwriting a fast-path commit.
+        """
         if (
             not needs_single_writer(self._context.config)
             or self._context.config.sink.catalog
@@ -85,6 +90,7 @@ class MaintainJob:
             )
 
     def _maintain_lake(self, fence: Fence, stop: Event, beside_apply: bool) -> list[str]:
+        """Thin the snapshots, visit each target, and then maintain the views and the metadata tables."""
         targets = {
             name: list(routes.values()) for name, routes in by_target(self._context.control.route_states()).items()
         }
@@ -93,13 +99,13 @@ class MaintainJob:
         visits: Pieces = {str(name): (_maintenance_of(name), partial(tables.visit, name)) for name in targets}
         first: Pieces = {_THINNING: ("The thinning of snapshots", partial(self._thin, targets))}
         last: dict[str, tuple[str, Callable[[], object]]] = {
-            view.target: (_maintenance_of(view.target), partial(self._view, view.name))
+            view.target: (_maintenance_of(view.target), partial(self._maintain_view, view.name))
             for view in self._context.config.views
         }
-        last[_METADATA_TABLES] = _maintenance_of("the metadata tables"), self._metadata_tables
-        every, known = self._context.config.maintain.every, {**visits, **first, **last}
+        last[_METADATA_TABLES] = _maintenance_of("the metadata tables"), self._maintain_metadata_tables
+        every, all_work = self._context.config.maintain.every, {**visits, **first, **last}
         seconds_a_table = every.total_seconds() / 2 / len(targets) if beside_apply and every and targets else 0
-        with self._attempts.running(known.keys):
+        with self._attempts.running(all_work.keys):
             failed = one_round(self._attempts, first, stop)
             if not beside_apply:  # Apply's own steps do this.
                 self._compact_small_pieces(tables, list(targets), stop)
@@ -112,7 +118,7 @@ class MaintainJob:
                 ended = time.monotonic()
                 if stop.wait(min(_REST_FOR_EACH_SECOND * (ended - started), due_at - ended)):
                     break
-            retried = {key: known[key] for key, failures in failed.items() if failures.awaited_retry}
+            retried = {key: all_work[key] for key, failures in failed.items() if failures.awaited_retry}
             failed = {key: failures for key, failures in failed.items() if key not in retried}
             failed |= until_settled(self._attempts, {**retried, **last}, stop)
         return [f"{key}: {_cause_of(failures)}" for key, failures in failed.items()]
@@ -129,7 +135,10 @@ class MaintainJob:
                 thinning.thin(metadata_tables, names, pinned, self._context.control.locks.table)
 
     def _compact_small_pieces(self, tables: TableMaintenance, names: Sequence[TableName], stop: Event) -> None:
-        """A death here counts against all the tables of the job, so that the next pass takes them one by one."""
+        """Compact many tables in each Spark job.
+
+        A crash here counts against all tables of that job, so that the next pass takes them one by one.
+        """
         failing = self._attempts.failures()
         names = [name for name in names if str(name) not in failing]
         for start in range(0, len(names), TABLES_IN_A_JOB):
@@ -140,13 +149,13 @@ class MaintainJob:
             tables.compact_small_pieces(together)
             self._attempts.end(dict.fromkeys(map(str, together)))
 
-    def _view(self, name: TableName) -> None:
-        """Each refresh writes a view anew, so there is nothing to compact."""
+    def _maintain_view(self, name: TableName) -> None:
+        """Expire a view's old versions. Each refresh writes the view anew, so there is nothing to compact."""
         with self._context.control.locks.table(name):
             if (table := self._context.lake.table(name)).owner() == view_owner(self._context.config.name):
                 table.expire(Layout(), self._retain)
 
-    def _metadata_tables(self) -> None:
+    def _maintain_metadata_tables(self) -> None:
         metadata_tables = MetadataTables(self._context.config, self._context.lake)
         thinning.thin_metadata_tables(metadata_tables, self._context.control.locks.named("ledger"))
         with self._context.control.locks.named("ledger"):
@@ -155,9 +164,10 @@ class MaintainJob:
     @property
     def _retain(self) -> timedelta:
         retain = thinning.with_margin(self._context.config, self._context.config.maintain.retain)
-        return retain if self._context.control.locks.cover_every_job else max(retain, _SHORTEST_UNLOCKED_RETAIN)
+        return retain if self._context.control.locks.cover_every_job else max(retain, _MIN_UNLOCKED_RETAIN)
 
-    def _trim_state(self, stop: Event, has_applys_turn: bool) -> None:
+    def _trim_state(self, stop: Event, has_apply_lock: bool) -> None:
+        """Trim the control tables, and remove the cascades and checkpoints that no job needs."""
         control = self._context.control
         with control.locks.job("snapshot", stop, wait=False) as idle:
             if idle:
@@ -169,7 +179,7 @@ class MaintainJob:
             (control.cascades / copy_id).remove()
         # A running query trims its own checkpoint, and removes older ones when it starts.
         with control.locks.job("apply", stop, wait=False) as idle:
-            if idle or has_applys_turn:
+            if idle or has_apply_lock:
                 control.checkpoints.remove()
 
 

@@ -24,7 +24,7 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import passed_over
 
-_LONGEST_REST_SECONDS = 86400
+_MAX_SECONDS_BETWEEN_VISITS = 86400
 _BETWEEN_STEPS_SECONDS = 0.2  # In this pause, a merge that is waiting gets the table's lock.
 _EXPIRIES_IN_RETAIN = 40  # An expiry may list the table, and frees only what has expired since the last one.
 
@@ -33,7 +33,7 @@ _EXPIRIES_IN_RETAIN = 40  # An expiry may list the table, and frees only what ha
 class LastVisit:
     """What a process remembers of one table between its passes. Losing this costs only one full visit."""
 
-    version: int | None = None  # in which nothing was left to do
+    version: int | None = None  # the table's version when nothing was left to do
     ended_at: float = -inf
     expired_at: float = -inf
 
@@ -50,11 +50,14 @@ class TableMaintenance:
     visits: defaultdict[TableName, LastVisit]
 
     def needs_a_visit(self, name: TableName, copy: Copy | None) -> bool:
-        """This look takes no lock and writes nothing, so it delays no merge. `copy` may be out of date."""
+        """Return whether the table may have work to do. `copy` may be out of date.
+
+        This check takes no lock and writes nothing, so it delays no merge.
+        """
         visit = self.visits[name]
-        if not copy or time.monotonic() >= visit.ended_at + _LONGEST_REST_SECONDS:
+        if not copy or time.monotonic() >= visit.ended_at + _MAX_SECONDS_BETWEEN_VISITS:
             return True
-        with suppress(Exception):  # The visit will tell what is wrong, or take Spark's path.
+        with suppress(Exception):  # The visit will report what is wrong, or take Spark's path.
             if (version := self.context.lake.table(name).version()) == visit.version:
                 return False
             if self._is_expiry_due(name):
@@ -68,6 +71,7 @@ class TableMaintenance:
         return True
 
     def visit(self, name: TableName) -> None:
+        """Compact the table step by step, and then expire its old versions."""
         failpoint("maintain.visit", table=name)
         started, progress, steps = time.monotonic(), Progress(), 0
         self.visits[name].ended_at = -inf
@@ -79,7 +83,10 @@ class TableMaintenance:
             log.info("Compacted %s in %.0f s", name, time.monotonic() - started)
 
     def compact_small_pieces(self, names: Sequence[TableName]) -> None:
-        """These tables share one Spark job. Whatever fails here is tried again, and reported, in its table's visit."""
+        """Compact the tables' small files in one Spark job.
+
+        What fails is retried, and reported, in its table's visit.
+        """
         with ExitStack() as locks, passed_over("Compacting small tables"):
             compactions = []
             for name in names:
@@ -92,7 +99,10 @@ class TableMaintenance:
             carry_out(compactions, self.context.lake.session, lambda compaction: self._writing(compaction.name))
 
     def _step(self, name: TableName, progress: Progress) -> bool:
-        """Return whether another step must follow. A merge waits for one step at most."""
+        """Do one step under the table's lock, and return whether another must follow.
+
+        A merge waits one step at most.
+        """
         lock = self.context.control.locks.table(name)
         with lock, self._writing(name):
             route_states = self._route_states(name)  # under the lock, since apply may have altered the table just now
@@ -139,7 +149,10 @@ class TableMaintenance:
 
     @contextmanager
     def _writing(self, name: TableName) -> Iterator[None]:
-        """Maintenance changes no row. So a late commit harms only Delta on S3, where two can get the same version."""
+        """Guard a write against a takeover by another process.
+
+        Maintenance changes no row, so a late commit harms only Delta on S3, where two commits can get one version.
+        """
         if self.fence.is_leased and needs_single_writer(self.context.config):
             signatures = self.context.signatures
             try:

@@ -1,1 +1,4 @@
-"""Commands that look at a pipeline without moving data."""
+"""The commands that inspect or repair a pipeline. Each has a module or a package of its name.
+
+`resnapshot` also has `resume`, and `sample` is `run --sample`. `exclusive` serves `verify --repair` and `erase`.
+"""

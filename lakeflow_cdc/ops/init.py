@@ -1,4 +1,4 @@
-"""Looks at a server, and writes a commented pipeline file for it."""
+"""`init`: inspects a server, and writes a commented pipeline file for it."""
 
 import json
 import re
@@ -23,7 +23,7 @@ from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.sources.protocol import TableSize, TableSource, UntrustedError
 from lakeflow_cdc.sources.registry import open_source, url_form_of
 
-_REST = """
+_FILE_ENDING = """
 sink:
   format: delta  # or iceberg
   path: ./lake
@@ -47,7 +47,7 @@ sink:
 def init(url: str) -> str:
     form = url_form_of(url)
     settings = form.parse(url)
-    password = settings.pop("password")  # which is not to be searched for `${`
+    password = settings.pop("password")  # The loader would take a `${` in it for a reference.
     with TemporaryDirectory() as empty:
         config = load({"version": 1, "name": "init", "sources": {"main": settings}, "sink": {"path": empty}})
         source = open_source("main", config.sources["main"].model_copy(update={"password": SecretStr(password)}))
@@ -61,10 +61,10 @@ def init(url: str) -> str:
             raise SourceError(
                 f"{error} Check the URL, and the password in it or in {form.password_variable}."
             ) from None
-        found = check(config, {"main": source}, _no_spark, own_spark=False, on_cluster=False)
+        result = check(config, {"main": source}, _no_spark, own_spark=False, on_cluster=False)
     if not sizes:
-        raise SourceError(lines(*found.problems))
-    return "\n".join(_lines(settings, form.password_variable, sizes, found.problems)) + "\n" + _REST
+        raise SourceError(lines(*result.problems))
+    return "\n".join(_lines(settings, form.password_variable, sizes, result.problems)) + "\n" + _FILE_ENDING
 
 
 def _no_spark() -> NoReturn:
@@ -77,13 +77,15 @@ def _lines(
     sizes: Mapping[TableName, TableSize],
     problems: Sequence[Problem],
 ) -> Iterator[str]:
-    databases = {name: [sizes[one] for one in own] for name, own in groupby(sizes, lambda table: table.database)}
+    databases = {
+        name: [sizes[table] for table in tables] for name, tables in groupby(sizes, lambda table: table.database)
+    }
     refusals = [problem for problem in problems if problem.severity == "table"]
-    refused = {table: one for one in refusals for table in sizes if one.cause.startswith(f"{table}: ")}
+    refused = {table: problem for problem in refusals for table in sizes if problem.cause.startswith(f"{table}: ")}
     yield f"# yaml-language-server: $schema={Path(str(files('lakeflow_cdc.config') / 'pipeline.schema.json')).as_uri()}"
     yield f"# Set {password_variable}. Then `check` this file, try it with `run --sample 1000`, and `run` it."
     for problem in (problem for problem in problems if problem not in refused.values()):
-        yield from _comment(f"{'Mend first' if problem.is_fatal else 'Warning'}: {problem.cause} Fix: {problem.fix}")
+        yield from _comment(f"{'Fix first' if problem.is_fatal else 'Warning'}: {problem.cause} Fix: {problem.fix}")
     name = re.sub(r"[^A-Za-z0-9_-]", "", next(iter(databases))).lstrip("_-") if len(databases) == 1 else ""
     yield from ("version: 1", f"name: {_scalar(name or settings['type'])}  # names its topics and its state", "")
     yield from ("sources:", "  main:")
@@ -94,9 +96,14 @@ def _lines(
     else:
         yield "    # tls: {ca: ca.pem}  # without it, a server off loopback needs a certificate from a public authority"
     yield "    include:  # tables that are made later are picked up"
-    for database, own in databases.items():
-        rows, size = sum(one.rows for one in own), sum(one.rows * one.row_bytes for one in own)
-        about = f"{len(own)} table{'s' * (len(own) > 1)}, about {rows:,} rows and {filesize.decimal(size)}"
+    for database, table_sizes in databases.items():
+        rows, size = (
+            sum(table.rows for table in table_sizes),
+            sum(table.rows * table.row_bytes for table in table_sizes),
+        )
+        about = (
+            f"{len(table_sizes)} table{'s' * (len(table_sizes) > 1)}, about {rows:,} rows and {filesize.decimal(size)}"
+        )
         yield f"      - {_scalar(f'{literal_glob(database)}.*')}  # {about}"
     if refused:
         yield "    exclude:"
@@ -106,11 +113,12 @@ def _lines(
 
 
 def _scalar(value: object) -> str:
-    is_plain = re.fullmatch(r"[\w/][\w./*-]*", str(value), re.ASCII) and str(value).lower() != "null"
-    return str(value) if is_plain else json.dumps(value)
+    """Return the value as YAML, in quotes where it needs them."""
+    is_bare = re.fullmatch(r"[\w/][\w./*-]*", str(value), re.ASCII) and str(value).lower() != "null"
+    return str(value) if is_bare else json.dumps(value)
 
 
 def _comment(text: str, indent: int = 0) -> list[str]:
-    """A name in it must not be able to end the line."""
-    start, plain = " " * indent + "# ", "".join(letter if letter.isprintable() else " " for letter in text)
-    return textwrap.wrap(plain, 120, initial_indent=start, subsequent_indent=start, break_on_hyphens=False)
+    """Return the text as comment lines. Control characters become spaces, so that no name can end a line."""
+    start, one_line = " " * indent + "# ", "".join(letter if letter.isprintable() else " " for letter in text)
+    return textwrap.wrap(one_line, 120, initial_indent=start, subsequent_indent=start, break_on_hyphens=False)

@@ -16,13 +16,15 @@ from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.rules.matching import names_table
 from lakeflow_cdc.telemetry.logs import log
 
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Sequence[str]) -> None:
     context = Context.open(config, spark)
     route_states = {
-        route: one for route, one in context.control.route_states().items() if not isinstance(one.current, Dropped)
+        route: state
+        for route, state in context.control.route_states().items()
+        if not isinstance(state.current, Dropped)
     }
     requests: list[tuple[Copy, Kind]] = []
     lost: set[TableName] = set()
@@ -34,8 +36,8 @@ def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Seque
             )
         if route.target in lost:
             continue
-        if kind == "resume" and route_state.copy and _has_lost_its_past(route_state, context.lake):
-            log.warning("%s starts over, with no past", route.target)
+        if kind == "resume" and route_state.copy and _has_lost_history(route_state, context.lake):
+            log.warning("%s starts over, with no history", route.target)
             lost.add(route.target)
         elif route_state.applied and route_state.applied.paused:
             log.warning("%s stays stopped until capture starts again. %s", route, route_state.applied.paused)
@@ -47,31 +49,33 @@ def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Seque
             requests.append((route_state.copy, "resume"))
         else:
             log.info("%s %s", route, "is tried again by every snapshot" if route_state.refused else "is not stopped")
-    requests += [(one.copy, "accept_loss") for route, one in route_states.items() if one.copy and route.target in lost]
+    requests += [
+        (state.copy, "accept_loss") for route, state in route_states.items() if state.copy and route.target in lost
+    ]
     context.control.requests.record(requests)
 
 
-def _has_lost_its_past(route_state: RouteState, lake: Lake) -> bool:
-    """Only for such a target is the lake asked, which may take Spark."""
+def _has_lost_history(route_state: RouteState, lake: Lake) -> bool:
+    """Return whether the target's history is gone. The lake, which may need Spark, is asked only if it kept any."""
     copy = route_state.copy
     return bool(
         copy and copy.rule.keeps_history and route_state.has_lost_history(lake.table(copy.route.target).owner())
     )
 
 
-def named(names: Sequence[str], known: Collection[Route]) -> list[Route]:
-    """By their source tables or their targets. A name that is neither is tried as a glob."""
+def named(names: Sequence[str], routes: Collection[Route]) -> list[Route]:
+    """Return the routes with these source tables or targets. A name that is neither is tried as a glob."""
     if not names:
         raise ConfigError("No table was named. Give at least one, as `database.table`.")
-    found = []
+    selected = []
     for name in names:
-        spelt = {route: _spellings(route, ":" in name) for route in known}
-        exact = [route for route in known if name in spelt[route]]
-        if not (matching := exact or [route for route in known if _is_matched(route, name)]):
-            listed = ", ".join(map(str, list(known)[:_MOST_NAMED])) or "none yet"
+        spellings = {route: _spellings(route, ":" in name) for route in routes}
+        exact = [route for route in routes if name in spellings[route]]
+        if not (matching := exact or [route for route in routes if _is_matched(route, name)]):
+            listed = ", ".join(map(str, list(routes)[:_MAX_NAMED])) or "none yet"
             raise ConfigError(f"The pipeline has no table {name}. Name one as `database.table`. It has: {listed}.")
-        found += matching
-    return sorted(set(found))
+        selected += matching
+    return sorted(set(selected))
 
 
 def _is_matched(route: Route, glob: str) -> bool:

@@ -1,4 +1,4 @@
-"""`run --sample`: a pipeline of its own in a scratch folder, and what it says of the full copy."""
+"""`run --sample`: a separate pipeline in a scratch folder, and the projection of the full copy from it."""
 
 import time
 from collections import Counter
@@ -26,7 +26,7 @@ from lakeflow_cdc.sources.protocol import TableSession, TableSource
 
 @dataclass(frozen=True, kw_only=True)
 class Projection:
-    """Of one table's full copy into one target."""
+    """The expected size and time of one table's full copy into one target."""
 
     table: str
     target: str
@@ -43,29 +43,29 @@ class SampleRun(Status):
 
 
 def in_scratch(config: PipelineConfig, folder: Path) -> PipelineConfig:
-    """With nothing that a real run uses: no lake, state, broker, cluster or server id."""
+    """Return a config that shares nothing with a real run: no lake, state, broker, cluster or server id."""
     sources = {name: source.for_sample() for name, source in config.sources.items()}
     sink = SinkConfig.model_construct(format=config.sink.format, path=str(folder))
-    own = {"sources": sources, "sink": sink, "state": None, "state_database": None, "kafka": KafkaConfig()}
-    return config.with_keys(own | {"spark": config.spark if config.spark.is_local else SparkConfig()})
+    keys = {"sources": sources, "sink": sink, "state": None, "state_database": None, "kafka": KafkaConfig()}
+    return config.with_keys(keys | {"spark": config.spark if config.spark.is_local else SparkConfig()})
 
 
 def project(
     config: PipelineConfig, scratch: PipelineConfig, sampled: Mapping[str, TableSource], spark: SparkSource
 ) -> tuple[Projection, ...]:
-    found = []
+    projections = []
     for route in Context.open(scratch, spark).control.route_states():
         source = sampled[route.table.source]
         with source.connect() as session:
             try:
-                found.append(_measured(config, session, Masker(config.hash_key, source.decode), route))
+                projections.append(_measured(config, session, Masker(config.hash_key, source.decode), route))
             except TableError:
                 continue  # the status says why
-    return tuple(found)
+    return tuple(projections)
 
 
 def _measured(config: PipelineConfig, session: TableSession, masker: Masker, route: Route) -> Projection:
-    """Reads the sample again, since starting Spark takes most of a trial's own time."""
+    """Read the sample again and time that, since starting Spark takes most of the sample run's own time."""
     table, rule = session.table(route.table.name), rule_of(config, route)
     assert rule
     names = [column.name for column in table.schema.columns]

@@ -1,4 +1,4 @@
-"""`sql`."""
+"""`sql`: runs a query over the landed tables."""
 
 from datetime import UTC, datetime
 
@@ -12,15 +12,15 @@ from lakeflow_cdc.lake.sql.query import Query
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.state.route_state import PARTIAL
 from lakeflow_cdc.model.text.spark_sql import SparkSource
-from lakeflow_cdc.publish.query_reader import Reader
+from lakeflow_cdc.publish.query_reader import QueryReader
 from lakeflow_cdc.telemetry.logs import log
 
 
 def run_query(
     config: PipelineConfig, spark: SparkSource, text: str, consistent: bool, as_of: datetime | str | None
 ) -> pa.Table:
-    context, time = Context.open(config, spark), None if as_of is None else _time(as_of)
-    reader = Reader(context)
+    context, time = Context.open(config, spark), None if as_of is None else _parse_time(as_of)
+    reader = QueryReader(context)
     query = reader.parse(text)
     _warn_of_partial(reader, query)
     if not (consistent or time):
@@ -36,15 +36,15 @@ def run_query(
     return collected(proleptic(context.lake.session()).sql(pinned.sql))
 
 
-def _warn_of_partial(reader: Reader, query: Query) -> None:
+def _warn_of_partial(reader: QueryReader, query: Query) -> None:
     views = (view for view in reader.context.config.views if view.name in query.tables)
     read = query.tables.union(*(reader.parse(view.sql).tables for view in views))
-    for route, known in sorted(reader.context.control.copies.read().items()):
-        if known.is_partial and route.target in read:
+    for route, record in sorted(reader.context.control.copies.read().items()):
+        if record.is_partial and route.target in read:
             log.warning("%s: %s", route, PARTIAL)
 
 
-def _time(value: datetime | str) -> datetime:
+def _parse_time(value: datetime | str) -> datetime:
     try:
         time = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
     except ValueError:

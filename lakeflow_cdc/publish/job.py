@@ -7,7 +7,7 @@ from threading import Event
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.metadata.tables import MetadataTables, StatusRow
-from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, by_target
 from lakeflow_cdc.model.state.states import Dropped
 from lakeflow_cdc.model.text.spark_sql import SparkSource
@@ -15,8 +15,8 @@ from lakeflow_cdc.publish.views import Views
 from lakeflow_cdc.telemetry.logs import log_and_continue
 
 _WORST_FIRST = ("stopped", "recopying", "copying", "live")
-_MOST_NAMED = 10
-ROWS_A_CALL = 1000  # that `write_status` writes on average, while no state changes
+_MAX_NAMED = 10
+ROWS_A_CALL = 1000  # the most rows that a call of `write_status` writes on average, while no state changes
 
 
 class PublishJob:
@@ -28,7 +28,10 @@ class PublishJob:
         self._calls = 0  # since that write
 
     def write_status(self, at_once: bool = False) -> None:
-        """Where there are many targets and only their times have changed, most calls write nothing."""
+        """Write `_cdc_status`.
+
+        If there are many targets and only their times have changed, most calls write nothing.
+        """
         with log_and_continue("Writing _cdc_status"), self._control.locks.named("ledger"):
             rows = [*status_rows(self._control.route_states(), datetime.now(UTC)), *self.views.rows.values()]
             states = [(row.target, row.state, row.reason) for row in rows]
@@ -38,7 +41,7 @@ class PublishJob:
                 self._written, self._calls = states, 0
 
     def run_once(self, stop: Event) -> None:
-        self.views.refresh_due(stop, every_one=True)
+        self.views.refresh_due(stop, all_views=True)
         self.write_status(at_once=True)
 
     @property
@@ -47,29 +50,27 @@ class PublishJob:
 
 
 def status_rows(route_states: Mapping[Route, RouteState], now: datetime) -> list[StatusRow]:
-    """A target is as well, and as fresh, as the worst of its routes that the source still has."""
-    rows = []
-    for target, routes in sorted(by_target(route_states).items()):
-        present = {
-            route: route_state for route, route_state in routes.items() if not isinstance(route_state.current, Dropped)
-        }
-        times = [route_state.shown_through for route_state in (present or routes).values()]
-        through = None if None in times else min(filter(None, times))
-        if not present:
-            rows.append(StatusRow(str(target), "dropped", None, through, now))
-            continue
-        worst = min(present, key=lambda route: _WORST_FIRST.index(route_states[route].current.name))
-        state, reason = present[worst].current.name, present[worst].current.reason
-        notes = [(worst, reason)] if reason else []
-        notes += [(route, PARTIAL) for route, route_state in present.items() if route_state.is_partial][:1]
-        told = [f"{route.label}: {note}" if len(routes) > 1 else note for route, note in notes]
-        if kept := [
-            route.label
-            for route, route_state in routes.items()
-            if isinstance(route_state.current, Dropped) and route_state.has_target_rows and not route_state.is_leaving
-        ]:
-            more = f" and {len(kept) - _MOST_NAMED} more" * (len(kept) > _MOST_NAMED)
-            named = ", ".join(kept[:_MOST_NAMED]) + more
-            told.append(f"It keeps the last rows of tables that are gone from the source: {named}.")
-        rows.append(StatusRow(str(target), state, " ".join(told) or None, through, now))
-    return rows
+    """Return a row for each target. Its state and time are the worst among its routes that the source still has."""
+    return [_status_row(target, routes, now) for target, routes in sorted(by_target(route_states).items())]
+
+
+def _status_row(target: TableName, routes: Mapping[Route, RouteState], now: datetime) -> StatusRow:
+    present = {route: state for route, state in routes.items() if not isinstance(state.current, Dropped)}
+    times = [route_state.shown_through for route_state in (present or routes).values()]
+    through = None if None in times else min(filter(None, times))
+    if not present:
+        return StatusRow(str(target), "dropped", None, through, now)
+    worst = min(present, key=lambda route: _WORST_FIRST.index(routes[route].current.name))
+    worst_state = present[worst].current
+    notes = [(worst, worst_state.reason)] if worst_state.reason else []
+    notes += [(route, PARTIAL) for route, route_state in present.items() if route_state.is_partial][:1]
+    reasons = [f"{route.label}: {note}" if len(routes) > 1 else note for route, note in notes]
+    if kept := [
+        route.label
+        for route, route_state in routes.items()
+        if route not in present and route_state.has_target_rows and not route_state.is_leaving
+    ]:
+        more = f" and {len(kept) - _MAX_NAMED} more" * (len(kept) > _MAX_NAMED)
+        named = ", ".join(kept[:_MAX_NAMED]) + more
+        reasons.append(f"It keeps the last rows of tables that are gone from the source: {named}.")
+    return StatusRow(str(target), worst_state.name, " ".join(reasons) or None, through, now)

@@ -11,15 +11,17 @@ from lakeflow_cdc.lake.sql.query import Query
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.names import TableName
 
-OWN_TABLES = (TableName("", STATUS), TableName("", COMMITS))
+METADATA_TABLES = (TableName("", STATUS), TableName("", COMMITS))
 
 
 class NoCutError(LakeflowError):
-    """The tables have not yet stood at one position together."""
+    """There is no consistent cut that has all the tables."""
 
 
 @dataclass(frozen=True)
-class Pinned:
+class PinnedQuery:
+    """A query that reads each target at its version in one consistent cut. `rows` are that cut's rows."""
+
     sql: str
     rows: Mapping[TableName, list[CommitRow]]
 
@@ -29,29 +31,33 @@ class Pinned:
 
 
 @dataclass(frozen=True)
-class Reader:
+class QueryReader:
+    """Resolves the table names in a query."""
+
     context: Context
 
     def parse(self, query: str) -> Query:
-        targets = {route.target for route, known in self.context.control.copies.read().items() if known.copy}
-        return Query.parse(query, [*targets, *(view.name for view in self.context.config.views), *OWN_TABLES])
+        targets = {route.target for route, record in self.context.control.copies.read().items() if record.copy}
+        return Query.parse(query, [*targets, *(view.name for view in self.context.config.views), *METADATA_TABLES])
 
     def latest(self, query: Query) -> str:
+        """Return SQL that reads each table's current version."""
         for name in query.tables:
             if not self._table(name).exists():
                 raise LakeflowError(f"{str(name).lstrip('.')} is not in the lake yet. See `status`.")
         return query.resolved(lambda name: self._table(name).sql_name)
 
-    def pinned(self, query: Query, as_of: datetime | None = None) -> Pinned:
+    def pinned(self, query: Query, as_of: datetime | None = None) -> PinnedQuery:
+        """Return the query at the newest consistent cut, or at the newest one at or before `as_of`."""
         if query.travels or query.strays:
             raise LakeflowError(
                 "A table that is named with a version, a catalog or a path has no position to be read at. "
                 "Name each as `database.table`."
             )
         if view := next((view.name for view in self.context.config.views if view.name in query.tables), None):
-            raise LakeflowError(f"The view {view} stands at a position of its own. Name its tables in its place.")
-        targets = query.tables - set(OWN_TABLES)
-        cut = self._metadata_tables.latest_cut(targets, self._oldest(targets), as_of) if targets else {}
+            raise LakeflowError(f"The view {view} has a position of its own. Name its tables instead.")
+        targets = query.tables - set(METADATA_TABLES)
+        cut = self._metadata_tables.latest_cut(targets, self._earliest_usable_time(targets), as_of) if targets else {}
         if cut is None:
             names, when = ", ".join(sorted(map(str, targets))), f" at or before {as_of.isoformat()}" if as_of else ""
             raise NoCutError(
@@ -62,7 +68,7 @@ class Reader:
         def sql_name(name: TableName) -> str:
             return self._table(name).as_of(rows[name][0].version) if name in rows else self._table(name).sql_name
 
-        return Pinned(query.resolved(sql_name), rows)
+        return PinnedQuery(query.resolved(sql_name), rows)
 
     @property
     def _metadata_tables(self) -> MetadataTables:
@@ -71,9 +77,11 @@ class Reader:
     def _table(self, name: TableName) -> LakeTable:
         return self.context.lake.table(name) if name.database else self._metadata_tables.table(name.table)
 
-    def _oldest(self, targets: set[TableName]) -> datetime | None:
-        """Earlier cuts name versions that have been purged, or those of another table with the same name."""
-        copies = (known.copy for route, known in self.context.control.copies.read().items() if route.target in targets)
+    def _earliest_usable_time(self, targets: set[TableName]) -> datetime | None:
+        """Return the time before which cuts name purged versions, or versions of an earlier table with that name."""
+        copies = (
+            record.copy for route, record in self.context.control.copies.read().items() if route.target in targets
+        )
         times = [time for copy in copies if copy for time in (copy.spec.target_created_at, copy.spec.purged_at)]
         times += [time for target, time in self.context.control.requests.read().erasures.items() if target in targets]
         return max(filter(None, times), default=None)

@@ -1,4 +1,4 @@
-"""Keeps each of `views` as a table, worked out from one position of its inputs."""
+"""Keeps each entry of `views` as a table, computed from its inputs at one consistent cut."""
 
 import hashlib
 import time
@@ -37,25 +37,30 @@ def require_landed_inputs(query: "Query", config: PipelineConfig) -> None:
 
 
 class Views:
+    """Refreshes the views. `rows` has each view's row for `_cdc_status`."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._due: dict[TableName, float] = {}
         now = datetime.now(UTC)
         self.rows = {view.name: StatusRow(view.target, "copying", None, None, now) for view in context.config.views}
 
-    def refresh_due(self, stop: Event, every_one: bool = False) -> None:
-        """For the holder of apply's lock. With `every_one`, it ends with each refreshed, stopped or awaiting a cut."""
+    def refresh_due(self, stop: Event, all_views: bool = False) -> None:
+        """Refresh the views that are due. The caller must hold apply's lock.
+
+        With `all_views`, return only when every view is refreshed, is stopped, or is waiting for a cut.
+        """
         views = {_key(view): view for view in self._context.config.views}
         pieces = {
             key: (f"The view {view.target}", partial(self._attempt, view))
             for key, view in views.items()
-            if every_one or time.monotonic() >= self._due.get(view.name, 0)
+            if all_views or time.monotonic() >= self._due.get(view.name, 0)
         }
         if not pieces:
             return
         attempts = self._context.control.attempts["views"]
-        with nullcontext() if every_one else log_and_continue("Refreshing the views"), attempts.running(views.keys):
-            for key, failures in (until_settled if every_one else one_round)(attempts, pieces, stop).items():
+        with nullcontext() if all_views else log_and_continue("Refreshing the views"), attempts.running(views.keys):
+            for key, failures in (until_settled if all_views else one_round)(attempts, pieces, stop).items():
                 view, now = views[key], datetime.now(UTC)
                 row = self.rows[view.name]
                 state = "stopped" if failures.is_stopped else row.state
@@ -63,7 +68,7 @@ class Views:
                 self._due[view.name] = time.monotonic() + ((failures.retry_at or now) - now).total_seconds()
 
     def refresh(self, view: ViewConfig) -> StatusRow:
-        """Refreshes the view once, and does not count a failure."""
+        """Refresh the view once, and return its row. A failure does not count towards stopping the view."""
         try:
             self._attempt(view)
         except LakeflowError as error:
@@ -81,7 +86,7 @@ class Views:
             self._due[view.name] = started + view.every.total_seconds()
         except NoCutError as error:
             state, reason = "copying", str(error)
-        except Exception as error:  # its query's, Spark's or the store's
+        except Exception as error:  # The error may be the query's, Spark's or the store's.
             if blame(error) == "job":
                 raise
             # Not chained, since the error may quote a row's values, or a secret in the query.
@@ -90,11 +95,11 @@ class Views:
         self.rows[view.name] = StatusRow(view.target, state, reason, through, datetime.now(UTC))
 
     def _refresh(self, view: ViewConfig) -> datetime | None:
-        """Returns the time through which the view is complete."""
-        from lakeflow_cdc.publish.query_reader import NoCutError, Reader
+        """Rewrite the view if its inputs have changed, and return the time through which it is complete."""
+        from lakeflow_cdc.publish.query_reader import NoCutError, QueryReader
 
         failpoint("views.refresh", table=view.name)
-        reader, table = Reader(self._context), self._context.lake.table(view.name)
+        reader, table = QueryReader(self._context), self._context.lake.table(view.name)
         if not self._context.control.copies.read():
             raise NoCutError("No table has landed yet.")
         query = reader.parse(view.sql)
@@ -102,42 +107,42 @@ class Views:
         require_free(table, view_owner(self._context.config.name))
         route_states = self._context.control.route_states()
         properties, purged = table.properties() if table.exists() else {}, _last_purge(route_states, query.tables)
-        if properties and properties.get(_PURGED, "") < purged:  # it may show what its inputs no longer do
+        if properties and properties.get(_PURGED, "") < purged:  # The view may show rows that were purged.
             table.drop()
             properties = {}
-        held = properties.get(_INPUTS)
-        live, now = live_targets(route_states), contents(route_states)
+        stored_digest = properties.get(_INPUTS)
+        live, current_contents = live_targets(route_states), contents(route_states)
         if query.tables <= live.keys():
-            if held == _mark(view, {name: now[name] for name in query.tables}):
+            if stored_digest == _digest(view, {name: current_contents[name] for name in query.tables}):
                 return min(
                     applied.complete_through
                     for name in query.tables
                     for applied in live[name].values()
                     if applied.complete_through
                 )
-        elif not held:
+        elif not stored_digest:
             raise NoCutError("Some of its tables are not live. See `status`.")
         pinned, started = reader.pinned(query), time.monotonic()
-        if held != (mark := _mark(view, {name: rows[0].content for name, rows in pinned.rows.items()})):
+        if stored_digest != (digest := _digest(view, {name: rows[0].content for name, rows in pinned.rows.items()})):
             table.replace_with_query(
-                pinned.sql, view_owner(self._context.config.name), {_INPUTS: mark, _PURGED: purged}
+                pinned.sql, view_owner(self._context.config.name), {_INPUTS: digest, _PURGED: purged}
             )
             log.info("Refreshed the view %s in %.0f s", view.target, time.monotonic() - started)
         return pinned.complete_through
 
 
 def _key(view: ViewConfig) -> str:
-    """A corrected query starts with no failures."""
-    return f"{view.target} {_mark(view, {})}"
+    """Return the key of a view's attempts. It depends on the SQL, so that a corrected query has no failures."""
+    return f"{view.target} {_digest(view, {})}"
 
 
 def _last_purge(route_states: RouteStates, inputs: Collection[TableName]) -> str:
-    """Returns when an input's old versions were last removed, as a text that sorts by time."""
+    """Return when an input's old versions were last removed, as a text that sorts by time."""
     copies = (
         route_state.copy for route, route_state in route_states.items() if route_state.copy and route.target in inputs
     )
     return max((f"{time:%Y-%m-%dT%H:%M:%S.%fZ}" for copy in copies if (time := copy.spec.purged_at)), default="")
 
 
-def _mark(view: ViewConfig, inputs: Mapping[TableName, str]) -> str:
+def _digest(view: ViewConfig, inputs: Mapping[TableName, str]) -> str:
     return hashlib.sha256(repr((view.sql, sorted(inputs.items()))).encode()).hexdigest()[:16]

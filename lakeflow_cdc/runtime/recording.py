@@ -21,6 +21,8 @@ from lakeflow_cdc.telemetry.meters import on_waiting
 
 @dataclass(frozen=True)
 class Recorder:
+    """Writes the records of a command's jobs. With `runs` as None, it writes nothing."""
+
     config: PipelineConfig
     runs: RunLog | None
 
@@ -30,7 +32,10 @@ class Recorder:
 
     @classmethod
     def without_spark(cls, config: PipelineConfig, spark: LazySpark) -> "Recorder":
-        """It writes to no bucket whose settings only Spark could tell, since that might drop its encryption."""
+        """Return a recorder that needs no Spark.
+
+        It does not write to a bucket whose settings only Spark knows, since a write might then lack encryption.
+        """
         if not config.state_location.startswith(S3_SCHEME):
             return cls.of(config)
         try:
@@ -48,14 +53,14 @@ class Recorder:
         writer: str | None = None,
         progress: Callable[[], datetime | None] = lambda: None,
     ) -> Iterator[Recording]:
-        """Around the job, on its thread."""
+        """Record the run of the job inside the block. Enter the block on the job's own thread."""
         recording, cause = Recording(self.runs, self._new(job, source, writer), progress), None
         with recording.kept():
             token = on_waiting.set(recording.set_waiting)
             try:
                 yield recording
             except BaseException as error:
-                if not (stop.is_set() and has_lost_spark(error)):  # a signal to the whole group ends Spark too
+                if not (stop.is_set() and has_lost_spark(error)):  # A signal to the process group ends Spark too.
                     cause = self.cause_of(error)
                 raise
             finally:
@@ -63,13 +68,15 @@ class Recorder:
                 recording.end(cause)
 
     def failed_to_start(self, jobs: Sequence[JobName], error: Exception, called_at: datetime) -> None:
-        """Unless one of them did start. A pipeline that has never run is left with no state."""
+        """Record the error for each job, unless one of them did start. A pipeline that has never run gets no state."""
         try:
-            known = self.runs.read().values() if self.runs else ()
+            earlier_runs = self.runs.read().values() if self.runs else ()
         except (OSError, ConfigError):
             return
-        here = socket.gethostname(), os.getpid()
-        if known and not any((run.host, run.pid) == here and run.since >= called_at for run in known):
+        this_process = socket.gethostname(), os.getpid()
+        if earlier_runs and not any(
+            (run.host, run.pid) == this_process and run.since >= called_at for run in earlier_runs
+        ):
             for job in jobs:
                 for source in self.config.sources if job == "capture" else [None]:
                     recording = Recording(self.runs, self._new(job, source))

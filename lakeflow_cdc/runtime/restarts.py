@@ -1,4 +1,4 @@
-"""Under `run`, a job that fails starts again by itself, so that capture goes on saving the log meanwhile."""
+"""Under `run`, a job that fails is restarted, while capture goes on saving the log."""
 
 import time
 from collections.abc import Callable
@@ -17,7 +17,10 @@ def keep_running(
     is_final: Callable[[Exception], bool],
     cause_of: Callable[[Exception], str],
 ) -> None:
-    """Each start gets a stop event of its own, since a job that loses its lease sets that."""
+    """Start the job again whenever it ends, until `stop` is set or an error is final.
+
+    Each start gets a stop event of its own, because a job that loses its lease sets its event.
+    """
     (shortest, longest), pause = PAUSE_SECONDS, 0.0
     while not stop.wait(pause):
         began = time.monotonic()

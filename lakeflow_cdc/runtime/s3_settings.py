@@ -10,12 +10,15 @@ from lakeflow_cdc.storage.s3.settings import ALGORITHM, HADOOP, KEY, PROVIDER, R
 
 
 def with_settings_of(session: Callable[[Collection[str]], Mapping[str, str]], config: PipelineConfig) -> PipelineConfig:
-    """`session` gives the S3A settings that Spark has for some buckets. It is asked only if S3A is used."""
-    places = [
+    """Return the config with Spark's S3A settings merged in. Raise ConfigError if Spark lacks one that matters.
+
+    `session` returns the S3A settings that Spark has for some buckets. It is called only if S3A is used.
+    """
+    locations = [
         config.state_location,
         *([] if has_own_client(config.sink.catalog_properties) else [config.sink_location]),
     ]
-    if not (buckets := {bucket_of(place) for place in places if place.startswith(S3_SCHEME)}):
+    if not (buckets := {bucket_of(location) for location in locations if location.startswith(S3_SCHEME)}):
         return with_shared_encryption(config)
     in_force = session(buckets)
     spark = config.spark.model_copy(update={"conf": {**config.spark.conf, **in_force}})

@@ -1,4 +1,4 @@
-"""Spark and Kafka for one command, started at the same time."""
+"""Spark and Kafka for one command. Spark starts in the background, so that both start at the same time."""
 
 import logging
 import os
@@ -24,12 +24,12 @@ from lakeflow_cdc.topic.client import Topic, client_log
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-# PySpark prints through these each error that it raises, with the value that an expression has failed on.
+# PySpark logs each error that it raises to these loggers, with the value that an expression has failed on.
 _LOGGERS_OF_VALUES = ("SQLQueryContextLogger", "DataFrameQueryContextLogger")
 
 
 class LazySpark:
-    """Call it for the session. It is started at most once, and only if it is asked for."""
+    """A callable that returns the Spark session. The session is started at most once, and only if it is needed."""
 
     def __init__(self, config: PipelineConfig, given: "SparkSession | None") -> None:
         self._config, self._given = config, given
@@ -38,32 +38,35 @@ class LazySpark:
 
     @property
     def is_ours(self) -> bool:
-        """Whether the product would have to start one."""
+        """Whether lakeflow-cdc has to start Spark itself."""
         return self._given is None and not self._config.spark.remote and not local_spark.is_foreign_active()
 
     @property
     def is_cluster(self) -> bool:
-        """Whether its tasks may run on other machines."""
+        """Whether Spark's tasks may run on other machines."""
         if self._given is None and (self.is_ours or self._config.spark.remote):
             return not self._config.spark.is_local
         try:
             return not str(self().conf.get("spark.master")).startswith("local")
-        except Exception:  # a serverless platform does not tell
+        except Exception:  # A serverless platform does not reveal its master.
             return True
 
     @cached_property
     def config(self) -> PipelineConfig:
-        """With the S3 settings that Spark writes by. It is started for them only if the file may not have them all."""
+        """The config with the S3 settings that Spark writes by.
+
+        Spark is started for this only if the pipeline file may not have all of those settings.
+        """
         if not self._config.uses_s3a or (self.is_ours and not hadoop.has_outside_settings()):
             return with_shared_encryption(self._config)
         return with_settings_of(lambda buckets: hadoop.s3a_settings(self(), buckets), self._config)
 
     def start(self) -> "Future[SparkSession]":
-        """On a thread of its own, also because Spark takes over SIGINT if it is started on the main one."""
+        """Begin to start Spark on another thread. On the main thread, Spark would also take over SIGINT."""
         with self._lock:
             if self._starting is None:
-                if self.is_ours or os.path.isdir(self._config.local_folder):  # our own Spark logs there
-                    _close_to_others(self._config)
+                if self.is_ours or os.path.isdir(self._config.local_folder):  # A Spark that we start logs there.
+                    _make_state_private(self._config)
                 pool = ThreadPoolExecutor(1)
                 self._starting = pool.submit(self._session)
                 pool.shutdown(wait=False)
@@ -84,7 +87,8 @@ class LazySpark:
 
 @contextmanager
 def open_topics(config: PipelineConfig) -> Iterator[dict[str, Topic]]:
-    _close_to_others(config)
+    """Yield each source's topic, created if need be. Without `kafka.bootstrap_servers`, use the embedded broker."""
+    _make_state_private(config)
     logs = config.local_folder / "logs"
     logs.mkdir(exist_ok=True)
     with ExitStack() as stack:
@@ -102,8 +106,8 @@ def open_topics(config: PipelineConfig) -> Iterator[dict[str, Topic]]:
         yield topics
 
 
-def _close_to_others(config: PipelineConfig) -> None:
-    """The state holds keys, the rows that cascades changed, and logs."""
+def _make_state_private(config: PipelineConfig) -> None:
+    """Close the state's folder to other users, since it holds keys, the rows that cascades changed, and logs."""
     if not make_private(config.local_folder):
         log.warning(
             "Other users can read %s, and its mode cannot be changed. Run as its owner, or restrict its mount.",

@@ -1,4 +1,4 @@
-"""`run --once` takes no job from a process that may outlast it. It waits for that process to do the work."""
+"""How `run --once` notices that another process runs capture or apply, and whether that process has caught up."""
 
 import time
 from collections.abc import Mapping
@@ -20,55 +20,67 @@ from lakeflow_cdc.topic.messages import Checkpoint, Heartbeat, decode_header
 from lakeflow_cdc.waiting import wait_until
 
 WATCH_SECONDS = 6.0  # three heartbeats of an idle capture
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class OtherCapture:
-    name: str  # of its source
+    """A capture of one source that another process may be running."""
+
+    name: str  # of the source
     source: ChangeSource
     topic: Topic
     runs: RunLog
     is_feed: bool
 
     def is_running(self, stop: Event) -> bool:
-        """One that has left no record, as on a machine with no access to the state, shows only by its messages."""
-        known = [run for run in self.runs.read("capture").values() if run.source == self.name]
-        if any(run.state == "running" for run in known):
+        """Return whether another capture is running.
+
+        A capture on a machine with no access to the state leaves no record, and shows only by its messages.
+        """
+        runs = [run for run in self.runs.read("capture").values() if run.source == self.name]
+        if any(run.state == "running" for run in runs):
             return True
         checkpoint = self.topic.positions().checkpoint
-        if not checkpoint or any(run.writer == checkpoint.writer and run.state != "unknown" for run in known):
+        if not checkpoint or any(run.writer == checkpoint.writer and run.state != "unknown" for run in runs):
             return False
         end = self.topic.offsets().stop
         return bool(
-            wait_until(lambda: self.topic.offsets().stop != end, every=_LOOK_SECONDS, timeout=WATCH_SECONDS, stop=stop)
+            wait_until(lambda: self.topic.offsets().stop != end, every=_POLL_SECONDS, timeout=WATCH_SECONDS, stop=stop)
         )
 
     def catches_up(self, stop: Event) -> bool:
-        """Waits until it has sent all that the source has now. False if there is none, or if it ends before that."""
+        """Wait until the other capture has sent all that the source has now.
+
+        Return False if there is no other capture, or if it ends before that.
+        """
         if not self.is_running(stop):
             return False
         log.info("Another capture is at work on %s; waiting for it to catch up", self.topic.name)
-        called_at, ends, seen, moved = datetime.now(UTC), dict[int, Position](), None, time.monotonic()
+        called_at, ends = datetime.now(UTC), dict[int, Position]()
+        last_cursor, moved_at = None, time.monotonic()
         while not stop.is_set():
             checkpoint = self.topic.positions().checkpoint
             if checkpoint and self._has_arrived(checkpoint, called_at, ends):
                 self.topic.wait_until_readable(checkpoint.heartbeat_offset)
                 break
-            if (cursor := checkpoint and checkpoint.cursor) != seen:
-                seen, moved = cursor, time.monotonic()
+            if (cursor := checkpoint and checkpoint.cursor) != last_cursor:
+                last_cursor, moved_at = cursor, time.monotonic()
             elif not self.is_running(stop):
                 return False
-            elif time.monotonic() > moved + outages.PATIENCE_SECONDS:
+            elif time.monotonic() > moved_at + outages.PATIENCE_SECONDS:
                 raise LakeflowError(
                     f"Another capture is running on {self.topic.name}, and gets no further. `status` says where it "
-                    "runs. Mend or end it, or take over with `capture`."
+                    "runs. Repair or end it, or take over with `capture`."
                 )
-            stop.wait(_LOOK_SECONDS)
+            stop.wait(_POLL_SECONDS)
         return True
 
     def _has_arrived(self, checkpoint: Checkpoint, called_at: datetime, ends: dict[int, Position]) -> bool:
-        """`ends` remembers where the log ended in each epoch. A feed has no end but in time."""
+        """Return whether the checkpoint is at the end of the log. `ends` remembers that end for each epoch.
+
+        A feed's log has no end position, so a feed must be complete through the time of the call.
+        """
         if self.is_feed:
             return self._complete_through(checkpoint.heartbeat_offset) >= called_at
         if (epoch := checkpoint.epoch).number not in ends:
@@ -77,6 +89,7 @@ class OtherCapture:
         return checkpoint.after >= ends[epoch.number]
 
     def _complete_through(self, offset: int) -> datetime:
+        """Return the time of the heartbeat at `offset`, or the earliest possible time if there is none."""
         with closing(self.topic.read(self.topic.name, offset)) as messages:
             message = next(messages, None)
         if message is not None:
@@ -87,13 +100,13 @@ class OtherCapture:
 
 
 def have_applied(route_states: RouteStates, checkpoints: Mapping[str, Checkpoint | None]) -> bool:
-    """Whether apply has brought every table that it can to its source's checkpoint."""
+    """Return whether apply has brought every table that can progress to its source's checkpoint."""
     following = {
         route: route_state
         for route, route_state in route_states.items()
         if route_state.is_active and not isinstance(route_state.current, Stopped)
     }
-    # The copies that replace one target go in together, so one that is held up keeps the others waiting.
+    # The copies that replace one target are swapped in together, so a blocked copy keeps the others waiting.
     blocked = {
         route.target
         for route, route_state in route_states.items()

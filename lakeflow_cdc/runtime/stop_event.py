@@ -8,7 +8,7 @@ class StopEvent(Event):
     """An event that a signal handler may set. It cannot be cleared.
 
     A handler runs in the main thread, between any two of its steps. `Event.set` needs a lock that `Event.wait` holds
-    for some of those steps, so it would wait for ever. This `set` waits for nothing.
+    for some of those steps, so it would wait forever. This `set` waits for nothing.
     """
 
     def __init__(self) -> None:

@@ -10,7 +10,10 @@ from lakeflow_cdc.waiting import wait_until
 
 @contextmanager
 def in_background(jobs: Sequence[Callable[[], object]], stop: Event) -> Iterator[list[Future[object]]]:
-    """A failure sets `stop`, and is raised when the block ends. The block waits for the jobs."""
+    """Run the jobs on threads, and wait for them at the end of the block.
+
+    A job's failure sets `stop`, and is raised when the block ends.
+    """
     failures: list[BaseException] = []
 
     def watch(job: Future[object]) -> None:
@@ -39,7 +42,7 @@ def together(jobs: Sequence[Callable[[], object]], stop: Event) -> None:
 
 @contextmanager
 def part_of(stop: Event) -> Iterator[Event]:
-    """An event that stops some of the jobs and leaves the others running. `stop` sets it too."""
+    """Yield an event that stops some of the jobs and leaves the others running. `stop` sets that event too."""
     part = Event()
 
     def follow() -> None:

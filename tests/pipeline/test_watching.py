@@ -33,19 +33,21 @@ assert "pyspark" not in sys.modules
 def scrape(port):
     """By name, then by table or job, and by state."""
     with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as answer:
-        samples = [one for family in text_string_to_metric_families(answer.read().decode()) for one in family.samples]
+        samples = [
+            sample for family in text_string_to_metric_families(answer.read().decode()) for sample in family.samples
+        ]
     return {
         (
-            one.name.removeprefix("lakeflow_cdc_"),
-            *filter(None, map(one.labels.get, ("table", "name", "state", "by"))),
-        ): one.value
-        for one in samples
+            sample.name.removeprefix("lakeflow_cdc_"),
+            *filter(None, map(sample.labels.get, ("table", "name", "state", "by"))),
+        ): sample.value
+        for sample in samples
     }
 
 
 @on_iceberg
 def test_run_follows_writes_new_tables_and_a_killed_connection_and_its_metrics_follow_it(rig, monkeypatch):
-    monkeypatch.setattr(metrics, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(metrics, "INSPECTION_SECONDS", 0)
     db, table, later = rig.db, f"{rig.db.name}.t", f"{rig.db.name}.later"
     db.fill("t", 25)
     db.sql("CREATE TABLE bad (_cdc_op INT PRIMARY KEY)")
@@ -73,7 +75,7 @@ def test_run_follows_writes_new_tables_and_a_killed_connection_and_its_metrics_f
                 found = scrape(port)
             finally:
                 pipeline.stop()
-        assert [one.table for one in run.result().stopped] == [f"{db.name}.bad"]
+        assert [table.table for table in run.result().stopped] == [f"{db.name}.bad"]
         with pytest.raises(ConnectionRefusedError):  # another address of this same machine
             socket.create_connection(("127.0.0.2", port))
         with pytest.raises(ConfigError, match="in use"), pipeline.metrics(port):

@@ -32,7 +32,7 @@ def test_change_that_capture_cannot_send_costs_its_table_a_copy(landed, caplog, 
     with failing_at(point, NewError("no way"), of_table("a")):
         status = landed.pipeline().run(once=True)
     assert landed.differences() == []
-    assert [one.copies for one in status.tables] == [2, 1]
+    assert [table.copies for table in status.tables] == [2, 1]
     [warning] = warnings_about(caplog, landed, "a")
     assert "NewError: no way" in warning
     assert [header.table.table for header in landed.headers() if header.kind == "rows"] == ["b"]
@@ -42,7 +42,7 @@ def test_error_that_is_everyones_ends_capture_and_costs_no_copy(landed):
     landed.db.sql("UPDATE a SET v = 1")
     with failing_at("capture.encode", JobError("crash")), pytest.raises(JobError):
         landed.pipeline().capture(once=True)
-    assert [one.copies for one in landed.pipeline().run(once=True).tables] == [1, 1]
+    assert [table.copies for table in landed.pipeline().run(once=True).tables] == [1, 1]
     assert landed.differences() == []
 
 
@@ -74,10 +74,10 @@ def test_table_whose_maintenance_kills_the_job_is_left_out(landed):
 def test_check_names_a_table_that_it_cannot_look_at_and_looks_at_the_others(landed, point):
     with failing_at(point, FileNotFoundError("no such folder"), of_table("a")):
         found = landed.pipeline().check()
-    [problem] = (one for one in found.problems if one.severity != "warning")
+    [problem] = (problem for problem in found.problems if problem.severity != "warning")
     assert problem.severity == "table"
     assert problem.cause == f"{landed.db.name}.a: It cannot be looked at: FileNotFoundError: no such folder."
-    assert [one.table for one in found.routes] == [f"{landed.db.name}.b"]
+    assert [route.table for route in found.routes] == [f"{landed.db.name}.b"]
 
 
 def test_check_names_the_table_whose_folder_may_not_be_written(landed, monkeypatch):
@@ -85,14 +85,16 @@ def test_check_names_the_table_whose_folder_may_not_be_written(landed, monkeypat
     monkeypatch.setattr(type(landed.target("a")), "write_problems", lambda table: [closed] * table.place.endswith("a"))
     found = landed.pipeline().check()
     assert not found.ok
-    assert [one.cause for one in found.problems if one.severity == "table"] == [f"{landed.db.name}.a: {closed.cause}"]
+    assert [problem.cause for problem in found.problems if problem.severity == "table"] == [
+        f"{landed.db.name}.a: {closed.cause}"
+    ]
 
 
 def refreshed_views(rig):
     """With no table landed, so a view that does not fail awaits its first cut."""
     config = load(rig.settings(views=[{"target": f"v.{name}", "sql": "SELECT * FROM d.t"} for name in "ab"]))
     views = Views(Context(config, rig.lake, rig.control))
-    views.refresh_due(Event(), every_one=True)
+    views.refresh_due(Event(), all_views=True)
     return {name.table: row for name, row in views.rows.items()}
 
 
@@ -127,12 +129,12 @@ def test_change_that_kills_capture_is_left_out_and_its_table_copied_again(landed
                 landed.pipeline().capture(once=True)
         assert len(deaths) in (failures.MOST_DEATHS, failures.MOST_DEATHS + 1)
         status = landed.pipeline().run(once=True)
-    assert [one.copies for one in status.tables] == [2, 1]
+    assert [table.copies for table in status.tables] == [2, 1]
     [warning] = warnings_about(caplog, landed, "a")
     assert "Capture died" in warning
 
     landed.db.sql("UPDATE a SET v = 2")
-    assert [one.copies for one in landed.pipeline().run(once=True).tables] == [2, 1]
+    assert [table.copies for table in landed.pipeline().run(once=True).tables] == [2, 1]
     assert landed.differences() == []
 
 
@@ -142,5 +144,5 @@ def test_kills_while_capture_works_on_no_table_cost_no_copy(landed):
         for _ in range(failures.MOST_DEATHS + 2):
             with pytest.raises(SystemExit):
                 landed.pipeline().capture(once=True)
-    assert [one.copies for one in landed.pipeline().run(once=True).tables] == [1, 1]
+    assert [table.copies for table in landed.pipeline().run(once=True).tables] == [1, 1]
     assert landed.differences() == []

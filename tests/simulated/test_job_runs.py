@@ -28,7 +28,7 @@ def _table(rig, monkeypatch):
 
 
 def job(rig, name):
-    return next(one for one in rig.pipeline().status().jobs if one.job == name)
+    return next(job_status for job_status in rig.pipeline().status().jobs if job_status.job == name)
 
 
 def writer(rig):
@@ -43,16 +43,16 @@ def has_captured(rig):
 def test_status_says_where_each_job_runs_and_with_which_file(rig):
     (file := rig.folder / "pipeline.yaml").write_text(json.dumps(rig.settings(), default=str))
     pipeline, version = Pipeline(file, rig.spark), hashlib.sha256(file.read_bytes()).hexdigest()[:12]
-    assert {one.state for one in pipeline.status().jobs} == {"unknown"}
+    assert {job_status.state for job_status in pipeline.status().jobs} == {"unknown"}
     with started(pipeline, "run"):
-        wait_for(lambda: [one.running for one in pipeline.status().jobs] == [True, True, True, None])
+        wait_for(lambda: [job_status.running for job_status in pipeline.status().jobs] == [True, True, True, None])
         running = pipeline.status().jobs[:3]
-        assert {(one.host, one.pid) for one in running} == {(socket.gethostname(), os.getpid())}
-        assert {(one.file_version, one.file_is_current) for one in running} == {(version, True)}
+        assert {(job_status.host, job_status.pid) for job_status in running} == {(socket.gethostname(), os.getpid())}
+        assert {(job_status.file_version, job_status.file_is_current) for job_status in running} == {(version, True)}
         file.write_text(file.read_text() + "\n")
-        assert [one.file_is_current for one in pipeline.status().jobs[:3]] == [False] * 3
+        assert [job_status.file_is_current for job_status in pipeline.status().jobs[:3]] == [False] * 3
     pipeline.maintain()
-    assert {(one.state, one.error) for one in pipeline.status().jobs} == {("ended", None)}
+    assert {(job_status.state, job_status.error) for job_status in pipeline.status().jobs} == {("ended", None)}
 
 
 def test_status_says_which_job_a_table_waits_for(rig):
@@ -154,7 +154,7 @@ def test_short_run_once_starts_capture_once(rig, monkeypatch):
     monkeypatch.setattr(run_once, "CAPTURE_DELAY_SECONDS", 3600)
     with at("capture.committed", lambda **_: None) as commits:
         rig.pipeline().run(once=True)
-    assert len({one["checkpoint"].writer for one in commits}) == 1
+    assert len({commit["checkpoint"].writer for commit in commits}) == 1
     assert rig.differences() == []
 
 
@@ -230,5 +230,7 @@ def test_second_capture_takes_over_and_a_standby_waits(rig, monkeypatch):
         with started(rig.pipeline(), "capture", standby=True), started(rig.pipeline(), "capture"):
             with pytest.raises(LakeflowError, match="Another capture has taken over"):
                 first.result()
-            wait_for(lambda: [one.state for one in rig.pipeline().status().jobs[:2]] == ["running", "waiting"])
+            wait_for(
+                lambda: [job_status.state for job_status in rig.pipeline().status().jobs[:2]] == ["running", "waiting"]
+            )
             assert "taken over" in job(rig, "capture").error

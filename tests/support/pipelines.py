@@ -74,9 +74,9 @@ class Rig:
 
     def has_reached(self, position, *tables):
         """Whether they are live, and at or past it."""
-        route_states = {route.target.table: one for route, one in self.control.route_states().items()}
+        route_states = {route.target.table: state for route, state in self.control.route_states().items()}
         return all(
-            (one := route_states.get(table)) and one.current.name == "live" and one.applied.position >= position
+            (state := route_states.get(table)) and state.current.name == "live" and state.applied.position >= position
             for table in tables
         )
 
@@ -111,9 +111,9 @@ class Rig:
         return self._status_in(self.pipeline().status().tables, table)
 
     def _status_in(self, statuses, table):
-        own = [one for one in statuses if one.table == f"{self.db.name}.{table}"]
-        assert own, f"status does not list {table}"
-        return own[0]
+        matching = [status for status in statuses if status.table == f"{self.db.name}.{table}"]
+        assert matching, f"status does not list {table}"
+        return matching[0]
 
     def landed(self, table, version=None, database=None):
         as_of = "" if version is None else f"VERSION AS OF {version}"

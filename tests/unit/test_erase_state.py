@@ -31,7 +31,7 @@ QUOTING = "A rule's expression fails on the row with k = 4242: [CAST_INVALID_INP
 def family(*names):
     """Each is the child of the one before it."""
     copies, keys, parent = {}, (), None
-    for name in (TableName("shop", one) for one in names):
+    for name in (TableName("shop", table) for table in names):
         keys += (ForeignKey(name, ("v",), parent, ("k",), "cascade", None),) if parent else ()
         copy, parent = copy_of((None, 10, 10)), name
         route = Route(SourceTable("main", name), name)
@@ -43,10 +43,10 @@ def test_erasure_reaches_descendants_and_knows_which_keys_it_cannot_follow():
     a, b, c, d = family("a", "b", "c", "d").values()
     assert reach.reached([a, b, c, d], {b.route.target}) == [b, c, d]
     assert [(link.child.id, link.parent.id) for link in reach.links([b, c, d])] == [("c", "b"), ("d", "c")]
-    assert [reach.out_of_sight(one, [b, c, d]) for one in (b, c, d)] == [[], [], []]
-    assert (reach.reached([a, c], {a.route.target}), reach.out_of_sight(c, [a, c])) == ([a, c], [b.table.name])
+    assert [reach.unfollowable_parents(copy, [b, c, d]) for copy in (b, c, d)] == [[], [], []]
+    assert (reach.reached([a, c], {a.route.target}), reach.unfollowable_parents(c, [a, c])) == ([a, c], [b.table.name])
     hashed = a.with_mask(Mask(hash=("k",)))
-    assert (reach.links([hashed, b]), reach.out_of_sight(b, [hashed, b])) == ([], [a.table.name])
+    assert (reach.links([hashed, b]), reach.unfollowable_parents(b, [hashed, b])) == ([], [a.table.name])
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_failed_attempts_lose_what_their_errors_quoted_and_keep_their_counts(con
 
 
 def test_record_of_a_job_loses_what_its_error_quoted(config, tmp_path):
-    runs, run = RunLog.of(config), next(one for one in IN_JSON.values() if isinstance(one, Run))
+    runs, run = RunLog.of(config), next(sample for sample in IN_JSON.values() if isinstance(sample, Run))
     runs.write("apply-1", replace(run, state="failed", error="KeyError: Zebedee."))
     with state.control_cleared(Context.open(config, None), [ROUTE]):
         pass
@@ -125,7 +125,7 @@ def test_halt_in_a_row_that_has_been_superseded_goes_too(config, tmp_path):
 
 def test_control_tables_and_logs_lose_every_key_and_quotation(config, tmp_path):
     control, copy = open_control(config, None, rule_of), copy_of((987654321987, 10, 10), (None, 20, 30))
-    control.copies.record(begun=[copy], chunks=[(copy, one) for one in copy.chunks], refused=[(ROUTE, QUOTING)])
+    control.copies.record(begun=[copy], chunks=[(copy, copied) for copied in copy.chunks], refused=[(ROUTE, QUOTING)])
     control.copies.record(partial=[copy])
     control.applied.write({ROUTE: Applied(copy.id, at(40), 0, halt=Halt("stop", QUOTING))})
     (logs := config.local_folder / "logs").mkdir()
@@ -137,7 +137,7 @@ def test_control_tables_and_logs_lose_every_key_and_quotation(config, tmp_path):
         left == [file for text in ("987654321987", "k = 4242", "Zebedee") for file in files_with(text, tmp_path)] == []
     )
     after = open_control(config, None, rule_of).all_route_states()[ROUTE]
-    assert [one.chunk for one in after.copy.chunks] == [Chunk(0, None, None)]
+    assert [copied.chunk for copied in after.copy.chunks] == [Chunk(0, None, None)]
     assert (after.copy.id, after.copy.replay_after, after.copy.high) == (copy.id, copy.replay_after, copy.high)
     assert (after.applied.position, after.halt.kind) == (at(40), "stop")
     assert control.copies.read()[ROUTE].is_partial

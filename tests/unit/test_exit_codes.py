@@ -30,5 +30,5 @@ def table(state, lag):
 )
 def test_max_lag_judges_the_tables_that_are_not_stopped(monkeypatch, tables, code):
     monkeypatch.setattr(Pipeline, "__init__", lambda *_: None)
-    monkeypatch.setattr(Pipeline, "status", lambda _: Status(tuple(table(*one) for one in tables)))
+    monkeypatch.setattr(Pipeline, "status", lambda _: Status(tuple(table(*fields) for fields in tables)))
     assert invoke("status", "pipeline.yaml", "--max-lag", "5m").returncode == code

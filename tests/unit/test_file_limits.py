@@ -69,7 +69,7 @@ def test_reference_to_an_endless_file_is_refused(loaded):
 
 def test_running_job_waits_when_its_file_outgrows_the_limit(loaded, tmp_path):
     config = loaded(HEAD)
-    (tmp_path / "pipeline.yaml").write_text(HEAD + "#" * limits.MOST_BYTES)
+    (tmp_path / "pipeline.yaml").write_text(HEAD + "#" * limits.MAX_BYTES)
     with pytest.raises(TransientError, match="larger than 4 MiB"):
         require_current(config)
 
@@ -106,7 +106,7 @@ def test_faults_are_listed_a_screen_at_a_time(loaded):
         loaded(HEAD + "".join(f"key{number}: 1\n" for number in range(500)))
     *shown, last = str(raised.value).splitlines()
     assert len(shown) == 20
-    assert last == "There are 480 more. Mend these first."
+    assert last == "There are 480 more. Fix these first."
 
 
 def test_rules_that_match_nothing_are_listed_a_screen_at_a_time():

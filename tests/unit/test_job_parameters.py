@@ -23,7 +23,7 @@ ODD = ["shop.a,b", ' shop."c" ', "shop.d\n"]
 def test_tables_can_name_any_table(monkeypatch, job, given, names):
     pipeline = Mock(**{f"{job}.return_value": Status(())})
     monkeypatch.setattr(entry_points, "Pipeline", lambda *_: pipeline)
-    for name in ("_platforms_session", "log_to_stderr"):
+    for name in ("_platform_session", "log_to_stderr"):
         monkeypatch.setattr(entry_points, name, Mock())
     monkeypatch.setattr(sys, "argv", ["task", "--pipeline=pipeline.yaml", f"--tables={given}"])
     getattr(entry_points, job)()

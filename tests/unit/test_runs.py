@@ -49,7 +49,7 @@ def recorder(settings):
 
 
 def states(recorder):
-    return sorted(one.state for one in recorder.runs.read().values())
+    return sorted(run.state for run in recorder.runs.read().values())
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_only_the_last_run_and_the_last_error_are_kept(recorder):
     for job in ("apply", "apply", "apply", "snapshot"):
         with recorder.running(job, Event()):
             pass
-    kept = {(one.job, one.error) for one in recorder.runs.read().values()}
+    kept = {(run.job, run.error) for run in recorder.runs.read().values()}
     assert kept == {("apply", "Second."), ("apply", None), ("snapshot", None)}
     assert len(recorder.runs.folder.names()) == 3
     assert os.listdir(recorder.runs.locks) == []
@@ -123,7 +123,7 @@ def test_error_keeps_no_secret_that_a_reference_has_put_into_sql(settings, monke
     recorder = Recorder.of(load(settings | {"rules": [{"match": "shop.t", "where": "v = '${TENANT}'"}]}))
     with pytest.raises(ValueError, match="hunter2"), recorder.running("apply", Event()):
         raise ValueError("Cannot parse v = 'hunter2'\nat row 1")
-    assert [one.error for one in recorder.runs.read().values()] == ["ValueError: Cannot parse v = '${TENANT}'."]
+    assert [run.error for run in recorder.runs.read().values()] == ["ValueError: Cannot parse v = '${TENANT}'."]
 
 
 def test_job_that_cannot_write_its_record_goes_on_and_says_so_once(recorder, caplog):
@@ -166,19 +166,22 @@ def test_capture_alone_writes_to_no_bucket_whose_settings_only_spark_knows(aws, 
 
 
 def of_job(job, *known, landed=None):
-    return [one for one in job_statuses(known, {"main": ago(landed)}, "abc", NOW) if one.job == job]
+    return [status for status in job_statuses(known, {"main": ago(landed)}, "abc", NOW) if status.job == job]
 
 
 def test_job_with_no_record_is_unknown():
     found = job_statuses([], {"a": None, "b": None}, None, NOW)
     assert list(map(str, found)) == ["capture of a", "capture of b", "snapshot", "apply", "maintain"]
-    assert {(one.state, one.running) for one in found} == {("unknown", None)}
+    assert {(status.state, status.running) for status in found} == {("unknown", None)}
 
 
 def test_error_outlasts_the_restart_and_each_live_process_is_listed():
     found = of_job("apply", run("waiting", pid=9), run("failed", 60, error="Why."), run(pid=8, file_version="old"))
-    assert [(one.pid, one.state, one.file_is_current) for one in found] == [(8, "running", False), (9, "waiting", True)]
-    assert {(one.error, one.error_at) for one in found} == {("Why.", ago(60))}
+    assert [(status.pid, status.state, status.file_is_current) for status in found] == [
+        (8, "running", False),
+        (9, "waiting", True),
+    ]
+    assert {(status.error, status.error_at) for status in found} == {("Why.", ago(60))}
     text = render.status(Status((), jobs=tuple(found)), json_wanted=False)
     assert "apply  running  far, pid 8  2025-01-01T11:00:00Z  2025-01-01T12:00:00Z  old (changed since)" in text
     assert text.count("Last error of apply, at 2025-01-01T11:59:00Z: Why.") == 1

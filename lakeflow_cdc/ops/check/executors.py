@@ -1,4 +1,4 @@
-"""What a cluster's executors lack. Their network and their Python need not be the driver's."""
+"""Finds what a cluster's executors lack. Their network and their Python may differ from the driver's."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -14,13 +14,13 @@ from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.topic.client import Topic
 
 _TASKS = 4
-_OPEN_THE_WAY = "Let the workers reach it as the driver does, at an address that is not loopback."
+_NETWORK_FIX = "Let the workers reach it as the driver does, at an address that is not loopback."
 
 
 def executor_problems(
     spark: SparkSource, sources: Mapping[str, ChangeSource], topics: Sequence[Topic]
 ) -> list[Problem]:
-    """Give only the sources and topics that the driver can use."""
+    """Try each connection from Spark's tasks. Pass only the sources and topics that the driver can use."""
     try:
         session = spark()
     except LakeflowError as error:
@@ -29,11 +29,11 @@ def executor_problems(
     try:
         with spark_errors():
             tasks = session.range(_TASKS, numPartitions=_TASKS)
-            found = tasks.mapInArrow(attempt, "severity string, cause string, fix string").collect()
+            rows = tasks.mapInArrow(attempt, "severity string, cause string, fix string").collect()
     except LakeflowError as error:
         fix = "Install lakeflow-cdc, at the driver's version, into the Python of every worker."
         return [Problem("error", f"An executor cannot run a task. {error}", fix)]
-    return list(dict.fromkeys(Problem(*row) for row in found))
+    return list(dict.fromkeys(Problem(*row) for row in rows))
 
 
 def _attempt(
@@ -48,4 +48,4 @@ def _attempt(
             except LakeflowError as error:
                 causes.append(str(error))
         for cause in causes:
-            yield pa.RecordBatch.from_pylist([asdict(Problem("error", f"On an executor: {cause}", _OPEN_THE_WAY))])
+            yield pa.RecordBatch.from_pylist([asdict(Problem("error", f"On an executor: {cause}", _NETWORK_FIX))])

@@ -33,11 +33,13 @@ from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import Topic
 
 _RECOPY = "Run `resnapshot` on it."
-_IF_MENDED = "None is needed if you have done that: the next run tries again."
+_IF_FIXED = "None is needed if you have done that: the next run tries again."
 
 
 @dataclass(frozen=True)
 class Destination:
+    """Where one route lands."""
+
     source: str
     table: str
     target: str
@@ -46,6 +48,8 @@ class Destination:
 
 @dataclass(frozen=True)
 class Check:
+    """The result of `check`."""
+
     problems: tuple[Problem, ...]
     routes: tuple[Destination, ...]
 
@@ -57,16 +61,20 @@ class Check:
 def check(
     config: PipelineConfig, sources: Mapping[str, ChangeSource], spark: SparkSource, own_spark: bool, on_cluster: bool
 ) -> Check:
-    of_sources = {name: source.problems() for name, source in sources.items()}
+    source_problems = {name: source.problems() for name, source in sources.items()}
     of_lake = lake_problems(config, spark, own_spark)
     of_kafka = kafka_problems(config, on_cluster)
-    problems = [problem for found in of_sources.values() for problem in found] + of_kafka + of_lake
-    usable = {name: sources[name] for name, found in of_sources.items() if not any(one.is_fatal for one in found)}
+    problems = [problem for of_source in source_problems.values() for problem in of_source] + of_kafka + of_lake
+    usable = {
+        name: sources[name]
+        for name, of_source in source_problems.items()
+        if not any(problem.is_fatal for problem in of_source)
+    }
     problems += [problem for source in readable(usable).values() for problem in source.failover_problems()]
     has_lake = not any(problem.is_fatal for problem in of_lake)
     if on_cluster and has_lake:
         problems += executor_problems(spark, usable, [] if of_kafka else _topics(config))
-    outcomes = list(_tables(config, usable, spark)) if has_lake else []
+    outcomes = list(_check_tables(config, usable, spark)) if has_lake else []
     problems += [outcome for outcome in outcomes if isinstance(outcome, Problem)]
     return Check(tuple(problems), tuple(outcome for outcome in outcomes if isinstance(outcome, Destination)))
 
@@ -78,7 +86,7 @@ def _topics(config: PipelineConfig) -> list[Topic]:
 
 def kafka_problems(config: PipelineConfig, on_cluster: bool) -> list[Problem]:
     if topics := _topics(config):
-        return list(dict.fromkeys(one for topic in topics for one in topic.problems()))
+        return list(dict.fromkeys(problem for topic in topics for problem in topic.problems()))
     if on_cluster:
         cause = "The embedded broker listens on loopback, where a Spark on other machines cannot reach it."
     elif not config.state_is_on_a_disk:
@@ -89,7 +97,7 @@ def kafka_problems(config: PipelineConfig, on_cluster: bool) -> list[Problem]:
 
 
 def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -> list[Problem]:
-    """`own_spark` says that the product would have to start one."""
+    """Return the problems of Spark, the lake and the state. `own_spark` says that lakeflow-cdc would start Spark."""
     if own_spark and not importlib.util.find_spec("pyspark"):
         return [Problem("error", "pyspark is not installed.", "Install lakeflow-cdc with its `spark` extra.")]
     catalogs = {config.sink.catalog, config.control_database and config.control_database[0]}
@@ -101,7 +109,7 @@ def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -
         return [Problem("error", cause, fix)]
     try:
         _, folder = (
-            Folder.of(config, place) for place in (config.sink_location, config.state or config.state_location)
+            Folder.of(config, location) for location in (config.sink_location, config.state or config.state_location)
         )
     except ConfigError as error:
         return [_problem("error", "", str(error), "")]
@@ -112,9 +120,10 @@ def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -
     return open_lake(config, spark).problems() + state + ([warning] if warning else [])
 
 
-def _tables(
+def _check_tables(
     config: PipelineConfig, sources: Mapping[str, ChangeSource], spark: SparkSource
 ) -> Iterator[Destination | Problem]:
+    """Yield the destination of each route that can land, and the problems of the tables, rules and views."""
     context = Context.open(config, spark)
     lake, route_states = context.lake, context.control.all_route_states()
     schemas: dict[SourceTable, TableSchema | None] = {}
@@ -122,15 +131,15 @@ def _tables(
         sessions = {name: stack.enter_context(source.connect()) for name, source in sources.items()}
         catalog = {
             SourceTable(source, name): columns
-            for source, one in (sessions.items() if config.rules or hiding_keys(config) else ())
-            for name, columns in one.catalog().items()
+            for source, session in (sessions.items() if config.rules or hiding_keys(config) else ())
+            for name, columns in session.catalog().items()
         }
         for source in sessions.keys() - {route.table.source for route in route_states}:
             try:
                 sessions[source].start_position()
             except SourceError as error:
                 yield _problem("error", "", str(error), "")
-        for table in (SourceTable(source, name) for source, one in sessions.items() for name in one.tables()):
+        for table in (SourceTable(source, name) for source, session in sessions.items() for name in session.tables()):
             session = sessions[table.source]
             try:
                 failpoint("check.table", table=table)
@@ -153,8 +162,8 @@ def _tables(
             target = lake.table(route.target)
             try:
                 failpoint("check.target", table=route)
-                yield from (replace(one, cause=f"{route}: {one.cause}") for one in target.write_problems())
-                copies.append(copy := _as_it_lands(assigner, route, schema))
+                yield from (replace(problem, cause=f"{route}: {problem.cause}") for problem in target.write_problems())
+                copies.append(copy := _planned_copy(assigner, route, schema))
                 if route.target not in warned and (warning := _layout_warning(assigner, copy)):
                     warned.add(route.target)
                     yield replace(warning, cause=f"{route.target}: {warning.cause}")
@@ -163,8 +172,8 @@ def _tables(
                 continue
             if change := assigner.route_state(route).rule_change:
                 yield Problem("warning", f"{route}: {change}", "None is needed: the next run copies it again.")
-            elif refused := assigner.route_state(route).refused:  # its cause is mended, or only the jobs can see it
-                yield Problem("warning", f"{route}: The last snapshot refused it. {refused}", _IF_MENDED)
+            elif refused := assigner.route_state(route).refused:  # The cause is gone, or only the jobs see it.
+                yield Problem("warning", f"{route}: The last snapshot refused it. {refused}", _IF_FIXED)
             yield Destination(route.table.source, str(route.table), str(route.target), target.place)
     if len(sources) == len(config.sources):
         # A feed is only sampled, so a rule that hides nothing may yet match.
@@ -175,23 +184,24 @@ def _tables(
 
 
 def _problem(severity: Literal["error", "table"], subject: str, message: str, otherwise: str) -> Problem:
-    """A message's last sentence is its remedy."""
+    """Split a message into a cause and a fix, which is its last sentence. `otherwise` is the fix if it has only one."""
     cause, _, fix = message.rpartition(". ")
     return Problem(severity, f"{subject}{cause}.", fix) if cause else Problem(severity, subject + fix, otherwise)
 
 
 def _table_problem(config: PipelineConfig, table: object, error: Exception) -> Problem:
-    """Raises an error that is not the table's."""
+    """Return the error as a problem of the table. Raise the error if the table is not to blame."""
     if isinstance(error, ConfigError) or blame(error) != "table":
         raise error
     if isinstance(error, TableError):
         return _problem("table", f"{table}: ", str(error), "Exclude it.")
-    log.debug("Cannot look at %s:", table, exc_info=error)
+    log.debug("Cannot check %s:", table, exc_info=error)
     cause = config.redacted(cause_of(error))
     return Problem("table", f"{table}: It cannot be looked at: {cause}", remedy_for(cause))
 
 
-def _as_it_lands(assigner: TargetAssigner, route: Route, schema: TableSchema) -> Copy:
+def _planned_copy(assigner: TargetAssigner, route: Route, schema: TableSchema) -> Copy:
+    """Return the copy that the next run would make or continue. Raise TableError if the route cannot land."""
     route_state, target = assigner.route_state(route), assigner.lake.table(route.target)
     copy = route_state.copy
     if not copy or route_state.needs_copy or assigner.has_lost_its_target(route) or assigner.must_share_target(route):
@@ -208,7 +218,7 @@ def _as_it_lands(assigner: TargetAssigner, route: Route, schema: TableSchema) ->
 
 
 def _layout_warning(assigner: TargetAssigner, copy: Copy) -> Problem | None:
-    """A target keeps what it lacks through a new copy."""
+    """Return a warning about the layout of an existing target, which even a new copy does not change."""
     target = assigner.lake.table(copy.route.target)
     if copy.rule.mode == "append" or not target.exists():
         return None
@@ -216,18 +226,19 @@ def _layout_warning(assigner: TargetAssigner, copy: Copy) -> Problem | None:
 
 
 def _view_problems(config: PipelineConfig, lake: Lake, copies: Sequence[Copy]) -> Iterator[Problem]:
+    """Have Spark analyse each view over one row of NULLs for each target, since no target needs to exist yet."""
     columns: dict[TableName, dict[str, str]] = {}
     for copy in copies if config.views else ():
-        for one in copy.shape.stored.landed_columns:
-            columns.setdefault(copy.route.target, {})[one.name.casefold()] = (
-                f"{constant(None, one.lake_type)} AS {quote(one.name)}"
+        for column in copy.shape.stored.landed_columns:
+            columns.setdefault(copy.route.target, {})[column.name.casefold()] = (
+                f"{constant(None, column.lake_type)} AS {quote(column.name)}"
             )
     for view in config.views:
         from lakeflow_cdc.lake.sql.query import Query  # its parser is slow to import
 
         try:
             with spark_errors():
-                query = Query.parse(view.sql, [*columns, *(other.name for other in config.views)])
+                query = Query.parse(view.sql, [*columns, *(view_config.name for view_config in config.views)])
                 require_landed_inputs(query, config)
                 require_free(lake.table(view.name), view_owner(config.name))
                 names = (

@@ -1,4 +1,4 @@
-"""Removes the changes that every table and consumer has had from the embedded broker, whose data is in the state."""
+"""Removes from the embedded broker the changes that every table and consumer has read. Its data is in the state."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -12,10 +12,10 @@ from lakeflow_cdc.topic import clearing
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.waiting import wait_until
 
-_CAPTURE_SECONDS = 5  # in which one that runs sends a heartbeat
+_CAPTURE_SECONDS = 5  # A running capture sends a heartbeat within this time.
 _READER_SECONDS, _REMOVAL_SECONDS = 60, 45
 _POLL_SECONDS = 0.2
-_SEGMENT_MS = 24 * 3600 * 1000  # as the topic is made with
+_SEGMENT_MS = 24 * 3600 * 1000  # the value that the topic is created with
 
 
 def has_embedded_broker(config: PipelineConfig) -> bool:
@@ -23,48 +23,50 @@ def has_embedded_broker(config: PipelineConfig) -> bool:
 
 
 def clear_broker(context: Context, sources: Collection[str]) -> tuple[bool, list[str]]:
-    """Return whether the changes of those sources are gone, and what is left."""
+    """Drop the changes of those sources. Return whether they are all gone, and notes on what is left."""
     config = context.config
-    folder, own = config.local_folder, f"{config.kafka.topic_prefix}.{config.name}."
+    folder, prefix = config.local_folder, f"{config.kafka.topic_prefix}.{config.name}."
     with embedded_broker(folder / "kafka", folder / "logs" / "kafka.log") as broker:
-        topics = {one: replace(Topic.of(config, one, broker.address), auth=broker.auth) for one in sorted(sources)}
+        topics = {name: replace(Topic.of(config, name, broker.address), auth=broker.auth) for name in sorted(sources)}
         names = clearing.topic_names(next(iter(topics.values())))
-        of_sources = {f"{own}{source}.{kind}" for source in config.sources for kind in ("changes", "positions")}
-        consumers = [name for name in names if name.startswith(f"{own}consumer.") and name not in of_sources]
-        clearings = (_Clearing(context, source, topic, consumers) for source, topic in topics.items())
-        left = [note for one in clearings if one.topic.name in names and (note := one.run())]
-    others = ", ".join(name for name in names if not name.startswith(own))
+        of_sources = {f"{prefix}{source}.{kind}" for source in config.sources for kind in ("changes", "positions")}
+        consumers = [name for name in names if name.startswith(f"{prefix}consumer.") and name not in of_sources]
+        cleaners = (_TopicCleaner(context, source, topic, consumers) for source, topic in topics.items())
+        left = [note for cleaner in cleaners if cleaner.topic.name in names and (note := cleaner.run())]
+    others = ", ".join(name for name in names if not name.startswith(prefix))
     return not left, left + [f"These topics of the embedded broker are left as they are: {others}."] * bool(others)
 
 
 @dataclass(frozen=True)
-class _Clearing:
+class _TopicCleaner:
     context: Context
     source: str
     topic: Topic
-    consumers: Collection[str]  # their topics
+    consumers: Collection[str]  # the names of the consumers' topics
 
     def run(self) -> str | None:
-        """Return why changes are left."""
+        """Drop the topic's changes so far. Return why some are left, or None."""
         if self.source in self.context.config.feeds:
             return f"{self.topic.name} keeps its changes, since a feed's new copy is made from them."
         is_running = self._end_segment(end := self.topic.offsets().stop)
-        cut = min(start for start in self._segments() if start >= end)
-        if not wait_until(lambda: self._is_passed(cut), every=_POLL_SECONDS, timeout=_READER_SECONDS * is_running):
-            behind = ", ".join(self._behind(cut))
+        boundary = min(start for start in self._segments() if start >= end)
+        if not wait_until(
+            lambda: self._have_all_passed(boundary), every=_POLL_SECONDS, timeout=_READER_SECONDS * is_running
+        ):
+            behind = ", ".join(self._readers_behind(boundary))
             return f"The embedded broker keeps its changes for {behind}. Erase again when they have caught up."
-        clearing.drop_before(self.topic, max(cut, self.topic.offsets().start))
-        if not wait_until(lambda: min(self._segments()) >= cut, every=_POLL_SECONDS, timeout=_REMOVAL_SECONDS):
+        clearing.drop_before(self.topic, max(boundary, self.topic.offsets().start))
+        if not wait_until(lambda: min(self._segments()) >= boundary, every=_POLL_SECONDS, timeout=_REMOVAL_SECONDS):
             return "The embedded broker has dropped its changes, and removes their files within 5 minutes of running."
         return None
 
     def _segments(self) -> list[int]:
-        """The offsets at which its files begin, also those that are about to be removed."""
+        """Return the offsets at which the topic's segment files begin, including files that are about to be removed."""
         folder = self.context.config.local_folder / "kafka" / "data" / f"{self.topic.name}-0"
         return [int(file.name.partition(".")[0]) for file in folder.glob("*.log*")]
 
     def _end_segment(self, end: int) -> bool:
-        """Has one begin at `end` or later. Return whether a capture is writing."""
+        """Make a new segment begin at `end` or later, and return whether a capture is writing."""
 
         def has_ended() -> bool:
             return max(self._segments()) >= end
@@ -86,25 +88,28 @@ class _Clearing:
             clearing.configure(self.topic, {"segment.ms": _SEGMENT_MS})
         return bool(is_running)
 
-    def _is_passed(self, cut: int) -> bool:
-        if is_needed := any(self._behind(cut)):
+    def _have_all_passed(self, boundary: int) -> bool:
+        if is_needed := any(self._readers_behind(boundary)):
             self.context.control.hurry.ask()
         return not is_needed
 
-    def _behind(self, cut: int) -> Iterator[str]:
-        """The tables and consumers that still need a message before that offset."""
+    def _readers_behind(self, boundary: int) -> Iterator[str]:
+        """Yield the tables and consumers that still need a message before that offset."""
 
         def needs(offset: int, is_between_groups: bool) -> bool:
-            if offset >= cut or not is_between_groups:
-                return offset < cut
-            return bool((group := self.topic.first_group(offset)) and group[0] < cut)
+            if offset >= boundary or not is_between_groups:
+                return offset < boundary
+            return bool((group := self.topic.first_group(offset)) and group[0] < boundary)
 
-        for route, one in self.context.control.route_states().items():
-            if route.table.source == self.source and one.copy and (not one.halt or one.halt.kind == "stop"):
-                live = bool(one.applied and is_live(one.copy, one.applied))  # it has had the heartbeat at its offset
-                if needs((one.applied or one.copy).topic_offset + live, live):
+        for route, state in self.context.control.route_states().items():
+            if route.table.source == self.source and state.copy and (not state.halt or state.halt.kind == "stop"):
+                live = bool(state.applied and is_live(state.copy, state.applied))
+                # A live route has already applied the heartbeat at its offset.
+                if needs((state.applied or state.copy).topic_offset + live, live):
                     yield str(route)
         for name in self.consumers:
             saved = clearing.bookmarks_in(self.topic, name)
-            if (at := saved and saved.sources.get(self.source)) and needs(at.offset, bool(at.after and not at.index)):
+            if (bookmark := saved and saved.sources.get(self.source)) and needs(
+                bookmark.offset, bool(bookmark.after and not bookmark.index)
+            ):
                 yield f"the consumer {name.partition('.consumer.')[2]}"

@@ -1,7 +1,8 @@
 """`erase`: removes all that the lake and the state still hold of rows that the source has deleted.
 
-Each stage ends for all targets before the next begins: find the rows, remove them from each past, and remove the old
-versions. So for as long as a past has any, the keys that lead to them are still there, and a second run ends the work.
+Each stage ends for all targets before the next begins: find the rows, remove them from each target's history, and
+remove the old versions. So as long as a history has such rows, the keys that lead to them still exist, and a second run
+finishes the work.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -31,10 +32,10 @@ from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.ops.erase import reach, state
 from lakeflow_cdc.ops.erase.broker import clear_broker, has_embedded_broker
 from lakeflow_cdc.ops.erase.results import Erased, Erasure
-from lakeflow_cdc.ops.erase.search import Search, Searched
+from lakeflow_cdc.ops.erase.search import Search, SearchedTarget
 from lakeflow_cdc.ops.exclusive import between_batches, require_copied
 from lakeflow_cdc.ops.resnapshot import named
-from lakeflow_cdc.publish.query_reader import Reader
+from lakeflow_cdc.publish.query_reader import QueryReader
 from lakeflow_cdc.publish.views import Views
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -42,17 +43,19 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 
 def erase(config: PipelineConfig, spark: SparkSource, table: str, where: str, dry_run: bool = False) -> Erasure:
     context = Context.open(config, spark)
-    copies = [one.copy for one in context.control.all_route_states().values() if one.copy]
+    copies = [state.copy for state in context.control.all_route_states().values() if state.copy]
     targets = {route.target for route in named([table], [copy.route for copy in copies])}
     eraser = _Eraser(context, targets, {copy.route.target for copy in reach.reached(copies, targets)})
-    for target in filter(eraser.is_landed, targets):  # so that a condition which fits only one changes nothing
+    for target in filter(eraser.is_landed, targets):  # A bad condition must fail before any change.
         _ = context.lake.table(target).read().where(F.expr(where)).schema
-    return eraser.rehearse(where) if dry_run else eraser.erase(where)
+    return eraser.dry_run(where) if dry_run else eraser.erase(where)
 
 
 @dataclass(frozen=True)
 class _Finding:
-    target: Searched
+    """What the search found in one target."""
+
+    target: SearchedTarget
     detached: DataFrame | None
     report: Erased
 
@@ -61,25 +64,26 @@ class _Finding:
 class _Eraser:
     context: Context
     named: Collection[TableName]
-    targets: Collection[TableName]  # with their children
+    targets: Collection[TableName]  # the named targets and their children
 
     def is_landed(self, target: TableName) -> bool:
         return self.context.lake.table(target).exists()
 
-    def rehearse(self, where: str) -> Erasure:
+    def dry_run(self, where: str) -> Erasure:
         route_states = self.context.control.all_route_states()
-        require_copied(one for route, one in route_states.items() if route.target in self.targets)
+        require_copied(route_state for route, route_state in route_states.items() if route.target in self.targets)
         copies = self._copies(route_states)
-        found = [
-            _leaving(one.report, one.target.table.purge_limits()) for one in self._find(copies, route_states, where)
+        reports = [
+            _with_left(finding.report, finding.target.table.purge_limits())
+            for finding in self._find(copies, route_states, where)
         ]
         views = (
             Erased(view.target, 0, 0, tuple(self.context.lake.table(view.name).purge_limits()))
             for view in self._views()
         )
         left = (*self._out_of_reach(copies, route_states), *state.control_limits(self.context.config))
-        dropped = tuple(str(copy.route) for copy in self._staged(copies, route_states))
-        return Erasure((*found, *views), self._kafka_keeps_until(copies), left, dropped, dry_run=True)
+        dropped = tuple(str(copy.route) for copy in self._stopped_staged_copies(copies, route_states))
+        return Erasure((*reports, *views), self._kafka_keeps_until(copies), left, dropped, dry_run=True)
 
     def erase(self, where: str) -> Erasure:
         config, control = self.context.config, self.context.control
@@ -93,37 +97,48 @@ class _Eraser:
             copies = self._copies(route_states := control.all_route_states())
             findings, left = self._find(copies, route_states, where), list(self._out_of_reach(copies, route_states))
             control.requests.record(
-                (one.copy, "erase") for one in route_states.values() if one.copy and self._has(one.copy)
+                (route_state.copy, "erase")
+                for route_state in route_states.values()
+                if route_state.copy and self._is_reached(route_state.copy)
             )
             left += stack.enter_context(state.control_cleared(self.context, [copy.route for copy in copies]))
             for finding in findings:
                 self._remove_rows(finding)
-            dropped = tuple(str(copy.route) for copy in self._staged(copies, route_states))
+            dropped = tuple(str(copy.route) for copy in self._stopped_staged_copies(copies, route_states))
             self._drop_staging(copies, route_states)
             state.forget_cascades(control, copies, route_states)
-            done = [_leaving(one.report, self._purge(one.target.copies[0].route.target)) for one in findings]
+            reports = [
+                _with_left(finding.report, self._purge(finding.target.copies[0].route.target)) for finding in findings
+            ]
         views = self._views()
-        done += map(self._refresh, views)
+        reports += map(self._refresh, views)
         left += state.clear_status(self.context, [*self.targets, *(view.name for view in views)], self._folder)
         is_cleared, until = False, self._kafka_keeps_until(copies)
         if has_embedded_broker(config):
             is_cleared, in_broker = clear_broker(self.context, {copy.table.source for copy in copies})
             left, until = left + in_broker, datetime.now(UTC) if is_cleared else until
-        return Erasure(tuple(done), until, (*left, *state.clear_logs(config)), dropped, is_cleared)
+        return Erasure(tuple(reports), until, (*left, *state.clear_logs(config)), dropped, is_cleared)
 
-    def _has(self, copy: Copy) -> bool:
+    def _is_reached(self, copy: Copy) -> bool:
         return copy.route.target in self.targets
 
     def _copies(self, route_states: RouteStates) -> list[Copy]:
         return reach.reached(
-            [one.copy for one in route_states.values() if one.copy and self._has(one.copy)], self.named
+            [
+                route_state.copy
+                for route_state in route_states.values()
+                if route_state.copy and self._is_reached(route_state.copy)
+            ],
+            self.named,
         )
 
     def _find(self, copies: Sequence[Copy], route_states: RouteStates, where: str) -> list[_Finding]:
         landed = set(filter(self.is_landed, self.targets))
         for name in landed:
-            housed = (one.copy for route, one in route_states.items() if route.target == name)
-            require_own(self.context.lake.table(name), *(owner for copy in housed if copy for owner in copy.owners))
+            target_copies = (route_state.copy for route, route_state in route_states.items() if route.target == name)
+            require_own(
+                self.context.lake.table(name), *(owner for copy in target_copies if copy for owner in copy.owners)
+            )
         searched = [copy for copy in copies if copy.route.target in landed]
         dropped = [copy for copy in searched if isinstance(route_states[copy.route].current, Dropped)]
         search, findings = (
@@ -134,18 +149,19 @@ class _Eraser:
             if name not in self.named and target.still_in_source:
                 _require_caught_up(target.copies, copies, route_states)
             detached = search.detached(target)
-            left = (*target.left, *(note for one in target.copies for note in self._kept_for(one, route_states)))
+            left = (*target.left, *(note for copy in target.copies for note in self._left_in_state(copy, route_states)))
             counts = target.deleted, 0 if detached is None else detached.count()
-            report = Erased(str(name), target.past.count(), target.still_in_source, left, *counts)
+            report = Erased(str(name), target.history_rows.count(), target.still_in_source, left, *counts)
             findings.append(_Finding(target, detached, report))
         return findings
 
-    def _kept_for(self, copy: Copy, route_states: RouteStates) -> Iterator[str]:
+    def _left_in_state(self, copy: Copy, route_states: RouteStates) -> Iterator[str]:
         yield from state.cascades_left(self.context.control, copy, route_states)
         if not copy.finished and copy.chunks:
             yield "The control table keeps the keys at the edges of its chunks, for its stopped copy to go on from."
 
     def _out_of_reach(self, copies: Sequence[Copy], route_states: RouteStates) -> Iterator[str]:
+        """Yield a note for each location that may keep the rows, and that the erasure leaves as it is."""
         tables = {copy.table for copy in copies}
         for route in (route for route in route_states if route.table in tables and route.target not in self.targets):
             yield f"{route.table} also lands in {route.target}, which is left as it is. Erase it too."
@@ -172,25 +188,27 @@ class _Eraser:
     def _may_drop_staging(self, copy: Copy, route_states: RouteStates) -> bool:
         return not (route_states[copy.route].is_staged and copy.table.source in self.context.config.feeds)
 
-    def _staged(self, copies: Sequence[Copy], route_states: RouteStates) -> list[Copy]:
+    def _stopped_staged_copies(self, copies: Sequence[Copy], route_states: RouteStates) -> list[Copy]:
         stopped = (
-            one for one in copies if route_states[one.route].is_staged and self._may_drop_staging(one, route_states)
+            copy for copy in copies if route_states[copy.route].is_staged and self._may_drop_staging(copy, route_states)
         )
         return [copy for copy in stopped if self.is_landed(copy.filled)]
 
     def _drop_staging(self, copies: Sequence[Copy], route_states: RouteStates) -> None:
-        """Of a stopped copy, which is then begun again; or one that a crash has left."""
+        """Drop the staging tables of stopped copies, which then begin again, and those that a crash has left."""
         for copy in copies:
             if copy.staging and self._may_drop_staging(copy, route_states):
                 with self.context.control.locks.table(copy.staging):
                     self.context.lake.table(copy.staging).drop()
 
     def _purge(self, name: TableName) -> list[str]:
+        """Remove the table's old versions and stray files. Return notes on what is left."""
         table = self.context.lake.table(name)
         with self.context.control.locks.table(name):
             return [*table.purge(), *self._sweep(table)]
 
     def _sweep(self, table: LakeTable) -> list[str]:
+        """Remove the files that no version of the table names. Return notes on what is left."""
         strays = leftover_files.strays(table, self._folder)
         if table.location is None:  # a catalog's own maintenance may be writing them
             note = f"Files in its folder that no version names, as a failed write leaves them: {len(strays):,}."
@@ -200,7 +218,8 @@ class _Eraser:
         return []
 
     def _views(self) -> list[ViewConfig]:
-        reader, owner = Reader(self.context), view_owner(self.context.config.name)
+        """Return the pipeline's views that read one of the targets."""
+        reader, owner = QueryReader(self.context), view_owner(self.context.config.name)
         ours = (view for view in self.context.config.views if self.context.lake.table(view.name).owner() == owner)
         return [view for view in ours if reader.parse(view.sql).tables & set(self.targets)]
 
@@ -223,16 +242,19 @@ class _Eraser:
         return leftover_files.folder_at(self.context.config, location)
 
 
-def _leaving(report: Erased, left: Sequence[str]) -> Erased:
+def _with_left(report: Erased, left: Sequence[str]) -> Erased:
     return replace(report, left=(*report.left, *left))
 
 
 def _require_caught_up(children: Sequence[Copy], copies: Sequence[Copy], route_states: RouteStates) -> None:
-    """Once the parent's old versions are gone, nothing would lead to the rows that the child has yet to lose."""
-    for child in (one for one in children if route_states[one.route].is_active):
-        for parent in (one for one in copies if one.table in reach.ancestors(child)):
-            own, its = route_states[child.route].applied, route_states[parent.route].applied
-            if own and its and own.position < its.position:
+    """Refuse if a child lags its parent.
+
+    Once the parent's old versions are gone, nothing would lead to the rows that the child has yet to lose.
+    """
+    for child in (copy for copy in children if route_states[copy.route].is_active):
+        for parent in (copy for copy in copies if copy.table in reach.ancestors(child)):
+            of_child, of_parent = route_states[child.route].applied, route_states[parent.route].applied
+            if of_child and of_parent and of_child.position < of_parent.position:
                 raise LakeflowError(
                     f"{child.route} has not yet followed the deletes in {parent.route}. "
                     "Let the pipeline catch up, and erase again."

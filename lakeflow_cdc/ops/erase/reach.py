@@ -19,40 +19,42 @@ class Link:
 
     @property
     def can_be_followed(self) -> bool:
-        """Whether both land their columns alike."""
+        """Whether both targets have the key's columns, masked in the same way."""
         return all(
-            find(self.child.masked.columns, own)
-            and find(self.parent.masked.columns, theirs)
-            and self.child.rule.mask.hiding(own) == self.parent.rule.mask.hiding(theirs)
-            for own, theirs in zip(self.key.columns, self.key.parent_columns, strict=True)
+            find(self.child.masked.columns, child_column)
+            and find(self.parent.masked.columns, parent_column)
+            and self.child.rule.mask.hiding(child_column) == self.parent.rule.mask.hiding(parent_column)
+            for child_column, parent_column in zip(self.key.columns, self.key.parent_columns, strict=True)
         )
 
 
 def ancestors(copy: Copy) -> set[SourceTable]:
+    """Return the tables from which a delete can cascade into the copy's table."""
     return {SourceTable(copy.table.source, name) for name in copy.schema.ancestors}
 
 
 def reached(copies: Sequence[Copy], targets: Collection[TableName]) -> list[Copy]:
-    """The routes of those targets, and of every table that a delete in them can cascade into."""
+    """Return the copies of those targets, and of every table that a delete in them can cascade into."""
     tables = {copy.table for copy in copies if copy.route.target in targets}
     return [copy for copy in copies if copy.route.target in targets or ancestors(copy) & tables]
 
 
 def links(copies: Sequence[Copy]) -> list[Link]:
-    found = (Link(key, child, parent) for child in copies for key, parent in _parents(child, copies))
-    return [link for link in found if link.can_be_followed]
+    """Return the foreign keys between the copies that the lake's rows let the search follow."""
+    candidates = (Link(key, child, parent) for child in copies for key, parent in _parents(child, copies))
+    return [link for link in candidates if link.can_be_followed]
 
 
-def out_of_sight(copy: Copy, copies: Sequence[Copy]) -> list[TableName]:
-    """Its parents that an erasure passes through, but whose keys the lake cannot compare with its own."""
-    tables = {one.table.name for one in copies if one.table.source == copy.table.source}
+def unfollowable_parents(copy: Copy, copies: Sequence[Copy]) -> list[TableName]:
+    """Return the copy's parents that an erasure passes through, but whose keys the lake cannot compare with its own."""
+    tables = {reached_copy.table.name for reached_copy in copies if reached_copy.table.source == copy.table.source}
     followed = {key for key, parent in _parents(copy, copies) if Link(key, copy, parent).can_be_followed}
     while more := {key.table for key in copy.schema.foreign_keys if key.parent in tables} - tables:
         tables |= more
-    own = copy.schema.own_foreign_keys(copy.table.name)
-    return sorted({key.parent for key in own if key.parent in tables and key not in followed})
+    own_keys = copy.schema.own_foreign_keys(copy.table.name)
+    return sorted({key.parent for key in own_keys if key.parent in tables and key not in followed})
 
 
 def _parents(child: Copy, copies: Sequence[Copy]) -> list[tuple[ForeignKey, Copy]]:
     keys = child.schema.own_foreign_keys(child.table.name)
-    return [(key, one) for key in keys for one in copies if one.table == SourceTable(child.table.source, key.parent)]
+    return [(key, copy) for key in keys for copy in copies if copy.table == SourceTable(child.table.source, key.parent)]

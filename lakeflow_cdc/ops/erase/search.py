@@ -32,7 +32,7 @@ _BY_NAME = "Erase them from this table by its own columns."
 
 
 def columns_in(condition: str, names: Iterable[str]) -> list[str]:
-    """Those that it may use."""
+    """Return the names of the columns that the condition may use."""
     try:
         tokens = sqlglot.tokenize(condition, read="spark")
     except TokenError:
@@ -43,8 +43,11 @@ def columns_in(condition: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if uses_all or name.casefold() in words]
 
 
-class Searched:
-    """One target. Its rows go by `names`: their key, or with none, all their columns."""
+class SearchedTarget:
+    """One target, with the rows found in it so far.
+
+    `names` are the columns that identify a row: the key, or all columns if there is no key.
+    """
 
     def __init__(
         self,
@@ -56,74 +59,82 @@ class Searched:
     ) -> None:
         self.table, self.copies, columns = table, copies, table.columns()
         self.shape = modes.keyed_for(copies[0].shape.holding(columns), copies)
-        self.names = self.shape.rows.key_names or [one.name for one in self.shape.rows.columns]
+        self.names = self.shape.rows.key_names or [column.name for column in self.shape.rows.columns]
         self.stored = table.read(table.version())
         self.current = modes.current(self.stored, self.shape)
-        if labels := [copy.label for copy in copies if copy in dropped]:  # the source has none of their rows
+        if labels := [copy.label for copy in copies if copy in dropped]:  # The source has none of their rows.
             self.current = self.current.where(~F.col(SOURCE).isin(labels) if self.shape.merged else F.lit(False))
         self.left: list[str] = []
         wanted = {name.casefold() for name in (*wanted, *self.names)}
-        needed = [one for one in columns if one.name.casefold() in wanted]
-        now = self.stored.select(*(quote(one.name) for one in needed), F.array().cast("array<string>").alias(LACKING))
+        needed = [column for column in columns if column.name.casefold() in wanted]
+        current_version = self.stored.select(
+            *(quote(column.name) for column in needed), F.array().cast("array<string>").alias(LACKING)
+        )
         if (files := every_row(table, needed, folder_at)) is None:
             self.left.append("Its files cannot be read from here, so only its current version is searched.")
-        self.ever = (now if files is None else now.union(files)).distinct().localCheckpoint()
+        self.all_versions = (
+            (current_version if files is None else current_version.union(files)).distinct().localCheckpoint()
+        )
         nameless = _lacks(self.shape.rows.key_names) | (F.size(LACKING) == len(needed))
-        if not self.ever.where(nameless).isEmpty():
+        if not self.all_versions.where(nameless).isEmpty():
             self.left.append("Some of its old files are unreadable or lack its key, and are not searched.")
-        self.ever = self.ever.where(~nameless)
-        self.gone = self.named(self.ever).limit(0)  # found, and deleted in the source
+        self.all_versions = self.all_versions.where(~nameless)
+        self.gone = self.named(self.all_versions).limit(0)  # the found rows that the source has deleted
         self.deleted, self.still_in_source = 0, 0
 
     def named(self, rows: DataFrame) -> DataFrame:
+        """Return the distinct identities of the rows."""
         return rows.select(*map(quote, self.names)).distinct()
 
     def deleted_among(self, rows: DataFrame) -> DataFrame:
         return self.named(rows).subtract(self.current.select(*map(quote, self.names)))
 
     def add(self, rows: DataFrame) -> bool:
-        """Return whether any that the source has deleted is new."""
+        """Add those of the rows that the source has deleted to `gone`, and return whether any of them is new."""
         self.gone, before = self.gone.union(self.deleted_among(rows)).distinct().localCheckpoint(), self.deleted
         self.deleted = self.gone.count()
         return self.deleted > before
 
     @property
-    def past(self) -> DataFrame:
-        """What its current version has of the rows that are gone."""
+    def history_rows(self) -> DataFrame:
+        """The rows that the target's current version keeps as history of the rows that are gone."""
         return having(self.stored, self.gone, self.names)
 
 
 @dataclass(eq=False)
 class _Relation:
-    """The links between two targets that are alike, as those of shards are."""
+    """The equivalent links between two targets. Merged targets have one such link for each shard."""
 
     links: list[Link]
-    child: Searched
-    parent: Searched
+    child: SearchedTarget
+    parent: SearchedTarget
     matched: DataFrame | None = None  # references that meet the condition by themselves
 
     def __post_init__(self) -> None:
         self.key = self.links[0].key
 
     def references(self) -> list[Column]:
-        """Of a row of the child."""
-        routes = [F.lit(one.label) for link in self.links for one in (link.child, link.parent)]
+        """Return the expressions with which a child row refers to its parent: the parent's route, then the key."""
+        routes = [F.lit(copy.label) for link in self.links for copy in (link.child, link.parent)]
         route = F.try_element_at(F.create_map(*routes), F.col(SOURCE)) if self.child.shape.merged else routes[1]
         return self._compared(route, self.key.columns)
 
     def referenced(self, rows: DataFrame) -> DataFrame:
-        """What refers to those rows of the parent."""
+        """Return the values of `references` that would refer to these rows of the parent."""
         route = F.col(SOURCE) if self.parent.shape.merged else F.lit(self.links[0].parent.label)
         return _as_values(rows, self._compared(route, self.key.parent_columns))
 
     @property
     def erased(self) -> DataFrame:
-        values = self.referenced(having(self.parent.ever, self.parent.gone, self.parent.names))
+        """The values of `references` that refer to an erased row of the parent."""
+        values = self.referenced(having(self.parent.all_versions, self.parent.gone, self.parent.names))
         return values if self.matched is None else values.union(self.matched).distinct()
 
     def marked(self, rows: DataFrame, values: DataFrame) -> DataFrame:
-        """Rows of the child, with whether each refers to one of the values."""
-        equal = reduce(and_, (own == F.col(name) for own, name in zip(self.references(), values.columns, strict=True)))
+        """Return the child's rows, each marked with whether it refers to one of the values."""
+        equal = reduce(
+            and_, (reference == F.col(name) for reference, name in zip(self.references(), values.columns, strict=True))
+        )
         joined = rows.join(values, equal, "left")
         return joined.withColumn(_FOUND, F.col(_ROUTE).isNotNull()).drop(*values.columns)
 
@@ -132,24 +143,29 @@ class _Relation:
 
     @property
     def orphans(self) -> DataFrame:
-        """Rows of the child whose parent is in no version."""
-        whole = reduce(and_, (one.isNotNull() for one in self.references()))
-        return self.marked(self.child.ever.where(whole), self.referenced(self.parent.ever)).where(~F.col(_FOUND))
+        """The child's rows whose parent row is in no version of the parent."""
+        is_complete = reduce(and_, (reference.isNotNull() for reference in self.references()))
+        return self.marked(self.child.all_versions.where(is_complete), self.referenced(self.parent.all_versions)).where(
+            ~F.col(_FOUND)
+        )
 
     def decide_by_key(self, condition: str) -> None:
-        """A condition on the parent's key alone needs no row of the parent."""
+        """Test the orphans against a condition that uses only the parent's key, and so needs no parent row."""
         pairs = zip(self.key.columns, self.key.parent_columns, strict=True)
         rows = self.orphans.select(
-            F.struct(*_numbered(self.references())).alias(_ROUTE), *(F.col(quote(own)).alias(its) for own, its in pairs)
+            F.struct(*_numbered(self.references())).alias(_ROUTE),
+            *(F.col(quote(child_column)).alias(parent_column) for child_column, parent_column in pairs),
         )
         self.matched = rows.where(F.expr(condition)).select(f"{_ROUTE}.*").distinct().localCheckpoint()
 
     def _compared(self, route: Column, names: Iterable[str]) -> list[Column]:
         comparisons = self.key.comparisons or [Comparison()] * len(self.key.columns)
-        return [route, *(_folded(F.col(quote(name)), how) for name, how in zip(names, comparisons, strict=True))]
+        return [route, *(_collated(F.col(quote(name)), how) for name, how in zip(names, comparisons, strict=True))]
 
 
 class Search:
+    """Finds the matching rows in the named targets, and follows the foreign keys from there to their children."""
+
     def __init__(
         self,
         lake: Lake,
@@ -159,97 +175,123 @@ class Search:
         condition: str,
         folder_at: FolderAt,
     ) -> None:
-        """`copies` are all that the erasure reaches, and `condition` is for the `named` targets."""
+        """Run the search. `copies` are all that the erasure reaches, and `condition` applies to the `named` targets."""
         self._copies, self._named, self._condition = copies, named, condition
-        links, self.targets, self._used = reach.links(copies), dict[TableName, Searched](), dict[TableName, list[str]]()
+        links, self.targets, self._used = (
+            reach.links(copies),
+            dict[TableName, SearchedTarget](),
+            dict[TableName, list[str]](),
+        )
         for name in sorted({copy.route.target for copy in copies}, key=lambda name: (name not in named, name)):
-            table, own = lake.table(name), [copy for copy in copies if copy.route.target == name]
-            self._used[name] = columns_in(condition, (one.name for one in table.columns())) if name in named else []
-            wanted = [column for link in links if link.child in own for column in link.key.columns]
-            wanted += [column for link in links if link.parent in own for column in link.key.parent_columns]
-            self.targets[name] = Searched(table, own, dropped, [*wanted, *self._used[name]], folder_at)
+            table, target_copies = lake.table(name), [copy for copy in copies if copy.route.target == name]
+            self._used[name] = (
+                columns_in(condition, (column.name for column in table.columns())) if name in named else []
+            )
+            wanted = [column for link in links if link.child in target_copies for column in link.key.columns]
+            wanted += [column for link in links if link.parent in target_copies for column in link.key.parent_columns]
+            self.targets[name] = SearchedTarget(table, target_copies, dropped, [*wanted, *self._used[name]], folder_at)
         self._relations = [
-            _Relation(alike, self.targets[alike[0].child.route.target], self.targets[alike[0].parent.route.target])
-            for alike in _alike(links)
+            _Relation(group, self.targets[group[0].child.route.target], self.targets[group[0].parent.route.target])
+            for group in _equivalent_links(links)
         ]
         self._follow()
-        self._count_the_living()
-        self._note_the_unknown()
+        self._count_still_in_source()
+        self._note_unfound_rows()
 
-    def detached(self, target: Searched) -> DataFrame | None:
-        """The past of its rows that stay, where it refers to an erased row, with NULL for that reference."""
-        own = [one for one in self._relations if one.child is target]
-        if not own or not target.shape.key or target.shape.mode not in ("history", "append"):
+    def detached(self, target: SearchedTarget) -> DataFrame | None:
+        """Return the history of the rows that stay where it refers to an erased row, with NULL for that reference."""
+        relations = [relation for relation in self._relations if relation.child is target]
+        if not relations or not target.shape.key or target.shape.mode not in ("history", "append"):
             return None
         staying = target.named(target.current).subtract(
-            target.named(union(one.referring(target.current) for one in own))
+            target.named(union(relation.referring(target.current) for relation in relations))
         )
         rows = having(target.stored, staying, target.names).withColumn("_cdc_changed", F.lit(False))
-        for relation in own:
+        for relation in relations:
             derived = (pair for link in relation.links for pair in link.child.rule.derive)
             names = [name for name, sql in derived if columns_in(sql, relation.key.columns)]
-            held = filter(None, (find(target.shape.values, name) for name in (*relation.key.columns, *names)))
-            cleared = {one.name: F.when(~F.col(_FOUND), F.col(quote(one.name))) for one in held}
+            columns = filter(None, (find(target.shape.values, name) for name in (*relation.key.columns, *names)))
+            cleared = {column.name: F.when(~F.col(_FOUND), F.col(quote(column.name))) for column in columns}
             cleared = {name: value for name, value in cleared.items() if name not in target.names}
             changes = cleared | {"_cdc_changed": F.col("_cdc_changed") | F.col(_FOUND)}
             rows = relation.marked(rows, relation.erased).withColumns(changes).drop(_FOUND)
         return rows.where("_cdc_changed").drop("_cdc_changed").localCheckpoint()
 
     def _matching(self, name: TableName) -> DataFrame:
-        """A column that a file lacks is unknown there, and not NULL."""
-        return self.targets[name].ever.where(~_lacks(self._used[name])).where(F.expr(self._condition))
+        """Return the rows of any version that meet the condition.
+
+        A column that a file lacks is unknown, and not NULL.
+        """
+        return self.targets[name].all_versions.where(~_lacks(self._used[name])).where(F.expr(self._condition))
 
     def _follow(self) -> None:
+        """Follow the relations from the matching rows, until they lead to no new deleted row."""
         waiting = []
         for name in self._named:
-            own = [one for one in self._relations if one.parent is self.targets[name]]
-            for relation in own:
+            to_children = [candidate for candidate in self._relations if candidate.parent is self.targets[name]]
+            for relation in to_children:
                 if {column.lower() for column in self._used[name]} <= set(relation.key.parent_columns):
                     relation.decide_by_key(self._condition)
             self.targets[name].add(self._matching(name))
-            waiting += own
+            waiting += to_children
         while waiting:
             relation = waiting.pop(0)
-            if relation.child.add(relation.referring(relation.child.ever)):
-                waiting += [one for one in self._relations if one.parent is relation.child and one not in waiting]
+            if relation.child.add(relation.referring(relation.child.all_versions)):
+                waiting += [
+                    candidate
+                    for candidate in self._relations
+                    if candidate.parent is relation.child and candidate not in waiting
+                ]
 
-    def _count_the_living(self) -> None:
+    def _count_still_in_source(self) -> None:
         for name, target in self.targets.items():
-            rows = [one.referring(target.current) for one in self._relations if one.child is target]
+            rows = [relation.referring(target.current) for relation in self._relations if relation.child is target]
             if name in self._named:
                 rows.append(having(target.current, target.named(self._matching(name)), target.names))
             if rows:
-                target.still_in_source = union(one.select(*map(quote, target.names)) for one in rows).distinct().count()
+                target.still_in_source = (
+                    union(part.select(*map(quote, target.names)) for part in rows).distinct().count()
+                )
 
-    def _note_the_unknown(self) -> None:
-        """A mirror loses all its deleted rows with its old versions. Only a past can keep one that was not found."""
-        for target in (one for one in self.targets.values() if one.shape.mode != "mirror"):
+    def _note_unfound_rows(self) -> None:
+        """Note where deleted rows may have been missed.
+
+        A mirror loses all its deleted rows with its old versions, so only a target that keeps history can keep one.
+        """
+        for target in (target for target in self.targets.values() if target.shape.mode != "mirror"):
             tables = {table for copy in target.copies for table in (copy.table, *reach.ancestors(copy))}
             if target.deleted_among(target.stored).subtract(target.gone).isEmpty():
                 continue
-            target.left += dict.fromkeys(self._unknown([copy for copy in self._copies if copy.table in tables]))
+            target.left += dict.fromkeys(self._unfound_reasons([copy for copy in self._copies if copy.table in tables]))
 
-    def _unknown(self, copies: Sequence[Copy]) -> Iterator[str]:
+    def _unfound_reasons(self, copies: Sequence[Copy]) -> Iterator[str]:
         for copy in copies:
-            for parent in reach.out_of_sight(copy, self._copies):
+            for parent in reach.unfollowable_parents(copy, self._copies):
                 yield (
                     f"The lake lacks {parent}, or hides its key otherwise than in {copy.table}, so deleted rows that a "
                     f"cascade reached that way are not found. {_BY_NAME}"
                 )
-        for one in (one for one in self._relations if one.links[0].child in copies and one.matched is None):
-            alike = [other for other in self._relations if other.child is one.child and other.key == one.key]
+        for relation in (
+            relation for relation in self._relations if relation.links[0].child in copies and relation.matched is None
+        ):
+            siblings = [
+                sibling
+                for sibling in self._relations
+                if sibling.child is relation.child and sibling.key == relation.key
+            ]
             orphans = reduce(
-                lambda first, second: first.intersect(second), (one.child.named(other.orphans) for other in alike)
+                lambda first, second: first.intersect(second),
+                (relation.child.named(sibling.orphans) for sibling in siblings),
             )
-            if count := one.child.deleted_among(orphans).subtract(one.child.gone).count():
+            if count := relation.child.deleted_among(orphans).subtract(relation.child.gone).count():
                 yield (
-                    f"Deleted rows of {one.links[0].child.route.target} whose row in {one.key.parent} is in no version "
-                    f"any more, so that they cannot be told to match: {count:,}. If some do, name that row by "
-                    f"{', '.join(one.key.parent_columns)} alone, or erase them by their own columns."
+                    f"Deleted rows of {relation.links[0].child.route.target} whose row in {relation.key.parent} is in "
+                    f"no version any more, so that they cannot be told to match: {count:,}. If some do, name that row "
+                    f"by {', '.join(relation.key.parent_columns)} alone, or erase them by their own columns."
                 )
 
 
-def _alike(links: Iterable[Link]) -> Iterable[list[Link]]:
+def _equivalent_links(links: Iterable[Link]) -> Iterable[list[Link]]:
     groups: dict[object, list[Link]] = {}
     for link in links:
         columns = link.key.columns, link.key.parent_columns, link.key.comparisons
@@ -272,6 +314,7 @@ def _as_values(rows: DataFrame, values: Sequence[Column]) -> DataFrame:
     return rows.select(*_numbered(values)).distinct()
 
 
-def _folded(value: Column, how: Comparison) -> Column:
+def _collated(value: Column, how: Comparison) -> Column:
+    """Return the value in a form that compares as it does under the source's collation."""
     value = F.rtrim(value) if how.pads else value
     return F.lower(value) if how.ignores_case or how.loose else value

@@ -34,45 +34,52 @@ from lakeflow_cdc.model.text.spark_sql import text
 from lakeflow_cdc.ops.erase.reach import ancestors
 from lakeflow_cdc.storage.folder import Folder
 
-# From where a reason may quote a row: its key, a value in one of Spark's errors, or the cause of a failed attempt.
-# Spark SQL reads it too.
+# Matches from the point at which a reason may quote a row: its key, a value in one of Spark's errors, or the cause of a
+# failed attempt. Spark SQL uses this pattern too.
 _QUOTATION = r"(?s)(?: on the row with |(?<=[A-Z]\]) [^']*'|(?<=keeps failing): |(?<=tried again): ).*"
-_IN_ITS_PLACE = " (the rest may have quoted a row, and was erased)."
-_PATIENCE_SECONDS = 30  # `run` takes the snapshot's turn every few seconds, to look for tables
+_REPLACEMENT = " (the rest may have quoted a row, and was erased)."
+_LOCK_TIMEOUT_SECONDS = 30  # `run` takes the snapshot job's lock every few seconds, to check for new tables.
 _JOBS = ("snapshot", "apply")
 _Record = TypeVar("_Record")
 
 
 def unquoted(reason: str) -> str:
-    return re.sub(_QUOTATION, _IN_ITS_PLACE, reason)
+    """Return the reason without the part that may quote a row."""
+    return re.sub(_QUOTATION, _REPLACEMENT, reason)
 
 
 def unquoted_error(error: str) -> str:
-    """An error that is not ours may say anything after the name of its class."""
-    return re.sub(r"(?s): .*", _IN_ITS_PLACE, unquoted(error))
+    """Return only the error's class name, since a library's error may say anything after that."""
+    return re.sub(r"(?s): .*", _REPLACEMENT, unquoted(error))
 
 
 def without_edges(copy: Copy) -> Copy:
-    """A finished copy as one chunk. The stream then replays from its earliest watermark, which converges."""
+    """Return a finished copy as one chunk, which has no keys as boundaries.
+
+    Apply then replays from the copy's earliest watermark, which converges to the same rows.
+    """
     if len(copy.chunks) < 2 or not copy.finished:
         return copy
-    low = min(one.low for one in copy.chunks)
+    low = min(chunk.low for chunk in copy.chunks)
     whole = CopiedChunk(Chunk(0, None, None), copy.rows, low, copy.high, copy.replay_after, copy.read_at)
     return replace(copy, chunks=(whole,))
 
 
 def needed_by_children(copy: Copy, route_states: RouteStates) -> Position | None:
-    """From where on a child has yet to follow what cascades did to this copy. None if all have."""
-    own = route_states[copy.route].applied
-    if own and own.position < copy.high:  # until then its own steps read them all
+    """Return the position from which a child table still needs this copy's cascaded changes, or None if none does."""
+    applied = route_states[copy.route].applied
+    if applied and applied.position < copy.high:  # Until then, the copy's own steps read all of those changes.
         return Position(0, 0)
-    places = [
-        one.applied.position if one.applied else Position(0, 0)
-        for one in route_states.values()
-        # One that is stopped may resume.
-        if one.rule and one.copy and copy.table in ancestors(one.copy) and (not one.halt or one.halt.kind == "stop")
+    positions = [
+        child.applied.position if child.applied else Position(0, 0)
+        for child in route_states.values()
+        # A child that is stopped may resume.
+        if child.rule
+        and child.copy
+        and copy.table in ancestors(child.copy)
+        and (not child.halt or child.halt.kind == "stop")
     ]
-    return min(places) if own and places and min(places) < own.position else None
+    return min(positions) if applied and positions and min(positions) < applied.position else None
 
 
 def cascades_left(control: Control, copy: Copy, route_states: RouteStates) -> list[str]:
@@ -100,14 +107,14 @@ def control_limits(config: PipelineConfig) -> list[str]:
 
 @contextmanager
 def control_cleared(context: Context, routes: Collection[Route]) -> Iterator[list[str]]:
-    """Rewrites the records, and removes their earlier versions after the block. Gives what it had to leave.
+    """Rewrite the control records without row values, and remove their earlier versions after the block.
 
-    Apply must be held off.
+    Yield notes on what had to be left. The caller must keep apply from running.
     """
     config, control = context.config, context.control
     earlier, left = [], control_limits(config)
-    with _snapshots_turn(control) as has_turn:
-        if has_turn:
+    with _snapshot_lock(control) as has_lock:
+        if has_lock:
             _rewrite_copies(control, routes)
         else:
             left.append(
@@ -116,7 +123,7 @@ def control_cleared(context: Context, routes: Collection[Route]) -> Iterator[lis
         _rewrite_applied(control, routes)
         _rewrite_files(control.locks.state / "attempts", TypeAdapter(AttemptRecord), _unquoted_attempts)
         _rewrite_files(RunLog.of(config).folder, TypeAdapter(Run), _unquoted_run)
-        for job in _JOBS if has_turn else _JOBS[1:]:
+        for job in _JOBS if has_lock else _JOBS[1:]:
             if not (name := catalog_table(config, job)):
                 earlier.append(EarlierVersions.of(config, job))
             elif (table := DeltaSqlTable(spark=context.lake.session, sql_name=name, place=name)).exists():
@@ -127,34 +134,35 @@ def control_cleared(context: Context, routes: Collection[Route]) -> Iterator[lis
 
 
 @contextmanager
-def _snapshots_turn(control: Control) -> Iterator[bool]:
+def _snapshot_lock(control: Control) -> Iterator[bool]:
+    """Try for a while to take the snapshot job's lock, and yield whether that worked."""
     give_up = Event()
-    timer = Timer(_PATIENCE_SECONDS, give_up.set)
+    timer = Timer(_LOCK_TIMEOUT_SECONDS, give_up.set)
     timer.start()
     with ExitStack() as stack:
         try:
-            held = stack.enter_context(control.locks.job("snapshot", give_up))
+            has_lock = stack.enter_context(control.locks.job("snapshot", give_up))
         finally:
             timer.cancel()
-        yield held
+        yield has_lock
 
 
 def _rewrite_copies(control: Control, routes: Collection[Route]) -> None:
-    """A copy that is recorded again takes the place of its earlier records."""
-    known = {route: one for route, one in control.copies.read().items() if route in routes}
-    copies = [without_edges(one.copy) for one in known.values() if one.copy]
+    """Record the copies again without keys or quotations. The new records replace the earlier ones."""
+    records = {route: record for route, record in control.copies.read().items() if route in routes}
+    copies = [without_edges(record.copy) for record in records.values() if record.copy]
     control.copies.record(
         begun=[_unquoted_copy(copy) for copy in copies],
         chunks=[(copy, copied) for copy in copies for copied in copy.chunks],
-        halted=[(route, _unquoted_halt(one.halt)) for route, one in known.items() if one.halt],
-        refused=[(route, unquoted(one.refused)) for route, one in known.items() if one.refused],
-        partial=[one.copy for one in known.values() if one.copy and one.is_partial],
+        halted=[(route, _unquoted_halt(record.halt)) for route, record in records.items() if record.halt],
+        refused=[(route, unquoted(record.refused)) for route, record in records.items() if record.refused],
+        partial=[record.copy for record in records.values() if record.copy and record.is_partial],
     )
     control.copies.trim()
 
 
 def _rewrite_applied(control: Control, routes: Collection[Route]) -> None:
-    """Also if no route is halted now, since a row that has been superseded may hold an earlier halt."""
+    """Rewrite apply's whole table, even if no route is halted, since a superseded row may hold an earlier halt."""
     if recorded := dict(control.applied.read()):
         for route, applied in recorded.items():
             if route in routes and applied.halt:
@@ -172,10 +180,13 @@ def _rewrite_files(folder: Folder, kind: TypeAdapter[_Record], convert: Callable
 
 
 def _unquoted_attempts(record: AttemptRecord) -> AttemptRecord:
-    """Of all tables and views. One that still fails gets its cause back at its next attempt."""
+    """Clear the causes of all tables and views. Work that still fails gets its cause back at its next attempt."""
     failures = record.failures.items()
     return replace(
-        record, failures={key: replace(one, cause=one.cause and unquoted_error(one.cause)) for key, one in failures}
+        record,
+        failures={
+            key: replace(failure, cause=failure.cause and unquoted_error(failure.cause)) for key, failure in failures
+        },
     )
 
 
@@ -193,7 +204,10 @@ def _unquoted_copy(copy: Copy) -> Copy:
 
 
 def clear_status(context: Context, targets: Collection[TableName], folder_at: FolderAt) -> list[str]:
-    """Other pipelines may write that table too, so it is touched only if a version of it may quote a row."""
+    """Remove quotations of rows from `_cdc_status`, and return notes on what is left.
+
+    Other pipelines may write that table too, so it is touched only if one of its versions may quote a row.
+    """
     table = MetadataTables(context.config, context.lake).table(STATUS)
     if not table.exists():
         return []
@@ -204,12 +218,12 @@ def clear_status(context: Context, targets: Collection[TableName], folder_at: Fo
         rows = every_row(table, columns, folder_at)
         if (table.read() if rows is None else rows).where(F.expr(quotes)).isEmpty():
             return []
-        table.update({"reason": f"REGEXP_REPLACE(reason, {text(_QUOTATION)}, {text(_IN_ITS_PLACE)})"}, quotes)
+        table.update({"reason": f"REGEXP_REPLACE(reason, {text(_QUOTATION)}, {text(_REPLACEMENT)})"}, quotes)
         return [f"{STATUS}: {note}" for note in table.purge()]
 
 
 def clear_logs(config: PipelineConfig) -> list[str]:
-    """Spark's errors quote values. A log that a job has open is appended to, so it goes on from nothing."""
+    """Empty Spark's logs, whose errors quote values. A job that has a log open appends, so it can go on writing."""
     left = []
     for log in sorted((config.local_folder / "logs").glob("spark.*")):
         try:

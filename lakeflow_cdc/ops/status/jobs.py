@@ -1,4 +1,4 @@
-"""Where each job stands, and which of them holds a table up."""
+"""The status of each job, and which job holds a table up."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +8,13 @@ from typing import Literal
 from lakeflow_cdc.model.state.runs import SILENCE, JobName, JobState, Run
 
 Holder = Literal["capture", "snapshot", "apply", "unknown"]
-_UNSEEN = "Later changes have landed, so a capture that cannot write to the state has run since."
+_UNRECORDED_CAPTURE = "Later changes have landed, so a capture that cannot write to the state has run since."
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobStatus:
+    """One process that runs a job, or the job's last run. docs/commands.md explains the fields."""
+
     job: JobName
     source: str | None = None
     state: JobState = "unknown"
@@ -23,9 +25,9 @@ class JobStatus:
     seen_at: datetime | None = None
     file_version: str | None = None
     file_is_current: bool | None = None
-    error: str | None = None  # that last ended this job, perhaps in an earlier process
+    error: str | None = None  # the last error that ended this job, perhaps in an earlier process
     error_at: datetime | None = None
-    complete_through: datetime | None = None  # of what a capture has put into Kafka
+    complete_through: datetime | None = None  # for capture: Kafka has every commit up to this time
     warning: str | None = None
 
     def __str__(self) -> str:
@@ -35,19 +37,19 @@ class JobStatus:
 def job_statuses(
     runs: Collection[Run], landed: Mapping[str, datetime | None], file_version: str | None, now: datetime
 ) -> tuple[JobStatus, ...]:
-    """`landed` has, for each source, how complete its freshest table is."""
+    """Return the status of every job. `landed` has, for each source, the `complete_through` of its freshest table."""
     jobs: list[tuple[JobName, str | None]] = [("capture", source) for source in landed]
     jobs += [("snapshot", None), ("apply", None), ("maintain", None)]
-    found = []
+    all_statuses = []
     for job, source in jobs:
-        own = sorted((run for run in runs if (run.job, run.source) == (job, source)), key=lambda run: run.seen_at)
-        statuses = _of_job(own, file_version, now) or [JobStatus(job=job, source=source)]
-        found += [_unless_outdated(one, landed[source]) if source else one for one in statuses]
-    return tuple(found)
+        job_runs = sorted((run for run in runs if (run.job, run.source) == (job, source)), key=lambda run: run.seen_at)
+        statuses = _of_job(job_runs, file_version, now) or [JobStatus(job=job, source=source)]
+        all_statuses += [_unless_outdated(status, landed[source]) if source else status for status in statuses]
+    return tuple(all_statuses)
 
 
 def _of_job(runs: Sequence[Run], file_version: str | None, now: datetime) -> list[JobStatus]:
-    """One for each process that is alive, with the one at work first; or else one for the last."""
+    """Return a status for each live process, with the running one first. If none is alive, return the last run's."""
     alive = sorted((run for run in runs if run.is_alive), key=lambda run: (run.state != "running", run.since))
     failed = next((run for run in reversed(runs) if run.error), None)
     return [
@@ -74,16 +76,17 @@ def _of_job(runs: Sequence[Run], file_version: str | None, now: datetime) -> lis
 
 
 def _unless_outdated(capture: JobStatus, landed: datetime | None) -> JobStatus:
+    """Mark an ended capture as unknown if changes have landed that it cannot have sent."""
     has_gone = capture.state in ("ended", "failed", "killed")
     if has_gone and landed and capture.seen_at and landed > capture.seen_at + SILENCE:
-        return replace(capture, state="unknown", running=None, complete_through=None, warning=_UNSEEN)
+        return replace(capture, state="unknown", running=None, complete_through=None, warning=_UNRECORDED_CAPTURE)
     return capture
 
 
 def holder_of(
     through: datetime | None, capture: JobStatus, apply: JobStatus, usual_lag: timedelta, now: datetime
 ) -> Holder | None:
-    """For a finished copy that is complete through that time. None if it keeps up."""
+    """Return the job that holds up a copied table that is complete through `through`, or None if it keeps up."""
     captured = capture.complete_through
     in_kafka = captured - through if captured and through else timedelta(0)
     if apply.running is False:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Those of tables come from the control tables at each scrape, as `status` does."""
+"""Prometheus metrics. Each scrape reads the tables' metrics from the control tables, as `status` does."""
 
 import math
 import time
@@ -22,22 +22,22 @@ from lakeflow_cdc.model.state.runs import JobState
 from lakeflow_cdc.model.state.states import Dropped, StateName
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.ops.status.jobs import Holder, JobStatus
-from lakeflow_cdc.ops.status.tables import Look, Status, looked_at, status_of
+from lakeflow_cdc.ops.status.tables import Inspection, Status, inspect_targets, status_of
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.meters import Meters
 
 _PREFIX = "lakeflow_cdc_"
 _RETENTION_KEPT_SECONDS = 300
-LOOK_SECONDS = 300.0  # between two looks at whether the tables can be read
-_TARGETS_A_PAUSE = 100  # a look at more is followed by a longer pause, so that the rate of requests stays the same
+INSPECTION_SECONDS = 300.0  # between two checks of whether the targets can be read
+_TARGETS_A_PAUSE = 100  # With more targets the pause grows, so that the rate of requests stays the same.
 
-Opened = tuple[PipelineConfig, Mapping[str, ChangeSource], SparkSource]
+OpenPipeline = tuple[PipelineConfig, Mapping[str, ChangeSource], SparkSource]
 
 
 @contextmanager
 def serving(address: str | int, collector: Collector) -> Iterator[int]:
-    """Serves the metrics, and gives the port, which the system chooses if it is 0."""
+    """Serve the metrics, and yield the port. The system chooses the port if the address gives 0."""
     host, port = split_host(f"127.0.0.1:{address}" if str(address).isdecimal() else str(address))
     if port is None or port > 65535:
         raise ConfigError(f"{address!r} is no address for metrics. Give a port, such as 9108, or HOST:PORT.")
@@ -55,8 +55,8 @@ def serving(address: str | int, collector: Collector) -> Iterator[int]:
 
 
 class PipelineCollector(Collector):
-    def __init__(self, pipeline: Callable[[], Opened], meters: Meters) -> None:
-        """`pipeline` gives it as the jobs have it now, since they may have started again with another file."""
+    def __init__(self, pipeline: Callable[[], OpenPipeline], meters: Meters) -> None:
+        """`pipeline` returns what the jobs use at the moment, since they may have restarted with a changed file."""
         self._pipeline, self._meters = pipeline, meters
         self._open(*pipeline())
         self._retention: dict[str, float] = {}
@@ -64,8 +64,8 @@ class PipelineCollector(Collector):
 
     def _open(self, config: PipelineConfig, sources: Mapping[str, ChangeSource], spark: SparkSource) -> None:
         self._context, self._name, self._sources = Context.open(config, spark), config.name, sources
-        self._damage: dict[TableName, tuple[Look, set[str]]] = {}  # with the copies that were in the table then
-        self._look_due = 0.0
+        self._damage: dict[TableName, tuple[Inspection, set[str]]] = {}  # with the copies that were in the table then
+        self._inspection_due = 0.0
 
     def collect(self) -> Iterator[Metric]:
         if (opened := self._pipeline())[0] is not self._context.config:
@@ -79,31 +79,38 @@ class PipelineCollector(Collector):
         yield batches
         try:
             route_states = self._context.control.route_states()
-            status = status_of(self._context, route_states, self._looks(route_states))
-        except Exception as error:  # the others still tell something when the lake is away
+            status = status_of(self._context, route_states, self._known_damage(route_states))
+        except Exception as error:  # The other metrics are still useful while the lake is unreachable.
             log.debug("No metrics of tables: %s", error)
         else:
             yield from self._of_tables(status, route_states)
             yield from self._of_jobs(status.jobs)
 
-    def _looks(self, route_states: RouteStates) -> dict[TableName, Look]:
-        """Returns the damage that the last look found. A look lists all files, so it runs beside the scrapes."""
-        if time.monotonic() >= self._look_due:
-            self._look_due = math.inf
-            Thread(target=self._look, daemon=True).start()
+    def _known_damage(self, route_states: RouteStates) -> dict[TableName, Inspection]:
+        """Return the damage that the last inspection found, and start the next inspection if it is due.
+
+        An inspection lists all files, so it runs in the background.
+        """
+        if time.monotonic() >= self._inspection_due:
+            self._inspection_due = math.inf
+            Thread(target=self._inspect, daemon=True).start()
         damage = self._damage
         copies = _copies_by_target(route_states) if damage else {}
-        return {name: look for name, (look, ids) in damage.items() if ids == copies.get(name)}
+        return {name: inspection for name, (inspection, ids) in damage.items() if ids == copies.get(name)}
 
-    def _look(self) -> None:
-        looks: dict[TableName, Look] = {}
+    def _inspect(self) -> None:
+        inspections: dict[TableName, Inspection] = {}
         try:
-            route_states, looks = looked_at(self._context)
+            route_states, inspections = inspect_targets(self._context)
             copies = _copies_by_target(route_states)
-            self._damage = {name: (look, copies.get(name, set())) for name, look in looks.items() if look.damage}
+            self._damage = {
+                name: (inspection, copies.get(name, set()))
+                for name, inspection in inspections.items()
+                if inspection.damage
+            }
         except Exception as error:
-            log.debug("No look at the tables: %s", error)
-        self._look_due = time.monotonic() + LOOK_SECONDS * max(len(looks) / _TARGETS_A_PAUSE, 1)
+            log.debug("The tables were not inspected: %s", error)
+        self._inspection_due = time.monotonic() + INSPECTION_SECONDS * max(len(inspections) / _TARGETS_A_PAUSE, 1)
 
     def _of_capture(self, now: datetime) -> Iterator[Metric]:
         labels = ["pipeline", "source"]
@@ -121,7 +128,7 @@ class PipelineCollector(Collector):
         yield from (rows, lag, left)
 
     def _retention_of(self, source: str) -> float | None:
-        """Returns the retention as last seen, since it matters most while the source is away."""
+        """Return the log's last known retention, since it matters most while the source is unreachable."""
         if time.monotonic() > self._asked_at.get(source, -_RETENTION_KEPT_SECONDS) + _RETENTION_KEPT_SECONDS:
             self._asked_at[source] = time.monotonic()
             with suppress(LakeflowError), self._sources[source].connect() as session:
@@ -132,7 +139,7 @@ class PipelineCollector(Collector):
         labels = ["pipeline", "source", "table", "target"]
         states = _gauge("table_state", "1 for the state that the table is in.", [*labels, "state"])
         lag = _gauge("lag_seconds", "How far the table is behind its source.", labels)
-        held = _gauge("table_held_up", "1 for the job that holds the table up.", [*labels, "by"])
+        held_up = _gauge("table_held_up", "1 for the job that holds the table up.", [*labels, "by"])
         failing = _gauge("table_failing", "1 if its last attempt has failed, and it is not stopped yet.", labels)
         unreadable = _gauge("table_unreadable", "1 if the table was found to be unreadable.", labels)
         chunks = _gauge("chunks", "Chunks of the table's copy; an estimate until it has ended.", labels)
@@ -145,7 +152,7 @@ class PipelineCollector(Collector):
             for state in get_args(StateName):
                 states.add_metric([*values, state], table.state == state)
             for job in get_args(Holder):
-                held.add_metric([*values, job], table.held_up_by == job)
+                held_up.add_metric([*values, job], table.held_up_by == job)
             if table.lag_seconds is not None:
                 lag.add_metric(values, table.lag_seconds)
             failing.add_metric(values, table.failing)
@@ -154,7 +161,7 @@ class PipelineCollector(Collector):
             done.add_metric(values, table.chunks_done)
             rows.add_metric(values, route_state.copy.rows if route_state.copy else 0)
         stopped.add_metric([self._name], len(status.stopped))
-        yield from (states, lag, held, failing, unreadable, chunks, done, rows, stopped)
+        yield from (states, lag, held_up, failing, unreadable, chunks, done, rows, stopped)
 
     def _of_jobs(self, jobs: Sequence[JobStatus]) -> Iterator[Metric]:
         labels = ["pipeline", "name", "source"]  # `job` is Prometheus's own
@@ -162,7 +169,7 @@ class PipelineCollector(Collector):
         since = _gauge("job_start_time_seconds", "Since when it runs, and where.", [*labels, "host", "pid"])
         current = _gauge("job_file_is_current", "1 if it has the pipeline file as that is now.", labels)
         failed = _gauge("job_last_error_time_seconds", "When an error or a kill last ended it.", labels)
-        for run in {str(job): job for job in reversed(jobs)}.values():  # of several processes, the one at work
+        for run in {str(job): job for job in reversed(jobs)}.values():  # Of a job's processes, the running one wins.
             values = [self._name, run.job, run.source or ""]
             for state in get_args(JobState):
                 states.add_metric([*values, state], run.state == state)

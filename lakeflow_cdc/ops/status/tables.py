@@ -1,4 +1,4 @@
-"""Where each table and each job stands, from the state and the tables' own metadata."""
+"""The status of each table, from the state and from the targets' own metadata."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -25,13 +25,15 @@ from lakeflow_cdc.rules.routing import freshness_of, layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 
-_SAFE_SHARE = 0.75  # of the retention, since the copy must also catch up
+_SAFE_SHARE = 0.75  # A copy may take this share of Kafka's retention, since it must also catch up.
 _USUAL_LAG = timedelta(seconds=30)  # beyond `apply.interval` and what `freshness` allows
-_MOST_OUTAGES = 3  # tables in a row, after which the lake is taken to be away
+_MAX_OUTAGES = 3  # After outages at this many tables in a row, the lake counts as unreachable.
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableStatus:
+    """The status of one route. docs/commands.md explains the fields."""
+
     source: str
     table: str
     target: str
@@ -58,7 +60,7 @@ class TableStatus:
 
 @dataclass(frozen=True)
 class DroppedTable:
-    """Gone from the source, and kept in the lake."""
+    """A table that is gone from the source, and is kept in the lake."""
 
     source: str
     table: str
@@ -69,6 +71,8 @@ class DroppedTable:
 
 @dataclass(frozen=True)
 class Status:
+    """The status of a pipeline's tables and jobs."""
+
     tables: tuple[TableStatus, ...]
     dropped: tuple[DroppedTable, ...] = ()
     jobs: tuple[JobStatus, ...] = ()
@@ -76,15 +80,19 @@ class Status:
 
     @property
     def stopped(self) -> tuple[TableStatus, ...]:
+        """The tables that need a person. Each has the cause and the remedy in its `reason`."""
         return tuple(table for table in self.tables if table.state == "stopped")
 
     @property
     def lag_seconds(self) -> float | None:
-        """Of the live table that is furthest behind."""
+        """The lag of the live table that is furthest behind."""
         return max((table.lag_seconds or 0 for table in self.tables if table.state == "live"), default=None)
 
     def is_within(self, max_lag: timedelta) -> bool:
-        """Of the tables that are not stopped. One that has never been live has no lag, and is not within any."""
+        """Return whether there are tables, and each that is not stopped lags by at most `max_lag`.
+
+        A table that has never been live has no lag, and is not within any limit.
+        """
         lags = [table.lag_seconds for table in self.tables if table.state != "stopped"]
         return bool(self.tables) and all(lag is not None and lag <= max_lag.total_seconds() for lag in lags)
 
@@ -95,22 +103,22 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Look:
+class Inspection:
     """What a target's own metadata has shown."""
 
     stats: TableStats | None = None
-    damage: str | None = None  # why it cannot be read
-    outage: str | None = None  # why that could not be told
+    damage: str | None = None  # why the target cannot be read
+    outage: str | None = None  # why it is unknown whether the target can be read
     warning: str | None = None
 
 
 def read_status(config: PipelineConfig, spark: SparkSource) -> Status:
     context = Context.open(config, spark)
-    return status_of(context, *looked_at(context))
+    return status_of(context, *inspect_targets(context))
 
 
 class Reporter:
-    """Logs where a running pipeline stands. It keeps the control tables open, so a report reads only what is new."""
+    """Logs the status of a running pipeline. It keeps the control tables open, so a report reads only what is new."""
 
     def __init__(self, config: PipelineConfig, spark: SparkSource) -> None:
         self._context = Context.open(config, spark)
@@ -122,21 +130,21 @@ class Reporter:
             log.warning("%s: %s", table, table.warning)
 
 
-def looked_at(context: Context) -> tuple[RouteStates, dict[TableName, Look]]:
-    """Looks at every target. That starts no Spark, unless the control tables are in a catalog."""
-    looks = _look_at(context, route_states := context.control.route_states())
-    if damaged := {name for name, look in looks.items() if look.damage}:
-        # A job may have been replacing or dropping it just then.
+def inspect_targets(context: Context) -> tuple[RouteStates, dict[TableName, Inspection]]:
+    """Return the route states, and an inspection of every target. Only control tables in a catalog need Spark."""
+    inspections = _inspect_all(context, route_states := context.control.route_states())
+    if damaged := {name for name, inspection in inspections.items() if inspection.damage}:
+        # A job may have been replacing or dropping the target just then, so it is inspected again.
         route_states = context.control.route_states()
-        looks |= _look_at(
+        inspections |= _inspect_all(
             context, {route: route_state for route, route_state in route_states.items() if route.target in damaged}
         )
-    return route_states, looks
+    return route_states, inspections
 
 
-def status_of(context: Context, route_states: RouteStates, looks: Mapping[TableName, Look]) -> Status:
+def status_of(context: Context, route_states: RouteStates, inspections: Mapping[TableName, Inspection]) -> Status:
     config = context.config
-    runs, version = RunLog.of(config).read().values(), _version_now(config)
+    runs, version = RunLog.of(config).read().values(), _current_file_version(config)
     now, tables, dropped = datetime.now(UTC), [], []
     landed = {
         source: max(
@@ -146,7 +154,7 @@ def status_of(context: Context, route_states: RouteStates, looks: Mapping[TableN
         for source in config.sources
     }
     jobs = job_statuses(runs, landed, version, now)
-    foremost = {(job.job, job.source): job for job in reversed(jobs)}
+    main_jobs = {(job.job, job.source): job for job in reversed(jobs)}
     for route, route_state in route_states.items():
         location = context.lake.table(route.target).location
         if isinstance(route_state.current, Dropped):
@@ -154,15 +162,12 @@ def status_of(context: Context, route_states: RouteStates, looks: Mapping[TableN
             dropped.append(DroppedTable(*names, location, route_state.shown_through))
             continue
         status = table_status(route, location, route_state, now)
-        if (
-            route_state.copy
-            and status.state in ("copying", "recopying")
-            and not (route_state.halt or route_state.asked)
-        ):
+        is_ending = route_state.halt or route_state.asked
+        if route_state.copy and status.state in ("copying", "recopying") and not is_ending:
             status = _warned(status, retention_warning(route_state.copy, config.kafka.retention, now))
-        status = as_looked_at(status, looks.get(route.target, Look()))
+        status = _with_inspection(status, inspections.get(route.target, Inspection()))
         if status.state != "stopped":
-            capture, apply = foremost["capture", route.table.source], foremost["apply", None]
+            capture, apply = main_jobs["capture", route.table.source], main_jobs["apply", None]
             usual_lag = (
                 _USUAL_LAG + config.apply.interval + longest_wait(freshness_of(config, route), len(route_states))
             )
@@ -175,7 +180,7 @@ def _times(route_states: Iterable[RouteState]) -> Iterable[datetime]:
     return (route_state.shown_through for route_state in route_states if route_state.shown_through)
 
 
-def _version_now(config: PipelineConfig) -> str | None:
+def _current_file_version(config: PipelineConfig) -> str | None:
     with suppress(OSError, ValueError):
         return file_version(read_limited(config.saved.file)) if config.saved else None
     return None
@@ -191,56 +196,58 @@ def _holder(
     return holder_of(route_state.shown_through, capture, apply, usual_lag, now)
 
 
-def _look_at(context: Context, route_states: RouteStates) -> dict[TableName, Look]:
+def _inspect_all(context: Context, route_states: RouteStates) -> dict[TableName, Inspection]:
     present = {
         route: route_state
         for route, route_state in route_states.items()
         if route_state.copy and not isinstance(route_state.current, Dropped)
     }
     live = {route.target for route, route_state in present.items() if isinstance(route_state.current, Live)}
-    changed = {
+    mutable = {
         route.target: route
         for route, route_state in present.items()
         if route_state.copy and route_state.copy.rule.mode != "append"
     }
-    looks: dict[TableName, Look] = {}
-    outages: list[Look] = []
+    inspections: dict[TableName, Inspection] = {}
+    outages: list[Inspection] = []
     for name in dict.fromkeys(route.target for route in present):
-        if len(outages) >= _MOST_OUTAGES:  # each further table would only wait for its own timeout
-            looks[name] = outages[-1]
+        if len(outages) >= _MAX_OUTAGES:  # each further table would only wait for its own timeout
+            inspections[name] = outages[-1]
         else:
-            layout = layout_of(context.config, changed[name]) if name in changed else None
-            looks[name] = look = _look(context.lake, name, name in live, layout)
-            outages = [*outages, look] if look.outage else []
-    return looks
+            layout = layout_of(context.config, mutable[name]) if name in mutable else None
+            inspections[name] = inspection = _inspect(context.lake, name, name in live, layout)
+            outages = [*outages, inspection] if inspection.outage else []
+    return inspections
 
 
-def _look(lake: Lake, name: TableName, must_exist: bool, layout: Layout | None) -> Look:
-    """`layout` is None for a table whose rows never change."""
+def _inspect(lake: Lake, name: TableName, must_exist: bool, layout: Layout | None) -> Inspection:
+    """Inspect one target. `layout` is None for a table whose rows never change."""
     try:
         failpoint("status.look", table=name)
         table = lake.table(name)
         damage = table.damage() if must_exist else None
         if damage:
-            return Look(damage=damage)
-        stats = table.stats()  # without which only Spark could tell more
+            return Inspection(damage=damage)
+        stats = table.stats()  # This is None if only Spark could read the table.
         problem = table.layout_warning(layout) if stats and layout else None
-        return Look(stats, warning=f"{problem.cause} {problem.fix}" if problem else None)
+        return Inspection(stats, warning=f"{problem.cause} {problem.fix}" if problem else None)
     except Exception as error:
-        is_away = is_retryable(error) or blame(error) != "table"
-        return Look(outage=cause_of(error)) if is_away else Look(damage=cause_of(error))
+        is_outage = is_retryable(error) or blame(error) != "table"
+        return Inspection(outage=cause_of(error)) if is_outage else Inspection(damage=cause_of(error))
 
 
-def as_looked_at(status: TableStatus, look: Look) -> TableStatus:
-    if look.outage:
-        return _warned(status, f"It is not known whether it can be read: {look.outage}")
-    if look.damage and status.state == "live":
-        reason = f"It cannot be read: {look.damage} Restore it, or run `resnapshot`."
+def _with_inspection(status: TableStatus, inspection: Inspection) -> TableStatus:
+    if inspection.outage:
+        return _warned(status, f"It is not known whether it can be read: {inspection.outage}")
+    if inspection.damage and status.state == "live":
+        reason = f"It cannot be read: {inspection.damage} Restore it, or run `resnapshot`."
         return replace(status, state="stopped", reason=reason, readable=False, failing=False)
-    if look.damage:
-        return _warned(replace(status, readable=False), f"It cannot be read: {look.damage}")
-    if look.stats:
-        return _warned(replace(status, **asdict(look.stats), readable=status.state == "live" or None), look.warning)
+    if inspection.damage:
+        return _warned(replace(status, readable=False), f"It cannot be read: {inspection.damage}")
+    if inspection.stats:
+        return _warned(
+            replace(status, **asdict(inspection.stats), readable=status.state == "live" or None), inspection.warning
+        )
     return status
 
 
@@ -273,7 +280,7 @@ def table_status(route: Route, location: str | None, route_state: RouteState, no
 
 
 def retention_warning(copy: Copy, configured: timedelta | None, now: datetime) -> str | None:
-    """A copy needs every change since it began, until it has caught up."""
+    """Return a warning if the copy may outlast Kafka's retention. It needs every change since it began."""
     retention = configured or (copy.retention_seconds and timedelta(seconds=copy.retention_seconds))
     if not retention or not copy.began_at:
         return None

@@ -1,1 +1,4 @@
-"""`verify`: compares lake and source, also under live writes."""
+"""`verify`: compares the lake with the source, also under live writes.
+
+`job` picks the routes, and `route` compares one. `source_side` reads the source, and `checksums` finds differences.
+"""

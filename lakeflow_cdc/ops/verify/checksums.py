@@ -13,22 +13,22 @@ from lakeflow_cdc.ops.verify.source_side import CHUNK
 
 ID, IN_LAKE = "_cdc_id", "_cdc_in_lake"
 TALLY = (ID, "_cdc_source_rows", "_cdc_source_sum", "_cdc_lake_rows", "_cdc_lake_sum")
-_EXAMPLES, _LONGEST_KEY = 20, 300
+_MAX_EXAMPLES, _MAX_KEY_LENGTH = 20, 300
 
 
 def checksum(schema: TableSchema, names: Sequence[str]) -> Column:
-    """Of those columns, in the schema's types. Spark's hash passes over NULL, so that is told apart."""
+    """Return a hash of the named columns. Spark's hash skips NULL, so whether each value is NULL is hashed too."""
     columns = tuple(column for column in schema.columns if column.name in names)
     return F.xxhash64(*(part for value in exact(TableSchema(columns, ())) for part in (value.isNull(), value)))
 
 
 def tallies(both: DataFrame, schema: TableSchema) -> DataFrame:
-    """For each key, how many rows each side has and what they add up to, and the chunk that holds it."""
+    """Return, for each key, each side's count of rows and sum of checksums, and the chunk that holds the key."""
     value = checksum(schema, [column.name for column in schema.columns]).cast("decimal(38,0)")
     sides = (~F.col(IN_LAKE), F.col(IN_LAKE))
     sums = [total for side in sides for total in (F.count(F.when(side, 1)), F.sum(F.when(side, value).otherwise(0)))]
     return both.groupBy(ID).agg(
-        *(one.alias(name) for one, name in zip(sums, TALLY[1:], strict=True)), F.max(CHUNK).alias(CHUNK)
+        *(total.alias(name) for total, name in zip(sums, TALLY[1:], strict=True)), F.max(CHUNK).alias(CHUNK)
     )
 
 
@@ -37,20 +37,20 @@ def differs() -> Column:
 
 
 def examples(both: DataFrame, schema: TableSchema, key_names: Sequence[str]) -> tuple[Difference, ...]:
-    """`both` has the two sides' rows of the keys that differ."""
+    """Describe the first few differences. `both` has the two sides' rows of the keys that differ."""
     sides = (~F.col(IN_LAKE), F.col(IN_LAKE))
     changed = [
         F.when(~F.max(F.when(sides[0], value)).eqNullSafe(F.max(F.when(sides[1], value))), F.lit(column.name))
         for column, value in zip(schema.columns, exact(schema), strict=True)
     ]
-    found = both.groupBy(ID).agg(
+    by_key = both.groupBy(ID).agg(
         F.substring(
-            F.first(F.to_json(F.struct(*map(quote, key_names)), {"ignoreNullFields": "false"})), 1, _LONGEST_KEY
+            F.first(F.to_json(F.struct(*map(quote, key_names)), {"ignoreNullFields": "false"})), 1, _MAX_KEY_LENGTH
         ).alias("key"),
         *(F.count(F.when(side, 1)) for side in sides),
         F.array(*changed),
     )
-    return tuple(_difference(*row[1:]) for row in found.orderBy("key").limit(_EXAMPLES).collect())
+    return tuple(_difference(*row[1:]) for row in by_key.orderBy("key").limit(_MAX_EXAMPLES).collect())
 
 
 def _difference(key: str, in_source: int, in_lake: int, columns: Sequence[str | None]) -> Difference:

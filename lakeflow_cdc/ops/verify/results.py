@@ -6,20 +6,24 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Difference:
-    key: str  # as JSON. With no key, the row.
+    """One key whose rows differ."""
+
+    key: str  # as JSON. For a table with no key, this is the whole row.
     kind: Literal["missing", "extra", "doubled", "changed"]  # in the lake
-    columns: tuple[str, ...]  # those that differ
+    columns: tuple[str, ...]  # the columns that differ
 
 
 @dataclass(frozen=True)
 class Verified:
+    """The result for one route."""
+
     source: str
     table: str
     target: str
     rows: int = 0  # in the source
-    differing: int = 0  # keys
+    differing: int = 0  # the number of keys that differ
     examples: tuple[Difference, ...] = ()
-    in_flight: int = 0  # keys that were passed over, because the log has a change to them that may not have landed
+    in_flight: int = 0  # keys that were skipped, because the log has a change to them that may not have landed
     repaired: bool = False
     unverified: str | None = None  # why it could not be compared
     stopped: bool = False

@@ -1,7 +1,7 @@
 """Verifies one route.
 
 The lake is at or past the applied position, and each chunk is read some time later. A key that the log has not touched
-in between must be equal on both sides. The others are passed over: the stream writes those rows whole in any case.
+in between must be equal on both sides. The other keys are skipped, since apply writes their rows whole anyway.
 """
 
 from collections.abc import Sequence
@@ -44,45 +44,51 @@ CATCH_UP_SECONDS = 300.0
 class RouteVerifier:
     def __init__(self, context: Context, source: TableSource, copy: Copy) -> None:
         self._context, self._source, self._copy = context, source, copy
-        # The source may have texts that the table has no column for.
-        read = replace(copy, schema=with_every_text(copy.schema, copy.rule.mask))
+        # The source may have values that need a text column which the target does not have yet.
+        source_copy = replace(copy, schema=with_every_text(copy.schema, copy.rule.mask))
         self._side, self._table = (
-            SourceSide(source, read, context.config.hash_key),
+            SourceSide(source, source_copy, context.config.hash_key),
             context.lake.table(copy.route.target),
         )
         self._searched_to = self._applied().position
         require_own(self._table, copy.owner)
         self._shape = modes.shape_in(self._table, [copy])
-        values = tuple(one for one in self._shape.values if not one.name.startswith(DROPPED_PREFIX))
-        values += tuple(one for one in map(text_column, read.schema.texts) if not find(values, one.name))
+        values = tuple(column for column in self._shape.values if not column.name.startswith(DROPPED_PREFIX))
+        values += tuple(
+            column for column in map(text_column, source_copy.schema.texts) if not find(values, column.name)
+        )
         self._compared = replace(self._shape, values=values, merged=False).rows
-        own = {column.name.casefold() for column in copy.rule.mask.schema(copy.schema).columns}
-        self._key_names = self._compared.key_names or [one.name for one in values if one.name.casefold() in own]
+        source_names = {column.name.casefold() for column in copy.rule.mask.schema(copy.schema).columns}
+        self._key_names = self._compared.key_names or [
+            column.name for column in values if column.name.casefold() in source_names
+        ]
 
     def verify(self, repair: bool) -> Verified:
+        """Compare all keys, rule out those that were changing, and read the rest again to confirm them."""
         copy, chunks = self._copy, self._chunks()
         with Evaluation() as evaluation:
-            tallies = checksums.tallies(self._both(evaluation, chunks), self._compared).localCheckpoint()
+            tallies = checksums.tallies(self._both_sides(evaluation, chunks), self._compared).localCheckpoint()
         [(rows,)] = tallies.select(F.sum(TALLY[1])).collect()
-        found = Verified(copy.table.source, str(copy.table), str(copy.route.target), rows or 0)
+        result = Verified(copy.table.source, str(copy.table), str(copy.route.target), rows or 0)
         if not (unequal := (suspects := tallies.where(checksums.differs())).count()):
-            return found
-        suspects, is_whole = self._untouched(suspects)
+            return result
+        suspects, images_show_all = self._untouched(suspects)
         if suspects.isEmpty():
-            return replace(found, in_flight=unequal)
-        if not is_whole:
+            return replace(result, in_flight=unequal)
+        if not images_show_all:
             self._wait_for_apply()
         if not repair:
-            return self._described(found, self._confirmed(suspects, chunks), unequal)
+            return self._with_differences(result, self._confirmed(suspects, chunks), unequal)
         with between_batches(self._context, [copy.route.target]):
             both = self._confirmed(suspects, chunks)
-            if (found := self._described(found, both, unequal)).differing:
+            if (result := self._with_differences(result, both, unequal)).differing:
                 self._context.control.requests.record([(copy, "repair")])
                 with self._context.control.locks.table(copy.route.target):
-                    self._mend(both)
-        return replace(found, repaired=bool(found.differing))
+                    self._repair(both)
+        return replace(result, repaired=bool(result.differing))
 
     def _applied(self) -> Applied:
+        """Return apply's progress on the route. Raise TableError if the route is not the live copy that it was."""
         route_state, copy = self._context.control.route_states().get(self._copy.route), self._copy
         state = route_state.current if route_state else None
         if not isinstance(state, Live) or (state.copy.id, state.copy.schema) != (copy.id, copy.schema):
@@ -97,10 +103,12 @@ class RouteVerifier:
             return list(plan.remaining_chunks(replace(self._copy, chunks=()), boundaries))
 
     def _stored(self) -> DataFrame:
+        """Return the route's rows in the target's current version, which is pinned for a day."""
         self._context.pins.add([version := self._table.version()], timedelta(days=1))
         return modes.rows_of(self._table.read(version), self._copy)
 
-    def _both(self, evaluation: Evaluation, chunks: Sequence[Chunk]) -> DataFrame:
+    def _both_sides(self, evaluation: Evaluation, chunks: Sequence[Chunk]) -> DataFrame:
+        """Return the source's rows of those chunks together with the lake's current rows, each with its key's hash."""
         readers = max(min(plan.readers_of(self._context.config), len(chunks)), 1)
         share = plan.share_of_rate(self._context.config, readers)
         source = evaluation.of(self._side.rows(self._context.lake.session(), chunks, readers, share), self._copy)
@@ -115,7 +123,7 @@ class RouteVerifier:
         return rows.withColumn(ID, checksums.checksum(self._compared, self._key_names))
 
     def _untouched(self, suspects: DataFrame) -> tuple[DataFrame, bool]:
-        """Those that the log has not changed up to now, and whether its row images tell all that it has."""
+        """Return the suspects that the log has not changed so far, and whether row images show all its changes."""
         with self._source.connect() as session:
             start, self._searched_to = self._searched_to, session.position()
             if start < session.oldest_position():
@@ -132,7 +140,10 @@ class RouteVerifier:
         return suspects.join(touched, ID, "left_anti").localCheckpoint(), touched.where(F.col(ID).isNull()).isEmpty()
 
     def _wait_for_apply(self) -> None:
-        """A cascade names no row. Once it has landed, a row that it changed is no longer what was seen."""
+        """Wait until apply has passed the searched part of the log.
+
+        A cascade names no row. But once it has landed, a row that it changed no longer matches its first reading.
+        """
         control = self._context.control
         behind = TableError("The log holds DDL or cascades that have not landed. Let the pipeline catch up first.")
 
@@ -149,32 +160,35 @@ class RouteVerifier:
             raise behind
 
     def _confirmed(self, suspects: DataFrame, chunks: Sequence[Chunk]) -> DataFrame:
-        """Both sides' rows of the keys that are still as they were seen. Only their chunks are read again."""
+        """Return both sides' rows of the keys that still match their first reading.
+
+        Only their chunks are read again.
+        """
         numbers = [number for (number,) in suspects.select(CHUNK).distinct().collect() if number is not None]
         with Evaluation() as evaluation:
-            both = self._both(evaluation, [chunks[number] for number in sorted(numbers)])
+            both = self._both_sides(evaluation, [chunks[number] for number in sorted(numbers)])
             both = both.join(suspects.select(ID), ID, "left_semi").localCheckpoint()
         same, _ = self._untouched(checksums.tallies(both, self._compared).join(suspects, list(TALLY), "left_semi"))
         self._applied()
         return both.join(same.select(ID), ID, "left_semi").localCheckpoint()
 
-    def _described(self, found: Verified, both: DataFrame, unequal: int) -> Verified:
+    def _with_differences(self, result: Verified, both: DataFrame, unequal: int) -> Verified:
         differing = both.select(ID).distinct().count()
         examples = checksums.examples(both, self._compared, self._key_names)
-        return replace(found, differing=differing, examples=examples, in_flight=unequal - differing)
+        return replace(result, differing=differing, examples=examples, in_flight=unequal - differing)
 
-    def _mend(self, both: DataFrame) -> None:
+    def _repair(self, both: DataFrame) -> None:
         self._require_distinct_keys(both.where(~F.col(IN_LAKE)))
         self._shape = modes.shape_in(self._table, [self._widened(both.where(~F.col(IN_LAKE)))])
         shape, applied, copy = self._shape, self._applied(), self._copy
         both = both.withColumn(SOURCE, F.lit(copy.label))
         source, lake = (modes.aligned(both.where(F.col(IN_LAKE) == side), shape.rows) for side in (False, True))
         if shape.key:
-            self._undouble(lake)
+            self._remove_duplicates(lake)
             lake = modes.aligned(
                 keyless.having(modes.current(self._stored(), shape), lake, shape.rows.key_names), shape.rows
             )
-        # It sorts after all that has been applied, after the copy, and before the next change.
+        # This position sorts after all that has been applied, after the copy, and before the next change.
         position = f"{applied.position.sortable}:{copy.number:010}:{epoch_micros(datetime.now(UTC))}"
         changes = modes.marked(modes.difference(lake, source, shape), position, applied.complete_through)
         rows = modes.rows_to_merge(
@@ -191,19 +205,21 @@ class RouteVerifier:
             raise keyless.doubled_key(names)
 
     def _widened(self, source: DataFrame) -> Copy:
-        """Gives the table the text columns that those rows need, and records that for apply, which waits meanwhile."""
+        """Add the text columns that these rows need to the target, and record them for apply, which is waiting."""
         applied, names = self._applied(), texts_among(source.columns)
         copy = as_applied(self._copy, applied)
-        [counts] = source.select(*(F.count(quote(text_column(one).name)) for one in names)).collect() if names else [()]
+        [counts] = (
+            source.select(*(F.count(quote(text_column(name).name)) for name in names)).collect() if names else [()]
+        )
         wider = copy.with_texts(name for name, count in zip(names, counts, strict=True) if count)
         if wider.schema.texts != copy.schema.texts:
             add_text_columns(self._table, wider.masked)
-            log = self._context.control.applied
-            log.write({**log.read(), copy.route: replace(applied, schema=wider.schema)})
+            applied_log = self._context.control.applied
+            applied_log.write({**applied_log.read(), copy.route: replace(applied, schema=wider.schema)})
         return wider
 
-    def _undouble(self, keys: DataFrame) -> None:
-        """A MERGE cannot remove one of two rows with one key, so both go and one comes back."""
+    def _remove_duplicates(self, keys: DataFrame) -> None:
+        """Keep one row of each key. A MERGE cannot remove one of two rows with one key, so both go and one returns."""
         stored, names = self._shape.stored, self._shape.stored.key_names
         rows = modes.aligned(keyless.having(self._stored(), keys, self._shape.rows.key_names), stored)
         doubled = rows.groupBy(*map(quote, names)).agg(F.count("*").alias("_cdc_count")).where("_cdc_count > 1")

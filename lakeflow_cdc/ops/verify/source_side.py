@@ -30,7 +30,7 @@ class SourceSide:
     def rows(
         self, spark: SparkSession, chunks: Sequence[Chunk], readers: int, rows_per_second: float | None
     ) -> DataFrame:
-        """In the masked columns, each with its chunk's number."""
+        """Return the chunks' rows after masking, each with its chunk's number."""
         copy, shape = self.copy, self._shape.append(pa.field(CHUNK, pa.int64()))
 
         def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -43,7 +43,7 @@ class SourceSide:
         return indexes.mapInArrow(read, spark_schema(shape))
 
     def changes(self, spark: SparkSession, start: Position, end: Position) -> DataFrame:
-        """The row images in that stretch. A row of NULLs says that it also holds what no image tells."""
+        """Return the row images between two positions. A row of NULLs stands for a change that no image shows."""
         copy, shape, name = self.copy, self._shape, self.copy.table.name
         decode = Decoder(
             copy.schema,
@@ -58,12 +58,14 @@ class SourceSide:
                 return
             with closing(self.source.changes_between(start, end, Selection.only(name), None)) as segments:
                 for segment in segments:
-                    own = [one for one in segment.changes if one.table == name]
-                    alike = [one for one in own if one.fingerprint == copy.schema.fingerprint]
-                    gaps = any(gap.touches(one) for gap in segment.gaps for one in (name, *copy.schema.ancestors))
-                    if gaps or segment.parent_changes or segment.schema_changes or len(alike) < len(own):
+                    of_table = [changes for changes in segment.changes if changes.table == name]
+                    decodable = [changes for changes in of_table if changes.fingerprint == copy.schema.fingerprint]
+                    has_gap = any(
+                        gap.touches(table) for gap in segment.gaps for table in (name, *copy.schema.ancestors)
+                    )
+                    if has_gap or segment.parent_changes or segment.schema_changes or len(decodable) < len(of_table):
                         yield pa.RecordBatch.from_pylist([{}], shape)
-                    yield from (batch for one in alike for batch in decode(one.rows).to_batches())
+                    yield from (batch for changes in decodable for batch in decode(changes.rows).to_batches())
 
         return spark.range(1, numPartitions=1).mapInArrow(read, spark_schema(shape))
 
