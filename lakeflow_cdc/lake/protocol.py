@@ -139,8 +139,8 @@ class LakeTable(Protocol):
     def direct_writes(self) -> DirectWrites | None:
         """Return the fast path's means to add rows. If only Spark may add them, log why and return None."""
 
-    def append(self, rows: "DataFrame", note: str) -> None:
-        """Add the rows in one commit, which carries `note` as its commit metadata. `rows` is computed once."""
+    def append(self, rows: "DataFrame", commit_metadata: str) -> None:
+        """Add the rows in one commit, which carries the commit metadata. `rows` is computed once."""
 
     def notes(self) -> list[str]:
         """Return the commit metadata of each append that the table's history still has."""

@@ -53,6 +53,3 @@ class Signatures(ABC):
 
     def _is_missing(self, table: TableName) -> bool:
         return self.lake.table(table).owner() in (None, FOREIGN)
-
-
-_Signatures = Signatures

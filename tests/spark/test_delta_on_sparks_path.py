@@ -26,8 +26,10 @@ ROWS = 4000
 
 
 def numbered(place, where="TRUE", v="INT(id)", op="r", more=(), files=4):
-    own = "'p' _cdc_position", f"'{op}' _cdc_op", "TIMESTAMP(NULL) _cdc_committed_at"
-    return place.spark.range(ROWS, numPartitions=files).where(where).selectExpr("INT(id) k", f"{v} v", *more, *own)
+    cdc_columns = "'p' _cdc_position", f"'{op}' _cdc_op", "TIMESTAMP(NULL) _cdc_committed_at"
+    return (
+        place.spark.range(ROWS, numPartitions=files).where(where).selectExpr("INT(id) k", f"{v} v", *more, *cdc_columns)
+    )
 
 
 def update(place, where, more=()):

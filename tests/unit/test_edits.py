@@ -44,8 +44,8 @@ def test_only_commits_that_the_pipeline_cannot_have_made_are_edits(
     for _ in range(2):
         write_deltalake(place, pa.table({"k": [1]}), mode="append")
     assert edits.look({ROUTE: LIVE}) == []
-    for one in work:
-        edits.count([Step(COPY, LIVE.applied, MOVED.applied, one)])
+    for step_work in work:
+        edits.count([Step(COPY, LIVE.applied, MOVED.applied, step_work)])
     for _ in range(commits):
         write_deltalake(place, pa.table({"k": [1]}), mode="append")
     DeltaTable(place).optimize.compact()

@@ -459,7 +459,7 @@ def test_commit_that_lands_but_is_reported_as_taken_keeps_its_files(place, monke
     [({1, 3, 4}, {}, {1}), ({2, 3}, {}, set()), ({2, 3}, {"mine": 1}, {2, 3}), ({1, 2}, {history.GAPS_TAG: 2}, {1})],
 )
 def test_spark_that_cannot_tag_removes_only_the_oldest_snapshots(chosen, refs, removed):
-    snapshots = [history.Snapshot(number, number - 1, number, {}) for number in range(1, 6)]
+    snapshots = [history.IcebergSnapshot(number, number - 1, number, {}) for number in range(1, 6)]
     assert history.SnapshotHistory(snapshots, refs | {"main": 5}, {}).oldest_among(chosen) == removed
 
 
@@ -538,7 +538,7 @@ def test_expiry_drops_a_tag_that_has_reached_its_age(place):
 
 def test_thinning_leaves_what_was_among_the_newest_when_the_pins_and_cuts_were_read(monkeypatch):
     monkeypatch.setattr(history, "NEWEST_KEPT", 2)
-    snapshots = [history.Snapshot(second, second - 1, second * 1000, {}) for second in range(1, 10)]
+    snapshots = [history.IcebergSnapshot(second, second - 1, second * 1000, {}) for second in range(1, 10)]
     assert history.SnapshotHistory(snapshots, {"main": 9}, {}).surplus([2], datetime.fromtimestamp(5, UTC)) == {1, 3}
 
 

@@ -120,7 +120,7 @@ def test_file_of_another_writer_with_an_empty_row_group_or_a_null_key_is_passed_
     table.add_foreign(table.landed({"k": [1]}).slice(0, 0))
     table.add_foreign(table.landed({"k": [None, 0, None]}))
     for keys in ([0], [0, 1]):
-        assert [list(match.found) for match in lookup.matches(table.files, table.landed({"k": keys}))] == [[1]]
+        assert [list(match.row_numbers) for match in lookup.matches(table.files, table.landed({"k": keys}))] == [[1]]
 
 
 def test_small_table_is_read_once_and_leaves_nothing_in_the_caches(tmp_path):
@@ -141,7 +141,7 @@ def test_caches_that_hold_nothing_change_no_result(tmp_path, small_groups, monke
     table.copy(table.landed({"k": range(5000)}))
     for _ in range(2):
         [match] = lookup.matches(table.files, table.landed({"k": [4999, 0, 1000, 999, 5000]}))
-        assert list(match.found) == [0, 999, 1000, 4999]
+        assert list(match.row_numbers) == [0, 999, 1000, 4999]
 
 
 def test_cache_drops_what_was_used_longest_ago():
@@ -177,8 +177,8 @@ def test_key_at_the_edge_of_a_row_group_is_found(tmp_path, lake_type, options, g
     rows = table.landed({"k.é": EDGES[lake_type]})
     table.add_foreign(rows, row_group_size=group_rows, **options)
     for number in range(rows.num_rows):
-        assert [list(match.found) for match in lookup.matches(table.files, rows.slice(number, 1))] == [[number]]
-    assert [len(match.found) for match in lookup.matches(table.files, rows)] == [rows.num_rows]
+        assert [list(match.row_numbers) for match in lookup.matches(table.files, rows.slice(number, 1))] == [[number]]
+    assert [len(match.row_numbers) for match in lookup.matches(table.files, rows)] == [rows.num_rows]
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_key_is_found_in_a_file_that_has_it_in_another_type(tmp_path, stored, va
     table, keys = BareTable(tmp_path, schema_of(k=lake_type)), pa.array(values, stored)
     table.add_foreign(pa.table({"K": keys}), row_group_size=1)
     [match] = lookup.matches(table.files, table.landed({"k": keys.cast(arrow_type(lake_type))}))
-    assert list(match.found) == [0, 1]
+    assert list(match.row_numbers) == [0, 1]
 
 
 def test_composite_key_matches_only_as_a_whole(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from lakeflow_cdc.lake.delta import files as delta_files
-from lakeflow_cdc.lake.delta.table import NOTE_PREFIX, DeltaSqlTable, notes_in
+from lakeflow_cdc.lake.delta.table import COMMIT_METADATA_PREFIX, DeltaSqlTable, commit_metadata_in
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.table import FileTable
 from lakeflow_cdc.lake.locations import as_ours, is_absolute
@@ -145,7 +145,7 @@ class DeltaFolderTable(DeltaPathTable):
         return list(self.log.history(through, after))
 
     def notes(self) -> list[str]:
-        return notes_in([info.get("userMetadata") for _, info in self.log.history(self.version())])
+        return commit_metadata_in([info.get("userMetadata") for _, info in self.log.history(self.version())])
 
     def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
         properties = {**self.first_properties(layout), **self.default_properties(schema, layout), **layout.properties}
@@ -165,9 +165,13 @@ class DeltaFolderTable(DeltaPathTable):
             raise NeedsSparkError(reason)
         return DirectWrites(delta_files.parquet_files(self.folder).write, self._append_files)
 
-    def _append_files(self, files: Sequence[DataFile], note: str) -> None:
+    def _append_files(self, files: Sequence[DataFile], commit_metadata: str) -> None:
         first = self._snapshot()
-        info = {"userMetadata": NOTE_PREFIX + note, "isBlindAppend": True, "operationParameters": {"mode": "Append"}}
+        info = {
+            "userMetadata": COMMIT_METADATA_PREFIX + commit_metadata,
+            "isBlindAppend": True,
+            "operationParameters": {"mode": "Append"},
+        }
 
         def append(base: Snapshot | None) -> None:
             if not (base and base.metadata["id"] == first.metadata["id"] and base.columns == first.columns):

@@ -25,7 +25,7 @@ from lakeflow_cdc.lake.sql.calendar import has_old_date
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog
 from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
 from lakeflow_cdc.lake.sql.session_settings import override
-from lakeflow_cdc.lake.sql.table import CALENDAR_TOLD, NOTE, SqlTable, owner_in
+from lakeflow_cdc.lake.sql.table import CALENDAR_TOLD, COMMIT_METADATA_KEY, SqlTable, owner_in
 from lakeflow_cdc.model.errors import ConfigError, TableError
 from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.log.segment import DELETE
@@ -43,7 +43,7 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-NOTE_PREFIX = f"{NOTE} "  # in a commit's userMetadata
+COMMIT_METADATA_PREFIX = f"{COMMIT_METADATA_KEY} "  # in a commit's userMetadata
 _NEED_COLUMN_MAPPING = set(" ,;{}()\n\t=")
 _MAPPING, _STATISTICS = "delta.columnMapping.mode", "delta.dataSkippingNumIndexedCols"
 # Properties that Delta or the catalog sets, and refuses from others.
@@ -166,9 +166,11 @@ class DeltaSqlTable(SqlTable):
     def drop(self) -> None:
         self.run(f"DROP TABLE IF EXISTS {self.sql_name}")
 
-    def append(self, rows: "DataFrame", note: str) -> None:
+    def append(self, rows: "DataFrame", commit_metadata: str) -> None:
         self.prepared(rows.sparkSession)
-        writer = rows.write.format("delta").mode("append").option("userMetadata", NOTE_PREFIX + note)
+        writer = (
+            rows.write.format("delta").mode("append").option("userMetadata", COMMIT_METADATA_PREFIX + commit_metadata)
+        )
         writer = writer.option("optimizeWrite", "false")  # whose shuffle would undo the order of the keys
         if self.location:
             writer.save(self.location)
@@ -213,7 +215,7 @@ class DeltaSqlTable(SqlTable):
 
     def notes(self) -> list[str]:
         history = self.session().sql(f"DESCRIBE HISTORY {self.sql_name}").select("userMetadata").collect()
-        return notes_in([commit.userMetadata for commit in history])
+        return commit_metadata_in([commit.userMetadata for commit in history])
 
     def version(self) -> int:
         stats = self.stats()
@@ -316,9 +318,13 @@ class DeltaSqlTable(SqlTable):
         return None
 
 
-def notes_in(user_metadata: list[str | None]) -> list[str]:
+def commit_metadata_in(user_metadata: list[str | None]) -> list[str]:
     """Return our commit metadata among the `userMetadata` of some commits."""
-    return [text.removeprefix(NOTE_PREFIX) for text in user_metadata if text and text.startswith(NOTE_PREFIX)]
+    return [
+        text.removeprefix(COMMIT_METADATA_PREFIX)
+        for text in user_metadata
+        if text and text.startswith(COMMIT_METADATA_PREFIX)
+    ]
 
 
 def _changes_rows(info: Mapping[str, object]) -> bool:

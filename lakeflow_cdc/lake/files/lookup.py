@@ -39,7 +39,7 @@ class FileMatch:
 
     file: StoredFile
     rows: int  # of the whole file
-    found: BitMap64  # the numbers of the matching rows, some of which may have been deleted
+    row_numbers: BitMap64  # of the matching rows, some of which may have been deleted
 
 
 def matches(files: TableFiles, keys: pa.Table) -> list[FileMatch]:
@@ -50,7 +50,7 @@ def matches(files: TableFiles, keys: pa.Table) -> list[FileMatch]:
         raise NeedsSparkError("A changed key holds NULL.")
     wanted = SortedKeys(keys)
     near = [file for file in files.stored if wanted.within(file.bounds) and search.may_hold(file, wanted)]
-    return [match for match in in_threads(partial(search.match, wanted), near, readers(files)) if match.found]
+    return [match for match in in_threads(partial(search.match, wanted), near, readers(files)) if match.row_numbers]
 
 
 def stored_rows(files: TableFiles, keys: pa.Table, columns: Sequence[str] | None = None) -> pa.Table:
@@ -128,7 +128,7 @@ class _Search:
         return FileMatch(file, sum(group.rows for group in groups), row_numbers)
 
     def fetch(self, wanted: pa.Schema, match: FileMatch) -> list[pa.Table]:
-        live, fetched = _numbers(match.found - deleted_rows(self.files, match.file)), []
+        live, fetched = _numbers(match.row_numbers - deleted_rows(self.files, match.file)), []
         with self.files.data.open(match.file.name, match.file.size) as reader:
             for number, group in enumerate(self.index(match.file, reader).groups):
                 if len(_among(live, start := group.start, group.rows)):

@@ -52,7 +52,7 @@ class Split:
             file_matches = matches(self.upsert.files, changes)
             added = self.upsert.write(self.upsert.new_rows(changes))
             names = [_NEW_FILES, *(match.file.name for match in file_matches)]
-            contents = [pickle.dumps(added), *(pickle.dumps((match.rows, match.found)) for match in file_matches)]
+            contents = [pickle.dumps(added), *(pickle.dumps((match.rows, match.row_numbers)) for match in file_matches)]
             yield pa.record_batch({"file": names, "found": contents})
 
     def finish(self, batches: Iterable[pa.RecordBatch]) -> Edit:
@@ -66,7 +66,7 @@ class Split:
                     added += pickle.loads(content)
                 else:
                     rows, numbers = pickle.loads(content)
-                    by_file.setdefault(name, FileMatch(stored[name], rows, BitMap64())).found.update(numbers)
+                    by_file.setdefault(name, FileMatch(stored[name], rows, BitMap64())).row_numbers.update(numbers)
         return Edit.joined([Edit(added), self.upsert.delete(self.upsert.hits(list(by_file.values())))])
 
 

@@ -98,7 +98,7 @@ class Upsert:
 
         def hit(match: FileMatch) -> Hit:
             before = deleted_rows(self.files, match.file)
-            return Hit(Deletion(match.file, before, match.found - before), match.rows)
+            return Hit(Deletion(match.file, before, match.row_numbers - before), match.rows)
 
         return [hit for hit in in_threads(hit, file_matches, readers(self.files)) if hit.deletion.new]
 

@@ -15,7 +15,7 @@ from pyiceberg.io import load_file_io
 from pyiceberg.table import Table, snapshots
 
 from lakeflow_cdc.config.schema import SQLITE_PREFIX
-from lakeflow_cdc.lake.iceberg.history import Snapshot
+from lakeflow_cdc.lake.iceberg.history import IcebergSnapshot
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
 from lakeflow_cdc.lake.locations import FolderAt, reach
 from lakeflow_cdc.lake.protocol import TableStats
@@ -48,10 +48,10 @@ class _Summary:
         return cls(table.metadata_location, table.location(), table.properties, stats, len(table.snapshots()))
 
 
-def _snapshot(snapshot: snapshots.Snapshot) -> Snapshot:
+def _snapshot(snapshot: snapshots.Snapshot) -> IcebergSnapshot:
     summary = snapshot.summary
     values = {"operation": summary.operation.value, **summary.additional_properties} if summary is not None else {}
-    return Snapshot(snapshot.snapshot_id, snapshot.parent_snapshot_id, snapshot.timestamp_ms, values)
+    return IcebergSnapshot(snapshot.snapshot_id, snapshot.parent_snapshot_id, snapshot.timestamp_ms, values)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ class OpenedCatalogTable(IcebergSqlTable):
         summary = self.summary()
         return summary.stats if summary else None
 
-    def snapshots(self) -> list[Snapshot]:
+    def snapshots(self) -> list[IcebergSnapshot]:
         table = self.load()
         return sorted(map(_snapshot, table.snapshots() if table else ()), key=lambda snapshot: snapshot.millis)
 

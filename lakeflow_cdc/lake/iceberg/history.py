@@ -23,7 +23,7 @@ SnapshotGraph = Mapping[int, tuple[int | None, bool]]  # by id, each snapshot's 
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class IcebergSnapshot:
     """An Iceberg snapshot: one version of a table."""
 
     id: int
@@ -60,7 +60,7 @@ class BranchRetention:
 class SnapshotHistory:
     """A table's snapshots, and the refs and settings that protect some of them from removal."""
 
-    snapshots: Sequence[Snapshot]  # from the oldest on
+    snapshots: Sequence[IcebergSnapshot]  # from the oldest on
     refs: Mapping[str, int]  # the snapshot of each branch and tag
     properties: Mapping[str, str]
     retentions: Mapping[str, BranchRetention] = field(default_factory=dict)  # by the name of the ref
@@ -92,13 +92,13 @@ class SnapshotHistory:
         older = [snapshot for snapshot in self.snapshots if snapshot.millis <= read_at.timestamp() * 1000]
         return self._removable(snapshot for snapshot in older[:-NEWEST_KEPT] if snapshot.id not in pinned)
 
-    def _removable(self, snapshots: Iterable[Snapshot]) -> set[int]:
+    def _removable(self, snapshots: Iterable[IcebergSnapshot]) -> set[int]:
         newest = self.snapshots[-max(int(self.properties.get(_MIN_KEPT, 1)), 1) :]
         kept = {*self.named, *(snapshot.id for snapshot in newest), *self._retained_by_branches()}
         return {snapshot.id for snapshot in snapshots} - kept
 
     def _retained_by_branches(self) -> Iterator[int]:
-        by_id: dict[int | None, Snapshot] = {snapshot.id: snapshot for snapshot in self.snapshots}
+        by_id: dict[int | None, IcebergSnapshot] = {snapshot.id: snapshot for snapshot in self.snapshots}
         for name in self.retentions.keys() - {GAPS_TAG}:
             retention, snapshot, count = self.retentions[name], by_id.get(self.refs.get(name)), 0
             while snapshot and (count < retention.count or snapshot.millis >= retention.since_millis):

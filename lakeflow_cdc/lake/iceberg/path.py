@@ -17,14 +17,20 @@ from lakeflow_cdc.lake.iceberg import files as iceberg_files
 from lakeflow_cdc.lake.iceberg.files import IcebergFiles
 from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, Metadata, refs_of
 from lakeflow_cdc.lake.iceberg.handles import current_metadata
-from lakeflow_cdc.lake.iceberg.history import BEFORE_ANY_SNAPSHOT, GAPS_TAG, BranchRetention, Snapshot, SnapshotHistory
+from lakeflow_cdc.lake.iceberg.history import (
+    BEFORE_ANY_SNAPSHOT,
+    GAPS_TAG,
+    BranchRetention,
+    IcebergSnapshot,
+    SnapshotHistory,
+)
 from lakeflow_cdc.lake.iceberg.manifests import file_paths, manifest_paths
 from lakeflow_cdc.lake.iceberg.schemas import columns_of
 from lakeflow_cdc.lake.iceberg.table import PROPERTIES, Choice, IcebergSqlTable
 from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import DirectWrites, LostRaceError, TableStats
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog
-from lakeflow_cdc.lake.sql.table import NOTE, OURS, ownership_properties
+from lakeflow_cdc.lake.sql.table import COMMIT_METADATA_KEY, OURS, ownership_properties
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout, Partition
@@ -69,7 +75,7 @@ class IcebergFolderTable(IcebergSqlTable):
         return int(metadata.current["snapshot-id"]) if metadata.current else BEFORE_ANY_SNAPSHOT
 
     @_retry_lost_races
-    def snapshots(self) -> list[Snapshot]:
+    def snapshots(self) -> list[IcebergSnapshot]:
         metadata = current_metadata(self.folder)
         return _snapshots(hadoop_commit.read_document(self.folder, metadata)) if metadata else []
 
@@ -116,11 +122,11 @@ class IcebergFolderTable(IcebergSqlTable):
         return DirectWrites(files.data.write, partial(self._append_files, files))
 
     @_retry_lost_races
-    def _append_files(self, written_for: IcebergFiles, files: Sequence[DataFile], note: str) -> None:
+    def _append_files(self, written_for: IcebergFiles, files: Sequence[DataFile], commit_metadata: str) -> None:
         current, expected = self._files(), written_for.metadata.head
         if not current or any(current.metadata.head.get(key) != expected.get(key) for key in _DEFINITION):
             raise LostRaceError(f"The table at {self.place} was defined anew while rows were added to it.")
-        current.append(files, {NOTE: note})
+        current.append(files, {COMMIT_METADATA_KEY: commit_metadata})
 
     def file_table(self, schema: TableSchema) -> FileTable:
         return self._require_files().file_table(schema)
@@ -197,12 +203,14 @@ def _history(document: Json, now: datetime) -> SnapshotHistory:
     return SnapshotHistory(_snapshots(document), refs_of(document), document.get("properties", {}), retentions)
 
 
-def _snapshots(document: Json) -> list[Snapshot]:
+def _snapshots(document: Json) -> list[IcebergSnapshot]:
     return sorted(map(_snapshot, document.get("snapshots", ())), key=lambda snapshot: snapshot.millis)
 
 
-def _snapshot(item: Json) -> Snapshot:
-    return Snapshot(item["snapshot-id"], item.get("parent-snapshot-id"), item["timestamp-ms"], item.get("summary", {}))
+def _snapshot(item: Json) -> IcebergSnapshot:
+    return IcebergSnapshot(
+        item["snapshot-id"], item.get("parent-snapshot-id"), item["timestamp-ms"], item.get("summary", {})
+    )
 
 
 @dataclass(frozen=True)

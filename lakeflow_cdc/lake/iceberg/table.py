@@ -19,7 +19,7 @@ from lakeflow_cdc.lake.iceberg.history import (
     GAPS_TAG_AGE,
     MAIN,
     BranchRetention,
-    Snapshot,
+    IcebergSnapshot,
     SnapshotHistory,
     count_row_commits,
     is_due_for_thinning,
@@ -29,7 +29,7 @@ from lakeflow_cdc.lake.iceberg.rewrites import rewrites_for
 from lakeflow_cdc.lake.iceberg.stored_files import IcebergStoredFiles
 from lakeflow_cdc.lake.names import require_catalog_name
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
-from lakeflow_cdc.lake.sql.table import NOTE, SqlTable
+from lakeflow_cdc.lake.sql.table import COMMIT_METADATA_KEY, SqlTable
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout
@@ -167,21 +167,25 @@ class IcebergSqlTable(SqlTable):
         if layout.cluster_by:
             self.run(f"ALTER TABLE {self.sql_name} WRITE LOCALLY ORDERED BY {', '.join(map(quote, layout.cluster_by))}")
 
-    def append(self, rows: "DataFrame", note: str) -> None:
+    def append(self, rows: "DataFrame", commit_metadata: str) -> None:
         self.session()  # which defines the catalog
         # A shuffle would undo the order of the keys, and one by range would read the source twice.
-        options = {"distribution-mode": "none", f"snapshot-property.{NOTE}": note}
+        options = {"distribution-mode": "none", f"snapshot-property.{COMMIT_METADATA_KEY}": commit_metadata}
         rows.writeTo(self.sql_name).options(**options).append()
 
     def notes(self) -> list[str]:
-        return [note for snapshot in self.snapshots() if (note := snapshot.summary.get(NOTE))]
+        return [
+            commit_metadata
+            for snapshot in self.snapshots()
+            if (commit_metadata := snapshot.summary.get(COMMIT_METADATA_KEY))
+        ]
 
-    def snapshots(self) -> list[Snapshot]:
+    def snapshots(self) -> list[IcebergSnapshot]:
         """Return the table's snapshots, from the oldest on."""
         columns = "snapshot_id, parent_id, UNIX_MILLIS(committed_at), operation, summary"
         rows = self.run(f"SELECT {columns} FROM {self.sql_name}.snapshots")
         snapshots = (
-            Snapshot(row[0], row[1], row[2], {"operation": row.operation, **(row.summary or {})}) for row in rows
+            IcebergSnapshot(row[0], row[1], row[2], {"operation": row.operation, **(row.summary or {})}) for row in rows
         )
         return sorted(snapshots, key=lambda snapshot: snapshot.millis)
 

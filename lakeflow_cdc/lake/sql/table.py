@@ -36,7 +36,7 @@ from lakeflow_cdc.telemetry.logs import log
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row, SparkSession
 
-_COPY, _ARRANGEMENT, NOTE = "lakeflow-cdc.copy", "lakeflow-cdc.arrangement", "lakeflow-cdc.wave"
+_COPY, _ARRANGEMENT, COMMIT_METADATA_KEY = "lakeflow-cdc.copy", "lakeflow-cdc.arrangement", "lakeflow-cdc.wave"
 _RESHAPED, _SET_ASIDE = "lakeflow-cdc.reshaped", "lakeflow-cdc.set-aside"
 # The property of a table whose files all state their calendar. The first release wrote files that do not.
 CALENDAR_TOLD = {"lakeflow-cdc.calendar": "proleptic"}

@@ -33,10 +33,10 @@ class MemoryRig(Rig):
 
     def versions(self, table):
         """Those that wrote rows, oldest first."""
-        return [number for number, one in enumerate(self.target(table).history) if one.changes_rows]
+        return [number for number, version in enumerate(self.target(table).history) if version.changes_rows]
 
     def headers(self):
-        return [decode_header(one.key, "") for one in self.kafka.log(self.topic.name).committed()]
+        return [decode_header(message.key, "") for message in self.kafka.log(self.topic.name).committed()]
 
     def cuts(self):
         """The rows of `_cdc_commits`."""
@@ -57,7 +57,7 @@ def in_memory(db, folder):
     # The broker's address is a port that is held and never listened on, so that it can be nobody else's.
     with pytest.MonkeyPatch.context() as patch, socket.socket() as held:
         held.bind(("127.0.0.1", 0))
-        for module in [one for name, one in sys.modules.items() if name.startswith("lakeflow_cdc.")]:
+        for module in [loaded for name, loaded in sys.modules.items() if name.startswith("lakeflow_cdc.")]:
             for real, stand_in in stand_ins.items():
                 if vars(module).get(real.__name__) is real:
                     patch.setattr(module, real.__name__, stand_in)
