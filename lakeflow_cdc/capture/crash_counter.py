@@ -1,4 +1,4 @@
-"""Keeps a change that kills capture from doing so for ever. Capture needs no state folder, so it counts locally."""
+"""Keeps a change that kills capture from doing so forever. Capture needs no state folder, so the count is local."""
 
 import json
 from collections.abc import Iterator
@@ -13,27 +13,30 @@ from lakeflow_cdc.model.state.failures import DEATHS_BEFORE_ALONE, MOST_DEATHS
 from lakeflow_cdc.storage.private import make_private, write_private
 from lakeflow_cdc.telemetry.at_work import watcher
 
-_MOST_IN_ONE_TABLE = MOST_DEATHS - DEATHS_BEFORE_ALONE
+_MAX_DEATHS_IN_TABLE = MOST_DEATHS - DEATHS_BEFORE_ALONE
 _SKIPPED = (
-    f"Capture died {_MOST_IN_ONE_TABLE} times while it worked on this change, and has left it out. "
+    f"Capture died {_MAX_DEATHS_IN_TABLE} times while it worked on this change, and has left it out. "
     "It may have run out of memory."
 )
 
 
 @dataclass(frozen=True)
 class Crashes:
-    """Of the captures that began at one place of the log."""
+    """The deaths of the captures that began at one point in the log."""
 
     position: str = ""
     delivered: int = 0
     count: int = 0
-    tables: tuple[str, ...] = ()  # the one that was at work, for each death where that is known
+    tables: tuple[str, ...] = ()  # the table that capture was working on, for each death where that is known
 
     def after_death(self, table: str | None) -> "Crashes":
         return replace(self, count=self.count + 1, tables=(*self.tables, table) if table else self.tables)
 
     def at(self, cursor: Cursor) -> "Crashes":
-        """Any progress starts the count over, but a table is left out to the end of its transaction."""
+        """Return the count at `cursor`.
+
+        Progress resets it, but a fatal table stays skipped until its transaction ends.
+        """
         fresh = Crashes(str(cursor.position), cursor.delivered)
         if fresh.position != self.position:
             return fresh
@@ -43,25 +46,27 @@ class Crashes:
         return replace(fresh, count=self.count if fatal else 0, tables=fatal)
 
     def is_fatal(self, table: str) -> bool:
-        return self.tables.count(table) >= _MOST_IN_ONE_TABLE
+        return self.tables.count(table) >= _MAX_DEATHS_IN_TABLE
 
     @property
     def is_suspect(self) -> bool:
+        """Whether capture has died here so often that it must record which table it is working on."""
         return self.count >= DEATHS_BEFORE_ALONE
 
 
 class CrashCounter:
-    """A sound capture writes the file only as it begins and ends. Losing the file only starts the count over."""
+    """Counts deaths in a file, which a healthy capture writes only as it begins and ends. The file is safe to lose."""
 
     def __init__(self, file: Path) -> None:
         self._file, self._crashes = file, Crashes()
 
     @contextmanager
     def following(self, cursor: Cursor) -> Iterator[None]:
+        """Count a death if the process dies during the block, which reads the log from `cursor` on."""
         self._crashes = self._read().at(cursor)
         token = watcher.set(self._at_work_on if self._crashes.is_suspect else None)
         try:
-            with self._unless_it_dies(None, is_open_after=False):
+            with self._marked_open(None, is_open_after=False):
                 yield
         finally:
             watcher.reset(token)
@@ -76,12 +81,12 @@ class CrashCounter:
     def _at_work_on(self, table: TableName) -> Iterator[None]:
         if self._crashes.is_fatal(table.quoted):
             raise TableError(_SKIPPED)
-        with self._unless_it_dies(table.quoted, is_open_after=True):
+        with self._marked_open(table.quoted, is_open_after=True):
             yield
 
     @contextmanager
-    def _unless_it_dies(self, table: str | None, is_open_after: bool) -> Iterator[None]:
-        """Leaves a note for the length of the block. An error is no death."""
+    def _marked_open(self, table: str | None, is_open_after: bool) -> Iterator[None]:
+        """Mark the file as open during the block. An exception does not count as a death."""
         self._write(True, table)
         try:
             yield
@@ -92,14 +97,18 @@ class CrashCounter:
 
     def _read(self) -> Crashes:
         with suppress(OSError, ValueError, LookupError, TypeError):
-            note = json.loads(self._file.read_bytes())
-            deaths = Crashes(note["position"], int(note["delivered"]), int(note["deaths"]), tuple(note["tables"]))
-            return deaths.after_death(note["table"]) if note["is_open"] else deaths
+            record = json.loads(self._file.read_bytes())
+            deaths = Crashes(
+                record["position"], int(record["delivered"]), int(record["deaths"]), tuple(record["tables"])
+            )
+            return deaths.after_death(record["table"]) if record["is_open"] else deaths
         return Crashes()
 
     def _write(self, is_open: bool, table: str | None) -> None:
         deaths = self._crashes
-        note = {"position": deaths.position, "delivered": deaths.delivered, "deaths": deaths.count}
+        record = {"position": deaths.position, "delivered": deaths.delivered, "deaths": deaths.count}
         with suppress(OSError):  # saving the log matters more than the count
             make_private(self._file.parent)
-            write_private(self._file, json.dumps(note | {"tables": deaths.tables, "is_open": is_open, "table": table}))
+            write_private(
+                self._file, json.dumps(record | {"tables": deaths.tables, "is_open": is_open, "table": table})
+            )

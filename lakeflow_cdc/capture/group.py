@@ -1,4 +1,4 @@
-"""Turns a segment of the log into messages, and the checkpoint that follows them."""
+"""Turns a segment of the log into messages, and into the checkpoint that follows them."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -31,18 +31,22 @@ _ROOM_FOR_A_HEADER = 16_000
 def messages_of(
     segment: Segment, before: Checkpoint, complete_through: datetime, largest_message: int
 ) -> tuple[list[tuple[Header, bytes]], Checkpoint]:
+    """Return the segment's messages and the next checkpoint.
+
+    A heartbeat ends them, unless a transaction is unfinished.
+    """
     messages: list[tuple[Header, bytes]] = []
     after = before.after
 
-    def place() -> dict[str, Any]:
+    def group_fields() -> dict[str, Any]:
         return {"after": after, "index": before.index + len(messages)}
 
     for gap in segment.gaps:  # first, so that a table halts for the DDL itself and not for the rows after it
-        messages.append((GapHeader(**place(), gap=gap), b""))
+        messages.append((GapHeader(**group_fields(), gap=gap), b""))
     for schema_change in segment.schema_changes:
-        messages.append((SchemaChangeHeader(**place(), schema_change=schema_change), b""))
+        messages.append((SchemaChangeHeader(**group_fields(), schema_change=schema_change), b""))
     for table, since in segment.cascades_since.items():
-        messages.append((CascadeTrackingHeader(**place(), table=table, since=since), b""))
+        messages.append((CascadeTrackingHeader(**group_fields(), table=table, since=since), b""))
     room = min(MESSAGE_BYTES, largest_message - _ROOM_FOR_A_HEADER)
     for changes in segment.changes:
         described = changes.declared.attached(changes.rows) if changes.declared else changes.rows
@@ -50,11 +54,16 @@ def messages_of(
             details |= {"fingerprint": changes.fingerprint, "bounds": bounds_of(rows, changes.key_names)}
             details |= {"hidden": changes.hidden, "key_id": changes.key_id, "lacking": _lacking(rows)}
             details["texts"] = texts_in(rows)
-            messages.append((RowsHeader(**place(), **details, table=changes.table), value))
+            messages.append((RowsHeader(**group_fields(), **details, table=changes.table), value))
     for parent_changes in segment.parent_changes:
         for rows, details, value in _pieces(parent_changes.rows, room):
             messages.append(
-                (ParentChangesHeader(**place(), **details, cause=parent_changes.cause, first=_position(rows, 0)), value)
+                (
+                    ParentChangesHeader(
+                        **group_fields(), **details, cause=parent_changes.cause, first=_position(rows, 0)
+                    ),
+                    value,
+                )
             )
     index = before.index + len(messages)
     if not segment.end.delivered:
@@ -66,8 +75,8 @@ def messages_of(
             timeline=before.epoch.timeline,
             periods=before.periods,
             paused={
-                why: [name for name in segment.paused if segment.paused[name] == why]
-                for why in set(segment.paused.values())
+                reason: [name for name in segment.paused if segment.paused[name] == reason]
+                for reason in set(segment.paused.values())
             },
         )
         left = room - len(heartbeat.encode()) if segment.statements else room
@@ -77,6 +86,7 @@ def messages_of(
 
 
 def _pieces(table: pa.Table, room: int) -> Iterator[tuple[pa.Table, dict[str, Any], bytes]]:
+    """Yield the rows, the header fields and the value of each message. No value exceeds `room` bytes."""
     for rows, value in encode_rows(table):
         starts = range(0, len(value), room)
         details = {"last": _position(rows, -1), "rows": rows.num_rows, "bytes": rows.nbytes // len(starts)}
@@ -85,6 +95,7 @@ def _pieces(table: pa.Table, room: int) -> Iterator[tuple[pa.Table, dict[str, An
 
 
 def _lacking(rows: pa.Table) -> Lacking:
+    """Return which row images lack values that the source did not send."""
     if UNCHANGED not in rows.column_names:
         return ""
     ops = set(rows[OP].filter(rows[UNCHANGED].is_valid()).to_pylist())

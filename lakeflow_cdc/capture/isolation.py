@@ -21,8 +21,11 @@ from lakeflow_cdc.topic.messages import Checkpoint, Header
 Part = TypeVar("Part", Changes, ParentChanges, SchemaChange)
 
 
-def each(parts: Iterable[Part], work: Callable[[Part], Part], gaps: list[Gap], failed: str) -> tuple[Part, ...]:
-    """What `work` makes of them. Where it fails, a gap is added to `gaps` instead, which apply then reports."""
+def map_or_gap(parts: Iterable[Part], work: Callable[[Part], Part], gaps: list[Gap], failed: str) -> tuple[Part, ...]:
+    """Return the result of `work` for each part.
+
+    For a part that fails, add a gap to `gaps`, which apply then reports.
+    """
     done = []
     for part in parts:
         try:
@@ -39,7 +42,7 @@ def each(parts: Iterable[Part], work: Callable[[Part], Part], gaps: list[Gap], f
 def _gap_for(part: Changes | ParentChanges | SchemaChange, reason: str) -> Gap:
     if isinstance(part, SchemaChange):
         return Gap(part.position, reason, part.table.database, part.table.table)
-    if isinstance(part, Changes):  # the cascades that they set off are a part of their own
+    if isinstance(part, Changes):  # the cascades that these changes cause are a separate part
         return Gap(_last(part.rows), reason, part.table.database, part.table.table, cascades=False)
     return Gap(_last(part.rows), reason, part.cause.table.database, part.cause.table.table, direct=False)
 
@@ -47,14 +50,17 @@ def _gap_for(part: Changes | ParentChanges | SchemaChange, reason: str) -> Gap:
 def encoded(
     segment: Segment, before: Checkpoint, complete_through: datetime, largest_message: int
 ) -> tuple[list[tuple[Header, bytes]], Checkpoint]:
-    """As `messages_of`. Each part is tried alone only if that fails, or if capture has been dying here."""
+    """Like `messages_of`, but turn a part that cannot be encoded into a gap.
+
+    The parts are tried one by one only if the whole segment fails, or if capture has been dying at this position.
+    """
 
     def whole(segment: Segment) -> tuple[list[tuple[Header, bytes]], Checkpoint]:
         for changes in segment.changes:
             failpoint("capture.encode", table=changes.table)
         messages, checkpoint = messages_of(segment, before, complete_through, largest_message)
         for header, _ in messages:
-            header.encode()  # which would otherwise first fail inside the Kafka transaction
+            header.encode()  # or a bad header would first fail inside the Kafka transaction
         return messages, checkpoint
 
     def alone(part: Part) -> Part:
@@ -77,11 +83,9 @@ def encoded(
         if blame(error) != "table":
             raise
     gaps, failed = list(segment.gaps), "Capture could not encode its changes"
-    changes, parent_changes = (
-        each(segment.changes, alone, gaps, failed),
-        each(segment.parent_changes, alone, gaps, failed),
-    )
-    schema_changes = each(segment.schema_changes, alone, gaps, failed)
+    changes = map_or_gap(segment.changes, alone, gaps, failed)
+    parent_changes = map_or_gap(segment.parent_changes, alone, gaps, failed)
+    schema_changes = map_or_gap(segment.schema_changes, alone, gaps, failed)
     return whole(
         replace(
             segment, changes=changes, parent_changes=parent_changes, schema_changes=schema_changes, gaps=tuple(gaps)
@@ -90,5 +94,5 @@ def encoded(
 
 
 def _last(rows: pa.Table) -> Position:
-    """Ours come after the table's own columns, which may have the same names."""
+    """Return the last row's position. Our columns follow the table's own, which may have the same names."""
     return Position(*(rows[rows.schema.get_all_field_indices(name)[-1]][-1].as_py() for name in (MAJOR, MINOR)))

@@ -32,13 +32,15 @@ from lakeflow_cdc.topic.messages import Checkpoint
 from lakeflow_cdc.topic.positions import Positions
 from lakeflow_cdc.topic.writer import TopicWriter
 
-# Another history costs every table a copy. First the old server may come back, or its replica catch up.
+# A break in the log costs every table a new copy. So the old server gets this long to return, or a replica to catch up.
 BREAK_PATIENCE_SECONDS = 60.0
 _IDLE_HEARTBEAT_SECONDS = 2
 _NOT_YET = datetime.fromtimestamp(0, UTC)
 
 
 class CaptureJob:
+    """Reads one source's log, and commits each segment to Kafka together with the checkpoint after it."""
+
     def __init__(
         self,
         source: ChangeSource,
@@ -49,20 +51,23 @@ class CaptureJob:
     ) -> None:
         self._source, self._topic, self._rules, self._masker = source, topic, rules, Masker(key, source.decode)
         self.id, self._images, self._meter = uuid.uuid4().hex, 0, meter
-        self._writers: set[str] = set()  # this one, and the one that it took over from
+        self._writers: set[str] = set()  # the ids of this capture and of the one that it took over from
         self._goal: tuple[datetime, Position] | None = None
         self._broken_since: float | None = None
         self._on_primary = True
         self._crashes = CrashCounter(rules.config.local_folder / "capture" / f"{rules.source}.json")
 
     def run(self, stop: Event, once: bool, standby: bool = False) -> None:
-        """With `once`, end where the log is now. With `standby`, read only while no other capture does."""
+        """Capture until `stop` is set, retrying through outages.
+
+        With `once`, end where the log is at the call. With `standby`, read only while no other capture does.
+        """
         while not stop.is_set():
             retries = Retries("Capture", stop, for_ever=not once)
             try:
                 if standby:
                     log.info("Standing by for %s", self._topic.name)
-                    self._meter.complete_through = None  # its lag is the other capture's to tell
+                    self._meter.complete_through = None  # the active capture reports the lag
                     with waiting():
                         retries.run(partial(wait_for_silence, self._source, self._topic, stop))
                 self._writers.clear()
@@ -76,41 +81,40 @@ class CaptureJob:
             log.info("Captured %s row images into %s", f"{self._images:,}", self._topic.name)
 
     def _follow(self, stop: Event, once: bool, retries: Retries) -> None:
+        """Resume from the checkpoint with a new writer, and copy the log into the topic."""
         # The writer comes first: it settles an earlier capture's last transaction, so the checkpoint is final.
         writer, saved = self._writer(), self._topic.started(self._source.beginning)
         self._writers |= {self.id, saved.checkpoint.writer if saved.checkpoint else self.id}
-        checkpoint, known = self._resume(saved)
+        checkpoint, definitions = self._resume(saved)
         source = self._source.for_epoch(checkpoint.epoch)
-        unsaved: dict[TableName, str | None] = dict.fromkeys(saved.definitions.keys() - known.keys())
-        unsaved |= {} if saved.checkpoint else known
+        unsaved: dict[TableName, str | None] = dict.fromkeys(saved.definitions.keys() - definitions.keys())
+        unsaved |= {} if saved.checkpoint else definitions
         segment_masker = SegmentMasker(
-            self._rules, self._masker, source.declared_in, saved, missed_log=bool(saved.definitions) and not known
+            self._rules, self._masker, source.declared_in, saved, missed_log=bool(saved.definitions) and not definitions
         )
-        segment_masker.learn(known)
+        segment_masker.learn(definitions)
         if checkpoint.after.epoch < checkpoint.epoch.number:
             # A group of its own, so that no table takes the new server's rows before it has passed the failover.
             opening = Segment((), (), checkpoint.cursor, None)
             messages, checkpoint = messages_of(opening, checkpoint, _NOT_YET, writer.largest_message)
             checkpoint, unsaved = writer.commit(messages, checkpoint, unsaved), {}
         called_at, end = self._end(source, checkpoint) if once else (_NOT_YET, None)
-        due, children = 0.0, KnownChildren(source, known)
+        due, children = 0.0, KnownChildren(source, definitions)
         with (
             self._crashes.following(checkpoint.cursor),
-            closing(source.changes(checkpoint.cursor, end, known)) as segments,
+            closing(source.changes(checkpoint.cursor, end, definitions)) as segments,
         ):
             for segment in map(children.add_to, map(segment_masker.hide, segments)):
                 arrived = end is not None and segment.end.position >= end and not segment.end.delivered
                 reached = segment.complete_through or _NOT_YET
                 unsaved |= segment.definitions
-                news = segment.has_news or checkpoint.index  # with an index, a group is still open
-                if arrived or news or (segment.complete_through and time.monotonic() >= due):
+                must_send = segment.has_news or checkpoint.index  # with an index, a group is still open
+                if arrived or must_send or (segment.complete_through and time.monotonic() >= due):
                     through = max(reached, called_at) if arrived else reached
                     messages, checkpoint = encoded(segment, checkpoint, through, writer.largest_message)
                     failpoint("capture.commit", checkpoint=checkpoint)
-                    checkpoint, unsaved = (
-                        writer.commit(messages, checkpoint, unsaved, segment_masker.unsaved.values()),
-                        {},
-                    )
+                    checkpoint = writer.commit(messages, checkpoint, unsaved, segment_masker.unsaved.values())
+                    unsaved = {}
                     failpoint("capture.committed", checkpoint=checkpoint)
                     segment_masker.unsaved.clear()
                     self._crashes.committed(checkpoint.cursor)
@@ -118,21 +122,21 @@ class CaptureJob:
                     retries.succeeded()
                     self._count(segment, through)
                     del messages
-                del segment  # or it would be held while the next is gathered
+                del segment  # or it would stay in memory while the next is gathered
                 if stop.is_set():
                     return
         self._topic.wait_until_readable(checkpoint.heartbeat_offset)
 
     def _writer(self) -> TopicWriter:
-        """A new writer fences the last. A capture that was paused must not do that to the one that replaced it."""
+        """Return a new writer, which fences the last. A capture that was paused must not fence its own replacement."""
         if self._writers:
-            self._topic.create()  # it may have been deleted
+            self._topic.create()  # the topics may have been deleted
             if (checkpoint := self._topic.positions().checkpoint) and checkpoint.writer not in self._writers:
                 raise self._topic.fenced()
         return TopicWriter(self._topic)
 
     def _resume(self, saved: Positions) -> tuple[Checkpoint, Definitions]:
-        """Also the definitions that hold there."""
+        """Return the checkpoint to continue from, and the table definitions that hold there."""
         needed = first_needed(saved)
         resume_point = self._source.resume_point(needed.epoch, needed.cursor, saved.log_fingerprint)
         self._broken_since = (self._broken_since or time.monotonic()) if resume_point.may_recover else None
@@ -152,12 +156,12 @@ class CaptureJob:
             log.warning("Capture has failed over to %s, and goes on at the next transaction", resume_point.epoch.host)
             ended = needed.cursor.position
             return checkpoint, {
-                name: one for name, one in saved.definitions.items() if self._source.is_settled_at(one, ended)
+                name: text for name, text in saved.definitions.items() if self._source.is_settled_at(text, ended)
             }
         return checkpoint, {}
 
     def _end(self, source: ChangeSource, checkpoint: Checkpoint) -> tuple[datetime, Position]:
-        """Where the log was at the call; or, since a failover, where the new one is."""
+        """Return the time and position at which `once` ends: the log's end at the call, or after a failover."""
         if not self._goal or self._goal[1].epoch != checkpoint.epoch.number:
             with source.connect() as session:
                 # Only a primary's clock tells how complete its log is.

@@ -1,4 +1,4 @@
-"""Takes out of a segment what the rules hide, before any of it is sent.
+"""Removes from a segment what the rules hide, before any of the segment is sent.
 
 A column is sent in the least hidden form that one of its table's targets needs. Apply hides the rest.
 """
@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from lakeflow_cdc.capture.isolation import each
+from lakeflow_cdc.capture.isolation import map_or_gap
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.errors import TableError
@@ -29,6 +29,8 @@ _NOT_HIDDEN, _WITHHELD = "Capture could not apply its rules", "A rule hides the 
 
 
 class SegmentMasker:
+    """Masks segments, and follows hidden columns through renames. Capture must commit `unsaved` with each segment."""
+
     def __init__(
         self,
         rules: SourceRules,
@@ -37,38 +39,37 @@ class SegmentMasker:
         saved: Positions,
         missed_log: bool = False,
     ) -> None:
-        """With `missed_log`, the tables that are new since `saved` may have come from any other."""
+        """With `missed_log`, a table that is new since `saved` may have been derived from any other table."""
         self._rules, self._masker, self._declared_in = rules, masker, declared_in
-        self._own_masks = cache(rules.masks_of)
-        self._masked_columns, self._provenance = (
-            {one.table: one for one in saved.masked_columns},
-            dict(saved.provenance),
-        )
+        self._masks_of = cache(rules.masks_of)
+        self._masked_columns = {record.table: record for record in saved.masked_columns}
+        self._provenance = dict(saved.provenance)
         self._generated: dict[TableName, Generated] = {}
         self._unlearnt: dict[TableName, str] = {}  # the definitions that could not be read
-        self._seen_before = set(saved.definitions) if missed_log else None
+        self._earlier_tables = set(saved.definitions) if missed_log else None
         self.unsaved: dict[bytes, MaskedColumns | Derived] = {}
 
     def learn(self, definitions: Mapping[TableName, str | None]) -> None:
-        """A table may lose a column to DDL before it has had a single change."""
+        """Record the tables' columns, since DDL may rename or drop one before its table has had a single change."""
         for table, text in definitions.items():
             self._unlearnt.pop(table, None)
             if text:
                 self._unlearnt[table] = text
                 try:
                     self._require_learnt(table)
-                except Exception as error:  # it comes again with the table's next change, and costs that table a copy
+                except Exception as error:  # the table's next change raises it again, which costs a new copy
                     if blame(error) != "table":
                         raise
 
     def hide(self, segment: Segment) -> Segment:
+        """Return the masked segment. A part that cannot be masked becomes a gap."""
         require_current(self._rules.config)
-        self._follow(segment)
+        self._track_derivations(segment)
         gaps = list(segment.gaps)
-        schema_changes = each(segment.schema_changes, self._schema_change, gaps, _NOT_HIDDEN)
-        changes = each(segment.changes, self._changes, gaps, _NOT_HIDDEN)
+        schema_changes = map_or_gap(segment.schema_changes, self._schema_change, gaps, _NOT_HIDDEN)
+        changes = map_or_gap(segment.changes, self._changes, gaps, _NOT_HIDDEN)
         self.learn(segment.definitions)
-        parent_changes = each(segment.parent_changes, self._parent_changes, gaps, _NOT_HIDDEN)
+        parent_changes = map_or_gap(segment.parent_changes, self._parent_changes, gaps, _NOT_HIDDEN)
         statements = tuple(map(self._statement, segment.statements))
         return replace(
             segment,
@@ -80,19 +81,20 @@ class SegmentMasker:
         )
 
     def _require_learnt(self, table: TableName) -> None:
-        """Nothing of a table is sent while it is not known which of its columns show a hidden one."""
+        """Parse the table's pending definition. Nothing is sent until it is known which columns reveal a hidden one."""
         if table in self._unlearnt and self._has_masks(table):
             declared = self._declared_in(self._unlearnt[table])
             self._generated[table] = declared.generated
             self._forms(table, list(declared.types))
         self._unlearnt.pop(table, None)
 
-    def _follow(self, segment: Segment) -> None:
+    def _track_derivations(self, segment: Segment) -> None:
+        """Record which tables the segment's new tables were derived from."""
         derivations = list(segment.derivations)
-        if self._seen_before is not None:  # the first segment defines every table
-            unseen = sorted(segment.definitions.keys() - self._seen_before)
+        if self._earlier_tables is not None:  # the first segment defines every table
+            unseen = sorted(segment.definitions.keys() - self._earlier_tables)
             derivations += [Derivation(segment.end.position, table, None) for table in unseen]
-            self._seen_before = None
+            self._earlier_tables = None
         for table, origins in extended(self._provenance, derivations, self._rules.speak_of).items():
             self._provenance[table] = origins
             self._remember(Derived(table=table, origins=origins))
@@ -101,7 +103,7 @@ class SegmentMasker:
         self.unsaved[record.key] = record
 
     def _statement(self, ddl: Ddl) -> Ddl:
-        """Its text may hold a hidden column's default."""
+        """Drop the text of a statement on a masked table, since the text may hold a hidden column's default."""
         hides = any(table and self._has_masks(TableName(database, table)) for database, table in ddl.reach)
         return replace(ddl, text=None) if hides else ddl
 
@@ -145,7 +147,7 @@ class SegmentMasker:
         names, hidden = [column.name for column in schema.columns], self._hidden(table)
         pairs = zip(names, origins or (), strict=False)
         forms = self._forms(
-            table, names, {name: hidden.get(one.column, one.column) for name, one in pairs if one.column}
+            table, names, {name: hidden.get(source.column, source.column) for name, source in pairs if source.column}
         )
         if origins is None:
             return schema_change
@@ -156,21 +158,26 @@ class SegmentMasker:
         return replace(schema_change, origins=tuple(kept))
 
     def _forms(self, table: TableName, names: Sequence[str], earlier: Mapping[str, str] | None = None) -> Forms:
-        """For a table that has these columns now. `earlier` has the names that they had, if DDL has told them."""
-        known = self._masked_columns.get(table)
+        """Return the form in which to send each of the table's current columns, and remember the hidden ones.
+
+        `earlier` maps the columns to their former names, if DDL has shown those.
+        """
+        remembered = self._masked_columns.get(table)
         if earlier is None:
             hidden = self._hidden(table)
-            gone = next((was for name, was in hidden.items() if name not in names), "")
-            earlier = hidden | dict.fromkeys(possible_renames(known.columns, hidden, names) if known else (), gone)
+            gone = next((former_name for name, former_name in hidden.items() if name not in names), "")
+            earlier = hidden | dict.fromkeys(
+                possible_renames(remembered.columns, hidden, names) if remembered else (), gone
+            )
         forms, masked_columns = self._needed(table, names), {}
         for name in names:
-            is_named = any(mask.names(name) for mask in self._own_masks(table))
-            was = name if is_named else earlier.get(name, name)
-            if form := self._named(table, was):
-                masked_columns[name] = was
+            is_named = any(mask.names(name) for mask in self._masks_of(table))
+            former_name = name if is_named else earlier.get(name, name)
+            if form := self._named(table, former_name):
+                masked_columns[name] = former_name
                 forms[name] = max(form, forms[name], key=FORMS.index)
         now = MaskedColumns(table=table, columns=tuple(names), hidden=masked_columns)
-        if now != known and (known or masked_columns):
+        if now != remembered and (remembered or masked_columns):
             self._masked_columns[table] = now
             self._remember(now)
         return forms
@@ -179,32 +186,36 @@ class SegmentMasker:
         return self._masked_columns[table].hidden if table in self._masked_columns else {}
 
     def _has_masks(self, table: TableName) -> bool:
-        masks = self._own_masks(table)
+        masks = self._masks_of(table)
         return any(mask != Mask() for mask in masks) or (bool(masks) and self._rules.hide_any(self._origins(table)))
 
     def _origins(self, table: TableName) -> tuple[Derivation, ...]:
         return self._provenance.get(table, ())
 
     def _needed(self, table: TableName, names: Sequence[str]) -> Forms:
-        """A target that would show what the table's origins hide is stopped, and needs no more than they show."""
-        generated, of_targets = self._generated.get(table), list[Forms]()
-        for mask in (mask.with_generated(generated) for mask in self._own_masks(table)):
+        """Return the least hidden form of each column that a target needs.
+
+        A target that would show what the table's origins hide is stopped, so it needs no more than the origins show.
+        """
+        generated, per_target = self._generated.get(table), list[Forms]()
+        for mask in (mask.with_generated(generated) for mask in self._masks_of(table)):
             forms = {name: mask.hiding(name) for name in names}
             for origin in self._origins(table):
                 inherited = self._rules.inherited(origin, mask, names, generated, self._masked_columns)
                 forms |= {name: form for name, form in inherited.items() if hides_more(form, forms[name])}
-            of_targets.append(forms)
-        return {name: min((forms[name] for forms in of_targets), key=FORMS.index) for name in names}
+            per_target.append(forms)
+        return {name: min((forms[name] for forms in per_target), key=FORMS.index) for name in names}
 
     def _named(self, table: TableName, name: str) -> Hiding | None:
-        masks = self._own_masks(table)
+        """Return the form of a column that a rule guards under this name, or None if no rule does."""
+        masks = self._masks_of(table)
         return least_hidden(masks, name) if any(mask.guards(name) for mask in masks) else None
 
     def _hides_any(self, table: TableName, names: Sequence[str]) -> bool:
-        """`names` are in lower case."""
+        """Return whether any of the columns is hidden. `names` are in lower case."""
         if not self._has_masks(table):
             return False
-        known = self._masked_columns[table].columns if table in self._masked_columns else ()
-        spelt = {name.lower(): name for name in (*names, *known, *dict(self._generated.get(table, ())))}
+        remembered = self._masked_columns[table].columns if table in self._masked_columns else ()
+        spelt = {name.lower(): name for name in (*names, *remembered, *dict(self._generated.get(table, ())))}
         forms, renamed = self._needed(table, list(spelt.values())), {name.lower() for name in self._hidden(table)}
         return any(forms[spelt[name.lower()]] or name in renamed for name in names)

@@ -1,4 +1,4 @@
-"""Where capture goes on from, and which tables it has carried since when."""
+"""Decides where capture resumes, and records which tables it has captured since when."""
 
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.names import Selection
@@ -6,17 +6,18 @@ from lakeflow_cdc.sources.protocol import ResumePoint
 from lakeflow_cdc.topic.messages import CapturePeriod, Checkpoint, compressed
 from lakeflow_cdc.topic.positions import Positions
 
-_PERIODS_KEPT, _MOST_BYTES = 16, 300_000
+_PERIODS_KEPT, _MAX_BYTES = 16, 300_000
 
 
 def first_needed(saved: Positions) -> Checkpoint:
+    """Return the saved checkpoint, or a checkpoint at the earliest start if capture has never committed."""
     return saved.checkpoint or Checkpoint(
         epoch=saved.epoch, cursor=saved.cursor, periods=(), after=saved.cursor.position
     )
 
 
 def resume(checkpoint: Checkpoint, resume_point: ResumePoint, oldest: Position, selection: Selection) -> Checkpoint:
-    """`oldest` is of the handover's epoch."""
+    """Return the checkpoint to continue from. `oldest` is the log's oldest position in the resume point's epoch."""
     cursor = resume_point.cursor if resume_point.cursor.position >= oldest else Cursor(oldest)
     update: dict[str, object] = {"epoch": resume_point.epoch, "cursor": cursor}
     if cursor != checkpoint.cursor:
@@ -34,8 +35,8 @@ def resume(checkpoint: Checkpoint, resume_point: ResumePoint, oldest: Position, 
 
 
 def _latest(periods: tuple[CapturePeriod, ...]) -> tuple[CapturePeriod, ...]:
-    """As many as a heartbeat has room for. A table that still stands in an earlier one gets a new copy."""
+    """Return the latest periods that fit in a heartbeat. A table that is still in an earlier period gets a new copy."""
     kept = periods[-_PERIODS_KEPT:]
-    while len(kept) > 2 and len(compressed(kept) or "") > _MOST_BYTES:  # a subscriber compares the last two
+    while len(kept) > 2 and len(compressed(kept) or "") > _MAX_BYTES:  # a subscriber compares the last two
         kept = kept[1:]
     return kept

@@ -1,4 +1,4 @@
-"""A standby needs no coordinator: a capture that is alive commits at least a heartbeat every few seconds."""
+"""Decides when a standby takes over. It needs no coordinator, since a live capture commits every few seconds."""
 
 import time
 from threading import Event
@@ -12,12 +12,15 @@ SILENCE_SECONDS = LONGEST_PAUSE_SECONDS + 7  # so that after an outage the leade
 
 
 def wait_for_silence(source: ChangeSource, topic: Topic, stop: Event) -> None:
-    """Raises TransientError while the source or Kafka is away, since the leader cannot work then either."""
+    """Return once no capture has written for SILENCE_SECONDS, or once `stop` is set.
+
+    Raise TransientError while the source or Kafka is unreachable, since the leader cannot work then either.
+    """
     topic.create()
-    seen, since = topic.offsets().stop, time.monotonic()
+    last_end, since = topic.offsets().stop, time.monotonic()
     while not stop.wait(1):
-        if (end := topic.offsets().stop) != seen:
-            seen, since = end, time.monotonic()
+        if (end := topic.offsets().stop) != last_end:
+            last_end, since = end, time.monotonic()
         elif (silence := time.monotonic() - since) > SILENCE_SECONDS:
             log.warning("No capture has written to %s for %.0f s. Taking over", topic.name, silence)
             return

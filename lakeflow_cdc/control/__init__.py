@@ -1,1 +1,6 @@
-"""The control tables: what has been copied, what has been applied, and what people have asked for."""
+"""A pipeline's state: what has been copied, what has been applied, and what people have asked for.
+
+Start at control.py, which opens all the parts. tables/ has the control tables, and route_states.py joins them into a
+state for each route. locking/ decides which process may write, and retries/ counts each table's failures. The other
+modules each keep one kind of small file in the state folder.
+"""

@@ -1,4 +1,4 @@
-"""The version at which apply last found each live target as it had left it. Losing them costs nothing."""
+"""The version at which apply last found each live target free of outside edits. These records are safe to lose."""
 
 import uuid
 from collections.abc import Sequence
@@ -15,29 +15,33 @@ from lakeflow_cdc.storage.folder import Folder
 @stored("target version content lineage")
 @dataclass(frozen=True)
 class SeenVersion:
+    """A version of a target that was exactly as apply had left it."""
+
     target: TableName
     version: int
     content: str  # a digest that changes whenever the pipeline changes its rows
     lineage: str  # a digest that changes only when something other than a step of apply does
 
 
-_SEEN = TypeAdapter(list[SeenVersion])
+_VERSIONS = TypeAdapter(list[SeenVersion])
 
 
 @dataclass(frozen=True)
 class SeenVersions:
+    """A folder with a single file, which lists the checked version of each target."""
+
     folder: Folder
 
     def read(self) -> list[SeenVersion]:
-        """Returns nothing after a crash in `write`, since the later file cannot be told from the earlier."""
+        """Return the versions. After a crash in `write` return none, since the newer file cannot be recognized."""
         if len(names := self.folder.names()) == 1:
             with suppress(ValidationError, FileNotFoundError):
-                return _SEEN.validate_json(self.folder.read_file(names[0]))
+                return _VERSIONS.validate_json(self.folder.read_file(names[0]))
         return []
 
     def write(self, versions: Sequence[SeenVersion]) -> None:
         self.folder.make()
         earlier = self.folder.names()
         with self.folder.create_file(uuid.uuid4().hex) as file:
-            file.write(_SEEN.dump_json(list(versions)))
+            file.write(_VERSIONS.dump_json(list(versions)))
         self.folder.delete_files(earlier)

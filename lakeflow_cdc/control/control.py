@@ -11,7 +11,7 @@ from lakeflow_cdc.control.hurry import Hurry
 from lakeflow_cdc.control.locking.locks import Locks
 from lakeflow_cdc.control.locking.open_writes import OpenWrites
 from lakeflow_cdc.control.retries.attempts import Attempts
-from lakeflow_cdc.control.route_states import Joiner, Records, RuleOf
+from lakeflow_cdc.control.route_states import Records, RouteStateJoiner, RuleOf
 from lakeflow_cdc.control.tables import applied, copies, requests
 from lakeflow_cdc.control.tables.applied import AppliedLog
 from lakeflow_cdc.control.tables.catalog_store import CatalogStore
@@ -33,6 +33,8 @@ _JOBS_WITH_ATTEMPTS = ("snapshot", "apply", "compaction", "maintain", "views")
 
 @dataclass(frozen=True)
 class Control:
+    """One job's access to the state. It holds that job's leases and fence, so two jobs must not share an instance."""
+
     copies: CopyLog
     applied: AppliedLog
     requests: RequestLog
@@ -41,10 +43,10 @@ class Control:
     cascades: Folder
     apply_tokens: Folder
     rule_of: RuleOf
-    stores: Mapping[str, Store]  # by the job that writes each
+    stores: Mapping[str, Store]  # the control tables, by the job that writes each
     open_writes: OpenWrites
     attempts: Mapping[str, Attempts]  # by job
-    _joiner: Joiner = field(default_factory=Joiner, init=False, compare=False, repr=False)
+    _joiner: RouteStateJoiner = field(default_factory=RouteStateJoiner, init=False, compare=False, repr=False)
 
     @property
     def versions(self) -> SeenVersions:
@@ -55,36 +57,43 @@ class Control:
         return Hurry(self.locks.state)
 
     def tokens_of(self, job: str) -> Folder:
+        """Return the folder of the job's fencing token."""
         return self.apply_tokens if job == "apply" else self.locks.state / "tenures" / job
 
     def route_states(self) -> dict[Route, RouteState]:
-        """Of the routes that the pipeline file has now."""
+        """Return the state of each route that the pipeline file has."""
         return self.joined(self.records())
 
     def all_route_states(self) -> dict[Route, RouteState]:
+        """Return the state of each recorded route, even if the pipeline file no longer has the route."""
         return self._joiner.join(self.records(), self.rule_of)
 
     def records(self) -> Records:
+        """Read all control tables, and the failure counts."""
         # Apply's table is read first, so that a record is never of a later copy than the one that it is paired with.
-        recorded, asked = self.applied.read(), self.requests.read()
+        applied_routes, user_requests = self.applied.read(), self.requests.read()
         copies = self.copies.read()
-        return Records(copies, recorded, asked, *(self.attempts[job].failures() for job in ("snapshot", "apply")))
+        return Records(
+            copies, applied_routes, user_requests, *(self.attempts[job].failures() for job in ("snapshot", "apply"))
+        )
 
     def joined(self, records: Records, without: Set[Route] = frozenset()) -> dict[Route, RouteState]:
-        """Of the routes that the pipeline file has now. Those in `without` are left out, and cost nothing."""
+        """Return the states that `records` give the pipeline file's routes. The routes in `without` cost nothing."""
         route_states = self._joiner.join(records, self.rule_of, without)
         return {route: route_state for route, route_state in route_states.items() if route_state.rule}
 
     def copy_ids(self) -> set[str]:
-        return {known.copy.id for known in self.copies.read().values() if known.copy}
+        return {copied.copy.id for copied in self.copies.read().values() if copied.copy}
 
     def stamped(self, copy: Copy, halt: Halt) -> Halt:
+        """Return the halt with the current time, and with the number of `resume` requests for the copy so far."""
         return replace(halt, at=datetime.now(UTC), resumes=self.requests.read().resumes.get(copy.id, 0))
 
 
 def open_control(
     config: PipelineConfig, spark: SparkSource, rule_of: Callable[[PipelineConfig, Route], TableRule | None]
 ) -> Control:
+    """Return the pipeline's `Control` without reading anything. Only control tables in a catalog need `spark`."""
     state = Folder.of(config, config.state_location)
 
     def store(job: str, fields: Fields) -> Store:

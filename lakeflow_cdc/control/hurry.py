@@ -1,4 +1,4 @@
-"""Lets a command that waits for apply have the changes landed that `freshness` holds back."""
+"""Lets a command that waits for apply ask it to land the changes that `freshness` delays."""
 
 import uuid
 from contextlib import suppress
@@ -11,7 +11,7 @@ _NAME = "hurry"
 
 @dataclass(frozen=True)
 class Hurry:
-    """A request that is lost only makes the wait longer."""
+    """A file in the state that changes with each request. A lost request only makes the command wait longer."""
 
     state: Folder
 
@@ -20,7 +20,7 @@ class Hurry:
             self.state.replace_file(_NAME, uuid.uuid4().hex.encode())
 
     def last_request(self) -> bytes | None:
-        """Returns another value after each `ask`."""
+        """Return a value that changes with each `ask`."""
         with suppress(OSError):
             return self.state.read_file(_NAME)
         return None

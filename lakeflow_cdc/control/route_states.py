@@ -24,9 +24,9 @@ class Records:
     apply_failures: Mapping[str, Failures]
 
     def routes_changed_since(self, earlier: "Records") -> Set[Route]:
-        """Returns the routes whose copy or requests may have changed.
+        """Return the routes whose copy or requests may have changed.
 
-        It compares by identity, since equal copies can differ, as in their columns of texts.
+        Records are compared by identity, because equal copies can still differ, for example in their text columns.
         """
         if self.copies is earlier.copies and self.requests is earlier.requests:
             return frozenset()
@@ -38,18 +38,20 @@ class Records:
 
 @dataclass(frozen=True)
 class _Cache:
-    """What holds for as long as the copies and the requests stay those of `records`."""
+    """The results that stay valid for as long as the copies and the requests are those of `records`."""
 
     records: Records
-    ranks: dict[Route, int]  # in the order of the routes
+    ranks: dict[Route, int]  # each route's index in sorted order
     routes: frozenset[Route]
-    superseding: frozenset[Route]
-    route_states: dict[Route, tuple[Applied | None, RouteState]]  # each with the record that it was made from
+    superseding: frozenset[Route]  # the routes whose copy supersedes another route
+    route_states: dict[Route, tuple[Applied | None, RouteState]]  # each with the record that it was built from
 
     @classmethod
     def of(cls, records: Records, earlier: "_Cache | None") -> "_Cache":
         copies, routes = records.copies, frozenset(records.copies)
-        superseding = (route for route, known in copies.items() if known.copy and known.copy.recopy_history.supersedes)
+        superseding = (
+            route for route, copied in copies.items() if copied.copy and copied.copy.recopy_history.supersedes
+        )
         if earlier and earlier.routes == routes:
             ranks = earlier.ranks
         else:
@@ -60,13 +62,14 @@ class _Cache:
         return cls(records, ranks, routes, frozenset(superseding), route_states)
 
 
-class Joiner:
-    """Apply asks for the route states several times in each round, so a state is made again only if it has changed."""
+class RouteStateJoiner:
+    """Builds route states, and reuses the unchanged ones, since apply asks for them several times in each round."""
 
     def __init__(self) -> None:
         self._cache: _Cache | None = None
 
     def join(self, records: Records, rule_of: RuleOf, without: Set[Route] = frozenset()) -> dict[Route, RouteState]:
+        """Return the routes' states in the order of the routes, leaving out the routes in `without`."""
         cache = self._cache
         if not (cache and records.copies is cache.records.copies and records.requests is cache.records.requests):
             cache = self._cache = _Cache.of(records, cache)
@@ -83,7 +86,8 @@ class Joiner:
 
 
 def _with_failures(route_state: RouteState, records: Records) -> RouteState:
-    is_applys_turn = route_state.applied or route_state.is_leaving
-    by_copy = records.apply_failures if is_applys_turn else records.snapshot_failures
+    """Add the failures of the job that is responsible for the route at present."""
+    is_with_apply = route_state.applied or route_state.is_leaving
+    by_copy = records.apply_failures if is_with_apply else records.snapshot_failures
     failures = by_copy.get(route_state.copy.id) if route_state.copy else None
     return replace(route_state, failures=failures) if failures else route_state

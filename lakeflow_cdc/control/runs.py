@@ -1,4 +1,4 @@
-"""A file in the state for each run of a job. No job depends on one, so a job that cannot write its own goes on."""
+"""A file in the state for each run of a job, for `status`. A job that cannot write its file still continues."""
 
 import fcntl
 import socket
@@ -27,6 +27,8 @@ _START_SECONDS, _END_SECONDS = 1.0, 5.0
 
 @dataclass(frozen=True)
 class RunLog:
+    """The records of all runs. A run also holds a file lock, which shows its own machine whether it is alive."""
+
     folder: Folder
     locks: Path
 
@@ -35,36 +37,39 @@ class RunLog:
         return cls(Folder.of(config, config.state_location) / "jobs", config.local_folder / "locks")
 
     def read(self, job: str = "") -> dict[str, Run]:
-        """Returns the runs by their names, as they stand now."""
-        found = {}
+        """Return the current state of each run, by the run's name."""
+        by_name = {}
         for file in self.folder.names():
             if file.startswith(job) and file.endswith(_SUFFIX):
-                # The lock first: a job that ends in between has written its last record by then.
+                # The lock is checked first, since a job writes its last record before it releases the lock.
                 is_locked = self._is_locked(name := file.removesuffix(_SUFFIX))
                 with suppress(FileNotFoundError, ValidationError), self.folder.open_file(file) as stream:
-                    found[name] = _RUN.validate_json(stream.read()).as_seen(
+                    by_name[name] = _RUN.validate_json(stream.read()).as_seen(
                         is_locked, socket.gethostname(), datetime.now(UTC)
                     )
-        return found
+        return by_name
 
     def write(self, name: str, run: Run) -> None:
         self.folder.make()
         self.folder.replace_file(name + _SUFFIX, _RUN.dump_json(run))
 
     def trim(self, name: str, run: Run) -> None:
-        """Deletes the job's other runs, except those that are alive and the last that had an error."""
-        over = {
-            other: other_run
-            for other, other_run in self.read(run.job).items()
-            if other != name and other_run.source == run.source and not other_run.is_alive
+        """Delete the job's other runs, except the live ones and the latest that had an error."""
+        finished = {
+            other_name: other_run
+            for other_name, other_run in self.read(run.job).items()
+            if other_name != name and other_run.source == run.source and not other_run.is_alive
         }
-        failed = (other for other, other_run in over.items() if other_run.error)
-        for other in over.keys() - {max(failed, key=lambda other: over[other].seen_at, default=None)}:
-            self.folder.delete_files([other + _SUFFIX])
-            self._lock_file(other).unlink(missing_ok=True)
+        failed = (other_name for other_name, other_run in finished.items() if other_run.error)
+        for other_name in finished.keys() - {
+            max(failed, key=lambda other_name: finished[other_name].seen_at, default=None)
+        }:
+            self.folder.delete_files([other_name + _SUFFIX])
+            self._lock_file(other_name).unlink(missing_ok=True)
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
+        """Hold the run's lock during the block."""
         self.locks.mkdir(parents=True, exist_ok=True)
         with self._lock_file(name).open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -74,9 +79,10 @@ class RunLog:
                 self._lock_file(name).unlink(missing_ok=True)
 
     def _is_locked(self, name: str) -> bool | None:
+        """Return whether the run holds its lock, or None if this machine has no lock file for the run."""
         try:
             with self._lock_file(name).open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # shared, so that no reader takes another for the job
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # shared, so that readers do not look like the job
         except BlockingIOError:
             return True
         except OSError:
@@ -88,24 +94,24 @@ class RunLog:
 
 
 class Recording:
-    """Keeps one run's record up to date. It writes on a thread of its own, so that a slow store holds up no job."""
+    """Keeps one run's record up to date. It writes on its own thread, so that a slow store does not delay the job."""
 
     def __init__(
         self, run_log: RunLog | None, run: Run, progress: Callable[[], datetime | None] = lambda: None
     ) -> None:
-        """Without `run_log`, nothing is written. `progress` gives a capture's `complete_through`."""
+        """Without `run_log`, nothing is written. `progress` returns a capture's `complete_through`."""
         self.run, self._runs, self._progress = run, run_log, progress
         self._name = f"{run.job}-{uuid.uuid4().hex}"
         self._changed, self._tried = Event(), Event()
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        """The block must call `end`."""
+        """Keep the record up to date during the block. The block must call `end`."""
         if not self._runs:
             yield
             return
         with ExitStack() as stack:
-            with suppress(OSError):  # readers then go by its renewals
+            with suppress(OSError):  # without the lock, readers judge by the time of the last record
                 stack.enter_context(self._runs.locked(self._name))
             writer = Thread(target=self._keep, args=[self._runs], daemon=True)
             writer.start()

@@ -1,4 +1,4 @@
-"""What a subscriber is told of a cascade. MySQL logs only the parent's row."""
+"""Describes a cascade to a subscriber. MySQL logs only the change to the parent's row."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ _VERBS = {"delete": "delete", "set null": "set NULL in", "update": "update"}
 
 
 def reason_for(cause: Cause, names: Iterable[str], reached: Reached) -> str:
-    """With no value, since a reason ends up in logs."""
+    """Return a sentence about the cascade. It contains no value, since reasons end up in logs."""
     key, listed = reached.key, ", ".join(names)
     did = f"was deleted, and with it its key ({listed})" if cause.event == "delete" else f"got another key ({listed})"
     them = "it" if reached.is_direct else f"the rows of {key.parent} which that reached"
@@ -21,7 +21,10 @@ def reason_for(cause: Cause, names: Iterable[str], reached: Reached) -> str:
 
 
 def cascade_of(cause: Cause, old: Row, new: Row | None, reached: Reached, referred: Iterable[str]) -> Cascade:
-    """`referred` are the columns that the key refers to, as their table spells them."""
+    """Return what the parent's change did to a child.
+
+    `referred` are the referenced columns, as their table spells them.
+    """
     key, where, values = reached.key, None, None
     if _is_exact(reached, old):
         where = dict(zip(key.columns, old.values(), strict=True))
@@ -35,6 +38,6 @@ def cascade_of(cause: Cause, old: Row, new: Row | None, reached: Reached, referr
 
 
 def _is_exact(reached: Reached, old: Row) -> bool:
-    """Whether `==` finds the rows as MySQL did, and nothing else in them changed. Text goes by a collation."""
-    is_plain = not any(value is None or isinstance(value, str) for value in old.values())
-    return reached.is_direct and is_plain and (reached.effect == "delete" or not reached.key.feeds_generated)
+    """Return whether `==` finds the same rows as MySQL did, and nothing else in them changed. Text has a collation."""
+    is_comparable = not any(value is None or isinstance(value, str) for value in old.values())
+    return reached.is_direct and is_comparable and (reached.effect == "delete" or not reached.key.feeds_generated)

@@ -1,4 +1,4 @@
-"""The definitions that capture has stored last, for what a message does not itself tell."""
+"""The table definitions that capture stored last. They supply what a message itself does not say."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -14,7 +14,9 @@ from lakeflow_cdc.topic.positions import Positions
 from lakeflow_cdc.waiting import wait_until
 
 
-class _Stored:
+class _Definitions:
+    """One reading of the compacted topic."""
+
     def __init__(self, source: ChangeSource, positions: Positions) -> None:
         self._source, self.checkpoint, self.definitions = source, positions.checkpoint, positions.definitions
         self._declared: dict[TableName, Declared] = {}
@@ -32,39 +34,44 @@ class _Stored:
         return Children(key for text in self.definitions.values() for key in self._source.foreign_keys_in(text))
 
 
-class Catalog:
+class StoredCatalog:
+    """A source's stored definitions, which are read when they are first needed."""
+
     def __init__(self, source: ChangeSource, read: Callable[[], Positions]) -> None:
         self._source, self._read = source, read
-        self._stored: _Stored | None = None
+        self._stored: _Definitions | None = None
 
     def declared(self, name: TableName) -> Declared:
-        return self._now.declared(name)
+        return self._current.declared(name)
 
     @property
     def children(self) -> Children:
-        return self._now.children
+        return self._current.children
 
     def is_included(self, name: TableName) -> bool:
-        """By the file that capture has."""
-        checkpoint = self._now.checkpoint
+        """Return whether capture's pipeline file includes the table."""
+        checkpoint = self._current.checkpoint
         return bool(checkpoint and captured_since(checkpoint.periods, name))
 
     def tables(self, position: Position) -> list[TableName]:
-        """At that position or later. One commit can show in the changes a moment before it does here."""
+        """Return the tables as of that position or later.
+
+        A commit can show in the changes a moment before it shows here.
+        """
 
         def has_caught_up() -> bool:
             self.renew(position)
-            return not self._now.is_before(position)
+            return not self._current.is_before(position)
 
         wait_until(has_caught_up, every=0, timeout=TIMEOUT_SECONDS)
-        return list(self._now.definitions)
+        return list(self._current.definitions)
 
     def renew(self, position: Position) -> None:
-        """Definitions have changed before that position. They are read again when they are next needed."""
+        """Discard definitions from before that position, so that they are read again when they are next needed."""
         if self._stored and self._stored.is_before(position):
             self._stored = None
 
     @property
-    def _now(self) -> _Stored:
-        self._stored = self._stored or _Stored(self._source, self._read())
+    def _current(self) -> _Definitions:
+        self._stored = self._stored or _Definitions(self._source, self._read())
         return self._stored

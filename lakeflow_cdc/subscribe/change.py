@@ -1,4 +1,4 @@
-"""One change, as a program that subscribes gets it."""
+"""One change, as a subscribing program receives it."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -29,7 +29,7 @@ class Cascade:
 
 @dataclass(frozen=True)
 class Change:
-    """docs/subscribing.md describes each field."""
+    """A change to a row, a DDL statement or a gap. docs/subscribing.md describes each field."""
 
     source: str
     table: str
@@ -50,13 +50,15 @@ class Change:
 
     @property
     def key(self) -> Row:
-        """Of the row after the change, or of the one that was deleted."""
+        """The key of the row after the change, or of the deleted row."""
         row = self.after or self.before or {}
-        return {name: row[name] for own in self._declared.key for name in (own, TEXT_PREFIX + own) if name in row}
+        return {
+            name: row[name] for column in self._declared.key for name in (column, TEXT_PREFIX + column) if name in row
+        }
 
     @property
     def changed(self) -> tuple[str, ...]:
-        """The columns whose values an update has changed. For other ops, all."""
+        """The columns whose values an update has changed. For any other op, all columns."""
         was, now = self.before, self.after
         names = (name for name in now or was or () if not name.startswith(TEXT_PREFIX))
         return tuple(name for name in names if was is None or now is None or _differs(was, now, name))
@@ -71,12 +73,15 @@ def declared_of(change: Change) -> Declared:
 
 
 def is_indirect(change: Change) -> bool:
-    """Whether it is a gap that is there only because foreign keys cascade into its table."""
+    """Return whether the change is a gap that exists only because foreign keys cascade into its table."""
     return change._is_indirect
 
 
 def without_null_texts(row: Row, texts: list[str]) -> Row:
-    """`texts` are the columns of its batch that keep the text of a value. Few rows have one."""
+    """Remove the row's NULL text columns, in place.
+
+    `texts` are the columns that keep a value's text, which few rows have.
+    """
     for name in texts:
         if name in row and row[name] is None:
             del row[name]
@@ -88,6 +93,6 @@ def _differs(was: Row, now: Row, name: str) -> bool:
     return name not in was or not _same(was[name], now[name]) or was.get(text) != now.get(text)
 
 
-def _same(one: object, other: object) -> bool:
-    """Floats go by their text, in which NaN equals itself and -0.0 is not 0.0."""
-    return repr(one) == repr(other) if isinstance(one, float | list) else one == other
+def _same(left: object, right: object) -> bool:
+    """Compare two values. Floats are compared by their text, in which NaN equals itself and -0.0 differs from 0.0."""
+    return repr(left) == repr(right) if isinstance(left, float | list) else left == right

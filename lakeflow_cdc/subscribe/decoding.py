@@ -21,16 +21,16 @@ from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, OWN_PREFIX, TEXT_PREFIX
 from lakeflow_cdc.model.text.globs import may_match_in
 from lakeflow_cdc.subscribe.cascades import cascade_of, reason_for
-from lakeflow_cdc.subscribe.catalog import Catalog
+from lakeflow_cdc.subscribe.catalog import StoredCatalog
 from lakeflow_cdc.subscribe.change import Change, Op, Row, without_null_texts
-from lakeflow_cdc.subscribe.masking import Hidden
+from lakeflow_cdc.subscribe.masking import SubscriberMasks
 from lakeflow_cdc.topic.messages import (
     CascadeTrackingHeader,
+    ChangeOrder,
     GapHeader,
     Header,
     Heartbeat,
     ParentChangesHeader,
-    Place,
     RowsHeader,
     SchemaChangeHeader,
     ValueHeader,
@@ -47,35 +47,37 @@ _Header = TypeVar("_Header", bound=ValueHeader)
 
 
 @dataclass(frozen=True)
-class Decoder:
+class ChangeDecoder:
+    """Decodes one source's messages for one consumer. A unit is the messages of one Kafka transaction."""
+
     source: str
     selections: tuple[Selection, ...]  # the file's, and then the consumer's own. A table must be in all.
     finish: Callable[[pa.Table], pa.Table]
-    catalog: Catalog
-    hidden: Hidden
+    catalog: StoredCatalog
+    hidden: SubscriberMasks
     follows_cascades: Callable[[TableName], bool]
 
-    def changes(self, unit: Unit) -> Iterator[tuple[Place, Change]]:
-        """Their transactions' bounds are left to set."""
-        rows = [one for one in _values(unit, RowsHeader) if self.wants(one[0].table)]
+    def changes(self, unit: Unit) -> Iterator[tuple[ChangeOrder, Change]]:
+        """Yield the unit's changes in order, each with its sort key. The caller marks the bounds of transactions."""
+        rows = [(header, pieces) for header, pieces in _values(unit, RowsHeader) if self.wants(header.table)]
         share = min(_ROWS_AT_A_TIME, _ROWS_OF_A_UNIT_AT_A_TIME // max(len(rows), 1) + 1)
-        each = (self._images(header, b"".join(pieces), share) for header, pieces in rows)
-        images = heapq.merge(*each, key=itemgetter(0))
+        per_table = (self._images(header, b"".join(pieces), share) for header, pieces in rows)
+        images = heapq.merge(*per_table, key=itemgetter(0))
         last, statements = unit[-1]
         if isinstance(last, Heartbeat) and (
             statements
-            or any(isinstance(one, GapHeader | SchemaChangeHeader | CascadeTrackingHeader) for one, _ in unit)
+            or any(isinstance(header, GapHeader | SchemaChangeHeader | CascadeTrackingHeader) for header, _ in unit)
         ):
             self.catalog.renew(last.position)
         others = (self._inclusions(last), self._events(unit), *self._cascades(unit))
         return heapq.merge(*others, self._paired(images), key=itemgetter(0))
 
     def children(self) -> set[TableName]:
-        """The wanted tables into which foreign keys cascade now."""
+        """Return the wanted tables into which foreign keys cascade at present."""
         return set(filter(self._wants_cascades, self.catalog.children.names))
 
     def declared_now(self, name: TableName) -> Declared:
-        """For messages that do not carry it."""
+        """Return the table's current source types, for messages that do not carry them."""
         declared = self.catalog.declared(name)
         return declared.without(self.hidden.among(name, declared.types, declared.generated))
 
@@ -85,6 +87,10 @@ class Decoder:
         )
 
     def wants(self, name: TableName) -> bool:
+        """Return whether the consumer wants the table.
+
+        For a name with ANY, return whether it may want any such table.
+        """
         if name.table != ANY:
             return name.table != REJECTS and all(name in selection for selection in self.selections)
         return name.database == ANY or all(
@@ -96,7 +102,8 @@ class Decoder:
 
     def _images(
         self, header: RowsHeader, value: bytes, at_a_time: int
-    ) -> Iterator[tuple[Place, Any, Any, Row, TableName, Declared]]:
+    ) -> Iterator[tuple[ChangeOrder, Any, Any, Row, TableName, Declared]]:
+        """Yield each row image of a message, with its sort key, op, commit time, table and source types."""
         stored = decode_rows(value)
         declared = Declared.of(stored) or self.declared_now(header.table)
         generated = self.catalog.declared(header.table).generated if self.hidden.has_any(header.table) else ()
@@ -109,63 +116,72 @@ class Decoder:
         rows = _padded(rows, declared)
         for batch in rows.to_batches(at_a_time):
             for row in batch.to_pylist():
-                place = (row.pop(MAJOR), row.pop(MINOR), row.pop(SEQUENCE), 0)
+                order = (row.pop(MAJOR), row.pop(MINOR), row.pop(SEQUENCE), 0)
                 for name in row.pop(UNCHANGED, None) or ():
                     row.pop(name, None)
                 without_null_texts(row, texts)
-                yield place, row.pop(OP), row.pop(COMMITTED_AT), row, header.table, declared
+                yield order, row.pop(OP), row.pop(COMMITTED_AT), row, header.table, declared
 
     def _paired(
-        self, images: Iterable[tuple[Place, Any, Any, Row, TableName, Declared]]
-    ) -> Iterator[tuple[Place, Change]]:
+        self, images: Iterable[tuple[ChangeOrder, Any, Any, Row, TableName, Declared]]
+    ) -> Iterator[tuple[ChangeOrder, Change]]:
+        """Turn row images into changes. An update is two consecutive images."""
         old = None
-        for place, op, time, row, name, declared in images:
+        for order, op, time, row, name, declared in images:
             if op == BEFORE:
                 old = row
                 continue
             before, after = (row, None) if op == DELETE else (old if op == UPDATE else None, row)
-            position = Position(*place[:2]).of_change(place[2])
-            yield place, self.change(name, op, position, time, before=before, after=after, _declared=declared)
+            position = Position(*order[:2]).of_change(order[2])
+            yield order, self.change(name, op, position, time, before=before, after=after, _declared=declared)
 
-    def _events(self, unit: Unit) -> list[tuple[Place, Change]]:
-        """A statement, and what capture made of it for a table, are one change."""
-        found: dict[tuple[Position, TableName], dict[str, Any]] = {}
+    def _events(self, unit: Unit) -> list[tuple[ChangeOrder, Change]]:
+        """Return the unit's DDL and gaps. A statement and its schema change or gap for a table become one change."""
+        by_table: dict[tuple[Position, TableName], dict[str, Any]] = {}
 
-        def note(position: Position, database: str | None, table: str | None, op: Op) -> dict[str, Any]:
-            return found.setdefault((position, TableName(database or ANY, table or ANY)), {"op": op, "time": None})
+        def event_at(position: Position, database: str | None, table: str | None, op: Op) -> dict[str, Any]:
+            return by_table.setdefault((position, TableName(database or ANY, table or ANY)), {"op": op, "time": None})
 
         statements: set[Position] = set()
         for header, value in reversed(unit):  # the heartbeat first
             if isinstance(header, Heartbeat):
                 for ddl in decode_statements(value):
                     statements.add(ddl.position)
-                    hides = any(table and self.hidden.has_any(TableName(own, table)) for own, table in ddl.reach)
+                    hides = any(
+                        table and self.hidden.has_any(TableName(database, table)) for database, table in ddl.reach
+                    )
                     text = None if hides else ddl.text
                     for database, table in ddl.reach:
-                        note(ddl.position, database, table, "ddl").update(ddl=text, time=ddl.time)
+                        event_at(ddl.position, database, table, "ddl").update(ddl=text, time=ddl.time)
             elif isinstance(header, SchemaChangeHeader):
-                one = header.schema_change
-                statements.add(one.position)
-                noted = note(one.position, one.table.database, one.table.table, "ddl")
-                noted.update({"op": "t"} if one.empties else {"reason": one.deleted.reason} if one.deleted else {})
+                schema_change = header.schema_change
+                statements.add(schema_change.position)
+                event = event_at(schema_change.position, schema_change.table.database, schema_change.table.table, "ddl")
+                event.update(
+                    {"op": "t"}
+                    if schema_change.empties
+                    else {"reason": schema_change.deleted.reason}
+                    if schema_change.deleted
+                    else {}
+                )
             elif isinstance(header, GapHeader) and (gap := header.gap).direct:
                 op: Op = "ddl" if gap.position in statements else "gap"
-                note(gap.position, gap.database, gap.table, op)["reason"] = gap.reason
+                event_at(gap.position, gap.database, gap.table, op)["reason"] = gap.reason
         events = [
             (
-                (position.major, position.minor, 0, index - len(found)),
-                self.change(name, position=position.sortable, **own),
+                (position.major, position.minor, 0, index - len(by_table)),
+                self.change(name, position=position.sortable, **fields),
             )
-            for index, ((position, name), own) in enumerate(sorted(found.items(), key=itemgetter(0)))
+            for index, ((position, name), fields) in enumerate(sorted(by_table.items(), key=itemgetter(0)))
             if self.wants(name)
         ]
         gaps = [header.gap for header, _ in unit if isinstance(header, GapHeader)]
-        return sorted([*events, *self._below(gaps)], key=itemgetter(0))
+        return sorted([*events, *self._cascaded_gaps(gaps)], key=itemgetter(0))
 
-    def _below(self, gaps: Iterable[Gap]) -> Iterator[tuple[Place, Change]]:
-        """A gap in a table is one in all into which it cascades."""
-        found = {(gap.position, name): gap for gap in gaps for name in self._children_of(gap)}
-        for index, ((position, name), gap) in enumerate(sorted(found.items(), key=itemgetter(0)), 1):
+    def _cascaded_gaps(self, gaps: Iterable[Gap]) -> Iterator[tuple[ChangeOrder, Change]]:
+        """Yield a gap for each table into which a table with a gap cascades."""
+        by_child = {(gap.position, name): gap for gap in gaps for name in self._children_of(gap)}
+        for index, ((position, name), gap) in enumerate(sorted(by_child.items(), key=itemgetter(0)), 1):
             if self._wants_cascades(name):
                 parent = TableName(gap.database or ANY, gap.table or ANY)
                 reason = f"Changes to {parent} cascade into {name}, and the log does not tell them. {gap.reason}"
@@ -177,11 +193,11 @@ class Decoder:
             return gap.children
         return self.catalog.children.below(gap) if gap.cascades else ()  # an earlier release did not list them
 
-    def _inclusions(self, last: Header) -> Iterator[tuple[Place, Change]]:
-        """The tables that capture took up or dropped in this group."""
+    def _inclusions(self, last: Header) -> Iterator[tuple[ChangeOrder, Change]]:
+        """Yield a gap for each table that capture began or ceased to include in this group."""
         if not isinstance(last, Heartbeat):
             return
-        found: dict[tuple[Position, TableName], str] = {}
+        reasons: dict[tuple[Position, TableName], str] = {}
         for earlier, period in pairwise(last.periods):
             if last.after <= period.since < last.position:
                 names = self.catalog.tables(last.position)
@@ -189,13 +205,16 @@ class Decoder:
                 if earlier.selection == self.selections[0]:
                     self._require_none_new(changed, period.selection)
                 for name in filter(self.wants, changed):
-                    found[period.since, name] = _INCLUDED if name in period.selection else _LEFT_OUT
-        for index, ((since, name), reason) in enumerate(sorted(found.items())):
+                    reasons[period.since, name] = _INCLUDED if name in period.selection else _LEFT_OUT
+        for index, ((since, name), reason) in enumerate(sorted(reasons.items())):
             gap = self.change(name, "gap", since.sortable, None, reason=reason)
             yield (since.major, since.minor, -1, index), replace(gap, transaction=f"{gap.transaction} include")
 
     def _require_none_new(self, names: Iterable[TableName], selection: Selection) -> None:
-        """This process has the file from before `selection`. It would pass over a new table's changes for good."""
+        """Raise if `selection` adds a wanted table.
+
+        This process has the older file, and would skip that table's changes.
+        """
         newer = replace(self, selections=(selection, *self.selections[1:]))
         if new := [name for name in names if newer.wants(name) and self.catalog.is_included(name)]:
             raise ConfigError(
@@ -203,20 +222,20 @@ class Decoder:
                 "capture's file. It goes on where it stopped."
             )
 
-    def _cascades(self, unit: Unit) -> Iterator[Iterator[tuple[Place, Change]]]:
-        count = 0  # which tells apart the changes that one row of a parent leads to
+    def _cascades(self, unit: Unit) -> Iterator[Iterator[tuple[ChangeOrder, Change]]]:
+        count = 0  # numbers the changes that one parent row causes
         for header, pieces in _values(unit, ParentChangesHeader):
             parent_changes = decode_rows(b"".join(pieces))
             reached = (Children.of(parent_changes) or self.catalog.children).reached_by(header.cause)
-            for index, one in enumerate(reached, count + 1):
-                if self._wants_cascades(one.key.table):
-                    yield self._cascade(header.cause, parent_changes, one, index)
+            for index, child in enumerate(reached, count + 1):
+                if self._wants_cascades(child.key.table):
+                    yield self._cascade(header.cause, parent_changes, child, index)
             count += len(reached)
 
     def _cascade(
         self, cause: Cause, parent_changes: pa.Table, reached: Reached, index: int
-    ) -> Iterator[tuple[Place, Change]]:
-        """Each comes just after the change to the parent's row."""
+    ) -> Iterator[tuple[ChangeOrder, Change]]:
+        """Yield a gap in the child for each parent change. Each gap sorts just after the change to the parent's row."""
         key, first, declared = reached.key, reached.first, self.catalog.declared(cause.table)
         names = _spelt(cause.columns, declared)
         referred = _spelt(key.parent_columns, self.catalog.declared(key.parent))
@@ -228,24 +247,27 @@ class Decoder:
         )
         for batch in parent_changes.to_batches(_ROWS_AT_A_TIME):
             sides = (pa.table(batch[side].flatten()[: len(names)], names=names) for side in (OLD, NEW))
-            olds, news = (_padded(side, declared).to_pylist() for side in sides)
-            places = zip(*(batch[name].to_pylist() for name in (MAJOR, MINOR, SEQUENCE, COMMITTED_AT)), strict=True)
-            for (file, offset, sequence, time), old, new in zip(places, olds, news, strict=True):
+            old_keys, new_keys = (_padded(side, declared).to_pylist() for side in sides)
+            coordinates = zip(
+                *(batch[name].to_pylist() for name in (MAJOR, MINOR, SEQUENCE, COMMITTED_AT)), strict=True
+            )
+            for (major, minor, sequence, time), old, new in zip(coordinates, old_keys, new_keys, strict=True):
                 after = new if cause.event == "update" else None
                 cascade = None if is_hidden else cascade_of(cause, old, after, reached, referred)
-                position = Position(file, offset).of_change(sequence)
+                position = Position(major, minor).of_change(sequence)
                 change = self.change(key.table, "gap", position, time, cascade=cascade, **fields)
-                yield (file, offset, sequence, index), change
+                yield (major, minor, sequence, index), change
 
 
 def _values(unit: Unit, kind: type[_Header]) -> Iterator[tuple[_Header, list[bytes]]]:
+    """Yield each header of that kind, with all the pieces of its value."""
     for index, (header, _) in enumerate(unit):
         if isinstance(header, kind) and not header.piece:
             yield header, [value for _, value in unit[index : index + header.pieces]]
 
 
 def _padded(rows: pa.Table, declared: Declared) -> pa.Table:
-    """The log leaves out the zeros of ZEROFILL."""
+    """Restore the leading zeros of ZEROFILL columns, which the log leaves out."""
     for index, field in enumerate(rows.schema):
         if (kind := declared.types.get(field.name)) and kind.zerofill and kind.size and pa.types.is_string(field.type):
             rows = rows.set_column(index, field.name, pc.ascii_lpad(rows[index], kind.size + bool(kind.scale), "0"))
@@ -253,6 +275,6 @@ def _padded(rows: pa.Table, declared: Declared) -> pa.Table:
 
 
 def _spelt(names: Iterable[str], declared: Declared) -> list[str]:
-    """A foreign key has its parent's columns in lower case."""
+    """Return the names as the table spells them. A foreign key has its parent's columns in lower case."""
     spelt = {name.lower(): name for name in declared.types}
     return [spelt.get(name, name) for name in names]

@@ -1,4 +1,4 @@
-"""Follows one source's topic from a bookmark, and gives each change with the bookmark that lies after it."""
+"""Follows one source's topic from a bookmark, and yields each change with the bookmark that lies after it."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
@@ -9,11 +9,11 @@ from lakeflow_cdc.model.errors import FellBehindError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.subscribe.change import Change
-from lakeflow_cdc.subscribe.decoding import ANY, Decoder, Unit
+from lakeflow_cdc.subscribe.decoding import ANY, ChangeDecoder, Unit
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Bookmark, Header, Heartbeat, decode_header
 
-# With no change, only the bookmark has moved.
+# An item without a change says that only the bookmark has moved.
 Item = tuple[Change | None, Bookmark]
 
 _POLL_SECONDS = 0.02
@@ -21,42 +21,46 @@ _BROKEN = "Capture could not go on where it had stopped: the log was purged, or 
 
 
 class Follower:
-    """A unit is what capture wrote in one Kafka transaction. Within it rows come by table, so it is read whole."""
+    """Reads a topic unit by unit, without end.
 
-    def __init__(self, topic: Topic, decoder: Decoder, start: Bookmark) -> None:
+    A unit is what capture wrote in one Kafka transaction. Its rows are grouped by table, so it must be read whole to
+    restore their order.
+    """
+
+    def __init__(self, topic: Topic, decoder: ChangeDecoder, start: Bookmark) -> None:
         self._topic, self._decoder, self._start = topic, decoder, start
         self._end = topic.offsets().stop
-        self.is_idle = False  # it has given all that the topic holds
-        self.has_arrived = False  # at where the topic ended when this was made
+        self.is_idle = False  # whether everything in the topic has been yielded
+        self.has_arrived = False  # whether it has reached the offset at which the topic ended at the start
 
     def items(self) -> Generator[Item | None, None, None]:
-        """None whenever there is nothing to give."""
-        at, held = self._start, None  # whether a change ends its transaction shows only in what follows
+        """Yield each change with its bookmark, and None whenever there is nothing new."""
+        at, pending = self._start, None  # whether a change ends its transaction shows only in what follows
         transaction = at.transaction
         with self._topic.consumer(**{"auto.offset.reset": "earliest"}) as consumer:
             consumer.assign([TopicPartition(self._topic.name, 0, at.offset)])
-            for found in self._units(consumer):
-                if found is None:
+            for polled in self._units(consumer):
+                if polled is None:
                     yield None
                     continue
-                offset, unit = found
+                offset, unit = polled
                 for change, bookmark in self._read(at, offset, unit):
-                    if held and (change or not bookmark.index):
+                    if pending and (change or not bookmark.index):
                         ends = not change or change.transaction != transaction
-                        yield replace(held[0], ends_transaction=ends), held[1]
-                        held = None
+                        yield replace(pending[0], ends_transaction=ends), pending[1]
+                        pending = None
                     if change:
                         change = replace(change, begins_transaction=change.transaction != transaction)
                         transaction = change.transaction
                     at = bookmark.model_copy(update={"transaction": transaction})
                     if change:
-                        held = change, at
-                    elif not held:
+                        pending = change, at
+                    elif not pending:
                         yield None, at
                 self.has_arrived |= offset + len(unit) >= self._end
 
     def _read(self, at: Bookmark, offset: int, unit: Unit) -> Iterator[Item]:
-        """The last item has the bookmark after the unit."""
+        """Yield the unit's changes that lie after the bookmark `at`. The last item has the bookmark after the unit."""
         first, last = unit[0][0], unit[-1][0]
         timeline = last.timeline if isinstance(last, Heartbeat) else at.timeline
         is_next = at.after is None or (first.after, first.index) == (at.after, at.index)
@@ -70,14 +74,15 @@ class Follower:
             yield None, at.model_copy(update={"offset": offset + len(unit)})
             return
         at = at.model_copy(update={"offset": offset, "after": first.after, "index": first.index})
-        for place, change in self._decoder.changes(unit):
-            if (at.mark is None or place > at.mark) and (at.since is None or Position(*place[:2]) >= at.since):
-                yield change, at.model_copy(update={"mark": place})
+        for order, change in self._decoder.changes(unit):
+            if (at.mark is None or order > at.mark) and (at.since is None or Position(*order[:2]) >= at.since):
+                yield change, at.model_copy(update={"mark": order})
         after, index = (last.position, 0) if isinstance(last, Heartbeat) else (last.after, last.index + 1)
         since = at.since if at.since and at.since > after else None
         yield None, Bookmark(offset=offset + len(unit), after=after, index=index, since=since, timeline=timeline)
 
     def _require_kept(self, at: Bookmark, offset: int, first: Header) -> None:
+        """Raise if the changes after the bookmark have expired, or if the topic has been recreated."""
         if self._topic.offsets().start > at.offset:
             cause = f"{self._topic.name} no longer keeps the changes before {first.after}"
             remedy = "Raise `kafka.retention`, and begin again"
@@ -88,7 +93,10 @@ class Follower:
         raise FellBehindError(f"This consumer has fallen behind: {cause}. {remedy} with `restart` and a `start`.")
 
     def _units(self, consumer: Consumer) -> Iterator[tuple[int, Unit] | None]:
-        """The marker that ends a Kafka transaction takes an offset, so one unit's offsets are consecutive."""
+        """Yield each unit with its first offset, and None after an empty poll.
+
+        The marker that ends a Kafka transaction takes an offset, so a skipped offset shows where a unit ends.
+        """
         start, unit = 0, list[tuple[Header, bytes]]()
         while True:
             message: Message | None = consumer.poll(_POLL_SECONDS)

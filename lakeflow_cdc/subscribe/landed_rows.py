@@ -20,7 +20,7 @@ from lakeflow_cdc.model.state.route_state import RouteState, contents
 from lakeflow_cdc.model.state.states import Dropped, Live
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
 from lakeflow_cdc.rules.routing import masks_of
-from lakeflow_cdc.subscribe.decoding import Decoder
+from lakeflow_cdc.subscribe.decoding import ChangeDecoder
 from lakeflow_cdc.topic.messages import Pinned
 
 _ROWS_PER_TASK = 100_000  # the driver holds one task's rows at a time
@@ -28,6 +28,8 @@ _ROWS_PER_TASK = 100_000  # the driver holds one task's rows at a time
 
 @dataclass(frozen=True)
 class LandedRows:
+    """Chooses a version of each target, and reads the rows of those versions through Spark."""
+
     config: PipelineConfig
     spark: SparkSource
 
@@ -35,30 +37,30 @@ class LandedRows:
     def _context(self) -> Context:
         return Context.open(self.config, self.spark)
 
-    def pin(self, decoder: Decoder) -> tuple[Position | None, tuple[Pinned, ...]]:
-        """The newest versions that stand at one position of the source. None if it has no table that is wanted."""
+    def pin(self, decoder: ChangeDecoder) -> tuple[Position | None, tuple[Pinned, ...]]:
+        """Pin the newest versions that are all at one position of the source, and return that position with them.
+
+        The position is None if the source has no wanted table.
+        """
         route_states, routes = self._context.control.route_states(), dict[TableName, list[RouteState]]()
-        for route, one in sorted(route_states.items()):
-            if (
-                route.table.source == decoder.source
-                and decoder.wants(route.table.name)
-                and not isinstance(one.current, Dropped)
-            ):
-                routes.setdefault(route.table.name, []).append(one)
+        for route, state in sorted(route_states.items()):
+            is_wanted = route.table.source == decoder.source and decoder.wants(route.table.name)
+            if is_wanted and not isinstance(state.current, Dropped):
+                routes.setdefault(route.table.name, []).append(state)
         if not routes:
             return None, ()
-        copies = [self._fittest(name, own) for name, own in routes.items()]
-        cut = (
-            MetadataTables(self.config, self._context.lake).latest_cut({copy.route.target for copy in copies}, None)
-            or {}
-        )
+        copies = [self._complete_copy(name, states) for name, states in routes.items()]
+        targets = {copy.route.target for copy in copies}
+        cut = MetadataTables(self.config, self._context.lake).latest_cut(targets, None) or {}
         rows = [row for copy in copies for row in cut.get(str(copy.route.target), ()) if row.source == decoder.source]
         if len(rows) < len(copies) or not all(map(self._has_columns_of, copies, rows)):
             raise LakeflowError("The tables have not yet stood at one position together. Let apply run, and try again.")
         position, digests = Position.of_sortable(rows[0].position), contents(route_states)
         # No cut is recorded while nothing changes, so the newest may lie further back than Kafka keeps.
         if all(digests[copy.route.target] == row.content for copy, row in zip(copies, rows, strict=True)):
-            position = max(position, min(own.position for copy in copies if (own := route_states[copy.route].applied)))
+            position = max(
+                position, min(applied.position for copy in copies if (applied := route_states[copy.route].applied))
+            )
         self._context.pins.add([row.version for row in rows], self.config.maintain.retain)
         return position, tuple(
             Pinned(route=copy.route, version=row.version, shape=copy.masked, time=row.complete_through)
@@ -66,7 +68,10 @@ class LandedRows:
         )
 
     def rows(self, pinned: Pinned, skipped: int) -> Iterator[pa.RecordBatch]:
-        """Always in the same order, so that a count says where to go on."""
+        """Yield the version's rows after the first `skipped`.
+
+        The order is fixed, so that a count says where to resume.
+        """
         try:
             for (stream,) in self._streams(pinned):
                 for batch in pa.ipc.open_stream(bytes(stream)):
@@ -83,6 +88,7 @@ class LandedRows:
             ) from error
 
     def _streams(self, pinned: Pinned) -> Iterable[tuple[bytes]]:
+        """Return the version's current rows in order, as Arrow IPC streams."""
         from lakeflow_cdc.apply.merge import modes
 
         self._context.lake.session()
@@ -90,9 +96,10 @@ class LandedRows:
         stored = modes.rows_of(table.read(pinned.version), copy)
         # The version may have text columns that the shape does not list.
         listed = {column.name.casefold() for column in pinned.shape.columns}
-        held = {name.casefold(): name for name in stored.columns if name.casefold() not in listed}
-        texts = [TEXT_PREFIX + one.name for one in pinned.shape.columns if (TEXT_PREFIX + one.name).casefold() in held]
-        kept = {f"{OWN_PREFIX}_{index}": quote(held[name.casefold()]) for index, name in enumerate(texts)}
+        unlisted = {name.casefold(): name for name in stored.columns if name.casefold() not in listed}
+        texts = [TEXT_PREFIX + column.name for column in pinned.shape.columns]
+        texts = [name for name in texts if name.casefold() in unlisted]
+        kept = {f"{OWN_PREFIX}_{index}": quote(unlisted[name.casefold()]) for index, name in enumerate(texts)}
         names = [*(quote(column.name) for column in pinned.shape.columns), *kept]
         more = (f"{column} AS {alias}" for alias, column in kept.items())
         rows = modes.aligned(modes.current(stored, copy.shape), pinned.shape, *more).select(*names)
@@ -110,16 +117,19 @@ class LandedRows:
         return ((row[0],) for row in numbered.mapInArrow(as_streams, "stream binary").toLocalIterator())
 
     def _has_columns_of(self, copy: Copy, row: CommitRow) -> bool:
-        """DDL may have come since the cut. A target that outlives its copies has more columns, or wider ones."""
+        """Return whether the version has the copy's columns, which DDL may have changed since the cut.
+
+        A target that outlives its copies may have more columns, or wider ones.
+        """
         self._context.lake.session()
         stored = self._context.lake.table(copy.route.target).read(row.version).dtypes
-        held = {name.casefold(): kind for name, kind in stored if not name.startswith(OWN_PREFIX)}
+        present = {name.casefold(): kind for name, kind in stored if not name.startswith(OWN_PREFIX)}
         wanted = {
             column.name.casefold(): column.lake_type
             for column in copy.landed.columns
             if not column.name.startswith(OWN_PREFIX)
         }
-        return wanted.keys() <= held.keys() if copy.spec.target_id else wanted == held
+        return wanted.keys() <= present.keys() if copy.spec.target_id else wanted == present
 
     def _copy(self, route: Route, schema: TableSchema) -> Copy:
         route_state = self._context.control.route_states().get(route)
@@ -127,9 +137,9 @@ class LandedRows:
             raise FellBehindError(f"The pipeline no longer has {route}. Begin again with `restart`.")
         return replace(route_state.copy, schema=schema)
 
-    def _fittest(self, name: TableName, route_states: list[RouteState]) -> Copy:
-        """The target that has all of the table's rows, and its columns in the form that its changes have."""
-        live = [one.copy for one in route_states if one.copy and isinstance(one.current, Live)]
+    def _complete_copy(self, name: TableName, route_states: list[RouteState]) -> Copy:
+        """Return the copy whose target has all of the table's rows, with columns in the same form as in its changes."""
+        live = [state.copy for state in route_states if state.copy and isinstance(state.current, Live)]
         if not live:
             raise LakeflowError(
                 f"{name} is {route_states[0].current.name}. Wait until it is live, or leave it out of `include`."
@@ -138,7 +148,7 @@ class LandedRows:
         masks = [mask.with_generated(generated) for mask in masks_of(self.config, live[0].table.source, name)]
         for copy in live:
             if not copy.rule.where and all(
-                copy.rule.mask.hiding(one.name) == least_hidden(masks, one.name) for one in copy.schema.columns
+                copy.rule.mask.hiding(column.name) == least_hidden(masks, column.name) for column in copy.schema.columns
             ):
                 return copy
         raise LakeflowError(

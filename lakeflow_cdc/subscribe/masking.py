@@ -1,4 +1,4 @@
-"""The file's rules that hide columns. They also hold for what capture sent before it had them."""
+"""Applies the pipeline file's masks for a subscriber. They also cover what capture sent before it had those masks."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, partial
@@ -13,8 +13,8 @@ from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.rules.routing import masks_of
 
 
-class Hidden:
-    """A column has the least hidden form that one of its table's targets has."""
+class SubscriberMasks:
+    """The masks of one source. A column gets the least hidden form that it has in any target of its table."""
 
     def __init__(self, config: PipelineConfig, source: str, decode: Callable[[pa.Table], pa.Table]) -> None:
         self._masks_of, self._masker = cache(partial(masks_of, config, source)), Masker(config.hash_key, decode)
@@ -23,6 +23,7 @@ class Hidden:
         return any(mask != Mask() for mask in self._masks_of(table))
 
     def among(self, table: TableName, names: Iterable[str], generated: Generated) -> list[str]:
+        """Return the hidden columns among `names`."""
         return [name for name, form in self._forms(table, names, generated).items() if form]
 
     def rows(self, table: TableName, rows: pa.Table, generated: Generated) -> pa.Table:

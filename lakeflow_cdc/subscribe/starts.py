@@ -14,7 +14,7 @@ def earliest(topic: Topic) -> Bookmark:
 
 
 def latest(topic: Topic) -> Bookmark:
-    """A large transaction that capture is still sending comes whole."""
+    """Return the bookmark after the last heartbeat, so that a large transaction which is being sent arrives whole."""
     checkpoint = topic.positions().checkpoint
     if checkpoint is None:
         return Bookmark(offset=topic.offsets().stop)
@@ -24,23 +24,23 @@ def latest(topic: Topic) -> Bookmark:
 
 
 def at_position(topic: Topic, position: Position) -> Bookmark:
-    """Before the last group that begins at or before it."""
+    """Return the bookmark before the last group that begins at or before the position."""
     kept = topic.offsets()
 
     def is_later(offset: int) -> bool:
-        found = _before(topic, offset)
-        return found is None or found.after is None or found.after > position
+        bookmark = _before(topic, offset)
+        return bookmark is None or bookmark.after is None or bookmark.after > position
 
     index = bisect_left(kept, True, key=is_later)
-    if not index or not (found := _before(topic, kept[index - 1])):
+    if not index or not (bookmark := _before(topic, kept[index - 1])):
         raise FellBehindError(
             f"The lake stands at {position}, and {topic.name} no longer keeps the changes from there. "
             "Let the pipeline catch up first."
         )
-    return found.model_copy(update={"since": position})
+    return bookmark.model_copy(update={"since": position})
 
 
 def _before(topic: Topic, offset: int) -> Bookmark | None:
-    """The first group that begins at or after that offset."""
-    found = topic.first_group(offset)
-    return found and Bookmark(offset=found[0], after=found[1].after)
+    """Return the bookmark before the first group that begins at or after the offset."""
+    group = topic.first_group(offset)
+    return group and Bookmark(offset=group[0], after=group[1].after)

@@ -14,23 +14,25 @@ from lakeflow_cdc.subscribe.consumer import (
     Consumer,
     batches,
     children_of,
-    cut,
-    own_topics,
     prefix_of,
     publish,
     retries_of,
+    shorten,
+    source_topics,
 )
 from lakeflow_cdc.subscribe.formats import canal, debezium
 from lakeflow_cdc.subscribe.stops import Stops
 from lakeflow_cdc.subscribe.topics import Owner, names_beside, topics_of
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.topic.bookmarks import Record
+from lakeflow_cdc.topic.bookmarks import PublishedMessage
 
 Format = Literal["debezium", "canal"]
 
 
 @dataclass(frozen=True)
 class Tail:
+    """Writes a consumer's changes in one format, to a stream or to Kafka topics."""
+
     format: Format
     schemas: bool
     stops: Stops
@@ -38,11 +40,11 @@ class Tail:
     def print(self, consumer: Consumer, once: bool, output: TextIO) -> None:
         for batch in self._batches(consumer, once):
             for change in batch.changes:
-                if self.format == "debezium" and change.op == "ddl":  # which Debezium keeps apart from rows
+                if self.format == "debezium" and change.op == "ddl":  # Debezium keeps DDL apart from rows
                     log.info("DDL on %s: %s", change.table, change.ddl or "its text is not known")
                 elif change.op != "gap":
                     halves = _halves(change) if self.format == "debezium" else [change]
-                    output.writelines(f"{_text(self._value(one, one.source))}\n" for one in halves)
+                    output.writelines(f"{_text(self._value(half, half.source))}\n" for half in halves)
             output.flush()
             consumer.ack(batch.id)
 
@@ -54,49 +56,55 @@ class Tail:
             topics: dict[Owner, str] = {}
             for batch in self._batches(consumer, once):
                 sent = [
-                    (one, self._owner(one, prefix_of(consumer, prefix, one.source))) for one in batch if one.op != "gap"
+                    (change, self._owner(change, prefix_of(consumer, prefix, change.source)))
+                    for change in batch
+                    if change.op != "gap"
                 ]
                 if new := dict.fromkeys(owner for _, owner in sent if owner not in topics):
-                    topics |= topics_of(new, names_beside(own_topics(consumer), topics.values()))
-                records = (self._records(one, owner[0], topics[owner]) for one, owner in sent)
+                    topics |= topics_of(new, names_beside(source_topics(consumer), topics.values()))
+                records = (self._records(change, owner[0], topics[owner]) for change, owner in sent)
                 publish(consumer, batch, chain.from_iterable(records))
                 retries.succeeded()
 
         retries.run(attempt)
 
     def _batches(self, consumer: Consumer, once: bool) -> Iterator[Batch]:
-        """Where it must stop, it raises once all before that place has been dealt with."""
+        """Yield the consumer's batches.
+
+        At a change where `tail` must stop, yield the changes before it and then raise.
+        """
         self.stops.check(children := children_of(consumer))
         is_known = False  # capture may not have begun
         warned: set[TableName] = set()
         for batch in batches(consumer, once):
-            if not is_known or any(one.op in ("t", "ddl") for one in batch):
+            if not is_known or any(change.op in ("t", "ddl") for change in batch):
                 children, is_known = children_of(consumer), True
             count, error = self.stops.first(batch.changes, children) or (len(batch), None)
-            for change in (one for one in batch.changes[:count] if one.reason):
+            for change in (change for change in batch.changes[:count] if change.reason):
                 if not self.stops.goes_without(change):
                     log.warning("Passing the gap in %s at %s. %s", change.table, change.position, change.reason)
                 elif name_of(change) not in warned:
                     warned.add(name_of(change))
                     log.warning("Going without what foreign keys do to %s, first at %s", change.table, change.position)
             if count:
-                yield cut(consumer, batch, count) if error else batch
+                yield shorten(consumer, batch, count) if error else batch
             if error:
                 raise error
 
     def _owner(self, change: Change, prefix: str) -> Owner:
+        """Return whose topic the change goes to: its table's, or the prefix's topic for DDL."""
         is_apart = change.op == "ddl" and (self.format == "debezium" or "*" in change.table)
         return prefix, None if is_apart else name_of(change)
 
-    def _records(self, change: Change, prefix: str, topic: str) -> Iterator[Record]:
+    def _records(self, change: Change, prefix: str, topic: str) -> Iterator[PublishedMessage]:
         halves = _halves(change)
-        keys = [self._key(one, prefix) for one in halves]
-        for one, key, other in zip(halves, keys, reversed(keys), strict=True):
-            header = "__debezium.newkey" if one.op == "d" else "__debezium.oldkey"
-            headers = ((header, other),) if other and len(halves) > 1 and self.format == "debezium" else ()
-            yield Record(topic, key, _text(self._value(one, prefix)).encode(), headers)
-            if one.op == "d" and (key or self.format == "debezium"):
-                yield Record(topic, key, None, headers)
+        keys = [self._key(half, prefix) for half in halves]
+        for half, key, other_key in zip(halves, keys, reversed(keys), strict=True):
+            header = "__debezium.newkey" if half.op == "d" else "__debezium.oldkey"
+            headers = ((header, other_key),) if other_key and len(halves) > 1 and self.format == "debezium" else ()
+            yield PublishedMessage(topic, key, _text(self._value(half, prefix)).encode(), headers)
+            if half.op == "d" and (key or self.format == "debezium"):
+                yield PublishedMessage(topic, key, None, headers)
 
     def _value(self, change: Change, prefix: str) -> object:
         if self.format == "canal":
@@ -109,7 +117,7 @@ class Tail:
 
 
 def _halves(change: Change) -> list[Change]:
-    """Only as a delete and an insert does a key change keep its order with the changes of both keys."""
+    """Split a key change into a delete and an insert, since only those stay in order with the changes of both keys."""
     if change.op == "u" and set(change.key) & set(change.changed):
         return [replace(change, op="d", after=None), replace(change, op="c", before=None)]
     return [change]

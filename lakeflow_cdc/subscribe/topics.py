@@ -1,19 +1,22 @@
-"""The topics of a consumer, and those that `tail` publishes to."""
+"""Names the topic of a consumer, and the topics that `tail` publishes to."""
 
 import re
 from collections.abc import Collection, Iterable
 
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.topic.client import Topic
-from lakeflow_cdc.topic.names import LONGEST, Names, with_digest
+from lakeflow_cdc.topic.names import MAX_LENGTH, Names, with_digest
 
-Owner = tuple[str, TableName | None]  # a prefix, and a table or else the prefix's DDL
+Owner = tuple[str, TableName | None]  # a prefix and a table, or None for the prefix's DDL
 
 
 def names_beside(topics: Collection[Topic], chosen: Iterable[str] = ()) -> Names:
-    """On the cluster of the pipeline's own `topics`. The broker may not yet list those that were just `chosen`."""
-    own = (name for topic in topics for name in (topic.name, topic.positions_name))
-    return Names({*next(iter(topics)).topic_names(), *chosen}, own)
+    """Return a chooser of names on the cluster of the pipeline's `topics`.
+
+    The broker may not yet list those just `chosen`.
+    """
+    reserved = (name for topic in topics for name in (topic.name, topic.positions_name))
+    return Names({*next(iter(topics)).topic_names(), *chosen}, reserved)
 
 
 def topics_of(owners: Iterable[Owner], names: Names) -> dict[Owner, str]:
@@ -26,9 +29,12 @@ def topics_of(owners: Iterable[Owner], names: Names) -> dict[Owner, str]:
 
 
 def _wanted(prefix: str, name: TableName) -> str:
-    """A name that Kafka cannot take gets a digest, so that two tables never share a topic."""
+    """Return the table's topic name.
+
+    A name that Kafka cannot take gets a digest, so that two tables never share a topic.
+    """
     wanted = f"{prefix}.{name.database}.{name.table}"
     allowed = re.sub(r"[^A-Za-z0-9_.-]", "_", wanted)
-    if allowed == wanted and len(wanted) <= LONGEST and "." not in name.database + name.table:
+    if allowed == wanted and len(wanted) <= MAX_LENGTH and "." not in name.database + name.table:
         return wanted
     return with_digest(allowed, (name.database, name.table))

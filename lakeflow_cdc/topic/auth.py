@@ -1,10 +1,10 @@
-"""`kafka.auth`, in the words of each Kafka client."""
+"""Translates `kafka.auth` into the settings of each Kafka client."""
 
 import os
 
 from lakeflow_cdc.config.security import KafkaAuth
 
-SECRETS = r"LoginModule required.*|-----BEGIN PRIVATE KEY-----[^-]*"  # finds those of `for_java` in any text
+SECRETS = r"LoginModule required.*|-----BEGIN PRIVATE KEY-----[^-]*"  # matches the secrets of `for_java`
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 
 
@@ -32,7 +32,7 @@ def for_java(auth: KafkaAuth | None) -> dict[str, str]:
     if auth.ca:
         settings |= {"ssl.truststore.type": "PEM", "ssl.truststore.certificates": auth.ca}
     if auth.cert and auth.key:
-        # Text before a PEM block is passed over, and Spark shows no option whose value has the word "secret".
+        # Text before a PEM block is ignored, and Spark shows no option whose value has the word "secret".
         key = f"secret\n{auth.key.get_secret_value()}"
         settings |= {"ssl.keystore.type": "PEM", "ssl.keystore.certificate.chain": auth.cert, "ssl.keystore.key": key}
     return settings

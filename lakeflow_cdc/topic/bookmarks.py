@@ -1,4 +1,4 @@
-"""Where a named consumer stands. Each has a compacted topic of its own, which never expires."""
+"""Stores how far a named consumer has come. Each consumer has its own compacted topic, which never expires."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from lakeflow_cdc.topic.client import COMPACTED, Topic
 from lakeflow_cdc.topic.messages import Bookmarks, decode
 from lakeflow_cdc.topic.transactions import TransactionalProducer
 
-_TAIL = 100
+_LAST_OFFSETS = 100
 
 
 @dataclass(frozen=True)
-class Record:
-    """A message for some other topic."""
+class PublishedMessage:
+    """A message that is published to another topic, in the same transaction as the bookmarks."""
 
     topic: str
     key: bytes | None
@@ -26,18 +26,20 @@ class Record:
 
 @stored("sole_source")
 class Saved(Bookmarks):
-    """All that a consumer's topic holds."""
+    """Everything that a consumer's topic stores."""
 
     # The pipeline's only source when the consumer began, or "" if it had several. `tail` names its topics by that.
     sole_source: str | None = None
 
 
 class BookmarkStore:
+    """Reads and writes the topic of one consumer."""
+
     def __init__(self, topic: Topic) -> None:
-        """Fences every earlier holder of the name, and ends any transaction that one left open."""
-        self._topic, self._made = topic, {topic.name}
+        """Fence every earlier process with the consumer's name, and end any transaction that it left open."""
+        self._topic, self._created = topic, {topic.name}
         settings = {
-            "partitioner": "murmur2_random",  # as Java's, so that a key stays where Debezium had it
+            "partitioner": "murmur2_random",  # as in Java, so that a key keeps the partition that Debezium gave it
             "compression.type": "lz4",
         }
         self._producer = TransactionalProducer(topic, topic.name, **settings)
@@ -47,20 +49,21 @@ class BookmarkStore:
         topic.create_missing({topic.name: COMPACTED})
 
     def read(self) -> Saved | None:
+        """Return the latest bookmarks. The whole topic is read only if its last offsets have no committed message."""
         topic, kept = self._topic, self._topic.offsets()
-        value = topic.last_value(topic.name, max(kept.start, kept.stop - _TAIL)) or topic.last_value(topic.name)
+        value = topic.last_value(topic.name, max(kept.start, kept.stop - _LAST_OFFSETS)) or topic.last_value(topic.name)
         return decode(TypeAdapter(Saved), value, f"A message in {self._topic.name}") if value else None
 
-    def save(self, bookmarks: Saved, records: Iterable[Record] = ()) -> None:
-        """All or nothing."""
+    def save(self, bookmarks: Saved, records: Iterable[PublishedMessage] = ()) -> None:
+        """Save the bookmarks and publish the records, in one transaction."""
         records = list(records)
-        if fresh := {record.topic for record in records} - self._made:
-            self._topic.create_missing({name: {} for name in fresh}, partitions=-1)
-            self._made |= fresh
+        if new_topics := {record.topic for record in records} - self._created:
+            self._topic.create_missing({name: {} for name in new_topics}, partitions=-1)
+            self._created |= new_topics
         try:
             with self._producer.transaction() as deliveries:
-                for one in [*records, Record(self._topic.name, b"bookmarks", bookmarks.encode())]:
-                    deliveries.send(one.topic, one.value, one.key, headers=list(one.headers))
+                for message in [*records, PublishedMessage(self._topic.name, b"bookmarks", bookmarks.encode())]:
+                    deliveries.send(message.topic, message.value, message.key, headers=list(message.headers))
         except FencedError:
             raise FencedError(
                 "Another process has taken over this consumer, and gets all that was not acknowledged."

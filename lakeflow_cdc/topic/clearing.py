@@ -1,4 +1,4 @@
-"""Has a broker drop a topic's messages before their time. It removes only whole segments, and never the last."""
+"""Makes a broker drop a topic's messages early. The broker removes only whole segments, and never the last one."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from lakeflow_cdc.topic.transactions import TransactionalProducer
 
 
 def topic_names(topic: Topic) -> list[str]:
-    """Of its cluster, without Kafka's own."""
+    """Return the names of the cluster's topics, except Kafka's internal ones."""
     return sorted(name for name in topic.topic_names() if not name.startswith("__"))
 
 
@@ -25,7 +25,7 @@ def configure(topic: Topic, settings: Mapping[str, int]) -> None:
 
 
 def append_unseen(topic: Topic) -> None:
-    """A segment ends only at a write. Every reader passes over one that was aborted."""
+    """Write a message and abort it. A segment ends only at a write, and every reader skips an aborted message."""
     with TransactionalProducer(topic, f"{topic.name}.erase").transaction(abort=True) as deliveries:
         deliveries.send(topic.name, b"", None, partition=0)
 
@@ -38,6 +38,6 @@ def drop_before(topic: Topic, offset: int) -> None:
 
 
 def bookmarks_in(topic: Topic, name: str) -> Bookmarks | None:
-    """Of the consumer that has a topic of that name. Unlike its own store, this fences nobody."""
+    """Return the bookmarks in the consumer's topic of that name. Unlike `BookmarkStore`, this fences nobody."""
     value = topic.last_value(name)
     return decode(TypeAdapter(Bookmarks), value, f"A message in {name}") if value else None

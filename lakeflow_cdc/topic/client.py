@@ -60,6 +60,7 @@ class Topic(Cluster):
         return self.name.removesuffix("changes") + "positions"
 
     def problems(self) -> list[Problem]:
+        """Check the login, the connection, and the settings and names of both topics."""
         if self.auth and (error := self._login_failure()):
             return [Problem("error", f"Kafka at {self.servers} failed: {error.str()}.", "Check `kafka.auth`.")]
         admin = AdminClient(self.settings)
@@ -68,7 +69,7 @@ class Topic(Cluster):
         except KafkaException as failure:
             cause = f"Cannot reach Kafka at {self.servers}: {failure.args[0].str()}."
             return [Problem("error", cause, "Start the broker, or correct `kafka.bootstrap_servers` or `kafka.auth`.")]
-        found = []
+        problems = []
         for name, policy in ((self.name, "delete"), (self.positions_name, "compact")):
             if name in existing:
                 with self.errors():
@@ -76,21 +77,23 @@ class Topic(Cluster):
                 if shape != (1, policy):
                     cause = f"The topic {name} has {shape[0]} partitions and cleanup.policy={shape[1]}."
                     fix = f"Make it with 1 partition and cleanup.policy={policy}, or change `kafka.topic_prefix`."
-                    found.append(Problem("error", cause, fix))
-            elif other := next((one for one in existing if unified(one) == unified(name)), None):
-                cause = f"Kafka cannot make the topic {name}, which differs from {other} only by `.` and `_`."
-                found.append(Problem("error", cause, _RENAME))
-        if self.owner and not found and self.positions_name in existing:
+                    problems.append(Problem("error", cause, fix))
+            elif rival := next(
+                (existing_name for existing_name in existing if unified(existing_name) == unified(name)), None
+            ):
+                cause = f"Kafka cannot make the topic {name}, which differs from {rival} only by `.` and `_`."
+                problems.append(Problem("error", cause, _RENAME))
+        if self.owner and not problems and self.positions_name in existing:
             owners = {start.owner for start in self.positions().starts} - {None, self.owner}
-            found += [Problem("error", f"The topic {self.name} belongs to {owner}.", _RENAME) for owner in owners]
-        return found
+            problems += [Problem("error", f"The topic {self.name} belongs to {owner}.", _RENAME) for owner in owners]
+        return problems
 
     @retried
     def create(self) -> None:
         """Make the topics if they are missing, and set `kafka.retention` if it is given."""
         retention = str((self.retention or _DEFAULT_RETENTION) // timedelta(milliseconds=1))
-        own = {"cleanup.policy": "delete", "retention.ms": retention, "segment.ms": str(24 * 3600 * 1000)}
-        if not self.create_missing({self.name: own, self.positions_name: COMPACTED}) and self.retention:
+        settings = {"cleanup.policy": "delete", "retention.ms": retention, "segment.ms": str(24 * 3600 * 1000)}
+        if not self.create_missing({self.name: settings, self.positions_name: COMPACTED}) and self.retention:
             admin = AdminClient(self.settings)
             with self.errors():
                 if topic_setting(admin, self.name, "retention.ms") != retention:
@@ -100,24 +103,27 @@ class Topic(Cluster):
 
     @retried
     def positions(self) -> Positions:
+        """Read the whole compacted topic."""
         latest = {message.key() or b"": message.value() for message in self.read(self.positions_name)}
         kept = {key: value for key, value in latest.items() if value is not None}
         return positions_of(kept, f"A message in {self.positions_name}")
 
     @retried
     def first_group(self, offset: int) -> tuple[int, Header] | None:
-        """The first message at or after that offset that begins a group."""
+        """Return the offset and header of the first message at or after `offset` that begins a group."""
         with closing(self.read(self.name, offset, **{"queued.max.messages.kbytes": 1024})) as messages:
             for message in messages:
-                found = message.offset() or 0
-                if not (header := decode_header(message.key(), f"The message at {found} in {self.name}")).index:
-                    return found, header
+                message_offset = message.offset() or 0
+                if not (
+                    header := decode_header(message.key(), f"The message at {message_offset} in {self.name}")
+                ).index:
+                    return message_offset, header
         return None
 
     def started(self, find: Callable[[], tuple[str, Cursor, Definitions]]) -> Positions:
-        """Record where capture is to begin, unless a job has done so before. Call it before reading any watermark.
+        """Record where capture is to begin, unless a job has already done so. Call this before reading any watermark.
 
-        Each start has a key of its own, so that compaction keeps the earliest of several.
+        Each start has its own key, so that compaction keeps the earliest of several.
         """
         if (positions := self.positions()).has_begun:
             if self.owner and positions.starts and not (first := positions.first_start).owner:
@@ -137,14 +143,19 @@ class Topic(Cluster):
 
     def record_matched(self, patterns: Collection[str]) -> None:
         if patterns:
-            self._record({one.key: one.encode() for one in (Matched(pattern=pattern) for pattern in patterns)})
+            self._record(
+                {matched.key: matched.encode() for matched in (Matched(pattern=pattern) for pattern in patterns)}
+            )
 
     def record_log_fingerprint(self, cursor: Cursor) -> None:
         self._record({LOG_FINGERPRINT_KEY: LogFingerprint(cursor=cursor).encode()})
 
     @retried
     def wait_until_readable(self, offset: int) -> None:
-        """Readers see a transaction a moment after its commit has returned, and not in both topics at once."""
+        """Wait until both topics show the commit whose heartbeat is at `offset`.
+
+        Readers see a transaction a moment after its commit has returned, and not in both topics at once.
+        """
         if (
             offset >= self.offsets().stop
             or not (saved := self.positions().checkpoint)
@@ -153,7 +164,8 @@ class Topic(Cluster):
             raise TransientError(f"Kafka at {self.servers} does not show the last commit to {self.name}.")
 
     def _record(self, messages: Mapping[bytes, bytes]) -> None:
-        with self.sending(self.producer(**{"acks": "all", "max.in.flight": 1})) as deliveries:  # which keeps the order
+        """Write the messages to the compacted topic in order, outside any transaction."""
+        with self.sending(self.producer(**{"acks": "all", "max.in.flight": 1})) as deliveries:
             for key, value in messages.items():
                 deliveries.send(self.positions_name, value, key)
             deliveries.flush(TIMEOUT_SECONDS)

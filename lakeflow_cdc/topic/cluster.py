@@ -21,7 +21,7 @@ from lakeflow_cdc.topic.refusals import is_permanent, refusal
 TIMEOUT_SECONDS = 60
 REACH_SECONDS = 5
 _UNANSWERED = {KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT, KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN}
-_OF_AUTH = {KafkaError._AUTHENTICATION, KafkaError._SSL}
+_AUTH_ERRORS = {KafkaError._AUTHENTICATION, KafkaError._SSL}
 _FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
 
 client_log = logging.getLogger("lakeflow_cdc.kafka")
@@ -38,7 +38,8 @@ retried = retry(
 
 
 def client_settings(servers: str) -> dict[str, Any]:
-    # A new client waits out its first pauses on its way to a leader, and most of ours ask one question. They double.
+    """Return the settings that every client needs, without a login."""
+    # A new client backs off while it looks for a leader, and most of ours make one request. The pauses double.
     pauses = {"reconnect.backoff.ms": 20, "retry.backoff.ms": 20}
     return {"bootstrap.servers": servers, "logger": client_log, "allow.auto.create.topics": False} | pauses
 
@@ -53,11 +54,12 @@ class Cluster:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """For any client."""
+        """The settings that every client of this cluster needs."""
         return client_settings(self.servers) | for_librdkafka(self.auth)
 
     @contextmanager
     def consumer(self, **more: Any) -> Iterator[Consumer]:
+        """Yield a consumer of committed messages, and translate its errors."""
         settings = {
             "group.id": self.name,  # the client demands one, but the group is never joined
             "enable.auto.commit": False,
@@ -71,14 +73,14 @@ class Cluster:
 
     @contextmanager
     def errors(self) -> Iterator[None]:
-        """Turn the client's errors into ours."""
+        """Translate the errors that Kafka's clients raise in the block into ours."""
         try:
             yield
         except KafkaException as failure:
             error = failure.args[0]
             if error.code() in _FENCED:
                 raise self.fenced() from failure
-            if self.auth and error.code() in _UNANSWERED:  # which is all that a request says of a refused login
+            if self.auth and error.code() in _UNANSWERED:  # a request shows a refused login only as no answer
                 error = self._login_failure() or error
             if is_permanent(error):
                 raise refusal(error, self.name) from failure
@@ -91,13 +93,16 @@ class Cluster:
             "queue.buffering.max.kbytes": 2**31 - 1,
             "queue.buffering.max.messages": 0,
         }
-        # One that connects only on demand often finds no broker to ask for its coordinator, and waits half a second.
+        # A producer that connects on demand often has no broker to ask for its coordinator, and waits half a second.
         connecting = {"enable.sparse.connections": "transactional.id" not in more}
         return Producer(self.settings | unlimited | connecting | more)
 
     @contextmanager
     def sending(self, producer: Producer) -> Iterator["Deliveries"]:
-        """Like `errors`. After one message has been refused, the producer's own errors tell only what came of that."""
+        """Like `errors`, for a block that sends messages.
+
+        If a message was refused, that refusal is raised, since the producer's own error shows only its consequence.
+        """
         deliveries = Deliveries(producer)
         with self.errors(), _fatal_unwrapped(producer):
             try:
@@ -113,18 +118,18 @@ class Cluster:
         return FencedError(f"Another capture has taken over {self.name}. Run only one, or give each `--standby`.")
 
     def _login_failure(self) -> KafkaError | None:
-        """Why every broker that was tried has failed, if SASL or TLS is the cause."""
+        """Return the SASL or TLS error for which every broker that was tried has failed, if there is one."""
         errors: list[KafkaError] = []
         settings: dict[str, Any] = self.settings | {"error_cb": errors.append}
         admin, deadline = AdminClient(settings), time.monotonic() + REACH_SECONDS
-        while time.monotonic() < deadline and not any(one.code() == KafkaError._ALL_BROKERS_DOWN for one in errors):
+        while time.monotonic() < deadline and not any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in errors):
             try:
                 admin.list_topics(timeout=0.5)
             except KafkaException:
                 admin.poll(0)
             else:
                 return None
-        return next((error for error in errors if error.code() in _OF_AUTH), None)
+        return next((error for error in errors if error.code() in _AUTH_ERRORS), None)
 
     def topic_names(self) -> set[str]:
         """Return the names of all the cluster's topics."""
@@ -133,7 +138,10 @@ class Cluster:
 
     @retried
     def create_missing(self, wanted: Mapping[str, dict[str, str]], partitions: int = 1) -> bool:
-        """Any topics of this cluster, with their settings. Whether one was missing. -1 is the broker's default."""
+        """Create the missing topics among `wanted`, each with its settings. Return whether any was missing.
+
+        With `partitions=-1`, the broker's default applies.
+        """
         admin = AdminClient(self.settings)
         with self.errors():
             existing = admin.list_topics(timeout=TIMEOUT_SECONDS).topics
@@ -155,12 +163,15 @@ class Cluster:
 
     @retried
     def offsets(self) -> range:
-        """From the oldest message kept to the last stable offset."""
+        """Return the offsets from the oldest retained message to the last stable offset."""
         with self.consumer() as consumer:
             return range(*consumer.get_watermark_offsets(TopicPartition(self.name, 0), timeout=TIMEOUT_SECONDS))
 
     def read(self, name: str, offset: int = 0, **more: Any) -> Generator[Message, None, None]:
-        """What is committed in a topic of one partition, from that offset or else from the oldest that is kept."""
+        """Yield the committed messages of a one-partition topic, up to its end.
+
+        Reading begins at `offset`, or at the oldest retained message if that offset has expired.
+        """
         # A new client that is given OFFSET_BEGINNING knows no leader to ask, and asks again only after half a second.
         with self.consumer(**{"auto.offset.reset": "earliest"} | more) as consumer:
             consumer.assign([TopicPartition(name, 0, offset)])
@@ -184,23 +195,24 @@ class Cluster:
 
 
 class Deliveries:
-    """Sends messages, and keeps what became of them."""
+    """Sends messages, and records the outcome of each."""
 
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
-        self.failures: list[tuple[KafkaError, str]] = []  # each with its topic
+        self.failures: list[tuple[KafkaError, str]] = []  # each error with the name of its topic
         self.last_offset: int | None = None
 
     def send(self, topic: str, value: bytes | None, key: bytes | None, **more: Any) -> None:
-        self._producer.produce(topic, value, key, on_delivery=self._note, **more)
+        self._producer.produce(topic, value, key, on_delivery=self._on_delivery, **more)
 
     def flush(self, seconds: float) -> None:
+        """Wait until every message is delivered, and raise if one has failed or the time runs out."""
         if self._producer.flush(seconds):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
         if self.failures:
             raise KafkaException(self.failures[0][0])
 
-    def _note(self, error: KafkaError | None, message: Message) -> None:
+    def _on_delivery(self, error: KafkaError | None, message: Message) -> None:
         if error:
             self.failures.append((error, message.topic() or ""))
         self.last_offset = message.offset()
@@ -208,9 +220,10 @@ class Deliveries:
 
 @contextmanager
 def _fatal_unwrapped(producer: Producer) -> Iterator[None]:
-    """The client may go on calling back with its fatal error already raised.
+    """Raise the producer's fatal error in place of the SystemError that hides it.
 
-    Python then raises a SystemError, which may or may not hold that error. The producer gives it again when asked.
+    The client may keep calling back after it has raised a fatal error. Python then raises a SystemError, which may or
+    may not contain that error. Aborting the transaction makes the producer raise the error again.
     """
     try:
         yield

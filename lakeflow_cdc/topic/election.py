@@ -1,4 +1,4 @@
-"""Which of the processes that share a consumer's name is at work: the one that Kafka gives its topic's partition."""
+"""Elects the leader among the processes that share a consumer's name: Kafka assigns it the topic's only partition."""
 
 from threading import Event, Thread
 
@@ -9,26 +9,26 @@ from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.refusals import is_permanent
 
-SESSION_MILLISECONDS = 6000  # the least that a broker allows by default
+SESSION_MILLISECONDS = 6000  # the minimum that a broker allows by default
 _SETTINGS = {
-    "partition.assignment.strategy": "cooperative-sticky",  # so that a newcomer never takes it from its holder
+    "partition.assignment.strategy": "cooperative-sticky",  # so that a newcomer never displaces the leader
     "heartbeat.interval.ms": 500,
     "enable.auto.commit": False,
 }
 
 
 class Election:
-    """It polls on a thread of its own, so that a slow program does not lose its turn."""
+    """A member of the consumer's group. It polls on its own thread, so that a slow program does not lose the lead."""
 
     def __init__(self, topic: Topic) -> None:
-        """Returns once it is known who leads."""
-        self.term: int | None = None  # None while another leads. It differs each time that the turn comes back.
+        """Join the group, and return once it is known whether this process leads."""
+        self.term: int | None = None  # None while another process leads, and a new number each time this one does
         self._terms, self._decided, self._closing = 0, Event(), Event()
         self._failure: KafkaError | None = None
-        own = {"group.id": topic.name, "session.timeout.ms": SESSION_MILLISECONDS}
-        self._member = Consumer(topic.settings | _SETTINGS | own)
+        group = {"group.id": topic.name, "session.timeout.ms": SESSION_MILLISECONDS}
+        self._member = Consumer(topic.settings | _SETTINGS | group)
         self._member.subscribe([topic.name], self._assigned, self._revoked, self._revoked)
-        self._thread = Thread(target=self._attend, daemon=True)
+        self._thread = Thread(target=self._keep_polling, daemon=True)
         self._thread.start()
         if not self._decided.wait(TIMEOUT_SECONDS) or self._failure:
             self.close()
@@ -41,7 +41,7 @@ class Election:
         self._closing.set()
         self._thread.join()
 
-    def _attend(self) -> None:
+    def _keep_polling(self) -> None:
         while not self._closing.is_set():
             error = (message := self._member.poll(0.05)) is not None and message.error()
             if error and is_permanent(error):

@@ -33,11 +33,11 @@ from lakeflow_cdc.model.names import Route, Selection, TableName
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.stored import stored
 
-FORMAT_VERSION = 3  # the newest. A message has the oldest that can hold it.
+FORMAT_VERSION = 3  # the newest. Each message has the oldest version that can express it.
 # Under Kafka's default limit of 1 MB, with room for the header.
 MESSAGE_BYTES = 900_000
-_LEAST_COMPRESSED_BYTES = 2_000  # each buffer is compressed alone, which makes a few rows no shorter
-_LONGEST_PLAIN_PERIODS = 12_000  # bytes
+_MIN_COMPRESSED_BYTES = 2_000  # each buffer is compressed alone, which makes a few rows no shorter
+_MAX_UNCOMPRESSED_PERIODS = 12_000  # bytes
 # A stored selection with no `scratch` key was written when this regex applied to every source.
 _IMPLIED_SCRATCH = "_.+_(gho|ghc|ghk|del|new|old)"
 _ZSTD_LEVEL = 12  # it looks back 4 MB, and so finds a period's tables again in the period before
@@ -47,7 +47,7 @@ class _Value(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Pydantic's own would pass over the name of a field that has been renamed."""
+        """Refuse an unknown field in `update`. Pydantic would ignore it, which would hide a renamed field."""
         if unknown := set(update or ()) - type(self).model_fields.keys():
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)}.")
         return super().model_copy(update=update, deep=deep)
@@ -55,7 +55,7 @@ class _Value(BaseModel):
 
 @stored("since selection")
 class CapturePeriod(_Value):
-    """The tables that capture has followed from a position on, until the next of these."""
+    """The tables that capture has followed from a position on, until the next period begins."""
 
     since: Position
     selection: Selection
@@ -71,11 +71,11 @@ _PERIODS = TypeAdapter(tuple[CapturePeriod, ...])
 
 @lru_cache(8)
 def compressed(periods: tuple[CapturePeriod, ...]) -> str | None:
-    """Their JSON in zstd and base64. None if it is short enough as it is."""
-    plain = _PERIODS.dump_json(periods)
-    if len(plain) <= _LONGEST_PLAIN_PERIODS:
+    """Return the periods' JSON in zstd and base64, or None if the JSON is short enough uncompressed."""
+    uncompressed = _PERIODS.dump_json(periods)
+    if len(uncompressed) <= _MAX_UNCOMPRESSED_PERIODS:
         return None
-    return b64encode(pa.Codec("zstd", _ZSTD_LEVEL).compress(plain)).decode()
+    return b64encode(pa.Codec("zstd", _ZSTD_LEVEL).compress(uncompressed)).decode()
 
 
 @lru_cache(32)  # so that all the heartbeats of a backlog share one copy
@@ -88,6 +88,8 @@ def _expanded(text: str) -> tuple[CapturePeriod, ...]:
 
 @stored("version")
 class _Stored(_Value):
+    """A value that is written to Kafka as JSON, with its format version."""
+
     version: Literal[1, 2, 3] = 1
 
     def encode(self) -> bytes:
@@ -96,7 +98,7 @@ class _Stored(_Value):
 
 @stored(periods="carried")
 class _WithPeriods(_Stored):
-    """Thousands of listed tables, once for each period, would pass Kafka's limit. So those are compressed."""
+    """A value with capture periods. Long ones are compressed, since thousands of tables would exceed Kafka's limit."""
 
     periods: tuple[CapturePeriod, ...]
 
@@ -106,8 +108,8 @@ class _WithPeriods(_Stored):
         return _expanded(value) if isinstance(value, str) else value
 
     @field_serializer("periods", mode="wrap")
-    def _write_periods(self, periods: tuple[CapturePeriod, ...], plain: SerializerFunctionWrapHandler) -> Any:
-        return compressed(periods) or plain(periods)
+    def _write_periods(self, periods: tuple[CapturePeriod, ...], serialize: SerializerFunctionWrapHandler) -> Any:
+        return compressed(periods) or serialize(periods)
 
     @field_serializer("version")
     def _write_version(self, _: int) -> int:
@@ -116,7 +118,7 @@ class _WithPeriods(_Stored):
 
 @stored("after index")
 class _Header(_Stored):
-    """A message's key. Messages come in groups, each of whole transactions and closed by a heartbeat."""
+    """A message's key. Messages come in groups of whole transactions, and a heartbeat closes each group."""
 
     after: Position  # where the group before this one ended
     index: int  # in the group, from 0
@@ -124,7 +126,7 @@ class _Header(_Stored):
 
 @stored("last rows bytes piece pieces")
 class ValueHeader(_Header):
-    """Of a message that holds an Arrow IPC stream, or a piece of one that is too long for a message."""
+    """The header of a message with an Arrow IPC stream, or with a piece of a stream that is too long for one."""
 
     last: Position  # where the last row's transaction starts
     rows: int
@@ -135,6 +137,8 @@ class ValueHeader(_Header):
 
 @stored("kind table fingerprint bounds hidden key_id lacking texts")
 class RowsHeader(ValueHeader):
+    """The header of one table's changed rows."""
+
     kind: Literal["rows"] = "rows"
     table: TableName
     fingerprint: str
@@ -147,6 +151,8 @@ class RowsHeader(ValueHeader):
 
 @stored("kind cause first")
 class ParentChangesHeader(ValueHeader):
+    """The header of changes to a parent table's keys, which foreign keys cascade into other tables."""
+
     kind: Literal["actions"] = "actions"
     cause: Cause
     first: Position
@@ -160,20 +166,20 @@ class GapHeader(_Header):
 
 @stored("kind", schema_change="alteration")
 class SchemaChangeHeader(_Header):
-    """Its group holds no rows."""
+    """The header of a schema change. Its group holds no rows."""
 
     kind: Literal["alteration"] = "alteration"
     schema_change: SchemaChange
 
     @field_serializer("version")
     def _write_version(self, _: int) -> int:
-        """An earlier release would take a deletion for a TRUNCATE."""
+        """Mark a deletion of rows as version 3, since an earlier release would take it for a TRUNCATE."""
         return 3 if self.schema_change.deleted else 1
 
 
 @stored("kind table since")
 class CascadeTrackingHeader(_Header):
-    """Capture has the actions that cascade into the table from `since` on. Just before that it had not."""
+    """Marks `since` as the position at which capture began to send the parent changes that cascade into the table."""
 
     kind: Literal["watch"] = "watch"
     table: TableName
@@ -182,11 +188,13 @@ class CascadeTrackingHeader(_Header):
 
 @stored("kind position complete_through timeline", paused="held")
 class Heartbeat(_Header, _WithPeriods):
+    """The header that closes a group, and says how far capture has read."""
+
     kind: Literal["heartbeat"] = "heartbeat"
     position: Position  # every change before it has been sent
     complete_through: datetime
     timeline: str
-    paused: dict[str, list[TableName]] = Field(default_factory=dict)  # whose changes are kept back, by the reason
+    paused: dict[str, list[TableName]] = Field(default_factory=dict)  # the paused tables, by the reason
 
 
 Header = RowsHeader | ParentChangesHeader | GapHeader | SchemaChangeHeader | CascadeTrackingHeader | Heartbeat
@@ -194,7 +202,7 @@ Header = RowsHeader | ParentChangesHeader | GapHeader | SchemaChangeHeader | Cas
 
 @stored("server position state owner")
 class Start(_Stored):
-    """Where a job found the log before capture had ever run."""
+    """The position at which a job found the log, before capture had ever run."""
 
     server: str
     position: Position
@@ -213,13 +221,18 @@ class Start(_Stored):
 
 @stored("cursor")
 class LogFingerprint(_Stored):
-    """How far the log had come when a chunk was last read. A restore may undo that, and not what capture has read."""
+    """How far the log had come when a chunk was last read.
+
+    A restore may go back before that, yet not behind capture.
+    """
 
     cursor: Cursor
 
 
 @stored("table text")
 class Definition(_Stored):
+    """A table's definition, in the source's own form."""
+
     table: TableName
     text: str
 
@@ -230,7 +243,7 @@ class Definition(_Stored):
 
 @stored("table columns hidden")
 class MaskedColumns(_Stored):
-    """What capture remembers of a table, so that a column which a rule hides stays hidden under a new name."""
+    """A table's columns as capture last saw them, so that a column which a rule hides stays hidden under a new name."""
 
     table: TableName
     columns: tuple[str, ...]
@@ -243,7 +256,7 @@ class MaskedColumns(_Stored):
 
 @stored("table origins")
 class Derived(_Stored):
-    """The tables that a table comes from, so that what a rule hides of them stays hidden in it."""
+    """The tables that a table was derived from, so that what a rule hides in them stays hidden in this table."""
 
     table: TableName
     origins: tuple[Derivation, ...]
@@ -255,7 +268,7 @@ class Derived(_Stored):
 
 @stored("pattern")
 class Matched(_Stored):
-    """A pattern of the pipeline file that is to hide something, and that has matched."""
+    """A pattern of the pipeline file that is meant to hide something, and that has matched before."""
 
     pattern: str
 
@@ -266,7 +279,7 @@ class Matched(_Stored):
 
 @stored("epoch cursor after index heartbeat_offset writer")
 class Checkpoint(_WithPeriods):
-    """Where capture resumes. It is committed together with the messages that it counts."""
+    """Capture's resume point. It is committed in the same transaction as the messages before it."""
 
     epoch: Epoch
     cursor: Cursor
@@ -276,12 +289,12 @@ class Checkpoint(_WithPeriods):
     writer: str = ""  # names the capture that saved it
 
 
-Place = tuple[int, int, int, int]  # a change's file, offset and sequence, and what tells it from others there
+ChangeOrder = tuple[int, int, int, int]  # orders changes: major, minor, sequence, and an index that breaks ties
 
 
 @stored("route version shape time")
 class Pinned(_Value):
-    """A version of a landed table that a consumer is to get."""
+    """A version of a target whose rows a consumer has yet to receive."""
 
     route: Route
     version: int
@@ -291,21 +304,23 @@ class Pinned(_Value):
 
 @stored("offset after index mark transaction timeline since pinned rows")
 class Bookmark(_Value):
-    """Where a consumer goes on in one source."""
+    """The point at which a consumer continues in one source."""
 
     offset: int  # at or just before the first message of a Kafka transaction
     after: Position | None = None  # what that message's header must say, if it is known
     index: int = 0
-    mark: Place | None = None  # the last change of that transaction that was had
-    transaction: str | None = None  # of the last change that was had
+    mark: ChangeOrder | None = None  # the last change of that transaction that the consumer received
+    transaction: str | None = None  # of the last change that the consumer received
     timeline: str | None = None
     since: Position | None = None  # earlier changes are in the pinned versions
     pinned: tuple[Pinned, ...] = ()
-    rows: int = 0  # how many of the first of them were had
+    rows: int = 0  # how many rows of the first pinned version the consumer received
 
 
 @stored("sources")
 class Bookmarks(_Stored):
+    """A consumer's bookmark for each source."""
+
     sources: dict[str, Bookmark]
 
 
@@ -319,6 +334,7 @@ def decode_header(key: bytes | None, where: str) -> Header:
 
 
 def decode(kind: TypeAdapter[_Decoded], data: bytes | None, where: str) -> _Decoded:
+    """Parse a stored value. `where` names the value in the error for a newer or foreign format."""
     try:
         return kind.validate_json(data or b"")
     except ValidationError as error:
@@ -334,13 +350,13 @@ def decode(kind: TypeAdapter[_Decoded], data: bytes | None, where: str) -> _Deco
 
 
 def encode_rows(rows: pa.Table) -> Iterator[tuple[pa.Table, bytes]]:
-    """Cut into pieces of at most MESSAGE_BYTES, or of one row, and give each with its Arrow IPC stream."""
+    """Split the rows into pieces of at most MESSAGE_BYTES, or of one row. Yield each with its Arrow IPC stream."""
     size = rows.nbytes
     pieces = -(-size // (3 * MESSAGE_BYTES))  # rows mostly shrink to under a third
     if pieces <= 1 or rows.num_rows == 1:
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(
-            compression="zstd" if size >= _LEAST_COMPRESSED_BYTES else None, use_threads=False
+            compression="zstd" if size >= _MIN_COMPRESSED_BYTES else None, use_threads=False
         )
         with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
             writer.write_table(rows)
@@ -360,9 +376,9 @@ def decode_rows(value: pa.Buffer | bytes) -> pa.Table:
 
 
 def encode_statements(statements: Sequence[Ddl], room: int) -> bytes:
-    """A heartbeat's value. Their text is left out if it would not fit."""
+    """Return a heartbeat's value. The statements' text is left out if it would exceed `room` bytes."""
     encoded = _STATEMENTS.dump_json(list(statements)) if statements else b""
-    return encoded if len(encoded) <= room else _STATEMENTS.dump_json([replace(one, text=None) for one in statements])
+    return encoded if len(encoded) <= room else _STATEMENTS.dump_json([replace(ddl, text=None) for ddl in statements])
 
 
 def decode_statements(value: bytes) -> list[Ddl]:
@@ -370,7 +386,7 @@ def decode_statements(value: bytes) -> list[Ddl]:
 
 
 def captured_since(periods: tuple[CapturePeriod, ...], table: TableName) -> Position | None:
-    """From where on the topic has had the table with no pause; None if it does not have it now."""
+    """Return the position since which the table has been captured without a break, or None if it is not captured."""
     since = None
     for period in reversed(periods):
         if table not in period.selection:

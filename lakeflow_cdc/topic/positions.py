@@ -1,4 +1,4 @@
-"""What a source's compacted topic holds."""
+"""Parses a source's compacted topic."""
 
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -27,6 +27,8 @@ _Kind = TypeVar("_Kind")
 
 @dataclass(frozen=True)
 class Positions:
+    """Capture's checkpoint, and everything else that the jobs have stored about a source in Kafka."""
+
     checkpoint: Checkpoint | None
     starts: tuple[Start, ...]
     definitions: Definitions = field(default_factory=dict)  # at the checkpoint, or else at the earliest start
@@ -55,26 +57,31 @@ class Positions:
 
 
 def positions_of(latest: dict[bytes, bytes], where: str) -> Positions:
-    saved, marked = latest.pop(CHECKPOINT_KEY, None), latest.pop(LOG_FINGERPRINT_KEY, None)
+    """Parse the latest value of each key. This consumes `latest`."""
+    checkpoint_value, fingerprint_value = latest.pop(CHECKPOINT_KEY, None), latest.pop(LOG_FINGERPRINT_KEY, None)
 
-    def taken(kind: TypeAdapter[_Kind], prefix: bytes) -> tuple[_Kind, ...]:
+    def take(kind: TypeAdapter[_Kind], prefix: bytes) -> tuple[_Kind, ...]:
         return tuple(decode(kind, latest.pop(key), where) for key in list(latest) if key.startswith(prefix))
 
-    masked_columns, matched = (
-        taken(_MASKED_COLUMNS, b"guarded ["),
-        frozenset(one.pattern for one in taken(_MATCHED, b"matched [")),
-    )
-    provenance = {one.table: one.origins for one in taken(_DERIVED, b"derived [")}
-    of_tables = {key: latest.pop(key) for key in list(latest) if b"table [" in key}
+    masked_columns = take(_MASKED_COLUMNS, b"guarded [")
+    matched = frozenset(record.pattern for record in take(_MATCHED, b"matched ["))
+    provenance = {derived.table: derived.origins for derived in take(_DERIVED, b"derived [")}
+    definition_values = {key: latest.pop(key) for key in list(latest) if b"table [" in key}
     starts = tuple(decode(TypeAdapter(Start), value, where) for value in latest.values())
-    prefix = b"table" if saved or not starts else f"start {min(start.position for start in starts)} ".encode()
-    definitions = (decode(_DEFINITION, value, where) for key, value in of_tables.items() if key.startswith(prefix))
-    checkpoint = decode(TypeAdapter(Checkpoint), saved, where) if saved else None
-    log_fingerprint = decode(TypeAdapter(LogFingerprint), marked, where).cursor if marked else None
+    prefix = (
+        b"table" if checkpoint_value or not starts else f"start {min(start.position for start in starts)} ".encode()
+    )
+    definitions = (
+        decode(_DEFINITION, value, where) for key, value in definition_values.items() if key.startswith(prefix)
+    )
+    checkpoint = decode(TypeAdapter(Checkpoint), checkpoint_value, where) if checkpoint_value else None
+    log_fingerprint = (
+        decode(TypeAdapter(LogFingerprint), fingerprint_value, where).cursor if fingerprint_value else None
+    )
     return Positions(
         checkpoint,
         starts,
-        {one.table: one.text for one in definitions},
+        {definition.table: definition.text for definition in definitions},
         masked_columns,
         log_fingerprint,
         matched,

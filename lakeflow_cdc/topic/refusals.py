@@ -1,4 +1,7 @@
-"""The errors of Kafka that no retry mends, each with its remedy. All others may pass, at least with a new client."""
+"""The Kafka errors that no retry can fix, each with its remedy.
+
+All others are retryable, at least with a new client.
+"""
 
 from confluent_kafka import KafkaError
 
@@ -50,7 +53,7 @@ _REMEDIES = {code: remedy for remedy, codes in _CODES_BY_REMEDY.items() for code
 
 
 class RefusedError(ConfigError, JobError):
-    """All tables pass through Kafka, so its refusal is none of theirs."""
+    """A permanent error from Kafka. All tables pass through Kafka, so it ends the job instead of stopping a table."""
 
 
 def is_permanent(error: KafkaError) -> bool:
@@ -58,11 +61,14 @@ def is_permanent(error: KafkaError) -> bool:
 
 
 def refusal(error: KafkaError, topic: str) -> RefusedError:
-    """For an error that is permanent."""
+    """Return our error, with its remedy, for a permanent error."""
     return RefusedError(f"Kafka refused a request for {topic}: {error.str().rstrip('.')}. {_REMEDIES[_code(error)]}")
 
 
 def _code(error: KafkaError) -> int:
-    """The client has one code for a login that is wrong and for one that a broker's restart cuts off."""
+    """Return the error's code.
+
+    A wrong login gets its own, since the client gives a login that a restart cuts off the same.
+    """
     is_wrong_login = error.code() == KafkaError._AUTHENTICATION and "Authentication failed" in error.str()
     return KafkaError.SASL_AUTHENTICATION_FAILED if is_wrong_login else error.code()

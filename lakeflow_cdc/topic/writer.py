@@ -11,18 +11,20 @@ from lakeflow_cdc.topic.positions import CHECKPOINT_KEY
 from lakeflow_cdc.topic.refusals import RefusedError
 from lakeflow_cdc.topic.transactions import TransactionalProducer
 
-_LEAST_LIMIT = 20_000  # a message needs room for its header and some of its rows
+_MIN_LIMIT = 20_000  # a message needs room for its header and some of its rows
 
 
 class TopicWriter:
+    """Capture's writer of a source's two topics."""
+
     def __init__(self, topic: Topic) -> None:
-        """Fences every earlier writer of the topic, and ends any transaction that one left open."""
+        """Fence every earlier writer of the topic, and end any transaction that it left open."""
         self._topic = topic
         self.largest_message = topic.largest_message()
-        if self.largest_message < _LEAST_LIMIT:
+        if self.largest_message < _MIN_LIMIT:
             raise RefusedError(
                 f"{topic.name} takes no message over {self.largest_message} bytes. "
-                f"Raise the topic's max.message.bytes to {_LEAST_LIMIT} or more."
+                f"Raise the topic's max.message.bytes to {_MIN_LIMIT} or more."
             )
         batch_bytes = min(self.largest_message, 1_000_000)
         self._producer = TransactionalProducer(topic, topic.name, **{"batch.size": batch_bytes})
@@ -34,7 +36,11 @@ class TopicWriter:
         definitions: Mapping[TableName, str | None],
         remembered: Iterable[MaskedColumns | Derived] = (),
     ) -> Checkpoint:
-        """Return the checkpoint as it was saved, with the offset of the heartbeat that ends `messages`, if one does."""
+        """Commit everything together, and return the checkpoint as it was saved.
+
+        If `messages` ends with a heartbeat, the checkpoint gets that heartbeat's offset. A definition of None is
+        deleted.
+        """
         topic = self._topic
         try:
             with self._producer.transaction() as deliveries:
@@ -44,10 +50,10 @@ class TopicWriter:
                 if messages and isinstance(messages[-1][0], Heartbeat):
                     checkpoint = checkpoint.model_copy(update={"heartbeat_offset": deliveries.last_offset})
                 for table, text in definitions.items():
-                    kept = None if text is None else Definition(table=table, text=text).encode()
-                    deliveries.send(topic.positions_name, kept, Definition.key(table), partition=0)
-                for one in remembered:
-                    deliveries.send(topic.positions_name, one.encode(), one.key, partition=0)
+                    definition = None if text is None else Definition(table=table, text=text).encode()
+                    deliveries.send(topic.positions_name, definition, Definition.key(table), partition=0)
+                for record in remembered:
+                    deliveries.send(topic.positions_name, record.encode(), record.key, partition=0)
                 deliveries.send(topic.positions_name, checkpoint.encode(), CHECKPOINT_KEY, partition=0)
         except RefusedError as error:
             if topic.largest_message() < self.largest_message:  # the next writer cuts its messages to fit

@@ -90,7 +90,7 @@ def test_run_outlasts_a_kafka_that_drops_hangs_and_dies(rig, caplog, monkeypatch
                     proxy.refuses = False
                     proxy.flows.set()
                 assert rig.catches_up(until)
-            assert sum(one.rows for one in messages(rig.topic) if one.kind == "rows") == 3 * 3 * 2
+            assert sum(header.rows for header in messages(rig.topic) if header.kind == "rows") == 3 * 3 * 2
     assert rig.status("t").copies == 1
 
 
@@ -101,6 +101,6 @@ def test_run_ends_when_its_spark_dies(db, broker, tmp_path):
     product.write(name=db.name, kafka={"bootstrap_servers": broker})
     with product.running("run") as run:
         wait_for(product.is_equal)
-        [jvm] = [one for one in product.processes() if Path(f"/proc/{one}/comm").read_text() == "java\n"]
+        [jvm] = [pid for pid in product.processes() if Path(f"/proc/{pid}/comm").read_text() == "java\n"]
         os.kill(int(jvm), signal.SIGKILL)
         assert run.wait(120) == 1

@@ -113,7 +113,7 @@ def test_every_writer_honours_the_settings(product, broker, monkeypatch, only_fo
                 return not db.differences("t", sinks.read_with_deltalake(f"{root}/{db.name}/t", options))
 
             def has_committed(table):
-                return any(f"/{table}/_delta_log/{1:020}.json" in one.path for one in aws.writes)
+                return any(f"/{table}/_delta_log/{1:020}.json" in request.path for request in aws.writes)
 
             until(lambda: "is live" in log.read_text())
             db.sql("UPDATE t SET id = -id WHERE id < 3; DELETE FROM t WHERE id = 20")
@@ -122,13 +122,18 @@ def test_every_writer_honours_the_settings(product, broker, monkeypatch, only_fo
             assert product.call("resnapshot", "*").returncode == 0
             until(lambda: json.loads(product.call("status", "--json").stdout)["tables"][0]["copies"] == 2)
             until(
-                lambda: any(one.method == "DELETE" and f"/_delta_log/{0:020}.json" in one.path for one in aws.requests)
+                lambda: any(
+                    request.method == "DELETE" and f"/_delta_log/{0:020}.json" in request.path
+                    for request in aws.requests
+                )
             )
             assert is_equal()
             run.terminate()
             assert run.wait(120) == 0
     wanted = {"": "aws:kms", "-aws-kms-key-id": KMS_KEY}, only_for_spark and "bucket-owner-full-control"
-    assert [one.path for one in aws.writes if (one.encryption, one.headers.get("x-amz-acl", {})) != wanted] == []
+    assert [
+        request.path for request in aws.writes if (request.encryption, request.headers.get("x-amz-acl", {})) != wanted
+    ] == []
     assert "failed" not in log.read_text()
 
 

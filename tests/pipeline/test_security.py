@@ -159,4 +159,4 @@ def test_no_password_is_left_anywhere(db, keys, kafkas, tmp_path, monkeypatch):
     for log in tmp_path.glob("lake/_cdc/cli/control/*"):
         places[log] = json.dumps(read_with_deltalake(str(log)).to_pylist(), default=str).encode()
     secrets = (MARK.encode(), b"Zq7s3key", line_of_key(keys).encode())
-    assert [str(place) for place, content in places.items() if any(one in content for one in secrets)] == []
+    assert [str(place) for place, content in places.items() if any(secret in content for secret in secrets)] == []

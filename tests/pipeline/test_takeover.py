@@ -47,7 +47,7 @@ def test_standby_takes_over_from_a_paused_leader_which_then_adds_nothing(rig):
             assert (leader.wait(300), write(4), standby.poll()) == (1, second, None)
             assert second != first
     pipeline.apply(once=True)
-    assert (rig.differences(), sum(one.rows for one in messages(rig.topic) if one.kind == "rows")) == ([], 8)
+    assert (rig.differences(), sum(header.rows for header in messages(rig.topic) if header.kind == "rows")) == ([], 8)
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def paused(rig, point):
         with pytest.MonkeyPatch.context() as elsewhere:
             elsewhere.setattr(PipelineConfig, "local_folder", rig.folder / "second machine")
             rig.db.sql("UPDATE t SET v = 2")
-            assert [one.copies for one in rig.pipeline().run(once=True).tables] == [1]
+            assert [table.copies for table in rig.pipeline().run(once=True).tables] == [1]
             assert rig.differences() == []
         patch.setattr(RequestLog, "record", lambda *_: None)
 
@@ -109,7 +109,7 @@ def test_late_merge_of_a_killed_apply_is_found_by_its_signature(leased, monkeypa
         leased.pipeline().apply(once=True)
     assert leased.rows("t", "v") == [(1,)]
     for _ in range(2):
-        assert ([one.copies for one in leased.pipeline().run(once=True).tables], leased.differences()) == ([2], [])
+        assert ([table.copies for table in leased.pipeline().run(once=True).tables], leased.differences()) == ([2], [])
 
 
 @pytest.mark.slow
@@ -118,7 +118,7 @@ def test_late_wave_of_a_killed_snapshot_is_found_by_its_note(leased):
     with paused(leased, "snapshot.commit"):
         leased.pipeline().snapshot()
     assert leased.rows("t", "v") == [(0,), (2,)]
-    assert ([one.copies for one in leased.pipeline().run(once=True).tables], leased.differences()) == ([2], [])
+    assert ([table.copies for table in leased.pipeline().run(once=True).tables], leased.differences()) == ([2], [])
 
 
 @pytest.mark.slow

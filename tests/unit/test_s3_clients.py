@@ -89,11 +89,15 @@ def write_everything(config):
 def test_every_object_is_encrypted_as_asked(aws, settings, headers):
     write_everything(config_of(aws, settings))
     assert len(aws.writes) > 10
-    assert [one.path for one in aws.writes if one.encryption != headers] == []
-    assert {one.signed for one in aws.requests} == {("owner", "eu-west-1")}
+    assert [request.path for request in aws.writes if request.encryption != headers] == []
+    assert {request.signed for request in aws.requests} == {("owner", "eu-west-1")}
     if headers == BY_CUSTOMER:
-        reads = [one for one in aws.requests if one.method in ("GET", "HEAD") and "list-type" not in one.query]
-        assert [one.path for one in reads if one.encryption != headers] == []
+        reads = [
+            request
+            for request in aws.requests
+            if request.method in ("GET", "HEAD") and "list-type" not in request.query
+        ]
+        assert [request.path for request in reads if request.encryption != headers] == []
 
 
 def test_large_file_is_encrypted_with_the_key_of_its_bucket(aws):
@@ -101,7 +105,7 @@ def test_large_file_is_encrypted_with_the_key_of_its_bucket(aws):
     folder, content = Folder.of(config, config.sink.path), bytes(range(256)) * 70_000
     with folder.create_file("large") as file:
         file.write(content)
-    assert [(one.method, one.encryption) for one in aws.writes] == [("POST", BY_KMS)]
+    assert [(request.method, request.encryption) for request in aws.writes] == [("POST", BY_KMS)]
     with folder.open_file("large") as file:
         assert file.read() == content
 
@@ -110,18 +114,18 @@ def test_every_request_is_made_as_the_role_whose_keys_are_renewed(aws, monkeypat
     more = {"session.name": "cdc", "session.duration": "1h", "external.id": "ours", "policy": '{"Statement": []}'}
     config = config_of(aws, aws.role | {f"assumed.role.{name}": value for name, value in more.items()})
     write_everything(config)
-    [asked] = [one for one in aws.requests if one.form]
+    [asked] = [request for request in aws.requests if request.form]
     wanted = {"RoleArn": ROLE, "RoleSessionName": "cdc", "DurationSeconds": "3600", "ExternalId": "ours"}
     assert asked.signed[0] == "owner"
     assert asked.form.items() >= (wanted | {"Policy": more["policy"]}).items()
-    [first] = {one.signed[0] for one in aws.of_s3}
+    [first] = {request.signed[0] for request in aws.of_s3}
     assert first != "owner"
 
     later = time.time() + 1801
     monkeypatch.setattr(time, "time", lambda: later)
     aws.requests.clear()
     assert open_lake(config, None).table(TableName("", "_cdc_status")).stats().files == 1
-    [second] = {one.signed[0] for one in aws.of_s3}
+    [second] = {request.signed[0] for request in aws.of_s3}
     assert second not in (first, "owner")
 
 
@@ -130,7 +134,7 @@ def test_keys_come_from_the_provider_that_is_named(aws, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
     provider = "software.amazon.awssdk.auth.credentials.EnvironmentVariableCredentialsProvider"
     write_everything(config_of(aws, {"aws.credentials.provider": provider}))
-    assert {one.signed[0] for one in aws.requests} == {"environment"}
+    assert {request.signed[0] for request in aws.requests} == {"environment"}
 
 
 def test_provider_with_no_keys_does_not_fall_back_on_others(aws):
@@ -142,7 +146,7 @@ def test_provider_with_no_keys_does_not_fall_back_on_others(aws):
 def test_every_request_goes_through_the_proxy(aws):
     proxy = {"proxy.host": "127.0.0.1", "proxy.port": aws.endpoint.rpartition(":")[2]}
     write_everything(config_of(aws, proxy | {"proxy.username": "cdc", "proxy.password": "a@b"}))
-    assert {one.headers.get("proxy-authorization") for one in aws.requests} == {"Basic Y2RjOmFAYg=="}
+    assert {request.headers.get("proxy-authorization") for request in aws.requests} == {"Basic Y2RjOmFAYg=="}
 
 
 def test_region_that_no_setting_tells_is_the_buckets(aws):
@@ -195,6 +199,6 @@ def test_properties_of_a_catalog_count(aws, tmp_path, monkeypatch):
     config = config_of(aws, {"assumed.role.sts.endpoint": aws.endpoint}, sink=sink, state=str(tmp_path))
     assert errors(config) == []
     assert open_lake(config, None).table(TABLE).properties()["a"] == "b"
-    assert [one.encryption for one in aws.writes] == [BY_KMS]
-    [(key, region)] = {one.signed for one in aws.of_s3}
+    assert [request.encryption for request in aws.writes] == [BY_KMS]
+    [(key, region)] = {request.signed for request in aws.of_s3}
     assert (key != "owner", region) == (True, "eu-north-1")

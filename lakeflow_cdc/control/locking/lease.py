@@ -29,7 +29,7 @@ class Lease:
         self._folder, self._lost = folder, lost
         holder = uuid.uuid4().hex
         self._new_names = (f"{holder}.{number}" for number in count())
-        self._own_files: set[str] = set()  # more than one after a renewal that failed halfway
+        self._created_files: set[str] = set()  # more than one after a renewal that failed halfway
         self._first_seen: dict[str, float] = {}  # when this process first listed each file of another job
         self._renewed_at, self._is_lost = 0.0, False
         self._released = Event()
@@ -90,19 +90,19 @@ class Lease:
 
     def _announce(self) -> bool:
         """Replace this job's file with a new one. Return whether the folder then has no file of another job."""
-        self._own_files.add(name := next(self._new_names))
+        self._created_files.add(name := next(self._new_names))
         with self._folder.create_file(name):
             pass
         failpoint("lease.announced", lease=self)
-        self._folder.delete_files(list(self._own_files - {name}))
-        self._own_files = {name}
+        self._folder.delete_files(list(self._created_files - {name}))
+        self._created_files = {name}
         return self._files() == [name]
 
     def _withdraw(self) -> None:
-        self._folder.delete_files(list(self._own_files))
+        self._folder.delete_files(list(self._created_files))
 
     def _is_held(self) -> bool:
-        return not self._own_files.isdisjoint(self._folder.names())
+        return not self._created_files.isdisjoint(self._folder.names())
 
     def _files(self) -> list[str]:
         """List the files by which jobs claim the lease. A job of an earlier release claims it with a Delta commit."""

@@ -1,4 +1,4 @@
-"""Who may write. File locks serve the jobs of one machine. Where the state is elsewhere, leases serve the rest."""
+"""Decides who may write. File locks serve the jobs of one machine, and leases serve a state that machines share."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -20,17 +20,19 @@ from lakeflow_cdc.waiting import wait_until
 
 @dataclass(frozen=True)
 class Locks:
+    """The locks of one pipeline. `folder` is local and has the lock files, and the leases are in `state`."""
+
     folder: Path
     state: Folder
     cover_every_job: bool = True  # whether `named` and `table` also keep out jobs on other machines
-    _leases: list[Lease] = field(default_factory=list, compare=False)  # those that are held through this
+    _leases: list[Lease] = field(default_factory=list, compare=False)  # the leases that `job` holds at present
 
     def named(self, name: str) -> BaseFileLock:
         self.folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / f"{name}.lock")
 
     def table(self, name: TableName) -> RangeLock:
-        """Held while writing to that table of the lake."""
+        """Return the lock to hold while writing to that table of the lake. Raise if a lease forbids writing."""
         self.require_leases()
         return self._of_table(name)
 
@@ -39,6 +41,7 @@ class Locks:
             pass
 
     def require_leases(self) -> None:
+        """Raise if one of this job's leases is lost, or has not been renewed in time."""
         for lease in list(self._leases):
             lease.require()
 
@@ -48,12 +51,13 @@ class Locks:
 
     @contextmanager
     def job(self, job: str, stop: Event, wait: bool = True) -> Iterator[bool]:
-        """Gives True once no other such job runs on this pipeline; False if `stop` is set first, or without `wait`.
+        """Hold the job's lock during the block, and yield whether the lock was acquired.
 
-        Sets `stop` if the lease is lost.
+        Wait until no other such job runs on this pipeline. Yield False if `stop` is set first, or if the lock is taken
+        and `wait` is false. If the lease is lost later, set `stop`.
         """
 
-        def taken(attempt: Callable[[], bool]) -> bool:
+        def acquire(attempt: Callable[[], bool]) -> bool:
             if stop.is_set():
                 return False
             if (at_once := attempt()) or not wait:
@@ -65,10 +69,10 @@ class Locks:
         with ExitStack() as stack:
             lock = self.named(job)
             stack.callback(lock.release)
-            held = taken(lambda: _try_to_lock(lock))
+            held = acquire(lambda: _try_to_lock(lock))
             if held and not self.cover_every_job:
                 lease = Lease(self.state / "leases" / job, stop)
-                if held := taken(lease.try_to_take):
+                if held := acquire(lease.try_to_take):
                     stack.callback(lease.release)
                     self._leases.append(lease)
                     stack.callback(self._leases.remove, lease)

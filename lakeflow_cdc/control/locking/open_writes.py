@@ -1,7 +1,7 @@
-"""Notes each write to the lake while it is under way, and watches for those that a replaced job left open.
+"""Records each write to the lake while it is under way, and watches for the writes that a replaced job left open.
 
-Nothing tells a job that is dead from one that is paused, and a paused one may commit at any time. So its successor
-notes where the table's history stands, and from then on looks for a commit that bears the old job's signature.
+A dead job cannot be told from a paused one, and a paused job may commit at any time. So the successor marks the current
+end of the table's history, and from then on checks for a commit with the old job's signature.
 """
 
 import uuid
@@ -22,32 +22,35 @@ _WATCHED = "watched"
 # The longer a job has been silent, the less likely it is to wake.
 _PAUSE_SHARE, _LONGEST_PAUSE = 0.05, timedelta(minutes=10)
 
-Mark = Mapping[str, int]  # a place in a table's history. An empty one lies before every commit.
+Mark = Mapping[str, int]  # a point in a table's history. An empty mark lies before every commit.
 
 
-class History(Protocol):
-    """Of the lake's tables."""
+class CommitHistory(Protocol):
+    """The commit history of the lake's tables. A signature is a text in a commit that identifies the writer."""
 
     def own(self) -> Collection[str]:
-        """The signatures that this process cannot keep from its own commits."""
+        """Return the signatures that this process cannot keep out of its own commits."""
 
     def mark(self, table: TableName, signatures: Sequence[str]) -> Mark | None:
-        """None if there is no such table."""
+        """Return the current end of the table's history, or None if there is no such table."""
 
-    def is_signed_since(self, table: TableName, signatures: Sequence[str], mark: Mark, now: Mark) -> bool: ...
+    def is_signed_since(self, table: TableName, signatures: Sequence[str], mark: Mark, now: Mark) -> bool:
+        """Return whether a commit between `mark` and `now` has one of the signatures."""
 
     def is_overwritten(self, table: TableName, signatures: Sequence[str], mark: Mark) -> bool:
-        """Whether a signed commit has taken the place of the one that followed the mark."""
+        """Return whether a commit with one of the signatures has replaced the commit that followed `mark`."""
 
 
-@stored("table signatures since seen left_at has_landed")
+@stored("table signatures since has_landed", checked_to="seen", taken_over_at="left_at")
 @dataclass(frozen=True)
 class OpenWrite:
+    """A write to a table that has begun, and is not known to have ended."""
+
     table: TableName
     signatures: tuple[str, ...]
     since: datetime
-    seen: Mark = field(default_factory=dict)  # up to where its table has been looked at
-    left_at: Mark = field(default_factory=dict)  # where its table stood at the takeover
+    checked_to: Mark = field(default_factory=dict)  # how far the table's history has been checked
+    taken_over_at: Mark = field(default_factory=dict)  # where the table's history ended at the takeover
     has_landed: bool = False
 
 
@@ -55,24 +58,25 @@ _OPEN_WRITE = TypeAdapter(OpenWrite)
 
 
 class OpenWrites:
-    """A file for each. None is ever changed, so two jobs can work here at once."""
+    """A folder with a file for each open write. No file is ever changed, so two jobs can work here at once."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._known: dict[str, OpenWrite] = {}
-        self._looked_at: dict[TableName, datetime] = {}
+        self._parsed: dict[str, OpenWrite] = {}
+        self._checked_at: dict[TableName, datetime] = {}
 
     def open(self, job: str, table: TableName, signatures: Sequence[str]) -> str:
+        """Record a write, and return the name to pass to `close`."""
         return self._add(job, OpenWrite(table, tuple(signatures), datetime.now(UTC)))
 
     def close(self, job: str, name: str) -> None:
         (self._folder / job).delete_files([name])
 
-    def adopt(self, job: str, history: History) -> None:
-        """Once the job's fencing token is stale, and before its successor writes."""
+    def adopt(self, job: str, history: CommitHistory) -> None:
+        """Begin to watch the job's open writes. Call this after replacing its fencing token, and before writing."""
         for name, write in self._read(job).items():
-            if write:  # else the job has yet to learn that its fencing token is stale, which it does before it writes
-                signatures = _others(write.signatures, history)
+            if write:  # if the file is incomplete, the old job has yet to check its token, and so will not write
+                signatures = _foreign(write.signatures, history)
                 try:
                     mark = history.mark(write.table, signatures) or {}
                 except Exception as error:  # a damaged table must not keep the job from starting
@@ -83,65 +87,69 @@ class OpenWrites:
             self.close(job, name)
 
     def watched(self, due_only: bool) -> list[TableName]:
+        """Return the tables that a late write may reach. With `due_only`, leave out the recently checked ones."""
         now, due = datetime.now(UTC), set()
         for write in filter(None, self._read(_WATCHED).values()):
-            pause, last = min((now - write.since) * _PAUSE_SHARE, _LONGEST_PAUSE), self._looked_at.get(write.table)
+            pause, last = min((now - write.since) * _PAUSE_SHARE, _LONGEST_PAUSE), self._checked_at.get(write.table)
             if not due_only or not last or not last <= now < last + pause:
                 due.add(write.table)
         return sorted(due)
 
-    def look(self, table: TableName, history: History, is_in_use: bool, on_late: Callable[[], None]) -> bool:
-        """Whether a late write has ever landed. For a new one it calls `on_late`, and only then notes it as seen."""
-        if not (
-            writes := {name: write for name, write in self._read(_WATCHED).items() if write and write.table == table}
-        ):
+    def check(self, table: TableName, history: CommitHistory, is_in_use: bool, on_late: Callable[[], None]) -> bool:
+        """Check the table, and return whether a late write has ever landed in it.
+
+        For a new late write, `on_late` is called before the write is recorded, so that a crash cannot skip the call.
+        """
+        writes = {name: write for name, write in self._read(_WATCHED).items() if write and write.table == table}
+        if not writes:
             return False
-        self._looked_at[table] = datetime.now(UTC)
-        signatures = _others([signature for write in writes.values() for signature in write.signatures], history)
+        self._checked_at[table] = datetime.now(UTC)
+        signatures = _foreign([signature for write in writes.values() for signature in write.signatures], history)
         if (now := history.mark(table, signatures)) is None:
             if not is_in_use:
                 (self._folder / _WATCHED).delete_files(list(writes))
             return False
         newest = max(writes.values(), key=lambda write: write.since)
         joined = replace(
-            newest, signatures=signatures, seen=now, has_landed=any(write.has_landed for write in writes.values())
+            newest, signatures=signatures, checked_to=now, has_landed=any(write.has_landed for write in writes.values())
         )
         if any(_is_late(write, history, now) for write in writes.values()):
             on_late()
-            joined = replace(joined, left_at={}, has_landed=True)
+            joined = replace(joined, taken_over_at={}, has_landed=True)
         if list(writes.values()) != [joined]:
             self._add(_WATCHED, joined)
             (self._folder / _WATCHED).delete_files(list(writes))
         return joined.has_landed
 
-    def _add(self, part: str, write: OpenWrite) -> str:
-        folder, name = self._folder / part, uuid.uuid4().hex
+    def _add(self, subfolder: str, write: OpenWrite) -> str:
+        folder, name = self._folder / subfolder, uuid.uuid4().hex
         folder.make()
         with folder.create_file(name) as file:
             file.write(_OPEN_WRITE.dump_json(write))
         return name
 
-    def _read(self, part: str) -> dict[str, OpenWrite | None]:
-        """None for a file that is not whole."""
-        folder, known = self._folder / part, self._known
-        found = {name: known.get(name) for name in folder.names()}
-        for name in (name for name, write in found.items() if not write):
+    def _read(self, subfolder: str) -> dict[str, OpenWrite | None]:
+        """Return the writes in a subfolder, by file name. An incomplete file gives None."""
+        folder, parsed = self._folder / subfolder, self._parsed
+        writes = {name: parsed.get(name) for name in folder.names()}
+        for name in (name for name, write in writes.items() if not write):
             try:
                 with suppress(ValidationError), folder.open_file(name) as file:
-                    found[name] = _OPEN_WRITE.validate_json(file.read())
+                    writes[name] = _OPEN_WRITE.validate_json(file.read())
             except FileNotFoundError:
-                if name not in folder.names():  # another file has its content now
-                    return self._read(part)
-        self._known = {name: write for name, write in found.items() if write}
-        return found
+                if name not in folder.names():  # a newer file has replaced it
+                    return self._read(subfolder)
+        self._parsed = {name: write for name, write in writes.items() if write}
+        return writes
 
 
-def _others(signatures: Sequence[str], history: History) -> tuple[str, ...]:
+def _foreign(signatures: Sequence[str], history: CommitHistory) -> tuple[str, ...]:
+    """Return the signatures that cannot come from this process."""
     return tuple(sorted(set(signatures) - set(history.own())))
 
 
-def _is_late(write: OpenWrite, history: History, now: Mark) -> bool:
-    table, signatures = write.table, _others(write.signatures, history)
-    return history.is_signed_since(table, signatures, write.seen, now) or history.is_overwritten(
-        table, signatures, write.left_at
+def _is_late(write: OpenWrite, history: CommitHistory, now: Mark) -> bool:
+    table, signatures = write.table, _foreign(write.signatures, history)
+    return history.is_signed_since(table, signatures, write.checked_to, now) or history.is_overwritten(
+        table, signatures, write.taken_over_at
     )

@@ -21,23 +21,23 @@ class _OpenFile:
 
 
 # The system keeps these locks for a whole process, and drops them all when any descriptor of the file is closed.
-# So each file is open only once, and its threads are told apart here.
+# So each file is open only once, and `held` keeps this process's threads apart.
 _open_files: dict[_Identity, _OpenFile] = {}
 _guard = Lock()
 
 
 class RangeLock:
-    """It keeps out other threads and other processes. Any thread may release it."""
+    """A lock that keeps out other threads as well as other processes. Any thread may release it."""
 
     def __init__(self, path: Path, byte: int) -> None:
         self._path, self._byte = path, byte
-        self._file: _OpenFile | None = None  # while it is held
+        self._file: _OpenFile | None = None  # set while the lock is held
 
     def acquire(self, blocking: bool = True) -> bool:
         return bool(wait_until(self._take, every=_POLL_SECONDS)) if blocking else self._take()
 
     def release(self) -> None:
-        """It need not be held."""
+        """Release the lock, if it is held."""
         with _guard:
             if file := self._file:
                 self._file = None
@@ -59,7 +59,7 @@ class RangeLock:
                     return False
                 fcntl.lockf(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._byte)
                 file.held.add(self._byte)
-            except (BlockingIOError, PermissionError):  # systems differ in which they give
+            except (BlockingIOError, PermissionError):  # systems differ in which error they raise
                 return False
             finally:
                 _close_if_unused(file)

@@ -1,4 +1,4 @@
-"""The attempts that one job has open, and the failures of each table. Losing the file only starts the counts over."""
+"""A job's open attempts, and each table's failures. If the file is lost, the counts merely start over."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -19,6 +19,8 @@ from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 @stored("open failures")
 @dataclass(frozen=True)
 class AttemptRecord:
+    """The content of a job's file of attempts."""
+
     open: dict[str, Work] = field(default_factory=dict)
     failures: dict[str, Failures] = field(default_factory=dict)
 
@@ -27,7 +29,10 @@ _RECORD = TypeAdapter(AttemptRecord)
 
 
 class Attempts:
-    """Work goes by a key, which for a table is the id of its copy. Only the holder of the job's lock may write."""
+    """Records each attempt before it begins, so that work which kills the job is counted too.
+
+    Each piece of work has a key. A table's key is the id of its copy. Only the holder of the job's lock may write.
+    """
 
     def __init__(self, job: str, locks: Locks, requests: RequestLog) -> None:
         self._folder, self._name = locks.state / "attempts", f"{job}.json"
@@ -40,14 +45,14 @@ class Attempts:
 
     @contextmanager
     def running(self, keys: Callable[[], Collection[str]]) -> Iterator[None]:
-        """Around the job's work. An attempt that an earlier job left open has died with it.
+        """Surround the job's work. An attempt that an earlier job left open counts as a death.
 
-        `keys` gives those that are still in use.
+        `keys` returns the keys that are still in use.
         """
         if not self._has_run:
             self._count_deaths(keys)
             self._has_run = True
-        self._close_all()  # which an outage may have prevented
+        self._close_all()  # an outage may have kept the last run from closing them
         try:
             yield
         except Exception as error:
@@ -57,7 +62,10 @@ class Attempts:
         self._close_all()
 
     def alone(self) -> AbstractContextManager[object]:
-        """Around the attempt of a suspect, from before `begin`. It keeps out the suspects of the other jobs."""
+        """Return the lock that lets only one suspect run at a time, across all jobs. Take the lock before `begin`.
+
+        A suspect is a piece of work that may have been killing its job.
+        """
         return self._locks.named("alone")
 
     def begin(self, works: Mapping[str, Work]) -> None:
@@ -73,7 +81,7 @@ class Attempts:
                     record.open.pop(key, None)
 
     def end(self, outcomes: Mapping[str, BaseException | None]) -> None:
-        """Each is the error of an attempt, or None. Only a table's own errors count, and none is raised."""
+        """Record each attempt's error, or None for a success. Only a table's own errors count, and none is raised."""
         if not outcomes:
             return
         now = datetime.now(UTC)
@@ -81,7 +89,7 @@ class Attempts:
             earlier = dict(record.failures)
             for key, error in outcomes.items():
                 if error and has_lost_spark(error):
-                    continue  # it stays open, and so counts as a death
+                    continue  # the attempt stays open, and so counts as a death
                 work = record.open.pop(key, None)
                 if not error:
                     record.failures.pop(key, None)
@@ -89,7 +97,7 @@ class Attempts:
                     failures = self._failures_of(record, key, work, now)
                     record.failures[key] = failures.after_error(cause_of(error), is_retryable(error), now)
                     log.debug("%s failed:", work.name, exc_info=error)
-            # What has passed for one table has often passed for all that it stopped.
+            # When one stopped table recovers, the cause is often gone for the others too.
             if any(failures.is_stopped and key not in record.failures for key, failures in earlier.items()):
                 for key, failures in record.failures.items():
                     if key not in outcomes and not failures.is_suspect:
@@ -97,7 +105,10 @@ class Attempts:
         _report(earlier, record.failures)
 
     def attempt(self, key: str, name: str, work: Callable[[], object]) -> Failures | None:
-        """One attempt, if it is due. Returns None if it succeeded, and raises an error that is not the table's."""
+        """Attempt the work if it is due, and return its failures, or None if it succeeded.
+
+        An error that is not the table's own is raised.
+        """
         if (failures := self.failures().get(key)) and not failures.is_due(datetime.now(UTC)):
             return failures
         with self.alone() if failures and failures.is_suspect else nullcontext():
@@ -113,6 +124,7 @@ class Attempts:
         return None
 
     def _count_deaths(self, keys: Callable[[], Collection[str]]) -> None:
+        """Count each attempt that the previous job left open as a death, and forget the keys that are out of use."""
         now = datetime.now(UTC)
         with self._editing() as record:
             earlier = dict(record.failures)
@@ -127,8 +139,8 @@ class Attempts:
         _report({key: earlier[key] for key in earlier.keys() & record.failures.keys()}, record.failures)
 
     def _failures_of(self, record: AttemptRecord, key: str, work: Work, now: datetime) -> Failures:
-        if known := record.failures.get(key):
-            return replace(known, work=work)
+        if failures := record.failures.get(key):
+            return replace(failures, work=work)
         return Failures(work, now, self._requests.read().resumes.get(key, 0))
 
     def _close_all(self) -> None:
@@ -136,6 +148,7 @@ class Attempts:
             record.open.clear()
 
     def _read(self) -> AttemptRecord:
+        """Read the record, leaving out the failures that a later `resume` has cleared."""
         record = AttemptRecord()
         with suppress(FileNotFoundError, ValidationError), self._folder.open_file(self._name) as file:
             if (content := file.read()) != (parsed := self._parsed)[0]:
@@ -143,12 +156,18 @@ class Attempts:
             record = parsed[1]
         resumes = self._requests.read().resumes if record.failures else {}
         return replace(
-            record, failures={key: one for key, one in record.failures.items() if one.resumes >= resumes.get(key, 0)}
+            record,
+            failures={
+                key: failures for key, failures in record.failures.items() if failures.resumes >= resumes.get(key, 0)
+            },
         )
 
     @contextmanager
     def _editing(self) -> Iterator[AttemptRecord]:
-        """From the file each time, since under Spark Connect a batch runs in another process than its job."""
+        """Yield the record, and save the block's changes to it.
+
+        The file is read each time, because under Spark Connect a batch runs in a different process from its job.
+        """
         with self._lock:
             before = self._read()
             yield (record := AttemptRecord(dict(before.open), dict(before.failures)))
@@ -158,6 +177,7 @@ class Attempts:
 
 
 def _report(earlier: Mapping[str, Failures], later: Mapping[str, Failures]) -> None:
+    """Log the work that has begun to fail, has stopped, or has recovered."""
     for key, failures in later.items():
         before = earlier.get(key)
         if failures.is_stopped and not (before and before.is_stopped and before.is_fatal == failures.is_fatal):

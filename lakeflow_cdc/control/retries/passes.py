@@ -1,4 +1,4 @@
-"""Attempts for a job whose pieces of work stand alone, such as the tables of a maintenance pass."""
+"""Attempts for a job whose pieces of work are independent, such as the tables of a maintenance pass."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -7,21 +7,21 @@ from threading import Event
 from lakeflow_cdc.control.retries.attempts import Attempts
 from lakeflow_cdc.model.state.failures import Failures
 
-Pieces = Mapping[str, tuple[str, Callable[[], object]]]  # by its key, the name and the work of each
+Pieces = Mapping[str, tuple[str, Callable[[], object]]]  # each piece's name and work, by its key
 
 
 def one_round(attempts: Attempts, pieces: Pieces, stop: Event) -> dict[str, Failures]:
-    """Tries each that is due. Returns the failures of those that are not done."""
+    """Attempt each piece that is due. Return the failures of the pieces that are not done."""
     outcomes = ((key, attempts.attempt(key, *piece)) for key, piece in pieces.items() if not stop.is_set())
     return {key: failures for key, failures in outcomes if failures}
 
 
 def until_settled(attempts: Attempts, pieces: Pieces, stop: Event) -> dict[str, Failures]:
-    """Goes on until each is done or stopped."""
+    """Retry until each piece is done or stopped. Return the failures of the pieces that are not done."""
     failed = one_round(attempts, pieces, stop)
-    while times := {key: one.awaited_retry for key, one in failed.items() if one.awaited_retry}:
+    while times := {key: failures.awaited_retry for key, failures in failed.items() if failures.awaited_retry}:
         if stop.wait((min(times.values()) - datetime.now(UTC)).total_seconds()):
             break
-        others = {key: one for key, one in failed.items() if key not in times}
-        failed = others | one_round(attempts, {key: pieces[key] for key in times}, stop)
+        stopped = {key: failures for key, failures in failed.items() if key not in times}
+        failed = stopped | one_round(attempts, {key: pieces[key] for key in times}, stop)
     return failed

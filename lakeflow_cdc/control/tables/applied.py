@@ -42,22 +42,24 @@ FIELDS = [
 _NO_PROGRESS = dict.fromkeys(("position", "topic_offset", "complete_through"))  # in the row of an idle route
 _BLANK = {name: None for name, _ in FIELDS if name != SERIAL}
 
-_Key = Route | str  # the name of a source
+_Key = Route | str  # a route, or the name of a source
 
 
 class AppliedLog:
+    """Reads and writes how far apply has brought each route. An instance is safe for threads."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._table = store, KeyedTable(store, _key_of)
         self._lock, self._writes = RLock(), 0
         self._records: Mapping[_Key, Record] = {}
-        self._routes = AppliedRoutes()  # what those records say
-        self._known: Collection[Route] | None = None  # which has every route of the table
+        self._routes = AppliedRoutes()  # the parsed form of `_records`
+        self._kept_routes: Collection[Route] | None = None  # the last `to_keep`, which has every stored route
 
     def read(self) -> AppliedRoutes:
-        """Returns the same object for as long as the table does not change."""
+        """Return the routes' progress, as the same object for as long as the table does not change."""
         with self._lock:
             if (records := self._table.read()) is not self._records:
-                self._records, self._routes, self._known = records, self._parsed(records), None
+                self._records, self._routes, self._kept_routes = records, self._parsed(records), None
             return self._routes
 
     @property
@@ -66,27 +68,27 @@ class AppliedLog:
         return self._store.was_found
 
     def write(self, routes: Mapping[Route, Applied]) -> None:
-        """Replaces the table, so that none of its files holds an earlier row."""
+        """Replace the whole table, so that none of its files holds an earlier row."""
         rows = {route: _as_stored(applied) for route, applied in routes.items()}
         with self._lock:
             records = self._table.overwrite([name_record(route) | _record(row) for route, row in rows.items()])
-            self._records, self._routes, self._known = records, AppliedRoutes(rows), None
+            self._records, self._routes, self._kept_routes = records, AppliedRoutes(rows), None
 
     def update(
-        self, changed: Mapping[Route, Applied], advances: Mapping[str, Advance], known: Collection[Route]
+        self, changed: Mapping[Route, Applied], advances: Mapping[str, Advance], to_keep: Collection[Route]
     ) -> None:
-        """Changes the table as it was last read, in one commit or none. The routes that are not `known` leave it."""
+        """Change the table as it was last read, in at most one commit. Remove the routes that are not in `to_keep`."""
         with self._lock:
-            changed = {route: _as_stored(applied) for route, applied in changed.items() if route in known}
+            changed = {route: _as_stored(applied) for route, applied in changed.items() if route in to_keep}
             routes, touched = self._routes.updated(changed, advances)
-            removed = {route for route in routes if route not in known} if known is not self._known else set()
+            removed = {route for route in routes if route not in to_keep} if to_keep is not self._kept_routes else set()
             records: dict[_Key, Record] = {route: _route_record(route, routes) for route in touched}
             records |= {source: _source_record(source, routes.progress[source]) for source in advances}
             new = {key: record for key, record in records.items() if not _is_stored(record, self._records.get(key))}
             if new or removed:
                 self._records = self._table.put(new, list(removed))
                 self._writes += 1
-            self._routes, self._known = routes.without(removed) if removed else routes, known
+            self._routes, self._kept_routes = routes.without(removed) if removed else routes, to_keep
         if new and self._writes % _VACUUM_EVERY == 0:  # this table would fill a disk if maintenance were off
             self.trim()
 
@@ -94,7 +96,7 @@ class AppliedLog:
         self._store.vacuum()
 
     def _parsed(self, records: Mapping[_Key, Record]) -> AppliedRoutes:
-        """A record that is the same object as in the last read is not parsed again."""
+        """Parse the records, except those that are the same objects as in the last read."""
         progress = {key: _progress(record) for key, record in records.items() if isinstance(key, str)}
         rows, idle = {}, {source: list[Route]() for source in progress}
         for route, record in records.items():
@@ -136,7 +138,7 @@ def _progress(record: Record) -> Progress:
 
 
 def _as_stored(applied: Applied) -> Applied:
-    """A halt and a hold share their columns."""
+    """Drop the pause of a halted route, since a halt and a pause share their columns."""
     return replace(applied, paused=None) if applied.halt and applied.paused else applied
 
 

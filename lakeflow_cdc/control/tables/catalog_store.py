@@ -1,4 +1,4 @@
-"""A control table in a catalog, through Spark."""
+"""A control table in a catalog, which is read and written through Spark."""
 
 import time
 from collections.abc import Callable
@@ -21,8 +21,8 @@ TRUSTED_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
-class _Known:
-    """The table's version, for as long as it has that stamp."""
+class _TrustedVersion:
+    """The table's version, which is trusted while the table has this stamp, and until the time `until`."""
 
     stamp: bytes | None = None
     version: object = None
@@ -30,78 +30,88 @@ class _Known:
 
 
 class CatalogStore(Store):
+    """A store that asks the catalog for the table's version only if the stamp has changed, or once a minute."""
+
     def __init__(self, database: str, table: str, fields: Fields, spark: SparkSource, stamp: Stamp) -> None:
         super().__init__(f"{database}.{table}", fields)
-        self._database, self._spark, self._stamp, self._known = database, spark, stamp, _Known()
+        self._database, self._spark, self._stamp, self._trusted = database, spark, stamp, _TrustedVersion()
         self._has_all_columns = False
 
     def _version(self) -> object:
-        stamp, known, now = self._stamp.read(), self._known, time.monotonic()
-        if stamp is None or stamp != known.stamp or now >= known.until:
-            self._known = known = _Known(stamp, self._version_in_catalog(), now + TRUSTED_SECONDS)
-        return known.version
+        stamp, trusted, now = self._stamp.read(), self._trusted, time.monotonic()
+        if stamp is None or stamp != trusted.stamp or now >= trusted.until:
+            self._trusted = trusted = _TrustedVersion(stamp, self._version_in_catalog(), now + TRUSTED_SECONDS)
+        return trusted.version
 
     def _version_in_catalog(self) -> object:
-        if not self._spark().catalog.tableExists(self._place):
+        if not self._spark().catalog.tableExists(self._location):
             return None
-        return tuple(self._spark().sql(f"DESCRIBE HISTORY {self._place} LIMIT 1").collect()[0][:2])
+        return tuple(self._spark().sql(f"DESCRIBE HISTORY {self._location} LIMIT 1").collect()[0][:2])
 
     def _records(self) -> list[Record]:
         self._has_all_columns = False
-        return list(collected(self._spark().table(self._place)).to_pylist())
+        return list(collected(self._spark().table(self._location)).to_pylist())
 
     def _write(self, rows: pa.Table, mode: Mode) -> object:
         with self._stamp.renewed() as stamp:
             self._insert(rows, mode)
-        self._known = replace(self._known, stamp=stamp, version=stamp)
+        self._trusted = replace(self._trusted, stamp=stamp, version=stamp)
         return stamp
 
     def _add_part(self, rows: pa.Table, first_removed: int) -> object:
-        """The superseded rows stay until the next overwrite, since deleting them would take Spark several jobs."""
-        if not self._spark().catalog.tableExists(self._place):
-            self._known = _Known()
-            raise OvertakenError(self._place)
+        """Append the rows.
+
+        Superseded rows stay until the next overwrite, since deleting them takes several Spark jobs.
+        """
+        if not self._spark().catalog.tableExists(self._location):
+            self._trusted = _TrustedVersion()
+            raise OvertakenError(self._location)
         return self._write(rows, "append")
 
     def _insert(self, rows: pa.Table, mode: Mode) -> None:
         spark = self._spark()
         frame = frame_of(spark, rows).coalesce(1)
-        if not spark.catalog.tableExists(self._place):
+        if not spark.catalog.tableExists(self._location):
             if not spark.catalog.databaseExists(self._database):
                 spark.sql(f"CREATE DATABASE IF NOT EXISTS {self._database}")
             columns = ", ".join(f"`{name}` {kind}" for name, kind in frame.dtypes)
             properties = ", ".join(f"{text(key)} = {text(value)}" for key, value in PROPERTIES.items())
-            spark.sql(f"CREATE TABLE IF NOT EXISTS {self._place} ({columns}) USING delta TBLPROPERTIES ({properties})")
-        elif not self._has_all_columns:  # an earlier release may have made it
-            present = spark.table(self._place).columns
+            spark.sql(
+                f"CREATE TABLE IF NOT EXISTS {self._location} ({columns}) USING delta TBLPROPERTIES ({properties})"
+            )
+        elif not self._has_all_columns:  # an earlier release may have made the table
+            present = spark.table(self._location).columns
             if lacking := ", ".join(f"`{name}` {kind}" for name, kind in frame.dtypes if name not in present):
-                spark.sql(f"ALTER TABLE {self._place} ADD COLUMNS ({lacking})")
+                spark.sql(f"ALTER TABLE {self._location} ADD COLUMNS ({lacking})")
         self._has_all_columns = True
         if self.fence:
             self._write_fenced(frame, mode, self.fence)
         else:
-            frame.write.insertInto(self._place, overwrite=mode == "overwrite")
+            frame.write.insertInto(self._location, overwrite=mode == "overwrite")
 
     def _write_fenced(self, frame: "DataFrame", mode: Mode, fence: Callable[[], None]) -> None:
-        """Delta passes over a write whose `txnVersion` is not above that of an earlier one."""
+        """Write unless another job wrote first: Delta skips a write whose `txnVersion` is not above an earlier one."""
         from pyspark.sql import functions as F
 
-        version = self._spark().sql(f"DESCRIBE HISTORY {self._place} LIMIT 1").collect()[0].version
+        version = self._spark().sql(f"DESCRIBE HISTORY {self._location} LIMIT 1").collect()[0].version
         fence()
-        writer = frame.writeTo(self._place).options(txnAppId=self._application, txnVersion=str(version + 1))
+        writer = frame.writeTo(self._location).options(txnAppId=self._application, txnVersion=str(version + 1))
         try:
             writer.overwrite(F.lit(True)) if mode == "overwrite" else writer.append()
         except Exception as error:
             if "DELTA_CONCURRENT_" in str(error):
-                raise OvertakenError(self._place) from error
+                raise OvertakenError(self._location) from error
             raise
         finally:
             fence()
 
     @cached_property
     def _application(self) -> str:
-        """With the table's id, since a clone keeps the `txnVersion` and starts its versions over."""
-        return f"lakeflow-cdc {self._spark().sql(f'DESCRIBE DETAIL {self._place}').collect()[0].id}"
+        """The `txnAppId`.
+
+        It includes the table's id, since a clone keeps the `txnVersion` but restarts its versions.
+        """
+        return f"lakeflow-cdc {self._spark().sql(f'DESCRIBE DETAIL {self._location}').collect()[0].id}"
 
     def _vacuum(self) -> None:
-        self._spark().sql(f"VACUUM {self._place}").collect()
+        self._spark().sql(f"VACUUM {self._location}").collect()

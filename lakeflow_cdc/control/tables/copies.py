@@ -50,27 +50,31 @@ _RECOPY_HISTORY, _SPEC = TypeAdapter(RecopyHistory), TypeAdapter(TargetSpec)
 
 
 class CopyLog:
+    """An append-only log of records, from which the current copy of each route is rebuilt."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._folded: tuple[list[Record], MappingProxyType[Route, Copied]] = [], MappingProxyType({})
+        self._cached: tuple[list[Record], MappingProxyType[Route, Copied]] = [], MappingProxyType({})
         self._by_route: dict[Route, tuple[list[Record], Copied | None]] = {}
 
     def read(self) -> MappingProxyType[Route, Copied]:
-        """Returns the same object for as long as the table does not change, and likewise for each route."""
-        records, folded = self._store.read(), self._folded
-        if records is not folded[0]:
-            self._folded = folded = records, MappingProxyType(self._fold_changed(records))
-        return folded[1]
+        """Return each route's copy. The mapping, and each of its values, stays the same object until it changes."""
+        records, cached = self._store.read(), self._cached
+        if records is not cached[0]:
+            self._cached = cached = records, MappingProxyType(self._rebuild_changed(records))
+        return cached[1]
 
-    def _fold_changed(self, records: list[Record]) -> dict[Route, Copied]:
-        """A wave adds records for a few routes, and the others are not parsed again."""
+    def _rebuild_changed(self, records: list[Record]) -> dict[Route, Copied]:
+        """Rebuild only the routes whose records have changed, since a wave adds records for just a few routes."""
         grouped: dict[Route, list[Record]] = {}
         for record in _in_order(records):
             grouped.setdefault(named_in(record), []).append(record)
         earlier, by_route = self._by_route, {}
-        for route, of_route in grouped.items():
-            known = earlier.get(route)
-            by_route[route] = known if known and known[0] == of_route else (of_route, _fold(of_route))
+        for route, route_records in grouped.items():
+            cached = earlier.get(route)
+            by_route[route] = (
+                cached if cached and cached[0] == route_records else (route_records, _rebuild(route_records))
+            )
         self._by_route = by_route
         return {route: copied for route, (_, copied) in by_route.items() if copied}
 
@@ -84,7 +88,7 @@ class CopyLog:
         partial: Iterable[Copy] = (),
         widened: Iterable[Copy] = (),
     ) -> None:
-        """Records all of that in one commit."""
+        """Record all of these events in one commit."""
         records = [_copy_record(copy) for copy in begun]
         records += [_chunk_record(copy, copied) for copy, copied in chunks]
         records += [_copy_record(copy) | {"kind": "texts"} for copy in widened]
@@ -99,21 +103,25 @@ class CopyLog:
             self._store.write(numbered, "append")
 
     def trim(self) -> None:
-        """Drop the records that later ones have replaced, and leave one file. Needs the snapshot job's lock."""
+        """Drop the records that later ones have replaced, and leave one file.
+
+        The caller needs the snapshot job's lock.
+        """
         records = _in_order(self._store.read())
         kept: dict[Route, list[Record]] = {}
         for record in records:
-            of_route = kept.setdefault(named_in(record), [])
+            route_records = kept.setdefault(named_in(record), [])
             if record["kind"] in ("copy", "forget"):
-                of_route.clear()
-            elif of_route and of_route[-1]["kind"] == record["kind"] == "refusal":
-                of_route.pop()
-            if record["kind"] == "copy":  # an earlier release stored its expressions as they are
+                route_records.clear()
+            elif route_records and route_records[-1]["kind"] == record["kind"] == "refusal":
+                route_records.pop()
+            if record["kind"] == "copy":  # an earlier release stored the rule's expressions unsealed
                 record = record | {"landing": _sealed(_SPEC.validate_json(record["landing"]), record["copy_id"])}
-            of_route.append(record)
+            route_records.append(record)
         if records:
             self._store.write(
-                [record for of_route in kept.values() for record in of_route if record["kind"] != "forget"], "overwrite"
+                [record for route_records in kept.values() for record in route_records if record["kind"] != "forget"],
+                "overwrite",
             )
             self._store.vacuum()
 
@@ -178,30 +186,33 @@ def _in_order(records: list[Record]) -> list[Record]:
     return sorted(records, key=lambda record: (record["record"], record["recorded_at"]))
 
 
-def _fold(records: list[Record]) -> Copied | None:
-    """Takes one route's records in order. A record that came late may be of a copy that is replaced or forgotten."""
-    known: Copied | None = None
+def _rebuild(records: list[Record]) -> Copied | None:
+    """Rebuild a route's copy from its records, given in order.
+
+    A late record may belong to a replaced or forgotten copy.
+    """
+    copied: Copied | None = None
     chunks: list[CopiedChunk] = []
     for record in records:
-        kind, copy = record["kind"], known.copy if known else None
+        kind, copy = record["kind"], copied.copy if copied else None
         if kind == "copy":
-            known, chunks = Copied(_copy_in(record)), []
+            copied, chunks = Copied(_copy_in(record)), []
         elif kind == "forget":
-            known = None
+            copied = None
         elif kind == "refusal":
-            known = replace(known or Copied(None), refused=record["reason"])
-        elif known and kind == "halt":
-            known = replace(known, halt=halt_in(record), refused=None)
-        elif not (known and copy and copy.id == record["copy_id"]):
+            copied = replace(copied or Copied(None), refused=record["reason"])
+        elif copied and kind == "halt":
+            copied = replace(copied, halt=halt_in(record), refused=None)
+        elif not (copied and copy and copy.id == record["copy_id"]):
             continue
         elif kind == "chunk":
             chunk = Chunk(record["chunk"], _key(record["start"]), _key(record["end"]))
             low, high, replay_after = (Position.parse(record[name]) for name in _WATERMARKS)
             if (chunk.number, chunk.start) != (len(chunks), chunks[-1].chunk.end if chunks else None):
-                known = replace(known, halt=_BROKEN)
+                copied = replace(copied, halt=_BROKEN)
             chunks.append(CopiedChunk(chunk, record["rows"], low, high, replay_after, record["read_at"]))
         elif kind == "texts":
-            known = replace(known, copy=replace(copy, schema=schema_in(record["schema"])))
+            copied = replace(copied, copy=replace(copy, schema=schema_in(record["schema"])))
         elif kind == "partial":
-            known = replace(known, is_partial=True)
-    return replace(known, copy=replace(known.copy, chunks=tuple(chunks))) if known and known.copy else known
+            copied = replace(copied, is_partial=True)
+    return replace(copied, copy=replace(copied.copy, chunks=tuple(chunks))) if copied and copied.copy else copied

@@ -10,9 +10,9 @@ from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.schema.table import TableSchema, arrow_type
 from lakeflow_cdc.model.state.progress import Halt
 
-MOST_CACHED = 20_000  # above the number of routes, whose values each read would otherwise parse again
+_MAX_CACHED = 20_000  # must exceed the number of routes, or each read parses their values again
 SCHEMA = TypeAdapter(TableSchema)
-schema_in = lru_cache(MOST_CACHED)(SCHEMA.validate_json)
+schema_in = lru_cache(_MAX_CACHED)(SCHEMA.validate_json)
 NAME_FIELDS = [(name, pa.string()) for name in ("source", "database", "table", "target_database", "target_table")]
 
 
@@ -23,10 +23,11 @@ def name_record(route: Route) -> Record:
 
 
 def named_in(record: Record) -> Route:
+    """Return the route that a record belongs to."""
     return _route(*[record[field] for field, _ in NAME_FIELDS])
 
 
-@lru_cache(MOST_CACHED)
+@lru_cache(_MAX_CACHED)
 def _route(source: str, *parts: str) -> Route:
     return Route(SourceTable(source, TableName(*parts[:2])), TableName(*parts[2:]))
 

@@ -1,7 +1,7 @@
-"""A control table in which a write costs the rows that it changes.
+"""A control table in which the cost of a write follows the number of rows that it changes.
 
-Each write has a `serial`, and of the rows with one key that with the highest counts. A write takes along the rows of
-the latest writes unless those are far more than its own, so that the table stays a few files.
+Each write adds a part, whose rows share a `serial`. Of the rows with one key, the row with the highest serial counts. A
+write absorbs the latest parts unless they are far larger than itself, so that the table stays a few files.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -11,9 +11,9 @@ from typing import Generic, TypeVar
 
 from lakeflow_cdc.control.tables.store import SERIAL, Record, Store
 
-FEW_ROWS = 32  # cost less than a file of their own
-MOST_PARTS = 50  # in a store that cannot remove one
-_FORMAT_VERSION = 2  # an earlier release would take any of a key's rows
+FEW_ROWS = 32  # rewriting this many rows costs less than keeping a file for them
+MOST_PARTS = 50  # in a store that cannot remove a part
+_FORMAT_VERSION = 2  # an earlier release would take an arbitrary row of each key
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -26,25 +26,25 @@ class _Contents(Generic[_Key]):
 
 
 class KeyedTable(Generic[_Key]):
-    """The table has one writer at a time. An instance is not safe for threads."""
+    """The latest record of each key. The table has one writer at a time, and an instance is not safe for threads."""
 
     def __init__(self, store: Store, key_of: Callable[[Record], _Key]) -> None:
         self._store, self._key_of = store, key_of
         self._contents = _Contents[_Key]([], {}, {})
 
     def read(self) -> Mapping[_Key, Record]:
-        """Returns the same object for as long as the table does not change."""
+        """Return the records, as the same object for as long as the table does not change."""
         if (records := self._store.read()) is not self._contents.records:
             self._contents = self._parsed(records)
         return self._contents.latest
 
     def overwrite(self, records: Sequence[Record]) -> Mapping[_Key, Record]:
-        """Returns what `read` will give."""
+        """Replace all records, and return what `read` will return."""
         self._contents = self._parsed(self._store.write(list(records), "overwrite"))
         return self._contents.latest
 
     def put(self, changed: Mapping[_Key, Record], removed: Sequence[_Key] = ()) -> Mapping[_Key, Record]:
-        """Changes the rows of the last `read` in one commit, and returns what `read` will give."""
+        """Change the rows of the last `read` in one commit, and return what `read` will return."""
         parts, latest = self._contents.parts, self._contents.latest
         sizes, serials = [len(part) for part in parts.values()], list(parts)
         count = 0 if removed else parts_to_keep(sizes, len(changed), self._store.can_remove_parts)
@@ -74,7 +74,7 @@ class KeyedTable(Generic[_Key]):
 
 
 def parts_to_keep(sizes: Sequence[int], new_rows: int, can_remove_parts: bool) -> int:
-    """How many of the oldest parts a write leaves as they are. Each of them is over twice the size of the next."""
+    """Return how many of the oldest parts a write leaves alone. Each of those is over twice the size of the next."""
     count, rows = len(sizes), new_rows
     while count and sizes[count - 1] <= max(2 * rows, FEW_ROWS):
         count -= 1

@@ -8,14 +8,16 @@ from lakeflow_cdc.model.text.spark_sql import quote
 
 
 def table_name(pipeline: str, job: str) -> str:
-    """A catalog ignores case and allows few characters, yet two pipelines must not get one name."""
-    plain = re.sub(r"\W", "_", pipeline.lower())
-    unique = plain if plain == pipeline else f"{plain}_{hashlib.sha256(pipeline.encode()).hexdigest()[:8]}"
+    """Return a name that is unique to the pipeline, although a catalog ignores case and allows few characters."""
+    simplified = re.sub(r"\W", "_", pipeline.lower())
+    unique = (
+        simplified if simplified == pipeline else f"{simplified}_{hashlib.sha256(pipeline.encode()).hexdigest()[:8]}"
+    )
     return f"_cdc_{unique}_{job}"
 
 
 def catalog_table(config: PipelineConfig, job: str) -> str | None:
-    """Its name in SQL. None if it is in a folder."""
+    """Return the SQL name of the job's control table, or None if the table is in a folder."""
     if config.control_database is None:
         return None
     return ".".join(map(quote, (*config.control_database, table_name(config.name, job))))

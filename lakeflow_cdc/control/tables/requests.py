@@ -18,15 +18,18 @@ FIELDS = [("recorded_at", arrow_type("timestamp")), *NAME_FIELDS, ("kind", pa.st
 
 
 class RequestLog:
+    """An append-only log of requests. Each request applies to one copy."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._folded: tuple[list[Record], Requests] = [], Requests()
+        self._cached: tuple[list[Record], Requests] = [], Requests()
 
     def read(self) -> Requests:
-        records, folded = self._store.read(), self._folded
-        if records is not folded[0]:
-            self._folded = folded = records, _fold(records)
-        return folded[1]
+        """Return all requests, as the same object for as long as the table does not change."""
+        records, cached = self._store.read(), self._cached
+        if records is not cached[0]:
+            self._cached = cached = records, _summarize(records)
+        return cached[1]
 
     def record(self, requests: Iterable[tuple[Copy, Kind]]) -> None:
         now = datetime.now(UTC)
@@ -37,7 +40,7 @@ class RequestLog:
             self._store.write(records, "append")
 
 
-def _fold(records: list[Record]) -> Requests:
+def _summarize(records: list[Record]) -> Requests:
     recopies = frozenset(record["copy_id"] for record in records if record["kind"] == "resnapshot")
     resumes = Counter(record["copy_id"] for record in records if record["kind"] == "resume")
     erasures = sorted(

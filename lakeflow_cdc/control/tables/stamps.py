@@ -1,6 +1,6 @@
-"""A small file in the state that changes with each write of a control table in a catalog.
+"""A small file in the state that changes with each write to a control table in a catalog.
 
-Reading it takes one request, where asking the catalog takes Spark jobs.
+Reading the file takes one request, whereas asking the catalog takes Spark jobs.
 """
 
 import uuid
@@ -17,14 +17,17 @@ class Stamp:
     name: str
 
     def read(self) -> bytes | None:
-        """Returns None during a write, and after a write that failed. Only the table itself can tell then."""
+        """Return the stamp.
+
+        Return None during a write and after a failed write, when only the table itself can tell.
+        """
         with suppress(FileNotFoundError):
             return self.folder.read_file(self.name) or None
         return b"never written"
 
     @contextmanager
     def renewed(self) -> Iterator[bytes]:
-        """Surrounds a write, and gives the value that the stamp has if the block ends well."""
+        """Surround a write, and yield the value that the stamp gets if the block succeeds."""
         self.folder.make()
         self.folder.replace_file(self.name, b"")
         yield (value := uuid.uuid4().hex.encode())

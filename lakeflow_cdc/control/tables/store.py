@@ -31,28 +31,32 @@ PROPERTIES = {
 
 
 class OvertakenError(TransientError):
-    def __init__(self, place: str) -> None:
-        super().__init__(f"Another job wrote to {place} at the same time.")
+    """Another job's commit to a control table came first."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__(f"Another job wrote to {location} at the same time.")
 
 
 class Store(ABC):
+    """The storage of one control table. It caches the records until the table's version changes."""
+
     # Raises if this job may no longer write. It is called after the table's version has been read, and the write
     # then lands before any other job's or not at all.
     fence: Callable[[], None] | None = None
     can_remove_parts = False
 
-    def __init__(self, place: str, fields: Fields) -> None:
-        self._place = place
+    def __init__(self, location: str, fields: Fields) -> None:
+        self._location = location
         self._schema = pa.schema([("format_version", pa.int32()), *fields])
         self._cached: tuple[object, list[Record]] = None, []
 
     def read(self) -> list[Record]:
-        """Returns the same list for as long as the table does not change."""
+        """Return the records, as the same list for as long as the table does not change."""
         version, cached = self._version(), self._cached
         if version != cached[0]:
             records = self._records() if version else []
             if any(record["format_version"] > FORMAT_VERSION for record in records):
-                raise LakeflowError(f"{self._place} was written by a newer lakeflow-cdc. Upgrade this one.")
+                raise LakeflowError(f"{self._location} was written by a newer lakeflow-cdc. Upgrade this one.")
             self._cached = cached = version, records
         return cached[1]
 
@@ -62,7 +66,7 @@ class Store(ABC):
         return self._cached[0] is not None
 
     def write(self, records: list[Record], mode: Mode) -> list[Record]:
-        """Returns the records as stored. After an overwrite, that is the list that `read` gives."""
+        """Write the records, and return them as stored. After an overwrite, `read` returns that same list."""
         stamped = self._stamped(records)
         version = self._write(pa.Table.from_pylist(stamped, self._schema), mode)
         if mode == "overwrite":  # so a job need not read what it has just written
@@ -70,9 +74,9 @@ class Store(ABC):
         return stamped
 
     def add_part(self, records: list[Record], kept: list[Record], first_removed: int) -> list[Record]:
-        """Appends to the table as it was last read, and returns the list that `read` then gives.
+        """Append to the table as it was last read, and return the list that `read` then returns.
 
-        The records supersede all rows but `kept`, which are those with a serial below `first_removed`.
+        The records supersede all rows except `kept`, which are the rows with a serial below `first_removed`.
         """
         stamped = self._stamped(records)
         version = self._add_part(pa.Table.from_pylist(stamped, self._schema), first_removed)
@@ -84,36 +88,38 @@ class Store(ABC):
         return [blank | record for record in records]
 
     def seal(self) -> None:
-        """No fenced write that is under way lands after this."""
+        """Make an empty commit, so that no fenced write that is under way can land afterwards."""
         if self._version():
-            with suppress(OvertakenError):  # which has the same effect
+            with suppress(OvertakenError):  # the other job's commit has the same effect
                 self.write([], "append")
 
     def vacuum(self) -> None:
-        """Removes old files. It may run beside the table's writer."""
+        """Remove old files. This is safe while the table's writer is running."""
         if self._version():
             self._vacuum()
 
     @abstractmethod
     def _version(self) -> object:
-        """Returns None if there is no table. A table that is made anew repeats no value."""
+        """Return the table's version, or None if there is no table. A recreated table repeats no earlier value."""
 
     @abstractmethod
     def _records(self) -> list[Record]: ...
 
     @abstractmethod
     def _write(self, rows: pa.Table, mode: Mode) -> object:
-        """Returns what `_version` then gives, until another write."""
+        """Write the rows, and return what `_version` returns until the next write."""
 
     @abstractmethod
     def _add_part(self, rows: pa.Table, first_removed: int) -> object:
-        """Like `_write`. It never makes the table, which would then lack the other parts."""
+        """Like `_write`, but never create the table, which would then lack its other parts."""
 
     @abstractmethod
     def _vacuum(self) -> None: ...
 
 
 class FolderStore(Store):
+    """A control table in a folder, which is read and written without Spark."""
+
     can_remove_parts = True
 
     def __init__(self, folder: Folder, fields: Fields) -> None:
@@ -130,9 +136,9 @@ class FolderStore(Store):
             return []
         if not small_tables.has_plain_files(snapshot):
             return list(small_tables.read(self._log, snapshot).to_pylist())
-        known = self._by_file
+        cached = self._by_file
         self._by_file = by_file = {
-            name: known.get(name) or small_tables.read_file(self._log, snapshot, name).to_pylist()
+            name: cached.get(name) or small_tables.read_file(self._log, snapshot, name).to_pylist()
             for name in snapshot.files
         }
         return [record for records in by_file.values() for record in records]
@@ -143,18 +149,22 @@ class FolderStore(Store):
     def _add_part(self, rows: pa.Table, first_removed: int) -> object:
         def write(base: Snapshot | None) -> Snapshot:
             assert base
-            kept = {name for name, file in base.files.items() if _least_serial(file) < first_removed}
+            kept = {name for name, file in base.files.items() if _min_serial(file) < first_removed}
             return small_tables.write(self._log, base, rows, True, PROPERTIES, kept=kept)
 
         return self._commit(write, only_on=self._cached[0])
 
     def _commit(self, write: Callable[[Snapshot | None], Snapshot], only_on: object = None) -> object:
+        """Call `write` on the latest snapshot, and return the new version.
+
+        A lost race is retried, unless the store is fenced or the write is valid `only_on` one version.
+        """
         while True:
             base = self._log.snapshot()
             if self.fence:
                 self.fence()
             if only_on and only_on != (base and base.identity):
-                raise OvertakenError(self._place)
+                raise OvertakenError(self._location)
             failpoint("control.write", store=self)
             try:
                 if base and (action := _adding_columns(base, self._schema)):
@@ -163,21 +173,21 @@ class FolderStore(Store):
             except VersionTakenError as error:
                 if self.fence:
                     self.fence()
-                    raise OvertakenError(self._place) from error
+                    raise OvertakenError(self._location) from error
 
     def _vacuum(self) -> None:
         cleanup.vacuum(self._log)
         cleanup.clean_log(self._log)
 
 
-def _least_serial(file: LiveFile) -> int:
-    """0 unless the file's statistics show that each of its rows has a higher one."""
+def _min_serial(file: LiveFile) -> int:
+    """Return the file's lowest serial according to its statistics, or 0 if they do not show it."""
     stats = json.loads(file.add.get("stats") or "{}")
     return int(stats.get("minValues", {}).get(SERIAL, 0)) if stats.get("nullCount", {}).get(SERIAL) == 0 else 0
 
 
 def _adding_columns(snapshot: Snapshot, schema: pa.Schema) -> Action | None:
-    """The action that gives a table of an earlier release the columns that it lacks."""
+    """Return the action that adds the columns which a table of an earlier release lacks, if there are any."""
     present = {column["name"] for column in snapshot.columns}
     if present.issuperset(schema.names):
         return None

@@ -31,9 +31,9 @@ def key(change: Change) -> dict[str, str | None]:
 
 def message(change: Change, now: datetime) -> dict[str, Any]:
     name, declared, row = name_of(change), declared_of(change), change.after or change.before
-    names = {name for one in change.changed for name in (one, TEXT_PREFIX + one)}
-    was = {one: value for one, value in (change.before or {}).items() if one in names}
-    types = {one: declared.types[one] for one in row or () if not one.startswith(TEXT_PREFIX)}
+    names = {name for column in change.changed for name in (column, TEXT_PREFIX + column)}
+    was = {column: value for column, value in (change.before or {}).items() if column in names}
+    types = {column: declared.types[column] for column in row or () if not column.startswith(TEXT_PREFIX)}
     return {
         "data": row and [_texts(change, row)],
         "database": name.database,
@@ -41,11 +41,11 @@ def message(change: Change, now: datetime) -> dict[str, Any]:
         "gtid": "",
         "id": Position.of_sortable(change.position).minor,
         "isDdl": row is None,
-        "mysqlType": row and {one: str(replace(kind, required=False)) for one, kind in types.items()},
+        "mysqlType": row and {column: str(replace(kind, required=False)) for column, kind in types.items()},
         "old": [_texts(change, was)] if change.op == "u" else None,
         "pkNames": list(declared.key) or None,
         "sql": change.ddl or "",
-        "sqlType": row and {one: _code(kind, row[one]) for one, kind in types.items()},
+        "sqlType": row and {column: _code(kind, row[column]) for column, kind in types.items()},
         "table": "" if name.table == "*" else name.table,
         "ts": wire_values.micros_of(now) // 1000,
         "type": _TYPES.get(change.op) or _ddl_type(change.ddl),
@@ -60,6 +60,7 @@ def _ddl_type(sql: str | None) -> str:
 
 
 def _code(kind: SqlType, value: Any) -> int:
+    """Return the column's code in java.sql.Types."""
     if kind.kind in _INTEGERS:
         usual, wider, bits = _INTEGERS[kind.kind]
         return wider if value is not None and int(value) >= 1 << bits else usual
@@ -98,6 +99,7 @@ def _text(kind: SqlType, value: Any) -> str:
 
 
 def _as_java(number: float) -> str:
+    """Format the number as Java's `Double.toString` does."""
     if number == 0 or 1e-3 <= abs(number) < 1e7:
         return repr(number)
     if not (exact := Decimal(repr(number))).is_finite():

@@ -42,23 +42,25 @@ def key(change: Change, prefix: str, schemas: bool) -> Json | None:
 
 def value(change: Change, prefix: str, now: datetime, schemas: bool) -> Json:
     source, names = _source(change, prefix, now), list(declared_of(change).types)
-    source_schema = _struct("io.debezium.connector.mysql.Source", _plain(_SOURCE), field="source") if schemas else {}
+    source_schema = (
+        _struct("io.debezium.connector.mysql.Source", _optional_fields(_SOURCE), field="source") if schemas else {}
+    )
     if change.op == "ddl":
         payload = {"source": source, "ts_ms": _times(now)["ts_ms"], "databaseName": source["db"], "ddl": change.ddl}
-        fields = [source_schema, *_plain({"ts_ms": "int64", "databaseName": "string", "ddl": "string"})]
+        fields = [source_schema, *_optional_fields({"ts_ms": "int64", "databaseName": "string", "ddl": "string"})]
         return {"schema": _struct(f"{prefix}.SchemaChangeValue", fields), "payload": payload} if schemas else payload
     images = {"before": _image(change, change.before, names), "after": _image(change, change.after, names)}
     payload = images | {"source": source, "transaction": None, "op": change.op} | _times(now)
     if not schemas:
         return payload
     row = _row_schema(change, names, f"{prefix}.{change.table}.Value") | {"optional": True}
-    transaction = _struct("event.block", _plain(_TRANSACTION), field="transaction", optional=True)
+    transaction = _struct("event.block", _optional_fields(_TRANSACTION), field="transaction", optional=True)
     fields = [
         row | {"field": "before"},
         row | {"field": "after"},
         source_schema,
         transaction,
-        *_plain({"op": "string"} | _SENT),
+        *_optional_fields({"op": "string"} | _SENT),
     ]
     return {"schema": _struct(f"{prefix}.{change.table}.Envelope", fields), "payload": payload}
 
@@ -70,11 +72,11 @@ def _version() -> str:
 
 def _source(change: Change, prefix: str, now: datetime) -> Json:
     name, position = name_of(change), Position.of_sortable(change.position)
-    own = {"version": _version(), "connector": "mysql", "name": prefix, "db": name.database, "table": name.table}
-    place = {"file": f"binlog.{position.major % MAJORS_PER_EPOCH:06}", "pos": position.minor}
-    place |= {"row": min(int(change.position.rpartition(":")[2]), _LAST_ROW), "server_id": position.epoch}
+    origin = {"version": _version(), "connector": "mysql", "name": prefix, "db": name.database, "table": name.table}
+    coordinates = {"file": f"binlog.{position.major % MAJORS_PER_EPOCH:06}", "pos": position.minor}
+    coordinates |= {"row": min(int(change.position.rpartition(":")[2]), _LAST_ROW), "server_id": position.epoch}
     snapshot = {"snapshot": str(change.op == "r").lower()}
-    return dict.fromkeys(_SOURCE) | own | place | snapshot | _times(change.committed_at or now)
+    return dict.fromkeys(_SOURCE) | origin | coordinates | snapshot | _times(change.committed_at or now)
 
 
 def _times(time: datetime) -> Json:
@@ -97,7 +99,7 @@ def _value(kind: SqlType, value: Any) -> Any:
 
 
 def _unknown(kind: SqlType) -> str | None:
-    """A value that a feed did not carry."""
+    """Return the placeholder for a value that a feed did not carry."""
     schema = _encoding(kind)[0]
     if schema == {"type": "bytes"}:
         return wire_values.b64(PLACEHOLDER.encode())
@@ -107,12 +109,12 @@ def _unknown(kind: SqlType) -> str | None:
 def _row_schema(change: Change, names: list[str], title: str) -> Json:
     types = declared_of(change).types
     return _struct(
-        title, [_encoding(types[one])[0] | {"optional": _is_optional(change, one), "field": one} for one in names]
+        title, [_encoding(types[name])[0] | {"optional": _is_optional(change, name), "field": name} for name in names]
     )
 
 
 def _is_optional(change: Change, name: str) -> bool:
-    """Also where this message has null for a value that its type cannot hold, such as 1985-00-00."""
+    """Return whether the field may be null. That includes a value that its type cannot hold, such as 1985-00-00."""
     kind, rows = declared_of(change).types[name], filter(None, (change.before, change.after))
     return not kind.required or any(TEXT_PREFIX + name in row for row in rows)
 
@@ -121,18 +123,18 @@ def _struct(name: str, fields: list[Json], **more: object) -> Json:
     return {"type": "struct", "fields": fields, "optional": False, "name": name} | more
 
 
-def _plain(types: dict[str, str]) -> list[Json]:
+def _optional_fields(types: dict[str, str]) -> list[Json]:
     return [{"type": kind, "optional": True, "field": name} for name, kind in types.items()]
 
 
 def _logical(kind: str, name: str, **parameters: object) -> Json:
     named = {"type": kind, "name": f"io.debezium.{name}", "version": 1}
-    return named | ({"parameters": {key: str(one) for key, one in parameters.items()}} if parameters else {})
+    return named | ({"parameters": {key: str(setting) for key, setting in parameters.items()}} if parameters else {})
 
 
 @lru_cache(4096)
 def _encoding(kind: SqlType) -> tuple[Json, Callable[[Any], Any]]:
-    """A field's schema, and what makes its values."""
+    """Return a field's schema, and the function that encodes its values."""
     size, scale = kind.size or 0, kind.scale or 0
     match kind.kind:
         case integer if integer in _INTEGERS:
@@ -174,16 +176,19 @@ def _encoding(kind: SqlType) -> tuple[Json, Callable[[Any], Any]]:
         case spatial if spatial in SPATIAL:
             parts = ({"x": "double", "y": "double"} if spatial == "point" else {}) | {"wkb": "bytes", "srid": "int32"}
             schema = _logical("struct", f"data.geometry.{'Point' if spatial == 'point' else 'Geometry'}")
-            return schema | {"fields": _plain(parts) + [_EXTENSIONS] * (spatial != "point")}, lambda data: _geometry(
-                data, spatial == "point"
-            )
+            return schema | {
+                "fields": _optional_fields(parts) + [_EXTENSIONS] * (spatial != "point")
+            }, lambda data: _geometry(data, spatial == "point")
         case binary if binary in BINARIES:
             return {"type": "bytes"}, wire_values.b64
     return {"type": "string"}, str
 
 
 def _finite(number: float) -> float | str:
-    """JSON has no word for the others, so Kafka Connect quotes Java's."""
+    """Return a finite number as it is.
+
+    JSON cannot express the others, so Kafka Connect quotes Java's names for them.
+    """
     return {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}.get(repr(number), number)
 
 
@@ -199,7 +204,7 @@ def _zoned(time: datetime, digits: int) -> str:
 
 
 def _geometry(data: bytes, is_point: bool) -> Json:
-    """MySQL keeps the SRID in four bytes before the WKB."""
+    """Split a spatial value. MySQL keeps the SRID in the four bytes before the WKB."""
     whole = {"wkb": wire_values.b64(data[4:]), "srid": int.from_bytes(data[:4], "little") or None}
     return (
         dict(zip("xy", struct.unpack("<2d", data[9:25]), strict=True)) | whole

@@ -35,7 +35,9 @@ class Log:
 
     @property
     def stable_end(self):
-        undecided = (one.offset for one in self.records if one.transaction and one.transaction.state == "open")
+        undecided = (
+            record.offset for record in self.records if record.transaction and record.transaction.state == "open"
+        )
         return next(undecided, len(self.records))
 
     def add(self, key, value, transaction=None, is_marker=False):
@@ -44,8 +46,8 @@ class Log:
 
     def committed(self, start=0, end=None):
         end = self.stable_end if end is None else min(end, self.stable_end)
-        data = (one for one in self.records[max(start, self.start) : end] if not one.is_marker)
-        return [one for one in data if not one.transaction or one.transaction.state == "committed"]
+        data = (record for record in self.records[max(start, self.start) : end] if not record.is_marker)
+        return [record for record in data if not record.transaction or record.transaction.state == "committed"]
 
 
 class Broker:
@@ -84,9 +86,9 @@ class _Client:
 class AdminClient(_Client):
     def create_topics(self, topics, request_timeout=None):
         self._broker.require_up()
-        for one in topics:
-            self._broker.logs.setdefault(one.topic, Log(_DEFAULTS | one.config))
-        return {one.topic: _done(None) for one in topics}
+        for topic in topics:
+            self._broker.logs.setdefault(topic.topic, Log(_DEFAULTS | topic.config))
+        return {topic.topic: _done(None) for topic in topics}
 
     def describe_configs(self, resources, request_timeout=None):
         def described(topic):
@@ -96,7 +98,9 @@ class AdminClient(_Client):
 
     def incremental_alter_configs(self, resources):
         for resource in resources:
-            self._broker.log(resource.name).settings |= {one.name: one.value for one in resource.incremental_configs}
+            self._broker.log(resource.name).settings |= {
+                entry.name: entry.value for entry in resource.incremental_configs
+            }
         return {resource: _done(None) for resource in resources}
 
 
