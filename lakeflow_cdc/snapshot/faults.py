@@ -1,7 +1,9 @@
-"""Gives an error in one table's copy to that table, so that the others of its wave go on."""
+"""Confines an error in one table's copy to that table, so that the other tables of its wave continue."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
 
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.model.error_policy import blame, cause_of, has_lost_spark, is_retryable
@@ -13,68 +15,92 @@ from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.sources.protocol import ChangeSource, Session, TableSource
 from lakeflow_cdc.telemetry.logs import report_halt
 
+_Result = TypeVar("_Result")
+
 
 @contextmanager
 def reading_from(source: ChangeSource, session: Session) -> Iterator[None]:
-    """Around the reading of one table. An error of the source is everyone's only if the source does not serve others.
+    """Blame a source's error on the table that is being read, unless the source fails a new connection too.
 
-    A table that is corrupt or locked gives errors that read like those of a server.
+    A table that is corrupt or locked gives errors that look like a server's.
     """
     try:
         yield
     except Exception as error:
-        if not (isinstance(source, TableSource) and _is_of_the_source(error)):
+        if not (isinstance(source, TableSource) and _is_source_error(error)):
             raise
-        session.now()  # which a restart has ended
-        with source.connect() as other:
-            other.position()
-            if not other.wait_until_visible():
+        session.now()  # raises if a restart has ended the session
+        with source.connect() as probe:
+            probe.position()
+            if not probe.wait_until_visible():
                 raise
         raise (PassingError if is_retryable(error) else LakeflowError)(cause_of(error)) from error
 
 
-def _is_of_the_source(error: Exception) -> bool:
-    if is_of_spark(error):  # whose tasks talk to no Kafka here
+def _is_source_error(error: Exception) -> bool:
+    if is_of_spark(error):  # the snapshot's tasks use no Kafka, so the source is all that they share
         return blame(error) != "table" and not has_lost_spark(error)
     return isinstance(error, SourceError | TransientError)
 
 
+@dataclass(frozen=True)
+class CopyFailure:
+    """The result of work on a copy that met an error. The wave reads that copy no further."""
+
+    copy: Copy
+    error: Exception | None  # None if the copy was halted, so that there is nothing to retry
+
+
+def partition_failures(results: Iterable[_Result | CopyFailure]) -> tuple[list[_Result], list[CopyFailure]]:
+    """Return the successes and the failures."""
+    successes, failures = list[_Result](), list[CopyFailure]()
+    for result in results:
+        if isinstance(result, CopyFailure):
+            failures.append(result)
+        else:
+            successes.append(result)
+    return successes, failures
+
+
+@dataclass(frozen=True)
 class Faults:
-    """The attempts of one wave. Those that are not ended count as a death, if the job starts again."""
+    """Turns a table's errors into `CopyFailure` values, and records the attempts on each copy."""
 
-    def __init__(self, control: Control, sources: Mapping[str, ChangeSource], sessions: Mapping[str, Session]) -> None:
-        self._control, self._sources, self._sessions = control, sources, sessions
-        self._outcomes: dict[str, Exception | None] = {}
-        self.failed: set[str] = set()  # the ids of the copies that must not be read further
+    control: Control
+    sources: Mapping[str, ChangeSource]
+    sessions: Mapping[str, Session]
 
-    def begin(self, copy: Copy) -> None:
-        self._control.attempts["snapshot"].begin({copy.id: Work(str(copy.route))})
-        self._outcomes[copy.id] = None
+    def begin_attempt(self, copy: Copy) -> None:
+        """Record that work on the copy starts. An attempt that never ends counts as a death when the job restarts."""
+        self.control.attempts["snapshot"].begin({copy.id: Work(str(copy.route))})
 
-    def end(self) -> None:
-        self._control.attempts["snapshot"].end(self._outcomes)
+    def end_attempts(self, copies: Iterable[Copy], failures: Iterable[CopyFailure]) -> None:
+        errors = {failure.copy.id: failure.error for failure in failures}
+        self.control.attempts["snapshot"].end({copy.id: errors.get(copy.id) for copy in copies})
 
-    @contextmanager
-    def of(self, copy: Copy) -> Iterator[None]:
-        """An error that is the table's ends only the block."""
+    def attempt(self, copy: Copy, work: Callable[[], _Result]) -> _Result | CopyFailure:
+        """Return the result of `work`, or a failure if it raises an error that is the table's. Raise any other error.
+
+        An error that no retry can repair halts the copy at once.
+        """
         try:
-            yield
+            return work()
         except Exception as error:
             if blame(error) != "table":
                 raise
-            self.failed.add(copy.id)
             if isinstance(error, TableError) and not isinstance(error, DeniedError):
                 self._halt(copy, error)
-            else:
-                self._outcomes[copy.id] = error
+                return CopyFailure(copy, None)
+            return CopyFailure(copy, error)
 
     @contextmanager
     def reading(self, copy: Copy) -> Iterator[None]:
-        with reading_from(self._sources[copy.table.source], self._sessions[copy.table.source]):
+        """Apply `reading_from` to the copy's source."""
+        with reading_from(self.sources[copy.table.source], self.sessions[copy.table.source]):
             yield
 
     def _halt(self, copy: Copy, error: TableError) -> None:
-        halt = self._control.stamped(copy, Halt.of(error))
-        self._control.copies.record(halted=[(copy.route, halt)])
-        route_state = self._control.route_states().get(copy.route)
+        halt = self.control.stamped(copy, Halt.of(error))
+        self.control.copies.record(halted=[(copy.route, halt)])
+        route_state = self.control.route_states().get(copy.route)
         report_halt(copy.route, halt, route_state.recopy_obstacle if route_state else None)

@@ -76,14 +76,14 @@ class SnapshotJob:
                 self._remembered,
             )
             stack.enter_context(self._control.attempts["snapshot"].running(partial(self._keys, copy_planner)))
-            self._copy(copy_planner, cache(lambda: self._copier(sessions, fence, stack)), stop, retries)
+            self._copy_all(copy_planner, cache(lambda: self._copier(sessions, fence, stack)), stop, retries)
 
     def _keys(self, copy_planner: CopyPlanner) -> set[str]:
         """Of the work whose failures still count."""
         copies = (known.copy for known in self._control.copies.read().values())
         return {copy.id for copy in copies if copy and not copy.finished} | copy_planner.keys()
 
-    def _copy(self, copy_planner: CopyPlanner, copier: Callable[[], Copier], stop: Event, retries: Retries) -> None:
+    def _copy_all(self, copy_planner: CopyPlanner, copier: Callable[[], Copier], stop: Event, retries: Retries) -> None:
         """Until each table is copied or stopped. Between waves it looks for others, so none waits for a large one."""
         tried = set[str]()
         while not stop.is_set():
@@ -95,7 +95,7 @@ class SnapshotJob:
                 turn = plan.next_turn(plan.unfinished(route_states), datetime.now(UTC), tried)
                 if not turn.has_work:
                     break
-                copier().take(turn)
+                copier().copy(turn)
                 retries.succeeded()
                 has_copied = True
                 tried.update([turn.apart.id] if turn.apart else [])
@@ -113,12 +113,10 @@ class SnapshotJob:
         sources = readable(self._sources)  # a feed's tables begin with a finished, empty copy
         table_sessions = {name: session for name, session in sessions.items() if isinstance(session, TableSession)}
         return Copier(
-            self._config,
+            self._context,
             sources,
             table_sessions,
             self._epochs,
-            self._lake,
-            self._control,
             LogFingerprints(sources, table_sessions, self._topics),
             fence,
             stack.enter_context(CopyProgress()),

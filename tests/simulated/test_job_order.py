@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from lakeflow_cdc.apply.read import topic_reader
-from lakeflow_cdc.snapshot.commit import Committer
+from lakeflow_cdc.snapshot.read.wave_reader import WaveReader
 
 
 @pytest.mark.parametrize("order", list(permutations(["snapshot", "capture", "apply"])), ids="-".join)
@@ -39,14 +39,14 @@ def test_table_added_later_catches_up_from_behind_the_stream(rig, monkeypatch):
 
 def test_readers_share_the_limit_on_rows(rig, monkeypatch):
     rig.db.fill("t", 30)
-    shares, land = [], Committer.land
+    shares, read = [], WaveReader.read
 
     def watched(self, wave, *rest):
         shares.append([task.rows_per_second for task in wave.tasks])
         # The pauses have a test of their own.
-        return land(self, replace(wave, tasks=[replace(task, rows_per_second=None) for task in wave.tasks]), *rest)
+        return read(self, replace(wave, tasks=[replace(task, rows_per_second=None) for task in wave.tasks]), *rest)
 
-    monkeypatch.setattr(Committer, "land", watched)
+    monkeypatch.setattr(WaveReader, "read", watched)
     rig.pipeline(snapshot={"parallelism": 2, "max_rows_per_second": 4}).run(once=True)
     assert shares == [[2, 2], [4]]
     assert rig.differences() == []

@@ -25,7 +25,7 @@ from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.model.state.runs import Run
-from lakeflow_cdc.snapshot.commit import CommitMetadata
+from lakeflow_cdc.snapshot.commit_metadata import CommitMetadata
 from lakeflow_cdc.sources.feed.message import Stamp
 from lakeflow_cdc.sources.feed.state import PartitionProgress, Progress, TableState
 from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry

@@ -90,9 +90,10 @@ class Database:
         """A chunk's rows and its watermarks."""
         task = self.task(table, chunk)
         while True:
-            reading = ChunkReader(source or self.source, task, backfill, 1, SecretStr(""))
+            reader = ChunkReader(source or self.source, task, backfill, 1, SecretStr(""))
             try:
-                return pa.concat_tables(reading.rows()), reading.copied
+                rows, report = reader.read_into(pa.concat_tables)
+                return rows, report.copied
             except TableError as error:
                 if not (names := lacking_room(error)):
                     raise

@@ -109,11 +109,12 @@ class World:
 def snapshot(world):
     lake, chunks = {}, []
     for chunk in world.dice.sample(CHUNKS, len(CHUNKS)):
-        reading = ChunkReader(world, ChunkTask(ROUTE, world.schema, chunk), world.dice.random() < 0.7, 1, SecretStr(""))
-        read = pa.concat_tables(reading.rows()).to_pylist()
+        reader = ChunkReader(world, ChunkTask(ROUTE, world.schema, chunk), world.dice.random() < 0.7, 1, SecretStr(""))
+        rows, report = reader.read_into(pa.concat_tables)
+        read = rows.to_pylist()
         assert not lake.keys() & {row["k"] for row in read}
         lake |= {row["k"]: row["v"] for row in read}
-        chunks.append(reading.copied)
+        chunks.append(report.copied)
     return lake, replace(copy_of(schema=world.schema), chunks=tuple(sorted(chunks, key=lambda one: one.chunk.number)))
 
 

@@ -52,7 +52,7 @@ def read_window(
     return found
 
 
-def fold(
+def backfill_rows(
     rows: pa.Table, window: pa.Table, chunk: Chunk, table: TableReader, decode: Callable[[pa.Table], pa.Table]
 ) -> pa.Table | None:
     """None if it cannot be told which of the window's keys belong to the chunk."""

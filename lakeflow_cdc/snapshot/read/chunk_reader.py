@@ -3,9 +3,10 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import TypeVar
 
 import pyarrow as pa
 from pydantic import SecretStr
@@ -19,7 +20,7 @@ from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TableSch
 from lakeflow_cdc.model.schema.text_columns import as_landed, padded, require_room, stacked
 from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
 from lakeflow_cdc.rules.masking import Masker
-from lakeflow_cdc.snapshot.read.backfill import fold, read_window
+from lakeflow_cdc.snapshot.read.backfill import backfill_rows, read_window
 from lakeflow_cdc.snapshot.read.rate_limit import Pace
 from lakeflow_cdc.sources.protocol import TableReader, TableSession, TableSource
 
@@ -28,6 +29,8 @@ HELD_BYTES = 256 << 20
 _VISIBILITY_TRIES = 12
 QUIET_SECONDS = 120
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.5
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,16 @@ class ChunkTask:
         return self.route.table
 
 
-class ChunkReader:
-    """Go through `rows`. After the last, `copied` has the watermarks of just those rows."""
+@dataclass(frozen=True)
+class ChunkReport:
+    """What is known about a chunk once its last row has been read."""
 
     copied: CopiedChunk
+    zero_dates: dict[str, int]  # by column, how many values became NULL
+
+
+class ChunkReader:
+    """Reads one chunk, masked and in the columns that it lands with. `_read_range` is the usual algorithm."""
 
     def __init__(
         self, source: TableSource, task: ChunkTask, backfill: bool, reader: int | None, key: SecretStr
@@ -55,61 +64,89 @@ class ChunkReader:
         self._masker = Masker(key, source.decode)
         self._source, self._task, self._backfill, self._reader = source, task, backfill, reader
         self._pace = Pace(task.rows_per_second)
-        self.zero_dates: Counter[str] = Counter()
 
-    def rows(self) -> Iterator[pa.Table]:
+    def read(self) -> Iterator[pa.Table | ChunkReport]:
+        """Yield at least one block of rows, and then one report with the watermarks of exactly those rows."""
         task = self._task
         names, landed = [column.name for column in task.schema.columns], as_landed(task.schema, task.mask)
-        for rows in self._whole() if task.schema.is_read_whole(task.table.name) else self._range():
-            masked = self._masker.masked(rows, task.mask, names)
-            require_room(masked, task.schema)
-            yield padded(masked, landed).select([column.name for column in landed.landed_columns])
-        self._pace.settle()
+        for item in self._read_whole() if task.schema.is_read_whole(task.table.name) else self._read_range():
+            if isinstance(item, ChunkReport):
+                self._pace.settle()
+                yield item
+            else:
+                masked = self._masker.masked(item, task.mask, names)
+                require_room(masked, task.schema)
+                yield padded(masked, landed).select([column.name for column in landed.landed_columns])
 
-    def _range(self) -> Iterator[pa.Table]:
-        task = self._task
+    def read_into(self, consume: Callable[[Iterator[pa.Table]], _Result]) -> tuple[_Result, ChunkReport]:
+        """Give the rows to `consume`, which must take them all. Return its result and the chunk's report."""
+        reports: list[ChunkReport] = []
+
+        def blocks() -> Iterator[pa.Table]:
+            for item in self.read():
+                if isinstance(item, ChunkReport):
+                    reports.append(item)
+                else:
+                    yield item
+
+        result = consume(blocks())
+        [report] = reports
+        return result, report
+
+    def rows(self) -> Iterator[pa.Table]:
+        """Yield only the rows, for a caller that needs no watermarks."""
+        return (item for item in self.read() if not isinstance(item, ChunkReport))
+
+    def _read_range(self) -> Iterator[pa.Table | ChunkReport]:
+        """Take the low watermark, select the rows, take the high watermark, and backfill the changes in between."""
+        task, zero_dates = self._task, Counter[str]()
         with self._source.connect() as session:
             low = _low_watermark(self._source, session)
             table = self._table(session)
-            coming = self._pace.of(table.read(task.chunk, self.zero_dates))
-            held, whole = _hold(coming, task.schema)
-            time_read, high = (session.now(), session.position()) if whole else (None, None)
-            folded = self._fold(held, table, low, high) if high else None
-            replay_after, count = high if high and folded is not None else low, 0
-            for rows in chain([held if folded is None else folded], coming):
+            blocks = self._pace.of(table.read(task.chunk, zero_dates))
+            buffered, is_complete = _buffer(blocks, task.schema)
+            read_at, high = (session.now(), session.position()) if is_complete else (None, None)
+            backfilled = self._backfilled(buffered, table, low, high) if high else None
+            replay_after, count = high if high and backfilled is not None else low, 0
+            for rows in chain([buffered if backfilled is None else backfilled], blocks):
                 count += rows.num_rows
-                yield _landed(rows, replay_after)
-            time_read, high = time_read or session.now(), high or session.position()
-            self.copied = CopiedChunk(task.chunk, count, low, high, replay_after, time_read)
+                yield _with_cdc_columns(rows, replay_after)
+            read_at, high = read_at or session.now(), high or session.position()
+        yield ChunkReport(CopiedChunk(task.chunk, count, low, high, replay_after, read_at), dict(zero_dates))
 
-    def _whole(self) -> Iterator[pa.Table]:
-        """No change can be replayed over these rows, so none may lie between the watermarks."""
-        task = self._task
+    def _read_whole(self) -> Iterator[pa.Table | ChunkReport]:
+        """Read a table over whose rows no change can be replayed. No change to it may lie between the watermarks."""
         for _ in _tries(QUIET_SECONDS):
-            self.zero_dates.clear()
-            with self._source.connect() as session:
-                low = _low_watermark(self._source, session)
-                session.begin_snapshot()
-                time_read, high = session.now(), session.position()
-                table = self._table(session)
-                if not table.is_transactional or self._is_quiet(low, high):
-                    coming = self._pace.of(table.read(task.chunk, self.zero_dates))
-                    first = next(coming, arrow_schema(task.schema.columns).empty_table())
-                    if not table.is_transactional:  # only the start of the read has fixed its moment
-                        with self._source.connect() as other:
-                            high = other.position()
-                        if not self._is_quiet(low, high):
-                            continue
-                    count = 0
-                    for rows in chain([first], coming):
-                        count += rows.num_rows
-                        yield _landed(rows, high)
-                    self.copied = CopiedChunk(task.chunk, count, low, high, high, time_read)
-                    return
+            if report := (yield from self._read_whole_if_quiet()):
+                yield report
+                return
         raise TableError(
             f"It must be read at a moment when nothing writes to it, and none came in {QUIET_SECONDS} s. "
             "Pause its writers for a second. If it has no key, add one, or name one with a rule's `key`."
         )
+
+    def _read_whole_if_quiet(self) -> Generator[pa.Table, None, ChunkReport | None]:
+        """Yield the rows and return the report. If the table changed between the watermarks, do neither."""
+        task, zero_dates = self._task, Counter[str]()
+        with self._source.connect() as session:
+            low = _low_watermark(self._source, session)
+            session.begin_snapshot()
+            read_at, high = session.now(), session.position()
+            table = self._table(session)
+            if table.is_transactional and not self._is_quiet(low, high):
+                return None
+            blocks = self._pace.of(table.read(task.chunk, zero_dates))
+            first = next(blocks, arrow_schema(task.schema.columns).empty_table())
+            if not table.is_transactional:  # what such a table shows is fixed only when the SELECT starts
+                with self._source.connect() as second_session:
+                    high = second_session.position()
+                if not self._is_quiet(low, high):
+                    return None
+            count = 0
+            for rows in chain([first], blocks):
+                count += rows.num_rows
+                yield _with_cdc_columns(rows, high)
+        return ChunkReport(CopiedChunk(task.chunk, count, low, high, high, read_at), dict(zero_dates))
 
     def _is_quiet(self, low: Position, high: Position) -> bool:
         task = self._task
@@ -123,13 +160,13 @@ class ChunkReader:
         table.require_visible()
         return table
 
-    def _fold(self, rows: pa.Table, table: TableReader, low: Position, high: Position) -> pa.Table | None:
+    def _backfilled(self, rows: pa.Table, table: TableReader, low: Position, high: Position) -> pa.Table | None:
         if low == high or not self._backfill:
             return None
         window = read_window(self._source, self._task.table.name, table.schema, low, high, self._reader)
         if window is None:
             return None
-        return fold(rows, stacked(window), self._task.chunk, table, self._source.decode) if window else rows
+        return backfill_rows(rows, stacked(window), self._task.chunk, table, self._source.decode) if window else rows
 
 
 def _tries(seconds: float) -> Iterator[None]:
@@ -160,10 +197,10 @@ def _low_watermark(source: TableSource, session: TableSession) -> Position:
     )
 
 
-def _hold(coming: Iterator[pa.Table], schema: TableSchema) -> tuple[pa.Table, bool]:
+def _buffer(blocks: Iterator[pa.Table], schema: TableSchema) -> tuple[pa.Table, bool]:
     """The first rows, and whether they are all."""
     held, size = [arrow_schema(schema.columns).empty_table()], 0
-    for rows in coming:
+    for rows in blocks:
         held.append(rows)
         size += rows.nbytes
         if size > HELD_BYTES:
@@ -171,7 +208,7 @@ def _hold(coming: Iterator[pa.Table], schema: TableSchema) -> tuple[pa.Table, bo
     return stacked(held), size <= HELD_BYTES
 
 
-def _landed(rows: pa.Table, position: Position) -> pa.Table:
+def _with_cdc_columns(rows: pa.Table, position: Position) -> pa.Table:
     rows = rows.append_column(POSITION, pa.repeat(position.sortable, rows.num_rows))
     rows = rows.append_column(OP, pa.repeat(READ, rows.num_rows))
     return rows.append_column(COMMITTED_AT, pa.nulls(rows.num_rows, arrow_type("timestamp")))

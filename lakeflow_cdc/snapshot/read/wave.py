@@ -22,7 +22,7 @@ from lakeflow_cdc.model.schema.text_columns import as_landed
 from lakeflow_cdc.model.state.chunks import CopiedChunk
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Halt
-from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkReport, ChunkTask
 from lakeflow_cdc.sources.protocol import TableSource
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
@@ -62,7 +62,7 @@ class TaskFailure:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ChunkOutcome:
     """The report on a chunk. It travels with the rows or file, so both are of one attempt of the task."""
 
     index: int
@@ -73,7 +73,7 @@ class Outcome:
     failure: TaskFailure | None = None
 
 
-_OUTCOME = TypeAdapter(Outcome)
+_OUTCOME = TypeAdapter(ChunkOutcome)
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,10 @@ class Wave:
     backfill: bool
     parallelism: int
     hash_key: SecretStr
+
+    @property
+    def routes(self) -> list[Route]:
+        return list(dict.fromkeys(task.route for task in self.tasks))
 
     def of(self, routes: Iterable[Route]) -> "Wave":
         wanted = set(routes)
@@ -94,7 +98,7 @@ class Wave:
         tasks = [replace(task, schema=replace(task.schema, texts=copies[task.route].schema.texts)) for task in wanted]
         return replace(self, tasks=tasks)
 
-    def write_files(self, spark: "SparkSession", writers: Mapping[Route, FileWriter]) -> list[Outcome]:
+    def write_files(self, spark: "SparkSession", writers: Mapping[Route, FileWriter]) -> list[ChunkOutcome]:
         """Have each task write its chunk's file, and return the outcomes in the tasks' order."""
         reports = self._indexes(spark).mapInArrow(partial(self._write_files, writers), "outcome binary").collect()
         return sorted((_OUTCOME.validate_json(report.outcome) for report in reports), key=lambda outcome: outcome.index)
@@ -110,9 +114,9 @@ class Wave:
         both = both.observe(observation, F.collect_list(_REPORT).alias(_REPORT))
         return both.where(F.col(_REPORT).isNull()).drop(_REPORT), observation
 
-    def observed(self, observation: "Observation") -> list[Outcome] | None:
+    def observed(self, observation: "Observation") -> list[ChunkOutcome] | None:
         """Return the outcomes, or None unless there is exactly one report on each chunk."""
-        found: list[Outcome] = []
+        found: list[ChunkOutcome] = []
         # Spark delivers them through a listener, which may drop an event, and would then wait for ever.
         waiting = Thread(
             target=lambda: found.extend(map(_OUTCOME.validate_json, observation.get[_REPORT])), daemon=True
@@ -130,7 +134,7 @@ class Wave:
     def _indexes(self, spark: "SparkSession") -> "DataFrame":
         return spark.range(len(self.tasks), numPartitions=min(self.parallelism, len(self.tasks)))
 
-    def _reading(self, index: int) -> ChunkReader:
+    def _chunk_reader(self, index: int) -> ChunkReader:
         from pyspark import TaskContext
 
         context, task = TaskContext.get(), self.tasks[index]
@@ -144,38 +148,40 @@ class Wave:
     ) -> Iterator[pa.RecordBatch]:
         failed = set[Route]()  # whose later chunks could not be committed
         for index in _each(batches):
-            route, outcome = self.tasks[index].route, Outcome(index)
+            route, outcome = self.tasks[index].route, ChunkOutcome(index)
             try:
                 if route not in failed:
                     outcome = self._write_file(index, writers[route])
             except Exception as error:
                 failed.add(route)
                 if isinstance(error, TableError) and not isinstance(error, DeniedError):
-                    outcome = Outcome(index, halt=Halt.of(error))
+                    outcome = ChunkOutcome(index, halt=Halt.of(error))
                 else:
-                    outcome = Outcome(index, failure=TaskFailure.of(error))
+                    outcome = ChunkOutcome(index, failure=TaskFailure.of(error))
             yield pa.record_batch({"outcome": [_OUTCOME.dump_json(outcome)]})
 
     @_retried
-    def _write_file(self, index: int, write: FileWriter) -> Outcome:
-        reading, task = self._reading(index), self.tasks[index]
-        file = write(reading.rows(), as_landed(task.schema, task.mask).key_names)
-        return Outcome(index, reading.copied, file, dict(reading.zero_dates))
+    def _write_file(self, index: int, write: FileWriter) -> ChunkOutcome:
+        task = self.tasks[index]
+        key_names = as_landed(task.schema, task.mask).key_names
+        file, report = self._chunk_reader(index).read_into(lambda rows: write(rows, key_names))
+        return ChunkOutcome(index, report.copied, file, report.zero_dates)
 
     def _rows_and_reports(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Run in a task: yield each chunk's rows, and then one more row that has only the chunk's outcome."""
         for index in _each(batches):
-            reading, coming = self._begin(index)
-            for rows in coming:
-                yield from rows.append_column(_REPORT, pa.nulls(rows.num_rows, pa.binary())).to_batches()
-            report = _OUTCOME.dump_json(Outcome(index, reading.copied, None, dict(reading.zero_dates)))
-            yield pa.RecordBatch.from_pylist([{_REPORT: report}], self._reported_schema)
+            for item in self._start_reading(index):
+                if isinstance(item, ChunkReport):
+                    outcome = _OUTCOME.dump_json(ChunkOutcome(index, item.copied, None, item.zero_dates))
+                    yield pa.RecordBatch.from_pylist([{_REPORT: outcome}], self._reported_schema)
+                else:
+                    yield from item.append_column(_REPORT, pa.nulls(item.num_rows, pa.binary())).to_batches()
 
     @_retried
-    def _begin(self, index: int) -> tuple[ChunkReader, Iterator[pa.Table]]:
-        """Read the chunk up to its first rows. Once Spark has those, only Spark can try again."""
-        reading = self._reading(index)
-        rows = reading.rows()
-        return reading, chain([next(rows)], rows)
+    def _start_reading(self, index: int) -> Iterator[pa.Table | ChunkReport]:
+        """Read the chunk up to its first rows. Once Spark has those rows, only Spark can retry."""
+        items = self._chunk_reader(index).read()
+        return chain([next(items)], items)
 
 
 def _each(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
