@@ -30,7 +30,7 @@ with_one_reader = SharedPipeline(sinks=FORMATS, snapshot={"chunk_rows": 10, "par
 @both_formats
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_ddl_and_writes_end_equal_when_it_keeps_up_and_when_far_behind(rig, seed, monkeypatch):
-    monkeypatch.setattr("lakeflow_cdc.model.state.route_state.RECOPIES_A_DAY", 1000)
+    monkeypatch.setattr("lakeflow_cdc.model.state.recopy_policy.RECOPIES_A_DAY", 1000)
     migrator, tables = Migrator(rig.db, random.Random(f"{rig.sink} {seed}")), ["t", "u"]
 
     def migrate():

@@ -61,7 +61,7 @@ def test_a_running_pipeline_asks_first_where_told_to_and_takes_requests(rig):
 
 @shared.scenario
 def test_table_that_needs_copy_after_copy_is_stopped(rig, monkeypatch):
-    monkeypatch.setattr("lakeflow_cdc.model.state.route_state.RECOPIES_A_DAY", 1)
+    monkeypatch.setattr("lakeflow_cdc.model.state.recopy_policy.RECOPIES_A_DAY", 1)
     rig.db.fill("t", 3)
     yield
     for _ in range(2):

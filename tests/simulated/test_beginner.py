@@ -2,7 +2,7 @@
 
 import pytest
 
-from lakeflow_cdc.model.state.route_state import ASKED
+from lakeflow_cdc.model.state.recopy_policy import ASKED
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.snapshot.begin import copy_planner
 from lakeflow_cdc.snapshot.begin.copy_planner import CopyPlanner, Remembered

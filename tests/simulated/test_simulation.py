@@ -5,7 +5,7 @@ import os
 import pytest
 
 from lakeflow_cdc.apply.schedule import retries
-from lakeflow_cdc.model.state import failures, route_state
+from lakeflow_cdc.model.state import failures, recopy_policy
 from lakeflow_cdc.sources.mysql.binlog import reader
 from tests.support.simulation import Simulation, first_stray
 
@@ -16,7 +16,7 @@ SEEDS, ROUNDS = range(3 * int(os.environ.get("FUZZ_ROUNDS", "1"))), 6
 def connection(db, monkeypatch):
     monkeypatch.setattr(reader, "SEGMENT_BYTES", 600)  # so that some transactions are sent in parts
     monkeypatch.setattr(retries, "LARGE_BYTES", 1)  # so that any merge which fails may be split
-    monkeypatch.setattr(route_state, "RECOPIES_A_DAY", 1000)
+    monkeypatch.setattr(recopy_policy, "RECOPIES_A_DAY", 1000)
     for name, value in {"RETRY_SECONDS": (0, 0), "SURVIVAL_SECONDS": 0, "MOST_DEATHS": 1000}.items():
         monkeypatch.setattr(failures, name, value)
     with db.server.connect(db.name) as connection:

@@ -9,7 +9,8 @@ from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.copy import RecopyHistory
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to
-from lakeflow_cdc.model.state.route_state import MOST_RESTARTS, Requests, RouteState
+from lakeflow_cdc.model.state.recopy_policy import MAX_RESTARTS, successor_of
+from lakeflow_cdc.model.state.route_state import Requests, RouteState
 from lakeflow_cdc.model.state.states import (
     AwaitingRecopy,
     CatchingUp,
@@ -47,15 +48,18 @@ def test_fourth_recopy_in_a_day_waits_for_a_person(kind, hours_ago, state):
     copy = replace(COPY, recopy_history=RecopyHistory(recopies=tuple(TIME - HOUR * hours for hours in hours_ago)))
     assert route_state(kind, copy).current.name == state
     asked = route_state(kind, copy, Requests(frozenset({"copy"})))
-    assert (asked.needs_copy, asked.successor("", TIME)[1].recopies) == (True, ())
+    assert (asked.needs_copy, successor_of(asked.copy, asked.halt, asked.recopy_request, "", TIME)[1].recopies) == (
+        True,
+        (),
+    )
 
 
 def test_copy_that_is_voided_again_and_again_stops_at_last():
     copy, tries = copy_of((5, 10, 10)), 0
     while (voided := RouteState.of(RULE, Copied(copy, Halt("recopy", "DDL.")), None, NOTHING)).needs_copy:
-        number, recopy_history = voided.successor("", TIME)
+        number, recopy_history = successor_of(copy, voided.halt, voided.recopy_request, "", TIME)
         copy, tries = replace(copy, number=number, recopy_history=recopy_history), tries + 1
-    assert (tries + 1, copy.number, copy.recopy_history.recopies) == (MOST_RESTARTS, 1, ())
+    assert (tries + 1, copy.number, copy.recopy_history.recopies) == (MAX_RESTARTS, 1, ())
 
 
 def test_each_resume_lifts_one_stop():

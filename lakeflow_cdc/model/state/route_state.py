@@ -3,14 +3,22 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
-from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Failures
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to, as_applied, is_live
+from lakeflow_cdc.model.state.recopy_policy import (
+    ASKED,
+    START_OVER,
+    RecopyCase,
+    describe_rule_change,
+    find_obstacle,
+    kept_rows_break_rules,
+)
 from lakeflow_cdc.model.state.states import (
     AwaitingRecopy,
     CatchingUp,
@@ -24,14 +32,10 @@ from lakeflow_cdc.model.state.states import (
     Stopped,
 )
 
-RECOPIES_A_DAY, MOST_RESTARTS = 3, 10
-ASKED, REPLACED = "A new copy was asked for.", "A new table has taken its name."
-START_OVER = "Give it another `target`, or remove the table from the lake to start it over."
 PARTIAL = (
     "It is partial: it began with no copy, so it has only the rows that have changed since. "
     "Run `resnapshot` for the others; for a feed, land a new snapshot of the connector's under a new source name."
 )
-_RESUME = "Run `resume` to have it copied again."
 
 
 @dataclass(frozen=True)
@@ -62,35 +66,32 @@ class RouteState:
     failures: Failures | None = None  # of the job whose turn it is. A stop by them leaves `is_going` true.
 
     @classmethod
-    def of(cls, rule: TableRule | None, known: Copied, recorded: Applied | None, requests: Requests) -> "RouteState":
-        copy = known.copy
+    def of(cls, rule: TableRule | None, copied: Copied, recorded: Applied | None, requests: Requests) -> "RouteState":
+        """Join the route's rule, the snapshot job's record, apply's record and people's requests."""
+        copy = copied.copy
         if copy is None:
-            return cls(rule, refused=known.refused)
+            return cls(rule, refused=copied.refused)
         if rule and copy.rule.expressions:
             copy = copy.with_rule(copy.rule.unsealed(copy.id, rule))
         applied = applied_to(copy, recorded) if copy.finished else None
-        halts = (halt for halt in (known.halt, applied and applied.halt) if halt)
-        halt = next(
-            (found for found in halts if found.kind != "stop" or found.resumes >= requests.resumes.get(copy.id, 0)),
-            None,
-        )
-        is_leaving = False
-        if known.halt and known.halt.kind == "remove":
-            is_leaving, halt = True, _answer(copy, recorded, requests) or known.halt
+        resumes = requests.resumes.get(copy.id, 0)
+        if is_leaving := bool(copied.halt and copied.halt.kind == "remove"):
+            halt = _answer_to_removal(copy, recorded, resumes) or copied.halt
+        else:
+            halt = _in_force(copied.halt, resumes) or _in_force(applied.halt if applied else None, resumes)
         shown = applied or (recorded if copy.recopy_history.has_earlier_rows else None)
         copy = as_applied(copy, applied) if applied else copy
-        through = shown.complete_through if shown else None
         return cls(
-            rule and rule.for_table(copy.schema),
-            copy,
-            applied,
-            halt,
-            known.refused,
-            copy.id in requests.recopies and not is_leaving,
-            through,
-            requests.erasures.get(copy.route.target),
-            requests.repairs.get(copy.id, 0),
-            is_partial=known.is_partial,
+            rule=rule and rule.for_table(copy.schema),
+            copy=copy,
+            applied=applied,
+            halt=halt,
+            refused=copied.refused,
+            asked=copy.id in requests.recopies and not is_leaving,
+            shown_through=shown.complete_through if shown else None,
+            erased_at=requests.erasures.get(copy.route.target),
+            repairs=requests.repairs.get(copy.id, 0),
+            is_partial=copied.is_partial,
             accepts_loss=copy.id in requests.accepted_losses,
             is_leaving=is_leaving,
         )
@@ -105,8 +106,8 @@ class RouteState:
             return self.recopy_obstacle
         if self.refused:
             return Stopped("refused", self.refused)
-        if reason := ASKED if self.asked else self.rule_change:
-            return AwaitingRecopy(reason)
+        if self.recopy_request:
+            return AwaitingRecopy(self.recopy_request)
         if self.failures and self.failures.is_stopped and (not halt or halt.kind == "remove"):
             return Stopped("failing", self.failures.reason)
         if halt and halt.kind == "stop":
@@ -167,64 +168,35 @@ class RouteState:
 
     @cached_property
     def rule_change(self) -> str | None:
-        if not (self.rule and self.copy) or self.is_leaving:
-            return None
-        keys = self.rule.changes_from(self.copy.rule, self.copy.schema)
-        return f"Its rules have changed since its copy: {', '.join(f'`{key}`' for key in keys)}." if keys else None
+        """A sentence that says which rules have changed since the copy began, or None if none has."""
+        return describe_rule_change(self.rule, self.copy) if self.rule and self.copy and not self.is_leaving else None
 
     @property
-    def _breaks_its_rules(self) -> bool:
-        """Whether the rows that its target keeps would break its rules, whatever a new copy added."""
-        if not (self.rule and self.copy and self.copy.spec.target_id and self.has_target_rows) or self.is_leaving:
-            return False
-        now, then = self.rule, self.copy.rule
-        hides = now.hides_more_than(then, self.copy.schema)
-        return self.has_orphaned_rows or now.mode != then.mode or (then.keeps_history and hides)
-
-    def has_lost_history(self, owner: str | None) -> bool:
-        """Whether the route's past is gone, given the owner that its target has now."""
-        return bool(self.copy and self.copy.rule.keeps_history and self.has_target_rows and owner != self.copy.owner)
-
-    @property
-    def may_lose_history(self) -> bool:
-        """Whether a person has accepted that, or was told to remove the table."""
-        return self.accepts_loss or self._breaks_its_rules or START_OVER in (self.refused or "")
+    def recopy_request(self) -> str | None:
+        """The reason for a new copy that a person has caused, with `resnapshot` or by changing the rules."""
+        return ASKED if self.asked else self.rule_change
 
     @cached_property
     def recopy_obstacle(self) -> Stopped | None:
         """Why the new copy that the route needs must wait for a person."""
-        change = self.rule_change
-        if self.has_orphaned_rows:
-            remedy = "Put them back, or remove its rows with `on_drop: drop`."
-            return Stopped("rules_conflict", f"{change} The source no longer has it. {remedy}")
-        if self._breaks_its_rules:
-            return Stopped(
-                "rules_conflict", f"{change} The rows that its target keeps do not follow them. {START_OVER}"
-            )
-        reason = self._why_recopy_needs_approval()
-        return Stopped("needs_approval", reason) if reason else None
+        return find_obstacle(case) if (case := self._recopy_case()) else None
 
-    def _why_recopy_needs_approval(self) -> str | None:
-        copy, halt, change = self.copy, self.halt, self.rule_change
-        if not copy or not self.rule or self.asked or self.is_leaving:
+    def _recopy_case(self) -> RecopyCase | None:
+        if not (self.rule and self.copy) or self.is_leaving:
             return None
-        if change and copy.spec.target_id and self.has_target_rows:
-            rest = "past as it is" if copy.rule.keeps_history else "other tables as they are"
-            return f"{change} A new copy leaves the target's {rest}. {_RESUME}"
-        reason = change or (halt.reason if halt and halt.kind != "stop" else None)
-        if not reason:
-            return None
-        if not copy.finished:
-            tired = not change and copy.recopy_history.restarts + 1 >= MOST_RESTARTS
-            return f"{reason} Its copy has been voided {MOST_RESTARTS} times in a row. {_RESUME}" if tired else None
-        if self.rule.asks_before_recopy:
-            return f"{reason} It needs a new copy, and its rule has `on_recopy: stop`. {_RESUME}"
-        if change or not halt or halt.kind != "recopy":
-            return None
-        recent = [time for time in copy.recopy_history.recopies if not halt.at or time > halt.at - timedelta(days=1)]
-        if len(recent) >= RECOPIES_A_DAY:
-            return f"{reason} It has been copied again {RECOPIES_A_DAY} times in a day. Remove the cause. {_RESUME}"
-        return None
+        return RecopyCase(
+            self.copy, self.rule, self.rule_change, self.halt, self.asked, self.has_target_rows, self.has_orphaned_rows
+        )
+
+    def has_lost_history(self, owner: str | None) -> bool:
+        """Return whether the route's history is gone, given the owner that its target has now."""
+        return bool(self.copy and self.copy.rule.keeps_history and self.has_target_rows and owner != self.copy.owner)
+
+    @property
+    def may_lose_history(self) -> bool:
+        """Whether a person has accepted the loss of the route's history, or was advised to remove its target."""
+        case = self._recopy_case()
+        return self.accepts_loss or bool(case and kept_rows_break_rules(case)) or START_OVER in (self.refused or "")
 
     @property
     def needs_copy(self) -> bool:
@@ -239,26 +211,16 @@ class RouteState:
         kind = self.halt.kind if self.halt else None
         return not self.refused and kind != "gone" and (kind in ("dropped", "removed") or self.needs_copy)
 
-    def successor(self, cause: str, now: datetime) -> tuple[int, RecopyHistory]:
-        """The number of the next copy, and why there is one. `cause` serves if the route state itself has none."""
-        copy, wish = self.copy, ASKED if self.asked else self.rule_change
-        halt = None if wish else self.halt
-        if copy is None:
-            return 1, RecopyHistory()
-        if halt and halt.kind in ("replaced", "dropped", "gone"):  # another table, which has had no copy yet
-            return 1, RecopyHistory(REPLACED)
-        number, earlier = copy.number + copy.finished, copy.recopy_history
-        if not halt or halt.kind == "stop":
-            return number, RecopyHistory(wish or cause)
-        if not copy.finished:
-            return number, RecopyHistory(halt.reason, recopies=earlier.recopies, restarts=earlier.restarts + 1)
-        return number, RecopyHistory(halt.reason, recopies=(*earlier.recopies, now)[-RECOPIES_A_DAY:])
+
+def _in_force(halt: Halt | None, resumes: int) -> Halt | None:
+    """Return the halt, unless it is a stop that a later `resume` has lifted."""
+    return halt if halt and (halt.kind != "stop" or halt.resumes >= resumes) else None
 
 
-def _answer(copy: Copy, recorded: Applied | None, requests: Requests) -> Halt | None:
-    """What apply has said to a `remove`. Its halts from before that no longer count."""
+def _answer_to_removal(copy: Copy, recorded: Applied | None, resumes: int) -> Halt | None:
+    """Return apply's answer to a `remove`, if it has given one. Apply's earlier halts do not count."""
     halt = recorded.halt if recorded and recorded.copy_id == copy.id else None
-    if halt and halt.kind == "unremoved" and halt.resumes >= requests.resumes.get(copy.id, 0):
+    if halt and halt.kind == "unremoved" and halt.resumes >= resumes:
         return replace(halt, kind="stop")
     return halt if halt and halt.kind == "removed" else None
 

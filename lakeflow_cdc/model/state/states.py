@@ -1,18 +1,27 @@
 """The states of a route. `RouteState.current` works one out from the control tables.
 
-                     the snapshot job          apply passes the last
-          begins     reads every chunk         high watermark
-    New ─────────► Copying ─────────► CatchingUp ─────────► Live ◄───────────────────────────┐
-                      ▲                                      │                               │ apply swaps the
-                      │            a gap in the log, changed │                               │ staging table in
-                      │            rules, or `resnapshot`    ▼                               │
-                      └──────────────────────────── AwaitingRecopy ─────────► Recopying ─────┘
-                        the target has no rows to keep              the snapshot job begins
-                                                                    a copy in a staging table
+The first copy:
 
-    any state ── a cause that needs a person ──► Stopped ── the cause is removed ──► that state, or AwaitingRecopy
-    any state ── the source drops the table ───► Dropped ── a new table takes its name ──► AwaitingRecopy
-    Dropped ──── `on_drop: drop` ──────────────► Leaving ── apply removes its rows ──► Dropped, and then forgotten
+            the snapshot job           the last chunk              apply passes the
+            begins a copy              is recorded                 last high watermark
+    New ───────────────────► Copying ─────────────────► CatchingUp ───────────────────► Live
+
+    A copy that begins empty, as a feed's does, has nothing to read, and so skips Copying.
+
+A new copy, from any state that has a copy:
+
+    a gap in the log, changed                        the snapshot job    ┌─► Recopying ── apply swaps the ──► Live
+    rules, or `resnapshot` ───► AwaitingRecopy ───── begins a copy ──────┤                staging table in
+                                                           ▲             └─► Copying, if there is no earlier table
+    the target was removed, or must become shared ─────────┤                 for the copy to replace or continue
+    Dropped, and a new table takes the name ───────────────┘
+
+Stops and drops, from any state:
+
+    a `StopKind` arises ────────► Stopped ── its cause ends ──► the earlier state, or a new copy
+    the source drops the table ─► Dropped
+    `on_drop: drop`, once the snapshot job sees the drop
+                      └─────────► Leaving ── apply removes the rows ──► Dropped, and then the route is forgotten
 
 `name` is what `status` shows. Several states share a name, since users need fewer distinctions than the jobs do.
 """

@@ -23,7 +23,8 @@ from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Halt
-from lakeflow_cdc.model.state.route_state import REPLACED, START_OVER, RouteState, RouteStates, live_targets
+from lakeflow_cdc.model.state.recopy_policy import REPLACED, START_OVER, successor_of
+from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, live_targets
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.routing import layout_of, routes_of
 from lakeflow_cdc.snapshot.begin.lost_tables import LostTables
@@ -286,7 +287,10 @@ class CopyPlanner:
             schema = session.table(route.table.name).schema
             size = session.size(route.table.name) if isinstance(session, TableSession) else TableSize(0, 0)
         chunks = size.rows // rows_per_chunk(self.config, size) + 1
-        epoch, (number, recopy_history) = self.epochs[route.table.source], route_state.successor(cause, now)
+        epoch, (number, recopy_history) = (
+            self.epochs[route.table.source],
+            successor_of(earlier, route_state.halt, route_state.recopy_request, cause, now),
+        )
         reached = route_state.applied.position if route_state.applied else None
         if (reached and reached > session.position()) or (
             earlier and earlier.recopy_history.renumbered and route_state.is_staged

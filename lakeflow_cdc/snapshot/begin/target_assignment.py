@@ -15,7 +15,8 @@ from lakeflow_cdc.model.rules.masks import possible_renames
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.target import key_mismatch, type_mismatch
 from lakeflow_cdc.model.state.copy import STAGING_DATABASE, Copy
-from lakeflow_cdc.model.state.route_state import START_OVER, RouteState
+from lakeflow_cdc.model.state.recopy_policy import START_OVER
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.yaml_text import scalar
 from lakeflow_cdc.rules.routing import is_named, layout_of, may_merge, rule_of, target_origin
 from lakeflow_cdc.rules.validation import target_spec_of
