@@ -14,7 +14,7 @@ from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.snapshot import plan
-from lakeflow_cdc.snapshot.begin.copy_planner import CopyPlanner, Remembered
+from lakeflow_cdc.snapshot.begin.copy_planner import CopyPlanner, PlannerMemory
 from lakeflow_cdc.snapshot.copier import Copier
 from lakeflow_cdc.snapshot.log_fingerprints import LogFingerprints
 from lakeflow_cdc.sources.protocol import ChangeSource, Session, TableSession, readable
@@ -39,14 +39,14 @@ class SnapshotJob:
         self._unpinned = {name: source.with_topic(topics[name]) for name, source in sources.items()}
         self._epochs: dict[str, Epoch] = {}
         self._sources: dict[str, ChangeSource] = {}  # each during its epoch
-        self._remembered = Remembered()
+        self._memory = PlannerMemory()
         self._context = context = Context.open(config, spark)
         self._lake, self._control = context.lake, context.control
 
     def run(self, stop: Event, for_ever: bool = False) -> None:
         """`for_ever` is how long it waits out an outage."""
         if not for_ever:  # capture has run since the last call, and may have begun another
-            self._epochs, self._remembered.round_robin = {}, None
+            self._epochs, self._memory.round_robin = {}, None
         retries = Retries("Copying", stop, for_ever)
         retries.run(partial(self._attempt, stop, retries))
 
@@ -65,23 +65,14 @@ class SnapshotJob:
             self._epochs = self._epochs or {name: self._epoch(name) for name in self._unpinned}
             self._sources = {name: self._unpinned[name].for_epoch(epoch) for name, epoch in self._epochs.items()}
             sessions = {name: stack.enter_context(source.connect()) for name, source in self._sources.items()}
-            copy_planner = CopyPlanner(
-                self._config,
-                sessions,
-                self._epochs,
-                self._topics,
-                self._lake,
-                self._control,
-                self._sources,
-                self._remembered,
-            )
+            copy_planner = CopyPlanner(self._context, self._sources, sessions, self._epochs, self._topics, self._memory)
             stack.enter_context(self._control.attempts["snapshot"].running(partial(self._keys, copy_planner)))
             self._copy_all(copy_planner, cache(lambda: self._copier(sessions, fence, stack)), stop, retries)
 
     def _keys(self, copy_planner: CopyPlanner) -> set[str]:
         """Of the work whose failures still count."""
         copies = (known.copy for known in self._control.copies.read().values())
-        return {copy.id for copy in copies if copy and not copy.finished} | copy_planner.keys()
+        return {copy.id for copy in copies if copy and not copy.finished} | copy_planner.attempt_keys()
 
     def _copy_all(self, copy_planner: CopyPlanner, copier: Callable[[], Copier], stop: Event, retries: Retries) -> None:
         """Until each table is copied or stopped. Between waves it looks for others, so none waits for a large one."""

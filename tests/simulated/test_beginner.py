@@ -2,14 +2,15 @@
 
 import pytest
 
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.state.recopy_policy import ASKED
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.snapshot.begin import copy_planner
-from lakeflow_cdc.snapshot.begin.copy_planner import CopyPlanner, Remembered
+from lakeflow_cdc.snapshot.begin.copy_planner import CopyPlanner, PlannerMemory
 from tests.support.crashes import crash_at
 
 
-def look(rig, remembered=None, **more):
+def look(rig, memory=None, **more):
     """Return the route states afterwards, by the name of each source table."""
     topic, control = rig.topic, rig.control
     topic.create()
@@ -17,10 +18,8 @@ def look(rig, remembered=None, **more):
     source = rig.db.source.for_epoch(epoch)
     with source.connect() as session:
         sessions, epochs, topics, sources = ({"main": one} for one in (session, epoch, topic, source))
-        config = load(rig.settings(**more))
-        CopyPlanner(
-            config, sessions, epochs, topics, rig.lake, control, sources, remembered or Remembered()
-        ).begin_copies()
+        context = Context(load(rig.settings(**more)), rig.lake, control)
+        CopyPlanner(context, sources, sessions, epochs, topics, memory or PlannerMemory()).begin_copies()
     return {route.table.name.table: one for route, one in control.route_states().items()}
 
 
@@ -42,17 +41,17 @@ def test_each_table_gets_one_copy_and_an_empty_target_that_names_it(rig):
 
 
 def test_later_looks_ask_the_lake_for_a_few_live_targets_in_turn(rig, monkeypatch):
-    monkeypatch.setattr(copy_planner, "LIVE_TARGETS_A_LOOK", 1)
+    monkeypatch.setattr(copy_planner, "LIVE_TARGETS_PER_CHECK", 1)
     for table in "abc":
         rig.db.fill(table, 1)
     rig.pipeline().run(once=True)
     rig.target("b").drop()
-    remembered, found = Remembered(), []
-    assert look(rig, remembered)["b"].copy.number == 2
+    memory, found = PlannerMemory(), []
+    assert look(rig, memory)["b"].copy.number == 2
     for table in "ac":
         rig.target(table).drop()
     for _ in range(2):
-        found.append({table for table, route_state in look(rig, remembered).items() if route_state.copy.number == 2})
+        found.append({table for table, route_state in look(rig, memory).items() if route_state.copy.number == 2})
     assert found == [{"a", "b"}, {"a", "b", "c"}]
 
 

@@ -1,219 +1,199 @@
-"""Finds the tables that need a copy and begins one for each."""
+"""Finds the routes that need a copy, and begins a copy for each. Start reading at `CopyPlanner.begin_copies`."""
 
-import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 
-from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.retries.attempts import Attempts
-from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError, PassingError, TableError, TransientError
-from lakeflow_cdc.model.log.position import Epoch, Position
+from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.round_robin import RoundRobin
-from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.spark_errors import error_summary
-from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Halt
-from lakeflow_cdc.model.state.recopy_policy import REPLACED, START_OVER, successor_of
+from lakeflow_cdc.model.state.recopy_policy import REPLACED
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, live_targets
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.routing import layout_of, routes_of
+from lakeflow_cdc.snapshot.begin.causes import REMOVED, CauseFinder
 from lakeflow_cdc.snapshot.begin.lost_tables import LostTables
+from lakeflow_cdc.snapshot.begin.new_copy import NoReplayError, SourceStart, new_copy, with_superseded
 from lakeflow_cdc.snapshot.begin.origins import Origins
 from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
-from lakeflow_cdc.snapshot.faults import reading_from
-from lakeflow_cdc.snapshot.plan import rows_per_chunk
-from lakeflow_cdc.sources.protocol import ChangeSource, Replay, ReplaySession, Session, TableSession, TableSize
+from lakeflow_cdc.sources.protocol import ChangeSource, ReplaySession, Session
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 from lakeflow_cdc.topic.client import Topic
 
-_REMOVED, _CROWDED = "Its table in the lake was removed.", "Another table is to share its target."
+_ATTEMPT_PREFIX = "beginning "  # stored, as the start of an attempt's key
+LIVE_TARGETS_PER_CHECK = 20  # for which the lake is asked whether they still exist
 
-_SHOWS_GENERATED = "One of its columns is generated from a hidden one, and is to be left out."
-_BEGINNING = "beginning "
-LIVE_TARGETS_A_LOOK = 20  # for which the lake is asked whether they are still there
-
-
-class _NoReplayError(TableError):
-    pass
-
-
-def _require_replayable(replay: Replay, earlier: Copy | None) -> None:
-    """A copy that lacked rows must not take the place of one that has them."""
-    if not replay.is_kept or (earlier and earlier.high != replay.position and not replay.is_whole):
-        raise _NoReplayError(
-            "It needs a new copy, but a feed has no table to read, and Kafka no longer keeps all its changes. "
-            "If its rules changed, put them back. Else land a new snapshot of the connector's under a new source name."
-        )
-
-
-def _can_go_on(route_state: RouteState, assigner: TargetAssigner, route: Route) -> bool:
-    unrefused = replace(route_state, refused=None)
-    is_lost = assigner.has_lost_its_target(route) or assigner.must_share_target(route) or route_state.is_staged
-    return bool(route_state.refused) and not (unrefused.needs_copy or is_lost)
-
-
-def _key(route: Route) -> str:
-    return f"{_BEGINNING}{route.table.source}:{route.table.name.quoted} {route.target.quoted}"
-
-
-def _is_due(failures: Failures, now: datetime) -> bool:
-    """A table that errors have stopped is refused, and so is tried at each look."""
-    return failures.is_due(now) or (failures.is_stopped and not failures.is_suspect)
-
-
-def _is_news(copy: Copy, route_state: RouteState) -> bool:
-    """Whether it follows an earlier copy, for a cause that no job has warned of."""
-    earlier, halt, reason = route_state.copy, route_state.halt, copy.recopy_history.reason
-    if not earlier or (halt and halt.kind in ("recopy", "replaced") and reason in (halt.reason, REPLACED)):
-        return False
-    was_never_made = not earlier.chunks or not (earlier.number or route_state.shown_through)
-    return not (reason == _REMOVED and was_never_made)
-
-
-def _superseding(copy: Copy, renamed: Iterable[RouteState]) -> Copy:
-    ids = tuple(one.copy.id for one in renamed if one.copy and one.copy.owner == copy.owner)
-    return replace(copy, recopy_history=replace(copy.recopy_history, supersedes=ids))
-
-
-@dataclass(frozen=True)
-class _Beginning:
-    """What the copies of one source that begin together have in common."""
-
-    topic_offset: int
-    retention_seconds: int | None
-    empty_at: Position | None  # where they begin with no rows, if `start` says so
-    origins: Origins
+_Starts = Callable[[str], SourceStart]  # by the source's name
 
 
 @dataclass
-class Remembered:
-    """What a job keeps from one look to the next."""
+class PlannerMemory:
+    """What a job keeps from one check of the sources to the next."""
 
-    examined: set[str] = field(default_factory=set)  # the copies that `_shows_generated` has found no fault with
-    warned: dict[Route, str] = field(default_factory=dict)  # the reasons that it has warned of
-    round_robin: RoundRobin[TableName] | None = None  # of the live targets. With none, the next look is at all of them.
+    cleared_copies: set[str] = field(default_factory=set)  # see `CauseFinder`
+    warnings: dict[Route, str] = field(default_factory=dict)  # the last obstacle that each route was warned of
+    round_robin: RoundRobin[TableName] | None = None  # of the live targets. With None, the next check covers them all.
 
 
 @dataclass(frozen=True)
 class CopyPlanner:
-    config: PipelineConfig
+    """Begins copies: it records each in the control table, and creates the empty table that its chunks go into."""
+
+    context: Context
+    sources: Mapping[str, ChangeSource]
     sessions: Mapping[str, Session]
     epochs: Mapping[str, Epoch]
     topics: Mapping[str, Topic]
-    lake: Lake
-    control: Control
-    sources: Mapping[str, ChangeSource]
-    remembered: Remembered
-
-    @property
-    def _lost_tables(self) -> LostTables:
-        return LostTables(self.sessions, self.lake, self.control)
-
-    @property
-    def _attempts(self) -> Attempts:
-        return self.control.attempts["snapshot"]
-
-    def keys(self) -> set[str]:
-        """Under which its attempts are counted."""
-        return set(map(_key, self._routes()))
+    memory: PlannerMemory
 
     def begin_copies(self) -> dict[Route, Failures]:
-        """Return the failures of those that could not begin."""
-        # Read before the source's list, so that a table which is dropped and made again is never taken for gone.
-        route_states = self.control.all_route_states()
-        self.control.copies.record(forgotten=self.control.copies.read().keys() - route_states.keys())  # the superseded
-        routes = self._routes()
-        route_states = self._lost_tables.settle(route_states, routes)
-        assigner, starts = TargetAssigner(self.config, self.lake, routes, route_states), cache(self._start_topic)
-        trusted = self._trusted_targets(route_states)
-        causes = ((route, self._look_at(route, assigner, route.target in trusted)) for route in assigner.in_order())
-        wanted = {route: cause for route, cause in causes if cause}
-        for route in list(wanted):
-            if any(one.is_active for one in starts(route.table.source).origins.earlier_names(route, route_states)):
-                del wanted[route]  # the changes up to its rename come first
-        failures, now = self._failures(wanted), datetime.now(UTC)
-        due = [route for route in wanted if route not in failures or _is_due(failures[route], now)]
-        suspects = [route for route in due if route in failures and failures[route].is_suspect]
-        present = (route_states[route] for route in routes if route in route_states)
-        unmarked = [one.copy for one in present if one.copy and not one.is_partial]
-        self.control.copies.record(partial=filter(self._is_partial, unmarked))
-        self._begin({route: wanted[route] for route in due if route not in suspects}, assigner, starts)
-        for route in suspects:
-            with self._attempts.alone():
-                self._begin({route: wanted[route]}, assigner, starts)
-        failures = self._failures(wanted) if wanted else {}
+        """Check the sources once, and begin every copy that is due. Return the failures of those that did not begin."""
+        assigner, starts = self._survey(), cache(self._start_of)
+        causes = self._causes(assigner, starts)
+        failures = self._failures(causes)
+        self._mark_partial_copies(assigner)
+        self._begin_due(causes, failures, assigner, starts)
+        failures = self._failures(causes) if causes else {}
         self._refuse_stopped(failures)
         return failures
 
+    def attempt_keys(self) -> set[str]:
+        """Return the keys under which the attempts to begin the current routes are counted."""
+        return set(map(_attempt_key, self._routes()))
+
+    @property
+    def _control(self) -> Control:
+        return self.context.control
+
+    @property
+    def _attempts(self) -> Attempts:
+        return self._control.attempts["snapshot"]
+
+    @property
+    def _lost_tables(self) -> LostTables:
+        return LostTables(self.sessions, self.context.lake, self._control)
+
+    def _survey(self) -> TargetAssigner:
+        """Read the route states and the sources' tables, and deal with the routes that have ended."""
+        # The states are read before the source's list, so that a recreated table is never taken for gone.
+        route_states = self._control.all_route_states()
+        superseded = self._control.copies.read().keys() - route_states.keys()
+        self._control.copies.record(forgotten=superseded)
+        routes = self._routes()
+        remaining = self._lost_tables.settle(route_states, routes)
+        return TargetAssigner(self.context.config, self.context.lake, routes, remaining)
+
     def _routes(self) -> list[Route]:
-        tables = [SourceTable(source, name) for source, one in self.sessions.items() for name in one.tables()]
-        return [route for table in tables for route in routes_of(self.config, table)]
+        tables = [SourceTable(source, name) for source, session in self.sessions.items() for name in session.tables()]
+        return [route for table in tables for route in routes_of(self.context.config, table)]
+
+    def _causes(self, assigner: TargetAssigner, starts: _Starts) -> dict[Route, str]:
+        """Return the routes that need a copy now, each with the reason."""
+        trusted = self._trusted_targets(assigner.route_states)
+        finder = CauseFinder(self.context, self.sessions, assigner, trusted, self.memory.cleared_copies)
+        causes = {route: cause for route in assigner.in_order() if (cause := self._examine(route, finder))}
+
+        def awaits_rename(route: Route) -> bool:
+            """Return whether apply has yet to merge the changes that came before the table's rename."""
+            earlier_names = starts(route.table.source).origins.earlier_names(route, assigner.route_states)
+            return any(state.is_active for state in earlier_names)
+
+        return {route: cause for route, cause in causes.items() if not awaits_rename(route)}
 
     def _trusted_targets(self, route_states: RouteStates) -> set[TableName]:
-        """The live targets that this look takes to be in the lake, so that its requests do not follow their number."""
-        if not self.remembered.round_robin:
-            self.remembered.round_robin = RoundRobin(LIVE_TARGETS_A_LOOK, 0, 0)
+        """Return the live targets that this check assumes to exist, which keeps its cost constant."""
+        if not self.memory.round_robin:
+            self.memory.round_robin = RoundRobin(LIVE_TARGETS_PER_CHECK, 0, 0)
             return set()
         failing = {route.target for route, route_state in route_states.items() if route_state.failures}
         live = live_targets(route_states).keys() - failing
-        return live - self.remembered.round_robin.take(0, lambda: live)
+        return live - self.memory.round_robin.take(0, lambda: live)
 
-    def _look_at(self, route: Route, assigner: TargetAssigner, is_trusted: bool) -> str | None:
-        """Return why it needs a copy now, if it does."""
-        route_state = assigner.route_state(route)
+    def _examine(self, route: Route, finder: CauseFinder) -> str | None:
+        """Return why the route needs a copy now. If it gets none, report any obstacle to a copy."""
         try:
-            if cause := self._cause(route, assigner, is_trusted):
-                return cause
-        except Exception as error:  # the job that works on the table meets the same, and reports it
+            cause = finder.cause_for(route)
+        except Exception as error:  # the job that works on the table meets the same error, and reports it
             if blame(error) != "table":
                 raise
             log.debug("Cannot look at %s:", route, exc_info=True)
             return None
-        if route_state.has_left and not (
-            route_state.refused or route_state.is_leaving
-        ):  # its new copy must be allowed first
-            self.control.copies.record(halted=[(route, Halt("replaced", REPLACED))])
-        # The job that halts a table reports the stop, if that brings one.
+        if not cause:
+            self._report_obstacle(route, finder.assigner.route_state(route))
+        return cause
+
+    def _report_obstacle(self, route: Route, route_state: RouteState) -> None:
+        if route_state.has_left and not (route_state.refused or route_state.is_leaving):
+            # A new table has the name of a dropped one, and its copy must be allowed first.
+            self._control.copies.record(halted=[(route, Halt("replaced", REPLACED))])
+        # An obstacle that follows from a halt is reported by the job that halted the table.
         obstacle = route_state.recopy_obstacle
         reason = obstacle.reason if obstacle and (route_state.rule_change or route_state.has_left) else None
-        if reason and reason != self.remembered.warned.get(route):
+        if reason and reason != self.memory.warnings.get(route):
             warn_of_stop(route, reason)
-        self.remembered.warned[route] = reason or ""
-        return None
+        self.memory.warnings[route] = reason or ""
 
-    def _failures(self, wanted: Iterable[Route]) -> dict[Route, Failures]:
-        """Those of a table that no longer needs a copy are forgotten."""
-        known, routes = self._attempts.failures(), {_key(route): route for route in wanted}
-        self._attempts.end({key: None for key in known if key.startswith(_BEGINNING) and key not in routes})
-        return {route: known[key] for key, route in routes.items() if key in known}
+    def _failures(self, routes: Iterable[Route]) -> dict[Route, Failures]:
+        """Return these routes' failures to begin, and forget those of every other route."""
+        failures, by_key = self._attempts.failures(), {_attempt_key(route): route for route in routes}
+        self._attempts.end({key: None for key in failures if key.startswith(_ATTEMPT_PREFIX) and key not in by_key})
+        return {route: failures[key] for key, route in by_key.items() if key in failures}
 
-    def _begin(
-        self, causes: Mapping[Route, str], assigner: TargetAssigner, starts: Callable[[str], _Beginning]
+    def _mark_partial_copies(self, assigner: TargetAssigner) -> None:
+        """Record which of the existing copies are partial, where the control table does not say so yet."""
+        present = (assigner.route_states[route] for route in assigner.routes if route in assigner.route_states)
+        unmarked = [state.copy for state in present if state.copy and not state.is_partial]
+        self._control.copies.record(partial=filter(self._is_partial, unmarked))
+
+    def _is_partial(self, copy: Copy) -> bool:
+        """Return whether the copy began empty, and the changes will not bring all of the table's rows."""
+        if copy.number:
+            return False
+        session = self.sessions[copy.table.source]
+        return not (isinstance(session, ReplaySession) and session.changes_hold_all_of(copy.table.name))
+
+    def _begin_due(
+        self, causes: Mapping[Route, str], failures: Mapping[Route, Failures], assigner: TargetAssigner, starts: _Starts
     ) -> None:
-        self._attempts.begin({_key(route): Work(str(route), is_resumable=False) for route in causes})
+        """Begin the routes that are not pausing after a failure. A route that may have killed the job begins alone."""
+        now = datetime.now(UTC)
+        due = [route for route in causes if route not in failures or _is_due(failures[route], now)]
+        suspects = [route for route in due if route in failures and failures[route].is_suspect]
+        self._begin({route: causes[route] for route in due if route not in suspects}, assigner, starts)
+        for route in suspects:
+            with self._attempts.alone():
+                self._begin({route: causes[route]}, assigner, starts)
+
+    def _begin(self, causes: Mapping[Route, str], assigner: TargetAssigner, starts: _Starts) -> None:
+        """Describe a copy for each route, record them all in one commit, and then create their tables."""
+        self._attempts.begin({_attempt_key(route): Work(str(route), is_resumable=False) for route in causes})
         errors: dict[Route, Exception] = {}
         begun, refused = [], []
         for route, cause in causes.items():
             route_state, start = assigner.route_state(route), starts(route.table.source)
-            renamed = start.origins.earlier_names(route, assigner.route_states)
+            earlier_names = start.origins.earlier_names(route, assigner.route_states)
             try:
-                copy = self._new_copy(route, assigner, cause, start)
-                begun.append(_superseding(copy, [one for one in renamed if not one.is_leaving]))
+                failpoint("snapshot.begin", table=route)
+                copy = new_copy(route, cause, start, assigner)
+                self._lost_tables.drop_staging(route_state)
+                begun.append(with_superseded(copy, earlier_names))
             except TableError as error:
-                if isinstance(error, _NoReplayError) and _can_go_on(route_state, assigner, route):
-                    refused.append((route, ""))  # its rules were put back
+                if isinstance(error, NoReplayError) and _can_resume_old_copy(route_state, assigner, route):
+                    refused.append((route, ""))  # its rules were put back, so the refusal is lifted
                 elif str(error) != route_state.refused:
                     warn_of_stop(route, str(error))
                     refused.append((route, str(error)))
@@ -221,136 +201,93 @@ class CopyPlanner:
                 if blame(error) != "table":
                     raise
                 errors[route] = error
-        # Recorded first: a target that no record names would look like someone else's.
+        # The record comes first, since a target that no record names would look like someone else's.
         chunks = [(copy, copied) for copy in begun for copied in copy.chunks]
-        self.control.copies.record(begun=begun, chunks=chunks, refused=refused, partial=filter(self._is_partial, begun))
+        self._control.copies.record(
+            begun=begun, chunks=chunks, refused=refused, partial=filter(self._is_partial, begun)
+        )
+        errors |= self._create_tables(begun, assigner)
+        self._attempts.end({_attempt_key(route): errors.get(route) for route in causes})
+
+    def _create_tables(self, begun: Iterable[Copy], assigner: TargetAssigner) -> dict[Route, Exception]:
+        """Create each copy's table. Refuse the routes for which that fails, and return their errors."""
+        errors: dict[Route, Exception] = {}
         for copy in begun:
-            if _is_news(copy, assigner.route_state(copy.route)):
+            if _is_unannounced_recopy(copy, assigner.route_state(copy.route)):
                 log.warning("%s is copied again. %s", copy.route, copy.recopy_history.reason)
-            if failure := self._create(copy):
-                errors[copy.route] = failure
-                self.control.copies.record(refused=[(copy.route, str(failure))])
-        self._attempts.end({_key(route): errors.get(route) for route in causes})
+            if error := self._create_table(copy):
+                errors[copy.route] = error
+                self._control.copies.record(refused=[(copy.route, str(error))])
+        return errors
 
-    def _refuse_stopped(self, failures: Mapping[Route, Failures]) -> None:
-        """So that `status` tells of them. Their attempts have warned."""
-        if stopped := {route: one.reason for route, one in failures.items() if one.is_stopped}:
-            told = {route: known.refused for route, known in self.control.copies.read().items()}
-            self.control.copies.record(refused=[one for one in stopped.items() if one[1] != told.get(one[0])])
-
-    def _cause(self, route: Route, assigner: TargetAssigner, is_trusted: bool) -> str | None:
-        """None if it needs no copy now."""
-        route_state = assigner.route_state(route)
-        if route_state.is_leaving:  # a new table of its name begins once the old rows are out
-            return None
-        if route_state.needs_copy or (not is_trusted and assigner.has_lost_its_target(route)):
-            return _REMOVED
-        if route_state.recopy_obstacle:
-            return None
-        if self._has_lost_its_staging(route_state):
-            return _REMOVED
-        if route_state.copy and route_state.is_active and self._shows_generated(route_state.copy):
-            return _SHOWS_GENERATED
-        return _CROWDED if assigner.must_share_target(route) or assigner.shares_its_label(route) else None
-
-    def _is_partial(self, copy: Copy) -> bool:
-        session = self.sessions[copy.table.source]
-        return not (
-            copy.number or (isinstance(session, ReplaySession) and session.changes_hold_all_of(copy.table.name))
-        )
-
-    def _shows_generated(self, copy: Copy) -> bool:
-        """A copy that does not record what is generated from what may show a hidden column through another."""
-        if copy.schema.generated is not None or copy.rule.mask == Mask() or copy.id in self.remembered.examined:
-            return False
-        with suppress(TableError):  # which apply or the next copy reports
-            schema = self.sessions[copy.table.source].table(copy.table.name).schema
-            if copy.rule.for_table(schema).hides_more_than(copy.rule, copy.schema):
-                return True
-        self.remembered.examined.add(copy.id)
-        return False
-
-    def _has_lost_its_staging(self, route_state: RouteState) -> bool:
-        copy = route_state.copy
-        if not copy or not route_state.is_staged or self.lake.table(copy.filled).exists():
-            return False
-        if not self.control.route_states()[copy.route].is_staged:  # it has just gone into the target
-            return False
-        # Or the record of that is lost. Apply will ask for a copy then, and one is enough.
-        return not (copy.finished and self.control.apply_tokens.names() and not self.control.applied.was_found)
-
-    def _new_copy(self, route: Route, assigner: TargetAssigner, cause: str, start: _Beginning) -> Copy:
-        failpoint("snapshot.begin", table=route)
-        session, route_state, now = self.sessions[route.table.source], assigner.route_state(route), datetime.now(UTC)
-        source, earlier = route.table.source, route_state.copy
-        with reading_from(self.sources[source], session):
-            schema = session.table(route.table.name).schema
-            size = session.size(route.table.name) if isinstance(session, TableSession) else TableSize(0, 0)
-        chunks = size.rows // rows_per_chunk(self.config, size) + 1
-        epoch, (number, recopy_history) = (
-            self.epochs[route.table.source],
-            successor_of(earlier, route_state.halt, route_state.recopy_request, cause, now),
-        )
-        reached = route_state.applied.position if route_state.applied else None
-        if (reached and reached > session.position()) or (
-            earlier and earlier.recopy_history.renumbered and route_state.is_staged
-        ):
-            recopy_history = replace(recopy_history, renumbered=True)
-        copy = Copy(route, str(uuid.uuid4()), number, schema, epoch.timeline, start.topic_offset, chunks)
-        assert route_state.rule
-        start.origins.require_as_hidden(copy, route_state.rule)
-        copy = assigner.assign(
-            replace(copy, recopy_history=recopy_history, began_at=now, retention_seconds=start.retention_seconds)
-        )
-        if copy.recopy_history.renumbered and copy.recopy_history.continues and copy.rule.keeps_history:
-            raise TableError(
-                f"The topics were lost after a failover, so new changes would sort before its past. {START_OVER}"
-            )
-        if replay := session.replay(route.table.name) if isinstance(session, ReplaySession) else None:
-            _require_replayable(replay, earlier)
-        self._lost_tables.drop_staging(route_state)
-        # An empty one that a crash kept from being made is begun again.
-        unmade = earlier and not (earlier.number or route_state.asked or route_state.halt or route_state.shown_through)
-        if mark := replay.position if replay else earlier.high if earlier and unmade else start.empty_at:
-            nothing = CopiedChunk(Chunk(0, None, None), 0, mark, mark, mark)
-            return replace(copy, number=0, topic_offset=0, chunks=(nothing,))
-        return copy
-
-    def _create(self, copy: Copy) -> LakeflowError | None:
-        """Return why it failed. With no table, the copy is begun again the next time."""
-        table = self.lake.table(copy.filled)
+    def _create_table(self, copy: Copy) -> LakeflowError | None:
+        """Create the table that the chunks go into, or return why that failed. The next check then begins again."""
+        config, lake = self.context.config, self.context.lake
+        table = lake.table(copy.filled)
         try:
             failpoint("snapshot.create", table=copy.route)
-            if copy.spec.staged_in and self.config.sink.path:
-                (Folder.of(self.config, self.config.sink.path) / copy.spec.staged_in).make_private()
-            with self.control.locks.table(copy.filled):
-                table.create(
-                    copy.masked, copy.id, layout_of(self.config, copy.route) if copy.spec.is_plain else Layout()
-                )
+            if copy.spec.staged_in and config.sink.path:
+                (Folder.of(config, config.sink.path) / copy.spec.staged_in).make_private()
+            with self._control.locks.table(copy.filled):
+                table.create(copy.masked, copy.id, layout_of(config, copy.route) if copy.spec.is_plain else Layout())
             failpoint("snapshot.created", table=copy.route)
         except Exception as error:  # Spark's, the catalog's or the store's
             if blame(error) != "table":
                 raise
             log.debug("Cannot make %s:", table.place, exc_info=True)
-            with suppress(Exception):  # the next copy may replace it
+            with suppress(Exception):  # if the table stays, the next copy may replace it
                 if table.owner() == copy.id:
                     table.drop()
-            # A staging table has another name at each try. No row has been read, so the message quotes none.
-            place, cause = self.lake.table(copy.route.target).place, self.config.redacted(error_summary(str(error)))
+            # The message names the target, since a staging table has another name at each try.
+            # No row has been read, so the error quotes no values.
+            location, cause = lake.table(copy.route.target).place, config.redacted(error_summary(str(error)))
             return (PassingError if is_retryable(error) else LakeflowError)(
-                f"It cannot be made at {place}: {cause.rstrip('.')}. Check its rules, and the sink."
+                f"It cannot be made at {location}: {cause.rstrip('.')}. Check its rules, and the sink."
             )
         return None
 
-    def _start_topic(self, source: str) -> _Beginning:
-        topic = self.topics[source]
+    def _refuse_stopped(self, failures: Mapping[Route, Failures]) -> None:
+        """Record a refusal for each route that failures have stopped, so that `status` shows it. It was warned of."""
+        if stopped := {route: failed.reason for route, failed in failures.items() if failed.is_stopped}:
+            recorded = {route: copied.refused for route, copied in self._control.copies.read().items()}
+            changed = [(route, reason) for route, reason in stopped.items() if reason != recorded.get(route)]
+            self._control.copies.record(refused=changed)
+
+    def _start_of(self, name: str) -> SourceStart:
+        """Return where the source's new copies start in its topic."""
+        config, source, session, topic = self.context.config, self.sources[name], self.sessions[name], self.topics[name]
         saved = topic.positions()
-        if not saved.has_begun or saved.epoch != self.epochs[source]:
+        if not saved.has_begun or saved.epoch != self.epochs[name]:
             raise TransientError("Capture has gone over to another log, or its topics were lost.")
-        is_first = not any(route.table.source == source for route in self.control.copies.read())
-        empty = is_first and not self.config.sources[source].starts_with_snapshot
-        # Capture begins at the earliest of the starts that it has seen, which is not after the latest.
-        empty_at = max((start.position for start in saved.starts), default=None) if empty else None
-        origins = Origins(SourceRules(self.config, source), self.sources[source], self.sessions[source], saved)
+        is_first = not any(route.table.source == name for route in self._control.copies.read())
+        begins_empty = is_first and not config.sources[name].starts_with_snapshot
+        # Capture begins at the earliest start that it has seen, so it has every change after the latest start.
+        empty_at = max((start.position for start in saved.starts), default=None) if begins_empty else None
+        origins = Origins(SourceRules(config, name), source, session, saved)
         offset = saved.checkpoint.heartbeat_offset if saved.checkpoint else 0
-        return _Beginning(offset, topic.retention_seconds(), empty_at, origins)
+        return SourceStart(source, session, self.epochs[name], offset, topic.retention_seconds(), empty_at, origins)
+
+
+def _attempt_key(route: Route) -> str:
+    return f"{_ATTEMPT_PREFIX}{route.table.source}:{route.table.name.quoted} {route.target.quoted}"
+
+
+def _is_due(failures: Failures, now: datetime) -> bool:
+    """Return whether to try again. A route that errors have stopped is refused, and so is tried at every check."""
+    return failures.is_due(now) or (failures.is_stopped and not failures.is_suspect)
+
+
+def _can_resume_old_copy(route_state: RouteState, assigner: TargetAssigner, route: Route) -> bool:
+    """Return whether only an earlier refusal keeps the route from going on with the copy that it has."""
+    unrefused = replace(route_state, refused=None)
+    is_lost = assigner.has_lost_its_target(route) or assigner.must_share_target(route) or route_state.is_staged
+    return bool(route_state.refused) and not (unrefused.needs_copy or is_lost)
+
+
+def _is_unannounced_recopy(copy: Copy, route_state: RouteState) -> bool:
+    """Return whether the copy follows an earlier one, for a reason that no job has warned of."""
+    earlier, halt, reason = route_state.copy, route_state.halt, copy.recopy_history.reason
+    if not earlier or (halt and halt.kind in ("recopy", "replaced") and reason in (halt.reason, REPLACED)):
+        return False
+    was_never_created = not earlier.chunks or not (earlier.number or route_state.shown_through)
+    return not (reason == REMOVED and was_never_created)

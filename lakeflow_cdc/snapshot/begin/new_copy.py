@@ -1,0 +1,108 @@
+"""Describes a route's next copy: its schema, its number, its target, and whether it begins empty."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.log.position import Epoch, Position
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
+from lakeflow_cdc.model.state.copy import Copy
+from lakeflow_cdc.model.state.recopy_policy import START_OVER, successor_of
+from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.snapshot.begin.origins import Origins
+from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
+from lakeflow_cdc.snapshot.faults import reading_from
+from lakeflow_cdc.snapshot.plan import rows_per_chunk
+from lakeflow_cdc.sources.protocol import ChangeSource, Replay, ReplaySession, Session, TableSession, TableSize
+
+
+class NoReplayError(TableError):
+    """A feed's table needs a new copy, but Kafka no longer keeps all of its changes."""
+
+
+@dataclass(frozen=True)
+class SourceStart:
+    """What the copies of one source that begin together have in common."""
+
+    source: ChangeSource
+    session: Session
+    epoch: Epoch
+    topic_offset: int
+    retention_seconds: int | None
+    empty_at: Position | None  # where they begin with no rows, if `start` asks for no initial snapshot
+    origins: Origins
+
+
+def new_copy(route: Route, cause: str, start: SourceStart, assigner: TargetAssigner) -> Copy:
+    """Return the route's next copy, or raise TableError if it must not begin. Nothing is written."""
+    route_state = assigner.route_state(route)
+    assert route_state.rule
+    copy = _unassigned_copy(assigner.config, route, route_state, cause, start)
+    start.origins.require_as_hidden(copy, route_state.rule)
+    copy = assigner.assign(copy)
+    if copy.recopy_history.renumbered and copy.recopy_history.continues and copy.rule.keeps_history:
+        raise TableError(
+            f"The topics were lost after a failover, so new changes would sort before its past. {START_OVER}"
+        )
+    if position := _empty_start(route, route_state, start):
+        no_rows = CopiedChunk(Chunk(0, None, None), 0, position, position, position)
+        copy = replace(copy, number=0, topic_offset=0, chunks=(no_rows,))
+    return copy
+
+
+def with_superseded(copy: Copy, earlier_names: Iterable[RouteState]) -> Copy:
+    """Return the copy with the copies that put its table's rows into the same target under earlier names."""
+    copies = (state.copy for state in earlier_names if state.copy and not state.is_leaving)
+    ids = tuple(earlier.id for earlier in copies if earlier.owner == copy.owner)
+    return replace(copy, recopy_history=replace(copy.recopy_history, supersedes=ids))
+
+
+def _unassigned_copy(config: PipelineConfig, route: Route, state: RouteState, cause: str, start: SourceStart) -> Copy:
+    session, now = start.session, datetime.now(UTC)
+    with reading_from(start.source, session):
+        schema = session.table(route.table.name).schema
+        size = session.size(route.table.name) if isinstance(session, TableSession) else TableSize(0, 0)
+    number, history = successor_of(state.copy, state.halt, state.recopy_request, cause, now)
+    return Copy(
+        route,
+        str(uuid.uuid4()),
+        number,
+        schema,
+        start.epoch.timeline,
+        start.topic_offset,
+        estimated_chunks=size.rows // rows_per_chunk(config, size) + 1,
+        recopy_history=replace(history, renumbered=_is_renumbered(state, session)),
+        began_at=now,
+        retention_seconds=start.retention_seconds,
+    )
+
+
+def _is_renumbered(route_state: RouteState, session: Session) -> bool:
+    """Return whether the source's positions cannot be compared with those in the target."""
+    if route_state.applied and route_state.applied.position > session.position():
+        return True
+    return bool(route_state.copy and route_state.copy.recopy_history.renumbered and route_state.is_staged)
+
+
+def _empty_start(route: Route, route_state: RouteState, start: SourceStart) -> Position | None:
+    """Return the position at which the copy begins with no rows, or None if it reads the table."""
+    earlier = route_state.copy
+    if isinstance(start.session, ReplaySession) and (replay := start.session.replay(route.table.name)):
+        _require_replayable(replay, earlier)
+        return replay.position
+    if earlier and not (earlier.number or route_state.asked or route_state.halt or route_state.shown_through):
+        return earlier.high  # an empty copy whose table a crash kept from being created begins again
+    return start.empty_at
+
+
+def _require_replayable(replay: Replay, earlier: Copy | None) -> None:
+    """Raise NoReplayError if a copy that lacks rows would replace a copy that has them."""
+    if not replay.is_kept or (earlier and earlier.high != replay.position and not replay.is_whole):
+        raise NoReplayError(
+            "It needs a new copy, but a feed has no table to read, and Kafka no longer keeps all its changes. "
+            "If its rules changed, put them back. Else land a new snapshot of the connector's under a new source name."
+        )
