@@ -1,1 +1,6 @@
-"""Frozen values, with no I/O."""
+"""Values and pure functions that all the jobs share. Nothing here does I/O.
+
+names.py has tables and routes. log/ is what a source's log contains, schema/ the columns of tables, rules/ what the
+rules say about one route, and state/ how far each route has come. errors.py and error_policy.py classify errors,
+stored.py pins stored field names, and text/ quotes and matches names.
+"""

@@ -1,4 +1,4 @@
-"""Decides whose an error is. Every job asks here."""
+"""Decides whether an error is one table's, the whole job's, or an outage. Every job uses this policy."""
 
 import errno
 import re
@@ -11,8 +11,8 @@ from lakeflow_cdc.model.spark_errors import error_summary, is_of_spark
 Blame = Literal["job", "outage", "table"]
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
-# What Spark, its Kafka client, deltalake and the stores say. A task's error comes back only as text.
-_PASSING = re.compile(
+# Messages of Spark, its Kafka client, deltalake and the stores. A task's error comes back only as text.
+_RETRYABLE = re.compile(
     r"TransientError|No space left on device|Disk quota exceeded|Connection (refused|reset)|Broken pipe"
     r"|kafka\.common\.errors\.(Timeout|Disconnect|UnknownTopic\w*|NotLeader\w*)Exception|(Socket|Connect)Timeout"
     r"|KAFKA_DATA_LOSS|OffsetOutOfRange|Cannot fetch (record|offset)|UnknownHostException|NoHttpResponse"
@@ -39,9 +39,9 @@ _DENIED = re.compile(r"Permission|AccessDenied|ACCESS_DENIED|PERMISSION_DENIED|F
 
 
 def blame(error: BaseException) -> Blame:
-    """For an error that came while a job worked on one table. It is the table's unless it is known to be everyone's.
+    """Classify an error that came while a job worked on one table. It is the table's unless it is known to be shared.
 
-    The job waits out an outage, and ends on an error of its own. A state that is away needs no rule: the table's
+    The job waits out an outage, and ends on an error of its own. An unreachable state folder needs no rule: the table's
     error cannot be recorded then, and that second error is the job's.
     """
     if isinstance(error, JobError) or not isinstance(error, Exception) or has_lost_spark(error):
@@ -54,41 +54,41 @@ def blame(error: BaseException) -> Blame:
 
 
 def is_retryable(error: BaseException) -> bool:
-    """Whether it reads like an outage. That decides how long to go on trying, and never whose the error is."""
+    """Return whether the error looks like an outage. That decides how long to retry, and never who is to blame."""
     if isinstance(error, LakeflowError):
         return isinstance(error, TransientError | PassingError)
     if has_lost_spark(error):
         return False
     if isinstance(error, OSError) and (error.errno in _DISK_FULL or isinstance(error, ConnectionError | TimeoutError)):
         return True
-    return bool(_PASSING.search(str(error)))
+    return bool(_RETRYABLE.search(str(error)))
 
 
 def has_lost_spark(error: BaseException) -> bool:
-    """The loss of Spark's own JVM looks like any refused connection, but for where it is raised."""
+    """Return whether Spark itself is gone. Only the traceback tells a lost JVM from any other refused connection."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
     if isinstance(error, OSError):
         return any(name.startswith("py4j.") for name in modules)
     if type(error).__name__ in ("Py4JError", "Py4JNetworkError"):
-        return "Trace:" not in str(error)  # a JVM that lives sends one with its refusal of a call
+        return "Trace:" not in str(error)  # a live JVM sends a trace when it refuses a call
     return is_of_spark(error) and bool(_SPARK_HAS_STOPPED.search(text := str(error)) or _OF_CONNECT.match(text))
 
 
 def cause_of(error: BaseException) -> str:
-    """One sentence. Of an error that Spark met in a row it gives only the class, since the rest quotes values."""
+    """Return the cause as one sentence. Of Spark's error in a row it gives only the class: the rest quotes values."""
     if isinstance(error, LakeflowError):
         cause = error_summary(str(error))
     elif not is_of_spark(error):
         cause = f"{type(error).__name__}: {error_summary(str(error))}".removesuffix(": ")
-    elif _WORKER_DIED in str(error):  # whose root cause is only the end of a stream
+    elif _WORKER_DIED in str(error):  # its root cause says only that a stream ended
         cause = "Python worker exited unexpectedly, as when a task runs out of memory"
     else:
         text = str(error)
         cause = error_summary(
             text if "Traceback (most recent call last):" in text else text.rpartition("\nCaused by: ")[2]
         )
-        if (found := _ERROR_CLASS.search(cause)) and type(error).__name__ != "AnalysisException":
-            cause = f"Spark failed with {found[0]}"
+        if (match := _ERROR_CLASS.search(cause)) and type(error).__name__ != "AnalysisException":
+            cause = f"Spark failed with {match[0]}"
     return cause if cause.endswith(".") else f"{cause}."
 
 

@@ -4,7 +4,7 @@ from lakeflow_cdc.model.text.printable import printable
 
 
 class LakeflowError(Exception):
-    """The root of all of them."""
+    """The base class of all of lakeflow-cdc's errors."""
 
     def __str__(self) -> str:
         return printable(*self.args)
@@ -15,7 +15,7 @@ class ConfigError(LakeflowError):
 
 
 class JobError(LakeflowError):
-    """It ends the job, whichever table was at work."""
+    """An error that ends the job, whichever table the job was working on."""
 
 
 class SourceError(JobError):
@@ -27,7 +27,7 @@ class TransientError(LakeflowError):
 
 
 class PassingError(LakeflowError):
-    """One table's error that reads like an outage, but came while the others could go on."""
+    """A retryable error of one table: it looks like an outage, but the other tables could continue."""
 
 
 class FencedError(JobError):
@@ -39,12 +39,12 @@ class FellBehindError(LakeflowError):
 
 
 class TableError(LakeflowError):
-    """One table cannot be replicated. The others can go on."""
+    """One table cannot be replicated. The other tables can continue."""
 
 
 class OutdatedError(TableError):
-    """A copy of a table cannot be kept equal to its source. A new one can."""
+    """A table's copy cannot be kept equal to its source, so the table needs a new copy."""
 
 
 class DeniedError(TableError):
-    """The user may not read a table. A grant ends that, so it is tried again by itself."""
+    """The database user may not read a table. A grant repairs that, so the table is retried automatically."""

@@ -20,19 +20,21 @@ class TableName:
         return f"{self.database}.{self.table}"
 
     def __repr__(self) -> str:
-        """Spelt out, since a view stores a digest of it."""
+        """Return a fixed form, since a view stores a digest of it."""
         return f"TableName(database={self.database!r}, table={self.table!r})"
 
     @property
     def quoted(self) -> str:
-        """As a glob that matches this table alone, and as a text that no other table has."""
+        """The name as a glob that matches only this table, and as a text that no other table has."""
         parts = (self.database, self.table)
-        return ".".join(f"`{one.replace('`', '``')}`" if set(one) & set(".`*?[") else one for one in parts)
+        return ".".join(f"`{part.replace('`', '``')}`" if set(part) & set(".`*?[") else part for part in parts)
 
 
 @stored("source name")
 @dataclass(frozen=True, order=True)
 class SourceTable:
+    """A table of one of the pipeline's sources."""
+
     source: str
     name: TableName
 
@@ -49,7 +51,7 @@ class Route:
     target: TableName
 
     def __hash__(self) -> int:
-        """In one call, since a batch looks each route up many times, and the generated method would take four."""
+        """Hash in one call. A batch looks each route up many times, and the generated method would take four calls."""
         name, target = self.table.name, self.target
         return hash((self.table.source, name.database, name.table, target.database, target.table))
 
@@ -58,14 +60,14 @@ class Route:
 
     @property
     def label(self) -> str:
-        """Its table, for people."""
+        """The route's source and table, for messages and for `_cdc_source`."""
         return f"{self.table.source}.{self.table}"
 
 
 @stored("include exclude scratch")
 @dataclass(frozen=True)
 class Selection:
-    """Globs over `database.table`. An `include` glob that ends in `*` leaves out scratch tables."""
+    """A set of tables, as globs over `database.table`. An `include` glob that ends in `*` leaves out scratch tables."""
 
     include: tuple[str, ...]
     exclude: tuple[str, ...] = ()
@@ -78,7 +80,7 @@ class Selection:
         return bool(self.scratch and re.fullmatch(self.scratch, name.table, re.DOTALL))
 
     def passes_over(self, name: TableName) -> bool:
-        """Whether it is left out only because of its name's likeness to a scratch table's."""
+        """Return whether the table is left out only because its name looks like a scratch table's."""
         return name not in self and self._included.match(name) and not self._excluded.match(name)
 
     @cached_property
@@ -95,12 +97,12 @@ class Selection:
 
 
 def rejects_of(source: str) -> TableName:
-    """Where a feed's unreadable messages land. No rule applies to it."""
+    """Return the table in which a feed's unreadable messages land. No rule applies to that table."""
     return TableName(source, REJECTS)
 
 
 class _Globs:
-    """Plain names are looked up, since a list may have thousands, and apply asks for each table at each heartbeat."""
+    """A list of globs whose exact names are in a set. There may be thousands, and apply matches at each heartbeat."""
 
     def __init__(self, globs: tuple[str, ...]) -> None:
         self._patterns = [glob for glob in globs if set(glob) & set("`*?[")]

@@ -1,4 +1,4 @@
-"""Spark's errors run to pages, and one from a task comes back only as text. The whole stays as `__cause__`."""
+"""Shortens Spark's errors, and recognises a task's error by its text. The whole error stays as `__cause__`."""
 
 import re
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ def is_of_spark(error: BaseException) -> bool:
 
 @contextmanager
 def spark_errors() -> Iterator[None]:
+    """Turn an error of Spark into a short LakeflowError."""
     try:
         yield
     except Exception as error:
@@ -26,27 +27,27 @@ def spark_errors() -> Iterator[None]:
 
 @contextmanager
 def table_errors() -> Iterator[None]:
-    """Raises again a TableError that ended a task."""
+    """Raise on the driver the TableError that ended a Spark task."""
     try:
         yield
     except Exception as error:
-        if found := _TABLE_ERROR.search(str(error)):
-            raise _KINDS[found[1]](found[2]) from error
+        if match := _TABLE_ERROR.search(str(error)):
+            raise _KINDS[match[1]](match[2]) from error
         raise
 
 
 def as_text(error: TableError) -> str:
-    """A message for Spark SQL to raise, which `table_errors` knows again."""
+    """Return a message for Spark SQL to raise, which `table_errors` turns back into the error."""
     return f"{TableError.__module__}.{type(error).__name__}: {error}\n"
 
 
 def error_class(error: Exception) -> str:
-    """Such as `[DIVIDE_BY_ZERO]`. The rest of the message may quote a row's values."""
-    return next((found[0] for found in _classes(str(error))), type(error).__name__)
+    """Return Spark's error class, such as `[DIVIDE_BY_ZERO]`. The rest of the message may quote a row's values."""
+    return next((match[0] for match in _classes(str(error))), type(error).__name__)
 
 
 def error_summary_without_values(error: Exception) -> str:
-    """Only an error that came while rows were being read can quote one."""
+    """Return a summary that quotes no row. Errors in parsing and analysis are safe, since no row has been read."""
     is_of_the_text = type(error).__name__ in ("AnalysisException", "ParseException")
     return (
         f"It failed with {error_class(error)}."
@@ -56,12 +57,12 @@ def error_summary_without_values(error: Exception) -> str:
 
 
 def _classes(message: str) -> Iterator[re.Match[str]]:
-    return (found for found in re.finditer(r"\[[A-Z][A-Z_.]+\]", message) if found[0] != "[TASK_WRITE_FAILED]")
+    return (match for match in re.finditer(r"\[[A-Z][A-Z_.]+\]", message) if match[0] != "[TASK_WRITE_FAILED]")
 
 
 def error_summary(message: str) -> str:
-    """The first line; or, if Python code failed inside Spark, the line that ends the last traceback."""
-    if "[TASK_WRITE_FAILED]" in message and "Traceback" not in message:  # which tells nothing by itself
+    """Return the message's first line or, if Python code failed inside Spark, the line that ends the last traceback."""
+    if "[TASK_WRITE_FAILED]" in message and "Traceback" not in message:  # that class says nothing by itself
         message = message.rpartition("Caused by: ")[2]
     tail = message.rpartition("Traceback (most recent call last):")[2]
     lines = [line for line in tail.splitlines() if line[:1].strip() and "An error occurred while calling" not in line]

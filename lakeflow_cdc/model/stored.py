@@ -10,7 +10,7 @@ _Kind = TypeVar("_Kind")
 
 
 def stored(names: str = "", /, **renamed: str) -> Callable[[type[_Kind]], type[_Kind]]:
-    """For a dataclass or a pydantic model. Pydantic then reads and writes it under these names, wherever it is nested.
+    """Pin the stored field names of a dataclass or pydantic model. Pydantic uses them wherever the class is nested.
 
     `names` lists, with spaces, the fields that are stored under their own names. A stored name never changes: after
     renaming the field `old` to `new`, take it out of the list and add `new="old"`.
@@ -50,13 +50,13 @@ def field_names(kind: Any) -> list[str]:
 
 
 def stored_names(kind: type) -> Mapping[str, str]:
-    """By field."""
-    own = (vars(base).get("__stored_names__", {}) for base in reversed(kind.__mro__))
-    return {field: name for names in own for field, name in names.items()}
+    """Return each field's stored name, including the fields of base classes."""
+    by_class = (vars(base).get("__stored_names__", {}) for base in reversed(kind.__mro__))
+    return {field: name for names in by_class for field, name in names.items()}
 
 
 def as_row(value: object) -> dict[str, Any]:
-    """For a table with a column for each field."""
+    """Return the value's fields by their stored names, for a table with a column for each field."""
     names = stored_names(type(value))
     return {names[field]: getattr(value, field) for field in field_names(type(value))}
 

@@ -1,4 +1,4 @@
-"""Whether a message of a source may hold something that the rules keep out of the lake."""
+"""Decides whether a source's message may contain something that the rules keep out of the lake."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,6 @@ from lakeflow_cdc.rules.matching import matches
 
 
 def may_hide(rules: Sequence[RuleConfig], source: str, name: TableName | None) -> bool:
-    """With no name, of any table that the source has or may get. It errs towards yes."""
-    own = (rule for rule in rules if name is None or matches(rule, SourceTable(source, name)))
-    return any(rule.hides for rule in own)
+    """Return whether a rule may hide part of the table, or with no name, of any table. It errs towards yes."""
+    matching = (rule for rule in rules if name is None or matches(rule, SourceTable(source, name)))
+    return any(rule.hides for rule in matching)

@@ -1,4 +1,4 @@
-"""`derive` and `where`, which are Spark SQL."""
+"""Checks and evaluates `derive` and `where`, which are Spark SQL."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 _SETTINGS = ("spark.sql.session.timeZone", "spark.sql.ansi.enabled")
-# Spark counts these as deterministic, because they keep their value through one query.
+# Spark counts these as deterministic, because they keep their value through one query. It is a regex, and not a walk
+# over sqlglot's tree, because it must judge all that Spark accepts. sqlglot has a grammar of its own, and fails on
+# some valid Spark SQL, which would have to be refused or let through unchecked. Strings, quoted names and comments
+# are replaced first: by `@` if they are one of `_MOVING_DAYS`, and otherwise by `?`.
 _OF_THE_MOMENT = re.compile(
     r"(?<![\w.])(select\b|current_(date|time|timestamp|user)\b|session_user\b|unix_timestamp\s*\(\s*\)"
     r"|(now|curdate|localtimestamp|user|version|current_\w+|input_file_\w+|(try_)?reflect|java_method)\s*\()"
@@ -30,19 +33,25 @@ _UNSTORABLE = re.compile(r"(^|[<,:])(void|interval|variant|map<|tinyint|smallint
 
 
 def settings_of(spark: "SparkSession") -> str:
+    """Return the Spark settings on which the values of expressions depend."""
     return ", ".join(f"{key}={spark.conf.get(key)}" for key in _SETTINGS)
 
 
 def empty_frame(spark: "SparkSession", columns: Sequence[Column]) -> "DataFrame":
-    return spark.range(0).selectExpr(*(f"CAST(NULL AS {one.lake_type}) AS {quote(one.name)}" for one in columns))
+    return spark.range(0).selectExpr(
+        *(f"CAST(NULL AS {column.lake_type}) AS {quote(column.name)}" for column in columns)
+    )
 
 
 def type_of(spark: "SparkSession", expression: str, columns: Sequence[Column]) -> str:
-    """Raises TableError, with words that follow the expression's name, unless one row alone gives its value."""
+    """Return the lake type of the expression, or raise TableError unless its value depends on one row alone.
+
+    The error's message is the rest of a sentence that starts with the expression's name.
+    """
     from pyspark.errors import PySparkException
     from pyspark.sql import functions as F
 
-    words = _QUOTED.sub(lambda found: "@" if found[0][1:-1].strip().lower() in _MOVING_DAYS else "?", expression)
+    words = _QUOTED.sub(lambda match: "@" if match[0][1:-1].strip().lower() in _MOVING_DAYS else "?", expression)
     rows, again = empty_frame(spark, columns), "A replay or a new copy would give other values"
     if _OF_THE_MOMENT.search(words):
         raise TableError(f"is not deterministic: it depends on the moment, the session or a subquery. {again}")
@@ -63,7 +72,7 @@ def type_of(spark: "SparkSession", expression: str, columns: Sequence[Column]) -
 
 
 def transformed(rows: "DataFrame", spec: TargetSpec) -> "DataFrame":
-    """The rows that pass `where`, with the derived columns added."""
+    """Return the rows that pass `where`, with the derived columns added."""
     from pyspark.sql import functions as F
 
     rule = spec.rule
@@ -80,7 +89,7 @@ def transformed(rows: "DataFrame", spec: TargetSpec) -> "DataFrame":
 
 
 def require_evaluable(rows: "DataFrame", spec: TargetSpec, key_names: Sequence[str]) -> None:
-    """Spark does not say on which row an expression failed, so halve the rows until one is left."""
+    """Raise TableError if an expression fails on a row. Spark does not say which, so the rows are halved to find it."""
     from pyspark.sql import functions as F
 
     if not any(_faults(rows, spec)):
@@ -103,6 +112,7 @@ def require_evaluable(rows: "DataFrame", spec: TargetSpec, key_names: Sequence[s
 
 
 def _faults(rows: "DataFrame", spec: TargetSpec) -> Iterator[str]:
+    """Yield the class of the error, if an expression fails on one of the rows."""
     from pyspark.sql import functions as F
 
     values = [F.col(quote(column.name)) for column in spec.derived]
@@ -111,5 +121,5 @@ def _faults(rows: "DataFrame", spec: TargetSpec) -> Iterator[str]:
     except TableError:
         raise
     except Exception as error:
-        rows.select(F.max(F.xxhash64(*map(quote, rows.columns)))).collect()  # which fails if the cause is another
+        rows.select(F.max(F.xxhash64(*map(quote, rows.columns)))).collect()  # raises if the cause is not an expression
         yield error_class(error)

@@ -1,4 +1,4 @@
-"""Leaves out and hashes columns. It needs only Arrow, since capture does it too."""
+"""Leaves out and hashes columns. It needs only Arrow, since capture masks too."""
 
 import hmac
 from collections.abc import Callable, Sequence
@@ -16,13 +16,14 @@ _HASHED = b"lakeflow-cdc.hashed"  # field metadata, so that no value is hashed t
 
 
 def key_id(key: SecretStr) -> str:
-    # No text is encoded to these bytes.
+    """Return a fingerprint that tells one hash key from another without revealing the key."""
+    # No text has these bytes as its UTF-8, so the fingerprint is not the hash of any text.
     return hmac.digest(key.get_secret_value().encode(), b"\xff lakeflow-cdc key", "sha256").hex()[:16]
 
 
 @dataclass(frozen=True)
 class Masker:
-    """It can be sent to a Spark task."""
+    """Applies masks to Arrow rows. It can be sent to a Spark task."""
 
     key: SecretStr
     decode: Callable[[pa.Table], pa.Table]
@@ -31,10 +32,13 @@ class Masker:
         return self.hide(rows, {name: mask.hiding(name) for name in names}) if mask != Mask() else rows
 
     def hide(self, rows: pa.Table, forms: dict[str, Hiding | None]) -> pa.Table:
+        """Return the rows with each column left out or hashed, as `forms` says."""
         gone = {name for name, form in forms.items() if form == "exclude"}
-        gone |= {TEXT_PREFIX + name for name, form in forms.items() if form}  # which would tell the value
+        gone |= {TEXT_PREFIX + name for name, form in forms.items() if form}  # a text column would reveal the value
         rows = rows.select([index for index, name in enumerate(rows.column_names) if name not in gone])
-        wanted = [one.name for one in rows.schema if forms.get(one.name) and _HASHED not in (one.metadata or {})]
+        wanted = [
+            column.name for column in rows.schema if forms.get(column.name) and _HASHED not in (column.metadata or {})
+        ]
         if wanted:
             decoded = self.decode(
                 rows.select([name for name in rows.column_names if name in wanted or name not in forms])
@@ -46,12 +50,14 @@ class Masker:
 
     def _hashes(self, values: pa.ChunkedArray) -> pa.Array:
         key = self.key.get_secret_value().encode()
-        digests = (None if one is None else hmac.digest(key, _bytes(one), "sha256").hex() for one in values.to_pylist())
+        digests = (
+            None if value is None else hmac.digest(key, _bytes(value), "sha256").hex() for value in values.to_pylist()
+        )
         return pa.array(digests, pa.string())
 
 
 def _bytes(value: object) -> bytes:
-    """docs/rules.md gives these forms to those who look a value up, so they must never change."""
+    """Return the bytes that are hashed. docs/rules.md gives users these forms, so they must never change."""
     if isinstance(value, bytes):
         return value
     if isinstance(value, datetime):

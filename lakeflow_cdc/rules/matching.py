@@ -1,4 +1,4 @@
-"""Which rules match a table, and what a rule's pattern leaves open."""
+"""Finds the rules that match a table, and the parts of a name that a rule's pattern leaves open."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -11,19 +11,23 @@ from lakeflow_cdc.model.text.globs import glob_matches
 
 
 def placeholders(rule: RuleConfig, table: SourceTable) -> dict[str, str] | None:
-    """Their values, if the rule matches."""
+    """Return the values of the rule's placeholders for the table, or None if the rule does not match."""
     if table.name == rejects_of(table.source):
         return None
     names = (str(table.name), f"{table.source}:{table.name}")
-    own = dict(zip(NAME_PARTS, (table.source, table.name.database, table.name.table), strict=True))
+    name_parts = dict(zip(NAME_PARTS, (table.source, table.name.database, table.name.table), strict=True))
     if rule.regex is not None:
-        found = (groups_if_matched(rule.regex, name, rule.origin) for name in names)
-        return next((own | groups for groups in found if groups is not None), None)
-    return own if names_table(rule.match, table) else None
+        results = (groups_if_matched(rule.regex, name, rule.origin) for name in names)
+        return next((name_parts | groups for groups in results if groups is not None), None)
+    return name_parts if names_table(rule.match, table) else None
 
 
 def names_table(glob: str, table: SourceTable) -> bool:
-    """Only a glob with a colon is tried against the source, or `shop*` would match every table of the source `shop`."""
+    """Return whether the glob matches the table.
+
+    Only a glob with a colon is tried against the source's name, or `shop*` would match every table of the source
+    `shop`.
+    """
     databases = (table.name.database, f"{table.source}:{table.name.database}")
     return any(glob_matches(glob, database, table.name.table) for database in databases[: 1 + (":" in glob)])
 
@@ -33,14 +37,14 @@ def matches(rule: RuleConfig, table: SourceTable) -> bool:
 
 
 def reading_rule(rules: Sequence[RuleConfig], source: str, name: TableName) -> TableRule:
-    """The keys that hold for all of a table's targets."""
+    """Return the part of the rules that applies to all of a table's targets: `key` and `cascades`."""
     newest_first = [rule for rule in reversed(rules) if matches(rule, SourceTable(source, name))]
     key = next((rule.key for rule in newest_first if rule.key is not None), None)
     return TableRule(key, next((rule.cascades for rule in newest_first if rule.cascades), None) != "ignore")
 
 
 def open_parts(rule: RuleConfig, used: Collection[str]) -> set[str]:
-    """Of `database` and `table`, those that can differ between two matches whose `used` groups are equal."""
+    """Return which of `database` and `table` can differ between two matches whose `used` groups are equal."""
     if rule.regex is None:
         return open_parts_of_glob(rule.match.rpartition(":")[2])
     pattern = _without_groups(rule.regex, used).removeprefix("^").removesuffix("$")
@@ -59,6 +63,7 @@ def open_parts_of_glob(glob: str) -> set[str]:
 
 
 def _without_groups(pattern: str, names: Collection[str]) -> str:
+    """Return the regex with these named groups cut out."""
     kept, depth = "", 0
     for token in re.findall(r"\\.|\[[^\]]+\]|\(\?P<\w+>|.", pattern, re.S):
         if depth:

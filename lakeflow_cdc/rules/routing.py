@@ -1,4 +1,4 @@
-"""Where each table goes, and what the rules add up to on each route."""
+"""Works out where each table goes, and what the rules add up to on each route."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +16,7 @@ from lakeflow_cdc.rules.matching import matches, open_parts, open_parts_of_glob,
 
 
 def routes_of(config: PipelineConfig, table: SourceTable) -> list[Route]:
+    """Return one route for each of the table's targets, or none if the table is not included."""
     return _routes(config, table) if config.includes(table) else []
 
 
@@ -25,28 +26,28 @@ def _routes(config: PipelineConfig, table: SourceTable) -> list[Route]:
 
 
 def is_named(config: PipelineConfig, route: Route) -> bool:
-    """Whether a rule gives its target."""
+    """Return whether a rule names the route's target."""
     return _naming_rule(config, route.table) is not None
 
 
 def rule_of(config: PipelineConfig, route: Route) -> TableRule | None:
-    """None if the file does not have the route."""
+    """Return the route's combined rule, or None if the pipeline file does not have the route."""
     return _rule(config, route) if route in routes_of(config, route.table) else None
 
 
 def rules_if_included(config: PipelineConfig, table: SourceTable) -> list[TableRule]:
-    """One for each target that it would have."""
+    """Return a rule for each target that the table would have if it were included."""
     return [_rule(config, route) for route in _routes(config, table)]
 
 
 def _rule(config: PipelineConfig, route: Route) -> TableRule:
-    """Later layers override earlier ones key by key; hiding adds up."""
+    """Combine the route's layers. A later layer overrides an earlier one key by key, but hidden columns add up."""
     layers = _layers(config, route)
     columns = [layer.columns for layer in layers]
-    hashed = tuple(name for one in columns for name in one.hash)
+    hashed = tuple(name for lists in columns for name in lists.hash)
     mask = Mask(
-        next((one.include for one in reversed(columns) if one.include is not None), None),
-        tuple(name for one in columns for name in one.exclude),
+        next((lists.include for lists in reversed(columns) if lists.include is not None), None),
+        tuple(name for lists in columns for name in lists.exclude),
         hashed,
         key_id(config.hash_key) if hashed else None,
     )
@@ -62,7 +63,7 @@ def _rule(config: PipelineConfig, route: Route) -> TableRule:
 
 
 def masks_of(config: PipelineConfig, source: str, name: TableName) -> list[Mask]:
-    """One for each of the table's targets."""
+    """Return a mask for each of the table's targets."""
     return [rule.mask for route in routes_of(config, SourceTable(source, name)) if (rule := rule_of(config, route))]
 
 
@@ -79,7 +80,7 @@ def freshness_of(config: PipelineConfig, route: Route) -> Freshness:
 
 
 def origin_of(config: PipelineConfig, route: Route, says: Callable[[TargetKeys], object]) -> str:
-    """The file and line of the last rule that says it."""
+    """Return the file and line of the route's last layer for which `says` is true."""
     return next((layer.origin for layer in reversed(_layers(config, route)) if says(layer)), "Its rules")
 
 
@@ -88,7 +89,7 @@ def target_origin(config: PipelineConfig, route: Route) -> str:
 
 
 def may_merge(config: PipelineConfig, route: Route) -> bool:
-    """Whether the rules would send another table to its target, if the source had one. It errs towards yes."""
+    """Return whether the rules would send another table to this target, if the source had one. It errs towards yes."""
     table, rule = route.table, _naming_rule(config, route.table)
     if rule is None:
         return False
@@ -97,7 +98,11 @@ def may_merge(config: PipelineConfig, route: Route) -> bool:
         return True
     template = _entries(rule, table)[route.target].target
     used = set(PLACEHOLDER.findall(template))
-    alike = (one for one in config.rules if one.match != rule.match and template in (to.target for to in one.target))
+    alike = (
+        peer
+        for peer in config.rules
+        if peer.match != rule.match and template in (entry.target for entry in peer.target)
+    )
     if not used & {"source", "database"} and any(alike):
         return True
     globs = [glob for source in config.sources.values() for glob in source.include]
@@ -111,21 +116,23 @@ def may_merge(config: PipelineConfig, route: Route) -> bool:
 
 
 def _naming_rule(config: PipelineConfig, table: SourceTable) -> RuleConfig | None:
+    """Return the last matching rule that has a `target`."""
     return next((rule for rule in reversed(config.rules) if rule.target and matches(rule, table)), None)
 
 
 def _entries(rule: RuleConfig, table: SourceTable) -> dict[TableName, TargetConfig]:
+    """Return the rule's entries under `target`, by the name that each gives this table."""
     values = placeholders(rule, table) or {}
 
     def filled(part: str) -> str:
-        return PLACEHOLDER.sub(lambda found: values[found[1]], part)
+        return PLACEHOLDER.sub(lambda match: values[match[1]], part)
 
     # Split first, so that a dot in a name stays part of it.
     return {TableName(*map(filled, entry.target.split("."))): entry for entry in rule.target}
 
 
 def _layers(config: PipelineConfig, route: Route) -> list[TargetKeys]:
-    """The rules that match, each followed by its own entry for the target."""
+    """Return the matching rules in the file's order, each followed by its own entry for the route's target."""
     layers = list[TargetKeys]()
     for rule in (rule for rule in config.rules if matches(rule, route.table)):
         layers += filter(None, (rule, _entries(rule, route.table).get(route.target)))

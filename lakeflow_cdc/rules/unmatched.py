@@ -1,4 +1,4 @@
-"""Finds the patterns of the pipeline file that match nothing. One that was to hide something then lets it through."""
+"""Finds the patterns in the pipeline file that match nothing. Such a pattern lets through what it was meant to hide."""
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -17,12 +17,12 @@ from lakeflow_cdc.rules.matching import matches
 
 Catalog = Mapping[SourceTable, Collection[str]]  # tables, included or not, each with the columns that are known of it
 
-_CANDIDATES = _MOST_SHOWN = 20
+_CANDIDATES = _MAX_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class Miss:
-    """A pattern that matches nothing. Names are compared with it only on demand, since a file may have thousands."""
+    """A pattern that matches nothing. Similar names are searched only on demand, since a file may have thousands."""
 
     key: str | None  # as in `hiding_keys`, if it is to hide something
     fact: str
@@ -33,7 +33,7 @@ class Miss:
 
     @property
     def is_close(self) -> bool:
-        """Whether it looks like a misspelling of a name that is there."""
+        """Whether the pattern looks like a misspelling of an existing name."""
         return bool(self._close)
 
     @property
@@ -52,40 +52,42 @@ class Miss:
     @cached_property
     def _close(self) -> list[SourceTable | str]:
         return [
-            one
-            for one in self.names
+            candidate
+            for candidate in self.names
             if (
-                is_close(self.pattern, one)
-                if isinstance(one, str)
-                else is_close_to_table(self.pattern, one.name.database, one.name.table)
+                is_close(self.pattern, candidate)
+                if isinstance(candidate, str)
+                else is_close_to_table(self.pattern, candidate.name.database, candidate.name.table)
             )
         ]
 
 
-def problems_of(found: Iterable[Miss], is_error: Callable[[Miss], bool] = lambda miss: miss.is_error) -> list[Problem]:
-    """The errors come first, and what does not fit a screen is only counted."""
-    ranked = sorted(((is_error(miss), miss) for miss in found), key=lambda pair: not pair[0])
-    problems = [Problem("error" if error else "warning", miss.cause, miss.fix) for error, miss in ranked[:_MOST_SHOWN]]
-    if rest := ranked[_MOST_SHOWN:]:
+def problems_of(
+    unmatched: Iterable[Miss], is_error: Callable[[Miss], bool] = lambda miss: miss.is_error
+) -> list[Problem]:
+    """Return a problem for each miss, errors first. The misses that do not fit on a screen are only counted."""
+    ranked = sorted(((is_error(miss), miss) for miss in unmatched), key=lambda pair: not pair[0])
+    problems = [Problem("error" if error else "warning", miss.cause, miss.fix) for error, miss in ranked[:_MAX_SHOWN]]
+    if rest := ranked[_MAX_SHOWN:]:
         cause = f"{len(rest):,} more patterns of the file match nothing."
         problems.append(Problem("error" if rest[0][0] else "warning", cause, "Mend those above to see the next ones."))
     return problems
 
 
 def hiding_keys(config: PipelineConfig) -> set[str]:
-    """A text for each pattern that is to hide something and is not `optional`, by which a match is remembered."""
+    """Return a key for each pattern that hides something and is not `optional`. A match is stored under its key."""
     rules = [rule for rule in config.rules if rule.hides and not rule.optional]
     keys = {_key("rule", rule.match) for rule in rules} | _column_keys(rules)
     return keys | {
-        exclusion_key(name, one.match)
+        exclusion_key(name, exclusion.match)
         for name, source in config.sources.items()
-        for one in source.exclude
-        if not one.optional
+        for exclusion in source.exclude
+        if not exclusion.optional
     }
 
 
 def matched_keys(config: PipelineConfig, catalog: Catalog) -> set[str]:
-    """A rule that matches no table has matched none of its columns either."""
+    """Return the hiding keys that match. A rule that matches no table matches none of its columns either."""
     missed = {miss.key for miss in misses(config, catalog)}
     idle = [rule for rule in config.rules if _key("rule", rule.match) in missed]
     return hiding_keys(config) - missed - _column_keys(idle)
@@ -96,12 +98,13 @@ def exclusion_key(source: str, glob: str) -> str:
 
 
 def misses(config: PipelineConfig, catalog: Catalog) -> Iterator[Miss]:
+    """Yield each exclusion, rule and column pattern that matches nothing and is not `optional`."""
     included = [table for table in catalog if config.includes(table)]
     for name, source in config.sources.items():
-        for one in (one for one in source.exclude if not one.optional):
-            own = (table.name for table in catalog if table.source == name)
-            if not any(glob_matches(one.match, table.database, table.table) for table in own):
-                yield _of_exclusion(name, one, [table for table in included if table.source == name])
+        for exclusion in (exclusion for exclusion in source.exclude if not exclusion.optional):
+            of_source = (table.name for table in catalog if table.source == name)
+            if not any(glob_matches(exclusion.match, table.database, table.table) for table in of_source):
+                yield _of_exclusion(name, exclusion, [table for table in included if table.source == name])
     for rule in (rule for rule in config.rules if not rule.optional):
         if matching := [table for table in included if matches(rule, table)]:
             yield from _of_columns(rule, {name for table in matching for name in catalog[table]})

@@ -1,4 +1,4 @@
-"""Whether the rules can be applied to the tables that they match. Each fault names its rule's line."""
+"""Checks that the rules can be applied to the tables that they match. Each error names its rule's line."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,7 @@ from lakeflow_cdc.rules.routing import masks_of, origin_of
 def target_spec_of(
     config: PipelineConfig, route: Route, rule: TableRule, schema: TableSchema, spark: SparkSource
 ) -> TargetSpec:
+    """Return the rule with the types of its derived columns, or raise TableError if it does not fit the table."""
     require_readable(config, route, rule, schema)
     columns, derived = rule.mask.schema(schema).columns, list[Column]()
     if rule.where:
@@ -33,7 +34,7 @@ def target_spec_of(
 
 
 def require_readable(config: PipelineConfig, route: Route, rule: TableRule, schema: TableSchema) -> None:
-    """What the mask leaves must be enough to follow the table."""
+    """Raise TableError unless the columns that the mask leaves are enough to follow the table's changes."""
     mask, name = rule.mask, route.table.name
 
     def origin(column: str) -> str:
@@ -52,8 +53,9 @@ def require_readable(config: PipelineConfig, route: Route, rule: TableRule, sche
                 f"{origin(hidden)}: changes to {key.parent} cascade through {hidden}, so it cannot be excluded or "
                 "hashed. Keep the column, or set `cascades: ignore`."
             )
-        theirs = masks_of(config, route.table.source, key.parent)
-        if hidden := next((one for one in key.parent_columns if theirs and all(m.hiding(one) for m in theirs)), None):
+        parent_masks = masks_of(config, route.table.source, key.parent)
+        unlanded = (part for part in key.parent_columns if all(parent.hiding(part) for parent in parent_masks))
+        if parent_masks and (hidden := next(unlanded, None)):
             raise TableError(
                 f"Changes to {hidden} of {key.parent} cascade into it, and a rule hides that column. "
                 "Keep the column, or give this table `cascades: ignore`."

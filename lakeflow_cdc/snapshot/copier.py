@@ -54,7 +54,7 @@ class Copier:
         self._estimated_rows: dict[str, int] = {}  # by copy id
         self._announced: set[str] = set()  # copy ids
 
-    def copy(self, waves: plan.Turn) -> None:
+    def copy(self, waves: plan.NextWaves) -> None:
         """Copy one wave of the table that is kept apart, and then one wave of the other tables."""
         if waves.apart:
             with self._control.attempts["snapshot"].alone() if waves.is_suspect else nullcontext():

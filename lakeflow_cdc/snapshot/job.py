@@ -1,4 +1,4 @@
-"""The snapshot job: begins the copies that are missing, and reads every unfinished one to its end."""
+"""The snapshot job. It begins the copies that are missing, and reads every unfinished copy to its end."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -22,10 +22,12 @@ from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.telemetry.progress import CopyProgress
 from lakeflow_cdc.topic.client import Topic
 
-LOOK_SECONDS = 10.0  # between two looks for tables that need a copy
+LOOK_SECONDS = 10.0  # between two checks for tables that need a copy
 
 
 class SnapshotJob:
+    """Holds the job's lock, its fence and its sessions, and drives `CopyPlanner` and `Copier`."""
+
     def __init__(
         self,
         config: PipelineConfig,
@@ -38,14 +40,14 @@ class SnapshotJob:
         self._config, self._topics = config, topics
         self._unpinned = {name: source.with_topic(topics[name]) for name, source in sources.items()}
         self._epochs: dict[str, Epoch] = {}
-        self._sources: dict[str, ChangeSource] = {}  # each during its epoch
+        self._sources: dict[str, ChangeSource] = {}  # each pinned to its epoch
         self._memory = PlannerMemory()
-        self._context = context = Context.open(config, spark)
-        self._lake, self._control = context.lake, context.control
+        self._context = Context.open(config, spark)
+        self._control = self._context.control
 
     def run(self, stop: Event, for_ever: bool = False) -> None:
-        """`for_ever` is how long it waits out an outage."""
-        if not for_ever:  # capture has run since the last call, and may have begun another
+        """Copy until no table is left to copy. By default the job waits out an outage only for a limited time."""
+        if not for_ever:  # capture has run since the last call, and may have begun another epoch
             self._epochs, self._memory.round_robin = {}, None
         retries = Retries("Copying", stop, for_ever)
         retries.run(partial(self._attempt, stop, retries))
@@ -54,12 +56,12 @@ class SnapshotJob:
         try:
             self._run(stop, retries)
         except Exception:
-            self._epochs = {}  # capture may have begun another
+            self._epochs = {}  # capture may have begun another epoch
             raise
 
     def _run(self, stop: Event, retries: Retries) -> None:
-        with self._control.locks.job("snapshot", stop) as held, ExitStack() as stack:
-            if not held:
+        with self._control.locks.job("snapshot", stop) as has_lock, ExitStack() as stack:
+            if not has_lock:
                 return
             fence = stack.enter_context(Fence.held(self._control, self._context.signatures, "snapshot"))
             self._epochs = self._epochs or {name: self._epoch(name) for name in self._unpinned}
@@ -70,37 +72,36 @@ class SnapshotJob:
             self._copy_all(copy_planner, cache(lambda: self._copier(sessions, fence, stack)), stop, retries)
 
     def _keys(self, copy_planner: CopyPlanner) -> set[str]:
-        """Of the work whose failures still count."""
-        copies = (known.copy for known in self._control.copies.read().values())
+        """Return the attempt keys of the work whose failures still count."""
+        copies = (copied.copy for copied in self._control.copies.read().values())
         return {copy.id for copy in copies if copy and not copy.finished} | copy_planner.attempt_keys()
 
     def _copy_all(self, copy_planner: CopyPlanner, copier: Callable[[], Copier], stop: Event, retries: Retries) -> None:
-        """Until each table is copied or stopped. Between waves it looks for others, so none waits for a large one."""
+        """Copy until each table is copied or stopped. New tables begin between waves, so none waits for a large one."""
         tried = set[str]()
         while not stop.is_set():
-            unbegun, looked, has_copied = copy_planner.begin_copies(), time.monotonic(), False
-            while not stop.is_set() and not (has_copied and time.monotonic() > looked + LOOK_SECONDS):
-                route_states = {
-                    route: one for route, one in self._control.route_states().items() if route not in unbegun
-                }
-                turn = plan.next_turn(plan.unfinished(route_states), datetime.now(UTC), tried)
-                if not turn.has_work:
+            unbegun, checked_at, has_copied = copy_planner.begin_copies(), time.monotonic(), False
+            while not stop.is_set() and not (has_copied and time.monotonic() > checked_at + LOOK_SECONDS):
+                begun = {route: state for route, state in self._control.route_states().items() if route not in unbegun}
+                waves = plan.next_waves(plan.unfinished(begun), datetime.now(UTC), tried)
+                if not waves.has_work:
                     break
-                copier().copy(turn)
+                copier().copy(waves)
                 retries.succeeded()
                 has_copied = True
-                tried.update([turn.apart.id] if turn.apart else [])
-            if not has_copied and not stop.is_set():  # else DDL may have voided a copy
-                waiting = (one.awaited_retry for one in unbegun.values())
-                if not (times := list(filter(None, (*waiting, turn.retry_at)))):
-                    return
-                stop.wait(min((min(times) - datetime.now(UTC)).total_seconds(), LOOK_SECONDS))
+                tried.update([waves.apart.id] if waves.apart else [])
+            if has_copied or stop.is_set():
+                continue  # check once more, since DDL may have voided a copy
+            retry_times = [waves.retry_at, *(failures.awaited_retry for failures in unbegun.values())]
+            if not (next_retry := min(filter(None, retry_times), default=None)):
+                return
+            stop.wait(min((next_retry - datetime.now(UTC)).total_seconds(), LOOK_SECONDS))
 
     def _copier(self, sessions: Mapping[str, Session], fence: Fence, stack: ExitStack) -> Copier:
-        # With the sessions open, so that no restore can come unseen between this and the next landmark.
+        # The sessions are already open, so no restore can go unnoticed between here and the next log fingerprint.
         if self._epochs != {name: self._epoch(name) for name in self._unpinned}:
             raise TransientError("Capture has gone over to another log.")
-        self._lake.session()  # its start is no part of the copy's rate
+        self._context.lake.session()  # so that Spark's start does not count against the copy's rate
         sources = readable(self._sources)  # a feed's tables begin with a finished, empty copy
         table_sessions = {name: session for name, session in sessions.items() if isinstance(session, TableSession)}
         return Copier(
@@ -115,7 +116,7 @@ class SnapshotJob:
         )
 
     def _epoch(self, name: str) -> Epoch:
-        """Also makes sure that capture begins before any watermark."""
+        """Return the source's epoch. This also fixes where capture begins, before any watermark is taken."""
         source = self._unpinned[name]
         saved = self._topics[name].started(source.beginning)
         if source.resume_point(saved.epoch, saved.cursor, saved.log_fingerprint).epoch != saved.epoch:

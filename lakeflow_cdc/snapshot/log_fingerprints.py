@@ -1,4 +1,4 @@
-"""Records how far in the log a copy's rows reach, so that capture and the next snapshot can tell a restore."""
+"""Records how far in the log a copy's rows reach, so that capture and the next snapshot job notice a restore."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from lakeflow_cdc.topic.client import Topic
 
 
 class LogFingerprints:
-    """For as long as the sessions last. A restore ends them, so all that they see is of one log."""
+    """Lasts only as long as its sessions. A restore ends those, so every position that it sees is in one log."""
 
     def __init__(
         self, sources: Mapping[str, TableSource], sessions: Mapping[str, TableSession], topics: Mapping[str, Topic]
@@ -17,13 +17,16 @@ class LogFingerprints:
         self._last: dict[str, Cursor] = {}
 
     def reach(self, source: str, position: Position | None = None) -> None:
-        """By default to where the log is now. Within the last one's file it needs no answer from the server."""
+        """Record that rows reach `position`, which by default is the end of the log.
+
+        The server is not asked if the source can derive the fingerprint from the last one.
+        """
         session, last = self._sessions[source], self._last.get(source)
         position = position or session.position()
         if last and position <= last.position:
             return
         if not (log_fingerprint := last and self._sources[source].moved_fingerprint(last, position)):
             log_fingerprint = self._sources[source].log_fingerprint(position)
-            session.now()  # that came through a new connection, which might have reached a restored server
+            session.now()  # the fingerprint came through a new connection, which may have reached a restored server
         self._topics[source].record_log_fingerprint(log_fingerprint)
         self._last[source] = log_fingerprint

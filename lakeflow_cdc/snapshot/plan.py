@@ -1,4 +1,4 @@
-"""Which chunks come next."""
+"""Pure functions that choose the copies of the next waves, and the sizes of chunks and waves."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -17,22 +17,22 @@ from lakeflow_cdc.snapshot.read.rate_limit import CHUNK_SECONDS
 from lakeflow_cdc.sources.protocol import TableSize
 
 CHUNK_BYTES = 64 << 20
-_MOST_READERS_UNASKED = 8
-_CHUNKS_PER_READER = 16  # so that none stands idle for long while the others finish
-_FEWEST_ROWS_UNASKED = 50_000
+_DEFAULT_MAX_READERS = 8
+_CHUNKS_PER_READER = 16  # so that no reader is idle for long while the others finish
+_DEFAULT_MIN_CHUNK_ROWS = 50_000
 
 
 Unfinished = Sequence[tuple[Copy, Failures | None]]
 
 
 @dataclass(frozen=True)
-class Turn:
-    """A wave of one table that has failed, and then a wave of the others. So neither kind keeps the other waiting."""
+class NextWaves:
+    """A wave of one table that has failed, and then a wave of the other tables, so that neither kind waits long."""
 
     apart: Copy | None = None
-    is_suspect: bool = False  # whether that one may have killed the job
+    is_suspect: bool = False  # whether `apart` may have killed the job
     together: Sequence[Copy] = ()
-    retry_at: datetime | None = None  # the first of those that are failing and not yet stopped
+    retry_at: datetime | None = None  # the earliest retry of a table that is failing but not yet stopped
 
     @property
     def has_work(self) -> bool:
@@ -40,25 +40,34 @@ class Turn:
 
 
 def unfinished(route_states: RouteStates) -> Unfinished:
+    """Return the active copies that still have chunks to read, each with its failures."""
     return [
-        (one.copy, one.failures)
-        for one in route_states.values()
-        if one.is_active and one.copy and not one.copy.finished
+        (state.copy, state.failures)
+        for state in route_states.values()
+        if state.is_active and state.copy and not state.copy.finished
     ]
 
 
-def next_turn(copies: Unfinished, now: datetime, tried: Collection[str]) -> Turn:
-    """A stopped table holds up no other. If it is among `tried`, it does not keep the job from ending either."""
-    failing = {copy.id: one for copy, one in copies if one}
-    hopeful = [copy for copy, one in copies if not (one and one.is_stopped)]
-    stopped = [copy for copy, one in copies if one and one.is_stopped and (hopeful or copy.id not in tried)]
-    due = [copy for copy in ready(hopeful) + stopped if copy.id not in failing or failing[copy.id].is_due(now)]
-    apart = {copy.id for copy, one in copies if one and (one.errors or one.is_suspect)}
+def next_waves(copies: Unfinished, now: datetime, tried: Collection[str]) -> NextWaves:
+    """Choose the copies of the next waves.
+
+    A stopped table holds up no other table. Once its copy's id is in `tried`, it does not keep the job from ending
+    either.
+    """
+    failing = {copy.id: failures for copy, failures in copies if failures}
+    unstopped = [copy for copy, failures in copies if not (failures and failures.is_stopped)]
+    stopped = [
+        copy for copy, failures in copies if failures and failures.is_stopped and (unstopped or copy.id not in tried)
+    ]
+    due = [copy for copy in ready(unstopped) + stopped if copy.id not in failing or failing[copy.id].is_due(now)]
+    apart = {copy.id for copy, failures in copies if failures and (failures.errors or failures.is_suspect)}
     first = min(
         (copy for copy in due if copy.id in apart), key=lambda copy: failing[copy.id].retry_at or now, default=None
     )
-    times = (one.awaited_retry for one in failing.values() if one.awaited_retry and not one.is_due(now))
-    return Turn(
+    times = (
+        failures.awaited_retry for failures in failing.values() if failures.awaited_retry and not failures.is_due(now)
+    )
+    return NextWaves(
         first,
         first is not None and failing[first.id].is_suspect,
         [copy for copy in due if copy.id not in apart],
@@ -67,26 +76,33 @@ def next_turn(copies: Unfinished, now: datetime, tried: Collection[str]) -> Turn
 
 
 def ready(copies: Sequence[Copy]) -> list[Copy]:
-    """Small ones first. A table that cascades pass through must be live where its children catch up from."""
+    """Return the copies that may be read now, smallest first.
 
-    def passed(copy: Copy) -> set[SourceTable]:
+    A table that cascades pass through is copied before its children, since it must be live where they start to catch
+    up.
+    """
+
+    def cascades_through(copy: Copy) -> set[SourceTable]:
         return {SourceTable(copy.table.source, key.table) for key in copy.schema.foreign_keys} - {copy.table}
 
-    depths = {copy.table: len(passed(copy)) for copy in copies}
-    free = (copy for copy in copies if all(depths.get(one, inf) >= depths[copy.table] for one in passed(copy)))
+    depths = {copy.table: len(cascades_through(copy)) for copy in copies}
+    free = (
+        copy for copy in copies if all(depths.get(table, inf) >= depths[copy.table] for table in cascades_through(copy))
+    )
     return sorted(free, key=lambda copy: (copy.estimated_chunks, copy.route))
 
 
 def rows_per_chunk(config: PipelineConfig, size: TableSize) -> int:
+    """Return the chunk size that fits the settings, memory and the rate limit, and gives each reader many chunks."""
     readers = readers_of(config)
     share = share_of_rate(config, readers)
     paced = share * CHUNK_SECONDS if share else inf
-    spread = max(size.rows // (readers * _CHUNKS_PER_READER), _FEWEST_ROWS_UNASKED)
-    return max(1, int(min(config.snapshot.chunk_rows, CHUNK_BYTES // max(size.row_bytes, 1), paced, spread)))
+    balanced = max(size.rows // (readers * _CHUNKS_PER_READER), _DEFAULT_MIN_CHUNK_ROWS)
+    return max(1, int(min(config.snapshot.chunk_rows, CHUNK_BYTES // max(size.row_bytes, 1), paced, balanced)))
 
 
 def share_of_rate(config: PipelineConfig, readers: int) -> float | None:
-    """The rows a second that each of that many readers may take."""
+    """Return how many rows a second each of that many readers may read, or None if there is no limit."""
     limit = config.snapshot.max_rows_per_second
     return limit / readers if limit else None
 
@@ -96,18 +112,19 @@ def resume_key(copy: Copy) -> Key | None:
 
 
 def remaining_chunks(copy: Copy, boundaries: Iterable[Key]) -> Iterator[Chunk]:
-    """Both outer ends are open, so that a key inserted later always belongs to some chunk."""
+    """Yield the copy's unread chunks. Both outer ends are open, so a key that is inserted later is in some chunk."""
     limits = chain([resume_key(copy)], boundaries, [None])
     return (Chunk(number, start, end) for number, (start, end) in enumerate(pairwise(limits), len(copy.chunks)))
 
 
 def chunks_per_reader(previous: int, seconds: float) -> int:
-    """Waves aim at 10 s: long enough to hide the cost of their commits, and little to lose in a crash."""
+    """Return the next wave's size. Waves aim at 10 s, which hides a commit's cost and loses little in a crash."""
     return max(1, min(round(previous * 10 / max(seconds, 0.1)), previous * 4, 64))
 
 
 def readers_of(config: PipelineConfig, beside_merges: bool = False) -> int:
-    cores = (os.cpu_count() or 1) if config.spark.is_local else _MOST_READERS_UNASKED
+    """Return how many chunks are read at the same time."""
+    cores = (os.cpu_count() or 1) if config.spark.is_local else _DEFAULT_MAX_READERS
     cores = max(cores - beside_merges, 1)  # a MERGE needs a free task slot many times over
     limits = [source.most_readers for source in config.sources.values() if source.most_readers]
-    return min([config.snapshot.parallelism or min(cores, _MOST_READERS_UNASKED), *limits])
+    return min([config.snapshot.parallelism or min(cores, _DEFAULT_MAX_READERS), *limits])

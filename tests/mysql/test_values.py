@@ -65,7 +65,7 @@ def column(dice):
 
     wide = dice.choice(["ucs2", "utf16", "utf16le", "utf32", "gbk", "sjis", "ujis", "big5", "euckr", "utf8mb3"])
     awkward = r"'🧪', 'a?', 'it''s', '\\', '界 x'"
-    own = {
+    by_feature = {
         "vectors": [("VECTOR(9)", lambda: struct.pack("<3f", *(double(dice) % 3e38 for _ in range(3))))],
         "mariadb": [
             ("UUID", lambda: str(uuid.UUID(int=dice.getrandbits(128), version=dice.choice([1, 4])))),
@@ -75,7 +75,7 @@ def column(dice):
     }
     return dice.choice(
         [
-            *(kind for feature, kinds in own.items() if servers.has(feature) for kind in kinds * 2),
+            *(kind for feature, kinds in by_feature.items() if servers.has(feature) for kind in kinds * 2),
             (f"{dice.choice(['CHAR', 'VARCHAR'])}({length}) CHARSET {wide}", lambda: text(dice, length)),
             (f"ENUM({awkward})", lambda: dice.randint(0, 5)),
             (f"SET({awkward}) CHARSET utf16", lambda: dice.randrange(32)),
@@ -120,7 +120,7 @@ def assert_all_agree(db, columns, rows, placeholders=None):
         cursor.execute(f"INSERT INTO t VALUES {values}")
     assert db.differences("t", db.read("t")[0]) == []
     assert db.differences("t", zero_filled(db.logged(start), db.task("t").schema)) == []
-    assert {changes.fingerprint for one in db.segments(start) for changes in one.changes} == {
+    assert {changes.fingerprint for segment in db.segments(start) for changes in segment.changes} == {
         db.task("t").schema.fingerprint
     }
 
@@ -142,7 +142,7 @@ def test_json_is_printed_a_column_at_a_time(db):
     start = db.position()
     with db.server.connect() as link, link.cursor() as cursor:
         cursor.executemany(
-            f"INSERT INTO {db.name}.t (j) VALUES (%s)", [(one,) for one in (None, *map(json.dumps, values), None)]
+            f"INSERT INTO {db.name}.t (j) VALUES (%s)", [(text,) for text in (None, *map(json.dumps, values), None)]
         )
     rows = pa.concat_tables(changes.rows for segment in db.segments(start) for changes in segment.changes)
     printed = [text for (text,) in db.sql("SELECT j FROM t ORDER BY id")]
@@ -191,8 +191,8 @@ def test_every_character_set_that_the_server_lists(db):
     db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, {', '.join(f'`{name}` TINYTEXT CHARSET {name}' for name in names)})")
     start, rows = db.position(), []
     for number, code in enumerate(codes):
-        own = {"utf16le": code[::-1], "utf32": code[:2], "ucs2": code[:2]}
-        rows.append(f"({number}, {', '.join(f'UNHEX({own.get(name, code).hex()!r})' for name in names)})")
+        special = {"utf16le": code[::-1], "utf32": code[:2], "ucs2": code[:2]}
+        rows.append(f"({number}, {', '.join(f'UNHEX({special.get(name, code).hex()!r})' for name in names)})")
     every_letter = "".join(map(chr, [*range(0x20, 0x500), *range(0x4E00, 0x4F00), 0x1F9EA]))
     pieces = [every_letter[at : at + 50].encode().hex() for at in range(0, len(every_letter), 50)]
     rows += [f"({1000 + n}{f', _utf8mb4 0x{piece}' * len(names)})" for n, piece in enumerate(pieces)]
@@ -276,4 +276,6 @@ def test_ddl_says_where_it_may_change_an_impossible_date(db, mode, change, repri
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, n SMALLINT, d DATE, t DATETIME)")
     start, known = db.position(), db.definitions()
     db.sql(f"SET sql_mode = {mode}; ALTER TABLE t {change}")
-    assert [one.reprinted for segment in db.segments(start, known) for one in segment.schema_changes] == [reprinted]
+    assert [change.reprinted for segment in db.segments(start, known) for change in segment.schema_changes] == [
+        reprinted
+    ]

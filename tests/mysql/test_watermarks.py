@@ -74,7 +74,7 @@ def test_window_that_is_not_folded_is_left_to_the_stream(db, monkeypatch, why):
     if why == "window too large":
         monkeypatch.setattr(backfill, "WINDOW_BYTES", 10)
     if why == "chunk too large":
-        monkeypatch.setattr(chunk_reader, "HELD_BYTES", 10)
+        monkeypatch.setattr(chunk_reader, "MAX_BUFFERED_BYTES", 10)
     source = RacingSource(db, {"before_high": actions.get(why, write)})
     rows, copied = db.read("t", source=source, backfill=why != "backfill off")
     assert copied.replay_after == copied.low < copied.high

@@ -106,14 +106,14 @@ def test_start_copies_nothing_and_follows_from_there(rig, start, caplog):
     pipeline.run(once=True)
     db.sql("; ".join(writes.format(table, 2) for table in db.tables()))
     db.fill("later", 2)
-    assert [(one.state, one.copies, one.partial) for one in pipeline.run(once=True).tables] == [
+    assert [(table.state, table.copies, table.partial) for table in pipeline.run(once=True).tables] == [
         ("live", 0, True),
         ("live", 1, False),
         ("live", 0, True),
     ]
     told = pipeline.sql(f"SELECT target FROM _cdc_status, {db.name}.keyed WHERE reason LIKE '%partial%' AND id = 2")
     assert sorted(told["target"].to_pylist()) == [f"{db.name}.keyed", f"{db.name}.unkeyed"]
-    assert [one.partition(":")[0] for one in caplog.messages if "is partial" in one] == [f"{db.name}.keyed"]
+    assert [message.partition(":")[0] for message in caplog.messages if "is partial" in message] == [f"{db.name}.keyed"]
     for table in ("keyed", "unkeyed"):
         assert sorted(rig.landed(table)["id"].to_pylist()) == ([2] if start == "latest" else [1, 2])
     assert rig.differences("later") == []

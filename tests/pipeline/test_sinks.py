@@ -125,7 +125,7 @@ def test_mirror_whose_folder_is_deleted_is_copied_again(rig):
     rig.db.fill("t", 3)
     yield
     shutil.rmtree(folder_of(rig.target("t")))
-    assert [one for one in rig.pipeline().check().problems if rig.db.name in one.cause] == []
+    assert [problem for problem in rig.pipeline().check().problems if rig.db.name in problem.cause] == []
     (status,) = (yield).tables
     assert status.copies == 2
     assert rig.differences() == []
@@ -158,7 +158,7 @@ def test_merged_mirror_that_has_lost_a_file_gets_all_its_tables_again(rig):
 
 @in_a_catalog.scenario
 def test_watermarks_that_do_not_come_back_are_taken_from_around_the_wave(rig, monkeypatch):
-    db, real, own, marks = rig.db, Wave.observed, of_table("unobserved"), []
+    db, real, is_unobserved, marks = rig.db, Wave.observed, of_table("unobserved"), []
     db.fill("unobserved", 5)
 
     def before(**_):
@@ -169,8 +169,10 @@ def test_watermarks_that_do_not_come_back_are_taken_from_around_the_wave(rig, mo
         db.sql("UPDATE unobserved SET v = 2 WHERE id = 1")
         marks.append(db.position())
 
-    monkeypatch.setattr(Wave, "observed", lambda wave, seen: None if own(wave.tasks[0].route) else real(wave, seen))
-    with at("snapshot.commit", before, own), at("snapshot.committed", after, own):
+    monkeypatch.setattr(
+        Wave, "observed", lambda wave, seen: None if is_unobserved(wave.tasks[0].route) else real(wave, seen)
+    )
+    with at("snapshot.commit", before, is_unobserved), at("snapshot.committed", after, is_unobserved):
         yield
     assert [rig.copy("unobserved").replay_after, rig.copy("unobserved").high] == marks
     assert rig.differences() == []
@@ -262,7 +264,7 @@ def test_catalog_that_cannot_be_reached_fails_check(rig):
         (rig.folder / "junk.db").write_text("not a database" * 99)
         defined = [{"type": "rest", "uri": f"http://127.0.0.1:{free_ports(1)[0]}"}]
         defined += [{"type": "jdbc", "uri": f"jdbc:sqlite:{rig.folder}/{file}"} for file in ("junk.db", "no/c.db")]
-        sinks += [{"format": "iceberg", "catalog": "far", "catalog_properties": one} for one in defined]
+        sinks += [{"format": "iceberg", "catalog": "far", "catalog_properties": properties} for properties in defined]
     for sink in sinks:
         (problem,) = rig.pipeline(sink=sink).check().problems
         assert "catalog" in problem.cause
@@ -300,7 +302,11 @@ def test_maintenance_inside_run_and_beside_it(rig, caplog):
         number = next(rounds)
         db.sql(f"UPDATE t SET v = {number} WHERE id MOD 7 = {number % 7}; INSERT INTO t VALUES ({100 + number}, 0)")
         written = db.position()
-        wait_for(lambda: running.done() or any(one.position >= written for one in rig.control.applied.read().values()))
+        wait_for(
+            lambda: (
+                running.done() or any(applied.position >= written for applied in rig.control.applied.read().values())
+            )
+        )
 
     with ThreadPoolExecutor(2) as pool:
         running = pool.submit(pipeline.run)

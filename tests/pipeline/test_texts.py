@@ -17,8 +17,8 @@ shared = SharedPipeline(sinks=["iceberg"], slow_sinks=["delta"])
 @shared.scenario
 def test_table_gains_a_text_column_by_snapshot_or_stream_also_if_that_fails_halfway(rig):
     def fails_once(point, name):
-        own = rig.target(name).sql_name
-        return failing_at(point, RuntimeError("interrupted"), lambda table, **_: table == own, times=1)
+        sql_name = rig.target(name).sql_name
+        return failing_at(point, RuntimeError("interrupted"), lambda table, **_: table == sql_name, times=1)
 
     db = rig.db
     for table in ("copied", "streamed", "plain"):
@@ -55,7 +55,7 @@ def test_rows_that_landed_with_no_text_go_on_and_a_repair_brings_it(rig):
     db.sql("DELETE FROM keyless LIMIT 1")
     yield
     assert len(rig.landed("keyless")) == 2
-    assert [one.repaired for one in rig.pipeline().verify(f"{db.name}.*", repair=True).tables] == [True, True]
+    assert [table.repaired for table in rig.pipeline().verify(f"{db.name}.*", repair=True).tables] == [True, True]
     assert rig.differences() == []
     db.sql("UPDATE t SET d = '1985-01-01' WHERE id = 2")
     status = yield

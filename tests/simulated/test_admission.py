@@ -197,7 +197,7 @@ def test_mirror_that_must_share_its_target_is_replaced_by_a_merged_one(site):
     site.tables, site.rules = ["t", "s1"], [SHARDS, {"match": "shop.t", "target": "shop.t"}]
     assigner = site.assigner()
     assert assigner.must_share_target(earlier.route)
-    own, other = (site.assign(table, assigner=assigner) for table in site.tables)
-    assert own.recopy_history.replaces == (earlier.id,)
-    assert own.spec.merged
-    assert other.owner == own.owner
+    first, second = (site.assign(table, assigner=assigner) for table in site.tables)
+    assert first.recopy_history.replaces == (earlier.id,)
+    assert first.spec.merged
+    assert second.owner == first.owner

@@ -17,10 +17,10 @@ def look(rig, memory=None, **more):
     epoch = topic.started(rig.db.source.beginning).epoch
     source = rig.db.source.for_epoch(epoch)
     with source.connect() as session:
-        sessions, epochs, topics, sources = ({"main": one} for one in (session, epoch, topic, source))
+        sessions, epochs, topics, sources = ({"main": part} for part in (session, epoch, topic, source))
         context = Context(load(rig.settings(**more)), rig.lake, control)
         CopyPlanner(context, sources, sessions, epochs, topics, memory or PlannerMemory()).begin_copies()
-    return {route.table.name.table: one for route, one in control.route_states().items()}
+    return {route.table.name.table: state for route, state in control.route_states().items()}
 
 
 @pytest.fixture
@@ -35,7 +35,9 @@ def test_each_table_gets_one_copy_and_an_empty_target_that_names_it(rig):
     for table in "ab":
         rig.db.fill(table, 3)
     begun = look(rig)
-    assert {table: rig.target(table).owner() for table in "ab"} == {name: one.copy.id for name, one in begun.items()}
+    assert {table: rig.target(table).owner() for table in "ab"} == {
+        name: state.copy.id for name, state in begun.items()
+    }
     assert rig.rows("a", "id") == []
     assert look(rig) == begun
 

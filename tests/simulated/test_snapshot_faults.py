@@ -40,7 +40,7 @@ def test_unknown_error_at_each_stage_stops_only_its_table_until_it_passes(rig, c
         rig.pipeline().snapshot()
         assert all(len(reached) >= failures.MOST_ERRORS for reached in tries.values())
         rig.db.sql("UPDATE a SET v = 1; UPDATE z SET v = 1")
-        stopped = {one.table.partition(".")[2]: one.reason for one in rig.pipeline().run(once=True).stopped}
+        stopped = {table.table.partition(".")[2]: table.reason for table in rig.pipeline().run(once=True).stopped}
     assert rig.differences("a", "z") == []
     assert stopped.keys() == faulty.keys()
     for table, stage in faulty.items():
@@ -58,12 +58,12 @@ def test_unknown_error_at_each_stage_stops_only_its_table_until_it_passes(rig, c
 def test_error_that_passes_at_the_second_try_stops_nothing(rig, caplog, is_plain):
     rig.lake.is_plain = is_plain
     with ExitStack() as stack:
-        for stage in (one for one in STAGES if is_plain or one != "written"):
+        for stage in (name for name in STAGES if is_plain or name != "written"):
             rig.db.fill(f"at_{stage}", 15)
             stack.enter_context(failing_at(f"snapshot.{stage}", NewError(), of_table(f"at_{stage}"), times=1))
         status = rig.pipeline().run(once=True)
     assert rig.differences() == []
-    assert {one.copies for one in status.tables} == {1}
+    assert {table.copies for table in status.tables} == {1}
     assert [record.getMessage() for record in caplog.records if record.levelname == "WARNING"] == []
 
 

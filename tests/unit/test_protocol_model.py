@@ -115,7 +115,9 @@ def snapshot(world):
         assert not lake.keys() & {row["k"] for row in read}
         lake |= {row["k"]: row["v"] for row in read}
         chunks.append(report.copied)
-    return lake, replace(copy_of(schema=world.schema), chunks=tuple(sorted(chunks, key=lambda one: one.chunk.number)))
+    return lake, replace(
+        copy_of(schema=world.schema), chunks=tuple(sorted(chunks, key=lambda copied: copied.chunk.number))
+    )
 
 
 def capture(world):

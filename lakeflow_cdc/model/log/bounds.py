@@ -1,4 +1,4 @@
-"""The least and greatest key of some changes, which lets a MERGE skip files."""
+"""The smallest and largest key of some changes, which let a MERGE skip files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -21,16 +21,16 @@ _COLUMNS_WITHOUT_A_KEY = 12
 
 def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
     """Return the bounds of the key. With no key, every column helps to name a row, and the first few are taken."""
-    found: Bounds = {}
+    bounds: Bounds = {}
     names = [name for name in rows.column_names if not name.startswith(OWN_PREFIX)]
     for name in [name for name in key_names if name in names] or names[:_COLUMNS_WITHOUT_A_KEY]:
         values = rows[name]
         if values.null_count or not _has_ends(values):
             continue
-        least, greatest = ends_of(pa.array(pc.min_max(values).values(), values.type))
-        if isinstance(least, int) or len(least) + len(greatest) <= _LONGEST_TEXT:
-            found[name] = (least, greatest)
-    return found
+        smallest, largest = ends_of(pa.array(pc.min_max(values).values(), values.type))
+        if isinstance(smallest, int) or len(smallest) + len(largest) <= _LONGEST_TEXT:
+            bounds[name] = (smallest, largest)
+    return bounds
 
 
 def ends_of(values: pa.Array | pa.ChunkedArray) -> list[Any]:
@@ -59,17 +59,17 @@ def within(bounds: Bounds, schema: TableSchema, prefix: str = "") -> list[str]:
     conditions = []
     for name in schema.key_names or [column.name for column in schema.columns]:
         if name in bounds:
-            least, greatest = (literal(end, schema.lake_type(name)) for end in bounds[name])
-            conditions.append(f"{prefix}{quote(name)} >= {least} AND {prefix}{quote(name)} <= {greatest}")
+            smallest, largest = (literal(end, schema.lake_type(name)) for end in bounds[name])
+            conditions.append(f"{prefix}{quote(name)} >= {smallest} AND {prefix}{quote(name)} <= {largest}")
     return conditions
 
 
 def widest(several: Iterable[Bounds]) -> Bounds:
-    """Return bounds that hold all of these. A column is bounded only if it is in every one."""
-    first, *others = several
-    found: Bounds = {}
+    """Return bounds that contain all of these bounds. A column is bounded only if it is bounded in each of them."""
+    first, *rest = several
+    combined: Bounds = {}
     for name in first:
-        if all(name in other for other in others):
-            ends = sorted(end for bounds in (first, *others) for end in bounds[name])
-            found[name] = (ends[0], ends[-1])  # type: ignore[assignment]  # one column has one type
-    return found
+        if all(name in later for later in rest):
+            ends = sorted(end for bounds in (first, *rest) for end in bounds[name])
+            combined[name] = (ends[0], ends[-1])  # type: ignore[assignment]  # one column has one type
+    return combined

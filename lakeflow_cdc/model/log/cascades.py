@@ -1,4 +1,4 @@
-"""Foreign keys that change rows without the log saying so, and the logged changes that set them off."""
+"""Foreign keys that change rows without the log showing it, and the logged changes that trigger them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -30,19 +30,19 @@ class Comparison:
 
     @property
     def is_bytewise(self) -> bool:
-        """Whether `pads` tells all."""
+        """Whether the comparison is byte for byte, apart from `pads`."""
         return str(self.collation).endswith(("binary", "_bin"))
 
     @property
     def is_simple_in_ascii(self) -> bool:
-        """Whether `pads` and `ignores_case` tell all about two texts of printable ASCII."""
+        """Whether `pads` and `ignores_case` fully describe how two texts of printable ASCII compare."""
         return bool(_SIMPLE_IN_ASCII.fullmatch(str(self.collation)))
 
 
 @stored("table columns event")
 @dataclass(frozen=True, order=True)
 class Cause:
-    """A row of `table` is deleted, or gets other values in `columns`."""
+    """A change that can trigger a cascade: a row of `table` is deleted, or gets other values in `columns`."""
 
     table: TableName
     columns: tuple[str, ...]
@@ -52,6 +52,8 @@ class Cause:
 @stored("table columns parent parent_columns on_delete on_update comparisons feeds_generated")
 @dataclass(frozen=True)
 class ForeignKey:
+    """A foreign key of `table` with an ON DELETE or ON UPDATE that changes rows."""
+
     table: TableName
     columns: tuple[str, ...]
     parent: TableName
@@ -59,7 +61,7 @@ class ForeignKey:
     on_delete: Reaction | None
     on_update: Reaction | None
     comparisons: tuple[Comparison, ...] = ()  # one for each column
-    # A generated column depends on it. It follows from the columns, and a stored copy may have judged it otherwise.
+    # Whether a generated column depends on the key. It is not compared, since a stored copy may have another verdict.
     feeds_generated: bool = field(default=False, compare=False)
 
     def reaction(self, event: Event) -> Reaction | None:
@@ -72,14 +74,14 @@ class ForeignKey:
 
 
 def earlier_causes(causes: Iterable[Cause], keys: Iterable[ForeignKey]) -> set[Cause]:
-    """Those that lead to one of `causes` through one or more of `keys`."""
-    found: set[Cause] = set()
+    """Return the causes that lead to any of `causes` through one or more of `keys`."""
+    earlier: set[Cause] = set()
     keys, waiting = tuple(keys), list(causes)
     while waiting:
-        new = set(_leading_to(waiting.pop(), keys)) - found
-        found |= new
+        new = set(_leading_to(waiting.pop(), keys)) - earlier
+        earlier |= new
         waiting += new
-    return found
+    return earlier
 
 
 def _leading_to(effect: Cause, keys: Iterable[ForeignKey]) -> Iterator[Cause]:

@@ -1,4 +1,4 @@
-"""Rows that a statement removed with no row events, told by their values."""
+"""Describes, by their values, the rows that a statement removed without row events."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ DatePart = Literal["QUARTER", "MONTH", "DAYOFYEAR", "DAYOFMONTH", "DAYOFWEEK", "
 @stored("column part start end values null")
 @dataclass(frozen=True)
 class Match:
-    """A test of one column, or of that part of its date. Numbers and times are as in `Bounds`."""
+    """A test of one column, or of one part of its date. Numbers and times are as in `Bounds`."""
 
     column: str
     part: DatePart | None = None
@@ -27,7 +27,10 @@ Condition = tuple[tuple[Match, ...], ...]  # a row meets it if it passes all the
 @stored("clause rows sure")
 @dataclass(frozen=True)
 class Deletion:
-    """`rows` decides only for a row that meets `sure`, and that keeps no text in place of a tested value."""
+    """The rows that a statement removed.
+
+    `rows` decides only for a row that meets `sure`, and that has no text column in place of a tested value.
+    """
 
     clause: str  # of the statement, such as DROP PARTITION
     rows: Condition

@@ -1,4 +1,4 @@
-"""Which tables a table has come from, by a rename or as a copy of their definition."""
+"""Tracks the tables that a table came from, by a rename or as a copy of their definition."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +11,8 @@ from lakeflow_cdc.model.stored import stored
 @stored("position table origin is_rename")
 @dataclass(frozen=True)
 class Derivation:
+    """The fact that `table` came from `origin`, by the statement at `position`."""
+
     position: Position
     table: TableName
     origin: TableName | None  # None if it may be any table: a query filled it, or the log is missing
@@ -20,18 +22,20 @@ class Derivation:
 Provenance = Mapping[TableName, tuple[Derivation, ...]]  # one for each origin, however many steps back it lies
 
 
-def extended(known: Provenance, derivations: Iterable[Derivation], matters: Callable[[TableName], bool]) -> Provenance:
-    """The tables whose provenance they change. Only the origins that matter are kept, and none is ever forgotten."""
+def extended(stored: Provenance, derivations: Iterable[Derivation], matters: Callable[[TableName], bool]) -> Provenance:
+    """Return the provenance that the derivations change. Only origins that matter are added, and none is forgotten."""
     changed: dict[TableName, tuple[Derivation, ...]] = {}
 
     def of(table: TableName) -> tuple[Derivation, ...]:
-        return changed.get(table) or known.get(table, ())
+        return changed.get(table) or stored.get(table, ())
 
-    for one in derivations:
-        earlier = of(one.origin) if one.origin else ()
-        found = [replace(step, table=one.table, is_rename=step.is_rename and one.is_rename) for step in earlier]
-        found += [one] if one.origin is None or matters(one.origin) else []
-        origins = {step.origin: step for step in (*of(one.table), *found) if step.origin != one.table}
-        if (now := tuple(origins.values())) != of(one.table):
-            changed[one.table] = now
+    for derivation in derivations:
+        earlier = of(derivation.origin) if derivation.origin else ()
+        added = [
+            replace(step, table=derivation.table, is_rename=step.is_rename and derivation.is_rename) for step in earlier
+        ]
+        added += [derivation] if derivation.origin is None or matters(derivation.origin) else []
+        origins = {step.origin: step for step in (*of(derivation.table), *added) if step.origin != derivation.table}
+        if (now := tuple(origins.values())) != of(derivation.table):
+            changed[derivation.table] = now
     return changed

@@ -1,4 +1,4 @@
-"""Places in a source's log."""
+"""Positions in a source's log."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ MAJORS_PER_EPOCH: int = 10**MAJOR_DIGITS
 @stored("number server timeline host")
 @dataclass(frozen=True)
 class Epoch:
-    """The time for which a source is one log of one server. A failover, a restore or a reset begins the next."""
+    """A period in which a source is one log of one server. A failover, a restore or a reset begins the next epoch."""
 
     number: int
     server: str
@@ -59,10 +59,11 @@ class Position:
 
     @property
     def sortable(self) -> str:
-        """The `_cdc_position` of a row copied here, which sorts before every change that lies after."""
+        """The `_cdc_position` of a row that was copied at this position. It sorts before every later change."""
         return self.of_change(0)
 
     def of_change(self, sequence: int) -> str:
+        """Return the `_cdc_position` of the change with that number in the transaction that starts here."""
         assert self.minor < 10**MINOR_DIGITS, "a longer number would not sort as text"
         major = f"{self.epoch:0{EPOCH_DIGITS}}:{self.major % MAJORS_PER_EPOCH:0{MAJOR_DIGITS}}"
         return f"{major}:{self.minor:0{MINOR_DIGITS}}:{sequence:0{SEQUENCE_DIGITS}}"
@@ -73,7 +74,7 @@ SourceState = Mapping[str, JsonValue]
 
 
 def nest_state(kind: type, stored_form: Any) -> Any:
-    """A source's state is stored beside the fields of its owner, so every unknown key belongs to the state."""
+    """Gather the unknown keys under `state`. A source's state is stored flat, beside the fields of its owner."""
     if not isinstance(stored_form, dict) or "state" in stored_form:
         return stored_form
     names = set(stored_names(kind).values())
@@ -82,6 +83,7 @@ def nest_state(kind: type, stored_form: Any) -> Any:
 
 
 def flatten_state(fields: dict[str, Any]) -> Any:
+    """Do the reverse of `nest_state`, for storing."""
     state = fields.pop("state")
     return fields | state
 

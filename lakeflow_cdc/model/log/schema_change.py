@@ -12,7 +12,7 @@ from lakeflow_cdc.model.stored import stored
 @stored("column value withheld")
 @dataclass(frozen=True)
 class Origin:
-    """What the rows that were there before the DDL hold in a column after it."""
+    """The source of a column's values after the DDL, for the rows that existed before it."""
 
     column: str | None = None  # the values of this earlier column
     value: str | None = None  # else this one: a number in decimal, a time in ISO form and UTC, bytes in hex
@@ -22,6 +22,8 @@ class Origin:
 @stored("position table schema origins before rows reprinted deleted")
 @dataclass(frozen=True)
 class SchemaChange:
+    """One statement's effect on one table's columns and rows."""
+
     position: Position
     table: TableName
     schema: TableSchema | None = None  # None if it is unchanged
@@ -33,15 +35,17 @@ class SchemaChange:
 
     @property
     def empties(self) -> bool:
+        """Whether no row remains, as after TRUNCATE."""
         return self.origins is None and self.deleted is None
 
     def bears_on(self, earlier: TableSchema) -> bool:
-        """Not if all that it may change are texts, and the table keeps none of those."""
+        """Return whether the change affects the table. It does not if it only reprints texts that the table lacks."""
         if not self.reprinted or self.rows is not None or set(self.reprinted) & set(earlier.texts):
             return True
         return (self.schema, self.origins) != (earlier, tuple(Origin(column.name) for column in earlier.columns))
 
     def keeps_key(self, earlier: TableSchema) -> bool:
+        """Return whether the key consists of the same columns as before, whatever their names."""
         if self.schema is None or self.origins is None:
             return True
         origins = {column.name: origin.column for column, origin in zip(self.schema.columns, self.origins, strict=True)}

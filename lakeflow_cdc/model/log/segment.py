@@ -1,4 +1,4 @@
-"""What a source's log says."""
+"""What a source reads from its log: segments, with their row changes, gaps and statements."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -30,13 +30,13 @@ UNCHANGED_FIELD = pa.field(UNCHANGED, pa.list_(pa.string()))
 # Whether no image of a batch lacks a value, only old images do, or new ones too.
 Lacking = Literal["", "old", "new"]
 
-# In a batch of actions, two structs of the parent's columns. NEW is null for a delete.
+# In a batch of parent changes, two structs of the parent's columns. NEW is null for a delete.
 OLD, NEW = "_cdc_old", "_cdc_new"
 
 # By table, what the source needs to read its part of the log, in a form that only the source knows.
 Definitions = Mapping[TableName, str]
 
-# The table has other rows; another table has taken its name; or none has its name now.
+# In order: the table's rows have changed, another table has taken its name, or no table has its name now.
 GapKind = Literal["recopy", "replaced", "dropped"]
 
 # Field metadata on a column that is still in the source's form, to be decoded only if the change survives.
@@ -45,9 +45,9 @@ ENCODING = b"lakeflow-cdc.encoding"
 
 @dataclass(frozen=True)
 class Changes:
-    """Row images of one table and one shape, in the log's order.
+    """Row images of one table and one schema, in the log's order.
 
-    Last come the text columns that these rows need. They are no part of the fingerprint.
+    The text columns that these rows need come last. They are not part of the fingerprint.
     """
 
     table: TableName
@@ -62,16 +62,16 @@ class Changes:
 
 @dataclass(frozen=True)
 class ParentChanges:
-    """Changes to a parent table that set off cascades which the log leaves out."""
+    """Changes to a parent table that trigger cascades, which the log leaves out."""
 
     cause: Cause
-    rows: pa.Table  # OLD, NEW, the commit time, FILE, OFFSET and SEQUENCE
+    rows: pa.Table  # OLD, NEW, the commit time, MAJOR, MINOR and SEQUENCE
 
 
 @stored("position reason database table kind cascades direct children")
 @dataclass(frozen=True)
 class Gap:
-    """A transaction that changed tables in a way that its rows do not tell."""
+    """A transaction that changed tables in a way that its row events do not show."""
 
     position: Position
     reason: str
@@ -79,7 +79,7 @@ class Gap:
     table: str | None = None
     kind: GapKind = "recopy"
     cascades: bool = True  # whether it may also have changed the tables that refer to these
-    direct: bool = True  # if not, it is only the cascades that are not told
+    direct: bool = True  # if False, only the cascades are missing from the log
     children: tuple[TableName, ...] | None = None  # the other tables that those cascades reach, for subscribers
 
     def touches(self, name: TableName) -> bool:
@@ -87,18 +87,19 @@ class Gap:
 
 
 def reaches(database: str | None, table: str | None, name: TableName) -> bool:
+    """Return whether the name has that database and table. None matches any."""
     return database in (None, name.database) and table in (None, name.table)
 
 
 @stored("position time reach text")
 @dataclass(frozen=True)
 class Ddl:
-    """A statement, for those who subscribe. Apply goes by the alterations and gaps that were made of it."""
+    """A statement, for subscribers. Apply uses the schema changes and gaps that were derived from it instead."""
 
     position: Position
     time: datetime
     reach: tuple[tuple[str, str | None], ...]  # databases and tables. None is any.
-    text: str | None  # None if it may tell what a rule hides
+    text: str | None  # None if it may reveal what a rule hides
 
 
 @dataclass(frozen=True)
@@ -111,16 +112,16 @@ class Segment:
     complete_through: datetime | None  # by the source's clock; None if not yet known
     parent_changes: tuple[ParentChanges, ...] = ()
     definitions: Mapping[TableName, str | None] = field(default_factory=dict)  # those that changed; None is gone
-    cascades_since: Mapping[TableName, Position] = field(
-        default_factory=dict
-    )  # tables whose actions begin here, and where
+    # The tables whose parent changes are tracked from this segment on, each with the position where that begins.
+    cascades_since: Mapping[TableName, Position] = field(default_factory=dict)
     schema_changes: tuple[SchemaChange, ...] = ()  # of one statement, which has the segment to itself
-    precedes_ddl: bool = False  # so a table must be able to stand exactly at its end
+    precedes_ddl: bool = False  # if so, a table must be able to stop exactly at the segment's end
     statements: tuple[Ddl, ...] = ()
     paused: Mapping[TableName, str] = field(default_factory=dict)  # tables whose changes are kept back, and why
     derivations: tuple[Derivation, ...] = ()  # of any tables. They come with their statement's rows, or before them.
 
     @property
     def has_news(self) -> bool:
+        """Whether the segment has anything to send besides its position."""
         ddl = self.schema_changes or self.statements or self.precedes_ddl
         return any((self.changes, self.gaps, self.parent_changes, self.cascades_since, ddl))

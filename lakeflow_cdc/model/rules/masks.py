@@ -19,13 +19,15 @@ def hides_more(first: Hiding | None, second: Hiding | None) -> bool:
 
 
 def names_column(patterns: Iterable[str], name: str) -> bool:
-    """By a name or a glob, in any case."""
-    return any(name.lower() == one.lower() or fnmatchcase(name.lower(), one.lower()) for one in patterns)
+    """Return whether any pattern matches the column, as a name or as a glob, ignoring case."""
+    return any(name.lower() == pattern.lower() or fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
 
 
 @stored("include exclude hash key_id generated")
 @dataclass(frozen=True)
 class Mask:
+    """The columns that a route leaves out or hashes, as names and globs."""
+
     include: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()
     hash: tuple[str, ...] = ()
@@ -33,7 +35,7 @@ class Mask:
     generated: tuple[str, ...] = ()  # the columns of one table that are left out for what they are generated from
 
     def with_generated(self, generated: Generated | None) -> "Mask":
-        """For one table. What is generated from a hidden column would show it, and lands only if a rule names it."""
+        """Return the mask for one table. A column that is generated from a hidden one lands only if a rule names it."""
         mask = replace(self, generated=()) if self.generated else self
         for name, inputs in generated or ():
             if any(map(mask.hiding, inputs)) and not (mask.hiding(name) or mask.names(name)):
@@ -41,6 +43,7 @@ class Mask:
         return mask
 
     def hiding(self, name: str) -> Hiding | None:
+        """Return how the column is hidden, or None if it lands as it is."""
         if name in self.generated:
             return "exclude"
         if names_column(self.exclude, name) or not (self.include is None or names_column(self.include, name)):
@@ -48,14 +51,15 @@ class Mask:
         return "hash" if names_column(self.hash, name) else None
 
     def guards(self, name: str) -> bool:
-        """Whether the column is hidden because it is named, so that under another name it would show."""
+        """Return whether the column is hidden by its name, so that it would show under another name."""
         return names_column((*self.exclude, *self.hash), name)
 
     def names(self, name: str) -> bool:
-        """Whether the rules say in so many words what becomes of the column."""
-        return self.guards(name) or name.lower() in (one.lower() for one in self.include or ())
+        """Return whether the rules say explicitly what becomes of the column."""
+        return self.guards(name) or name.lower() in (included.lower() for included in self.include or ())
 
     def schema(self, schema: TableSchema) -> TableSchema:
+        """Return the schema without the excluded columns, and with the hashed columns as strings."""
         if self == Mask():
             return schema
         forms = ((column, self.hiding(column.name)) for column in schema.columns)
@@ -64,10 +68,10 @@ class Mask:
 
 
 def least_hidden(masks: Iterable[Mask], name: str) -> Hiding | None:
-    """The form of that column which serves every one of a table's targets."""
+    """Return the form of the column from which each of a table's targets can make its own."""
     return min((mask.hiding(name) for mask in masks), key=FORMS.index, default=None)
 
 
 def possible_renames(earlier: Collection[str], masked_columns: Iterable[str], now: Collection[str]) -> list[str]:
-    """The columns that may be a guarded one under a new name, after DDL that was not followed."""
+    """Return the new columns that may be a masked column under another name, after DDL that was not followed."""
     return [name for name in now if name not in earlier] if any(name not in now for name in masked_columns) else []

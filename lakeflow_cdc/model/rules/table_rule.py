@@ -1,4 +1,4 @@
-"""What the rules say about one route, and what was settled from them when its copy began."""
+"""What the rules say about one route, and what was fixed from them when the route's copy began."""
 
 import hmac
 from collections.abc import Callable
@@ -17,6 +17,8 @@ _SEALED = "#sha256:"  # with which no expression can begin
 @stored("key cascades asks_before_recopy follows_drop mask derive where mode")
 @dataclass(frozen=True)
 class TableRule:
+    """All the rules that match one route, combined."""
+
     key: tuple[str, ...] | None = None  # None leaves the choice to the source
     cascades: bool = True
     asks_before_recopy: bool = False
@@ -35,31 +37,34 @@ class TableRule:
         return [*filter(None, [self.where]), *(expression for _, expression in self.derive)]
 
     def for_table(self, schema: TableSchema) -> "TableRule":
+        """Return the rule with a mask that also covers the table's generated columns."""
         mask = self.mask.with_generated(schema.generated)
         return self if mask is self.mask else replace(self, mask=mask)
 
     def hides_more_than(self, earlier: "TableRule", schema: TableSchema) -> bool:
-        """In the columns of that table."""
-        return any(hides_more(self.mask.hiding(one.name), earlier.mask.hiding(one.name)) for one in schema.columns)
+        """Return whether this rule hides any of the table's columns more than `earlier` does."""
+        return any(
+            hides_more(self.mask.hiding(column.name), earlier.mask.hiding(column.name)) for column in schema.columns
+        )
 
     def sealed(self, salt: str) -> "TableRule":
-        """As it is stored: with digests in place of its expressions, in which a reference may have put a secret."""
-        return self._with_expressions(lambda one: one if one.startswith(_SEALED) else _digest(one, salt))
+        """Return the rule as it is stored, with digests for its expressions, since those may contain a secret."""
+        return self._with_expressions(lambda sql: sql if sql.startswith(_SEALED) else _digest(sql, salt))
 
     def unsealed(self, salt: str, current: "TableRule") -> "TableRule":
-        """With those of its expressions that `current` still has. Without the others no row is landed."""
-        known = {_digest(one, salt): one for one in current.expressions}
-        return self._with_expressions(lambda one: known.get(one, one))
+        """Restore the expressions that `current` still has. While any other stays sealed, no row is landed."""
+        by_digest = {_digest(sql, salt): sql for sql in current.expressions}
+        return self._with_expressions(lambda sql: by_digest.get(sql, sql))
 
     def _with_expressions(self, convert: Callable[[str], str]) -> "TableRule":
         derive = tuple((name, convert(expression)) for name, expression in self.derive)
         return replace(self, where=self.where and convert(self.where), derive=derive)
 
     def changes_from(self, earlier: "TableRule", schema: TableSchema) -> list[str]:
-        """The keys by which it would land that table otherwise than `earlier` has."""
+        """Return the keys of the pipeline file by which this rule lands the table differently from `earlier`."""
         if self == earlier:
             return []
-        forms = [(self.mask.hiding(one.name), earlier.mask.hiding(one.name)) for one in schema.columns]
+        forms = [(self.mask.hiding(column.name), earlier.mask.hiding(column.name)) for column in schema.columns]
         differences = {
             "key": self.key != earlier.key and self.key != tuple(schema.key_names),
             "cascades": self.cascades != earlier.cascades and (self.cascades or bool(schema.foreign_keys)),
@@ -77,18 +82,20 @@ def _digest(expression: str, salt: str) -> str:
 
 
 def may_use(expression: str, column: str) -> bool:
-    """It errs towards yes."""
+    """Return whether the expression may refer to the column. It errs towards yes."""
     return "*" in expression.replace(" * ", "") or column.replace("`", "``").casefold() in expression.casefold()
 
 
 @stored("rule derived settings merged label staged_in purged_at", target_created_at="founded_at", target_id="home")
 @dataclass(frozen=True)
 class TargetSpec:
+    """How a copy lands in its target. It is fixed when the copy begins."""
+
     rule: TableRule = TableRule()
     derived: tuple[Column, ...] = ()
-    settings: str | None = None  # those of Spark that the expressions' values depend on
+    settings: str | None = None  # the Spark settings that the expressions' values depend on
     merged: bool = False  # the target is for many tables, and has `_cdc_source`
-    # If the target outlives its copies, as a merged one or one with a past does: the id that it has as its owner.
+    # The owner of a target that outlives its copies, as one that is merged or keeps history does. Otherwise None.
     target_id: str | None = None
     target_created_at: datetime | None = None  # versions from before then were of a table that has since been removed
     label: str | None = None  # in `_cdc_source`, where that is not the route's own
@@ -97,5 +104,5 @@ class TargetSpec:
 
     @property
     def is_plain(self) -> bool:
-        """Whether chunks can go into the target as they are read."""
+        """Whether chunks can go into the target as they are read: it is an unshared mirror with no expressions."""
         return not (self.target_id or self.rule.expressions)

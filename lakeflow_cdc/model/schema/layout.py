@@ -1,4 +1,4 @@
-"""How a landed table is laid out. It changes where rows lie, never which rows there are."""
+"""How a landed table is laid out. A layout changes where rows are stored, and never which rows there are."""
 
 import json
 import re
@@ -10,21 +10,25 @@ from lakeflow_cdc.model.schema.table import TableSchema
 
 @dataclass(frozen=True)
 class Partition:
+    """One entry of `partition_by`: a column, or a transform of a column."""
+
     column: str
     transform: str | None = None
     width: int | None = None  # of `bucket` and `truncate`
 
     @classmethod
     def parse(cls, text: str) -> "Partition":
-        if found := re.fullmatch(r"(year|month|day|hour)s?\(\s*(.+?)\s*\)", text, re.I):
-            return cls(found[2], f"{found[1].lower()}s")
-        if found := re.fullmatch(r"(bucket|truncate)\(\s*([1-9]\d*)\s*,\s*(.+?)\s*\)", text, re.I):
-            return cls(found[3], found[1].lower(), int(found[2]))
+        if match := re.fullmatch(r"(year|month|day|hour)s?\(\s*(.+?)\s*\)", text, re.I):
+            return cls(match[2], f"{match[1].lower()}s")
+        if match := re.fullmatch(r"(bucket|truncate)\(\s*([1-9]\d*)\s*,\s*(.+?)\s*\)", text, re.I):
+            return cls(match[3], match[1].lower(), int(match[2]))
         return cls(text)
 
 
 @dataclass(frozen=True)
 class Layout:
+    """A target's table properties, partitioning and clustering."""
+
     properties: Mapping[str, str] = field(default_factory=dict)
     partition_by: tuple[Partition, ...] = ()
     cluster_by: tuple[str, ...] = ()
@@ -36,6 +40,6 @@ class Layout:
         return json.dumps([partitions, self.cluster_by])
 
     def sort_columns(self, schema: TableSchema) -> list[str]:
-        """The columns that order the rows of a partition. A column that has only one value there is left out."""
+        """Return the columns that order a partition's rows, without those that have only one value in a partition."""
         constant = {partition.column for partition in self.partition_by if not partition.transform}
         return [name for name in self.cluster_by or schema.key_names if name not in constant]

@@ -1,4 +1,4 @@
-"""A table as its source declares it. The lake's types tell less: TIME, ENUM and JSON all land as strings."""
+"""A table's types as its source declares them. The lake's types say less: TIME, ENUM and JSON all land as strings."""
 
 import json
 import re
@@ -24,6 +24,8 @@ _OF_LAKE |= {"timestamp[us]": "datetime(6)", "timestamp[us, tz=UTC]": "timestamp
 
 @dataclass(frozen=True)
 class SqlType:
+    """A column type in the source's SQL, such as `decimal(10,2) unsigned`."""
+
     kind: str
     size: int | None = None  # a length, a number's digits, or a time's digits after the point
     scale: int | None = None
@@ -36,25 +38,25 @@ class SqlType:
     @staticmethod
     @lru_cache(4096)
     def parse(text: str) -> "SqlType":
-        if not (found := _FORM.fullmatch(text.strip())):
+        if not (match := _FORM.fullmatch(text.strip())):
             raise ValueError(f"{text!r} is not a column type. Write it as in SQL, such as decimal(10,2)")
-        inner, words = found[2] or "", " ".join(re.sub(r"\(\d+\)", "", f"{found[1]} {found[3]}").lower().split())
-        labels = tuple(one[1:-1].replace("''", "'") for one in re.findall(_TEXT, inner))
+        inner, words = match[2] or "", " ".join(re.sub(r"\(\d+\)", "", f"{match[1]} {match[3]}").lower().split())
+        labels = tuple(label[1:-1].replace("''", "'") for label in re.findall(_TEXT, inner))
         size, scale, *_ = [*map(int, re.findall(r"-?\d+", "" if labels else inner)), None, None]
         kind = re.sub(r" (unsigned|signed|zerofill|not null|null|identity|(character set|collate) \w+)\b", "", words)
         zerofill = " zerofill" in words
         unsigned, required = zerofill or " unsigned" in words, " not null" in words
-        return SqlType(kind, size, scale, labels, unsigned, zerofill, required, bool(found[4]))
+        return SqlType(kind, size, scale, labels, unsigned, zerofill, required, bool(match[4]))
 
     def __str__(self) -> str:
-        parts = ["'" + one.replace("'", "''") + "'" for one in self.labels]
-        parts += [str(one) for one in (self.size, self.scale) if one is not None]
+        parts = ["'" + label.replace("'", "''") + "'" for label in self.labels]
+        parts += [str(number) for number in (self.size, self.scale) if number is not None]
         flags = " unsigned" * self.unsigned + " zerofill" * self.zerofill + " not null" * self.required
         return self.kind + (f"({','.join(parts)})" if parts else "") + flags + "[]" * self.array
 
     @classmethod
     def holding(cls, kind: pa.DataType) -> "SqlType":
-        """The MySQL type that lands as that, for a column of which no more is known."""
+        """Return a MySQL type that lands as this Arrow type, for a column of which nothing else is known."""
         if pa.types.is_decimal(kind):
             return cls("decimal", kind.precision, kind.scale)
         return cls.parse("vector" if pa.types.is_list(kind) else _OF_LAKE.get(str(kind), str(kind)))
@@ -62,6 +64,8 @@ class SqlType:
 
 @dataclass(frozen=True)
 class Declared:
+    """A table's declared key and column types. They travel in the metadata of its Arrow rows."""
+
     key: tuple[str, ...] = ()
     types: Mapping[str, SqlType] = field(default_factory=dict)  # as MySQL spells them
     generated: Generated = ()  # for capture alone, so no message carries it
@@ -71,8 +75,10 @@ class Declared:
         return replace(self, types={name: kind for name, kind in self.types.items() if name not in hidden})
 
     def completed(self, fields: Iterable[pa.Field]) -> "Declared":
-        """For exactly these columns."""
-        return replace(self, types={one.name: self.types.get(one.name) or SqlType.holding(one.type) for one in fields})
+        """Return the declaration for exactly these columns, inferring any type that is missing."""
+        return replace(
+            self, types={column.name: self.types.get(column.name) or SqlType.holding(column.type) for column in fields}
+        )
 
     def attached(self, rows: pa.Table) -> pa.Table:
         return rows.replace_schema_metadata({_METADATA: self._text})

@@ -1,4 +1,4 @@
-"""The shape of a table, in the lake's types."""
+"""The columns and the key of a table, in the lake's types."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ from lakeflow_cdc.model.stored import stored
 
 OWN_PREFIX = "_cdc"
 POSITION, OP, COMMITTED_AT = "_cdc_position", "_cdc_op", "_cdc_committed_at"
-# Before a column's name, it names the one that keeps the text of the values which that column's type cannot hold.
+# The prefix of a text column, which keeps the text of the values that another column's type cannot hold.
 TEXT_PREFIX = "_cdc_text_"
 
 _ARROW_TYPES = {
@@ -67,11 +67,13 @@ Generated = tuple[tuple[str, tuple[str, ...]], ...]  # the generated columns in 
 @stored("columns key key_is_enforced foreign_keys generated texts")
 @dataclass(frozen=True)
 class TableSchema:
+    """A table's columns, its key, and the foreign keys through which cascades reach it."""
+
     columns: tuple[Column, ...]
     key: tuple[KeyPart, ...]  # with none, the table is a multiset
     key_is_enforced: bool = True  # whether the source keeps the landed keys distinct
     foreign_keys: tuple[ForeignKey, ...] = ()  # its own that cascade, and those of its ancestors
-    generated: Generated | None = field(default=None, compare=False)  # None if the source has not told
+    generated: Generated | None = field(default=None, compare=False)  # None if the source has not reported them
     # The columns whose landed table has a text column for them. The source's own description lists none.
     texts: tuple[str, ...] = field(default=(), compare=False)
 
@@ -103,10 +105,10 @@ class TableSchema:
         return [key for key in self.foreign_keys if key.table == name]
 
     def is_read_whole(self, name: TableName) -> bool:
-        """Whether changes cannot be replayed over chunks that were read at different moments.
+        """Return whether the table must be one chunk, since no change can be replayed over its rows.
 
-        With no key, a change cannot be told from its twin. A cascade within a table runs through rows that one chunk
-        may lack while another still has their children.
+        With no key, a changed row cannot be told from an equal row. A cascade within a table runs through rows that one
+        chunk may lack while another still has their children.
         """
         inward = [cause for key in self.own_foreign_keys(name) if key.parent == name for cause in key.causes]
         return not self.key or bool(earlier_causes(inward, self.foreign_keys))
@@ -120,6 +122,6 @@ def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
 
 
 def fingerprint(columns: Iterable[Column]) -> str:
-    """Equal for two shapes whose rows can be merged into one table."""
+    """Return a digest that is equal for two lists of columns whose rows can be merged into one table."""
     shape = [(column.name, column.lake_type) for column in columns]
     return hashlib.sha256(json.dumps(shape).encode()).hexdigest()[:16]

@@ -17,12 +17,13 @@ _UNEXPECTED = "Its table in the lake has no column for the text of "
 
 
 def require_room(rows: pa.Table, schema: TableSchema) -> None:
+    """Raise TableError if the rows need a text column that the table lacks."""
     if names := [name for name in texts_in(rows) if name not in schema.texts]:
         raise TableError(_UNEXPECTED + json.dumps(names))
 
 
 def lacking_room(error: TableError) -> list[str]:
-    """The columns that `require_room` has named, if it raised this. From a Spark task, only the message comes back."""
+    """Return the columns that the error names, if `require_room` raised it. Only the message comes back from a task."""
     reason = str(error)
     return json.loads(reason.removeprefix(_UNEXPECTED)) if reason.startswith(_UNEXPECTED) else []
 
@@ -32,37 +33,42 @@ def text_column(name: str) -> Column:
 
 
 def texts_among(names: Iterable[str]) -> tuple[str, ...]:
-    """The columns whose text columns are among those names."""
+    """Return the columns whose text columns are among these names."""
     return tuple(name.removeprefix(TEXT_PREFIX) for name in names if name.startswith(TEXT_PREFIX))
 
 
 def texts_in(rows: pa.Table) -> tuple[str, ...]:
+    """Return the columns for which these rows have at least one text."""
     return texts_among(
         name for name in rows.column_names if name.startswith(TEXT_PREFIX) and rows[name].null_count < len(rows)
     )
 
 
 def with_texts(schema: TableSchema, names: Iterable[str], mask: Mask) -> TableSchema:
-    """With those too, in any case, as far as it has them and lands them in clear."""
+    """Return the schema with text columns for these names too, ignoring case, unless a column is absent or hidden."""
     wanted = {name.casefold() for name in (*schema.texts, *names)}
-    texts = (one.name for one in schema.columns if one.name.casefold() in wanted and not mask.hiding(one.name))
+    texts = (
+        column.name for column in schema.columns if column.name.casefold() in wanted and not mask.hiding(column.name)
+    )
     return replace(schema, texts=tuple(texts)) if wanted else schema
 
 
 def with_every_text(schema: TableSchema, mask: Mask) -> TableSchema:
-    """With all that a read of the source can bring."""
-    return with_texts(schema, (one.name for one in schema.columns if one.lake_type in ("date", "timestamp_ntz")), mask)
+    """Return the schema with every text column that a read of the source can need."""
+    return with_texts(
+        schema, (column.name for column in schema.columns if column.lake_type in ("date", "timestamp_ntz")), mask
+    )
 
 
 def as_landed(schema: TableSchema, mask: Mask) -> TableSchema:
-    """The columns that the mask leaves, and after them the text columns, as values like any other."""
+    """Return the columns that the mask leaves, followed by the text columns as ordinary columns."""
     masked = mask.schema(schema)
     texts = (text_column(name) for name in schema.texts if not mask.hiding(name))
     return replace(masked, columns=(*masked.columns, *texts), texts=())
 
 
 def padded(rows: pa.Table, schema: TableSchema) -> pa.Table:
-    """With NULLs for the landed schema's text columns that the rows lack."""
+    """Return the rows with NULLs for each text column of the landed schema that they lack."""
     for column in schema.columns:
         if column.name.startswith(TEXT_PREFIX) and column.name not in rows.column_names:
             rows = rows.append_column(column.name, pa.nulls(len(rows), pa.string()))
@@ -70,5 +76,5 @@ def padded(rows: pa.Table, schema: TableSchema) -> pa.Table:
 
 
 def stacked(batches: Iterable[pa.Table]) -> pa.Table:
-    """Of batches that differ only in their text columns."""
+    """Concatenate batches that differ only in their text columns."""
     return pa.concat_tables(batches, promote_options="default")

@@ -24,7 +24,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Advance:
-    """Moves a source's shared progress to `end`. Apply has found that nothing from `start` on bears on `routes`."""
+    """A move of a source's shared progress to `end`. Apply has found that nothing after `start` affects `routes`."""
 
     start: Progress | None
     end: Progress
@@ -33,6 +33,8 @@ class Advance:
 
 @dataclass(frozen=True, eq=False)
 class AppliedRoutes(Mapping[Route, Applied]):
+    """The `Applied` record of each route. An idle route's record is its row plus its source's shared progress."""
+
     rows: dict[Route, Applied] = field(default_factory=dict)  # the progress in an idle route's row does not count
     idle: dict[str, frozenset[Route]] = field(default_factory=dict)  # by source
     progress: dict[str, Progress] = field(default_factory=dict)  # by source
@@ -57,9 +59,9 @@ class AppliedRoutes(Mapping[Route, Applied]):
     def updated(
         self, changed: Mapping[Route, Applied], advances: Mapping[str, Advance]
     ) -> tuple["AppliedRoutes", list[Route]]:
-        """Also returns the routes whose rows may have changed.
+        """Return the records after these changes, and the routes whose rows may have changed.
 
-        An advance takes along only the routes that it names. Any other idle route gets its progress back in its row.
+        An advance moves only the routes that it names. Any other idle route gets its progress back in its own row.
         """
         rows: dict[Route, Applied] = {}
         for source, advance in advances.items():
@@ -80,5 +82,5 @@ class AppliedRoutes(Mapping[Route, Applied]):
 
 
 def _may_share(applied: Applied, progress: Progress | None) -> bool:
-    is_plain = not (applied.merging_to or applied.halt or applied.paused or applied.replaces)
-    return is_plain and Progress.of(applied) == progress
+    has_nothing_pending = not (applied.merging_to or applied.halt or applied.paused or applied.replaces)
+    return has_nothing_pending and Progress.of(applied) == progress

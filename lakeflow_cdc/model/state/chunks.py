@@ -23,10 +23,12 @@ class Chunk:
 @stored("chunk rows low high replay_after read_at")
 @dataclass(frozen=True)
 class CopiedChunk:
+    """A chunk that has been read, with its number of rows and its watermarks."""
+
     chunk: Chunk
     rows: int
     low: Position
     high: Position
-    # `high` if the changes between the watermarks were folded into the rows, else `low`.
+    # Apply replays the changes after this position. It is `high` if the rows were backfilled, and otherwise `low`.
     replay_after: Position
     read_at: datetime | None = field(default=None, compare=False)  # the source's time at `high`

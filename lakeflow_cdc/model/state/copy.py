@@ -25,11 +25,11 @@ class RecopyHistory:
 
     reason: str | None = None
     replaces: tuple[str, ...] = ()  # the owners whose target it may replace
-    recopies: tuple[datetime, ...] = ()  # when the last few began that no person asked for
-    restarts: int = 0  # how many in a row were voided before their end
+    recopies: tuple[datetime, ...] = ()  # when the last few new copies began that nobody asked for
+    restarts: int = 0  # how many copies in a row were voided before their end
     continues: bool = False  # the target stays, and holds the rows of an earlier copy
-    renumbered: bool = False  # its positions do not compare with theirs, since the topics were lost with the epochs
-    supersedes: tuple[str, ...] = ()  # the copies whose rows are its table's, under the names that it had before
+    renumbered: bool = False  # its positions do not compare with earlier ones: the epochs were lost with the topics
+    supersedes: tuple[str, ...] = ()  # the ids of the same table's copies under its earlier names
     purges: bool = False  # it hides more than the target's earlier versions do, so those are removed
 
     @property
@@ -44,14 +44,14 @@ class Copy:
     route: Route
     id: str  # also a property of the landed table, which shows that it is ours
     number: int  # 1 for the first; 0 for one that began empty, because `start` asked for no reading
-    schema: TableSchema  # the source's, before any rule
+    schema: TableSchema  # the source table's schema, before any rule
     timeline: str  # of its watermarks' epochs
     topic_offset: int  # no change that the copy needs lies before it
     estimated_chunks: int
     chunks: tuple[CopiedChunk, ...] = ()  # in key order, with no hole
     recopy_history: RecopyHistory = RecopyHistory()
     began_at: datetime | None = None
-    retention_seconds: int | None = None  # of the topic, then
+    retention_seconds: int | None = None  # the topic's retention when the copy began
     spec: TargetSpec = TargetSpec()
 
     @property
@@ -60,7 +60,7 @@ class Copy:
 
     @property
     def label(self) -> str:
-        """What its rows hold in `_cdc_source`."""
+        """The value of `_cdc_source` in the copy's rows."""
         return self.spec.label or self.route.label
 
     @property
@@ -82,21 +82,23 @@ class Copy:
 
     @cached_property
     def masked(self) -> TableSchema:
+        """The schema of the chunks as they are written: masked, and with the text columns."""
         return as_landed(self.schema, self.rule.mask)
 
     @cached_property
     def landed(self) -> TableSchema:
+        """The masked schema with the derived columns."""
         masked = self.masked
         return replace(masked, columns=masked.columns + self.spec.derived)
 
     @cached_property
     def shape(self) -> Shape:
-        """Of a target that holds no other table."""
+        """The shape of the target, if it contains no other table."""
         return Shape(self.landed.columns, self.schema.key, self.rule.mode, self.spec.merged)
 
     @property
     def staging(self) -> TableName | None:
-        """Where it is made and catches up, if the target has rows already or does not take chunks as they are."""
+        """The staging table, which a copy has if its target already has rows or cannot take the chunks as they are."""
         if self.spec.is_plain and not self.recopy_history.replaces:
             return None
         database = self.spec.staged_in or self.route.target.database
@@ -104,21 +106,22 @@ class Copy:
 
     @property
     def as_staged(self) -> "Copy":
-        """A staging table is a plain mirror of the columns that the mask leaves."""
+        """The copy as its staging table has it: a mirror of the columns that the mask leaves, with no other rule."""
         return replace(self, spec=TargetSpec(TableRule(mask=self.rule.mask), label=self.spec.label))
 
     @property
     def filled(self) -> TableName:
-        """The table that its chunks go into."""
+        """The table that the chunks go into: the staging table if there is one, and otherwise the target."""
         return self.staging or self.route.target
 
     @property
     def owner(self) -> str:
-        """Of the target, once this copy is in it."""
+        """The owner that the target has once this copy is in it."""
         return self.spec.target_id or self.id
 
     @property
     def owners(self) -> tuple[str, ...]:
+        """The owners that the target may have, before or after this copy goes into it."""
         return (self.owner, *self.recopy_history.replaces)
 
     @property

@@ -19,20 +19,22 @@ SURVIVAL_SECONDS = 60.0
 @stored("name version bytes is_resumable")
 @dataclass(frozen=True)
 class Work:
-    """What a job is about to attempt."""
+    """A piece of work that a job is about to attempt."""
 
     name: str
-    version: int | None = None  # of the table, before the step was first attempted
+    version: int | None = None  # the table's version before the step was first attempted
     bytes: int = 0  # of that step
-    is_resumable: bool = True  # by `resume`, which reaches only a copy
+    is_resumable: bool = True  # whether `resume` applies, which it does only to a route that has a copy
 
 
 @stored("work since resumes errors deaths cause is_stopped retry_at")
 @dataclass(frozen=True)
 class Failures:
+    """The errors and the job deaths that one piece of work has met since it last succeeded."""
+
     work: Work
     since: datetime
-    resumes: int = 0  # how many had been asked for by then; one more clears the counts
+    resumes: int = 0  # how often `resume` had been run by then. One more run clears the counts.
     errors: int = 0
     deaths: int = 0  # of the job, during an attempt
     cause: str | None = None  # of the last error
@@ -54,7 +56,7 @@ class Failures:
         return replace(died, is_stopped=True, retry_at=None if self.work.is_resumable else now + timedelta(days=1))
 
     def at_start(self, now: datetime) -> "Failures":
-        """A job that starts tries an error again at once, since whoever started it may have removed the cause."""
+        """Return the failures for a job that starts. It retries at once, since the cause may have been removed."""
         if self.is_fatal:
             return self
         return replace(self, retry_at=now + timedelta(seconds=SURVIVAL_SECONDS * (self.deaths > DEATHS_BEFORE_ALONE)))
@@ -64,17 +66,17 @@ class Failures:
 
     @property
     def awaited_retry(self) -> datetime | None:
-        """The one that a job with an end waits for. It waits for no stopped table."""
+        """The time of the retry that a finite run waits for. Such a run does not wait for a stopped table."""
         return None if self.is_stopped else self.retry_at
 
     @property
     def is_fatal(self) -> bool:
-        """Whether its work is taken to kill the job. It waits for `resume`, or for a day if that cannot reach it."""
+        """Whether the work is taken to kill the job. It waits for `resume`, or for a day if `resume` does not apply."""
         return self.deaths >= MOST_DEATHS
 
     @property
     def is_suspect(self) -> bool:
-        """Whether it must be tried alone, so that the next death tells whose it is."""
+        """Whether the work must be tried alone, so that the next death shows whether it is the cause."""
         return self.deaths >= DEATHS_BEFORE_ALONE
 
     @property

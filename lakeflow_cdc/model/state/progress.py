@@ -1,4 +1,4 @@
-"""How far each table has come."""
+"""What the snapshot job and apply each record about a route."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -15,15 +15,16 @@ from lakeflow_cdc.model.state.copy import Copy
 
 @dataclass(frozen=True)
 class Halt:
-    """Why a copy goes no further. A `stop` needs a person. `gone` is a drop that the snapshot job has dealt with.
+    """The record of why a copy goes no further.
 
-    With `remove`, the snapshot job asks apply to take the route's rows out. Apply answers `removed` or `unremoved`.
+    A `stop` needs a person. `gone` is a drop that the snapshot job has dealt with. With `remove`, the snapshot job asks
+    apply to take the route's rows out, and apply answers `removed` or `unremoved`. The other kinds come from a gap.
     """
 
     kind: Literal["stop", "gone", "remove", "removed", "unremoved"] | GapKind
     reason: str
     at: datetime | None = None
-    resumes: int = 0  # how many had been asked for by then; one more lifts a stop
+    resumes: int = 0  # how often `resume` had been run by then. One more run lifts a stop.
 
     @classmethod
     def of(cls, error: TableError) -> "Halt":
@@ -32,17 +33,17 @@ class Halt:
 
 @dataclass(frozen=True)
 class Copied:
-    """What the snapshot job knows of a table."""
+    """The snapshot job's record of a route."""
 
     copy: Copy | None
     halt: Halt | None = None
     refused: str | None = None  # why the copy that it needs cannot begin
-    is_partial: bool = False  # of the copy
+    is_partial: bool = False  # whether the copy began empty, and so has only the rows that have changed since
 
 
 @dataclass(frozen=True)
 class Applied:
-    """What the apply job knows of a finished copy."""
+    """Apply's record of a finished copy."""
 
     copy_id: str
     position: Position  # every change before it is in the table
@@ -53,14 +54,14 @@ class Applied:
     merging_from: int | None = None  # the table's version before that MERGE, if the MERGE is worked out from it
     schema: TableSchema | None = None  # if DDL has changed it since the copy
     emptied_at: Position | None = None  # of a TRUNCATE during the copy, after which no chunk counts
-    replaces: Position | None = None  # where the target stands, for as long as this copy is in its staging table
+    replaces: Position | None = None  # the target's position, for as long as this copy is in its staging table
     changed: Position | None = None  # the end of the last step that wrote anything
     mask: Mask | None = None  # under which `schema` has landed
     paused: str | None = None  # why capture keeps its changes back. It goes on by itself when capture does.
 
 
 def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
-    """Returns the record if it is of this copy, and otherwise where the copy starts to catch up."""
+    """Return the record if it belongs to this copy, and otherwise a record of where the copy starts to catch up."""
     if recorded and recorded.copy_id == copy.id:
         return recorded
     start = Applied(copy.id, copy.replay_after, copy.topic_offset)
@@ -75,7 +76,7 @@ def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
 
 
 def as_applied(copy: Copy, applied: Applied) -> Copy:
-    """Returns the copy with what DDL has made of it."""
+    """Return the copy as later DDL has changed it."""
     if mark := applied.emptied_at:
         copy = replace(
             copy, chunks=tuple(replace(chunk, low=mark, high=mark, replay_after=mark) for chunk in copy.chunks)
@@ -85,8 +86,10 @@ def as_applied(copy: Copy, applied: Applied) -> Copy:
 
 
 def written_to(copy: Copy, applied: Applied | None) -> TableName:
+    """Return the table that the route's rows go into now: its staging table until the swap, and then its target."""
     return copy.route.target if applied and not applied.replaces else copy.filled
 
 
 def is_live(copy: Copy, applied: Applied) -> bool:
+    """Return whether the copy is in its target, and apply has passed its last high watermark."""
     return applied.complete_through is not None and applied.position >= copy.high and not applied.replaces

@@ -1,4 +1,4 @@
-"""All that the control tables say of a route, and what follows from that."""
+"""Joins all that the control tables say about a route into a `RouteState`."""
 
 import hashlib
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ PARTIAL = (
 
 @dataclass(frozen=True)
 class Requests:
-    """What people have asked for, by the id of the copy that they meant. So a request lapses with its copy."""
+    """What people have asked for. Most requests are by the id of a copy, so they lapse with that copy."""
 
     recopies: frozenset[str] = frozenset()
     resumes: Mapping[str, int] = field(default_factory=dict)
@@ -51,19 +51,21 @@ class Requests:
 
 @dataclass(frozen=True)
 class RouteState:
+    """Everything that is recorded about one route. `current` gives its state, as one of the types in states.py."""
+
     rule: TableRule | None  # as the pipeline file has it now. None if the file no longer has the route.
-    copy: Copy | None = None  # with what DDL has made of it
+    copy: Copy | None = None  # as later DDL has changed it
     applied: Applied | None = None  # None until the copy is finished
     halt: Halt | None = None
-    refused: str | None = None
-    asked: bool = False  # for a new copy
+    refused: str | None = None  # why the copy that the route needs cannot begin
+    asked: bool = False  # whether a person has asked for a new copy
     shown_through: datetime | None = None  # how complete the table is that readers see
-    erased_at: datetime | None = None  # of its target
+    erased_at: datetime | None = None  # when rows were last erased from its target
     repairs: int = 0
     is_partial: bool = False  # it began with no rows, and has only those that have changed since
-    accepts_loss: bool = False  # of its target
+    accepts_loss: bool = False  # whether a person has accepted that its target's history is lost
     is_leaving: bool = False  # its rows are to leave its target, and then the snapshot job forgets it
-    failures: Failures | None = None  # of the job whose turn it is. A stop by them leaves `is_going` true.
+    failures: Failures | None = None  # of the job that works on it next. If they stop it, `is_active` stays true.
 
     @classmethod
     def of(cls, rule: TableRule | None, copied: Copied, recorded: Applied | None, requests: Requests) -> "RouteState":
@@ -126,22 +128,22 @@ class RouteState:
 
     @property
     def has_left(self) -> bool:
-        """Whether the source has lost the table."""
+        """Whether the source no longer has the table."""
         return bool(self.halt and self.halt.kind in ("dropped", "gone", "removed"))
 
     @property
     def is_removed(self) -> bool:
-        """Whether apply has let go of it, and has taken its rows out of a merged target."""
+        """Whether apply has stopped following the route, and has taken its rows out of a merged target."""
         return bool(self.halt and self.halt.kind == "removed")
 
     @property
     def has_orphaned_rows(self) -> bool:
-        """Whether it has left rows in a merged target, and no copy can bring them under its new rules."""
+        """Whether a dropped table has left rows in a merged target, which no copy can bring under the changed rules."""
         return bool(self.has_left and self.copy and self.copy.spec.merged and self.has_target_rows and self.rule_change)
 
     @property
     def is_settled(self) -> bool:
-        """Whether maintenance may run. An unfinished copy has uncommitted files, and commit notes that it may need."""
+        """Whether maintenance may run. An unfinished copy has uncommitted files, and may need its commit metadata."""
         return (
             bool(self.applied)
             and not (self.is_staged or self.rule_change)
@@ -150,6 +152,7 @@ class RouteState:
 
     @property
     def is_staged(self) -> bool:
+        """Whether the copy is in its staging table, and has not been swapped into the target yet."""
         return bool(self.copy and self.copy.staging and (self.applied is None or self.applied.replaces))
 
     @property
@@ -159,11 +162,11 @@ class RouteState:
 
     @cached_property
     def is_active(self) -> bool:
-        """Whether the jobs go on with its copy."""
+        """Whether the jobs continue with the current copy."""
         return bool(self.rule and self.copy) and not (self.halt or self.refused or self.rule_change)
 
     def is_due(self, now: datetime) -> bool:
-        """Whether the route may be tried, which it may not during the pause after a failure."""
+        """Return whether the route may be tried now, which is false during the pause after a failure."""
         return not self.failures or self.failures.is_due(now)
 
     @cached_property
@@ -208,6 +211,7 @@ class RouteState:
 
     @property
     def awaits_snapshot(self) -> bool:
+        """Whether the snapshot job must act next, by beginning a copy or by dealing with a drop."""
         kind = self.halt.kind if self.halt else None
         return not self.refused and kind != "gone" and (kind in ("dropped", "removed") or self.needs_copy)
 
@@ -229,7 +233,7 @@ RouteStates = Mapping[Route, RouteState]
 
 
 def without_superseded(route_states: RouteStates) -> dict[Route, RouteState]:
-    """The rows of a renamed shard belong to its new name, once the copy under that name is in the target."""
+    """Return the states without a renamed shard's old routes, once the copy under its new name is in the target."""
     copies = (
         route_state.copy
         for route_state in route_states.values()
@@ -244,7 +248,7 @@ def without_superseded(route_states: RouteStates) -> dict[Route, RouteState]:
 
 
 def followed(route_states: RouteStates) -> list[tuple[Copy, Applied]]:
-    """Returns the finished copies that are not halted, each with its record.
+    """Return the finished copies that are not halted, each with apply's record.
 
     A copy gets the mask that the pipeline file has now, which may say more about columns that are yet to come.
     """
@@ -264,7 +268,7 @@ def by_target(route_states: RouteStates) -> dict[TableName, dict[Route, RouteSta
 
 
 def live_targets(route_states: RouteStates) -> dict[TableName, dict[Route, Applied]]:
-    """Returns the targets whose routes are all live. A route that the source has lost does not count."""
+    """Return the targets whose routes are all live. A route whose table was dropped does not count."""
     routes: dict[TableName, dict[Route, Applied]] = {}
     lagging = set()
     for route, route_state in route_states.items():
@@ -276,14 +280,12 @@ def live_targets(route_states: RouteStates) -> dict[TableName, dict[Route, Appli
 
 
 def contents(route_states: RouteStates) -> dict[TableName, str]:
-    """For each target, a digest that changes whenever its rows do, and not when maintenance only moves them."""
+    """Return a digest for each target, which changes whenever its rows do, and not when maintenance only moves them."""
     marks: dict[TableName, list[object]] = {}
     for route, route_state in sorted(route_states.items()):
         if route_state.copy:
-            changed, erased = (
-                route_state.applied and route_state.applied.changed,
-                route_state.erased_at and route_state.erased_at.timestamp(),
-            )
+            changed = route_state.applied and route_state.applied.changed
+            erased = route_state.erased_at and route_state.erased_at.timestamp()
             mark = None if route_state.is_removed else (route_state.copy.id, str(changed), erased, route_state.repairs)
             marks.setdefault(route.target, []).append(mark)
     return {target: hashlib.sha256(repr(of_target).encode()).hexdigest()[:16] for target, of_target in marks.items()}

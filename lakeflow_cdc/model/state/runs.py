@@ -1,4 +1,4 @@
-"""What a job says of itself from its start to its end, and what a reader may conclude from that."""
+"""What a job records about itself from its start to its end, and what a reader may conclude from that record."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -19,6 +19,8 @@ SILENT = "It fell silent: it was killed, or lost its machine or its access to th
 @stored("job source host pid file_version state since seen_at error writer complete_through")
 @dataclass(frozen=True, kw_only=True)
 class Run:
+    """The record of one run of a job, which the job renews while it lives."""
+
     job: JobName
     source: str | None  # of a capture
     host: str
@@ -36,11 +38,14 @@ class Run:
         return self.state in ("running", "waiting")
 
     def is_silent(self, now: datetime) -> bool:
-        """A time far ahead of the reader's clock proves as little as one far behind."""
+        """Return whether the record is stale. A time far ahead of the reader's clock counts as stale too."""
         return abs(now - self.seen_at) > SILENCE
 
     def as_seen(self, is_locked: bool | None, host: str, now: datetime) -> "Run":
-        """A process holds its lock until it dies. `is_locked` is None where the reader cannot reach that lock."""
+        """Return the run as a reader on `host` should report it.
+
+        A process holds its lock until it dies. `is_locked` is None if the reader cannot reach that lock.
+        """
         if not self.is_alive or is_locked:
             return self
         # Some network disks do not show one machine's locks to another.
@@ -50,5 +55,5 @@ class Run:
 
 
 def file_version(content: bytes) -> str:
-    """The start of what `sha256sum` prints."""
+    """Return the start of what `sha256sum` prints for the pipeline file."""
     return hashlib.sha256(content).hexdigest()[:12]

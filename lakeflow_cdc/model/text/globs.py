@@ -1,4 +1,4 @@
-"""Globs over `database.table`. A glob's dot parts the two, and what stands in backticks is taken as it is."""
+"""Globs over `database.table`. A dot separates the two parts, and text in backticks is literal."""
 
 import re
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ from itertools import takewhile
 
 _TOKEN = re.compile(r"`((?:[^`]|``)+)`|(\[!?+\]?+[^\]]*\]|.)", re.S)
 _WILDCARDS = ("*", "?")
-# Fewer letters than this are a slip away from almost any name.
+# A slip is one typing error. A text of fewer letters than this is one slip away from almost any name.
 _SHORTEST_MISSPELT, _LETTERS_PER_SLIP = 4, 10
 
 
 def glob_matches(glob: str, database: str, table: str) -> bool:
-    """A name that is typed as it is always matches, also if it holds what a glob would give a meaning."""
+    """Return whether the glob matches. The table's exact name always does, even if it has wildcards in it."""
     whole, readings = f"{database}.{table}", _readings(glob)
     if not readings:
         return fnmatchcase(whole, "".join(_tokens(glob)))
@@ -21,7 +21,7 @@ def glob_matches(glob: str, database: str, table: str) -> bool:
 
 
 def may_match_in(glob: str, database: str) -> bool:
-    """Whether some table of that database could match."""
+    """Return whether any table of that database could match."""
     if readings := _readings(glob):
         return glob.startswith(f"{database}.") or any(fnmatchcase(database, left) for left, _ in readings)
     head = "".join(takewhile(lambda token: token != "*", _tokens(glob)))
@@ -40,37 +40,37 @@ def spelt_names(globs: tuple[str, ...]) -> tuple[frozenset[str] | None, frozense
 
 
 def literal_glob(text: str) -> str:
-    """For one part of a name. Also `$` is bracketed, which would start a reference in the pipeline file."""
+    """Return a glob for exactly this part of a name. `$` is bracketed too, since it would start a reference."""
     return "".join(map(_literal, text))
 
 
 def is_exact(glob: str) -> bool:
-    """Whether it is meant for one name. Brackets around one letter may be part of that name."""
+    """Return whether the glob is meant for one name. Brackets around a single letter do not make it a pattern."""
     return not any(token in _WILDCARDS or len(token) > len("[x]") for token in _tokens(glob))
 
 
 def slips(glob: str, name: str) -> int:
-    """How many letters must be added, left out, changed or swapped for the glob to match, in any case."""
+    """Return how many letters must be added, left out, changed or swapped for the glob to match, ignoring case."""
     tokens, letters = _tokens(glob.lower()), name.lower()
     earlier: Sequence[int] = ()
     row: Sequence[int] = range(len(letters) + 1)
     for index, token in enumerate(tokens):
         costs = [row[0] + (token != "*")]
-        for place, letter in enumerate(letters):
+        for column, letter in enumerate(letters):
             if token == "*":
-                costs.append(min(row[place + 1], costs[place]))
+                costs.append(min(row[column + 1], costs[column]))
                 continue
             fits = token in (letter, "?") or (len(token) > 1 and fnmatchcase(letter, token))
-            cost = min(row[place] + (not fits), row[place + 1] + 1, costs[place] + 1)
-            if index and place and (tokens[index - 1], token) == (letter, letters[place - 1]):
-                cost = min(cost, earlier[place - 1] + 1)
+            cost = min(row[column] + (not fits), row[column + 1] + 1, costs[column] + 1)
+            if index and column and (tokens[index - 1], token) == (letter, letters[column - 1]):
+                cost = min(cost, earlier[column - 1] + 1)
             costs.append(cost)
         earlier, row = row, costs
     return row[-1]
 
 
 def is_close(glob: str, name: str) -> bool:
-    """Whether a glob for one name, or for one part of it, looks like a misspelling of that."""
+    """Return whether the glob looks like a misspelling of the name, or of that part of a name."""
     letters = sum(token not in _WILDCARDS for token in _tokens(glob))
     return slips(glob, name) <= (letters >= _SHORTEST_MISSPELT) + letters // _LETTERS_PER_SLIP
 
@@ -96,15 +96,15 @@ def _literal(letter: str) -> str:
 
 @lru_cache(4096)
 def _tokens(glob: str) -> tuple[str, ...]:
-    """Each is `*`, or stands for one letter."""
-    found: list[str] = []
+    """Split the glob into tokens, each of which is `*` or stands for one letter."""
+    tokens: list[str] = []
     for quoted, token in _TOKEN.findall(glob):
-        found += map(_literal, quoted.replace("``", "`")) if quoted else ["[[]" if token == "[" else token]
-    return tuple(found)
+        tokens += map(_literal, quoted.replace("``", "`")) if quoted else ["[[]" if token == "[" else token]
+    return tuple(tokens)
 
 
 @lru_cache(4096)
 def _readings(glob: str) -> tuple[tuple[str, str], ...]:
-    """Its globs for the database and for the table. A name may hold dots, so any bare dot may be the one between."""
+    """Return each way to split the glob into database and table. Names may have dots, so any bare dot may do."""
     tokens = _tokens(glob)
     return tuple(("".join(tokens[:at]), "".join(tokens[at + 1 :])) for at, token in enumerate(tokens) if token == ".")

@@ -1,20 +1,20 @@
-"""Text for people. A name or a value in it can neither start a line nor steer a terminal."""
+"""Escapes text for people, so that a name or a value in it can neither start a line nor control a terminal."""
 
 
 class Printable(str):
-    """Its line breaks are ours. Inside a plain string it loses that mark, and they are escaped with the rest."""
+    """Text whose line breaks are intended. Once it is put into an ordinary string, they are escaped like any other."""
 
     def __str__(self) -> str:
         return self
 
 
 def printable(*parts: object) -> Printable:
-    """One after another. What cannot be printed is escaped as Python does it, so a second pass changes nothing."""
+    """Join the parts, and escape unprintable characters as Python does. A second pass changes nothing."""
     return Printable("".join(_escaped(str(part)) for part in parts))
 
 
 def lines(*parts: object) -> Printable:
-    """The only way to a line break in a message."""
+    """Join the parts as lines. This is the only way to put a line break into a message."""
     return Printable("\n".join(map(printable, parts)))
 
 

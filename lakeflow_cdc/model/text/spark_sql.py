@@ -1,4 +1,4 @@
-"""Names and values as Spark SQL text that can mean nothing else."""
+"""Writes names and values as Spark SQL text that can mean nothing else."""
 
 import re
 from collections.abc import Callable
@@ -10,12 +10,12 @@ from lakeflow_cdc.model.errors import TableError
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-# Gives the session, and may have to start it first.
+# A function that returns the session, and starts it first if need be.
 SparkSource = Callable[[], "SparkSession"]
 
 
 def require_quotable(name: str) -> None:
-    """Spark expands ${...} even between backticks, where nothing can be escaped."""
+    """Raise TableError if the name has `${`, which Spark expands even between backticks, where it cannot be escaped."""
     if "${" in name:
         raise TableError(f"Spark SQL would read a variable in the name {name}. Rename it, or exclude it.")
 
@@ -26,12 +26,12 @@ def quote(name: str) -> str:
 
 
 def text(value: str) -> str:
-    """`$` is escaped too, because Spark expands ${...} even inside a quoted string."""
-    return "'" + re.sub(r"[\\'$\x00-\x1f]", lambda found: f"\\u{ord(found[0]):04x}", value) + "'"
+    """Return a string literal. `$` is escaped too, because Spark expands ${...} even inside a quoted string."""
+    return "'" + re.sub(r"[\\'$\x00-\x1f]", lambda match: f"\\u{ord(match[0]):04x}", value) + "'"
 
 
 def literal(value: int | str, lake_type: str) -> str:
-    """One end of a column's `Bounds`."""
+    """Return the SQL for one end of a column's `Bounds`."""
     if isinstance(value, str):
         return text(value)
     if lake_type == "date":
@@ -44,7 +44,7 @@ def literal(value: int | str, lake_type: str) -> str:
 
 
 def constant(value: str | None, lake_type: str) -> str:
-    """The value of an `Origin`."""
+    """Return the SQL for the value of an `Origin`."""
     if value is None:
         return f"CAST(NULL AS {lake_type})"
     if lake_type == "binary":

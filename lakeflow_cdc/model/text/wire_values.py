@@ -1,4 +1,4 @@
-"""The forms that values have in the lake, and their kin on the wire."""
+"""Converts values between their forms in the lake and their forms in Debezium's and Canal's messages."""
 
 import base64
 import re
@@ -23,15 +23,15 @@ def days_of(day: date) -> int:
 
 
 def time_micros(text: str) -> int:
-    """Of a TIME, which may be negative or longer than a day."""
-    if not (found := re.fullmatch(r"(-?)(\d+):(\d\d)(?::(\d\d)(?:\.(\d+))?)?Z?", text)):
+    """Return the microseconds of a TIME, which may be negative or longer than a day."""
+    if not (match := re.fullmatch(r"(-?)(\d+):(\d\d)(?::(\d\d)(?:\.(\d+))?)?Z?", text)):
         raise ValueError("it is not a time")
-    seconds = int(found[2]) * 3600 + int(found[3]) * 60 + int(found[4] or 0)
-    return (seconds * 10**6 + int((found[5] or "").ljust(6, "0")[:6])) * (-1 if found[1] else 1)
+    seconds = int(match[2]) * 3600 + int(match[3]) * 60 + int(match[4] or 0)
+    return (seconds * 10**6 + int((match[5] or "").ljust(6, "0")[:6])) * (-1 if match[1] else 1)
 
 
 def time_text(nanos: int, digits: int | None) -> str:
-    """As MySQL prints it. If the column's digits are not known, as many as the value needs."""
+    """Return a TIME as MySQL prints it. If the column's digits are unknown, it has as many as the value needs."""
     seconds, fraction = divmod(abs(nanos), 10**9)
     after = f"{fraction:09}".rstrip("0").ljust(digits or 0, "0")
     whole = f"{'-' * (nanos < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
@@ -39,10 +39,10 @@ def time_text(nanos: int, digits: int | None) -> str:
 
 
 def spaced_json(text: str, space: str) -> str:
-    """MySQL prints a space after each comma and colon, and Debezium none. The values' own text stays."""
-    return _JSON_TOKEN.sub(lambda found: found[1] or found[2] + space, text)
+    """Return the JSON with `space` after each separator. MySQL prints a space there, and Debezium none."""
+    return _JSON_TOKEN.sub(lambda match: match[1] or match[2] + space, text)
 
 
 def shortest_float(value: float) -> float:
-    """The double that prints with a FLOAT's own digits."""
+    """Return the double that prints with the same digits as this FLOAT."""
     return float(str(np.float32(value)))

@@ -1,4 +1,4 @@
-"""Text as YAML, for the lines that a message offers as its fix."""
+"""Writes text as YAML, for the lines that a message offers as its fix."""
 
 import re
 
@@ -7,7 +7,7 @@ _NOT_TEXT = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}  # the
 
 
 def scalar(text: str) -> str:
-    """One line that parses back to exactly this text, as a key or a value, also within braces or brackets."""
+    """Return one line that parses back to exactly this text, as a key or a value, even in braces or brackets."""
     if _PLAIN.fullmatch(text) and text.lower() not in _NOT_TEXT:
         return text
     return f'"{"".join(map(_escaped, text))}"'

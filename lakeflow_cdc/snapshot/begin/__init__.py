@@ -1,1 +1,6 @@
-"""Decides which tables need a copy, and records the start of each copy."""
+"""Decides which tables need a copy, and records the start of each copy.
+
+copy_planner.py drives the others, in this order: lost_tables.py ends the routes whose table is gone, causes.py says why
+a route needs a copy, and new_copy.py describes that copy. For that it asks origins.py which tables the table came from,
+and target_assignment.py whether it may write its target, which target_decision.py decides.
+"""

@@ -1,4 +1,4 @@
-"""Deals with the tables that the source has lost, and with what a given-up copy leaves in the lake."""
+"""Deals with the tables that the source no longer has, and with the staging tables of abandoned copies."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -16,19 +16,27 @@ from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 
 @dataclass(frozen=True)
 class LostTables:
+    """Ends the routes whose source table is gone: it keeps their rows, or has apply remove them."""
+
     sessions: Mapping[str, Session]
     lake: Lake
     control: Control
 
     def settle(self, route_states: RouteStates, present: Collection[Route]) -> dict[Route, RouteState]:
-        """Return the route states, less those whose rows had been removed and that are now forgotten."""
-        kept = {route: one for route, one in route_states.items() if not (one.is_removed and self._tried(route, one))}
-        for route in sorted({route for route, one in kept.items() if one.rule and not one.is_leaving} - {*present}):
-            self._tried(route, kept[route])
+        """Deal with each route that is not `present`. Return the states of the routes that were not forgotten."""
+        kept = {
+            route: state
+            for route, state in route_states.items()
+            if not (state.is_removed and self._try_to_settle(route, state))
+        }
+        for route in sorted(
+            {route for route, state in kept.items() if state.rule and not state.is_leaving} - {*present}
+        ):
+            self._try_to_settle(route, kept[route])
         return kept
 
-    def _tried(self, route: Route, route_state: RouteState) -> bool:
-        """Return whether it succeeded. Each look tries again."""
+    def _try_to_settle(self, route: Route, route_state: RouteState) -> bool:
+        """Return whether the route was dealt with. After a failure, the next check tries again."""
         try:
             failpoint("snapshot.depart", table=route)
             if route_state.is_removed:
@@ -39,7 +47,7 @@ class LostTables:
             if blame(error) != "table":
                 raise
             log.debug("Cannot settle %s:", route, exc_info=True)
-            # Any other has nothing to wait for here, or is still apply's.
+            # Any other route waits for nothing from this job, or is still being handled by apply.
             if route_state.awaits_snapshot:
                 cause = cause_of(error)
                 reason = f"It is gone from the source, and its table cannot be dealt with: {cause} {remedy_for(cause)}"
@@ -49,32 +57,19 @@ class LostTables:
         return True
 
     def _settle_absent(self, route: Route, route_state: RouteState) -> None:
-        """A table that apply still follows is left to it, since the changes before the drop count."""
-        copy, halt, target, copies = (
-            route_state.copy,
-            route_state.halt,
-            self.lake.table(route.target),
-            self.control.copies,
-        )
+        """Take the next step for a route whose table the source does not list."""
+        copy, target, copies = route_state.copy, self.lake.table(route.target), self.control.copies
         drops = bool(route_state.rule and route_state.rule.follows_drop)
-        if (
-            copy
-            and route_state.is_active
-            and copy.finished
-            and self.lake.table(copy.filled).exists()
-            and not route_state.asked
-        ):
-            return
+        is_followed = route_state.is_active and not route_state.asked
+        is_dealt_with = route_state.halt is not None and route_state.halt.kind == "gone"
+        if is_followed and copy and copy.finished and self.lake.table(copy.filled).exists():
+            return  # apply must first merge the changes from before the drop
         if copy is None or not target.exists():
             self.drop_staging(route_state)
             copies.record(forgotten=[route])
-        elif (halt and halt.kind == "gone" and not (drops and route_state.has_orphaned_rows)) or (
-            route_state.is_active and not route_state.asked
-        ):
+        elif is_followed or (is_dealt_with and not (drops and route_state.has_orphaned_rows)):
             return
-        elif isinstance(session := self.sessions[route.table.source], TableSession) and session.is_access_denied(
-            route.table.name
-        ):
+        elif self._is_access_denied(route):
             reason = "The source no longer lets this user read it. Grant SELECT on it, or exclude it."
             if reason != route_state.refused and route_state.needs_copy:
                 warn_of_stop(route, reason)
@@ -88,15 +83,21 @@ class LostTables:
             copies.record(halted=[(route, self.control.stamped(copy, Halt("gone", "It is gone from the source.")))])
             log.info("%s is gone from the source. Its last rows are kept at %s", route, target.place)
 
+    def _is_access_denied(self, route: Route) -> bool:
+        session = self.sessions[route.table.source]
+        return isinstance(session, TableSession) and session.is_access_denied(route.table.name)
+
     def _forget(self, route_state: RouteState) -> None:
-        """Its target goes too if no other route has it. Only this job begins copies, so none can come meanwhile."""
+        """Forget a route whose rows apply has removed, and drop its target if no other route uses it.
+
+        Only this job begins copies, so no new route can take the target meanwhile.
+        """
         assert route_state.copy
         route, target = route_state.copy.route, self.lake.table(route_state.copy.route.target)
         self.drop_staging(route_state)
-        others = {
-            known.copy.owner for other, known in self.control.copies.read().items() if known.copy and other != route
-        }
-        if target.owner() in set(route_state.copy.owners) - others:
+        records = self.control.copies.read().items()
+        in_use = {copied.copy.owner for other_route, copied in records if copied.copy and other_route != route}
+        if target.owner() in set(route_state.copy.owners) - in_use:
             with self.control.locks.table(route.target):
                 target.drop()
         self.control.copies.record(forgotten=[route])

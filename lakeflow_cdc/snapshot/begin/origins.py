@@ -1,4 +1,4 @@
-"""Where the tables of a source come from. The snapshot job may find a new table before capture has read its DDL."""
+"""Finds the tables that a table came from. The snapshot job may see a new table before capture has read its DDL."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ from lakeflow_cdc.topic.positions import Positions
 
 @dataclass(frozen=True)
 class Origins:
-    """Make it after the source's tables were listed, so that the log has the DDL of them all."""
+    """The origins of one source's tables. Create it after listing the tables, so that the log has all of their DDL."""
 
     rules: SourceRules
     source: ChangeSource
@@ -23,35 +23,36 @@ class Origins:
     saved: Positions
 
     def require_as_hidden(self, copy: Copy, rule: TableRule) -> None:
-        masked_columns = {one.table: one for one in self.saved.masked_columns}
+        """Raise TableError if the copy would show what the rules hide in a table that it came from."""
+        masked_columns = {entry.table: entry for entry in self.saved.masked_columns}
         for origin in self._provenance.get(copy.table.name, ()):
             self.rules.require_as_hidden(origin, rule, copy.schema, masked_columns)
 
     def earlier_names(self, route: Route, route_states: RouteStates) -> list[RouteState]:
-        """The routes that have put the table's rows into the same merged target, under names that it had before."""
-        found = []
+        """Return the routes that put this table's rows into the same merged target, under the table's earlier names."""
+        earlier = []
         for step in self._provenance.get(route.table.name, ()):
-            one = (
-                route_states.get(Route(SourceTable(route.table.source, step.origin), route.target))
-                if step.origin
-                else None
-            )
-            if step.is_rename and one and one.copy and one.copy.spec.merged and one.has_target_rows:
+            if not (step.is_rename and step.origin):
+                continue
+            state = route_states.get(Route(SourceTable(route.table.source, step.origin), route.target))
+            if state and state.copy and state.copy.spec.merged and state.has_target_rows:
                 # A copy that was read after the rename is of another table, which has taken the name since.
-                found += [one] if all(copied.low <= step.position for copied in one.copy.chunks[:1]) else []
-        return found
+                earlier += [state] if all(copied.low <= step.position for copied in state.copy.chunks[:1]) else []
+        return earlier
 
     @cached_property
     def _provenance(self) -> Provenance:
-        config, known = self.rules.config, self.saved.provenance
+        """The provenance that capture has stored, extended by the DDL that capture has not read yet."""
+        config, stored = self.rules.config, self.saved.provenance
         if not (config.rules or config.sources[self.rules.source].exclude):
             return {}
         start, oldest = self.saved.cursor.position, self.session.oldest_position()
-        unseen = (
+        # If part of the log is purged, a table that capture has no definition for may have come from any table.
+        unexplained = (
             [name for name in self.session.tables() if name not in self.saved.definitions] if start < oldest else []
         )
         derivations = [
-            *(Derivation(oldest, name, None) for name in unseen),
+            *(Derivation(oldest, name, None) for name in unexplained),
             *(self.source.derivations(max(start, oldest)) if isinstance(self.source, TableSource) else ()),
         ]
-        return {**known, **extended(known, derivations, self.rules.speak_of)}
+        return {**stored, **extended(stored, derivations, self.rules.speak_of)}

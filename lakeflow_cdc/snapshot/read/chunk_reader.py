@@ -24,8 +24,8 @@ from lakeflow_cdc.snapshot.read.backfill import backfill_rows, read_window
 from lakeflow_cdc.snapshot.read.rate_limit import Pace
 from lakeflow_cdc.sources.protocol import TableReader, TableSession, TableSource
 
-# A chunk that has grown past this since it was planned is written as it comes, and left for the stream to mend.
-HELD_BYTES = 256 << 20
+# A chunk that has grown past this since it was planned is written as it arrives, with no backfill.
+MAX_BUFFERED_BYTES = 256 << 20
 _VISIBILITY_TRIES = 12
 QUIET_SECONDS = 120
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.5
@@ -35,12 +35,14 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class ChunkTask:
+    """All that a Spark task needs to know about the chunk that it reads."""
+
     route: Route
     schema: TableSchema
     chunk: Chunk
     mask: Mask = Mask()
     rows_per_second: float | None = None
-    key_order: str | None = None  # in which the chunk was cut
+    key_order: str | None = None  # the order of keys in which the chunk's boundaries were chosen
 
     @property
     def table(self) -> SourceTable:
@@ -149,11 +151,12 @@ class ChunkReader:
         return ChunkReport(CopiedChunk(task.chunk, count, low, high, high, read_at), dict(zero_dates))
 
     def _is_quiet(self, low: Position, high: Position) -> bool:
+        """Return whether the log shows that the table did not change between the two positions."""
         task = self._task
         return low == high or read_window(self._source, task.table.name, task.schema, low, high, self._reader) == []
 
     def _table(self, session: TableSession) -> TableReader:
-        """Described after the low watermark: DDL before that shows here, and DDL after it shows in the log."""
+        """Describe the table. Call this after the low watermark: earlier DDL shows here, and later DDL in the log."""
         table = described(session, self._task.table.name, self._task.schema)
         if self._task.key_order not in (None, table.key_order):
             raise OutdatedError("The order of its key changed during its copy.")
@@ -161,6 +164,7 @@ class ChunkReader:
         return table
 
     def _backfilled(self, rows: pa.Table, table: TableReader, low: Position, high: Position) -> pa.Table | None:
+        """Return the rows as of `high`, or None if the backfill is skipped."""
         if low == high or not self._backfill:
             return None
         window = read_window(self._source, self._task.table.name, table.schema, low, high, self._reader)
@@ -170,7 +174,7 @@ class ChunkReader:
 
 
 def _tries(seconds: float) -> Iterator[None]:
-    """Each costs the source connections and a read of its log, so the pauses between them grow."""
+    """Yield once for each try. A try costs connections and a read of the log, so the pauses between tries grow."""
     deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
     while time.monotonic() < deadline:
         yield
@@ -180,6 +184,7 @@ def _tries(seconds: float) -> Iterator[None]:
 
 
 def described(session: TableSession, name: TableName, schema: TableSchema) -> TableReader:
+    """Return a reader of the table, or raise OutdatedError if the table no longer has that schema."""
     table = session.table(name)
     if table.schema != schema:
         raise OutdatedError("Its columns, its key or its cascades changed during its copy.")
@@ -187,6 +192,7 @@ def described(session: TableSession, name: TableName, schema: TableSchema) -> Ta
 
 
 def _low_watermark(source: TableSource, session: TableSession) -> Position:
+    """Return a position of the log, once every commit before that position is visible to readers."""
     for _ in range(_VISIBILITY_TRIES):
         low = session.position()
         if session.wait_until_visible():
@@ -198,14 +204,14 @@ def _low_watermark(source: TableSource, session: TableSession) -> Position:
 
 
 def _buffer(blocks: Iterator[pa.Table], schema: TableSchema) -> tuple[pa.Table, bool]:
-    """The first rows, and whether they are all."""
-    held, size = [arrow_schema(schema.columns).empty_table()], 0
+    """Return the first rows, up to the size limit, and whether they are all of the rows."""
+    buffered, size = [arrow_schema(schema.columns).empty_table()], 0
     for rows in blocks:
-        held.append(rows)
+        buffered.append(rows)
         size += rows.nbytes
-        if size > HELD_BYTES:
+        if size > MAX_BUFFERED_BYTES:
             break
-    return stacked(held), size <= HELD_BYTES
+    return stacked(buffered), size <= MAX_BUFFERED_BYTES
 
 
 def _with_cdc_columns(rows: pa.Table, position: Position) -> pa.Table:

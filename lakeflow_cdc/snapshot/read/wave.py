@@ -1,4 +1,4 @@
-"""Reads many chunks in one Spark job. Rows stay in the tasks; only a report on each chunk comes back."""
+"""Reads many chunks in one Spark job. The rows stay in the tasks, and only each chunk's outcome reaches the driver."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,7 +38,7 @@ _retried = retry(
 
 @dataclass(frozen=True)
 class TaskFailure:
-    """An error that a task sends back in place of raising it, which would fail the other tables' tasks too."""
+    """An error that a task returns. Raising it would fail the other tables' tasks too."""
 
     blame: Blame
     cause: str
@@ -50,7 +50,7 @@ class TaskFailure:
         return cls(blame(error), cause_of(error), is_retryable(error), "".join(format_exception(error)))
 
     def error(self) -> LakeflowError:
-        """Rebuild the error. Of all that the tables share, a task meets only the source."""
+        """Rebuild the error on the driver. The source is the only shared thing that a task can fail on."""
         kinds = {
             "job": SourceError,
             "outage": TransientError,
@@ -63,9 +63,9 @@ class TaskFailure:
 
 @dataclass(frozen=True)
 class ChunkOutcome:
-    """The report on a chunk. It travels with the rows or file, so both are of one attempt of the task."""
+    """The result of reading one chunk. It travels with the rows or file, so both come from one task attempt."""
 
-    index: int
+    index: int  # into `Wave.tasks`
     copied: CopiedChunk | None = None
     file: DataFile | None = None
     zero_dates: dict[str, int] = field(default_factory=dict)
@@ -78,6 +78,8 @@ _OUTCOME = TypeAdapter(ChunkOutcome)
 
 @dataclass(frozen=True)
 class Wave:
+    """The chunks that are read together, and all else that their tasks need. Spark sends it to the executors."""
+
     tasks: Sequence[ChunkTask]
     sources: Mapping[str, TableSource]
     backfill: bool
@@ -89,11 +91,12 @@ class Wave:
         return list(dict.fromkeys(task.route for task in self.tasks))
 
     def of(self, routes: Iterable[Route]) -> "Wave":
+        """Return the wave with only these routes' tasks."""
         wanted = set(routes)
         return replace(self, tasks=[task for task in self.tasks if task.route in wanted])
 
     def of_copies(self, copies: Mapping[Route, Copy]) -> "Wave":
-        """Keep the copies' tasks, with the text columns that each copy has gained since they were planned."""
+        """Return the wave with only these copies' tasks, and with any text columns that the copies have gained."""
         wanted = (task for task in self.tasks if task.route in copies)
         tasks = [replace(task, schema=replace(task.schema, texts=copies[task.route].schema.texts)) for task in wanted]
         return replace(self, tasks=tasks)
@@ -115,15 +118,15 @@ class Wave:
         return both.where(F.col(_REPORT).isNull()).drop(_REPORT), observation
 
     def observed(self, observation: "Observation") -> list[ChunkOutcome] | None:
-        """Return the outcomes, or None unless there is exactly one report on each chunk."""
-        found: list[ChunkOutcome] = []
-        # Spark delivers them through a listener, which may drop an event, and would then wait for ever.
+        """Return the outcomes of a DataFrame that has been consumed, or None unless each chunk has exactly one."""
+        received: list[ChunkOutcome] = []
+        # Spark delivers them through a listener, which may drop an event, and `get` would then wait forever.
         waiting = Thread(
-            target=lambda: found.extend(map(_OUTCOME.validate_json, observation.get[_REPORT])), daemon=True
+            target=lambda: received.extend(map(_OUTCOME.validate_json, observation.get[_REPORT])), daemon=True
         )
         waiting.start()
         waiting.join(_REPORT_SECONDS)
-        outcomes = sorted(found, key=lambda outcome: outcome.index)
+        outcomes = sorted(received, key=lambda outcome: outcome.index)
         return outcomes if [outcome.index for outcome in outcomes] == list(range(len(self.tasks))) else None
 
     @property
@@ -140,13 +143,15 @@ class Wave:
         context, task = TaskContext.get(), self.tasks[index]
         assert context
         failpoint("snapshot.task", table=task.route, chunk=task.chunk.number)
+        # Each running task gets a number of its own, with which it reads the log.
         reader = 1 + context.partitionId() + context.attemptNumber() * self.parallelism
         return ChunkReader(self.sources[task.table.source], task, self.backfill, reader, self.hash_key)
 
     def _write_files(
         self, writers: Mapping[Route, FileWriter], batches: Iterable[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
-        failed = set[Route]()  # whose later chunks could not be committed
+        """Run in a task: write a file for each chunk, and yield the chunk's outcome."""
+        failed = set[Route]()  # their later chunks are skipped, since those could not be committed
         for index in _each(batches):
             route, outcome = self.tasks[index].route, ChunkOutcome(index)
             try:

@@ -67,9 +67,9 @@ class Frame(Partial):
         return Frame(self.sparkSession, tuple(self.names if names is None else names), lambda: step(self.rows()))
 
     def select(self, *wanted):
-        if all(isinstance(one, Aggregate) for one in wanted):
-            return self._then(lambda rows: [tuple(one.of_all(rows) for one in wanted)], map(str, range(len(wanted))))
-        names = (column(one).name for one in wanted)
+        if all(isinstance(item, Aggregate) for item in wanted):
+            return self._then(lambda rows: [tuple(item.of_all(rows) for item in wanted)], map(str, range(len(wanted))))
+        names = (column(item).name for item in wanted)
         selected = self._then(lambda rows: list(zip(*map(rows.values, wanted), strict=True)), names)
         if column(wanted[-1]).explodes:
             return selected._then(lambda rows: [(*row[:-1], value) for row in rows.tuples for value in row[-1]])
@@ -164,7 +164,7 @@ class Frame(Partial):
             for row in rows.tuples:
                 partitions[row[rows.index(self.partitioned_by)]].append(row)
             # A shuffle keeps no order.
-            return [row for own in partitions.values() for row in in_a_task(Rows(rows.names, own[::-1]))]
+            return [row for partition in partitions.values() for row in in_a_task(Rows(rows.names, partition[::-1]))]
 
         def in_a_task(rows):
             for number in range(self.sparkSession.task_attempts):
