@@ -33,16 +33,16 @@ from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.state.chunks import Chunk, Key
 from lakeflow_cdc.topic.client import Topic
 
-# Both can be sent to a Spark task.
+# Both kinds of function can be sent to a Spark task.
 Rules = Callable[[TableName], TableRule]
 MayHide = Callable[[TableName | None], bool]  # whether a rule may hide data of that table; None is any table
 
 
 class UntrustedError(SourceError):
-    """TLS cannot tell that the server is the right one."""
+    """TLS cannot verify that the server is the right one."""
 
     problem: Problem
-    url_option: str  # the same fix, for `init`
+    url_option: str  # the problem's fix as an option of the URL, for `init`
 
     @classmethod
     def of(cls, problem: Problem, url_option: str) -> "UntrustedError":
@@ -53,7 +53,7 @@ class UntrustedError(SourceError):
 
 @dataclass(frozen=True)
 class TableSize:
-    """The server's estimate."""
+    """The server's estimate of a table's size."""
 
     rows: int
     row_bytes: int
@@ -61,22 +61,22 @@ class TableSize:
 
 @dataclass(frozen=True)
 class ResumePoint:
-    """Where capture goes on."""
+    """The server and the cursor at which capture resumes."""
 
     epoch: Epoch
     cursor: Cursor
-    break_reason: str | None = None  # why the log there does not continue the one that was read
-    may_recover: bool = False  # the earlier server may come back, or this one catch up
-    is_primary: bool = True  # so that its log has every commit up to its own present
+    break_reason: str | None = None  # why this log does not continue the log that capture has read
+    may_recover: bool = False  # the earlier server may come back, or this server may catch up
+    is_primary: bool = True  # a primary's log has every commit up to the present time by its clock
 
 
 @dataclass(frozen=True)
 class Replay:
-    """Where a table that cannot be read begins in our topic, with no rows."""
+    """The start of a feed's table in the pipeline's topic. The table is empty there."""
 
     position: Position
-    is_kept: bool  # the topic still has all since
-    is_whole: bool  # that is all that its feed has ever carried
+    is_kept: bool  # the topic still has every message since the position
+    is_whole: bool  # those messages are all that the feed has ever carried for the table
 
 
 class TableDescription(ABC):
@@ -90,6 +90,8 @@ class TableDescription(ABC):
 
 
 class TableReader(TableDescription):
+    """A table of a database, which can be split into chunks and read."""
+
     @abstractmethod
     def require_visible(self) -> None:
         """Wait for what this table needs beyond the session's wait. Raise TransientError if that takes too long."""
@@ -137,7 +139,8 @@ class Session(ABC):
         """Return the position that `start` names. Raise SourceError if the log does not have it."""
 
     @abstractmethod
-    def oldest_position(self) -> Position: ...
+    def oldest_position(self) -> Position:
+        """Return the oldest position that the log still has."""
 
     @abstractmethod
     def log_retention_seconds(self) -> float:
@@ -153,14 +156,15 @@ class Session(ABC):
 
     @abstractmethod
     def table(self, name: TableName) -> TableDescription:
-        """Raise TableError if the table cannot be replicated."""
+        """Describe the table. Raise TableError if it cannot be replicated."""
 
 
 class ReplaySession(Session):
     """The session of a source that has no tables to read. A table begins empty, and its changes are replayed."""
 
     @abstractmethod
-    def replay(self, name: TableName) -> Replay: ...
+    def replay(self, name: TableName) -> Replay:
+        """Return the point from which the table's changes are replayed."""
 
     @abstractmethod
     def changes_hold_all_of(self, name: TableName) -> bool:
@@ -168,6 +172,8 @@ class ReplaySession(Session):
 
 
 class TableSession(Session):
+    """The session of a database whose tables can be read."""
+
     @abstractmethod
     def table(self, name: TableName) -> TableReader: ...
 
@@ -224,7 +230,7 @@ class ChangeSource(ABC):
 
     @abstractmethod
     def changes(self, start: Cursor, end: Position | None, known: Definitions) -> Generator[Segment, None, None]:
-        """Yield the log for capture, up to `end` or for ever. A segment comes several times a second, also when idle.
+        """Yield the log for capture, up to `end` or forever. A segment comes several times a second, also when idle.
 
         `known` has the definitions that were in force at `start`, as far as capture has stored them.
         """
@@ -282,7 +288,7 @@ class TableSource(ChangeSource):
 
     @abstractmethod
     def log_fingerprint(self, position: Position) -> Cursor:
-        """Return a cursor with a fingerprint of the log, which shows up a restored server with the same positions."""
+        """Return a cursor with a fingerprint of the log, which reveals a restored server with the same positions."""
 
     @abstractmethod
     def moved_fingerprint(self, earlier: Cursor, position: Position) -> Cursor | None:

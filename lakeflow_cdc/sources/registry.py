@@ -23,6 +23,7 @@ def _may_hide_anything(_: TableName | None) -> bool:
 def open_source(
     name: str, config: SourceConfig, rules: Rules = _default_rule, may_hide: MayHide = _may_hide_anything
 ) -> ChangeSource:
+    """Return the source that the config describes. Opening connects to nothing."""
     return SOURCE_TYPES[config.type].open(name, config, rules, may_hide)
 
 

@@ -20,6 +20,8 @@ class UrlForm:
 
 @dataclass(frozen=True)
 class SourceType:
+    """One entry of `registry.SOURCE_TYPES`."""
+
     config: type[SourceConfig]
     open: Callable[[str, Any, Rules, MayHide], ChangeSource]  # takes the source's name and an instance of `config`
     url: UrlForm | None = None

@@ -72,7 +72,7 @@ class Pair:
 def pair(mysql, second, monkeypatch):
     monkeypatch.setattr(dump, "HEARTBEAT_SECONDS", 0.05)
     monkeypatch.setattr(reader, "LINGER_SECONDS", 0.04)
-    monkeypatch.setattr(server_monitor, "IDLE_LOOK_SECONDS", 0.06)
+    monkeypatch.setattr(server_monitor, "IDLE_POLL_SECONDS", 0.06)
     second.sql("SET GLOBAL read_only = ON")
     with Proxy(mysql.port) as link:
         yield Pair(mysql, second, link)

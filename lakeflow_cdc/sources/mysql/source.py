@@ -47,12 +47,14 @@ from lakeflow_cdc.sources.mysql.snapshot.xa_commits import wait_for_xa_commits
 from lakeflow_cdc.sources.protocol import ResumePoint, Rules, TableSession, TableSize, TableSource
 from lakeflow_cdc.sources.source_type import SourceType
 
-_CAPTURE = 0  # its number among the readers of the binlog
+_CAPTURE = 0  # capture's number among the readers of the binlog
 
 
 class MySqlSession(TableSession):
-    def __init__(self, connection: Connection, config: MySqlConfig, rules: Rules, most_rows: int | None = None) -> None:
-        self._most_rows = most_rows
+    """One connection to a MySQL or MariaDB server."""
+
+    def __init__(self, connection: Connection, config: MySqlConfig, rules: Rules, max_rows: int | None = None) -> None:
+        self._max_rows = max_rows
         self._connection, self._config, self._selection, self._rules = connection, config, config.selection, rules
 
     @property
@@ -63,7 +65,7 @@ class MySqlSession(TableSession):
         return datetime.fromisoformat(self._connection.value("SELECT UTC_TIMESTAMP(6)")).replace(tzinfo=UTC)
 
     def may_be_restored(self, position: Position, time: datetime | None) -> bool:
-        """A restore restarts the server, and a restart begins a new binlog file."""
+        """Look for a restart since the position: a restore restarts the server, which begins a new binlog file."""
         now = self.position()
         is_later_file = now.epoch == position.epoch and now.major != position.major
         return is_later_file and (time is None or self._started_at() >= time.replace(microsecond=0))
@@ -103,17 +105,20 @@ class MySqlSession(TableSession):
         return catalog.is_denied(self._connection, name)
 
     def definitions(self) -> Definitions:
-        return {name: seen.encode() for name, seen in describe_missing(self._connection, self._selection, {}).items()}
+        """Return the current definition of each included table, in its stored form."""
+        return {name: entry.encode() for name, entry in describe_missing(self._connection, self._selection, {}).items()}
 
     def size(self, name: TableName) -> TableSize:
         return catalog.size(self._connection, name)
 
     def table(self, name: TableName) -> MySqlTableReader:
-        return MySqlTableReader(self._connection, name, self._rules(name), self._most_rows)
+        return MySqlTableReader(self._connection, name, self._rules(name), self._max_rows)
 
 
 @dataclass(frozen=True)
 class MySqlSource(TableSource):
+    """A MySQL or MariaDB server, with the other hosts that may take its place after a failover."""
+
     visibility_advice: ClassVar[str] = (
         "Look for a stalled commit, such as a semi-synchronous one. On a busy server, turn GTIDs on."
     )
@@ -121,8 +126,8 @@ class MySqlSource(TableSource):
     name: str
     config: MySqlConfig
     rules: Rules
-    epoch: Epoch | None = None
-    most_rows: int | None = None
+    epoch: Epoch | None = None  # set by `for_epoch`
+    max_rows: int | None = None  # set by `sampled`
 
     @property
     def selection(self) -> Selection:
@@ -138,7 +143,7 @@ class MySqlSource(TableSource):
         return replace(self, epoch=epoch)
 
     def sampled(self, rows: int) -> Self:
-        return replace(self, most_rows=rows)
+        return replace(self, max_rows=rows)
 
     def beginning(self) -> tuple[str, Cursor, Definitions]:
         with self.connect() as session:
@@ -164,7 +169,7 @@ class MySqlSource(TableSource):
     @contextmanager
     def connect(self) -> Iterator[MySqlSession]:
         with closing(connect(self.config, self.epoch)) as connection:
-            yield MySqlSession(connection, self.config, self.rules, self.most_rows)
+            yield MySqlSession(connection, self.config, self.rules, self.max_rows)
 
     def changes(self, start: Cursor, end: Position | None, known: Definitions) -> Generator[Segment, None, None]:
         return self._read_log(start, end, self.selection, _CAPTURE, known)
@@ -177,24 +182,26 @@ class MySqlSource(TableSource):
     def _read_log(
         self, start: Cursor, end: Position | None, selection: Selection, reader: int | None, known: Definitions
     ) -> Generator[Segment, None, None]:
-        again = partial(connect, self.config, self.epoch)
+        """Assemble a binlog reader and yield its segments. Only capture monitors the server and looks up GTIDs."""
+        reconnect = partial(connect, self.config, self.epoch)
         with ExitStack() as stack:
-            connection, monitor = stack.enter_context(closing(again())), None
+            connection, monitor = stack.enter_context(closing(reconnect())), None
             if reader == _CAPTURE:
                 monitor = stack.enter_context(closing(ServerMonitor(self.config, connection, start.position, not end)))
                 end = end and monitor.far_enough(end)
-            charsets = Charsets(connection, again)
-            history = History(again, charsets)
-            tables = SchemaHistory(start.position, known, selection, self.rules, again, history, charsets)
+            charsets = Charsets(connection, reconnect)
+            history = History(reconnect, charsets)
+            tables = SchemaHistory(start.position, known, selection, self.rules, reconnect, history, charsets)
             tables.complete(connection)
             tracker = PositionTracker(start, connection if reader == _CAPTURE else None)
             events = Events(dump(connection, start.position, self._server_id(reader)), start)
-            undecided = Undecided(start, history, looks_back=reader == _CAPTURE)  # a chunk leaves that to the stream
-            writes = TextWrites(again, history)
+            # A chunk's reader does not search for an earlier XA PREPARE. It leaves that transaction to capture.
+            undecided = Undecided(start, history, looks_back=reader == _CAPTURE)
+            writes = TextWrites(reconnect, history)
             log = LogReader(events, start, end, tables, undecided, charsets, monitor, tracker, writes)
             for segment in log.segments():
-                yield replace(segment, changes=(), parent_changes=()) if self.most_rows else segment
-                del segment  # or it would be held while the next is gathered
+                yield replace(segment, changes=(), parent_changes=()) if self.max_rows else segment
+                del segment  # frees the segment before the next one is gathered
             if reader is None and end and Position(events.file, events.ended) < end:
                 raise TransientError("MySQL ended the binlog stream before its last commits were flushed.")
 
@@ -202,7 +209,7 @@ class MySqlSource(TableSource):
         with self.connect() as session:
             end = session.position()
         segments = self.changes_between(start, end, Selection(()), 1) if start < end else ()
-        return [one for segment in segments for one in segment.derivations]
+        return [derivation for segment in segments for derivation in segment.derivations]
 
     def decode(self, rows: pa.Table) -> pa.Table:
         return json_columns.decode_columns(rows)
@@ -219,7 +226,7 @@ class MySqlSource(TableSource):
         return SchemaEntry.decode(definition).table.foreign_keys
 
     def _server_id(self, reader: int | None) -> int:
-        """The server drops a binlog connection when another comes with the same id, unless that is 0."""
+        """Return the reader's id. The server drops a binlog connection when another comes with the same nonzero id."""
         if reader is None:
             return 0
         if self.config.server_id is None:

@@ -1,4 +1,4 @@
-"""Whether the server keeps its binlog long enough for capture to be down for a while."""
+"""Checks that the server keeps its binlog long enough for capture to be down for a while."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ def _hours_and_fix(connection: Connection) -> tuple[float, str]:
 
 
 def _on_rds(connection: Connection) -> tuple[float, str] | None:
-    """RDS and Aurora purge by a setting of their own, which is NULL at first."""
+    """Return the retention on RDS or Aurora, which purge by a separate setting that is NULL by default."""
     try:
         rows = connection.query("SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'")
     except TableError:

@@ -1,4 +1,4 @@
-"""Whether a server, its settings and the user's grants allow replication. Each grant is tried, not parsed."""
+"""Checks that a server, its settings and the user's grants allow replication. Each grant is tried, not parsed."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -54,12 +54,12 @@ def find_problems(name: str, config: MySqlConfig) -> list[Problem]:
 
 
 def failover_problems(name: str, config: MySqlConfig) -> Iterator[Problem]:
-    """Of each listed host, if there are several. They are warnings, since one that works is enough."""
+    """Yield the problems of each host, if there are several. They are warnings, since one working host is enough."""
     for host in config.host if len(config.host) > 1 else ():
         alone = config.model_copy(update={"host": (host,)})
         if fatal := [problem for problem in find_problems(name, alone) if problem.is_fatal]:
             cause, fix = fatal[0].cause, fatal[0].fix
-            if UNVERIFIED in cause:  # a line that pinned this host alone would shut out the others
+            if UNVERIFIED in cause:  # a fix that pinned only this host would shut out the other hosts
                 fix = untrusted(config, cause).problem.fix
             yield Problem("warning", f"A failover to {host} would not work. {cause}", fix)
             continue
@@ -77,38 +77,38 @@ def _problems(connection: Connection, name: str, config: MySqlConfig) -> Iterato
     user, _, host = connection.value("SELECT CURRENT_USER()").rpartition("@")
     account = f"{quote(user)}@{quote(host)}"
     settings = dict(connection.query("SHOW GLOBAL VARIABLES WHERE variable_name IN %s", _READ))
-    yield from _settings(connection, settings, config)
+    yield from _setting_problems(connection, settings, config)
     tables = catalog.list_tables(connection)
     included = [table for table in tables if table in config.selection]
-    yield from _globs(name, config, tables, included, account)
-    yield from _unreadable(connection, included, account)
+    yield from _include_problems(name, config, tables, included, account)
+    yield from _select_problems(connection, included, account)
     if settings["log_bin"] == "ON":
         yield from retention.warnings(connection)
         try:
-            yield from _filtered(log_status(connection), included)
-            yield from _as_a_replica(connection, account)
+            yield from _filter_problems(log_status(connection), included)
+            yield from _replica_problems(connection, account)
         except SourceError as error:
             if error_code(error) != GRANT_MISSING:
                 raise
-            yield _grant("REPLICATION CLIENT", "read the binlog's position", account)
+            yield _missing_grant("REPLICATION CLIENT", "read the binlog's position", account)
         if not may_dump(connection):
-            yield _grant("REPLICATION SLAVE", "read the binlog", account)
+            yield _missing_grant("REPLICATION SLAVE", "read the binlog", account)
 
 
-def _grant(privilege: str, purpose: str, account: str, on: str = "*.*") -> Problem:
+def _missing_grant(privilege: str, purpose: str, account: str, on: str = "*.*") -> Problem:
     return Problem("error", f"{account} may not {purpose}.", f"GRANT {privilege} ON {on} TO {account};")
 
 
-def _settings(connection: Connection, settings: dict[str, str], config: MySqlConfig) -> Iterator[Problem]:
+def _setting_problems(connection: Connection, settings: dict[str, str], config: MySqlConfig) -> Iterator[Problem]:
     server = f"MySQL at {connection.address}"
     if settings["log_bin"] != "ON":
         fix = "Put `log_bin = binlog` under [mysqld] in my.cnf, remove `skip-log-bin`, and restart the server."
         yield Problem("error", f"{server} has log_bin=OFF, so it logs no changes.", fix)
     for variable, (wanted, otherwise) in _REQUIRED.items():
-        if (found := settings.get(variable, wanted)) != wanted:
+        if (actual := settings.get(variable, wanted)) != wanted:
             scope, keep = ("GLOBAL", "put it in my.cnf too, and ") if connection.is_mariadb else ("PERSIST", "")
             fix = f"SET {scope} {variable} = '{wanted}'; then {keep}reconnect the programs that write."
-            yield Problem("error", f"{server} has {variable}={found}, so {otherwise}.", fix)
+            yield Problem("error", f"{server} has {variable}={actual}, so {otherwise}.", fix)
     if settings.get("gtid_mode", "ON") != "ON" and settings["performance_schema"] != "ON":
         cause = f"{server} has GTIDs and performance_schema off, so a chunk can start only when nothing is committing."
         yield Problem("warning", cause, "If the copy of a busy server stalls, turn one of them on.")
@@ -117,7 +117,7 @@ def _settings(connection: Connection, settings: dict[str, str], config: MySqlCon
         yield Problem("error", cause, "Choose a range that no server or replica uses.")
 
 
-def _as_a_replica(connection: Connection, account: str) -> Iterator[Problem]:
+def _replica_problems(connection: Connection, account: str) -> Iterator[Problem]:
     role = role_of(connection)
     if problem := stall(role, connection.address):
         yield problem
@@ -128,7 +128,7 @@ def _as_a_replica(connection: Connection, account: str) -> Iterator[Problem]:
         yield Problem("warning", cause, f"GRANT {grant} TO {account};")
 
 
-def _globs(
+def _include_problems(
     name: str, config: MySqlConfig, tables: list[TableName], included: list[TableName], account: str
 ) -> Iterator[Problem]:
     fix = f"Correct `sources.{name}.include` or `exclude`. If the tables exist: GRANT SELECT ON *.* TO {account};"
@@ -143,16 +143,16 @@ def _globs(
             yield Problem("warning", f"No table that {account} can see matches {glob}.", fix)
 
 
-def _unreadable(connection: Connection, included: list[TableName], account: str) -> Iterator[Problem]:
+def _select_problems(connection: Connection, included: list[TableName], account: str) -> Iterator[Problem]:
     for table in included:
         try:
             connection.query(f"SELECT * FROM {quote_table(table)} LIMIT 0")
         except TableError as error:
             if "denied" in str(error):
-                yield _grant("SELECT", f"read all of {table}", account, quote_table(table))
+                yield _missing_grant("SELECT", f"read all of {table}", account, quote_table(table))
 
 
-def _filtered(status: LogStatus, included: list[TableName]) -> Iterator[Problem]:
+def _filter_problems(status: LogStatus, included: list[TableName]) -> Iterator[Problem]:
     for database in sorted({table.database for table in included}):
         if status.leaves_out(database):
             fix = "Change `binlog-do-db` or `binlog-ignore-db` in my.cnf and restart, or exclude the database."

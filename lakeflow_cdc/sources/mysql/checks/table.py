@@ -1,4 +1,4 @@
-"""Whether a table can be replicated, and what it costs."""
+"""Checks whether a table can be replicated, and warns of what replicating it costs."""
 
 from collections.abc import Iterable, Iterator
 
@@ -14,11 +14,12 @@ from lakeflow_cdc.sources.mysql.schema.keys import MySqlKey
 
 TRANSACTIONAL = "InnoDB"
 INSERTS_CONCURRENTLY = {"MyISAM", "Aria", "ARCHIVE", "CSV"}
-# The others keep their rows elsewhere or nowhere, so the binlog and a SELECT need not agree.
+# Any other engine keeps its rows elsewhere or nowhere, so the binlog and a SELECT need not agree.
 ENGINES = {TRANSACTIONAL, "MEMORY", *INSERTS_CONCURRENTLY}
 
 
 def require_full_log(table: MySqlTable) -> None:
+    """Raise TableError if the table's binlog may differ from what a SELECT shows."""
     if table.engine == VERSIONED:
         raise TableError("It is system-versioned, and its binlog holds rows that SELECT hides. Exclude the table.")
     if table.engine not in ENGINES:
@@ -29,11 +30,14 @@ def require_full_log(table: MySqlTable) -> None:
 
 
 def require_logged(connection: Connection, names: Iterable[TableName]) -> None:
-    """That the binlog has their changes, and under these names. The first is the table, and the rest its ancestors."""
+    """Raise TableError unless the binlog has the changes of these tables, under exactly these names.
+
+    The first name is the table to replicate. The rest are its ancestors, whose changes cascade into it.
+    """
     status = log_status(connection)
-    for place, name in enumerate(names):
+    for index, name in enumerate(names):
         if status.leaves_out(name.database):
-            whose = f"the changes to {name}, which cascade into it" if place else "its changes"
+            whose = f"the changes to {name}, which cascade into it" if index else "its changes"
             raise TableError(
                 f"The server's binlog leaves out the database {name.database}, and so {whose}. "
                 "Change `binlog-do-db` or `binlog-ignore-db` in my.cnf and restart, or exclude the table."

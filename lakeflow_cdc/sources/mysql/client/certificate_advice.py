@@ -16,17 +16,18 @@ _COMPARE = "`openssl x509 -noout -fingerprint -sha256 -in server-cert.pem` in th
 
 
 def untrusted(config: MySqlConfig, failure: str) -> UntrustedError:
-    """Its fix covers every host that answers."""
-    found = {f"{host}:{port}": _certificate(host, port) for host, port in config.addresses}
-    shown = {address: certificate for address, certificate in found.items() if certificate}
+    """Return the error for a failed TLS connection, with a fix that covers every host that answers."""
+    certificates = {f"{host}:{port}": _certificate(host, port) for host, port in config.addresses}
+    shown = {address: certificate for address, certificate in certificates.items() if certificate}
     if not shown or UNVERIFIED not in failure:
         fix = "Check `tls`, and that the server has TLS on. To send the password and the rows unencrypted, set: "
         return UntrustedError.of(Problem("error", failure, f"{fix}tls: DISABLED"), "ssl-mode=DISABLED")
     tls, causes = config.tls, [failure]
     for address, certificate in shown.items():
         causes.append(f"{address} shows {_subject(certificate)}, with the fingerprint {fingerprint_of(certificate)}.")
-    kept = tls.fingerprint if tls and len(shown) < len(found) else ()  # they may be of the hosts that are down
-    pins = list(dict.fromkeys([*map(fingerprint_of, shown.values()), *kept]))
+    # The pins that are configured may belong to the hosts that are down.
+    earlier_pins = tls.fingerprint if tls and len(shown) < len(certificates) else ()
+    pins = list(dict.fromkeys([*map(fingerprint_of, shown.values()), *earlier_pins]))
     listed = ", ".join(f'"{pin}"' for pin in pins)
     line = f"fingerprint: {listed if len(pins) == 1 else f'[{listed}]'}"
     paste = f"in place of `ca` and `mode`: {line}" if tls and tls.cert else f"under the source: tls: {{{line}}}"
@@ -35,7 +36,7 @@ def untrusted(config: MySqlConfig, failure: str) -> UntrustedError:
 
 
 def _certificate(host: str, port: int) -> bytes | None:
-    """No certificate is pinned here, so the connection ends before anything of a login is sent."""
+    """Fetch the host's certificate. Nothing is pinned, so the connection ends before any part of a login is sent."""
     try:
         pymysql.connect(host=host, port=port, user="", ssl=pinned_to(), connect_timeout=_SECONDS, read_timeout=_SECONDS)
     except pymysql.MySQLError as error:

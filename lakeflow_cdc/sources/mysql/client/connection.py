@@ -19,9 +19,9 @@ from lakeflow_cdc.sources.mysql.client.tls import tls_options
 from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 
 CONNECT_SECONDS = 5
-_READ_SECONDS = 120  # of silence, not for a whole result
+_READ_SECONDS = 120  # limits a silence, not a whole result
 _NO_DECODERS: Any = pymysql.converters.encoders  # every value arrives as the server printed it
-# The defaults of a server could pad CHAR values, shift times, or cut a result short.
+# A server's defaults could pad CHAR values, shift times, or cut a result short.
 _SESSION = (
     "SET SESSION time_zone = '+00:00', sql_mode = '', sql_select_limit = 18446744073709551615, sql_big_selects = 1, "
     "net_write_timeout = 600, wait_timeout = 86400, sql_quote_show_create = 1 "
@@ -34,13 +34,16 @@ TLS_FAILED, GRANT_MISSING = 2026, 1227
 _TRANSIENT = {0, 1040, 1053, 1205, 1213, 1317, 1412, 2003, 2006, 2013, 4031}
 _AFTER_DDL = {1049, 1054, 1146, 1176}  # no such database, column, table or index
 _DENIED = {1142, 1143}  # SELECT, on a table or a column
-# A limit on the user, a missing global grant, an expired password, and the client's own codes.
-_OF_THE_SERVER = {1226, GRANT_MISSING, 1820, *range(2000, 3000)}
-# No tablespace; a table that is crashed or lacks its engine.
-_OF_ONE_TABLE = {1812, 1814, 144, 145, 1017, 1033, 1194, 1195, 1286, 1932}
+# Errors of the whole server: a limit on the user, a missing global grant, an expired password, and the client's own
+# codes.
+_SERVER_ERRORS = {1226, GRANT_MISSING, 1820, *range(2000, 3000)}
+# Errors of one table: it has no tablespace, has crashed, or lacks its engine.
+_TABLE_ERRORS = {1812, 1814, 144, 145, 1017, 1033, 1194, 1195, 1286, 1932}
 
 
 class Connection:
+    """A connection to one host. Values arrive as text or bytes, and errors as `LakeflowError`s."""
+
     def __init__(self, config: MySqlConfig, host: str, port: int, epoch: Epoch | None = None) -> None:
         self.address, self.epoch = f"{host}:{port}", epoch
         with self.errors():
@@ -57,7 +60,7 @@ class Connection:
                 write_timeout=_READ_SECONDS,
                 **tls_options(config.tls, host),
             )
-        self.version_text: str = self._link.get_server_info().removeprefix("5.5.5-")  # MariaDB 10 hides behind that
+        self.version_text: str = self._link.get_server_info().removeprefix("5.5.5-")  # MariaDB 10 adds that prefix
         self.is_mariadb = "mariadb" in self.version_text.lower()
         self.version = tuple(map(int, re.findall(r"\d+", self.version_text)[:3]))
         self.set_timeout(_READ_SECONDS)
@@ -65,9 +68,11 @@ class Connection:
 
     @cached_property
     def server(self) -> str:
+        """The server's identity, which stays the same when its address changes."""
         return str(self.value("SELECT CONCAT('mariadb-', @@server_id)" if self.is_mariadb else "SELECT @@server_uuid"))
 
     def file_number(self, name: str) -> int:
+        """Return the major number of the positions in a binlog file, in this connection's epoch."""
         return (self.epoch.number * MAJORS_PER_EPOCH if self.epoch else 0) + int(name.rpartition(".")[2])
 
     def set_timeout(self, seconds: float) -> None:
@@ -79,18 +84,18 @@ class Connection:
             self._link.close()
 
     def query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        """For small results."""
+        """Run a query with a small result, and return its rows."""
         with self.errors(), self._link.cursor() as cursor:
             try:
                 cursor.execute(sql, values or None)
             except UnicodeDecodeError:
                 while not self._link._read_packet().is_eof_packet():
-                    pass  # the other rows, which the next query would take for its own
+                    pass  # skips the remaining rows, which the next query would take for its result
                 raise TableError("MySQL describes it with bytes that are not text. Mend them, or exclude it.") from None
             return list(cursor.fetchall())
 
     def query_loosely(self, sql: str, *values: object) -> list[tuple[str, ...]]:
-        """For a result that may hold bytes which are not text."""
+        """Run a query whose result may hold bytes that are not text, and replace those bytes."""
         return [tuple(value.decode(errors="replace") for value in row) for row in self.query_bytes(sql, *values)]
 
     def query_bytes(self, sql: str, *values: object) -> list[tuple[bytes, ...]]:
@@ -98,7 +103,7 @@ class Connection:
             return self.query(sql, *values)
 
     def records(self, sql: str) -> list[dict[str, str]]:
-        """By their columns' names, in lower case. NULL is empty, and bytes that are not text are replaced."""
+        """Return each row as a dict by lower-case column name. NULL is empty, and invalid bytes are replaced."""
         with self._undecoded(), self.errors(), self._link.cursor(DictCursor) as cursor:
             cursor.execute(sql)
             return [{name.lower(): (row[name] or b"").decode(errors="replace") for name in row} for row in cursor]
@@ -112,6 +117,7 @@ class Connection:
             self._link.use_unicode = True
 
     def value(self, sql: str, *values: object) -> Any:
+        """Return the first value of the query's first row."""
         return self.query(sql, *values)[0][0]
 
     def select(self, sql: str) -> PacketReader:
@@ -120,17 +126,18 @@ class Connection:
             self._link._execute_command(COMMAND.COM_QUERY, sql)
             self._link._read_packet()
             while not self._link._read_packet().is_eof_packet():
-                pass  # the definition of a column
+                pass  # skips the column definitions
         return PacketReader(self._link._rfile)
 
     def dump(self, request: bytes) -> PacketReader:
+        """Request the binlog, and leave its events on the socket."""
         with self.errors():
             self._link._execute_command(COMMAND.COM_BINLOG_DUMP, request)
         return PacketReader(self._link._rfile)
 
     @contextmanager
     def errors(self) -> Iterator[None]:
-        """Turn the driver's errors into ours."""
+        """Translate the errors of PyMySQL and of the socket into `LakeflowError`s."""
         try:
             yield
         except pymysql.MySQLError as error:
@@ -140,7 +147,7 @@ class Connection:
                 TransientError: _TRANSIENT,
                 OutdatedError: _AFTER_DDL,
                 DeniedError: _DENIED,
-                TableError: _OF_ONE_TABLE,
+                TableError: _TABLE_ERRORS,
             }
             kind = next((kind for kind, codes in kinds.items() if code in codes), SourceError)
             raise kind(f"MySQL at {self.address} failed: {error.args[-1]} (error {code}).") from error
@@ -152,12 +159,12 @@ Connect = Callable[[], Connection]
 
 
 def reachable(config: MySqlConfig, epoch: Epoch | None, refusing: set[str] | None = None) -> Iterator[Connection]:
-    """One for each host that answers, and first for the one where the epoch's server was. Raises if none does.
+    """Yield a connection to each host that answers, starting with the epoch's host. Raise if no host answers.
 
-    The addresses that answer but let no connection through are added to `refusing`.
+    An address that answers but refuses the connection is added to `refusing`.
     """
     failures: list[LakeflowError] = []
-    for host, port in sorted(config.addresses, key=lambda one: not epoch or epoch.host != f"{one[0]}:{one[1]}"):
+    for host, port in sorted(config.addresses, key=lambda pair: not epoch or epoch.host != f"{pair[0]}:{pair[1]}"):
         try:
             connection = Connection(config, host, port, epoch)
         except (TransientError, SourceError) as error:
@@ -167,16 +174,16 @@ def reachable(config: MySqlConfig, epoch: Epoch | None, refusing: set[str] | Non
         else:
             yield connection
     if len(failures) == len(config.addresses):
-        hopeful = next((one for one in failures if isinstance(one, TransientError)), failures[0])
-        summed = type(hopeful)(" ".join(map(str, failures)))
-        if any(error_code(one) == TLS_FAILED for one in failures):
-            refusal = untrusted(config, str(summed))
-            summed = TransientError(str(refusal)) if isinstance(hopeful, TransientError) else refusal
-        raise summed from hopeful.__cause__
+        main_failure = next((failure for failure in failures if isinstance(failure, TransientError)), failures[0])
+        combined = type(main_failure)(" ".join(map(str, failures)))
+        if any(error_code(failure) == TLS_FAILED for failure in failures):
+            refusal = untrusted(config, str(combined))
+            combined = TransientError(str(refusal)) if isinstance(main_failure, TransientError) else refusal
+        raise combined from main_failure.__cause__
 
 
 def connect(config: MySqlConfig, epoch: Epoch | None = None) -> Connection:
-    """To the epoch's server; or, with no epoch, to the first that answers."""
+    """Connect to the epoch's server or, with no epoch, to the first host that answers."""
     for connection in reachable(config, epoch):
         if epoch is None or connection.server == epoch.server:
             return connection
@@ -188,19 +195,20 @@ def connect(config: MySqlConfig, epoch: Epoch | None = None) -> Connection:
 
 @contextmanager
 def of_one_table() -> Iterator[None]:
-    """Around queries of one table: what the server refuses is that table's error, unless it is known not to be."""
+    """Turn a server's error into a TableError, unless the error is known to concern the whole server."""
     try:
         yield
     except SourceError as error:
-        if error_code(error) in (None, *_OF_THE_SERVER):
+        if error_code(error) in (None, *_SERVER_ERRORS):
             raise
         raise TableError(*error.args) from error.__cause__
 
 
 def error_code(error: LakeflowError) -> int | None:
+    """Return the MySQL error number behind the error, if there is one."""
     cause = error.__cause__
     if _is_untrusted(cause):
-        return TLS_FAILED  # PyMySQL gives it the code of a server that is away
+        return TLS_FAILED  # PyMySQL uses the code of an unreachable server for this
     return cause.args[0] if isinstance(cause, pymysql.MySQLError) else None
 
 

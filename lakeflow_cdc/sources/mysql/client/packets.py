@@ -7,7 +7,7 @@ from io import BufferedReader
 from pymysql.err import raise_mysql_exception
 
 HEADER = 4
-_CONTINUED = 0xFFFFFF  # a packet of this length goes on in the next
+_CONTINUED = 0xFFFFFF  # a packet of this length continues in the next packet
 _RECEIVE_BYTES = 1 << 20
 _END, _ERROR = 0xFE, 0xFF
 _header = struct.Struct("<I").unpack_from
@@ -15,7 +15,7 @@ _header = struct.Struct("<I").unpack_from
 
 @dataclass(frozen=True)
 class Block:
-    """Whole packets. Packet i, with its header, is `data[bounds[i]:bounds[i + 1]]`."""
+    """A run of whole packets. Packet i, with its header, is `data[bounds[i]:bounds[i + 1]]`."""
 
     data: bytes
     bounds: list[int]
@@ -23,12 +23,14 @@ class Block:
 
 
 class PacketReader:
+    """A reader of one result or binlog stream, block by block."""
+
     def __init__(self, socket: BufferedReader) -> None:
         self._socket = socket
         self._buffer = bytearray()
 
     def read(self, at_least: int) -> Block:
-        """That many bytes of packets, or all that remain."""
+        """Return at least that many bytes of whole packets, or all that remain."""
         buffer, bounds = self._buffer, [0]
         last = False
         while not last and bounds[-1] < at_least:
@@ -48,7 +50,8 @@ class PacketReader:
 
 
 def _find_packets(buffer: bytearray, bounds: list[int]) -> None:
-    at, size, found = bounds[-1], len(buffer), bounds.append
+    """Append the end of each further complete packet in the buffer to `bounds`."""
+    at, size, add_bound = bounds[-1], len(buffer), bounds.append
     while at + HEADER <= size:
         length = _header(buffer, at)[0] & _CONTINUED
         if length == _CONTINUED:
@@ -58,11 +61,11 @@ def _find_packets(buffer: bytearray, bounds: list[int]) -> None:
             at += HEADER + length
         if at > size:
             return
-        found(at)
+        add_bound(at)
 
 
 def _join_pieces(buffer: bytearray, at: int) -> int:
-    """Remove the inner headers of a long packet and return its end; or, if some is still to come, a place past it."""
+    """Remove a long packet's inner headers and return its end. If it is incomplete, return an offset past the end."""
     headers, length = [], _CONTINUED
     while length == _CONTINUED and at + HEADER <= len(buffer):
         headers.append(at)

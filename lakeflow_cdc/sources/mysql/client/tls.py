@@ -1,4 +1,4 @@
-"""`tls`, as PyMySQL takes it."""
+"""Translates a source's `tls` into PyMySQL's options."""
 
 import hashlib
 import ssl
@@ -9,10 +9,12 @@ from typing import Any
 from lakeflow_cdc.config.security import TlsConfig
 
 LOOPBACK = {"127.0.0.1", "::1", "localhost"}
-UNVERIFIED = "certificate verify failed"  # as OpenSSL says it
+UNVERIFIED = "certificate verify failed"  # OpenSSL's wording
 
 
 class UnpinnedError(ssl.SSLCertVerificationError):
+    """The server's certificate has none of the pinned fingerprints."""
+
     certificate: bytes
 
     def __str__(self) -> str:
@@ -20,7 +22,7 @@ class UnpinnedError(ssl.SSLCertVerificationError):
 
 
 class _PinnedContext(ssl.SSLContext):
-    """It compares the certificate as part of the handshake, so before the password is sent."""
+    """A TLS context that checks the fingerprint during the handshake, before the password is sent."""
 
     fingerprints: tuple[str, ...]
 
@@ -40,6 +42,7 @@ def fingerprint_of(certificate: bytes) -> str:
 
 
 def pinned_to(*fingerprints: str) -> ssl.SSLContext:
+    """Return a TLS context that accepts only the certificates with these fingerprints."""
     context = _PinnedContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode, context.fingerprints = False, ssl.CERT_NONE, fingerprints
     return context
@@ -49,7 +52,7 @@ def tls_options(tls: TlsConfig | None, host: str) -> dict[str, Any]:
     tls = tls or (TlsConfig(mode="DISABLED") if host in LOOPBACK else TlsConfig())
     if tls.mode in ("DISABLED", "PREFERRED"):
         return {"ssl_disabled": tls.mode == "DISABLED"}
-    return {"ssl": _context(tls)}  # with which PyMySQL refuses a server that offers no TLS
+    return {"ssl": _context(tls)}  # given a context, PyMySQL refuses a server that offers no TLS
 
 
 @cache
@@ -65,7 +68,7 @@ def _context(tls: TlsConfig) -> ssl.SSLContext:
 
 def _by_authority(tls: TlsConfig) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=tls.ca)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which the certificates that MySQL makes itself fail
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the certificates that MySQL generates fail the strict checks
     context.check_hostname = tls.mode == "VERIFY_IDENTITY"
     context.verify_mode = ssl.CERT_NONE if tls.mode == "REQUIRED" else ssl.CERT_REQUIRED
     return context

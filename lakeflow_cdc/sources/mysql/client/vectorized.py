@@ -1,4 +1,4 @@
-"""Reads one value at each of many places at once. Both decoders are made of these steps."""
+"""Reads a value at each of many offsets at once. The decoders of result sets and of the binlog both use these steps."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ Words = npt.NDArray[np.uint64]
 Flags = npt.NDArray[np.bool_]
 
 _PADDING = bytes(64)
-_MOST_BYTES = 2**31 - 1 - len(_PADDING)  # Arrow's offsets have 32 bits
+_MAX_BYTES = 2**31 - 1 - len(_PADDING)  # Arrow's offsets have 32 bits
 
 
 def too_large() -> TableError:
@@ -27,31 +27,37 @@ def too_large() -> TableError:
 
 
 class Bytes:
-    """A read past the end gives zeros. The decoders notice afterwards, when a row does not end where it should."""
+    """A buffer that is read at an array of offsets.
+
+    A read past the end gives zeros. The decoders notice afterwards, when a row does not end where it should.
+    """
 
     def __init__(self, data: bytes) -> None:
-        if len(data) > _MOST_BYTES:
+        if len(data) > _MAX_BYTES:
             raise too_large()
         self._size = len(data)
         self.padded = data + _PADDING
         self._bytes = np.frombuffer(self.padded, np.uint8)
-        # The 8 bytes that start at each place, so that one look-up reads a whole integer.
+        # The 8 bytes that start at each offset, so that one lookup reads a whole integer.
         self._words: Words = np.ndarray((self._size + len(_PADDING) - 7,), "<u8", self.padded, strides=(1,))
 
     def byte(self, at: Ints) -> Ints:
         return self._bytes.take(at, mode="clip").astype(np.int64)
 
     def grid(self, at: Ints, width: int) -> npt.NDArray[np.uint8]:
+        """Return a matrix with a row of `width` bytes for each offset."""
         return self._bytes.take(at[:, None] + np.arange(width), mode="clip")
 
     def little(self, at: Ints, width: int) -> Words:
+        """Return the little-endian integer of `width` bytes at each offset."""
         return self._words[np.minimum(at, self._size)] & np.uint64((1 << 8 * width) - 1)
 
     def big(self, at: Ints, width: int) -> Words:
+        """Return the big-endian integer of `width` bytes at each offset."""
         return self._words[np.minimum(at, self._size)].byteswap() >> np.uint64(64 - 8 * width)
 
     def cut(self, starts: Ints, lengths: Ints, null: Flags) -> pa.Array:
-        """A binary array. The values must lie in order, without overlap."""
+        """Return these byte ranges as a binary array. The ranges must be in order, and must not overlap."""
         edges = np.empty(2 * len(starts), np.int32)
         edges[0::2], edges[1::2] = starts, starts + lengths
         buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.padded)]
@@ -60,7 +66,7 @@ class Bytes:
 
 
 def to_arrow(values: npt.NDArray[Any], null: Flags | None = None, kind: pa.DataType | None = None) -> pa.Array:
-    """`kind` must have the width of the values."""
+    """Wrap the values in an Arrow array. The type `kind` must have the width of the values."""
     valid = pa.py_buffer(np.packbits(~null, bitorder="little")) if null is not None and np.count_nonzero(null) else None
     buffers = [valid, pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(kind or pa.from_numpy_dtype(values.dtype), len(values), buffers)
@@ -75,18 +81,19 @@ def as_text(values: pa.Array, column: Column) -> pa.Array:
 
 @dataclass(frozen=True)
 class ZeroDates:
-    """Gathers the dates of one batch that become NULL."""
+    """The dates of one batch that become NULL, because no calendar has them."""
 
     counts: Counter[str]  # by column
-    texts: dict[str, pa.Array] = field(default_factory=dict)  # by column, of those that are not all zeros
+    texts: dict[str, pa.Array] = field(default_factory=dict)  # by column, for dates that are not all zeros
 
     def count(self, column: Column, zero: Flags, null: Flags) -> Flags:
-        """Return where the column is NULL in the lake."""
+        """Count the column's zero dates, and return which of its rows are NULL in the lake."""
         if count := int(np.count_nonzero(zero & ~null)):
             self.counts[column.name] += count
         return null | zero
 
     def appended_to(self, rows: pa.Table) -> pa.Table:
+        """Return the rows with an extra column for each column's texts."""
         for name, texts in self.texts.items():
             rows = rows.append_column(TEXT_PREFIX + name, texts)
         return rows
@@ -95,21 +102,21 @@ class ZeroDates:
 def calendar(
     column: Column, fields: tuple[Ints, Ints, Ints, Ints | int], fraction: int, null: Flags, zero_dates: ZeroDates
 ) -> pa.Array:
-    """Dates or times from their year, month, day and microseconds. One that no calendar has becomes NULL."""
+    """Build dates or timestamps from year, month, day and microseconds. A date that no calendar has becomes NULL."""
     year, month, day, micros = fields
     months = (year - 1970) * 12 + month - 1
     first, following = ((months + step).astype("M8[M]").astype("M8[D]").astype(np.int64) for step in (0, 1))
     days = first + day - 1
     impossible = (year == 0) | (month == 0) | (month > 12) | (day == 0) | (days >= following)
-    if np.count_nonzero(impossible) and (telling := impossible & ~null & ((year | month | day | micros) != 0)).any():
-        zero_dates.texts[column.name] = _printed(column, fields, fraction, ~telling)
+    if np.count_nonzero(impossible) and (nonzero := impossible & ~null & ((year | month | day | micros) != 0)).any():
+        zero_dates.texts[column.name] = _printed(column, fields, fraction, ~nonzero)
     null = zero_dates.count(column, impossible, null)
     values = days.astype(np.int32) if column.lake_type == "date" else days * 86_400_000_000 + micros
     return to_arrow(np.where(null, 0, values), null, arrow_type(column.lake_type))
 
 
 def _printed(column: Column, fields: tuple[Ints, Ints, Ints, Ints | int], fraction: int, null: Flags) -> pa.Array:
-    """As MySQL prints them, with `fraction` digits after the point."""
+    """Return the dates as MySQL prints them, with `fraction` digits after the point."""
     year, month, day, micros = fields
     parts = [digits(year, 4, null), "-", digits(month, 2, null), "-", digits(day, 2, null)]
     if column.lake_type != "date":
@@ -122,11 +129,12 @@ def _printed(column: Column, fields: tuple[Ints, Ints, Ints, Ints | int], fracti
 
 
 def digits(values: Ints, width: int, null: Flags) -> pa.Array:
+    """Return the numbers as text, padded with zeros to `width`."""
     return pc.ascii_lpad(to_arrow(values, null).cast(pa.string()), width, "0")
 
 
 def as_vectors(values: pa.Array, column: Column) -> pa.Array:
-    """From little-endian floats, which is what both SELECT and the binlog give."""
+    """Decode vectors from little-endian floats, which is the form in both a SELECT and the binlog."""
     valid, offsets, data = values.buffers()
     edges = np.frombuffer(offsets, np.int32, len(values) + 1)
     if (edges % 4).any():

@@ -12,20 +12,22 @@ from lakeflow_cdc.sources.mysql.config.start import StartPoint, parse_start
 
 # The tables that gh-ost and pt-online-schema-change work in.
 SCRATCH_TABLES = "_.+_(gho|ghc|ghk|del|new|old)"
-_LARGEST_SERVER_ID = 2**32 - 1
+_MAX_SERVER_ID = 2**32 - 1
 
 
 def parse_server_ids(value: object) -> tuple[int, int]:
-    found = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", str(value))
-    if not found or not 0 < int(found[1]) < int(found[2]) <= _LARGEST_SERVER_ID:
+    match = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", str(value))
+    if not match or not 0 < int(match[1]) < int(match[2]) <= _MAX_SERVER_ID:
         raise ValueError(
             f"{value!r} is not a range of server ids. Capture and each snapshot reader need one of their own, "
             "so write a range such as 5400-5500"
         )
-    return int(found[1]), int(found[2])
+    return int(match[1]), int(match[2])
 
 
 class MySqlConfig(SourceConfig):
+    """An entry of `sources` whose `type` is `mysql`."""
+
     scratch_tables: ClassVar[str | None] = SCRATCH_TABLES
 
     type: Annotated[Literal["mysql"], BeforeValidator(lowered)]
@@ -48,7 +50,7 @@ class MySqlConfig(SourceConfig):
 
     @property
     def most_readers(self) -> int | None:
-        """Capture takes the first server id of the range, and each reader one of the others."""
+        """The number of server ids in the range, less the first, which capture takes."""
         return self.server_id[1] - self.server_id[0] if self.server_id else None
 
     def for_sample(self) -> Self:

@@ -13,12 +13,16 @@ _GTIDS = rf"{_UUID}(?:(?::[a-z_]\w*)?:\d+(?:-\d+)?)+|\d+-\d+-\d+"
 
 @dataclass(frozen=True)
 class FileOffset:
+    """A start at a binlog file and an offset in that file."""
+
     file: str
     offset: int
 
 
 @dataclass(frozen=True)
 class AfterGtids:
+    """A start right after the transactions of a GTID set."""
+
     text: str
 
 
@@ -37,8 +41,8 @@ def parse_start(value: object) -> StartPoint:
             return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     elif all(re.fullmatch(_GTIDS, part, re.ASCII) for part in "".join(text.lower().split()).split(",")):
         return AfterGtids("".join(text.lower().split()))
-    elif found := re.fullmatch(r"(.+\.\d+):(\d+)", text, re.ASCII):
-        return FileOffset(found[1], int(found[2]))
+    elif match := re.fullmatch(r"(.+\.\d+):(\d+)", text, re.ASCII):
+        return FileOffset(match[1], int(match[2]))
     raise ValueError(
         f"{text!r} is not a place to start. Write snapshot, latest, earliest, a GTID set, "
         "a file and offset such as binlog.000042:157, or a time such as 2026-03-01T12:00:00Z"

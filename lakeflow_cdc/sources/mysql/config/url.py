@@ -1,4 +1,4 @@
-"""A source, from the URL that `init` takes."""
+"""Makes a MySQL source's keys from the URL that `init` takes."""
 
 import os
 from pathlib import Path
@@ -16,7 +16,7 @@ _FORM = f"Write {_EXAMPLE}, with characters such as @, / and # in a value as %40
 
 
 def source_at(url: str) -> dict[str, Any]:
-    """An entry for `sources`. No error shows the URL, which may hold a password."""
+    """Return an entry for `sources`. No error shows the URL, which may hold a password."""
     try:
         parts = urlsplit(url)
         port = parts.port or 3306

@@ -1,4 +1,4 @@
-"""What the server says about its binlog files."""
+"""Queries about the server's binlog files."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ FIRST_OFFSET = 4  # after a file's magic number
 
 @dataclass(frozen=True)
 class LogStatus:
+    """The end of the binlog, and the server's filters on which databases it logs."""
+
     position: Position
     only_databases: tuple[str, ...]  # binlog_do_db
     ignored_databases: tuple[str, ...]
@@ -31,20 +33,23 @@ def log_status(connection: Connection) -> LogStatus:
 
 
 def log_files(connection: Connection) -> dict[int, str]:
+    """Return the names of the binlog files, by major number."""
     return {connection.file_number(row[0]): row[0] for row in connection.query("SHOW BINARY LOGS")}
 
 
 def log_sizes(connection: Connection) -> dict[int, int]:
+    """Return the sizes of the binlog files in bytes, by major number."""
     return {connection.file_number(row[0]): int(row[1]) for row in connection.query("SHOW BINARY LOGS")}
 
 
 def gtids_before(connection: Connection, file: str) -> str:
+    """Return the GTID set of the transactions before the file, which the file's header lists."""
     events = connection.query_loosely("SHOW BINLOG EVENTS IN %s LIMIT 4", file)
     return next((str(event[5]) for event in events if event[2] in ("Previous_gtids", "Gtid_list")), "")
 
 
 def executed_gtids(connection: Connection) -> str | None:
-    """None if GTIDs are off."""
+    """Return the GTID set that the server has executed, or None if GTIDs are off."""
     if connection.is_mariadb:
         return str(connection.value("SELECT @@global.gtid_binlog_state"))
     mode, executed = connection.query("SELECT @@gtid_mode, @@global.gtid_executed")[0]

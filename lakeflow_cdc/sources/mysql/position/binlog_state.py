@@ -11,12 +11,14 @@ from lakeflow_cdc.model.stored import stored
 @stored("file_created prepared last executed")
 @dataclass(frozen=True)
 class BinlogState:
-    # When the binlog file was made, if known. It tells a file from a later one with the same number.
+    """The typed form of `Cursor.state` for MySQL."""
+
+    # When the binlog file was created, if known. A later file with the same number has another time.
     file_created: int | None = None
     # The XA transactions that are prepared and undecided, each with the position of its rows.
     prepared: tuple[tuple[str, Position], ...] = ()
-    # Where the file's last transaction before the cursor starts, and a checksum of that start. With
-    # `file_created`, it tells this log from one that a restore has written again.
+    # The offset of the file's last transaction before the cursor, and a checksum of that transaction's first event.
+    # With `file_created`, these distinguish this log from a log that was written again after a restore.
     last: tuple[int, int] | None = None
     # The GTIDs of the transactions before the cursor. None if they are not known.
     executed: str | None = None

@@ -1,4 +1,4 @@
-"""Finds where a reader goes on: in the same log, at the same transaction of another server, or in another history."""
+"""Finds where capture resumes: in the same log, at the same transaction on another server, or on a new timeline."""
 
 import zlib
 from collections.abc import Iterator
@@ -20,14 +20,16 @@ from lakeflow_cdc.sources.protocol import ResumePoint
 
 @dataclass(frozen=True)
 class Survey:
-    """What the hosts say of the server that is being read."""
+    """What a check of all hosts shows about the server that capture reads."""
 
-    departure: str | None = None  # why capture must leave it
-    rival: str | None = None  # the address of another primary, if each has transactions that the other lacks
+    departure: str | None = None  # why capture must leave the server
+    rival: str | None = None  # the address of another primary, if each server has transactions that the other lacks
 
 
 @dataclass(frozen=True)
 class _Server:
+    """A host that answers, and so a candidate for capture to read."""
+
     connection: Connection
 
     @cached_property
@@ -37,13 +39,19 @@ class _Server:
     def executed(self) -> gtid_sets.Ranges:
         return gtid_sets.read_gtids(binlog_files.executed_gtids(self.connection) or "")
 
-    def has_more_than(self, other: "_Server") -> bool:
-        """Its own are read first, so that a replica of the other never seems to."""
-        own = self.executed()
-        return not gtid_sets.covers(theirs := other.executed(), own) and bool(theirs)
+    def has_more_than(self, peer: "_Server") -> bool:
+        """Return whether this server has transactions that the peer lacks.
+
+        This server's GTIDs are read first, so that a replica of the peer never seems to be ahead.
+        """
+        executed = self.executed()
+        return not gtid_sets.covers(peer_executed := peer.executed(), executed) and bool(peer_executed)
 
     def has_replaced(self, former: "_Server") -> bool:
-        """A former primary may still answer, and so does a replica that has stopped. The changes go elsewhere then."""
+        """Return whether new changes arrive at this server instead of at `former`.
+
+        Answering proves nothing: a former primary may still answer, and so does a replica that has stopped.
+        """
         if self.connection.server == former.connection.server or former.role.follows:
             return False
         takes_writes = not (self.role.read_only or any(channel.runs for channel in self.role.channels))
@@ -52,33 +60,41 @@ class _Server:
 
 
 def find_resume_point(config: MySqlConfig, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
-    ahead = (
+    """Return a resume point in the same log if possible, and otherwise on the server that best continues that log."""
+    is_fingerprint_ahead = (
         log_fingerprint
         and log_fingerprint.position.epoch == epoch.number
         and log_fingerprint.position > cursor.position
     )
-    places, found = (cursor, log_fingerprint) if log_fingerprint and ahead else (cursor,), []
+    cursors, candidates = (cursor, log_fingerprint) if log_fingerprint and is_fingerprint_ahead else (cursor,), []
     with _servers(config, epoch) as servers:
-        for server in (one for one in servers if not any(other.has_replaced(one) for other in servers)):
+        for server in (host for host in servers if not any(peer.has_replaced(host) for peer in servers)):
             connection, is_primary = server.connection, server.role.is_primary
-            if connection.server == epoch.server and all(map(_Log.of(config, connection).holds, places)):
+            if connection.server == epoch.server and all(map(_Log.of(config, connection).contains, cursors)):
                 return ResumePoint(replace(epoch, host=connection.address), cursor, is_primary=is_primary)
-            found.append(replace(_on_another_log(config, connection, epoch, cursor), is_primary=is_primary))
-    return min(found, key=lambda one: bool(one.break_reason))
+            candidates.append(replace(_on_another_log(config, connection, epoch, cursor), is_primary=is_primary))
+    return min(candidates, key=lambda candidate: bool(candidate.break_reason))
 
 
 def survey(config: MySqlConfig, epoch: Epoch, refusing: set[str]) -> Survey:
-    """It finds a departure where `find_handover` would choose another server. `refusing` is as for `reachable`."""
+    """Check all hosts, and report a departure if `find_resume_point` would choose another server.
+
+    An address that refuses the connection is added to `refusing`.
+    """
     with _servers(config, epoch, refusing) as servers:
-        read = next((one for one in servers if one.connection.server == epoch.server), None)
-        if read is None:  # it may only be refusing new connections
-            has_moved = any(one.connection.address == epoch.host for one in servers)
+        current = next((host for host in servers if host.connection.server == epoch.server), None)
+        if current is None:  # the current server may only be refusing new connections
+            has_moved = any(host.connection.address == epoch.host for host in servers)
             return Survey(f"The address {epoch.host} leads to another server now." if has_moved else None)
-        others = [one for one in servers if one.connection.server != epoch.server]
-        if heir := next((one for one in others if one.has_replaced(read)), None):
-            return Survey(f"MySQL at {heir.connection.address} has gone further than {epoch.host}, which stands still.")
-        rivals = (one for one in others if not read.role.follows and one.role.is_primary and one.has_more_than(read))
-        return Survey(rival=next((one.connection.address for one in rivals), None))
+        peers = [host for host in servers if host.connection.server != epoch.server]
+        if successor := next((host for host in peers if host.has_replaced(current)), None):
+            return Survey(
+                f"MySQL at {successor.connection.address} has gone further than {epoch.host}, which stands still."
+            )
+        rivals = (
+            host for host in peers if not current.role.follows and host.role.is_primary and host.has_more_than(current)
+        )
+        return Survey(rival=next((host.connection.address for host in rivals), None))
 
 
 @contextmanager
@@ -88,24 +104,27 @@ def _servers(config: MySqlConfig, epoch: Epoch, refusing: set[str] | None = None
 
 
 def _on_another_log(config: MySqlConfig, connection: Connection, epoch: Epoch, cursor: Cursor) -> ResumePoint:
-    connection.epoch = following = Epoch(epoch.number + 1, connection.server, epoch.timeline, connection.address)
+    """Begin the next epoch on this server: at the same transaction if GTIDs find it, or else at the log's end."""
+    connection.epoch = next_epoch = Epoch(epoch.number + 1, connection.server, epoch.timeline, connection.address)
     executed = BinlogState.of(cursor).executed
-    if connection.server == epoch.server:  # which would give other transactions the GTIDs that were read
+    if connection.server == epoch.server:  # a restored server reuses the GTIDs that were read
         outcome: Position | str = "has been restored, or has had its binlog reset"
     elif executed is None:
         outcome = "is another server, and GTIDs were off or not yet known"
     else:
         outcome = _Log.of(config, connection).after(gtid_sets.read_gtids(executed, by_server=True))
     if isinstance(outcome, Position):
-        return ResumePoint(following, BinlogState(executed=executed).cursor_at(outcome))
+        return ResumePoint(next_epoch, BinlogState(executed=executed).cursor_at(outcome))
     end = binlog_files.log_status(connection).position
-    anew = replace(following, timeline=f"{connection.server} {end}")
+    new_timeline = replace(next_epoch, timeline=f"{connection.server} {end}")
     may_recover = connection.server != epoch.server
-    return ResumePoint(anew, Cursor(end), f"MySQL at {connection.address} {outcome}.", may_recover)
+    return ResumePoint(new_timeline, Cursor(end), f"MySQL at {connection.address} {outcome}.", may_recover)
 
 
 @dataclass(frozen=True)
 class _Log:
+    """One server's binlog, in which a cursor or a GTID set can be looked up."""
+
     connection: Connection
     history: History
 
@@ -113,8 +132,8 @@ class _Log:
     def of(cls, config: MySqlConfig, connection: Connection) -> "_Log":
         return cls(connection, History.of(config, connection))
 
-    def holds(self, cursor: Cursor) -> bool:
-        """Whether it is the log that the cursor was read from. One that has purged that place is taken to be."""
+    def contains(self, cursor: Cursor) -> bool:
+        """Return whether the cursor was read from this log. If the log has purged the cursor's file, assume so."""
         file, sizes = cursor.position.major, binlog_files.log_sizes(self.connection)
         if file < min(sizes):
             return True
@@ -137,7 +156,7 @@ class _Log:
         return False
 
     def after(self, done: gtid_sets.Ranges) -> Position | str:
-        """The position that has exactly these transactions before it, or why there is none."""
+        """Return the position that has exactly the transactions of `done` before it, or the reason why none has."""
         connection = self.connection
         executed, end = binlog_files.executed_gtids(connection), binlog_files.log_status(connection).position
         if executed is None:
@@ -148,7 +167,7 @@ class _Log:
             if gtid_sets.covers(
                 done, passed := gtid_sets.read_gtids(binlog_files.gtids_before(connection, name), by_server=True)
             ):
-                position = self._first_other(file, done, passed) or end
+                position = self._first_not_in(file, done, passed) or end
                 return (
                     position
                     if gtid_sets.covers(passed, done)
@@ -156,13 +175,13 @@ class _Log:
                 )
         return "has purged transactions that capture has not read"
 
-    def _first_other(self, file: int, done: gtid_sets.Ranges, passed: gtid_sets.Ranges) -> Position | None:
-        """Adds those before it to `passed`."""
+    def _first_not_in(self, file: int, done: gtid_sets.Ranges, passed: gtid_sets.Ranges) -> Position | None:
+        """Return the start of the first transaction that is not in `done`, and add the earlier ones to `passed`."""
         with self.history.events(Position(file, binlog_files.FIRST_OFFSET)) as events:
             for kind, _, body in events:
                 if kind in event_types.GTIDS:
-                    found = gtids.identity(kind, body, events.server_id)
-                    if not found or not gtid_sets.covers(done, {found[0]: [found[1:]]}):
+                    gtid = gtids.identity(kind, body, events.server_id)
+                    if not gtid or not gtid_sets.covers(done, {gtid[0]: [gtid[1:]]}):
                         return Position(events.file, events.began)
-                    gtid_sets.add(passed, *found)
+                    gtid_sets.add(passed, *gtid)
         return None

@@ -1,4 +1,4 @@
-"""Whether a server takes writes or follows others, and how far it has heard from those."""
+"""Reads whether a server takes writes or replicates other servers, and how much it has received from them."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,7 +10,7 @@ _SETTINGS = (
     "SELECT UTC_TIMESTAMP(6), @@server_id, CONCAT(@@read_only) NOT IN ('0', 'OFF'), @@log_slave_updates + 0, "
     "/*!80000 @@slave_parallel_workers < 2 OR @@slave_preserve_commit_order */ /*M! 1 */"
 )
-# A heartbeat tells nothing if a transaction has come since, as they do to a replica that has just connected.
+# A heartbeat proves nothing if a transaction has arrived since, as happens on a replica that has just connected.
 _HEARTBEATS = (
     "SELECT channel_name, count_received_heartbeats, IF(queueing_transaction = '' AND (last_queued_transaction = '' OR "
     "last_queued_transaction_end_queue_timestamp BETWEEN '2000-01-01' AND last_heartbeat_timestamp), "
@@ -20,18 +20,18 @@ _HEARTBEATS = (
 
 @dataclass(frozen=True)
 class Channel:
-    """By which a replica follows one source. What the user may not see has its default."""
+    """The link by which a replica follows one source. A field that the user may not see has its default."""
 
     name: str = ""
     source_id: int | None = None
     receives: bool = False
     applies: bool = False
-    connects: bool = False  # it does not receive, but keeps trying
-    received: tuple[str, str] | None = None  # a place in the source's binlog
-    has_applied_all: bool = False  # that it has received
+    connects: bool = False  # the channel does not receive, but keeps trying to connect
+    received: tuple[str, str] | None = None  # a file and an offset in the source's binlog
+    has_applied_all: bool = False  # the replica has applied everything that it has received
     seconds_behind: int | None = None
-    heartbeats: int | None = None  # a source sends them when it has nothing else to send
-    idle_at: datetime | None = None  # the last of them, if nothing has come since
+    heartbeats: int | None = None  # a source sends a heartbeat when it has nothing else to send
+    idle_at: datetime | None = None  # the time of the last heartbeat, if nothing has arrived since
 
     @property
     def runs(self) -> bool:
@@ -44,12 +44,14 @@ class Channel:
 
 @dataclass(frozen=True)
 class Role:
-    time: datetime  # by its clock, before the rest was read
+    """A server's part in replication, at one moment."""
+
+    time: datetime  # by the server's clock, before the other fields were read
     server_id: int
     read_only: bool = False
     channels: tuple[Channel, ...] = ()
     logs_replicated: bool = True
-    commits_in_order: bool = True  # of its source
+    commits_in_order: bool = True  # the server commits in the order of its source
     may_hide_channels: bool = False
 
     @property
@@ -58,7 +60,7 @@ class Role:
 
     @property
     def follows(self) -> bool:
-        """Whether its binlog goes on getting what its sources write."""
+        """Whether the server's binlog keeps receiving what its sources write."""
         return bool(self.channels) and self.logs_replicated and all(channel.runs for channel in self.channels)
 
 
@@ -74,7 +76,7 @@ def _of_mysql(connection: Connection) -> tuple[Channel, ...]:
     statement = "SHOW REPLICA STATUS" if connection.version >= (8, 0, 22) else "SHOW SLAVE STATUS"
     if not connection.records(statement):
         return ()
-    try:  # first, so that what the status calls applied includes all that came before them
+    try:  # Read the heartbeats first, so that what the status calls applied includes all that came before them.
         beats = {name: (int(count), time) for name, count, time in connection.query(_HEARTBEATS)}
     except TableError:
         beats = {}
@@ -82,7 +84,10 @@ def _of_mysql(connection: Connection) -> tuple[Channel, ...]:
 
 
 def _of_mariadb(connection: Connection) -> tuple[tuple[Channel, ...], bool]:
-    """Also whether there may be others. Its status needs a grant of its own, and its counters tell little."""
+    """Return MariaDB's channels, and whether there may be hidden ones.
+
+    The replication status needs a separate grant. Without that grant, the channels are inferred from a few counters.
+    """
     try:
         rows = connection.records("SHOW ALL SLAVES STATUS")
         return tuple(_channel(row, int(row["slave_received_heartbeats"]), None) for row in rows), False
@@ -99,17 +104,17 @@ def _of_mariadb(connection: Connection) -> tuple[tuple[Channel, ...], bool]:
 
 
 def _channel(row: dict[str, str], heartbeats: int | None, idle_at: str | None) -> Channel:
-    own = {name.replace("slave", "replica").replace("master", "source"): value for name, value in row.items()}
-    received = own["source_log_file"], own["read_source_log_pos"]
+    status = {name.replace("slave", "replica").replace("master", "source"): value for name, value in row.items()}
+    received = status["source_log_file"], status["read_source_log_pos"]
     return Channel(
-        name=own.get("channel_name") or own.get("connection_name", ""),
-        source_id=int(own["source_server_id"]) or None,
-        receives=own["replica_io_running"] == "Yes",
-        applies=own["replica_sql_running"] == "Yes",
-        connects=own["replica_io_running"] not in ("Yes", "No"),
+        name=status.get("channel_name") or status.get("connection_name", ""),
+        source_id=int(status["source_server_id"]) or None,
+        receives=status["replica_io_running"] == "Yes",
+        applies=status["replica_sql_running"] == "Yes",
+        connects=status["replica_io_running"] not in ("Yes", "No"),
         received=received,
-        has_applied_all=received == (own["relay_source_log_file"], own["exec_source_log_pos"]),
-        seconds_behind=int(behind) if (behind := own["seconds_behind_source"]) else None,
+        has_applied_all=received == (status["relay_source_log_file"], status["exec_source_log_pos"]),
+        seconds_behind=int(behind) if (behind := status["seconds_behind_source"]) else None,
         heartbeats=heartbeats,
         idle_at=_time(idle_at) if idle_at and heartbeats else None,
     )

@@ -1,4 +1,4 @@
-"""Watches, beside capture, whether the server that it reads is still where the changes are."""
+"""Watches, beside capture, whether new changes still arrive at the server that capture reads."""
 
 import time
 from collections import Counter
@@ -20,60 +20,68 @@ from lakeflow_cdc.sources.mysql.position.freshness import UNKNOWN, Commits, Fres
 from lakeflow_cdc.sources.mysql.position.replication import role_of
 from lakeflow_cdc.telemetry.logs import log
 
-IDLE_LOOK_SECONDS, _BUSY_LOOK_SECONDS = 0.25, 2.0
-SURVEY_SECONDS = 5.0  # each costs a login at every host
+IDLE_POLL_SECONDS, _BUSY_POLL_SECONDS = 0.25, 2.0
+SURVEY_SECONDS = 5.0  # each survey costs a login at every host
 
 Opening = tuple[int, int, bytes]  # the event that opens a transaction
 
 
 class ServerMonitor:
-    def __init__(self, config: MySqlConfig, read: Connection, start: Position, surveys: bool) -> None:
-        """`read` is the connection that the binlog is read from. `surveys` says whether to look at the other hosts."""
-        self._epoch = replace(read.epoch or Epoch.first(read.server), host=read.address)
-        self._config, self._start, self._history = config, start, History.of(config, read)
+    """Capture's second connection, which polls the server's role and notices a failover."""
+
+    def __init__(self, config: MySqlConfig, binlog_connection: Connection, start: Position, surveys: bool) -> None:
+        """Monitor the server that `binlog_connection` reads from. `surveys` says whether to check the other hosts."""
+        self._epoch = replace(
+            binlog_connection.epoch or Epoch.first(binlog_connection.server), host=binlog_connection.address
+        )
+        self._config, self._start, self._history = config, start, History.of(config, binlog_connection)
         self._freshness = Freshness(failed_over=self._epoch.number > 0)
-        self._openings: dict[int, Opening] = {}  # as `Commits` is
+        self._openings: dict[int, Opening] = {}  # by server id, in the same order as `Commits`
         self._has_searched, self._reached = False, start
         self._survey: Future[Survey] | None = None
         self._survey_at = time.monotonic() + SURVEY_SECONDS if surveys else float("inf")
         self._surveys, self._refusals = 0, Counter[str]()  # by address
         self._rival: str | None = None
-        self._said: Problem | None = None
+        self._reported: Problem | None = None
         self._connection = connect(config, self._epoch)
-        self._look()
+        self._poll()
 
     def close(self) -> None:
         self._connection.close()
 
     def far_enough(self, end: Position) -> Position:
-        """A replica's heartbeats count only for a reader that goes on to where they were seen."""
+        """Extend `end` on a replica, whose heartbeats count only once the reader reaches where they were observed."""
         return end if self._role.is_primary else max(end, self._end)
 
     def is_ahead_of(self, position: Position) -> bool:
-        """Whether the log was already longer at the last look."""
+        """Return whether the log was already past the position at the last poll."""
         return position < self._end
 
     def commit(self, server_id: int, opening: Opening) -> None:
+        """Record the last transaction that the reader has read from that server."""
         self._openings.pop(server_id, None)
         self._openings[server_id] = opening
 
     def through(self, position: Position) -> datetime | None:
-        """For a reader that has all before that position. Raises TransientError once capture must move on."""
+        """Return the time through which the log before the position is complete.
+
+        Raise TransientError once capture must move to another server.
+        """
         is_idle, self._reached = position == self._reached and position >= self._end, position
-        self._mind_the_others(is_idle)
-        if time.monotonic() >= self._looked_at + (IDLE_LOOK_SECONDS if is_idle else _BUSY_LOOK_SECONDS):
-            self._look()
+        self._check_other_hosts(is_idle)
+        if time.monotonic() >= self._polled_at + (IDLE_POLL_SECONDS if is_idle else _BUSY_POLL_SECONDS):
+            self._poll()
         if self._freshness.awaits(position) and self._lacks_commits():
             self._search()
         through = self._freshness.through(position, self._commits())
         self._warn()
         if through == UNKNOWN and self._role.is_primary:
-            return None  # it soon is known
-        # A session can give its commits any time.
-        return min(through, self._role.time + timedelta(seconds=time.monotonic() - self._looked_at))
+            return None  # the time will soon be known
+        # A session can give its commits any timestamp, so the server's clock is the limit.
+        return min(through, self._role.time + timedelta(seconds=time.monotonic() - self._polled_at))
 
-    def _look(self) -> None:
-        self._looked_at = time.monotonic()
+    def _poll(self) -> None:
+        self._polled_at = time.monotonic()
         self._role, self._end = role_of(self._connection), binlog_files.log_status(self._connection).position
         self._freshness.observe(self._role, self._end, bool(self._rival))
 
@@ -87,7 +95,7 @@ class ServerMonitor:
         return not (self._role.is_primary or self._has_searched or is_enough)
 
     def _search(self) -> None:
-        """For the last transactions before the start, in its file and if need be in the one before."""
+        """Find the last transactions before the start, in the start's file and, if necessary, in the file before."""
         for first in (Position(self._start.major - back, binlog_files.FIRST_OFFSET) for back in (0, 1)):
             if self._lacks_commits() and self._history.has(first):
                 end = min(self._start, Position(first.major + 1, 0))
@@ -101,13 +109,13 @@ class ServerMonitor:
                     self.commit(server_id, opening)
         self._has_searched = True
 
-    def _mind_the_others(self, is_idle: bool) -> None:
-        """On a thread, since a host that is down takes seconds to fail."""
+    def _check_other_hosts(self, is_idle: bool) -> None:
+        """Start a survey, or act on its result. A survey has a thread, since a dead host takes seconds to fail."""
         if self._survey and self._survey.done():
-            found, self._survey = self._survey.result(), None
-            self._rival, self._survey_at = found.rival, time.monotonic() + SURVEY_SECONDS
-            if found.departure:
-                raise TransientError(found.departure)
+            result, self._survey = self._survey.result(), None
+            self._rival, self._survey_at = result.rival, time.monotonic() + SURVEY_SECONDS
+            if result.departure:
+                raise TransientError(result.departure)
         elif not self._survey and is_idle and time.monotonic() >= self._survey_at:
             self._survey = Future()
             Thread(target=self._run_survey, args=[self._survey], daemon=True).start()
@@ -115,13 +123,16 @@ class ServerMonitor:
     def _run_survey(self, outcome: Future[Survey]) -> None:
         try:
             outcome.set_result(self._survey_hosts())
-        except LakeflowError:  # the connection at hand tells whether the server is away
+        except LakeflowError:  # the monitor's own connection shows whether the server is unreachable
             outcome.set_result(Survey(rival=self._rival))
         except Exception as error:
             outcome.set_exception(error)
 
     def _survey_hosts(self) -> Survey:
-        """MySQL blocks a client after many failed handshakes, so a host that refuses is asked ever more rarely."""
+        """Survey the hosts that are due.
+
+        MySQL blocks a client after many failed handshakes, so a host that refuses is asked less and less often.
+        """
         self._surveys += 1
         pairs = zip(self._config.host, self._config.addresses, strict=True)
         due = tuple(host for host, (name, port) in pairs if self._surveys % 2 ** self._refusals[f"{name}:{port}"] == 0)
@@ -137,6 +148,6 @@ class ServerMonitor:
         if self._rival:
             cause = f"MySQL at {self._rival} takes writes, and has some that {address} lacks, so the lag grows."
             problem = Problem("warning", cause, "Leave only the right one under `host`, or make the other read-only.")
-        if problem and problem != self._said:
+        if problem and problem != self._reported:
             log.warning("%s %s", problem.cause, problem.fix)
-        self._said = problem
+        self._reported = problem

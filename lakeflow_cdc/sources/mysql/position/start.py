@@ -26,6 +26,8 @@ _OUTSIDE_TRANSACTIONS = {3, 35, 161, 163, event_types.ROTATE, event_types.FORMAT
 
 @dataclass(frozen=True)
 class StartFinder:
+    """A search of one server's binlog for the position of a first run."""
+
     connection: Connection
     history: History
 
@@ -66,8 +68,8 @@ class StartFinder:
         if file is None:
             raise self._refusal("has purged transactions that follow that GTID set", files)
         for offset, kind, info in self._listed(files[file]):
-            found = re.search(r"GTID_NEXT= *'(.+?)'|GTID (\d+-\d+-\d+)", info) if kind.startswith("Gtid") else None
-            if found and not covers(done, read_gtids(found[1] or found[2])):
+            match = re.search(r"GTID_NEXT= *'(.+?)'|GTID (\d+-\d+-\d+)", info) if kind.startswith("Gtid") else None
+            if match and not covers(done, read_gtids(match[1] or match[2])):
                 return Position(file, offset)
         return end
 
@@ -86,14 +88,14 @@ class StartFinder:
         return end
 
     def _created(self, file: int) -> int:
-        """Rounded up, so that no earlier file holds a later commit."""
+        """Return when the file was created, rounded up so that no earlier file holds a later commit."""
         return self.history.created(file) + 1
 
     def _gtids_before(self, file: str) -> Ranges:
         return read_gtids(gtids_before(self.connection, file))
 
     def _listed(self, file: str) -> Iterator[tuple[int, str, str]]:
-        """The server prints every kind of GTID alike."""
+        """Yield each event's offset, type and text from SHOW BINLOG EVENTS, which prints every kind of GTID alike."""
         offset = FIRST_OFFSET
         while True:
             sql = f"SHOW BINLOG EVENTS IN %s FROM {offset} LIMIT {_EVENTS_PER_QUERY}"

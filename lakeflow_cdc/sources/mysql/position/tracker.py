@@ -1,4 +1,4 @@
-"""What it takes to find a reader's place again: on the same server after a restore, or on another after a failover."""
+"""Tracks what is needed to find a position again, after a restore of the server or a failover to another."""
 
 import zlib
 
@@ -12,20 +12,26 @@ from lakeflow_cdc.sources.mysql.snapshot import visibility
 
 
 class PositionTracker:
-    def __init__(self, start: Cursor, asked: Connection | None) -> None:
-        """If `start` does not know its GTIDs, they are asked of that connection, which spares a search of the log."""
+    """The last transaction and the GTID set that a reader has passed."""
+
+    def __init__(self, start: Cursor, connection: Connection | None) -> None:
+        """Track from `start`. If it lacks its GTIDs, ask `connection` for them, which saves a search of the log."""
         state = BinlogState.of(start)
         self._file, self._last = start.position.major, state.last
         self._open: tuple[int, int, bytes, int, int] | None = None
         self._exact_from, text = start.position, state.executed
         if (
             text is None
-            and asked
-            and binlog_files.executed_gtids(asked) is not None
-            and visibility.wait_until_visible(asked)
+            and connection
+            and binlog_files.executed_gtids(connection) is not None
+            and visibility.wait_until_visible(connection)
         ):
-            # It has all before the start, and nothing past the log's end. Reading up to there makes it exact.
-            text, self._exact_from = binlog_files.executed_gtids(asked), binlog_files.log_status(asked).position
+            # The server's set has every GTID before the start, and none past the log's end. So the set is exact once
+            # the reader reaches that end.
+            text, self._exact_from = (
+                binlog_files.executed_gtids(connection),
+                binlog_files.log_status(connection).position,
+            )
         self._executed = None if text is None else gtid_sets.read_gtids(text, by_server=True)
 
     def begin(self, events: Events, kind: int, body: bytes) -> None:
@@ -36,13 +42,13 @@ class PositionTracker:
             (self._file, began, body, kind, server_id), self._open = self._open, None
             self._last = began, zlib.crc32(body)
             if self._executed is not None:
-                if found := gtids.identity(kind, body, server_id):
-                    gtid_sets.add(self._executed, *found)
+                if gtid := gtids.identity(kind, body, server_id):
+                    gtid_sets.add(self._executed, *gtid)
                 else:
                     self._executed = None
 
     def at(self, position: Position) -> tuple[tuple[int, int] | None, str | None]:
-        """A cursor's `last` and `executed`."""
+        """Return `BinlogState.last` and `BinlogState.executed` for the reader's current position."""
         last = self._last if self._file == position.major else None
         if self._executed is None or position < self._exact_from:
             return last, None

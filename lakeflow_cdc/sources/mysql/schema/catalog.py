@@ -1,4 +1,4 @@
-"""What the server says about its tables now."""
+"""Queries about the server's tables as they are now."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from lakeflow_cdc.sources.mysql.schema.foreign_keys import read_foreign_keys, wi
 from lakeflow_cdc.sources.protocol import TableSize
 
 SYSTEM_DATABASES = ("information_schema", "mysql", "performance_schema", "sys")
-VERSIONED = "SYSTEM VERSIONED"  # a kind of table in MariaDB, which stands here in place of its engine
+VERSIONED = "SYSTEM VERSIONED"  # a table type of MariaDB, which `describe` reports as the table's engine
 _THIS_TABLE = "table_schema = %s AND table_name = %s"
 _ESCAPES = {"''": "'", r"\\": "\\", r"\n": "\n", r"\r": "\r", r"\0": "\0"}
 _NO_SUCH_TABLE = (1049, 1146)
@@ -29,7 +29,7 @@ def list_tables(connection: Connection) -> list[TableName]:
 
 
 def list_included(connection: Connection, selection: Selection) -> list[TableName]:
-    """Jobs ask this again and again, so the server is told the names that the globs spell out, and skips the rest."""
+    """Return the included tables. Jobs call this often, so the query is limited to the names that the globs spell."""
     spelt = dict(zip(("table_schema", "table_name"), spelt_names(selection.include), strict=True))
     # MySQL refuses to compare a name with a character of four bytes, which no name can hold.
     allowed = {
@@ -41,7 +41,7 @@ def list_included(connection: Connection, selection: Selection) -> list[TableNam
 
 
 def _listed(connection: Connection, allowed: Mapping[str, list[str]]) -> list[TableName]:
-    """`allowed` has the values that some columns of the catalog must have."""
+    """Return the user's tables. `allowed` limits some columns of the catalog to the listed values."""
     sql = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type IN ('BASE TABLE', %s)"
     rows = connection.query(sql + "".join(f" AND {column} IN %s" for column in allowed), VERSIONED, *allowed.values())
     return sorted(TableName(*row) for row in rows if row[0] not in SYSTEM_DATABASES)
@@ -53,11 +53,11 @@ def list_partitioned(connection: Connection) -> set[TableName]:
 
 
 def list_columns(connection: Connection) -> dict[TableName, list[str]]:
-    found: dict[TableName, list[str]] = {name: [] for name in list_tables(connection)}
+    columns: dict[TableName, list[str]] = {name: [] for name in list_tables(connection)}
     sql = "SELECT table_schema, table_name, column_name FROM information_schema.columns"
     for *name, column in connection.query(sql):
-        found.get(TableName(*name), []).append(column)
-    return found
+        columns.get(TableName(*name), []).append(column)
+    return columns
 
 
 def size(connection: Connection, name: TableName) -> TableSize:
@@ -67,27 +67,28 @@ def size(connection: Connection, name: TableName) -> TableSize:
 
 
 def engine(connection: Connection, name: TableName) -> str | None:
-    """None for a view, and for a table that is gone or may not be read."""
+    """Return the table's engine, or None for a view and for a table that is gone or may not be read."""
     sql = f"SELECT engine FROM information_schema.tables WHERE {_THIS_TABLE}"
-    return next((found for (found,) in connection.query(sql, name.database, name.table)), None)
+    return next((engine_name for (engine_name,) in connection.query(sql, name.database, name.table)), None)
 
 
 @of_one_table()
 def describe(connection: Connection, name: TableName, with_partitions: bool = False) -> MySqlTable:
+    """Return the table's current definition. Raise TableError if the table is gone or cannot be read."""
     statement = _text(connection.query(f"SHOW CREATE TABLE {quote_table(name)}")[0][1])
-    asked = "IF(table_type = %s, table_type, engine), table_collation"
-    sql = f"SELECT {asked} FROM information_schema.tables WHERE {_THIS_TABLE}"
-    found = connection.query(sql, VERSIONED, name.database, name.table)
+    selected = "IF(table_type = %s, table_type, engine), table_collation"
+    sql = f"SELECT {selected} FROM information_schema.tables WHERE {_THIS_TABLE}"
+    rows = connection.query(sql, VERSIONED, name.database, name.table)
     columns = _columns(connection, name)
-    if not (found and columns):
+    if not (rows and columns):
         raise OutdatedError(f"The table {name} is gone from MySQL.")
-    table = MySqlTable(name, columns, _indexes(connection, name), str(found[0][0]), (), collation=found[0][1])
+    table = MySqlTable(name, columns, _indexes(connection, name), str(rows[0][0]), (), collation=rows[0][1])
     table = replace(table, partitioning=partitions.described(table, statement)) if with_partitions else table
     return with_foreign_keys(table, read_foreign_keys(name, statement))
 
 
 def is_denied(connection: Connection, name: TableName) -> bool:
-    """The catalog lists a table that may not be read no more than one that is gone."""
+    """Return whether reading the table is refused. The catalog omits such a table, just as it omits a dropped one."""
     try:
         connection.query(f"SELECT 1 FROM {quote_table(name)} LIMIT 0")
     except TableError as error:
@@ -129,22 +130,23 @@ def _columns(connection: Connection, name: TableName) -> tuple[MySqlColumn, ...]
 
 
 def _labels(connection: Connection, name: TableName, column: str, definition: str) -> tuple[str, ...]:
+    """Return the labels of an ENUM or SET column."""
     quoted = re.findall(r"'((?:''|[^'])*)'", definition)
-    labels = [re.sub(r"''|\\.", lambda found: _ESCAPES.get(found[0], found[0]), label) for label in quoted]
+    labels = [re.sub(r"''|\\.", lambda match: _ESCAPES.get(match[0], match[0]), label) for label in quoted]
     if not re.search(r"[?\\]|,x'|\(x'", definition):
         return tuple(labels)
     # The catalog shows a character of four bytes as '?'. A recursive query takes its column's type from its first
     # part, so the numbers that it stores there come out as the true labels.
     number = "1 << n" if definition.startswith("set") else "n + 1"
-    found: list[tuple[Any, ...]] = []
+    rows: list[tuple[Any, ...]] = []
     for start in range(0, len(labels), _LABELS_PER_QUERY):
-        found += connection.query(
+        rows += connection.query(
             f"WITH RECURSIVE _cdc (n, label) AS (SELECT {start}, NULL "
             f"UNION ALL (SELECT {start}, {quote(column)} FROM {quote_table(name)} LIMIT 0) "
             f"UNION ALL SELECT n + 1, {number} FROM _cdc WHERE n < {min(start + _LABELS_PER_QUERY, len(labels))}) "
             f"SELECT label FROM _cdc WHERE n > {start} ORDER BY n"
         )
-    return tuple(_text(label) for (label,) in found)
+    return tuple(_text(label) for (label,) in rows)
 
 
 def _indexes(connection: Connection, name: TableName) -> tuple[Index, ...]:

@@ -1,4 +1,4 @@
-"""A MySQL table's definition: what it takes to read its rows and its part of the binlog."""
+"""A MySQL table's definition, with all that is needed to decode its rows from a SELECT or from the binlog."""
 
 from dataclasses import dataclass
 
@@ -21,8 +21,10 @@ PRIMARY = "PRIMARY"
 )
 @dataclass(frozen=True)
 class MySqlColumn:
+    """One column, as the server's catalog describes it."""
+
     name: str
-    kind: str
+    kind: str  # the type's name in lower case, such as "varchar"
     unsigned: bool = False
     zerofill: bool = False
     precision: int = 0
@@ -31,13 +33,14 @@ class MySqlColumn:
     collation: str | None = None
     labels: tuple[str, ...] = ()  # of an ENUM or SET
     nullable: bool = True
-    generated_from: str | None = None
-    length: int = 0  # of a CHAR or VARCHAR in characters, and of their binary kin in bytes
+    generated_from: str | None = None  # the expression of a generated column
+    length: int = 0  # in characters for CHAR and VARCHAR, and in bytes for BINARY and VARBINARY
     fraction: int = 0  # a time's digits after the point
     counts_up: bool = False  # AUTO_INCREMENT
 
     @property
     def landed(self) -> Column:
+        """The column as it lands in the lake."""
         lake_type = types.lake_type(self.name, self.kind, self.unsigned, self.precision, self.scale)
         padded = self.zerofill and lake_type == "string"
         return Column(self.name, lake_type, self.precision + bool(self.scale) if padded else 0)
@@ -58,7 +61,7 @@ class MySqlColumn:
 
     @property
     def selected(self) -> str:
-        """An expression that the server prints exactly. It rounds a plain FLOAT, and sends a BIT as bytes."""
+        """An expression that the server prints exactly. The server rounds a bare FLOAT, and sends a BIT as bytes."""
         if self.kind == "float" or (self.kind == "double" and (self.precision, self.scale) != (22, 0)):
             return f"CAST({quote(self.name)} AS DOUBLE)"
         return f"{quote(self.name)} + 0" if self.kind == "bit" else quote(self.name)
@@ -67,35 +70,37 @@ class MySqlColumn:
 @stored("name columns descending unique ordered hashed")
 @dataclass(frozen=True)
 class Index:
-    name: str  # empty if the server chose it, and the catalog has not been read since
+    name: str  # empty if the server chose the name, and the catalog has not been read since
     columns: tuple[str | None, ...]  # None is an expression
     descending: tuple[bool, ...]
     unique: bool
-    ordered: bool  # a query can read a range of it
+    ordered: bool  # a query can read a range of the index
     hashed: bool = False
 
 
 @stored("name columns indexes engine foreign_keys constraint_names collation partitioning has_strays")
 @dataclass(frozen=True)
 class MySqlTable:
+    """One table's definition. Capture stores it, and applies DDL to it."""
+
     name: TableName
     columns: tuple[MySqlColumn, ...]
     indexes: tuple[Index, ...]
     engine: str
-    foreign_keys: tuple[ForeignKey, ...]  # its own that cascade
-    constraint_names: tuple[str, ...] = ()  # one for each of those, or empty as for an index
-    collation: str | None = None  # of the columns that name none
-    partitioning: Partitioning | None = None  # None also if it is not known. Only capture asks for it.
-    has_strays: bool = False  # an exchange or import may have put rows into a partition that their values do not tell
+    foreign_keys: tuple[ForeignKey, ...]  # the table's own foreign keys that cascade
+    constraint_names: tuple[str, ...] = ()  # a name for each foreign key, which may be empty like `Index.name`
+    collation: str | None = None  # the default for columns that name no collation
+    partitioning: Partitioning | None = None  # also None if unknown, since only capture asks for it
+    has_strays: bool = False  # an exchange or import may have put rows into a partition where they do not belong
 
     def column(self, name: str) -> MySqlColumn | None:
         return next((column for column in self.columns if column.name.lower() == name.lower()), None)
 
     def inputs_of(self, column: MySqlColumn) -> tuple[str, ...]:
-        """The columns that its expression uses directly, if it is generated. In doubt, all the others."""
+        """Return the columns that a generated column uses directly. If that is unclear, return all other columns."""
         if not column.generated_from:
             return ()
-        names = tuple(one.name for one in self.columns)
+        names = tuple(candidate.name for candidate in self.columns)
         used = columns_used(column.generated_from, names)
         return tuple(name for name in names if name != column.name and (used is None or name.lower() in used))
 
@@ -104,6 +109,7 @@ class MySqlTable:
         return tuple((column.name, self.inputs_of(column)) for column in self.columns if column.generated_from)
 
     def feeds_generated(self, name: str) -> bool:
+        """Return whether a generated column uses the named column."""
         return any(used.lower() == name.lower() for _, inputs in self.generated for used in inputs)
 
 

@@ -14,24 +14,28 @@ NamedKey = tuple[str, ForeignKey]
 
 
 def read_foreign_keys(name: TableName, statement: str) -> Iterator[NamedKey]:
+    """Yield each foreign key in a SHOW CREATE TABLE statement, with the name of its constraint."""
     tokens = tokenize(statement)
     for start in (at + 2 for at in range(len(tokens)) if tokens[at : at + 3] == ["FOREIGN", "KEY", "("]):
-        own, at = _listed(tokens, start)
+        columns, at = _listed(tokens, start)
         qualified = tokens[at + 2] == "."  # after REFERENCES and a name
         opening = at + (4 if qualified else 2)
         parent = TableName(unquote(tokens[at + 1]) if qualified else name.database, unquote(tokens[opening - 1]))
         referenced, at = _listed(tokens, opening)
-        end = next(place for place in range(at, len(tokens)) if tokens[place] in ",)")
+        end = next(index for index in range(at, len(tokens)) if tokens[index] in ",)")
         clauses = " ".join(tokens[at:end])
         on_delete, on_update = (
             next((reaction for words, reaction in REACTIONS.items() if f"ON {event} {words}" in clauses), None)
             for event in ("DELETE", "UPDATE")
         )
-        yield unquote(tokens[start - 3]), ForeignKey(name, tuple(own), parent, tuple(referenced), on_delete, on_update)
+        yield (
+            unquote(tokens[start - 3]),
+            ForeignKey(name, tuple(columns), parent, tuple(referenced), on_delete, on_update),
+        )
 
 
 def with_foreign_keys(table: MySqlTable, keys: Iterable[NamedKey]) -> MySqlTable:
-    """Those that cascade, with what follows from the table's columns."""
+    """Return the table with those of the keys that cascade, each completed from the table's columns."""
     kept = []
     for name, key in keys:
         parts = [part for column in key.columns if (part := table.column(column))]
@@ -49,7 +53,7 @@ def with_foreign_keys(table: MySqlTable, keys: Iterable[NamedKey]) -> MySqlTable
 
 
 def overlooks_generated(table: MySqlTable) -> bool:
-    """Whether a stored key changes a column that another is generated from, and does not say so."""
+    """Return whether a stored foreign key changes an input of a generated column, yet lacks `feeds_generated`."""
     rewriting = (key for key in table.foreign_keys if key.on_update or key.on_delete == "set null")
     return any(not key.feeds_generated and any(map(table.feeds_generated, key.columns)) for key in rewriting)
 
@@ -59,5 +63,6 @@ def named_keys(table: MySqlTable) -> list[NamedKey]:
 
 
 def _listed(tokens: list[str], opening: int) -> tuple[list[str], int]:
+    """Return the names in the parentheses that open at `opening`, and the index of the token after them."""
     closing = tokens.index(")", opening)
     return [unquote(token) for token in tokens[opening + 1 : closing : 2]], closing + 1

@@ -1,4 +1,4 @@
-"""Which columns name a row, and which index cuts the table by them."""
+"""Chooses the columns that identify a row, and the index by which the table is split into chunks."""
 
 from dataclasses import dataclass
 
@@ -27,9 +27,11 @@ class MySqlKeyPart:
 
 @dataclass(frozen=True)
 class MySqlKey:
+    """A table's key. It has no parts if the table is keyless."""
+
     parts: tuple[MySqlKeyPart, ...]
     index: str | None  # None if no index leads with these columns
-    unique: bool  # in MySQL
+    unique: bool  # MySQL enforces that the key is unique
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -43,8 +45,10 @@ class MySqlKey:
 
 
 def choose_key(table: MySqlTable, wanted: tuple[str, ...] | None) -> MySqlKey:
-    """With none wanted: the primary key, else the shortest unique index that allows no NULL, else none."""
-    indexes = sorted(table.indexes, key=lambda one: (one.name != PRIMARY, not one.ordered, len(one.columns), one.name))
+    """Return the `wanted` key. By default, use the primary key, or else the shortest unique index with no NULL."""
+    indexes = sorted(
+        table.indexes, key=lambda index: (index.name != PRIMARY, not index.ordered, len(index.columns), index.name)
+    )
     unique = [index.columns for index in indexes if index.unique and None not in index.columns]
     if wanted is None:
         required = {column.name for column in table.columns if not column.nullable}

@@ -1,4 +1,4 @@
-"""How a table's rows are spread over RANGE or LIST partitions, and so which rows some of them hold."""
+"""Describes a table's RANGE or LIST partitions, and turns a set of partitions into a condition on their rows."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ MICROS_A_DAY = 86_400_000_000
 _MICROS_A_SECOND = 1_000_000
 _UNIX_ORDINAL = date(1970, 1, 1).toordinal()
 _FIRST_DAY, _END_DAY = date.min.toordinal() - _UNIX_ORDINAL, date.max.toordinal() + 1 - _UNIX_ORDINAL
-_LONGEST_DELETION = 30_000  # in its repr. It must fit in a message's header.
+_MAX_DELETION_LENGTH = 30_000  # characters of its repr. A deletion must fit in a message's header.
 
 Kind = Literal["integer", "date", "datetime", "timestamp", "text"]
 Value = int | str | None
@@ -25,7 +25,7 @@ Value = int | str | None
 @stored("column kind function")
 @dataclass(frozen=True)
 class Term:
-    """One thing by which rows are placed: a column, or a function of it."""
+    """One part of the partitioning expression: a column, or a function of a column."""
 
     column: str
     kind: Kind
@@ -39,9 +39,10 @@ class Term:
 @stored("name values")
 @dataclass(frozen=True)
 class Partition:
-    """`values` has a tuple for each entry of a list, where None is NULL.
+    """One partition and its values. A date is a number, as in `Bounds`.
 
-    A range has one, its upper bound, which stops short where MAXVALUE stands. A date is as in `Bounds`.
+    For LIST, `values` has a tuple for each entry, in which None is NULL. For RANGE, the only tuple is the upper bound,
+    which stops short at MAXVALUE.
     """
 
     name: str  # in lower case
@@ -51,24 +52,26 @@ class Partition:
 @stored("method terms partitions")
 @dataclass(frozen=True)
 class Partitioning:
+    """A table's PARTITION BY clause."""
+
     method: Literal["RANGE", "LIST"]
     terms: tuple[Term, ...]
     partitions: tuple[Partition, ...]
 
     def deletion(self, clause: str, names: Collection[str]) -> Deletion | None:
-        """Of the rows in those partitions. None if they cannot be told, as for the name of a subpartition."""
+        """Return the deletion of these partitions' rows, or None if it cannot be expressed, as for a subpartition."""
         if not {partition.name for partition in self.partitions} >= set(names):
             return None
         if self.method == "RANGE":
-            found = Deletion(clause, tuple(self._in_ranges(names)), self._placed_by_range())
+            deletion = Deletion(clause, tuple(self._in_ranges(names)), self._placed_by_range())
         else:
             chosen = (partition for partition in self.partitions if partition.name in names)
-            found = Deletion(clause, tuple(_listed(self.terms, chosen)), self._placed_by_list())
-        return found if len(repr(found)) <= _LONGEST_DELETION else None
+            deletion = Deletion(clause, tuple(_listed(self.terms, chosen)), self._placed_by_list())
+        return deletion if len(repr(deletion)) <= _MAX_DELETION_LENGTH else None
 
-    def ends_below(self, other: "Partitioning") -> bool:
-        """Whether both are ranges, and the last bound of this one is the lower."""
-        ends = [(*scheme.partitions[-1].values[0], inf) for scheme in (self, other) if scheme.method == "RANGE"]
+    def ends_below(self, partitioning: "Partitioning") -> bool:
+        """Return whether both partitionings are by RANGE, and this one has the lower last bound."""
+        ends = [(*scheme.partitions[-1].values[0], inf) for scheme in (self, partitioning) if scheme.method == "RANGE"]
         return len(ends) == 2 and ends[0] < ends[1]
 
     def _in_ranges(self, names: Collection[str]) -> Iterator[tuple[Match, ...]]:
@@ -81,23 +84,30 @@ class Partitioning:
             lower = upper
 
     def _placed_by_range(self) -> Condition | None:
-        """A zero date lands as NULL, and a function may make 0 of it. Mostly both lie in the first partition."""
+        """Return a condition for the rows whose partition is certain, or None if that holds for all rows.
+
+        A zero date lands as NULL, and a function may turn it into 0. Usually NULL and 0 are both in the first
+        partition.
+        """
         term, first_bound = self.terms[0], self.partitions[0].values[0]
         return ((Match(term.column),),) if term.function and first_bound and cast(int, first_bound[0]) <= 0 else None
 
     def _placed_by_list(self) -> Condition | None:
-        """A collation may take other spellings for a listed text, and a zero date may be listed apart from NULL."""
+        """Return a condition for the rows whose partition is certain, or None if that holds for all rows.
+
+        A collation may accept other spellings of a listed text, and a zero date may be listed apart from NULL.
+        """
         texts = [index for index, term in enumerate(self.terms) if term.kind == "text"]
         dates = [Match(term.column) for term in self.terms if term.is_temporal]
         entries = [entry for partition in self.partitions for entry in partition.values]
         if len(self.terms) > 1 and texts:  # two spellings of one text may each be listed, beside other values
             return tuple((*group, *dates) for group in _listed(self.terms, self.partitions))
-        known = [_one_of(self.terms[index], [entry[index] for entry in entries]) for index in texts]
-        return ((*known, *dates),) if known or dates else None
+        listed_texts = [_one_of(self.terms[index], [entry[index] for entry in entries]) for index in texts]
+        return ((*listed_texts, *dates),) if listed_texts or dates else None
 
 
 def _less_than(terms: Sequence[Term], bound: Sequence[Value]) -> Iterator[tuple[Match, ...]]:
-    """MySQL compares tuples column by column, and takes NULL for less than any value."""
+    """Yield the alternatives for a row below the bound. MySQL compares column by column, and sorts NULL first."""
     equal: tuple[Match, ...] = ()
     for term, value in zip(terms, cast(Sequence[int], bound), strict=False):
         yield (*equal, _between(term, None, value, null=True))
@@ -129,20 +139,20 @@ def _one_of(term: Term, values: Sequence[Value]) -> Match:
 
 
 def _between(term: Term, start: int | None, end: int | None, null: bool = False) -> Match:
-    """The rows for which the term is in `[start, end)`. Limits on the column itself let files be skipped."""
+    """Match the rows whose term is in `[start, end)`. The limits are on the column itself, so files can be skipped."""
     if term.function in DATE_PARTS or not term.is_temporal:
         return Match(term.column, cast(DatePart | None, term.function), start, end, null=null)
     day = 1 if term.kind == "date" else MICROS_A_DAY
-    least, beyond = _FIRST_DAY * day, _END_DAY * day
-    low = least if start is None else max(_first_reaching(term, start), least)
+    earliest, beyond = _FIRST_DAY * day, _END_DAY * day
+    low = earliest if start is None else max(_first_reaching(term, start), earliest)
     high = beyond if end is None else min(_first_reaching(term, end), beyond)
     if low >= high:
         return Match(term.column, values=(), null=null)
-    return Match(term.column, None, low if low > least else None, high if high < beyond else None, null=null)
+    return Match(term.column, None, low if low > earliest else None, high if high < beyond else None, null=null)
 
 
 def _first_reaching(term: Term, value: int) -> int:
-    """The column's least value for which the term is at least that."""
+    """Return the column's smallest value for which the term is at least `value`."""
     match term.function:
         case None:
             return value

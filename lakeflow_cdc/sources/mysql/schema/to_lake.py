@@ -1,4 +1,4 @@
-"""The shape that a MySQL table lands in."""
+"""Turns a MySQL table's definition into the schema that the table lands with."""
 
 from collections.abc import Callable, Iterable
 
@@ -21,7 +21,7 @@ def schema_of(table: MySqlTable, rule: TableRule, describe: Describe) -> TableSc
         tuple(column.landed for column in table.columns),
         tuple(part.landed for part in key.parts),
         key.is_enforced,
-        _lineage(table, describe) if rule.cascades else (),
+        _foreign_key_graph(table, describe) if rule.cascades else (),
         table.generated,
     )
 
@@ -36,31 +36,32 @@ def own_name_refusal(columns: Iterable[str]) -> str | None:
 
 
 def key_names(table: MySqlTable, rule: TableRule) -> tuple[str, ...]:
-    """Empty also if the rule does not fit, which the snapshot reports."""
+    """Return the names of the key's columns, or none if the rule's `key` is wrong. The snapshot job reports that."""
     try:
         return choose_key(table, rule.key).names
     except TableError:
         return ()
 
 
-def _lineage(table: MySqlTable, describe: Describe) -> tuple[ForeignKey, ...]:
-    """The cascading foreign keys of a table and of all its ancestors."""
-    keys, seen = list(table.foreign_keys), {table.name: table}
-    for key in keys:  # which grows
-        if key.parent not in seen:
+def _foreign_key_graph(table: MySqlTable, describe: Describe) -> tuple[ForeignKey, ...]:
+    """Return the cascading foreign keys of a table and of all its ancestors."""
+    keys, tables = list(table.foreign_keys), {table.name: table}
+    for key in keys:  # the list grows during the loop
+        if key.parent not in tables:
             try:
-                seen[key.parent] = describe(key.parent)
+                tables[key.parent] = describe(key.parent)
             except TableError as error:
                 raise (DeniedError if isinstance(error, DeniedError) else TableError)(
                     f"A foreign key cascades into it from {key.parent}, which cannot be read: {error} "
                     "Grant SELECT on that table, or give this one a rule with `cascades: ignore`."
                 ) from error
-            keys += seen[key.parent].foreign_keys
-        for own, other in zip(key.columns, key.parent_columns, strict=True):
-            pair = (seen[key.table].column(own), seen[key.parent].column(other))
+            keys += tables[key.parent].foreign_keys
+        for child_column, parent_column in zip(key.columns, key.parent_columns, strict=True):
+            pair = (tables[key.table].column(child_column), tables[key.parent].column(parent_column))
             if len({column and (column.landed.lake_type, column.labels) for column in pair}) > 1:
                 raise TableError(
-                    f"The foreign key column {own} of {key.table} is not of the type of its parent, so its cascades "
-                    "cannot be followed. Make the types equal, or give the table a rule with `cascades: ignore`."
+                    f"The foreign key column {child_column} of {key.table} is not of the type of its parent, "
+                    "so its cascades cannot be followed. "
+                    "Make the types equal, or give the table a rule with `cascades: ignore`."
                 )
     return tuple(keys)

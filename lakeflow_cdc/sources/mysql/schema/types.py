@@ -1,4 +1,4 @@
-"""Which lake type each MySQL type lands as. The catalog and the binlog both come through here."""
+"""Maps each MySQL type to its lake type, for both the catalog and the binlog."""
 
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema import source_types
@@ -8,10 +8,10 @@ TEXTS, BINARIES, SPATIAL = source_types.TEXTS, source_types.BINARIES, source_typ
 SIZED = {"char", "varchar", "binary", "varbinary"}
 DATES = {"date", "datetime", "timestamp"}
 UTF8 = {"utf8mb4", "utf8mb3", "utf8"}
-ADDRESSES = {"uuid", "inet4", "inet6"}  # MariaDB's: bytes in the binlog, and text in a SELECT
+ADDRESSES = {"uuid", "inet4", "inet6"}  # MariaDB's types that are bytes in the binlog and text in a SELECT
 WIDEST_DECIMAL = 38
 
-_PLAIN = {
+_FIXED_LAKE_TYPES = {
     "year": "int",
     "float": "float",
     "double": "double",
@@ -23,7 +23,7 @@ _PLAIN = {
     **dict.fromkeys(BINARIES | SPATIAL, "binary"),
 }
 
-KINDS = INTEGERS | {"bit", "decimal", *_PLAIN}
+KINDS = INTEGERS | {"bit", "decimal", *_FIXED_LAKE_TYPES}
 
 
 def lake_type(column: str, kind: str, unsigned: bool = False, precision: int = 0, scale: int = 0) -> str:
@@ -35,6 +35,6 @@ def lake_type(column: str, kind: str, unsigned: bool = False, precision: int = 0
         return {1: "boolean", 64: "decimal(20,0)"}.get(precision, "bigint")
     if kind == "decimal":
         return f"decimal({precision},{scale})" if precision <= WIDEST_DECIMAL else "string"
-    if kind not in _PLAIN:
+    if kind not in _FIXED_LAKE_TYPES:
         raise TableError(f"Column {column} has the type {kind}, which is not supported. Exclude the table.")
-    return _PLAIN[kind]
+    return _FIXED_LAKE_TYPES[kind]

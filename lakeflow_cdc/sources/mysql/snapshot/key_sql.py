@@ -14,18 +14,19 @@ _CASTS = {"date": "DATE", "datetime": "DATETIME(6)", "timestamp": "DATETIME(6)",
 
 
 def key_text(column: MySqlColumn) -> str:
-    """An expression for the column's part of a `Key`. An ENUM or SET is its number, which is what it sorts by."""
+    """Return an expression for the column's part of a `Key`. An ENUM or SET gives its number, by which it sorts."""
     if column.kind in ("enum", "set"):
         return f"CAST({quote(column.name)} AS UNSIGNED)"
     return f"HEX({quote(column.name)})" if is_hex(column) else column.selected
 
 
 def is_hex(column: MySqlColumn) -> bool:
-    """Text that is not in UTF-8 may not come back from a conversion as it was."""
+    """Return whether the column's part of a `Key` is in hex. Text that is not UTF-8 may not survive a conversion."""
     return column.kind in types.BINARIES or (column.kind in types.TEXTS and column.charset not in types.UTF8)
 
 
 def literal(column: MySqlColumn, text: str) -> str:
+    """Return the SQL literal for one part of a `Key`."""
     if column.kind in types.TEXTS and column.charset:
         encoded = bytes.fromhex(text) if is_hex(column) else text.encode()
         return f"CONVERT(X'{encoded.hex()}' USING {quote(column.charset)}) COLLATE {quote(str(column.collation))}"
@@ -40,8 +41,8 @@ def literal(column: MySqlColumn, text: str) -> str:
     return f"{text}e0" if column.kind in ("float", "double") and "e" not in text else text
 
 
-def can_cut(key: Sequence[MySqlKeyPart]) -> str:
-    """A condition for the keys that land with no NULL in them, so that they compare in the lake too."""
+def can_be_boundary(key: Sequence[MySqlKeyPart]) -> str:
+    """Return a condition for the keys that land with no NULL in them, and so can be compared in the lake too."""
     conditions = [f"{quote(part.column.name)} IS NOT NULL" for part in key if part.column.nullable]
     for name in (quote(part.column.name) for part in key if part.column.kind in types.DATES):
         conditions.append(f"YEAR({name}) AND DAY({name}) BETWEEN 1 AND DAY(LAST_DAY({name}))")
@@ -53,6 +54,7 @@ def order(key: Sequence[MySqlKeyPart]) -> str:
 
 
 def within(key: Sequence[MySqlKeyPart], chunk: Chunk) -> str:
+    """Return a condition for the rows of the chunk."""
     limits = [compare(key, sign, limit) for sign, limit in ((">=", chunk.start), ("<", chunk.end)) if limit]
     inside = " AND ".join(limits) or "TRUE"
     # No comparison holds for NULL, so the first chunk takes all such rows.
@@ -61,14 +63,18 @@ def within(key: Sequence[MySqlKeyPart], chunk: Chunk) -> str:
 
 
 def compare(key: Sequence[MySqlKeyPart], sign: str, limit: Key) -> str:
-    """Spelled out part by part: MySQL scans the whole index for `(a, b) > (x, y)`, and that knows no DESC."""
+    """Return a condition that compares the key with `limit`.
+
+    The comparison is spelled out part by part, because MySQL scans the whole index for `(a, b) > (x, y)`, and that form
+    cannot express DESC.
+    """
     branches: list[str] = []
     equal: list[str] = []
     for index, (part, text) in enumerate(zip(key, limit, strict=True), start=1):
-        own_sign = sign if index == len(key) else sign[0]
+        part_sign = sign if index == len(key) else sign[0]
         if part.descending:
-            own_sign = own_sign.translate(str.maketrans("<>", "><"))
-        branches.append(" AND ".join([*equal, _compare_part(part.column, own_sign, text)]))
+            part_sign = part_sign.translate(str.maketrans("<>", "><"))
+        branches.append(" AND ".join([*equal, _compare_part(part.column, part_sign, text)]))
         equal.append(_compare_part(part.column, "=", text))
     return f"({' OR '.join(branches)})"
 
@@ -82,18 +88,18 @@ def _compare_part(column: MySqlColumn, sign: str, text: str) -> str:
     # The index serves a list of an ENUM's numbers, but not a range of them.
     limit = int(text)
     signs = ["<" if number < limit else ">" if number > limit else "=" for number in range(len(column.labels) + 1)]
-    numbers = [str(number) for number, its_sign in enumerate(signs) if its_sign in sign]
+    numbers = [str(number) for number, number_sign in enumerate(signs) if number_sign in sign]
     return f"{name} IN ({', '.join(numbers)})" if numbers else "FALSE"
 
 
 def which_within(key: Sequence[MySqlKeyPart], chunk: Chunk, keys: Sequence[Key]) -> str:
-    """A query for the index of each of `keys` that is in the chunk, whether or not a row has it.
+    """Return a query for the index of each of `keys` that is in the chunk, whether or not a row has that key.
 
-    Their texts are the landed ones, in UTF-8.
+    The texts in `keys` are the landed values, in UTF-8.
     """
     rows = " UNION ALL ".join(
-        f"SELECT {index}, {', '.join(_landed(part.column, text) for part, text in zip(key, one, strict=True))}"
-        for index, one in enumerate(keys)
+        f"SELECT {index}, {', '.join(_landed(part.column, text) for part, text in zip(key, texts, strict=True))}"
+        for index, texts in enumerate(keys)
     )
     names = ", ".join(quote(part.column.name) for part in key)
     return f"WITH asked (_cdc_index, {names}) AS ({rows}) SELECT _cdc_index FROM asked WHERE {within(key, chunk)}"

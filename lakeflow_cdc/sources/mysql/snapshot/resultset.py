@@ -19,16 +19,16 @@ _DATE, _DATETIME, _MICROSECOND = len("2000-01-01"), len("2000-01-01 00:00:00"), 
 def decode_block(block: Block, columns: Sequence[Column], zero_dates: Counter[str]) -> pa.Table:
     data, bounds = Bytes(block.data), np.array(block.bounds, np.int64)
     at, ends = bounds[:-1] + HEADER, bounds[1:]
-    arrays, found = [], ZeroDates(zero_dates)
+    arrays, block_dates = [], ZeroDates(zero_dates)
     for column in columns:
         starts, lengths, null = _measure(data, at)
         at = starts + lengths
         if (at > ends).any():
             raise _damaged()
-        arrays.append(_convert(column, data, starts, lengths, null, found))
+        arrays.append(_convert(column, data, starts, lengths, null, block_dates))
     if (at != ends).any():
         raise _damaged()
-    return found.appended_to(pa.table(arrays, schema=arrow_schema(columns)))
+    return block_dates.appended_to(pa.table(arrays, schema=arrow_schema(columns)))
 
 
 def _damaged() -> TableError:
@@ -36,6 +36,7 @@ def _damaged() -> TableError:
 
 
 def _measure(data: Bytes, at: Ints) -> tuple[Ints, Ints, Flags]:
+    """Return the start and the length of the value at each offset, and whether the value is NULL."""
     marks, starts = data.byte(at), at + 1
     null = marks == _NULL
     lengths = np.where(null, 0, marks)
@@ -71,8 +72,8 @@ def _temporal(column: Column, data: Bytes, starts: Ints, lengths: Ints, null: Fl
 
     def number(start: int, end: int) -> Ints:
         total = np.zeros(len(starts), np.int64)
-        for place in range(start, end):
-            total = total * 10 + digits[:, place]
+        for index in range(start, end):
+            total = total * 10 + digits[:, index]
         return total
 
     micros: Ints | int = 0

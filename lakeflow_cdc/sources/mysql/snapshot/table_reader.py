@@ -1,4 +1,4 @@
-"""Cuts one table into chunks, and reads them."""
+"""Splits one table into chunks, and reads them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -27,15 +27,17 @@ from lakeflow_cdc.sources.mysql.snapshot.resultset import decode_block
 from lakeflow_cdc.sources.protocol import TableReader
 
 BLOCK_BYTES = 4 << 20
-# Up to this many possible keys for each row, a chunk cut by arithmetic cannot be much too large.
+# With at most this many possible keys for each row, a calculated chunk cannot be much too large.
 _SPARSEST = 4
 _KEYS_PER_QUERY = 1000
 
 
 class MySqlTableReader(TableReader):
-    def __init__(self, connection: Connection, name: TableName, rule: TableRule, most_rows: int | None = None) -> None:
-        self._connection, self._limit = connection, f" LIMIT {most_rows:d}" if most_rows else ""
-        # The catalog hides the columns that a user may not read. This fails instead.
+    """One MySQL table. The constructor raises TableError if the table cannot be replicated."""
+
+    def __init__(self, connection: Connection, name: TableName, rule: TableRule, max_rows: int | None = None) -> None:
+        self._connection, self._limit = connection, f" LIMIT {max_rows:d}" if max_rows else ""
+        # The catalog hides the columns that the user may not read. This query fails instead.
         self._query(f"SELECT * FROM {quote_table(name)} LIMIT 0")
         self._table = table = catalog.describe(connection, name)
         table_checks.require_full_log(table)
@@ -70,25 +72,26 @@ class MySqlTableReader(TableReader):
         first, *others = self._key.parts
         if not others and not first.descending and first.column.kind in types.INTEGERS:
             name = quote(first.column.name)
-            least, greatest = self._query(f"SELECT MIN({name}), MAX({name}) {self._from}")[0]
-            span, rows = int(greatest or 0) - int(least or 0), catalog.size(self._connection, self._table.name).rows
-            if least is not None and span < _SPARSEST * rows:
+            smallest, largest = self._query(f"SELECT MIN({name}), MAX({name}) {self._from}")[0]
+            span, rows = int(largest or 0) - int(smallest or 0), catalog.size(self._connection, self._table.name).rows
+            if smallest is not None and span < _SPARSEST * rows:
                 step = max(chunk_rows, chunk_rows * span // rows)
-                start = max(int(least), int(after[0])) if after else int(least)
-                return ((str(boundary),) for boundary in range(start + step, int(greatest) + 1, step))
-        return self._asked_cuts(after, chunk_rows)
+                start = max(int(smallest), int(after[0])) if after else int(smallest)
+                return ((str(boundary),) for boundary in range(start + step, int(largest) + 1, step))
+        return self._queried_boundaries(after, chunk_rows)
 
-    def _asked_cuts(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
+    def _queried_boundaries(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
+        """Yield boundaries by asking the server for the key that lies `chunk_rows` rows further on."""
         key = self._key.parts
         texts = ", ".join(key_sql.key_text(part.column) for part in key)
         while True:
             where, skip = (key_sql.compare(key, ">", after), chunk_rows - 1) if after else ("TRUE", chunk_rows)
-            where += f" AND {key_sql.can_cut(key)}"
+            where += f" AND {key_sql.can_be_boundary(key)}"
             sql = f"SELECT {texts} {self._from} WHERE {where} ORDER BY {key_sql.order(key)} LIMIT 1 OFFSET {skip}"
-            found = self._query(sql)
-            if not found:
+            rows = self._query(sql)
+            if not rows:
                 return
-            after = found[0]
+            after = rows[0]
             yield after
 
     def read(self, chunk: Chunk, zero_dates: Counter[str]) -> Iterator[pa.Table]:
@@ -115,11 +118,11 @@ class MySqlTableReader(TableReader):
         except TableError:
             return None
         keys = list(zip(*parts, strict=True))
-        held = np.zeros(len(keys), np.bool_)
+        in_chunk = np.zeros(len(keys), np.bool_)
         for start in range(0, len(keys), _KEYS_PER_QUERY):
-            found = self._query(key_sql.which_within(key, chunk, keys[start : start + _KEYS_PER_QUERY]))
-            held[[start + int(index) for (index,) in found]] = True
-        return held
+            indexes = self._query(key_sql.which_within(key, chunk, keys[start : start + _KEYS_PER_QUERY]))
+            in_chunk[[start + int(index) for (index,) in indexes]] = True
+        return in_chunk
 
     @of_one_table()
     def _query(self, sql: str) -> list[tuple[Any, ...]]:
@@ -127,7 +130,7 @@ class MySqlTableReader(TableReader):
 
 
 def _text(column: MySqlColumn, value: object) -> str:
-    """A landed value as a part of a `Key`."""
+    """Return a landed value as a part of a `Key`."""
     if column.kind == "enum":
         return str(_label_number(column, cast(str, value)) if value else 0)
     if column.kind == "set":

@@ -24,6 +24,7 @@ _NOT_COMMITTING = re.compile(
 
 
 def wait_until_visible(connection: Connection) -> bool:
+    """Wait until a read sees every commit that is in the binlog now. Return False if the deadline passes first."""
     if connection.is_mariadb:
         return _wait_for_mariadb(connection)
     mode, owned = connection.query("SELECT @@global.gtid_mode, @@global.gtid_owned")[0]
@@ -36,7 +37,10 @@ def wait_until_visible(connection: Connection) -> bool:
 
 
 def wait_until_unlocked(connection: Connection, name: TableName) -> bool:
-    """MyISAM shows a concurrent insert only when the statement lets the table go, which is after it is logged."""
+    """Wait until no statement has the table open. Return False if the deadline passes first.
+
+    MyISAM shows a concurrent insert only when the statement releases the table, which is after the insert is logged.
+    """
     if connection.value("SELECT @@concurrent_insert") == "NEVER":
         return True
     listed = f"SHOW OPEN TABLES FROM {quote(name.database)}"
@@ -44,7 +48,10 @@ def wait_until_unlocked(connection: Connection, name: TableName) -> bool:
 
 
 def _wait_for_anonymous_commits(connection: Connection) -> bool:
-    """A busy server may never have a moment without one. But each thread that is committing now soon moves on."""
+    """Wait for the commits that have no GTID.
+
+    A busy server may never have a moment without such a commit. But each thread that is committing now soon moves on.
+    """
     if _no_anonymous_commit(connection):
         return True
     committing = _committing_threads(connection)
@@ -63,7 +70,7 @@ def _no_anonymous_commit(connection: Connection) -> bool:
 
 
 def _committing_threads(connection: Connection) -> set[str] | None:
-    """None if performance_schema cannot tell."""
+    """Return the ids of the other threads that may be committing, or None if performance_schema does not show them."""
     try:
         threads = connection.query(
             "SELECT thread_id, processlist_state, processlist_id = CONNECTION_ID() FROM performance_schema.threads "
@@ -72,13 +79,15 @@ def _committing_threads(connection: Connection) -> set[str] | None:
     except TableError:
         return None
     unlisted = connection.query("SHOW GLOBAL STATUS LIKE 'Performance_schema_thread_instances_lost'")
-    if not any(own == "1" for _, _, own in threads) or unlisted[0][1] != "0":
+    if not any(is_self == "1" for _, _, is_self in threads) or unlisted[0][1] != "0":
         return None
-    return {thread for thread, state, own in threads if own != "1" and not _NOT_COMMITTING.fullmatch(state or "")}
+    return {
+        thread for thread, state, is_self in threads if is_self != "1" and not _NOT_COMMITTING.fullmatch(state or "")
+    }
 
 
 def _wait_for_mariadb(connection: Connection) -> bool:
-    """A consistent snapshot tells the position up to which it sees."""
+    """Wait until a consistent snapshot reports that it sees up to the binlog's current end."""
     logged = log_status(connection).position
     return until(lambda: _visible_position(connection) >= logged)
 

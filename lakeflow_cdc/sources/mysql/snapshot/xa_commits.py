@@ -1,6 +1,7 @@
-"""MariaDB does not order XA COMMIT with its snapshots, and lists a transaction as prepared until it is committed.
+"""Waits for MariaDB's XA commits, which MariaDB does not order with its snapshots.
 
-Only the binlog tells one that is committing from one that waits for its coordinator.
+MariaDB lists a transaction as prepared until the commit is complete. Only the binlog distinguishes a transaction that
+is committing from a transaction that waits for its coordinator.
 """
 
 from collections.abc import Collection
@@ -15,15 +16,15 @@ from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position import binlog_files
 from lakeflow_cdc.sources.mysql.snapshot.visibility import until
 
-_USUAL_SECONDS = 0.2  # nearly all are gone by then, which spares the search
-# Else one that its coordinator has forgotten would have the whole binlog read.
-_LONGEST_STALL = timedelta(hours=1)
-# By server, the transactions that the last search found waiting, and where it ended. Each chunk goes on from there.
+_USUAL_SECONDS = 0.2  # nearly all prepared transactions are gone by then, which saves the search
+# Without this limit, a transaction that its coordinator has forgotten would have the whole binlog searched.
+_MAX_STALL = timedelta(hours=1)
+# By server, the transactions that the last search found waiting, and where it ended. The next search starts there.
 _waiting: dict[str, tuple[frozenset[str], Position]] = {}
 
 
 def wait_for_xa_commits(connection: Connection, config: MySqlConfig) -> bool:
-    """Until those that are in the binlog now are visible. False if a deadline passed first."""
+    """Wait until the XA commits that are in the binlog now are visible. Return False if the deadline passes first."""
     if not connection.is_mariadb or not (listed := _prepared(connection)):
         return True
 
@@ -43,24 +44,26 @@ def _prepared(connection: Connection) -> set[str]:
 
 
 def _committing(xids: Collection[str], connection: Connection, history: History) -> set[str]:
+    """Return those of the prepared transactions whose commit is in the binlog."""
     end, key = binlog_files.log_status(connection).position, f"{connection.address} {connection.server}"
-    known, searched_to = _waiting.get(key, (frozenset(), end))
+    were_waiting, searched_to = _waiting.get(key, (frozenset(), end))
     try:
-        resumes = known.issuperset(xids) and searched_to <= end
+        resumes = were_waiting.issuperset(xids) and searched_to <= end
         last = xa.last_steps(history, searched_to, end) if resumes else None
     except (SourceError, TransientError):  # the binlog was reset or purged
         last = None
     if last is None:
         last = _search_back(xids, connection, history, end)
-    found = {xid for xid in xids if last.get(xid)}
-    _waiting[key] = frozenset(xids) - found, end
-    return found
+    committing = {xid for xid in xids if last.get(xid)}
+    _waiting[key] = frozenset(xids) - committing, end
+    return committing
 
 
 def _search_back(xids: Collection[str], connection: Connection, history: History, end: Position) -> dict[str, bool]:
-    since = float(connection.value("SELECT UNIX_TIMESTAMP()")) - _LONGEST_STALL.total_seconds()
+    """Search the newest files first, and return for each XA transaction whether its last logged step commits it."""
+    since = float(connection.value("SELECT UNIX_TIMESTAMP()")) - _MAX_STALL.total_seconds()
     last: dict[str, bool] = {}
-    for file in sorted((one for one in binlog_files.log_files(connection) if one <= end.major), reverse=True):
+    for file in sorted((number for number in binlog_files.log_files(connection) if number <= end.major), reverse=True):
         start = Position(file, binlog_files.FIRST_OFFSET)
         last, end = xa.last_steps(history, start, end) | last, start
         if last.keys() >= set(xids) or history.created(file) < since:
