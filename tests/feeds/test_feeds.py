@@ -68,7 +68,7 @@ def expire(rig, topic, offset, partition=0):
 
 
 def landed(rig, table, *columns):
-    return sorted(tuple(one.values()) for one in rig.landed(table, database="shop").select(columns).to_pylist())
+    return sorted(tuple(row.values()) for row in rig.landed(table, database="shop").select(columns).to_pylist())
 
 
 def test_repeats_are_dropped_and_messages_at_one_place_are_not(bare):
@@ -99,10 +99,10 @@ def test_a_truncate_finds_its_place_among_partitions(bare):
 
 
 def test_a_key_change_of_canals_does_not_overtake(bare):
-    feed, one, moved = fed(bare, 2, type="canal", tables={}), {"id": "1", "v": "0"}, {"id": "2", "v": "0"}
+    feed, original, moved = fed(bare, 2, type="canal", tables={}), {"id": "1", "v": "0"}, {"id": "2", "v": "0"}
     feed.send(flat("UPDATE", [moved], [{"id": "1"}]), partition=0)
-    feed.send(flat("INSERT", [one]), partition=1)
-    feed.send(flat("INSERT", [one | {"v": "9"}]), partition=1)
+    feed.send(flat("INSERT", [original]), partition=1)
+    feed.send(flat("INSERT", [original | {"v": "9"}]), partition=1)
     assert captured(bare) == [("c", 1, 0), ("u", 2, 0), ("c", 1, 9)]
     # The change lies behind another message, and the insert that follows it does not.
     feed.send(flat("INSERT", [{"id": "8", "v": "0"}], ts=2), partition=1)
@@ -121,7 +121,7 @@ def test_half_of_a_key_change_waits_for_the_connector_to_come_back(bare, sent_fi
     def send(op, id, lsn, body=None, **headers):
         images = (row(id, body=body), None) if op == "d" else (None, row(id, body=body))
         message = event(op, *images, fields=LARGE, connector="postgresql", sequence=f'["{lsn}","{lsn}"]')
-        feed.send(message, partition=id % 2, headers={f"__debezium.{name}": one for name, one in headers.items()})
+        feed.send(message, partition=id % 2, headers={f"__debezium.{name}": key for name, key in headers.items()})
 
     halves = {
         "d": partial(send, "d", 1, 20, newkey={"id": 2}),
@@ -208,10 +208,10 @@ def test_a_reject_keeps_nothing_that_a_rule_may_hide(bare):
     def shown():
         source, start = bare.pipeline()._sources["main"], Position(1, 0)
         segments = source.changes(Cursor(start), start, {})
-        rows = [row for segment in segments for one in segment.changes for row in one.rows.to_pylist()]
-        assert [one["table"] for one in rows] == ["shop.t", "shop.some", "shop.open", None]
-        assert all(one["value"] or (one["key"], one["headers"]) == (None, None) for one in rows)
-        return [one["offset"] for one in rows if "secret" in str(one)]
+        rows = [row for segment in segments for change in segment.changes for row in change.rows.to_pylist()]
+        assert [row["table"] for row in rows] == ["shop.t", "shop.some", "shop.open", None]
+        assert all(row["value"] or (row["key"], row["headers"]) == (None, None) for row in rows)
+        return [row["offset"] for row in rows if "secret" in str(row)]
 
     feed = fed(bare, on_bad_message="reject")
     for table in ("t", "some", "open"):
@@ -256,9 +256,9 @@ def test_it_lands_through_rules_and_modes(rig):
     send("d", row(2, None, body=None), None, 30)
     send("u", None, row(3, 2**40, body=LEFT_OUT, tier=6), 40, wider)
     status = rig.pipeline().run(once=True)
-    assert [(one.target, one.state) for one in status.tables] == [("shop.past", "live"), ("shop.t", "live")]
+    assert [(table.target, table.state) for table in status.tables] == [("shop.past", "live"), ("shop.t", "live")]
     assert landed(rig, "t", "id", "v", "body", "tier") == [(3, 2**40, "body 3", 6), (4, 1, "body 1", 5)]
-    assert [one for one in landed(rig, "past", "id", "body", "_cdc_deleted") if one[2]] == [
+    assert [row for row in landed(rig, "past", "id", "body", "_cdc_deleted") if row[2]] == [
         (1, "body 1", True),
         (2, "body 2", True),
     ]
@@ -316,13 +316,13 @@ def test_what_a_feed_leaves_in_doubt_lands_right(rig):
         feed.send(postgres("r", None, row(id, body="large", day=day)))
     feed.send(mysql("c", None, row(1), 10))
     rig.pipeline().run(once=True)
-    [warning] = [one for one in rig.pipeline().check().problems if "UNSIGNED" in one.cause]
+    [warning] = [problem for problem in rig.pipeline().check().problems if "UNSIGNED" in problem.cause]
     assert "{id: bigint}" in warning.fix
     feed.send(postgres("u", row(1, None, body=None, day=None), row(1, 1, body=LEFT_OUT, day=3_000_000)))
     feed.send(postgres("u", row(2, None, body=None, day=None), row(2, 9, body="short", day=0)))
     feed.send(mysql("c", None, row(-1), 20))
     feed.send(mysql("u", row(1), row(1, 1), 30))
-    assert [one.target for one in rig.pipeline().run(once=True).stopped] == ["shop.big"]
+    assert [table.target for table in rig.pipeline().run(once=True).stopped] == ["shop.big"]
     feed.keys["tables"] = {"shop.big": {"columns": {"id": "bigint unsigned"}}}
     assert not rig.pipeline().run(once=True).stopped
     assert landed(rig, "big", "id", "v") == [(1, 1), (2**64 - 1, 0)]

@@ -28,7 +28,11 @@ def through_canal(rig, partitions, *scripts):
     with peers.running("canal", rig.folder, settings) as until:
         for mark, script in enumerate(scripts):
             db.sql(f"{script}; INSERT INTO marks VALUES ({mark})")
-            until(lambda mark=mark: sum(one["table"] == "marks" for _, one in contents(rig.broker, feed.topic)) > mark)
+            until(
+                lambda mark=mark: (
+                    sum(message["table"] == "marks" for _, message in contents(rig.broker, feed.topic)) > mark
+                )
+            )
     return feed.topic
 
 
@@ -56,7 +60,7 @@ def test_our_messages_equal_its_own(rig, capsys):
     rig.pipeline().capture(once=True)
     rig.pipeline().tail(format="canal", once=True, include="*.every")
     ours = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-    real = [one for _, one in contents(rig.broker, topic) if one["table"] == "every"]
+    real = [message for _, message in contents(rig.broker, topic) if message["table"] == "every"]
 
     def evened(row):
         """Canal leaves out some trailing zeros."""
@@ -64,13 +68,13 @@ def test_our_messages_equal_its_own(rig, capsys):
         return row and {name: value and value.rstrip(zeros.get(name, "")) for name, value in row.items()}
 
     def rows(messages):
-        for one in messages:
-            for index, row in enumerate(one["data"] or [None]):
-                shared = {name: one[name] for name in ("database", "table", "type", "isDdl", "sql", "pkNames")}
-                yield shared | {"data": evened(row), "old": one["old"] and evened(one["old"][index])}
+        for message in messages:
+            for index, row in enumerate(message["data"] or [None]):
+                shared = {name: message[name] for name in ("database", "table", "type", "isDdl", "sql", "pkNames")}
+                yield shared | {"data": evened(row), "old": message["old"] and evened(message["old"][index])}
 
     assert ours[0].keys() == real[0].keys()
     assert ours[0]["sqlType"] == real[0]["sqlType"]
     assert ours[0]["mysqlType"] == real[0]["mysqlType"] | {"flag": "tinyint"}  # a display width is not kept
-    for own, theirs in zip(rows(ours), rows(real), strict=True):
-        assert own == theirs
+    for tailed, theirs in zip(rows(ours), rows(real), strict=True):
+        assert tailed == theirs

@@ -170,7 +170,7 @@ def test_postgresql_lands_equal(rig, schemas):
     assert landed("emptied", "id") == [{"id": 2}]
     [row] = landed("every", "id", *POSTGRES_TYPES)
     row["zoned"] = row["zoned"].astimezone(UTC)
-    assert {name: str(row[name]) for name in POSTGRES_TYPES} == {n: str(one[2]) for n, one in POSTGRES_TYPES.items()}
+    assert {name: str(row[name]) for name in POSTGRES_TYPES} == {n: str(case[2]) for n, case in POSTGRES_TYPES.items()}
 
 
 def test_our_messages_equal_its_own(rig):
@@ -201,12 +201,15 @@ def test_our_messages_equal_its_own(rig):
 
     def fields(start):
         row = contents(rig.broker, f"{start}.{db.name}.every")[0][1]["schema"]["fields"][0]["fields"]
-        return [(one["field"], one["type"], one.get("name"), one.get("parameters"), one["optional"]) for one in row]
+        return [
+            (field["field"], field["type"], field.get("name"), field.get("parameters"), field["optional"])
+            for field in row
+        ]
 
     for table in ("every", "keyless", "zeros", "pair"):
         assert essence(prefix, table)
-        for own, real in zip(essence(ours, table), essence(prefix, table), strict=True):
-            assert own == real
+        for tailed, real in zip(essence(ours, table), essence(prefix, table), strict=True):
+            assert tailed == real
     assert fields(ours) == fields(prefix)
     # The deliberate differences, where Debezium's value is not the source's.
     assert essence(prefix, "odd")[0][1]["after"] == {"id": 1, "big": -1, "day": 19783}

@@ -218,5 +218,5 @@ def test_capture_leaves_a_server_that_stands_still(tmp_path, way):
         resume_point = source.resume_point(epoch, cursor, None)
         assert (resume_point.epoch.number, resume_point.break_reason) == (1, None)
         with closing(source.for_epoch(resume_point.epoch).changes(resume_point.cursor, None, {})) as segments:
-            assert next(one for segment in segments for one in segment.changes).rows["id"].to_pylist() == [1]
+            assert next(change for segment in segments for change in segment.changes).rows["id"].to_pylist() == [1]
             reaches(segments, now())

@@ -29,8 +29,8 @@ class Message:
 class AllAtOnce:
     def __init__(self, *by_partition):
         self._ends, self._messages = list(map(len, by_partition)), []
-        for partition, own in enumerate(by_partition):
-            for offset, facts in enumerate([*own, {"error": KafkaError(KafkaError._PARTITION_EOF)}]):
+        for partition, messages in enumerate(by_partition):
+            for offset, facts in enumerate([*messages, {"error": KafkaError(KafkaError._PARTITION_EOF)}]):
                 self._messages.append(Message(facts | {"topic": "feed", "partition": partition, "offset": offset}))
 
     def get_watermark_offsets(self, asked, timeout):
@@ -50,7 +50,7 @@ def sent(op, id, lsn, **headers):
     return {
         "key": json.dumps({"id": id}).encode(),
         "value": json.dumps(value).encode(),
-        "headers": [(f"__debezium.{name}", json.dumps(one).encode()) for name, one in headers.items()],
+        "headers": [(f"__debezium.{name}", json.dumps(key).encode()) for name, key in headers.items()],
         "timestamp": (1, time.time() * 1000),
     }
 
@@ -66,5 +66,5 @@ def test_no_segment_ends_between_the_halves_of_a_key_change(monkeypatch):
     segments = []
     while not feed.has_arrived:
         segments += feed.segments()
-    changes = [one for segment in (*segments, feed.cut()) for one in segment.changes]
-    assert [one.rows["id"].to_pylist() for one in changes] == [[1, 1, 2]]
+    changes = [change for segment in (*segments, feed.flush()) for change in segment.changes]
+    assert [change.rows["id"].to_pylist() for change in changes] == [[1, 1, 2]]

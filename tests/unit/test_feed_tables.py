@@ -32,13 +32,13 @@ class Table:
         self.table, self.origins = FeedTable(name, TableState(), config.table(name), TableRule(key)), None
 
     def send(self, message, **headers):
-        headers = {f"__debezium.{name}": one for name, one in headers.items()}
-        outcome = self.table.judge(self.reader.read(b'{"id":1}', json.dumps(message).encode(), headers), "t 0")
+        headers = {f"__debezium.{name}": header for name, header in headers.items()}
+        outcome = self.table.evaluate(self.reader.read(b'{"id":1}', json.dumps(message).encode(), headers), "t 0")
         if schema_change := self.table.schema_change(outcome, Position(0, 0)):
             self.table.changes()
             self.origins = schema_change.origins
-        self.table.reshape(outcome, Position(0, 0))
-        self.table.take(outcome, Position(0, 0))
+        self.table.adopt_schema(outcome, Position(0, 0))
+        self.table.accept(outcome, Position(0, 0))
         return self
 
     def rows(self, *names):
@@ -123,7 +123,7 @@ def test_the_mode_of_bytes_is_asked_for_where_it_matters(field):
         value(declared("varbinary(4)"), "cafebabe", field)
     for mode, landed in (("hex", "cafebabe"), ("base64", "71a7de6da6de")):
         assert value(declared("blob", connector={"binary.handling.mode": mode}), "cafebabe", field).hex() == landed
-    assert [value(declared("blob"), one, field) for one in ("ff", "/w==", "_w==", "")] == [b"\xff"] * 3 + [b""]
+    assert [value(declared("blob"), text, field) for text in ("ff", "/w==", "_w==", "")] == [b"\xff"] * 3 + [b""]
 
 
 def test_a_schema_of_bytes_tells_its_mode():
@@ -242,8 +242,8 @@ def test_canals_new_column_waits_if_its_ddl_was_filtered_out():
 def test_an_infinity_is_the_first_or_last_moment(field, last, first):
     zone = UTC if "Zoned" in field["name"] else None
     ends = [date.max, date.min] if "Date" in field["name"] else [datetime.max, datetime.min]
-    ends = [one.replace(tzinfo=zone) if zone else one for one in ends]
-    assert [value(Table(), one, field, **PG) for one in (last, first)] == ends
+    ends = [end.replace(tzinfo=zone) if zone else end for end in ends]
+    assert [value(Table(), raw, field, **PG) for raw in (last, first)] == ends
 
 
 @pytest.mark.parametrize(
@@ -258,13 +258,13 @@ def test_an_infinity_is_the_first_or_last_moment(field, last, first):
 )
 def test_a_value_that_its_column_cannot_hold_keeps_its_text(kind, sent, text):
     table = declared(kind, connector={"time.precision.mode": "adaptive"})
-    for one in (sent, None):
-        table.send(event("c", None, {"id": 1, "v": one}, **PG))
+    for schema_field in (sent, None):
+        table.send(event("c", None, {"id": 1, "v": schema_field}, **PG))
     assert table.rows("v", "_cdc_text_v") == [(None, text), (None, None)]
 
 
 def test_a_string_holds_such_a_value_itself():
-    assert [value(declared("numeric"), one, **PG) for one in ("Infinity", "NAN")] == ["Infinity", "NaN"]
+    assert [value(declared("numeric"), text, **PG) for text in ("Infinity", "NAN")] == ["Infinity", "NaN"]
     assert value(declared("date[]"), [0, 2_932_897], **PG) == '["1970-01-01", "+10000-01-01"]'
     assert value(declared("numeric(20,0)"), "Infinity", **PG) == Decimal(0x2277E29E2B72)
 

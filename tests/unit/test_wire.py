@@ -193,7 +193,7 @@ def test_old_that_no_canal_writes_is_refused(old):
 def test_row_of_debeziums_source_block_has_32_bits(sequence, row):
     change = Change("main", "shop.t", "ddl", Position(1, 4).of_change(sequence), None, "", ddl="DROP TABLE t")
     message = debezium.value(change, "prod", NOON.replace(tzinfo=UTC), True)
-    assert {one["field"]: one["type"] for one in message["schema"]["fields"][0]["fields"]}["row"] == "int32"
+    assert {field["field"]: field["type"] for field in message["schema"]["fields"][0]["fields"]}["row"] == "int32"
     assert message["payload"]["source"]["row"] == row
 
 

@@ -31,7 +31,7 @@ def _zone(name: str) -> str:
 
 
 class ConnectorConfig(Section):
-    """The connector's own settings, by Debezium's names. A mode that a message does not tell is never assumed."""
+    """The connector's settings, by Debezium's names. A mode that a message does not reveal is never assumed."""
 
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "."))
 
@@ -42,12 +42,16 @@ class ConnectorConfig(Section):
 
 
 class FeedTableConfig(Section):
+    """An entry of `tables`: facts about a table that its messages do not give."""
+
     columns: dict[str, Annotated[str, AfterValidator(_column_type)]] = Field(default_factory=dict)
     defaults: Settings = Field(default_factory=dict)  # what the earlier rows hold in a new column
-    renamed: dict[str, str | None] = Field(default_factory=dict)  # None is dropped
+    renamed: dict[str, str | None] = Field(default_factory=dict)  # new names by old name. None means dropped.
 
 
 class FeedConfig(SourceConfig):
+    """An entry of `sources` whose `type` is `debezium` or `canal`."""
+
     is_readable: ClassVar[bool] = False
     scratch_tables: ClassVar[str | None] = SCRATCH_TABLES  # the feed's database may be MySQL
 
@@ -86,9 +90,10 @@ class FeedConfig(SourceConfig):
         return self._topic_prefix
 
     def table(self, name: TableName) -> FeedTableConfig:
-        """All the entries that match, the later over the earlier."""
-        own = [one for glob, one in self.tables.items() if glob == str(name) or name in Selection((glob,))]
+        """Return the merge of all entries of `tables` that match the name. A later entry wins."""
+        entries = [entry for glob, entry in self.tables.items() if glob == str(name) or name in Selection((glob,))]
         merged = {
-            key: {k: v for one in own for k, v in getattr(one, key).items()} for key in FeedTableConfig.model_fields
+            key: {k: v for entry in entries for k, v in getattr(entry, key).items()}
+            for key in FeedTableConfig.model_fields
         }
         return FeedTableConfig(**merged)

@@ -1,4 +1,4 @@
-"""From JSON's values to those of a lake type. Each raises ValueError for one that the type cannot hold exactly."""
+"""Converts JSON values to the values of a lake type. Each converter raises ValueError if the result is not exact."""
 
 import base64
 import json
@@ -12,18 +12,19 @@ from typing import Any
 
 from lakeflow_cdc.model.schema.source_types import SqlType
 from lakeflow_cdc.sources.feed import dates
-from lakeflow_cdc.sources.feed.message import UnheldError
+from lakeflow_cdc.sources.feed.message import UnrepresentableError
 
 Convert = Callable[[Any], Any]
-Reading = tuple[str, SqlType, Convert]  # the lake's type, the nearest of MySQL's, and how values get there
+Conversion = tuple[str, SqlType, Convert]  # the lake type, the nearest MySQL type, and the converter
 NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
 WIDEST_DECIMAL = 38
-UNFIT = (ValueError, TypeError, KeyError, IndexError, OverflowError, struct.error)  # from a value of another type
+# What a converter raises for a value of another type.
+UNFIT = (ValueError, TypeError, KeyError, IndexError, OverflowError, struct.error)
 _LARGEST_FLOAT = 3.4028235677973366e38
 
 
 def loads(data: bytes) -> Any:
-    """A fraction keeps all its digits."""
+    """Parse JSON, keeping all the digits of each fraction."""
     content = json.loads(data.decode("utf-8-sig"), parse_float=Decimal)
     if b"\\ud" in data or b"\\uD" in data:  # JSON can spell half of a surrogate pair, which no text can hold
         json.dumps(content, ensure_ascii=False, default=str).encode()
@@ -31,6 +32,7 @@ def loads(data: bytes) -> Any:
 
 
 def whole(value: Any) -> int:
+    """Return the value as an integer of any size."""
     if isinstance(value, str) and re.fullmatch(r"-?\d+", value, re.ASCII):
         return int(value)
     if not isinstance(value, int) and not (
@@ -41,6 +43,7 @@ def whole(value: Any) -> int:
 
 
 def integer(bits: int, read: Callable[[Any], int] = whole) -> Convert:
+    """Return a converter to a signed integer of that many bits."""
     limit = 1 << bits - 1
 
     def convert(value: Any) -> int:
@@ -80,7 +83,7 @@ def binary(value: Any) -> bytes:
 
 
 def unscaled(value: Any, scale: int) -> Decimal:
-    """Kafka Connect's form: the digits as a big-endian integer, in base64."""
+    """Decode Kafka Connect's form of a decimal: the digits as a big-endian integer, in base64."""
     if not (data := binary(value)):
         raise ValueError
     return Decimal(f"{int.from_bytes(data, 'big', signed=True)}e{-scale}")
@@ -88,16 +91,16 @@ def unscaled(value: Any, scale: int) -> Decimal:
 
 def number(value: Any) -> Decimal:
     try:
-        found = Decimal(value) if isinstance(value, str | int | Decimal) and not isinstance(value, bool) else None
+        result = Decimal(value) if isinstance(value, str | int | Decimal) and not isinstance(value, bool) else None
     except InvalidOperation:
-        found = None
-    if found is None or not found.is_finite() or abs(found.adjusted()) > 200_000:
+        result = None
+    if result is None or not result.is_finite() or abs(result.adjusted()) > 200_000:
         raise ValueError
-    return found
+    return result
 
 
-def decimal(precision: int, scale: int, read: Callable[[Any], Decimal]) -> Reading:
-    """Past what Spark can hold, it lands as text."""
+def decimal(precision: int, scale: int, read: Callable[[Any], Decimal]) -> Conversion:
+    """Return the conversion for a decimal type. A decimal that is too wide for Spark lands as text."""
     precision, scale = max(precision - min(scale, 0), scale), max(scale, 0)
 
     def convert(value: Any) -> Decimal | str:
@@ -112,7 +115,7 @@ def decimal(precision: int, scale: int, read: Callable[[Any], Decimal]) -> Readi
     return lake_type, SqlType("decimal", precision, scale), convert
 
 
-def bits(length: int, read: Callable[[Any], int]) -> Reading:
+def bits(length: int, read: Callable[[Any], int]) -> Conversion:
     declared = SqlType("bit", length)
     if length == 64:
         return "decimal(20,0)", declared, decimal(20, 0, lambda value: Decimal(read(value)))[2]
@@ -120,12 +123,12 @@ def bits(length: int, read: Callable[[Any], int]) -> Reading:
 
 
 def day(value: Any) -> date:
-    """From days since 1970, or from text."""
+    """Convert days since 1970, or text, to a date."""
     return moment(value, dates.DAY_NANOS).date()
 
 
 def moment(value: Any, nanos_each: int) -> datetime:
-    """From a count of units since 1970, or from text. It has no zone. What is finer than a microsecond is cut off."""
+    """Convert a count of units since 1970, or text, to a time with no zone. Digits past microseconds are dropped."""
     if isinstance(value, str):
         return _parsed(value).replace(tzinfo=None)
     if isinstance(value, bool):
@@ -134,12 +137,13 @@ def moment(value: Any, nanos_each: int) -> datetime:
 
 
 def instant(value: Any) -> datetime:
-    if (found := _parsed(text(value))).tzinfo is None:
+    """Convert text that names its zone to a time in UTC."""
+    if (time := _parsed(text(value))).tzinfo is None:
         raise ValueError
     try:
-        return found.astimezone(UTC)
+        return time.astimezone(UTC)
     except OverflowError:
-        raise UnheldError(value) from None
+        raise UnrepresentableError(value) from None
 
 
 def _parsed(value: str) -> datetime:

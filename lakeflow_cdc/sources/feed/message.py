@@ -1,4 +1,4 @@
-"""What a message of a feed says, whichever format it came in."""
+"""The content of a feed's message, in a form that does not depend on the feed's format."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,15 +13,15 @@ Raw = Mapping[str, Any]  # a row, as the message has it
 
 
 class BadMessageError(Exception):
-    """Its text is the cause and the remedy. It never holds a value, which a rule may hide."""
+    """A message cannot be read. The text gives the cause and the remedy, but no value, since a rule may hide it."""
 
 
-class UntoldError(BadMessageError):
-    """The message is sound, but the pipeline file must tell how to read it. So it is never set aside."""
+class NeedsConfigError(BadMessageError):
+    """A message is sound, but the pipeline file must say how to read it. Such a message is never set aside."""
 
 
-class UnheldError(Exception):
-    """A value of the source's that its lake type cannot hold. It lands as NULL, and its text beside it."""
+class UnrepresentableError(Exception):
+    """A lake type cannot hold a value. The value lands as NULL, with its text in a column beside it."""
 
     def __init__(self, text: str | None) -> None:
         super().__init__()
@@ -29,84 +29,91 @@ class UnheldError(Exception):
 
 
 def table_keys(table: TableName, key: str, values: Mapping[str, str]) -> str:
-    """What to put under the source in the pipeline file, in backticks. The values are YAML already."""
+    """Return the `tables` entry that an error asks the user to add, in backticks. The values are YAML already."""
     entries = ", ".join(f"{scalar(name)}: {value}" for name, value in values.items())
     return f"`tables: {{{scalar(table.quoted)}: {{{key}: {{{entries}}}}}}}`"
 
 
 @dataclass(frozen=True)
 class FeedColumn:
+    """One column of a message, with the function that converts its values."""
+
     name: str
     lake_type: str
-    declared: SqlType  # the nearest of MySQL's types
+    declared: SqlType  # the nearest MySQL type
     convert: Callable[[Any], Any]  # raises ValueError, and is never given null
-    default: Any = None  # converted
+    default: Any = None  # already converted
     placeholders: tuple[Any, ...] = ()  # what stands for a value that an update left alone
-    tells_earlier_rows: bool = False  # those from before it was added hold `default`
-    may_be_unsigned: bool = False  # so a negative value may be a large one that has wrapped around
+    default_fills_earlier_rows: bool = False  # the rows from before the column was added hold `default`
+    may_be_unsigned: bool = False  # a negative value may then be a large value that has wrapped around
 
 
-@stored("place clocks server transaction")
+@stored("clocks server transaction", log_position="place")
 @dataclass(frozen=True)
 class Stamp:
-    """Where a message lies in its database's log, as far as it tells."""
+    """Where a message lies in its database's log, as far as the message says."""
 
-    place: tuple[int, ...]  # it rises in one log of one server. Messages may share one.
-    clocks: tuple[int, ...] = ()  # these go on rising when the log is replaced
+    log_position: tuple[int, ...]  # rises within one log of one server. Several messages may share it.
+    clocks: tuple[int, ...] = ()  # these keep rising when the log is replaced
     server: str = ""
-    transaction: str | None = None  # within one, the last number of `place` is enough
+    transaction: str | None = None  # within a transaction, the last number of `log_position` gives the order
 
-    def precedes(self, other: "Stamp") -> bool:
-        """Only if all that it tells agrees."""
-        if self.server != other.server or any(
-            own > theirs for own, theirs in zip(self.clocks, other.clocks, strict=False)
+    def precedes(self, later: "Stamp") -> bool:
+        """Return True only if the server, the clocks and the log position all agree that this stamp is earlier."""
+        if self.server != later.server or any(
+            clock > later_clock for clock, later_clock in zip(self.clocks, later.clocks, strict=False)
         ):
             return False
-        if self.transaction and self.transaction == other.transaction:
-            return self.place[-1] < other.place[-1]
-        return self.place < other.place
+        if self.transaction and self.transaction == later.transaction:
+            return self.log_position[-1] < later.log_position[-1]
+        return self.log_position < later.log_position
 
 
 @dataclass(frozen=True)
 class Image:
+    """One row's change: the operation in Debezium's letters, with the row before and after."""
+
     op: Literal["r", "c", "u", "d"]
     before: Raw | None
     after: Raw | None
     has_only_key: bool = False  # the rest of `before` cannot be trusted
     doubtful: frozenset[str] = frozenset()  # the columns of `before` that may not hold what the row did
-    has_placeholders: bool = True  # if not, a value that looks like one is the row's own
+    has_placeholders: bool = True  # if False, a value that looks like a placeholder is the row's real value
 
     def __repr__(self) -> str:
-        """Spelt out, since capture stores a digest of it to tell a repeat."""
+        """Keep this text fixed, since capture stores a digest of it to recognize a repeat."""
         return f"Image(op={self.op!r}, before={self.before!r}, after={self.after!r}, has_only_key={self.has_only_key})"
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What a DDL statement says of columns that later messages will have, or lack."""
+    """What a DDL statement says about columns that later messages will have or lack."""
 
-    defaults: Mapping[str, str | None] = field(default_factory=dict)  # None is one that cannot be worked out
+    defaults: Mapping[str, str | None] = field(default_factory=dict)  # None is a default that cannot be worked out
     renamed: Mapping[str, str | None] = field(default_factory=dict)
-    added: tuple[str, ...] = ()  # the earlier rows hold NULL in those that `defaults` lacks
+    added: tuple[str, ...] = ()  # the earlier rows hold NULL in an added column that `defaults` lacks
 
 
 @dataclass(frozen=True)
-class Incoming:
+class FeedMessage:
+    """A parsed message about one table: changed rows, a truncate, or other DDL."""
+
     table: TableName
     kind: Literal["rows", "truncate", "ddl"]
-    origin: str = ""  # the kind of connector, its name and its database. Two cannot share a table.
+    origin: str = ""  # the connector's kind, name and database. Two origins cannot share a table.
     micros: int | None = None  # when the source made the change
     stamp: Stamp | None = None
-    may_repeat: bool = False  # whether `stamp` tells a repeat from a new message
+    may_repeat: bool = False  # whether `stamp` can distinguish a repeat from a new message
     images: tuple[Image, ...] = ()
     key: tuple[str, ...] = ()
     columns: Callable[[], tuple[FeedColumn, ...]] = tuple  # raises BadMessageError
-    needs_all_columns: bool = False  # a column that is missing may still be there
-    old_key: Raw | None = None  # of the insert that is one half of a key change, if it may need the other
-    has_new_key: bool = False  # it is the other half
+    needs_all_columns: bool = False  # a column that the message lacks may still exist, so its absence must be explained
+    # Set on the insert that is the second half of a key change, if that insert may need values from the first half.
+    old_key: Raw | None = None
+    has_new_key: bool = False  # the message is the first half of a key change, the delete
     statement: str | None = None
     hints: Hints = Hints()
-    ends_table: bool = False  # the source has dropped or renamed it
+    ends_table: bool = False  # the source has dropped or renamed the table
     is_tombstone: bool = False
 
     @property
@@ -116,5 +123,7 @@ class Incoming:
 
 @dataclass(frozen=True)
 class Tombstone:
+    """A message with a key and no value, which deletes the row with that key."""
+
     key: Raw
     columns: Callable[[TableName, str, tuple[str, ...]], tuple[FeedColumn, ...]]  # given the table, origin and key

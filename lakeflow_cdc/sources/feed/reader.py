@@ -1,4 +1,4 @@
-"""Follows a feed message by message, and hands it on in segments."""
+"""Follows a feed message by message, and gathers its changes into segments."""
 
 import time
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from lakeflow_cdc.model.names import TableName, rejects_of
 from lakeflow_cdc.model.text.wire_values import micros_of
 from lakeflow_cdc.sources.feed import deduplication, rejects
 from lakeflow_cdc.sources.feed.config import FeedConfig
-from lakeflow_cdc.sources.feed.message import BadMessageError, Image, Incoming, Tombstone, UntoldError
+from lakeflow_cdc.sources.feed.message import BadMessageError, FeedMessage, Image, NeedsConfigError, Tombstone
 from lakeflow_cdc.sources.feed.partitions import Entry, Partitions
 from lakeflow_cdc.sources.feed.state import Offsets, Progress, TableState
 from lakeflow_cdc.sources.feed.table import FeedTable
@@ -30,7 +30,10 @@ _AGAIN = "Capture tries it again at each start; `on_bad_message: reject` sets it
 
 
 class FeedReader:
-    """A table that meets a bad message is held: its messages are passed over, and read again at the next start."""
+    """Capture's reader of one feed.
+
+    A table that meets a bad message is paused. Its messages are skipped, and are read again at the next start.
+    """
 
     def __init__(
         self,
@@ -40,22 +43,22 @@ class FeedReader:
         may_hide: MayHide,
         partitions: Partitions,
         start: Cursor,
-        known: Definitions,
+        definitions: Definitions,
     ) -> None:
         self._name, self._config, self._rules, self._partitions = name, config, rules, partitions
         self._may_hide = may_hide
-        self._position, self._progress = (
-            start.position,
-            Progress.decode(cast(str | None, start.state.get(_PROGRESS_KEY))),
-        )
-        self._tables = {table: self._opened(table, TableState.decode(text)) for table, text in known.items()}
-        self._passed = {topic: dict(own) for topic, own in self._progress.offsets.items()}  # by earlier runs
-        self._stopped: dict[str, str] = {}  # topics, and why
+        self._position = start.position
+        self._progress = Progress.decode(cast(str | None, start.state.get(_PROGRESS_KEY)))
+        self._tables = {table: self._opened(table, TableState.decode(text)) for table, text in definitions.items()}
+        # The offsets that earlier runs have reached.
+        self._passed = {topic: dict(offsets) for topic, offsets in self._progress.offsets.items()}
+        self._stopped: dict[str, str] = {}  # the reason, by topic
         self._changed: set[TableName] = set()
         self._statements: list[Ddl] = []
         self._bytes, self._due = 0, 0.0
-        self._delayed_since: float | None = None  # by a key change whose second half is still to come
-        partitions.counts = self._counts
+        # Since when a segment has been waiting for the second half of a key change.
+        self._delayed_since: float | None = None
+        partitions.will_land = self._will_land
         for table in self._tables.values():
             if table.state.paused and table.name in config.selection:
                 table.state.paused = None
@@ -65,21 +68,23 @@ class FeedReader:
     def states(self) -> dict[TableName, TableState]:
         return {name: table.state for name, table in self._tables.items()}
 
-    def follow(self, topics: dict[str, list[int]], most: int | None = None) -> None:
-        """Begin on the partitions that are new. With `most`, `have_arrived` holds after that many messages of each."""
-        for topic, number in ((topic, number) for topic, own in topics.items() for number in own):
+    def follow(self, topics: dict[str, list[int]], max_messages: int | None = None) -> None:
+        """Start reading any new partitions. With `max_messages`, `has_arrived` holds after that many from each."""
+        for topic, number in ((topic, number) for topic, numbers in topics.items() for number in numbers):
             if (topic, number) in self._partitions or topic in self._stopped:
                 continue
             kept, saved = self._partitions.kept(topic, number), self._progress.offsets.setdefault(topic, {})
             if number not in saved:
                 skips = self._config.start == "latest" and not self._progress.has_begun
-                saved[number] = max(kept.start, kept.stop - (most or 0)) if skips else kept.start
+                saved[number] = max(kept.start, kept.stop - (max_messages or 0)) if skips else kept.start
                 self._progress.lacking += [topic] if saved[number] and topic not in self._progress.lacking else []
             if not kept.start <= saved[number] <= kept.stop:
                 self._stop(topic, _lost(topic, number, saved[number]))
                 continue
             offset = self._first_needed(topic, number, kept)
-            self._partitions.add(topic, number, offset, min(kept.stop, offset + most) if most else kept.stop)
+            self._partitions.add(
+                topic, number, offset, min(kept.stop, offset + max_messages) if max_messages else kept.stop
+            )
         self._progress.has_begun = True
         for table in self._tables.values():  # a partition may be found after its table
             if table.state.is_whole and not set(table.state.topics).isdisjoint(self._progress.lacking):
@@ -87,7 +92,7 @@ class FeedReader:
                 self._changed.add(table.name)
 
     def segments(self) -> Iterator[Segment]:
-        """Those that one more look at Kafka brings."""
+        """Poll Kafka once, and yield the segments that are then due."""
         for entry in self._partitions.entries():
             yield from self._read(entry)
         self._settle_offsets()
@@ -95,16 +100,18 @@ class FeedReader:
         if now >= self._due or self._bytes >= _SEGMENT_BYTES:
             self._delayed_since = self._delayed_since or now
             if not moving or now >= self._delayed_since + _MOVE_SECONDS:
-                yield self.cut()
+                yield self.flush()
 
     @property
     def has_arrived(self) -> bool:
+        """Whether the partitions are read to the ends that they had when found, with no key change half done."""
         moving = any(self._tables[name].awaits_move for name in self._changed)
         return self._partitions.have_arrived and not moving
 
-    def cut(
+    def flush(
         self, end: Position | None = None, schema_change: SchemaChange | None = None, mid_message: bool = False
     ) -> Segment:
+        """Return all that was gathered since the last segment, together with the state to store."""
         self._position = max(self._position, end or self._position)
         changed = [self._tables[name] for name in sorted(self._changed)]
         changes = tuple(filter(None, (table.changes() for table in changed)))
@@ -129,24 +136,28 @@ class FeedReader:
         return segment
 
     def _settle_offsets(self) -> None:
-        """Between messages. Offsets may also pass with none, as a transaction's marker does."""
+        """Record the partitions' offsets, between messages.
+
+        An offset may also advance with no message, as it does at a Kafka transaction's marker.
+        """
         lagging = [table for table in self._tables.values() if table.state.behind and not table.state.paused]
         for topic, number, offset in self._partitions.offsets():
             if offset >= self._progress.offsets[topic][number]:
                 self._progress.offsets[topic][number] = offset
                 for table in (table for table in lagging if number in table.state.behind.get(topic, ())):
                     del table.state.behind[topic][number]
-                    table.state.behind = {name: own for name, own in table.state.behind.items() if own}
+                    table.state.behind = {name: offsets for name, offsets in table.state.behind.items() if offsets}
                     self._changed.add(table.name)
 
     def _first_needed(self, topic: str, number: int, kept: range) -> int:
+        """Return the offset to read from, which is earlier than the saved offset if a table has to catch up."""
         first = self._progress.offsets[topic][number]
         for table in self._tables.values():
             offset = table.state.behind.get(topic, {}).get(number)
             if offset is None or table.state.paused or table.name not in self._config.selection:
                 continue
             if offset < kept.start and table.state.first:
-                self._hold(table, _lost(topic, number, offset))
+                self._pause(table, _lost(topic, number, offset))
             else:
                 table.state.is_whole &= offset >= kept.start
                 self._changed.add(table.name)
@@ -154,27 +165,28 @@ class FeedReader:
         return first
 
     def _read(self, entry: Entry) -> Iterator[Segment]:
+        """Handle one message. If it is bad, reject it, pause its table, or stop its topic."""
         content, is_new = entry.content, entry.offset >= self._passed.get(entry.topic, {}).get(entry.partition, 0)
         table, taken = None, False
         try:
-            if isinstance(content, Incoming):
+            if isinstance(content, FeedMessage):
                 table = self._table(content.table, entry.topic)
             elif isinstance(content, Tombstone):
                 table = self._only_table(entry.topic)
             elif isinstance(content, BadMessageError) and is_new:
                 raise content
-            if table and isinstance(content, Incoming | Tombstone) and (taken := self._is_due(table, entry, is_new)):
+            if table and isinstance(content, FeedMessage | Tombstone) and (taken := self._is_due(table, entry, is_new)):
                 yield from self._land(table, entry, content)
         except BadMessageError as error:
             reason = f"The message at {entry.where} cannot be read. {error}"
-            # Without an answer, the messages that follow could not be read either.
-            is_untold = isinstance(error, UntoldError)
-            if self._config.on_bad_message == "reject" and not is_untold:
+            # Without the missing setting, the messages that follow could not be read either.
+            needs_config = isinstance(error, NeedsConfigError)
+            if self._config.on_bad_message == "reject" and not needs_config:
                 log.warning("%s It is listed in %s", reason, rejects_of(self._name))
-                kept = rejects.of(entry, table.name if table else None, str(error), self._may_be_hidden(entry))
-                yield from self._land(self._table(rejects_of(self._name), None), entry, kept)
+                reject = rejects.of(entry, table.name if table else None, str(error), self._may_be_hidden(entry))
+                yield from self._land(self._table(rejects_of(self._name), None), entry, reject)
             elif table:
-                self._hold(table, reason if is_untold else f"{reason} {_AGAIN}")
+                self._pause(table, reason if needs_config else f"{reason} {_AGAIN}")
                 _set_first(table.state.behind, entry)
                 taken = False
             else:
@@ -187,19 +199,23 @@ class FeedReader:
         self._bytes += len(entry.message)
 
     def _may_be_hidden(self, entry: Entry) -> bool:
-        """A message that names no table may be of any, also of one that is left out."""
-        if isinstance(entry.content, Incoming):
+        """Return whether a rule may hide the message's data.
+
+        A message that names no table may belong to any table, even to one that is left out.
+        """
+        if isinstance(entry.content, FeedMessage):
             return self._may_hide(entry.content.table)
         includes_all = not self._config.exclude and not {"*", "*.*"}.isdisjoint(self._config.include)
         return not includes_all or self._may_hide(None)
 
-    def _counts(self, entry: Entry) -> bool:
+    def _will_land(self, entry: Entry) -> bool:
         message = entry.content
-        if not isinstance(message, Incoming) or not (table := self._tables.get(message.table)) or table.state.paused:
+        if not isinstance(message, FeedMessage) or not (table := self._tables.get(message.table)) or table.state.paused:
             return False
         return deduplication.is_past_mark(table.state, f"{entry.topic} {entry.partition}", message)
 
     def _is_due(self, table: FeedTable, entry: Entry, is_new: bool) -> bool:
+        """Return whether the table needs this message. A paused table records the first offset that it skips."""
         state = table.state
         if table.name not in self._config.selection and not state.paused:
             state.paused = _LEFT_OUT
@@ -216,48 +232,49 @@ class FeedReader:
             behind[entry.partition] = entry.offset + 1
             self._changed.add(table.name)
 
-    def _land(self, table: FeedTable, entry: Entry, content: Incoming | Tombstone) -> Iterator[Segment]:
+    def _land(self, table: FeedTable, entry: Entry, content: FeedMessage | Tombstone) -> Iterator[Segment]:
+        """Add the message to its table. A schema change first ends the current segment, and gets its own segment."""
         partition, state = f"{entry.topic} {entry.partition}", table.state
         key = deduplication.digest(entry.message.key())
         if isinstance(content, Tombstone):
-            # Mostly it follows its delete. In a compacted topic it may be all that is left of one.
+            # A tombstone usually follows its delete. In a compacted topic, it may be all that is left of the delete.
             if state.deleted.get(partition) == key or not (state.columns and state.origin):
                 return
             names, image = tuple(state.columns.key_names), Image("d", content.key, None, has_only_key=True)
             columns = partial(content.columns, table.name, state.origin, names)
-            content = Incoming(
+            content = FeedMessage(
                 table.name, "rows", state.origin, images=(image,), key=names, columns=columns, is_tombstone=True
             )
         self._changed.add(table.name)
         if not 0 <= (content.micros or -1) < _LATEST_MICROS:
             content = replace(content, micros=micros_of(entry.time))
-        outcome = table.judge(content, partition)
+        outcome = table.evaluate(content, partition)
         if outcome and (schema_change := table.schema_change(outcome, self._position)):
-            yield replace(self.cut(mid_message=True), precedes_ddl=True)
+            yield replace(self.flush(mid_message=True), precedes_ddl=True)
             self._changed.add(table.name)
-            table.reshape(outcome, self._position)
+            table.adopt_schema(outcome, self._position)
             if schema_change.empties:
-                table.take(outcome, self._position)
-                self._note_statement(content, entry)
+                table.accept(outcome, self._position)
+                self._record_statement(content, entry)
                 self._finish(table, entry)
                 outcome = None
-            yield self.cut(self._next(), schema_change, mid_message=True)
+            yield self.flush(self._next(), schema_change, mid_message=True)
             self._changed.add(table.name)
         if outcome:
-            table.reshape(outcome, self._position)
-            table.take(outcome, self._position)
-            self._note_statement(content, entry)
+            table.adopt_schema(outcome, self._position)
+            table.accept(outcome, self._position)
+            self._record_statement(content, entry)
             self._position = self._next()
         state.deleted.pop(partition, None)
-        state.deleted |= {partition: key} if [one.op for one in content.images] == ["d"] else {}
+        state.deleted |= {partition: key} if [change.op for change in content.images] == ["d"] else {}
 
     def _finish(self, table: FeedTable, entry: Entry) -> None:
-        """A truncate is committed together with the offset after it."""
+        """Move the offsets past a truncate, which must be committed together with the offset after it."""
         self._catch_up(table, entry)
         saved = self._progress.offsets[entry.topic]
         saved[entry.partition] = max(saved[entry.partition], entry.offset + 1)
 
-    def _note_statement(self, message: Incoming, entry: Entry) -> None:
+    def _record_statement(self, message: FeedMessage, entry: Entry) -> None:
         if message.statement:
             reach = ((message.table.database, message.table.table),)
             self._statements.append(Ddl(self._position, entry.time, reach, message.statement))
@@ -277,33 +294,34 @@ class FeedReader:
         return table
 
     def _only_table(self, topic: str) -> FeedTable | None:
-        """A tombstone does not name its table."""
-        own = [table for table in self._tables.values() if topic in table.state.topics]
-        return own[0] if len(own) == 1 else None
+        """Return the topic's table, if it has exactly one. A tombstone does not name its table."""
+        tables = [table for table in self._tables.values() if topic in table.state.topics]
+        return tables[0] if len(tables) == 1 else None
 
-    def _hold(self, table: FeedTable, reason: str) -> None:
+    def _pause(self, table: FeedTable, reason: str) -> None:
         warn_of_stop(table.name, reason)
         table.state.paused = reason
         self._changed.add(table.name)
 
     def _stop(self, topic: str, reason: str) -> None:
-        """It may have been of any table that the topic carries."""
+        """Stop reading the topic, and pause all its tables, since the bad or lost messages may belong to any."""
         self._stopped[topic] = reason
         self._partitions.drop(topic)
-        own = [
+        tables = [
             table
             for table in self._tables.values()
             if topic in table.state.topics and table.name in self._config.selection
         ]
-        for table in own or [self._table(TableName(*[self._name, *topic.split(".")][-2:]), None)]:
+        for table in tables or [self._table(TableName(*[self._name, *topic.split(".")][-2:]), None)]:
             if not table.state.paused:
-                self._hold(table, reason)
+                self._pause(table, reason)
 
 
 def _set_first(offsets: Offsets, entry: Entry) -> bool:
-    own = offsets.setdefault(entry.topic, {})
-    is_first = entry.partition not in own
-    own.setdefault(entry.partition, entry.offset)
+    """Record the entry's offset unless its partition has one already, and return whether it was recorded."""
+    by_partition = offsets.setdefault(entry.topic, {})
+    is_first = entry.partition not in by_partition
+    by_partition.setdefault(entry.partition, entry.offset)
     return is_first
 
 

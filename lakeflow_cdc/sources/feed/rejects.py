@@ -1,4 +1,4 @@
-"""A message that cannot be read, as a row of `_cdc_rejects`."""
+"""Turns a message that cannot be read into a row of `_cdc_rejects`."""
 
 import json
 from typing import Any
@@ -7,7 +7,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import SqlType
 from lakeflow_cdc.model.schema.table import arrow_type
 from lakeflow_cdc.model.text.wire_values import b64
-from lakeflow_cdc.sources.feed.message import FeedColumn, Image, Incoming
+from lakeflow_cdc.sources.feed.message import FeedColumn, FeedMessage, Image
 from lakeflow_cdc.sources.feed.partitions import Entry
 
 _KEY = ("topic", "partition", "offset")
@@ -22,8 +22,12 @@ def _as_it_is(value: Any) -> Any:
 _COLUMNS = tuple(FeedColumn(name, kind, SqlType.holding(arrow_type(kind)), _as_it_is) for name, kind in _TYPES.items())
 
 
-def of(entry: Entry, table: TableName | None, reason: str, may_hide: bool) -> Incoming:
-    """No rule can be applied to what cannot be read. So where one may hide something, only its address is kept."""
+def of(entry: Entry, table: TableName | None, reason: str, may_hide: bool) -> FeedMessage:
+    """Return the entry as an insert into `_cdc_rejects`.
+
+    No rule can be applied to an unreadable message. So if a rule may hide something, only the message's address is
+    kept.
+    """
     message = entry.message
     headers: Any = message.headers() or ()
     row = {"topic": entry.topic, "partition": entry.partition, "offset": entry.offset, "timestamp": entry.time}
@@ -34,4 +38,4 @@ def of(entry: Entry, table: TableName | None, reason: str, may_hide: bool) -> In
         "headers": json.dumps([[name, data and b64(data)] for name, data in headers]),
     }
     image = Image("c", None, row | (dict.fromkeys(whole) if may_hide else whole))
-    return Incoming(TableName("", ""), "rows", images=(image,), key=_KEY, columns=lambda: _COLUMNS)
+    return FeedMessage(TableName("", ""), "rows", images=(image,), key=_KEY, columns=lambda: _COLUMNS)

@@ -1,4 +1,4 @@
-"""Turns a message's rows into images of the table's columns, and gathers those for the next segment."""
+"""Converts a message's rows to the table's columns, and gathers them into Arrow for the next segment."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -13,55 +13,60 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, SEQUENCE, UNCHANGED
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, TEXT_PREFIX, TableSchema, arrow_schema, arrow_type
 from lakeflow_cdc.sources.feed.converters import UNFIT
-from lakeflow_cdc.sources.feed.message import BadMessageError, Image, Raw, UnheldError
-from lakeflow_cdc.sources.feed.schema_diff import Shaping
+from lakeflow_cdc.sources.feed.message import BadMessageError, Image, Raw, UnrepresentableError
+from lakeflow_cdc.sources.feed.schema_diff import SchemaDiff
 
 _NOWHERE = Position(0, 0)
 
 
 @dataclass
 class Row:
+    """One converted row image, with a value for each of the table's columns."""
+
     op: str
     values: list[Any]
-    unchanged: list[str]
+    unchanged: list[str]  # the columns whose values the message does not give
     key: tuple[Any, ...]
-    texts: dict[str, str]  # by column, of the values that its type cannot hold
+    texts: dict[str, str]  # by column, the text of each value that the column's type cannot hold
     position: Position = _NOWHERE
     sequence: int = 0
     micros: int | None = None
 
 
-def rows_of(image: Image, shape: Shaping, fills: dict[str, Any], zero_dates: Counter[str]) -> list[Row]:
-    """`fills` has what a column holds in a message from before it was added."""
-    row = partial(_row, shape=shape, fills=fills, zero_dates=zero_dates, has_placeholders=image.has_placeholders)
+def rows_of(image: Image, diff: SchemaDiff, fills: dict[str, Any], zero_dates: Counter[str]) -> list[Row]:
+    """Return the image's rows: two for an update, and otherwise one.
+
+    `fills` has the value of each column that the message lacks because it was sent before the column was added.
+    """
+    row = partial(_row, diff=diff, fills=fills, zero_dates=zero_dates, has_placeholders=image.has_placeholders)
     if image.after is None or image.op == "d":
         return [row(DELETE, image.before or {}, only_key=image.has_only_key)]
     new = row(image.op, image.after, only_key=False)
     if image.op != "u":
         return [new]
     keys = {
-        one.name
-        for one, column in zip(shape.suppliers, shape.schema.columns, strict=True)
-        if one and column.name in shape.schema.key_names
+        supplier.name
+        for supplier, column in zip(diff.suppliers, diff.schema.columns, strict=True)
+        if supplier and column.name in diff.schema.key_names
     }
     before = image.before or {name: image.after[name] for name in keys}
     old = row(BEFORE, before, only_key=image.has_only_key, doubtful=image.doubtful)
-    inherit(old, new, shape.schema)
+    inherit(old, new, diff.schema)
     return [old, new]
 
 
 def _row(
     op: str,
     raw: Raw,
-    shape: Shaping,
+    diff: SchemaDiff,
     fills: dict[str, Any],
     zero_dates: Counter[str],
     has_placeholders: bool,
     only_key: bool,
     doubtful: Collection[str] = (),
 ) -> Row:
-    values, unchanged, texts, key = [], [], dict[str, str](), shape.schema.key_names
-    for column, supplier in zip(shape.schema.columns, shape.suppliers, strict=True):
+    values, unchanged, texts, key = [], [], dict[str, str](), diff.schema.key_names
+    for column, supplier in zip(diff.schema.columns, diff.suppliers, strict=True):
         is_untrusted = only_key or bool(supplier and supplier.name in doubtful)
         value, is_lacking = fills.get(column.name), is_untrusted and bool(key) and column.name not in key
         if supplier and supplier.name not in raw:
@@ -75,7 +80,7 @@ def _row(
             else:
                 try:
                     value = supplier.convert(value)
-                except UnheldError as error:
+                except UnrepresentableError as error:
                     value = None
                     texts |= {column.name: error.text} if error.text else {}
                     zero_dates[column.name] += 1
@@ -87,14 +92,14 @@ def _row(
                 value = datetime.combine(value, time())
         values.append(value)
         unchanged += [column.name] if is_lacking else []
-    named = dict(zip((column.name for column in shape.schema.columns), values, strict=True))
+    named = dict(zip((column.name for column in diff.schema.columns), values, strict=True))
     if empty := next((name for name in key if named[name] is None), None):
         raise BadMessageError(f"It has no value for the key column {empty}. Name a key that every message has in full.")
     return Row(op, values, unchanged, tuple(named[name] for name in key), texts)
 
 
 def inherit(old: Row, new: Row, schema: TableSchema) -> None:
-    """A large value that the update left alone may be in its old image. An empty one there is not that value."""
+    """Take each value that an update left alone from the old image. An empty value there is not the real value."""
     for index, column in enumerate(schema.columns if new.unchanged else ()):
         if column.name in new.unchanged and column.name not in old.unchanged:
             if old.values[index]:
@@ -107,7 +112,9 @@ def inherit(old: Row, new: Row, schema: TableSchema) -> None:
 def as_table(rows: Sequence[Row], schema: TableSchema) -> pa.Table:
     fields = arrow_schema(schema.columns)
     values = zip(*(row.values for row in rows), strict=True)
-    columns = {field.name: pa.array(own, field.type) for field, own in zip(fields, values, strict=True)}
+    columns = {
+        field.name: pa.array(column_values, field.type) for field, column_values in zip(fields, values, strict=True)
+    }
     columns |= {
         OP: pa.array([row.op for row in rows]),
         COMMITTED_AT: pa.array([row.micros for row in rows], pa.int64()).view(arrow_type("timestamp")),

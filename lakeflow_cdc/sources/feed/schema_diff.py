@@ -1,4 +1,4 @@
-"""Decides what becomes of a table's columns when a message has others."""
+"""Compares a message's columns with its table's columns, and decides what the table's schema becomes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,20 +16,22 @@ from lakeflow_cdc.sources.feed.converters import UNFIT
 from lakeflow_cdc.sources.feed.message import (
     BadMessageError,
     FeedColumn,
-    Incoming,
-    UnheldError,
-    UntoldError,
+    FeedMessage,
+    NeedsConfigError,
+    UnrepresentableError,
     table_keys,
 )
 from lakeflow_cdc.sources.feed.state import TableState
 
 
 @dataclass(frozen=True)
-class Shaping:
+class SchemaDiff:
+    """The table's schema after a message, and where each of its columns comes from."""
+
     schema: TableSchema
-    origins: tuple[Origin, ...]  # of the rows that are there
-    suppliers: tuple[FeedColumn | None, ...]  # for each column, the message's
-    gone: Mapping[str, str | None]
+    origins: tuple[Origin, ...]  # for each column, where the existing rows get its value
+    suppliers: tuple[FeedColumn | None, ...]  # for each column, the message's column that supplies it
+    gone: Mapping[str, str | None]  # the names that the table loses, each with its new name if it has one
 
     def alters(self, had: TableSchema) -> bool:
         return self.schema != had or any(
@@ -37,10 +39,13 @@ class Shaping:
         )
 
 
-def shaping(
-    state: TableState, message: Incoming, key: Sequence[str], given: FeedTableConfig, is_newest: bool
-) -> Shaping:
-    """A message that is not the newest may be from before the last change of columns, so it takes none away."""
+def diff_schema(
+    state: TableState, message: FeedMessage, key: Sequence[str], given: FeedTableConfig, is_newest: bool
+) -> SchemaDiff:
+    """Return the table's schema after the message. Raise BadMessageError if the change cannot be followed.
+
+    A message that is not the newest may predate the last schema change, so it removes no column.
+    """
     sent = message.columns()
     _require_usable(sent, key)
     had = {column.name: column for column in (state.columns.columns if state.columns else ())}
@@ -56,7 +61,7 @@ def shaping(
     unexplained = [name for name in lost if name not in renamed]
     if unexplained and ((message.needs_all_columns and is_newest) or set(fresh) - possible_renames.keys()):
         fix = table_keys(message.table, "renamed", dict.fromkeys(unexplained, "NEW_NAME"))
-        raise UntoldError(
+        raise NeedsConfigError(
             f"It lacks the column {', '.join(unexplained)}, and does not tell what became of it. "
             f"Under the source, give {fix}, or null for the name if it was dropped."
         )
@@ -71,7 +76,7 @@ def shaping(
     columns, origins = [], []
     for name in names:
         earlier, column = None if name in defaults else had.get(possible_renames.get(name, name)), offered.get(name)
-        lake_type = _holding(name, earlier, column)
+        lake_type = _type_for_both(name, earlier, column)
         columns.append(Column(name, lake_type))
         origins.append(Origin(earlier.name) if earlier else defaults.get(name, Origin()))
     schema = TableSchema(tuple(columns), tuple(map(KeyPart, key)))
@@ -81,13 +86,15 @@ def shaping(
         )
     if state.columns:
         new_names = {old: new for new, old in possible_renames.items()}
-        schema = TableSchema(schema.columns, tuple(KeyPart(new_names.get(one, one)) for one in state.columns.key_names))
+        schema = TableSchema(
+            schema.columns, tuple(KeyPart(new_names.get(name, name)) for name in state.columns.key_names)
+        )
     gone = {name: renamed.get(name) for name in had if name not in names}
-    return Shaping(schema, tuple(origins), tuple(map(offered.get, names)), gone)
+    return SchemaDiff(schema, tuple(origins), tuple(map(offered.get, names)), gone)
 
 
 def parsed(text: str, lake_type: str) -> Any:
-    """From the form that an `Origin` has."""
+    """Parse a value from the text form that `Origin.value` has."""
     if lake_type == "binary":
         return bytes.fromhex(text)
     value = pa.array([text]).cast(arrow_type("timestamp_ntz" if lake_type == "timestamp" else lake_type))[0].as_py()
@@ -110,14 +117,17 @@ def _require_usable(sent: Sequence[FeedColumn], key: Sequence[str]) -> None:
         raise BadMessageError(f"It lacks the key column {missing[0]}. Correct the rule's `key`.")
     if not names or len({name.casefold() for name in names}) < len(names):
         raise BadMessageError("It has no columns, or two whose names differ only in case. Exclude the table.")
-    if own := next((name for name in names if name.lower().startswith(OWN_PREFIX)), None):
-        raise BadMessageError(f"The name {own} starts with {OWN_PREFIX}, as lakeflow-cdc's own do. Exclude the table.")
+    if reserved := next((name for name in names if name.lower().startswith(OWN_PREFIX)), None):
+        raise BadMessageError(
+            f"The name {reserved} starts with {OWN_PREFIX}, as lakeflow-cdc's own do. Exclude the table."
+        )
 
 
-def _holding(name: str, earlier: Column | None, column: FeedColumn | None) -> str:
-    first, *others = [one.lake_type for one in (earlier, column) if one]
-    if found := common_type(first, others[0]) if others else first:
-        return found
+def _type_for_both(name: str, earlier: Column | None, column: FeedColumn | None) -> str:
+    """Return the lake type that holds both the column's earlier values and the message's values."""
+    first, *others = [version.lake_type for version in (earlier, column) if version]
+    if lake_type := common_type(first, others[0]) if others else first:
+        return lake_type
     raise BadMessageError(
         f"Its column {name} is a {others[0]}, and has been a {first}. No type holds both, and a feed cannot be copied "
         "again. Give one type for it under `tables`, or land a new snapshot of the connector's as a new source."
@@ -125,38 +135,42 @@ def _holding(name: str, earlier: Column | None, column: FeedColumn | None) -> st
 
 
 def _defaults(
-    message: Incoming, columns: Sequence[FeedColumn], state: TableState, given: FeedTableConfig
+    message: FeedMessage, columns: Sequence[FeedColumn], state: TableState, given: FeedTableConfig
 ) -> dict[str, Origin]:
-    """What the earlier rows hold in these new columns."""
-    found = {one.name: origin for one in columns if (origin := _default(message, one, state, given))}
-    if untold := [one.name for one in columns if one.name not in found]:
-        fix = table_keys(message.table, "defaults", dict.fromkeys(untold, "VALUE"))
-        raise UntoldError(
-            f"What the earlier rows hold in the new column {', '.join(untold)} cannot be worked out. "
+    """Return what the earlier rows hold in each of these new columns. Raise NeedsConfigError if that is unknown."""
+    origins = {column.name: origin for column in columns if (origin := _default(message, column, state, given))}
+    if unknown := [column.name for column in columns if column.name not in origins]:
+        fix = table_keys(message.table, "defaults", dict.fromkeys(unknown, "VALUE"))
+        raise NeedsConfigError(
+            f"What the earlier rows hold in the new column {', '.join(unknown)} cannot be worked out. "
             f'Under the source, give {fix}, where "null" leaves them empty.'
         )
-    return found
+    return origins
 
 
-def _default(message: Incoming, column: FeedColumn, state: TableState, given: FeedTableConfig) -> Origin | None:
-    name, known = column.name, state.defaults | given.defaults
-    if given.defaults.get(name) == "null" or (name in state.added and name not in known):
+def _default(message: FeedMessage, column: FeedColumn, state: TableState, given: FeedTableConfig) -> Origin | None:
+    name, defaults = column.name, state.defaults | given.defaults
+    if given.defaults.get(name) == "null" or (name in state.added and name not in defaults):
         return Origin()
-    if name in known:
+    if name in defaults:
         try:
-            return None if (text := known[name]) is None else Origin(value=_printed(parsed(text, column.lake_type)))
+            return None if (text := defaults[name]) is None else Origin(value=_printed(parsed(text, column.lake_type)))
         except (ValueError, pa.ArrowException):
             return None
-    if not column.tells_earlier_rows or _shows_another_value(message, column):
+    if not column.default_fills_earlier_rows or _shows_another_value(message, column):
         return None
     return Origin(value=None if column.default is None else _printed(column.default))
 
 
-def _shows_another_value(message: Incoming, column: FeedColumn) -> bool:
-    """An old row in the first message with a column holds what the DDL put there, which no schema need tell."""
-    olds = (one.before for one in message.images if one.before and column.name not in one.doubtful)
+def _shows_another_value(message: FeedMessage, column: FeedColumn) -> bool:
+    """Return whether an old row in the message has a value other than the new column's default.
+
+    In the first message with a column, an old row holds what the DDL put there, which may differ from the schema's
+    default.
+    """
+    olds = (image.before for image in message.images if image.before and column.name not in image.doubtful)
     values = [old[column.name] for old in olds if column.name in old]
     try:
         return any((value if value is None else column.convert(value)) != column.default for value in values)
-    except (UnheldError, *UNFIT):
+    except (UnrepresentableError, *UNFIT):
         return True

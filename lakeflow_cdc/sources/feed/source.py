@@ -1,4 +1,4 @@
-"""A feed as a `ChangeSource`. It has no tables to read: what is known of them is what capture has seen."""
+"""A feed as a `ChangeSource`. A feed has no tables to read, so its tables are known only from its messages."""
 
 import math
 import time
@@ -60,10 +60,13 @@ class FeedTableDescription(TableDescription):
 
 @dataclass
 class FeedSession(ReplaySession):
+    """A view of the feed's tables, from capture's stored state or else from a sample of the feed's messages."""
+
     source: "FeedSource"
 
     @cached_property
-    def _known(self) -> tuple[Position, dict[TableName, TableState]]:
+    def _captured(self) -> tuple[Position, dict[TableName, TableState]]:
+        """Capture's position, and the state of each table."""
         if not self.source.topic:
             return Position(0, 0), self.source.sample()
         saved = self.source.topic.positions()
@@ -73,8 +76,11 @@ class FeedSession(ReplaySession):
         return datetime.now(UTC)
 
     def position(self) -> Position:
-        """Past all that capture has numbered. By the clock, so that positions rise even if our topics are lost."""
-        return Position(max(self._known[0].major + 1, int(time.time())), 0)
+        """Return a position past all that capture has numbered.
+
+        The position follows the clock, so that positions keep rising even if the pipeline's topics are lost.
+        """
+        return Position(max(self._captured[0].major + 1, int(time.time())), 0)
 
     def start_position(self) -> Position:
         return Position(int(time.time()), 0)
@@ -88,23 +94,23 @@ class FeedSession(ReplaySession):
     def tables(self) -> list[TableName]:
         self.__dict__.pop("_known", None)  # capture may have seen more since
         selection, rejects = self.source.config.selection, rejects_of(self.source.name)
-        seen = (name for name, state in self._known[1].items() if state.first or state.paused)
-        return sorted(name for name in seen if name in selection or name == rejects)
+        names = (name for name, state in self._captured[1].items() if state.first or state.paused)
+        return sorted(name for name in names if name in selection or name == rejects)
 
     def catalog(self) -> dict[TableName, list[str]]:
-        return {name: list(state.declared.types) for name, state in self._known[1].items()}
+        return {name: list(state.declared.types) for name, state in self._captured[1].items()}
 
     def table(self, name: TableName) -> FeedTableDescription:
-        state = self._known[1].get(name, TableState())
+        state = self._captured[1].get(name, TableState())
         if not state.first or (state.paused and not self.source.topic):
             raise TableError(state.paused or _NO_TABLE)
         return FeedTableDescription(state.first[1], name, tuple(state.maybe_unsigned))
 
     def changes_hold_all_of(self, name: TableName) -> bool:
-        return self._known[1].get(name, TableState()).is_whole
+        return self._captured[1].get(name, TableState()).is_whole
 
     def replay(self, name: TableName) -> Replay:
-        state, topic = self._known[1][name], self.source.topic
+        state, topic = self._captured[1][name], self.source.topic
         assert state.first
         assert topic
         oldest = topic.first_group(topic.offsets().start)
@@ -113,15 +119,17 @@ class FeedSession(ReplaySession):
 
 @dataclass(frozen=True)
 class FeedSource(ChangeSource):
+    """The Kafka topics that Debezium or Canal writes."""
+
     name: str
     config: FeedConfig
     rules: Rules
     may_hide: MayHide
-    topic: Topic | None = None  # ours. Without it, the tables are found in the feed's first messages.
+    topic: Topic | None = None  # The pipeline's topic. Without it, the tables are found in the feed's first messages.
 
     @property
     def selection(self) -> Selection:
-        """Every table, since one that is left out is only held, and later catches up."""
+        """Every table, since a table that `include` leaves out is only paused, and can catch up later."""
         return Selection(("*",))
 
     @property
@@ -130,9 +138,10 @@ class FeedSource(ChangeSource):
         return Topic(self.config.bootstrap_servers, f"the feed {self.name}", auth=self.config.auth)
 
     def problems(self) -> list[Problem]:
-        if found := self._cluster.problems():
+        if problems := self._cluster.problems():
             return [
-                replace(one, fix=f"Check `bootstrap_servers` and `auth` of the source {self.name}.") for one in found
+                replace(problem, fix=f"Check `bootstrap_servers` and `auth` of the source {self.name}.")
+                for problem in problems
             ]
         with self._consumer() as consumer:
             if self._topics(consumer):
@@ -151,17 +160,18 @@ class FeedSource(ChangeSource):
         yield FeedSession(self)
 
     def changes(self, start: Cursor, end: Position | None, known: Definitions) -> Generator[Segment, None, None]:
-        """With `end`, up to where the feed ends now."""
+        """Yield the feed's changes. With `end`, stop where the feed ends now."""
         with self._consumer() as consumer:
             feed, relist_at = self._reader(consumer, start, known), 0.0
             while not (end and relist_at and feed.has_arrived):
-                if time.monotonic() >= relist_at:  # which also shows that the cluster is still there
+                if time.monotonic() >= relist_at:  # listing also shows that the cluster is still there
                     feed.follow(self._topics(consumer))
                     relist_at = math.inf if end else time.monotonic() + _RELIST_SECONDS
                 yield from feed.segments()
-            yield feed.cut(end)
+            yield feed.flush(end)
 
     def sample(self) -> dict[TableName, TableState]:
+        """Return the tables' states after a few messages of each partition. Nothing is stored."""
         with self._consumer() as consumer:
             feed = self._reader(consumer, Cursor(Position(0, 0)), {})
             feed.follow(self._topics(consumer), _SAMPLE)

@@ -1,4 +1,4 @@
-"""What capture keeps of a feed. It is committed with the messages that it counts; docs/formats.md describes it."""
+"""The state that capture stores for a feed, in the same transaction as the changes. docs/formats.md describes it."""
 
 from typing import Literal, Self
 
@@ -14,7 +14,7 @@ Offsets = dict[str, dict[int, int]]  # by topic and partition
 
 
 @stored("version")
-class _Kept(BaseModel):
+class _StoredJson(BaseModel):
     version: Literal[1] = 1
 
     def encode(self) -> str:
@@ -26,9 +26,11 @@ class _Kept(BaseModel):
 
 
 @stored("has_begun offsets lacking")
-class Progress(_Kept):
+class Progress(_StoredJson):
+    """How far the feed's topics are read. This is stored in the cursor."""
+
     has_begun: bool = False
-    offsets: Offsets = Field(default_factory=dict)  # of the next messages
+    offsets: Offsets = Field(default_factory=dict)  # the offsets of the next messages
     lacking: list[str] = Field(default_factory=list)  # the topics that were not read from their first message
 
 
@@ -36,8 +38,9 @@ class Progress(_Kept):
 class PartitionProgress(BaseModel):
     """What one server has sent of a table through one partition."""
 
-    mark: Stamp  # the last place, with the greatest clocks
-    digests: dict[str, str] = Field(default_factory=dict)  # for each key that changed there, of its last message
+    mark: Stamp  # the last log position, with the greatest clocks
+    # For each key that changed at the mark, a digest of its last message.
+    digests: dict[str, str] = Field(default_factory=dict)
 
 
 @stored(
@@ -45,27 +48,29 @@ class PartitionProgress(BaseModel):
     "maybe_unsigned lanes emptied emptied_through moved deleted behind",
     paused="held",
 )
-class TableState(_Kept):
+class TableState(_StoredJson):
+    """What capture knows of one table. This is stored as the table's definition."""
+
     origin: str | None = None
     topics: list[str] = Field(default_factory=list)
-    first: tuple[Position, TableSchema] | None = None
-    is_whole: bool = True  # its topics were read from their first messages
+    first: tuple[Position, TableSchema] | None = None  # where the table began, and its schema there
+    is_whole: bool = True  # the table's topics were read from their first messages
     columns: TableSchema | None = None
     types: dict[str, str] = Field(default_factory=dict)
     shaped: Stamp | None = None  # when the columns last changed
-    gone: dict[str, str | None] = Field(default_factory=dict)  # columns that it has had, each with its new name
-    fills: dict[str, str] = Field(default_factory=dict)  # what rows from before a column hold in it
+    gone: dict[str, str | None] = Field(default_factory=dict)  # former columns, each with its new name
+    fills: dict[str, str] = Field(default_factory=dict)  # by column, the value of the rows from before it was added
     defaults: dict[str, str | None] = Field(default_factory=dict)  # as in `Hints`
     renamed: dict[str, str | None] = Field(default_factory=dict)
     added: list[str] = Field(default_factory=list)
-    maybe_unsigned: list[str] = Field(default_factory=list)  # the columns of which the feed does not tell
-    lanes: dict[str, PartitionProgress] = Field(default_factory=dict)
-    emptied: Stamp | None = None
-    emptied_through: str = ""  # the partition
-    moved: dict[str, Stamp] = Field(default_factory=dict)  # the last keys that rows have left
-    deleted: dict[str, str] = Field(default_factory=dict)  # by partition, the key of a delete that was its last message
-    behind: Offsets = Field(default_factory=dict)  # its first messages that were passed over
-    paused: str | None = None
+    maybe_unsigned: list[str] = Field(default_factory=list)  # the columns that may be BIGINT UNSIGNED
+    lanes: dict[str, PartitionProgress] = Field(default_factory=dict)  # by partition and server
+    emptied: Stamp | None = None  # the last truncate
+    emptied_through: str = ""  # the partition that carried that truncate
+    moved: dict[str, Stamp] = Field(default_factory=dict)  # the last keys that rows have moved away from
+    deleted: dict[str, str] = Field(default_factory=dict)  # by partition, the key if its last message was a delete
+    behind: Offsets = Field(default_factory=dict)  # the first messages that the table has skipped
+    paused: str | None = None  # why the table is paused
 
     @property
     def declared(self) -> Declared:

@@ -1,57 +1,68 @@
-"""Orders messages of different partitions that lie at one place.
+"""Orders messages from different partitions that share one log position.
 
-Canal sends a change of a key to the new key's partition, and tells time only to the millisecond. What the row held
-shows where the change belongs among those of the old key.
+Canal sends a key change to the new key's partition, and gives times only to the millisecond. The row's old values show
+where the key change belongs among the changes of the old key.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lakeflow_cdc.sources.feed.message import Incoming, Raw
+from lakeflow_cdc.sources.feed.message import FeedMessage, Raw
 
 
 @dataclass(frozen=True)
-class _Step:
+class _RowChange:
+    """One row's change, in a run of tied messages from one partition."""
+
     run: int
     is_head: bool
-    leaves: object  # a table and a key, or None
-    enters: object
+    leaves: object  # the table and the key that the row moves away from, or None
+    enters: object  # the table and the key that the row newly takes, or None
     before: Raw | None
     after: Raw | None
 
 
-def moves_rows(message: Incoming) -> bool:
-    return any(step.leaves for step in _steps(message, 0, True))
+def moves_rows(message: FeedMessage) -> bool:
+    """Return whether the message changes a row's key."""
+    return any(change.leaves for change in _row_changes(message, 0, True))
 
 
-def first_of(runs: Sequence[Sequence[Incoming]]) -> tuple[int | None, bool]:
-    """Which run's head goes first, or None if each has to wait for another. Also whether that rests on a likeness."""
-    steps = [step for run, own in enumerate(runs) for at, one in enumerate(own) for step in _steps(one, run, not at)]
+def first_of(runs: Sequence[Sequence[FeedMessage]]) -> tuple[int | None, bool]:
+    """Return the index of the run whose head goes first, and whether that choice is a guess from equal rows.
+
+    The index is None if each run has to wait for another.
+    """
+    changes = [
+        change
+        for run, messages in enumerate(runs)
+        for at, message in enumerate(messages)
+        for change in _row_changes(message, run, not at)
+    ]
     waiting, is_doubtful = set(), False
-    for move in (step for step in steps if step.leaves):
-        makers = [step for step in steps if step.run != move.run and step.after == move.before]
-        entries = [step for step in steps if step.run != move.run and step.enters == move.leaves]
+    for move in (change for change in changes if change.leaves):
+        makers = [change for change in changes if change.run != move.run and change.after == move.before]
+        entries = [change for change in changes if change.run != move.run and change.enters == move.leaves]
         if not makers:
-            waiting |= {step.run for step in entries if step.is_head}
+            waiting |= {change.run for change in entries if change.is_head}
         elif move.is_head:
             waiting.add(move.run)
         # A row that was put back just as it had left would look the same.
-        is_doubtful |= any(step.is_head and step.enters for step in makers)
+        is_doubtful |= any(change.is_head and change.enters for change in makers)
     ready = [run for run in range(len(runs)) if run not in waiting]
     return min(ready, key=lambda run: rank(runs[run][0]), default=None), is_doubtful
 
 
-def rank(message: Incoming) -> int:
-    """DDL tells of the rows after it, and the halves of one of Debezium's key changes stay together."""
+def rank(message: FeedMessage) -> int:
+    """Return a sort key. DDL goes before the rows that it describes, and the halves of a key change stay together."""
     return 0 if message.kind == "ddl" else 1 if message.has_new_key else 2 if message.old_key is not None else 3
 
 
-def _steps(message: Incoming, run: int, is_head: bool) -> Iterator[_Step]:
+def _row_changes(message: FeedMessage, run: int, is_head: bool) -> Iterator[_RowChange]:
     for image in message.images:
         old, new = (
             row and (message.table, [row.get(name) for name in message.key]) for row in (image.before, image.after)
         )
-        yield _Step(
+        yield _RowChange(
             run,
             is_head,
             old if old and new and old != new else None,

@@ -1,1 +1,1 @@
-"""Reads Canal's flat messages."""
+"""Reads Canal's flat messages. `reader` parses a message, and `ddl` takes hints from an ALTER TABLE."""

@@ -1,4 +1,4 @@
-"""What an ALTER TABLE in Canal's feed says that its later messages do not: defaults, new names and drops."""
+"""Reads from an ALTER TABLE in Canal's feed what the later messages do not say: defaults, new names and drops."""
 
 import re
 
@@ -75,7 +75,7 @@ def _clauses(tokens: list[str]) -> list[list[str]]:
 
 
 def _default(name: str, definition: list[str]) -> dict[str, str | None]:
-    """Empty where the earlier rows get NULL. A value is as the lake prints it."""
+    """Return the column's entry for `Hints.defaults`, as the lake prints it, or no entry if earlier rows get NULL."""
     words = [token.upper() for token in definition]
     is_number, is_text = bool(_NUMBERS & set(words[:1])), bool(_TEXTS & set(words[:1]))
     if {"AS", "AUTO_INCREMENT", "SERIAL"} & set(words):

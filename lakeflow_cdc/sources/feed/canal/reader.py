@@ -1,4 +1,4 @@
-"""Reads Canal's flat messages."""
+"""Parses Canal's flat messages, in which every value is text."""
 
 import struct
 from collections.abc import Mapping
@@ -13,59 +13,61 @@ from lakeflow_cdc.model.text import wire_values
 from lakeflow_cdc.sources.feed import converters as to
 from lakeflow_cdc.sources.feed.canal.ddl import hints_of
 from lakeflow_cdc.sources.feed.config import FeedConfig
-from lakeflow_cdc.sources.feed.converters import Reading
+from lakeflow_cdc.sources.feed.converters import Conversion
 from lakeflow_cdc.sources.feed.message import (
     BadMessageError,
     FeedColumn,
+    FeedMessage,
     Image,
-    Incoming,
+    NeedsConfigError,
     Stamp,
-    UntoldError,
     table_keys,
 )
 
-_NOT_ONE = "It is not one of Canal's flat messages. Set `canal.mq.flatMessage = true`."
+_WRONG_FORMAT = "It is not one of Canal's flat messages. Set `canal.mq.flatMessage = true`."
 _INTEGERS = {"tinyint", "smallint", "mediumint", "int", "year"}
 _SYNONYMS = {"integer": "int", "numeric": "decimal", "dec": "decimal", "real": "double", "double precision": "double"}
 _SYNONYMS |= {"bool": "tinyint", "boolean": "tinyint"}
 
 
 class CanalReader:
+    """The parser of one feed. It caches each table's last columns."""
+
     def __init__(self, config: FeedConfig) -> None:
         self._config = config
-        self._shapes: dict[TableName, tuple[object, tuple[FeedColumn, ...]]] = {}
+        self._last_columns: dict[TableName, tuple[object, tuple[FeedColumn, ...]]] = {}
 
-    def read(self, _key: bytes | None, value: bytes | None, _headers: Mapping[str, Any]) -> Incoming | None:
-        """None for one that says nothing of a table."""
+    def read(self, _key: bytes | None, value: bytes | None, _headers: Mapping[str, Any]) -> FeedMessage | None:
+        """Parse one Kafka message. Return None if it says nothing about a table."""
         try:
             return self._message(to.loads(value)) if value else None
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            raise BadMessageError(_NOT_ONE) from None
+            raise BadMessageError(_WRONG_FORMAT) from None
 
-    def _message(self, message: Any) -> Incoming | None:
+    def _message(self, message: Any) -> FeedMessage | None:
         kind, made, sent = message["type"], message.get("es"), message.get("ts")
         has_rows = kind in ("INSERT", "UPDATE", "DELETE") and not message.get("isDdl")
         if not has_rows and ((kind == "QUERY" and not message.get("isDdl")) or not message["table"]):
             return None
         name = TableName(to.text(message["database"]), to.text(message["table"]))
-        # It has no binlog position. But `ts` is taken for each message in the log's order, and `id` counts batches.
+        # A message has no binlog position. But Canal takes `ts` for each message in log order, and `id` counts batches.
         is_timed = isinstance(made, int) and isinstance(sent, int)
         stamp = Stamp((sent, int(message.get("id") or 0), made), (made,)) if is_timed else None
-        told = partial(Incoming, name, micros=made * 1000 if isinstance(made, int) else None, stamp=stamp)
+        build = partial(FeedMessage, name, micros=made * 1000 if isinstance(made, int) else None, stamp=stamp)
         if not has_rows and (message.get("isDdl") or kind == "TRUNCATE"):
             sql = to.text(message.get("sql") or "")
             hints, ends = hints_of(sql if kind == "ALTER" else ""), kind in ("ERASE", "RENAME")
-            return told("truncate" if kind == "TRUNCATE" else "ddl", statement=sql, hints=hints, ends_table=ends)
+            return build("truncate" if kind == "TRUNCATE" else "ddl", statement=sql, hints=hints, ends_table=ends)
         try:
             rows = [dict(row) for row in message["data"]]
             olds = _olds(message.get("old"), len(rows)) if kind == "UPDATE" else rows
             images = tuple(_image(kind, row, old) for row, old in zip(rows, olds, strict=True))
             types, key = dict(message.get("mysqlType") or {}), tuple(map(to.text, message.get("pkNames") or ()))
         except (ValueError, KeyError, TypeError):
-            return told("rows", columns=_refuse)
+            return build("rows", columns=_refuse)
         if not images:
             return None
-        return told(
+        return build(
             "rows",
             images=images,
             key=key,
@@ -74,23 +76,26 @@ class CanalReader:
         )
 
     def _columns(self, table: TableName, types: dict[str, str], names: tuple[str, ...]) -> tuple[FeedColumn, ...]:
-        if self._shapes.get(table, (None,))[0] != (names, types):
-            known = types | self._config.table(table).columns
-            self._shapes[table] = (names, types), tuple(self._column(table, name, known.get(name)) for name in names)
-        return self._shapes[table][1]
+        if self._last_columns.get(table, (None,))[0] != (names, types):
+            declared = types | self._config.table(table).columns
+            self._last_columns[table] = (
+                (names, types),
+                tuple(self._column(table, name, declared.get(name)) for name in names),
+            )
+        return self._last_columns[table][1]
 
     def _column(self, table: TableName, name: str, text: str | None) -> FeedColumn:
         try:
             kind = SqlType.parse(text or "")
-            lake_type, declared, convert = self._reading(kind)
+            lake_type, declared, convert = self._conversion(kind)
         except (ValueError, TypeError, AttributeError):
-            raise UntoldError(
+            raise NeedsConfigError(
                 f"It does not tell the type of {name} in full. "
                 f"Under the source, give {table_keys(table, 'columns', {name: 'TYPE'})}, as MySQL declares it."
             ) from None
         return FeedColumn(name, lake_type, declared, lambda value: convert(to.text(value)))
 
-    def _reading(self, kind: SqlType) -> Reading:
+    def _conversion(self, kind: SqlType) -> Conversion:
         name = _SYNONYMS.get(kind.kind, kind.kind)
         if name == "bigint" and kind.unsigned:
             return "decimal(20,0)", SqlType(name, unsigned=True), to.decimal(20, 0, to.number)[2]
@@ -106,9 +111,9 @@ class CanalReader:
             return "binary", kind, lambda value: value.encode("latin-1").ljust(padded, b"\0")
         if name in TEXTS:
             return "string", kind, str
-        return self._other(name, kind)
+        return self._other_conversion(name, kind)
 
-    def _other(self, name: str, kind: SqlType) -> Reading:
+    def _other_conversion(self, name: str, kind: SqlType) -> Conversion:
         match name:
             case "decimal":
                 return to.decimal(kind.size or 10, kind.scale or 0, to.number)
@@ -138,15 +143,16 @@ class CanalReader:
                 return (
                     "array<float>",
                     kind,
-                    lambda value: [one for (one,) in struct.iter_unpack("<f", value.encode("latin-1"))],
+                    lambda value: [number for (number,) in struct.iter_unpack("<f", value.encode("latin-1"))],
                 )
         raise ValueError
 
 
 def _olds(sent: Any, rows: int) -> list[Any]:
-    """An entry lists the columns that changed in its row or in an earlier one, and older Canals leave out an empty one.
+    """Return the old values for each row of an update.
 
-    So the entries that are missing are those of the first rows, in which nothing changed.
+    An entry lists the columns that changed in its row or in an earlier row, and older versions of Canal leave out an
+    empty entry. So any missing entries belong to the first rows, in which nothing changed.
     """
     olds = [] if sent is None else list(sent)
     if len(olds) < rows and not all(olds):
@@ -162,7 +168,9 @@ def _image(kind: str, row: dict[str, Any], old: Any) -> Image:
 
 def _instant(zone: str | None, value: str) -> datetime:
     if zone is None:
-        raise UntoldError("Canal writes a TIMESTAMP in the zone of its JVM, and does not say which. Give `time_zone`.")
+        raise NeedsConfigError(
+            "Canal writes a TIMESTAMP in the zone of its JVM, and does not say which. Give `time_zone`."
+        )
     time = to.moment(value, 1).replace(tzinfo=ZoneInfo(zone))
     if time.utcoffset() != time.replace(fold=1).utcoffset():
         raise BadMessageError(f"A TIMESTAMP lies in an hour that {zone} has twice, or never. Run Canal in UTC.")
@@ -181,4 +189,4 @@ def _members(labels: tuple[str, ...], value: str) -> str:
 
 
 def _refuse() -> tuple[FeedColumn, ...]:
-    raise BadMessageError(_NOT_ONE)
+    raise BadMessageError(_WRONG_FORMAT)

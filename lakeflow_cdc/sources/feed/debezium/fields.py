@@ -1,4 +1,4 @@
-"""How a column's values are read, by the schema that Debezium sends for it."""
+"""Chooses a column's conversion by the schema that Debezium sends for the column."""
 
 import json
 import struct
@@ -13,12 +13,12 @@ from typing import Any
 from lakeflow_cdc.model.schema.source_types import SqlType
 from lakeflow_cdc.model.text import wire_values
 from lakeflow_cdc.sources.feed import converters as to
-from lakeflow_cdc.sources.feed.converters import Reading
-from lakeflow_cdc.sources.feed.message import UnheldError
+from lakeflow_cdc.sources.feed.converters import Conversion
+from lakeflow_cdc.sources.feed.message import UnrepresentableError
 
 Schema = Mapping[str, Any]
 _TEXT, _BLOB = SqlType("longtext"), SqlType("longblob")
-_PLAIN: dict[str, Reading] = {
+_PRIMITIVES: dict[str, Conversion] = {
     "int8": ("int", SqlType("tinyint"), to.integer(32)),
     "int16": ("int", SqlType("smallint"), to.integer(32)),
     "int32": ("int", SqlType("int"), to.integer(32)),
@@ -29,18 +29,20 @@ _PLAIN: dict[str, Reading] = {
     "string": ("string", _TEXT, to.text),
     "bytes": ("binary", _BLOB, to.binary),
 }
-_PLAIN |= {"float32": _PLAIN["float"], "float64": _PLAIN["double"]}
-_UNITS = {"": (10**6, 3), "Micro": (10**3, 6), "Nano": (1, 6), "Iso": (1, 6)}  # nanoseconds in each, and digits kept
-_OURS = ("io.debezium.", "org.apache.kafka.connect.data.")
+_PRIMITIVES |= {"float32": _PRIMITIVES["float"], "float64": _PRIMITIVES["double"]}
+# By prefix, the nanoseconds in one unit and the digits that are kept.
+_UNITS = {"": (10**6, 3), "Micro": (10**3, 6), "Nano": (1, 6), "Iso": (1, 6)}
+_LOGICAL_PREFIXES = ("io.debezium.", "org.apache.kafka.connect.data.")
 
 
 def logical_name(schema: Schema) -> str:
+    """Return the short name of the field's logical type in Debezium or Kafka Connect, or "" if it has none."""
     name = str(schema.get("name") or "")
-    return name.rpartition(".")[2] if name.startswith(_OURS) else ""
+    return name.rpartition(".")[2] if name.startswith(_LOGICAL_PREFIXES) else ""
 
 
-def reading_of(schema: Schema, connector: str, time_digits: int | None = None) -> Reading:
-    """Raises KeyError for a type that Kafka Connect does not have."""
+def conversion_of(schema: Schema, connector: str, time_digits: int | None = None) -> Conversion:
+    """Return the conversion for a field. Raise KeyError for a type that Kafka Connect does not have."""
     name, parameters = logical_name(schema), schema.get("parameters") or {}
     match name:
         case "Decimal":
@@ -79,13 +81,13 @@ def reading_of(schema: Schema, connector: str, time_digits: int | None = None) -
             declared = SqlType("geometry") if connector == "mysql" else _BLOB
             return "binary", declared, lambda value: _geometry(value, connector == "mysql")
         case "FloatVector":
-            return "array<float>", SqlType("vector"), lambda values: [to.single(one) for one in _listed(values)]
+            return "array<float>", SqlType("vector"), lambda values: [to.single(number) for number in _listed(values)]
     if schema["type"] in ("array", "map", "struct"):
         return as_json(_nested(schema, connector))
-    return _PLAIN[schema["type"]]
+    return _PRIMITIVES[schema["type"]]
 
 
-def as_json(convert: to.Convert) -> Reading:
+def as_json(convert: to.Convert) -> Conversion:
     return (
         "string",
         SqlType("json"),
@@ -94,11 +96,11 @@ def as_json(convert: to.Convert) -> Reading:
 
 
 def each_of(convert: to.Convert) -> to.Convert:
-    return lambda values: [_part(convert, one) for one in _listed(values)]
+    return lambda values: [_part(convert, value) for value in _listed(values)]
 
 
 def placeholders(text: str) -> tuple[Any, ...]:
-    """All the forms that it takes: in text, in bytes, in arrays and in an hstore."""
+    """Return every form that the unavailable-value placeholder takes: in text, in bytes, in arrays and in hstore."""
     data = bytes.fromhex(text[4:]) if text.startswith("hex:") else text.encode()
     text, encoded = data.decode(errors="replace"), wire_values.b64(data)
     as_uuid = str(uuid.UUID(bytes=md5(data, usedforsecurity=False).digest(), version=3))
@@ -107,16 +109,16 @@ def placeholders(text: str) -> tuple[Any, ...]:
 
 
 def _part(convert: to.Convert, value: Any) -> Any:
-    """Of a value that lands as JSON, which can hold any text."""
+    """Convert a part of a value that lands as JSON. A part that its type cannot hold is kept as text."""
     try:
         return None if value is None else convert(value)
-    except UnheldError as error:
+    except UnrepresentableError as error:
         return error.text
 
 
 def _any_scale(value: Any) -> str:
-    found = value["value"]
-    return f"{to.unscaled(found, to.whole(value['scale'])):f}"
+    digits = value["value"]
+    return f"{to.unscaled(digits, to.whole(value['scale'])):f}"
 
 
 def _nanos(value: Any, each: int) -> int:
@@ -128,7 +130,7 @@ def _little_endian(value: Any) -> int:
 
 
 def _geometry(value: Any, as_mysql: bool) -> bytes:
-    """MySQL puts the SRID first. The others get PostGIS's extended WKB, which has it after the type."""
+    """Return the bytes with the SRID: first for MySQL, and otherwise after the type, as in PostGIS's extended WKB."""
     wkb, srid = to.binary(value["wkb"]), to.whole(value.get("srid") or 0)
     if as_mysql:
         return struct.pack("<I", srid) + wkb
@@ -146,22 +148,22 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _nested(schema: Schema, connector: str) -> to.Convert:
-    def inner(one: Schema) -> to.Convert:
-        is_nested = one["type"] in ("array", "map", "struct") and logical_name(one) in (
+    def inner(part: Schema) -> to.Convert:
+        is_nested = part["type"] in ("array", "map", "struct") and logical_name(part) in (
             "",
             "DoubleVector",
             "SparseVector",
         )
-        convert = _nested(one, connector) if is_nested else reading_of(one, connector)[2]
+        convert = _nested(part, connector) if is_nested else conversion_of(part, connector)[2]
         return partial(_part, convert)
 
     if schema["type"] == "struct":
-        fields = {one["field"]: inner(one) for one in schema["fields"]}
+        fields = {field["field"]: inner(field) for field in schema["fields"]}
         return lambda value: {name: convert(value[name]) for name, convert in fields.items()}
     each = inner(schema["items" if schema["type"] == "array" else "values"])
     if schema["type"] == "array":
         return each_of(each)
-    return lambda value: {str(key): each(one) for key, one in dict(value).items()}
+    return lambda value: {str(key): each(item) for key, item in dict(value).items()}
 
 
 def _printed(value: Decimal | date | bytes) -> str:

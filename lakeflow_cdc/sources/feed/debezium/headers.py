@@ -11,9 +11,9 @@ _STRING_OR_TIME = re.compile(r'("(?:[^"\\]|\\.)*")|(\d{4,}-\d\d-\d\d(?:T[\d:.]+Z
 
 
 def header_content(data: bytes) -> Any:
-    """None if it cannot be read."""
+    """Return the header's parsed content, or None if it cannot be read."""
     try:
-        text = _STRING_OR_TIME.sub(lambda found: found[1] or f'"{found[2]}"', data.decode())
+        text = _STRING_OR_TIME.sub(lambda match: match[1] or f'"{match[2]}"', data.decode())
         return json.loads(text, parse_float=Decimal, strict=False)
     except (ValueError, RecursionError):
         return None

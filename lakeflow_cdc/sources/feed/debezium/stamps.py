@@ -15,18 +15,18 @@ def micros_of(source: Mapping[str, Any]) -> int | None:
 
 
 def stamp_of(source: Mapping[str, Any], connector: str) -> Stamp | None:
-    """None if they are missing. The order is then Kafka's alone."""
+    """Return the message's stamp, or None if its fields are missing. Kafka's order alone then counts."""
     time = micros_of(source) or 0
     try:
         match connector:
             case "mysql":  # `row` is left out: the events of a compressed transaction share a `pos`
-                place = int(source["file"].rpartition(".")[2]), int(source["pos"])
+                log_position = int(source["file"].rpartition(".")[2]), int(source["pos"])
                 origin, _, number = (source.get("gtid") or "").replace("-", ":").rpartition(":")
-                return Stamp(place, (time, int(number or 0)), f"{source.get('server_id')} {origin}")
+                return Stamp(log_position, (time, int(number or 0)), f"{source.get('server_id')} {origin}")
             case "postgresql":  # `lsn` alone is not in commit order
-                last_commit, own = json.loads(source["sequence"])
-                return Stamp((int(last_commit or 0), int(own)), (time,), transaction=str(source.get("txId") or ""))
-            case "oracle":  # nor is `scn`
+                last_commit, lsn = json.loads(source["sequence"])
+                return Stamp((int(last_commit or 0), int(lsn)), (time,), transaction=str(source.get("txId") or ""))
+            case "oracle":  # `scn` is not in commit order either
                 return Stamp((int(source["commit_scn"]),), (time,), str(source.get("redo_thread")))
             case "sqlserver":
                 return Stamp(tuple(int(part, 16) for part in source["commit_lsn"].split(":")), (time,))

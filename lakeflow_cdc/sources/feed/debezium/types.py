@@ -1,4 +1,4 @@
-"""How a column's values are read, by the type that the pipeline file gives and the connector's manual."""
+"""Chooses a column's conversion by the type that the pipeline file gives, following the connector's manual."""
 
 import base64
 from contextlib import suppress
@@ -9,9 +9,9 @@ from typing import Any
 from lakeflow_cdc.model.schema.source_types import BINARIES, SPATIAL, TEXTS, SqlType
 from lakeflow_cdc.sources.feed import converters as to
 from lakeflow_cdc.sources.feed.config import ConnectorConfig
-from lakeflow_cdc.sources.feed.converters import Reading
-from lakeflow_cdc.sources.feed.debezium.fields import Schema, as_json, each_of, reading_of
-from lakeflow_cdc.sources.feed.message import BadMessageError, UnheldError, UntoldError
+from lakeflow_cdc.sources.feed.converters import Conversion
+from lakeflow_cdc.sources.feed.debezium.fields import Schema, as_json, conversion_of, each_of
+from lakeflow_cdc.sources.feed.message import BadMessageError, NeedsConfigError, UnrepresentableError
 
 _KINDS = {
     "int32": "tinyint smallint mediumint int integer int2 int4 serial smallserial",
@@ -37,7 +37,7 @@ _OF_KIND |= {"double precision": "double"}
 _ALIASES = {("oracle", name): SqlType("number", 38) for name in ("int", "integer", "smallint")}
 _ALIASES |= {("oracle", name): SqlType("number") for name in ("real", "double precision")}
 _ALIASES |= {("mysql", "real"): SqlType("double")}
-_USUAL_DIGITS = {"mysql": 0, "sqlserver": 7}  # of a time's fraction, where its type names none
+_USUAL_DIGITS = {"mysql": 0, "sqlserver": 7}  # the digits of a time's fraction, if its type names none
 _DECODERS: dict[str, to.Convert] = {
     "base64": to.binary,
     "base64-url-safe": partial(base64.b64decode, altchars="-_", validate=True),
@@ -48,23 +48,21 @@ _NOT_NUMBERS = {"NAN": "NaN", "POSITIVE_INFINITY": "Infinity", "NEGATIVE_INFINIT
 _NOT_NUMBERS |= {text: text for text in _NOT_NUMBERS.values()}
 
 
-def reading_by_type(kind: SqlType, connector: str, settings: ConnectorConfig, sent: Schema | None) -> Reading:
-    """`sent` is the field's schema, if there is one and it has no logical type."""
+def conversion_by_type(kind: SqlType, connector: str, settings: ConnectorConfig, sent: Schema | None) -> Conversion:
+    """Return the conversion for a declared type. `sent` is the field's schema, if it has one with no logical type."""
     kind = _ALIASES.get((connector, kind.kind), kind) if not kind.array else kind
     name = kind.kind.removesuffix(" without time zone")
     if kind.array:
-        element = reading_by_type(
+        element = conversion_by_type(
             SqlType(kind.kind, kind.size, kind.scale), connector, settings, sent and sent.get("items")
         )
         return as_json(each_of(element[2]))
-    if name in ("decimal", "numeric", "number", "dec", "money", "smallmoney") or (name, connector) == (
-        "float",
-        "oracle",
-    ):
+    is_oracle_float = (name, connector) == ("float", "oracle")
+    if name in ("decimal", "numeric", "number", "dec", "money", "smallmoney") or is_oracle_float:
         return _decimal(kind, connector, settings.decimal_handling_mode or (sent and _mode_of(sent)))
     if kind.unsigned and name in ("int", "integer", "int4", "bigint", "int8"):
         if name not in ("bigint", "int8"):
-            return reading_of({"type": "int64"}, connector)
+            return conversion_of({"type": "int64"}, connector)
         return "decimal(20,0)", SqlType("bigint", unsigned=True), to.decimal(20, 0, _unsigned)[2]
     logical = _OF_KIND.get(name) or _by_connector(name, kind, connector, settings.time_precision_mode or "")
     if logical is None:
@@ -72,20 +70,21 @@ def reading_by_type(kind: SqlType, connector: str, settings: ConnectorConfig, se
     if logical == "bytes":
         return "binary", SqlType("longblob"), partial(_bytes, _binary_modes(settings.binary_handling_mode, sent))
     if logical[0].islower():
-        return reading_of({"type": logical}, connector)
+        return conversion_of({"type": logical}, connector)
     schema = {"type": "array" if logical == "DoubleVector" else "string", "name": f"io.debezium.{logical}"}
     schema_more = {"parameters": {"length": kind.size or 2**31 - 1}, "items": {"type": "double"}}
-    lake_type, declared, convert = reading_of(schema | schema_more, connector, time_digits(kind, connector))
+    lake_type, declared, convert = conversion_of(schema | schema_more, connector, time_digits(kind, connector))
     needs_unit = declared.kind in ("datetime", "time") and not settings.time_precision_mode
     return lake_type, declared, partial(_unless_counted, convert) if needs_unit else convert
 
 
 def time_digits(kind: SqlType | None, connector: str) -> int | None:
-    """MySQL prints every digit that the column has."""
+    """Return how many digits of a time's fraction to print. MySQL prints every digit that the column has."""
     return kind.size if kind and connector == "mysql" else None
 
 
 def _by_connector(name: str, kind: SqlType, connector: str, mode: str) -> str | None:
+    """Return the field type or logical type for a declared type whose meaning depends on the connector."""
     digits = _USUAL_DIGITS.get(connector, 6) if kind.size is None else kind.size
     match name:
         case "float":
@@ -116,7 +115,7 @@ def _unit(digits: int, mode: str) -> str:
 
 def _unless_counted(convert: to.Convert, value: Any) -> Any:
     if isinstance(value, int | Decimal) or (isinstance(value, str) and to.NUMBER.fullmatch(value)):
-        raise UntoldError(
+        raise NeedsConfigError(
             "A time is a number, and the message does not tell its unit. Under the source, give the connector's mode: "
             "`connector: {time.precision.mode: adaptive}` if the connector sets none."
         )
@@ -124,25 +123,25 @@ def _unless_counted(convert: to.Convert, value: Any) -> Any:
 
 
 def _binary_modes(given: str | None, sent: Schema | None) -> list[str]:
-    """Those that a value may be in. Only the mode `bytes` gives a schema of bytes, which JSON has in base64."""
+    """Return the encodings that a value may have. Only the mode `bytes` gives a schema of bytes, sent as base64."""
     if sent["type"] == "bytes" if sent else given == "bytes":
         return ["base64"]
     return [given] if given in _DECODERS else list(_DECODERS)
 
 
 def _bytes(modes: list[str], value: Any) -> bytes:
-    text, found = to.text(value), set[bytes]()
+    text, decodings = to.text(value), set[bytes]()
     for mode in modes:
         with suppress(ValueError):
-            found.add(_DECODERS[mode](text))
-    if len(found) > 1:
-        raise UntoldError(
+            decodings.add(_DECODERS[mode](text))
+    if len(decodings) > 1:
+        raise NeedsConfigError(
             "A binary value can be read both as hex and as base64. Under the source, give the connector's mode: "
             "`connector: {binary.handling.mode: bytes}` if the connector sets none."
         )
-    if not found:
+    if not decodings:
         raise ValueError
-    return found.pop()
+    return decodings.pop()
 
 
 def _mode_of(sent: Schema) -> str:
@@ -150,11 +149,11 @@ def _mode_of(sent: Schema) -> str:
 
 
 def _unsigned(value: Any) -> Decimal:
-    """By default Debezium lets it wrap around at 2^63."""
+    """Read a BIGINT UNSIGNED, which by default Debezium lets wrap around at 2^63."""
     return to.unscaled(value, 0) if isinstance(value, str) else Decimal(to.whole(value) % 2**64)
 
 
-def _decimal(kind: SqlType, connector: str, mode: object) -> Reading:
+def _decimal(kind: SqlType, connector: str, mode: object) -> Conversion:
     money = {"money": (19, 2 if connector == "postgresql" else 4), "smallmoney": (10, 4)}
     usual = {"mysql": 10, "sqlserver": 18}.get(connector)
     precision, scale = money.get(kind.kind, (kind.size or usual, kind.scale or 0))
@@ -162,15 +161,15 @@ def _decimal(kind: SqlType, connector: str, mode: object) -> Reading:
     def read(value: Any) -> Decimal:
         if isinstance(value, dict):
             return to.unscaled(value["value"], to.whole(value["scale"]))
-        # Of the texts, only this one is also base64. A type with a precision holds no infinity.
+        # Of these texts, only "Infinity" is also valid base64. A type with a precision holds no infinity.
         if isinstance(value, str) and value in _NOT_NUMBERS and (value != "Infinity" or precision is None):
-            raise UnheldError(_NOT_NUMBERS[value])
+            raise UnrepresentableError(_NOT_NUMBERS[value])
         if not isinstance(value, str) or mode == "string":
             return to.number(value)
-        if mode == "precise" or not (found := to.NUMBER.fullmatch(value)):
+        if mode == "precise" or not (match := to.NUMBER.fullmatch(value)):
             return to.unscaled(value, scale)
-        if found[1] is None and not value.startswith("-") and len(value) % 4 == 0:
-            raise UntoldError(
+        if match[1] is None and not value.startswith("-") and len(value) % 4 == 0:
+            raise NeedsConfigError(
                 "A decimal can be read both as digits and as base64. Under the source, give the connector's mode: "
                 "`connector: {decimal.handling.mode: precise}` if the connector sets none."
             )
@@ -179,12 +178,12 @@ def _decimal(kind: SqlType, connector: str, mode: object) -> Reading:
     if precision is None or kind.kind == "float":
         return "string", SqlType("longtext"), partial(_digits, read)
     if connector == "oracle" and scale <= 0 and precision - scale < 19:
-        return reading_of({"type": "int32" if precision - scale < 10 else "int64"}, connector)
+        return conversion_of({"type": "int32" if precision - scale < 10 else "int64"}, connector)
     return to.decimal(precision, scale, read)
 
 
 def _digits(read: to.Convert, value: Any) -> str | None:
     try:
         return f"{read(value):f}"
-    except UnheldError as error:  # a string holds it
+    except UnrepresentableError as error:  # a string column can hold NaN and the infinities
         return error.text
