@@ -4,7 +4,6 @@ Without it, a commit before the low watermark could be missing from the chunk, t
 """
 
 import re
-import time
 from collections.abc import Callable
 
 from lakeflow_cdc.model.errors import TableError
@@ -12,6 +11,7 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.client.connection import Connection, quote
 from lakeflow_cdc.sources.mysql.position.binlog_files import log_status
+from lakeflow_cdc.waiting import wait_until
 
 DEADLINE_SECONDS = 5
 _POLL_SECONDS = 0.001
@@ -44,7 +44,9 @@ def wait_until_unlocked(connection: Connection, name: TableName) -> bool:
     if connection.value("SELECT @@concurrent_insert") == "NEVER":
         return True
     listed = f"SHOW OPEN TABLES FROM {quote(name.database)}"
-    return until(lambda: all(users == "0" for _, table, users, _ in connection.query(listed) if table == name.table))
+    return holds_soon(
+        lambda: all(users == "0" for _, table, users, _ in connection.query(listed) if table == name.table)
+    )
 
 
 def _wait_for_anonymous_commits(connection: Connection) -> bool:
@@ -62,7 +64,7 @@ def _wait_for_anonymous_commits(connection: Connection) -> bool:
         committing.intersection_update(_committing_threads(connection) or ())
         return not committing
 
-    return until(lambda: have_moved_on() or _no_anonymous_commit(connection))
+    return holds_soon(lambda: have_moved_on() or _no_anonymous_commit(connection))
 
 
 def _no_anonymous_commit(connection: Connection) -> bool:
@@ -89,7 +91,7 @@ def _committing_threads(connection: Connection) -> set[str] | None:
 def _wait_for_mariadb(connection: Connection) -> bool:
     """Wait until a consistent snapshot reports that it sees up to the binlog's current end."""
     logged = log_status(connection).position
-    return until(lambda: _visible_position(connection) >= logged)
+    return holds_soon(lambda: _visible_position(connection) >= logged)
 
 
 def _visible_position(connection: Connection) -> Position:
@@ -104,10 +106,6 @@ def begin_snapshot(connection: Connection) -> None:
     connection.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 
 
-def until(condition: Callable[[], bool], seconds: float = DEADLINE_SECONDS) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(_POLL_SECONDS)
-    return True
+def holds_soon(condition: Callable[[], bool], seconds: float = DEADLINE_SECONDS) -> bool:
+    """Poll the condition, and return whether it came to hold within that time."""
+    return bool(wait_until(condition, every=_POLL_SECONDS, timeout=seconds))

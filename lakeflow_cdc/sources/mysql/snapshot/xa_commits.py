@@ -14,7 +14,7 @@ from lakeflow_cdc.sources.mysql.binlog.log_search import History
 from lakeflow_cdc.sources.mysql.client.connection import Connection
 from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position import binlog_files
-from lakeflow_cdc.sources.mysql.snapshot.visibility import until
+from lakeflow_cdc.sources.mysql.snapshot.visibility import holds_soon
 
 _USUAL_SECONDS = 0.2  # nearly all prepared transactions are gone by then, which saves the search
 # Without this limit, a transaction that its coordinator has forgotten would have the whole binlog searched.
@@ -32,10 +32,10 @@ def wait_for_xa_commits(connection: Connection, config: MySqlConfig) -> bool:
         listed.intersection_update(_prepared(connection))
         return not listed
 
-    if until(are_gone, _USUAL_SECONDS):
+    if holds_soon(are_gone, _USUAL_SECONDS):
         return True
     listed.intersection_update(_committing(listed, connection, History.of(config, connection)))
-    return until(are_gone)
+    return holds_soon(are_gone)
 
 
 def _prepared(connection: Connection) -> set[str]:
