@@ -258,8 +258,8 @@ def test_an_infinity_is_the_first_or_last_moment(field, last, first):
 )
 def test_a_value_that_its_column_cannot_hold_keeps_its_text(kind, sent, text):
     table = declared(kind, connector={"time.precision.mode": "adaptive"})
-    for schema_field in (sent, None):
-        table.send(event("c", None, {"id": 1, "v": schema_field}, **PG))
+    for raw in (sent, None):
+        table.send(event("c", None, {"id": 1, "v": raw}, **PG))
     assert table.rows("v", "_cdc_text_v") == [(None, text), (None, None)]
 
 

@@ -60,37 +60,41 @@ def diff_schema(
     possible_renames = {new: name for name in lost if (new := renamed.get(name)) in fresh}
     unexplained = [name for name in lost if name not in renamed]
     if unexplained and ((message.needs_all_columns and is_newest) or set(fresh) - possible_renames.keys()):
-        fix = table_keys(message.table, "renamed", dict.fromkeys(unexplained, "NEW_NAME"))
-        raise NeedsConfigError(
-            f"It lacks the column {', '.join(unexplained)}, and does not tell what became of it. "
-            f"Under the source, give {fix}, or null for the name if it was dropped."
-        )
+        raise _unexplained_loss(message, unexplained)
     names = list(offered)
     if not is_newest and state.columns:
         names = [name for name in had if name not in possible_renames.values()] + fresh
-    defaults = (
-        _defaults(message, [offered[name] for name in fresh if name not in possible_renames], state, given)
-        if had
-        else {}
-    )
+    added = [offered[name] for name in fresh if name not in possible_renames]
+    defaults = _defaults(message, added, state, given) if had else {}
     columns, origins = [], []
     for name in names:
         earlier, column = None if name in defaults else had.get(possible_renames.get(name, name)), offered.get(name)
         lake_type = _type_for_both(name, earlier, column)
         columns.append(Column(name, lake_type))
         origins.append(Origin(earlier.name) if earlier else defaults.get(name, Origin()))
-    schema = TableSchema(tuple(columns), tuple(map(KeyPart, key)))
-    if state.columns and {possible_renames.get(name, name) for name in key} != set(state.columns.key_names):
+    schema = TableSchema(tuple(columns), _key_after(state.columns, key, possible_renames))
+    gone = {name: renamed.get(name) for name in had if name not in names}
+    return SchemaDiff(schema, tuple(origins), tuple(map(offered.get, names)), gone)
+
+
+def _unexplained_loss(message: FeedMessage, columns: Sequence[str]) -> NeedsConfigError:
+    fix = table_keys(message.table, "renamed", dict.fromkeys(columns, "NEW_NAME"))
+    return NeedsConfigError(
+        f"It lacks the column {', '.join(columns)}, and does not tell what became of it. "
+        f"Under the source, give {fix}, or null for the name if it was dropped."
+    )
+
+
+def _key_after(schema: TableSchema | None, key: Sequence[str], old_names: Mapping[str, str]) -> tuple[KeyPart, ...]:
+    """Return the table's key under its columns' new names. The message's `key` must have the same columns."""
+    if not schema:
+        return tuple(map(KeyPart, key))
+    if {old_names.get(name, name) for name in key} != set(schema.key_names):
         raise BadMessageError(
             "Its key is not the one that the table has had. Name the earlier key with a rule's `key`."
         )
-    if state.columns:
-        new_names = {old: new for new, old in possible_renames.items()}
-        schema = TableSchema(
-            schema.columns, tuple(KeyPart(new_names.get(name, name)) for name in state.columns.key_names)
-        )
-    gone = {name: renamed.get(name) for name in had if name not in names}
-    return SchemaDiff(schema, tuple(origins), tuple(map(offered.get, names)), gone)
+    new_names = {old: new for new, old in old_names.items()}
+    return tuple(KeyPart(new_names.get(name, name)) for name in schema.key_names)
 
 
 def parsed(text: str, lake_type: str) -> Any:

@@ -142,10 +142,9 @@ class _Log:
         state = BinlogState.of(cursor)
         if state.file_created is None and state.last is None:
             return True
+        start = Position(file, state.last[0] if state.last else binlog_files.FIRST_OFFSET)
         try:
-            with self.history.events(
-                Position(file, state.last[0] if state.last else binlog_files.FIRST_OFFSET)
-            ) as events:
+            with self.history.events(start) as events:
                 for kind, seconds, body in events:
                     if kind == event_types.FORMAT and (state.last is None or state.file_created not in (None, seconds)):
                         return state.file_created == seconds
@@ -164,15 +163,12 @@ class _Log:
         if not gtid_sets.covers(gtid_sets.read_gtids(executed, by_server=True), done):
             return "lacks transactions that capture has read"
         for file, name in sorted(binlog_files.log_files(connection).items(), reverse=True):
-            if gtid_sets.covers(
-                done, passed := gtid_sets.read_gtids(binlog_files.gtids_before(connection, name), by_server=True)
-            ):
+            passed = gtid_sets.read_gtids(binlog_files.gtids_before(connection, name), by_server=True)
+            if gtid_sets.covers(done, passed):
                 position = self._first_not_in(file, done, passed) or end
-                return (
-                    position
-                    if gtid_sets.covers(passed, done)
-                    else "has transactions of its own among those that capture has read"
-                )
+                if not gtid_sets.covers(passed, done):
+                    return "has transactions of its own among those that capture has read"
+                return position
         return "has purged transactions that capture has not read"
 
     def _first_not_in(self, file: int, done: gtid_sets.Ranges, passed: gtid_sets.Ranges) -> Position | None:
