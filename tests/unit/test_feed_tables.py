@@ -296,3 +296,9 @@ def test_a_fix_parses_back_to_the_exact_names(key, name):
     fix = YAML().load(re.search("`(.*)`", str(raised.value), re.S)[1])
     given = FeedConfig(type="debezium", topics="t", **fix).table(TableName("shop", name))
     assert list(getattr(given, key.replace("canal", "columns"))) == [name]
+
+
+def test_a_glob_under_tables_that_ends_in_a_star_leaves_out_scratch_tables():
+    config = FeedConfig(type="canal", topics="t", tables={"shop.*": {"columns": {"v": "int"}}})
+    assert config.table(TableName("shop", "t")).columns == {"v": "int"}
+    assert config.table(TableName("shop", "_t_old")).columns == {}

@@ -91,7 +91,11 @@ class FeedConfig(SourceConfig):
 
     def table(self, name: TableName) -> FeedTableConfig:
         """Return the merge of all entries of `tables` that match the name. A later entry wins."""
-        entries = [entry for glob, entry in self.tables.items() if glob == str(name) or name in Selection((glob,))]
+        entries = [
+            entry
+            for glob, entry in self.tables.items()
+            if glob == str(name) or name in Selection((glob,), scratch=self.scratch_tables)
+        ]
         merged = {
             key: {k: v for entry in entries for k, v in getattr(entry, key).items()}
             for key in FeedTableConfig.model_fields
