@@ -91,7 +91,9 @@ class Connection:
             except UnicodeDecodeError:
                 while not self._link._read_packet().is_eof_packet():
                     pass  # skips the remaining rows, which the next query would take for its result
-                raise TableError("MySQL describes it with bytes that are not text. Mend them, or exclude it.") from None
+                raise TableError(
+                    "MySQL describes it with bytes that are not text. Repair them, or exclude it."
+                ) from None
             return list(cursor.fetchall())
 
     def query_loosely(self, sql: str, *values: object) -> list[tuple[str, ...]]:

@@ -76,7 +76,7 @@ def as_text(values: pa.Array, column: Column) -> pa.Array:
     try:
         return values.cast(pa.string())
     except pa.ArrowInvalid:
-        raise TableError(f"Column {column.name} holds bytes that are not valid UTF-8. Mend them in MySQL.") from None
+        raise TableError(f"Column {column.name} holds bytes that are not valid UTF-8. Repair them in MySQL.") from None
 
 
 @dataclass(frozen=True)

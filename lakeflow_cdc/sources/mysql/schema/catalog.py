@@ -169,4 +169,4 @@ def _text(value: str | bytes) -> str:
     try:
         return value.decode() if isinstance(value, bytes) else value
     except UnicodeDecodeError:
-        raise TableError("Its definition holds bytes that are not text. Mend them, or exclude the table.") from None
+        raise TableError("Its definition holds bytes that are not text. Repair them, or exclude the table.") from None
