@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
@@ -58,8 +57,11 @@ def parse_freshness(value: object) -> timedelta | Literal["auto"]:
 def _size(value: object, to_byte_size: ValidatorFunctionWrapHandler) -> Any:
     """Check the whole text first, because `ByteSize` reads only its start and would take 1,000MB for one byte."""
     if _QUANTITY.fullmatch(text := str(value).lower()):
-        with suppress(ValidationError):
+        try:
             return to_byte_size(text)
+        except ValidationError as error:
+            if not error.errors()[0]["type"].startswith("byte_size"):  # The size is outside the field's bounds.
+                raise
     raise ValueError(f"{value!r} is not a size. Write bytes, or a number and a unit, such as 256MB")
 
 
