@@ -18,15 +18,20 @@ if TYPE_CHECKING:
 _SETTINGS = ("spark.sql.session.timeZone", "spark.sql.ansi.enabled")
 # Spark counts these as deterministic, because they keep their value through one query. It is a regex, and not a walk
 # over sqlglot's tree, because it must judge all that Spark accepts. sqlglot has a grammar of its own, and fails on
-# some valid Spark SQL, which would have to be refused or let through unchecked. Strings, quoted names and comments
-# are replaced first: by `@` if they are one of `_MOVING_DAYS`, and otherwise by `?`.
+# some valid Spark SQL, which would have to be refused or let through unchecked.
 _OF_THE_MOMENT = re.compile(
     r"(?<![\w.])(select\b|current_(date|time|timestamp|user)\b|session_user\b|unix_timestamp\s*\(\s*\)"
     r"|(now|curdate|localtimestamp|user|version|current_\w+|input_file_\w+|(try_)?reflect|java_method)\s*\()"
     r"|(date|timestamp\w*)\s*\(?\s*@|@\s*(as\s|::)\s*(date|timestamp)",
     re.I,
 )
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|--.*|/\*(?s:.*?)\*/""")
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_COMMENTS = re.compile(rf"({_STRING}|`[^`]*`)|--.*|/\*(?s:.*?)\*/")
+_QUOTED = re.compile(
+    rf"""(?:`(?P<name>[^`]*)`|\bidentifier\s*\(\s*['"](?P<identifier>[\w. ]+)['"]\s*\))(?P<call>\s*\()?|{_STRING}""",
+    re.I,
+)
+_COMPUTED_NAME = re.compile(r"(?<![\w.])identifier\s*\(", re.I)
 _MOVING_DAYS = ("now", "today", "yesterday", "tomorrow")
 _STORED_AS = {"tinyint": "int", "smallint": "int"}
 _UNSTORABLE = re.compile(r"(^|[<,:])(void|interval|variant|map<|tinyint|smallint|time\()|collate")
@@ -51,8 +56,10 @@ def type_of(spark: "SparkSession", expression: str, columns: Sequence[Column]) -
     from pyspark.errors import PySparkException
     from pyspark.sql import functions as F
 
-    words = _QUOTED.sub(lambda match: "@" if match[0][1:-1].strip().lower() in _MOVING_DAYS else "?", expression)
     rows, again = empty_frame(spark, columns), "A replay or a new copy would give other values"
+    words = _bare_words(expression, columns)
+    if _COMPUTED_NAME.search(words):
+        raise TableError("has an IDENTIFIER whose name is not one plain string. Write the name itself")
     if _OF_THE_MOMENT.search(words):
         raise TableError(f"is not deterministic: it depends on the moment, the session or a subquery. {again}")
     try:
@@ -69,6 +76,23 @@ def type_of(spark: "SparkSession", expression: str, columns: Sequence[Column]) -
     if _UNSTORABLE.search(lake_type):
         raise TableError(f"is of type {lake_type}, which cannot land")
     return lake_type
+
+
+def _bare_words(expression: str, columns: Sequence[Column]) -> str:
+    """Return the expression without comments, and with `?` for each string and each quoted column.
+
+    A string that is one of `_MOVING_DAYS` becomes `@`. Any other quoted name loses its quotes, since it may name a
+    function, as in `` `now`() `` or `` `current_date` ``.
+    """
+    column_names = {column.name.casefold() for column in columns}
+
+    def replacement(match: re.Match[str]) -> str:
+        name, call = match["name"] or match["identifier"], match["call"] or ""
+        if name is None:
+            return "@" if match[0][1:-1].strip().lower() in _MOVING_DAYS else "?"
+        return "?" if name.casefold() in column_names and not call else name + call
+
+    return _QUOTED.sub(replacement, _COMMENTS.sub(lambda match: match[1] or " ", expression))
 
 
 def transformed(rows: "DataFrame", spec: TargetSpec) -> "DataFrame":
@@ -106,8 +130,8 @@ def require_evaluable(rows: "DataFrame", spec: TargetSpec, key_names: Sequence[s
             log.debug("The expression fails on the row with %s", named)
         raise TableError(
             f"A rule's expression fails with {fault} on a row at {position}. To see the row's key, run `resume` and "
-            "then apply with `--verbose`. Mend the expression (`try_cast` and `try_divide` give NULL); "
-            "or mend the row, and run `resnapshot`."
+            "then apply with `--verbose`. Correct the expression (`try_cast` and `try_divide` give NULL); "
+            "or correct the row, and run `resnapshot`."
         ) from None
 
 
