@@ -26,7 +26,8 @@ from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.retries.backoff import due_now, retry_times
 from lakeflow_cdc.lake.formats import needs_single_writer
 from lakeflow_cdc.model.errors import TransientError
-from lakeflow_cdc.model.state.route_state import RouteState, followed
+from lakeflow_cdc.model.state.route_queries import followed
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.meters import Meters
 from lakeflow_cdc.telemetry.outages import Retries

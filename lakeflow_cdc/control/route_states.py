@@ -8,7 +8,8 @@ from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.applied_routes import AppliedRoutes
 from lakeflow_cdc.model.state.failures import Failures
 from lakeflow_cdc.model.state.progress import Applied, Copied
-from lakeflow_cdc.model.state.route_state import Requests, RouteState, without_superseded
+from lakeflow_cdc.model.state.route_queries import without_superseded
+from lakeflow_cdc.model.state.route_state import Requests, RouteState
 
 RuleOf = Callable[[Route], TableRule | None]
 

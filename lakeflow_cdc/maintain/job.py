@@ -24,7 +24,8 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state.failures import Failures, Work
-from lakeflow_cdc.model.state.route_state import RouteState, by_target
+from lakeflow_cdc.model.state.route_queries import by_target
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import passed_over

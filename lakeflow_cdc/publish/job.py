@@ -8,7 +8,8 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.metadata.tables import MetadataTables, StatusRow
 from lakeflow_cdc.model.names import Route, TableName
-from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, by_target
+from lakeflow_cdc.model.state.route_queries import by_target
+from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState
 from lakeflow_cdc.model.state.states import Dropped
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.publish.views import Views

@@ -19,7 +19,8 @@ from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError, PassingError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.spark_errors import error_summary_without_values
-from lakeflow_cdc.model.state.route_state import RouteStates, contents, live_targets
+from lakeflow_cdc.model.state.route_queries import contents, live_targets
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
 

@@ -16,7 +16,8 @@ from lakeflow_cdc.model.rules.masks import least_hidden
 from lakeflow_cdc.model.schema.table import OWN_PREFIX, TEXT_PREFIX, Column, TableSchema, arrow_schema
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state.copy import Copy
-from lakeflow_cdc.model.state.route_state import RouteState, contents
+from lakeflow_cdc.model.state.route_queries import contents
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.state.states import Dropped, Live
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
 from lakeflow_cdc.rules.routing import masks_of

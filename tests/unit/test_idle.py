@@ -15,7 +15,7 @@ from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Position
 from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
 from lakeflow_cdc.model.state.progress import Applied, Halt
-from lakeflow_cdc.model.state.route_state import live_targets
+from lakeflow_cdc.model.state.route_queries import live_targets
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
 from lakeflow_cdc.topic.messages import CapturePeriod, Heartbeat

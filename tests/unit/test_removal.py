@@ -10,7 +10,8 @@ from lakeflow_cdc.apply.steps import Step, Swap
 from lakeflow_cdc.apply.write.removal import failure
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
-from lakeflow_cdc.model.state.route_state import Requests, RouteState, contents
+from lakeflow_cdc.model.state.route_queries import contents
+from lakeflow_cdc.model.state.route_state import Requests, RouteState
 from lakeflow_cdc.model.state.states import Dropped, Leaving
 from tests.support.changes import ROUTE, TIME, at, copy_of
 

@@ -23,7 +23,8 @@ from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.source_types import Declared, SqlType
 from lakeflow_cdc.model.state.applied_routes import Advance, Progress
 from lakeflow_cdc.model.state.progress import Applied, Copied
-from lakeflow_cdc.model.state.route_state import Requests, RouteState, contents
+from lakeflow_cdc.model.state.route_queries import contents
+from lakeflow_cdc.model.state.route_state import Requests, RouteState
 from lakeflow_cdc.model.stored import as_row, field_names, from_row, stored, stored_names
 from lakeflow_cdc.rules.masking import key_id
 from lakeflow_cdc.sources.feed.deduplication import digest

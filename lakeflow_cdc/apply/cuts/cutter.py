@@ -17,7 +17,8 @@ from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, Row, ep
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.progress import Applied
-from lakeflow_cdc.model.state.route_state import RouteStates, contents, live_targets
+from lakeflow_cdc.model.state.route_queries import contents, live_targets
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.telemetry.logs import log
 
 MAX_ROWS_WAITING = 50_000  # for the writer, beside the rows of the last few cuts

@@ -29,7 +29,8 @@ from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Work
-from lakeflow_cdc.model.state.route_state import RouteStates, by_target
+from lakeflow_cdc.model.state.route_queries import by_target
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.rules.routing import layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log

@@ -15,7 +15,8 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.round_robin import RoundRobin
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, Halt
-from lakeflow_cdc.model.state.route_state import RouteStates, followed
+from lakeflow_cdc.model.state.route_queries import followed
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.outages import passed_over
 

@@ -11,7 +11,8 @@ from lakeflow_cdc.control.checked_versions import SeenVersion, SeenVersions
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.progress import Halt
-from lakeflow_cdc.model.state.route_state import RouteStates, contents, live_targets
+from lakeflow_cdc.model.state.route_queries import contents, live_targets
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.telemetry.outages import passed_over
 
 _EDITED = Halt(

@@ -18,7 +18,8 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, Progress
 from lakeflow_cdc.model.state.copy import Copy
-from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, by_target
+from lakeflow_cdc.model.state.route_queries import by_target
+from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
 from lakeflow_cdc.model.state.states import Dropped
 from lakeflow_cdc.topic.messages import GapHeader, Heartbeat
 

@@ -12,7 +12,7 @@ from lakeflow_cdc.apply.schedule.scheduler import Scheduler
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied
-from lakeflow_cdc.model.state.route_state import followed
+from lakeflow_cdc.model.state.route_queries import followed
 from lakeflow_cdc.topic.client import Topic
 
 _TABLES_PER_TIMEOUT = 200  # A round gets one more timeout for so many tables, since it is not slow for its size.

@@ -19,7 +19,8 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, written_to
-from lakeflow_cdc.model.state.route_state import RouteStates, followed
+from lakeflow_cdc.model.state.route_queries import followed
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 

@@ -3,4 +3,5 @@
 chunks.py and copy.py describe a copy, and progress.py what the snapshot job and apply record about it. route_state.py
 joins those records, and works out which of the states in states.py the route is in. recopy_policy.py says when a new
 copy needs approval, and failures.py when failed work is retried.
+route_queries.py answers questions about many routes.
 """

@@ -17,7 +17,8 @@ from lakeflow_cdc.config.values import split_host
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.state.route_state import RouteStates, by_target
+from lakeflow_cdc.model.state.route_queries import by_target
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.model.state.runs import JobState
 from lakeflow_cdc.model.state.states import Dropped, StateName
 from lakeflow_cdc.model.text.spark_sql import SparkSource

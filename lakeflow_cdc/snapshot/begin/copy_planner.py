@@ -20,7 +20,8 @@ from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.state.recopy_policy import REPLACED
-from lakeflow_cdc.model.state.route_state import RouteState, RouteStates, live_targets
+from lakeflow_cdc.model.state.route_queries import live_targets
+from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.routing import layout_of, routes_of
 from lakeflow_cdc.snapshot.begin.causes import REMOVED, CauseFinder
