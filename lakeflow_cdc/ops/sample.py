@@ -1,7 +1,6 @@
 """`run --sample`: a separate pipeline in a scratch folder, and the projection of the full copy from it."""
 
 import time
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,7 +71,7 @@ def _measured(config: PipelineConfig, session: TableSession, masker: Masker, rou
     started = time.monotonic()
     empty = masker.masked(arrow_schema(table.schema.columns).empty_table(), rule.mask, names)
     fixed_bytes, count, size = _parquet_bytes(empty), 0, 0
-    for rows in table.read(Chunk(0, None, None), Counter()):
+    for rows in (block.rows for block in table.read(Chunk(0, None, None))):
         count, size = count + len(rows), size + _parquet_bytes(masker.masked(rows, rule.mask, names)) - fixed_bytes
     seconds = time.monotonic() - started
     total = max(session.size(route.table.name).rows, count)

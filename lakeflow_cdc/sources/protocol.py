@@ -89,6 +89,14 @@ class TableDescription(ABC):
         """Return what replicating the table costs, where that is more than usual."""
 
 
+@dataclass(frozen=True)
+class RowBlock:
+    """Some of a chunk's rows."""
+
+    rows: pa.Table
+    zero_dates: Counter[str]  # by column, how many values became NULL
+
+
 class TableReader(TableDescription):
     """A table of a database, which can be split into chunks and read."""
 
@@ -111,8 +119,8 @@ class TableReader(TableDescription):
         """Yield rising keys about `chunk_rows` rows apart. Each is looked up only when it is asked for."""
 
     @abstractmethod
-    def read(self, chunk: Chunk, zero_dates: Counter[str]) -> Iterator[pa.Table]:
-        """Yield the chunk's rows as of one moment, a few MB at a time. Count the dates that became NULL."""
+    def read(self, chunk: Chunk) -> Iterator[RowBlock]:
+        """Yield the chunk's rows as of one moment, a few MB at a time."""
 
     @abstractmethod
     def keys_in_chunk(self, chunk: Chunk, rows: pa.Table) -> npt.NDArray[np.bool_] | None:

@@ -1,7 +1,5 @@
 """An error in reading one table costs only that table."""
 
-from collections import Counter
-
 import pytest
 
 from lakeflow_cdc.model.errors import DeniedError, SourceError, TableError, TransientError
@@ -98,4 +96,4 @@ def test_refusal_with_an_unknown_code_is_the_error_of_the_table(db):
         reader = session.table(TableName(db.name, "t"))
         db.sql("DROP TABLE t; CREATE TABLE gone (id INT); CREATE VIEW t AS SELECT id FROM gone; DROP TABLE gone")
         with pytest.raises(TableError, match="error 1356"):
-            list(reader.read(WHOLE_TABLE, Counter()))
+            list(reader.read(WHOLE_TABLE))

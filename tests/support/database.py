@@ -1,6 +1,5 @@
 """One database on the test server, and the product's readers pointed at it with no Spark or Kafka between."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -108,7 +107,7 @@ class Database:
         """A table's rows and schema, while nothing writes to it."""
         reader = session.table(name)
         empty = arrow_schema(reader.schema.columns).empty_table()
-        return stacked([empty, *reader.read(WHOLE_TABLE, Counter())]), reader.schema
+        return stacked([empty, *(block.rows for block in reader.read(WHOLE_TABLE))]), reader.schema
 
     def boundaries(self, table, chunk_rows, after=None):
         with self.source.connect() as session:

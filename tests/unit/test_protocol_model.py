@@ -5,6 +5,7 @@ A real server cannot be made to do that, so this stays beside tests/simulated/te
 """
 
 import random
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
@@ -25,6 +26,7 @@ from lakeflow_cdc.model.schema.table import KeyPart
 from lakeflow_cdc.model.state.chunks import Chunk
 from lakeflow_cdc.model.state.progress import applied_to, is_live
 from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
+from lakeflow_cdc.sources.protocol import RowBlock
 from lakeflow_cdc.topic.messages import Checkpoint, decode_rows
 from tests.support.changes import NAME, PERIODS, ROUTE, SCHEMA, TIME, at, copy_of, decoder, images, rows
 
@@ -79,7 +81,10 @@ class World:
         self.visible = len(self.log) if self.waits else self.visible
         return True
 
-    def read(self, chunk, _zero_dates):
+    def read(self, chunk):
+        return (RowBlock(rows, Counter()) for rows in self._select(chunk))
+
+    def _select(self, chunk):
         self.tick()
         seen = rows(*self.states[self.visible].items())
         yield seen.filter(self.keys_in_chunk(chunk, seen))

@@ -22,7 +22,7 @@ from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.snapshot.read.backfill import backfill_rows, read_window
 from lakeflow_cdc.snapshot.read.rate_limit import Pace
-from lakeflow_cdc.sources.protocol import TableReader, TableSession, TableSource
+from lakeflow_cdc.sources.protocol import RowBlock, TableReader, TableSession, TableSource
 
 # A chunk that has grown past this since it was planned is written as it arrives, with no backfill.
 MAX_BUFFERED_BYTES = 256 << 20
@@ -105,14 +105,16 @@ class ChunkReader:
         with self._source.connect() as session:
             low = _low_watermark(self._source, session)
             table = self._table(session)
-            blocks = self._pace.of(table.read(task.chunk, zero_dates))
+            blocks = self._pace.of(table.read(task.chunk))
             buffered, is_complete = _buffer(blocks, task.schema)
             read_at, high = (session.now(), session.position()) if is_complete else (None, None)
-            backfilled = self._backfilled(buffered, table, low, high) if high else None
+            backfilled = self._backfilled(buffered.rows, table, low, high) if high else None
             replay_after, count = high if high and backfilled is not None else low, 0
-            for rows in chain([buffered if backfilled is None else backfilled], blocks):
-                count += rows.num_rows
-                yield _with_cdc_columns(rows, replay_after)
+            first = buffered if backfilled is None else RowBlock(backfilled, buffered.zero_dates)
+            for block in chain([first], blocks):
+                count += block.rows.num_rows
+                zero_dates += block.zero_dates
+                yield _with_cdc_columns(block.rows, replay_after)
             read_at, high = read_at or session.now(), high or session.position()
         yield ChunkReport(CopiedChunk(task.chunk, count, low, high, replay_after, read_at), dict(zero_dates))
 
@@ -137,17 +139,18 @@ class ChunkReader:
             table = self._table(session)
             if table.is_transactional and not self._is_quiet(low, high):
                 return None
-            blocks = self._pace.of(table.read(task.chunk, zero_dates))
-            first = next(blocks, arrow_schema(task.schema.columns).empty_table())
+            blocks = self._pace.of(table.read(task.chunk))
+            first = next(blocks, _empty_block(task.schema))
             if not table.is_transactional:  # what such a table shows is fixed only when the SELECT starts
                 with self._source.connect() as second_session:
                     high = second_session.position()
                 if not self._is_quiet(low, high):
                     return None
             count = 0
-            for rows in chain([first], blocks):
-                count += rows.num_rows
-                yield _with_cdc_columns(rows, high)
+            for block in chain([first], blocks):
+                count += block.rows.num_rows
+                zero_dates += block.zero_dates
+                yield _with_cdc_columns(block.rows, high)
         return ChunkReport(CopiedChunk(task.chunk, count, low, high, high, read_at), dict(zero_dates))
 
     def _is_quiet(self, low: Position, high: Position) -> bool:
@@ -203,15 +206,20 @@ def _low_watermark(source: TableSource, session: TableSession) -> Position:
     )
 
 
-def _buffer(blocks: Iterator[pa.Table], schema: TableSchema) -> tuple[pa.Table, bool]:
+def _empty_block(schema: TableSchema) -> RowBlock:
+    return RowBlock(arrow_schema(schema.columns).empty_table(), Counter())
+
+
+def _buffer(blocks: Iterator[RowBlock], schema: TableSchema) -> tuple[RowBlock, bool]:
     """Return the first rows, up to the size limit, and whether they are all of the rows."""
-    buffered, size = [arrow_schema(schema.columns).empty_table()], 0
-    for rows in blocks:
-        buffered.append(rows)
-        size += rows.nbytes
+    buffered, size = [_empty_block(schema)], 0
+    for block in blocks:
+        buffered.append(block)
+        size += block.rows.nbytes
         if size > MAX_BUFFERED_BYTES:
             break
-    return stacked(buffered), size <= MAX_BUFFERED_BYTES
+    zero_dates = sum((block.zero_dates for block in buffered), Counter[str]())
+    return RowBlock(stacked(block.rows for block in buffered), zero_dates), size <= MAX_BUFFERED_BYTES
 
 
 def _with_cdc_columns(rows: pa.Table, position: Position) -> pa.Table:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 
-import pyarrow as pa
+from lakeflow_cdc.sources.protocol import RowBlock
 
 # A chunk is planned to have as many rows as a reader may read in this many seconds.
 CHUNK_SECONDS = 5
@@ -19,12 +19,12 @@ class Pace:
     def __init__(self, rows_per_second: float | None) -> None:
         self._rows_per_second, self._due = rows_per_second, time.monotonic()
 
-    def of(self, blocks: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    def of(self, blocks: Iterable[RowBlock]) -> Iterator[RowBlock]:
         """Yield the blocks, pausing whenever the reader is too far ahead of its rate."""
         for block in blocks:
             self._wait(min(self._due - _AHEAD_SECONDS, time.monotonic() + _LONGEST_PAUSE_SECONDS))
             if self._rows_per_second:
-                self._due += block.num_rows / self._rows_per_second
+                self._due += block.rows.num_rows / self._rows_per_second
             yield block
 
     def settle(self) -> None:

@@ -24,7 +24,7 @@ from lakeflow_cdc.sources.mysql.schema.keys import choose_key
 from lakeflow_cdc.sources.mysql.schema.to_lake import schema_of
 from lakeflow_cdc.sources.mysql.snapshot import key_sql, visibility
 from lakeflow_cdc.sources.mysql.snapshot.resultset import decode_block
-from lakeflow_cdc.sources.protocol import TableReader
+from lakeflow_cdc.sources.protocol import RowBlock, TableReader
 
 BLOCK_BYTES = 4 << 20
 # With at most this many possible keys for each row, a calculated chunk cannot be much too large.
@@ -94,7 +94,7 @@ class MySqlTableReader(TableReader):
             after = rows[0]
             yield after
 
-    def read(self, chunk: Chunk, zero_dates: Counter[str]) -> Iterator[pa.Table]:
+    def read(self, chunk: Chunk) -> Iterator[RowBlock]:
         selected = ", ".join(column.selected for column in self._table.columns)
         with of_one_table():
             packets = self._connection.select(
@@ -104,7 +104,8 @@ class MySqlTableReader(TableReader):
             with of_one_table(), self._connection.errors():
                 block = packets.read(BLOCK_BYTES)
             if len(block.bounds) > 1:
-                yield decode_block(block, self.schema.columns, zero_dates)
+                zero_dates = Counter[str]()
+                yield RowBlock(decode_block(block, self.schema.columns, zero_dates), zero_dates)
             if block.last:
                 return
 
