@@ -42,9 +42,9 @@ from lakeflow_cdc.sources.protocol import readable
 from lakeflow_cdc.sources.registry import open_source
 from lakeflow_cdc.subscribe.consumer import Consumer
 from lakeflow_cdc.subscribe.stops import Stops
-from lakeflow_cdc.subscribe.subscription import Start, Subscription, table_globs
+from lakeflow_cdc.subscribe.subscription import ConsumerStart, Subscription, table_globs
 from lakeflow_cdc.subscribe.tail import Format, Tail
-from lakeflow_cdc.telemetry.logs import log, require_none_fatal
+from lakeflow_cdc.telemetry.logs import log, raise_if_fatal
 from lakeflow_cdc.telemetry.meters import Meters
 from lakeflow_cdc.topic.client import Topic
 
@@ -240,7 +240,7 @@ class Pipeline:
         name: str,
         *,
         include: str | Sequence[str] | None = None,
-        start: Start = "earliest",
+        start: ConsumerStart = "earliest",
         restart: bool = False,
     ) -> Consumer:
         """Return a durable consumer of the changes that capture has sent, for use in a `with` block.
@@ -261,7 +261,7 @@ class Pipeline:
         *,
         format: Format = "debezium",
         include: str | Sequence[str] | None = None,
-        start: Start = "earliest",
+        start: ConsumerStart = "earliest",
         once: bool = False,
         schemas: bool = False,
         to_topic: str | None = None,
@@ -317,7 +317,7 @@ class Pipeline:
         Returns:
             A report of what was removed from each table, and of what is `left`.
         """
-        require_none_fatal(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours))
+        raise_if_fatal(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours))
         from lakeflow_cdc.ops.erase.job import erase  # imports Spark
 
         with _using_spark():
@@ -352,13 +352,15 @@ class Pipeline:
         """
         return run_demo(lambda settings: cls(settings, spark))
 
-    def _consumer(self, name: str | None, include: str | Sequence[str] | None, start: Start, restart: bool) -> Consumer:
+    def _consumer(
+        self, name: str | None, include: str | Sequence[str] | None, start: ConsumerStart, restart: bool
+    ) -> Consumer:
         subscription = Subscription.of(self._config, self._sources, self._spark, include, start)
         return Consumer(name, subscription, self._services, restart)
 
     @contextmanager
     def _services(self) -> Iterator[tuple[Mapping[str, Topic], Event]]:
-        require_none_fatal(ConfigError, kafka_problems(self._config, on_cluster=False))
+        raise_if_fatal(ConfigError, kafka_problems(self._config, on_cluster=False))
         with self._stoppable() as stop, open_topics(self._config) as topics:
             yield topics, stop
 
@@ -434,14 +436,12 @@ class Pipeline:
     def _jobs(self, uses_source: bool = False, uses_kafka: bool = True, uses_lake: bool = True) -> Iterator[Jobs]:
         """Yield the jobs, after checking that what they use is usable. The arguments say what they use."""
         with self._stoppable() as stop:
-            require_none_fatal(
+            raise_if_fatal(
                 SourceError,
                 [problem for source in self._sources.values() if uses_source for problem in source.problems()],
             )
-            require_none_fatal(
-                ConfigError, kafka_problems(self._as_written, self._spark.is_cluster) if uses_kafka else []
-            )
-            require_none_fatal(
+            raise_if_fatal(ConfigError, kafka_problems(self._as_written, self._spark.is_cluster) if uses_kafka else [])
+            raise_if_fatal(
                 ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours) if uses_lake else []
             )
             with _using_spark():

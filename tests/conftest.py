@@ -112,5 +112,5 @@ def no_names(mysql):
 @pytest.fixture
 def rig(request, db, broker, spark, tmp_path, monkeypatch):
     """Its parameter, if it has one, is one of SINKS."""
-    monkeypatch.setattr(snapshot_job, "LOOK_SECONDS", 1)
+    monkeypatch.setattr(snapshot_job, "CHECK_SECONDS", 1)
     return Rig(db, broker, spark, tmp_path, getattr(request, "param", "delta"))

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from lakeflow_cdc.apply.cuts.cutter import Cutter
 from lakeflow_cdc.apply.maintenance.compaction import Compactor
 from lakeflow_cdc.apply.maintenance.inspection import Inspector
-from lakeflow_cdc.apply.maintenance.outside_edits import Edits
+from lakeflow_cdc.apply.maintenance.outside_edits import OutsideEdits
 from lakeflow_cdc.apply.maintenance.thinning import Thinner
 from lakeflow_cdc.apply.plan.idle import IdleTargets
 from lakeflow_cdc.apply.plan.pacing import Pacer
@@ -37,7 +37,7 @@ from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Heartbeat
 
 # After this long, a batch leaves its slow steps running if new changes are waiting.
-PATIENCE_SECONDS = 10.0
+LEAVE_AFTER_SECONDS = 10.0
 _AFTER_COMPACTION_SECONDS = 1.0  # until a table that was being compacted is tried again, if no batch comes first
 
 
@@ -124,7 +124,7 @@ class BatchHandler:
 
         def run() -> None:
             CatchUp(
-                self._context, self._topics, self._rounds, self._scheduler, indexes, PATIENCE_SECONDS, self._once
+                self._context, self._topics, self._rounds, self._scheduler, indexes, LEAVE_AFTER_SECONDS, self._once
             ).run()
 
         run()
@@ -219,8 +219,8 @@ class BatchHandler:
         return Thinner(self._context)
 
     @cached_property
-    def _edits(self) -> Edits:
-        return Edits(self._context.lake, self._context.control.versions, self._config.feeds, has_counted=True)
+    def _edits(self) -> OutsideEdits:
+        return OutsideEdits(self._context.lake, self._context.control.versions, self._config.feeds, has_counted=True)
 
     @cached_property
     def _inspector(self) -> Inspector:

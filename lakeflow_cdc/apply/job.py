@@ -13,7 +13,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from lakeflow_cdc.apply.batch import BatchHandler
 from lakeflow_cdc.apply.maintenance.inspection import halts_for_damage
-from lakeflow_cdc.apply.maintenance.outside_edits import Edits
+from lakeflow_cdc.apply.maintenance.outside_edits import OutsideEdits
 from lakeflow_cdc.apply.plan.grouping import groups_of
 from lakeflow_cdc.apply.plan.removals import removals
 from lakeflow_cdc.apply.read import topic_reader
@@ -59,12 +59,12 @@ class ApplyJob:
         """
         with self._control.locks.job("apply", stop) as has_lock:
             if has_lock:
-                fence, retries = self._take_over(), Retries("Apply", stop, for_ever=not once)
+                fence, retries = self._take_over(), Retries("Apply", stop, forever=not once)
                 holding.set()
                 try:
                     retries.run(partial(self._attempt, stop, once, retries, fence))
                     if once and not stop.is_set():
-                        fence.look()
+                        fence.check_late_writes()
                         on_caught_up()
                 finally:
                     holding.clear()
@@ -81,7 +81,7 @@ class ApplyJob:
             Fence.take(control, self._context.signatures, "maintain").token.end()
         return Fence.take(control, self._context.signatures, "apply")
 
-    def _check_targets(self, executor: Executor, edits: Edits, stop: Event, once: bool) -> None:
+    def _check_targets(self, executor: Executor, edits: OutsideEdits, stop: Event, once: bool) -> None:
         """Halt the routes of damaged or edited targets, and finish the work that needs no batch."""
         scheduler = Scheduler(executor)
         scheduler.halt(halts_for_damage(self._lake, followed(self._control.route_states())))
@@ -89,7 +89,7 @@ class ApplyJob:
             if not applied.replaces:
                 executor.drop_staging(copy)  # A crash after the swap may have left it.
         with self._control.locks.named("batch"):
-            scheduler.halt(edits.look(route_states := self._control.route_states()))
+            scheduler.halt(edits.check(route_states := self._control.route_states()))
             edits.save({route.target for route in route_states})
         # With no table left to follow, there may be no batch to do this.
         self._remove_rows(scheduler, stop)
@@ -120,8 +120,8 @@ class ApplyJob:
         # Each query has its own event, so that a step which it leaves waiting cannot run after the next query's steps.
         ending = Event()
         fence.token.require()
-        fence.look()
-        edits = Edits(self._lake, self._control.versions, self._config.feeds, has_counted=False)
+        fence.check_late_writes()
+        edits = OutsideEdits(self._lake, self._control.versions, self._config.feeds, has_counted=False)
         executor = Executor(self._context, self._sources, self._topics, ending, fence, edits.count)
         self._check_targets(executor, edits, stop, once)
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
@@ -140,7 +140,7 @@ class ApplyJob:
                 handler.timer.raise_error()
                 counted = self._count_batches(query, counted)
                 if time.monotonic() > checked_at + _LATE_WRITE_CHECK_SECONDS:
-                    fence.look(due_only=True)
+                    fence.check_late_writes(due_only=True)
                     checked_at = time.monotonic()
                 if retries.failing_seconds and query.lastProgress:
                     retries.succeeded()

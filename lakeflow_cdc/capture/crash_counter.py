@@ -9,11 +9,11 @@ from pathlib import Path
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.position import Cursor
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.state.failures import DEATHS_BEFORE_ALONE, MOST_DEATHS
+from lakeflow_cdc.model.state.failures import DEATHS_BEFORE_ALONE, MAX_DEATHS
 from lakeflow_cdc.storage.private import make_private, write_private
 from lakeflow_cdc.telemetry.at_work import watcher
 
-_MAX_DEATHS_IN_TABLE = MOST_DEATHS - DEATHS_BEFORE_ALONE
+_MAX_DEATHS_IN_TABLE = MAX_DEATHS - DEATHS_BEFORE_ALONE
 _SKIPPED = (
     f"Capture died {_MAX_DEATHS_IN_TABLE} times while it worked on this change, and has left it out. "
     "It may have run out of memory."

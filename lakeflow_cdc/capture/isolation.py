@@ -47,7 +47,7 @@ def _gap_for(part: Changes | ParentChanges | SchemaChange, reason: str) -> Gap:
     return Gap(_last(part.rows), reason, part.cause.table.database, part.cause.table.table, direct=False)
 
 
-def encoded(
+def encode_isolated(
     segment: Segment, before: Checkpoint, complete_through: datetime, largest_message: int
 ) -> tuple[list[tuple[Header, bytes]], Checkpoint]:
     """Like `messages_of`, but turn a part that cannot be encoded into a gap.

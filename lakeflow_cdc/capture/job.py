@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from lakeflow_cdc.capture.children import KnownChildren
 from lakeflow_cdc.capture.crash_counter import CrashCounter
 from lakeflow_cdc.capture.group import messages_of
-from lakeflow_cdc.capture.isolation import encoded
+from lakeflow_cdc.capture.isolation import encode_isolated
 from lakeflow_cdc.capture.masking import SegmentMasker
 from lakeflow_cdc.capture.resume import first_needed, resume
 from lakeflow_cdc.capture.standby import wait_for_silence
@@ -33,7 +33,7 @@ from lakeflow_cdc.topic.positions import Positions
 from lakeflow_cdc.topic.writer import TopicWriter
 
 # A break in the log costs every table a new copy. So the old server gets this long to return, or a replica to catch up.
-BREAK_PATIENCE_SECONDS = 60.0
+BREAK_TIMEOUT_SECONDS = 60.0
 _IDLE_HEARTBEAT_SECONDS = 2
 _NOT_YET = datetime.fromtimestamp(0, UTC)
 
@@ -63,7 +63,7 @@ class CaptureJob:
         With `once`, end where the log is at the call. With `standby`, read only while no other capture does.
         """
         while not stop.is_set():
-            retries = Retries("Capture", stop, for_ever=not once)
+            retries = Retries("Capture", stop, forever=not once)
             try:
                 if standby:
                     log.info("Standing by for %s", self._topic.name)
@@ -108,10 +108,10 @@ class CaptureJob:
                 arrived = end is not None and segment.end.position >= end and not segment.end.delivered
                 reached = segment.complete_through or _NOT_YET
                 unsaved |= segment.definitions
-                must_send = segment.has_news or checkpoint.index  # with an index, a group is still open
+                must_send = segment.has_content or checkpoint.index  # with an index, a group is still open
                 if arrived or must_send or (segment.complete_through and time.monotonic() >= due):
                     through = max(reached, called_at) if arrived else reached
-                    messages, checkpoint = encoded(segment, checkpoint, through, writer.largest_message)
+                    messages, checkpoint = encode_isolated(segment, checkpoint, through, writer.largest_message)
                     failpoint("capture.commit", checkpoint=checkpoint)
                     checkpoint = writer.commit(messages, checkpoint, unsaved, segment_masker.unsaved.values())
                     unsaved = {}
@@ -140,7 +140,7 @@ class CaptureJob:
         needed = first_needed(saved)
         resume_point = self._source.resume_point(needed.epoch, needed.cursor, saved.log_fingerprint)
         self._broken_since = (self._broken_since or time.monotonic()) if resume_point.may_recover else None
-        if self._broken_since and time.monotonic() < self._broken_since + BREAK_PATIENCE_SECONDS:
+        if self._broken_since and time.monotonic() < self._broken_since + BREAK_TIMEOUT_SECONDS:
             raise TransientError(f"{resume_point.break_reason} If that lasts, every table will be copied again.")
         self._on_primary = resume_point.is_primary
         with self._source.for_epoch(resume_point.epoch).connect() as session:

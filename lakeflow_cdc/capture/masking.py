@@ -17,11 +17,11 @@ from lakeflow_cdc.model.log.segment import Changes, Ddl, ParentChanges, Segment
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.masks import FORMS, LETTERS, Hiding, Mask, hides_more, least_hidden, possible_renames
 from lakeflow_cdc.model.schema.source_types import Declared
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, Generated
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, Generated
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker, key_id
 from lakeflow_cdc.telemetry.failpoints import failpoint
-from lakeflow_cdc.topic.messages import Derived, MaskedColumns
+from lakeflow_cdc.topic.messages import DerivedTable, MaskedColumns
 from lakeflow_cdc.topic.positions import Positions
 
 Forms = dict[str, Hiding | None]
@@ -47,7 +47,7 @@ class SegmentMasker:
         self._generated: dict[TableName, Generated] = {}
         self._unlearnt: dict[TableName, str] = {}  # the definitions that could not be read
         self._earlier_tables = set(saved.definitions) if missed_log else None
-        self.unsaved: dict[bytes, MaskedColumns | Derived] = {}
+        self.unsaved: dict[bytes, MaskedColumns | DerivedTable] = {}
 
     def learn(self, definitions: Mapping[TableName, str | None]) -> None:
         """Record the tables' columns, since DDL may rename or drop one before its table has had a single change."""
@@ -95,11 +95,11 @@ class SegmentMasker:
             unseen = sorted(segment.definitions.keys() - self._earlier_tables)
             derivations += [Derivation(segment.end.position, table, None) for table in unseen]
             self._earlier_tables = None
-        for table, origins in extended(self._provenance, derivations, self._rules.speak_of).items():
+        for table, origins in extended(self._provenance, derivations, self._rules.mention).items():
             self._provenance[table] = origins
-            self._remember(Derived(table=table, origins=origins))
+            self._remember(DerivedTable(table=table, origins=origins))
 
-    def _remember(self, record: MaskedColumns | Derived) -> None:
+    def _remember(self, record: MaskedColumns | DerivedTable) -> None:
         self.unsaved[record.key] = record
 
     def _statement(self, ddl: Ddl) -> Ddl:
@@ -115,7 +115,7 @@ class SegmentMasker:
         if changes.declared:
             self._generated[changes.table] = changes.declared.generated
         forms = self._forms(
-            changes.table, [name for name in changes.rows.column_names if not name.startswith(OWN_PREFIX)]
+            changes.table, [name for name in changes.rows.column_names if not name.startswith(RESERVED_PREFIX)]
         )
         if not any(forms.values()):
             return changes

@@ -5,10 +5,10 @@ from threading import Event
 
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.telemetry.outages import LONGEST_PAUSE_SECONDS
+from lakeflow_cdc.telemetry.outages import MAX_PAUSE_SECONDS
 from lakeflow_cdc.topic.client import Topic
 
-SILENCE_SECONDS = LONGEST_PAUSE_SECONDS + 7  # so that after an outage the leader comes back first
+SILENCE_SECONDS = MAX_PAUSE_SECONDS + 7  # so that after an outage the leader comes back first
 
 
 def wait_for_silence(source: ChangeSource, topic: Topic, stop: Event) -> None:

@@ -13,7 +13,7 @@ from lakeflow_cdc.config.limits import compiled, require_few_repeats, require_sh
 from lakeflow_cdc.config.values import Columns, Duration, Freshness, Section, Settings, as_text, lowered, table_glob
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import Mode
-from lakeflow_cdc.model.schema.table import OWN_PREFIX
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX
 
 REGEX_PREFIX = "re:"
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
@@ -66,8 +66,8 @@ def _require_name(target: str, placeholders: tuple[str, ...]) -> None:
             )
     if not re.fullmatch(r"[^.{}]+\.[^.{}]+", PLACEHOLDER.sub("x", target)):
         raise ValueError(f"the target {target} is not of the form `database.table`. Write it with one dot")
-    if any(part.lower().startswith(OWN_PREFIX) for part in target.split(".")):
-        raise ValueError(f"names that start with {OWN_PREFIX} are lakeflow-cdc's own. Choose another target")
+    if any(part.lower().startswith(RESERVED_PREFIX) for part in target.split(".")):
+        raise ValueError(f"names that start with {RESERVED_PREFIX} are lakeflow-cdc's own. Choose another target")
 
 
 Expression = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(as_text)]

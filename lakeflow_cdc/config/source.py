@@ -31,7 +31,7 @@ class SourceConfig(Section):
         return self.is_readable
 
     @property
-    def most_readers(self) -> int | None:
+    def max_readers(self) -> int | None:
         """How many snapshot readers the source allows at one time, if it has a limit."""
         return None
 

@@ -14,7 +14,7 @@ from lakeflow_cdc.storage.folder import Folder
 
 @stored("target version content lineage")
 @dataclass(frozen=True)
-class SeenVersion:
+class CheckedVersion:
     """A version of a target that was exactly as apply had left it."""
 
     target: TableName
@@ -23,23 +23,23 @@ class SeenVersion:
     lineage: str  # a digest that changes only when something other than a step of apply does
 
 
-_VERSIONS = TypeAdapter(list[SeenVersion])
+_VERSIONS = TypeAdapter(list[CheckedVersion])
 
 
 @dataclass(frozen=True)
-class SeenVersions:
+class CheckedVersions:
     """A folder with a single file, which lists the checked version of each target."""
 
     folder: Folder
 
-    def read(self) -> list[SeenVersion]:
+    def read(self) -> list[CheckedVersion]:
         """Return the versions. After a crash in `write` return none, since the newer file cannot be recognized."""
         if len(names := self.folder.names()) == 1:
             with suppress(ValidationError, FileNotFoundError):
                 return _VERSIONS.validate_json(self.folder.read_file(names[0]))
         return []
 
-    def write(self, versions: Sequence[SeenVersion]) -> None:
+    def write(self, versions: Sequence[CheckedVersion]) -> None:
         self.folder.make()
         earlier = self.folder.names()
         with self.folder.create_file(uuid.uuid4().hex) as file:

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from functools import cache
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.control.checked_versions import SeenVersions
-from lakeflow_cdc.control.hurry import Hurry
+from lakeflow_cdc.control.checked_versions import CheckedVersions
+from lakeflow_cdc.control.hurry import HurryRequests
 from lakeflow_cdc.control.locking.locks import Locks
 from lakeflow_cdc.control.locking.open_writes import OpenWrites
 from lakeflow_cdc.control.retries.attempts import Attempts
@@ -49,12 +49,12 @@ class Control:
     _joiner: RouteStateJoiner = field(default_factory=RouteStateJoiner, init=False, compare=False, repr=False)
 
     @property
-    def versions(self) -> SeenVersions:
-        return SeenVersions(self.locks.state / "versions")
+    def versions(self) -> CheckedVersions:
+        return CheckedVersions(self.locks.state / "versions")
 
     @property
-    def hurry(self) -> Hurry:
-        return Hurry(self.locks.state)
+    def hurry(self) -> HurryRequests:
+        return HurryRequests(self.locks.state)
 
     def tokens_of(self, job: str) -> Folder:
         """Return the folder of the job's fencing token."""

@@ -10,7 +10,7 @@ _NAME = "hurry"
 
 
 @dataclass(frozen=True)
-class Hurry:
+class HurryRequests:
     """A file in the state that changes with each request. A lost request only makes the command wait longer."""
 
     state: Folder

@@ -62,7 +62,7 @@ def every_row(table: LakeTable, columns: Sequence[Column], at: FolderAt) -> "Dat
     return files.repartition(len(names) // _FILES_PER_TASK + 1).mapInArrow(reader, numbered).toDF(*shape.columns)
 
 
-def strays(table: LakeTable, at: FolderAt) -> list[str]:
+def orphan_files(table: LakeTable, at: FolderAt) -> list[str]:
     """Return the files in the table's folder that no version names, such as those that a failed write has left."""
     if (used := table.files_in_use()) is None:
         return []

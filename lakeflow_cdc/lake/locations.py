@@ -11,7 +11,7 @@ from lakeflow_cdc.storage.folder import Folder
 FolderAt = Callable[[str], Folder]
 
 
-def as_ours(location: str) -> str:
+def normalized_location(location: str) -> str:
     """Return the location in the form that `Folder` takes: `s3a://` for S3, and a bare path for a disk."""
     return re.sub(r"^s3n?://", S3_SCHEME, re.sub(r"^file:/+", "/", location))
 
@@ -22,13 +22,13 @@ def is_absolute(path: str) -> bool:
 
 def reach(location: str, at: FolderAt) -> Folder | None:
     """Return the folder at the location, or None if it is in a store for which only Spark has a client."""
-    return at(ours) if (ours := as_ours(location)).startswith(("/", S3_SCHEME)) else None
+    return at(ours) if (ours := normalized_location(location)).startswith(("/", S3_SCHEME)) else None
 
 
 def missing_in(folder: Folder, paths: Iterable[str]) -> set[str]:
     """Return the paths that lie under the folder and have no file. Paths elsewhere are not checked."""
     prefix = f"{folder.location}/"
-    names = {path.removeprefix(prefix) for path in map(as_ours, paths) if path.startswith(prefix)}
+    names = {path.removeprefix(prefix) for path in map(normalized_location, paths) if path.startswith(prefix)}
     with suppress(OSError, ConfigError):  # a catalog may keep its files to itself
         return {prefix + name for name in folder.missing(names)}
     return set()

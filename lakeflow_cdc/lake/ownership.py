@@ -4,7 +4,7 @@ from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import rejects_of
 from lakeflow_cdc.model.schema.layout import Layout
-from lakeflow_cdc.model.schema.table import OWN_PREFIX
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX
 from lakeflow_cdc.model.state.copy import Copy
 
 
@@ -12,11 +12,11 @@ def view_owner(pipeline: str) -> str:
     return f"a view of {pipeline}"
 
 
-def require_own(target: LakeTable, *owners: str) -> None:
+def require_owner(target: LakeTable, *owners: str) -> None:
     """Raise TableError unless the table exists and has one of these owners."""
     if target.owner() not in owners:
         raise TableError(
-            f"The table at {target.place} is gone, or is no longer the one that this pipeline made. "
+            f"The table at {target.display_name} is gone, or is no longer the one that this pipeline made. "
             "If another is there, move it away."
         )
 
@@ -25,7 +25,7 @@ def require_free(target: LakeTable, *owners: str) -> None:
     """Raise TableError unless the table is missing or has one of these owners."""
     if target.owner() not in (None, *owners):
         raise TableError(
-            f"{target.place} already holds data that is not this pipeline's, and it is left as it is. "
+            f"{target.display_name} already holds data that is not this pipeline's, and it is left as it is. "
             "Move it away, or change the sink."
         )
 
@@ -37,6 +37,6 @@ def require_fit(copy: Copy, layout: Layout, target: LakeTable) -> None:
         raise TableError(f"Its target comes out as `{copy.route.target}`, with an empty part. Correct the rule.")
     is_rejects = copy.route.target == rejects_of(copy.table.source)
     for name in () if is_rejects else (*parts, *(column.name for column in copy.schema.columns)):
-        if name.lower().startswith(OWN_PREFIX):
-            raise TableError(f"The name {name} starts with {OWN_PREFIX}, as lakeflow-cdc's own do. Rename it.")
+        if name.lower().startswith(RESERVED_PREFIX):
+            raise TableError(f"The name {name} starts with {RESERVED_PREFIX}, as lakeflow-cdc's own do. Rename it.")
     target.require_fit(copy.shape.stored, layout)

@@ -95,7 +95,7 @@ class LakeTable(Protocol):
         """The table's folder, or None if the table is in a catalog."""
 
     @property
-    def place(self) -> str:
+    def display_name(self) -> str:
         """The table's folder or its name in the catalog, for messages."""
 
     @property
@@ -142,7 +142,7 @@ class LakeTable(Protocol):
     def append(self, rows: "DataFrame", commit_metadata: str) -> None:
         """Add the rows in one commit, which carries the commit metadata. `rows` is computed once."""
 
-    def notes(self) -> list[str]:
+    def commit_metadata_history(self) -> list[str]:
         """Return the commit metadata of each append that the table's history still has."""
 
     def merge(

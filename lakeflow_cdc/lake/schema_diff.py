@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 
 from lakeflow_cdc.model.log.schema_change import Origin
-from lakeflow_cdc.model.schema.table import OWN_COLUMNS, Column, TableSchema
+from lakeflow_cdc.model.schema.table import RESERVED_COLUMNS, Column, TableSchema
 from lakeflow_cdc.model.text.spark_sql import constant, quote
 
 
@@ -52,7 +52,7 @@ class SchemaDiff:
             for column, origin in self._pairs
         )
         named = [f"{value} AS {quote(column.name)}" for value, column in zip(values, self.new.columns, strict=True)]
-        return [*named, *(column.name for column in OWN_COLUMNS)]
+        return [*named, *(column.name for column in RESERVED_COLUMNS)]
 
     def touches_no_row(self, promotes: Callable[[str, str], bool]) -> bool:
         """Return whether ALTER TABLE can make the change. `promotes` tells which changes of type need no rewrite.

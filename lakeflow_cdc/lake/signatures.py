@@ -26,7 +26,7 @@ class Signatures(ABC):
     def sign(self, name: str) -> list[str]:
         """Sign all later commits of the session. Return the signatures by which those commits can be found."""
         self.lake.session().conf.set(self.setting, _PREFIX + name)
-        return [name, *self.own()]
+        return [name, *self.session_signatures()]
 
     def unsign(self, name: str) -> None:
         """Stop signing the session's commits, unless another job has signed them since."""
@@ -35,7 +35,7 @@ class Signatures(ABC):
             if conf.get(self.setting, None) == _PREFIX + name:
                 conf.unset(self.setting)
 
-    def own(self) -> Collection[str]:
+    def session_signatures(self) -> Collection[str]:
         """Return the signatures that the session's commits have even without `sign`."""
         return ()
 

@@ -6,7 +6,7 @@ from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.log.schema_change import Origin
 from lakeflow_cdc.model.schema.layout import Layout
-from lakeflow_cdc.model.schema.table import OWN_COLUMNS, TEXT_PREFIX, TableSchema
+from lakeflow_cdc.model.schema.table import RESERVED_COLUMNS, TEXT_PREFIX, TableSchema
 from lakeflow_cdc.model.schema.target import find
 
 
@@ -15,7 +15,7 @@ def add_text_columns(table: LakeTable, landed: TableSchema) -> None:
 
     This writes no row, and is safe to repeat.
     """
-    current = tuple(column for column in table.columns() if not find(OWN_COLUMNS, column.name))
+    current = tuple(column for column in table.columns() if not find(RESERVED_COLUMNS, column.name))
     columns, index = list(current), 0
     for column in landed.columns:
         if existing := find(columns, column.name):

@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING
 from lakeflow_cdc.compute.spark_frames import collected
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.formats import format_of
-from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS, written_out
+from lakeflow_cdc.lake.metadata.cut_lookup import UNLISTED_TARGETS, written_out
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, MetadataTables, epoch_micros
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.text.spark_sql import text
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.telemetry.outages import passed_over
+from lakeflow_cdc.telemetry.outages import log_table_error_and_continue
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 Lock = AbstractContextManager[object]
 
-_IS_SHORT = f"target = {text(THE_OTHERS)}"
+_IS_SHORT = f"target = {text(UNLISTED_TARGETS)}"
 _SHORTEST_SPAN_MICROS = 60 * 10**6
 _SPANS_PER_AGE = 32  # A span is no longer than its age divided by this.
 
@@ -41,7 +41,7 @@ def with_too_many_snapshots(metadata_tables: MetadataTables, targets: Iterable[T
     """Return the targets that are due for thinning."""
     due = []
     for target in targets:
-        with passed_over(f"Counting the snapshots of {target}"):
+        with log_table_error_and_continue(f"Counting the snapshots of {target}"):
             if metadata_tables.lake.table(target).has_too_many_snapshots():
                 due.append(target)
     return due
@@ -59,14 +59,14 @@ def thin(
     """
     in_cuts = versions_of_kept_cuts(metadata_tables, targets, now := datetime.now(UTC))
     for target in targets:
-        with passed_over(f"Thinning the snapshots of {target}"):
+        with log_table_error_and_continue(f"Thinning the snapshots of {target}"):
             failpoint("lake.thin", table=target)
             _thin(metadata_tables.lake.table(target), {*pinned, *in_cuts[str(target)]}, now, lock_of(target))
 
 
 def thin_metadata_tables(metadata_tables: MetadataTables, lock: Lock) -> None:
     for name in (STATUS, COMMITS):
-        with passed_over(f"Thinning the snapshots of {name}"):
+        with log_table_error_and_continue(f"Thinning the snapshots of {name}"):
             if (table := metadata_tables.table(name)).has_too_many_snapshots():
                 _thin(table, set(), datetime.now(UTC), lock)
 
@@ -125,4 +125,4 @@ def _cut_sizes(rows: "DataFrame") -> "DataFrame":
 
 def _thin(table: LakeTable, kept: set[int], read_at: datetime, lock: Lock) -> None:
     table.thin(kept, read_at, lock)
-    log.debug("Thinned the snapshots of %s", table.place)
+    log.debug("Thinned the snapshots of %s", table.display_name)

@@ -35,7 +35,7 @@ from lakeflow_cdc.local.java import java_home
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.storage.private import make_private, write_private
 from lakeflow_cdc.topic.auth import for_java, for_librdkafka
-from lakeflow_cdc.topic.client import client_settings
+from lakeflow_cdc.topic.cluster import client_settings
 from lakeflow_cdc.waiting import wait_until
 
 _START_SECONDS, _WATCH_SECONDS = 300, 5

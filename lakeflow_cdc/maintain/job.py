@@ -11,7 +11,7 @@ from threading import Event
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
-from lakeflow_cdc.control.retries.passes import Pieces, one_round, until_settled
+from lakeflow_cdc.control.retries.passes import Pieces, attempt_each, until_settled
 from lakeflow_cdc.lake import thinning
 from lakeflow_cdc.lake.compaction.plan import STEADY, THOROUGH
 from lakeflow_cdc.lake.compaction.run import TABLES_IN_A_JOB, copy_to_compact
@@ -28,7 +28,7 @@ from lakeflow_cdc.model.state.route_queries import by_target
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.telemetry.outages import passed_over
+from lakeflow_cdc.telemetry.outages import log_table_error_and_continue
 
 # Without a lock on the table, a younger file may belong to a MERGE that another machine has not committed yet.
 _MIN_UNLOCKED_RETAIN = timedelta(days=1)
@@ -107,7 +107,7 @@ class MaintainJob:
         every, all_work = self._context.config.maintain.every, {**visits, **first, **last}
         seconds_a_table = every.total_seconds() / 2 / len(targets) if beside_apply and every and targets else 0
         with self._attempts.running(all_work.keys):
-            failed = one_round(self._attempts, first, stop)
+            failed = attempt_each(self._attempts, first, stop)
             if not beside_apply:  # Apply's own steps do this.
                 self._compact_small_pieces(tables, list(targets), stop)
             # A table may wait long for its lock, so the rests follow a schedule for the whole pass.
@@ -115,7 +115,7 @@ class MaintainJob:
             for name, route_states in targets.items():
                 started, due_at = time.monotonic(), due_at + seconds_a_table
                 if tables.needs_a_visit(name, copy_to_compact(route_states)):
-                    failed |= one_round(self._attempts, {str(name): visits[str(name)]}, stop)
+                    failed |= attempt_each(self._attempts, {str(name): visits[str(name)]}, stop)
                 ended = time.monotonic()
                 if stop.wait(min(_REST_FOR_EACH_SECOND * (ended - started), due_at - ended)):
                     break
@@ -130,7 +130,7 @@ class MaintainJob:
             [view.name for view in self._context.config.views],
         )
         settled = [name for name, route_states in targets.items() if any(state.is_settled for state in route_states)]
-        with passed_over("Thinning snapshots"):
+        with log_table_error_and_continue("Thinning snapshots"):
             if names := thinning.with_too_many_snapshots(metadata_tables, [*settled, *views]):
                 pinned = self._context.pins.versions()
                 thinning.thin(metadata_tables, names, pinned, self._context.control.locks.table)

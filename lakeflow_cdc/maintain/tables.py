@@ -13,7 +13,7 @@ from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.range_lock import RangeLock
 from lakeflow_cdc.lake.compaction.plan import SMALL_BYTES, Policy
-from lakeflow_cdc.lake.compaction.progress import Progress
+from lakeflow_cdc.lake.compaction.progress import CompactionProgress
 from lakeflow_cdc.lake.compaction.run import Compaction, carry_out, copy_to_compact
 from lakeflow_cdc.lake.formats import needs_single_writer
 from lakeflow_cdc.model.names import TableName
@@ -22,7 +22,7 @@ from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.rules.routing import layout_of
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.telemetry.outages import passed_over
+from lakeflow_cdc.telemetry.outages import log_table_error_and_continue
 
 _MAX_SECONDS_BETWEEN_VISITS = 86400
 _BETWEEN_STEPS_SECONDS = 0.2  # In this pause, a merge that is waiting gets the table's lock.
@@ -73,7 +73,7 @@ class TableMaintenance:
     def visit(self, name: TableName) -> None:
         """Compact the table step by step, and then expire its old versions."""
         failpoint("maintain.visit", table=name)
-        started, progress, steps = time.monotonic(), Progress(), 0
+        started, progress, steps = time.monotonic(), CompactionProgress(), 0
         self.visits[name].ended_at = -inf
         while self._step(name, progress):
             steps += 1
@@ -87,7 +87,7 @@ class TableMaintenance:
 
         What fails is retried, and reported, in its table's visit.
         """
-        with ExitStack() as locks, passed_over("Compacting small tables"):
+        with ExitStack() as locks, log_table_error_and_continue("Compacting small tables"):
             compactions = []
             for name in names:
                 if (lock := self.context.control.locks.table(name)).acquire(blocking=False):
@@ -98,7 +98,7 @@ class TableMaintenance:
                             compactions.append(planned.keeping(lambda piece: piece.size < SMALL_BYTES))
             carry_out(compactions, self.context.lake.session, lambda compaction: self._writing(compaction.name))
 
-    def _step(self, name: TableName, progress: Progress) -> bool:
+    def _step(self, name: TableName, progress: CompactionProgress) -> bool:
         """Do one step under the table's lock, and return whether another must follow.
 
         A merge waits one step at most.

@@ -5,7 +5,7 @@ import re
 import traceback
 from typing import Literal
 
-from lakeflow_cdc.model.errors import JobError, LakeflowError, PassingError, TransientError
+from lakeflow_cdc.model.errors import JobError, LakeflowError, RetryableTableError, TransientError
 from lakeflow_cdc.model.spark_errors import error_summary, is_of_spark
 
 Blame = Literal["job", "outage", "table"]
@@ -56,7 +56,7 @@ def blame(error: BaseException) -> Blame:
 def is_retryable(error: BaseException) -> bool:
     """Return whether the error looks like an outage. That decides how long to retry, and never who is to blame."""
     if isinstance(error, LakeflowError):
-        return isinstance(error, TransientError | PassingError)
+        return isinstance(error, TransientError | RetryableTableError)
     if has_lost_spark(error):
         return False
     if isinstance(error, OSError) and (error.errno in _DISK_FULL or isinstance(error, ConnectionError | TimeoutError)):

@@ -26,7 +26,7 @@ class TransientError(LakeflowError):
     """A connection failed or timed out. The same call may work later."""
 
 
-class PassingError(LakeflowError):
+class RetryableTableError(LakeflowError):
     """A retryable error of one table: it looks like an outage, but the other tables could continue."""
 
 

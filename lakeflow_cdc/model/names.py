@@ -79,7 +79,7 @@ class Selection:
     def is_scratch(self, name: TableName) -> bool:
         return bool(self.scratch and re.fullmatch(self.scratch, name.table, re.DOTALL))
 
-    def passes_over(self, name: TableName) -> bool:
+    def skips_as_scratch(self, name: TableName) -> bool:
         """Return whether the table is left out only because its name looks like a scratch table's."""
         return name not in self and self._included.match(name) and not self._excluded.match(name)
 

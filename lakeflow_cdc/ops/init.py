@@ -61,7 +61,7 @@ def init(url: str) -> str:
             raise SourceError(
                 f"{error} Check the URL, and the password in it or in {form.password_variable}."
             ) from None
-        result = check(config, {"main": source}, _no_spark, own_spark=False, on_cluster=False)
+        result = check(config, {"main": source}, _no_spark, is_embedded=False, on_cluster=False)
     if not sizes:
         raise SourceError(lines(*result.problems))
     return "\n".join(_lines(settings, form.password_variable, sizes, result.problems)) + "\n" + _FILE_ENDING

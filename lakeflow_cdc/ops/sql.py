@@ -8,7 +8,7 @@ from lakeflow_cdc.compute.spark_frames import collected
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.sql.calendar import proleptic
-from lakeflow_cdc.lake.sql.query import Query
+from lakeflow_cdc.lake.sql.query import SqlQuery
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.state.route_state import PARTIAL
 from lakeflow_cdc.model.text.spark_sql import SparkSource
@@ -36,7 +36,7 @@ def run_query(
     return collected(proleptic(context.lake.session()).sql(pinned.sql))
 
 
-def _warn_of_partial(reader: QueryReader, query: Query) -> None:
+def _warn_of_partial(reader: QueryReader, query: SqlQuery) -> None:
     views = (view for view in reader.context.config.views if view.name in query.tables)
     read = query.tables.union(*(reader.parse(view.sql).tables for view in views))
     for route, record in sorted(reader.context.control.copies.read().items()):

@@ -17,7 +17,7 @@ from lakeflow_cdc.telemetry.logs import log_and_continue
 
 _WORST_FIRST = ("stopped", "recopying", "copying", "live")
 _MAX_NAMED = 10
-ROWS_A_CALL = 1000  # the most rows that a call of `write_status` writes on average, while no state changes
+ROWS_PER_CALL = 1000  # the most rows that a call of `write_status` writes on average, while no state changes
 
 
 class PublishJob:
@@ -37,7 +37,7 @@ class PublishJob:
             rows = [*status_rows(self._control.route_states(), datetime.now(UTC)), *self.views.rows.values()]
             states = [(row.target, row.state, row.reason) for row in rows]
             self._calls += 1
-            if at_once or states != self._written or len(rows) <= self._calls * ROWS_A_CALL:
+            if at_once or states != self._written or len(rows) <= self._calls * ROWS_PER_CALL:
                 self._metadata_tables.write_status(rows)
                 self._written, self._calls = states, 0
 

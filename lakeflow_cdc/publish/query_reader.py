@@ -7,7 +7,7 @@ from datetime import datetime
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, CommitRow, MetadataTables
 from lakeflow_cdc.lake.protocol import LakeTable
-from lakeflow_cdc.lake.sql.query import Query
+from lakeflow_cdc.lake.sql.query import SqlQuery
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.names import TableName
 
@@ -36,20 +36,20 @@ class QueryReader:
 
     context: Context
 
-    def parse(self, query: str) -> Query:
+    def parse(self, query: str) -> SqlQuery:
         targets = {route.target for route, record in self.context.control.copies.read().items() if record.copy}
-        return Query.parse(query, [*targets, *(view.name for view in self.context.config.views), *METADATA_TABLES])
+        return SqlQuery.parse(query, [*targets, *(view.name for view in self.context.config.views), *METADATA_TABLES])
 
-    def latest(self, query: Query) -> str:
+    def latest(self, query: SqlQuery) -> str:
         """Return SQL that reads each table's current version."""
         for name in query.tables:
             if not self._table(name).exists():
                 raise LakeflowError(f"{str(name).lstrip('.')} is not in the lake yet. See `status`.")
         return query.resolved(lambda name: self._table(name).sql_name)
 
-    def pinned(self, query: Query, as_of: datetime | None = None) -> PinnedQuery:
+    def pinned(self, query: SqlQuery, as_of: datetime | None = None) -> PinnedQuery:
         """Return the query at the newest consistent cut, or at the newest one at or before `as_of`."""
-        if query.travels or query.strays:
+        if query.names_a_version or query.names_outside_tables:
             raise LakeflowError(
                 "A table that is named with a version, a catalog or a path has no position to be read at. "
                 "Name each as `database.table`."

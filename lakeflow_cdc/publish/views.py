@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 from lakeflow_cdc.config.rules import ViewConfig
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
-from lakeflow_cdc.control.retries.passes import one_round, until_settled
+from lakeflow_cdc.control.retries.passes import attempt_each, until_settled
 from lakeflow_cdc.lake.metadata.tables import StatusRow
 from lakeflow_cdc.lake.ownership import require_free, view_owner
 from lakeflow_cdc.model.error_policy import blame, is_retryable
-from lakeflow_cdc.model.errors import LakeflowError, PassingError
+from lakeflow_cdc.model.errors import LakeflowError, RetryableTableError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.spark_errors import error_summary_without_values
 from lakeflow_cdc.model.state.route_queries import contents, live_targets
@@ -25,15 +25,19 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
 
 if TYPE_CHECKING:
-    from lakeflow_cdc.lake.sql.query import Query
+    from lakeflow_cdc.lake.sql.query import SqlQuery
 
 _INPUTS = "lakeflow-cdc.inputs"  # set in the same commit as the rows
 _PURGED = "lakeflow-cdc.inputs-purged"
 
 
-def require_landed_inputs(query: "Query", config: PipelineConfig) -> None:
+def require_landed_inputs(query: "SqlQuery", config: PipelineConfig) -> None:
     others = {view.name for view in config.views}
-    if not query.tables or query.strays or any(name in others or not name.database for name in query.tables):
+    if (
+        not query.tables
+        or query.names_outside_tables
+        or any(name in others or not name.database for name in query.tables)
+    ):
         raise LakeflowError("A view reads targets, each as `database.table`, and no other view. Correct its `sql`.")
 
 
@@ -61,7 +65,7 @@ class Views:
             return
         attempts = self._context.control.attempts["views"]
         with nullcontext() if all_views else log_and_continue("Refreshing the views"), attempts.running(views.keys):
-            for key, failures in (until_settled if all_views else one_round)(attempts, pieces, stop).items():
+            for key, failures in (until_settled if all_views else attempt_each)(attempts, pieces, stop).items():
                 view, now = views[key], datetime.now(UTC)
                 row = self.rows[view.name]
                 state = "stopped" if failures.is_stopped else row.state
@@ -92,7 +96,7 @@ class Views:
                 raise
             # Not chained, since the error may quote a row's values, or a secret in the query.
             cause = f"{view.origin}: {self._context.config.redacted(error_summary_without_values(error))}"
-            raise (PassingError if is_retryable(error) else LakeflowError)(cause) from None
+            raise (RetryableTableError if is_retryable(error) else LakeflowError)(cause) from None
         self.rows[view.name] = StatusRow(view.target, state, reason, through, datetime.now(UTC))
 
     def _refresh(self, view: ViewConfig) -> datetime | None:

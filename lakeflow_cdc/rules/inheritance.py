@@ -27,7 +27,7 @@ class SourceRules:
     def masks_of(self, table: TableName) -> list[Mask]:
         return masks_of(self.config, self.source, table)
 
-    def speak_of(self, table: TableName) -> bool:
+    def mention(self, table: TableName) -> bool:
         """Return whether a rule or an exclusion names the table, so that it matters which tables come from it."""
         source_table = SourceTable(self.source, table)
         return self._is_excluded(table) or any(matches(rule, source_table) for rule in self.config.rules)

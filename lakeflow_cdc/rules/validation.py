@@ -8,7 +8,7 @@ from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, Column, TableSchema
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, Column, TableSchema
 from lakeflow_cdc.model.schema.target import find
 from lakeflow_cdc.model.text.spark_sql import SparkSource, require_quotable
 from lakeflow_cdc.rules.expressions import settings_of, type_of
@@ -27,7 +27,7 @@ def target_spec_of(
             raise TableError(f"{origin}: `where` gives a {kind}, and not true or false. Correct the rule.")
     for name, expression in rule.derive:
         origin = _derive_origin(config, route, name)
-        if find((*columns, *derived), name) or name.lower().startswith(OWN_PREFIX):
+        if find((*columns, *derived), name) or name.lower().startswith(RESERVED_PREFIX):
             raise TableError(f"{origin}: the name {name} is taken. Give the derived column another.")
         derived.append(Column(name, _type_of(config, spark, expression, columns, f"{origin}: `derive.{name}`")))
     return TargetSpec(rule, tuple(derived), settings_of(spark()) if rule.expressions else None)

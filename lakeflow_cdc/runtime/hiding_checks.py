@@ -12,7 +12,7 @@ from lakeflow_cdc.model.names import SourceTable
 from lakeflow_cdc.model.text.printable import lines
 from lakeflow_cdc.rules.unmatched import exclusion_key, hiding_keys, matched_keys, misses, problems_of
 from lakeflow_cdc.sources.protocol import ChangeSource
-from lakeflow_cdc.telemetry.logs import require_none_fatal
+from lakeflow_cdc.telemetry.logs import raise_if_fatal
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.positions import Positions
 
@@ -31,7 +31,7 @@ def require_matched(config: PipelineConfig, sources: Mapping[str, ChangeSource],
             for table, columns in session.catalog().items():
                 catalog[SourceTable(name, table)].update(columns)
     unmatched = (miss for miss in misses(config, catalog) if miss.key in unconfirmed and miss.is_error)
-    require_none_fatal(ConfigError, problems_of(unmatched))
+    raise_if_fatal(ConfigError, problems_of(unmatched))
     next(iter(topics.values())).record_matched(unconfirmed & matched_keys(config, catalog))
 
 

@@ -19,7 +19,8 @@ from lakeflow_cdc.runtime.s3_settings import with_settings_of
 from lakeflow_cdc.storage.private import make_private
 from lakeflow_cdc.storage.s3.catalogs import with_shared_encryption
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.topic.client import Topic, client_log
+from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.cluster import client_log
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

@@ -68,7 +68,7 @@ class OtherCapture:
                 last_cursor, moved_at = cursor, time.monotonic()
             elif not self.is_running(stop):
                 return False
-            elif time.monotonic() > moved_at + outages.PATIENCE_SECONDS:
+            elif time.monotonic() > moved_at + outages.OUTAGE_TIMEOUT_SECONDS:
                 raise LakeflowError(
                     f"Another capture is running on {self.topic.name}, and gets no further. `status` says where it "
                     "runs. Repair or end it, or take over with `capture`."
@@ -110,7 +110,9 @@ def have_applied(route_states: RouteStates, checkpoints: Mapping[str, Checkpoint
     blocked = {
         route.target
         for route, route_state in route_states.items()
-        if route_state.is_staged and not route_state.has_left and not (route in following and route_state.applied)
+        if route_state.is_staged
+        and not route_state.is_gone_from_source
+        and not (route in following and route_state.applied)
     }
     return all(
         not applied.replaces and applied.position >= goal.after and applied.topic_offset >= goal.heartbeat_offset

@@ -39,8 +39,8 @@ class Supervisor:
 
     def _snapshot_forever(self, job: SnapshotJob, stop: Event) -> None:
         with self.jobs.recorder.running("snapshot", stop):
-            job.run(stop, for_ever=True)
-            repeat(partial(job.run, stop, for_ever=True), snapshot_job.LOOK_SECONDS, stop)
+            job.run(stop, forever=True)
+            repeat(partial(job.run, stop, forever=True), snapshot_job.CHECK_SECONDS, stop)
 
     def _with_restarts(self, name: str, job: Job, stop: Event) -> None:
         """Keep the job running. Raise, and so end all jobs, only for an error that a restart of all of them repairs."""

@@ -8,7 +8,7 @@ from itertools import takewhile
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
-from lakeflow_cdc.lake.ownership import require_own
+from lakeflow_cdc.lake.ownership import require_owner
 from lakeflow_cdc.model.errors import LakeflowError, OutdatedError, TableError
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.schema.text_columns import lacking_room
@@ -80,7 +80,7 @@ class Committer:
         copy, lake = read.copy, self.context.lake
         try:
             with self.context.control.locks.table(copy.filled):
-                require_own(lake.table(copy.filled), copy.id)
+                require_owner(lake.table(copy.filled), copy.id)
                 chunks = self._append_files(read) if isinstance(read, WrittenFiles) else self._append_rows(read)
             if chunks and chunks[-1].chunk.end is None:
                 committed_metadata(lake, copy, chunks[-1].rows)  # a last check that no chunk has landed twice

@@ -7,7 +7,14 @@ from typing import TypeVar
 
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.model.error_policy import blame, cause_of, has_lost_spark, is_retryable
-from lakeflow_cdc.model.errors import DeniedError, LakeflowError, PassingError, SourceError, TableError, TransientError
+from lakeflow_cdc.model.errors import (
+    DeniedError,
+    LakeflowError,
+    RetryableTableError,
+    SourceError,
+    TableError,
+    TransientError,
+)
 from lakeflow_cdc.model.spark_errors import is_of_spark
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Work
@@ -34,7 +41,7 @@ def reading_from(source: ChangeSource, session: Session) -> Iterator[None]:
             probe.position()
             if not probe.wait_until_visible():
                 raise
-        raise (PassingError if is_retryable(error) else LakeflowError)(cause_of(error)) from error
+        raise (RetryableTableError if is_retryable(error) else LakeflowError)(cause_of(error)) from error
 
 
 def _is_source_error(error: Exception) -> bool:

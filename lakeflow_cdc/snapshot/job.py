@@ -22,7 +22,7 @@ from lakeflow_cdc.telemetry.outages import Retries
 from lakeflow_cdc.telemetry.progress import CopyProgress
 from lakeflow_cdc.topic.client import Topic
 
-LOOK_SECONDS = 10.0  # between two checks for tables that need a copy
+CHECK_SECONDS = 10.0  # between two checks for tables that need a copy
 
 
 class SnapshotJob:
@@ -45,11 +45,11 @@ class SnapshotJob:
         self._context = Context.open(config, spark)
         self._control = self._context.control
 
-    def run(self, stop: Event, for_ever: bool = False) -> None:
+    def run(self, stop: Event, forever: bool = False) -> None:
         """Copy until no table is left to copy. By default the job waits out an outage only for a limited time."""
-        if not for_ever:  # capture has run since the last call, and may have begun another epoch
+        if not forever:  # capture has run since the last call, and may have begun another epoch
             self._epochs, self._memory.round_robin = {}, None
-        retries = Retries("Copying", stop, for_ever)
+        retries = Retries("Copying", stop, forever)
         retries.run(partial(self._attempt, stop, retries))
 
     def _attempt(self, stop: Event, retries: Retries) -> None:
@@ -81,7 +81,7 @@ class SnapshotJob:
         tried = set[str]()
         while not stop.is_set():
             unbegun, checked_at, has_copied = copy_planner.begin_copies(), time.monotonic(), False
-            while not stop.is_set() and not (has_copied and time.monotonic() > checked_at + LOOK_SECONDS):
+            while not stop.is_set() and not (has_copied and time.monotonic() > checked_at + CHECK_SECONDS):
                 begun = {route: state for route, state in self._control.route_states().items() if route not in unbegun}
                 waves = plan.next_waves(plan.unfinished(begun), datetime.now(UTC), tried)
                 if not waves.has_work:
@@ -95,7 +95,7 @@ class SnapshotJob:
             retry_times = [waves.retry_at, *(failures.awaited_retry for failures in unbegun.values())]
             if not (next_retry := min(filter(None, retry_times), default=None)):
                 return
-            stop.wait(min((next_retry - datetime.now(UTC)).total_seconds(), LOOK_SECONDS))
+            stop.wait(min((next_retry - datetime.now(UTC)).total_seconds(), CHECK_SECONDS))
 
     def _copier(self, sessions: Mapping[str, Session], fence: Fence, stack: ExitStack) -> Copier:
         # The sessions are already open, so no restore can go unnoticed between here and the next log fingerprint.

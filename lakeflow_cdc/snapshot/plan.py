@@ -126,5 +126,5 @@ def readers_of(config: PipelineConfig, beside_merges: bool = False) -> int:
     """Return how many chunks are read at the same time."""
     cores = (os.cpu_count() or 1) if config.spark.is_local else _DEFAULT_MAX_READERS
     cores = max(cores - beside_merges, 1)  # a MERGE needs a free task slot many times over
-    limits = [source.most_readers for source in config.sources.values() if source.most_readers]
+    limits = [source.max_readers for source in config.sources.values() if source.max_readers]
     return min([config.snapshot.parallelism or min(cores, _DEFAULT_MAX_READERS), *limits])

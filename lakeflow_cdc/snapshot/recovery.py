@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from lakeflow_cdc.context import Context
-from lakeflow_cdc.lake.ownership import require_own
+from lakeflow_cdc.lake.ownership import require_owner
 from lakeflow_cdc.lake.text_columns import add_text_columns
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.position import Position
@@ -28,7 +28,7 @@ class Recovery:
     def recover(self, copy: Copy) -> Copy:
         """Record the chunks that were committed but not recorded, and return the copy with those chunks."""
         failpoint("snapshot.recover", table=copy.route)
-        require_own(self.context.lake.table(copy.filled), copy.id)
+        require_owner(self.context.lake.table(copy.filled), copy.id)
         self.add_missing_text_columns(copy)
         commits = committed_metadata(self.context.lake, copy)
         unrecorded = [commit for commit in commits if commit.chunks[0].chunk.number >= len(copy.chunks)]

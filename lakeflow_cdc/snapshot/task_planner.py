@@ -9,7 +9,7 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.snapshot import plan
 from lakeflow_cdc.snapshot.faults import CopyFailure, Faults
-from lakeflow_cdc.snapshot.read.chunk_reader import ChunkTask, described
+from lakeflow_cdc.snapshot.read.chunk_reader import ChunkTask, unchanged_table
 from lakeflow_cdc.sources.protocol import TableSession
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
@@ -55,7 +55,7 @@ class TaskPlanner:
             return
         failpoint("snapshot.plan", table=copy.route)
         session = self._sessions[copy.table.source]
-        table = described(session, copy.table.name, copy.schema)
+        table = unchanged_table(session, copy.table.name, copy.schema)
         chunk_rows = plan.rows_per_chunk(self._config, session.size(copy.table.name))
         for chunk in plan.remaining_chunks(copy, table.boundaries(plan.resume_key(copy), chunk_rows)):
             yield ChunkTask(copy.route, copy.schema, chunk, copy.rule.mask, key_order=table.key_order)

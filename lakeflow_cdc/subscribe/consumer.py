@@ -17,7 +17,7 @@ from lakeflow_cdc.subscribe.subscription import Subscription, SubscriptionReader
 from lakeflow_cdc.subscribe.topics import names_beside
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.outages import Retries
-from lakeflow_cdc.topic.bookmarks import BookmarkStore, PublishedMessage, Saved
+from lakeflow_cdc.topic.bookmarks import BookmarkStore, PublishedMessage, SavedBookmarks
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.election import Election
 from lakeflow_cdc.topic.messages import Bookmark
@@ -179,7 +179,7 @@ class Consumer:
     def _save(self, bookmarks: dict[str, Bookmark], records: Iterable[PublishedMessage]) -> None:
         try:
             if self._store:
-                self._store.save(Saved(sources=bookmarks, sole_source=self._sole_source), records)
+                self._store.save(SavedBookmarks(sources=bookmarks, sole_source=self._sole_source), records)
         except BaseException:
             self._step_down()  # only a new writer can tell whether it was committed
             raise
@@ -204,7 +204,7 @@ class Consumer:
         self._term, self._store = None, None
 
 
-def _sole_source(stored: Saved | None, sources: Collection[str]) -> str:
+def _sole_source(stored: SavedBookmarks | None, sources: Collection[str]) -> str:
     """Return the source whose published topics have no source name in them, or "" if there is none."""
     began_with = stored.sources.keys() if stored else sources
     sole = next(iter(began_with)) if len(began_with) == 1 else ""
@@ -245,7 +245,7 @@ def publish(consumer: Consumer, batch: Batch, records: Iterable[PublishedMessage
 
 
 def retries_of(consumer: Consumer, once: bool) -> Retries:
-    return Retries("Publishing", consumer._stop, for_ever=not once)
+    return Retries("Publishing", consumer._stop, forever=not once)
 
 
 def batches(consumer: Consumer, once: bool) -> Iterator[Batch]:

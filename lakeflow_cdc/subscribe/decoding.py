@@ -18,7 +18,7 @@ from lakeflow_cdc.model.log.position import TRANSACTION_LENGTH, Position
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, NEW, OLD, SEQUENCE, UNCHANGED, UPDATE, Gap
 from lakeflow_cdc.model.names import REJECTS, Selection, TableName
 from lakeflow_cdc.model.schema.source_types import Declared
-from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, OWN_PREFIX, TEXT_PREFIX
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, RESERVED_PREFIX, TEXT_PREFIX
 from lakeflow_cdc.model.text.globs import may_match_in
 from lakeflow_cdc.subscribe.cascades import cascade_of, reason_for
 from lakeflow_cdc.subscribe.catalog import StoredCatalog
@@ -108,7 +108,7 @@ class ChangeDecoder:
         declared = Declared.of(stored) or self.declared_now(header.table)
         generated = self.catalog.declared(header.table).generated if self.hidden.has_any(header.table) else ()
         rows = self.finish(self.hidden.rows(header.table, stored, generated))
-        names = [name for name in rows.column_names if not name.startswith(OWN_PREFIX)]
+        names = [name for name in rows.column_names if not name.startswith(RESERVED_PREFIX)]
         texts = [name for name in rows.column_names if name.startswith(TEXT_PREFIX)]
         declared = declared.without(self.hidden.among(header.table, names, generated)).completed(
             rows.select(names).schema

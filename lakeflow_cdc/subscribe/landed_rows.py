@@ -13,7 +13,7 @@ from lakeflow_cdc.model.errors import FellBehindError, LakeflowError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.rules.masks import least_hidden
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, TEXT_PREFIX, Column, TableSchema, arrow_schema
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, TEXT_PREFIX, Column, TableSchema, arrow_schema
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_queries import contents
@@ -22,7 +22,7 @@ from lakeflow_cdc.model.state.states import Dropped, Live
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote
 from lakeflow_cdc.rules.routing import masks_of
 from lakeflow_cdc.subscribe.decoding import ChangeDecoder
-from lakeflow_cdc.topic.messages import Pinned
+from lakeflow_cdc.topic.messages import PinnedVersion
 
 _ROWS_PER_TASK = 100_000  # the driver holds one task's rows at a time
 
@@ -38,7 +38,7 @@ class LandedRows:
     def _context(self) -> Context:
         return Context.open(self.config, self.spark)
 
-    def pin(self, decoder: ChangeDecoder) -> tuple[Position | None, tuple[Pinned, ...]]:
+    def pin(self, decoder: ChangeDecoder) -> tuple[Position | None, tuple[PinnedVersion, ...]]:
         """Pin the newest versions that are all at one position of the source, and return that position with them.
 
         The position is None if the source has no wanted table.
@@ -64,11 +64,11 @@ class LandedRows:
             )
         self._context.pins.add([row.version for row in rows], self.config.maintain.retain)
         return position, tuple(
-            Pinned(route=copy.route, version=row.version, shape=copy.masked, time=row.complete_through)
+            PinnedVersion(route=copy.route, version=row.version, shape=copy.masked, time=row.complete_through)
             for copy, row in zip(copies, rows, strict=True)
         )
 
-    def rows(self, pinned: Pinned, skipped: int) -> Iterator[pa.RecordBatch]:
+    def rows(self, pinned: PinnedVersion, skipped: int) -> Iterator[pa.RecordBatch]:
         """Yield the version's rows after the first `skipped`.
 
         The order is fixed, so that a count says where to resume.
@@ -88,7 +88,7 @@ class LandedRows:
                 "If it is older than `maintain.retain`, begin again with `restart`."
             ) from error
 
-    def _streams(self, pinned: Pinned) -> Iterable[tuple[bytes]]:
+    def _streams(self, pinned: PinnedVersion) -> Iterable[tuple[bytes]]:
         """Return the version's current rows in order, as Arrow IPC streams."""
         from lakeflow_cdc.apply.merge import modes
 
@@ -100,7 +100,7 @@ class LandedRows:
         unlisted = {name.casefold(): name for name in stored.columns if name.casefold() not in listed}
         texts = [TEXT_PREFIX + column.name for column in pinned.shape.columns]
         texts = [name for name in texts if name.casefold() in unlisted]
-        kept = {f"{OWN_PREFIX}_{index}": quote(unlisted[name.casefold()]) for index, name in enumerate(texts)}
+        kept = {f"{RESERVED_PREFIX}_{index}": quote(unlisted[name.casefold()]) for index, name in enumerate(texts)}
         names = [*(quote(column.name) for column in pinned.shape.columns), *kept]
         more = (f"{column} AS {alias}" for alias, column in kept.items())
         rows = modes.aligned(modes.current(stored, copy.shape), pinned.shape, *more).select(*names)
@@ -124,11 +124,11 @@ class LandedRows:
         """
         self._context.lake.session()
         stored = self._context.lake.table(copy.route.target).read(row.version).dtypes
-        present = {name.casefold(): kind for name, kind in stored if not name.startswith(OWN_PREFIX)}
+        present = {name.casefold(): kind for name, kind in stored if not name.startswith(RESERVED_PREFIX)}
         wanted = {
             column.name.casefold(): column.lake_type
             for column in copy.landed.columns
-            if not column.name.startswith(OWN_PREFIX)
+            if not column.name.startswith(RESERVED_PREFIX)
         }
         return wanted.keys() <= present.keys() if copy.spec.target_id else wanted == present
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.masks import Hiding, Mask, least_hidden
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, Generated
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, Generated
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.rules.routing import masks_of
 
@@ -27,7 +27,9 @@ class SubscriberMasks:
         return [name for name, form in self._forms(table, names, generated).items() if form]
 
     def rows(self, table: TableName, rows: pa.Table, generated: Generated) -> pa.Table:
-        forms = self._forms(table, (name for name in rows.column_names if not name.startswith(OWN_PREFIX)), generated)
+        forms = self._forms(
+            table, (name for name in rows.column_names if not name.startswith(RESERVED_PREFIX)), generated
+        )
         return self._masker.hide(rows, forms) if any(forms.values()) else rows
 
     def _forms(self, table: TableName, names: Iterable[str], generated: Generated) -> dict[str, Hiding | None]:

@@ -26,7 +26,7 @@ from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 from lakeflow_cdc.topic.messages import Bookmark
 
-Start = Literal["earliest", "latest", "snapshot"]
+ConsumerStart = Literal["earliest", "latest", "snapshot"]
 
 
 def table_globs(given: str | Sequence[str] | None, argument: str) -> tuple[str, ...]:
@@ -42,7 +42,7 @@ class Subscription:
 
     sources: Mapping[str, ChangeSource]
     include: Selection | None
-    start: Start
+    start: ConsumerStart
     landed: LandedRows
 
     @classmethod
@@ -52,9 +52,9 @@ class Subscription:
         sources: Mapping[str, ChangeSource],
         spark: SparkSource,
         include: str | Sequence[str] | None,
-        start: Start,
+        start: ConsumerStart,
     ) -> "Subscription":
-        if start not in get_args(Start):
+        if start not in get_args(ConsumerStart):
             raise ConfigError(f"{start!r} is not a place to start. Use earliest, latest or snapshot.")
         globs = table_globs(include, "include")
         return cls(sources, Selection(globs) if globs else None, start, LandedRows(config, spark))

@@ -5,21 +5,21 @@ from collections.abc import Collection, Iterable
 
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.topic.client import Topic
-from lakeflow_cdc.topic.names import MAX_LENGTH, Names, with_digest
+from lakeflow_cdc.topic.names import MAX_LENGTH, TopicNames, with_digest
 
 Owner = tuple[str, TableName | None]  # a prefix and a table, or None for the prefix's DDL
 
 
-def names_beside(topics: Collection[Topic], chosen: Iterable[str] = ()) -> Names:
+def names_beside(topics: Collection[Topic], chosen: Iterable[str] = ()) -> TopicNames:
     """Return a chooser of names on the cluster of the pipeline's `topics`.
 
     The broker may not yet list those just `chosen`.
     """
     reserved = (name for topic in topics for name in (topic.name, topic.positions_name))
-    return Names({*next(iter(topics)).topic_names(), *chosen}, reserved)
+    return TopicNames({*next(iter(topics)).topic_names(), *chosen}, reserved)
 
 
-def topics_of(owners: Iterable[Owner], names: Names) -> dict[Owner, str]:
+def topics_of(owners: Iterable[Owner], names: TopicNames) -> dict[Owner, str]:
     return {
         (prefix, name): names.choose(_wanted(prefix, name), (prefix, name.database, name.table))
         if name

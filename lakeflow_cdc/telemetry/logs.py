@@ -101,7 +101,7 @@ def warn_of_retry(name: str, cause: str) -> None:
     log.debug("Where it failed:", exc_info=True)
 
 
-def require_none_fatal(kind: type[LakeflowError], problems: list[Problem]) -> None:
+def raise_if_fatal(kind: type[LakeflowError], problems: list[Problem]) -> None:
     """Raise an error of this kind that lists the fatal problems. If none is fatal, log each as a warning."""
     if fatal := [problem for problem in problems if problem.is_fatal]:
         raise kind(lines(*fatal))

@@ -11,8 +11,8 @@ from lakeflow_cdc.model.error_policy import blame, cause_of, is_retryable
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.telemetry.logs import log, warn_of_retry
 
-PATIENCE_SECONDS = 120.0  # A job that is meant to end by itself gives up after an outage of this length.
-LONGEST_PAUSE_SECONDS = 8.0
+OUTAGE_TIMEOUT_SECONDS = 120.0  # A job that is meant to end by itself gives up after an outage of this length.
+MAX_PAUSE_SECONDS = 8.0
 _FIRST_PAUSE_SECONDS = 0.5
 
 
@@ -23,8 +23,8 @@ class Retries:
     That is why the backoff and the timeout count from the start of the outage, and not from tenacity's first attempt.
     """
 
-    def __init__(self, name: str, stop: Event, for_ever: bool) -> None:
-        self._name, self._stop, self._forever = name, stop, for_ever
+    def __init__(self, name: str, stop: Event, forever: bool) -> None:
+        self._name, self._stop, self._forever = name, stop, forever
         self._failing_since: float | None = None
         self._pause = 0.0
 
@@ -32,7 +32,7 @@ class Retries:
         """Run the job until it returns or `stop` is set. Raise an error that is not retryable or lasts too long."""
         retrying = Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, Exception) and is_retryable(error)),
-            stop=lambda _: not self._forever and self.failing_seconds > PATIENCE_SECONDS,
+            stop=lambda _: not self._forever and self.failing_seconds > OUTAGE_TIMEOUT_SECONDS,
             wait=self._next_pause,
             before_sleep=self._report_failure,
             sleep=self._sleep,
@@ -58,7 +58,7 @@ class Retries:
 
     def _next_pause(self, state: RetryCallState) -> float:
         is_first = self._failing_since is None or state.attempt_number == 1
-        return min(_FIRST_PAUSE_SECONDS if is_first else 2 * self._pause, LONGEST_PAUSE_SECONDS)
+        return min(_FIRST_PAUSE_SECONDS if is_first else 2 * self._pause, MAX_PAUSE_SECONDS)
 
     def _report_failure(self, state: RetryCallState) -> None:
         error = state.outcome.exception() if state.outcome else None
@@ -73,7 +73,7 @@ class Retries:
 
 
 @contextmanager
-def passed_over(name: str) -> Iterator[None]:
+def log_table_error_and_continue(name: str) -> Iterator[None]:
     """Log an error that `blame` gives to one table, and continue. An outage or an error of the job is raised.
 
     This is for work on one table that is repeated anyway, and that the table can do without meanwhile.

@@ -25,7 +25,7 @@ class PublishedMessage:
 
 
 @stored("sole_source")
-class Saved(Bookmarks):
+class SavedBookmarks(Bookmarks):
     """Everything that a consumer's topic stores."""
 
     # The pipeline's only source when the consumer began, or "" if it had several. `tail` names its topics by that.
@@ -48,13 +48,13 @@ class BookmarkStore:
     def create(topic: Topic) -> None:
         topic.create_missing({topic.name: COMPACTED})
 
-    def read(self) -> Saved | None:
+    def read(self) -> SavedBookmarks | None:
         """Return the latest bookmarks. The whole topic is read only if its last offsets have no committed message."""
         topic, kept = self._topic, self._topic.offsets()
         value = topic.last_value(topic.name, max(kept.start, kept.stop - _LAST_OFFSETS)) or topic.last_value(topic.name)
-        return decode(TypeAdapter(Saved), value, f"A message in {self._topic.name}") if value else None
+        return decode(TypeAdapter(SavedBookmarks), value, f"A message in {self._topic.name}") if value else None
 
-    def save(self, bookmarks: Saved, records: Iterable[PublishedMessage] = ()) -> None:
+    def save(self, bookmarks: SavedBookmarks, records: Iterable[PublishedMessage] = ()) -> None:
         """Save the bookmarks and publish the records, in one transaction."""
         records = list(records)
         if new_topics := {record.topic for record in records} - self._created:

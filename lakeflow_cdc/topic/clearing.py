@@ -24,7 +24,7 @@ def configure(topic: Topic, settings: Mapping[str, int]) -> None:
         admin.incremental_alter_configs([resource])[resource].result()
 
 
-def append_unseen(topic: Topic) -> None:
+def append_aborted(topic: Topic) -> None:
     """Write a message and abort it. A segment ends only at a write, and every reader skips an aborted message."""
     with TransactionalProducer(topic, f"{topic.name}.erase").transaction(abort=True) as deliveries:
         deliveries.send(topic.name, b"", None, partition=0)

@@ -17,8 +17,6 @@ from lakeflow_cdc.topic.cluster import (
     REACH_SECONDS,
     TIMEOUT_SECONDS,
     Cluster,
-    client_log,
-    client_settings,
     retried,
     topic_setting,
 )
@@ -26,14 +24,12 @@ from lakeflow_cdc.topic.messages import (
     Definition,
     Header,
     LogFingerprint,
-    Matched,
-    Start,
+    LogStart,
+    MatchedPattern,
     decode_header,
 )
 from lakeflow_cdc.topic.names import unified
 from lakeflow_cdc.topic.positions import LOG_FINGERPRINT_KEY, Positions, positions_of
-
-__all__ = ["COMPACTED", "TIMEOUT_SECONDS", "Topic", "client_log", "client_settings"]
 
 _DEFAULT_RETENTION = timedelta(days=7)
 # Short segments, since only closed ones are compacted and a job may read such a topic whole when it starts.
@@ -137,14 +133,14 @@ class Topic(Cluster):
             Definition.key(table, f"{name} "): Definition(table=table, text=text).encode()
             for table, text in definitions.items()
         }
-        start = Start(server=server, position=cursor.position, state=cursor.state, owner=self.owner)
+        start = LogStart(server=server, position=cursor.position, state=cursor.state, owner=self.owner)
         self._record(messages | {name.encode(): start.encode()})
         return self.positions()
 
     def record_matched(self, patterns: Collection[str]) -> None:
         if patterns:
             self._record(
-                {matched.key: matched.encode() for matched in (Matched(pattern=pattern) for pattern in patterns)}
+                {matched.key: matched.encode() for matched in (MatchedPattern(pattern=pattern) for pattern in patterns)}
             )
 
     def record_log_fingerprint(self, cursor: Cursor) -> None:

@@ -201,7 +201,7 @@ Header = RowsHeader | ParentChangesHeader | GapHeader | SchemaChangeHeader | Cas
 
 
 @stored("server position state owner")
-class Start(_Stored):
+class LogStart(_Stored):
     """The position at which a job found the log, before capture had ever run."""
 
     server: str
@@ -255,7 +255,7 @@ class MaskedColumns(_Stored):
 
 
 @stored("table origins")
-class Derived(_Stored):
+class DerivedTable(_Stored):
     """The tables that a table was derived from, so that what a rule hides in them stays hidden in this table."""
 
     table: TableName
@@ -267,7 +267,7 @@ class Derived(_Stored):
 
 
 @stored("pattern")
-class Matched(_Stored):
+class MatchedPattern(_Stored):
     """A pattern of the pipeline file that is meant to hide something, and that has matched before."""
 
     pattern: str
@@ -293,7 +293,7 @@ ChangeOrder = tuple[int, int, int, int]  # orders changes: major, minor, sequenc
 
 
 @stored("route version shape time")
-class Pinned(_Value):
+class PinnedVersion(_Value):
     """A version of a target whose rows a consumer has yet to receive."""
 
     route: Route
@@ -313,7 +313,7 @@ class Bookmark(_Value):
     transaction: str | None = None  # of the last change that the consumer received
     timeline: str | None = None
     since: Position | None = None  # earlier changes are in the pinned versions
-    pinned: tuple[Pinned, ...] = ()
+    pinned: tuple[PinnedVersion, ...] = ()
     rows: int = 0  # how many rows of the first pinned version the consumer received
 
 

@@ -17,7 +17,7 @@ def with_digest(name: str, identity: Sequence[str]) -> str:
     return f"{name[: MAX_LENGTH - 9]}-{hashlib.sha256(json.dumps(list(identity)).encode()).hexdigest()[:8]}"
 
 
-class Names:
+class TopicNames:
     """Hands out names that do not collide.
 
     The existing topics are the only record by which an owner finds its name again.

@@ -11,17 +11,17 @@ from lakeflow_cdc.model.log.segment import Definitions
 from lakeflow_cdc.topic.messages import (
     Checkpoint,
     Definition,
-    Derived,
+    DerivedTable,
     LogFingerprint,
+    LogStart,
     MaskedColumns,
-    Matched,
-    Start,
+    MatchedPattern,
     decode,
 )
 
 CHECKPOINT_KEY, LOG_FINGERPRINT_KEY = b"checkpoint", b"landmark"
 _DEFINITION, _MASKED_COLUMNS = TypeAdapter(Definition), TypeAdapter(MaskedColumns)
-_MATCHED, _DERIVED = TypeAdapter(Matched), TypeAdapter(Derived)
+_MATCHED, _DERIVED = TypeAdapter(MatchedPattern), TypeAdapter(DerivedTable)
 _Kind = TypeVar("_Kind")
 
 
@@ -30,7 +30,7 @@ class Positions:
     """Capture's checkpoint, and everything else that the jobs have stored about a source in Kafka."""
 
     checkpoint: Checkpoint | None
-    starts: tuple[Start, ...]
+    starts: tuple[LogStart, ...]
     definitions: Definitions = field(default_factory=dict)  # at the checkpoint, or else at the earliest start
     masked_columns: tuple[MaskedColumns, ...] = ()
     log_fingerprint: Cursor | None = None
@@ -42,7 +42,7 @@ class Positions:
         return bool(self.checkpoint or self.starts)
 
     @property
-    def first_start(self) -> Start:
+    def first_start(self) -> LogStart:
         return min(self.starts, key=lambda start: start.position)
 
     @property
@@ -67,7 +67,7 @@ def positions_of(latest: dict[bytes, bytes], where: str) -> Positions:
     matched = frozenset(record.pattern for record in take(_MATCHED, b"matched ["))
     provenance = {derived.table: derived.origins for derived in take(_DERIVED, b"derived [")}
     definition_values = {key: latest.pop(key) for key in list(latest) if b"table [" in key}
-    starts = tuple(decode(TypeAdapter(Start), value, where) for value in latest.values())
+    starts = tuple(decode(TypeAdapter(LogStart), value, where) for value in latest.values())
     prefix = (
         b"table" if checkpoint_value or not starts else f"start {min(start.position for start in starts)} ".encode()
     )

@@ -6,7 +6,7 @@ from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
-from lakeflow_cdc.topic.messages import Checkpoint, Definition, Derived, Header, Heartbeat, MaskedColumns
+from lakeflow_cdc.topic.messages import Checkpoint, Definition, DerivedTable, Header, Heartbeat, MaskedColumns
 from lakeflow_cdc.topic.positions import CHECKPOINT_KEY
 from lakeflow_cdc.topic.refusals import RefusedError
 from lakeflow_cdc.topic.transactions import TransactionalProducer
@@ -34,7 +34,7 @@ class TopicWriter:
         messages: Sequence[tuple[Header, bytes]],
         checkpoint: Checkpoint,
         definitions: Mapping[TableName, str | None],
-        remembered: Iterable[MaskedColumns | Derived] = (),
+        remembered: Iterable[MaskedColumns | DerivedTable] = (),
     ) -> Checkpoint:
         """Commit everything together, and return the checkpoint as it was saved.
 

@@ -15,13 +15,13 @@ from lakeflow_cdc.model.errors import SourceError, TableError
 from lakeflow_cdc.model.log.position import Cursor
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
 from lakeflow_cdc.sources.mysql.binlog.events import Events
-from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
 from lakeflow_cdc.sources.mysql.binlog.schema_history import SchemaHistory
 from lakeflow_cdc.sources.mysql.binlog.text_writes import TextWrites
 from lakeflow_cdc.sources.mysql.binlog.values import json, json_columns
 from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
-from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
+from lakeflow_cdc.sources.mysql.binlog.xa import UndecidedXa
 from lakeflow_cdc.sources.mysql.client.connection import connect
 from lakeflow_cdc.sources.mysql.client.packets import HEADER, Block
 from lakeflow_cdc.sources.mysql.position.tracker import PositionTracker
@@ -92,10 +92,10 @@ def test_binlog(db, connection, checksums):
         charsets, packets = Charsets(spent, again), packets_of(dump(spent, start, 0))
 
     def outcome(stream):
-        history = History(again, charsets)
+        history = LogSearch(again, charsets)
         tables = SchemaHistory(start, known, source.selection, source.rules, again, history, charsets)
         tables.complete(connection)
-        undecided, writes = Undecided(cursor, history, looks_back=True), TextWrites(again, history)
+        undecided, writes = UndecidedXa(cursor, history, looks_back=True), TextWrites(again, history)
         events, tracker = Events([block_of(stream)], cursor), PositionTracker(cursor, connection)
         try:
             segments = list(

@@ -299,7 +299,7 @@ def test_new_order_of_a_key_is_an_alteration_which_starts_a_copy_under_way_over(
     schema = db.task("t").schema
     gaps, [schema_change] = follow(db, f"ALTER TABLE t {change}")
     assert gaps == []
-    assert schema_change.bears_on(schema)
+    assert schema_change.affects(schema)
 
 
 @pytest.mark.needs("mysql")

@@ -37,7 +37,7 @@ def now(db):
 
 @pytest.fixture
 def bank(db, monkeypatch):
-    monkeypatch.setattr(cut_writer, "LEAST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(cut_writer, "MIN_PAUSE_SECONDS", 0)
     for table in ("checking", "savings"):
         db.fill(table, 5)
     return db
@@ -84,7 +84,7 @@ def test_table_that_is_left_behind_still_meets_the_others(rig, bank, monkeypatch
             held.set()
             free.wait()
 
-    monkeypatch.setattr(batch, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(batch, "LEAVE_AFTER_SECONDS", 0)
     with rig.running() as until:
         assert rig.catches_up(until)
         until(lambda: rig.target("_cdc_commits", "").exists())

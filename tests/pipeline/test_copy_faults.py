@@ -32,7 +32,7 @@ def fail(table):
 
 @pytest.mark.usefixtures("short_pauses")
 def test_task_that_raises_or_dies_stops_only_its_table(rig, caplog, monkeypatch):
-    monkeypatch.setattr(failures, "MOST_ERRORS", 2)
+    monkeypatch.setattr(failures, "MAX_ERRORS", 2)
     for table in ("a", "dies", "raises", "z"):
         rig.db.fill(table, 3)
     rig.db.fill("raises_in_sparks_writer", 3, "id INT PRIMARY KEY, `a b` INT")

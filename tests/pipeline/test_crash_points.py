@@ -60,7 +60,7 @@ def test_copy_swap_merge_and_alteration(rig):
     rig.db.fill("altered", 2, "id INT PRIMARY KEY, a INT, b INT", "n, 1, 2")
     assert kill_at_each(scene.pipeline.snapshot, unrecorded_copying) == {"snapshot.created", *NOTED}
     for table in ("keyless", "partitioned"):
-        assert len(rig.target(table).notes()) == 1
+        assert len(rig.target(table).commit_metadata_history()) == 1
 
     scene.write()
     rig.db.sql("ALTER TABLE altered CHANGE a b INT, CHANGE b a INT")  # which a second rewrite would undo

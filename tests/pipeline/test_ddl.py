@@ -173,7 +173,7 @@ def test_long_rewrite_stalls_no_other_table(rig, monkeypatch):
     rig.db.fill("slow", 2)
     rig.db.fill("other", 2)
     may_end = Event()
-    monkeypatch.setattr(batch, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(batch, "LEAVE_AFTER_SECONDS", 0)
     holding = at("apply.write", lambda **_: may_end.wait(), when=lambda kind, **_: kind == "alter")
     with holding as rewrites, rig.running() as until:
         try:

@@ -13,7 +13,7 @@ from lakeflow_cdc.apply.read import topic_reader
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.runtime.services import open_topics
-from lakeflow_cdc.topic.client import client_settings
+from lakeflow_cdc.topic.cluster import client_settings
 from tests.support import brokers
 from tests.support.pipelines import Rig
 

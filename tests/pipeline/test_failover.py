@@ -45,7 +45,7 @@ class Pair:
 
 @pytest.fixture
 def pair(db, broker, spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(capture_job, "BREAK_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(capture_job, "BREAK_TIMEOUT_SECONDS", 1)
     with (
         servers.start(tmp_path / "primary") as primary,
         servers.start(tmp_path / "replica", more=["--server-id=2"]) as replica,

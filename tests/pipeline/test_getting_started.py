@@ -30,7 +30,7 @@ def test_init_writes_a_file_that_passes_check(db, tmp_path, monkeypatch):
     assert db.server.password not in text
     for wanted in ("3 tables, about", "keyless", "mode: REQUIRED"):
         assert wanted in text
-    assert text.startswith(f"# yaml-language-server: $schema={json_schema.MAJOR.as_uri()}\n")
+    assert text.startswith(f"# yaml-language-server: $schema={json_schema.FILE.as_uri()}\n")
     monkeypatch.setenv("MYSQL_PASSWORD", db.server.password)
     assert checked(text, tmp_path) == [f"{db.name}.keyless", f"{db.name}.t"]
     assert f"- {db.name}.*" in Pipeline.init(url(db))

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from lakeflow_cdc.lake.iceberg.history import MOST_SNAPSHOTS
+from lakeflow_cdc.lake.iceberg.history import MAX_SNAPSHOTS
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3.access import S3Access
 from tests.support import aged_iceberg, sinks
@@ -80,14 +80,14 @@ def test_old_table_takes_as_many_requests_as_a_new_one_and_none_is_a_listing(db,
 
             until(lambda: log.read_text().count("is live") == 2)
             # A table with more snapshots is thinned, however many versions it has had.
-            aged_iceberg.age(opened("old").metadata_location, MOST_SNAPSHOTS - 1 - BATCHES, s3=access)
+            aged_iceberg.age(opened("old").metadata_location, MAX_SNAPSHOTS - 1 - BATCHES, s3=access)
             for value in range(1, BATCHES + 1):
                 before = commits()
                 db.sql(
                     f"BEGIN; UPDATE old SET v = -{value} WHERE id = 1; UPDATE new SET v = -{value} WHERE id = 1; COMMIT"
                 )
                 until(lambda: commits() > before)  # noqa: B023
-            until(lambda: len(opened("old").snapshots()) == MOST_SNAPSHOTS)
+            until(lambda: len(opened("old").snapshots()) == MAX_SNAPSHOTS)
 
         # Some batches read the metadata once more. A cost of age would show in every batch.
         old, new = ([counted(batch) for batch in requests_by_batch(aws, table)[-3:]] for table in TABLES)
@@ -97,5 +97,5 @@ def test_old_table_takes_as_many_requests_as_a_new_one_and_none_is_a_listing(db,
         location, _, name = opened("old").metadata_location.rpartition("/")
         document = json.loads(Folder(location, access).read_file(name))
         merge_bytes = len(json.dumps([document["snapshots"][-1], document["snapshot-log"][-1]]))
-        assert (MOST_SNAPSHOTS + COMMITS_UNTIL_THINNED) * merge_bytes < 2_000_000
+        assert (MAX_SNAPSHOTS + COMMITS_UNTIL_THINNED) * merge_bytes < 2_000_000
         assert db.differences("old", sinks.rows_of_iceberg(opened("old"))) == []

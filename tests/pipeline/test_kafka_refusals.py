@@ -17,7 +17,7 @@ from tests.support.topics import messages
 
 @pytest.fixture
 def shop(db, broker, tmp_path, monkeypatch):
-    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 3)
+    monkeypatch.setattr(outages, "OUTAGE_TIMEOUT_SECONDS", 3)
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, v LONGBLOB); CREATE TABLE keyless (v INT)")
     rig = Rig(db, broker, None, tmp_path)
     rig.pipeline().capture(once=True)

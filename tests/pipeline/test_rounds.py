@@ -6,8 +6,7 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.merge import placement
-from lakeflow_cdc.apply.schedule import waiting
+from lakeflow_cdc.apply.merge import placement, slow_tables
 from tests.support.crashes import at
 from tests.support.sinks import on_iceberg
 
@@ -22,7 +21,7 @@ def test_each_task_has_a_partition_to_itself(spark):
 
 @on_iceberg
 def test_many_tables_share_one_job_or_else_one_read_of_kafka(rig, monkeypatch):
-    monkeypatch.setattr(waiting, "SLOW_SECONDS", 1000)
+    monkeypatch.setattr(slow_tables, "SLOW_SECONDS", 1000)
     monkeypatch.setattr(placement, "TASK_SECONDS", 0.001)
     for table in TABLES:
         rig.db.fill(table, 2, "id INT PRIMARY KEY, v LONGBLOB", "n, ''")

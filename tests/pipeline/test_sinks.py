@@ -11,7 +11,7 @@ import pytest
 from lakeflow_cdc import ConfigError, LakeflowError, Pipeline
 from lakeflow_cdc.lake.files import split
 from lakeflow_cdc.lake.iceberg.table import IcebergSqlTable
-from lakeflow_cdc.lake.locations import as_ours
+from lakeflow_cdc.lake.locations import normalized_location
 from lakeflow_cdc.local.children import free_ports
 from lakeflow_cdc.snapshot.read.wave import Wave
 from lakeflow_cdc.telemetry.failpoints import armed
@@ -26,7 +26,7 @@ in_a_catalog = SharedPipeline(sinks=["iceberg in a catalog"], snapshot={"chunk_r
 
 
 def folder_of(target):
-    return Path(as_ours(target.stored_files().location))
+    return Path(normalized_location(target.stored_files().location))
 
 
 @on_a_path.scenario

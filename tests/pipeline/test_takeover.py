@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.apply.maintenance.outside_edits import Edits
+from lakeflow_cdc.apply.maintenance.outside_edits import OutsideEdits
 from lakeflow_cdc.apply.merge import choose
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.locking.lease import Lease
@@ -58,7 +58,7 @@ def leased(rig, monkeypatch):
     monkeypatch.setattr(Lease, "try_to_take", lambda _: True)
     monkeypatch.setattr(Lease, "release", lambda _: None)
     monkeypatch.setattr(Lease, "require", lambda _: None)
-    monkeypatch.setattr(Edits, "look", lambda *_: [])  # which would find most late writes too
+    monkeypatch.setattr(OutsideEdits, "check", lambda *_: [])  # which would find most late writes too
     rig.db.fill("t", 1)
     return rig
 
@@ -103,7 +103,7 @@ def test_direct_merge_of_a_replaced_apply_does_not_land(leased):
 
 @both_formats
 def test_late_merge_of_a_killed_apply_is_found_by_its_signature(leased, monkeypatch):
-    monkeypatch.setattr(choose, "obstacle", lambda *_: "The test wants Spark's MERGE.")
+    monkeypatch.setattr(choose, "why_steps_need_spark", lambda *_: "The test wants Spark's MERGE.")
     capture_an_update(leased)
     with paused(leased, "apply.write"):
         leased.pipeline().apply(once=True)

@@ -23,7 +23,7 @@ def test_busy_tables_are_thinned_and_still_meet_at_their_oldest_cut(rig, monkeyp
             times.append(datetime.now(UTC))
     before = rig.target("debit").snapshot_count()
 
-    monkeypatch.setattr(history, "MOST_SNAPSHOTS", 3)
+    monkeypatch.setattr(history, "MAX_SNAPSHOTS", 3)
     monkeypatch.setattr(history, "NEWEST_KEPT", 1)
     rig.pipeline().run(once=True)
 

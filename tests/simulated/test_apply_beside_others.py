@@ -24,7 +24,9 @@ def test_apply_that_commits_after_a_takeover_has_its_table_copied_again(rig, mon
     rig.db.fill("t", 1)
     rig.db.fill("other", 1)
     pipeline, calls = rig.pipeline(), count()
-    monkeypatch.setattr(choose, "obstacle", lambda *_: "Only Spark's MERGE can land on a successor's commit.")
+    monkeypatch.setattr(
+        choose, "why_steps_need_spark", lambda *_: "Only Spark's MERGE can land on a successor's commit."
+    )
     pipeline.run(once=True)
     rig.db.sql("UPDATE t SET v = 1")
     pipeline.capture(once=True)

@@ -85,7 +85,7 @@ def test_unknown_error_at_any_stage_stops_only_its_table_until_it_has_passed(liv
     caplog.clear()
     with failing_at(point, UNKNOWN, of_table("a")) as attempts:
         (stopped,) = live.pipeline().apply(once=True).stopped
-    assert len(attempts) == failures.MOST_ERRORS
+    assert len(attempts) == failures.MAX_ERRORS
     assert stopped.table == f"{live.db.name}.a"
     assert "RuntimeError: nobody knows this error." in stopped.reason
     assert warnings(caplog) == [f"{stopped.table} is stopped. {stopped.reason}"]
@@ -101,7 +101,7 @@ def test_unknown_error_at_any_stage_stops_only_its_table_until_it_has_passed(liv
 def test_error_that_passes_stops_nothing(live, caplog, point):
     live.db.sql("ALTER TABLE a ADD w INT DEFAULT 7")
     change(live)
-    with failing_at(point, UNKNOWN, of_table("a"), times=failures.MOST_ERRORS - 1):
+    with failing_at(point, UNKNOWN, of_table("a"), times=failures.MAX_ERRORS - 1):
         live.pipeline().apply(once=True)
     assert live.differences() == []
     assert warnings(caplog) == []
@@ -136,7 +136,7 @@ def test_denied_write_goes_on_by_itself_and_the_others_commit_meanwhile(live, ca
     with live.running(apply={"interval": "10ms"}) as until:
         with failing_at("lake.commit", PermissionError(13, "Permission denied"), of_table("a")) as attempts:
             live.db.sql("UPDATE a SET v = 1")
-            until(lambda: len(attempts) > failures.MOST_ERRORS)
+            until(lambda: len(attempts) > failures.MAX_ERRORS)
             assert "Give the pipeline's user the right" in live.status("a").reason
             live.db.sql("UPDATE b SET v = 1")
             assert live.catches_up(until, "b")
@@ -151,7 +151,7 @@ def test_stopped_table_waits_for_its_time_or_for_resume(live):
             until(lambda: live.status("a").state == "stopped")
             live.db.sql("UPDATE b SET v = 1")
             assert live.catches_up(until, "b")
-        assert len(attempts) == failures.MOST_ERRORS
+        assert len(attempts) == failures.MAX_ERRORS
         assert live.pipeline().resume(f"{live.db.name}.a").stopped == ()
         assert live.catches_up(until)
 
@@ -165,7 +165,7 @@ def test_error_of_every_table_stops_none_for_good(live):
 
 
 def test_outage_of_the_source_or_kafka_counts_against_no_table(live, caplog, monkeypatch):
-    monkeypatch.setattr(failures, "MOST_ERRORS", 1)
+    monkeypatch.setattr(failures, "MAX_ERRORS", 1)
     change(live)
     with failing_at("apply.write", TransientError("Kafka is away"), of_table("a"), times=1):
         live.pipeline().apply(once=True)
@@ -174,7 +174,7 @@ def test_outage_of_the_source_or_kafka_counts_against_no_table(live, caplog, mon
 
 
 def test_row_that_reads_like_an_outage_holds_up_no_other_table(live, caplog, monkeypatch):
-    monkeypatch.setattr(failures, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(failures, "RETRYABLE_TIMEOUT_SECONDS", 0)
     change(live)
     with failing_at("apply.write", ValueError("cannot take 'Connection refused'"), of_table("a")):
         assert [table.state for table in live.pipeline().apply(once=True).tables] == ["stopped", "live"]
@@ -183,7 +183,7 @@ def test_row_that_reads_like_an_outage_holds_up_no_other_table(live, caplog, mon
 
 def test_table_that_kills_the_job_is_tried_alone_and_then_waits_for_resume(live, caplog):
     change(live)
-    rounds = [die_beside(live, "a") for _ in range(failures.MOST_DEATHS)]
+    rounds = [die_beside(live, "a") for _ in range(failures.MAX_DEATHS)]
     assert rounds == [["a", "b"], ["a", "b"], ["a"], ["a"], ["a"]]
     for value in (2, 3):
         change(live, value)
@@ -199,7 +199,7 @@ def test_table_that_kills_the_job_is_tried_alone_and_then_waits_for_resume(live,
 def test_kills_from_outside_stop_no_table(live, monkeypatch):
     """Each comes before the job has lived for long: in a step if one begins at once, and else while it waits."""
     monkeypatch.setattr(failures, "SURVIVAL_SECONDS", timedelta(hours=1).total_seconds())
-    for value in range(1, 2 * failures.MOST_DEATHS + 1):
+    for value in range(1, 2 * failures.MAX_DEATHS + 1):
         change(live, value)
         with armed("apply.record", die), armed("apply.batch", partial(die_at, count(1), 2)), pytest.raises(Death):
             live.pipeline(apply={"interval": "10ms"}).run()
@@ -210,7 +210,7 @@ def test_kills_from_outside_stop_no_table(live, monkeypatch):
 
 
 def test_deaths_between_which_a_table_gets_on_do_not_add_up(live):
-    for value in range(1, failures.MOST_DEATHS + 2):
+    for value in range(1, failures.MAX_DEATHS + 2):
         change(live, value)
         die_beside(live, "a")
         live.pipeline().apply(once=True)

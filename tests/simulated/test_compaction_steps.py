@@ -47,7 +47,7 @@ def landed(rig, *tables):
 def test_apply_compacts_the_table_that_changes_and_does_not_look_at_another(rig):
     landed(rig, "busy", "idle")
     with at("apply.compact", lambda **_: None) as looks, rig.running() as until:
-        for _ in range(STEADY.fewest_to_fold):
+        for _ in range(STEADY.min_files_to_fold):
             change(rig, until, "busy")
         until(lambda: compactions(rig, "busy"))
         change(rig, until, "busy")
@@ -85,18 +85,18 @@ def test_failing_compaction_is_tried_three_times_and_then_rests_while_its_table_
     monkeypatch.setattr(failures, "STOPPED_RETRY_SECONDS", (1000, 1000))
     landed(rig, "t")
     with failing_at("apply.compact", ZeroDivisionError()) as looks, rig.running() as until:
-        for _ in range(failures.MOST_ERRORS + 2):
+        for _ in range(failures.MAX_ERRORS + 2):
             change(rig, until, "t")
-    assert (len(looks), rig.status("t").state) == (failures.MOST_ERRORS, "live")
+    assert (len(looks), rig.status("t").state) == (failures.MAX_ERRORS, "live")
     [warning] = warnings_about(caplog, rig, "t")
     assert warning.startswith(f"The compaction of {rig.db.name}.t is stopped. It keeps failing: ZeroDivisionError")
 
 
 def test_compaction_that_kills_apply_is_left_out_and_the_tables_go_on(rig, caplog, monkeypatch):
     monkeypatch.setattr(failures, "SURVIVAL_SECONDS", 0)
-    monkeypatch.setattr(compaction, "STEADY", replace(STEADY, fewest_to_fold=2))
+    monkeypatch.setattr(compaction, "STEADY", replace(STEADY, min_files_to_fold=2))
     landed(rig, "killer", "other")
-    for _ in range(failures.MOST_DEATHS):
+    for _ in range(failures.MAX_DEATHS):
         rig.db.sql(f"UPDATE killer SET v = {next(_values)}; UPDATE other SET v = {next(_values)}")
         with failing_at("compaction.rewrite", Death(), of_table("killer")), pytest.raises(Death):
             rig.pipeline().run()

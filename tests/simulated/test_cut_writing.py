@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from lakeflow_cdc.apply.cuts import cutter, writer
-from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
+from lakeflow_cdc.lake.metadata.cut_lookup import UNLISTED_TARGETS
 from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.telemetry.failpoints import armed
 from tests.support.crashes import failing_at, of_table
@@ -30,14 +30,14 @@ def fill(rig, *tables):
 
 
 def test_idle_tables_are_left_out_of_short_cuts(rig, monkeypatch):
-    monkeypatch.setattr(writer, "LEAST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(writer, "MIN_PAUSE_SECONDS", 0)
     fill(rig, "t", "a", "b")
     rig.pipeline().run(once=True)
     with rig.running(**QUICK) as until:
         until(lambda: len(listed(rig)) == 2)
         change(rig, until)
         until(lambda: len(listed(rig)) == 3)
-        assert listed(rig) == [{"t", "a", "b"}, {"t", "a", "b"}, {"t", THE_OTHERS}]
+        assert listed(rig) == [{"t", "a", "b"}, {"t", "a", "b"}, {"t", UNLISTED_TARGETS}]
 
 
 def test_rows_that_cannot_be_written_are_bounded_and_the_newest_cut_lands_later(rig, monkeypatch, caplog):

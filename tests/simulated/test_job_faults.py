@@ -53,13 +53,13 @@ def test_maintenance_tries_a_failing_table_again_and_goes_on_with_the_others(lan
         pytest.raises(LakeflowError, match=rf"{landed.db.name}\.a: NewError: no way"),
     ):
         landed.pipeline().maintain()
-    assert len(tries) == failures.MOST_ERRORS
+    assert len(tries) == failures.MAX_ERRORS
     with at("maintain.expire", lambda **_: None, of_table("a")):
         landed.pipeline().maintain()
 
 
 def test_table_whose_maintenance_kills_the_job_is_left_out(landed):
-    for _ in range(failures.MOST_DEATHS):
+    for _ in range(failures.MAX_DEATHS):
         with failing_at("maintain.compact", SystemExit(), of_table("a")), pytest.raises(SystemExit):
             landed.pipeline().maintain()
     with (
@@ -82,7 +82,9 @@ def test_check_names_a_table_that_it_cannot_look_at_and_looks_at_the_others(land
 
 def test_check_names_the_table_whose_folder_may_not_be_written(landed, monkeypatch):
     closed = Problem("table", "This user may not write in a.", "Allow it.")
-    monkeypatch.setattr(type(landed.target("a")), "write_problems", lambda table: [closed] * table.place.endswith("a"))
+    monkeypatch.setattr(
+        type(landed.target("a")), "write_problems", lambda table: [closed] * table.display_name.endswith("a")
+    )
     found = landed.pipeline().check()
     assert not found.ok
     assert [problem.cause for problem in found.problems if problem.severity == "table"] == [
@@ -101,7 +103,7 @@ def refreshed_views(rig):
 def test_view_that_fails_is_tried_again_and_stops_no_other(rig, caplog):
     with failing_at("views.refresh", NewError("no way"), of_table("a")) as tries:
         rows = refreshed_views(rig)
-    assert len(tries) == failures.MOST_ERRORS
+    assert len(tries) == failures.MAX_ERRORS
     assert rows["a"].state == "stopped"
     assert "no way" in rows["a"].reason
     assert rows["b"].reason == "No table has landed yet."
@@ -111,7 +113,7 @@ def test_view_that_fails_is_tried_again_and_stops_no_other(rig, caplog):
 
 def test_view_that_kills_the_job_is_left_out(rig):
     with failing_at("views.refresh", SystemExit(), of_table("a")):
-        for _ in range(failures.MOST_DEATHS):
+        for _ in range(failures.MAX_DEATHS):
             with pytest.raises(SystemExit):
                 refreshed_views(rig)
         rows = refreshed_views(rig)
@@ -124,10 +126,10 @@ def test_view_that_kills_the_job_is_left_out(rig):
 def test_change_that_kills_capture_is_left_out_and_its_table_copied_again(landed, caplog, point):
     landed.db.sql("BEGIN; UPDATE a SET v = 1; UPDATE b SET v = 1; COMMIT")
     with failing_at(point, SystemExit(), of_table("a")) as deaths:
-        for _ in range(failures.MOST_DEATHS + 2):  # it may first get past what lies before that transaction
+        for _ in range(failures.MAX_DEATHS + 2):  # it may first get past what lies before that transaction
             with suppress(SystemExit):
                 landed.pipeline().capture(once=True)
-        assert len(deaths) in (failures.MOST_DEATHS, failures.MOST_DEATHS + 1)
+        assert len(deaths) in (failures.MAX_DEATHS, failures.MAX_DEATHS + 1)
         status = landed.pipeline().run(once=True)
     assert [table.copies for table in status.tables] == [2, 1]
     [warning] = warnings_about(caplog, landed, "a")
@@ -141,7 +143,7 @@ def test_change_that_kills_capture_is_left_out_and_its_table_copied_again(landed
 def test_kills_while_capture_works_on_no_table_cost_no_copy(landed):
     landed.db.sql("UPDATE a SET v = 1")
     with failing_at("capture.commit", SystemExit()):
-        for _ in range(failures.MOST_DEATHS + 2):
+        for _ in range(failures.MAX_DEATHS + 2):
             with pytest.raises(SystemExit):
                 landed.pipeline().capture(once=True)
     assert [table.copies for table in landed.pipeline().run(once=True).tables] == [1, 1]

@@ -120,7 +120,7 @@ def test_capture_goes_on_while_the_other_jobs_of_run_fail(rig):
         ):
             rig.db.sql("UPDATE t SET v = 1")
             rig.db.fill("later", 3)
-            until(lambda: min(len(merges), len(waves)) > failures.MOST_DEATHS)
+            until(lambda: min(len(merges), len(waves)) > failures.MAX_DEATHS)
             rig.db.sql("UPDATE t SET v = 2")
             until(has_captured(rig))
         assert rig.catches_up(until)

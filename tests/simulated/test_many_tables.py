@@ -9,8 +9,7 @@ from pyspark.errors import PythonException
 
 from lakeflow_cdc.apply import batch
 from lakeflow_cdc.apply.maintenance import inspection
-from lakeflow_cdc.apply.merge import placement
-from lakeflow_cdc.apply.schedule import waiting
+from lakeflow_cdc.apply.merge import placement, slow_tables
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.lease import Lease
@@ -31,7 +30,7 @@ TABLES = [f"t{number}" for number in range(8)]
 @pytest.fixture(autouse=True)
 def no_table_is_slow(monkeypatch):
     """However busy the machine is."""
-    monkeypatch.setattr(waiting, "SLOW_SECONDS", 1000)
+    monkeypatch.setattr(slow_tables, "SLOW_SECONDS", 1000)
     monkeypatch.setattr(placement, "OUTLIER_SECONDS", 1000)
     monkeypatch.setattr(failures, "RETRY_SECONDS", (0, 0))
 
@@ -121,7 +120,7 @@ def test_error_in_a_task_is_only_its_tables(live):
     with failing_at("apply.task", ValueError("no such value"), of_table("t3")):
         (stopped,) = live.pipeline().apply(once=True).stopped
     assert (stopped.table, "ValueError: no such value." in stopped.reason) == (f"{live.db.name}.t3", True)
-    assert live.spark.python_stages == failures.MOST_ERRORS
+    assert live.spark.python_stages == failures.MAX_ERRORS
     assert live.differences(*set(TABLES) - {"t3"}) == []
 
 
@@ -187,8 +186,8 @@ def test_apply_that_is_replaced_during_the_shared_job_commits_nothing(live):
 
 @pytest.mark.parametrize("point", ["apply.write", "apply.task", "lake.commit"])
 def test_table_that_hangs_delays_no_other(live, monkeypatch, point):
-    monkeypatch.setattr(waiting, "SLOW_SECONDS", 0.1)
-    monkeypatch.setattr(batch, "PATIENCE_SECONDS", 1000)  # so it is left as a straggler
+    monkeypatch.setattr(slow_tables, "SLOW_SECONDS", 0.1)
+    monkeypatch.setattr(batch, "LEAVE_AFTER_SECONDS", 1000)  # so it is left as a straggler
     monkeypatch.setattr("lakeflow_cdc.apply.schedule.scheduler.STRAGGLING_SECONDS", 0)
     may_end = Event()
     change(live)
@@ -264,7 +263,7 @@ def test_idle_tables_are_not_planned_and_yet_keep_up_until_a_fault_touches_one(l
 
 
 def test_status_of_many_targets_is_written_less_often_unless_a_state_changes(live, monkeypatch):
-    monkeypatch.setattr(publish_job, "ROWS_A_CALL", 3)
+    monkeypatch.setattr(publish_job, "ROWS_PER_CALL", 3)
     publisher, table = publish_job.PublishJob(load(live.settings()), lambda: live.spark), live.target(STATUS, "")
 
     def is_written():
@@ -278,9 +277,9 @@ def test_status_of_many_targets_is_written_less_often_unless_a_state_changes(liv
 
 
 def test_look_for_damage_takes_a_few_tables_after_each_batch_and_reaches_all(live, monkeypatch):
-    monkeypatch.setattr(inspection, "LOOK_SECONDS", 0)
-    monkeypatch.setattr(inspection, "LOOK_AGAIN_SECONDS", 0)
-    monkeypatch.setattr(inspection, "TARGETS_A_LOOK", 5)
+    monkeypatch.setattr(inspection, "CHECK_SECONDS", 0)
+    monkeypatch.setattr(inspection, "RECHECK_SECONDS", 0)
+    monkeypatch.setattr(inspection, "TARGETS_PER_CHECK", 5)
     looks = [[]]  # when the job starts, and then after each batch
     with (
         armed("apply.batch", lambda: looks.append([])),

@@ -11,7 +11,7 @@ import pytest
 from lakeflow_cdc.apply import batch
 from lakeflow_cdc.apply.cuts import writer
 from lakeflow_cdc.apply.plan import pacing
-from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
+from lakeflow_cdc.lake.metadata.cut_lookup import UNLISTED_TARGETS
 from lakeflow_cdc.ops.status import tables
 from tests.support.pipelines import started, wait_for
 
@@ -24,7 +24,7 @@ def clock(rig, monkeypatch):
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(batch, "Pacer", partial(pacing.Pacer, clock=lambda: clock.now))
     monkeypatch.setattr(pacing, "POLL_SECONDS", 0.05)
-    monkeypatch.setattr(writer, "LEAST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(writer, "MIN_PAUSE_SECONDS", 0)
     rig.usual, rig.rules = {"apply": {"interval": "50ms"}}, [{"match": "*.held", "freshness": "1h"}]
     for table in ("held", "fresh"):
         rig.db.fill(table, 1)
@@ -50,7 +50,7 @@ def values_in_cuts(rig):
     found, versions = set(), {}
     for _, rows in groupby(sorted(rig.cuts(), key=itemgetter("cut")), itemgetter("cut")):
         listed = {row["target"].rpartition(".")[2]: row["version"] for row in rows}
-        goes_on = listed.pop(THE_OTHERS, None) or None in listed.values()
+        goes_on = listed.pop(UNLISTED_TARGETS, None) or None in listed.values()
         versions = versions | listed if goes_on else listed
         if len(versions) == 2 and None not in versions.values():
             found.add(tuple(rig.landed(table, version)["v"][0].as_py() for table, version in versions.items()))

@@ -17,7 +17,7 @@ def connection(db, monkeypatch):
     monkeypatch.setattr(reader, "SEGMENT_BYTES", 600)  # so that some transactions are sent in parts
     monkeypatch.setattr(retries, "LARGE_BYTES", 1)  # so that any merge which fails may be split
     monkeypatch.setattr(recopy_policy, "RECOPIES_A_DAY", 1000)
-    for name, value in {"RETRY_SECONDS": (0, 0), "SURVIVAL_SECONDS": 0, "MOST_DEATHS": 1000}.items():
+    for name, value in {"RETRY_SECONDS": (0, 0), "SURVIVAL_SECONDS": 0, "MAX_DEATHS": 1000}.items():
         monkeypatch.setattr(failures, name, value)
     with db.server.connect(db.name) as connection:
         yield connection

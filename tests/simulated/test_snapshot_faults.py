@@ -38,7 +38,7 @@ def test_unknown_error_at_each_stage_stops_only_its_table_until_it_passes(rig, c
             for table, stage in faulty.items()
         }
         rig.pipeline().snapshot()
-        assert all(len(reached) >= failures.MOST_ERRORS for reached in tries.values())
+        assert all(len(reached) >= failures.MAX_ERRORS for reached in tries.values())
         rig.db.sql("UPDATE a SET v = 1; UPDATE z SET v = 1")
         stopped = {table.table.partition(".")[2]: table.reason for table in rig.pipeline().run(once=True).stopped}
     assert rig.differences("a", "z") == []
@@ -89,7 +89,7 @@ def test_chunks_before_a_failed_one_are_kept_and_those_after_it_are_not_read(two
         failing_at("snapshot.task", NewError(), second_chunk),
     ):
         two.pipeline(snapshot={"chunk_rows": 10, "parallelism": 4}).snapshot()
-    assert [facts["chunk"] for facts in begun] == [0] + [1] * failures.MOST_ERRORS
+    assert [facts["chunk"] for facts in begun] == [0] + [1] * failures.MAX_ERRORS
     assert two.status("a").chunks_done == 1
 
 
@@ -110,7 +110,7 @@ def test_task_that_dies_has_the_tables_of_its_wave_tried_one_by_one(two, monkeyp
 
 def test_wave_that_kills_the_job_is_tried_alone_and_then_left_out(two, caplog):
     pipeline, waves = two.pipeline(snapshot={"parallelism": 2}), []
-    for _ in range(failures.MOST_DEATHS):
+    for _ in range(failures.MAX_DEATHS):
         with at("snapshot.read", lambda **_: None) as read, crash_at("snapshot.commit", when=of_table("a")):
             pipeline.snapshot()
         waves.append([facts["table"].target.table for facts in read])
@@ -129,7 +129,7 @@ def test_wave_that_kills_the_job_is_tried_alone_and_then_left_out(two, caplog):
 
 
 def test_table_whose_beginning_kills_the_job_is_left_out(two):
-    for _ in range(failures.MOST_DEATHS):
+    for _ in range(failures.MAX_DEATHS):
         with crash_at("snapshot.begin", when=of_table("a")):
             two.pipeline().snapshot()
     [stopped] = two.pipeline().run(once=True).stopped
@@ -139,9 +139,9 @@ def test_table_whose_beginning_kills_the_job_is_left_out(two):
 
 
 def test_kills_between_which_the_copy_gets_further_stop_nothing(rig):
-    rig.db.fill("t", 10 * (failures.MOST_DEATHS + 2))
+    rig.db.fill("t", 10 * (failures.MAX_DEATHS + 2))
     pipeline = rig.pipeline(snapshot={"chunk_rows": 2, "parallelism": 1})
-    for _ in range(failures.MOST_DEATHS + 1):
+    for _ in range(failures.MAX_DEATHS + 1):
         with crash_at("snapshot.read", call=2):
             pipeline.snapshot()
     assert pipeline.run(once=True).stopped == ()
@@ -158,7 +158,7 @@ def test_error_of_a_source_that_serves_other_tables_is_the_tables(two, is_plain)
 
 
 def test_outage_is_no_tables_fault(two, monkeypatch, caplog):
-    monkeypatch.setattr(failures, "MOST_ERRORS", 1)
+    monkeypatch.setattr(failures, "MAX_ERRORS", 1)
     with failing_at("snapshot.commit", TransientError("The state is away."), times=1):
         two.pipeline().run(once=True)
     assert two.differences() == []

@@ -9,7 +9,7 @@ from tests.support.proxies import Proxy
 
 def test_run_outlasts_a_mysql_that_refuses_and_one_that_hangs(rig, caplog, monkeypatch):
     monkeypatch.setattr(dump, "SILENCE_SECONDS", 2)
-    monkeypatch.setattr(outages, "LONGEST_PAUSE_SECONDS", 0.1)
+    monkeypatch.setattr(outages, "MAX_PAUSE_SECONDS", 0.1)
     rig.db.fill("t", 3)
     with (
         Proxy(rig.db.server.port) as proxy,

@@ -15,7 +15,7 @@ import pymysql
 import pytest
 
 from lakeflow_cdc.apply.merge import modes
-from lakeflow_cdc.apply.merge.decode import spark_schema
+from lakeflow_cdc.apply.read.decode import spark_schema
 from lakeflow_cdc.apply.schema.policy import altered, halt_for_schema_change, schema_diff
 from lakeflow_cdc.apply.steps import Step, Swap
 from lakeflow_cdc.apply.write.target import TargetWriter

@@ -56,7 +56,7 @@ def test_old_dates_are_written_and_read_as_they_are(place, mode):
 def test_maintenance_rewrites_once_the_files_that_do_not_tell_their_calendar(place, monkeypatch):
     with monkeypatch.context() as first_release:
         first_release.setattr(parquet, "FOOTER", {})
-        first_release.setattr(sql_table, "CALENDAR_TOLD", {})
+        first_release.setattr(sql_table, "CALENDAR_STATED", {})
         place.create(schema=SCHEMA)
         place.add(*((day, TIME, "r") for day in DAYS))
     with modes(place.spark, "LEGACY"):

@@ -10,7 +10,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes, row_change_schema
-from lakeflow_cdc.apply.merge.decode import spark_schema
+from lakeflow_cdc.apply.read.decode import spark_schema
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.cascades import Comparison, ForeignKey
 from lakeflow_cdc.model.names import TableName

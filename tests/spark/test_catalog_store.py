@@ -11,7 +11,7 @@ from lakeflow_cdc.control.tables.catalog_store import CatalogStore
 from lakeflow_cdc.control.tables.stamps import Stamp
 from lakeflow_cdc.control.tables.store import SERIAL
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.state.applied_routes import Advance, Progress
+from lakeflow_cdc.model.state.applied_routes import Advance, IdleProgress
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import ROUTE, TIME, at
@@ -64,7 +64,7 @@ def test_applys_table_of_the_first_release_gains_its_column_and_then_only_the_ro
     opened([field for field in applied.FIELDS if field[0] != SERIAL]).write(dict.fromkeys(routes, first))
     log = opened()
     log.read()
-    log.update({routes[0]: second}, {"main": Advance(None, Progress.of(second), set())}, routes)
+    log.update({routes[0]: second}, {"main": Advance(None, IdleProgress.of(second), set())}, routes)
     assert log.read() == opened().read() == dict.fromkeys(routes, first) | {routes[0]: second}
     assert spark.table(f"default.{name}").count() == 52
 

@@ -39,7 +39,7 @@ def update(place, where, more=()):
 def pieces_of(place, reason, layout=PLAIN):
     """Each reason alone, though files of this size would first be folded."""
     files = place.table.data_files(place.schema, layout)
-    pieces = plan(files, ["k"], THOROUGH if reason == "fold" else replace(THOROUGH, fewest_to_fold=10**6))
+    pieces = plan(files, ["k"], THOROUGH if reason == "fold" else replace(THOROUGH, min_files_to_fold=10**6))
     return [piece for piece in pieces if piece.reason == reason]
 
 
@@ -219,10 +219,10 @@ def test_table_whose_log_only_spark_reads_is_sorted_once_its_files_overlap(place
     monkeypatch.setattr(rewrite, "TARGET_BYTES", 8000)
     place.create()
     place.table.append(numbered(place, "id % 2 = 0", files=8), "note")
-    rewrite.optimize_unseen(place.table, SCHEMA, PLAIN)
+    rewrite.optimize_without_log(place.table, SCHEMA, PLAIN)
     assert place.table.version() == 1
     place.table.append(numbered(place, "id % 2 = 1").repartition(6), "mixed")
-    rewrite.optimize_unseen(place.table, SCHEMA, PLAIN)
+    rewrite.optimize_without_log(place.table, SCHEMA, PLAIN)
     ends = [end for _, *both in place.files() for end in both]
     assert (len(ends) > 2, ends, last_changes(place)) == (True, sorted(ends), {False})
     assert_updated(place, ())

@@ -31,7 +31,7 @@ def pairs(rows):
 @both_formats
 def test_random_merges_between_those_of_spark_and_its_maintenance(place, monkeypatch):
     usual = upsert.FOLDED_BYTES
-    monkeypatch.setattr(snapshot_writer, "FEWEST_FILES", 3)
+    monkeypatch.setattr(snapshot_writer, "MIN_FILES", 3)
     dice, wanted = random.Random(0), dict.fromkeys(range(200), -1)
     place.create()
     for start in range(0, 200, 50):

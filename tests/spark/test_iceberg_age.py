@@ -16,8 +16,8 @@ from lakeflow_cdc.lake.compaction.plan import Piece
 from lakeflow_cdc.lake.files.edits import Edit
 from lakeflow_cdc.lake.files.table import Deletion
 from lakeflow_cdc.lake.iceberg import deletes, history, rewrites
-from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
-from lakeflow_cdc.lake.metadata.cut_rows import Listing
+from lakeflow_cdc.lake.metadata.cut_lookup import UNLISTED_TARGETS
+from lakeflow_cdc.lake.metadata.cut_rows import CutListing
 from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, epoch_micros
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
@@ -37,7 +37,7 @@ def metadata_file(place):
     "place", ["iceberg", pytest.param("iceberg in a catalog", marks=pytest.mark.slow)], indirect=True
 )
 def test_aged_table_shrinks_and_keeps_its_reach_and_its_pins(place, monkeypatch):
-    monkeypatch.setattr(history, "MOST_SNAPSHOTS", 30)
+    monkeypatch.setattr(history, "MAX_SNAPSHOTS", 30)
     monkeypatch.setattr(history, "NEWEST_KEPT", 5)
     monkeypatch.setattr(thinning, "_SPANS_PER_AGE", 2)
     place.create()
@@ -132,7 +132,7 @@ def test_cuts_that_are_kept_are_few_close_together_shared_and_kept_again_later(p
     now, metadata_tables = datetime.now(UTC), MetadataTables(place.config, place.lake)
     times = [now - timedelta(days=7) * number / 20_000 for number in range(20_000)]
     # Most cuts are short. `slow` is in every other, and `stopped` never changes and is only in those of the first days.
-    listing, rows = Listing(), []
+    listing, rows = CutListing(), []
     for number, time in reversed(list(enumerate(times))):
         versions = {"s.busy": number} | dict.fromkeys((f"s.idle{at}" for at in range(25)), 0)
         versions |= ({"s.slow": number} if number % 2 else {}) | ({"s.stopped": 0} if number >= 9001 else {})
@@ -141,7 +141,7 @@ def test_cuts_that_are_kept_are_few_close_together_shared_and_kept_again_later(p
         ]
         listing, new = listing.add(epoch_micros(time), held, {"main": ("", time)})
         rows += new
-    assert sum(row.target == THE_OTHERS for row in rows) > 19_000
+    assert sum(row.target == UNLISTED_TARGETS for row in rows) > 19_000
     metadata_tables.add_commits(rows)
     targets = ["s.busy", "s.slow", "s.stopped"]
     kept, later = (
@@ -157,7 +157,7 @@ def test_cuts_that_are_kept_are_few_close_together_shared_and_kept_again_later(p
 
 @on_a_path
 def test_spark_reads_merges_and_purges_recent_and_full_lists_of_deletes(place, monkeypatch):
-    monkeypatch.setattr(deletes, "FEWEST_FOR_FULL_LIST", 20)
+    monkeypatch.setattr(deletes, "MIN_ROWS_FOR_FULL_LIST", 20)
     place.create()
     for start in range(0, 400, 100):
         place.add(*((key, 0, "r") for key in range(start, start + 100)))

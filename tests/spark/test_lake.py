@@ -13,13 +13,13 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from lakeflow_cdc.apply.merge.decode import spark_schema
+from lakeflow_cdc.apply.read.decode import spark_schema
 from lakeflow_cdc.lake import leftover_files
 from lakeflow_cdc.lake.compaction import plan
 from lakeflow_cdc.lake.delta import rewrite
 from lakeflow_cdc.lake.formats import open_lake
 from lakeflow_cdc.lake.iceberg import table as iceberg
-from lakeflow_cdc.lake.locations import as_ours
+from lakeflow_cdc.lake.locations import normalized_location
 from lakeflow_cdc.lake.protocol import FOREIGN
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
@@ -46,11 +46,11 @@ def test_life_of_a_table(place, tmp_path):
     table = place.table
     assert (place.lake.problems(), table.exists(), table.owner(), table.stats()) == ([], False, None, None)
     place.create()
-    assert (table.exists(), table.owner(), table.notes()) == (True, "copy", [])
+    assert (table.exists(), table.owner(), table.commit_metadata_history()) == (True, "copy", [])
     assert table.location is None or Path(table.location).resolve().is_relative_to(tmp_path / "a lake's" / "lake")
     place.add((1, 1, "r"), (2, 2, "r"), note='["it\'s ${one}"]')
     table.append(place.frame((3, 3, "r")), "two")
-    assert sorted(table.notes()) == ['["it\'s ${one}"]', "two"]
+    assert sorted(table.commit_metadata_history()) == ['["it\'s ${one}"]', "two"]
     for _ in range(2):
         place.merge((1, 9, "u"), (2, 2, "d"), (4, 4, "c"), (5, 5, "d"))
         place.assert_holds((1, 9, "u"), (3, 3, "r"), (4, 4, "c"))
@@ -401,7 +401,7 @@ def test_table_in_a_catalog_is_gone_with_its_folder_and_can_be_made_again(place)
 @pytest.mark.parametrize("place", ["delta in a catalog"], indirect=True)
 def test_files_in_a_catalog_that_have_lost_their_log_are_left_alone(place):
     place.create()
-    folder = Path(as_ours(place.table.stored_files().location))
+    folder = Path(normalized_location(place.table.stored_files().location))
     (folder / "theirs.parquet").touch()
     shutil.rmtree(folder / "_delta_log")
     assert place.table.owner() == FOREIGN

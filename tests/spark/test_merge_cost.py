@@ -9,9 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from lakeflow_cdc.apply.merge.decode import spark_schema
+from lakeflow_cdc.apply.read.decode import spark_schema
 from lakeflow_cdc.lake.delta.tuning import MERGE_WRITES_VECTORS
-from lakeflow_cdc.lake.sql.key_ranges import CHEAP_RANGES, MOST_RANGES, key_ranges, ranges_of_rows
+from lakeflow_cdc.lake.sql.key_ranges import CHEAP_RANGES, MAX_RANGES, key_ranges, ranges_of_rows
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema, arrow_schema
 from tests.support.crashes import at
@@ -62,7 +62,7 @@ def test_ranges_of_every_type_find_their_rows_in_the_lake(place):
     frame = place.spark.createDataFrame(rows, spark_schema(shape)).localCheckpoint()
     place.table.append(frame.repartitionByRange(4, "k"), "note")
     for wanted in ({0, 2, 4, 6}, {1, 3, 5, 7}):
-        ranges = key_ranges(frame.where(frame.k.isin(wanted)), columns, MOST_RANGES)
+        ranges = key_ranges(frame.where(frame.k.isin(wanted)), columns, MAX_RANGES)
         assert list(ranges.ranges) == [column.name for column in columns]
         assert {row.k for row in ranges.narrowed(place.table.read()).select("k").collect()} == wanted
     listed = key_ranges(frame.where("k IN (0, 2, 6, 7)"), columns, 1)
@@ -72,7 +72,7 @@ def test_ranges_of_every_type_find_their_rows_in_the_lake(place):
 
 def test_column_with_a_long_value_or_no_order_gets_no_ranges(spark):
     rows = spark.range(2).selectExpr("REPEAT('x', INT(id) * 300) long", "DOUBLE(id) inexact", "id * 9 whole")
-    found = key_ranges(rows, [Column(*column) for column in rows.dtypes], MOST_RANGES)
+    found = key_ranges(rows, [Column(*column) for column in rows.dtypes], MAX_RANGES)
     assert found.ranges == {"whole": [("0L", "0L"), ("9L", "9L")]}
 
 
@@ -98,7 +98,7 @@ def test_merge_opens_only_the_files_of_its_keys_and_writes_only_its_rows(place, 
     hidden = {file: file.rename(file.with_suffix(".hidden")) for file in (second, third)}
 
     changed = place.spark.range(0, 40_000, step).where("id < 9000 OR id > 31000")
-    merge(place, landed(changed, *key, "'new' v", op="u"), MOST_RANGES if kind == "text" else CHEAP_RANGES)
+    merge(place, landed(changed, *key, "'new' v", op="u"), MAX_RANGES if kind == "text" else CHEAP_RANGES)
 
     for file, moved in hidden.items():
         moved.rename(file)

@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 
 from lakeflow_cdc.lake.formats import open_lake
-from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
-from lakeflow_cdc.lake.metadata.cut_rows import Listing
+from lakeflow_cdc.lake.metadata.cut_lookup import UNLISTED_TARGETS
+from lakeflow_cdc.lake.metadata.cut_rows import CutListing
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, Gone, MetadataTables, StatusRow, epoch_micros
 from lakeflow_cdc.lake.sql.table import SqlTable
 from lakeflow_cdc.model.names import TableName
@@ -31,7 +31,7 @@ def test_latest_cut_is_the_same_as_if_all_were_full_also_after_maintenance(spark
     history = random_history(1, start=datetime.now(UTC).replace(microsecond=0) - timedelta(hours=1))
     metadata_tables = open_metadata_tables(spark, format, tmp_path)
     metadata_tables.add_commits(history.rows)
-    short = {row.cut for row in history.rows if row.target == THE_OTHERS}
+    short = {row.cut for row in history.rows if row.target == UNLISTED_TARGETS}
     ended = {row.cut - 1 for row in history.rows if isinstance(row, Gone)}
     times = list(history.cuts)
     whole = [time for time in times if epoch_micros(time) in short and history.cuts[time].keys() >= set(WATCHED)]
@@ -54,7 +54,7 @@ def test_latest_cut_is_the_same_as_if_all_were_full_also_after_maintenance(spark
 @pytest.mark.parametrize("format", FORMATS)
 def test_cut_is_found_without_reading_the_rows_of_other_days(spark, format, tmp_path):
     metadata_tables, now = open_metadata_tables(spark, format, tmp_path), datetime.now(UTC).replace(microsecond=0)
-    times, files, listing = [now - timedelta(hours=hours) for hours in (120, 72, 2, 1, 0)], [], Listing()
+    times, files, listing = [now - timedelta(hours=hours) for hours in (120, 72, 2, 1, 0)], [], CutListing()
     for version, time in enumerate(times):
         rows = [*rows_of("shop.orders", version, time), *rows_of("shop.idle", 0, time)]
         listing, rows = listing.add(epoch_micros(time), rows, ends_at(time), in_full=version < 3)

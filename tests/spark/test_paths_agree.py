@@ -7,7 +7,7 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
-from lakeflow_cdc.apply.merge.decode import spark_schema
+from lakeflow_cdc.apply.read.decode import spark_schema
 from lakeflow_cdc.lake.files import lookup, row_groups, upsert
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.log.bounds import bounds_of
@@ -28,8 +28,8 @@ PARTS = {
 
 @pytest.fixture(autouse=True)
 def many_row_groups_and_no_folding(monkeypatch):
-    monkeypatch.setattr(row_groups, "FEWEST_ROWS", 20)
-    monkeypatch.setattr(row_groups, "MOST_ROWS", 20)
+    monkeypatch.setattr(row_groups, "MIN_ROWS", 20)
+    monkeypatch.setattr(row_groups, "MAX_ROWS", 20)
     monkeypatch.setattr(upsert, "FOLDED_BYTES", 0)
 
 

@@ -7,8 +7,8 @@ from chispa import assert_df_equality
 from pyspark.errors import PythonException
 
 from lakeflow_cdc.apply.merge.arrow import FastMerge, merge_in_parts
-from lakeflow_cdc.apply.merge.decode import ChunkFilter, Labelled, latest_per_key, map_values
 from lakeflow_cdc.apply.merge.keyless import require_copied_twins
+from lakeflow_cdc.apply.read.decode import ChunkFilter, Labelled, latest_per_key, map_values
 from lakeflow_cdc.apply.steps import Values
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.protocol import DirectMerge

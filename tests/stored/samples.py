@@ -6,12 +6,12 @@ samples.json has their stored forms, by the same names. A line there gains keys,
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from lakeflow_cdc.control.checked_versions import SeenVersion
+from lakeflow_cdc.control.checked_versions import CheckedVersion
 from lakeflow_cdc.control.locking.open_writes import OpenWrite
 from lakeflow_cdc.control.retries.attempts import AttemptRecord
 from lakeflow_cdc.lake.metadata.tables import CommitRow, Gone, StatusRow
 from lakeflow_cdc.model.log.cascades import Cause, Comparison, ForeignKey
-from lakeflow_cdc.model.log.deletions import Deletion, Match
+from lakeflow_cdc.model.log.deletions import ColumnMatch, Deletion
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Epoch, Position
 from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
@@ -27,7 +27,7 @@ from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.model.state.runs import Run
 from lakeflow_cdc.snapshot.commit_metadata import CommitMetadata
 from lakeflow_cdc.sources.feed.message import Stamp
-from lakeflow_cdc.sources.feed.state import PartitionProgress, Progress, TableState
+from lakeflow_cdc.sources.feed.state import FeedProgress, PartitionProgress, TableState
 from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry
 from lakeflow_cdc.sources.mysql.config.keys import SCRATCH_TABLES
 from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
@@ -35,7 +35,7 @@ from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.mysql.schema.definition import Index, MySqlColumn, MySqlTable
 from lakeflow_cdc.sources.mysql.schema.partitioning import Partition, Partitioning, Term
 from lakeflow_cdc.topic import messages
-from lakeflow_cdc.topic.bookmarks import Saved
+from lakeflow_cdc.topic.bookmarks import SavedBookmarks
 
 
 def at(offset):
@@ -69,12 +69,14 @@ STAMP = Stamp((1, 900), (5,), "server-1", "tx-1")
 WORK = Work("shop.orders", 7, 800, False)
 MYSQL_COLUMNS = (
     MySqlColumn("id", "decimal", True, False, 40, 2, nullable=False),
-    MySqlColumn("n", "int", zerofill=True, counts_up=True),
+    MySqlColumn("n", "int", zerofill=True, is_auto_increment=True),
     MySqlColumn("e", "enum", False, False, 0, 0, "utf8mb4", "utf8mb4_bin", ("a",), True, "`id`", 9, 6),
 )
 INDEXES = (Index("PRIMARY", ("id", None), (True, False), True, False), Index("h", ("n",), (False,), False, True, True))
 PARTITIONING = Partitioning("LIST", (Term("day", "date", "MONTH"),), (Partition("p0", ((1,), ("a",), (None,))),))
-DELETION = Deletion("DROP PARTITION", ((Match("day", "MONTH", 1, 3, null=True),),), ((Match("who", values=("a", 1)),),))
+DELETION = Deletion(
+    "DROP PARTITION", ((ColumnMatch("day", "MONTH", 1, 3, null=True),),), ((ColumnMatch("who", values=("a", 1)),),)
+)
 _PLACE = {"after": at(30), "index": 2}
 _VALUE = _PLACE | {"last": at(33), "rows": 4, "bytes": 500, "piece": 1, "pieces": 3}
 _BOOKMARK = messages.Bookmark(
@@ -85,7 +87,7 @@ _BOOKMARK = messages.Bookmark(
     transaction="tx-1",
     timeline="line-1",
     since=at(43),
-    pinned=(messages.Pinned(route=ROUTE, version=8, shape=PLAIN, time=day(5)),),
+    pinned=(messages.PinnedVersion(route=ROUTE, version=8, shape=PLAIN, time=day(5)),),
     rows=6,
 )
 _HEARTBEAT = messages.Heartbeat(
@@ -121,12 +123,12 @@ IN_JSON = {
     "statement": Ddl(at(31), day(7), (("shop", "orders"), ("other", None)), "DROP TABLE orders"),
     "foreign key of actions": FOREIGN_KEY,
     "binlog state": BINLOG_STATE,
-    "start": messages.Start(server="server-1", position=at(4), state={"file_created": 22}, owner="shop main"),
+    "start": messages.LogStart(server="server-1", position=at(4), state={"file_created": 22}, owner="shop main"),
     "landmark": messages.LogFingerprint(cursor=CURSOR),
     "definition": messages.Definition(table=ORDERS, text="{}"),
     "guarded": messages.MaskedColumns(table=ORDERS, columns=("id", "tax_id"), hidden={"tax_id": "ssn"}),
-    "derived": messages.Derived(table=ORDERS, origins=(Derivation(at(31), ORDERS, PEOPLE, True),)),
-    "matched": messages.Matched(pattern='["rule"]'),
+    "derived": messages.DerivedTable(table=ORDERS, origins=(Derivation(at(31), ORDERS, PEOPLE, True),)),
+    "matched": messages.MatchedPattern(pattern='["rule"]'),
     "checkpoint": messages.Checkpoint(
         epoch=Epoch(1, "server-2", "line-1", "db.example"),
         cursor=CURSOR,
@@ -135,7 +137,7 @@ IN_JSON = {
         heartbeat_offset=44,
         writer="writer-1",
     ),
-    "bookmarks": Saved(sources={"main": _BOOKMARK}, sole_source="main"),
+    "bookmarks": SavedBookmarks(sources={"main": _BOOKMARK}, sole_source="main"),
     "MySQL table": SchemaEntry(
         MySqlTable(ORDERS, MYSQL_COLUMNS, INDEXES, "InnoDB", (FOREIGN_KEY,), ("fk_1",), "latin1_bin"),
         at(50),
@@ -145,7 +147,7 @@ IN_JSON = {
         Shadow(PEOPLE, ORIGINS, True, 12, ("id",)),
     ),
     "partitioned MySQL table": SchemaEntry(
-        MySqlTable(ORDERS, (), (), "InnoDB", (), partitioning=PARTITIONING, has_strays=True),
+        MySqlTable(ORDERS, (), (), "InnoDB", (), partitioning=PARTITIONING, has_misplaced_rows=True),
         at(50),
         at(51),
         has_deleted=True,
@@ -163,7 +165,7 @@ IN_JSON = {
         at(51),
         shadow=Shadow(PEOPLE, (Origin(),), False),
     ),
-    "feed progress": Progress(has_begun=True, offsets={"topic": {0: 7}}, lacking=["topic"]),
+    "feed progress": FeedProgress(has_begun=True, offsets={"topic": {0: 7}}, lacking=["topic"]),
     "feed table": TableState(
         origin="mysql prod",
         topics=["topic"],
@@ -171,14 +173,14 @@ IN_JSON = {
         is_whole=False,
         columns=replace(PLAIN, key=()),
         types={"id": "int"},
-        shaped=STAMP,
+        last_schema_change=STAMP,
         gone={"a": "b"},
         fills={"c": "1"},
         defaults={"d": None},
         renamed={"e": "f"},
         added=["g"],
         maybe_unsigned=["id"],
-        lanes={"topic 0": PartitionProgress(mark=Stamp((2,)), digests={"k1": "d1"})},
+        partition_progress={"topic 0": PartitionProgress(mark=Stamp((2,)), digests={"k1": "d1"})},
         emptied=Stamp((3,)),
         emptied_through="topic 1",
         moved={"k2": Stamp((4,))},
@@ -188,7 +190,7 @@ IN_JSON = {
     ),
     "note of a wave": CommitMetadata(list(CHUNKS), True, "tenure-1"),
     "open write": OpenWrite(TARGET, ("tenure-1",), day(8), {"version": 2}, {"version": 1}, True),
-    "seen version": SeenVersion(TARGET, 9, "content-1", "lineage-1"),
+    "seen version": CheckedVersion(TARGET, 9, "content-1", "lineage-1"),
     "run": Run(
         job="capture",
         source="main",

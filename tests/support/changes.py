@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 from pydantic import SecretStr
 
-from lakeflow_cdc.apply.merge.decode import Decoder
+from lakeflow_cdc.apply.read.decode import ChangeDecoder
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
 from lakeflow_cdc.model.rules.masks import Mask
@@ -31,7 +31,7 @@ PERIODS = (CapturePeriod(since=at(0), selection=EVERYTHING),)
 
 
 def decoder(chunks, schema=SCHEMA):
-    return Decoder(schema, Mask(), Masker(SecretStr(""), lambda rows: rows), chunks)
+    return ChangeDecoder(schema, Mask(), Masker(SecretStr(""), lambda rows: rows), chunks)
 
 
 def rows(*pairs):

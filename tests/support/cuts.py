@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from lakeflow_cdc.lake.metadata.cut_rows import Listing
+from lakeflow_cdc.lake.metadata.cut_rows import CutListing
 from lakeflow_cdc.lake.metadata.tables import CommitRow, epoch_micros
 
 WATCHED = ["shop.orders", "shop.order_lines", "shop.merged"]
@@ -49,7 +49,7 @@ def random_history(seed, count=60, idle=150, start=datetime(2026, 3, 1, tzinfo=U
 
     Its first cuts are full, as all of the first release's are.
     """
-    dice, history, listing = random.Random(seed), History(), Listing()
+    dice, history, listing = random.Random(seed), History(), CutListing()
     versions, absent, missed = dict.fromkeys([*WATCHED, *(f"shop.idle{n}" for n in range(idle))], 0), set(), {}
     for index in range(count):
         time = start + timedelta(seconds=index)
@@ -63,7 +63,7 @@ def random_history(seed, count=60, idle=150, start=datetime(2026, 3, 1, tzinfo=U
                 listing, rows = listing.add_late(epoch_micros(then), history.cuts[then][target])
                 history.rows += rows
         if index < 5 or dice.random() < 0.02:
-            listing, missed = Listing(), {}
+            listing, missed = CutListing(), {}
         cut = {target: rows_of(target, version, time) for target, version in versions.items() if target not in absent}
         listing, rows = listing.add(epoch_micros(time), [row for own in cut.values() for row in own], ends_at(time))
         if dice.random() < 0.03:

@@ -34,7 +34,7 @@ def is_killed(job, is_fatal):
     with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
         # These deaths come in a row and are no table's doing, so none may wait or stop for them.
         patch.setattr(failures, "SURVIVAL_SECONDS", 0)
-        patch.setattr(failures, "MOST_DEATHS", 10**6)
+        patch.setattr(failures, "MAX_DEATHS", 10**6)
         for name in POINTS:
             stack.enter_context(armed(name, partial(reach, name)))
         try:

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlparse
 
 import pyarrow as pa
 
-from lakeflow_cdc.apply.merge.decode import spark_schema
+from lakeflow_cdc.apply.read.decode import spark_schema
 from lakeflow_cdc.lake.compaction.plan import THOROUGH
 from lakeflow_cdc.lake.compaction.run import Compaction, carry_out
 from lakeflow_cdc.lake.formats import open_lake

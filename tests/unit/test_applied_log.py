@@ -11,7 +11,7 @@ from deltalake import DeltaTable
 from lakeflow_cdc.control.tables import applied, keyed_table
 from lakeflow_cdc.control.tables.store import SERIAL, FolderStore, OvertakenError
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
-from lakeflow_cdc.model.state.applied_routes import Advance, Progress
+from lakeflow_cdc.model.state.applied_routes import Advance, IdleProgress
 from lakeflow_cdc.model.state.progress import Applied, Halt
 from lakeflow_cdc.storage.folder import Folder
 from tests.support import crashes
@@ -27,7 +27,7 @@ def routes_of(count):
 
 
 def progress(offset):
-    return Progress(at(offset), offset, TIME)
+    return IdleProgress(at(offset), offset, TIME)
 
 
 def standing_at(offset, **more):
@@ -60,7 +60,7 @@ def test_rows_that_a_batch_writes_do_not_follow_the_idle_routes(tmp_path):
 @pytest.mark.parametrize("can_remove_parts", [True, False])
 def test_readers_see_every_update_and_the_files_stay_few(tmp_path, monkeypatch, can_remove_parts):
     monkeypatch.setattr(keyed_table, "FEW_ROWS", 1)
-    monkeypatch.setattr(keyed_table, "MOST_PARTS", 6)
+    monkeypatch.setattr(keyed_table, "MAX_PARTS", 6)
     monkeypatch.setattr(FolderStore, "can_remove_parts", can_remove_parts)
     dice, routes = random.Random(0), routes_of(60)
     log, reader, expected = idle_log(tmp_path, routes), log_at(tmp_path), dict.fromkeys(routes, standing_at(1))

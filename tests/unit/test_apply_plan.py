@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from lakeflow_cdc.apply.merge.decode import ChunkFilter
+from lakeflow_cdc.apply.read.decode import ChunkFilter
 from lakeflow_cdc.apply.steps import Swap
 from lakeflow_cdc.model.log.schema_change import Origin
 from lakeflow_cdc.model.names import Selection, TableName

@@ -7,8 +7,8 @@ from pyspark.errors import AnalysisException, PySparkException
 
 from lakeflow_cdc.config.watch import HidesMoreError
 from lakeflow_cdc.model.error_policy import blame, cause_of
-from lakeflow_cdc.model.errors import ConfigError, FencedError, PassingError, SourceError, TransientError
-from lakeflow_cdc.model.state.failures import MOST_DEATHS, Failures, Work
+from lakeflow_cdc.model.errors import ConfigError, FencedError, RetryableTableError, SourceError, TransientError
+from lakeflow_cdc.model.state.failures import MAX_DEATHS, Failures, Work
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 ABORTED = "An error occurred while calling o1.collect.\n: org.apache.spark.SparkException: Job aborted\n\tat a.B.c\n"
@@ -30,7 +30,7 @@ def in_task(last_line):
         (KeyError("x"), "table"),
         (PermissionError(errno.EACCES, "denied"), "table"),
         (ConfigError("This user may not read the table's folder"), "table"),
-        (PassingError("its store is away"), "table"),
+        (RetryableTableError("its store is away"), "table"),
         (ConnectionRefusedError("the table's store"), "table"),
         (in_jvm("java.lang.StackOverflowError"), "table"),
         (in_jvm("a.Violation: the value 'org.apache.kafka.common.errors.TimeoutException'"), "table"),
@@ -97,7 +97,7 @@ def test_error_that_reads_like_an_outage_gets_two_minutes():
 @pytest.mark.parametrize("is_resumable", [True, False])
 def test_work_that_kills_its_job_waits_for_resume_or_else_for_a_day(is_resumable):
     failures = Failures(Work("t", is_resumable=is_resumable), NOW)
-    for _ in range(MOST_DEATHS):
+    for _ in range(MAX_DEATHS):
         assert not failures.is_stopped
         failures = failures.after_death(NOW).at_start(NOW)
     assert not failures.is_due(NOW + timedelta(hours=23))

@@ -12,7 +12,7 @@ from lakeflow_cdc.model.log.segment import Changes, Ddl, Segment
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.text.globs import glob_matches
 from lakeflow_cdc.sources.protocol import ResumePoint
-from lakeflow_cdc.topic.messages import MESSAGE_BYTES, Checkpoint, Start, captured_since, decode_header, decode_rows
+from lakeflow_cdc.topic.messages import MESSAGE_BYTES, Checkpoint, LogStart, captured_since, decode_header, decode_rows
 from lakeflow_cdc.topic.positions import Positions
 from tests.support.changes import EVERYTHING, NAME, PERIODS, TIME, at, images
 
@@ -30,7 +30,7 @@ def resumed(checkpoint, oldest=4, selection=EVERYTHING):
 
 
 def test_first_capture_begins_at_the_earliest_start():
-    starts = (Start(server="server", position=at(30)), Start(server="server", position=at(20)))
+    starts = (LogStart(server="server", position=at(30)), LogStart(server="server", position=at(20)))
     found = resumed(first_needed(Positions(None, starts)))
     assert (found.cursor, found.after, captured_since(found.periods, NAME)) == (Cursor(at(20)), at(20), at(20))
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 from pydantic import SecretStr
 
 from lakeflow_cdc.capture.crash_counter import Crashes
-from lakeflow_cdc.capture.isolation import encoded
+from lakeflow_cdc.capture.isolation import encode_isolated
 from lakeflow_cdc.capture.masking import SegmentMasker
 from lakeflow_cdc.model.log.position import Cursor, Epoch
 from lakeflow_cdc.model.log.segment import Changes, Segment
@@ -42,7 +42,7 @@ def test_nothing_of_a_masked_table_is_sent_while_its_definition_cannot_be_read()
 def test_rows_that_cannot_be_encoded_become_a_gap_before_the_other_tables_rows():
     twice = OWN.rows.add_column(0, "_cdc_file", pa.array([1, 1]))
     before = Checkpoint(epoch=Epoch.first("server"), cursor=Cursor(at(50)), periods=PERIODS, after=at(50))
-    messages, after = encoded(replace(SEGMENT, changes=(replace(OWN, rows=twice), OTHER)), before, TIME, 10**6)
+    messages, after = encode_isolated(replace(SEGMENT, changes=(replace(OWN, rows=twice), OTHER)), before, TIME, 10**6)
     gap, rows, _ = (header for header, _ in messages)
     assert gap.gap.touches(NAME)
     assert gap.gap.position == at(60)

@@ -12,7 +12,7 @@ import pytest
 
 from lakeflow_cdc.lake.compaction import plan
 from lakeflow_cdc.lake.compaction.external_sort import sorted_rows
-from lakeflow_cdc.lake.compaction.progress import MOST_LOST_RACES, Progress
+from lakeflow_cdc.lake.compaction.progress import MAX_LOST_RACES, CompactionProgress
 from lakeflow_cdc.lake.compaction.rewrite import rewritten
 from lakeflow_cdc.lake.compaction.run import carry_out
 from lakeflow_cdc.lake.protocol import LostRaceError
@@ -168,16 +168,16 @@ def test_small_tables_share_one_task_and_an_error_is_one_tables(place, tmp_path,
 
 def test_steps_end_if_another_writer_wins_every_race(place):
     with_three_files(place)
-    progress, keys = Progress(), count(100)
+    progress, keys = CompactionProgress(), count(100)
     with at("compaction.written", lambda **_: place.add((next(keys), 0, "r"))) as races:
         while (step := progress.next_step(place.compaction())).pieces:
             assert progress.absorb(step, *carry_out([step], Spark)) is None
-    assert (len(races), progress.is_behind) == (MOST_LOST_RACES, False)
+    assert (len(races), progress.is_behind) == (MAX_LOST_RACES, False)
 
 
 def test_file_that_a_task_cannot_read_sends_the_next_step_to_spark(place):
     with_three_files(place)
-    progress, version = Progress(), place.table.version()
+    progress, version = CompactionProgress(), place.table.version()
     step = progress.next_step(place.compaction())
     min(place.written()).write_bytes(b"not what pyarrow can read")
     assert progress.absorb(step, *carry_out([step], Spark)) is None

@@ -8,8 +8,8 @@ from itertools import combinations, pairwise
 
 import pytest
 
-from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS
-from lakeflow_cdc.lake.metadata.cut_rows import ROWS_PER_REPEAT, Listing
+from lakeflow_cdc.lake.metadata.cut_lookup import UNLISTED_TARGETS
+from lakeflow_cdc.lake.metadata.cut_rows import ROWS_PER_REPEAT, CutListing
 from lakeflow_cdc.lake.metadata.tables import Gone, epoch_micros
 from tests.support.cuts import OF_ALL_CUTS, OF_LISTED_CUTS, WATCHED, ends_at, random_history, rows_of
 
@@ -40,10 +40,10 @@ def versions_in(cut):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_manuals_queries_find_what_each_cut_held(seed):
     history = random_history(seed)
-    assert any(row.target == THE_OTHERS for row in history.rows)
+    assert any(row.target == UNLISTED_TARGETS for row in history.rows)
     assert any(isinstance(row, Gone) for row in history.rows)
     names = [*WATCHED, "shop.idle0"]
-    with reading(row for row in history.rows if row.target in (*names, THE_OTHERS)) as versions:
+    with reading(row for row in history.rows if row.target in (*names, UNLISTED_TARGETS)) as versions:
         for targets in combinations(names, 2):
             so_far = []
             for time in history.cuts:
@@ -54,7 +54,7 @@ def test_the_manuals_queries_find_what_each_cut_held(seed):
 
 def written(idle, cuts, changes=lambda index: index):
     """The rows of each cut, two seconds apart, while one table changes beside idle ones."""
-    listing = Listing()
+    listing = CutListing()
     for index in range(cuts):
         time = START + timedelta(seconds=2 * index)
         versions = {"shop.orders": changes(index)} | {f"shop.idle{n}": 0 for n in range(idle)}
@@ -66,7 +66,7 @@ def written(idle, cuts, changes=lambda index: index):
 @pytest.mark.parametrize("idle", [20, 1000])
 def test_idle_tables_get_no_row_after_the_first_cut(idle):
     _, *later = written(idle, 61)
-    assert {row.target for rows in later for row in rows} == {"shop.orders", THE_OTHERS}
+    assert {row.target for rows in later for row in rows} == {"shop.orders", UNLISTED_TARGETS}
 
 
 def test_full_cuts_bound_what_a_reader_needs_and_add_a_tenth_to_the_rows():
@@ -79,7 +79,7 @@ def test_full_cuts_bound_what_a_reader_needs_and_add_a_tenth_to_the_rows():
 
 def test_tables_that_are_all_idle_are_listed_once():
     _, *later = written(100, 20, changes=lambda _: 0)
-    assert {row.target for rows in later for row in rows} == {THE_OTHERS}
+    assert {row.target for rows in later for row in rows} == {UNLISTED_TARGETS}
 
 
 def test_cut_in_which_every_target_has_changed_is_full():

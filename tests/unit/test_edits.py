@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from lakeflow_cdc.apply.maintenance.outside_edits import Edits
+from lakeflow_cdc.apply.maintenance.outside_edits import OutsideEdits
 from lakeflow_cdc.apply.steps import Merge, Step, Swap, Values
-from lakeflow_cdc.control.checked_versions import SeenVersions
+from lakeflow_cdc.control.checked_versions import CheckedVersions
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.iceberg.history import count_row_commits
 from lakeflow_cdc.model.rules.table_rule import TableRule
@@ -40,16 +40,19 @@ def test_only_commits_that_the_pipeline_cannot_have_made_are_edits(
     tmp_path, commits, work, route_state, has_counted, is_edited
 ):
     lake = DeltaFolderLake(Folder(str(tmp_path / "lake")), None)
-    edits, place = Edits(lake, SeenVersions(Folder(str(tmp_path / "seen"))), (), has_counted), lake.table(NAME).place
+    edits, place = (
+        OutsideEdits(lake, CheckedVersions(Folder(str(tmp_path / "seen"))), (), has_counted),
+        lake.table(NAME).display_name,
+    )
     for _ in range(2):
         write_deltalake(place, pa.table({"k": [1]}), mode="append")
-    assert edits.look({ROUTE: LIVE}) == []
+    assert edits.check({ROUTE: LIVE}) == []
     for step_work in work:
         edits.count([Step(COPY, LIVE.applied, MOVED.applied, step_work)])
     for _ in range(commits):
         write_deltalake(place, pa.table({"k": [1]}), mode="append")
     DeltaTable(place).optimize.compact()
-    assert [step.after.halt.kind for step in edits.look({ROUTE: route_state})] == ["recopy"] * is_edited
+    assert [step.after.halt.kind for step in edits.check({ROUTE: route_state})] == ["recopy"] * is_edited
 
 
 def test_iceberg_rollback_counts_and_an_expired_version_tells_nothing():

@@ -26,7 +26,7 @@ class Commits:
 
     signed: list = field(default_factory=list)
 
-    def own(self):
+    def session_signatures(self):
         return ()
 
     def mark(self, _table, _signatures):
@@ -56,7 +56,7 @@ def take(tmp_path, monkeypatch):
 
 
 def asked(fence):
-    fence.look()
+    fence.check_late_writes()
     return fence.control.requests.read().recopies
 
 

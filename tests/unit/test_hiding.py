@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from lakeflow_cdc.apply.schema.policy import halt_for_schema_change
 from lakeflow_cdc.capture.masking import SegmentMasker
 from lakeflow_cdc.model.log.cascades import Cause
-from lakeflow_cdc.model.log.deletions import Deletion, Match
+from lakeflow_cdc.model.log.deletions import ColumnMatch, Deletion
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor
 from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
@@ -26,7 +26,7 @@ from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.masking import Masker
-from lakeflow_cdc.topic.messages import Derived, MaskedColumns
+from lakeflow_cdc.topic.messages import DerivedTable, MaskedColumns
 from lakeflow_cdc.topic.positions import Positions
 from tests.support.changes import NAME, SCHEMA, TIME, at, copy_of, images
 
@@ -41,7 +41,7 @@ def hider_under(*rules, saved=(), exclude=(), include="*", missed_log=False):
     source = {"type": "mysql", "host": "h", "user": "u", "include": include, "exclude": exclude}
     keys = {"version": 1, "name": "p", "sources": {"main": source}, "sink": {"path": "l"}, "hash_key": "k"}
     guarded = tuple(record for record in saved if isinstance(record, MaskedColumns))
-    provenance = {record.table: record.origins for record in saved if isinstance(record, Derived)}
+    provenance = {record.table: record.origins for record in saved if isinstance(record, DerivedTable)}
     positions = Positions(None, (), {NAME: "k v"}, guarded, provenance=provenance)
     return SegmentMasker(SourceRules(load(keys | {"rules": rules}), "main"), MASKER, declared_in, positions, missed_log)
 
@@ -223,7 +223,7 @@ def test_which_ddl_a_route_can_follow(rule, column, halt):
 
 @pytest.mark.parametrize(("hidden", "is_sent"), [("v", False), ("other", True)])
 def test_bounds_of_a_dropped_partition_are_withheld_if_their_column_is_hidden(hidden, is_sent):
-    dropped = SchemaChange(at(20), NAME, deleted=Deletion("DROP PARTITION", ((Match("V", values=("secret",)),),)))
+    dropped = SchemaChange(at(20), NAME, deleted=Deletion("DROP PARTITION", ((ColumnMatch("V", values=("secret",)),),)))
     segment = hider_of(Mask(hash=(hidden,))).hide(replace(EMPTY, schema_changes=(dropped,)))
     assert (segment.schema_changes, len(segment.gaps)) == (((dropped,), 0) if is_sent else ((), 1))
     assert "secret" not in repr(segment.gaps)

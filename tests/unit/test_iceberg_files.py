@@ -196,7 +196,7 @@ def test_commit_that_dies_lands_whole_or_not_at_all(place, point, has_landed, re
 
 
 def test_steps_write_what_they_delete_and_files_and_manifests_stay_few(place, monkeypatch):
-    monkeypatch.setattr(deletes, "FEWEST_FOR_FULL_LIST", 24)
+    monkeypatch.setattr(deletes, "MIN_ROWS_FOR_FULL_LIST", 24)
     count, each, steps, dice = 40, 2000, 60, random.Random(1)
     fill(place, count, each)
     keys = dice.sample(range(count * each), 16_000 + steps * 40)
@@ -208,7 +208,7 @@ def test_steps_write_what_they_delete_and_files_and_manifests_stay_few(place, mo
             restart()
         stored = place.table.file_table(SCHEMA).files.stored
         assert sum(file.deleted for file in stored) == 16_000 + (step + 1) * 40
-        assert place.table.stats().files <= 2 * count + deletes.MOST_RECENT_FILES
+        assert place.table.stats().files <= 2 * count + deletes.MAX_RECENT_FILES
     # With a whole list for each hit, there would be 1,500 files of 600,000 rows.
     assert len(place.written() - before) < 2 * steps + 2 * count
     table = opened(place)
@@ -218,7 +218,7 @@ def test_steps_write_what_they_delete_and_files_and_manifests_stay_few(place, mo
 
 
 def test_hot_file_does_not_have_the_manifests_of_the_others_written_again(place, monkeypatch):
-    monkeypatch.setattr(snapshot_writer, "MOST_FILES", 64)
+    monkeypatch.setattr(snapshot_writer, "MAX_FILES", 64)
     for start in range(0, 300, 3):
         direct = place.table.direct_writes()
         direct.append([direct.write([place.rows((key, 0, "r"))]) for key in range(start, start + 3)], "note")
@@ -230,8 +230,7 @@ def test_hot_file_does_not_have_the_manifests_of_the_others_written_again(place,
     written = [item for item in listed if item.added_snapshot_id == place.table.version()]
     assert len(listed) <= 10
     assert (
-        sum(item.added_files_count + item.existing_files_count for item in written)
-        <= 2 * snapshot_writer.FEWEST_FILES + 1
+        sum(item.added_files_count + item.existing_files_count for item in written) <= 2 * snapshot_writer.MIN_FILES + 1
     )
     assert read(place) == [*((key, 0) for key in range(300)), (1000, 4)]
 
@@ -401,8 +400,8 @@ def test_rollback_is_remembered_when_the_snapshots_around_it_are_gone(place):
 @pytest.mark.parametrize("seed", range(2))
 def test_every_version_keeps_its_rows_and_files_through_rollbacks_and_removals(place, monkeypatch, seed):
     monkeypatch.setattr(upsert, "FOLDED_BYTES", 0)
-    monkeypatch.setattr(deletes, "FEWEST_FOR_FULL_LIST", 5)
-    monkeypatch.setattr(deletes, "MOST_RECENT_FILES", 3)
+    monkeypatch.setattr(deletes, "MIN_ROWS_FOR_FULL_LIST", 5)
+    monkeypatch.setattr(deletes, "MAX_RECENT_FILES", 3)
     fill(place, 3, 20)
     dice, rows = random.Random(seed), dict.fromkeys(range(60), 0)
     versions = {place.table.version(): rows}
@@ -491,14 +490,14 @@ def test_expiry_keeps_the_version_of_its_time_and_then_costs_an_idle_table_no_wr
 
 def test_step_that_only_inserts_is_an_append_though_delete_files_are_due_to_be_joined(place):
     fill(place, 1, 100)
-    for key in range(deletes.MOST_RECENT_FILES):
+    for key in range(deletes.MAX_RECENT_FILES):
         delete(place, [key], 100)
     place.merge_directly((100, 1, "c"))
     summary = place.table.snapshots()[-1].summary
-    assert (summary["operation"], summary["total-delete-files"]) == ("append", str(deletes.MOST_RECENT_FILES))
+    assert (summary["operation"], summary["total-delete-files"]) == ("append", str(deletes.MAX_RECENT_FILES))
     delete(place, [99], 100)
     assert place.table.snapshots()[-1].summary["total-delete-files"] == "2"
-    assert read(place) == [*((key, 0) for key in range(deletes.MOST_RECENT_FILES, 99)), (100, 1)]
+    assert read(place) == [*((key, 0) for key in range(deletes.MAX_RECENT_FILES, 99)), (100, 1)]
 
 
 def test_commit_that_pauses_until_its_name_is_free_again_is_not_taken_for_done(place, monkeypatch):
@@ -544,7 +543,7 @@ def test_thinning_leaves_what_was_among_the_newest_when_the_pins_and_cuts_were_r
 
 def test_delete_files_that_have_left_the_table_are_not_kept_in_memory(place):
     fill(place, 1, 100)
-    for key in range(3 * deletes.MOST_RECENT_FILES):
+    for key in range(3 * deletes.MAX_RECENT_FILES):
         delete(place, [key], 100)
     [file] = place.table.file_table(SCHEMA).files.stored
     cached = {f"data/{path.name}" for path in place.written() if deletes._cached_positions.get(str(path))}

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from lakeflow_cdc.lake.sql.key_ranges import MOST_RANGES, KeyRanges, joined, ranges_worth
+from lakeflow_cdc.lake.sql.key_ranges import MAX_RANGES, KeyRanges, joined, ranges_worth
 
 
 def points(values):
@@ -37,11 +37,11 @@ def test_widest_gaps_are_the_ones_left_out():
 
 def test_recent_keys_make_one_range_and_leave_the_others_to_old_keys():
     old = range(0, 10**7, 2 * 10**5)
-    assert joined(points([*old, *range(10**8, 10**8 + 50_000, 7)]), MOST_RANGES, 1000)[:-1] == points(old)
+    assert joined(points([*old, *range(10**8, 10**8 + 50_000, 7)]), MAX_RANGES, 1000)[:-1] == points(old)
 
 
 def test_keys_all_over_the_table_get_few_ranges():
-    assert len(joined(points(random.Random(1).sample(range(10**9), 9000)), MOST_RANGES)) == 16
+    assert len(joined(points(random.Random(1).sample(range(10**9), 9000)), MAX_RANGES)) == 16
 
 
 def test_only_a_large_table_is_worth_ranges():

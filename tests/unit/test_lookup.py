@@ -35,8 +35,8 @@ def restart():
 
 @pytest.fixture
 def small_groups(monkeypatch):
-    monkeypatch.setattr(row_groups, "FEWEST_ROWS", GROUP_ROWS)
-    monkeypatch.setattr(row_groups, "MOST_ROWS", GROUP_ROWS)
+    monkeypatch.setattr(row_groups, "MIN_ROWS", GROUP_ROWS)
+    monkeypatch.setattr(row_groups, "MAX_ROWS", GROUP_ROWS)
     monkeypatch.setattr(parquet, "SMALL_BYTES", 0)
 
 
@@ -135,7 +135,7 @@ def test_small_table_is_read_once_and_leaves_nothing_in_the_caches(tmp_path):
 
 def test_caches_that_hold_nothing_change_no_result(tmp_path, small_groups, monkeypatch):
     monkeypatch.setattr(lookup, "INDEXES", Cache(1))
-    monkeypatch.setattr(lookup, "MOST_CACHED_BYTES", 1)
+    monkeypatch.setattr(lookup, "MAX_CACHED_BYTES", 1)
     monkeypatch.setattr(parquet, "FOOTERS", Cache(1))
     table = BareTable(tmp_path, schema_of(k="int"))
     table.copy(table.landed({"k": range(5000)}))
@@ -199,8 +199,8 @@ def test_key_is_found_in_a_file_that_has_it_in_another_type(tmp_path, stored, va
 
 
 def test_composite_key_matches_only_as_a_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_groups, "FEWEST_ROWS", 7)
-    monkeypatch.setattr(row_groups, "MOST_ROWS", 7)
+    monkeypatch.setattr(row_groups, "MIN_ROWS", 7)
+    monkeypatch.setattr(row_groups, "MAX_ROWS", 7)
     dice, table = np.random.default_rng(0), BareTable(tmp_path, schema_of(a="int", b="string", c="int"))
     every = [(a, b, c) for a in range(4) for b in "xyz" for c in range(12)]
 

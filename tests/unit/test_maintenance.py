@@ -110,8 +110,8 @@ def test_pass_is_refused_beside_an_apply_whose_batches_write_delta_on_s3_from_an
 
 
 def test_pass_parses_the_control_table_again_only_if_it_has_changed(tmp_path, monkeypatch):
-    tables, parsed, named_in = Tables("delta", tmp_path, 4), [], applied.named_in
-    monkeypatch.setattr(applied, "named_in", lambda record: parsed.append(record) or named_in(record))
+    tables, parsed, route_in = Tables("delta", tmp_path, 4), [], applied.route_in
+    monkeypatch.setattr(applied, "route_in", lambda record: parsed.append(record) or route_in(record))
     with at("maintain.expire", lambda **_: None):
         tables.visited()
     assert len(parsed) == len(tables.names)

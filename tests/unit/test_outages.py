@@ -33,14 +33,14 @@ def failing(*errors):
 
 def test_outage_is_retried_with_backoff_and_one_line(caplog):
     stop = Instant()
-    Retries("Job", stop, for_ever=True).run(failing(*[TransientError("away")] * 6, OSError(errno.ENOSPC, "full")))
+    Retries("Job", stop, forever=True).run(failing(*[TransientError("away")] * 6, OSError(errno.ENOSPC, "full")))
     assert (stop.pauses, caplog.messages) == ([0.5, 1, 2, 4, 8, 8, 8], ["Job failed, and keeps trying: away"])
 
 
 def test_job_that_has_an_end_gives_up(monkeypatch):
-    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(outages, "OUTAGE_TIMEOUT_SECONDS", 0)
     with pytest.raises(TransientError, match="second"):
-        Retries("Job", Instant(), for_ever=False).run(failing(TransientError("first"), TransientError("second")))
+        Retries("Job", Instant(), forever=False).run(failing(TransientError("first"), TransientError("second")))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_job_that_has_an_end_gives_up(monkeypatch):
 )
 def test_other_errors_are_not_retried(error):
     with pytest.raises(type(error)):
-        Retries("Job", Instant(), for_ever=True).run(failing(error))
+        Retries("Job", Instant(), forever=True).run(failing(error))
 
 
 def test_rest_catalog_that_hangs_is_an_outage(monkeypatch):
@@ -61,7 +61,7 @@ def test_rest_catalog_that_hangs_is_an_outage(monkeypatch):
 def test_progress_ends_an_outage_so_the_next_has_its_own_line_backoff_and_timeout(caplog, monkeypatch):
     stop, now = Instant(), [0.0]
     monkeypatch.setattr(outages, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    retries, fail = Retries("Job", stop, for_ever=False), failing(*[TransientError("away")] * 4)
+    retries, fail = Retries("Job", stop, forever=False), failing(*[TransientError("away")] * 4)
 
     def job():
         if len(stop.pauses) == 2:
@@ -82,10 +82,10 @@ def test_stop_ends_an_outage_without_an_error_or_another_attempt():
         attempts.append(stop.set())
         raise TransientError("away")
 
-    Retries("Job", stop, for_ever=True).run(job)
+    Retries("Job", stop, forever=True).run(job)
     assert len(attempts) == 1
 
 
 def test_interrupt_is_never_retried():
     with pytest.raises(KeyboardInterrupt):
-        Retries("Job", Instant(), for_ever=True).run(failing(KeyboardInterrupt("Broken pipe")))
+        Retries("Job", Instant(), forever=True).run(failing(KeyboardInterrupt("Broken pipe")))

@@ -12,7 +12,7 @@ from lakeflow_cdc.apply.plan.foreign_keys import spans_of
 from lakeflow_cdc.apply.plan.pacing import Pacer, longest_wait
 from lakeflow_cdc.apply.plan.planner import next_step
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
-from lakeflow_cdc.control.hurry import Hurry
+from lakeflow_cdc.control.hurry import HurryRequests
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.names import SourceTable, TableName
@@ -41,7 +41,7 @@ class Apply:
 
     def __init__(self, folder, tables, freshness="auto", rules=(), keys=None):
         config, self.now, self.index = config_of(folder, freshness, rules), 0, HeaderIndex()
-        self.hurry = Hurry(Folder.of(config, str(folder)))
+        self.hurry = HurryRequests(Folder.of(config, str(folder)))
         self.pacer, self.route_states = Pacer(config, self.hurry, lambda: self.now), {}
         self.commits, self.slow, self.sent_to = {table: [] for table in tables}, set(), 0
         for table in tables:

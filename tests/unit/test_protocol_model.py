@@ -16,8 +16,8 @@ import pytest
 from pydantic import SecretStr
 
 from lakeflow_cdc.apply.merge.arrow import latest_per_key
-from lakeflow_cdc.apply.merge.decode import ChunkFilter
 from lakeflow_cdc.apply.plan.planner import next_step
+from lakeflow_cdc.apply.read.decode import ChunkFilter
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message
 from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.model.log.position import Cursor, Epoch

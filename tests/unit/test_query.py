@@ -1,7 +1,7 @@
 import pytest
 
 from lakeflow_cdc import LakeflowError
-from lakeflow_cdc.lake.sql.query import Query
+from lakeflow_cdc.lake.sql.query import SqlQuery
 from lakeflow_cdc.model.names import TableName
 
 LANDED = {TableName("shop", "orders"): "delta.`/o`", TableName("shop", "a.b"): "delta.`/ab`"}
@@ -9,7 +9,7 @@ LANDED[TableName("", "_cdc_status")] = "delta.`/s`"
 
 
 def resolve(query, landed):
-    return Query.parse(query, landed).resolved(landed.get)
+    return SqlQuery.parse(query, landed).resolved(landed.get)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_settings_of_a_bucket_come_first_also_under_older_names():
 )
 def test_setting_that_only_spark_can_honour_gives_no_client(name, value, stops_listing):
     access = S3Access.of(s3a({name: value}))
-    assert (access.unmet, bool(access.unmet_for_names)) == ((f"fs.s3a.{name}",), stops_listing)
+    assert (access.unmet, bool(access.unmet_for_listing)) == ((f"fs.s3a.{name}",), stops_listing)
     for client in (access.for_deltalake, access.for_pyiceberg, access.for_writing):
         with pytest.raises(ConfigError, match=name):
             client()
@@ -85,7 +85,7 @@ def test_setting_that_only_spark_can_honour_gives_no_client(name, value, stops_l
 
 def test_hadoops_key_store_counts_only_if_the_settings_leave_something_to_it():
     store, keys = {"spark.hadoop.hadoop.security.credential.provider.path": "a"}, {"access.key": "a", "secret.key": "b"}
-    assert S3Access.of(store).unmet_for_names == ("hadoop.security.credential.provider.path",)
+    assert S3Access.of(store).unmet_for_listing == ("hadoop.security.credential.provider.path",)
     assert S3Access.of(store | s3a(keys | {"encryption.algorithm": "SSE-KMS"})).unmet
     assert not S3Access.of(store | s3a(keys | KMS)).unmet
 

@@ -30,7 +30,7 @@ def test_copy_that_is_left_to_spark_logs_the_reason(sink, tmp_path, caplog):
     open_place(None, sink, tmp_path).create()
     with caplog.at_level("DEBUG", "lakeflow_cdc"):
         assert place.table.direct_writes() is None
-    assert f"{place.table.place} takes Spark's writer. `sink.writer` is `spark`." in caplog.messages
+    assert f"{place.table.display_name} takes Spark's writer. `sink.writer` is `spark`." in caplog.messages
 
 
 @pytest.mark.parametrize("sink", FORMATS)

@@ -21,7 +21,7 @@ from lakeflow_cdc.model.log.position import Cursor
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.source_types import Declared, SqlType
-from lakeflow_cdc.model.state.applied_routes import Advance, Progress
+from lakeflow_cdc.model.state.applied_routes import Advance, IdleProgress
 from lakeflow_cdc.model.state.progress import Applied, Copied
 from lakeflow_cdc.model.state.route_queries import contents
 from lakeflow_cdc.model.state.route_state import Requests, RouteState
@@ -123,7 +123,7 @@ def test_applys_control_table_is_read_and_written_as_ever(tmp_path):
 def test_idle_route_in_applys_control_table_is_read_and_written_as_ever(tmp_path):
     idle, name = Applied("copy-1", samples.at(90), 91, samples.day(16)), "control/apply, with an idle route"
     log = applied.AppliedLog(store := FolderStore(Folder(str(tmp_path / "new")), applied.FIELDS))
-    log.update({ROUTE: idle}, {"main": Advance(None, Progress.of(idle), set())}, [ROUTE])
+    log.update({ROUTE: idle}, {"main": Advance(None, IdleProgress.of(idle), set())}, [ROUTE])
     assert records_in(store) == GOLDEN[name]
     assert applied.AppliedLog(golden_store(tmp_path, applied.FIELDS, name)).read() == {ROUTE: idle}
 

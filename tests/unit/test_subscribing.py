@@ -10,7 +10,7 @@ from lakeflow_cdc import ConfigError, Pipeline
 from lakeflow_cdc.capture.group import messages_of
 from lakeflow_cdc.model.log.cascades import Cause, Comparison, ForeignKey
 from lakeflow_cdc.model.log.children import Children
-from lakeflow_cdc.model.log.deletions import Deletion, Match
+from lakeflow_cdc.model.log.deletions import ColumnMatch, Deletion
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import MAJOR, MINOR, SEQUENCE, Changes, Gap, Segment
@@ -21,7 +21,7 @@ from lakeflow_cdc.subscribe.cascades import cascade_of
 from lakeflow_cdc.subscribe.formats import canal, debezium
 from lakeflow_cdc.subscribe.topics import topics_of
 from lakeflow_cdc.topic.messages import Checkpoint, SchemaChangeHeader, decode_header
-from lakeflow_cdc.topic.names import Names, unified
+from lakeflow_cdc.topic.names import TopicNames, unified
 from lakeflow_cdc.topic.positions import Positions
 
 NOW, AT = datetime(2024, 3, 1, tzinfo=UTC), Position(1, 4)
@@ -117,22 +117,22 @@ def test_a_cascade_names_no_rows_where_equality_would_mislead(old, new, feeds_ge
 def test_topics_do_not_collide_and_stay_with_their_tables():
     owners = [("p", TableName(*name)) for name in (("a_b", "c_d"), ("a", "b_c_d"), ("a_b_c", "d"), ("a.b", "c_d"))]
     owners += [(prefix, TableName("a", "é")) for prefix in ("p.s_t", "p.s.t")]
-    topics = topics_of(owners, Names((), ()))
+    topics = topics_of(owners, TopicNames((), ()))
     assert len(set(map(unified, topics.values()))) == len(owners)
     assert topics[owners[0]] == "p.a_b.c_d"
-    assert topics_of(reversed(owners), Names(topics.values(), ())) == topics
-    assert topics_of(owners[1:], Names(list(topics.values())[1:], ())).items() <= topics.items()
+    assert topics_of(reversed(owners), TopicNames(topics.values(), ())) == topics
+    assert topics_of(owners[1:], TopicNames(list(topics.values())[1:], ())).items() <= topics.items()
 
 
 def test_topics_that_exist_keep_their_names():
     existing = ["p.a_b.c", "p.a.b_c", "p.shop.caf_-603e5958"]
     owners = [("p", TableName(*name)) for name in (("a_b", "c"), ("a", "b_c"), ("shop", "café"))]
-    assert list(topics_of(owners, Names(existing, ())).values()) == existing
+    assert list(topics_of(owners, TopicNames(existing, ())).values()) == existing
 
 
 def test_no_topic_of_the_pipeline_is_given_out():
     own = "x.p.consumer.changes"  # of a source named `consumer`, and of a consumer named `changes`
-    assert Names([own], [own]).choose(own, [own]).startswith(f"{own}-")
+    assert TopicNames([own], [own]).choose(own, [own]).startswith(f"{own}-")
 
 
 def test_a_prefix_that_kafka_cannot_take_is_refused():
@@ -141,7 +141,7 @@ def test_a_prefix_that_kafka_cannot_take_is_refused():
 
 
 def test_dropped_partition_is_ddl_with_a_reason_in_a_version_that_earlier_releases_refuse():
-    schema_change = SchemaChange(AT, A, deleted=Deletion("DROP PARTITION", ((Match("id", end=5),),)))
+    schema_change = SchemaChange(AT, A, deleted=Deletion("DROP PARTITION", ((ColumnMatch("id", end=5),),)))
     [change] = decoded(schema_changes=(schema_change,))
     assert (change.op, change.reason) == ("ddl", "DROP PARTITION changed its rows.")
     header = SchemaChangeHeader(after=AT, index=0, schema_change=schema_change)

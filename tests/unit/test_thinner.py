@@ -23,7 +23,7 @@ from tests.support.places import open_place
 @pytest.fixture
 def place(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(history, "MOST_SNAPSHOTS", 3)
+    monkeypatch.setattr(history, "MAX_SNAPSHOTS", 3)
     monkeypatch.setattr(history, "NEWEST_KEPT", 2)
     monkeypatch.setattr(thinning, "WRITES_BETWEEN_CHECKS", 3)
     place = open_place(None, "iceberg", tmp_path)

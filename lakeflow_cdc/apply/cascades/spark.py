@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.collations import Collations, compared
 from lakeflow_cdc.apply.cascades.replay import CascadeReplay, RowChange
-from lakeflow_cdc.apply.merge.decode import map_values, positions_of, spark_schema, union
+from lakeflow_cdc.apply.read.decode import map_values, positions_of, spark_schema, union
 from lakeflow_cdc.lake.sql.key_ranges import key_ranges, ranges_of_rows
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.cascades import Cause, ForeignKey

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 
 from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes, referenced
-from lakeflow_cdc.apply.cascades.store import EffectStore
+from lakeflow_cdc.apply.cascades.store import CascadeStore
 from lakeflow_cdc.apply.steps import Step, Values
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.model.errors import OutdatedError
@@ -34,11 +34,11 @@ def cascaded_changes(
     for name, copy_id in step.merge.through.items():
         if copy_id not in copies:
             raise OutdatedError(f"A cascade may have reached it through {name}, which has been copied again since.")
-        of_parents[name] = EffectStore(control.cascades, copies[copy_id]).read(
+        of_parents[name] = CascadeStore(control.cascades, copies[copy_id]).read(
             spark, start, end, referenced(copy, name)
         )
     logged = {cause: read_messages(values) for cause, values in step.merge.parent_changes.items()}
-    store, earlier = EffectStore(control.cascades, copy), None
+    store, earlier = CascadeStore(control.cascades, copy), None
     if start < copy.high:
         earlier = store.read(spark, Position(0, 0), start, copy.schema.columns)
     elif needed := _needed_by_children(step, route_states):

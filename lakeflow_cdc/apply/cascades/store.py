@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame, SparkSession
 
 from lakeflow_cdc.apply.cascades.spark import row_change_schema
-from lakeflow_cdc.apply.merge.decode import spark_schema
+from lakeflow_cdc.apply.read.decode import spark_schema
 from lakeflow_cdc.lake.sql.calendar import proleptic
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.log.position import Position
@@ -16,7 +16,7 @@ from lakeflow_cdc.storage.folder import Folder
 
 
 @dataclass(frozen=True)
-class EffectStore:
+class CascadeStore:
     """One copy's cascaded changes, in a folder for each step that is named for where the step starts.
 
     A repeated step replaces its folder.

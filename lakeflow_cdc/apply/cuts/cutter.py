@@ -12,7 +12,7 @@ from lakeflow_cdc.apply.cuts.target_versions import TargetVersions
 from lakeflow_cdc.apply.cuts.writer import CutWriter
 from lakeflow_cdc.apply.read.header_index import Ends
 from lakeflow_cdc.context import Context
-from lakeflow_cdc.lake.metadata.cut_rows import CUT_SPACING, Listing
+from lakeflow_cdc.lake.metadata.cut_rows import CUT_SPACING, CutListing
 from lakeflow_cdc.lake.metadata.tables import CommitRow, MetadataTables, Row, epoch_micros
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
@@ -66,7 +66,7 @@ class Cutter:
 
     def __init__(self, context: Context) -> None:
         self._writer = CutWriter(MetadataTables(context.config, context.lake), context.control.locks)
-        self._listing = Listing()
+        self._listing = CutListing()
         self._versions = TargetVersions(context.lake, context.config.maintain.retain)
         self._open: list[_Cut] = []  # a cut that was missed, if there is one, and the batch's cut
         self._listed_targets: set[str] = set()
@@ -107,7 +107,7 @@ class Cutter:
         if newest.awaited:
             newest.idle = frozenset(idle)
         self._open = [cut for cut in self._open if cut.awaited][:1]
-        if self._writer.waiting > MAX_ROWS_WAITING + 4 * sum(map(len, self._listing.held.values())):
+        if self._writer.waiting > MAX_ROWS_WAITING + 4 * sum(map(len, self._listing.targets.values())):
             log.warning("_cdc_commits is not being written, so the cuts that waited for it are left out")
             self._writer.discard()
             self._listing = self._listing.lost()

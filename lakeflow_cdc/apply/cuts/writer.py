@@ -10,7 +10,7 @@ from lakeflow_cdc.lake.metadata.tables import MetadataTables, Row
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log_and_continue
 
-LEAST_PAUSE_SECONDS, _PAUSES_PER_WRITE = 2.0, 10
+MIN_PAUSE_SECONDS, _PAUSES_PER_WRITE = 2.0, 10
 PAUSE_AFTER_FAILURE_SECONDS = 10.0
 
 
@@ -59,7 +59,7 @@ class CutWriter:
                 self._metadata_tables.add_commits(rows)
                 with self._lock:
                     del queue[: len(rows)]
-                pause = LEAST_PAUSE_SECONDS
+                pause = MIN_PAUSE_SECONDS
             finally:
                 ended = time.monotonic()
                 self._next_at = ended + max(pause, (ended - started) * _PAUSES_PER_WRITE)

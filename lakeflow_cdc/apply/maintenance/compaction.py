@@ -13,7 +13,7 @@ from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.range_lock import RangeLock
 from lakeflow_cdc.lake.compaction.plan import STEADY
-from lakeflow_cdc.lake.compaction.progress import Progress
+from lakeflow_cdc.lake.compaction.progress import CompactionProgress
 from lakeflow_cdc.lake.compaction.run import (
     STEP_BYTES,
     TABLES_IN_A_JOB,
@@ -52,7 +52,7 @@ class _Activity:
     bytes: int = 0
     may_sort_bytes: int = 0
     needs_spark: bool = False
-    progress: Progress = field(default_factory=Progress)
+    progress: CompactionProgress = field(default_factory=CompactionProgress)
 
     @property
     def is_due(self) -> bool:
@@ -212,7 +212,7 @@ class Compactor:
                 activity = self._activity[name]
                 activity.needs_spark |= activity.progress.needs_spark
                 if error or not activity.progress.is_behind:
-                    activity.progress = Progress(is_behind=bool(error))
+                    activity.progress = CompactionProgress(is_behind=bool(error))
         self._attempts.end({str(name): error for name, error in errors.items()})
         self._unlock(errors)
 

@@ -7,26 +7,26 @@ from functools import cached_property
 from math import inf
 
 from lakeflow_cdc.apply.steps import Step
-from lakeflow_cdc.control.checked_versions import SeenVersion, SeenVersions
+from lakeflow_cdc.control.checked_versions import CheckedVersion, CheckedVersions
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.state.route_queries import contents, live_targets
 from lakeflow_cdc.model.state.route_state import RouteStates
-from lakeflow_cdc.telemetry.outages import passed_over
+from lakeflow_cdc.telemetry.outages import log_table_error_and_continue
 
 _EDITED = Halt(
     "recopy", "Someone else has changed its rows in the lake. Make changes in the source, and let only this write."
 )
 
 
-class Edits:
+class OutsideEdits:
     """Compares each target's commits since its last check with the writes that apply has counted.
 
     `has_counted` says that every write of apply since the last check is passed to `count`.
     """
 
-    def __init__(self, lake: Lake, versions: SeenVersions, feeds: Collection[str], has_counted: bool) -> None:
+    def __init__(self, lake: Lake, versions: CheckedVersions, feeds: Collection[str], has_counted: bool) -> None:
         self._lake, self._versions, self._feeds, self._has_counted = lake, versions, feeds, has_counted
         self._commits: dict[TableName, float] = defaultdict(int)  # the most that apply can have made
 
@@ -35,7 +35,7 @@ class Edits:
         self._commits[steps[0].destination] += 1 if steps[0].merge else inf
 
     @cached_property
-    def _checked(self) -> dict[TableName, SeenVersion]:
+    def _checked(self) -> dict[TableName, CheckedVersion]:
         return {checked.target: checked for checked in self._versions.read()}
 
     def save(self, targets: Collection[TableName]) -> None:
@@ -44,7 +44,7 @@ class Edits:
         if set(versions) != set(self._versions.read()):
             self._versions.write(versions)
 
-    def look(self, route_states: RouteStates, busy: Collection[TableName] = ()) -> list[Step]:
+    def check(self, route_states: RouteStates, busy: Collection[TableName] = ()) -> list[Step]:
         """Return the steps that halt edited targets.
 
         Call this between batches, when no `erase` or repair is running.
@@ -63,11 +63,11 @@ class Edits:
             ):
                 continue
             commits = self._commits.pop(target, 0)
-            with passed_over(f"Looking for edits to {target}"):
+            with log_table_error_and_continue(f"Looking for edits to {target}"):
                 table = self._lake.table(target)
                 if not table.exists():
                     continue
-                now = SeenVersion(target, table.version(), digests[target], copy_digests[target])
+                now = CheckedVersion(target, table.version(), digests[target], copy_digests[target])
                 if (last := earlier.get(target)) and self._is_edited(last, now, commits):
                     now = last  # until the halts are recorded
                     copies = ((route_states[route].copy, applied) for route, applied in routes.items())
@@ -75,7 +75,7 @@ class Edits:
                 self._checked[target] = now
         return halts
 
-    def _is_edited(self, last: SeenVersion, now: SeenVersion, commits: float) -> bool:
+    def _is_edited(self, last: CheckedVersion, now: CheckedVersion, commits: float) -> bool:
         is_comparable = now.content == last.content or (self._has_counted and now.lineage == last.lineage)
         if now.version == last.version or not is_comparable or commits == inf:
             return False

@@ -15,7 +15,7 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.telemetry.logs import log_and_continue
-from lakeflow_cdc.telemetry.outages import passed_over
+from lakeflow_cdc.telemetry.outages import log_table_error_and_continue
 
 WRITES_BETWEEN_CHECKS = 50
 # Each pass over targets reads `_cdc_commits`, so the pause after it is several times as long as the pass.
@@ -73,7 +73,7 @@ class Thinner:
                 thinning.thin_metadata_tables(self._metadata_tables, self._locks.named("ledger"))
             targets = []
             for target in thinning.with_too_many_snapshots(self._metadata_tables, owners):
-                with passed_over(f"Reading the owner of {target}"):
+                with log_table_error_and_continue(f"Reading the owner of {target}"):
                     if self._lake.table(target).owner() == owners[target]:
                         targets.append(target)
             if targets:

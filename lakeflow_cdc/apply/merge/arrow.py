@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from pyspark import cloudpickle
 
 from lakeflow_cdc.apply.merge import placement
-from lakeflow_cdc.apply.merge.decode import Labelled, converted, map_values
+from lakeflow_cdc.apply.merge.slow_tables import wait_for_most
+from lakeflow_cdc.apply.read.decode import Labelled, converted, map_values
 from lakeflow_cdc.apply.read.topic_reader import Messages
-from lakeflow_cdc.apply.schedule.waiting import wait_for_most
 from lakeflow_cdc.apply.steps import Values
 from lakeflow_cdc.compute.arrow import last_of_each_key
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
-from lakeflow_cdc.lake.files.split import FOUND, Split, whole_keys
+from lakeflow_cdc.lake.files.split import MATCH_COLUMNS, Split, whole_keys
 from lakeflow_cdc.lake.protocol import DirectMerge
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE
 from lakeflow_cdc.model.names import TableName
@@ -100,7 +100,7 @@ def merge_in_parts(merge: FastMerge, messages: Messages) -> Edit:
     # Finding the ranges reads the changes once more.
     changes = map_values(messages.of(merge.source, merge.values), merge.convert, merge.convert.shape)
     ranges = changes.repartitionByRange(tasks, *key).sortWithinPartitions(*key, POSITION)
-    old_rows = ranges.mapInArrow(partial(_find, split, merge.key_names), FOUND)
+    old_rows = ranges.mapInArrow(partial(_find, split, merge.key_names), MATCH_COLUMNS)
     try:
         reports = collect_reports(
             old_rows.repartition(tasks, "file").mapInArrow(partial(_finish, split), REPORT_COLUMNS)

@@ -41,7 +41,7 @@ def choose_path(
 
     The task then raises NeedsSparkError with the reason. Nothing has been committed, so Spark's MERGE takes over.
     """
-    if reason := obstacle(config, steps):
+    if reason := why_steps_need_spark(config, steps):
         return NeedsSpark(reason)
     steps, shape = shaped(steps, table)
     if len(steps) > 1 and len(list(alike_steps(steps))) > 1:
@@ -58,7 +58,7 @@ def choose_path(
     return FastMerge(steps[0].destination, source, values, convert, key_names, direct, last_seconds)
 
 
-def obstacle(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
+def why_steps_need_spark(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
     """Return why the pipeline file or the changes rule out the fast path, or None if they do not.
 
     This first part of `choose_path` reads no table. So it can also keep steps out of the shared job, with no lock.
@@ -92,7 +92,11 @@ class MergeHistory:
 
     def may_share(self, steps: Sequence[Step]) -> bool:
         """Return whether to try the steps in the job that many tables share."""
-        return bool(steps[0].merge) and steps[0].destination not in self._apart and not obstacle(self._config, steps)
+        return (
+            bool(steps[0].merge)
+            and steps[0].destination not in self._apart
+            and not why_steps_need_spark(self._config, steps)
+        )
 
     def last_seconds(self, table: TableName) -> float:
         """Return how long the table's last fast merge took, or 0 if it has had none."""
@@ -113,7 +117,7 @@ class MergeHistory:
     def went_to_spark(self, steps: Sequence[Step], reason: str) -> None:
         """Log the reason. It is a debug message if it lies in the pipeline file or the changes, or is as last time."""
         table, is_new = steps[0].destination, False
-        if not obstacle(self._config, steps):
+        if not why_steps_need_spark(self._config, steps):
             is_new, self._reasons[table] = self._reasons.get(table) != reason, reason
             self.keep_apart(table)
         (log.info if is_new else log.debug)("%s takes Spark's MERGE. %s", table, reason)

@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import keyless
-from lakeflow_cdc.apply.merge.decode import latest_per_key
+from lakeflow_cdc.apply.read.decode import latest_per_key
 from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import OutdatedError

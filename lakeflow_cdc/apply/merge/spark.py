@@ -8,9 +8,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.step import cascaded_changes
-from lakeflow_cdc.apply.merge import decode, keyless, modes, unchanged_values
+from lakeflow_cdc.apply.merge import keyless, modes, unchanged_values
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.apply.plan.planner import keys_may_collide
+from lakeflow_cdc.apply.read import decode
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.steps import Step, Values
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -152,7 +153,7 @@ def converter_of(
     masker = Masker(config.hash_key, sources[copy.table.source].decode)
     chunks = decode.ChunkFilter.of(copy, step.before.position, step.after.position)
     labels = {offset: member.copy.label for member in alike if member.merge for offset in member.merge.rows.offsets}
-    decoder = decode.Decoder(copy.schema, copy.rule.mask, masker, chunks, every, _needs_filling(step))
+    decoder = decode.ChangeDecoder(copy.schema, copy.rule.mask, masker, chunks, every, _needs_filling(step))
     return decode.Labelled(decoder, labels if shape.merged else None)
 
 

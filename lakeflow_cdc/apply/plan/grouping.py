@@ -32,7 +32,7 @@ def unready_owners(route_states: RouteStates) -> set[str]:
         route_state.copy.owner
         for route_state in route_states.values()
         if route_state.copy and route_state.is_staged and route_state.copy.recopy_history.replaces
-        if route_state.is_leaving or not route_state.has_left
+        if route_state.is_leaving or not route_state.is_gone_from_source
     }
 
 

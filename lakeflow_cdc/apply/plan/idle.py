@@ -16,7 +16,7 @@ from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.route_states import Records
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
-from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, Progress
+from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, IdleProgress
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_queries import by_target
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
@@ -29,8 +29,8 @@ class _IdleSource:
     """The idle routes of one source."""
 
     heartbeat: Heartbeat  # the source's last heartbeat
-    end: Progress  # where that heartbeat leaves the routes
-    recorded: Progress | None = None  # where the control table has them
+    end: IdleProgress  # where that heartbeat leaves the routes
+    recorded: IdleProgress | None = None  # where the control table has them
     routes: set[Route] = field(default_factory=set)
     copies: dict[Route, Copy] = field(default_factory=dict)
     by_subject: dict[Subject, set[Route]] = field(default_factory=lambda: defaultdict(set))
@@ -108,7 +108,7 @@ class IdleTargets:
         for name, index in indexes.items():
             heartbeat, source = index.last_heartbeat, self._sources.get(name)
             assert heartbeat
-            end = Progress(heartbeat.position, index.last_heartbeat_offset, heartbeat.complete_through)
+            end = IdleProgress(heartbeat.position, index.last_heartbeat_offset, heartbeat.complete_through)
             if not source:
                 self._sources[name] = _IdleSource(heartbeat, end)
                 continue

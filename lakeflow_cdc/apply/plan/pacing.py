@@ -14,7 +14,7 @@ from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph
 from lakeflow_cdc.apply.read.header_index import HeaderIndex
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import Freshness
-from lakeflow_cdc.control.hurry import Hurry
+from lakeflow_cdc.control.hurry import HurryRequests
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.state.progress import is_live
@@ -80,7 +80,9 @@ class Pace:
 class Pacer:
     """Decides for each batch which routes must wait, and where each of them stops."""
 
-    def __init__(self, config: PipelineConfig, hurry: Hurry, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, config: PipelineConfig, hurry: HurryRequests, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._freshness_of = cache(partial(freshness_of, config))
         self._hurry, self._request, self._clock = hurry, hurry.last_request(), clock
         self._paces: dict[Freshness, Pace] = {}

@@ -219,7 +219,7 @@ def _is_due(schema_change: SchemaChange, copy: Copy, reached: Position) -> bool:
     return (
         schema_change.table == copy.table.name
         and schema_change.position >= reached
-        and schema_change.bears_on(copy.schema)
+        and schema_change.affects(copy.schema)
     )
 
 

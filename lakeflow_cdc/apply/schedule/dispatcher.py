@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from threading import Thread
 
 from lakeflow_cdc.apply.merge import arrow, placement
-from lakeflow_cdc.apply.schedule.waiting import wait_for_most
+from lakeflow_cdc.apply.merge.slow_tables import wait_for_most
 from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.apply.write.executor import Executor, StepOutcome
 from lakeflow_cdc.config.watch import require_current

@@ -170,7 +170,9 @@ class Scheduler:
             if result.halt and result.halt.kind == "unremoved":
                 warn_of_stop(step.copy.route, result.halt.reason)
         elif result.halt:
-            recopy_obstacle = route_state.recopy_obstacle if route_state and not route_state.has_left else None
+            recopy_obstacle = (
+                route_state.recopy_obstacle if route_state and not route_state.is_gone_from_source else None
+            )
             report_halt(step.copy.route, result.halt, recopy_obstacle)
         elif isinstance(step.work, Swap):
             self._executor.drop_staging(step.copy)  # not earlier, since a repeated swap reads the staging table

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.sql.conditions import any_of
 from lakeflow_cdc.model.log.bounds import Bounds
-from lakeflow_cdc.model.log.deletions import Condition, Deletion, Match
+from lakeflow_cdc.model.log.deletions import ColumnMatch, Condition, Deletion
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.schema.table import POSITION, Column, TableSchema
 from lakeflow_cdc.model.schema.target import find
@@ -58,7 +58,7 @@ def _any(condition: Condition, schema: TableSchema) -> str:
     return any_of([f"({group})" for group in groups]) or "FALSE"
 
 
-def _test(match: Match, schema: TableSchema) -> str:
+def _test(match: ColumnMatch, schema: TableSchema) -> str:
     column = quote(match.column)
     if match.values == ():
         return f"{column} IS NULL" if match.null else "FALSE"

@@ -9,12 +9,11 @@ from threading import Event
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from lakeflow_cdc.apply.merge import arrow
+from lakeflow_cdc.apply.merge import arrow, slow_tables
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.choose import MergeHistory, NeedsSpark, choose_path
 from lakeflow_cdc.apply.merge.spark import SparkMerger
 from lakeflow_cdc.apply.read.topic_reader import Messages
-from lakeflow_cdc.apply.schedule import waiting
 from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write import removal
 from lakeflow_cdc.apply.write.step_errors import halt_for, is_worth_repeating
@@ -23,7 +22,7 @@ from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
-from lakeflow_cdc.lake.ownership import require_own
+from lakeflow_cdc.lake.ownership import require_owner
 from lakeflow_cdc.lake.protocol import LakeTable, LostRaceError
 from lakeflow_cdc.lake.text_columns import add_text_columns
 from lakeflow_cdc.model.error_policy import blame, is_retryable
@@ -36,7 +35,7 @@ from lakeflow_cdc.model.state.progress import Halt, written_to
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.telemetry.outages import passed_over
+from lakeflow_cdc.telemetry.outages import log_table_error_and_continue
 from lakeflow_cdc.topic.client import Topic
 
 
@@ -91,7 +90,7 @@ class Executor:
         """
         self.require_not_ending()
         table = self.context.lake.table(steps[0].destination)
-        require_own(table, steps[0].stored_copy.owner)
+        require_owner(table, steps[0].stored_copy.owner)
         if any(step.copy.schema.texts for step in steps):
             columns = table.columns()
             if not all(find(columns, column.name) for step in steps for column in step.stored_copy.masked.columns):
@@ -119,7 +118,7 @@ class Executor:
         if copy.staging:
             self.history.forget(copy.staging)
             with (
-                passed_over(f"Dropping the staging table of {copy.route}"),
+                log_table_error_and_continue(f"Dropping the staging table of {copy.route}"),
                 self.context.control.locks.table(copy.staging),
             ):
                 failpoint("apply.drop_staging", table=copy.route)
@@ -178,7 +177,7 @@ class Executor:
                 _reach("apply.write", steps)
                 self._do(steps, self.context.lake.table(step.destination), messages, declined)
                 _reach("apply.written", steps)
-        if (seconds := time.monotonic() - started) > waiting.SLOW_SECONDS and step.merge:
+        if (seconds := time.monotonic() - started) > slow_tables.SLOW_SECONDS and step.merge:
             self.history.keep_apart(step.destination)
         log.debug("%s: applied through %s in %.1f s", step.destination, step.after.position, seconds)
 
@@ -189,7 +188,7 @@ class Executor:
         elif isinstance(work, Swap):
             self._swap(steps)
         else:
-            require_own(table, steps[0].stored_copy.owner)
+            require_owner(table, steps[0].stored_copy.owner)
             if isinstance(work, SchemaChange):
                 TargetWriter(self.context, steps).alter(work)
             else:

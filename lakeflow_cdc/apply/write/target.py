@@ -12,13 +12,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import modes
-from lakeflow_cdc.apply.merge.decode import union
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
+from lakeflow_cdc.apply.read.decode import union
 from lakeflow_cdc.apply.schema import deletion, shared_target
 from lakeflow_cdc.apply.schema.policy import altered, schema_diff
 from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.context import Context
-from lakeflow_cdc.lake.ownership import require_fit, require_free, require_own
+from lakeflow_cdc.lake.ownership import require_fit, require_free, require_owner
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.errors import OutdatedError, TableError
@@ -68,7 +68,7 @@ class TargetWriter:
         A staging table whose rows are yet to be transformed or merged has the default.
         """
         step = self.steps[0]
-        is_bare = step.destination != step.copy.route.target and not step.copy.spec.is_plain
+        is_bare = step.destination != step.copy.route.target and not step.copy.spec.takes_chunks_directly
         return Layout() if is_bare else layout_of(self.context.config, step.copy.route)
 
     @cached_property
@@ -99,7 +99,7 @@ class TargetWriter:
         copy, table, copies = self._copy, self._table, [step.copy for step in self.steps]
         require_free(table, *(owner for new in copies for owner in new.owners))
         for new in copies:
-            require_own(self.context.lake.table(new.filled), new.id)
+            require_owner(self.context.lake.table(new.filled), new.id)
         self._require_mergeable(copies)
         is_ours = table.owner() == copy.owner
         has_rows = any(state.has_target_rows for state in self._siblings) or any(
@@ -152,7 +152,7 @@ class TargetWriter:
         if is_only_here or any(isinstance(state.current, Dropped) for state in self._siblings):
             raise TableError(
                 f"Its target cannot be read, and has rows that no copy can bring back. {damage} "
-                f"Restore that, or remove {self._table.place} to start over without them, and run `resume`."
+                f"Restore that, or remove {self._table.display_name} to start over without them, and run `resume`."
             )
         self._table.drop()
         raise OutdatedError(f"Its table in the lake was damaged. {damage}")

@@ -16,7 +16,7 @@ from lakeflow_cdc.model.errors import FencedError, OutdatedError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
-from lakeflow_cdc.telemetry.outages import passed_over
+from lakeflow_cdc.telemetry.outages import log_table_error_and_continue
 
 
 @dataclass(frozen=True)
@@ -87,14 +87,14 @@ class Fence:
             self._copy_again(*written)
             self.token.require()
 
-    def look(self, due_only: bool = False) -> None:
+    def check_late_writes(self, due_only: bool = False) -> None:
         """Check whether a write that a replaced job left open has landed. A replaced job skips this check."""
         tables = []
         with log_and_continue("Looking for late writes"):
             if self.is_leased and not self.token.is_over:
                 tables = self.control.open_writes.watched(due_only)
         for table in tables:
-            with passed_over(f"Looking for a late write to {table}"):
+            with log_table_error_and_continue(f"Looking for a late write to {table}"):
                 self._has_late_write(table)
 
     def require_no_late_write(self, tables: Collection[TableName]) -> None:

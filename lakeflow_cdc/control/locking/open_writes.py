@@ -28,7 +28,7 @@ Mark = Mapping[str, int]  # a point in a table's history. An empty mark lies bef
 class CommitHistory(Protocol):
     """The commit history of the lake's tables. A signature is a text in a commit that identifies the writer."""
 
-    def own(self) -> Collection[str]:
+    def session_signatures(self) -> Collection[str]:
         """Return the signatures that this process cannot keep out of its own commits."""
 
     def mark(self, table: TableName, signatures: Sequence[str]) -> Mark | None:
@@ -145,7 +145,7 @@ class OpenWrites:
 
 def _foreign(signatures: Sequence[str], history: CommitHistory) -> tuple[str, ...]:
     """Return the signatures that cannot come from this process."""
-    return tuple(sorted(set(signatures) - set(history.own())))
+    return tuple(sorted(set(signatures) - set(history.session_signatures())))
 
 
 def _is_late(write: OpenWrite, history: CommitHistory, now: Mark) -> bool:

@@ -10,7 +10,7 @@ from lakeflow_cdc.model.state.failures import Failures
 Pieces = Mapping[str, tuple[str, Callable[[], object]]]  # each piece's name and work, by its key
 
 
-def one_round(attempts: Attempts, pieces: Pieces, stop: Event) -> dict[str, Failures]:
+def attempt_each(attempts: Attempts, pieces: Pieces, stop: Event) -> dict[str, Failures]:
     """Attempt each piece that is due. Return the failures of the pieces that are not done."""
     outcomes = ((key, attempts.attempt(key, *piece)) for key, piece in pieces.items() if not stop.is_set())
     return {key: failures for key, failures in outcomes if failures}
@@ -18,10 +18,10 @@ def one_round(attempts: Attempts, pieces: Pieces, stop: Event) -> dict[str, Fail
 
 def until_settled(attempts: Attempts, pieces: Pieces, stop: Event) -> dict[str, Failures]:
     """Retry until each piece is done or stopped. Return the failures of the pieces that are not done."""
-    failed = one_round(attempts, pieces, stop)
+    failed = attempt_each(attempts, pieces, stop)
     while times := {key: failures.awaited_retry for key, failures in failed.items() if failures.awaited_retry}:
         if stop.wait((min(times.values()) - datetime.now(UTC)).total_seconds()):
             break
         stopped = {key: failures for key, failures in failed.items() if key not in times}
-        failed = stopped | one_round(attempts, {key: pieces[key] for key in times}, stop)
+        failed = stopped | attempt_each(attempts, {key: pieces[key] for key in times}, stop)
     return failed

@@ -14,7 +14,7 @@ from lakeflow_cdc.control.tables.fields import (
     halt_in,
     halt_record,
     name_record,
-    named_in,
+    route_in,
     schema_in,
 )
 from lakeflow_cdc.control.tables.keyed_table import KeyedTable
@@ -23,7 +23,7 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.schema.table import arrow_type
-from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, Progress
+from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, IdleProgress
 from lakeflow_cdc.model.state.progress import Applied
 
 _VACUUM_EVERY = 500
@@ -110,14 +110,14 @@ class AppliedLog:
 
 
 def _key_of(record: Record) -> _Key:
-    return record["source"] if record["table"] is None else named_in(record)
+    return record["source"] if record["table"] is None else route_in(record)
 
 
 def _is_stored(record: Record, stored: Record | None) -> bool:
     return stored is not None and record.items() <= stored.items()
 
 
-def _source_record(source: str, progress: Progress) -> Record:
+def _source_record(source: str, progress: IdleProgress) -> Record:
     return _BLANK | {"source": source} | _progress_record(progress)
 
 
@@ -125,7 +125,7 @@ def _route_record(route: Route, routes: AppliedRoutes) -> Record:
     return _BLANK | name_record(route) | _record(routes.rows[route]) | (_NO_PROGRESS if routes.is_idle(route) else {})
 
 
-def _progress_record(progress: Progress | Applied) -> Record:
+def _progress_record(progress: IdleProgress | Applied) -> Record:
     return {
         "position": str(progress.position),
         "topic_offset": progress.topic_offset,
@@ -133,8 +133,8 @@ def _progress_record(progress: Progress | Applied) -> Record:
     }
 
 
-def _progress(record: Record) -> Progress:
-    return Progress(Position.parse(record["position"]), record["topic_offset"], record["complete_through"])
+def _progress(record: Record) -> IdleProgress:
+    return IdleProgress(Position.parse(record["position"]), record["topic_offset"], record["complete_through"])
 
 
 def _as_stored(applied: Applied) -> Applied:
@@ -157,7 +157,7 @@ def _record(applied: Applied) -> Record:
     }
 
 
-def _applied(record: Record, progress: Progress) -> Applied:
+def _applied(record: Record, progress: IdleProgress) -> Applied:
     def position(column: str) -> Position | None:
         return Position.parse(record[column]) if record[column] else None
 

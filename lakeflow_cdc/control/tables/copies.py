@@ -16,7 +16,7 @@ from lakeflow_cdc.control.tables.fields import (
     halt_in,
     halt_record,
     name_record,
-    named_in,
+    route_in,
     schema_in,
 )
 from lakeflow_cdc.control.tables.store import Record, Store
@@ -68,7 +68,7 @@ class CopyLog:
         """Rebuild only the routes whose records have changed, since a wave adds records for just a few routes."""
         grouped: dict[Route, list[Record]] = {}
         for record in _in_order(records):
-            grouped.setdefault(named_in(record), []).append(record)
+            grouped.setdefault(route_in(record), []).append(record)
         earlier, by_route = self._by_route, {}
         for route, route_records in grouped.items():
             cached = earlier.get(route)
@@ -110,7 +110,7 @@ class CopyLog:
         records = _in_order(self._store.read())
         kept: dict[Route, list[Record]] = {}
         for record in records:
-            route_records = kept.setdefault(named_in(record), [])
+            route_records = kept.setdefault(route_in(record), [])
             if record["kind"] in ("copy", "forget"):
                 route_records.clear()
             elif route_records and route_records[-1]["kind"] == record["kind"] == "refusal":
@@ -164,7 +164,7 @@ def _chunk_record(copy: Copy, copied: CopiedChunk) -> Record:
 
 def _copy_in(record: Record) -> Copy:
     return Copy(
-        route=named_in(record),
+        route=route_in(record),
         id=record["copy_id"],
         number=record["copy_number"],
         schema=schema_in(record["schema"]),

@@ -22,7 +22,7 @@ def name_record(route: Route) -> Record:
     return {field: part for (field, _), part in zip(NAME_FIELDS, parts, strict=True)}
 
 
-def named_in(record: Record) -> Route:
+def route_in(record: Record) -> Route:
     """Return the route that a record belongs to."""
     return _route(*[record[field] for field, _ in NAME_FIELDS])
 

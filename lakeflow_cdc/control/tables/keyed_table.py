@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 from lakeflow_cdc.control.tables.store import SERIAL, Record, Store
 
 FEW_ROWS = 32  # rewriting this many rows costs less than keeping a file for them
-MOST_PARTS = 50  # in a store that cannot remove a part
+MAX_PARTS = 50  # in a store that cannot remove a part
 _FORMAT_VERSION = 2  # an earlier release would take an arbitrary row of each key
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -81,4 +81,4 @@ def parts_to_keep(sizes: Sequence[int], new_rows: int, can_remove_parts: bool) -
         rows += sizes[count]
     if can_remove_parts or not count:
         return count
-    return len(sizes) if len(sizes) < MOST_PARTS else 0
+    return len(sizes) if len(sizes) < MAX_PARTS else 0

@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from lakeflow_cdc.control.tables.fields import NAME_FIELDS, name_record, named_in
+from lakeflow_cdc.control.tables.fields import NAME_FIELDS, name_record, route_in
 from lakeflow_cdc.control.tables.store import Record, Store
 from lakeflow_cdc.model.schema.table import arrow_type
 from lakeflow_cdc.model.state.copy import Copy
@@ -44,7 +44,7 @@ def _summarize(records: list[Record]) -> Requests:
     recopies = frozenset(record["copy_id"] for record in records if record["kind"] == "resnapshot")
     resumes = Counter(record["copy_id"] for record in records if record["kind"] == "resume")
     erasures = sorted(
-        (named_in(record).target, record["recorded_at"]) for record in records if record["kind"] == "erase"
+        (route_in(record).target, record["recorded_at"]) for record in records if record["kind"] == "erase"
     )
     repairs = Counter(record["copy_id"] for record in records if record["kind"] == "repair")
     accepted = frozenset(record["copy_id"] for record in records if record["kind"] == "accept_loss")

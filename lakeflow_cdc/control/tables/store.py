@@ -134,7 +134,7 @@ class FolderStore(Store):
     def _records(self) -> list[Record]:
         if not (snapshot := self._log.snapshot()):
             return []
-        if not small_tables.has_plain_files(snapshot):
+        if not small_tables.has_directly_readable_files(snapshot):
             return list(small_tables.read(self._log, snapshot).to_pylist())
         cached = self._by_file
         self._by_file = by_file = {

@@ -51,7 +51,7 @@ class Piece:
 class Policy:
     """The thresholds at which work is due."""
 
-    fewest_to_fold: int
+    min_files_to_fold: int
     size_tiers: tuple[int, ...]
     min_rows_to_purge: int  # deleted rows of one file
     max_rows: int | None = 1_000_000  # A larger file is split, since a merge may have to read all its keys.
@@ -152,7 +152,7 @@ def _folds(small: Sequence[StoredFile], policy: Policy) -> Iterator[list[StoredF
     for file in small:
         tiers[sum(file.size >= limit for limit in policy.size_tiers)].append(file)
     for files in tiers.values():
-        yield from (group for group in _packed(files, _fits_a_piece) if len(group) >= policy.fewest_to_fold)
+        yield from (group for group in _packed(files, _fits_a_piece) if len(group) >= policy.min_files_to_fold)
 
 
 def _fits_a_piece(group: Sequence[StoredFile]) -> bool:

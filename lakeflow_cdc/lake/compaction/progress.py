@@ -7,12 +7,12 @@ from lakeflow_cdc.lake.compaction.run import STEP_BYTES, Compaction
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.protocol import LostRaceError
 
-MOST_LOST_RACES = 3  # Each one leaves a step's files behind until they expire.
+MAX_LOST_RACES = 3  # Each one leaves a step's files behind until they expire.
 _MAX_REWRITES = 8  # times the bytes of the first plan. Each round of sorting leaves a quarter of the overlap.
 
 
 @dataclass
-class Progress:
+class CompactionProgress:
     """The progress of one table's compaction.
 
     Each step is planned afresh. The steps end even if the table keeps changing, or if Spark leaves a piece as it is.
@@ -32,7 +32,7 @@ class Progress:
         """Return the next step of the plan. The step has no pieces if nothing is left to do."""
         if self._bytes_left is None:
             self._bytes_left = _MAX_REWRITES * max(planned.size, STEP_BYTES)
-        may_go_on = self._bytes_left > 0 and self._lost_races < MOST_LOST_RACES
+        may_go_on = self._bytes_left > 0 and self._lost_races < MAX_LOST_RACES
         may_sort &= not self._spark_has_sorted
 
         def is_wanted(piece: Piece) -> bool:

@@ -18,7 +18,7 @@ from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.lookup import in_threads
 from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
 from lakeflow_cdc.lake.files.table import FileTable, TableFiles
-from lakeflow_cdc.lake.ownership import require_own
+from lakeflow_cdc.lake.ownership import require_owner
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.model.error_policy import blame
 from lakeflow_cdc.model.errors import LakeflowError
@@ -55,7 +55,7 @@ class Compaction:
     def of(cls, lake: Lake, copy: Copy, layout: Layout, policy: Policy) -> "Compaction":
         """Begin a compaction of the copy's target. It has no pieces until it is planned."""
         table = lake.table(copy.route.target)
-        require_own(table, copy.owner)
+        require_owner(table, copy.owner)
         if not table.is_arranged_as(layout):
             raise LakeflowError("Its rules arrange it otherwise than when it was copied. `check` says what to do.")
         return cls(copy.route.target, table, copy.shape.stored, layout, policy)

@@ -13,7 +13,7 @@ from lakeflow_cdc.lake.delta import files as delta_files
 from lakeflow_cdc.lake.delta.table import COMMIT_METADATA_PREFIX, DeltaSqlTable, commit_metadata_in
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.table import FileTable
-from lakeflow_cdc.lake.locations import as_ours, is_absolute
+from lakeflow_cdc.lake.locations import is_absolute, normalized_location
 from lakeflow_cdc.lake.names import folder_names
 from lakeflow_cdc.lake.protocol import DamagedError, DirectWrites, LostRaceError, TableStats
 from lakeflow_cdc.lake.sql.table import OURS, owner_in, ownership_properties
@@ -98,7 +98,7 @@ class DeltaFolderTable(DeltaPathTable):
 
     def _snapshot(self) -> Snapshot:
         if not (snapshot := self._find_snapshot()):
-            raise DamagedError(f"The table at {self.place} has no log.")
+            raise DamagedError(f"The table at {self.display_name} has no log.")
         return snapshot
 
     def _has_commits(self) -> bool:
@@ -121,7 +121,7 @@ class DeltaFolderTable(DeltaPathTable):
     def missing_files(self) -> set[str]:
         if not (snapshot := self._find_snapshot(reload=True)):
             return {self.log.entries.location}
-        names = (as_ours(name).removeprefix(f"{self.folder.location}/") for name in snapshot.needed_files())
+        names = (normalized_location(name).removeprefix(f"{self.folder.location}/") for name in snapshot.needed_files())
         inside = {name for name in names if not is_absolute(name)}  # a shallow clone's lie elsewhere
         return {(self.folder / name).location for name in self.folder.missing(inside)}
 
@@ -144,7 +144,7 @@ class DeltaFolderTable(DeltaPathTable):
     def commit_infos(self, after: int, through: int) -> Sequence[tuple[int, Mapping[str, object]]]:
         return list(self.log.history(through, after))
 
-    def notes(self) -> list[str]:
+    def commit_metadata_history(self) -> list[str]:
         return commit_metadata_in([info.get("userMetadata") for _, info in self.log.history(self.version())])
 
     def create(self, schema: TableSchema, copy_id: str, layout: Layout) -> None:
@@ -157,7 +157,9 @@ class DeltaFolderTable(DeltaPathTable):
         try:
             self.log.commit(None, actions, "CREATE TABLE")
         except VersionTakenError as error:
-            raise TableError(f"Another writer has made a table at {self.place}. Choose another target.") from error
+            raise TableError(
+                f"Another writer has made a table at {self.display_name}. Choose another target."
+            ) from error
 
     def open_for_appends(self) -> DirectWrites:
         self.require_fast_path_enabled()
@@ -175,7 +177,7 @@ class DeltaFolderTable(DeltaPathTable):
 
         def append(base: Snapshot | None) -> None:
             if not (base and base.metadata["id"] == first.metadata["id"] and base.columns == first.columns):
-                raise LostRaceError(f"The table at {self.place} was defined anew while rows were added to it.")
+                raise LostRaceError(f"The table at {self.display_name} was defined anew while rows were added to it.")
             self.log.commit(base, delta_files.additions(files), info=info)
 
         self._commit_on_newest(append)
@@ -229,7 +231,7 @@ class DeltaFolderTable(DeltaPathTable):
             with suppress(VersionTakenError):
                 commit(self._find_snapshot())
                 return
-        raise LostRaceError(f"Other writers kept changing the table at {self.place}.")
+        raise LostRaceError(f"Other writers kept changing the table at {self.display_name}.")
 
 
 @dataclass(frozen=True)
@@ -246,7 +248,7 @@ class DeltaFolderLake:
         return kind(
             spark=self.spark,
             sql_name=f"delta.{quote(path)}",
-            place=path,
+            display_name=path,
             location=path,
             folder_at=partial(Folder, s3=folder.s3),
             folder=folder,

@@ -157,7 +157,7 @@ def sort(table: SqlTable, schema: TableSchema, layout: Layout, where: str, files
     _run(table, f"OPTIMIZE {table.sql_name} {where} {by_key}", settings)
 
 
-def optimize_unseen(table: SqlTable, schema: TableSchema, layout: Layout) -> None:
+def optimize_without_log(table: SqlTable, schema: TableSchema, layout: Layout) -> None:
     """Compact a table whose log only Spark can read. The number of files that may hold one key shows its disorder."""
     from pyspark.sql import functions as F
 

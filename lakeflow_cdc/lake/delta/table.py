@@ -14,10 +14,10 @@ from cachetools import TTLCache
 from lakeflow_cdc.lake.compaction.plan import TARGET_BYTES, Piece
 from lakeflow_cdc.lake.delta import tuning, vector_setting
 from lakeflow_cdc.lake.delta.replace_keys import condition_for_keys, may_replace_rows, replace_where
-from lakeflow_cdc.lake.delta.rewrite import COMPACTION_MARK, Rewriter, optimize_unseen, sort
+from lakeflow_cdc.lake.delta.rewrite import COMPACTION_MARK, Rewriter, optimize_without_log, sort
 from lakeflow_cdc.lake.delta.stored_files import DeltaStoredFiles
 from lakeflow_cdc.lake.files.table import StoredFile
-from lakeflow_cdc.lake.locations import FolderAt, as_ours, reach
+from lakeflow_cdc.lake.locations import FolderAt, normalized_location, reach
 from lakeflow_cdc.lake.names import require_catalog_name
 from lakeflow_cdc.lake.protocol import FOREIGN
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
@@ -25,7 +25,7 @@ from lakeflow_cdc.lake.sql.calendar import has_old_date
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog
 from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
 from lakeflow_cdc.lake.sql.session_settings import override
-from lakeflow_cdc.lake.sql.table import CALENDAR_TOLD, COMMIT_METADATA_KEY, SqlTable, owner_in
+from lakeflow_cdc.lake.sql.table import CALENDAR_STATED, COMMIT_METADATA_KEY, SqlTable, owner_in
 from lakeflow_cdc.model.errors import ConfigError, TableError
 from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.log.segment import DELETE
@@ -119,7 +119,7 @@ class DeltaSqlTable(SqlTable):
     @property
     def _is_rejects(self) -> bool:
         """Whether this is a feed's table of rejects, which lands like a target but is one of the pipeline's own."""
-        return self.place.endswith(REJECTS)
+        return self.display_name.endswith(REJECTS)
 
     def settle(self, schema: TableSchema, layout: Layout) -> None:
         if count := {**self.default_properties(schema, layout), **layout.properties}.get(_STATISTICS):
@@ -201,11 +201,11 @@ class DeltaSqlTable(SqlTable):
     def _location_to_replace_in(self, schema: TableSchema) -> str | None:
         """Return the table's location if replacing the rows of some keys does just what a MERGE would."""
         with _unread_lock:
-            if not schema.key or self.place in _unread_logs:
+            if not schema.key or self.display_name in _unread_logs:
                 return None
         if not (log := self._read_log()):
             with _unread_lock:
-                _unread_logs[self.place] = True
+                _unread_logs[self.display_name] = True
             return None
         location, _, snapshot = log
         # A MERGE keeps the values of a column that the changes lack.
@@ -213,7 +213,7 @@ class DeltaSqlTable(SqlTable):
         has_same_columns = stored == {column.name for column in schema.landed_columns}
         return location if has_same_columns and may_replace_rows(snapshot) else None
 
-    def notes(self) -> list[str]:
+    def commit_metadata_history(self) -> list[str]:
         history = self.session().sql(f"DESCRIBE HISTORY {self.sql_name}").select("userMetadata").collect()
         return commit_metadata_in([commit.userMetadata for commit in history])
 
@@ -245,14 +245,14 @@ class DeltaSqlTable(SqlTable):
             rewriter.rewrite(pieces)
 
     def optimize(self, schema: TableSchema, layout: Layout) -> None:
-        if (old_date := has_old_date(schema)) and not CALENDAR_TOLD.items() <= self.properties().items():
+        if (old_date := has_old_date(schema)) and not CALENDAR_STATED.items() <= self.properties().items():
             # Sorting rewrites every file, and Spark's files state their calendar. Only the fast path's ever did not.
             was_fast_path = self.location and not (layout.partition_by or layout.cluster_by)
             if was_fast_path and not self.read().where(old_date).isEmpty():
                 sort(self, schema, layout, "", self.size() // TARGET_BYTES)
-            self.set_properties(CALENDAR_TOLD)
+            self.set_properties(CALENDAR_STATED)
         if not self._rewriter(schema, layout):
-            optimize_unseen(self, schema, layout)
+            optimize_without_log(self, schema, layout)
 
     def _rewriter(self, schema: TableSchema, layout: Layout) -> Rewriter | None:
         return Rewriter(self, *log, schema, layout) if (log := self._read_log()) else None
@@ -309,9 +309,9 @@ class DeltaSqlTable(SqlTable):
     def missing_files(self) -> set[str]:
         location, paths = self.stored_files().location, self.read().inputFiles()
         # Some versions of Delta give them as URLs, and some as they are.
-        forms = [{as_ours(path), as_ours(unquote(path))} for path in paths]
+        forms = [{normalized_location(path), normalized_location(unquote(path))} for path in paths]
         missing = self.missing_among(location, (form for both in forms for form in both))
-        inside = ({form for form in both if form.startswith(as_ours(location))} for both in forms)
+        inside = ({form for form in both if form.startswith(normalized_location(location))} for both in forms)
         return {min(both) for both in inside if both and both <= missing}
 
     def files_in_use(self) -> set[str] | None:
@@ -372,7 +372,7 @@ class DeltaCatalogTable(DeltaSqlTable):
         try:
             return super().missing_files()
         except Exception as error:
-            return {f"{as_ours(_without_log(error))}/_delta_log"}
+            return {f"{normalized_location(_without_log(error))}/_delta_log"}
 
     def unregister_if_lost(self) -> bool:
         try:
@@ -386,7 +386,7 @@ class DeltaCatalogTable(DeltaSqlTable):
     def _holds_files(self, location: str) -> bool:
         """Return whether the folder has files. With no log they may be anyone's, and DROP would delete them."""
         folder = reach(location, self.folder_at)
-        return bool(folder and not folder.s3.unmet_for_names and set(folder.names()) - {"_delta_log"})
+        return bool(folder and not folder.s3.unmet_for_listing and set(folder.names()) - {"_delta_log"})
 
 
 def _without_log(error: Exception) -> str:
@@ -407,7 +407,7 @@ class DeltaCatalogLake:
         return DeltaCatalogTable(
             spark=self.session,
             sql_name=self.catalog.sql_name(name.database, name.table),
-            place=f"{self.catalog.name}.{name}",
+            display_name=f"{self.catalog.name}.{name}",
             database=self.catalog.sql_name(name.database),
             folder_at=self.folder_at,
             name=name,

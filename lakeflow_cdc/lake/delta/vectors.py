@@ -9,7 +9,7 @@ from pyroaring import BitMap64
 from lakeflow_cdc.config.values import S3_SCHEME
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.table import Deletion, StoredFile
-from lakeflow_cdc.lake.locations import as_ours, is_absolute
+from lakeflow_cdc.lake.locations import is_absolute, normalized_location
 from lakeflow_cdc.storage.delta.deletion_vectors import BrokenVectorError, file_of, read_vector, write_vectors
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3.settings import bucket_of
@@ -28,7 +28,7 @@ class DeletionVectors:
         descriptor = json.loads(file.delete_files[0])
         folder, name = self.folder, file_of(descriptor)
         if name and is_absolute(name):
-            parent, _, name = as_ours(name).rpartition("/")
+            parent, _, name = normalized_location(name).rpartition("/")
             if not self._reaches(parent):
                 raise NeedsSparkError(f"The deletion vector of its file {file.name} lies in another store.")
             folder = replace(folder, location=parent)

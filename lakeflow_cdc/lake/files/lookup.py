@@ -24,7 +24,7 @@ from lakeflow_cdc.storage.cache import Cache
 
 INDEXES: Cache[FileIndex] = Cache(48 << 20)
 KEYS: Cache[pa.Table] = Cache(96 << 20)  # by row group
-MOST_CACHED_BYTES = 48 << 20  # of one row group's keys
+MAX_CACHED_BYTES = 48 << 20  # of one row group's keys
 CORES = min(4, os.cpu_count() or 1)
 _REQUESTS_AT_A_TIME = 16
 _ENTRY_BYTES = 1000  # of Python's and Arrow's objects
@@ -152,7 +152,7 @@ class _Search:
         for keys in reader.read_keys(self.files.key, group):
             yield keys
             size += keys.get_total_buffer_size()
-            pieces = [*pieces, keys] if size <= MOST_CACHED_BYTES else []
+            pieces = [*pieces, keys] if size <= MAX_CACHED_BYTES else []
         if pieces:
             KEYS.put(cache_key, pa.concat_tables(pieces), size)
 

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from lakeflow_cdc.compute.arrow import conformed
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
-from lakeflow_cdc.lake.files.row_groups import MOST_ROWS, laid_out
+from lakeflow_cdc.lake.files.row_groups import MAX_ROWS, laid_out
 from lakeflow_cdc.lake.sql.calendar import FOOTER
 from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.file_ids import new_file_id
@@ -184,7 +184,7 @@ class Reader:
     def read_keys(self, key: pa.Schema, group: int) -> Iterable[pa.Table]:
         """Read the key's columns of one row group. A small group takes a single call, which is cheaper than `read`."""
         file, footer = self._open()
-        if footer.metadata.row_group(group).num_rows > MOST_ROWS:
+        if footer.metadata.row_group(group).num_rows > MAX_ROWS:
             return self.read(key, group)
         names = self._stored_names(key)
         return [_shaped(file.read_row_group(group, list(filter(None, names)), use_threads=False), names, key)]

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 from lakeflow_cdc.compute.arrow import in_key_order, is_in_key_order
 
 KEY_BYTES = 160 << 10  # of one row group, in memory
-FEWEST_ROWS, MOST_ROWS = 8192, 20480  # smaller groups would slow a scan
+MIN_ROWS, MAX_ROWS = 8192, 20480  # smaller groups would slow a scan
 _LONGEST_PREFIX = 32
 
 
 def laid_out(rows: pa.Table, key_names: Sequence[str]) -> Iterator[pa.Table]:
     """Sort the rows by key, and cuts them into row groups."""
     size = KEY_BYTES * rows.num_rows // max(sum(rows[name].nbytes for name in key_names), 1)
-    size = min(max(size, FEWEST_ROWS), MOST_ROWS)
+    size = min(max(size, MIN_ROWS), MAX_ROWS)
     starts = [0]
     if not is_in_key_order(rows, key_names):
         rows = in_key_order(rows, key_names)

@@ -19,7 +19,7 @@ from lakeflow_cdc.lake.files.lookup import FileMatch, matches
 from lakeflow_cdc.lake.files.row_groups import KEY_BYTES
 from lakeflow_cdc.lake.files.upsert import Upsert
 
-FOUND = "file string, found binary"  # Spark's schema of the rows that pass between the stages
+MATCH_COLUMNS = "file string, found binary"  # Spark's schema of the rows that pass between the stages
 PIECE_BYTES = 64 << 20  # of changes, which a task holds at a time
 TASK_CHANGE_BYTES = 128 << 20
 TASK_FILE_BYTES = 512 << 20  # that a task reads or rewrites

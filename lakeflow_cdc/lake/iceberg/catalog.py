@@ -22,7 +22,7 @@ from lakeflow_cdc.lake.protocol import TableStats
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog, unreachable
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
-from lakeflow_cdc.model.schema.table import OWN_PREFIX
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX
 from lakeflow_cdc.storage.cache import Cache
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.storage.s3.access import S3Access
@@ -80,7 +80,7 @@ class OpenedCatalogTable(IcebergSqlTable):
 
     def missing_files(self) -> set[str]:
         if not (table := self.load()):
-            return {f"{self.place}/metadata"}
+            return {f"{self.display_name}/metadata"}
         if not (snapshot := table.current_snapshot()):
             return set()
         paths, reading = list[str](), snapshot.manifest_list
@@ -125,13 +125,13 @@ class IcebergCatalogLake:
     _summaries: Cache[_Summary] = field(default_factory=lambda: Cache(16 << 20), compare=False)
 
     def table(self, name: TableName) -> IcebergSqlTable:
-        if name.table.startswith(OWN_PREFIX) and self._refuses_underscores:
-            database = name.database.removeprefix("_") if name.database.startswith(OWN_PREFIX) else name.database
+        if name.table.startswith(RESERVED_PREFIX) and self._refuses_underscores:
+            database = name.database.removeprefix("_") if name.database.startswith(RESERVED_PREFIX) else name.database
             name = TableName(database, name.table.removeprefix("_"))
         details: dict[str, Any] = {
             "spark": self.session,
             "sql_name": self.catalog.sql_name(name.database, name.table),
-            "place": f"{self.catalog.name}.{name}",
+            "display_name": f"{self.catalog.name}.{name}",
             "database": self.catalog.sql_name(name.database),
             "folder_at": self.folder_at,
             "name": name,
@@ -188,7 +188,7 @@ class IcebergCatalogLake:
         """Whether the catalog refuses a name that starts with `_`, as S3 Tables does. Our own names then drop it."""
         try:
             if self.catalog.properties.get("type") == "rest":
-                self._client.load_table((OWN_PREFIX, OWN_PREFIX))
+                self._client.load_table((RESERVED_PREFIX, RESERVED_PREFIX))
         except (NoSuchTableError, NoSuchNamespaceError, ForbiddenError):
             pass
         except RESTError as error:

@@ -27,8 +27,8 @@ from lakeflow_cdc.storage.folder import Folder
 Positions = Mapping[str, BitMap64]  # the numbers of deleted rows, by the path of their data file
 
 # A data file gets a full list when its recent deletes are this many, and this share of those in its last full list.
-FEWEST_FOR_FULL_LIST, _SHARE_FOR_FULL_LIST = 256, 1 / 8
-MOST_RECENT_FILES = 6
+MIN_ROWS_FOR_FULL_LIST, _SHARE_FOR_FULL_LIST = 256, 1 / 8
+MAX_RECENT_FILES = 6
 _FULL, _RECENT = "data/full-deletes-", "data/recent-deletes-"
 _FIELDS = {
     "file_path": with_id(pa.field("file_path", pa.string(), False), PATH_ID),
@@ -55,7 +55,7 @@ class PositionDeletes:
         for deletion in deletions:
             file, deleted = deletion.file, deletion.before | deletion.new
             settled = len(self._deleted_by(file, [name for name in file.delete_files if not name.startswith(_RECENT)]))
-            if len(deleted) - settled >= max(FEWEST_FOR_FULL_LIST, settled * _SHARE_FOR_FULL_LIST):
+            if len(deleted) - settled >= max(MIN_ROWS_FOR_FULL_LIST, settled * _SHARE_FOR_FULL_LIST):
                 written[file.name] = self._write(_FULL, {self._path(file.name): deleted})
             else:
                 recent.append(deletion)
@@ -198,11 +198,11 @@ def _files_to_join(sizes: Mapping[str, int]) -> list[str]:
 
     With such tiers of size, a position is written only a few times.
     """
-    if len(sizes) < MOST_RECENT_FILES:
+    if len(sizes) < MAX_RECENT_FILES:
         return []
     ordered, total = sorted(sizes, key=sizes.__getitem__), 0
     for index, path in enumerate(ordered):
-        if index > len(ordered) - MOST_RECENT_FILES + 1 and sizes[path] > total:
+        if index > len(ordered) - MAX_RECENT_FILES + 1 and sizes[path] > total:
             return ordered[:index]
         total += sizes[path]
     return ordered

@@ -10,7 +10,7 @@ from lakeflow_cdc.lake.iceberg import hadoop_commit
 from lakeflow_cdc.lake.iceberg.hadoop_commit import VERSION_HINT, Json, Metadata, checksum_of, refs_of
 from lakeflow_cdc.lake.iceberg.history import MAIN, named_by
 from lakeflow_cdc.lake.iceberg.manifests import file_paths, manifest_paths, name_in
-from lakeflow_cdc.lake.locations import as_ours
+from lakeflow_cdc.lake.locations import normalized_location
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
@@ -29,7 +29,9 @@ _LAST_FORK = "lakeflow-cdc.last-fork"  # the sequence number of the newest snaps
 
 
 def can_read_manifests(table: Folder, metadata: Metadata) -> bool:
-    return as_ours(metadata.head["location"]) == table.location and not _has_property(metadata, _MANIFEST_PROPERTIES)
+    return normalized_location(metadata.head["location"]) == table.location and not _has_property(
+        metadata, _MANIFEST_PROPERTIES
+    )
 
 
 def can_expire(table: Folder, metadata: Metadata) -> bool:

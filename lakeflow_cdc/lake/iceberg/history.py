@@ -9,7 +9,7 @@ from math import inf
 from lakeflow_cdc.lake.protocol import TableStats
 
 BEFORE_ANY_SNAPSHOT = -1  # the version of a table that has no snapshot
-MOST_SNAPSHOTS = 1000  # A table with more is thinned, since every commit writes up to 1.6 kB for each snapshot.
+MAX_SNAPSHOTS = 1000  # A table with more is thinned, since every commit writes up to 1.6 kB for each snapshot.
 NEWEST_KEPT = 500  # Thinning leaves this many of the newest, and about 300 older ones for the cuts of a week.
 MAIN = "main"
 # Before 1.10, expiry through Iceberg's Java API takes the snapshots before a gap for rolled back, and deletes the files
@@ -112,7 +112,7 @@ def named_by(refs: Mapping[str, int]) -> set[int]:
 
 
 def is_due_for_thinning(snapshot_count: int) -> bool:
-    return snapshot_count > MOST_SNAPSHOTS
+    return snapshot_count > MAX_SNAPSHOTS
 
 
 def count_row_commits(snapshots: SnapshotGraph, after: int, through: int) -> int:

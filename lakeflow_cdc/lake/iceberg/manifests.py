@@ -8,7 +8,7 @@ from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.iceberg import avro
 from lakeflow_cdc.lake.iceberg.hadoop_commit import Json, Metadata
 from lakeflow_cdc.lake.iceberg.schemas import current_spec
-from lakeflow_cdc.lake.locations import as_ours
+from lakeflow_cdc.lake.locations import normalized_location
 from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.storage.folder import Folder
 
@@ -71,7 +71,7 @@ def by_field_id(record: avro.Record, name: str) -> dict[int, bytes]:
 
 def name_in(table: Folder, path: str) -> str | None:
     """Return a file's name within the table's folder, or None if it lies elsewhere."""
-    location, prefix = path if path.startswith("/") else as_ours(path), f"{table.location}/"
+    location, prefix = path if path.startswith("/") else normalized_location(path), f"{table.location}/"
     return location[len(prefix) :] if location.startswith(prefix) else None
 
 

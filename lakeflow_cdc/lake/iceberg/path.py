@@ -89,7 +89,7 @@ class IcebergFolderTable(IcebergSqlTable):
 
     def missing_files(self) -> set[str]:
         if not (metadata := current_metadata(self.folder)):
-            return {f"{self.place}/metadata"}
+            return {f"{self.display_name}/metadata"}
         if not metadata.current:
             return set()
         paths, reading = list[str](), metadata.current.get("manifest-list")
@@ -125,7 +125,7 @@ class IcebergFolderTable(IcebergSqlTable):
     def _append_files(self, written_for: IcebergFiles, files: Sequence[DataFile], commit_metadata: str) -> None:
         current, expected = self._files(), written_for.metadata.head
         if not current or any(current.metadata.head.get(key) != expected.get(key) for key in _DEFINITION):
-            raise LostRaceError(f"The table at {self.place} was defined anew while rows were added to it.")
+            raise LostRaceError(f"The table at {self.display_name} was defined anew while rows were added to it.")
         current.append(files, {COMMIT_METADATA_KEY: commit_metadata})
 
     def file_table(self, schema: TableSchema) -> FileTable:
@@ -227,7 +227,7 @@ class IcebergFolderLake:
         return IcebergFolderTable(
             spark=self.session,
             sql_name=self.catalog.sql_name(*parts),
-            place=folder.location,
+            display_name=folder.location,
             location=folder.location,
             name=name,
             catalog=self.catalog.name,

@@ -12,7 +12,7 @@ class IcebergSignatures(Signatures):
 
     setting = "spark.sql.iceberg.snapshot-property.lakeflow-cdc.tenure"
 
-    def own(self) -> Collection[str]:
+    def session_signatures(self) -> Collection[str]:
         """Spark 3.5 ignores the setting, and so does a DELETE of whole files. Their snapshots name the application."""
         return [name] if (name := self.lake.session().conf.get("spark.app.id", None)) else []
 

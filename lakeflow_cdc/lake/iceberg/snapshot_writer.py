@@ -25,8 +25,8 @@ from lakeflow_cdc.lake.iceberg.manifests import (
 from lakeflow_cdc.lake.iceberg.schemas import current_schema, current_spec
 from lakeflow_cdc.storage.folder import Folder
 
-FEWEST_FILES = 16  # A smaller manifest is merged into the next, since every reader opens all manifests.
-MOST_FILES = 256  # A manifest is written again whenever one of its files leaves, so it must not be large.
+MIN_FILES = 16  # A smaller manifest is merged into the next, since every reader opens all manifests.
+MAX_FILES = 256  # A manifest is written again whenever one of its files leaves, so it must not be large.
 _STATUS_NAMES = {ADDED: "added", EXISTING: "existing", DELETED: "deleted"}
 
 
@@ -41,7 +41,7 @@ def manifests_to_rewrite(manifests: Sequence[Manifest], added: int, removed: Col
     count = added + sum(len(manifest.entries) for manifest in chosen)
     others = [manifest for manifest in manifests if manifest not in chosen]
     for manifest in sorted(others, key=lambda manifest: len(manifest.entries)):
-        if len(manifest.entries) > min(max(count, FEWEST_FILES), MOST_FILES // 2):
+        if len(manifest.entries) > min(max(count, MIN_FILES), MAX_FILES // 2):
             break
         chosen.append(manifest)
         count += len(manifest.entries)
@@ -76,9 +76,9 @@ class SnapshotWriter:
                 for entry in manifest.entries
             ]
             # A new file is the likeliest to leave soon, so it stays apart from many old ones.
-            for group in (carried, new) if len(carried) > 2 * FEWEST_FILES else (new + carried,):
-                starts = range(0, len(group), MOST_FILES)
-                after += [self._write_manifest(group[start : start + MOST_FILES], holds_deletes) for start in starts]
+            for group in (carried, new) if len(carried) > 2 * MIN_FILES else (new + carried,):
+                starts = range(0, len(group), MAX_FILES)
+                after += [self._write_manifest(group[start : start + MAX_FILES], holds_deletes) for start in starts]
             after += [manifest for manifest in earlier if manifest not in rewritten]
         return after
 

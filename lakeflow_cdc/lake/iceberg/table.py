@@ -120,8 +120,8 @@ class IcebergSqlTable(SqlTable):
         except Exception as error:
             if lost_file(error):
                 raise TableError(
-                    f"The files of {self.place} are gone, and Spark cannot drop it from its catalog without them. "
-                    "Drop it with the catalog's own client."
+                    f"The files of {self.display_name} are gone, and Spark cannot drop it from its catalog without "
+                    "them. Drop it with the catalog's own client."
                 ) from error
             raise
         return True
@@ -173,7 +173,7 @@ class IcebergSqlTable(SqlTable):
         options = {"distribution-mode": "none", f"snapshot-property.{COMMIT_METADATA_KEY}": commit_metadata}
         rows.writeTo(self.sql_name).options(**options).append()
 
-    def notes(self) -> list[str]:
+    def commit_metadata_history(self) -> list[str]:
         return [
             commit_metadata
             for snapshot in self.snapshots()
@@ -260,9 +260,9 @@ class IcebergSqlTable(SqlTable):
         held_lock.callback(unlock)
         self.remove_snapshots(lambda history: history.expired(now - retain), held_lock)
         # Looking for orphans lists the table and reads all of its manifests, so it is done once a day.
-        if _swept_at.get(self.place, -inf) + _SWEEP_SECONDS < time.monotonic():
+        if _swept_at.get(self.display_name, -inf) + _SWEEP_SECONDS < time.monotonic():
             self.remove_orphans(now - max(retain, _YOUNGEST_ORPHAN))
-            _swept_at[self.place] = time.monotonic()
+            _swept_at[self.display_name] = time.monotonic()
 
     def has_too_many_snapshots(self) -> bool:
         return self.exists() and is_due_for_thinning(self.snapshot_count())
@@ -275,7 +275,7 @@ class IcebergSqlTable(SqlTable):
         with ThreadPoolExecutor(1) as pool, lock:
             ids = choose(history := self.history())
             if ids and not self._tag_before_removing(history, ids):
-                log.warning(_CANNOT_TAG, self.place)
+                log.warning(_CANNOT_TAG, self.display_name)
                 ids = history.oldest_among(ids)
             if not ids:
                 self._untag_if_no_gaps(history)

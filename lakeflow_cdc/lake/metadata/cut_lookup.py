@@ -11,7 +11,7 @@ from lakeflow_cdc.storage.folder import Folder
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-THE_OTHERS = "*"  # as a row's target, it stands for every target that a short cut does not list
+UNLISTED_TARGETS = "*"  # as a row's target, it stands for every target that a short cut does not list
 LAST_CUT = "last_cut"  # a file in the state folder, which holds `last_cut_number` in decimal
 _LOOK_BACK_MICROS = [minutes * 60_000_000 for minutes in (15, 4 * 60, 48 * 60)]
 
@@ -39,7 +39,7 @@ def find_cut(
     Recent rows are searched first. A cut that is found among them is also the answer for the whole table, since a later
     cut needs no earlier row.
     """
-    rows = rows.where(f"target IN ({', '.join(map(text, [THE_OTHERS, *targets]))})")
+    rows = rows.where(f"target IN ({', '.join(map(text, [UNLISTED_TARGETS, *targets]))})")
     for first in [*(near - back for back in _LOOK_BACK_MICROS if near - back > since), 0]:
         recent = rows.where(f"cut >= {first}")
         if as_of is not None:
@@ -67,7 +67,7 @@ def _newest(rows: "DataFrame", target_count: int, as_of: int | None) -> list[dic
 
 def written_out(rows: "DataFrame", targets: Sequence[str]) -> "DataFrame":
     """Return the rows that the targets would have if every cut were full."""
-    is_short, listed = f"target = {text(THE_OTHERS)}", ", ".join(map(text, targets))
+    is_short, listed = f"target = {text(UNLISTED_TARGETS)}", ", ".join(map(text, targets))
     points = rows.selectExpr(
         "cut",
         "source",

@@ -12,7 +12,7 @@ import pyarrow as pa
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.compaction.plan import THOROUGH
 from lakeflow_cdc.lake.compaction.run import Compaction
-from lakeflow_cdc.lake.metadata.cut_lookup import THE_OTHERS, find_cut, last_cut_number
+from lakeflow_cdc.lake.metadata.cut_lookup import UNLISTED_TARGETS, find_cut, last_cut_number
 from lakeflow_cdc.lake.ownership import require_free
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.lake.sql.table import OURS
@@ -140,7 +140,7 @@ class MetadataTables:
 
         If that cut is short, the rows since the full cut before it stay too.
         """
-        is_short = f"target = {text(THE_OTHERS)}"
+        is_short = f"target = {text(UNLISTED_TARGETS)}"
         old = commits.read().where(f"{self._is_this_pipeline} AND cut < {oldest} AND version IS NOT NULL")
         [(last, short, full)] = old.selectExpr(
             "MAX(cut)", f"MAX(IF({is_short}, cut, NULL))", f"MAX(IF({is_short}, version, NULL))"

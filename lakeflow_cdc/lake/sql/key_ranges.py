@@ -22,7 +22,7 @@ from lakeflow_cdc.model.text.spark_sql import literal, quote
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-MOST_RANGES = 512
+MAX_RANGES = 512
 # With many more ranges, generated code passes the JVM's limit for a method, and Spark falls back after some seconds.
 CHEAP_RANGES = 64
 MAX_VALUES = 2000
@@ -100,7 +100,7 @@ def ranges_worth(table_bytes: int | None) -> int:
     if table_bytes < _SMALLEST_TABLE_BYTES:
         return 0
     cheap = min(table_bytes // _BYTES_FOR_A_CHEAP_RANGE, CHEAP_RANGES)
-    return max(cheap, min(table_bytes // _BYTES_FOR_A_RANGE, MOST_RANGES))
+    return max(cheap, min(table_bytes // _BYTES_FOR_A_RANGE, MAX_RANGES))
 
 
 def ranges_of_rows(rows: "DataFrame", schema: TableSchema, max_ranges: int) -> KeyRanges:

@@ -12,7 +12,7 @@ from lakeflow_cdc.model.text.spark_sql import quote
 
 
 @dataclass(frozen=True)
-class Query:
+class SqlQuery:
     """A user's query, parsed."""
 
     text: str
@@ -20,7 +20,7 @@ class Query:
     landed: Mapping[tuple[str, str], TableName]  # by the name in lower case
 
     @classmethod
-    def parse(cls, query: str, landed: Collection[TableName]) -> "Query":
+    def parse(cls, query: str, landed: Collection[TableName]) -> "SqlQuery":
         """Parse a query that only reads. `landed` has the tables that it may name, some perhaps with no database."""
         try:
             statements = [tree for tree in sqlglot.parse(query, "spark") if tree]
@@ -38,12 +38,12 @@ class Query:
         return {name for _, name in self._named()}
 
     @property
-    def travels(self) -> bool:
+    def names_a_version(self) -> bool:
         """Whether the query asks for a version of a table itself, as with VERSION AS OF."""
         return any(table.args.get("version") for table, _ in self._named())
 
     @property
-    def strays(self) -> bool:
+    def names_outside_tables(self) -> bool:
         """Whether the query names a table by a catalog or a path. Such a name reaches Spark unchanged."""
         return any(map(_is_stray, self.tree.find_all(exp.Table)))
 

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _COPY, _ARRANGEMENT, COMMIT_METADATA_KEY = "lakeflow-cdc.copy", "lakeflow-cdc.arrangement", "lakeflow-cdc.wave"
 _RESHAPED, _SET_ASIDE = "lakeflow-cdc.reshaped", "lakeflow-cdc.set-aside"
 # The property of a table whose files all state their calendar. The first release wrote files that do not.
-CALENDAR_TOLD = {"lakeflow-cdc.calendar": "proleptic"}
+CALENDAR_STATED = {"lakeflow-cdc.calendar": "proleptic"}
 OURS = "lakeflow-cdc"  # the owner of the tables that all pipelines of a sink share
 _OUT_OF_REACH = "Only Spark reaches its files."
 
@@ -53,7 +53,7 @@ class SqlTable(ABC):
 
     spark: SparkSource
     sql_name: str
-    place: str
+    display_name: str
     location: str | None = None
     database: str | None = None  # the SQL name of the table's database, if that may have to be created
     folder_at: FolderAt = Folder
@@ -112,7 +112,7 @@ class SqlTable(ABC):
             return None
         try:
             if not self.exists():
-                return f"The table at {self.place} is gone."
+                return f"The table at {self.display_name} is gone."
             # A commit and a purge may come between the version and the listing, so a missing file is checked twice.
             if (missing := sorted(self.missing_files())) and (missing := sorted(self.missing_files() & {*missing})):
                 others = f", and so are {len(missing) - 1:,} more" if len(missing) > 1 else ""
@@ -124,7 +124,7 @@ class SqlTable(ABC):
     def missing_among(self, location: str, paths: Iterable[str]) -> set[str]:
         """Return the paths under `location` that have no file, as far as that folder can be listed."""
         folder = reach(location, self.folder_at)
-        return missing_in(folder, paths) if folder and not folder.s3.unmet_for_names else set()
+        return missing_in(folder, paths) if folder and not folder.s3.unmet_for_listing else set()
 
     def direct_folder(self) -> Folder | None:
         """Return the table's folder, if we can find it and write in it without Spark."""
@@ -138,7 +138,7 @@ class SqlTable(ABC):
         try:
             return self.open_for_appends()
         except NeedsSparkError as reason:
-            log.debug("%s takes Spark's writer. %s", self.place, reason)
+            log.debug("%s takes Spark's writer. %s", self.display_name, reason)
             return None
 
     def open_for_appends(self) -> DirectWrites:
@@ -381,7 +381,7 @@ def owner_in(properties: Mapping[str, str]) -> str:
 
 
 def ownership_properties(copy_id: str, layout: Layout) -> dict[str, str]:
-    return {_COPY: copy_id, _ARRANGEMENT: layout.arrangement, **CALENDAR_TOLD}
+    return {_COPY: copy_id, _ARRANGEMENT: layout.arrangement, **CALENDAR_STATED}
 
 
 def _listed(properties: Mapping[str, str]) -> str:

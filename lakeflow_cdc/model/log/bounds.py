@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, TableSchema
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, TableSchema
 from lakeflow_cdc.model.text.spark_sql import literal, quote
 
 # By column. Numbers are themselves, dates are days and times are microseconds since 1970.
@@ -22,7 +22,7 @@ _COLUMNS_WITHOUT_A_KEY = 12
 def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
     """Return the bounds of the key. With no key, every column helps to name a row, and the first few are taken."""
     bounds: Bounds = {}
-    names = [name for name in rows.column_names if not name.startswith(OWN_PREFIX)]
+    names = [name for name in rows.column_names if not name.startswith(RESERVED_PREFIX)]
     for name in [name for name in key_names if name in names] or names[:_COLUMNS_WITHOUT_A_KEY]:
         values = rows[name]
         if values.null_count or not _has_ends(values):

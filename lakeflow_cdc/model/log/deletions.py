@@ -10,7 +10,7 @@ DatePart = Literal["QUARTER", "MONTH", "DAYOFYEAR", "DAYOFMONTH", "DAYOFWEEK", "
 
 @stored("column part start end values null")
 @dataclass(frozen=True)
-class Match:
+class ColumnMatch:
     """A test of one column, or of one part of its date. Numbers and times are as in `Bounds`."""
 
     column: str
@@ -21,7 +21,7 @@ class Match:
     null: bool = False  # whether NULL passes
 
 
-Condition = tuple[tuple[Match, ...], ...]  # a row meets it if it passes all the tests of any one group
+Condition = tuple[tuple[ColumnMatch, ...], ...]  # a row meets it if it passes all the tests of any one group
 
 
 @stored("clause rows sure")

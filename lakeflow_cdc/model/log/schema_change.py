@@ -38,7 +38,7 @@ class SchemaChange:
         """Whether no row remains, as after TRUNCATE."""
         return self.origins is None and self.deleted is None
 
-    def bears_on(self, earlier: TableSchema) -> bool:
+    def affects(self, earlier: TableSchema) -> bool:
         """Return whether the change affects the table. It does not if it only reprints texts that the table lacks."""
         if not self.reprinted or self.rows is not None or set(self.reprinted) & set(earlier.texts):
             return True

@@ -121,7 +121,7 @@ class Segment:
     derivations: tuple[Derivation, ...] = ()  # of any tables. They come with their statement's rows, or before them.
 
     @property
-    def has_news(self) -> bool:
+    def has_content(self) -> bool:
         """Whether the segment has anything to send besides its position."""
         ddl = self.schema_changes or self.statements or self.precedes_ddl
         return any((self.changes, self.gaps, self.parent_changes, self.cascades_since, ddl))

@@ -103,6 +103,6 @@ class TargetSpec:
     purged_at: datetime | None = None  # versions from before then showed what the rules hide now
 
     @property
-    def is_plain(self) -> bool:
+    def takes_chunks_directly(self) -> bool:
         """Whether chunks can go into the target as they are read: it is an unshared mirror with no expressions."""
         return not (self.target_id or self.rule.expressions)

@@ -13,7 +13,7 @@ from lakeflow_cdc.model.log.cascades import ForeignKey, earlier_causes
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.stored import stored
 
-OWN_PREFIX = "_cdc"
+RESERVED_PREFIX = "_cdc"
 POSITION, OP, COMMITTED_AT = "_cdc_position", "_cdc_op", "_cdc_committed_at"
 # The prefix of a text column, which keeps the text of the values that another column's type cannot hold.
 TEXT_PREFIX = "_cdc_text_"
@@ -48,7 +48,7 @@ class Column:
     zero_fill: int = 0  # the length to which the source pads a number that lands as text
 
 
-OWN_COLUMNS = (Column(POSITION, "string"), Column(OP, "string"), Column(COMMITTED_AT, "timestamp"))
+RESERVED_COLUMNS = (Column(POSITION, "string"), Column(OP, "string"), Column(COMMITTED_AT, "timestamp"))
 
 
 @stored("name descending ordered nullable")
@@ -87,7 +87,7 @@ class TableSchema:
 
     @property
     def landed_columns(self) -> tuple[Column, ...]:
-        return self.columns + OWN_COLUMNS
+        return self.columns + RESERVED_COLUMNS
 
     @property
     def key_columns(self) -> list[Column]:

@@ -4,10 +4,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from lakeflow_cdc.model.rules.table_rule import Mode
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, POSITION, TEXT_PREFIX, Column, KeyPart, TableSchema, arrow_type
+from lakeflow_cdc.model.schema.table import (
+    POSITION,
+    RESERVED_PREFIX,
+    TEXT_PREFIX,
+    Column,
+    KeyPart,
+    TableSchema,
+    arrow_type,
+)
 
 SOURCE, DELETED, VALID_FROM, VALID_TO = "_cdc_source", "_cdc_deleted", "_cdc_valid_from", "_cdc_valid_to"
-DROPPED_PREFIX = f"{OWN_PREFIX}_dropped_"  # of a column that the source has dropped, in a target that keeps history
+DROPPED_PREFIX = (
+    f"{RESERVED_PREFIX}_dropped_"  # of a column that the source has dropped, in a target that keeps history
+)
 
 _OF_MODES = {
     "soft_delete": (Column(DELETED, "boolean"),),
@@ -31,7 +41,7 @@ class Shape:
         """Return the shape of a target that has these columns."""
         kept = (DROPPED_PREFIX, TEXT_PREFIX)
         values = (
-            column for column in columns if not column.name.startswith(OWN_PREFIX) or column.name.startswith(kept)
+            column for column in columns if not column.name.startswith(RESERVED_PREFIX) or column.name.startswith(kept)
         )
         return replace(self, values=tuple(values))
 

@@ -10,7 +10,7 @@ from lakeflow_cdc.model.state.progress import Applied
 
 
 @dataclass(frozen=True)
-class Progress:
+class IdleProgress:
     """The part of `Applied` that a heartbeat changes for a route that has no changes."""
 
     position: Position
@@ -18,7 +18,7 @@ class Progress:
     complete_through: datetime | None
 
     @classmethod
-    def of(cls, applied: Applied) -> "Progress":
+    def of(cls, applied: Applied) -> "IdleProgress":
         return cls(applied.position, applied.topic_offset, applied.complete_through)
 
 
@@ -26,8 +26,8 @@ class Progress:
 class Advance:
     """A move of a source's shared progress to `end`. Apply has found that nothing after `start` affects `routes`."""
 
-    start: Progress | None
-    end: Progress
+    start: IdleProgress | None
+    end: IdleProgress
     routes: Set[Route]
 
 
@@ -37,11 +37,11 @@ class AppliedRoutes(Mapping[Route, Applied]):
 
     rows: dict[Route, Applied] = field(default_factory=dict)  # the progress in an idle route's row does not count
     idle: dict[str, frozenset[Route]] = field(default_factory=dict)  # by source
-    progress: dict[str, Progress] = field(default_factory=dict)  # by source
+    progress: dict[str, IdleProgress] = field(default_factory=dict)  # by source
 
     def __getitem__(self, route: Route) -> Applied:
         row = self.rows[route]
-        if not self.is_idle(route) or (shared := self.progress[route.table.source]) == Progress.of(row):
+        if not self.is_idle(route) or (shared := self.progress[route.table.source]) == IdleProgress.of(row):
             return row
         return replace(
             row, position=shared.position, topic_offset=shared.topic_offset, complete_through=shared.complete_through
@@ -81,6 +81,6 @@ class AppliedRoutes(Mapping[Route, Applied]):
         return AppliedRoutes(rows, {source: idle - routes for source, idle in self.idle.items()}, self.progress)
 
 
-def _may_share(applied: Applied, progress: Progress | None) -> bool:
+def _may_share(applied: Applied, progress: IdleProgress | None) -> bool:
     has_nothing_pending = not (applied.merging_to or applied.halt or applied.paused or applied.replaces)
-    return has_nothing_pending and Progress.of(applied) == progress
+    return has_nothing_pending and IdleProgress.of(applied) == progress

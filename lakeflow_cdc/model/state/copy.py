@@ -9,13 +9,13 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, TableSchema
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, TableSchema
 from lakeflow_cdc.model.schema.target import Shape
 from lakeflow_cdc.model.schema.text_columns import as_landed, with_texts
 from lakeflow_cdc.model.state.chunks import CopiedChunk
 from lakeflow_cdc.model.stored import stored
 
-STAGING_DATABASE = f"{OWN_PREFIX}_staging"
+STAGING_DATABASE = f"{RESERVED_PREFIX}_staging"
 
 
 @stored("reason replaces recopies restarts continues renumbered supersedes purges")
@@ -99,10 +99,10 @@ class Copy:
     @property
     def staging(self) -> TableName | None:
         """The staging table, which a copy has if its target already has rows or cannot take the chunks as they are."""
-        if self.spec.is_plain and not self.recopy_history.replaces:
+        if self.spec.takes_chunks_directly and not self.recopy_history.replaces:
             return None
         database = self.spec.staged_in or self.route.target.database
-        return TableName(database, f"{OWN_PREFIX}_staging_{self.id.replace('-', '')}")
+        return TableName(database, f"{RESERVED_PREFIX}_staging_{self.id.replace('-', '')}")
 
     @property
     def as_staged(self) -> "Copy":

@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 from lakeflow_cdc.model.error_policy import is_out_of_memory, remedy_for
 from lakeflow_cdc.model.stored import stored
 
-MOST_ERRORS = 3
-PATIENCE_SECONDS = 120.0  # for an error that reads like an outage
+MAX_ERRORS = 3
+RETRYABLE_TIMEOUT_SECONDS = 120.0  # for an error that reads like an outage
 RETRY_SECONDS = (0.5, 8.0)  # the shortest pause and the longest
 STOPPED_RETRY_SECONDS = (15.0, 300.0)
-DEATHS_BEFORE_ALONE, MOST_DEATHS = 2, 5
+DEATHS_BEFORE_ALONE, MAX_DEATHS = 2, 5
 # A table whose job has died with it alone waits until the next one has lived this long without it. So a job that is
 # killed from outside, again and again, adds nothing to the table's count.
 SURVIVAL_SECONDS = 60.0
@@ -43,7 +43,9 @@ class Failures:
 
     def after_error(self, cause: str, is_retryable: bool, now: datetime) -> "Failures":
         errors, seconds = self.errors + 1, (now - self.since).total_seconds()
-        is_stopped = self.is_stopped or (errors >= MOST_ERRORS and (not is_retryable or seconds >= PATIENCE_SECONDS))
+        is_stopped = self.is_stopped or (
+            errors >= MAX_ERRORS and (not is_retryable or seconds >= RETRYABLE_TIMEOUT_SECONDS)
+        )
         # A pause as long as the failures have lasted doubles each time.
         shortest, longest = STOPPED_RETRY_SECONDS if is_stopped else RETRY_SECONDS
         retry_at = now + timedelta(seconds=min(max(seconds, shortest), longest))
@@ -72,7 +74,7 @@ class Failures:
     @property
     def is_fatal(self) -> bool:
         """Whether the work is taken to kill the job. It waits for `resume`, or for a day if `resume` does not apply."""
-        return self.deaths >= MOST_DEATHS
+        return self.deaths >= MAX_DEATHS
 
     @property
     def is_suspect(self) -> bool:

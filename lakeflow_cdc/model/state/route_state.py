@@ -101,7 +101,7 @@ class RouteState:
     def current(self) -> State:
         """The state that the route is in. The first condition that holds decides."""
         copy, applied, halt = self.copy, self.applied, self.halt
-        if self.has_left and not (self.refused or self.has_orphaned_rows):
+        if self.is_gone_from_source and not (self.refused or self.has_orphaned_rows):
             return Dropped()
         if self.recopy_obstacle:
             return self.recopy_obstacle
@@ -126,7 +126,7 @@ class RouteState:
         return Live(copy, applied) if is_live(copy, applied) else CatchingUp(copy, applied)
 
     @property
-    def has_left(self) -> bool:
+    def is_gone_from_source(self) -> bool:
         """Whether the source no longer has the table."""
         return bool(self.halt and self.halt.kind in ("dropped", "gone", "removed"))
 
@@ -138,7 +138,13 @@ class RouteState:
     @property
     def has_orphaned_rows(self) -> bool:
         """Whether a dropped table has left rows in a merged target, which no copy can bring under the changed rules."""
-        return bool(self.has_left and self.copy and self.copy.spec.merged and self.has_target_rows and self.rule_change)
+        return bool(
+            self.is_gone_from_source
+            and self.copy
+            and self.copy.spec.merged
+            and self.has_target_rows
+            and self.rule_change
+        )
 
     @property
     def is_settled(self) -> bool:

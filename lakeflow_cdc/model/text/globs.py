@@ -29,7 +29,7 @@ def may_match_in(glob: str, database: str) -> bool:
 
 
 @lru_cache(64)
-def spelt_names(globs: tuple[str, ...]) -> tuple[frozenset[str] | None, frozenset[str] | None]:
+def exact_names(globs: tuple[str, ...]) -> tuple[frozenset[str] | None, frozenset[str] | None]:
     """Return all the databases, and all the tables, that the globs can match. None stands for any name."""
     pairs: list[tuple[str | None, str | None]] = []
     for glob in globs:

@@ -9,7 +9,7 @@ from typing import Literal
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.formats import format_of, open_lake
-from lakeflow_cdc.lake.ownership import require_free, require_own, view_owner
+from lakeflow_cdc.lake.ownership import require_free, require_owner, view_owner
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError, TableError
@@ -59,10 +59,10 @@ class Check:
 
 
 def check(
-    config: PipelineConfig, sources: Mapping[str, ChangeSource], spark: SparkSource, own_spark: bool, on_cluster: bool
+    config: PipelineConfig, sources: Mapping[str, ChangeSource], spark: SparkSource, is_embedded: bool, on_cluster: bool
 ) -> Check:
     source_problems = {name: source.problems() for name, source in sources.items()}
-    of_lake = lake_problems(config, spark, own_spark)
+    of_lake = lake_problems(config, spark, is_embedded)
     of_kafka = kafka_problems(config, on_cluster)
     problems = [problem for of_source in source_problems.values() for problem in of_source] + of_kafka + of_lake
     usable = {
@@ -96,12 +96,16 @@ def kafka_problems(config: PipelineConfig, on_cluster: bool) -> list[Problem]:
     return [Problem("error", cause, "Set `kafka.bootstrap_servers`.")]
 
 
-def lake_problems(config: PipelineConfig, spark: SparkSource, own_spark: bool) -> list[Problem]:
+def lake_problems(config: PipelineConfig, spark: SparkSource, is_embedded: bool) -> list[Problem]:
     """Return the problems of Spark, the lake and the state. `own_spark` says that lakeflow-cdc would start Spark."""
-    if own_spark and not importlib.util.find_spec("pyspark"):
+    if is_embedded and not importlib.util.find_spec("pyspark"):
         return [Problem("error", "pyspark is not installed.", "Install lakeflow-cdc with its `spark` extra.")]
     catalogs = {config.sink.catalog, config.control_database and config.control_database[0]}
-    if own_spark and "spark_catalog" in catalogs and config.spark.conf.get("spark.sql.catalogImplementation") != "hive":
+    if (
+        is_embedded
+        and "spark_catalog" in catalogs
+        and config.spark.conf.get("spark.sql.catalogImplementation") != "hive"
+    ):
         cause = (
             "The catalog spark_catalog of a Spark that lakeflow-cdc starts forgets its tables when the command ends."
         )
@@ -174,7 +178,7 @@ def _check_tables(
                 yield Problem("warning", f"{route}: {change}", "None is needed: the next run copies it again.")
             elif refused := assigner.route_state(route).refused:  # The cause is gone, or only the jobs see it.
                 yield Problem("warning", f"{route}: The last snapshot refused it. {refused}", _IF_FIXED)
-            yield Destination(route.table.source, str(route.table), str(route.target), target.place)
+            yield Destination(route.table.source, str(route.table), str(route.target), target.display_name)
     if len(sources) == len(config.sources):
         # A feed is only sampled, so a rule that hides nothing may yet match.
         yield from problems_of(
@@ -209,7 +213,7 @@ def _planned_copy(assigner: TargetAssigner, route: Route, schema: TableSchema) -
     if isinstance(state := route_state.recopy_obstacle or route_state.current, Stopped):
         raise TableError(state.reason)
     if not route_state.is_staged:
-        require_own(target, copy.owner)
+        require_owner(target, copy.owner)
         if damage := target.damage():
             raise TableError(f"It cannot be read. {damage} Restore that, or run `resnapshot` on it.")
         if not target.is_arranged_as(layout_of(assigner.config, route)):
@@ -234,11 +238,11 @@ def _view_problems(config: PipelineConfig, lake: Lake, copies: Sequence[Copy]) -
                 f"{constant(None, column.lake_type)} AS {quote(column.name)}"
             )
     for view in config.views:
-        from lakeflow_cdc.lake.sql.query import Query  # its parser is slow to import
+        from lakeflow_cdc.lake.sql.query import SqlQuery  # its parser is slow to import
 
         try:
             with spark_errors():
-                query = Query.parse(view.sql, [*columns, *(view_config.name for view_config in config.views)])
+                query = SqlQuery.parse(view.sql, [*columns, *(view_config.name for view_config in config.views)])
                 require_landed_inputs(query, config)
                 require_free(lake.table(view.name), view_owner(config.name))
                 names = (

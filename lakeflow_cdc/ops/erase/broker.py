@@ -73,7 +73,7 @@ class _TopicCleaner:
 
         def ends_at_a_write() -> bool:
             if not has_ended():
-                clearing.append_unseen(self.topic)
+                clearing.append_aborted(self.topic)
             return has_ended()
 
         try:

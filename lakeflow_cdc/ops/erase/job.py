@@ -19,7 +19,7 @@ from lakeflow_cdc.config.rules import ViewConfig
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake import leftover_files
-from lakeflow_cdc.lake.ownership import require_own, view_owner
+from lakeflow_cdc.lake.ownership import require_owner, view_owner
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.segment import DELETE
@@ -136,7 +136,7 @@ class _Eraser:
         landed = set(filter(self.is_landed, self.targets))
         for name in landed:
             target_copies = (route_state.copy for route, route_state in route_states.items() if route.target == name)
-            require_own(
+            require_owner(
                 self.context.lake.table(name), *(owner for copy in target_copies if copy for owner in copy.owners)
             )
         searched = [copy for copy in copies if copy.route.target in landed]
@@ -168,7 +168,7 @@ class _Eraser:
         for copy in copies:
             if copy.staging and not self._may_drop_staging(copy, route_states) and self.is_landed(copy.staging):
                 staging = self.context.lake.table(copy.staging)
-                yield f"{staging.place} keeps a stopped copy, which a feed may not make again."
+                yield f"{staging.display_name} keeps a stopped copy, which a feed may not make again."
         for source in sorted({copy.table.source for copy in copies} & self.context.config.feeds):
             yield f"The topics that the feed {source} reads are left as they are."
             if self.is_landed(rejects := rejects_of(source)) and rejects not in self.targets:
@@ -209,11 +209,11 @@ class _Eraser:
 
     def _sweep(self, table: LakeTable) -> list[str]:
         """Remove the files that no version of the table names. Return notes on what is left."""
-        strays = leftover_files.strays(table, self._folder)
+        orphan_files = leftover_files.orphan_files(table, self._folder)
         if table.location is None:  # a catalog's own maintenance may be writing them
-            note = f"Files in its folder that no version names, as a failed write leaves them: {len(strays):,}."
-            return [f"{note} `maintain` removes them once they are older than its `retain`."] * bool(strays)
-        self._folder(table.location).delete_files(strays)
+            note = f"Files in its folder that no version names, as a failed write leaves them: {len(orphan_files):,}."
+            return [f"{note} `maintain` removes them once they are older than its `retain`."] * bool(orphan_files)
+        self._folder(table.location).delete_files(orphan_files)
         leftover_files.remove_empty_folders(self._folder(table.location))
         return []
 

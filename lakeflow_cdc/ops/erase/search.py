@@ -13,8 +13,8 @@ from sqlglot import TokenType
 from sqlglot.errors import TokenError
 
 from lakeflow_cdc.apply.merge import modes
-from lakeflow_cdc.apply.merge.decode import union
 from lakeflow_cdc.apply.merge.keyless import having
+from lakeflow_cdc.apply.read.decode import union
 from lakeflow_cdc.lake.leftover_files import LACKING, every_row
 from lakeflow_cdc.lake.locations import FolderAt
 from lakeflow_cdc.lake.protocol import Lake, LakeTable

@@ -10,7 +10,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.cascades.store import EffectStore
+from lakeflow_cdc.apply.cascades.store import CascadeStore
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import Control
@@ -95,7 +95,7 @@ def forget_cascades(control: Control, copies: Sequence[Copy], route_states: Rout
         (control.cascades / copy_id).remove()
     for copy in copies:
         if needed := needed_by_children(copy, route_states):
-            EffectStore(control.cascades, copy).trim(needed)
+            CascadeStore(control.cascades, copy).trim(needed)
         else:
             (control.cascades / copy.id).remove()
 
@@ -126,7 +126,7 @@ def control_cleared(context: Context, routes: Collection[Route]) -> Iterator[lis
         for job in _JOBS if has_lock else _JOBS[1:]:
             if not (name := catalog_table(config, job)):
                 earlier.append(EarlierVersions.of(config, job))
-            elif (table := DeltaSqlTable(spark=context.lake.session, sql_name=name, place=name)).exists():
+            elif (table := DeltaSqlTable(spark=context.lake.session, sql_name=name, display_name=name)).exists():
                 table.purge()
     yield left
     for versions in earlier:

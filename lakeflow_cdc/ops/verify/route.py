@@ -16,7 +16,7 @@ from lakeflow_cdc.apply.merge import keyless, modes
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.metadata.tables import epoch_micros
-from lakeflow_cdc.lake.ownership import require_own
+from lakeflow_cdc.lake.ownership import require_owner
 from lakeflow_cdc.lake.text_columns import add_text_columns
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.segment import DELETE
@@ -34,7 +34,7 @@ from lakeflow_cdc.ops.verify.checksums import ID, IN_LAKE, TALLY
 from lakeflow_cdc.ops.verify.results import Verified
 from lakeflow_cdc.ops.verify.source_side import CHUNK, SourceSide
 from lakeflow_cdc.snapshot import plan
-from lakeflow_cdc.snapshot.read.chunk_reader import described
+from lakeflow_cdc.snapshot.read.chunk_reader import unchanged_table
 from lakeflow_cdc.sources.protocol import TableSource
 from lakeflow_cdc.waiting import wait_until
 
@@ -51,7 +51,7 @@ class RouteVerifier:
             context.lake.table(copy.route.target),
         )
         self._searched_to = self._applied().position
-        require_own(self._table, copy.owner)
+        require_owner(self._table, copy.owner)
         self._shape = modes.shape_in(self._table, [copy])
         values = tuple(column for column in self._shape.values if not column.name.startswith(DROPPED_PREFIX))
         values += tuple(
@@ -99,7 +99,7 @@ class RouteVerifier:
         name = self._copy.table.name
         with self._source.connect() as session:
             rows = plan.rows_per_chunk(self._context.config, session.size(name))
-            boundaries = described(session, name, self._copy.schema).boundaries(None, rows)
+            boundaries = unchanged_table(session, name, self._copy.schema).boundaries(None, rows)
             return list(plan.remaining_chunks(replace(self._copy, chunks=()), boundaries))
 
     def _stored(self) -> DataFrame:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import SecretStr
 from pyspark.sql import DataFrame, SparkSession
 
-from lakeflow_cdc.apply.merge.decode import ChunkFilter, Decoder, spark_schema
+from lakeflow_cdc.apply.read.decode import ChangeDecoder, ChunkFilter, spark_schema
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Selection
 from lakeflow_cdc.model.schema.table import arrow_schema
@@ -45,7 +45,7 @@ class SourceSide:
     def changes(self, spark: SparkSession, start: Position, end: Position) -> DataFrame:
         """Return the row images between two positions. A row of NULLs stands for a change that no image shows."""
         copy, shape, name = self.copy, self._shape, self.copy.table.name
-        decode = Decoder(
+        decode = ChangeDecoder(
             copy.schema,
             copy.rule.mask,
             Masker(self.hash_key, self.source.decode),

@@ -10,7 +10,7 @@ from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.control.retries.attempts import Attempts
 from lakeflow_cdc.model.error_policy import blame, is_retryable
-from lakeflow_cdc.model.errors import LakeflowError, PassingError, TableError, TransientError
+from lakeflow_cdc.model.errors import LakeflowError, RetryableTableError, TableError, TransientError
 from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.round_robin import RoundRobin
@@ -138,12 +138,12 @@ class CopyPlanner:
         return cause
 
     def _report_obstacle(self, route: Route, route_state: RouteState) -> None:
-        if route_state.has_left and not (route_state.refused or route_state.is_leaving):
+        if route_state.is_gone_from_source and not (route_state.refused or route_state.is_leaving):
             # A new table has the name of a dropped one, and its copy must be allowed first.
             self._control.copies.record(halted=[(route, Halt("replaced", REPLACED))])
         # An obstacle that follows from a halt is reported by the job that halted the table.
         obstacle = route_state.recopy_obstacle
-        reason = obstacle.reason if obstacle and (route_state.rule_change or route_state.has_left) else None
+        reason = obstacle.reason if obstacle and (route_state.rule_change or route_state.is_gone_from_source) else None
         if reason and reason != self.memory.warnings.get(route):
             warn_of_stop(route, reason)
         self.memory.warnings[route] = reason or ""
@@ -230,19 +230,21 @@ class CopyPlanner:
             if copy.spec.staged_in and config.sink.path:
                 (Folder.of(config, config.sink.path) / copy.spec.staged_in).make_private()
             with self._control.locks.table(copy.filled):
-                table.create(copy.masked, copy.id, layout_of(config, copy.route) if copy.spec.is_plain else Layout())
+                table.create(
+                    copy.masked, copy.id, layout_of(config, copy.route) if copy.spec.takes_chunks_directly else Layout()
+                )
             failpoint("snapshot.created", table=copy.route)
         except Exception as error:  # Spark's, the catalog's or the store's
             if blame(error) != "table":
                 raise
-            log.debug("Cannot make %s:", table.place, exc_info=True)
+            log.debug("Cannot make %s:", table.display_name, exc_info=True)
             with suppress(Exception):  # if the table stays, the next copy may replace it
                 if table.owner() == copy.id:
                     table.drop()
             # The message names the target, since a staging table has another name at each try.
             # No row has been read, so the error quotes no values.
-            location, cause = lake.table(copy.route.target).place, config.redacted(error_summary(str(error)))
-            return (PassingError if is_retryable(error) else LakeflowError)(
+            location, cause = lake.table(copy.route.target).display_name, config.redacted(error_summary(str(error)))
+            return (RetryableTableError if is_retryable(error) else LakeflowError)(
                 f"It cannot be made at {location}: {cause.rstrip('.')}. Check its rules, and the sink."
             )
         return None

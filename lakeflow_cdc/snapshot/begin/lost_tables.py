@@ -81,7 +81,7 @@ class LostTables:
         else:
             self.drop_staging(route_state)
             copies.record(halted=[(route, self.control.stamped(copy, Halt("gone", "It is gone from the source.")))])
-            log.info("%s is gone from the source. Its last rows are kept at %s", route, target.place)
+            log.info("%s is gone from the source. Its last rows are kept at %s", route, target.display_name)
 
     def _is_access_denied(self, route: Route) -> bool:
         session = self.sessions[route.table.source]

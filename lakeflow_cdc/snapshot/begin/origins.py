@@ -55,4 +55,4 @@ class Origins:
             *(Derivation(oldest, name, None) for name in unexplained),
             *(self.source.derivations(max(start, oldest)) if isinstance(self.source, TableSource) else ()),
         ]
-        return {**stored, **extended(stored, derivations, self.rules.speak_of)}
+        return {**stored, **extended(stored, derivations, self.rules.mention)}

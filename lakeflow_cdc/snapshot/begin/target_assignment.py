@@ -41,7 +41,7 @@ class TargetAssigner:
         if collision := self._collision(route):
             raise TableError(collision)
         require_no_unmasked_rename(route_state, copy)
-        target = TargetInLake(table.place, table.owner())
+        target = TargetInLake(table.display_name, table.owner())
         require_no_lost_history(map(self.route_state, (route, *self._routes_beside(route))), target)
         rule = route_state.rule.for_table(copy.schema)
         spec = target_spec_of(self.config, route, rule, copy.schema, self.lake.session)

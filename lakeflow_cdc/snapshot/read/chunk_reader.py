@@ -160,7 +160,7 @@ class ChunkReader:
 
     def _table(self, session: TableSession) -> TableReader:
         """Describe the table. Call this after the low watermark: earlier DDL shows here, and later DDL in the log."""
-        table = described(session, self._task.table.name, self._task.schema)
+        table = unchanged_table(session, self._task.table.name, self._task.schema)
         if self._task.key_order not in (None, table.key_order):
             raise OutdatedError("The order of its key changed during its copy.")
         table.require_visible()
@@ -186,7 +186,7 @@ def _tries(seconds: float) -> Iterator[None]:
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-def described(session: TableSession, name: TableName, schema: TableSchema) -> TableReader:
+def unchanged_table(session: TableSession, name: TableName, schema: TableSchema) -> TableReader:
     """Return a reader of the table, or raise OutdatedError if the table no longer has that schema."""
     table = session.table(name)
     if table.schema != schema:

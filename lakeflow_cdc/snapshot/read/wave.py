@@ -15,7 +15,14 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 from lakeflow_cdc.lake.files.edits import DataFile
 from lakeflow_cdc.lake.protocol import FileWriter
 from lakeflow_cdc.model.error_policy import Blame, blame, cause_of, is_retryable
-from lakeflow_cdc.model.errors import DeniedError, LakeflowError, PassingError, SourceError, TableError, TransientError
+from lakeflow_cdc.model.errors import (
+    DeniedError,
+    LakeflowError,
+    RetryableTableError,
+    SourceError,
+    TableError,
+    TransientError,
+)
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.schema.table import arrow_schema
 from lakeflow_cdc.model.schema.text_columns import as_landed
@@ -54,7 +61,7 @@ class TaskFailure:
         kinds = {
             "job": SourceError,
             "outage": TransientError,
-            "table": PassingError if self.is_retryable else LakeflowError,
+            "table": RetryableTableError if self.is_retryable else LakeflowError,
         }
         error = kinds[self.blame](self.cause)
         error.add_note(f"In its task: {self.traceback}")

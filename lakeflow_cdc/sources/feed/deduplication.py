@@ -27,7 +27,7 @@ def is_spent(state: TableState, partition: str, message: FeedMessage, keys: list
         return True
     if message.kind == "truncate":
         return message.may_repeat and stamp == state.emptied
-    progress = state.lanes.get(_progress_key(partition, stamp))
+    progress = state.partition_progress.get(_progress_key(partition, stamp))
     if not (progress and message.may_repeat):
         return False
     if stamp.log_position == progress.mark.log_position and keys:  # repeating a key's last change has no effect
@@ -38,7 +38,7 @@ def is_spent(state: TableState, partition: str, message: FeedMessage, keys: list
 def is_past_mark(state: TableState, partition: str, message: FeedMessage) -> bool:
     """Return whether the message lies after all that its server has sent of the table through the partition."""
     stamp = message.stamp
-    progress = stamp and state.lanes.get(_progress_key(partition, stamp))
+    progress = stamp and state.partition_progress.get(_progress_key(partition, stamp))
     return not (
         stamp and progress and (stamp.log_position == progress.mark.log_position or stamp.precedes(progress.mark))
     )
@@ -46,7 +46,7 @@ def is_past_mark(state: TableState, partition: str, message: FeedMessage) -> boo
 
 def is_newest(state: TableState, message: FeedMessage) -> bool:
     """Return whether the message is from after the table's last schema change."""
-    stamp, last_change = message.stamp, state.shaped
+    stamp, last_change = message.stamp, state.last_schema_change
     if message.is_tombstone or not (stamp and last_change):
         return not message.is_tombstone
     return stamp.log_position > last_change.log_position or stamp.clocks[:1] > last_change.clocks[:1]
@@ -65,7 +65,9 @@ def require_in_time(state: TableState, partition: str, message: FeedMessage, mov
     stamp, is_truncate = message.stamp, message.kind == "truncate"
     if not stamp or not (is_truncate or moves_a_row):
         return
-    marks = [progress.mark for name, progress in state.lanes.items() if not name.startswith(f"{partition} ")]
+    marks = [
+        progress.mark for name, progress in state.partition_progress.items() if not name.startswith(f"{partition} ")
+    ]
     if any(stamp.precedes(mark) for mark in marks):
         raise BadMessageError(f"This {'truncate' if is_truncate else 'change of a key'} {_TOO_LATE}")
 
@@ -75,7 +77,9 @@ def require_ordered(state: TableState, partition: str, message: FeedMessage) -> 
     if not (stamp := message.stamp) or message.is_snapshot:
         return
     if message.kind == "truncate":
-        other_stamps = [progress.mark for name, progress in state.lanes.items() if not name.startswith(f"{partition} ")]
+        other_stamps = [
+            progress.mark for name, progress in state.partition_progress.items() if not name.startswith(f"{partition} ")
+        ]
     else:
         other_stamps = [state.emptied] if state.emptied and state.emptied_through != partition else []
     if any(stamp.log_position == other_stamp.log_position for other_stamp in other_stamps):
@@ -87,17 +91,20 @@ def require_ordered(state: TableState, partition: str, message: FeedMessage) -> 
 def record(state: TableState, partition: str, message: FeedMessage, keys: list[str], left: list[str]) -> None:
     """Record an accepted message in the table's state. `left` has the keys that its rows have moved away from."""
     if not (stamp := message.stamp) or message.is_snapshot:  # the next message may lie anywhere in the log
-        for name in [name for name in state.lanes if name.startswith(f"{partition} ")]:
-            del state.lanes[name]
+        for name in [name for name in state.partition_progress if name.startswith(f"{partition} ")]:
+            del state.partition_progress[name]
         return
     if message.kind == "truncate":
         state.emptied, state.emptied_through = stamp, partition
     name = _progress_key(partition, stamp)
-    progress = state.lanes.get(name) or PartitionProgress(mark=stamp)
+    progress = state.partition_progress.get(name) or PartitionProgress(mark=stamp)
     clocks = tuple(map(max, zip_longest(stamp.clocks, progress.mark.clocks, fillvalue=0)))
     if stamp.log_position != progress.mark.log_position:
         progress.digests.clear()
-    progress.mark, state.lanes[name] = Stamp(stamp.log_position, clocks, stamp.server, stamp.transaction), progress
+    progress.mark, state.partition_progress[name] = (
+        Stamp(stamp.log_position, clocks, stamp.server, stamp.transaction),
+        progress,
+    )
     if message.may_repeat:
         progress.digests.update(dict.fromkeys(keys, digest(message.images)))
     state.moved.update(dict.fromkeys(left, stamp))
@@ -105,7 +112,7 @@ def record(state: TableState, partition: str, message: FeedMessage, keys: list[s
 
 def trim(state: TableState) -> None:
     """Keep only the newest digests and moved keys, which bounds the size of the stored state."""
-    maps: list[dict[str, Any]] = [state.moved, *(progress.digests for progress in state.lanes.values())]
+    maps: list[dict[str, Any]] = [state.moved, *(progress.digests for progress in state.partition_progress.values())]
     for kept in maps:
         for key in list(kept)[:-_DIGESTS_KEPT]:
             del kept[key]

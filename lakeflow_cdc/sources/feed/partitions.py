@@ -20,7 +20,7 @@ from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.sources.feed import tie_break
 from lakeflow_cdc.sources.feed.message import BadMessageError, FeedMessage, Tombstone
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.topic.client import TIMEOUT_SECONDS
+from lakeflow_cdc.topic.cluster import TIMEOUT_SECONDS
 
 SETTLE_SECONDS = 1.0
 _OTHER_HALF_TIMEOUT = timedelta(minutes=10)

@@ -16,7 +16,7 @@ from lakeflow_cdc.sources.feed import deduplication, rejects
 from lakeflow_cdc.sources.feed.config import FeedConfig
 from lakeflow_cdc.sources.feed.message import BadMessageError, FeedMessage, Image, NeedsConfigError, Tombstone
 from lakeflow_cdc.sources.feed.partitions import Entry, Partitions
-from lakeflow_cdc.sources.feed.state import Offsets, Progress, TableState
+from lakeflow_cdc.sources.feed.state import FeedProgress, Offsets, TableState
 from lakeflow_cdc.sources.feed.table import FeedTable
 from lakeflow_cdc.sources.protocol import MayHide, Rules
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
@@ -48,7 +48,7 @@ class FeedReader:
         self._name, self._config, self._rules, self._partitions = name, config, rules, partitions
         self._may_hide = may_hide
         self._position = start.position
-        self._progress = Progress.decode(cast(str | None, start.state.get(_PROGRESS_KEY)))
+        self._progress = FeedProgress.decode(cast(str | None, start.state.get(_PROGRESS_KEY)))
         self._tables = {table: self._opened(table, TableState.decode(text)) for table, text in definitions.items()}
         # The offsets that earlier runs have reached.
         self._passed = {topic: dict(offsets) for topic, offsets in self._progress.offsets.items()}

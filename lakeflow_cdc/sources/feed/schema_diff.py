@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from lakeflow_cdc.model.log.schema_change import Origin
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, Column, KeyPart, TableSchema, arrow_type
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, Column, KeyPart, TableSchema, arrow_type
 from lakeflow_cdc.model.schema.target import common_type
 from lakeflow_cdc.sources.feed.config import FeedTableConfig
 from lakeflow_cdc.sources.feed.converters import UNFIT
@@ -121,9 +121,9 @@ def _require_usable(sent: Sequence[FeedColumn], key: Sequence[str]) -> None:
         raise BadMessageError(f"It lacks the key column {missing[0]}. Correct the rule's `key`.")
     if not names or len({name.casefold() for name in names}) < len(names):
         raise BadMessageError("It has no columns, or two whose names differ only in case. Exclude the table.")
-    if reserved := next((name for name in names if name.lower().startswith(OWN_PREFIX)), None):
+    if reserved := next((name for name in names if name.lower().startswith(RESERVED_PREFIX)), None):
         raise BadMessageError(
-            f"The name {reserved} starts with {OWN_PREFIX}, as lakeflow-cdc's own do. Exclude the table."
+            f"The name {reserved} starts with {RESERVED_PREFIX}, as lakeflow-cdc's own do. Exclude the table."
         )
 
 

@@ -26,7 +26,7 @@ class _StoredJson(BaseModel):
 
 
 @stored("has_begun offsets lacking")
-class Progress(_StoredJson):
+class FeedProgress(_StoredJson):
     """How far the feed's topics are read. This is stored in the cursor."""
 
     has_begun: bool = False
@@ -44,9 +44,11 @@ class PartitionProgress(BaseModel):
 
 
 @stored(
-    "origin topics first is_whole columns types shaped gone fills defaults renamed added "
-    "maybe_unsigned lanes emptied emptied_through moved deleted behind",
+    "origin topics first is_whole columns types gone fills defaults renamed added maybe_unsigned emptied "
+    "emptied_through moved deleted behind",
     paused="held",
+    partition_progress="lanes",
+    last_schema_change="shaped",
 )
 class TableState(_StoredJson):
     """What capture knows of one table. This is stored as the table's definition."""
@@ -57,14 +59,14 @@ class TableState(_StoredJson):
     is_whole: bool = True  # the table's topics were read from their first messages
     columns: TableSchema | None = None
     types: dict[str, str] = Field(default_factory=dict)
-    shaped: Stamp | None = None  # when the columns last changed
+    last_schema_change: Stamp | None = None  # when the columns last changed
     gone: dict[str, str | None] = Field(default_factory=dict)  # former columns, each with its new name
     fills: dict[str, str] = Field(default_factory=dict)  # by column, the value of the rows from before it was added
     defaults: dict[str, str | None] = Field(default_factory=dict)  # as in `Hints`
     renamed: dict[str, str | None] = Field(default_factory=dict)
     added: list[str] = Field(default_factory=list)
     maybe_unsigned: list[str] = Field(default_factory=list)  # the columns that may be BIGINT UNSIGNED
-    lanes: dict[str, PartitionProgress] = Field(default_factory=dict)  # by partition and server
+    partition_progress: dict[str, PartitionProgress] = Field(default_factory=dict)  # by partition and server
     emptied: Stamp | None = None  # the last truncate
     emptied_through: str = ""  # the partition that carried that truncate
     moved: dict[str, Stamp] = Field(default_factory=dict)  # the last keys that rows have moved away from

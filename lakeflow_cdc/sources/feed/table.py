@@ -117,7 +117,7 @@ class FeedTable:
             return
         state.gone = {name: new for name, new in (state.gone | dict(diff.gone)).items() if name not in names}
         state.first = state.first or (position, diff.schema)
-        state.columns, state.shaped, self._last_diff = diff.schema, outcome.message.stamp, None
+        state.columns, state.last_schema_change, self._last_diff = diff.schema, outcome.message.stamp, None
 
     def accept(self, outcome: MessageOutcome, position: Position) -> None:
         """Add the outcome's rows to the gathered rows, and record the message in the table's state."""

@@ -20,14 +20,14 @@ from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.sources.mysql.binlog.dump import dump
 from lakeflow_cdc.sources.mysql.binlog.events import Events
-from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.binlog.reader import LogReader
 from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry, describe_missing
 from lakeflow_cdc.sources.mysql.binlog.schema_history import SchemaHistory
 from lakeflow_cdc.sources.mysql.binlog.text_writes import TextWrites
 from lakeflow_cdc.sources.mysql.binlog.values import json_columns
 from lakeflow_cdc.sources.mysql.binlog.values.charsets import Charsets
-from lakeflow_cdc.sources.mysql.binlog.xa import Undecided
+from lakeflow_cdc.sources.mysql.binlog.xa import UndecidedXa
 from lakeflow_cdc.sources.mysql.checks import retention
 from lakeflow_cdc.sources.mysql.checks import server as server_checks
 from lakeflow_cdc.sources.mysql.client.connection import Connection, connect
@@ -80,7 +80,7 @@ class MySqlSession(TableSession):
     def start_position(self) -> Position:
         if self._config.start == "snapshot":
             return self.position()
-        return StartFinder(self._connection, History.of(self._config, self._connection)).find(self._config.start)
+        return StartFinder(self._connection, LogSearch.of(self._config, self._connection)).find(self._config.start)
 
     def oldest_position(self) -> Position:
         return Position(min(binlog_files.log_files(self._connection)), binlog_files.FIRST_OFFSET)
@@ -152,7 +152,7 @@ class MySqlSource(TableSource):
 
     def log_fingerprint(self, position: Position) -> Cursor:
         with closing(connect(self.config, self.epoch)) as connection:
-            return BinlogState(History.of(self.config, connection).created(position.major)).cursor_at(position)
+            return BinlogState(LogSearch.of(self.config, connection).created(position.major)).cursor_at(position)
 
     def moved_fingerprint(self, earlier: Cursor, position: Position) -> Cursor | None:
         return replace(earlier, position=position) if position.major == earlier.position.major else None
@@ -190,13 +190,13 @@ class MySqlSource(TableSource):
                 monitor = stack.enter_context(closing(ServerMonitor(self.config, connection, start.position, not end)))
                 end = end and monitor.far_enough(end)
             charsets = Charsets(connection, reconnect)
-            history = History(reconnect, charsets)
+            history = LogSearch(reconnect, charsets)
             tables = SchemaHistory(start.position, known, selection, self.rules, reconnect, history, charsets)
             tables.complete(connection)
             tracker = PositionTracker(start, connection if reader == _CAPTURE else None)
             events = Events(dump(connection, start.position, self._server_id(reader)), start)
             # A chunk's reader does not search for an earlier XA PREPARE. It leaves that transaction to capture.
-            undecided = Undecided(start, history, looks_back=reader == _CAPTURE)
+            undecided = UndecidedXa(start, history, looks_back=reader == _CAPTURE)
             writes = TextWrites(reconnect, history)
             log = LogReader(events, start, end, tables, undecided, charsets, monitor, tracker, writes)
             for segment in log.segments():

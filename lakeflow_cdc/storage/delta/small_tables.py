@@ -21,7 +21,7 @@ _NAME_COLUMNS = ("target", "source")
 
 def read(log: DeltaLog, snapshot: Snapshot) -> pa.Table:
     """Return all rows of one version of a table."""
-    if has_plain_files(snapshot):
+    if has_directly_readable_files(snapshot):
         parts = [read_file(log, snapshot, name) for name in snapshot.files]
         return pa.concat_tables([_schema(snapshot).empty_table(), *parts])
     table = open_delta(log.folder)
@@ -29,7 +29,7 @@ def read(log: DeltaLog, snapshot: Snapshot) -> pa.Table:
     return pa.table(table.scan()).cast(_schema(snapshot))
 
 
-def has_plain_files(snapshot: Snapshot) -> bool:
+def has_directly_readable_files(snapshot: Snapshot) -> bool:
     """Return whether the table's rows can be read straight from its files."""
     has_vectors = any(file.vector for file in snapshot.files.values())
     return snapshot.is_writable and not snapshot.partition_columns and not has_vectors

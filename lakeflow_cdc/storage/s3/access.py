@@ -42,13 +42,13 @@ class S3Access:
         )
 
     @property
-    def unmet_for_names(self) -> tuple[str, ...]:
+    def unmet_for_listing(self) -> tuple[str, ...]:
         """The unmet settings that keep the Python clients even from listing and deleting files."""
         return tuple(filter(decides_login, self.unmet))
 
     def client(self, attempts: int = 5) -> Any:
         """Return boto3's client. Call this again for each request, because a role's keys expire."""
-        self._refuse_unmet(self.unmet_for_names)
+        self._refuse_unmet(self.unmet_for_listing)
         return _client(self, keys_of(self.login, self.proxy), attempts)
 
     def for_reading(self) -> dict[str, str]:

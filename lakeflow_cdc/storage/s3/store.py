@@ -71,7 +71,7 @@ class S3Store(FileStore):
         return None
 
     def problems(self, key: str, spark_may_write: bool, holds_delta: bool) -> list[Problem]:
-        unmet = self.access.unmet_for_names if spark_may_write else self.access.unmet
+        unmet = self.access.unmet_for_listing if spark_may_write else self.access.unmet
         if not unmet:
             return self._probe(key, holds_delta)
         cause = f"{self.access.describe_unmet(unmet)}, but lakeflow-cdc must also reach the files of `{key}` by itself."

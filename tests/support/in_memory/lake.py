@@ -74,7 +74,7 @@ class Table(Partial):
 
     def __init__(self, lake, name):
         self._lake, self._name = lake, name
-        self.sql_name, self.place = str(name), f"memory.{name}"
+        self.sql_name, self.display_name = str(name), f"memory.{name}"
 
     @property
     def history(self):
@@ -117,7 +117,7 @@ class Table(Partial):
         return self.stats().bytes
 
     def damage(self, with_spark=False):
-        return None if self.exists() else f"There is no table at {self.place}."
+        return None if self.exists() else f"There is no table at {self.display_name}."
 
     def layout_warning(self, layout):
         return None
@@ -137,7 +137,7 @@ class Table(Partial):
     def columns(self):
         return self._now.columns
 
-    def notes(self):
+    def commit_metadata_history(self):
         return [version.note for version in self.history if version.note]
 
     def properties(self):

@@ -65,7 +65,7 @@ def in_memory(db, folder):
             patch.setattr(functions, name, expressions.FUNCTIONS.get(name) or partial(_lacking, name))
         patch.setattr(pyspark.sql, "Observation", frames.Observation)
         patch.setattr(pyspark.TaskContext, "get", lambda: getattr(frames.task, "context", None))
-        patch.setattr(snapshot_job, "LOOK_SECONDS", 0.2)
+        patch.setattr(snapshot_job, "CHECK_SECONDS", 0.2)
         yield MemoryRig(db, f"127.0.0.1:{held.getsockname()[1]}", spark, folder, kafka=broker, lake=lake)
 
 

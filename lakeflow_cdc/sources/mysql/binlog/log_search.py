@@ -18,7 +18,7 @@ from lakeflow_cdc.sources.mysql.ddl.statements import Statement, read_statement
 from lakeflow_cdc.sources.mysql.position.binlog_files import FIRST_OFFSET, log_files
 
 
-class History:
+class LogSearch:
     """Random access to a server's binlog. Each search opens a new connection."""
 
     def __init__(self, connect: Connect, charsets: Charsets) -> None:
@@ -27,7 +27,7 @@ class History:
         self._ddl: list[tuple[Position, Statement]] = []
 
     @classmethod
-    def of(cls, config: MySqlConfig, connection: Connection) -> "History":
+    def of(cls, config: MySqlConfig, connection: Connection) -> "LogSearch":
         """Return a search of the server that `connection` is connected to."""
         epoch = replace(connection.epoch or Epoch.first(connection.server), host=connection.address)
         reconnect = partial(connect, config, epoch)

@@ -46,7 +46,7 @@ class LogReader:
         start: Cursor,
         end: Position | None,
         tables: SchemaHistory,
-        undecided: xa.Undecided,
+        undecided: xa.UndecidedXa,
         charsets: Charsets,
         monitor: ServerMonitor | None,
         tracker: PositionTracker,

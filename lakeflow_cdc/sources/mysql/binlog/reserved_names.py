@@ -6,7 +6,7 @@ from dataclasses import replace
 from lakeflow_cdc.model.log.segment import ParentChanges
 from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events
 from lakeflow_cdc.sources.mysql.binlog.table_map import RowLayout
-from lakeflow_cdc.sources.mysql.schema.to_lake import is_own_name
+from lakeflow_cdc.sources.mysql.schema.to_lake import is_reserved_name
 
 
 def parent_changes_alone(layout: RowLayout, events: Sequence[RowEvent]) -> list[ParentChanges]:
@@ -23,4 +23,4 @@ def parent_changes_alone(layout: RowLayout, events: Sequence[RowEvent]) -> list[
 
 
 def _unreserved(name: str) -> str:
-    return f"{name} " if is_own_name(name) else name  # no name in MySQL ends in a space
+    return f"{name} " if is_reserved_name(name) else name  # no name in MySQL ends in a space

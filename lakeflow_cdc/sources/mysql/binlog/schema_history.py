@@ -20,7 +20,7 @@ from lakeflow_cdc.model.log.segment import Definitions, Gap
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.source_types import Declared
-from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.binlog.pending import unreadable
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
 from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry, agree, describe_all, describe_missing
@@ -38,7 +38,7 @@ from lakeflow_cdc.sources.mysql.schema import catalog
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 from lakeflow_cdc.sources.mysql.schema.foreign_keys import named_keys, overlooks_generated, with_foreign_keys
 from lakeflow_cdc.sources.mysql.schema.server_defaults import ServerDefaults
-from lakeflow_cdc.sources.mysql.schema.to_lake import key_names, own_name_refusal
+from lakeflow_cdc.sources.mysql.schema.to_lake import key_names, reserved_name_refusal
 from lakeflow_cdc.sources.protocol import Rules
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
@@ -65,7 +65,7 @@ class SchemaHistory:
         selection: Selection,
         rules: Rules,
         connect: Connect,
-        log_search: History,
+        log_search: LogSearch,
         charsets: Charsets,
     ) -> None:
         self._selection, self._rules, self._server_defaults = selection, rules, ServerDefaults(connect)
@@ -168,7 +168,10 @@ class SchemaHistory:
                 self._store(name, replace(stored, table=with_foreign_keys(stored.table, named_keys(stored.table))))
         for name in [name for name, described in self._described.items() if described.latest <= position]:
             described, entry = self._described.pop(name), self._entries[name]
-            is_right, table = agree(entry, described), replace(described.table, has_strays=entry.table.has_strays)
+            is_right, table = (
+                agree(entry, described),
+                replace(described.table, has_misplaced_rows=entry.table.has_misplaced_rows),
+            )
             shadow = entry.shadow if is_right else None
             self._store(name, replace(described, table=table, tracks_cascades=entry.tracks_cascades, shadow=shadow))
             if not is_right:
@@ -229,7 +232,7 @@ class SchemaHistory:
     def _note_strays(self, name: TableName) -> None:
         """Record that the table may have rows in the wrong partition."""
         if entry := self._entries.get(name):
-            self._store(name, replace(entry, table=replace(entry.table, has_strays=True)))
+            self._store(name, replace(entry, table=replace(entry.table, has_misplaced_rows=True)))
 
     def _forget_unsettled(self, statement: Statement, position: Position) -> None:
         """Forget the definitions that were read while the statement ran, which may be from before it or after it.
@@ -271,7 +274,7 @@ class SchemaHistory:
         key = key_names(table, self._rules(name)) if table else ()
         declared = Declared(key, declared_types(fields, table), table.generated if table else ())
         causes = tuple(sorted(self._causes.get(name, ())))
-        refusal = own_name_refusal(field.column.name for field in fields) if self._includes(name) else None
+        refusal = reserved_name_refusal(field.column.name for field in fields) if self._includes(name) else None
         return RowLayout(name, fields, key, self._includes(name) and not refusal, causes, False, declared, refusal)
 
     def _shadow_layout(self, name: TableName, logged: TableMap) -> RowLayout:
@@ -320,7 +323,7 @@ class SchemaHistory:
         self._changed.add(name)
 
     def _forget(self, name: TableName) -> None:
-        if self._entries.pop(name).table.has_strays:
+        if self._entries.pop(name).table.has_misplaced_rows:
             self._had_strays.add(name)
         self._described.pop(name, None)
         self._changed.add(name)

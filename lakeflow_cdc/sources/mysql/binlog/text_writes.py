@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.checks import table
 from lakeflow_cdc.sources.mysql.client.connection import Connect, Connection
 from lakeflow_cdc.sources.mysql.ddl.statements import Reach, Statement
@@ -34,7 +34,7 @@ class _CodeSurvey:
 class TextWrites:
     """Narrows the gap for a write that was logged as text to one table, where no stored code can have run."""
 
-    def __init__(self, connect: Connect, log_search: History) -> None:
+    def __init__(self, connect: Connect, log_search: LogSearch) -> None:
         self._connect, self._log_search = connect, log_search
         self._surveys: dict[TableName, _CodeSurvey] = {}  # by the table that was written
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.sources.mysql.binlog import event_types
 from lakeflow_cdc.sources.mysql.binlog.events import Event
-from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.binlog.queries import text_offset
 from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 
@@ -36,7 +36,7 @@ def _read_prepare(body: bytes) -> tuple[str, bool]:
     return xid_of(data[:first], data[first : first + second], form), one_phase
 
 
-def last_steps(log_search: History, start: Position, end: Position) -> dict[str, bool]:
+def last_steps(log_search: LogSearch, start: Position, end: Position) -> dict[str, bool]:
     """Return, for each XA transaction logged between the positions, whether its last step there is a commit."""
     committed: dict[str, bool] = {}
     with log_search.events(start) as events:
@@ -51,7 +51,7 @@ def last_steps(log_search: History, start: Position, end: Position) -> dict[str,
     return committed
 
 
-def _undecided_at(end: Position, log_search: History) -> dict[str, Position]:
+def _undecided_at(end: Position, log_search: LogSearch) -> dict[str, Position]:
     """Return the positions of the transactions that are prepared but undecided at `end`, searching two files."""
     positions: dict[str, Position] = {}
     for began, (kind, _, body) in log_search.events_before(end):
@@ -62,10 +62,10 @@ def _undecided_at(end: Position, log_search: History) -> dict[str, Position]:
     return positions
 
 
-class Undecided:
+class UndecidedXa:
     """The XA transactions that have been prepared, and not yet committed or rolled back."""
 
-    def __init__(self, start: Cursor, log_search: History, looks_back: bool) -> None:
+    def __init__(self, start: Cursor, log_search: LogSearch, looks_back: bool) -> None:
         """`looks_back` says whether to search for a PREPARE that lies before `start`."""
         self.positions, self._log_search = dict(BinlogState.of(start).prepared), log_search
         self._unsearched = start.position if looks_back else None

@@ -135,7 +135,7 @@ def _include_problems(
     if not included:
         yield Problem("error", f"No table that {account} can see is included by {', '.join(config.include)}.", fix)
         return
-    if scratch := [str(table) for table in tables if config.selection.passes_over(table)]:
+    if scratch := [str(table) for table in tables if config.selection.skips_as_scratch(table)]:
         cause = f"Left out, as the scratch tables of gh-ost or pt-online-schema-change: {', '.join(scratch)}."
         yield Problem("warning", cause, f"If one is a table of your own, name it in `sources.{name}.include`.")
     for glob in config.include:

@@ -49,7 +49,7 @@ class MySqlConfig(SourceConfig):
         return self.start == "snapshot"
 
     @property
-    def most_readers(self) -> int | None:
+    def max_readers(self) -> int | None:
         """The number of server ids in the range, less the first, which capture takes."""
         return self.server_id[1] - self.server_id[0] if self.server_id else None
 

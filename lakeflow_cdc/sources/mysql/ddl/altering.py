@@ -76,7 +76,9 @@ def alter(table: MySqlTable, clauses: Clauses, query: LoggedQuery, server: Serve
         for slot in slots
     ]
     altered = MySqlTable(table.name, tuple(slot.column for slot in slots), indexes, engine, (), collation=collation)
-    altered = replace(altered, partitioning=partitions.kept(table, altered, names), has_strays=table.has_strays)
+    altered = replace(
+        altered, partitioning=partitions.kept(table, altered, names), has_misplaced_rows=table.has_misplaced_rows
+    )
     keys = [*_kept_keys(table, clauses, names), *clauses.foreign_keys] if engine == TRANSACTIONAL else []
     checked = replace(query, strict=query.strict and table.engine == engine == TRANSACTIONAL)
     origins, losses = zip(*(_origin(slot, table, clauses, checked, server) for slot in slots), strict=True)

@@ -89,7 +89,7 @@ def read_column(words: Words, table: TableName) -> ColumnSpec:
     if column.kind == "timestamp" and not words.query.explicit_timestamps and not spec.says_null:
         # The column is then NOT NULL, and the first such column gets the present time.
         spec = replace(spec, column=replace(column, nullable=False), default=spec.default or Default("expression"))
-    return replace(spec, column=replace(spec.column, nullable=False)) if column.counts_up else spec
+    return replace(spec, column=replace(spec.column, nullable=False)) if column.is_auto_increment else spec
 
 
 def _read_type(name: str, words: Words) -> ColumnSpec:
@@ -102,7 +102,7 @@ def _read_type(name: str, words: Words) -> ColumnSpec:
         raise NotUnderstoodError
     column = MySqlColumn(name, kind, charset="utf8" if national or word in ("nchar", "nvarchar") else None)
     if word == "serial":
-        return ColumnSpec(replace(column, unsigned=True, counts_up=True), unique=True)
+        return ColumnSpec(replace(column, unsigned=True, is_auto_increment=True), unique=True)
     if kind == "json" and words.query.dialect.mariadb:
         return ColumnSpec(replace(column, kind="longtext", collation="utf8mb4_bin"))
     items = list(words.group().items()) if words.peek() == "(" else []
@@ -133,7 +133,7 @@ def _read_column_attribute(words: Words) -> dict[str, Any] | None:
         "UNSIGNED": {"unsigned": True},
         "ZEROFILL": {"unsigned": True, "zerofill": True},
         "NOT NULL": {"nullable": False},
-        "AUTO_INCREMENT": {"counts_up": True},
+        "AUTO_INCREMENT": {"is_auto_increment": True},
     }
     if phrase := words.take_any(*flags):
         return flags[phrase]

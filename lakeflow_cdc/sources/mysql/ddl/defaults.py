@@ -20,7 +20,7 @@ _DIGITS = Context(prec=200, rounding=ROUND_HALF_UP)
 
 def value_of_old_rows(column: MySqlColumn, default: Default | None, query: LoggedQuery, server: Server) -> str | None:
     """Return the value in the form of `Origin.value`. Raise NotUnderstoodError if only the server can know it."""
-    if column.generated_from or column.counts_up:
+    if column.generated_from or column.is_auto_increment:
         raise NotUnderstoodError
     if column.nullable and (default is None or default.kind == "null"):
         return None

@@ -201,7 +201,7 @@ class _Attempt:
             partitioning = partitions.repartitioned(table, change, self.statement.query, self.server)
             self.effects.tables[name] = replace(table, partitioning=partitioning)
             if change.may_leave_rows_out(table, partitioning):  # the server removes such rows, or misplaces them
-                self.effects.tables[name] = replace(table, partitioning=partitioning, has_strays=True)
+                self.effects.tables[name] = replace(table, partitioning=partitioning, has_misplaced_rows=True)
                 self._gap_all("recopy", f"{change.clause} changed its rows.", cascades=False)
 
     def _rename(self, pairs: tuple[tuple[TableName, TableName], ...]) -> None:

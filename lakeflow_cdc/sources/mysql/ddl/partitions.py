@@ -41,7 +41,11 @@ class Repartition:
 
     def deletion(self, table: MySqlTable, query: LoggedQuery) -> Deletion | None:
         """Return the rows that the clause removes, or None if they cannot be worked out."""
-        if self.clause in ("DROP PARTITION", "TRUNCATE PARTITION") and table.partitioning and not table.has_strays:
+        if (
+            self.clause in ("DROP PARTITION", "TRUNCATE PARTITION")
+            and table.partitioning
+            and not table.has_misplaced_rows
+        ):
             words = _words(self.rest, query)
             words.take("IF EXISTS")
             with suppress(NotUnderstoodError):
@@ -54,7 +58,7 @@ class Repartition:
         The server is meant to refuse a narrower range, but it compares the bounds as signed numbers.
         """
         is_narrower = bool(after and table.partitioning and after.ends_below(table.partitioning))
-        return self.clause == "REORGANIZE PARTITION" and (is_narrower or table.has_strays)
+        return self.clause == "REORGANIZE PARTITION" and (is_narrower or table.has_misplaced_rows)
 
     @property
     def empties(self) -> bool:

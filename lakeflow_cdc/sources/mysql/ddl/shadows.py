@@ -67,7 +67,7 @@ def _may_vary_by_itself(name: str, clauses: Clauses) -> bool:
     """Return whether a column may get different values even if the tool copies nothing into it."""
     specs = [clause.spec for clause in clauses.columns if clause.spec.column.name == name]
     computed = any(
-        spec.column.counts_up or (spec.default and spec.default.kind in ("now", "today", "expression"))
+        spec.column.is_auto_increment or (spec.default and spec.default.kind in ("now", "today", "expression"))
         for spec in specs
     )
     return computed or name.lower() in clauses.new_defaults

@@ -26,7 +26,7 @@ def storage(column: MySqlColumn) -> MySqlColumn:
         collation=None,
         nullable=True,
         generated_from=None,
-        counts_up=False,
+        is_auto_increment=False,
     )
 
 
@@ -36,7 +36,7 @@ def keeps_values(old: MySqlColumn, new: MySqlColumn, query: LoggedQuery, server:
     In strict mode, the change would have failed on a NULL, a number or a label that does not fit.
     """
     strict = query.strict
-    numbers_rows = new.counts_up and not old.counts_up and (old.nullable or not query.keeps_zeros)
+    numbers_rows = new.is_auto_increment and not old.is_auto_increment and (old.nullable or not query.keeps_zeros)
     if new.generated_from or numbers_rows:
         return False
     if old.nullable and not new.nullable and (not strict or new.kind == "timestamp"):

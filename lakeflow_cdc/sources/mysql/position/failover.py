@@ -9,7 +9,7 @@ from functools import cached_property
 from lakeflow_cdc.model.errors import SourceError
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.sources.mysql.binlog import event_types, gtids
-from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.client.connection import Connection, reachable
 from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position import binlog_files, gtid_sets
@@ -126,11 +126,11 @@ class _Log:
     """One server's binlog, in which a cursor or a GTID set can be looked up."""
 
     connection: Connection
-    history: History
+    history: LogSearch
 
     @classmethod
     def of(cls, config: MySqlConfig, connection: Connection) -> "_Log":
-        return cls(connection, History.of(config, connection))
+        return cls(connection, LogSearch.of(config, connection))
 
     def contains(self, cursor: Cursor) -> bool:
         """Return whether the cursor was read from this log. If the log has purged the cursor's file, assume so."""

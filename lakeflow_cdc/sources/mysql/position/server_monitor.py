@@ -11,7 +11,7 @@ from lakeflow_cdc.model.errors import LakeflowError, TransientError
 from lakeflow_cdc.model.log.position import Epoch, Position
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.sources.mysql.binlog import event_types, gtids
-from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.client.connection import Connection, connect
 from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position import binlog_files
@@ -34,7 +34,7 @@ class ServerMonitor:
         self._epoch = replace(
             binlog_connection.epoch or Epoch.first(binlog_connection.server), host=binlog_connection.address
         )
-        self._config, self._start, self._history = config, start, History.of(config, binlog_connection)
+        self._config, self._start, self._history = config, start, LogSearch.of(config, binlog_connection)
         self._freshness = Freshness(failed_over=self._epoch.number > 0)
         self._openings: dict[int, Opening] = {}  # by server id, in the same order as `Commits`
         self._has_searched, self._reached = False, start

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from lakeflow_cdc.model.errors import SourceError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.sources.mysql.binlog import event_types, gtids
-from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.client.connection import Connection
 from lakeflow_cdc.sources.mysql.config.start import AfterGtids, FileOffset, StartPoint
 from lakeflow_cdc.sources.mysql.position.binlog_files import (
@@ -29,7 +29,7 @@ class StartFinder:
     """A search of one server's binlog for the position of a first run."""
 
     connection: Connection
-    history: History
+    history: LogSearch
 
     def find(self, start: StartPoint) -> Position:
         end, files = log_status(self.connection).position, log_files(self.connection)

@@ -8,7 +8,7 @@ from typing import Any
 
 from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.names import Selection, TableName
-from lakeflow_cdc.model.text.globs import spelt_names
+from lakeflow_cdc.model.text.globs import exact_names
 from lakeflow_cdc.sources.mysql.client.connection import Connection, error_code, of_one_table, quote
 from lakeflow_cdc.sources.mysql.ddl import partitions
 from lakeflow_cdc.sources.mysql.schema import types
@@ -30,7 +30,7 @@ def list_tables(connection: Connection) -> list[TableName]:
 
 def list_included(connection: Connection, selection: Selection) -> list[TableName]:
     """Return the included tables. Jobs call this often, so the query is limited to the names that the globs spell."""
-    spelt = dict(zip(("table_schema", "table_name"), spelt_names(selection.include), strict=True))
+    spelt = dict(zip(("table_schema", "table_name"), exact_names(selection.include), strict=True))
     # MySQL refuses to compare a name with a character of four bytes, which no name can hold.
     allowed = {
         column: sorted(name for name in names if max(name) <= "\uffff")
@@ -123,7 +123,7 @@ def _columns(connection: Connection, name: TableName) -> tuple[MySqlColumn, ...]
                 generated_from=_text(expression) if expression else None,
                 length=int(length) if _text(kind) in types.SIZED else 0,
                 fraction=int(fraction or 0),
-                counts_up="auto_increment" in _text(extra or ""),
+                is_auto_increment="auto_increment" in _text(extra or ""),
             )
         )
     return tuple(columns)

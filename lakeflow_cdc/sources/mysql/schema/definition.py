@@ -16,8 +16,8 @@ PRIMARY = "PRIMARY"
 
 
 @stored(
-    "name kind unsigned zerofill precision scale charset collation labels nullable generated_from length fraction "
-    "counts_up"
+    "name kind unsigned zerofill precision scale charset collation labels nullable generated_from length fraction",
+    is_auto_increment="counts_up",
 )
 @dataclass(frozen=True)
 class MySqlColumn:
@@ -36,7 +36,7 @@ class MySqlColumn:
     generated_from: str | None = None  # the expression of a generated column
     length: int = 0  # in characters for CHAR and VARCHAR, and in bytes for BINARY and VARBINARY
     fraction: int = 0  # a time's digits after the point
-    counts_up: bool = False  # AUTO_INCREMENT
+    is_auto_increment: bool = False  # AUTO_INCREMENT
 
     @property
     def landed(self) -> Column:
@@ -78,7 +78,9 @@ class Index:
     hashed: bool = False
 
 
-@stored("name columns indexes engine foreign_keys constraint_names collation partitioning has_strays")
+@stored(
+    "name columns indexes engine foreign_keys constraint_names collation partitioning", has_misplaced_rows="has_strays"
+)
 @dataclass(frozen=True)
 class MySqlTable:
     """One table's definition. Capture stores it, and applies DDL to it."""
@@ -91,7 +93,9 @@ class MySqlTable:
     constraint_names: tuple[str, ...] = ()  # a name for each foreign key, which may be empty like `Index.name`
     collation: str | None = None  # the default for columns that name no collation
     partitioning: Partitioning | None = None  # also None if unknown, since only capture asks for it
-    has_strays: bool = False  # an exchange or import may have put rows into a partition where they do not belong
+    has_misplaced_rows: bool = (
+        False  # an exchange or import may have put rows into a partition where they do not belong
+    )
 
     def column(self, name: str) -> MySqlColumn | None:
         return next((column for column in self.columns if column.name.lower() == name.lower()), None)

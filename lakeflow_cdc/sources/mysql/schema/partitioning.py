@@ -7,7 +7,7 @@ from itertools import groupby, product
 from math import inf
 from typing import Literal, cast, get_args
 
-from lakeflow_cdc.model.log.deletions import Condition, DatePart, Deletion, Match
+from lakeflow_cdc.model.log.deletions import ColumnMatch, Condition, DatePart, Deletion
 from lakeflow_cdc.model.stored import stored
 
 DATE_PARTS: tuple[str, ...] = get_args(DatePart)
@@ -74,7 +74,7 @@ class Partitioning:
         ends = [(*scheme.partitions[-1].values[0], inf) for scheme in (self, partitioning) if scheme.method == "RANGE"]
         return len(ends) == 2 and ends[0] < ends[1]
 
-    def _in_ranges(self, names: Collection[str]) -> Iterator[tuple[Match, ...]]:
+    def _in_ranges(self, names: Collection[str]) -> Iterator[tuple[ColumnMatch, ...]]:
         lower: tuple[Value, ...] | None = None
         for is_chosen, run in groupby(self.partitions, lambda partition: partition.name in names):
             [upper] = list(run)[-1].values
@@ -90,7 +90,9 @@ class Partitioning:
         partition.
         """
         term, first_bound = self.terms[0], self.partitions[0].values[0]
-        return ((Match(term.column),),) if term.function and first_bound and cast(int, first_bound[0]) <= 0 else None
+        return (
+            ((ColumnMatch(term.column),),) if term.function and first_bound and cast(int, first_bound[0]) <= 0 else None
+        )
 
     def _placed_by_list(self) -> Condition | None:
         """Return a condition for the rows whose partition is certain, or None if that holds for all rows.
@@ -98,7 +100,7 @@ class Partitioning:
         A collation may accept other spellings of a listed text, and a zero date may be listed apart from NULL.
         """
         texts = [index for index, term in enumerate(self.terms) if term.kind == "text"]
-        dates = [Match(term.column) for term in self.terms if term.is_temporal]
+        dates = [ColumnMatch(term.column) for term in self.terms if term.is_temporal]
         entries = [entry for partition in self.partitions for entry in partition.values]
         if len(self.terms) > 1 and texts:  # two spellings of one text may each be listed, beside other values
             return tuple((*group, *dates) for group in _listed(self.terms, self.partitions))
@@ -106,9 +108,9 @@ class Partitioning:
         return ((*listed_texts, *dates),) if listed_texts or dates else None
 
 
-def _less_than(terms: Sequence[Term], bound: Sequence[Value]) -> Iterator[tuple[Match, ...]]:
+def _less_than(terms: Sequence[Term], bound: Sequence[Value]) -> Iterator[tuple[ColumnMatch, ...]]:
     """Yield the alternatives for a row below the bound. MySQL compares column by column, and sorts NULL first."""
-    equal: tuple[Match, ...] = ()
+    equal: tuple[ColumnMatch, ...] = ()
     for term, value in zip(terms, cast(Sequence[int], bound), strict=False):
         yield (*equal, _between(term, None, value, null=True))
         equal += (_between(term, value, value + 1),)
@@ -116,14 +118,14 @@ def _less_than(terms: Sequence[Term], bound: Sequence[Value]) -> Iterator[tuple[
         yield equal
 
 
-def _at_least(terms: Sequence[Term], bound: Sequence[Value]) -> Iterator[tuple[Match, ...]]:
-    equal: tuple[Match, ...] = ()
+def _at_least(terms: Sequence[Term], bound: Sequence[Value]) -> Iterator[tuple[ColumnMatch, ...]]:
+    equal: tuple[ColumnMatch, ...] = ()
     for index, (term, value) in enumerate(zip(terms, cast(Sequence[int], bound), strict=False)):
         yield (*equal, _between(term, value + (index < len(terms) - 1), None))
         equal += (_between(term, value, value + 1),)
 
 
-def _listed(terms: Sequence[Term], partitions: Iterable[Partition]) -> Iterator[tuple[Match, ...]]:
+def _listed(terms: Sequence[Term], partitions: Iterable[Partition]) -> Iterator[tuple[ColumnMatch, ...]]:
     entries, [first, *others] = [entry for partition in partitions for entry in partition.values], terms
     if others:
         yield from (tuple(map(_one_of, terms, ([value] for value in entry))) for entry in entries)
@@ -133,22 +135,22 @@ def _listed(terms: Sequence[Term], partitions: Iterable[Partition]) -> Iterator[
         yield from ((_between(first, value, value + 1),) for (value,) in entries if isinstance(value, int))
 
 
-def _one_of(term: Term, values: Sequence[Value]) -> Match:
+def _one_of(term: Term, values: Sequence[Value]) -> ColumnMatch:
     listed = tuple(value for value in values if value is not None)
-    return Match(term.column, cast(DatePart | None, term.function), values=listed, null=None in values)
+    return ColumnMatch(term.column, cast(DatePart | None, term.function), values=listed, null=None in values)
 
 
-def _between(term: Term, start: int | None, end: int | None, null: bool = False) -> Match:
+def _between(term: Term, start: int | None, end: int | None, null: bool = False) -> ColumnMatch:
     """Match the rows whose term is in `[start, end)`. The limits are on the column itself, so files can be skipped."""
     if term.function in DATE_PARTS or not term.is_temporal:
-        return Match(term.column, cast(DatePart | None, term.function), start, end, null=null)
+        return ColumnMatch(term.column, cast(DatePart | None, term.function), start, end, null=null)
     day = 1 if term.kind == "date" else MICROS_A_DAY
     earliest, beyond = _FIRST_DAY * day, _END_DAY * day
     low = earliest if start is None else max(_first_reaching(term, start), earliest)
     high = beyond if end is None else min(_first_reaching(term, end), beyond)
     if low >= high:
-        return Match(term.column, values=(), null=null)
-    return Match(term.column, None, low if low > earliest else None, high if high < beyond else None, null=null)
+        return ColumnMatch(term.column, values=(), null=null)
+    return ColumnMatch(term.column, None, low if low > earliest else None, high if high < beyond else None, null=null)
 
 
 def _first_reaching(term: Term, value: int) -> int:

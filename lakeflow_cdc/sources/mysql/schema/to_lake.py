@@ -6,7 +6,7 @@ from lakeflow_cdc.model.errors import DeniedError, TableError
 from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
-from lakeflow_cdc.model.schema.table import OWN_PREFIX, TableSchema
+from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, TableSchema
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 from lakeflow_cdc.sources.mysql.schema.keys import choose_key
 
@@ -14,7 +14,7 @@ Describe = Callable[[TableName], MySqlTable]  # raises TableError
 
 
 def schema_of(table: MySqlTable, rule: TableRule, describe: Describe) -> TableSchema:
-    if refusal := own_name_refusal(column.name for column in table.columns):
+    if refusal := reserved_name_refusal(column.name for column in table.columns):
         raise TableError(refusal)
     key = choose_key(table, rule.key)
     return TableSchema(
@@ -26,13 +26,13 @@ def schema_of(table: MySqlTable, rule: TableRule, describe: Describe) -> TableSc
     )
 
 
-def is_own_name(name: str) -> bool:
-    return name.lower().startswith(OWN_PREFIX)
+def is_reserved_name(name: str) -> bool:
+    return name.lower().startswith(RESERVED_PREFIX)
 
 
-def own_name_refusal(columns: Iterable[str]) -> str | None:
-    name = next(filter(is_own_name, columns), None)
-    return name and f"The name {name} starts with {OWN_PREFIX}, as lakeflow-cdc's own do. Rename it."
+def reserved_name_refusal(columns: Iterable[str]) -> str | None:
+    name = next(filter(is_reserved_name, columns), None)
+    return name and f"The name {name} starts with {RESERVED_PREFIX}, as lakeflow-cdc's own do. Rename it."
 
 
 def key_names(table: MySqlTable, rule: TableRule) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from datetime import timedelta
 from lakeflow_cdc.model.errors import SourceError, TransientError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.sources.mysql.binlog import xa
-from lakeflow_cdc.sources.mysql.binlog.log_search import History
+from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.client.connection import Connection
 from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position import binlog_files
@@ -34,7 +34,7 @@ def wait_for_xa_commits(connection: Connection, config: MySqlConfig) -> bool:
 
     if holds_soon(are_gone, _USUAL_SECONDS):
         return True
-    listed.intersection_update(_committing(listed, connection, History.of(config, connection)))
+    listed.intersection_update(_committing(listed, connection, LogSearch.of(config, connection)))
     return holds_soon(are_gone)
 
 
@@ -43,7 +43,7 @@ def _prepared(connection: Connection) -> set[str]:
     return {xa.xid_of(data[: int(length)], data[int(length) :], int(form)) for form, length, _, data in rows}
 
 
-def _committing(xids: Collection[str], connection: Connection, history: History) -> set[str]:
+def _committing(xids: Collection[str], connection: Connection, history: LogSearch) -> set[str]:
     """Return those of the prepared transactions whose commit is in the binlog."""
     end, key = binlog_files.log_status(connection).position, f"{connection.address} {connection.server}"
     were_waiting, searched_to = _waiting.get(key, (frozenset(), end))
@@ -59,7 +59,7 @@ def _committing(xids: Collection[str], connection: Connection, history: History)
     return committing
 
 
-def _search_back(xids: Collection[str], connection: Connection, history: History, end: Position) -> dict[str, bool]:
+def _search_back(xids: Collection[str], connection: Connection, history: LogSearch, end: Position) -> dict[str, bool]:
     """Search the newest files first, and return for each XA transaction whether its last logged step commits it."""
     since = float(connection.value("SELECT UNIX_TIMESTAMP()")) - _MAX_STALL.total_seconds()
     last: dict[str, bool] = {}

@@ -50,7 +50,7 @@ class ChunkFilter:
 
 
 @dataclass(frozen=True)
-class Decoder:
+class ChangeDecoder:
     """Turns one message's changes into the masked columns. It keeps only each key's last, unless `every` is set."""
 
     schema: TableSchema
@@ -115,7 +115,7 @@ def map_values(messages: DataFrame, convert: Converter, schema: pa.Schema) -> Da
 class Labelled:
     """A decoder that adds `_cdc_source`. `labels` has the value for each offset, or is None if rows need none."""
 
-    decoder: Decoder
+    decoder: ChangeDecoder
     labels: Mapping[int, str] | None = None
 
     @property
