@@ -9,6 +9,7 @@ from lakeflow_cdc.control.control import Control, open_control
 from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.lake.formats import format_of, open_lake
 from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.rules.routing import rule_of
 
@@ -40,3 +41,9 @@ class Context:
     @property
     def pins(self) -> Pins:
         return Pins(self.control, format_of(self.config).needs_thinning)
+
+    def drop_staging(self, copy: Copy | None) -> None:
+        """Drop the copy's staging table, if there is one."""
+        if copy and copy.staging:
+            with self.control.locks.table(copy.staging):
+                self.lake.table(copy.staging).drop()

@@ -117,12 +117,9 @@ class Executor:
         """Drop the copy's staging table, if it has one. If that fails, apply tries again when it next starts."""
         if copy.staging:
             self.history.forget(copy.staging)
-            with (
-                log_table_error_and_continue(f"Dropping the staging table of {copy.route}"),
-                self.context.control.locks.table(copy.staging),
-            ):
+            with log_table_error_and_continue(f"Dropping the staging table of {copy.route}"):
                 failpoint("apply.drop_staging", table=copy.route)
-                self.context.lake.table(copy.staging).drop()
+                self.context.drop_staging(copy)
 
     def _attempt(self, steps: Sequence[Step], messages: Messages, first_error: BaseException | None) -> StepOutcome:
         """Write the steps, and repeat the write if its commit loses a race. `first_error` counts as the first try."""

@@ -197,9 +197,8 @@ class _Eraser:
     def _drop_staging(self, copies: Sequence[Copy], route_states: RouteStates) -> None:
         """Drop the staging tables of stopped copies, which then begin again, and those that a crash has left."""
         for copy in copies:
-            if copy.staging and self._may_drop_staging(copy, route_states):
-                with self.context.control.locks.table(copy.staging):
-                    self.context.lake.table(copy.staging).drop()
+            if self._may_drop_staging(copy, route_states):
+                self.context.drop_staging(copy)
 
     def _purge(self, name: TableName) -> list[str]:
         """Remove the table's old versions and stray files. Return notes on what is left."""

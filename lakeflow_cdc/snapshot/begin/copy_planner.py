@@ -86,7 +86,7 @@ class CopyPlanner:
 
     @property
     def _lost_tables(self) -> LostTables:
-        return LostTables(self.sessions, self.context.lake, self._control)
+        return LostTables(self.context, self.sessions)
 
     def _survey(self) -> TargetAssigner:
         """Read the route states and the sources' tables, and deal with the routes that have ended."""
@@ -190,7 +190,7 @@ class CopyPlanner:
             try:
                 failpoint("snapshot.begin", table=route)
                 copy = new_copy(route, cause, start, assigner)
-                self._lost_tables.drop_staging(route_state)
+                self.context.drop_staging(route_state.copy)
                 begun.append(with_superseded(copy, earlier_names))
             except TableError as error:
                 if isinstance(error, NoReplayError) and _can_resume_old_copy(route_state, assigner, route):

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from lakeflow_cdc.control.control import Control
-from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.state.progress import Halt
@@ -18,9 +17,8 @@ from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 class LostTables:
     """Ends the routes whose source table is gone: it keeps their rows, or has apply remove them."""
 
+    context: Context
     sessions: Mapping[str, Session]
-    lake: Lake
-    control: Control
 
     def settle(self, route_states: RouteStates, present: Collection[Route]) -> dict[Route, RouteState]:
         """Deal with each route that is not `present`. Return the states of the routes that were not forgotten."""
@@ -52,20 +50,20 @@ class LostTables:
                 cause = cause_of(error)
                 reason = f"It is gone from the source, and its table cannot be dealt with: {cause} {remedy_for(cause)}"
                 warn_of_stop(route, reason)
-                self.control.copies.record(refused=[(route, reason)])
+                self.context.control.copies.record(refused=[(route, reason)])
             return False
         return True
 
     def _settle_absent(self, route: Route, route_state: RouteState) -> None:
         """Take the next step for a route whose table the source does not list."""
-        copy, target, copies = route_state.copy, self.lake.table(route.target), self.control.copies
+        copy, target, copies = route_state.copy, self.context.lake.table(route.target), self.context.control.copies
         drops = bool(route_state.rule and route_state.rule.follows_drop)
         is_followed = route_state.is_active and not route_state.asked
         is_dealt_with = route_state.halt is not None and route_state.halt.kind == "gone"
-        if is_followed and copy and copy.finished and self.lake.table(copy.filled).exists():
+        if is_followed and copy and copy.finished and self.context.lake.table(copy.filled).exists():
             return  # apply must first merge the changes from before the drop
         if copy is None or not target.exists():
-            self.drop_staging(route_state)
+            self.context.drop_staging(route_state.copy)
             copies.record(forgotten=[route])
         elif is_followed or (is_dealt_with and not (drops and route_state.has_orphaned_rows)):
             return
@@ -77,10 +75,12 @@ class LostTables:
         elif drops and target.owner() in copy.owners:
             # Nothing takes this request back, and `_forget` ends it.
             removal = Halt("remove", "It is gone from the source. Its rows leave its target with apply's next batch.")
-            copies.record(halted=[(route, self.control.stamped(copy, removal))])
+            copies.record(halted=[(route, self.context.control.stamped(copy, removal))])
         else:
-            self.drop_staging(route_state)
-            copies.record(halted=[(route, self.control.stamped(copy, Halt("gone", "It is gone from the source.")))])
+            self.context.drop_staging(route_state.copy)
+            copies.record(
+                halted=[(route, self.context.control.stamped(copy, Halt("gone", "It is gone from the source.")))]
+            )
             log.info("%s is gone from the source. Its last rows are kept at %s", route, target.display_name)
 
     def _is_access_denied(self, route: Route) -> bool:
@@ -93,17 +93,12 @@ class LostTables:
         Only this job begins copies, so no new route can take the target meanwhile.
         """
         assert route_state.copy
-        route, target = route_state.copy.route, self.lake.table(route_state.copy.route.target)
-        self.drop_staging(route_state)
-        records = self.control.copies.read().items()
+        route, target = route_state.copy.route, self.context.lake.table(route_state.copy.route.target)
+        self.context.drop_staging(route_state.copy)
+        records = self.context.control.copies.read().items()
         in_use = {copied.copy.owner for other_route, copied in records if copied.copy and other_route != route}
         if target.owner() in set(route_state.copy.owners) - in_use:
-            with self.control.locks.table(route.target):
+            with self.context.control.locks.table(route.target):
                 target.drop()
-        self.control.copies.record(forgotten=[route])
+        self.context.control.copies.record(forgotten=[route])
         log.info("%s is gone from the source, and was dropped from the lake", route)
-
-    def drop_staging(self, route_state: RouteState) -> None:
-        if route_state.copy and route_state.copy.staging:
-            with self.control.locks.table(route_state.copy.staging):
-                self.lake.table(route_state.copy.staging).drop()
