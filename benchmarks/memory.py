@@ -49,8 +49,8 @@ def peaks(command):
 
 
 def measure(server, broker, work, rows):
-    login = broker.auth.model_dump(exclude_unset=True) | {"password": broker.auth.password.get_secret_value()}
     """Whether capture stayed within its limit."""
+    login = broker.auth.model_dump(exclude_unset=True) | {"password": broker.auth.password.get_secret_value()}
     name = f"rows_{rows}"
 
     def file(folder, table_format, pipeline=name):
@@ -85,11 +85,16 @@ def measure(server, broker, work, rows):
         ids = f"SELECT {start} + a.n * 1000 + b.n AS id FROM thousand a, thousand b WHERE a.n < 100"
         server.sql(f"SET sql_log_bin = 0; INSERT INTO t SELECT id, 0, SHA2(id, 256) FROM ({ids}) s ORDER BY id", name)
     server.sql("ANALYZE TABLE t", name)
-    lakes = {one: file(one, one) for one in FORMATS}
-    for one in FORMATS:
-        report(f"snapshot, {one}: a table of {rows:,} rows", COMMAND, "snapshot", lakes[one])
-        grown = file(f"grown-{one}", one, f"{name}_grown")
-        report(f"snapshot, {one}: a chunk of {rows // 100:,} grown to {rows:,}", WITH_AN_OLD_PLAN, "snapshot", grown)
+    lakes = {table_format: file(table_format, table_format) for table_format in FORMATS}
+    for table_format in FORMATS:
+        report(f"snapshot, {table_format}: a table of {rows:,} rows", COMMAND, "snapshot", lakes[table_format])
+        grown = file(f"grown-{table_format}", table_format, f"{name}_grown")
+        report(
+            f"snapshot, {table_format}: a chunk of {rows // 100:,} grown to {rows:,}",
+            WITH_AN_OLD_PLAN,
+            "snapshot",
+            grown,
+        )
         require_equal(grown)
 
     server.sql(f"UPDATE t SET v = 1 WHERE id < {rows // 2}", name)
@@ -97,9 +102,9 @@ def measure(server, broker, work, rows):
     starts = range(rows // 2, rows, 1000)
     server.sql("; ".join(f"UPDATE t SET v = 2 WHERE id BETWEEN {start} AND {start + 999}" for start in starts), name)
     peaks([*COMMAND, "capture", lakes["delta"], "--once"])
-    for one in FORMATS:
-        report(f"apply, {one}: a backlog of {rows:,} changes", COMMAND, "apply", lakes[one], "--once")
-        require_equal(lakes[one])
+    for table_format in FORMATS:
+        report(f"apply, {table_format}: a backlog of {rows:,} changes", COMMAND, "apply", lakes[table_format], "--once")
+        require_equal(lakes[table_format])
     return captured < CAPTURE_MB
 
 

@@ -61,7 +61,7 @@ class Bench:
         self.server.sql("; ".join(["SET sql_log_bin = 0", *statements]))
 
     @contextmanager
-    def landing(self, tables, **sink):
+    def pipeline(self, tables, **sink):
         """Gives a pipeline over tables of one database. At the end it compares lake and source, and removes both."""
         database = tables[0].name.partition(".")[0]
         (folder := self.work / database).mkdir()
@@ -74,14 +74,14 @@ class Bench:
         }
         (file := folder / "pipeline.yaml").write_text(json.dumps(settings))
         try:
-            yield (landing := TargetSpec(self.server, file))
-            landing.require_equal(tables)
+            yield (pipeline := BenchPipeline(self.server, file))
+            pipeline.require_equal(tables)
         finally:
             self.unlogged(f"DROP DATABASE {database}")
             shutil.rmtree(folder)
 
 
-class TargetSpec:
+class BenchPipeline:
     def __init__(self, server, file):
         self._server, self.file, self._log, self.process = server, file, file.with_name("command.log"), None
         self.config, self.dice, self._turns = load(file), random.Random(1), Counter()

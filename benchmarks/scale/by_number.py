@@ -17,11 +17,11 @@ CHANGE_SECONDS, SPANS, LEVEL = 10, 7, 1.25
 
 def many(bench):
     tables = _made(bench, "many", 200)
-    with bench.landing(tables) as landing:
-        landing.command("run", "--once")
-        with landing.running():
+    with bench.pipeline(tables) as pipeline:
+        pipeline.command("run", "--once")
+        with pipeline.running():
             rounds = [
-                [landing.land(_each_changed(some, number), some) for some in (tables[:1], tables)]
+                [pipeline.land(_each_changed(some, number), some) for some in (tables[:1], tables)]
                 for number in range(1, 2 + ROUNDS)
             ]
     single, every = map(median, zip(*rounds[1:], strict=True))
@@ -33,21 +33,21 @@ def steady(bench):
     """The first span warms the pipeline up, so the last is compared with the second."""
     tables, seconds = _made(bench, "steady", 1000), bench.scaled(70 * 60)
     commits, lags, memory = {table.name: deque() for table in tables}, [], []
-    with bench.landing(tables) as landing:
-        landing.command("run", "--once")
-        with landing.running(), ThreadPoolExecutor(1) as pool:
+    with bench.pipeline(tables) as pipeline:
+        pipeline.command("run", "--once")
+        with pipeline.running(), ThreadPoolExecutor(1) as pool:
             writing, started = pool.submit(_write, bench, tables, seconds, commits), time.monotonic()
             while not writing.done() or any(commits.values()):
                 due = time.monotonic() + 1
-                landing.wait_until(lambda due=due: time.monotonic() > due, 0.5)
+                pipeline.wait_until(lambda due=due: time.monotonic() > due, 0.5)
                 span = min(int((time.monotonic() - started) / seconds * SPANS), SPANS - 1)
                 if span >= len(lags):
                     _show(lags, memory)
                     lags.append([])
                     memory.append([])
-                lags[-1] += _lags_of_the_landed(landing, commits)
+                lags[-1] += _lags_of_the_landed(pipeline, commits)
                 if len(memory[-1]) < (time.monotonic() - started) % (seconds / SPANS) / CHANGE_SECONDS:
-                    memory[-1].append(resident_bytes(landing.process.pid))
+                    memory[-1].append(resident_bytes(pipeline.process.pid))
             writing.result()
             _show(lags, memory)
     yield Figure("Seconds of lag, 95th percentile", _p95([lag for span in lags for lag in span]), 60)
@@ -78,9 +78,9 @@ def _write(bench, tables, seconds, commits):
             commits[tables[index].name].append(datetime.now(UTC))
 
 
-def _lags_of_the_landed(landing, commits):
+def _lags_of_the_landed(pipeline, commits):
     """Takes the commits that the control table shows as landed out of `commits`."""
-    recorded, now, lags = landing.control.applied.read(), datetime.now(UTC), []
+    recorded, now, lags = pipeline.control.applied.read(), datetime.now(UTC), []
     for route, applied in recorded.items():
         waiting = commits[str(route.target)]
         while waiting and waiting[0] <= applied.complete_through:

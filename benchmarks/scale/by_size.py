@@ -31,10 +31,10 @@ def uuids(bench):
 def spark_writer(bench):
     table = Table("spark_writer.t", bench.scaled(10_000_000))
     bench.unlogged(table.created, table.filled())
-    with bench.landing([table], writer="spark") as landing:
-        landing.command("run", "--once")
-        _wear(bench, landing, [table])
-        [cost] = _costs(landing, [table])
+    with bench.pipeline([table], writer="spark") as pipeline:
+        pipeline.command("run", "--once")
+        _wear(bench, pipeline, [table])
+        [cost] = _costs(pipeline, [table])
     yield Figure(f"Seconds at {table.rows:,} rows", cost.seconds)
     yield Figure("MB written", cost.written / 1e6, 2)
 
@@ -44,17 +44,17 @@ def generated(bench):
         small, large = (Table(f"generated_{name}.t{rows}", bench.scaled(rows), key) for rows in (10**6, 10**8))
         sample = Table(f"generated_{name}.sample", generating.CHUNK_ROWS, key)
         bench.unlogged(small.created, large.created, sample.created, sample.filled())
-        with bench.landing([small, large]) as landing:
-            landing.command("run", "--once")
+        with bench.pipeline([small, large]) as pipeline:
+            pipeline.command("run", "--once")
             for table in (small, large):
-                generating.add_rows(landing, table, sample)
+                generating.add_rows(pipeline, table, sample)
                 bench.unlogged(table.filled(_KEPT_BY_THE_SOURCE))
-            size = landing.target(large).stats().bytes
-            _wear(bench, landing, [small, large], _KEPT_BY_THE_SOURCE)
-            with landing.running():
-                landing.land(sample.updated([1]), [sample])  # which loads the code, and leaves `large` cold
-                cold = _cost(landing, large, _KEPT_BY_THE_SOURCE)
-            base, cost = _costs(landing, [small, large], _KEPT_BY_THE_SOURCE)
+            size = pipeline.target(large).stats().bytes
+            _wear(bench, pipeline, [small, large], _KEPT_BY_THE_SOURCE)
+            with pipeline.running():
+                pipeline.land(sample.updated([1]), [sample])  # which loads the code, and leaves `large` cold
+                cold = _cost(pipeline, large, _KEPT_BY_THE_SOURCE)
+            base, cost = _costs(pipeline, [small, large], _KEPT_BY_THE_SOURCE)
         yield from _times(small, base, large, cost, 2)
         yield Figure(f"MB written, with {name}", cost.written / 1e6)
         yield Figure(f"Percent of the table read, with {name}", 100 * cost.read / size, 2)
@@ -64,10 +64,10 @@ def generated(bench):
 def _ten_times(bench, database, key):
     small, large = (Table(f"{database}.t{rows}", bench.scaled(rows), key) for rows in (10**6, 10**7))
     bench.unlogged(small.created, small.filled(), large.created, large.filled())
-    with bench.landing([small, large]) as landing:
-        landing.command("run", "--once")
-        _wear(bench, landing, [small, large])
-        base, cost = _costs(landing, [small, large])
+    with bench.pipeline([small, large]) as pipeline:
+        pipeline.command("run", "--once")
+        _wear(bench, pipeline, [small, large])
+        base, cost = _costs(pipeline, [small, large])
     yield from _times(small, base, large, cost, 1.25)
     yield Figure("MB written", cost.written / 1e6, 1)
 
@@ -78,29 +78,29 @@ def _times(small, base, large, cost, most):
     yield Figure("Times as long", cost.seconds / base.seconds, most)
 
 
-def _wear(bench, landing, tables, every=1):
+def _wear(bench, pipeline, tables, every=1):
     """Each batch spans all keys, as a day's updates do."""
     parts = round(1 / WORN_SHARE / every) * WEARING_BATCHES
-    with landing.running():
+    with pipeline.running():
         for part in range(WEARING_BATCHES):
             for table in tables:
                 bench.server.sql(f"UPDATE {table.name} SET hits = 1 WHERE customer % {parts} = {part}")
-            landing.catch_up()
+            pipeline.catch_up()
 
 
-def _costs(landing, tables, every=1):
+def _costs(pipeline, tables, every=1):
     """Returns the medians for each table. The tables take turns, so that a JVM that warms up favours none."""
-    with landing.running():
-        rounds = [[_cost(landing, table, every) for table in tables] for _ in range(WARM_UP_BATCHES + BATCHES)]
+    with pipeline.running():
+        rounds = [[_cost(pipeline, table, every) for table in tables] for _ in range(WARM_UP_BATCHES + BATCHES)]
     return [
         Cost(*(median(getattr(cost, name) for cost in costs) for name in ("seconds", "written", "read")))
         for costs in zip(*rounds[WARM_UP_BATCHES:], strict=True)
     ]
 
 
-def _cost(landing, table, every):
-    numbers = landing.dice.sample(range(every, table.rows + 1, every), KEYS)
-    before, read = landing.files(table), bytes_read_by_python(landing.process.pid)
-    seconds = landing.land(table.updated(numbers), [table])
-    written = sum(size for path, size in landing.files(table).items() if path not in before)
-    return Cost(seconds, written, bytes_read_by_python(landing.process.pid) - read)
+def _cost(pipeline, table, every):
+    numbers = pipeline.dice.sample(range(every, table.rows + 1, every), KEYS)
+    before, read = pipeline.files(table), bytes_read_by_python(pipeline.process.pid)
+    seconds = pipeline.land(table.updated(numbers), [table])
+    written = sum(size for path, size in pipeline.files(table).items() if path not in before)
+    return Cost(seconds, written, bytes_read_by_python(pipeline.process.pid) - read)

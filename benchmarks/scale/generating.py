@@ -25,12 +25,12 @@ ORDERED_UUID = (
 )
 
 
-def add_rows(landing, table, sample):
+def add_rows(pipeline, table, sample):
     """Gives an empty table its rows, whose other values are those of the landed table `sample`."""
-    schema, target = _schema_of(landing, sample), landing.target(sample)
+    schema, target = _schema_of(pipeline, sample), pipeline.target(sample)
     files, shape = target.file_table(schema).files, arrow_schema(schema.landed_columns)
     values = pa.concat_tables(rows for file in files.stored for rows in files.data.read(file.name, shape))
-    writes = landing.target(table).direct_writes()
+    writes = pipeline.target(table).direct_writes()
 
     def chunk(start):
         numbers = np.arange(start, min(start + values.num_rows, table.rows + 1))
@@ -41,24 +41,24 @@ def add_rows(landing, table, sample):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for first in range(0, len(starts), _CHUNKS_A_COMMIT):
             writes.append(list(pool.map(chunk, starts[first : first + _CHUNKS_A_COMMIT])), "generated")
-    _forget_versions(landing)
+    _forget_versions(pipeline)
 
 
-def add_versions(landing, table, count):
+def add_versions(pipeline, table, count):
     """They span most of `retain`."""
-    span = 0.99 * landing.config.maintain.retain
-    (_add_snapshots if landing.config.sink.format == "iceberg" else _add_commits)(landing, table, count, span)
+    span = 0.99 * pipeline.config.maintain.retain
+    (_add_snapshots if pipeline.config.sink.format == "iceberg" else _add_commits)(pipeline, table, count, span)
 
 
-def _add_snapshots(landing, table, count, span):
+def _add_snapshots(pipeline, table, count, span):
     """As the first release would have left them, each with its cut."""
-    versions = aged_iceberg.age(aged_iceberg.newest_metadata(landing.target(table).location), count, span)
-    MetadataTables(landing.config, landing.lake).add_commits(aged_iceberg.cuts_of(table.name, versions))
+    versions = aged_iceberg.age(aged_iceberg.newest_metadata(pipeline.target(table).location), count, span)
+    MetadataTables(pipeline.config, pipeline.lake).add_commits(aged_iceberg.cuts_of(table.name, versions))
 
 
-def _add_commits(landing, table, count, span):
+def _add_commits(pipeline, table, count, span):
     """Each replaces the table's one file, under a clock that is set back."""
-    schema, target = _schema_of(landing, table), landing.target(table)
+    schema, target = _schema_of(pipeline, table), pipeline.target(table)
     files, folder = target.file_table(schema).files, Path(target.location)
     [stored] = files.stored
     original = files.data.write(files.data.read(stored.name, arrow_schema(schema.landed_columns)))
@@ -69,7 +69,7 @@ def _add_commits(landing, table, count, span):
             (folder / file.name).write_bytes(content)
             target.file_table(schema).commit(Edit([file], [last]))
         last = file.name
-    _forget_versions(landing)
+    _forget_versions(pipeline)
 
 
 def _clock_set_back(seconds):
@@ -77,8 +77,8 @@ def _clock_set_back(seconds):
     return patch.multiple(time, time_ns=lambda: now, time=lambda: now / 1e9)
 
 
-def _schema_of(landing, table):
-    copies = (known.copy for route, known in landing.control.copies.read().items() if str(route.target) == table.name)
+def _schema_of(pipeline, table):
+    copies = (known.copy for route, known in pipeline.control.copies.read().items() if str(route.target) == table.name)
     return next(copies).landed
 
 
@@ -87,6 +87,6 @@ def _uuids(numbers):
     return pa.Array.from_buffers(pa.binary(16), len(numbers), [None, pa.py_buffer(words.tobytes())]).cast(pa.binary())
 
 
-def _forget_versions(landing):
+def _forget_versions(pipeline):
     """Apply would otherwise take these commits for someone's edits, and copy the table again."""
-    landing.control.versions.folder.remove()
+    pipeline.control.versions.folder.remove()

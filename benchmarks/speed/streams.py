@@ -51,7 +51,9 @@ def _running(bench, settings, table):
             time.sleep(0.05)
             if job.done():
                 raise SystemExit(f"The pipeline ended: {job.result()}")
-            return next(one.complete_through for route, one in applied.read().items() if str(route.target) == table)
+            return next(
+                progress.complete_through for route, progress in applied.read().items() if str(route.target) == table
+            )
 
         try:
             yield complete_through

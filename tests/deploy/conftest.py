@@ -35,7 +35,7 @@ def installed(tmp_path_factory):
 
     def install(*requirements):
         folder = tmp_path_factory.mktemp("environment")
-        replaced = tuple(one.partition("==")[0] + "==" for one in requirements if "==" in one)
+        replaced = tuple(requirement.partition("==")[0] + "==" for requirement in requirements if "==" in requirement)
         (folder / "pins").write_text("\n".join(pin for pin in pins if not pin.startswith(replaced)))
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         pip = [folder / "bin" / "pip", "install", "--quiet", "--no-compile", "--constraint", folder / "pins"]

@@ -106,8 +106,8 @@ def output(result):
 
 
 def copy(tmp_path, root, left_out=("aws", "databricks", "random", "time")):
-    own = shutil.ignore_patterns("versions.tf", ".terraform*", "*.tfstate*", "*.tfvars")
-    shutil.copytree(TERRAFORM, tmp_path / "terraform", ignore=own)
+    ignored = shutil.ignore_patterns("versions.tf", ".terraform*", "*.tfstate*", "*.tfvars")
+    shutil.copytree(TERRAFORM, tmp_path / "terraform", ignore=ignored)
     for file in tmp_path.rglob("*.tf"):
         file.write_text(without(left_out, file.read_text()))
     folder = tmp_path / "terraform" / root
@@ -123,8 +123,8 @@ def apply(folder, settings):
 
 def made(folder, name):
     resources = json.loads((folder / "terraform.tfstate").read_text())["resources"]
-    instances = [one for resource in resources if resource["name"] == name for one in resource["instances"]]
-    return [one["attributes"]["input"]["value"] for one in instances]
+    instances = [instance for resource in resources if resource["name"] == name for instance in resource["instances"]]
+    return [instance["attributes"]["input"]["value"] for instance in instances]
 
 
 def jobs(folder):
@@ -172,8 +172,8 @@ def test_example_is_valid_for_the_real_aws_provider(tmp_path):
 
 
 def test_example_starts_paused_and_uploads_no_password(example):
-    triggers = [one for job in jobs(example).values() for one in job["continuous"] + job["schedule"]]
-    assert [one["pause_status"] for one in triggers] == ["PAUSED"] * 4
+    triggers = [trigger for job in jobs(example).values() for trigger in job["continuous"] + job["schedule"]]
+    assert [trigger["pause_status"] for trigger in triggers] == ["PAUSED"] * 4
 
     text = pipeline_file(example).read_text()
     assert "made-up-password" not in text
@@ -183,7 +183,9 @@ def test_example_starts_paused_and_uploads_no_password(example):
 
 
 def test_examples_pipeline_file_loads(example, monkeypatch):
-    secrets = {(one["scope"], one["key"]): one["string_value"] for one in made(example, "databricks_secret-this")}
+    secrets = {
+        (secret["scope"], secret["key"]): secret["string_value"] for secret in made(example, "databricks_secret-this")
+    }
     dbutils = SimpleNamespace(secrets=SimpleNamespace(get=lambda scope, key: secrets[scope, key]))
     monkeypatch.setitem(sys.modules, "databricks.sdk.runtime", SimpleNamespace(dbutils=dbutils))
     config = load(pipeline_file(example))

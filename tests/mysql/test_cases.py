@@ -39,7 +39,12 @@ def test_case_lands_equal_or_gives_its_reason(db, case):
     again = {name: found for name, held in kept.items() if (found := reasons_to_copy(name, held.schema, segments))}
     assert bool(again) == case.may_recopy, again
     assert all(any(gap.touches(name) and gap.kind == "dropped" for gap in gaps) for name in copied.keys() - kept)
-    created = {one.table for segment in segments for one in segment.schema_changes if one.schema and one.empties}
+    created = {
+        schema_change.table
+        for segment in segments
+        for schema_change in segment.schema_changes
+        if schema_change.schema and schema_change.empties
+    }
     followed = {name: held for name, held in kept.items() if name not in again}
     followed |= {name: None for name in created - copied.keys() if not any(gap.touches(name) for gap in gaps)}
     assert differences(db, replay_all(db, followed, segments)) == []

@@ -54,7 +54,7 @@ def test_sort_keys_miss_no_equal_texts_and_confirm_no_unequal_ones(db):
             keys = dict(zip(held, table.sort_keys(name, held), strict=True))
             in_lake = {text: (key, compared(text, comparison_of(name))) for text, key in keys.items()}
             missed = [equal for equal in wanted if len({keys[text] for text in equal}) > 1]
-            mistaken = [one for one in classes(in_lake, in_lake.values()) if not any(map(one.issubset, wanted))]
+            mistaken = [group for group in classes(in_lake, in_lake.values()) if not any(map(group.issubset, wanted))]
             if missed or mistaken:
                 wrong[name] = missed[:3], mistaken[:3]
             # A few collations weigh more texts alike than they take for equal, which can only cost a copy.

@@ -11,7 +11,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry
 from tests.support.cases import CASES
 from tests.support.following import follow
-from tests.support.migrations import Migrator
+from tests.support.random_ddl import RandomDdl
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "1"))
 pytestmark = pytest.mark.usefixtures("no_names")
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("no_names")
 
 @pytest.mark.parametrize("seed", range(4 * ROUNDS))
 def test_random_ddl_is_followed_exactly_or_is_a_gap(db, seed):
-    migrator, outcomes = Migrator(db, random.Random(seed)), Counter()
+    migrator, outcomes = RandomDdl(db, random.Random(seed)), Counter()
     migrator.create("t")
     for _ in range(40):
         migrator.write("t")
@@ -35,7 +35,7 @@ def test_random_ddl_is_followed_exactly_or_is_a_gap(db, seed):
 
 @pytest.mark.parametrize("seed", range(3 * ROUNDS))
 def test_backlog_of_ddl_is_read_with_the_definitions_of_its_time(db, seed):
-    migrator, start = Migrator(db, random.Random(seed)), db.position()
+    migrator, start = RandomDdl(db, random.Random(seed)), db.position()
     migrator.create("t")
     shapes = []
     for _ in range(25):
@@ -50,7 +50,10 @@ def test_backlog_of_ddl_is_read_with_the_definitions_of_its_time(db, seed):
         read += 1
     assert read >= 20
     assert not [
-        gap.reason for one in segments for gap in one.gaps if "definition" in gap.reason or "names" in gap.reason
+        gap.reason
+        for segment in segments
+        for gap in segment.gaps
+        if "definition" in gap.reason or "names" in gap.reason
     ]
 
 
@@ -161,7 +164,7 @@ def test_shadow_is_counted_across_a_restart_and_never_sent(db):
     known |= {name: text for segment in first for name, text in segment.definitions.items()}
     db.sql(f"INSERT INTO _t_gho (id) VALUES (7), (8); UPDATE _t_gho SET x = 1; {SWAP}")
     second = db.segments(first[-1].end, known)
-    assert [one.rows for segment in second for one in segment.schema_changes] == [3]
+    assert [schema_change.rows for segment in second for schema_change in segment.schema_changes] == [3]
     assert [changes for segment in first + second for changes in segment.changes] == []
 
 
@@ -190,7 +193,9 @@ def test_renamed_column_that_was_copied_is_remembered_across_a_restart(db):
     first = db.segments(start, known)
     known |= {name: text for segment in first for name, text in segment.definitions.items()}
     db.sql(SWAP)
-    assert [one.rows for segment in db.segments(first[-1].end, known) for one in segment.schema_changes] == [2]
+    assert [
+        schema_change.rows for segment in db.segments(first[-1].end, known) for schema_change in segment.schema_changes
+    ] == [2]
 
 
 def test_definition_that_ddl_does_not_lead_to_is_found_out_by_the_catalog(db):
@@ -212,7 +217,9 @@ def test_every_table_of_the_cases_is_predicted_from_its_own_create_statement(db)
         db.sql("SET sql_mode = ''; " + "; ".join(statements))
         segments = db.segments(start)
         assert [gap for segment in segments for gap in segment.gaps] == [], case.name
-        assert {one.table for segment in segments for one in segment.schema_changes} == described.keys()
+        assert {
+            schema_change.table for segment in segments for schema_change in segment.schema_changes
+        } == described.keys()
 
 
 @pytest.mark.parametrize("name", ["price", "prix_é", "価格€", "it's", "a\\b"])
@@ -245,4 +252,4 @@ def test_stored_key_that_overlooked_a_generated_column_costs_one_copy_if_it_chan
         segments = db.segments(start, known)  # each time as after a restart
         assert [gap.table for segment in segments for gap in segment.gaps] == expected
         start = segments[-1].end
-        known |= {name: text for one in segments for name, text in one.definitions.items()}
+        known |= {name: text for segment in segments for name, text in segment.definitions.items()}

@@ -19,7 +19,10 @@ def test_renames_and_copies_are_told_also_of_tables_that_are_not_included(db, un
     db.sql(f"CREATE PROCEDURE migrate() BEGIN {doubt} {script}; END")
     start = db.position()
     db.sql("CALL migrate()")
-    found = [(one.origin and one.origin.table, one.table.table, one.is_rename) for one in db.source.derivations(start)]
+    found = [
+        (derivation.origin and derivation.origin.table, derivation.table.table, derivation.is_rename)
+        for derivation in db.source.derivations(start)
+    ]
     assert found == [
         ("a", "c", True),
         ("b", "a", True),

@@ -217,7 +217,7 @@ def test_column_added_behind_the_logs_back_is_a_gap(db):
 
 
 @pytest.mark.needs("silent-cascades")
-def test_child_that_becomes_readable_is_watched_from_the_grant_on(db):
+def test_child_that_becomes_readable_is_tracked_from_the_grant_on(db):
     db.fill("parent", 2)
     db.sql(
         "CREATE TABLE child (id INT, FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE); "

@@ -226,7 +226,7 @@ def test_move_to_utf8mb4_keeps_the_text_of_every_character_set(db, mode):
     """Strict mode refuses the codes that stand for no letter, so there the rows hold letters alone."""
     names = [name for name, *_ in db.sql("SHOW CHARACTER SET") if name != "binary"]
     columns = ", ".join(f"`{name}` CHAR(16) CHARSET {name}, `{name} v` VARCHAR(16) CHARSET {name}" for name in names)
-    texts = [f"_utf8mb4 0x{one.encode().hex()}" for one in ("aé€ ", "жλ界ｶ🧪")]
+    texts = [f"_utf8mb4 0x{text.encode().hex()}" for text in ("aé€ ", "жλ界ｶ🧪")]
     codes = (bytes(range(start, start + 8)) for start in range(0x80, 0x100, 8) if start != 0xD8)  # UCS-2 has no pairs
     texts += [f"0x{code.hex()}" for code in codes if mode != "DEFAULT"]
     rows = ", ".join(f"({number}{f', {text}' * 2 * len(names)})" for number, text in enumerate(texts))
@@ -294,7 +294,7 @@ def test_statement_that_changes_a_value_costs_a_copy(db, column, value, script):
         ("ENUM('a', 'B')", "MODIFY k ENUM('B', 'a')"),
     ],
 )
-def test_new_order_of_a_key_is_an_alteration_which_starts_a_copy_under_way_over(db, column, change):
+def test_new_order_of_a_key_is_a_schema_change_which_starts_a_copy_under_way_over(db, column, change):
     db.sql(f"CREATE TABLE t (k {column} PRIMARY KEY); INSERT INTO t VALUES ('a'), ('B')")
     schema = db.task("t").schema
     gaps, [schema_change] = follow(db, f"ALTER TABLE t {change}")

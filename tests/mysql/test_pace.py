@@ -52,7 +52,7 @@ def test_long_read_is_slowed_as_it_comes(db, clock, key):
     assert clock.monotonic() == pytest.approx(100)
 
 
-def test_no_pause_outlasts_the_patience_of_the_source(db, clock):
+def test_no_pause_outlasts_the_timeout_of_the_source(db, clock):
     fill(db, "")
     assert max(pauses_by_end_of_query(db, clock, 0.001)) == pytest.approx(300)
 

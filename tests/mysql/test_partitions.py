@@ -27,7 +27,7 @@ def make(db, scheme):
 def deletions(db, script):
     gaps, schema_changes = follow(db, script)
     assert gaps == []
-    return [one.deleted for one in schema_changes if one.deleted]
+    return [schema_change.deleted for schema_change in schema_changes if schema_change.deleted]
 
 
 def partitioning_in(db, definitions):
@@ -131,7 +131,7 @@ def test_truncating_all_partitions_of_any_kind_empties_the_table(db):
 def test_partition_whose_rows_cannot_be_told_costs_a_copy(db, before):
     make(db, NUMBERS)
     gaps, schema_changes = follow(db, f"{before}; ALTER TABLE t TRUNCATE PARTITION p1")
-    assert (gaps[-1].reason, [one for one in schema_changes if one.deleted]) == (
+    assert (gaps[-1].reason, [schema_change for schema_change in schema_changes if schema_change.deleted]) == (
         "TRUNCATE PARTITION changed its rows.",
         [],
     )
@@ -211,7 +211,9 @@ def test_bounds_that_ddl_does_not_tell_are_taken_from_the_catalog(db):
     for segment in segments:
         known |= segment.definitions
     db.sql("ALTER TABLE t DROP PARTITION p2")
-    [[schema_change]] = [one.schema_changes for one in db.segments(segments[-1].end, known) if one.schema_changes]
+    [[schema_change]] = [
+        segment.schema_changes for segment in db.segments(segments[-1].end, known) if segment.schema_changes
+    ]
     assert [(match.start, match.end) for match in schema_change.deleted.rows[0]] == [(20, None), (None, 30)]
 
 

@@ -49,7 +49,7 @@ def test_window_may_span_a_rotation(db):
 
 
 @pytest.mark.parametrize("why", ["backfill off", "window too large", "chunk too large", "ddl", "cascade", "purged"])
-def test_window_that_is_not_folded_is_left_to_the_stream(db, monkeypatch, why):
+def test_window_that_is_not_backfilled_is_left_to_the_stream(db, monkeypatch, why):
     racing.create(db, "t", "integer")
     write = "UPDATE t SET v = 0"
 
@@ -164,7 +164,7 @@ def test_under_many_writers_every_logged_commit_is_seen_after_the_wait(db):
     assert [(low, seen) for low, seen in samples if seen < bisect_left(logged, low)] == []
 
 
-def test_xa_transaction_is_folded_in_where_it_commits(db):
+def test_xa_transaction_is_backfilled_where_it_commits(db):
     racing.create(db, "t", "integer")
     script = "XA START 'a'; UPDATE t SET v = 0; XA END 'a'; XA PREPARE 'a'; XA COMMIT 'a'"
     rows, copied = db.read("t", source=RacingSource(db, {"before_high": script}))

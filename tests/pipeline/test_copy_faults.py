@@ -37,7 +37,7 @@ def test_task_that_raises_or_dies_stops_only_its_table(rig, caplog, monkeypatch)
         rig.db.fill(table, 3)
     rig.db.fill("raises_in_sparks_writer", 3, "id INT PRIMARY KEY, `a b` INT")
     rig.jobs(Faulty(rig.db), snapshot={"parallelism": 2}).snapshot()
-    stopped = {one.table.partition(".")[2]: one.reason for one in rig.pipeline().status().stopped}
+    stopped = {table.table.partition(".")[2]: table.reason for table in rig.pipeline().status().stopped}
     assert stopped.keys() == {"dies", "raises", "raises_in_sparks_writer"}
     assert "Python worker exited" in stopped["dies"]
     assert "NewError: no way" in stopped["raises"]

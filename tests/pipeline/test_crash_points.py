@@ -45,7 +45,7 @@ class Scene:
         return kill_at_each(partial(self.pipeline.apply, once=True), unrecorded_steps)
 
     def assert_equal(self, copies):
-        assert {(one.state, one.copies) for one in self.pipeline.status().tables} == {("live", copies)}
+        assert {(table.state, table.copies) for table in self.pipeline.status().tables} == {("live", copies)}
         for table in set(self.db.tables()) - {"t"}:
             assert self.db.differences(table, self.rig.landed(table)) == []
         for mode in MODES:
@@ -54,7 +54,7 @@ class Scene:
 
 @pytest.mark.every_sink
 @both_formats
-def test_copy_swap_merge_and_alteration(rig):
+def test_copy_swap_merge_and_schema_change(rig):
     scene = Scene(rig, {"match": "*.partitioned", "partition_by": ["v"]})
     rig.db.fill("partitioned", 3)
     rig.db.fill("altered", 2, "id INT PRIMARY KEY, a INT, b INT", "n, 1, 2")

@@ -16,7 +16,7 @@ from lakeflow_cdc.snapshot import plan
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 from tests.support.crashes import at, crash_at
 from tests.support.database import Database
-from tests.support.migrations import Migrator
+from tests.support.random_ddl import RandomDdl
 from tests.support.scenarios import SharedPipeline, apply, by_target, capture
 from tests.support.sinks import FORMATS, both_formats
 
@@ -31,7 +31,7 @@ with_one_reader = SharedPipeline(sinks=FORMATS, snapshot={"chunk_rows": 10, "par
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_ddl_and_writes_end_equal_when_it_keeps_up_and_when_far_behind(rig, seed, monkeypatch):
     monkeypatch.setattr("lakeflow_cdc.model.state.recopy_policy.RECOPIES_A_DAY", 1000)
-    migrator, tables = Migrator(rig.db, random.Random(f"{rig.sink} {seed}")), ["t", "u"]
+    migrator, tables = RandomDdl(rig.db, random.Random(f"{rig.sink} {seed}")), ["t", "u"]
 
     def migrate():
         for table in tables:

@@ -28,7 +28,10 @@ INSERT INTO orders VALUES (1, 'ann@x', 10), (3, 'zebedee@x', 30)
 
 
 def counts(found):
-    return {one.target.partition(".")[2]: (one.deleted, one.rows, one.detached, one.left) for one in found.tables}
+    return {
+        erased.target.partition(".")[2]: (erased.deleted, erased.rows, erased.detached, erased.left)
+        for erased in found.tables
+    }
 
 
 def every_file(folder):
@@ -54,7 +57,9 @@ def test_erase_leaves_no_trace_of_a_deleted_row_and_keeps_the_rest(rig, tmp_path
     with pytest.raises(LakeflowError, match="UNRESOLVED_COLUMN"):
         pipeline.erase(f"{db.name}.t", where="absent = 1")
     found = pipeline.erase(f"{db.name}.t", where="name IN ('Zed again', 'Ann')")
-    assert [(one.target.partition(".")[2], one.rows, one.still_in_source, one.left) for one in found.tables] == [
+    assert [
+        (erased.target.partition(".")[2], erased.rows, erased.still_in_source, erased.left) for erased in found.tables
+    ] == [
         ("append", 4, 1, ()),
         ("history", 3, 1, ()),
         ("mirror", 0, 1, ()),
@@ -67,7 +72,7 @@ def test_erase_leaves_no_trace_of_a_deleted_row_and_keeps_the_rest(rig, tmp_path
     assert rig.rows("names", "name") == [("Ann",), ("Bo",)]
     assert pipeline.sql(f"SELECT COUNT(*) AS n FROM {db.name}.history", consistent=True).to_pylist() == [{"n": 4}]
     db.sql("UPDATE t SET v = 2")
-    assert {(one.state, one.copies) for one in pipeline.run(once=True).tables} == {("live", 1)}
+    assert {(table.state, table.copies) for table in pipeline.run(once=True).tables} == {("live", 1)}
     assert rig.rows("history", "id", "v") == [(2, 0), (2, 1), (2, 2), (3, 0), (3, 1)]
 
 
@@ -90,7 +95,7 @@ def test_erase_follows_cascades_and_leaves_nothing_in_the_state(rig):
         for name in ("spark.log", "spark.old"):
             (config.local_folder / "logs" / name).write_text('WARN DeltaLog: "maxValues":{"name":"Zebedee"}')
         stray = rig.folder / "lake" / db.name / "customers" / "part-of-a-failed-task.parquet"
-        stray.write_bytes(next(one for one in files_with("ebedee", stray.parent, "*.parquet")).read_bytes())
+        stray.write_bytes(next(file for file in files_with("ebedee", stray.parent, "*.parquet")).read_bytes())
         places = {file.relative_to(config.local_folder).parts[0] for file in files_with("ebedee", config.local_folder)}
         assert places >= {"cascades", "control", "logs"}
         assert topics_have("ebedee", topics["main"])
@@ -107,7 +112,7 @@ def test_erase_follows_cascades_and_leaves_nothing_in_the_state(rig):
         with crash_at("erase.remove_rows", when=of_table("parcels")):
             erase()
         found = erase()
-        assert found.tables == tuple(replace(one, detached=0) for one in rehearsed.tables)
+        assert found.tables == tuple(replace(erased, detached=0) for erased in rehearsed.tables)
         assert (found.left, found.kafka_is_cleared) == ((), True)
         assert files_with("ebedee", rig.folder) == []
         assert not topics_have("ebedee", topics["main"])
@@ -120,6 +125,6 @@ def test_erase_follows_cascades_and_leaves_nothing_in_the_state(rig):
         assert counts(erase("addresses", "id = 2", dry_run=True))["parcels"] == (1, 1, 0, ())
 
         db.sql("UPDATE customers SET name = 'Anne'; DELETE FROM addresses; DROP TABLE orders")
-        assert {(one.state, one.copies) for one in pipeline.run(once=True).tables} == {("live", 1)}
+        assert {(table.state, table.copies) for table in pipeline.run(once=True).tables} == {("live", 1)}
         assert rig.differences("customers", "addresses") == []
         assert counts(erase("orders", "total = 10", dry_run=True)) == {"orders": (1, 1, 0, ())}

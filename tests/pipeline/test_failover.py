@@ -132,7 +132,7 @@ def test_running_pipeline_follows_a_failover_under_writes(pair, primary):
                     )
                 )
         until(lambda: set(pair.rig.rows("t", "v")) == {(4,)})
-        causes = [one.cause for one in pair.rig.pipeline().check().problems]
+        causes = [problem.cause for problem in pair.rig.pipeline().check().problems]
         assert any("failover to 127.0.0.1" in cause for cause in causes) == (primary == "lost")
     assert pair.outcome(pair.rig.pipeline().status()) == {("live", 1)}
     assert [v for key, v in pair.rig.rows("changes", "id", "v") if key == 1 and v > 1] == [2, 3, 4]
@@ -142,13 +142,13 @@ def test_running_pipeline_follows_a_failover_under_writes(pair, primary):
 def test_restart_costs_nothing_and_a_restored_backup_costs_a_copy(db, broker, spark, tmp_path, undone):
     folder, backup = tmp_path / "server", tmp_path / "backup"
     with servers.start(folder) as server:
-        own = Database.create(server, "d")
-        own.fill("t", 3)
-        rig = Rig(own, broker, spark, tmp_path, "iceberg", name=db.name)
+        private_db = Database.create(server, "d")
+        private_db.fill("t", 3)
+        rig = Rig(private_db, broker, spark, tmp_path, "iceberg", name=db.name)
         rig.pipeline().run(once=True)
     shutil.copytree(folder / "data", backup)
-    with servers.again(folder) as own.server:
-        own.sql("UPDATE t SET v = 1 WHERE id = 1")
+    with servers.again(folder) as private_db.server:
+        private_db.sql("UPDATE t SET v = 1 WHERE id = 1")
         if undone == "what capture had read":
             assert (rig.pipeline().run(once=True).tables[0].copies, rig.differences()) == (1, [])
         else:
@@ -156,8 +156,8 @@ def test_restart_costs_nothing_and_a_restored_backup_costs_a_copy(db, broker, sp
             rig.pipeline().snapshot()
     shutil.rmtree(folder / "data")
     backup.rename(folder / "data")
-    with servers.again(folder) as own.server:
-        own.sql(
+    with servers.again(folder) as private_db.server:
+        private_db.sql(
             "UPDATE t SET v = 1 WHERE id = 2; UPDATE t SET v = 1 WHERE id = 3"
         )  # at the same offsets, and past them
         rig.pipeline().run(once=True)

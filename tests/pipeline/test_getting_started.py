@@ -65,17 +65,17 @@ def test_sample_follows_the_rules_touches_nothing_shared_and_projects_the_rest(r
     rig.rules = [{"match": "*.t", "columns": {"exclude": "secret"}}]
     trial = rig.pipeline(snapshot={"max_rows_per_second": 1000}).run(sample=500)
     try:
-        landed = {one.table.partition(".")[2]: read_with_deltalake(one.location) for one in trial.tables}
+        landed = {table.table.partition(".")[2]: read_with_deltalake(table.location) for table in trial.tables}
         assert {name: len(rows) for name, rows in landed.items()} == {"t": 500, "keyless": 500, "none": 0}
         assert "secret" not in landed["t"].column_names
-        assert all(one.state == "live" and one.location.startswith(trial.folder) for one in trial.tables)
+        assert all(table.state == "live" and table.location.startswith(trial.folder) for table in trial.tables)
     finally:
         shutil.rmtree(trial.folder)
     assert list(rig.folder.iterdir()) == []
     assert not any(db.name in name for name in AdminClient({"bootstrap.servers": rig.broker}).list_topics().topics)
     assert trial.folder in render.outcome(trial)
 
-    projected = next(one for one in trial.projections if one.table.endswith(".t"))
-    real = next(one for one in rig.pipeline(snapshot={}).snapshot().tables if one.table.endswith(".t"))
+    projected = next(projection for projection in trial.projections if projection.table.endswith(".t"))
+    real = next(table for table in rig.pipeline(snapshot={}).snapshot().tables if table.table.endswith(".t"))
     assert (projected.rows, projected.bytes) == pytest.approx((20_000, real.bytes), rel=0.3)
     assert projected.seconds >= projected.rows / 1000

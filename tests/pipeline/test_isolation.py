@@ -22,7 +22,7 @@ def lose_data_files(rig, table):
 
 
 @shared.scenario
-def test_table_that_cannot_be_made_waits_until_its_rule_is_mended(rig):
+def test_table_that_cannot_be_made_waits_until_its_rule_is_repaired(rig):
     rig.db.fill("t", 3)
     key = {"delta": "delta.noSuch", "iceberg": "format-version"}[rig.sink]
     rig.rules = [{"match": "*.t", "table_properties": {key: "none"}}]
@@ -61,7 +61,7 @@ def test_table_that_loses_a_file_under_its_merge_is_copied_again(rig):
 
 
 @shared.scenario
-def test_table_with_a_past_that_has_lost_a_file_waits_for_a_person(rig):
+def test_table_with_history_that_has_lost_a_file_waits_for_a_person(rig):
     rig.db.fill("t", 3)
     rig.rules = [{"match": "*.t", "mode": "append"}]
     yield

@@ -79,7 +79,7 @@ def test_each_source_that_has_lost_changes_is_healed_by_a_new_copy(rig):
     pipeline = rig.pipeline()
     pipeline.run(once=True)
     db.sql("; ".join([*(f"UPDATE {name} SET v = 1" for name in sources), "FLUSH BINARY LOGS"]))
-    rig.pipeline(sources={name: one for name, one in sources.items() if name != "purged"}).capture(once=True)
+    rig.pipeline(sources={name: source for name, source in sources.items() if name != "purged"}).capture(once=True)
     newest = db.sql("SHOW BINARY LOGS")[-1][0]
     wait_for(lambda: len(db.sql(f"PURGE BINARY LOGS TO '{newest}'; SHOW BINARY LOGS")) == 1)
     everything = TopicPartition(topics["expired"].name, 0, topics["expired"].offsets().stop)

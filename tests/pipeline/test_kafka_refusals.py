@@ -30,7 +30,7 @@ def limit(topic, most):
 
 
 def rows_sent(rig):
-    return sum(one.rows for one in messages(rig.topic) if one.kind == "rows")
+    return sum(message.rows for message in messages(rig.topic) if message.kind == "rows")
 
 
 @pytest.mark.parametrize("which", ["name", "positions_name"])

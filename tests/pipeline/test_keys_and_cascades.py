@@ -63,7 +63,7 @@ def test_random_cascades_end_equal_also_when_apply_dies_after_a_merge(rig):
     write_at_random(rig.db, dice, 600)
     yield capture
     yield apply_and_die
-    assert any(one.merging_from is not None for one in rig.unrecorded())
+    assert any(progress.merging_from is not None for progress in rig.unrecorded())
     write_at_random(rig.db, dice, 100)
     assert by_target((yield), "copies") == {"middle": 1, "leaf": 1, "twig": 1}
     assert rig.differences("middle", "leaf", "twig") == []
@@ -204,7 +204,7 @@ def test_child_that_equals_its_parent_only_by_the_collation_is_not_missed(rig):
     assert copies == {name: family[3] for name, family in families.items()}
 
 
-def test_mysql_is_asked_for_a_collation_that_was_not_stored_and_not_about_plain_ascii(db, spark):
+def test_mysql_is_asked_for_a_collation_that_was_not_stored_and_not_about_ascii(db, spark):
     db.sql(
         "CREATE TABLE top (id VARCHAR(5) PRIMARY KEY) CHARSET latin1; "
         "CREATE TABLE t (p VARCHAR(5), FOREIGN KEY (p) REFERENCES top (id) ON DELETE CASCADE) CHARSET latin1"
@@ -214,8 +214,8 @@ def test_mysql_is_asked_for_a_collation_that_was_not_stored_and_not_about_plain_
     unnamed = replace(key, comparisons=(replace(key.comparisons[0], collation=None),))
 
     def check(key, child):
-        own, parents = (spark.createDataFrame([(text,)], "c0 string") for text in (child, "y"))
-        Collations(db.source, schema).require_decidable(key, own, parents)
+        children, parents = (spark.createDataFrame([(text,)], "c0 string") for text in (child, "y"))
+        Collations(db.source, schema).require_decidable(key, children, parents)
 
     check(unnamed, "é")
     with pytest.raises(OutdatedError, match="own rules"):

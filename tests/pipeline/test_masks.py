@@ -112,6 +112,6 @@ def test_no_job_starts_with_a_misspelt_name_and_a_column_can_be_hidden_before_it
     yield capture
     db.sql("ALTER TABLE t ADD ssn INT; UPDATE t SET v = 1, ssn = 1")
     rig.rules = [hiding]
-    assert [(one.state, one.copies) for one in (yield run).tables] == [("live", 1)]
+    assert [(table.state, table.copies) for table in (yield run).tables] == [("live", 1)]
     assert "ssn" not in rig.landed("t").column_names
     assert rig.rows("t", "v") == [(0,), (1,)]

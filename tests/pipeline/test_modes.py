@@ -33,8 +33,8 @@ def test_modes_through_the_copy_the_stream_a_replay_a_recopy_and_a_truncate(rig,
             rows = rig.landed(mode).to_pylist()
             for book in shelf:
                 if route == "merged":
-                    own = [row for row in rows if row["_cdc_source"] == f"main.{db.name}.{book.table}"]
-                    assert books.landed(own, mode) == book.expected(mode), mode
+                    source_rows = [row for row in rows if row["_cdc_source"] == f"main.{db.name}.{book.table}"]
+                    assert books.landed(source_rows, mode) == book.expected(mode), mode
                 else:
                     assert books.landed(rows, mode) == book.expected(mode, lambda value: value % 3), mode
                     assert all(row["twice"] == 2 * row["v"] and "_cdc_source" not in row for row in rows)
@@ -60,7 +60,7 @@ def test_modes_through_the_copy_the_stream_a_replay_a_recopy_and_a_truncate(rig,
 
 
 @shared.scenario
-def test_past_keeps_the_values_of_columns_that_ddl_drops_or_converts(rig):
+def test_history_keeps_the_values_of_columns_that_ddl_drops_or_converts(rig):
     rig.db.fill("t", 2, "id INT PRIMARY KEY, a INT, b INT, c VARCHAR(5)", "n, n, 10 * n, '007'")
     rig.rules = [{"match": "*.t", "mode": "history"}]
     yield
@@ -138,7 +138,7 @@ def test_cascades_reach_every_mode(rig):
 
 @pytest.mark.slow
 @both_formats
-def test_target_whose_past_is_gone_waits_until_it_is_restored_or_the_loss_is_accepted(rig):
+def test_target_whose_history_is_gone_waits_until_it_is_restored_or_the_loss_is_accepted(rig):
     db, backup = rig.db, rig.folder / "backup"
     db.fill("t", 1)
     pipeline = rig.pipeline(rules=[{"match": "*.t", "mode": "history"}])
@@ -151,6 +151,6 @@ def test_target_whose_past_is_gone_waits_until_it_is_restored_or_the_loss_is_acc
     assert (pipeline.run(once=True).stopped, rig.rows("t", "v")) == ((), [(0,), (1,)])
     shutil.rmtree(location)
     pipeline.resnapshot(f"{db.name}.t")
-    assert [one.state for one in pipeline.run(once=True).tables] == ["stopped"]
+    assert [table.state for table in pipeline.run(once=True).tables] == ["stopped"]
     pipeline.resume(f"{db.name}.t")
     assert (pipeline.run(once=True).stopped, rig.rows("t", "v")) == ((), [(1,)])

@@ -40,7 +40,7 @@ def test_table_that_comes_from_a_hidden_one_stops_until_the_rules_cover_it(rig, 
         "CREATE TABLE other (id INT PRIMARY KEY, mail VARCHAR(20)); INSERT INTO other VALUES (1, 'shown')"
     )
     pipeline.snapshot() if first == "snapshot" else pipeline.capture(once=True)
-    stopped = {one.table.partition(".")[2]: one.reason for one in pipeline.run(once=True).stopped}
+    stopped = {table.table.partition(".")[2]: table.reason for table in pipeline.run(once=True).stopped}
     assert list(stopped) == ["made", "old", "old_some", "old_staff", "twin"]
     assert (files_with(SECRET, rig.folder), topics_have(SECRET, rig.topic)) == ([], False)
     assert rig.rows("other", "mail") == [("shown",)]
@@ -49,7 +49,7 @@ def test_table_that_comes_from_a_hidden_one_stops_until_the_rules_cover_it(rig, 
     covering = {"match": r"re:.*\.(made|old|old_some|twin)", "columns": {"exclude": "mail"}}
     pipeline = rig.pipeline(rules=[*rules, covering])
     db.sql("INSERT INTO old VALUES (2, NULL)")
-    stopped = {one.table.partition(".")[2]: one.reason for one in pipeline.run(once=True).stopped}
+    stopped = {table.table.partition(".")[2]: table.reason for table in pipeline.run(once=True).stopped}
     assert {name: "leaves rows out" in reason for name, reason in stopped.items()} == {
         "old_some": True,
         "old_staff": False,
@@ -98,7 +98,7 @@ def test_rows_that_where_leaves_out_are_staged_apart_and_its_secret_is_not_store
     assert (staging.database, rig.landed(staging.table, database=staging.database).num_rows) == ("_cdc_staging", 2)
     assert files_with("left out", rig.folder / "lake" / db.name) == []
     assert "catalog" in rig.sink or (rig.folder / "lake" / "_cdc_staging").stat().st_mode & 0o77 == 0
-    assert [one.state for one in pipeline.run(once=True).tables] == ["live"]
+    assert [table.state for table in pipeline.run(once=True).tables] == ["live"]
     assert (rig.rows("t", "mail"), files_with("left out", rig.folder)) == ([("shown",)], [])
     assert (SECRET in repr(rig.copy("t")), files_with(SECRET, rig.folder / "lake" / "_cdc")) == (False, [])
 
@@ -134,7 +134,7 @@ def test_generated_column_that_an_earlier_release_landed_is_taken_out(rig, monke
         pipeline.run(once=True)
     assert rig.rows("mirror", "more") == [(SECRET,)]
     found = pipeline.run(once=True).tables
-    assert [(one.state, one.copies) for one in found] == [("live", 2), ("stopped", 1), ("live", 1)]
+    assert [(table.state, table.copies) for table in found] == [("live", 2), ("stopped", 1), ("live", 1)]
     assert files_with(SECRET, rig.folder / "lake" / db.name / "mirror") == []
     rig.target("past").drop()
     assert not pipeline.run(once=True).stopped

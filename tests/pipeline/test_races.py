@@ -11,7 +11,7 @@ from tests.support.chunk_races import race_at_every_point
     [
         ("iceberg", False),
         ("delta", False),
-        *(pytest.param(one, True, marks=pytest.mark.slow) for one in ("delta", "iceberg")),
+        *(pytest.param(table_format, True, marks=pytest.mark.slow) for table_format in ("delta", "iceberg")),
     ],
     indirect=["rig"],
 )

@@ -43,4 +43,6 @@ def test_replica_lands_what_its_own_source_wrote(broker, spark, tmp_path):
         stopped = datetime.now(UTC)
         written.sql("DELETE FROM parent")
         status = rig.pipeline().run(once=True)
-        assert [(one.state, began < one.complete_through < stopped) for one in status.tables] == [("live", True)] * 2
+        assert [(table.state, began < table.complete_through < stopped) for table in status.tables] == [
+            ("live", True)
+        ] * 2

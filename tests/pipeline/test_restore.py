@@ -17,14 +17,14 @@ def test_rows_of_the_lost_history_do_not_stay(db, broker, spark, tmp_path, sink)
     """Capture has read all that the backup holds. Spark's writer reads a change from after its wave began."""
     folder, backup = tmp_path / "server", []
     with servers.start(folder) as server:
-        own = Database.create(server, "d")
-        own.fill("t", 3)
-        rig = Rig(own, broker, spark, tmp_path, sink, name=db.name)
+        private_db = Database.create(server, "d")
+        private_db.fill("t", 3)
+        rig = Rig(private_db, broker, spark, tmp_path, sink, name=db.name)
         rig.pipeline().capture(once=True)
 
         def back_up_and_write(**_):
-            backup.extend(own.sql("SHOW BINARY LOGS")[-1][:2])
-            own.sql("UPDATE t SET v = 1 WHERE id = 1")
+            backup.extend(private_db.sql("SHOW BINARY LOGS")[-1][:2])
+            private_db.sql("UPDATE t SET v = 1 WHERE id = 1")
 
         with (
             at("snapshot.read" if sink == "iceberg" else "snapshot.commit", back_up_and_write),
@@ -33,9 +33,9 @@ def test_rows_of_the_lost_history_do_not_stay(db, broker, spark, tmp_path, sink)
             rig.pipeline().snapshot()
         assert (1, 1) in rig.rows("t", "id", "v")
         # As if from a backup of the running server: the row and the log are put back.
-        own.sql("SET sql_log_bin = 0; UPDATE t SET v = 0")
+        private_db.sql("SET sql_log_bin = 0; UPDATE t SET v = 0")
     os.truncate(folder / "data" / backup[0], backup[1])
-    with servers.again(folder) as own.server:
-        own.sql("UPDATE t SET v = 2 WHERE id = 2")
+    with servers.again(folder) as private_db.server:
+        private_db.sql("UPDATE t SET v = 2 WHERE id = 2")
         rig.pipeline().run(once=True)
         assert rig.differences() == []

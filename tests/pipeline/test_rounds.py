@@ -30,7 +30,7 @@ def test_many_tables_share_one_job_or_else_one_read_of_kafka(rig, monkeypatch):
     def change(long):
         noise = f"CONCAT({', '.join(['RANDOM_BYTES(1000)'] * 1000)})"  # which goes in pieces
         rig.db.sql(
-            "; ".join(f"UPDATE {one} SET v = {noise if one == long else 'RAND()'} WHERE id = 1" for one in TABLES)
+            "; ".join(f"UPDATE {table} SET v = {noise if table == long else 'RAND()'} WHERE id = 1" for table in TABLES)
         )
         rig.pipeline().capture(once=True)
 

@@ -44,7 +44,9 @@ def test_check_refuses_each_fault_with_its_line(rig):
     listed = [f"- {json.dumps(rule)}" for rule in [*rules, fine]]
     file.write_text("\n".join([*lines, "rules:", *listed, "views:", f"- {json.dumps(view)}"]))
     problems = [
-        f"{one.cause} {one.fix}" for one in Pipeline(file, rig.spark).check().problems if one.severity != "warning"
+        f"{problem.cause} {problem.fix}"
+        for problem in Pipeline(file, rig.spark).check().problems
+        if problem.severity != "warning"
     ]
     for line, text in [*enumerate(FAULTS, len(lines) + 2), (len(lines) + len(listed) + 3, "UNRESOLVED_COLUMN")]:
         assert [text in problem for problem in problems if f"line {line}:" in problem] == [True], (text, problems)
@@ -63,12 +65,14 @@ def test_expression_that_fails_on_a_row_stops_its_table_and_names_the_key_only_i
     pipeline = rig.pipeline(rules=[{"match": "*", "target": f"{db.name}.every", "derive": {"share": "1 / v"}}])
     pipeline.run(once=True)
     db.sql("UPDATE t_1 SET v = 2; UPDATE t_2 SET v = id - 4")
-    reasons = {one.table[-3:]: one.reason for one in pipeline.run(once=True).stopped}
+    reasons = {table.table[-3:]: table.reason for table in pipeline.run(once=True).stopped}
     assert list(reasons) == ["t_2", "t_3"]
-    assert all("[DIVIDE_BY_ZERO] on a row at 000:" in one and "id =" not in one for one in reasons.values())
+    assert all("[DIVIDE_BY_ZERO] on a row at 000:" in reason and "id =" not in reason for reason in reasons.values())
     # A shard is tried with the others and then alone, so its key may come twice.
     assert {
-        (one.levelname, one.message.partition("row with ")[2]) for one in caplog.records if "id =" in one.message
+        (record.levelname, record.message.partition("row with ")[2])
+        for record in caplog.records
+        if "id =" in record.message
     } == {("DEBUG", f'id = {key}, part = "a\'b"') for key in (2, 4)}
     assert set(rig.rows("every", "_cdc_source", "share")) == {
         (f"main.{db.name}.t_1", 0.5),
@@ -78,7 +82,7 @@ def test_expression_that_fails_on_a_row_stops_its_table_and_names_the_key_only_i
 
 @pytest.mark.slow
 @on_iceberg
-def test_changed_rule_costs_a_mirror_a_copy_and_stops_a_table_with_a_past(rig):
+def test_changed_rule_costs_a_mirror_a_copy_and_stops_a_table_with_history(rig):
     db = rig.db
     for table in ("mirror", "past", "same"):
         db.fill(
@@ -94,10 +98,10 @@ def test_changed_rule_costs_a_mirror_a_copy_and_stops_a_table_with_a_past(rig):
     )
     db.sql("UPDATE mirror SET w = 0; UPDATE past SET v = -v WHERE id = 1")
     changed.capture(once=True)
-    assert [one.state for one in changed.apply(once=True).tables] == ["recopying", "stopped", "live"]
+    assert [table.state for table in changed.apply(once=True).tables] == ["recopying", "stopped", "live"]
     assert rig.rows("mirror", "w") == [(1,), (2,)]
     changed.resnapshot(f"{db.name}.past")
-    assert [(one.state, one.copies) for one in changed.run(once=True).tables] == [
+    assert [(table.state, table.copies) for table in changed.run(once=True).tables] == [
         ("live", 2),
         ("stopped", 1),
         ("live", 1),
@@ -105,7 +109,7 @@ def test_changed_rule_costs_a_mirror_a_copy_and_stops_a_table_with_a_past(rig):
     assert (rig.landed("mirror").column_names[:3], rig.rows("mirror", "v")) == (["id", "v", "_cdc_position"], [(2,)])
     # With the rule put back, Kafka lacks the column, so the difference is found by a copy.
     restored = rig.pipeline(rules=[history, {"match": "*.mirror", "mode": "soft_delete"}])
-    assert [(one.state, one.copies) for one in restored.run(once=True).tables] == [
+    assert [(table.state, table.copies) for table in restored.run(once=True).tables] == [
         ("live", 3),
         ("live", 2),
         ("live", 1),

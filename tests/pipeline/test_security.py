@@ -12,11 +12,11 @@ from lakeflow_cdc.config.security import KafkaAuth, TlsConfig
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.topic import cluster
 from lakeflow_cdc.topic.client import Topic
-from tests.support import guarded, servers
+from tests.support import secured, servers
 from tests.support.database import Database
-from tests.support.guarded import MARK, PASSWORD
 from tests.support.pipelines import FAST_JVM, Rig, wait_for
 from tests.support.product import Product
+from tests.support.secured import MARK, PASSWORD
 from tests.support.sinks import read_with_deltalake
 
 PROTOCOLS = ["SSL", "SASL_SSL", "SASL_PLAINTEXT"]
@@ -24,18 +24,18 @@ PROTOCOLS = ["SSL", "SASL_SSL", "SASL_PLAINTEXT"]
 
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
-    return guarded.Keys.make(tmp_path_factory.mktemp("keys"))
+    return secured.Keys.make(tmp_path_factory.mktemp("keys"))
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, keys):
-    with guarded.mysql(tmp_path_factory.mktemp("guarded") / "mysql", keys) as started:
+    with secured.mysql(tmp_path_factory.mktemp("guarded") / "mysql", keys) as started:
         yield started
 
 
 @pytest.fixture(scope="module")
 def kafkas(tmp_path_factory, keys):
-    with guarded.broker(tmp_path_factory.mktemp("guarded"), keys) as started:
+    with secured.broker(tmp_path_factory.mktemp("guarded"), keys) as started:
         yield started
 
 

@@ -19,7 +19,7 @@ def assert_equal(rig, shards):
     columns = {
         label: [name for name, *_ in db.sql(f"SHOW COLUMNS FROM {label.split('.')[2]}")] for label, db in shards.items()
     }
-    names = {name for own in columns.values() for name in own}
+    names = {name for shard_columns in columns.values() for name in shard_columns}
     for label, db in shards.items():
         for row in db.sql(f"SELECT * FROM {label.split('.')[2]}"):
             wanted.append(dict.fromkeys(names) | dict(zip(columns[label], row, strict=True)) | {"_cdc_source": label})
@@ -37,8 +37,8 @@ def _identity(row):
 def test_shards_of_two_sources_share_one_merge_and_change_alone(rig):
     db, other = rig.db, Database.create(rig.db.server, f"{rig.db.name}_b")
     shards = {f"main.{db.name}.t_1": db, f"main.{db.name}.t_2": db, f"far.{other.name}.t_1": other}
-    for label, own in shards.items():
-        own.fill(label.split(".")[2], 3, *COLUMNS)
+    for label, shard_db in shards.items():
+        shard_db.fill(label.split(".")[2], 3, *COLUMNS)
     rig.rules = [{"match": rf"re:{db.name}.*\.t_\d+", "target": f"{db.name}.every", "on_drop": "drop"}]
     rig.sources, rig.exclude = {"far": other.settings}, [f"{other.name}.*"]
     yield
@@ -66,9 +66,9 @@ def test_shards_of_two_sources_share_one_merge_and_change_alone(rig):
     with crash_at("lake.deleted", when=rig.owns):
         yield apply
     status = yield
-    assert [one.state for one in status.tables] == ["live"] * 3
+    assert [table.state for table in status.tables] == ["live"] * 3
     assert status.dropped == ()
-    assert_equal(rig, {label: own for label, own in shards.items() if not label.endswith("t_2")})
+    assert_equal(rig, {label: shard_db for label, shard_db in shards.items() if not label.endswith("t_2")})
 
 
 @pytest.mark.slow
@@ -88,7 +88,7 @@ def test_shards_migrate_on_different_days(rig):
         pipeline.capture(once=True)
         with crash_at("lake.updated"):
             pipeline.apply(once=True)
-        assert [one.copies for one in pipeline.apply(once=True).tables] == [1, 1]
+        assert [table.copies for table in pipeline.apply(once=True).tables] == [1, 1]
         assert_equal(rig, shards)
     db.sql("UPDATE t_1 SET c = '1'; UPDATE t_2 SET c = '2'; ALTER TABLE t_1 MODIFY c INT")
     [stopped] = pipeline.run(once=True).stopped
@@ -131,14 +131,16 @@ def test_kept_rows_of_a_dropped_shard_stop_the_target_when_its_rules_change(rig)
     assert rig.rows("size", "n") == [(4,)]
     changed = rig.pipeline(rules=[rule | {"where": "id > 1"}])
     changed.resume(f"{db.name}.every")
-    assert [(one.table[-3:], "on_drop" in one.reason) for one in changed.run(once=True).stopped] == [("t_2", True)]
+    assert [(table.table[-3:], "on_drop" in table.reason) for table in changed.run(once=True).stopped] == [
+        ("t_2", True)
+    ]
     assert not rig.pipeline(rules=[rule | {"where": "id > 1", "on_drop": "drop"}], views=views).run(once=True).stopped
     assert rig.rows("size", "n") == [(1,)]
 
 
 @pytest.mark.slow
 @both_formats
-def test_renamed_shard_is_there_once_and_keeps_its_past(rig):
+def test_renamed_shard_is_there_once_and_keeps_its_history(rig):
     db = rig.db
     for table in ("t_1", "t_2", "t_3"):
         db.fill(table, 2)
@@ -149,7 +151,7 @@ def test_renamed_shard_is_there_once_and_keeps_its_past(rig):
         "UPDATE t_1 SET v = 1; RENAME TABLE t_1 TO away; RENAME TABLE away TO t_9; UPDATE t_9 SET v = 9 WHERE id = 1"
     )
     found = pipeline.run(once=True)
-    assert ({one.state for one in found.tables}, found.dropped) == ({"live"}, ())
+    assert ({table.state for table in found.tables}, found.dropped) == ({"live"}, ())
     assert_equal(rig, {f"main.{db.name}.{table}": db for table in ("t_2", "t_3", "t_9")})
     assert max(rig.landed("every", version).num_rows for version in rig.versions("every")) == 6
     versions = [

@@ -132,7 +132,7 @@ def test_mirror_whose_folder_is_deleted_is_copied_again(rig):
 
 
 @in_a_catalog.scenario
-def test_past_whose_folder_is_deleted_waits_for_resume(rig):
+def test_history_whose_folder_is_deleted_waits_for_resume(rig):
     rig.db.fill("t", 3)
     rig.rules = [{"match": "*.t", "mode": "history"}]
     yield
@@ -345,7 +345,7 @@ def test_maintain_leaves_an_unfinished_copy_and_a_foreign_table_alone(rig, monke
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rig", FORMATS, indirect=True)
-def test_apply_folds_the_files_of_its_inserts_and_takes_that_for_no_edit(rig, caplog):
+def test_apply_compacts_the_files_of_its_inserts_and_takes_that_for_no_edit(rig, caplog):
     rig.db.fill("t", 30)
     with at("compaction.committed", lambda **_: None) as commits, rig.running() as until:
         for number in range(100, 130):

@@ -61,7 +61,7 @@ def restored(request, broker, tmp_path_factory):
         with tarfile.open(ARCHIVES[request.param]) as archive:
             # Files as old as the archive would have expired.
             archive.extractall(
-                folder, filter=lambda one, path: tarfile.data_filter(one, path).replace(mtime=None, deep=False)
+                folder, filter=lambda member, path: tarfile.data_filter(member, path).replace(mtime=None, deep=False)
             )
         topics = json.loads((folder / "topics.json").read_text())
         for name, sent in topics.items():
@@ -102,7 +102,7 @@ def restore_topic(topic, sent):
         producer.begin_transaction()
         for _, (_, *parts) in transaction:
             key, value = (part and b64decode(part) for part in parts)
-            producer.produce(topic.name, value, key, on_delivery=lambda _, one: offsets.append(one.offset()))
+            producer.produce(topic.name, value, key, on_delivery=lambda _, message: offsets.append(message.offset()))
         producer.commit_transaction(60)
     assert is_compacted or offsets == [offset for offset, _, _ in sent]
 
@@ -122,7 +122,7 @@ def test_pipeline_of_a_release_goes_on_with_no_new_copy(restored, spark, name):
     before = copy_ids(rig)
     assert set(before) == {*rig.db.tables(), "items"}
 
-    assert {one.state for one in rig.pipeline().run(once=True).tables} == {"live"}
+    assert {table.state for table in rig.pipeline().run(once=True).tables} == {"live"}
 
     # The release had sent a gap for this one.
     assert {table for table, id_ in copy_ids(rig).items() if id_ != before.get(table)} == {"converted"}
@@ -139,7 +139,7 @@ def test_pipeline_of_a_release_goes_on_with_no_new_copy(restored, spark, name):
         2: [(0, "deleted")],
         3: [(0, "replaced"), (2, None)],
     }
-    assert {row["mail"] for row in history} == {hmac.digest(b"key", bytes([one]), "sha256").hex() for one in b"abcd"}
+    assert {row["mail"] for row in history} == {hmac.digest(b"key", bytes([byte]), "sha256").hex() for byte in b"abcd"}
 
 
 def test_consumer_of_a_release_goes_on_after_what_it_acknowledged(restored):
@@ -148,7 +148,7 @@ def test_consumer_of_a_release_goes_on_after_what_it_acknowledged(restored):
     with pipeline.changes("reader", include="sample.shard_a") as consumer:
         while len(changes) < 3 and (batch := consumer.get(timeout=60)):
             changes += batch
-    assert [(one.op, one.after or one.before) for one in changes] == [
+    assert [(change.op, change.after or change.before) for change in changes] == [
         ("d", {"id": 2, "v": 20}),
         ("c", {"id": 3, "v": 50}),
         ("u", {"id": 1, "v": 12}),

@@ -38,7 +38,7 @@ def shop(db, broker, tmp_path):
 
 
 def inserts(*ids):
-    return "; ".join(f"INSERT INTO t VALUES ({one}, 0)" for one in ids)
+    return "; ".join(f"INSERT INTO t VALUES ({row_id}, 0)" for row_id in ids)
 
 
 def ids(batch):
@@ -80,7 +80,9 @@ def test_a_change_tells_all_about_itself(shop):
     with shop.pipeline().changes("all") as consumer:
         changes = consumer.get(100, 60).changes
     price, day = {"id": 7, "price": Decimal("1.50")}, date(2024, 3, 1)
-    assert [(one.table.partition(".")[2], one.op, one.before, one.after, one.changed) for one in changes] == [
+    assert [
+        (change.table.partition(".")[2], change.op, change.before, change.after, change.changed) for change in changes
+    ] == [
         ("t", "c", None, {"id": 1, "v": 1}, ("id", "v")),
         ("u", "c", None, price, ("id", "price")),
         ("t", "u", {"id": 1, "v": 1}, {"id": 1, "v": 2}, ("v",)),
@@ -91,13 +93,13 @@ def test_a_change_tells_all_about_itself(shop):
         ("t", "t", None, None, ()),
         ("u", "ddl", None, None, ()),
     ]
-    bounds = [(one.begins_transaction, one.ends_transaction) for one in changes]
+    bounds = [(change.begins_transaction, change.ends_transaction) for change in changes]
     assert bounds == [(True, False), (False, False), (False, True), *[(True, True)] * 6]
-    assert len({one.transaction for one in changes}) == 7
-    assert [one.position for one in changes] == sorted({one.position for one in changes})
-    assert all(one.committed_at for one in changes)
-    assert [one.ddl.split()[0] for one in changes if one.ddl] == ["ALTER", "CREATE", "TRUNCATE", "DROP"]
-    assert [bool(one.reason) for one in changes] == [False] * 8 + [True]
+    assert len({change.transaction for change in changes}) == 7
+    assert [change.position for change in changes] == sorted({change.position for change in changes})
+    assert all(change.committed_at for change in changes)
+    assert [change.ddl.split()[0] for change in changes if change.ddl] == ["ALTER", "CREATE", "TRUNCATE", "DROP"]
+    assert [bool(change.reason) for change in changes] == [False] * 8 + [True]
 
 
 def test_batches_are_acknowledged_in_order_and_consumers_are_independent(shop):
@@ -131,7 +133,7 @@ def test_latest_counts_only_the_first_time_and_the_iterator_acknowledges(shop):
     shop.send(inserts(2, 3))
     with shop.pipeline().changes("a", start="latest") as consumer:
         changes = iter(consumer)
-        assert [one.key for one in islice(changes, 2)] == [{"id": 2}, {"id": 3}]
+        assert [change.key for change in islice(changes, 2)] == [{"id": 2}, {"id": 3}]
         shop.send(inserts(4))
         assert next(changes).key == {"id": 4}
     with shop.pipeline().changes("a") as consumer:
@@ -166,8 +168,8 @@ def test_one_that_has_been_replaced_cannot_acknowledge(shop):
     shop.send(inserts(1))
     with shop.pipeline().changes("a") as consumer:
         batch = consumer.get(9, 60)
-        own = replace(shop.topic, name=shop.topic.name.replace("main.changes", "consumer.a"))
-        BookmarkStore(own)  # as a successor does while this process is paused
+        bookmark_topic = replace(shop.topic, name=shop.topic.name.replace("main.changes", "consumer.a"))
+        BookmarkStore(bookmark_topic)  # as a successor does while this process is paused
         with pytest.raises(LakeflowError, match="taken over"):
             consumer.ack(batch.id)
 
@@ -184,9 +186,9 @@ def test_a_transaction_of_many_messages_keeps_its_order_and_bounds(shop, monkeyp
         with shop.pipeline().changes("a") as consumer:
             changes += (batch := consumer.get(700, 60)).changes
             consumer.ack(batch.id)
-    assert [one.key["id"] for one in changes[1:]] == [n // 2 for n in range(1801)]
-    assert [n for n, one in enumerate(changes) if one.begins_transaction] == [0, 1]
-    assert [n for n, one in enumerate(changes) if one.ends_transaction] == [0, 1801]
+    assert [change.key["id"] for change in changes[1:]] == [n // 2 for n in range(1801)]
+    assert [n for n, change in enumerate(changes) if change.begins_transaction] == [0, 1]
+    assert [n for n, change in enumerate(changes) if change.ends_transaction] == [0, 1801]
     assert len(changes[-1].after["pad"]) == 1_200_000
 
 
@@ -217,13 +219,16 @@ def test_hidden_columns_stay_hidden(shop):
     shop.rules = [{"match": "*.t", "columns": {"exclude": ["v"]}}]
     shop.send(f"{inserts(1)}; ALTER TABLE t ALTER v SET DEFAULT 12345")
     with shop.pipeline().changes("a") as consumer:
-        assert [(one.after, one.ddl) for one in consumer.get(9, 60).changes] == [({"id": 1}, None), (None, None)]
+        assert [(change.after, change.ddl) for change in consumer.get(9, 60).changes] == [
+            ({"id": 1}, None),
+            (None, None),
+        ]
 
 
 def test_a_rule_also_hides_what_was_sent_before_it(shop):
     shop.send("ALTER TABLE t ADD twice INT AS (v * 2); INSERT INTO t (id, v) VALUES (1, 5)")
     shop.rules = [{"match": "*.t", "columns": {"exclude": ["v"]}}]
-    assert [(one.after, one.ddl) for one in everything(shop)] == [(None, None), ({"id": 1}, None)]
+    assert [(change.after, change.ddl) for change in everything(shop)] == [(None, None), ({"id": 1}, None)]
 
 
 @pytest.mark.needs("silent-cascades")
@@ -240,20 +245,23 @@ def test_a_cascade_is_told_to_each_table_that_it_reaches(shop):
     deleted = [("t", "d"), ("kid", "gap"), ("pet", "gap"), ("grandkid", "gap")]
     moved = [("t", "c"), ("kid", "c"), ("t", "u"), ("t", "u"), ("kid", "gap")]
     assert list(map(brief, changes)) == [*moved, *deleted, ("t", "c"), *deleted, ("t", "c"), ("t", "d")]
-    assert [n for n, one in enumerate(changes) if one.ends_transaction] == [13, 14, 15]
-    told = [one.cascade for one in changes[:9] if one.reason]
-    assert [(one.key, one.new_key, one.effect, one.through, one.where, one.values) for one in told] == [
+    assert [n for n, change in enumerate(changes) if change.ends_transaction] == [13, 14, 15]
+    told = [change.cascade for change in changes[:9] if change.reason]
+    assert [
+        (cascade.key, cascade.new_key, cascade.effect, cascade.through, cascade.where, cascade.values)
+        for cascade in told
+    ] == [
         ({"id": 1}, {"id": 2}, "update", None, {"up": 1}, {"up": 2}),
         ({"id": 2}, None, "delete", None, {"up": 2}, None),
         ({"id": 2}, None, "set null", None, {"up": 2}, {"up": None}),
         ({"id": 2}, None, "delete", f"{name}.kid", None, None),
     ]
-    assert all((one.parent, one.columns) == (f"{name}.t", {"up": "id"}) for one in told)
-    assert all(f"{name}.t " in one.reason and one.table in one.reason for one in changes if one.reason)
-    assert [one.cascade.key for one in everything(shop, "low", include="*.grandkid")] == [{"id": 2}, {"id": 3}]
+    assert all((cascade.parent, cascade.columns) == (f"{name}.t", {"up": "id"}) for cascade in told)
+    assert all(f"{name}.t " in change.reason and change.table in change.reason for change in changes if change.reason)
+    assert [change.cascade.key for change in everything(shop, "low", include="*.grandkid")] == [{"id": 2}, {"id": 3}]
 
     shop.rules = [{"match": "*.pet", "cascades": "ignore"}, {"match": "*.kid", "columns": {"exclude": ["up"]}}]
-    hidden = [(brief(one)[0], one.cascade) for one in everything(shop, "b") if one.reason]
+    hidden = [(brief(change)[0], change.cascade) for change in everything(shop, "b") if change.reason]
     assert hidden == [("kid", None), *[("kid", None), ("grandkid", None)] * 2]
 
 
@@ -275,7 +283,7 @@ def test_a_cascade_is_told_by_the_foreign_keys_of_its_time(shop):
     shop.send("DELETE FROM t WHERE id = 1; SET binlog_row_image = MINIMAL; DELETE FROM t")
     shop.send(f"ALTER TABLE kid DROP FOREIGN KEY kid_ibfk_1; {child('late', 't')}")
     changes = everything(shop, include=["*.kid", "*.late"])
-    assert [(brief(one)[0], one.cascade and one.cascade.where) for one in changes if one.reason] == [
+    assert [(brief(change)[0], change.cascade and change.cascade.where) for change in changes if change.reason] == [
         ("kid", {"up": 1}),
         ("kid", None),
     ]
@@ -296,7 +304,7 @@ def test_a_time_in_which_the_pipeline_left_a_table_out_is_a_gap(shop):
     shop.db.sql(inserts(1))
     shop.pipeline(**narrow).capture(once=True)
     shop.send(inserts(2))
-    assert [(one.op, one.key) for one in everything(shop)] == [("gap", {}), ("gap", {}), ("c", {"id": 2})]
+    assert [(change.op, change.key) for change in everything(shop)] == [("gap", {}), ("gap", {}), ("c", {"id": 2})]
     with shop.pipeline(**narrow).changes("old") as consumer, pytest.raises(ConfigError, match="now includes"):
         consumer.get(9, 0)
 
@@ -345,7 +353,7 @@ def test_the_text_of_an_improper_date_comes_from_the_lake_and_from_the_log(rig):
     rig.pipeline().run(once=True)
     rig.db.sql("SET sql_mode = ''; INSERT INTO t VALUES (3, '1986-00-00'), (4, NULL)")
     rig.pipeline().capture(once=True)
-    assert [(one.op, one.after) for one in everything(rig, start="snapshot")] == [
+    assert [(change.op, change.after) for change in everything(rig, start="snapshot")] == [
         ("r", {"id": 1, "born": None, "_cdc_text_born": "1985-00-00"}),
         ("r", {"id": 2, "born": date(1985, 1, 2)}),
         ("c", {"id": 3, "born": None, "_cdc_text_born": "1986-00-00"}),
@@ -393,7 +401,8 @@ def test_tail_stops_at_each_gap_until_it_is_told_to_pass_that_one(shop, capsys, 
     def sent():
         printed.extend(map(json.loads, capsys.readouterr().out.splitlines()))
         return [
-            one["after"]["id"] for one in printed + [value for _, value in contents(shop.broker, f"{name}.{name}.t")]
+            event["after"]["id"]
+            for event in printed + [value for _, value in contents(shop.broker, f"{name}.{name}.t")]
         ]
 
     for _ in range(2):
@@ -443,12 +452,14 @@ def test_tail_gives_tables_topics_that_do_not_collide_and_keeps_them(shop):
     name = shop.db.name
     tables = [f"{name}_eu.orders", f"{name}.eu_orders", f"{name}.order_items"]
     source = shop.db.settings | {"include": [f"{name}.*", f"{name}_eu.*"]}
-    shop.db.sql(f"CREATE DATABASE {name}_eu; {'; '.join(f'CREATE TABLE {one} (id INT PRIMARY KEY)' for one in tables)}")
+    shop.db.sql(
+        f"CREATE DATABASE {name}_eu; {'; '.join(f'CREATE TABLE {table} (id INT PRIMARY KEY)' for table in tables)}"
+    )
     shop.name, shop.usual = f"{name}-both", {"sources": {"main": source}}
     shop.pipeline().capture(once=True)
 
     def publish(*ids):
-        shop.send("; ".join(f"INSERT INTO {tables[one % 10]} VALUES ({one})" for one in ids))
+        shop.send("; ".join(f"INSERT INTO {tables[row_id % 10]} VALUES ({row_id})" for row_id in ids))
         shop.pipeline().tail(to_topic=name, once=True)
 
     publish(0)
@@ -471,13 +482,13 @@ def test_tail_prints_and_publishes(shop):
     shop.send("INSERT INTO u VALUES (7, 123.45); UPDATE u SET id = 8; ALTER TABLE t ADD w INT")
     printed = [json.loads(line) for line in product.call("tail", "--once").stdout.splitlines()]
     old, new = {"id": 7, "price": "MDk="}, {"id": 8, "price": "MDk="}
-    assert [(one["op"], one["before"], one["after"]) for one in printed] == [
+    assert [(event["op"], event["before"], event["after"]) for event in printed] == [
         ("c", None, old),
         ("d", old, None),
         ("c", None, new),
     ]
     lines = product.invoke("tail", "--once", "--format", "canal").stdout.splitlines()
-    assert [(one["type"], one["old"]) for one in map(json.loads, lines)] == [
+    assert [(event["type"], event["old"]) for event in map(json.loads, lines)] == [
         ("INSERT", None),
         ("UPDATE", [{"id": "7"}]),
         ("ALTER", None),

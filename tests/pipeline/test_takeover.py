@@ -114,7 +114,7 @@ def test_late_merge_of_a_killed_apply_is_found_by_its_signature(leased, monkeypa
 
 @pytest.mark.slow
 @both_formats
-def test_late_wave_of_a_killed_snapshot_is_found_by_its_note(leased):
+def test_late_wave_of_a_killed_snapshot_is_found_by_its_commit_metadata(leased):
     with paused(leased, "snapshot.commit"):
         leased.pipeline().snapshot()
     assert leased.rows("t", "v") == [(0,), (2,)]

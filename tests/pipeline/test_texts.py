@@ -65,7 +65,7 @@ def test_rows_that_landed_with_no_text_go_on_and_a_repair_brings_it(rig):
 
 @pytest.mark.slow
 @on_iceberg
-def test_sparks_writer_a_past_and_a_merged_target_keep_texts_and_a_mask_hides_them(rig, monkeypatch):
+def test_sparks_writer_history_and_a_merged_target_keep_texts_and_a_mask_hides_them(rig, monkeypatch):
     db = rig.db
     for table in ("s_1", "s_2", "past", "parted"):
         db.fill(table, 2, "id INT PRIMARY KEY, d DATE, secret DATE", "n, '2020-01-01', NULL")

@@ -21,8 +21,10 @@ def repair(pipeline):
 shared = SharedPipeline([run, repair, run], slow_sinks=["delta"], hash_key="k")
 
 
-def own(rig, verification):
-    return {one.table.partition(".")[2]: one for one in verification.tables if one.table.startswith(rig.db.name)}
+def own_tables(rig, verification):
+    return {
+        table.table.partition(".")[2]: table for table in verification.tables if table.table.startswith(rig.db.name)
+    }
 
 
 def examples(verified):
@@ -30,11 +32,11 @@ def examples(verified):
 
 
 def findings(verification):
-    return {one.target.partition(".")[2]: examples(one) for one in verification.tables}
+    return {table.target.partition(".")[2]: examples(table) for table in verification.tables}
 
 
 @shared.scenario
-def test_damaged_dropped_doubled_and_unlogged_rows_are_found_and_mended(rig):
+def test_damaged_dropped_doubled_and_unlogged_rows_are_found_and_repaired(rig):
     db = rig.db
     db.fill("t", 30, "id INT PRIMARY KEY, v INT, w INT, f DOUBLE", "n, 1, NULL, 0")
     yield
@@ -45,7 +47,7 @@ def test_damaged_dropped_doubled_and_unlogged_rows_are_found_and_mended(rig):
     db.sql("SET sql_log_bin = 0; DELETE FROM t WHERE id = 25; UPDATE t SET f = -0e0 WHERE id = 26")
     db.sql("UPDATE t SET v = 5 WHERE id = 7")  # which has not landed, and is no fault
     untouched = [row for row in rig.landed("t").to_pylist() if row["id"] in (1, 7, 30)]
-    found = own(rig, (yield))["t"]
+    found = own_tables(rig, (yield))["t"]
     assert found.outcome == "repaired"
     assert found.rows == 29
     assert found.in_flight == 1
@@ -64,7 +66,7 @@ def test_damaged_dropped_doubled_and_unlogged_rows_are_found_and_mended(rig):
 
 
 @shared.scenario
-def test_table_with_no_key_is_verified_beside_a_reader_of_the_snapshot_and_mended(rig):
+def test_table_with_no_key_is_verified_beside_a_reader_of_the_snapshot_and_repaired(rig):
     db = rig.db
     db.fill("keyless", 3, "v INT", "n DIV 2")
     yield
@@ -79,13 +81,13 @@ def test_table_with_no_key_is_verified_beside_a_reader_of_the_snapshot_and_mende
         assert any(segment.changes for segment in segments)  # it would have been disconnected
     assert not found.ok
     assert findings(found) == {"keyless": [('{"v":1}', "doubled")]}
-    assert own(rig, (yield))["keyless"].outcome == "repaired"
+    assert own_tables(rig, (yield))["keyless"].outcome == "repaired"
     yield
     assert rig.differences() == []
 
 
 @shared.scenario
-def test_rules_are_honoured_and_a_repair_adds_to_the_past(rig):
+def test_rules_are_honoured_and_a_repair_adds_to_the_history(rig):
     db = rig.db
     for table in ("t_1", "t_2"):
         db.fill(table, 4, "id INT PRIMARY KEY, v INT, mail TEXT, gone INT", "n, n, n, n")
@@ -93,7 +95,7 @@ def test_rules_are_honoured_and_a_repair_adds_to_the_past(rig):
     rig.rules = [rule | {"derive": {"twice": "2 * v"}, "columns": {"hash": "mail", "exclude": "gone"}}]
     yield
     db.sql("SET sql_log_bin = 0; UPDATE t_1 SET gone = 0; UPDATE t_2 SET v = 9 WHERE id = 4")
-    found = own(rig, (yield))
+    found = own_tables(rig, (yield))
     assert found["t_1"].outcome == "equal"
     assert [row.columns for row in found["t_2"].examples] == [("v", "twice")]
     assert [row[1:] for row in rig.rows("every", "id", "v", "twice") if row[0] == 4] == [(4, 8), (4, 8), (9, 18)]
@@ -110,12 +112,12 @@ def test_tables_that_cannot_be_read_are_named_and_the_others_are_verified(rig):
     lost.unlink()
     spoilt.write_bytes(bytes(len(kept[spoilt])))
     try:
-        causes = [one.cause for one in rig.pipeline().check().problems if one.severity == "table"]
-        found = own(rig, (yield))
+        causes = [problem.cause for problem in rig.pipeline().check().problems if problem.severity == "table"]
+        found = own_tables(rig, (yield))
     finally:
         for file, content in kept.items():
             file.write_bytes(content)
-    assert {one.outcome for one in found.values()} == {"not verified"}
+    assert {verified.outcome for verified in found.values()} == {"not verified"}
     assert lost.name in found["lost"].unverified
     assert "Its comparison failed" in found["spoilt"].unverified
     assert [cause.partition(":")[0] for cause in causes if lost.name in cause] == [f"{rig.db.name}.lost"]
@@ -146,5 +148,5 @@ def test_live_writes_and_cascades_raise_no_alarm_and_do_not_hide_a_fault(rig):
         writing.result()
         assert findings(found) == {"c": [('{"id":1}', "changed", "v")], "p": []}
         assert found.ok
-        assert all(one.in_flight for one in found.tables)
+        assert all(table.in_flight for table in found.tables)
         assert rig.catches_up(until)

@@ -16,7 +16,7 @@ TARGETS = (*MODES, "keyless", "shards")
 def places_of(name, table=None, kind=None, kinds=(), operation=None, **_):
     if operation:
         return [(name, operation, "staging" if "staging" in table.table else table.table)]
-    return [(name, one) for one in kinds or [kind]]
+    return [(name, each_kind) for each_kind in kinds or [kind]]
 
 
 def around(operation, tables):
@@ -54,14 +54,16 @@ class Scene:
 
     def assert_equal(self, copies=1):
         """With no further run, which could mend a table by a new copy."""
-        assert {(one.state, one.copies) for one in self.pipeline.status().tables} == {("live", copies)}
+        assert {(table.state, table.copies) for table in self.pipeline.status().tables} == {("live", copies)}
         assert self.db.differences("keyless", self.rig.landed("keyless")) == []
         assert self.db.differences("t", self.rig.landed("mirror")) == []
         for mode in MODES:
             assert books.landed(self.rig.landed(mode).to_pylist(), mode) == self.book.expected(mode), mode
         shards = [name for name in self.db.tables() if name.startswith("s")]
         rows = [
-            (f"main.{self.db.name}.{one}", *row) for one in shards for row in self.db.sql(f"SELECT id, v FROM {one}")
+            (f"main.{self.db.name}.{shard}", *row)
+            for shard in shards
+            for row in self.db.sql(f"SELECT id, v FROM {shard}")
         ]
         assert Counter(self.rig.rows("shards", "_cdc_source", "id", "v")) == Counter(rows)
         assert [name for name in self.rig.lake.histories if "staging" in name.table] == []
@@ -115,7 +117,7 @@ def test_merge_while_more_changes_come(live):
     live.assert_equal()
 
 
-def test_alteration(live):
+def test_schema_change(live):
     live.db.sql(
         "ALTER TABLE t ADD x INT DEFAULT 7 INVISIBLE; ALTER TABLE keyless ADD a INT FIRST, ADD b INT; "
         "ALTER TABLE s1 ADD y INT DEFAULT 8"

@@ -58,7 +58,7 @@ def test_replayed_batch_takes_no_row_back(rig, point, merges):
         rig.pipeline().apply(once=True)
     rig.pipeline(apply={"max_batch_bytes": 1}).apply(once=True)  # which, left alone, would end after the first update
     assert rig.differences() == []
-    assert [rig.landed("t", one)["v"].to_pylist() for one in rig.versions("t")] == [[0, 0], *[[3, 3]] * merges]
+    assert [rig.landed("t", version)["v"].to_pylist() for version in rig.versions("t")] == [[0, 0], *[[3, 3]] * merges]
 
 
 @pytest.mark.parametrize("point", ["kafka.commit", "capture.committed"])

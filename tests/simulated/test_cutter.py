@@ -105,7 +105,7 @@ def test_table_with_a_step_that_may_have_been_committed_is_in_no_cut(tables):
     assert tables.cuts() == [(1, {"a": 0})]
 
 
-def test_cut_lies_where_the_furthest_table_stands_if_that_is_past_the_batch(tables):
+def test_cut_lies_where_the_furthest_table_is_if_that_is_past_the_batch(tables):
     tables.merge("a", 5)
     tables.open(2)
     tables.merge("b", 2)
@@ -131,7 +131,7 @@ def test_table_that_is_gone_from_the_lake_is_in_no_cut(tables):
     assert tables.cuts() == [(1, {"a": 0})]
 
 
-def test_table_that_is_held_back_is_not_waited_for_and_joins_the_cut_of_its_release(tables):
+def test_table_that_is_paused_is_not_waited_for_and_joins_the_cut_of_its_release(tables):
     tables.open(2, paced="b")
     tables.merge("a", 2)
     tables.close()
@@ -143,7 +143,7 @@ def test_table_that_is_held_back_is_not_waited_for_and_joins_the_cut_of_its_rele
     assert tables.cuts() == [(2, {"a": 1}), (3, {"a": 2, "b": 1})]
 
 
-def test_batch_in_which_all_changes_are_held_back_adds_no_cut(tables):
+def test_batch_in_which_all_changes_are_paused_adds_no_cut(tables):
     tables.open(1)
     tables.close()
     tables.open(2, paced="b")

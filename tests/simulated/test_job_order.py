@@ -41,12 +41,12 @@ def test_readers_share_the_limit_on_rows(rig, monkeypatch):
     rig.db.fill("t", 30)
     shares, read = [], WaveReader.read
 
-    def watched(self, wave, *rest):
+    def recording_read(self, wave, *rest):
         shares.append([task.rows_per_second for task in wave.tasks])
         # The pauses have a test of their own.
         return read(self, replace(wave, tasks=[replace(task, rows_per_second=None) for task in wave.tasks]), *rest)
 
-    monkeypatch.setattr(WaveReader, "read", watched)
+    monkeypatch.setattr(WaveReader, "read", recording_read)
     rig.pipeline(snapshot={"parallelism": 2, "max_rows_per_second": 4}).run(once=True)
     assert shares == [[2, 2], [4]]
     assert rig.differences() == []

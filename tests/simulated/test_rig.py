@@ -13,7 +13,7 @@ MODES = ("mirror", "soft_delete", "history", "append")
 @pytest.mark.parametrize("is_plain", [True, False])
 def test_each_mode_lands_what_is_expected_of_it(rig, is_plain):
     rig.lake.is_plain, book = is_plain, books.Book(rig.db, "t", random.Random(1))
-    rig.rules = [{"match": "*.t", "target": [{"target": f"{rig.db.name}.{one}", "mode": one} for one in MODES]}]
+    rig.rules = [{"match": "*.t", "target": [{"target": f"{rig.db.name}.{mode}", "mode": mode} for mode in MODES]}]
     for change in (book.write, book.truncate, book.write, book.write_unlogged):
         rig.pipeline().run(once=True)
         change()

@@ -31,7 +31,7 @@ def test_run_outlasts_a_mysql_that_refuses_and_one_that_hangs(rig, caplog, monke
     assert rig.status("t").copies == 1
 
 
-def test_lost_record_of_what_was_applied_costs_a_copy_and_neither_a_doubled_row_nor_the_past(rig):
+def test_lost_record_of_what_was_applied_costs_a_copy_and_neither_a_doubled_row_nor_the_history(rig):
     rig.db.fill("keyless", 1, "v INT", "n")
     rig.db.fill("t", 1)
     pipeline = rig.pipeline(rules=[{"match": f"{rig.db.name}.t", "mode": "append"}])
@@ -41,6 +41,6 @@ def test_lost_record_of_what_was_applied_costs_a_copy_and_neither_a_doubled_row_
     shutil.rmtree(rig.folder / "lake" / "_cdc" / rig.db.name / "control" / "apply")
     rig.db.sql("UPDATE t SET v = 2")
     pipeline.snapshot()  # it looks before apply does, and must not take the swap for undone
-    assert [one.copies for one in pipeline.run(once=True).tables] == [2, 2]
+    assert [table.copies for table in pipeline.run(once=True).tables] == [2, 2]
     assert rig.differences("keyless") == []
     assert rig.rows("t", "v") == [(0,), (1,), (2,)]

@@ -23,7 +23,7 @@ PARENT, OTHER = TableName("shop", "parent"), TableName("shop", "other")
 TO_PARENT = ForeignKey(NAME, ("v",), PARENT, ("k",), "cascade", "cascade", (Comparison(),))
 
 
-def effects(landed, start, moves, keys=(TO_PARENT,), earlier=None, schema=SCHEMA):
+def cascaded_changes(landed, start, moves, keys=(TO_PARENT,), earlier=None, schema=SCHEMA):
     """Of the step from `start` on, in which each move is a parent's old and new key. The copy ended at 100."""
     shape = row_change_schema([Column("k", schema.lake_type("v"))])
     listed = [(at(start).of_change(n), None, {"k": old}, new and {"k": new}) for n, (old, new) in enumerate(moves, 1)]
@@ -49,7 +49,9 @@ def test_files_that_hold_no_child_of_the_changed_parents_are_not_opened(place):
     for [file] in (files[1], files[3]):
         Path(unquote(urlparse(file).path)).write_bytes(b"")
     unchanged = ForeignKey(NAME, ("k",), OTHER, ("k",), "cascade", None, (Comparison(),))
-    found = effects(as_landed(place.table.read()), 200, [(10, None), (35, 36), (None, None)], (TO_PARENT, unchanged))
+    found = cascaded_changes(
+        as_landed(place.table.read()), 200, [(10, None), (35, 36), (None, None)], (TO_PARENT, unchanged)
+    )
     assert sorted(map(tuple, as_changes(found).select("k", "v").collect())) == [(11, 10), (32, 35), (32, 36)]
 
 
@@ -62,7 +64,7 @@ def test_child_whose_foreign_key_is_scattered_is_read_whole_only_around_the_chil
     place.table.append(landed, "note")
     for parent, children in ((25_000, 4), (-1, 0)):
         with bytes_read(place.spark) as read:
-            found = effects(place.table.read(), 200, [(parent, None)], schema=place.schema)
+            found = cascaded_changes(place.table.read(), 200, [(parent, None)], schema=place.schema)
         assert (found.count(), read() < place.table.size() / 4) == (children, True)
 
 
@@ -70,14 +72,16 @@ def test_text_that_equals_its_parent_only_with_padding_is_found(spark):
     padded = replace(TO_PARENT, comparisons=(Comparison(pads=True, collation="utf8mb4_bin"),))
     schema = replace(SCHEMA, columns=(Column("k", "int"), Column("v", "string")))
     landed = as_landed(spark.createDataFrame([(1, "a  "), (2, "b")], "k int, v string"))
-    assert [row.k for row in as_changes(effects(landed, 200, [("a", None)], (padded,), schema=schema)).collect()] == [1]
+    assert [
+        row.k for row in as_changes(cascaded_changes(landed, 200, [("a", None)], (padded,), schema=schema)).collect()
+    ] == [1]
 
 
 def test_value_that_an_earlier_step_of_the_copy_took_rows_from_cannot_be_used_again(spark):
     """The row may have been read only after both moves, and then the first should have left it alone."""
     landed = as_landed(spark.createDataFrame([(1, 1)], "k int, v int"))
-    first = effects(landed, 10, [(1, 2)])
+    first = cascaded_changes(landed, 10, [(1, 2)])
     landed = as_landed(spark.createDataFrame([(1, 2)], "k int, v int"))
-    assert effects(landed, 20, [(2, 4)], earlier=first).count() == 1
+    assert cascaded_changes(landed, 20, [(2, 4)], earlier=first).count() == 1
     with pytest.raises(OutdatedError, match="while it was being copied"), table_errors():
-        effects(landed, 20, [(3, 1)], earlier=first)
+        cascaded_changes(landed, 20, [(3, 1)], earlier=first)

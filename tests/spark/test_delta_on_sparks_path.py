@@ -200,7 +200,7 @@ def test_change_data_feed_shows_nothing_of_a_purge(place):
 
 @pytest.mark.slow
 @on_delta
-def test_fold_of_a_clustered_table_leaves_what_is_clustered_already(place):
+def test_compaction_of_a_clustered_table_leaves_what_is_clustered_already(place):
     place.create(layout := Layout(cluster_by=("v", "k")))
     place.table.append(numbered(place), "note")
     place.table.rewrite(pieces_of(place, "fold", layout), SCHEMA, layout)

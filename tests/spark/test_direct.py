@@ -107,7 +107,9 @@ VALUES = {
 
 
 NAMES = {f"c.{index}-é": lake_type for index, lake_type in enumerate(VALUES)}
-ALL_TYPES = TableSchema((Column("k", "int"), *(Column(*one) for one in NAMES.items())), (KeyPart("k"),))
+ALL_TYPES = TableSchema(
+    (Column("k", "int"), *(Column(*name_and_type) for name_and_type in NAMES.items())), (KeyPart("k"),)
+)
 
 
 @both_formats
@@ -123,8 +125,8 @@ def test_spark_reads_every_type_before_and_after_its_dictionary_overflows(place)
     }
     values = [f"CAST({special.get(kind, number)} AS {kind}) AS `{name}`" for name, kind in NAMES.items()]
     rows = place.spark.range(80_000).selectExpr("CAST(id AS INT) AS k", *values).toArrow()
-    for own in place.rows().schema.names[rows.num_columns :]:
-        rows = rows.append_column(own, pa.nulls(rows.num_rows))
+    for cdc_column in place.rows().schema.names[rows.num_columns :]:
+        rows = rows.append_column(cdc_column, pa.nulls(rows.num_rows))
     direct = place.table.direct_writes()
     direct.append([direct.write([rows := rows.cast(place.rows().schema)])], "note")
     assert place.table.read().orderBy("k").toArrow().cast(rows.schema).equals(rows)

@@ -101,7 +101,7 @@ def test_spark_moves_the_tag_of_a_table_with_gaps_and_drops_it_with_the_last_gap
 @pytest.mark.parametrize(
     "sink", ["iceberg", pytest.param("iceberg in a catalog", marks=pytest.mark.slow)], ids=["path", "catalog"]
 )
-def test_purge_is_not_held_back_by_the_tag_of_a_table_with_gaps(spark, tmp_path, sink):
+def test_purge_is_not_delayed_by_the_tag_of_a_table_with_gaps(spark, tmp_path, sink):
     place, _ = with_gap(spark, tmp_path, sink, "auto")
     erased = place.files()[0][0]
     place.table.delete("k = 0")

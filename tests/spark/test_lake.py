@@ -296,7 +296,7 @@ def schema_diff(old, *columns):
 
 
 @both_formats
-def test_reshaping_by_metadata_resumes_after_any_of_its_statements(place):
+def test_schema_diff_by_metadata_resumes_after_any_of_its_statements(place):
     change = schema_diff(SCHEMA, ("at", "timestamp_ntz", None), ("w.`x", "int", None), ("a key", "int", "k"))
     place.create()
     place.add((1, 2, "r"))
@@ -313,7 +313,7 @@ def test_reshaping_by_metadata_resumes_after_any_of_its_statements(place):
 
 
 @everywhere
-def test_rewrite_and_replacement_are_one_commit_each_and_keep_the_past(place):
+def test_rewrite_and_replacement_are_one_commit_each_and_keep_the_history(place):
     layout = Layout({"mine": "kept"}, cluster_by=("k",))
     place.create(layout)
     place.table.set_properties({"theirs": "kept"})

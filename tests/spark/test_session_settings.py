@@ -23,10 +23,10 @@ def session(spark):
     """With one setting in Hadoop's own conf, as a notebook makes it, and two in the session's."""
     conf, name = spark.sparkContext._jsc.hadoopConfiguration(), "fs.s3a.bucket.lake.encryption.key"
     conf.set(name, KMS_KEY)
-    own = spark.newSession()
-    own.conf.set("fs.s3a.encryption.algorithm", "SSE-KMS")
-    own.conf.set("fs.s3a.secret.key", "hunter2")
-    yield own
+    session = spark.newSession()
+    session.conf.set("fs.s3a.encryption.algorithm", "SSE-KMS")
+    session.conf.set("fs.s3a.secret.key", "hunter2")
+    yield session
     conf.unset(name)
 
 

@@ -170,7 +170,10 @@ def topics_of(broker, prefixes):
 
     admin = AdminClient({"bootstrap.servers": broker})
     names = sorted(name for name in admin.list_topics(timeout=60).topics if name.startswith(prefixes))
-    return {name: [(one.offset(), one.key(), one.value()) for one in partitions_of(broker, name)[0]] for name in names}
+    return {
+        name: [(message.offset(), message.key(), message.value()) for message in partitions_of(broker, name)[0]]
+        for name in names
+    }
 
 
 def packed(member):

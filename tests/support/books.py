@@ -91,7 +91,7 @@ def landed(rows, mode):
         "append": lambda row, _: (row["_cdc_op"], row["v"]),
         "history": _version,
     }
-    return {key: list(map(forms[mode], own, [*own[1:], None])) for key, own in by_key.items()}
+    return {key: list(map(forms[mode], key_rows, [*key_rows[1:], None])) for key, key_rows in by_key.items()}
 
 
 def _version(row, following):

@@ -41,14 +41,14 @@ def rows(*pairs):
 def images(*changes):
     """Each is the offset of its transaction, the operation, `k` and `v`."""
     table = rows(*(change[2:] for change in changes))
-    own = {
+    cdc_columns = {
         "_cdc_op": pa.array([change[1] for change in changes], pa.string()),
         "_cdc_committed_at": pa.repeat(pa.scalar(TIME), len(changes)),
         "_cdc_file": pa.repeat(1, len(changes)),
         "_cdc_offset": pa.array([change[0] for change in changes], pa.int64()),
         "_cdc_sequence": pa.array(range(1, len(changes) + 1), pa.int64()),
     }
-    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | own)
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | cdc_columns)
 
 
 def copy_of(*chunks, schema=SCHEMA):

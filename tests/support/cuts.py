@@ -65,7 +65,9 @@ def random_history(seed, count=60, idle=150, start=datetime(2026, 3, 1, tzinfo=U
         if index < 5 or dice.random() < 0.02:
             listing, missed = CutListing(), {}
         cut = {target: rows_of(target, version, time) for target, version in versions.items() if target not in absent}
-        listing, rows = listing.add(epoch_micros(time), [row for own in cut.values() for row in own], ends_at(time))
+        listing, rows = listing.add(
+            epoch_micros(time), [row for target_rows in cut.values() for row in target_rows], ends_at(time)
+        )
         if dice.random() < 0.03:
             listing = listing.lost()
             continue

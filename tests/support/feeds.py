@@ -68,10 +68,13 @@ def partitions_of(broker, topic):
     with cluster.consumer(**{"isolation.level": "read_uncommitted"}) as consumer:
         found = consumer.list_topics(timeout=60).topics.get(topic)
         numbers = sorted(found.partitions if found else ())
-        kept = {one: range(*consumer.get_watermark_offsets(TopicPartition(topic, one), 60)) for one in numbers}
+        kept = {
+            partition: range(*consumer.get_watermark_offsets(TopicPartition(topic, partition), 60))
+            for partition in numbers
+        }
     with cluster.consumer() as consumer:
-        consumer.assign([TopicPartition(topic, one, kept[one].start) for one in numbers])
-        messages, open_ones = {one: [] for one in numbers}, set(numbers)
+        consumer.assign([TopicPartition(topic, partition, kept[partition].start) for partition in numbers])
+        messages, open_ones = {partition: [] for partition in numbers}, set(numbers)
         while open_ones:
             if not (message := consumer.poll(60)).error():
                 messages[message.partition()].append(message)
@@ -82,8 +85,8 @@ def partitions_of(broker, topic):
 
 def contents(broker, topic):
     """The key and the value of every message, parsed."""
-    messages = (message for own in partitions_of(broker, topic) for message in own)
-    return [tuple(part and json.loads(part) for part in (one.key(), one.value())) for one in messages]
+    messages = (message for partition_messages in partitions_of(broker, topic) for message in partition_messages)
+    return [tuple(part and json.loads(part) for part in (message.key(), message.value())) for message in messages]
 
 
 def event(op, before=None, after=None, pos=None, table="t", fields=None, **source):
@@ -93,7 +96,10 @@ def event(op, before=None, after=None, pos=None, table="t", fields=None, **sourc
     payload = {"before": before, "after": after, "source": usual | place | source, "op": op, "ts_ms": 0}
     if fields is None:
         return payload
-    row = [{"field": name} | ({"type": one} if isinstance(one, str) else one) for name, one in fields.items()]
+    row = [
+        {"field": name} | ({"type": field_type} if isinstance(field_type, str) else field_type)
+        for name, field_type in fields.items()
+    ]
     images = [{"type": "struct", "field": name, "fields": row} for name in ("before", "after")]
     return {"schema": {"type": "struct", "fields": images}, "payload": payload}
 
@@ -121,7 +127,10 @@ class Feed:
         if key is None and isinstance(value, dict):
             payload = value.get("payload", value)
             key = (row := payload.get("after") or payload.get("before")) and {"id": row["id"]}
-        key, value = (json.dumps(one).encode() if isinstance(one, dict) else one for one in (key, value))
-        headers = {name: one if isinstance(one, bytes) else json.dumps(one) for name, one in (headers or {}).items()}
+        key, value = (json.dumps(part).encode() if isinstance(part, dict) else part for part in (key, value))
+        headers = {
+            name: header if isinstance(header, bytes) else json.dumps(header)
+            for name, header in (headers or {}).items()
+        }
         self.producer.produce(self.topic, value, key, partition, headers=headers)
         assert self.producer.flush(60) == 0

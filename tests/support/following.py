@@ -13,12 +13,18 @@ def follow(db, change, table="t"):
     change() if callable(change) else db.sql(change)
     segments = db.segments(start, known)
     gaps = [gap for segment in segments for gap in segment.gaps if gap.touches(name)]
-    schema_changes = [one for segment in segments for one in segment.schema_changes if one.table == name]
-    if any(one.rows is not None for one in schema_changes) and _loses_rows(db, rows, segments, name, schema):
+    schema_changes = [
+        schema_change for segment in segments for schema_change in segment.schema_changes if schema_change.table == name
+    ]
+    if any(schema_change.rows is not None for schema_change in schema_changes) and _loses_rows(
+        db, rows, segments, name, schema
+    ):
         gaps.append(Gap(start, "Apply counts the rows, and finds that the shadow lacks some."))
     if not gaps:
         assert db.differences(table, replay(db, rows, segments, name, schema)) == []
-        assert [schema, *filter(None, (one.schema for one in schema_changes))][-1] == db.task(table).schema
+        assert [schema, *filter(None, (schema_change.schema for schema_change in schema_changes))][-1] == db.task(
+            table
+        ).schema
     return gaps, schema_changes
 
 
@@ -41,7 +47,10 @@ def copies_for(db, statements):
 def _loses_rows(db, rows, segments, name, schema):
     """As a copy with INSERT IGNORE does where MariaDB checks a JSON column."""
     index, counted = next(
-        (n, one.rows) for n, segment in enumerate(segments) for one in segment.schema_changes if one.rows is not None
+        (n, schema_change.rows)
+        for n, segment in enumerate(segments)
+        for schema_change in segment.schema_changes
+        if schema_change.rows is not None
     )
     checks = "json_valid" in db.sql(f"SHOW CREATE TABLE {name.table}")[0][1]
     return checks and counted < len(replay(db, rows, segments[:index], name, schema))

@@ -35,7 +35,7 @@ def _of(kind):
     if kind is SourceConfig:
         return {"anyOf": [_section(config) for config in dict.fromkeys(REGISTRY.source_types.values())]}
     if origin in (Annotated, Union, UnionType):
-        return _of(next(one for one in inner if one is not NoneType))
+        return _of(next(member for member in inner if member is not NoneType))
     if origin is Literal:
         return _choice(inner)
     if origin is dict:
@@ -46,7 +46,7 @@ def _of(kind):
         return many if item.get("type") == ["object", "null"] else {"anyOf": [item, many]}
     if isinstance(kind, type) and issubclass(kind, Section):
         short = {TlsConfig: _of(TlsConfig.model_fields["mode"].annotation)}
-        short |= {one: {"type": "string"} for one in (TargetConfig, Exclusion)}
+        short |= {config: {"type": "string"} for config in (TargetConfig, Exclusion)}
         return {"anyOf": [_section(kind), short[kind]]} if kind in short else _section(kind)
     return {"type": ["boolean", "string"]} if kind is bool else _SCALAR
 
@@ -54,7 +54,8 @@ def _of(kind):
 def _choice(values):
     """An editor offers the values. Any case passes, as it does in the product."""
     spelt = (
-        "".join(f"[{one.lower()}{one.upper()}]" if one.isalpha() else one for one in str(value)) for value in values
+        "".join(f"[{letter.lower()}{letter.upper()}]" if letter.isalpha() else letter for letter in str(value))
+        for value in values
     )
     return {"anyOf": [{"enum": list(values)}, {"type": "string", "pattern": f"^({'|'.join(spelt)})$"}, _REFERENCE]}
 

@@ -48,7 +48,9 @@ def replay(db, rows, segments, table, schema):
 def replay_all(db, tables, segments):
     """It changes `tables`. One that is None there begins with its CREATE TABLE."""
     for segment in segments:
-        for schema_change in (one for one in segment.schema_changes if one.table in tables):
+        for schema_change in (
+            schema_change for schema_change in segment.schema_changes if schema_change.table in tables
+        ):
             held = tables[schema_change.table] or Held(None, schema_change.schema)
             assert schema_change.before in (None, held.schema.fingerprint)
             assert schema_change.rows is None or schema_change.rows == len(held.rows)
@@ -60,12 +62,16 @@ def replay_all(db, tables, segments):
             schema = schema_change.schema or held.schema
             tables[schema_change.table] = Held(_altered(held.rows, schema, schema_change.origins), schema)
         waiting = {}
-        for changes in (one for one in segment.changes if one.table in tables):
+        for changes in (changes for changes in segment.changes if changes.table in tables):
             schema = tables[changes.table].schema
             assert changes.fingerprint == schema.fingerprint
             waiting.setdefault(changes.table, []).append(zero_filled(db.source.decode(changes.rows), schema))
-        parent_changes = [(one.cause, row) for one in segment.parent_changes for row in one.rows.to_pylist()]
-        for cause, action in sorted(parent_changes, key=lambda one: _place(one[1])):
+        parent_changes = [
+            (parent_changes.cause, row)
+            for parent_changes in segment.parent_changes
+            for row in parent_changes.rows.to_pylist()
+        ]
+        for cause, action in sorted(parent_changes, key=lambda cause_and_row: _place(cause_and_row[1])):
             _take(tables, waiting, _place(action))
             _cascade(db, tables, cause, [*action[OLD].values()], action[NEW] and [*action[NEW].values()])
         _take(tables, waiting, (math.inf,))
@@ -78,10 +84,10 @@ def _place(image):
 
 def _take(tables, waiting, through):
     for name, batches in waiting.items():
-        places = (one.select(["_cdc_file", "_cdc_offset", "_cdc_sequence"]).to_pylist() for one in batches)
+        places = (batch.select(["_cdc_file", "_cdc_offset", "_cdc_sequence"]).to_pylist() for batch in batches)
         due = [pa.array([_place(image) <= through for image in images], pa.bool_()) for images in places]
         tables[name].rows = _changed(tables[name].rows, list(map(pa.Table.filter, batches, due)))
-        waiting[name] = [one.filter(pc.invert(mask)) for one, mask in zip(batches, due, strict=True)]
+        waiting[name] = [batch.filter(pc.invert(mask)) for batch, mask in zip(batches, due, strict=True)]
 
 
 def _cascade(db, tables, cause, old, new):
@@ -97,8 +103,16 @@ def _cascade(db, tables, cause, old, new):
                 else:
                     kept.append(row)
             held.rows = pa.Table.from_pylist(kept + [after for _, after in moves if after], held.rows.schema)
-            further = {one for child in tables.values() if child for k in child.schema.foreign_keys for one in k.causes}
-            for (before, after), following in product(moves, sorted(one for one in further if one.table == name)):
+            further = {
+                foreign_cause
+                for child in tables.values()
+                if child
+                for k in child.schema.foreign_keys
+                for foreign_cause in k.causes
+            }
+            for (before, after), following in product(
+                moves, sorted(foreign_cause for foreign_cause in further if foreign_cause.table == name)
+            ):
                 was, now = (row and _picked(row, following.columns) for row in (before, after))
                 if (following.event == "update") == bool(after) and was != now:
                     _cascade(db, tables, following, was, now)
@@ -109,11 +123,11 @@ def _picked(row, names):
     return [lower[name] for name in names]
 
 
-def _equal(db, own, other, comparison):
-    if not (isinstance(own, str) and isinstance(other, str)):
-        return own is not None and own == other
+def _equal(db, value, other, comparison):
+    if not (isinstance(value, str) and isinstance(other, str)):
+        return value is not None and value == other
     charset = comparison.collation.partition("_")[0]
-    sides = (f"CONVERT(_utf8mb4 X'{one.encode().hex()}' USING {charset})" for one in (own, other))
+    sides = (f"CONVERT(_utf8mb4 X'{text.encode().hex()}' USING {charset})" for text in (value, other))
     return db.sql(f"SELECT {' = '.join(sides)} COLLATE {comparison.collation}") == [(1,)]
 
 
@@ -127,7 +141,8 @@ def _altered(rows, schema, origins):
         if origin.column:
             kept = rows[origin.column].to_pylist()
             values = [
-                _PARSERS[kind](one) if kind in ("int", "bigint", "decimal") and one is not None else one for one in kept
+                _PARSERS[kind](value) if kind in ("int", "bigint", "decimal") and value is not None else value
+                for value in kept
             ]
         else:
             values = [None if origin.value is None else _PARSERS[kind](origin.value)] * len(rows)

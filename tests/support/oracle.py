@@ -24,7 +24,9 @@ def differences(server, database, table, landed):
     selected = ", ".join(select.format(quote(name)) for name, _, _, select in columns)
     rows = server.sql(f"SET time_zone = '+00:00'; SELECT {selected} FROM {quote(table)}", database, **RAW)
     parsers = [parse for _, _, parse, _ in columns]
-    if strays := {name for name in landed.column_names if name.startswith(TEXTS)} - {TEXTS + one for one, _ in wanted}:
+    if strays := {name for name in landed.column_names if name.startswith(TEXTS)} - {
+        TEXTS + column_name for column_name, _ in wanted
+    }:
         return [f"{table}: {sorted(strays)} keep the text of no column"]
     source = Counter(
         tuple(None if raw is None else _exact(parse(raw)) for parse, raw in zip(parsers, row, strict=True))
@@ -58,10 +60,10 @@ def _columns(server, database, table):
             "FROM information_schema.columns WHERE table_schema = %s AND table_name = %s ORDER BY ordinal_position",
             (database, table),
         )
-        return [(name, *_landing(*details)) for name, *details in cursor.fetchall()]
+        return [(name, *_lake_form(*details)) for name, *details in cursor.fetchall()]
 
 
-def _landing(kind, unsigned, digits, scale):
+def _lake_form(kind, unsigned, digits, scale):
     """The Arrow type, how to parse what MySQL prints, and what to select."""
     if kind == "bit" and digits == 1:
         return pa.bool_(), lambda raw: raw == b"1", "{} + 0"

@@ -95,7 +95,7 @@ def postgres():
             [programs / "initdb", "-NA", "trust", "-U", "postgres", "-E", "UTF8", data], check=True, **options
         )
         settings = ["wal_level=logical", "listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off"]
-        command = [programs / "postgres", "-D", data, "-p", str(port), *(f"--{one}" for one in settings)]
+        command = [programs / "postgres", "-D", data, "-p", str(port), *(f"--{setting}" for setting in settings)]
         with subprocess.Popen(command, **options) as server:
             try:
                 ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]

@@ -58,7 +58,7 @@ class Simulation:
         self.control = rig.control
         for table, key in _KEYS.items():
             rig.db.fill(table, 8, f"{key}, v INT", "n, n")
-        self.note()
+        self.record_moment()
 
     def play(self, rounds):
         """Apply comes last in each, and so has a backlog of several heartbeats, in which it can go wrong."""
@@ -69,21 +69,21 @@ class Simulation:
                 move()
             while self.apply() and self.dice.random() < 0.7:
                 pass
-            if any(one.awaits_snapshot or not one.applied for one in self.control.route_states().values()):
+            if any(state.awaits_snapshot or not state.applied for state in self.control.route_states().values()):
                 self.snapshot()
 
     def finish(self):
         self.rig.spark.batch_offsets = None
         self.rig.pipeline().run(once=True)
-        self.note_live()
+        self.record_live()
 
     def sql(self, *statements):
         for statement in statements:
             self.cursor.execute(statement)
         self.story.append("; ".join(statements))
-        self.note()
+        self.record_moment()
 
-    def note(self):
+    def record_moment(self):
         tables = {}
         for table in _KEYS:
             self.cursor.execute(f"SELECT * FROM {table}")
@@ -91,9 +91,9 @@ class Simulation:
             tables[table] = [dict(zip(names, row, strict=True)) for row in self.cursor.fetchall()]
         self.moments.append(Moment(self.rig.db.position().sortable, tables))
 
-    def note_live(self):
-        for route, one in self.control.route_states().items():
-            if one.current.name == "live":
+    def record_live(self):
+        for route, state in self.control.route_states().items():
+            if state.current.name == "live":
                 self.live_from.setdefault(route.table.name.table, self.rig.lake.table(route.target).version())
 
     def write(self, *tables):
@@ -180,12 +180,12 @@ class Simulation:
         self.story.append(name)
         with armed("lake.commit", fail), armed("lake.committed", fail):
             has_died = is_killed(job, is_fatal)
-        self.note_live()
+        self.record_live()
         return has_died
 
     def faults(self):
         statuses = self.rig.pipeline().status().tables
-        found = [f"{one} is {one.state}: {one.reason}" for one in statuses if one.state != "live"]
+        found = [f"{status} is {status.state}: {status.reason}" for status in statuses if status.state != "live"]
         found += [difference for table in _MIRRORS for difference in self.rig.differences(table)]
         for table in self.live_from:
             if multiset(self.landed(table)) != multiset(self.moments[-1].tables[table]):
@@ -200,7 +200,7 @@ class Simulation:
 
     def faults_of_cuts(self):
         for cut in self.rig.cuts():
-            moment = next(one for one in reversed(self.moments) if one.position <= cut["position"])
+            moment = next(moment for moment in reversed(self.moments) if moment.position <= cut["position"])
             for table in (table for table in _KEYS if self.target(table).sql_name == cut["target"]):
                 if self.compared(table, self.landed(table, cut["version"])) != self.compared(
                     table, moment.tables[table]

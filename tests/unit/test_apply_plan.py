@@ -97,7 +97,7 @@ WIDER = replace(SCHEMA, columns=(*SCHEMA.columns, Column("w", "int")))
 ADDED = {"schema": WIDER, "origins": (Origin("k"), Origin("v"), Origin()), "before": SCHEMA.fingerprint}
 
 
-def test_alteration_is_a_step_of_its_own_between_the_rows_of_either_shape():
+def test_schema_change_is_a_step_of_its_own_between_the_rows_of_either_shape():
     later = rows(25, fingerprint=WIDER.fingerprint)
     messages = topic(beat(10), rows(11), beat(20), schema_change(20, **ADDED), beat(21), later, beat(30))
     first = step(messages)
@@ -115,7 +115,7 @@ def test_alteration_is_a_step_of_its_own_between_the_rows_of_either_shape():
         (ADDED | {"origins": (Origin("v"), Origin("k"), Origin())}, 10, "key"),
     ],
 )
-def test_alteration_that_needs_a_new_copy(details, high, reason):
+def test_schema_change_that_needs_a_new_copy(details, high, reason):
     found = planned(copy_of((None, 10, high)), AT_10, topic(beat(20), schema_change(20, **details), beat(21)), 1, {})
     assert (found.work, found.after.halt.kind, reason in found.after.halt.reason) == (None, "recopy", True)
 

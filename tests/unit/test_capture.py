@@ -35,7 +35,7 @@ def test_first_capture_begins_at_the_earliest_start():
     assert (found.cursor, found.after, captured_since(found.periods, NAME)) == (Cursor(at(20)), at(20), at(20))
 
 
-def test_table_that_was_left_out_for_a_while_is_carried_only_since_its_return():
+def test_table_that_was_left_out_for_a_while_is_captured_only_since_its_return():
     narrowed = resumed(SAVED, selection=Selection(("shop.kept",)))
     assert captured_since(narrowed.periods, NAME) is None
     widened = resumed(narrowed.model_copy(update={"cursor": Cursor(at(70), delivered=9)}))

@@ -76,7 +76,7 @@ def test_step_holds_a_bounded_number_of_actions():
 
 
 @pytest.mark.parametrize(("since", "stops"), [(10, False), (11, True)])
-def test_table_halts_if_it_was_not_watched_from_its_copy_on(since, stops):
+def test_table_halts_if_it_was_not_tracked_from_its_copy_on(since, stops):
     found = step([lambda **place: CascadeTrackingHeader(**place, table=NAME, since=at(since)), beat(20)])
     assert bool(found.after.halt) == stops
 

@@ -62,7 +62,7 @@ def test_disorder_in_one_range_is_sorted_there_with_its_worn_files():
     assert statements(pieces, files, True) == [Replace({"k": (0, 1999)}, 3)]
 
 
-def test_fold_takes_no_file_larger_than_its_own():
+def test_compaction_takes_no_file_larger_than_its_own():
     small = [StoredFile(f"f{n}", 1000 + n, {}, 10) for n in range(8)]
     assert statements([Piece(tuple(small), "fold")], copied(9) + small, True) == [Pack(1008, SPENT_SHARE)]
 

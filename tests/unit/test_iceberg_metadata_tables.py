@@ -27,8 +27,8 @@ def read(table, *columns, **scan):
 
 def test_status_replaces_only_the_rows_of_its_pipeline(tmp_path):
     for name, state in (("a", "copying"), ("b", "stopped"), ("a", "live")):
-        (own := metadata_tables(tmp_path, name)).write_status([StatusRow("shop.t", state, None, None, NOW)])
-    table = own.table(STATUS)
+        (metadata := metadata_tables(tmp_path, name)).write_status([StatusRow("shop.t", state, None, None, NOW)])
+    table = metadata.table(STATUS)
     assert read(table, "pipeline", "state", "updated_at") == [("a", "live", NOW), ("b", "stopped", NOW)]
     assert read(table, "state", row_filter="pipeline = 'b'") == [("stopped",)]
 

@@ -39,7 +39,7 @@ def test_refusal_ends_the_job_with_a_remedy(code, remedy):
     "code",
     ["_TIMED_OUT", "NOT_ENOUGH_REPLICAS", "TOPIC_ALREADY_EXISTS", "UNKNOWN_PRODUCER_ID", "KAFKA_STORAGE_ERROR", "_SSL"],
 )
-def test_what_may_pass_is_an_outage(code):
+def test_what_is_retryable_is_an_outage(code):
     assert blame(raised(code)) == "outage"
 
 

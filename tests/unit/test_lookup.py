@@ -115,7 +115,7 @@ def test_rows_of_another_writer_are_found_and_its_keys_are_read_once(tmp_path, m
     assert (table.read().num_rows, *(table.count("v", value) for value in range(3))) == (ROWS, *[ROWS // 1000] * 3)
 
 
-def test_file_of_another_writer_with_an_empty_row_group_or_a_null_key_is_passed_over(tmp_path):
+def test_file_of_another_writer_with_an_empty_row_group_or_a_null_key_is_skipped(tmp_path):
     table = BareTable(tmp_path, schema_of(k="bigint"))
     table.add_foreign(table.landed({"k": [1]}).slice(0, 0))
     table.add_foreign(table.landed({"k": [None, 0, None]}))

@@ -45,7 +45,7 @@ def test_glob_means_the_same_in_include_exclude_and_match(glob, matched):
 
 def test_every_name_can_be_written_exactly():
     names = [TableName(*name) for name in NAMES]
-    assert [[other for other in names if other in Selection.only(name)] for name in names] == [[one] for one in names]
+    assert [[other for other in names if other in Selection.only(name)] for name in names] == [[name] for name in names]
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_few_busy_tables_commit_in_every_batch(tmp_path):
     assert apply.commits["c"] == list(range(1, 101))
 
 
-def test_bursts_over_many_tables_are_not_held_back(tmp_path):
+def test_bursts_over_many_tables_are_not_delayed(tmp_path):
     apply = Apply(tmp_path, tables := [f"t{n}" for n in range(200)])
     for _ in range(3):
         apply.batch(*tables[:150])
@@ -171,7 +171,7 @@ def test_cascade_to_a_fresher_table_takes_the_middle_table_along(tmp_path):
 
 
 @pytest.mark.parametrize("why", ["once", "asked", "messages", "not live"])
-def test_nothing_is_held_back(tmp_path, monkeypatch, why):
+def test_nothing_is_delayed(tmp_path, monkeypatch, why):
     apply = Apply(tmp_path, "t", "1h")
     apply.batch("t")
     apply.batch("t")

@@ -58,10 +58,10 @@ def test_entry_comes_between_its_rule_and_later_ones_and_hiding_adds_up():
         hash_key="k",
     )
     first, second = (rule_of(rules, route) for route in routes_of(rules, TABLE))
-    assert [(one.mode, one.where, dict(one.derive)) for one in (first, second)] == [
+    assert [(rule.mode, rule.where, dict(rule.derive)) for rule in (first, second)] == [
         (mode, "3", {"d": "2", "e": "1"}) for mode in ("history", "append")
     ]
-    assert [[one.mask.hiding(name) for name in ("A", "b", "h1", "h2")] for one in (first, second)] == [
+    assert [[rule.mask.hiding(name) for name in ("A", "b", "h1", "h2")] for rule in (first, second)] == [
         ["exclude", None, "hash", "exclude"],
         ["exclude", "exclude", "hash", "exclude"],
     ]

@@ -56,7 +56,7 @@ def in_full(value):
     if has_fields(type(value)):
         return type(value), {name: in_full(getattr(value, name)) for name in field_names(type(value))}
     if isinstance(value, Mapping):
-        return {key: in_full(one) for key, one in value.items()}
+        return {key: in_full(item) for key, item in value.items()}
     return type(value)(map(in_full, value)) if isinstance(value, list | tuple) else value
 
 
@@ -82,9 +82,10 @@ def test_row_has_the_columns_that_it_always_had(name):
 
 def records_in(store):
     """Without NULLs, and without the time of writing."""
-    kept = [{k: v for k, v in one.items() if v is not None and k != "recorded_at"} for one in store.read()]
+    kept = [{k: v for k, v in record.items() if v is not None and k != "recorded_at"} for record in store.read()]
     return sorted(
-        to_jsonable_python(kept), key=lambda one: (one.get("record"), one.get("target_table", ""), one.get("kind"))
+        to_jsonable_python(kept),
+        key=lambda record: (record.get("record"), record.get("target_table", ""), record.get("kind")),
     )
 
 
@@ -92,8 +93,8 @@ def golden_store(folder, columns, name):
     store = FolderStore(Folder(str(folder / "golden")), columns)
     times = {column for column, kind in columns if pa.types.is_timestamp(kind)}
     parse = TypeAdapter(type(samples.day(1))).validate_python
-    records = [{k: parse(v) if k in times else v for k, v in one.items()} for one in GOLDEN[name]]
-    store.write([one | {"recorded_at": samples.day(20)} for one in records], "append")
+    records = [{k: parse(v) if k in times else v for k, v in record.items()} for record in GOLDEN[name]]
+    store.write([record | {"recorded_at": samples.day(20)} for record in records], "append")
     return store
 
 
@@ -101,7 +102,7 @@ def test_snapshots_control_table_is_read_and_written_as_ever(tmp_path):
     log = copies.CopyLog(store := FolderStore(Folder(str(tmp_path / "new")), copies.FIELDS))
     log.record(
         begun=[COPY.without_texts],
-        chunks=[(COPY, one) for one in COPY.chunks],
+        chunks=[(COPY, chunk) for chunk in COPY.chunks],
         widened=[COPY],
         halted=[(ROUTE, COPIED.halt)],
         refused=[(ROUTE, COPIED.refused), (gone := replace(ROUTE, target=ORDERS), "Gone.")],
@@ -172,8 +173,10 @@ def serialised_types():
         if name.startswith(NOT_STORED) or not ("pydantic" in text or "@stored" in text):
             continue
         module = vars(import_module(name.removesuffix(".__init__")))
-        own = (one for one in module.values() if has_fields(one) and one.__module__ == module["__name__"])
-        yield from (kind for kind in own if issubclass(kind, BaseModel) or stored_names(kind))
+        defined = (
+            member for member in module.values() if has_fields(member) and member.__module__ == module["__name__"]
+        )
+        yield from (kind for kind in defined if issubclass(kind, BaseModel) or stored_names(kind))
         for call in (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)):
             if ast.unparse(call.func).endswith("TypeAdapter"):
                 yield eval(ast.unparse(call.args[0]), module)
@@ -206,7 +209,7 @@ def test_every_stored_field_has_a_pinned_name(stored_types):
 def default_of(kind, name):
     if issubclass(kind, BaseModel):
         return kind.model_fields[name].get_default(call_default_factory=True)
-    field = next(one for one in fields(kind) if one.name == name)
+    field = next(field for field in fields(kind) if field.name == name)
     return field.default if field.default_factory is MISSING else field.default_factory()
 
 
@@ -217,8 +220,8 @@ def fields_set_in(value):
                 yield from ((kind, name) for kind in type(value).__mro__)
             yield from fields_set_in(getattr(value, name))
     elif isinstance(value, dict | list | tuple):
-        for one in value.values() if isinstance(value, dict) else value:
-            yield from fields_set_in(one)
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from fields_set_in(item)
 
 
 def test_every_stored_field_is_set_in_a_sample(stored_types):

@@ -64,7 +64,7 @@ def test_only_a_row_that_has_the_text_of_a_value_carries_it():
 
 def test_the_text_of_a_hidden_column_is_hidden():
     changes = decoded(births(), rules=[{"match": "shop.a", "columns": {"exclude": ["born"]}}])
-    assert [(one.before, one.after) for one in changes] == [(None, {"id": 1}), ({"id": 2}, {"id": 2})]
+    assert [(change.before, change.after) for change in changes] == [(None, {"id": 1}), ({"id": 2}, {"id": 2})]
 
 
 def test_canal_has_the_text_and_debezium_a_null_that_its_schema_allows():
@@ -76,12 +76,12 @@ def test_canal_has_the_text_and_debezium_a_null_that_its_schema_allows():
         value, key = debezium.value(change, "p", NOW, True), debezium.key(change, "p", True)
         assert (value["payload"]["after"], key["payload"]) == ({"id": change.after["id"], "born": day}, {"born": day})
         fields = value["schema"]["fields"][1]["fields"][1], *key["schema"]["fields"]
-        assert [one["optional"] for one in fields] == [day is None] * 2
+        assert [field["optional"] for field in fields] == [day is None] * 2
 
 
 def test_two_gaps_of_one_transaction_are_no_ddl():
     gaps = tuple(Gap(AT, "It was rolled back.", "shop", name) for name in "ab")
-    assert [one.op for one in decoded(gaps=gaps)] == ["gap", "gap"]
+    assert [change.op for change in decoded(gaps=gaps)] == ["gap", "gap"]
 
 
 def key(table, parent, on_delete="cascade", on_update=None, column="up", refers="id"):
@@ -103,13 +103,16 @@ def key(table, parent, on_delete="cascade", on_update=None, column="up", refers=
 )
 def test_what_a_delete_reaches(keys, wanted):
     reached = Children(keys).reached_by(Cause(A, ("id",), "delete"))
-    assert [(one.key.table.table, one.effect, one.is_direct) for one in reached] == wanted
+    assert [(child.key.table.table, child.effect, child.is_direct) for child in reached] == wanted
 
 
 @pytest.mark.parametrize(("old", "new", "feeds_generated"), [("x", "y", False), (1, 2, True)])
 def test_a_cascade_names_no_rows_where_equality_would_mislead(old, new, feeds_generated):
-    cause, own = Cause(A, ("id",), "update"), replace(key(B, A, on_update="cascade"), feeds_generated=feeds_generated)
-    [reached] = Children([own]).reached_by(cause)
+    cause, foreign_key = (
+        Cause(A, ("id",), "update"),
+        replace(key(B, A, on_update="cascade"), feeds_generated=feeds_generated),
+    )
+    [reached] = Children([foreign_key]).reached_by(cause)
     cascade = cascade_of(cause, {"id": old}, {"id": new}, reached, ["id"])
     assert (cascade.key, cascade.where, cascade.values) == ({"id": old}, None, None)
 
@@ -131,8 +134,8 @@ def test_topics_that_exist_keep_their_names():
 
 
 def test_no_topic_of_the_pipeline_is_given_out():
-    own = "x.p.consumer.changes"  # of a source named `consumer`, and of a consumer named `changes`
-    assert TopicNames([own], [own]).choose(own, [own]).startswith(f"{own}-")
+    topic = "x.p.consumer.changes"  # of a source named `consumer`, and of a consumer named `changes`
+    assert TopicNames([topic], [topic]).choose(topic, [topic]).startswith(f"{topic}-")
 
 
 def test_a_prefix_that_kafka_cannot_take_is_refused():

@@ -38,7 +38,7 @@ def test_other_shards_columns_keep_their_places():
     assert "".join(column.name for column in united(route_columns, others)) == "zabXcd"
 
 
-def test_copy_for_a_past_catches_up_exactly_to_its_high_watermark():
+def test_copy_for_history_catches_up_exactly_to_its_high_watermark():
     copy = replace(copy_of((5, 10, 10), (None, 20, 20)), spec=TargetSpec(TableRule(mode="history"), target_id="home"))
     messages = topic(beat(10), rows(25), beat(30), rows(35), beat(40))
     first = planned(copy, applied_to(copy, None), messages, 10**6, {})

@@ -15,14 +15,19 @@ ON, OFF = {KEY: "true"}, {KEY: "false"}
 
 def test_new_table_has_them_unless_it_is_ruled_out_or_the_pipelines_own(tmp_path):
     lake = open_place(None, "delta", tmp_path).lake
-    usual, ruled, rejects, own = map(
+    usual, ruled, rejects, metadata_table = map(
         lake.table, (*(TableName("d", name) for name in "ab"), rejects_of("d"), TableName("", "_cdc_x"))
     )
     for table, layout in ((usual, Layout()), (ruled, Layout(OFF)), (rejects, Layout())):
         table.create(SCHEMA, "copy", layout)
         assert table.layout_warning(layout) is None
-    own.put(open_place(None, "delta", tmp_path).rows((1, 1, "r")), "_cdc_op", replace=False)
-    assert [FEATURE in table.properties() for table in (usual, ruled, rejects, own)] == [True, False, False, False]
+    metadata_table.put(open_place(None, "delta", tmp_path).rows((1, 1, "r")), "_cdc_op", replace=False)
+    assert [FEATURE in table.properties() for table in (usual, ruled, rejects, metadata_table)] == [
+        True,
+        False,
+        False,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(

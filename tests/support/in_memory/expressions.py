@@ -36,7 +36,7 @@ class Rows:
     tuples: list
 
     def index(self, name):
-        found = [index for index, own in enumerate(self.names) if own.casefold() == name.casefold()]
+        found = [index for index, candidate in enumerate(self.names) if candidate.casefold() == name.casefold()]
         if len(found) != 1:
             raise AnalysisException(f"[UNRESOLVED_COLUMN] {len(found)} of {self.names} are named {name}.")
         return found[0]
@@ -122,8 +122,8 @@ def lit(value):
 
 def _each(function, *arguments):
     def bind(rows):
-        bound = [lit(one).bind(rows) for one in arguments]
-        return lambda index: function(*(one(index) for one in bound))
+        bound = [lit(argument).bind(rows) for argument in arguments]
+        return lambda index: function(*(evaluate(index) for evaluate in bound))
 
     return Column(bind)
 
@@ -154,7 +154,7 @@ def cast(value, lake_type):
 
 
 def hashable(values):
-    return tuple(tuple(one) if isinstance(one, list) else one for one in values)
+    return tuple(tuple(value) if isinstance(value, list) else value for value in values)
 
 
 @dataclass(frozen=True)
@@ -167,12 +167,16 @@ class Window:
 
     def groups(self, rows):
         """The indexes of each partition in order, each with what it is ordered by."""
-        keys, ranks = ([rows.values(one) for one in part] for part in (self.partition, self.order))
+        keys, ranks = ([rows.values(expression) for expression in part] for part in (self.partition, self.order))
         indexes, groups = list(range(len(rows.tuples))), {}
-        for one, values in reversed(list(zip(self.order, ranks, strict=True))):
-            indexes.sort(key=lambda at, values=values: (values[at] is not None, values[at]), reverse=one.descending)
+        for expression, values in reversed(list(zip(self.order, ranks, strict=True))):
+            indexes.sort(
+                key=lambda at, values=values: (values[at] is not None, values[at]), reverse=expression.descending
+            )
         for index in indexes:
-            groups.setdefault(hashable(key[index] for key in keys), []).append((index, [one[index] for one in ranks]))
+            groups.setdefault(hashable(key[index] for key in keys), []).append(
+                (index, [rank_values[index] for rank_values in ranks])
+            )
         return groups.values()
 
 
@@ -190,30 +194,35 @@ class Aggregate:
         def bind(rows):
             values, results = rows.values(self.value), {}
             for group in window.groups(rows):
-                own = [values[index] for index, _ in group]
+                group_values = [values[index] for index, _ in group]
                 ends = {hashable(rank): place + 1 for place, (_, rank) in enumerate(group)}  # a frame holds the ties
                 for place, (index, rank) in enumerate(group):
-                    results[index] = self.result(own, place, ends[hashable(rank)])
+                    results[index] = self.result(group_values, place, ends[hashable(rank)])
             return results.__getitem__
 
         return Column(bind)
 
 
 def _lead(value, offset=1):
-    return Aggregate(value, lambda own, place, _: own[place + offset] if 0 <= place + offset < len(own) else None)
+    return Aggregate(
+        value,
+        lambda group_values, place, _: (
+            group_values[place + offset] if 0 <= place + offset < len(group_values) else None
+        ),
+    )
 
 
 def _without_nulls(function, values):
-    present = [one for one in values if one is not None]
+    present = [value for value in values if value is not None]
     return function(present) if present else None
 
 
 def _aggregate(function):
-    return lambda value: Aggregate(value, lambda own, _, end: _without_nulls(function, own[:end]))
+    return lambda value: Aggregate(value, lambda group_values, _, end: _without_nulls(function, group_values[:end]))
 
 
 def _across(function):
-    return lambda *values: _each(lambda *own: _without_nulls(function, own), *map(column, values))
+    return lambda *values: _each(lambda *row_values: _without_nulls(function, row_values), *map(column, values))
 
 
 def _raise(message):
@@ -225,12 +234,12 @@ FUNCTIONS = {
     "lit": lit,
     "when": when,
     "expr": lambda sql: parsed(sql),
-    "array": lambda *values: _each(lambda *own: own, *values),
+    "array": lambda *values: _each(lambda *row_values: row_values, *values),
     "explode": lambda value: replace(value, explodes=True),
     "desc": lambda name: replace(column(name), descending=True),
     "abs": lambda value: _strict(abs, column(value)),
     "substring": lambda value, start, length: _strict(lambda text: text[start - 1 :][:length], column(value)),
-    "struct": lambda *values: _each(lambda *own: own, *map(column, values)),
+    "struct": lambda *values: _each(lambda *row_values: row_values, *map(column, values)),
     "timestamp_micros": partial(_strict, lambda micros: datetime.fromtimestamp(0, UTC) + timedelta(0, 0, micros)),
     "get_json_object": lambda value, path: _strict(lambda text: json.loads(text).get(path[2:]), value),
     "raise_error": partial(_each, _raise),
@@ -238,14 +247,16 @@ FUNCTIONS = {
     "least": _across(min),
     "lead": _lead,
     "lag": lambda value: _lead(value, -1),
-    "first": lambda value: Aggregate(value, lambda own, *_: own[0]),
+    "first": lambda value: Aggregate(value, lambda group_values, *_: group_values[0]),
     "row_number": lambda: Aggregate(lit(None), lambda _, place, __: place + 1),
     "sum": _aggregate(sum),
     "min": _aggregate(min),
     "max": _aggregate(max),
-    "count": lambda value: Aggregate(value, lambda own, _, end: sum(one is not None for one in own[:end])),
+    "count": lambda value: Aggregate(
+        value, lambda group_values, _, end: sum(item is not None for item in group_values[:end])
+    ),
     "collect_list": lambda name: SimpleNamespace(
-        alias=lambda alias: lambda rows: {alias: [one for one in rows.values(name) if one is not None]}
+        alias=lambda alias: lambda rows: {alias: [value for value in rows.values(name) if value is not None]}
     ),
 }
 _OPERATORS = {
@@ -289,7 +300,7 @@ def _of(node):
         case exp.Min() | exp.Max():
             return FUNCTIONS[node.key](_of(node.this))
         case exp.In():
-            return _of(node.this).isin([one.to_py() for one in node.expressions])
+            return _of(node.this).isin([literal.to_py() for literal in node.expressions])
     if type(node) not in _OPERATORS:
         unsupported(f"SQL such as {node.sql('spark')}")
     return _OPERATORS[type(node)](_of(node.left), _of(node.right))

@@ -49,8 +49,8 @@ class Session(Partial):
 
     def messages(self, spans):
         """`spans` has the offsets of each topic."""
-        records = ((topic, one) for topic, span in spans.items() for one in self._log(topic).committed(*span))
-        tuples = [(topic, one.offset, one.key, one.value) for topic, one in records]
+        records = ((topic, record) for topic, span in spans.items() for record in self._log(topic).committed(*span))
+        tuples = [(topic, record.offset, record.key, record.value) for topic, record in records]
 
         def read():
             self.kafka_reads += 1
@@ -85,7 +85,7 @@ class _Reader:
         return self
 
     def offsets(self, which):
-        return {topic: own["0"] for topic, own in json.loads(self.settings[which]).items()}
+        return {topic: offsets["0"] for topic, offsets in json.loads(self.settings[which]).items()}
 
     def load(self):
         if "endingOffsets" not in self.settings:

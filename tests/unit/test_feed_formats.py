@@ -156,7 +156,7 @@ def test_the_order_is_that_of_commits(connector, earlier, later):
 
 
 @pytest.mark.parametrize("newer", [{"ts_ms": 2}, {"server_id": 2}, {"gtid": "a-b:8"}])
-def test_a_lower_place_in_another_log_is_not_earlier(newer):
+def test_a_lower_position_in_another_log_is_not_earlier(newer):
     old = {"file": "b.9", "pos": 9, "ts_ms": 1, "server_id": 1, "gtid": "a-b:7"}
     assert not stamp_of(old | {"file": "b.1"} | newer, "mysql").precedes(stamp_of(old, "mysql"))
 

@@ -28,9 +28,9 @@ from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.rules.routing import rule_of
-from tests.support.migrations import FAMILIES, NAMES
 from tests.support.oracle import quote
 from tests.support.places import PLAIN
+from tests.support.random_ddl import FAMILIES, NAMES
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "1"))
 WAYS = ("rewrite", "metadata", "copy")

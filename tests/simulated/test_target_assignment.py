@@ -130,7 +130,7 @@ def test_column_that_may_be_a_hidden_one_under_a_new_name_is_refused(site):
         site.assign(schema=with_column("w", "int"))
 
 
-def test_later_copy_continues_a_past(site):
+def test_later_copy_continues_history(site):
     site.rules = [HISTORY]
     earlier, copy = site.land(), site.assign()
     assert copy.owner == earlier.owner
@@ -138,14 +138,14 @@ def test_later_copy_continues_a_past(site):
     assert copy.recopy_history.replaces == ()
 
 
-def test_past_is_not_continued_under_another_key(site):
+def test_history_is_not_continued_under_another_key(site):
     site.rules = [HISTORY]
     site.land()
     with pytest.raises(TableError, match="Its key is not the one that its target keeps rows by"):
         site.assign(schema=replace(SCHEMA, key=(KeyPart("v"),)))
 
 
-def test_past_that_shows_what_is_hidden_now_is_not_continued(site):
+def test_history_that_shows_what_is_hidden_now_is_not_continued(site):
     site.rules = [HISTORY]
     site.land()
     site.rules = [HISTORY, HIDDEN]
@@ -153,7 +153,7 @@ def test_past_that_shows_what_is_hidden_now_is_not_continued(site):
         site.assign()
 
 
-def test_lost_past_waits_until_a_person_accepts_that(site):
+def test_lost_history_waits_until_a_person_accepts_that(site):
     site.rules = [HISTORY]
     earlier = site.land()
     site.target.drop()

@@ -41,7 +41,10 @@ def test_its_rows_are_sent_only_once_the_column_is_renamed(db, no_names, name, a
     db.sql("INSERT INTO t VALUES (4, 4)")
     segments = db.segments(start, known)
     assert sent(segments, start) == [("other", 3), ("t", 4)]
-    assert (gaps_in(segments), [one for segment in segments for one in segment.schema_changes]) == ({("t", False)}, [])
+    assert (gaps_in(segments), [schema_change for segment in segments for schema_change in segment.schema_changes]) == (
+        {("t", False)},
+        [],
+    )
     assert all(gap.position < copied.replay_after for segment in segments for gap in segment.gaps)
     assert db.differences("t", replay(db, rows, segments, TableName(db.name, "t"), schema)) == []
 

@@ -111,7 +111,7 @@ _BEYOND_THE_PARSER = re.compile(
 )
 
 
-class Migrator:
+class RandomDdl:
     def __init__(self, db, dice):
         self.db, self.dice, self.done = db, dice, []
         self.family = {}  # of a column, as far as its name tells
