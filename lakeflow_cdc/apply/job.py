@@ -168,7 +168,7 @@ class ApplyJob:
         """Stop the query once its batch and all running steps have ended, so that none outlives the job's lock."""
         locks = self._control.locks
         try:
-            for lock in ("batch", "ledger"):
+            for lock in ("batch", "ledger"):  # "ledger" guards `_cdc_commits` and `_cdc_status`.
                 with locks.named(lock):
                     pass
             copies = [route_state.copy for route_state in self._control.all_route_states().values() if route_state.copy]

@@ -1,6 +1,17 @@
-"""Moves the source's log into the topic.
+"""The capture job, which moves the source's log into the topic.
 
-job.py has the loop, which starts where resume.py says. Each segment of the log passes through masking.py and
-children.py, and group.py turns it into messages. isolation.py and crash_counter.py keep one table's failure from ending
-capture. standby.py decides when a second capture takes over.
+A segment is a stretch of the log, as the source yields it. A group is the messages up to and including a heartbeat,
+which says how far capture has read. A group holds only whole transactions.
+
+The path of one change:
+
+ 1. job.py           CaptureJob._follow     takes segments from `ChangeSource.changes`, from where resume.py says
+ 2. masking.py       SegmentMasker.hide     excludes or hashes the columns that the rules hide
+ 3. children.py      KnownChildren.add_to   notes the child tables that a cascade may reach
+ 4. isolation.py     encode_isolated        calls step 5, and keeps one table's failure from ending capture
+ 5. group.py         messages_of            turns the segment into messages, each with a header as its Kafka key
+ 6. topic/writer.py  TopicWriter.commit     sends the messages and the checkpoint in one Kafka transaction
+
+`apply/__init__.py` has the rest of the path. crash_counter.py deals with a table that kills the process. standby.py
+decides when a second capture takes over.
 """

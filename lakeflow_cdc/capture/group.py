@@ -1,4 +1,4 @@
-"""Turns a segment of the log into messages, and into the checkpoint that follows them."""
+"""Turns a segment of the log into a group of messages, or a part of one, and into the checkpoint that follows."""
 
 from collections.abc import Iterator
 from datetime import datetime

@@ -50,7 +50,7 @@ class CaptureJob:
         meter: CaptureMeter,
     ) -> None:
         self._source, self._topic, self._rules, self._masker = source, topic, rules, Masker(key, source.decode)
-        self.id, self._images, self._meter = uuid.uuid4().hex, 0, meter
+        self.id, self._image_count, self._meter = uuid.uuid4().hex, 0, meter
         self._writers: set[str] = set()  # the ids of this capture and of the one that it took over from
         self._goal: tuple[datetime, Position] | None = None
         self._broken_since: float | None = None
@@ -77,8 +77,8 @@ class CaptureJob:
                 if not standby:
                     raise
                 log.warning("Another capture has taken over %s", self._topic.name)
-        if self._images:
-            log.info("Captured %s row images into %s", f"{self._images:,}", self._topic.name)
+        if self._image_count:
+            log.info("Captured %s row images into %s", f"{self._image_count:,}", self._topic.name)
 
     def _follow(self, stop: Event, once: bool, retries: Retries) -> None:
         """Resume from the checkpoint with a new writer, and copy the log into the topic."""
@@ -172,6 +172,6 @@ class CaptureJob:
         if through > _NOT_YET:
             self._meter.complete_through = through
         for changes in segment.changes:
-            self._images += changes.rows.num_rows
+            self._image_count += changes.rows.num_rows
             self._meter.row_images[str(changes.table)] += changes.rows.num_rows
             warn_of_zero_dates(changes.table, changes.zero_dates)

@@ -9,6 +9,14 @@ In reading order:
 - `delta/` and `iceberg/`: the formats.
 - `compaction/`, `metadata/` and the remaining modules: work on tables that is the same for every format.
 
-To add a format, write a package with a `TableFormat`, a `Lake`, a subclass of `SqlTable` and a subclass of
-`Signatures`, and list it in `formats`.
+A new format is a package beside `delta`, with:
+
+1. A subclass of `SqlTable`. It needs the abstract methods, and the methods of `LakeTable` that `SqlTable` lacks.
+2. A `Lake`, which returns those tables.
+3. A subclass of `Signatures`.
+4. A `TableFormat`, and its entry in `formats.FORMATS`.
+5. Its jars in `local/jars.json`, in a set for each version of Spark, such as `spark-4.1-iceberg`.
+
+The fast path is optional. For it, the table overrides `open_for_appends` and `file_table`. If the format has an S3
+client of its own, see `storage/s3/catalogs.py`, which passes the encryption settings on only for Iceberg.
 """

@@ -1,4 +1,4 @@
-"""What the jobs need from a table format."""
+"""What the jobs need from a table format. The names with "direct" in them belong to the fast path."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager

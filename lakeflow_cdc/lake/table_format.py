@@ -34,7 +34,11 @@ class TableFormat(ABC):
 
     @abstractmethod
     def jar_sets(self, config: PipelineConfig) -> set[str]:
-        """Return the sets in `local/jars.json` that an embedded Spark needs for the sink, beyond the basic one."""
+        """Return the sets in `local/jars.json` that an embedded Spark needs for the sink, beyond the basic one.
+
+        One set must have the format's name in `FORMATS`, or that Spark does not load `spark_extension`. Only Delta's
+        extension is always loaded.
+        """
 
     def single_writer_warning(self, config: PipelineConfig) -> Problem | None:
         """Return a warning if two Spark drivers that write one table at a time could lose a commit."""

@@ -27,11 +27,11 @@ _MAX_ROUNDS = 20  # The command ends even if some table is replaced again and ag
 def run_once(jobs: Jobs) -> None:
     jobs.spark.start()
     with jobs.checked_topics() as topics:
-        jobs.together(_CatchUp(jobs, topics).run)
+        jobs.together(_RunOnce(jobs, topics).run)
     jobs.require_views()
 
 
-class _CatchUp:
+class _RunOnce:
     def __init__(self, jobs: Jobs, topics: Topics) -> None:
         self._jobs, self._topics = jobs, topics
         self._snapshot = SnapshotJob(jobs.config, jobs.sources, topics, jobs.spark)

@@ -1,6 +1,10 @@
 """The snapshot job, which copies tables in chunks. Each chunk is exact at a recorded position of the source's log.
 
-The path of one chunk. Steps 7 and 8 run in a Spark task, and the others on the driver.
+A copy is one reading of a whole table into the lake, and a chunk is one key range of it. A wave is the chunks that are
+read together. A chunk's watermarks are the positions of the log just before and just after its rows were selected.
+
+The path of one chunk. `runtime.jobs.Jobs.run_snapshot` calls `SnapshotJob.run`, which leads to step 1. Steps 7 and 8
+run in a Spark task, and the others on the driver.
 
  1. job.py                SnapshotJob._copy_all     alternates between beginning copies and copying waves
  2. begin/copy_planner.py CopyPlanner.begin_copies  records a new copy, and creates its empty table
@@ -14,6 +18,9 @@ The path of one chunk. Steps 7 and 8 run in a Spark task, and the others on the 
 
 For a fast-path table, step 6 returns files that the tasks have written. For any other table it returns a lazy
 DataFrame, so steps 7 and 8 run when Spark's writer consumes that DataFrame in step 9.
+
+Step 9 commits files with `DirectWrites.append`, and a DataFrame with `LakeTable.append`. It records the chunk with
+`CopyLog.record`, in `control/tables/copies.py`.
 
 Apply takes over once the last chunk is recorded. It replays the changes after each chunk's `replay_after`, and it moves
 a copy that was made in a staging table into the target.

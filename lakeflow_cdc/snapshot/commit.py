@@ -1,4 +1,7 @@
-"""Makes a wave durable: each table's rows in one commit, and then all the chunks in one commit to the control table."""
+"""Makes a wave durable: each table's rows in one commit, and then all the chunks in one commit to the control table.
+
+A text column keeps the text of an impossible date, which lands as NULL. A table gets one when a row needs it.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

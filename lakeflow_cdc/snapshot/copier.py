@@ -55,7 +55,7 @@ class Copier:
         self._announced: set[str] = set()  # copy ids
 
     def copy(self, waves: plan.NextWaves) -> None:
-        """Copy one wave of the table that is kept apart, and then one wave of the other tables."""
+        """Copy one wave of a table that has failed before, by itself, and then one wave of the other tables."""
         if waves.apart:
             with self._control.attempts["snapshot"].alone() if waves.is_suspect else nullcontext():
                 self._copy_wave([waves.apart], 1)

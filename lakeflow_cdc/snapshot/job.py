@@ -46,7 +46,7 @@ class SnapshotJob:
         self._control = self._context.control
 
     def run(self, stop: Event, forever: bool = False) -> None:
-        """Copy until no table is left to copy. By default the job waits out an outage only for a limited time."""
+        """Copy until no table is left to copy. An outage is waited out for a limited time, or `forever`."""
         if not forever:  # capture has run since the last call, and may have begun another epoch
             self._epochs, self._memory.round_robin = {}, None
         retries = Retries("Copying", stop, forever)
@@ -68,10 +68,10 @@ class SnapshotJob:
             self._sources = {name: self._unpinned[name].for_epoch(epoch) for name, epoch in self._epochs.items()}
             sessions = {name: stack.enter_context(source.connect()) for name, source in self._sources.items()}
             copy_planner = CopyPlanner(self._context, self._sources, sessions, self._epochs, self._topics, self._memory)
-            stack.enter_context(self._control.attempts["snapshot"].running(partial(self._keys, copy_planner)))
+            stack.enter_context(self._control.attempts["snapshot"].running(partial(self._attempt_keys, copy_planner)))
             self._copy_all(copy_planner, cache(lambda: self._copier(sessions, fence, stack)), stop, retries)
 
-    def _keys(self, copy_planner: CopyPlanner) -> set[str]:
+    def _attempt_keys(self, copy_planner: CopyPlanner) -> set[str]:
         """Return the attempt keys of the work whose failures still count."""
         copies = (copied.copy for copied in self._control.copies.read().values())
         return {copy.id for copy in copies if copy and not copy.finished} | copy_planner.attempt_keys()

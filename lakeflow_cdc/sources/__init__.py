@@ -11,8 +11,16 @@ A new type of source is a package beside `mysql`, with:
 1. A subclass of `config.source.SourceConfig`, for its keys in the pipeline file.
 2. A `TableSource`, with its `TableSession` and `TableReader`. A source that has only changes is a `ChangeSource` with
    a `ReplaySession` instead, and its config sets `is_readable` to False.
-3. A `SourceType` that names the config and the source, and its entry in `registry.SOURCE_TYPES`.
+3. A `SourceType` that names the config and the source, and its entry in `registry.SOURCE_TYPES`. With a `UrlForm`,
+   `init` accepts the database's URL.
 
 The source maps its log's coordinates to `Position`s that rise in commit order. Anything else that it needs in order
 to resume goes into `Cursor.state` and into its tables' definitions, which capture stores but never interprets.
+
+The source yields its log as `Segment`s. `model/log/segment.py` lists the columns of their rows, and
+`model/log/position.py` the digits that a position may have. The source is sent to Spark tasks, so it must be picklable.
+It raises the errors of `model/errors.py`, whose class decides between a retry, a stopped table and the end of the job.
+
+Outside this package, the help in `cli/main.py` and `api.py` shows MySQL's URL, and `subscribe/formats/debezium.py`
+writes every change as MySQL's connector would.
 """

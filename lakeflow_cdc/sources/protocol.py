@@ -244,7 +244,7 @@ class ChangeSource(ABC):
         """
 
     def decode(self, rows: pa.Table) -> pa.Table:
-        """Decode the columns of a batch of changes that capture left in the source's own encoding."""
+        """Decode the columns that `changes` left in the source's own form. Their fields are marked with `ENCODING`."""
         return rows
 
     @abstractmethod

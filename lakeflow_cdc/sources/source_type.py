@@ -24,4 +24,4 @@ class SourceType:
 
     config: type[SourceConfig]
     open: Callable[[str, Any, Rules, MayHide], ChangeSource]  # takes the source's name and an instance of `config`
-    url: UrlForm | None = None
+    url: UrlForm | None = None  # None if `init` cannot write this type of source

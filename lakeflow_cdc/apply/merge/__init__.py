@@ -2,4 +2,5 @@
 
 `choose` picks the path. `arrow` is the fast path, and `placement` spreads its merges over tasks. `spark` is Spark's
 MERGE, which uses `modes`, `keyless`, `unchanged_values` and `evaluation` for the cases that only it handles.
+`slow_tables` keeps the job that many tables share from waiting for a few.
 """

@@ -85,7 +85,7 @@ def merge_together(merges: Sequence[FastMerge], messages: Messages) -> list[Repo
     tasks = placement.spread([merge.load for merge in merges], messages.slots if len(merges) > 1 else 1)
     shares, wanted = {}, {}
     for key, numbers in zip(placement.partition_keys(len(tasks)), tasks, strict=True):
-        shares[key] = _TaskShare([_work(number, merges[number]) for number in numbers])
+        shares[key] = _TaskShare([_task_merge(number, merges[number]) for number in numbers])
         wanted[key] = [(merges[number].source, merges[number].values) for number in numbers]
     task = partial(_task, shares, len(merges) > 1)
     reports = dict(collect_reports(messages.for_tasks(wanted).mapInArrow(task, REPORT_COLUMNS)))
@@ -119,7 +119,7 @@ def latest_per_key(changes: pa.Table, key_names: tuple[str, ...]) -> pa.Table:
     return latest.set_column(latest.column_names.index(OP), OP, op)
 
 
-def _work(number: int, merge: FastMerge) -> _TaskMerge:
+def _task_merge(number: int, merge: FastMerge) -> _TaskMerge:
     offsets, seconds = merge.values.offsets, merge.load.seconds
     return _TaskMerge(
         number, merge.table, merge.source, offsets, merge.convert, merge.key_names, merge.direct.edit, seconds

@@ -1,4 +1,7 @@
-"""Spark's MERGE. Works out the rows to merge, from the topics and from the table's version before the steps."""
+"""Spark's MERGE. Works out the rows to merge, from the topics and from the table's version before the steps.
+
+`choose` also uses the public functions of this module, to prepare a merge on the fast path.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +41,7 @@ def reads_the_lake(step: Step) -> bool:
 
 
 def _reads_its_own_rows(step: Step) -> bool:
+    """Return whether the step needs its route's stored rows, for cascades, colliding keys or left-out values."""
     return bool(
         step.merge
         and (step.merge.cascades or keys_may_collide(step.copy.schema, step.merge.bounds) or _needs_filling(step))
@@ -139,7 +143,7 @@ class SparkMerger:
 
 
 def shaped(planned: Sequence[Step], table: LakeTable) -> tuple[list[Step], Shape]:
-    """Give each step the table's text columns, so that the routes which share the table decode alike."""
+    """Return the steps and the table's shape. Each step gets the table's text columns, so that all decode alike."""
     shape = modes.shape_in(table, [step.stored_copy for step in planned])
     texts = texts_among(column.name for column in shape.values)
     return [replace(step, copy=step.copy.with_texts(texts)) if texts else step for step in planned], shape

@@ -123,7 +123,7 @@ def next_step(
         parents={name: spans[name].end for name in copy.schema.ancestors if name in spans},
     )
     visits = index.walk(start, [copy.table.name, *graph.causes], limits.marks)
-    return _longest_step(copy, applied, _groups(copy, applied, visits, graph), limits, graph)
+    return _longest_step(copy, applied, _message_groups(copy, applied, visits, graph), limits, graph)
 
 
 def _earliest_end(copy: Copy, applied: Applied) -> Position:
@@ -136,7 +136,7 @@ def _earliest_end(copy: Copy, applied: Applied) -> Position:
     return applied.merging_to or (max(applied.position, copy.high) if is_judged_whole else applied.position)
 
 
-def _groups(
+def _message_groups(
     copy: Copy, applied: Applied, visits: Iterable[Visit], graph: ForeignKeyGraph
 ) -> Iterator[_MessageGroup | Halt]:
     """Yield what each group of messages holds for the table. At a fault, yield its halt and end."""

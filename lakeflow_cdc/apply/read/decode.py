@@ -62,6 +62,7 @@ class ChangeDecoder:
 
     @property
     def shape(self) -> pa.Schema:
+        """The Arrow schema of the decoded rows."""
         shape = arrow_schema(as_landed(self.schema, self.mask).landed_columns)
         return shape.append(UNCHANGED_FIELD) if self.lists_unchanged else shape
 

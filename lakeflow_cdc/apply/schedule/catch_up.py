@@ -16,7 +16,7 @@ from lakeflow_cdc.model.state.route_queries import followed
 from lakeflow_cdc.topic.client import Topic
 
 _TABLES_PER_TIMEOUT = 200  # A round gets one more timeout for so many tables, since it is not slow for its size.
-_MARKER = 1  # the offset that ends a Kafka transaction
+_MARKER = 1  # the number of offsets that the marker at the end of a Kafka transaction takes
 
 
 class CatchUp:
@@ -92,7 +92,7 @@ class CatchUp:
 def _windows(
     spark: SparkSession, topic: Topic, behind: Sequence[Applied], arrived: list[Message]
 ) -> Iterator[list[Message]]:
-    """Yields the headers that tables behind the stream need, a bounded number at a time, and then the batch's."""
+    """Yield the headers that tables behind the stream need, a bounded number at a time, and then the batch's."""
     if behind:
         oldest, end = topic.offsets().start, arrived[0].offset
         # An offset past the batch was recorded for a topic that has since been made anew.

@@ -94,7 +94,7 @@ class Rounds:
         return [step for step in steps if step], len(steps) < len(ready)
 
     def _spans(self, source: str, index: HeaderIndex, tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
-        """Only a cascade that passes through a parent needs the spans. They take in the idle routes too."""
+        """Return the `Span` of each table, idle or not. Return none unless a cascade passes through a parent."""
         children = (table for table in tables if table[0].schema.foreign_keys and table[0].table.source == source)
         graphs = (ForeignKeyGraph(copy, applied.position, {}) for copy, applied in children)
         if not any(graph.passes_through(cause) and index.mentions(cause) for graph in graphs for cause in graph.causes):

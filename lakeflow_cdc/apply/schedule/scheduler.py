@@ -93,10 +93,10 @@ class Scheduler:
         self.running = [attempt for attempt in self.running if not has_ended[attempt]]
         outcomes = [(step, self._result(step, end)) for attempt in ended for step, end in attempt.outcomes]
         results = [(step, result) for step, result in outcomes if isinstance(result, Applied)]
-        _reach("apply.record", (step for step, _ in results))
+        _failpoint_for_all("apply.record", (step for step, _ in results))
         self._record({step.copy.route: result for step, result in results}, self._take_advances())
         self._attempts.end({step.copy.id: None if isinstance(end, Applied) else end for step, end in outcomes})
-        _reach("apply.recorded", (step for step, _ in results))
+        _failpoint_for_all("apply.recorded", (step for step, _ in results))
         self._on_done([step for step, result in results if not result.halt])
         route_states = self._control.route_states() if any(result.halt for _, result in results) else {}
         for step, result in results:
@@ -145,7 +145,7 @@ class Scheduler:
         self.has_stragglers = False
 
     def _start(self, planned: Iterable[Sequence[Step]], route_states: RouteStates) -> list[Attempt]:
-        """Record the intent of each group, and then start its work."""
+        """Record each group's intent, which is where its steps will end, and then start its work."""
         groups, works = list[Sequence[Step]](), dict[str, Work]()
         for steps in planned:
             with self.working_on(*(step.copy for step in steps)):
@@ -156,7 +156,7 @@ class Scheduler:
                 groups.append(self._with_intent(steps))
                 works |= group_works
         self._record({step.copy.route: step.before for steps in groups for step in steps if _needs_intent(step)}, {})
-        _reach("apply.begun", (step for steps in groups for step in steps))
+        _failpoint_for_all("apply.begun", (step for steps in groups for step in steps))
         self._attempts.begin(works)
         working = [steps for steps in groups if steps[0].work]
         started = [Attempt(steps, _ended(steps)) for steps in groups if not steps[0].work]
@@ -236,6 +236,6 @@ def _never() -> bool:
     return False
 
 
-def _reach(point: str, steps: Iterable[Step]) -> None:
+def _failpoint_for_all(point: str, steps: Iterable[Step]) -> None:
     if working := [step for step in steps if step.work]:
         failpoint(point, tables=[step.copy.route for step in working], kinds=[step.kind for step in working])

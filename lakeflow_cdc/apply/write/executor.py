@@ -95,7 +95,7 @@ class Executor:
             columns = table.columns()
             if not all(find(columns, column.name) for step in steps for column in step.stored_copy.masked.columns):
                 return None
-        _reach("apply.write", steps)
+        _failpoint_for_each("apply.write", steps)
         path = self._choose_path(steps, table)
         if isinstance(path, NeedsSpark):
             raise NeedsSparkError(path.reason)
@@ -106,7 +106,7 @@ class Executor:
         if not edit.is_empty:
             self.on_write(steps)
             merge.direct.commit(edit)
-        _reach("apply.written", steps)
+        _failpoint_for_each("apply.written", steps)
         log.debug("%s: applied through %s in the shared job", merge.table, steps[0].after.position)
 
     def require_not_ending(self) -> None:
@@ -171,9 +171,9 @@ class Executor:
             require_current(self.context.config)
             self.on_write(steps)
             with self.fence.writing(step.destination, self.context.signatures.sign), table_errors():
-                _reach("apply.write", steps)
+                _failpoint_for_each("apply.write", steps)
                 self._do(steps, self.context.lake.table(step.destination), messages, declined)
-                _reach("apply.written", steps)
+                _failpoint_for_each("apply.written", steps)
         if (seconds := time.monotonic() - started) > slow_tables.SLOW_SECONDS and step.merge:
             self.history.keep_apart(step.destination)
         log.debug("%s: applied through %s in %.1f s", step.destination, step.after.position, seconds)
@@ -240,6 +240,6 @@ class Executor:
         self.fence.require_no_late_write(staged)
 
 
-def _reach(point: str, steps: Sequence[Step]) -> None:
+def _failpoint_for_each(point: str, steps: Sequence[Step]) -> None:
     for step in steps:
         failpoint(point, table=step.copy.route, kind=step.kind)

@@ -7,4 +7,5 @@ In reading order:
 - `path`: a table in a folder, whose log is read and written without Spark, by `storage.delta`.
 - `files`, `vectors` and `statistics`: the fast path.
 - `rewrite` and `rewrite_plan`: compaction through Spark.
+- `signatures`: signing commits with a job's fencing token. `stored_files`: listing the files of all versions.
 """

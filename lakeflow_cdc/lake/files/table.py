@@ -48,7 +48,7 @@ class RowDeletes(Protocol):
         """Return the numbers of the file's deleted rows."""
 
     def write(self, deletions: Sequence[Deletion]) -> Mapping[str, DataFile]:
-        """Write the lists and returns `Edit.delete_files`. A file that is left out must be rewritten."""
+        """Write the lists and return `Edit.delete_files`. A file that is left out must be rewritten."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class TableFiles:
 
 @dataclass(frozen=True)
 class FileTable:
-    """One version of a table, and the means to commit on top of it."""
+    """One version of a table, and the means to commit on top of it. Only its `files` go to a Spark task."""
 
     files: TableFiles
     commit: Callable[[Edit], None]  # commits on top of this version, or raises LostRaceError

@@ -119,7 +119,7 @@ class Upsert:
         return live_rows(self.files, hit.file, hit.deletion.before | hit.deletion.new) if hit.rows_left else ()
 
     def _folded(self, hits: Sequence[Hit], fresh: pa.Table) -> dict[str, list[pa.Table]]:
-        """Choose the small files that join the new rows, and returns the live rows of each."""
+        """Choose the small files that join the new rows, and return the live rows of each."""
         files = {file.name: file for file in _smallest(self.files.stored)}
         by_name = {hit.file.name: hit for hit in hits}
         sizes = {

@@ -9,4 +9,5 @@ In reading order:
 - `files` and `deletes`: the fast path, for a table in a folder.
 - `handles`, `hadoop_commit`, `snapshot_writer`, `manifests`, `avro`, `schemas` and `statistics`: that table's metadata.
 - `expiry`: deleting that table's unused files.
+- `signatures`: signing commits with a job's fencing token. `stored_files`: listing the files of all versions.
 """

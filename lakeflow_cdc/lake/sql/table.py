@@ -46,9 +46,10 @@ _OUT_OF_REACH = "Only Spark reaches its files."
 
 @dataclass(frozen=True, kw_only=True)
 class SqlTable(ABC):
-    """The base class of every `LakeTable`, which documents the methods.
+    """The base class of every table. The protocol `LakeTable` documents the methods.
 
-    A subclass overrides what it can do without Spark.
+    A subclass adds the methods of `LakeTable` that are missing here, such as `append`, `version` and `expire`, though
+    they are not marked abstract. It overrides what it can do without Spark.
     """
 
     spark: SparkSource
@@ -353,7 +354,8 @@ class SqlTable(ABC):
         """Return the clauses of CREATE TABLE that differ by format."""
 
     @abstractmethod
-    def default_properties(self, schema: TableSchema, layout: Layout) -> Mapping[str, str]: ...
+    def default_properties(self, schema: TableSchema, layout: Layout) -> Mapping[str, str]:
+        """Return the properties that the table gets when it is created or replaced, unless the layout sets them."""
 
 
 def _in_key_order(selected: list[str], source: str, schema: TableSchema, layout: Layout, size: int) -> str:

@@ -94,7 +94,8 @@ class Cursor:
     """Where a reader of the log can resume."""
 
     position: Position
-    # Inside the transaction that starts at `position`, the bytes already delivered. 0 between transactions.
+    # Inside the transaction that starts at `position`, how much has been delivered, which for MySQL is in bytes.
+    # It is 0 between transactions.
     delivered: int = 0
     state: SourceState = field(default_factory=dict, hash=False)
 

@@ -63,6 +63,7 @@ class ChunkReader:
     def __init__(
         self, source: TableSource, task: ChunkTask, backfill: bool, reader: int | None, key: SecretStr
     ) -> None:
+        """`reader` is the number that `TableSource.changes_between` takes. `key` is the secret for hashed columns."""
         self._masker = Masker(key, source.decode)
         self._source, self._task, self._backfill, self._reader = source, task, backfill, reader
         self._pace = Pace(task.rows_per_second)

@@ -59,7 +59,7 @@ class Pending:
     """The undecoded row events and the gaps that have been read since the last segment."""
 
     def __init__(self) -> None:
-        self.events: list[RowEvent] = []
+        self.events: list[RowEvent] = []  # tuples, whose fields are listed at `rows.RowEvent`
         self.whole = 0  # the number of events whose transactions have ended
         self._gaps: list[Gap] = []
         self._sizes = _Sizes()

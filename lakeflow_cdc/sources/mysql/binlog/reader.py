@@ -29,7 +29,7 @@ from lakeflow_cdc.sources.mysql.position.tracker import PositionTracker
 SEGMENT_BYTES = 16 << 20
 LINGER_SECONDS = 0.15
 LONGEST_LINGER_SECONDS = 3.0  # while the reader is behind the log
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ANYTHING: tuple[Reach, ...] = ((None, None),)
 
 
@@ -89,7 +89,7 @@ class LogReader:
                 self._commit()
             elif kind == event_types.QUERY and is_begin(body):
                 self._explicit = True
-            elif kind < 0:
+            elif kind < 0:  # `event_types.PAUSE`, which `Events` yields after each block
                 yield from self._pause()
             elif kind == event_types.QUERY and (statement := self._as_ddl(seconds, body)):
                 yield from self._ddl(statement)
@@ -236,7 +236,7 @@ class LogReader:
                 yield replace(self._whole_transactions(), precedes_ddl=True)
             outcomes = self._tables.follow(statement, self._position)
             if reach := self._tables.included_in(statement):
-                time = _EPOCH + timedelta(microseconds=self._commit_time)
+                time = _UNIX_EPOCH + timedelta(microseconds=self._commit_time)
                 self._statements.append(Ddl(self._position, time, reach, statement.query.sql))
         self._derivations += derivations_of(statement, self._position, self._explicit)
         for outcome in outcomes:
