@@ -172,7 +172,7 @@ class ApplyJob:
                 with locks.named(lock):
                     pass
             copies = [route_state.copy for route_state in self._control.all_route_states().values() if route_state.copy]
-            for name in {name for copy in copies for name in (copy.filled, copy.route.target)}:
+            for name in {name for copy in copies for name in (copy.chunk_table, copy.route.target)}:
                 locks.wait_for_table(name)
         finally:
             query.stop()

@@ -15,7 +15,7 @@ from lakeflow_cdc.topic.messages import ValueHeader
 
 
 @dataclass(frozen=True)
-class Values:
+class MessageRefs:
     """The Kafka messages whose values a step reads."""
 
     offsets: tuple[int, ...]
@@ -23,12 +23,12 @@ class Values:
     in_pieces: bool = False  # whether some value is spread over several messages
 
     @classmethod
-    def of(cls, messages: Sequence[tuple[int, ValueHeader]]) -> "Values":
+    def of(cls, messages: Sequence[tuple[int, ValueHeader]]) -> "MessageRefs":
         offsets, headers = tuple(offset for offset, _ in messages), [header for _, header in messages]
         return cls(offsets, sum(header.bytes for header in headers), any(header.pieces > 1 for header in headers))
 
     @classmethod
-    def joined(cls, several: Sequence["Values"]) -> "Values":
+    def joined(cls, several: Sequence["MessageRefs"]) -> "MessageRefs":
         offsets = tuple(sorted(offset for values in several for offset in values.offsets))
         return cls(offsets, sum(values.bytes for values in several), any(values.in_pieces for values in several))
 
@@ -37,9 +37,11 @@ class Values:
 class Merge:
     """The work of merging row changes, and the cascades of parent changes, into a table."""
 
-    rows: Values
+    rows: MessageRefs
     bounds: Bounds  # of the rows' keys
-    parent_changes: Mapping[Cause, Values] = field(default_factory=dict)  # the logged changes to the table's parents
+    parent_changes: Mapping[Cause, MessageRefs] = field(
+        default_factory=dict
+    )  # the logged changes to the table's parents
     # The parents that a cascade may have changed on its way to this table, each with the id of its copy.
     through: Mapping[TableName, str] = field(default_factory=dict)
     lacking: frozenset[Lacking] = frozenset()  # the images, old or new, from which a feed has left values out

@@ -82,8 +82,8 @@ class Committer:
     def _commit_table(self, read: TableRead) -> _TableResult:
         copy, lake = read.copy, self.context.lake
         try:
-            with self.context.control.locks.table(copy.filled):
-                require_owner(lake.table(copy.filled), copy.id)
+            with self.context.control.locks.table(copy.chunk_table):
+                require_owner(lake.table(copy.chunk_table), copy.id)
                 chunks = self._append_files(read) if isinstance(read, WrittenFiles) else self._append_rows(read)
             if chunks and chunks[-1].chunk.end is None:
                 committed_metadata(lake, copy, chunks[-1].rows)  # a last check that no chunk has landed twice
@@ -126,7 +126,7 @@ class Committer:
 
         def append(text: str) -> None:
             with self.faults.reading(copy), table_errors():
-                self.context.lake.table(copy.filled).append(read.rows, text)
+                self.context.lake.table(copy.chunk_table).append(read.rows, text)
 
         self._append(copy, metadata, append)
         if outcomes := read.wave.observed(read.observation):
@@ -145,7 +145,7 @@ class Committer:
         """Call `append` with the metadata, inside the fence. An error does not count if the commit took effect."""
         require_current(self.context.config)
         try:
-            with self.fence.writing(copy.filled):
+            with self.fence.writing(copy.chunk_table):
                 failpoint("snapshot.commit", table=copy.route)
                 append(metadata.to_json())
                 failpoint("snapshot.committed", table=copy.route)

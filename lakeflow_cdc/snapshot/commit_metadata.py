@@ -32,7 +32,7 @@ LANDED_LATE = "A commit that seemed to have failed landed late, after its rows h
 
 def committed_metadata(lake: Lake, copy: Copy, last_chunk_rows: int | None = None) -> list[CommitMetadata]:
     """Return the metadata of the copy's commits in chunk order. Raise OutdatedError if a chunk has landed twice."""
-    table = lake.table(copy.filled)
+    table = lake.table(copy.chunk_table)
     commits = sorted(
         map(_ADAPTER.validate_json, table.commit_metadata_history()), key=lambda commit: commit.chunks[0].chunk.number
     )

@@ -28,7 +28,7 @@ class Recovery:
     def recover(self, copy: Copy) -> Copy:
         """Record the chunks that were committed but not recorded, and return the copy with those chunks."""
         failpoint("snapshot.recover", table=copy.route)
-        require_owner(self.context.lake.table(copy.filled), copy.id)
+        require_owner(self.context.lake.table(copy.chunk_table), copy.id)
         self.add_missing_text_columns(copy)
         commits = committed_metadata(self.context.lake, copy)
         unrecorded = [commit for commit in commits if commit.chunks[0].chunk.number >= len(copy.chunks)]
@@ -39,8 +39,8 @@ class Recovery:
     def add_missing_text_columns(self, copy: Copy) -> None:
         """Give the table every text column that the control table records for the copy."""
         if copy.schema.texts:
-            with self.context.control.locks.table(copy.filled):
-                add_text_columns(self.context.lake.table(copy.filled), copy.masked)
+            with self.context.control.locks.table(copy.chunk_table):
+                add_text_columns(self.context.lake.table(copy.chunk_table), copy.masked)
 
     def chunks_of(self, copy: Copy, commit: CommitMetadata) -> list[CopiedChunk]:
         """Return the chunks of a commit, with watermarks that are safe even if the real ones were lost."""
@@ -63,7 +63,7 @@ class Recovery:
         No change can be replayed over such rows, so the exact watermark is needed. Each row has it as its position.
         """
         lake, session = self.context.lake, self.sessions[copy.table.source]
-        counts = lake.session().table(lake.table(copy.filled).sql_name).groupBy(POSITION).count().collect()
+        counts = lake.session().table(lake.table(copy.chunk_table).sql_name).groupBy(POSITION).count().collect()
         if len(counts) > 1:
             raise OutdatedError(LANDED_LATE)
         self.log_fingerprints.reach(copy.table.source)

@@ -80,7 +80,7 @@ def shards(site):
 
 def test_first_copy_of_a_mirror_goes_straight_into_its_target(site):
     copy = site.assign()
-    assert copy.filled == NAME
+    assert copy.chunk_table == NAME
     assert copy.owner == copy.id
 
 
@@ -96,7 +96,7 @@ def test_mirror_whose_target_was_removed_is_copied_straight_into_a_new_one(site)
     assert not site.assigner().has_lost_its_target(earlier.route)
     site.target.drop()
     assert site.assigner().has_lost_its_target(earlier.route)
-    assert site.assign().filled == NAME
+    assert site.assign().chunk_table == NAME
 
 
 def test_someone_elses_table_is_not_taken(site):

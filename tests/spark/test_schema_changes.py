@@ -148,7 +148,7 @@ class Follower:
         self.copy = copy = replace(
             copy, recopy_history=RecopyHistory(replaces=replaces, continues=bool(earlier and not replaces))
         )
-        filled = self.place.lake.table(copy.filled)
+        filled = self.place.lake.table(copy.chunk_table)
         filled.create(copy.masked, copy.id, PLAIN)
         if direct := filled.direct_writes():
             direct.append([direct.write([rows])], "note")

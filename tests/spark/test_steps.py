@@ -8,8 +8,8 @@ from pyspark.errors import PythonException
 
 from lakeflow_cdc.apply.merge.arrow import FastMerge, merge_in_parts
 from lakeflow_cdc.apply.merge.keyless import require_copied_twins
-from lakeflow_cdc.apply.read.decode import ChunkFilter, Labelled, latest_per_key, map_values
-from lakeflow_cdc.apply.steps import Values
+from lakeflow_cdc.apply.read.decode import ChunkFilter, LabellingDecoder, latest_per_key, map_values
+from lakeflow_cdc.apply.steps import MessageRefs
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.protocol import DirectMerge
 from lakeflow_cdc.model.errors import TableError
@@ -29,7 +29,7 @@ def assert_rows(found, rows):
 
 def decoded(spark, chunks, *messages, schema=SCHEMA):
     values = [(0, value, False) for changes in messages for _, value in encode_rows(images(*changes))]
-    convert = Labelled(decoder(chunks, schema))
+    convert = LabellingDecoder(decoder(chunks, schema))
     return map_values(spark.createDataFrame(values, "offset long, value binary, more boolean"), convert, convert.shape)
 
 
@@ -93,8 +93,8 @@ def test_task_of_a_split_step_can_turn_it_down_but_not_by_another_error(spark, k
     [(_, value)] = encode_rows(images(*CHANGES))
     frame = spark.createDataFrame([(0, value, False)], "offset long, value binary, more boolean")
     split = SimpleNamespace(tasks=lambda _: 2, find=find, finish=lambda _: Edit())
-    convert = Labelled(decoder(ChunkFilter((), (at(0),), at(99))))
-    merge = FastMerge(NAME, "main", Values((0,), 1), convert, ("k",), DirectMerge(None, None, split))
+    convert = LabellingDecoder(decoder(ChunkFilter((), (at(0),), at(99))))
+    merge = FastMerge(NAME, "main", MessageRefs((0,), 1), convert, ("k",), DirectMerge(None, None, split))
     with pytest.raises(NeedsSparkError if kind is NeedsSparkError else PythonException) as raised:
         merge_in_parts(merge, SimpleNamespace(of=lambda *_: frame))
     assert (str(raised.value) == "A changed key holds NULL.") == (kind is NeedsSparkError)

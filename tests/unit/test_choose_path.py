@@ -6,7 +6,7 @@ import pytest
 
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.choose import NeedsSpark, choose_path
-from lakeflow_cdc.apply.steps import Merge, Step, Values
+from lakeflow_cdc.apply.steps import Merge, MessageRefs, Step
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.model.state.progress import Applied
 from tests.support.changes import SCHEMA, at, copy_of
@@ -28,7 +28,7 @@ def place(tmp_path):
 
 def step(end=20, schema=SCHEMA):
     before = Applied("copy", at(10), 0)
-    merge = Merge(Values((1,), 100), {"k": (1, 1)})
+    merge = Merge(MessageRefs((1,), 100), {"k": (1, 1)})
     return Step(copy_of((None, 1, 1), schema=schema), before, replace(before, position=at(end)), merge)
 
 

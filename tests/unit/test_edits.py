@@ -7,7 +7,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from lakeflow_cdc.apply.maintenance.outside_edits import OutsideEdits
-from lakeflow_cdc.apply.steps import Merge, Step, Swap, Values
+from lakeflow_cdc.apply.steps import Merge, MessageRefs, Step, Swap
 from lakeflow_cdc.control.checked_versions import CheckedVersions
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.iceberg.history import count_row_commits
@@ -17,7 +17,7 @@ from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.storage.folder import Folder
 from tests.support.changes import NAME, ROUTE, TIME, at, copy_of
 
-COPY, MERGE = copy_of((None, 10, 10)), Merge(Values((), 0), {})
+COPY, MERGE = copy_of((None, 10, 10)), Merge(MessageRefs((), 0), {})
 LIVE = RouteState(TableRule(), COPY, Applied("copy", at(20), 0, TIME, changed=at(20)))
 MOVED = replace(LIVE, applied=replace(LIVE.applied, position=at(30), changed=at(30)))
 

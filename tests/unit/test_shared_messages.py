@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from lakeflow_cdc.apply.read import topic_reader
-from lakeflow_cdc.apply.steps import Values
+from lakeflow_cdc.apply.steps import MessageRefs
 
 MB = 1 << 20
 
@@ -55,10 +55,10 @@ def scanned(monkeypatch, owners, message_bytes):
     by_table = {}
     for offset, table in enumerate(owners):
         by_table.setdefault(table, []).append(offset)
-    reads = [Values(tuple(offsets), len(offsets) * message_bytes) for offsets in by_table.values()]
+    reads = [MessageRefs(tuple(offsets), len(offsets) * message_bytes) for offsets in by_table.values()]
     messages = topic_reader.Messages(lambda: spark, {"main": None}, [("main", values) for values in reads])
     # The routes of one target read together, and may lie in different parts of the cache.
-    for values in (*reads, Values.joined([reads[0], reads[-1]])):
+    for values in (*reads, MessageRefs.joined([reads[0], reads[-1]])):
         frame = messages.of("main", values)
         assert frame.offsets == set(values.offsets)
         spark.scanned += frame.scans

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 
 from lakeflow_cdc.apply.cascades.spark import Cascades, as_changes, referenced
 from lakeflow_cdc.apply.cascades.store import CascadeStore
-from lakeflow_cdc.apply.steps import Step, Values
+from lakeflow_cdc.apply.steps import MessageRefs, Step
 from lakeflow_cdc.control.control import Control
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.position import Position
@@ -19,7 +19,7 @@ def cascaded_changes(
     step: Step,
     control: Control,
     source: ChangeSource,
-    read_messages: Callable[[Values], DataFrame],
+    read_messages: Callable[[MessageRefs], DataFrame],
     changes: DataFrame,
     landed: DataFrame,
     max_ranges: int,

@@ -1,6 +1,7 @@
 """Merges a step's changes into its table.
 
-`choose` picks the path. `arrow` is the fast path, and `placement` spreads its merges over tasks. `spark` is Spark's
+`choose` picks the path, and `prepare` has what both paths need.
+`arrow` is the fast path, and `placement` spreads its merges over tasks. `spark` is Spark's
 MERGE, which uses `modes`, `keyless`, `unchanged_values` and `evaluation` for the cases that only it handles.
 `slow_tables` keeps the job that many tables share from waiting for a few.
 """

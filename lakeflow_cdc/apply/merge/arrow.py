@@ -12,9 +12,9 @@ from pyspark import cloudpickle
 
 from lakeflow_cdc.apply.merge import placement
 from lakeflow_cdc.apply.merge.slow_tables import wait_for_most
-from lakeflow_cdc.apply.read.decode import Labelled, converted, map_values
+from lakeflow_cdc.apply.read.decode import LabellingDecoder, converted, map_values
 from lakeflow_cdc.apply.read.topic_reader import Messages
-from lakeflow_cdc.apply.steps import Values
+from lakeflow_cdc.apply.steps import MessageRefs
 from lakeflow_cdc.compute.arrow import last_of_each_key
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
@@ -37,8 +37,8 @@ class FastMerge:
 
     table: TableName
     source: str
-    values: Values
-    convert: Labelled
+    values: MessageRefs
+    convert: LabellingDecoder
     key_names: tuple[str, ...]
     direct: DirectMerge
     last_seconds: float = 0  # how long the table's last merge took
@@ -61,7 +61,7 @@ class _TaskMerge:
     table: TableName
     source: str
     offsets: tuple[int, ...]
-    convert: Labelled
+    convert: LabellingDecoder
     key_names: tuple[str, ...]
     edit: Callable[[pa.Table], Edit]
     seconds: float

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lakeflow_cdc.apply.merge.arrow import FastMerge
-from lakeflow_cdc.apply.merge.spark import alike_steps, bounds_of, converter_of, reads_the_lake, shaped
-from lakeflow_cdc.apply.steps import Step, Values
+from lakeflow_cdc.apply.merge.prepare import alike_steps, bounds_of, converter_of, reads_the_lake, shaped
+from lakeflow_cdc.apply.steps import MessageRefs, Step
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.protocol import LakeTable
@@ -53,7 +53,7 @@ def choose_path(
         direct = table.direct_merge(shape.stored, widest(bounds_of(step, shape) for step in steps))
     except NeedsSparkError as error:
         return NeedsSpark(str(error))
-    values = Values.joined([step.merge.rows for step in steps if step.merge])
+    values = MessageRefs.joined([step.merge.rows for step in steps if step.merge])
     source, key_names = steps[0].copy.table.source, tuple(shape.stored.key_names)
     return FastMerge(steps[0].destination, source, values, convert, key_names, direct, last_seconds)
 

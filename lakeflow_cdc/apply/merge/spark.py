@@ -1,10 +1,7 @@
-"""Spark's MERGE. Works out the rows to merge, from the topics and from the table's version before the steps.
+"""Spark's MERGE. Works out the rows to merge, from the topics and from the table's version before the steps."""
 
-`choose` also uses the public functions of this module, to prepare a merge on the fast path.
-"""
-
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 from pyspark.sql import DataFrame
@@ -13,48 +10,29 @@ from pyspark.sql import functions as F
 from lakeflow_cdc.apply.cascades.step import cascaded_changes
 from lakeflow_cdc.apply.merge import keyless, modes, unchanged_values
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
+from lakeflow_cdc.apply.merge.prepare import (
+    alike_steps,
+    bounds_of,
+    converter_of,
+    needs_filling,
+    reads_stored_rows,
+    shaped,
+)
 from lakeflow_cdc.apply.plan.planner import keys_may_collide
 from lakeflow_cdc.apply.read import decode
 from lakeflow_cdc.apply.read.topic_reader import Messages
-from lakeflow_cdc.apply.steps import Step, Values
-from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.apply.steps import MessageRefs, Step
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.sql.calendar import clear_of_the_gap
 from lakeflow_cdc.lake.sql.key_ranges import ranges_of_rows, ranges_worth
-from lakeflow_cdc.model.log.bounds import Bounds, widest, within
+from lakeflow_cdc.model.log.bounds import widest, within
 from lakeflow_cdc.model.schema.table import POSITION
-from lakeflow_cdc.model.schema.target import SOURCE, Shape, find
+from lakeflow_cdc.model.schema.target import SOURCE, Shape
 from lakeflow_cdc.model.schema.text_columns import texts_among
-from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.sources.protocol import ChangeSource
 
 SMALL_TABLE_BYTES = 1 << 20
-
-
-def reads_the_lake(step: Step) -> bool:
-    """Return whether the step's result depends on the table's rows, so that a repeat must read the same version."""
-    mode = step.stored_copy.rule.mode
-    return bool(step.merge) and (
-        _reads_its_own_rows(step) or mode == "history" or (mode == "mirror" and not step.copy.schema.key)
-    )
-
-
-def _reads_its_own_rows(step: Step) -> bool:
-    """Return whether the step needs its route's stored rows, for cascades, colliding keys or left-out values."""
-    return bool(
-        step.merge
-        and (step.merge.cascades or keys_may_collide(step.copy.schema, step.merge.bounds) or _needs_filling(step))
-    )
-
-
-def _needs_filling(step: Step) -> bool:
-    """Return whether values that a feed left out must come from the lake.
-
-    A mirror with no expressions needs only the key of an old image.
-    """
-    lacking, rule = step.merge.lacking if step.merge else (), step.stored_copy.rule
-    return "new" in lacking or ("old" in lacking and (rule.keeps_history or bool(rule.expressions)))
 
 
 @dataclass(frozen=True)
@@ -106,7 +84,7 @@ class SparkMerger:
         return ranges_worth(self._table_bytes)
 
     def _messages(self, alike: Sequence[Step]) -> DataFrame:
-        values = Values.joined([step.merge.rows for step in alike if step.merge])
+        values = MessageRefs.joined([step.merge.rows for step in alike if step.merge])
         return self.messages.of(alike[0].stored_copy.table.source, values)
 
     def _images(self, alike: Sequence[Step], shape: Shape, stored: DataFrame | None) -> DataFrame:
@@ -119,13 +97,13 @@ class SparkMerger:
         every = stored is not None or copy.rule.keeps_history or bool(copy.rule.expressions)
         convert = converter_of(self.context.config, self.sources, alike, shape, every)
         changes = decode.map_values(self._messages(alike), convert, convert.shape)
-        if not _reads_its_own_rows(step):
+        if not reads_stored_rows(step):
             return changes
         assert stored is not None
         assert step.merge
         changes = changes.drop(SOURCE).localCheckpoint()  # Several Spark jobs read these.
         landed = modes.aligned(modes.current(modes.rows_of(stored, copy), shape), schema)
-        if _needs_filling(step):
+        if needs_filling(step):
             earlier = ranges_of_rows(changes, schema, self._max_ranges).narrowed(landed)
             changes = unchanged_values.filled(changes, earlier, schema)
         if step.merge.cascades:
@@ -140,47 +118,3 @@ class SparkMerger:
             if catches_up and copy.high <= step.after.position:
                 keyless.require_copied_twins(changes, landed, schema, copy.high.sortable)
         return changes.withColumn(SOURCE, F.lit(copy.label)) if shape.merged else changes
-
-
-def shaped(planned: Sequence[Step], table: LakeTable) -> tuple[list[Step], Shape]:
-    """Return the steps and the table's shape. Each step gets the table's text columns, so that all decode alike."""
-    shape = modes.shape_in(table, [step.stored_copy for step in planned])
-    texts = texts_among(column.name for column in shape.values)
-    return [replace(step, copy=step.copy.with_texts(texts)) if texts else step for step in planned], shape
-
-
-def converter_of(
-    config: PipelineConfig, sources: Mapping[str, ChangeSource], alike: Sequence[Step], shape: Shape, every: bool
-) -> decode.Labelled:
-    """Return the function that decodes these steps' messages. With `every`, it keeps all changes of a key."""
-    step, copy = alike[0], alike[0].stored_copy
-    masker = Masker(config.hash_key, sources[copy.table.source].decode)
-    chunks = decode.ChunkFilter.of(copy, step.before.position, step.after.position)
-    labels = {offset: member.copy.label for member in alike if member.merge for offset in member.merge.rows.offsets}
-    decoder = decode.ChangeDecoder(copy.schema, copy.rule.mask, masker, chunks, every, _needs_filling(step))
-    return decode.Labelled(decoder, labels if shape.merged else None)
-
-
-def alike_steps(planned: Iterable[Step]) -> Iterable[list[Step]]:
-    """Group the steps whose messages can be read and decoded in one pass."""
-    groups: dict[object, list[Step]] = {}
-    for step in planned:
-        copy, span = step.stored_copy, (step.before.position, step.after.position)
-        alike = (copy.table.source, copy.masked.columns, copy.schema.columns, copy.schema.key, copy.spec, span)
-        groups.setdefault(copy.id if _reads_its_own_rows(step) else alike, []).append(step)
-    return groups.values()
-
-
-def bounds_of(step: Step, shape: Shape) -> Bounds:
-    """Return the step's bounds that hold for the stored values. Padding and hashing come after bounds are taken."""
-    assert step.merge
-    bounds: Bounds = {SOURCE: (step.copy.label,) * 2} if shape.merged else {}
-    for column in (column for column in step.copy.schema.columns if column.name in step.merge.bounds):
-        stored = find(shape.values, column.name)
-        if (
-            stored
-            and not (column.zero_fill or step.copy.rule.mask.hiding(column.name))
-            and (column.lake_type != "date" or stored.lake_type == "date")
-        ):
-            bounds[stored.name] = step.merge.bounds[column.name]
-    return bounds

@@ -7,7 +7,7 @@ from lakeflow_cdc.apply.plan.faults import MISSING, fault_at
 from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Visit
 from lakeflow_cdc.apply.schema.policy import altered, halt_for_schema_change
-from lakeflow_cdc.apply.steps import Merge, Step, Swap, Values, as_stored
+from lakeflow_cdc.apply.steps import Merge, MessageRefs, Step, Swap, as_stored
 from lakeflow_cdc.model.log.bounds import Bounds, widest
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.schema_change import SchemaChange
@@ -263,9 +263,12 @@ def _merge_of(wanted: Sequence[_Wanted], graph: ForeignKeyGraph) -> Merge | None
     parent_changes = [(offset, header) for offset, header in wanted if isinstance(header, ParentChangesHeader)]
     if not parent_changes:
         lacking = frozenset(header.lacking for _, header in rows if header.lacking)
-        return Merge(Values.of(rows), widest(header.bounds for _, header in rows), lacking=lacking) if rows else None
+        return (
+            Merge(MessageRefs.of(rows), widest(header.bounds for _, header in rows), lacking=lacking) if rows else None
+        )
     causes = {header.cause for _, header in parent_changes}
     direct = {
-        cause: Values.of([pair for pair in parent_changes if pair[1].cause == cause]) for cause in causes & graph.direct
+        cause: MessageRefs.of([pair for pair in parent_changes if pair[1].cause == cause])
+        for cause in causes & graph.direct
     }
-    return Merge(Values.of(rows), {}, direct, graph.copies_passed(causes))
+    return Merge(MessageRefs.of(rows), {}, direct, graph.copies_passed(causes))

@@ -113,7 +113,7 @@ def map_values(messages: DataFrame, convert: Converter, schema: pa.Schema) -> Da
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabellingDecoder:
     """A decoder that adds `_cdc_source`. `labels` has the value for each offset, or is None if rows need none."""
 
     decoder: ChangeDecoder

@@ -13,7 +13,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.read.header_index import Message
-from lakeflow_cdc.apply.steps import Values
+from lakeflow_cdc.apply.steps import MessageRefs
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.topic.auth import SECRETS, for_java
 from lakeflow_cdc.topic.client import Topic
@@ -27,7 +27,7 @@ _PARTS = 8
 _REDACTION = "spark.sql.redaction.string.regex"
 _DEFAULT_SLOTS = 16
 
-Wanted = tuple[str, Values]  # a source's name, and the messages to read from its topic
+Wanted = tuple[str, MessageRefs]  # a source's name, and the messages to read from its topic
 
 
 def stream(spark: SparkSession, starts: Mapping[Topic, int]) -> DataFrame:
@@ -47,13 +47,13 @@ def read(spark: SparkSession, topic: Topic, offsets: range, tasks: int = 1) -> D
 class _SharedRead:
     """The reads that one cache serves. They are in the order in which their steps start."""
 
-    reads: tuple[Values, ...]
+    reads: tuple[MessageRefs, ...]
 
     @cached_property
-    def values(self) -> Values:
+    def values(self) -> MessageRefs:
         return _without_repeats(self.reads)
 
-    def part_for(self, wanted: Values) -> "_SharedRead | None":
+    def part_for(self, wanted: MessageRefs) -> "_SharedRead | None":
         """Return a smaller share that has all of `wanted`, or None if this one is cheap enough to scan."""
         if len(self.reads) < 2 or self.values.bytes <= max(_CHEAP_SCAN_BYTES, _PARTS * wanted.bytes):
             return None
@@ -94,7 +94,7 @@ class Messages:
         partitions = self._spark().conf.get("spark.sql.shuffle.partitions", None) or ""
         return max(int(partitions), 1) if partitions.isdigit() else _DEFAULT_SLOTS
 
-    def of(self, source: str, wanted: Values) -> DataFrame:
+    def of(self, source: str, wanted: MessageRefs) -> DataFrame:
         """Return the wanted messages. The pieces of a value follow each other."""
         if not wanted.offsets:
             return self._spark().createDataFrame([], "offset bigint, value binary, more boolean")
@@ -126,7 +126,7 @@ class Messages:
             while self._cached:
                 self._cached.popitem()[1].unpersist()
 
-    def _records(self, source: str, wanted: Values) -> DataFrame:
+    def _records(self, source: str, wanted: MessageRefs) -> DataFrame:
         if source not in self._shared:
             return self._from_kafka(source, wanted)
         with self._lock:
@@ -149,17 +149,17 @@ class Messages:
         self._cached[share] = messages.persist()
         self._cached[share].count()
 
-    def _from_kafka(self, source: str, wanted: Values) -> DataFrame:
+    def _from_kafka(self, source: str, wanted: MessageRefs) -> DataFrame:
         span = range(wanted.offsets[0], wanted.offsets[-1] + 1)
         return _picked(read(self._spark(), self._topics[source], span, _tasks_for(wanted)), wanted)
 
 
-def _picked(messages: DataFrame, wanted: Values) -> DataFrame:
+def _picked(messages: DataFrame, wanted: MessageRefs) -> DataFrame:
     """Keep the wanted messages. Where Spark knows that they are in one partition, it plans no shuffle."""
     return messages.where(_is_among(wanted.offsets)).coalesce(_tasks_for(wanted))
 
 
-def _grouped(wanted: Iterable[Wanted]) -> dict[str, list[Values]]:
+def _grouped(wanted: Iterable[Wanted]) -> dict[str, list[MessageRefs]]:
     by_source = defaultdict(list)
     for source, values in wanted:
         if values.offsets:
@@ -167,17 +167,17 @@ def _grouped(wanted: Iterable[Wanted]) -> dict[str, list[Values]]:
     return by_source
 
 
-def _by_source(wanted: Iterable[Wanted]) -> dict[str, Values]:
+def _by_source(wanted: Iterable[Wanted]) -> dict[str, MessageRefs]:
     return {source: _without_repeats(reads) for source, reads in _grouped(wanted).items()}
 
 
-def _without_repeats(reads: Sequence[Values]) -> Values:
+def _without_repeats(reads: Sequence[MessageRefs]) -> MessageRefs:
     """Join the reads. Several steps may need one message."""
-    values = Values.joined(reads)
+    values = MessageRefs.joined(reads)
     return replace(values, offsets=tuple(dict.fromkeys(values.offsets)))
 
 
-def _tasks_for(wanted: Values) -> int:
+def _tasks_for(wanted: MessageRefs) -> int:
     return min(wanted.bytes // _TASK_BYTES + 1, len(wanted.offsets))
 
 
@@ -189,7 +189,7 @@ def _in_header(name: str) -> Column:
     return F.get_json_object(F.col("key").cast("string"), f"$.{name}").cast("int")
 
 
-def _more(wanted: Values) -> Column:
+def _more(wanted: MessageRefs) -> Column:
     return (_in_header("piece") + 1 < _in_header("pieces") if wanted.in_pieces else F.lit(False)).alias("more")
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 
-from lakeflow_cdc.apply.merge.spark import reads_the_lake
+from lakeflow_cdc.apply.merge.prepare import reads_the_lake
 from lakeflow_cdc.apply.schedule.dispatcher import dispatch
 from lakeflow_cdc.apply.schedule.retries import first_suspect, work_of
 from lakeflow_cdc.apply.steps import Removal, Step, Swap

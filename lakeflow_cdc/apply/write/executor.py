@@ -234,7 +234,7 @@ class Executor:
 
         A staging table is dropped with its history, so this is the last chance to find a late write there.
         """
-        staged = [step.copy.filled for step in steps]
+        staged = [step.copy.chunk_table for step in steps]
         self.fence.require_no_late_write(staged)
         TargetWriter(self.context, steps).swap()
         self.fence.require_no_late_write(staged)

@@ -99,7 +99,7 @@ class TargetWriter:
         copy, table, copies = self._copy, self._table, [step.copy for step in self.steps]
         require_free(table, *(owner for new in copies for owner in new.owners))
         for new in copies:
-            require_owner(self.context.lake.table(new.filled), new.id)
+            require_owner(self.context.lake.table(new.chunk_table), new.id)
         self._require_mergeable(copies)
         is_ours = table.owner() == copy.owner
         has_rows = any(state.has_target_rows for state in self._siblings) or any(
@@ -193,7 +193,7 @@ class TargetWriter:
         )
         with Evaluation() as evaluation:
             rows = self._staged(evaluation, shape)
-            size = sum(self.context.lake.table(step.copy.filled).size() or 0 for step in self.steps)
+            size = sum(self.context.lake.table(step.copy.chunk_table).size() or 0 for step in self.steps)
             self._table.replace_with(modes.begun(rows, shape), shape.stored, self._copy.owner, self._layout, size)
 
     def _add_difference(self, copies: Sequence[Copy]) -> None:
@@ -267,7 +267,7 @@ class TargetWriter:
         """Return the rows of the staging tables, with their rules applied, in the target's columns."""
         frames = []
         for step in self.steps:
-            copy, rows = step.copy, evaluation.of(self.context.lake.table(step.copy.filled).read(), step.copy)
+            copy, rows = step.copy, evaluation.of(self.context.lake.table(step.copy.chunk_table).read(), step.copy)
             if copy.rule.keeps_history:
                 rows = modes.marked(rows, *_mark_of_copy(step))
             frames.append(modes.aligned(rows.withColumn(SOURCE, F.lit(copy.label)), shape.rows))

@@ -51,7 +51,7 @@ _LONGEST_WRITE = timedelta(days=1)  # A younger file may belong to a merge that 
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeltaPathTable(DeltaSqlTable):
+class DeltaSparkFolderTable(DeltaSqlTable):
     """A table in a folder whose files only Spark reads and writes. This class lists and deletes them, as SQL cannot."""
 
     folder: Folder
@@ -83,7 +83,7 @@ class DeltaPathTable(DeltaSqlTable):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeltaFolderTable(DeltaPathTable):
+class DeltaFolderTable(DeltaSparkFolderTable):
     """A table whose log and files this process can read and write by itself."""
 
     @property
@@ -242,9 +242,9 @@ class DeltaFolderLake:
     spark: SparkSource
     spark_only: bool = False
 
-    def table(self, name: TableName) -> DeltaPathTable:
+    def table(self, name: TableName) -> DeltaSparkFolderTable:
         folder = self.folder / "/".join(folder_names(name))
-        path, kind = folder.location, DeltaPathTable if folder.needs_spark else DeltaFolderTable
+        path, kind = folder.location, DeltaSparkFolderTable if folder.needs_spark else DeltaFolderTable
         return kind(
             spark=self.spark,
             sql_name=f"delta.{quote(path)}",

@@ -37,7 +37,7 @@ class DeltaSignatures(Signatures):
             count *= 4
 
     def is_overwritten(self, table: TableName, signatures: Sequence[str], mark: Mark) -> bool:
-        """On S3, Spark checks that a version is free and then writes it, and it may be paused between the two."""
+        """On S3, Spark checks that a version is free and then writes it, and it may stall between the two."""
         target = self.lake.table(table)
         if mark and isinstance(target, DeltaFolderTable):
             log, name = target.folder / "_delta_log", f"{mark['version'] + 1:020}.json"

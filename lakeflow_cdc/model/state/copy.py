@@ -110,7 +110,7 @@ class Copy:
         return replace(self, spec=TargetSpec(TableRule(mask=self.rule.mask), label=self.spec.label))
 
     @property
-    def filled(self) -> TableName:
+    def chunk_table(self) -> TableName:
         """The table that the chunks go into: the staging table if there is one, and otherwise the target."""
         return self.staging or self.route.target
 

@@ -87,7 +87,7 @@ def as_applied(copy: Copy, applied: Applied) -> Copy:
 
 def written_to(copy: Copy, applied: Applied | None) -> TableName:
     """Return the table that the route's rows go into now: its staging table until the swap, and then its target."""
-    return copy.route.target if applied and not applied.replaces else copy.filled
+    return copy.route.target if applied and not applied.replaces else copy.chunk_table
 
 
 def is_live(copy: Copy, applied: Applied) -> bool:

@@ -192,7 +192,7 @@ class _Eraser:
         stopped = (
             copy for copy in copies if route_states[copy.route].is_staged and self._may_drop_staging(copy, route_states)
         )
-        return [copy for copy in stopped if self.is_landed(copy.filled)]
+        return [copy for copy in stopped if self.is_landed(copy.chunk_table)]
 
     def _drop_staging(self, copies: Sequence[Copy], route_states: RouteStates) -> None:
         """Drop the staging tables of stopped copies, which then begin again, and those that a crash has left."""

@@ -67,7 +67,7 @@ def _of_job(runs: Sequence[Run], file_version: str | None, now: datetime) -> lis
             error=failed.error if failed else None,
             error_at=failed.seen_at if failed else None,
             complete_through=run.complete_through,
-            warning="Its process is there but silent. It may be paused."
+            warning="Its process is there but silent. It may be suspended."
             if run.is_alive and run.is_silent(now)
             else None,
         )

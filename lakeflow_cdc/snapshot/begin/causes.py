@@ -45,7 +45,7 @@ class CauseFinder:
 
     def _has_lost_its_staging(self, route_state: RouteState) -> bool:
         copy, control = route_state.copy, self.context.control
-        if not copy or not route_state.is_staged or self.context.lake.table(copy.filled).exists():
+        if not copy or not route_state.is_staged or self.context.lake.table(copy.chunk_table).exists():
             return False
         if not control.route_states()[copy.route].is_staged:  # apply has just swapped it into the target
             return False

@@ -224,12 +224,12 @@ class CopyPlanner:
     def _create_table(self, copy: Copy) -> LakeflowError | None:
         """Create the table that the chunks go into, or return why that failed. The next check then begins again."""
         config, lake = self.context.config, self.context.lake
-        table = lake.table(copy.filled)
+        table = lake.table(copy.chunk_table)
         try:
             failpoint("snapshot.create", table=copy.route)
             if copy.spec.staged_in and config.sink.path:
                 (Folder.of(config, config.sink.path) / copy.spec.staged_in).make_private()
-            with self._control.locks.table(copy.filled):
+            with self._control.locks.table(copy.chunk_table):
                 table.create(
                     copy.masked, copy.id, layout_of(config, copy.route) if copy.spec.takes_chunks_directly else Layout()
                 )

@@ -60,7 +60,7 @@ class LostTables:
         drops = bool(route_state.rule and route_state.rule.follows_drop)
         is_followed = route_state.is_active and not route_state.asked
         is_dealt_with = route_state.halt is not None and route_state.halt.kind == "gone"
-        if is_followed and copy and copy.finished and self.context.lake.table(copy.filled).exists():
+        if is_followed and copy and copy.finished and self.context.lake.table(copy.chunk_table).exists():
             return  # apply must first merge the changes from before the drop
         if copy is None or not target.exists():
             self.context.drop_staging(route_state.copy)

@@ -82,7 +82,7 @@ class TargetAssigner:
         copy = route_state.copy
         if not (copy and copy.spec.target_id and copy.owner == owner) or route_state.has_target_rows:
             return False
-        return copy.finished and not self.lake.table(copy.filled).exists()
+        return copy.finished and not self.lake.table(copy.chunk_table).exists()
 
     def _candidate(self, copy: Copy) -> Candidate:
         route = copy.route

@@ -64,7 +64,7 @@ class WaveReader:
     def _prepare(self, wave: Wave, copy: Copy) -> TableRead:
         """Choose the writer for a wave of one table. Nothing is read yet."""
         failpoint("snapshot.read", table=copy.route, chunks=[task.chunk.number for task in wave.tasks])
-        if writes := self.lake.table(copy.filled).direct_writes():
+        if writes := self.lake.table(copy.chunk_table).direct_writes():
             return WrittenFiles(copy, writes)
         return LazyRows(copy, wave, *wave.rows(self.lake.session()))
 

@@ -1,0 +1,85 @@
+"""What both merge paths work out first: what a step reads, how its messages are decoded, and its bounds."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from lakeflow_cdc.apply.merge import modes
+from lakeflow_cdc.apply.plan.planner import keys_may_collide
+from lakeflow_cdc.apply.read import decode
+from lakeflow_cdc.apply.steps import Step
+from lakeflow_cdc.config.schema import PipelineConfig
+from lakeflow_cdc.lake.protocol import LakeTable
+from lakeflow_cdc.model.log.bounds import Bounds
+from lakeflow_cdc.model.schema.target import SOURCE, Shape, find
+from lakeflow_cdc.model.schema.text_columns import texts_among
+from lakeflow_cdc.rules.masking import Masker
+from lakeflow_cdc.sources.protocol import ChangeSource
+
+
+def reads_the_lake(step: Step) -> bool:
+    """Return whether the step's result depends on the table's rows, so that a repeat must read the same version."""
+    mode = step.stored_copy.rule.mode
+    return bool(step.merge) and (
+        reads_stored_rows(step) or mode == "history" or (mode == "mirror" and not step.copy.schema.key)
+    )
+
+
+def reads_stored_rows(step: Step) -> bool:
+    """Return whether the step needs its route's stored rows, for cascades, colliding keys or left-out values."""
+    return bool(
+        step.merge
+        and (step.merge.cascades or keys_may_collide(step.copy.schema, step.merge.bounds) or needs_filling(step))
+    )
+
+
+def needs_filling(step: Step) -> bool:
+    """Return whether values that a feed left out must come from the lake.
+
+    A mirror with no expressions needs only the key of an old image.
+    """
+    lacking, rule = step.merge.lacking if step.merge else (), step.stored_copy.rule
+    return "new" in lacking or ("old" in lacking and (rule.keeps_history or bool(rule.expressions)))
+
+
+def shaped(planned: Sequence[Step], table: LakeTable) -> tuple[list[Step], Shape]:
+    """Return the steps and the table's shape. Each step gets the table's text columns, so that all decode alike."""
+    shape = modes.shape_in(table, [step.stored_copy for step in planned])
+    texts = texts_among(column.name for column in shape.values)
+    return [replace(step, copy=step.copy.with_texts(texts)) if texts else step for step in planned], shape
+
+
+def converter_of(
+    config: PipelineConfig, sources: Mapping[str, ChangeSource], alike: Sequence[Step], shape: Shape, every: bool
+) -> decode.LabellingDecoder:
+    """Return the function that decodes these steps' messages. With `every`, it keeps all changes of a key."""
+    step, copy = alike[0], alike[0].stored_copy
+    masker = Masker(config.hash_key, sources[copy.table.source].decode)
+    chunks = decode.ChunkFilter.of(copy, step.before.position, step.after.position)
+    labels = {offset: member.copy.label for member in alike if member.merge for offset in member.merge.rows.offsets}
+    decoder = decode.ChangeDecoder(copy.schema, copy.rule.mask, masker, chunks, every, needs_filling(step))
+    return decode.LabellingDecoder(decoder, labels if shape.merged else None)
+
+
+def alike_steps(planned: Iterable[Step]) -> Iterable[list[Step]]:
+    """Group the steps whose messages can be read and decoded in one pass."""
+    groups: dict[object, list[Step]] = {}
+    for step in planned:
+        copy, span = step.stored_copy, (step.before.position, step.after.position)
+        alike = (copy.table.source, copy.masked.columns, copy.schema.columns, copy.schema.key, copy.spec, span)
+        groups.setdefault(copy.id if reads_stored_rows(step) else alike, []).append(step)
+    return groups.values()
+
+
+def bounds_of(step: Step, shape: Shape) -> Bounds:
+    """Return the step's bounds that hold for the stored values. Padding and hashing come after bounds are taken."""
+    assert step.merge
+    bounds: Bounds = {SOURCE: (step.copy.label,) * 2} if shape.merged else {}
+    for column in (column for column in step.copy.schema.columns if column.name in step.merge.bounds):
+        stored = find(shape.values, column.name)
+        if (
+            stored
+            and not (column.zero_fill or step.copy.rule.mask.hiding(column.name))
+            and (column.lake_type != "date" or stored.lake_type == "date")
+        ):
+            bounds[stored.name] = step.merge.bounds[column.name]
+    return bounds
