@@ -24,7 +24,9 @@ public class Peer extends AbstractCanalLifeCycle implements CanalEventSink<List<
     public static void main(String[] args) throws Exception {
         settings.load(new FileReader(args[0]));
         ((ch.qos.logback.classic.Logger) org.slf4j.LoggerFactory.getLogger("ROOT")).setLevel(ch.qos.logback.classic.Level.WARN);
-        Map<String, Object> client = Map.of("bootstrap.servers", settings.getProperty("peer.broker"));
+        // One request at a time. If a new partition refuses the first batch and takes the second, the first never gets in.
+        Map<String, Object> client = Map.of(
+            "bootstrap.servers", settings.getProperty("peer.broker"), "max.in.flight.requests.per.connection", 1);
         kafka = new KafkaProducer<>(client, new ByteArraySerializer(), new ByteArraySerializer());
         MysqlEventParser parser = new MysqlEventParser();
         InetSocketAddress server = new InetSocketAddress("127.0.0.1", Integer.parseInt(settings.getProperty("port")));

@@ -12,7 +12,9 @@ public class Peer {
     public static void main(String[] args) throws Exception {
         Properties settings = new Properties();
         settings.load(new FileReader(args[0]));
-        Map<String, Object> client = Map.of("bootstrap.servers", settings.getProperty("peer.broker"));
+        // One request at a time. If a new partition refuses the first batch and takes the second, the first never gets in.
+        Map<String, Object> client = Map.of(
+            "bootstrap.servers", settings.getProperty("peer.broker"), "max.in.flight.requests.per.connection", 1);
         int partitions = Integer.parseInt(settings.getProperty("peer.partitions"));
         Admin admin = Admin.create(client);
         Set<String> topics = new HashSet<>(admin.listTopics().names().get());
