@@ -173,9 +173,9 @@ def test_zero_dates_are_counted_by_column(db):
     db.sql(
         "SET sql_mode = ''; CREATE TABLE t (id INT PRIMARY KEY, d DATE); INSERT INTO t VALUES (1, 0), (2, 0), (3, NULL)"
     )
-    counted = Counter()
     with db.source.connect() as session:
-        list(session.table(TableName(db.name, "t")).read(db.task("t").chunk, counted))
+        blocks = session.table(TableName(db.name, "t")).read(db.task("t").chunk)
+        counted = sum((Counter(block.zero_dates) for block in blocks), Counter())
     assert counted == {"d": 2}
     assert [changes.zero_dates for segment in db.segments(start) for changes in segment.changes] == [{"d": 2}]
 

@@ -188,7 +188,7 @@ def test_error_outlasts_the_restart_and_each_live_process_is_listed():
 
 
 def test_process_that_is_there_but_silent_has_a_warning():
-    assert "paused" in of_job("apply", run(seen=31))[0].warning
+    assert "suspended" in of_job("apply", run(seen=31))[0].warning
 
 
 @pytest.mark.parametrize(("landed", "state"), [(600, "ended"), (5, "unknown")])
