@@ -7,7 +7,6 @@ import pytest
 
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.mysql.binlog.schema_entries import SchemaEntry
-from tests.support import servers
 from tests.support.following import follow
 from tests.support.memory import replay
 from tests.support.partitions import SCHEMES, Scheme, is_in_doubt
@@ -114,8 +113,11 @@ def test_truncating_all_partitions_of_any_kind_empties_the_table(db):
     [
         "ALTER TABLE t PARTITION BY HASH (v) PARTITIONS 2",
         "ALTER TABLE t PARTITION BY RANGE (v + id) (PARTITION p1 VALUES LESS THAN (99))",
-        "ALTER TABLE t PARTITION BY RANGE (v) SUBPARTITION BY HASH (id) "
-        "(PARTITION a VALUES LESS THAN (99) (SUBPARTITION p0, SUBPARTITION p1))",
+        pytest.param(
+            "ALTER TABLE t PARTITION BY RANGE (v) SUBPARTITION BY HASH (id) "
+            "(PARTITION a VALUES LESS THAN (99) (SUBPARTITION p0, SUBPARTITION p1))",
+            marks=pytest.mark.needs("mysql"),  # MariaDB refuses to truncate a subpartition
+        ),
         "ALTER TABLE t ADD s CHAR(1); "
         "ALTER TABLE t PARTITION BY RANGE COLUMNS (s) (PARTITION p1 VALUES LESS THAN ('m'))",
         "ALTER TABLE t PARTITION BY RANGE (v) (PARTITION p1 VALUES LESS THAN (5 + 5), "
@@ -162,14 +164,14 @@ def test_partition_that_is_dropped_by_a_copy_keeps_its_rows(db, algorithm, gaps,
     assert db.sql("SELECT COUNT(*) FROM t") == [(rows,)]
 
 
+@pytest.mark.needs("mysql")  # MariaDB refuses DROP PARTITION under such a setting
 def test_partition_keeps_its_rows_on_a_server_that_alters_by_a_copy(db):
     make(db, NUMBERS)
-    setting = "alter_algorithm" if servers.has("mariadb") else "old_alter_table"
-    db.sql(f"SET GLOBAL {setting} = 1")
+    db.sql("SET GLOBAL old_alter_table = 1")
     try:
         gaps, _ = follow(db, "ALTER TABLE t DROP PARTITION p1")
     finally:
-        db.sql(f"SET GLOBAL {setting} = DEFAULT")
+        db.sql("SET GLOBAL old_alter_table = DEFAULT")
     assert [gap.reason for gap in gaps] == ["DROP PARTITION changed its rows."]
     assert db.sql("SELECT COUNT(*) FROM t") == [(11,)]
 
