@@ -23,6 +23,13 @@ def passes(until, sql, broker, topic, mark):
     until(lambda: any(key.get("payload", key) == {"id": mark} for key, _ in contents(broker, topic)))
 
 
+def whole_offsets(until, file):
+    """Reads the peer's offsets between two of its writes. They are a Java map that ends with a JSON value."""
+    reads = []
+    until(lambda: reads.append(file.read_bytes()) or reads[-1].endswith(b"}x"))
+    return reads[-1]
+
+
 @contextmanager
 def writes(sql, statements):
     stop, dice = Event(), random.Random(1)
@@ -50,6 +57,9 @@ def landed_under_a_restart(rig, settings, sql, schema, statements, between, sour
         until(lambda: contents(rig.broker, marks))
         passes(until, sql, rig.broker, marks, 1)
         passes(until, sql, rig.broker, marks, 2)  # so the offsets of the first have been saved
+        saved_offsets = whole_offsets(until, offsets_file := rig.folder / "offsets")
+    # The peer rewrites that file in place. If the kill leaves it empty, the connector takes a second snapshot.
+    offsets_file.write_bytes(saved_offsets)
     with rig.running() as lands, writes(sql, statements):
         with peers.running("debezium", rig.folder, settings) as until:
             passes(until, sql, rig.broker, marks, 3)
