@@ -383,8 +383,8 @@ class Pipeline:
         scratch._open(sampling.in_scratch(self._as_written, folder))
         try:
             sampled = {name: source.sampled(rows) for name, source in readable(scratch._sources).items()}
-            for name in scratch._sources.keys() - sampled.keys():
-                raise ConfigError(f"The source {name} is a feed, with no table to take a sample of. Use `check`.")
+            if feeds := [name for name in scratch._sources if name not in sampled]:
+                raise ConfigError(f"The source {feeds[0]} is a feed, with no table to take a sample of. Use `check`.")
             scratch._sources = dict(sampled)
             if scratch._spark.is_cluster:
                 raise ConfigError("A sample lands on this machine, so it needs a local Spark. Use the command line.")

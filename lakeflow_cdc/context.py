@@ -2,19 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.control.control import Control, open_control
 from lakeflow_cdc.control.pins import Pins
 from lakeflow_cdc.lake.formats import format_of, open_lake
 from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.signatures import Signatures
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.rules.routing import rule_of
-
-if TYPE_CHECKING:
-    from lakeflow_cdc.lake.signatures import Signatures
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Context:
         return cls(config, lake, open_control(config, lake.session, rule_of))
 
     @cached_property
-    def signatures(self) -> "Signatures":
+    def signatures(self) -> Signatures:
         return format_of(self.config).signatures(self.lake)
 
     @property

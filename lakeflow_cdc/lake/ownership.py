@@ -1,5 +1,7 @@
 """Checks whether a table of the lake belongs to this pipeline, or may be taken by it."""
 
+from collections.abc import Collection
+
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import rejects_of
@@ -23,9 +25,14 @@ def require_owner(target: LakeTable, *owners: str) -> None:
 
 def require_free(target: LakeTable, *owners: str) -> None:
     """Raise TableError unless the table is missing or has one of these owners."""
-    if target.owner() not in (None, *owners):
+    require_free_owner(target.display_name, target.owner(), owners)
+
+
+def require_free_owner(display_name: str, owner: str | None, owners: Collection[str]) -> None:
+    """Do the check of `require_free` for a table whose owner has been read already."""
+    if owner not in (None, *owners):
         raise TableError(
-            f"{target.display_name} already holds data that is not this pipeline's, and it is left as it is. "
+            f"{display_name} already holds data that is not this pipeline's, and it is left as it is. "
             "Move it away, or change the sink."
         )
 

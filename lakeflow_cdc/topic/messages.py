@@ -18,15 +18,19 @@ from pydantic import (
     ValidationError,
     field_serializer,
     field_validator,
-    model_serializer,
-    model_validator,
 )
 
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.derivations import Derivation
-from lakeflow_cdc.model.log.position import Cursor, Epoch, Position, SourceState, flatten_state, nest_state
+from lakeflow_cdc.model.log.position import (
+    Cursor,
+    Epoch,
+    Position,
+    SourceState,
+    StoresSourceState,
+)
 from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Gap, Lacking
 from lakeflow_cdc.model.names import Route, Selection, TableName
@@ -201,22 +205,13 @@ Header = RowsHeader | ParentChangesHeader | GapHeader | SchemaChangeHeader | Cas
 
 
 @stored("server position state owner")
-class LogStart(_Stored):
+class LogStart(_Stored, StoresSourceState):
     """The position at which a job found the log, before capture had ever run."""
 
     server: str
     position: Position
     state: SourceState = Field(default_factory=dict)  # of the cursor at that position
     owner: str | None = None  # the pipeline and the source, where others could have the same topics
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_state(cls, stored_form: Any) -> Any:
-        return nest_state(cls, stored_form)
-
-    @model_serializer(mode="wrap")
-    def _write_state(self, serialize: SerializerFunctionWrapHandler) -> Any:
-        return flatten_state(serialize(self))
 
 
 @stored("cursor")

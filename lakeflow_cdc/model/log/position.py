@@ -73,24 +73,28 @@ class Position:
 SourceState = Mapping[str, JsonValue]
 
 
-def nest_state(kind: type, stored_form: Any) -> Any:
-    """Gather the unknown keys under `state`. A source's state is stored flat, beside the fields of its owner."""
-    if not isinstance(stored_form, dict) or "state" in stored_form:
-        return stored_form
-    names = set(stored_names(kind).values())
-    state = {key: value for key, value in stored_form.items() if key not in names and value not in (None, [])}
-    return {key: value for key, value in stored_form.items() if key in names} | {"state": state}
+class StoresSourceState:
+    """A base for a stored class with a `state`, whose keys are stored flat, beside the class's other fields."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _read_state(cls, stored_form: Any) -> Any:
+        if not isinstance(stored_form, dict) or "state" in stored_form:
+            return stored_form
+        names = set(stored_names(cls).values())
+        state = {key: value for key, value in stored_form.items() if key not in names and value not in (None, [])}
+        return {key: value for key, value in stored_form.items() if key in names} | {"state": state}
 
-def flatten_state(fields: dict[str, Any]) -> Any:
-    """Do the reverse of `nest_state`, for storing."""
-    state = fields.pop("state")
-    return fields | state
+    @model_serializer(mode="wrap")
+    def _write_state(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        fields = serialize(self)
+        state = fields.pop("state")
+        return fields | state
 
 
 @stored("position delivered state")
 @dataclass(frozen=True)
-class Cursor:
+class Cursor(StoresSourceState):
     """Where a reader of the log can resume."""
 
     position: Position
@@ -98,12 +102,3 @@ class Cursor:
     # It is 0 between transactions.
     delivered: int = 0
     state: SourceState = field(default_factory=dict, hash=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_state(cls, stored_form: Any) -> Any:
-        return nest_state(cls, stored_form)
-
-    @model_serializer(mode="wrap")
-    def _write_state(self, serialize: SerializerFunctionWrapHandler) -> Any:
-        return flatten_state(serialize(self))

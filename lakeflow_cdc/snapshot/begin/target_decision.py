@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from lakeflow_cdc.lake.ownership import require_free_owner
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.rules.masks import possible_renames
@@ -142,11 +143,7 @@ def _spec_of_new_target(candidate: Candidate, target: TargetInLake, unused_id: s
     for sibling in candidate.siblings:
         if target.owner in sibling.copy.owners:
             raise _taken_by(sibling)
-    if target.owner not in (None, *_earlier_owners(candidate.route_state)):
-        raise TableError(
-            f"{target.location} already holds data that is not this pipeline's, and it is left as it is. "
-            "Move it away, or change the sink."
-        )
+    require_free_owner(target.location, target.owner, _earlier_owners(candidate.route_state))
     return replace(
         copy.spec,
         merged=candidate.may_be_shared,
