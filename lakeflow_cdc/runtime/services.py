@@ -40,7 +40,7 @@ class LazySpark:
     def __init__(self, config: PipelineConfig, given: "SparkSession | None") -> None:
         self._config, self._given = config, given
         self._starting: Future[SparkSession] | None = None
-        self._lock = Lock()
+        self._lock, self._is_prepared = Lock(), False
 
     @property
     def is_ours(self) -> bool:
@@ -83,7 +83,7 @@ class LazySpark:
 
     def prepare(self, for_merges: bool = False) -> None:
         """Start Spark for work that is certain or likely, and use the wait to load what that work needs."""
-        is_first, starting = self._starting is None, self.start()
+        is_first, self._is_prepared, starting = not self._is_prepared, True, self.start()
         if is_first and self.is_ours and self._config.spark.is_local:
             Thread(target=_warm_up, args=(starting, for_merges), daemon=True).start()
 

@@ -11,11 +11,15 @@ from tests.support.crashes import at
 from tests.support.pipelines import wait_for
 
 
-def test_python_workers_are_started_ahead_of_the_first_merge(spark, tmp_path):
+@pytest.mark.parametrize("has_started", [False, True], ids=["in a folder", "after the check of a catalog"])
+def test_python_workers_are_started_ahead_of_the_first_merge(spark, tmp_path, has_started):
     source = {"type": "mysql", "host": "db", "user": "cdc", "password": "x", "include": "shop.*"}
     config = load({"version": 1, "name": "p", "sources": {"main": source}, "sink": {"path": str(tmp_path)}})
+    lazy = LazySpark(config, None)
+    if has_started:
+        lazy()
     with at("spark.warm", lambda: None) as reached:
-        LazySpark(config, None).prepare(for_merges=True)
+        lazy.prepare(for_merges=True)
         wait_for(lambda: reached, seconds=60)
 
 
