@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cachetools import TTLCache
 
@@ -27,9 +27,6 @@ from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.storage.disk import DRAFT_PREFIX
 from lakeflow_cdc.storage.folder import Folder
-
-if TYPE_CHECKING:
-    pass
 
 SESSION_CATALOG, _DELTA_CATALOG = "spark_catalog", "org.apache.spark.sql.delta.catalog.DeltaCatalog"
 _OTHER_CATALOG = "Its catalog {} is not Hive, Glue or Spark's own, and may manage its commits."
