@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, String
 from lakeflow_cdc.config.limits import compiled, require_few_repeats, require_short_pattern
 from lakeflow_cdc.config.values import Columns, Duration, Freshness, Section, Settings, as_text, lowered, table_glob
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.rules.table_rule import Mode
+from lakeflow_cdc.model.rules.table_rule import HistoryFrom, Mode, SchemaChanges
 from lakeflow_cdc.model.schema.table import RESERVED_PREFIX
 
 REGEX_PREFIX = "re:"
@@ -113,6 +113,9 @@ class TargetKeys(Located):
     mode: Annotated[Mode | None, BeforeValidator(lowered)] = None
     on_recopy: Annotated[Literal["copy", "stop"] | None, BeforeValidator(lowered)] = None
     on_drop: Annotated[Literal["keep", "drop"] | None, BeforeValidator(lowered)] = None
+    schema_changes: Annotated[SchemaChanges | None, BeforeValidator(lowered)] = None
+    on_bad_row: Annotated[Literal["stop", "reject"] | None, BeforeValidator(lowered)] = None
+    history_from: Annotated[HistoryFrom | None, BeforeValidator(lowered)] = None
     freshness: Freshness | None = None
     table_properties: Annotated[Settings, AfterValidator(_table_properties)] = Field(default_factory=dict)
     partition_by: Columns | None = None

@@ -60,6 +60,9 @@ def _rule(config: PipelineConfig, route: Route) -> TableRule:
         derive=tuple({name: sql for layer in layers for name, sql in layer.derive.items()}.items()),
         where=_last(layers, "where"),
         mode=_last(layers, "mode") or "mirror",
+        schema_changes=_last(layers, "schema_changes") or "follow",
+        rejects_bad_rows=_last(layers, "on_bad_row") == "reject",
+        history_from=_last(layers, "history_from") or "copy",
     )
 
 

@@ -18,7 +18,8 @@ from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.apply.read.decode import spark_schema
 from lakeflow_cdc.apply.schema.policy import altered, halt_for_schema_change, schema_diff
 from lakeflow_cdc.apply.steps import Step, Swap
-from lakeflow_cdc.apply.write.target import TargetWriter
+from lakeflow_cdc.apply.write.alter import SchemaChanger
+from lakeflow_cdc.apply.write.swap import Swapper
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
@@ -159,7 +160,8 @@ class Follower:
 
     def target(self, work):
         applied = Applied(self.copy.id, self.db.position(), 0)
-        return TargetWriter(self.context, [Step(self.copy, applied, applied, work)])
+        writer = Swapper if isinstance(work, Swap) else SchemaChanger
+        return writer(self.context, [Step(self.copy, applied, applied, work)])
 
     def differences(self):
         table = self.place.lake.table(self.copy.route.target)

@@ -54,7 +54,9 @@ KEY = (KeyPart("id", descending=True), KeyPart("who", ordered=False), KeyPart("d
 SCHEMA = TableSchema((Column("id", "string", 40),), KEY, False, (FOREIGN_KEY,), (("total", ("price",)),), ("day",))
 PLAIN = TableSchema((Column("id", "int"),), (KeyPart("id"),))
 MASK = Mask(("id", "mail"), ("ssn",), ("mail",), "key-1", ("total",))
-RULE = TableRule(("id",), False, True, True, MASK, (("n", "id + 1"),), "id > 1", "history").sealed("copy-1")
+RULE = TableRule(
+    ("id",), False, True, True, MASK, (("n", "id + 1"),), "id > 1", "history", "keep", True, "beginning"
+).sealed("copy-1")
 SPEC = TargetSpec(
     RULE, (Column("n", "int"),), "UTC", True, "home-1", day(1), "main.old", "_cdc_staging", day(2), "shared-1"
 )

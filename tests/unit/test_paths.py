@@ -8,7 +8,7 @@ from deltalake import write_deltalake
 
 from lakeflow_cdc.apply.merge.choose import MergeHistory, NeedsSpark, choose_path
 from lakeflow_cdc.apply.steps import Merge, MessageRefs, Step
-from lakeflow_cdc.apply.write.target import TargetWriter
+from lakeflow_cdc.apply.write.swap import Swapper
 from lakeflow_cdc.cli import render
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.compaction.plan import THOROUGH
@@ -126,7 +126,7 @@ def test_target_with_a_derived_array_is_left_to_spark_to_fill_and_to_compact(tmp
     write_deltalake(target.location, columns.empty_table())
     shape = replace(shard.shape, values=(*shard.shape.values, derived))
 
-    assert not TargetWriter(context, [step_of(shard)])._move([shard], shape.values)
+    assert not Swapper(context, [step_of(shard)])._move([shard], shape.values)
     with pytest.raises(NeedsSparkError, match="Its column d has a type that only Spark writes"):
         Compaction(NAME, target, shape.stored, Layout(), THOROUGH).planned_on_files()
 

@@ -1,5 +1,6 @@
 """Carries out a step in the lake, under the table's lock.
 
-`executor` takes the lock, and repeats the work if need be. It hands a merge to the `merge` package, a swap or a schema
-change to `target`, and a removal to `removal`. `step_errors` decides what an error means for the step.
+`executor` takes the lock, and repeats the work if need be. It hands a merge to the `merge` package, a swap to `swap`, a
+schema change to `alter`, and a removal to `removal`. `target` has what a swap and a schema change share. `step_errors`
+decides what an error means for the step.
 """

@@ -16,8 +16,9 @@ from lakeflow_cdc.apply.merge.spark import SparkMerger
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write import removal
+from lakeflow_cdc.apply.write.alter import SchemaChanger
 from lakeflow_cdc.apply.write.step_errors import halt_for, is_worth_repeating
-from lakeflow_cdc.apply.write.target import TargetWriter
+from lakeflow_cdc.apply.write.swap import Swapper
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
@@ -188,7 +189,7 @@ class Executor:
         else:
             require_owner(table, steps[0].stored_copy.owner)
             if isinstance(work, SchemaChange):
-                TargetWriter(self.context, steps).alter(work)
+                SchemaChanger(self.context, steps).alter(work)
             else:
                 self._merge(steps, table, messages, declined)
 
@@ -234,7 +235,7 @@ class Executor:
         """
         staged = [step.copy.chunk_table for step in steps]
         self.fence.require_no_late_write(staged)
-        TargetWriter(self.context, steps).swap()
+        Swapper(self.context, steps).swap()
         self.fence.require_no_late_write(staged)
 
 

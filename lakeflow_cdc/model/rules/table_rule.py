@@ -11,10 +11,14 @@ from lakeflow_cdc.model.schema.table import Column, TableSchema
 from lakeflow_cdc.model.stored import stored
 
 Mode = Literal["mirror", "soft_delete", "history", "append"]
+SchemaChanges = Literal["follow", "keep", "approve"]
+HistoryFrom = Literal["copy", "beginning"]
 _SEALED = "#sha256:"  # with which no expression can begin
 
 
-@stored("key cascades asks_before_recopy follows_drop mask derive where mode")
+@stored(
+    "key cascades asks_before_recopy follows_drop mask derive where mode schema_changes rejects_bad_rows history_from"
+)
 @dataclass(frozen=True)
 class TableRule:
     """All the rules that match one route, combined."""
@@ -27,6 +31,9 @@ class TableRule:
     derive: tuple[tuple[str, str], ...] = ()  # names, with their expressions
     where: str | None = None
     mode: Mode = "mirror"
+    schema_changes: SchemaChanges = "follow"
+    rejects_bad_rows: bool = False
+    history_from: HistoryFrom = "copy"
 
     @property
     def keeps_history(self) -> bool:
