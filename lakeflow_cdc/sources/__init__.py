@@ -21,6 +21,6 @@ The source yields its log as `Segment`s. `model/log/segment.py` lists the column
 `model/log/position.py` the digits that a position may have. The source is sent to Spark tasks, so it must be picklable.
 It raises the errors of `model/errors.py`, whose class decides between a retry, a stopped table and the end of the job.
 
-Outside this package, the help in `cli/main.py` and `api.py` shows MySQL's URL, and `subscribe/formats/debezium.py`
+Outside this package, the help in `cli/commands` and `api.py` shows MySQL's URL, and `subscribe/formats/debezium.py`
 writes every change as MySQL's connector would.
 """

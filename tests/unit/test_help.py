@@ -22,7 +22,14 @@ def help_of(*command):
 def test_commands_are_listed_in_groups_with_their_whole_first_line():
     text = help_of()
     headings = re.findall(r"^(\w.*):$", text, re.MULTILINE)
-    assert headings == ["Options", "Set up a pipeline", "Run the jobs", "Read tables and changes", "Repair and erase"]
+    assert headings == [
+        "Options",
+        "Set up a pipeline",
+        "Run the jobs",
+        "Read tables and changes",
+        "Steer the jobs",
+        "Repair and delete",
+    ]
     for name, command in COMMANDS.items():
         assert re.search(rf"^  {name} +{re.escape(command.help.splitlines()[0])}$", text, re.MULTILINE)
 

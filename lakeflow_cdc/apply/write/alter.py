@@ -1,6 +1,5 @@
 """The step that follows DDL."""
 
-
 from pyspark.sql import DataFrame
 
 from lakeflow_cdc.apply.merge import modes
