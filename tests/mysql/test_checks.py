@@ -4,6 +4,7 @@ import re
 import socket
 
 import pytest
+from ruamel.yaml import YAML
 
 from lakeflow_cdc import ConfigError, Pipeline, SourceError
 from lakeflow_cdc.local.children import free_ports
@@ -167,6 +168,48 @@ def test_glob_that_matches_nothing_is_a_warning_beside_one_that_does(db, pipelin
     found = pipeline(include=[f"{db.name}.*", "absent.*"]).check()
     assert found.ok
     assert ["absent.*" in problem.cause for problem in found.problems] == [True]
+
+
+def test_view_is_said_to_be_a_view(db, pipeline):
+    db.sql("CREATE VIEW v AS SELECT id FROM t")
+    problem = only_problem(pipeline(include=[f"{db.name}.v"]))
+    assert f"{db.name}.v is a view" in problem.cause
+    assert "GRANT" not in problem.fix
+    assert pipeline().check().problems == ()
+
+
+@pytest.mark.parametrize("misspelt", ["custmers", "Customers", "customer", "cusotmers", "customes*"])
+def test_misspelt_table_gets_the_nearest_name(db, pipeline, misspelt):
+    db.sql("CREATE TABLE customers (id INT PRIMARY KEY); CREATE TABLE costumes (id INT PRIMARY KEY)")
+    [problem] = pipeline(include=[f"{db.name}.t", f"{db.name}.{misspelt}"]).check().problems
+    assert (problem.severity, problem.cause.endswith(f"The nearest table is {db.name}.customers.")) == ("warning", True)
+    assert "GRANT" not in problem.fix
+
+
+@pytest.mark.parametrize(
+    ("expression", "tables"),
+    [
+        (r"DB\..*", "orders_1 orders_22 t"),
+        (r"DB\\.orders_\\d+", "orders_1 orders_22"),
+        (r"^DB\.(t|orders_[0-9]{2})$", "orders_22 t"),
+        (r"DB.t, DB.orders_1", "orders_1 t"),
+        (r"DB\.t|DB\.orders_2.+", "orders_22 t"),
+        (r"re:DB.orders_.*", "orders_1 orders_22"),
+    ],
+)
+def test_regular_expression_gets_globs_that_work(db, pipeline, expression, tables):
+    db.sql("CREATE TABLE orders_1 (id INT PRIMARY KEY); CREATE TABLE orders_22 (id INT PRIMARY KEY)")
+    problem = only_problem(pipeline(include=[expression.replace("DB", db.name)]))
+    assert "regular expression" in problem.cause
+    globs = YAML().load(f"[{problem.fix.removeprefix('Write ').removesuffix(' in its place.')}]")
+    assert {route.table for route in pipeline(include=list(globs)).check().routes} == {
+        f"{db.name}.{table}" for table in tables.split()
+    }
+
+
+def test_only_a_name_that_is_like_no_other_gets_a_grant(db, pipeline):
+    assert "GRANT SELECT" in only_problem(pipeline(include=["unseen.invoices"])).fix
+    assert "is excluded" in only_problem(pipeline(exclude=[f"{db.name}.t"])).cause
 
 
 def test_target_that_holds_other_data(db, pipeline, tmp_path):

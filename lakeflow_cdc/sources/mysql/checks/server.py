@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError
-from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.sources.mysql.binlog.dump import may_dump
 from lakeflow_cdc.sources.mysql.checks import retention
+from lakeflow_cdc.sources.mysql.checks.includes import Visible, include_problems
 from lakeflow_cdc.sources.mysql.client.certificate_advice import untrusted
 from lakeflow_cdc.sources.mysql.client.connection import (
     GRANT_MISSING,
@@ -80,7 +81,7 @@ def _problems(connection: Connection, name: str, config: MySqlConfig) -> Iterato
     yield from _setting_problems(connection, settings, config)
     tables = catalog.list_tables(connection)
     included = [table for table in tables if table in config.selection]
-    yield from _include_problems(name, config, tables, included, account)
+    yield from include_problems(name, config.selection, Visible(account, tables, catalog.list_views(connection)))
     yield from _select_problems(connection, included, account)
     if settings["log_bin"] == "ON":
         yield from retention.warnings(connection)
@@ -126,21 +127,6 @@ def _replica_problems(connection: Connection, account: str) -> Iterator[Problem]
         grant = "SLAVE MONITOR ON *.*" if connection.is_mariadb else f"SELECT ON {status}"
         cause = f"{account} may not see what this replica hears from its source, so the lag grows while that is quiet."
         yield Problem("warning", cause, f"GRANT {grant} TO {account};")
-
-
-def _include_problems(
-    name: str, config: MySqlConfig, tables: list[TableName], included: list[TableName], account: str
-) -> Iterator[Problem]:
-    fix = f"Correct `sources.{name}.include` or `exclude`. If the tables exist: GRANT SELECT ON *.* TO {account};"
-    if not included:
-        yield Problem("error", f"No table that {account} can see is included by {', '.join(config.include)}.", fix)
-        return
-    if scratch := [str(table) for table in tables if config.selection.skips_as_scratch(table)]:
-        cause = f"Left out, as the scratch tables of gh-ost or pt-online-schema-change: {', '.join(scratch)}."
-        yield Problem("warning", cause, f"If one is a table of your own, name it in `sources.{name}.include`.")
-    for glob in config.include:
-        if not any(table in Selection((glob,), scratch=config.scratch_tables) for table in tables):
-            yield Problem("warning", f"No table that {account} can see matches {glob}.", fix)
 
 
 def _select_problems(connection: Connection, included: list[TableName], account: str) -> Iterator[Problem]:

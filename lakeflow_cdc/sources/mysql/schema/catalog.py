@@ -47,6 +47,11 @@ def _listed(connection: Connection, allowed: Mapping[str, list[str]]) -> list[Ta
     return sorted(TableName(*row) for row in rows if row[0] not in SYSTEM_DATABASES)
 
 
+def list_views(connection: Connection) -> list[TableName]:
+    rows = connection.query("SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'VIEW'")
+    return sorted(TableName(*row) for row in rows if row[0] not in SYSTEM_DATABASES)
+
+
 def list_partitioned(connection: Connection) -> set[TableName]:
     sql = "SELECT table_schema, table_name FROM information_schema.tables WHERE create_options LIKE %s"
     return {TableName(*row) for row in connection.query(sql, "%partitioned%")}
