@@ -94,6 +94,9 @@ class SqlTable(ABC):
     def owner(self) -> str | None:
         return owner_in(self.properties()) if self.exists() else None
 
+    def set_owner(self, owner: str) -> None:
+        self.set_properties({_COPY: owner})
+
     def is_arranged_as(self, layout: Layout) -> bool:
         return self.properties().get(_ARRANGEMENT) == layout.arrangement
 
