@@ -18,11 +18,15 @@ from lakeflow_cdc.apply.plan.idle import IdleTargets
 from lakeflow_cdc.apply.plan.pacing import Pacer
 from lakeflow_cdc.apply.read import kept_headers, topic_reader
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Message, ends_of
+from lakeflow_cdc.apply.requests.holds import BesideBatches
+from lakeflow_cdc.apply.requests.listener import RequestListener
+from lakeflow_cdc.apply.requests.protocol import RequestKinds
+from lakeflow_cdc.apply.requests.runner import RequestRunner
 from lakeflow_cdc.apply.schedule.catch_up import CatchUp
 from lakeflow_cdc.apply.schedule.rounds import Rounds
 from lakeflow_cdc.apply.schedule.scheduler import Scheduler
 from lakeflow_cdc.apply.schedule.timer import BatchTimer
-from lakeflow_cdc.apply.write.executor import Executor
+from lakeflow_cdc.apply.write.executor import Executor, JobEndingError
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
@@ -59,9 +63,10 @@ class BatchHandler:
         stop: Event,
         once: bool,
         token: FencingToken,
+        request_kinds: RequestKinds,
     ) -> None:
         self._config, self._sources, self._topics, self._stop, self._once = config, sources, topics, stop, once
-        self._token = token
+        self._token, self._request_kinds = token, request_kinds
         self._checked_at = time.time()  # The job has just checked every target, perhaps on another machine.
         self._indexes = {source: HeaderIndex() for source in topics}  # with the earlier headers that tables still need
         self.timer = BatchTimer()
@@ -88,11 +93,23 @@ class BatchHandler:
             else:
                 self._rounds.read_route_states()
             self._forget_headers()
+            if not self._once:  # With `once`, the job carries out the requests after its last batch.
+                self._listener.start()
 
     def _on_timer(self) -> None:
         """Land the changes that were left waiting, from the headers that are already in memory."""
         self._scheduler.record_ended()
         self._apply()
+
+    def _on_hold(self) -> None:
+        """Land what can be landed, now that a request wants or releases targets. An error here is the job's."""
+        try:
+            self.timer.raise_error()
+            if any(index.last_heartbeat for index in self._indexes.values()):
+                self._on_timer()
+        except Exception as error:
+            self.timer.fail(error)
+            raise JobEndingError from error
 
     def _apply(self) -> None:
         """Take the routes to the last heartbeat of their sources, record the cut there, and maintain the targets."""
@@ -101,7 +118,7 @@ class BatchHandler:
         self._wake_targets(indexes)
         paced = self._pacer.open(self._rounds.route_states, indexes, self._once, self._idle.route_count)
         being_compacted = self._compactor.busy_tables
-        self._open_cut(indexes, paced)
+        self._open_cut(indexes, {*paced, *self._holds.limits(self._rounds.route_states)})
         self._catch_up(indexes)  # plans, schedules, writes and merges
         self._close_cut()
         self._maintain(being_compacted)
@@ -115,7 +132,7 @@ class BatchHandler:
 
     def _wake_targets(self, indexes: Mapping[str, HeaderIndex]) -> None:
         """Wake the idle targets that this batch must visit, and read the states of all routes that are awake."""
-        self._idle.wake([*self._cutter.expire_versions(), *self._compactor.due_tables])
+        self._idle.wake([*self._cutter.expire_versions(), *self._compactor.due_tables, *self._holds.wanted])
         self._idle.follow(indexes)
         self._rounds.read_route_states()
 
@@ -161,7 +178,7 @@ class BatchHandler:
         else:
             self._inspector.check_due_targets(self._busy_tables())
             # A table that this batch skipped for its compaction gets its merge before it is compacted again.
-            self._compactor.step(route_states, self._scheduler.busy_tables | being_compacted)
+            self._compactor.step(route_states, self._scheduler.busy_tables | being_compacted | self._holds.wanted)
 
     def _start_timer(self, being_compacted: set[TableName]) -> None:
         """Start the timer if changes may have been left waiting, for a compaction or for their `freshness`."""
@@ -179,10 +196,11 @@ class BatchHandler:
             self._indexes[source] = kept_headers.trimmed(index, positions[source], topic_reader.WINDOW_OFFSETS)
 
     def _limits(self) -> dict[Route, Position]:
-        return self._pacer.limits | self._cutter.limits(self._rounds.route_states)
+        route_states = self._rounds.route_states
+        return self._pacer.limits | self._cutter.limits(route_states) | self._holds.limits(route_states)
 
     def _busy_tables(self) -> set[TableName]:
-        return self._scheduler.busy_tables | self._compactor.busy_tables
+        return self._scheduler.busy_tables | self._compactor.busy_tables | self._holds.held
 
     # The parts, each opened on first use.
 
@@ -230,3 +248,14 @@ class BatchHandler:
     @cached_property
     def _inspector(self) -> Inspector:
         return Inspector(self._context, self._edits, self._scheduler.halt, self._checked_at)
+
+    @cached_property
+    def _holds(self) -> BesideBatches:
+        return BesideBatches(self._context, self._stop, self._on_hold, self._busy_tables)
+
+    @cached_property
+    def _listener(self) -> RequestListener:
+        context = Context.open(self._config, lambda: self._spark())  # A request reads the state beside the batches.
+        fence = Fence(context.control, context.signatures, self._token)
+        runner = RequestRunner(context, self._sources, fence, self._stop, self._request_kinds, self._holds)
+        return RequestListener(runner, self.timer.fail)

@@ -2,8 +2,9 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from threading import Event
@@ -19,6 +20,9 @@ from lakeflow_cdc.apply.plan.removals import removals
 from lakeflow_cdc.apply.read import topic_reader
 from lakeflow_cdc.apply.read.header_index import Message
 from lakeflow_cdc.apply.read.heartbeats import only_heartbeats
+from lakeflow_cdc.apply.requests.holds import WithoutBatches
+from lakeflow_cdc.apply.requests.protocol import RequestKinds
+from lakeflow_cdc.apply.requests.runner import RequestRunner
 from lakeflow_cdc.apply.schedule.scheduler import Scheduler
 from lakeflow_cdc.apply.write.executor import Executor
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -40,6 +44,23 @@ from lakeflow_cdc.waiting import wait_until
 _LATE_WRITE_CHECK_SECONDS = 5.0  # between two checks
 
 
+@contextmanager
+def taking_over(context: Context) -> Iterator[Fence]:
+    """Take a new fencing token, which fences off any earlier apply. The caller must hold apply's lock."""
+    control = context.control
+    if not control.apply_tokens.names():  # From here on, a control table that is missing has been lost.
+        control.applied.write(control.applied.read())
+    if needs_single_writer(context.config) and not control.locks.cover_every_job:
+        # Maintenance then runs under apply's lease, so an earlier maintenance job must be fenced off too.
+        Fence.take(control, context.signatures, "maintain").token.end()
+    fence = Fence.take(control, context.signatures, "apply")
+    try:
+        yield fence
+    finally:
+        if fence.is_leased:
+            context.signatures.unsign(fence.token.name)
+
+
 class ApplyJob:
     """Takes over as the pipeline's apply, checks the targets, and runs the query again after each outage."""
 
@@ -50,8 +71,9 @@ class ApplyJob:
         topics: Mapping[str, Topic],
         spark: SparkSource,
         meters: Meters,
+        request_kinds: RequestKinds = dict,
     ) -> None:
-        self._meters = meters
+        self._meters, self._request_kinds = meters, request_kinds
         self._config, self._sources, self._topics, self._spark = config, sources, topics, spark
         self._context = context = Context.open(config, spark)
         self._lake, self._control = context.lake, context.control
@@ -62,28 +84,22 @@ class ApplyJob:
         `holding` is set for as long as this job is the pipeline's apply.
         """
         with self._control.locks.job("apply", stop) as has_lock:
-            if has_lock:
-                fence, retries = self._take_over(), Retries("Apply", stop, forever=not once)
+            if not has_lock:
+                return
+            with taking_over(self._context) as fence:
+                retries = Retries("Apply", stop, forever=not once)
                 holding.set()
                 try:
                     retries.run(partial(self._attempt, stop, once, retries, fence))
                     if once and not stop.is_set():
+                        holds = WithoutBatches(self._context)
+                        RequestRunner(
+                            self._context, self._sources, fence, stop, self._request_kinds, holds
+                        ).run_waiting()
                         fence.check_late_writes()
                         on_caught_up()
                 finally:
                     holding.clear()
-                    if fence.is_leased:
-                        self._context.signatures.unsign(fence.token.name)
-
-    def _take_over(self) -> Fence:
-        """Take a new fencing token, which fences off any earlier apply."""
-        control = self._control
-        if not control.apply_tokens.names():  # From here on, a control table that is missing has been lost.
-            control.applied.write(control.applied.read())
-        if needs_single_writer(self._config) and not control.locks.cover_every_job:
-            # Maintenance then runs under apply's lease, so an earlier maintenance job must be fenced off too.
-            Fence.take(control, self._context.signatures, "maintain").token.end()
-        return Fence.take(control, self._context.signatures, "apply")
 
     def _check_targets(self, executor: Executor, edits: OutsideEdits, stop: Event, once: bool) -> None:
         """Halt the routes of damaged or edited targets, and finish the work that needs no batch."""
@@ -130,7 +146,9 @@ class ApplyJob:
         self._check_targets(executor, edits, stop, once)
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
         self._control.checkpoints.remove()
-        handler = BatchHandler(self._config, self._sources, self._topics, ending, once, fence.token)
+        handler = BatchHandler(
+            self._config, self._sources, self._topics, ending, once, fence.token, self._request_kinds
+        )
         if once and (heartbeats := only_heartbeats(self._starts(min), topic_reader.WINDOW_OFFSETS)) is not None:
             self._pass_heartbeats(handler, heartbeats, stop, ending)
             return
@@ -188,9 +206,9 @@ class ApplyJob:
         return counted
 
     def _wait_for_steps(self) -> None:
-        """Wait until the batch and all running steps have ended, so that none outlives the job's lock."""
+        """Wait for the batch, the running steps and a request's writes, so that none outlives the job's lock."""
         locks = self._control.locks
-        for lock in ("batch", "ledger"):  # "ledger" guards `_cdc_commits` and `_cdc_status`.
+        for lock in ("request", "batch", "ledger"):  # "ledger" guards `_cdc_commits` and `_cdc_status`.
             with locks.named(lock):
                 pass
         copies = [route_state.copy for route_state in self._control.all_route_states().values() if route_state.copy]

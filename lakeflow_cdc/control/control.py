@@ -10,6 +10,7 @@ from lakeflow_cdc.control.checked_versions import CheckedVersions
 from lakeflow_cdc.control.hurry import HurryRequests
 from lakeflow_cdc.control.locking.locks import Locks
 from lakeflow_cdc.control.locking.open_writes import OpenWrites
+from lakeflow_cdc.control.open_requests import OpenRequests
 from lakeflow_cdc.control.retries.attempts import Attempts
 from lakeflow_cdc.control.route_states import Records, RouteStateJoiner, RuleOf
 from lakeflow_cdc.control.tables import applied, copies, requests
@@ -55,6 +56,10 @@ class Control:
     @property
     def hurry(self) -> HurryRequests:
         return HurryRequests(self.locks.state)
+
+    @property
+    def open_requests(self) -> OpenRequests:
+        return OpenRequests(self.locks.state / "open_requests")
 
     def tokens_of(self, job: str) -> Folder:
         """Return the folder of the job's fencing token."""

@@ -34,6 +34,10 @@ class BatchTimer:
         if self._error:
             raise self._error
 
+    def fail(self, error: BaseException) -> None:
+        """Have `raise_error` raise an error that another thread has met outside a batch."""
+        self._error = self._error or error
+
     def _fire(self, work: Callable[[], None], locks: Locks, stop: Event) -> None:
         if stop.is_set():
             return
@@ -43,4 +47,4 @@ class BatchTimer:
                 if self._thread is current_thread() and not stop.is_set():
                     work()
             except BaseException as error:
-                self._error = error
+                self.fail(error)

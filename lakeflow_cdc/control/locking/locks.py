@@ -50,11 +50,15 @@ class Locks:
         return RangeLock(self.folder / "tables.lock", byte)
 
     @contextmanager
-    def job(self, job: str, stop: Event, wait: bool = True) -> Iterator[bool]:
+    def job(
+        self, job: str, stop: Event, wait: bool = True, is_needed: Callable[[], bool] | None = None
+    ) -> Iterator[bool]:
         """Hold the job's lock during the block, and yield whether the lock was acquired.
 
         Wait until no other such job runs on this pipeline. Yield False if `stop` is set first, or if the lock is taken
         and `wait` is false. If the lease is lost later, set `stop`.
+
+        With `is_needed`, the other job may do the caller's work. The wait is then silent, and ends once that is false.
         """
 
         def acquire(attempt: Callable[[], bool]) -> bool:
@@ -62,6 +66,11 @@ class Locks:
                 return False
             if (at_once := attempt()) or not wait:
                 return at_once
+            if is_needed:
+                while not stop.wait(0.5) and is_needed():
+                    if attempt():
+                        return True
+                return False
             log.info("Another %s is running on this pipeline; waiting for it to end", job)
             with waiting():
                 return bool(wait_until(attempt, every=0.5, stop=stop))
