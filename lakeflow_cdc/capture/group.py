@@ -74,9 +74,9 @@ def messages_of(
             complete_through=complete_through,
             timeline=before.epoch.timeline,
             periods=before.periods,
-            paused={
-                reason: [name for name in segment.paused if segment.paused[name] == reason]
-                for reason in set(segment.paused.values())
+            held_back={
+                reason: [name for name in segment.held_back if segment.held_back[name] == reason]
+                for reason in set(segment.held_back.values())
             },
         )
         left = room - len(heartbeat.encode()) if segment.statements else room

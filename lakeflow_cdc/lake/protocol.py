@@ -112,6 +112,9 @@ class LakeTable(Protocol):
     def owner(self) -> str | None:
         """Return the id that the table was created with, FOREIGN for other data, or None if nothing is there."""
 
+    def set_owner(self, owner: str) -> None:
+        """Change the table's owner, in a commit that changes no row."""
+
     def is_arranged_as(self, layout: Layout) -> bool:
         """Return whether the table has the layout's partitions and clustering."""
 
@@ -178,7 +181,8 @@ class LakeTable(Protocol):
         `as_created`, if the table is missing, and if only Spark can read its metadata.
         """
 
-    def columns(self) -> tuple[Column, ...]: ...
+    def columns(self) -> tuple[Column, ...]:
+        """Return the columns as `read` gives them."""
 
     def update(self, values: Mapping[str, str], where: str) -> None:
         """Update the rows that meet `where`. `values` has an SQL expression for each column that changes."""
@@ -241,7 +245,8 @@ class LakeTable(Protocol):
     def as_of(self, version: int) -> str:
         """Return SQL that a query can use in place of the table's name, to read that version."""
 
-    def read(self, version: int | None = None) -> "DataFrame": ...
+    def read(self, version: int | None = None) -> "DataFrame":
+        """Return the rows in the landed types. `sql_name` and `as_of` give an adopted table's DATETIME as stored."""
 
     def set_properties(self, properties: Mapping[str, str]) -> None: ...
 

@@ -39,8 +39,8 @@ def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Seque
         if kind == "resume" and route_state.copy and _has_lost_history(route_state, context.lake):
             log.warning("%s starts over, with no history", route.target)
             lost.add(route.target)
-        elif route_state.applied and route_state.applied.paused:
-            log.warning("%s stays stopped until capture starts again. %s", route, route_state.applied.paused)
+        elif route_state.applied and route_state.applied.held_back:
+            log.warning("%s stays stopped until capture starts again. %s", route, route_state.applied.held_back)
         elif (obstacle := route_state.recopy_obstacle) and obstacle.kind == "rules_conflict":
             log.warning("%s stays stopped. %s", route, obstacle.reason)
         elif route_state.copy and (kind == "resnapshot" or obstacle):

@@ -190,7 +190,7 @@ class CascadeTrackingHeader(_Header):
     since: Position
 
 
-@stored("kind position complete_through timeline", paused="held")
+@stored("kind position complete_through timeline", held_back="held")
 class Heartbeat(_Header, _WithPeriods):
     """The header that closes a group, and says how far capture has read."""
 
@@ -198,7 +198,7 @@ class Heartbeat(_Header, _WithPeriods):
     position: Position  # every change before it has been sent
     complete_through: datetime
     timeline: str
-    paused: dict[str, list[TableName]] = Field(default_factory=dict)  # the paused tables, by the reason
+    held_back: dict[str, list[TableName]] = Field(default_factory=dict)  # the tables that are held back, by the reason
 
 
 Header = RowsHeader | ParentChangesHeader | GapHeader | SchemaChangeHeader | CascadeTrackingHeader | Heartbeat

@@ -58,7 +58,7 @@ def captured(rig):
 
 def held(rig):
     states = {name.table: TableState.decode(text) for name, text in rig.topic.positions().definitions.items()}
-    return {name: state.paused for name, state in states.items() if state.paused}
+    return {name: state.held_back for name, state in states.items() if state.held_back}
 
 
 def expire(rig, topic, offset, partition=0):

@@ -95,7 +95,7 @@ _BOOKMARK = messages.Bookmark(
     rows=6,
 )
 _HEARTBEAT = messages.Heartbeat(
-    **_PLACE, position=at(35), complete_through=day(6), timeline="line-1", periods=PERIODS, paused={"Why.": [ORDERS]}
+    **_PLACE, position=at(35), complete_through=day(6), timeline="line-1", periods=PERIODS, held_back={"Why.": [ORDERS]}
 )
 _LISTED = messages.CapturePeriod(
     since=at(5), selection=Selection(tuple(f"shop.table_{n}" for n in range(1000)), (), SCRATCH_TABLES)
@@ -190,7 +190,7 @@ IN_JSON = {
         moved={"k2": Stamp((4,))},
         deleted={"topic 2": "k3"},
         behind={"topic": {3: 9}},
-        paused="Why.",
+        held_back="Why.",
     ),
     "note of a wave": CommitMetadata(list(CHUNKS), True, "tenure-1", {"copy-2": [CHUNKS[1]]}),
     "open write": OpenWrite(TARGET, ("tenure-1",), day(8), {"version": 2}, {"version": 1}, True),
@@ -235,5 +235,5 @@ APPLIED = {
         at(96),
         MASK,
     ),
-    replace(ROUTE, target=ORDERS): Applied("copy-2", at(97), 98, paused="Held."),
+    replace(ROUTE, target=ORDERS): Applied("copy-2", at(97), 98, held_back="Held."),
 }

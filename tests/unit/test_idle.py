@@ -89,7 +89,7 @@ class Apply:
 def _planned(route_state, applied, index):
     is_stopped = route_state.halt and not route_state.applied.halt  # by the snapshot job
     while not (applied.halt or is_stopped) and (step := next_step(route_state.copy, applied, index, 10**9, {})):
-        applied = replace(step.after, paused=None) if step.after.halt else step.after
+        applied = replace(step.after, held_back=None) if step.after.halt else step.after
     return applied
 
 
@@ -159,8 +159,8 @@ def test_every_route_ends_where_the_planner_would_take_it(apply, seed):
             others = Selection(("*",), (f"shop.{table}",))
             events = [
                 {"to": here},
-                {"paused": {"Why.": [named(table)]}},
-                {"paused": {}},
+                {"held_back": {"Why.": [named(table)]}},
+                {"held_back": {}},
                 {"periods": (*apply.says["periods"], CapturePeriod(since=here, selection=others))},
                 {"to": Position(here.major + MAJORS_PER_EPOCH, here.minor)},
             ]

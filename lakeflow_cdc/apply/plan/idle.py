@@ -180,10 +180,10 @@ def _only_advance(messages: Sequence[Message], last: Heartbeat) -> bool:
             return False
         index += 1
         if isinstance(header, Heartbeat):
-            is_same = (header.timeline, header.periods, header.paused) == (
+            is_same = (header.timeline, header.periods, header.held_back) == (
                 last.timeline,
                 last.periods,
-                last.paused,
+                last.held_back,
             )
             if not is_same or header.position < header.after or header.position.epoch != header.after.epoch:
                 return False
@@ -202,5 +202,5 @@ def _passes(route_state: RouteState, heartbeat: Heartbeat | None) -> bool:
     copy, applied = route_state.copy, route_state.applied
     if not (heartbeat and copy and applied and route_state.is_active) or route_state.failures:
         return False
-    is_paused = any(copy.table.name in names for names in heartbeat.paused.values())
-    return not (is_paused or fault_at(heartbeat, True, copy, applied.position))
+    is_held_back = any(copy.table.name in names for names in heartbeat.held_back.values())
+    return not (is_held_back or fault_at(heartbeat, True, copy, applied.position))

@@ -268,11 +268,11 @@ def _schema_change_step(
 def _moved(copy: Copy, applied: Applied, offset: int, end: Heartbeat) -> Applied:
     """Return the route's progress once it has reached the heartbeat `end`."""
     through = applied.complete_through
-    paused = next((reason for reason, names in end.paused.items() if copy.table.name in names), None)
-    if end.position >= copy.high and not applied.replaces and not paused:
+    held_back = next((reason for reason, names in end.held_back.items() if copy.table.name in names), None)
+    if end.position >= copy.high and not applied.replaces and not held_back:
         through = max(end.complete_through, through or end.complete_through)
     moved = replace(applied, position=end.position, topic_offset=offset, complete_through=through)
-    return replace(moved, merging_to=None, merging_from=None, halt=None, paused=paused)
+    return replace(moved, merging_to=None, merging_from=None, halt=None, held_back=held_back)
 
 
 def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: Merge | None) -> Step | None:

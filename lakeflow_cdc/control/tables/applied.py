@@ -27,7 +27,7 @@ from lakeflow_cdc.model.state.applied_routes import Advance, AppliedRoutes, Idle
 from lakeflow_cdc.model.state.progress import Applied
 
 _VACUUM_EVERY = 500
-_PAUSED = "held"
+_HELD_BACK = "held"
 _MASK = TypeAdapter(Mask)
 _POSITIONS = ("position", "merging_to", "emptied_at", "replaces", "changed")
 FIELDS = [
@@ -138,8 +138,8 @@ def _progress(record: Record) -> IdleProgress:
 
 
 def _as_stored(applied: Applied) -> Applied:
-    """Drop the pause of a halted route, since a halt and a pause share their columns."""
-    return replace(applied, paused=None) if applied.halt and applied.paused else applied
+    """Forget that a halted route is held back, since the two reasons share their columns."""
+    return replace(applied, held_back=None) if applied.halt and applied.held_back else applied
 
 
 def _record(applied: Applied) -> Record:
@@ -153,7 +153,10 @@ def _record(applied: Applied) -> Record:
         "replaces": applied.replaces and str(applied.replaces),
         "changed": applied.changed and str(applied.changed),
         "mask": applied.mask and _MASK.dump_json(applied.mask).decode(),
-        **(halt_record(applied.halt) or ({"halt": _PAUSED, "reason": applied.paused} if applied.paused else {})),
+        **(
+            halt_record(applied.halt)
+            or ({"halt": _HELD_BACK, "reason": applied.held_back} if applied.held_back else {})
+        ),
     }
 
 
@@ -161,7 +164,7 @@ def _applied(record: Record, progress: IdleProgress) -> Applied:
     def position(column: str) -> Position | None:
         return Position.parse(record[column]) if record[column] else None
 
-    is_paused = record["halt"] == _PAUSED
+    is_held_back = record["halt"] == _HELD_BACK
     return Applied(
         copy_id=record["copy_id"],
         position=progress.position,
@@ -174,6 +177,6 @@ def _applied(record: Record, progress: IdleProgress) -> Applied:
         replaces=position("replaces"),
         changed=position("changed"),
         mask=record["mask"] and _MASK.validate_json(record["mask"]),
-        halt=None if is_paused else halt_in(record),
-        paused=record["reason"] if is_paused else None,
+        halt=None if is_held_back else halt_in(record),
+        held_back=record["reason"] if is_held_back else None,
     )

@@ -117,7 +117,7 @@ class Segment:
     schema_changes: tuple[SchemaChange, ...] = ()  # of one statement, which has the segment to itself
     precedes_ddl: bool = False  # if so, a table must be able to stop exactly at the segment's end
     statements: tuple[Ddl, ...] = ()
-    paused: Mapping[TableName, str] = field(default_factory=dict)  # tables whose changes are kept back, and why
+    held_back: Mapping[TableName, str] = field(default_factory=dict)  # tables whose changes are kept back, and why
     derivations: tuple[Derivation, ...] = ()  # of any tables. They come with their statement's rows, or before them.
 
     @property

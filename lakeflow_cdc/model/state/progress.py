@@ -74,7 +74,8 @@ class Applied:
     replaces: Position | None = None  # the target's position, for as long as this copy is in its staging table
     changed: Position | None = None  # the end of the last step that wrote anything
     mask: Mask | None = None  # under which `schema` has landed
-    paused: str | None = None  # why capture keeps its changes back. It goes on by itself when capture does.
+    held_back: str | None = None  # why capture keeps its changes back. It goes on by itself when capture does.
+    waits_for: str | None = None  # the id of the pause of a parent, through which a cascade reaches its next change
 
 
 def applied_to(copy: Copy, recorded: Applied | None) -> Applied:

@@ -115,8 +115,8 @@ class RouteState:
             return Stopped("error", halt.reason)
         if halt:
             return Leaving(halt.reason) if halt.kind == "remove" else AwaitingRecopy(halt.reason)
-        if applied and applied.paused:
-            return Stopped("paused", applied.paused)
+        if applied and applied.held_back:
+            return Stopped("held_back", applied.held_back)
         if not copy:
             return New()
         if self.is_staged and copy.recopy_history.has_earlier_rows:

@@ -39,7 +39,7 @@ StopKind = Literal[
     "error",  # a job has met an error that retrying cannot repair. `resume` tries again.
     "failing",  # its work has failed too many times in a row. The jobs still try it now and then.
     "refused",  # the copy that it needs cannot begin. Every run of the snapshot job tries again.
-    "paused",  # capture keeps a feed's changes back. It continues when capture does.
+    "held_back",  # capture keeps a feed's changes back. It continues when capture does.
     "needs_approval",  # it needs a new copy, which `resume` must allow first
     "rules_conflict",  # the rows in its target break its new rules, and no copy can repair that
 ]

@@ -32,7 +32,7 @@ _AGAIN = "Capture tries it again at each start; `on_bad_message: reject` sets it
 class FeedReader:
     """Capture's reader of one feed.
 
-    A table that meets a bad message is paused. Its messages are skipped, and are read again at the next start.
+    A table that meets a bad message is held back. Its messages are skipped, and are read again at the next start.
     """
 
     def __init__(
@@ -60,8 +60,8 @@ class FeedReader:
         self._delayed_since: float | None = None
         partitions.will_land = self._will_land
         for table in self._tables.values():
-            if table.state.paused and table.name in config.selection:
-                table.state.paused = None
+            if table.state.held_back and table.name in config.selection:
+                table.state.held_back = None
                 self._changed.add(table.name)
 
     @property
@@ -125,10 +125,10 @@ class FeedReader:
             definitions={table.name: table.state.encode() for table in changed},
             schema_changes=(schema_change,) if schema_change else (),
             statements=tuple(self._statements),
-            paused={
-                name: table.state.paused
+            held_back={
+                name: table.state.held_back
                 for name, table in self._tables.items()
-                if table.state.paused and table.state.first
+                if table.state.held_back and table.state.first
             },
         )
         self._changed, self._statements, self._bytes = set(), [], 0
@@ -140,7 +140,7 @@ class FeedReader:
 
         An offset may also advance with no message, as it does at a Kafka transaction's marker.
         """
-        lagging = [table for table in self._tables.values() if table.state.behind and not table.state.paused]
+        lagging = [table for table in self._tables.values() if table.state.behind and not table.state.held_back]
         for topic, number, offset in self._partitions.offsets():
             if offset >= self._progress.offsets[topic][number]:
                 self._progress.offsets[topic][number] = offset
@@ -154,10 +154,10 @@ class FeedReader:
         first = self._progress.offsets[topic][number]
         for table in self._tables.values():
             offset = table.state.behind.get(topic, {}).get(number)
-            if offset is None or table.state.paused or table.name not in self._config.selection:
+            if offset is None or table.state.held_back or table.name not in self._config.selection:
                 continue
             if offset < kept.start and table.state.first:
-                self._pause(table, _lost(topic, number, offset))
+                self._hold_back(table, _lost(topic, number, offset))
             else:
                 table.state.is_whole &= offset >= kept.start
                 self._changed.add(table.name)
@@ -165,7 +165,7 @@ class FeedReader:
         return first
 
     def _read(self, entry: Entry) -> Iterator[Segment]:
-        """Handle one message. If it is bad, reject it, pause its table, or stop its topic."""
+        """Handle one message. If it is bad, reject it, hold its table back, or stop its topic."""
         content, is_new = entry.content, entry.offset >= self._passed.get(entry.topic, {}).get(entry.partition, 0)
         table, taken = None, False
         try:
@@ -186,7 +186,7 @@ class FeedReader:
                 reject = rejects.of(entry, table.name if table else None, str(error), self._may_be_hidden(entry))
                 yield from self._land(self._table(rejects_of(self._name), None), entry, reject)
             elif table:
-                self._pause(table, reason if needs_config else f"{reason} {_AGAIN}")
+                self._hold_back(table, reason if needs_config else f"{reason} {_AGAIN}")
                 _set_first(table.state.behind, entry)
                 taken = False
             else:
@@ -210,17 +210,21 @@ class FeedReader:
 
     def _will_land(self, entry: Entry) -> bool:
         message = entry.content
-        if not isinstance(message, FeedMessage) or not (table := self._tables.get(message.table)) or table.state.paused:
+        if (
+            not isinstance(message, FeedMessage)
+            or not (table := self._tables.get(message.table))
+            or table.state.held_back
+        ):
             return False
         return deduplication.is_past_mark(table.state, f"{entry.topic} {entry.partition}", message)
 
     def _is_due(self, table: FeedTable, entry: Entry, is_new: bool) -> bool:
-        """Return whether the table needs this message. A paused table records the first offset that it skips."""
+        """Return whether the table needs this message. A table that is held back records the first offset that it skips."""
         state = table.state
-        if not self._includes(table.name) and not state.paused:
-            state.paused = _LEFT_OUT
+        if not self._includes(table.name) and not state.held_back:
+            state.held_back = _LEFT_OUT
             self._changed.add(table.name)
-        if state.paused:
+        if state.held_back:
             if is_new and _set_first(state.behind, entry):
                 self._changed.add(table.name)
             return False
@@ -298,13 +302,13 @@ class FeedReader:
         tables = [table for table in self._tables.values() if topic in table.state.topics]
         return tables[0] if len(tables) == 1 else None
 
-    def _pause(self, table: FeedTable, reason: str) -> None:
+    def _hold_back(self, table: FeedTable, reason: str) -> None:
         warn_of_stop(table.name, reason)
-        table.state.paused = reason
+        table.state.held_back = reason
         self._changed.add(table.name)
 
     def _stop(self, topic: str, reason: str) -> None:
-        """Stop reading the topic, and pause all its tables, since the bad or lost messages may belong to any."""
+        """Stop reading the topic, and hold back all its tables, since the bad or lost messages may belong to any."""
         self._stopped[topic] = reason
         self._partitions.drop(topic)
         tables = [
@@ -313,8 +317,8 @@ class FeedReader:
             if topic in table.state.topics and table.name in self._config.selection
         ]
         for table in tables or [self._table(TableName(*[self._name, *topic.split(".")][-2:]), None)]:
-            if not table.state.paused:
-                self._pause(table, reason)
+            if not table.state.held_back:
+                self._hold_back(table, reason)
 
 
 def _set_first(offsets: Offsets, entry: Entry) -> bool:

@@ -94,7 +94,7 @@ class FeedSession(ReplaySession):
     def tables(self) -> list[TableName]:
         self.__dict__.pop("_known", None)  # capture may have seen more since
         selection, rejects = self.source.config.selection, rejects_of(self.source.name)
-        names = (name for name, state in self._captured[1].items() if state.first or state.paused)
+        names = (name for name, state in self._captured[1].items() if state.first or state.held_back)
         return sorted(name for name in names if name in selection or name == rejects)
 
     def catalog(self) -> dict[TableName, list[str]]:
@@ -102,8 +102,8 @@ class FeedSession(ReplaySession):
 
     def table(self, name: TableName) -> FeedTableDescription:
         state = self._captured[1].get(name, TableState())
-        if not state.first or (state.paused and not self.source.topic):
-            raise TableError(state.paused or _NO_TABLE)
+        if not state.first or (state.held_back and not self.source.topic):
+            raise TableError(state.held_back or _NO_TABLE)
         return FeedTableDescription(state.first[1], name, tuple(state.maybe_unsigned))
 
     def changes_hold_all_of(self, name: TableName) -> bool:
@@ -129,7 +129,7 @@ class FeedSource(ChangeSource):
 
     @property
     def selection(self) -> Selection:
-        """Every table, since a table that `include` leaves out is only paused, and can catch up later."""
+        """Every table, since a table that `include` leaves out is only held back, and can catch up later."""
         return Selection(("*",))
 
     @property

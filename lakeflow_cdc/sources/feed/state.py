@@ -46,7 +46,7 @@ class PartitionProgress(BaseModel):
 @stored(
     "origin topics first is_whole columns types gone fills defaults renamed added maybe_unsigned emptied "
     "emptied_through moved deleted behind",
-    paused="held",
+    held_back="held",
     partition_progress="lanes",
     last_schema_change="shaped",
 )
@@ -72,7 +72,7 @@ class TableState(_StoredJson):
     moved: dict[str, Stamp] = Field(default_factory=dict)  # the last keys that rows have moved away from
     deleted: dict[str, str] = Field(default_factory=dict)  # by partition, the key if its last message was a delete
     behind: Offsets = Field(default_factory=dict)  # the first messages that the table has skipped
-    paused: str | None = None  # why the table is paused
+    held_back: str | None = None  # why the table is held back
 
     @property
     def declared(self) -> Declared:
