@@ -66,6 +66,13 @@ class Removal(Swap):
 
 
 @dataclass(frozen=True)
+class Rewriting(Swap):
+    """The work of bringing the rows in a target under edited rules, which is a swap of those rows for themselves."""
+
+    kind = "rewrite"
+
+
+@dataclass(frozen=True)
 class Step:
     """One piece of work for one route, with the route's progress before and after it.
 

@@ -18,6 +18,7 @@ from lakeflow_cdc.model.log.schema_change import Origin, SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Gap
 from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
 from lakeflow_cdc.model.rules.masks import Mask
+from lakeflow_cdc.model.rules.rewrite import Rewrite
 from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
 from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
@@ -58,7 +59,17 @@ RULE = TableRule(
     ("id",), False, True, True, MASK, (("n", "id + 1"),), "id > 1", "history", "keep", True, "beginning"
 ).sealed("copy-1")
 SPEC = TargetSpec(
-    RULE, (Column("n", "int"),), "UTC", True, "home-1", day(1), "main.old", "_cdc_staging", day(2), "shared-1"
+    RULE,
+    (Column("n", "int"),),
+    "UTC",
+    True,
+    "home-1",
+    day(1),
+    "main.old",
+    "_cdc_staging",
+    day(2),
+    "shared-1",
+    (Rewrite("rewrite-1", Mask(exclude=("a",)), ("n",)),),
 )
 RECOPY_HISTORY = RecopyHistory("Asked for.", ("copy-0",), (day(3),), 2, True, True, ("copy-9",), True)
 CHUNKS = (

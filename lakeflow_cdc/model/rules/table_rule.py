@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Literal
 
 from lakeflow_cdc.model.rules.masks import Mask, hides_more
+from lakeflow_cdc.model.rules.rewrite import Rewrite
 from lakeflow_cdc.model.schema.table import Column, TableSchema
 from lakeflow_cdc.model.stored import stored
 
@@ -94,7 +95,7 @@ def may_use(expression: str, column: str) -> bool:
 
 
 @stored(
-    "rule derived settings merged label staged_in purged_at staging_id",
+    "rule derived settings merged label staged_in purged_at staging_id rewrites",
     target_created_at="founded_at",
     target_id="home",
 )
@@ -113,6 +114,7 @@ class TargetSpec:
     staged_in: str | None = None  # the database of its staging table, where that is not the target's
     purged_at: datetime | None = None  # versions from before then showed what the rules hide now
     staging_id: str | None = None  # the owner of its staging table, if other shards' copies share that table
+    rewrites: tuple[Rewrite, ...] = ()  # the latest edits to the rule that are carried out on the target's rows
 
     @property
     def takes_chunks_directly(self) -> bool:

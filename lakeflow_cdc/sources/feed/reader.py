@@ -219,7 +219,7 @@ class FeedReader:
         return deduplication.is_past_mark(table.state, f"{entry.topic} {entry.partition}", message)
 
     def _is_due(self, table: FeedTable, entry: Entry, is_new: bool) -> bool:
-        """Return whether the table needs this message. A table that is held back records the first offset that it skips."""
+        """Return whether the table needs this message. A held-back table records the first offset that it skips."""
         state = table.state
         if not self._includes(table.name) and not state.held_back:
             state.held_back = _LEFT_OUT
