@@ -15,6 +15,9 @@ REGISTRY = Registry(
 )
 
 
-def load(pipeline: str | os.PathLike[str] | Mapping[str, Any]) -> PipelineConfig:
-    """Read a file, or a dict with the same keys. Raise ConfigError with every fault and its line."""
-    return load_with(pipeline, REGISTRY)
+def load(pipeline: str | os.PathLike[str] | Mapping[str, Any], needs_logins: bool = True) -> PipelineConfig:
+    """Read a file, or a dict with the same keys. Raise ConfigError with every fault and its line.
+
+    Without `needs_logins`, a value of a login that cannot be read is a fault only when a connection is to be made.
+    """
+    return load_with(pipeline, REGISTRY, needs_logins)

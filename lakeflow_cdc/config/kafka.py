@@ -5,11 +5,12 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from lakeflow_cdc.config.logins import WithLogin
 from lakeflow_cdc.config.security import KafkaAuth
-from lakeflow_cdc.config.values import Duration, Name, Section, joined
+from lakeflow_cdc.config.values import Duration, Name, joined
 
 
-class KafkaConfig(Section):
+class KafkaConfig(WithLogin):
     bootstrap_servers: Annotated[str | None, BeforeValidator(joined)] = Field(default=None, min_length=1)
     auth: KafkaAuth | None = None
     topic_prefix: Name = "lakeflow-cdc"

@@ -17,13 +17,13 @@ from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from lakeflow_cdc.config.limits import MAX_DEPTH, TOO_DEEP, read_limited, require_small_expansion
-from lakeflow_cdc.config.references import expanded, expanded_sql, resolve
+from lakeflow_cdc.config.logins import KeyPath, leave_out, login_key
+from lakeflow_cdc.config.references import UnavailableError, expanded, expanded_sql, is_unset, resolve
 from lakeflow_cdc.config.schema import SQLITE_PREFIX, PipelineConfig, Registry, SavedFile, SinkConfig, choices
 from lakeflow_cdc.config.source import SourceConfig
 from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.text.printable import lines
 
-KeyPath = tuple[str | int, ...]  # the keys and list indexes that lead to a value
 _MAX_FAULTS = 20
 
 
@@ -35,9 +35,11 @@ for _tag in ("int", "float", "bool", "timestamp"):
     _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: str(node.value))
 
 
-def load_with(pipeline: str | os.PathLike[str] | Mapping[str, Any], registry: Registry) -> PipelineConfig:
+def load_with(
+    pipeline: str | os.PathLike[str] | Mapping[str, Any], registry: Registry, needs_logins: bool = True
+) -> PipelineConfig:
     if isinstance(pipeline, Mapping):
-        return _Document(pipeline, "the pipeline", Path.cwd(), registry).validate()
+        return _Document(pipeline, "the pipeline", Path.cwd(), registry, needs_logins).validate()
     file = Path(pipeline)
     try:
         content = read_limited(file)
@@ -45,12 +47,12 @@ def load_with(pipeline: str | os.PathLike[str] | Mapping[str, Any], registry: Re
         raise ConfigError(f"{error}, which no pipeline file may be. Check that this is the file you meant.") from None
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}. Give the path of a pipeline file.") from error
-    return load_content(content, file, registry)
+    return load_content(content, file, registry, needs_logins)
 
 
-def load_content(content: bytes, file: Path, registry: Registry) -> PipelineConfig:
+def load_content(content: bytes, file: Path, registry: Registry, needs_logins: bool = True) -> PipelineConfig:
     """Load the bytes of a file. The config remembers them, so that a job can notice when the file changes."""
-    config = _Document(_parsed(content, file), str(file), file.absolute().parent, registry).validate()
+    config = _Document(_parsed(content, file), str(file), file.absolute().parent, registry, needs_logins).validate()
     config._saved = SavedFile(file.absolute(), SecretBytes(content), registry)
     return config
 
@@ -61,9 +63,9 @@ def embedded_broker_state(file: Path) -> Path | None:
     This needs none of the sources and formats, which are slow to import. It raises if those keys are faulty.
     """
     keys = _parsed(read_limited(file), file)
-    if "bootstrap_servers" in (keys.get("kafka") or ()):
+    if "bootstrap_servers" in _without_unset(keys.get("kafka") or {}, ("kafka",)):
         return None
-    kept = {key: keys[key] for key in ("version", "name", "state") if key in keys}
+    kept = {key: keys[key] for key in ("version", "name", "renamed_from", "state") if key in keys}
     kept["sink"] = {key: value for key, value in keys["sink"].items() if key in ("path", "catalog")}
     kept["sources"] = {"any": {"type": "any", "include": "*.*"}}
     registry = Registry({"any": SourceConfig}, {SinkConfig.model_fields["format"].default: lambda _: None})
@@ -108,9 +110,13 @@ def _parsed(text: bytes, file: Path) -> Mapping[str, Any]:
 class _Document:
     """The parsed keys of a pipeline, with the line of each key if they came from a file."""
 
-    def __init__(self, content: Mapping[str, Any], label: str, base: Path, registry: Registry) -> None:
+    def __init__(
+        self, content: Mapping[str, Any], label: str, base: Path, registry: Registry, needs_logins: bool = True
+    ) -> None:
         self._content, self._label, self._base, self._registry = content, label, base, registry
+        self._needs_logins = needs_logins
         self._faults: dict[KeyPath, str] = {}
+        self._login_faults: dict[KeyPath, str] = {}  # which are reported only when a connection is to be made
         self._sql_references: dict[str, SecretStr] = {}
 
     def validate(self) -> PipelineConfig:
@@ -118,20 +124,41 @@ class _Document:
         keys = self._expand(self._content, ())
         if keys.get("version") == "1":
             keys["version"] = 1
-        try:
-            config = PipelineConfig.model_validate(keys, context={"base": self._base, "registry": self._registry})
-        except ValidationError as error:
-            for details in error.errors():
-                is_shown = len(self._faults) < _MAX_FAULTS
-                self._faults.setdefault(details["loc"], _explain(details, keys, self._registry) if is_shown else "")
-        if self._faults:
+        config = self._validated(keys)
+        if self._faults or not config:
             faults = [f"{self._where(path)}: {fault}." for path, fault in islice(self._faults.items(), _MAX_FAULTS)]
             more = len(self._faults) - len(faults)
             raise ConfigError(lines(*faults, *[f"There are {more:,} more. Fix these first."] * bool(more)))
 
         self._set_origins(config)
+        for path, fault in self._login_faults.items():
+            section = config.kafka if path[0] == "kafka" else config.sources[str(path[1])]
+            section._login_faults += (f"{self._where(path)}: {fault}.",)
         config._sql_references = self._sql_references
         return _with_absolute_paths(config, self._base)
+
+    def _validated(self, keys: dict[str, Any]) -> PipelineConfig | None:
+        """Return the config, or record its faults and return None."""
+        for key in filter(None, map(login_key, self._login_faults)):
+            leave_out(keys, key)
+        try:
+            return PipelineConfig.model_validate(keys, context={"base": self._base, "registry": self._registry})
+        except ValidationError as error:
+            errors = error.errors()
+        if unreadable := {  # A certificate's file is read only at this point.
+            details["loc"]: str(cause)
+            for details in errors
+            if self._may_lack(details["loc"], cause := details.get("ctx", {}).get("error"))
+        }:
+            self._login_faults |= unreadable
+            return self._validated(keys)
+        for details in errors:
+            is_shown = len(self._faults) < _MAX_FAULTS
+            self._faults.setdefault(details["loc"], _explain(details, keys, self._registry) if is_shown else "")
+        return None
+
+    def _may_lack(self, path: KeyPath, error: object) -> bool:
+        return not self._needs_logins and isinstance(error, UnavailableError) and login_key(path) is not None
 
     def _set_origins(self, config: PipelineConfig) -> None:
         """Give each rule, target, exclusion and view its file and line, for later messages about it."""
@@ -153,7 +180,7 @@ class _Document:
         if len(path) > MAX_DEPTH:  # as in a dict that holds itself
             raise ConfigError(f"{self._where(path[:1])}: {TOO_DEEP}.")
         if isinstance(value, Mapping):
-            return {key: self._expand(inner, (*path, key)) for key, inner in value.items()}
+            return {key: self._expand(inner, (*path, key)) for key, inner in _without_unset(value, path).items()}
         if isinstance(value, list | tuple):
             return [self._expand(inner, (*path, index)) for index, inner in enumerate(value)]
         if isinstance(value, str):
@@ -162,7 +189,7 @@ class _Document:
                     return expanded_sql(value, self._value_in_sql)
                 return expanded(value, partial(resolve, base=self._base))
             except ValueError as error:
-                self._faults[path] = str(error)
+                (self._login_faults if self._may_lack(path, error) else self._faults)[path] = str(error)
                 return ""
         return value
 
@@ -180,6 +207,19 @@ class _Document:
             else:
                 break
         return f"{self._label}{line}: {'.'.join(map(str, path))}".removesuffix(": ")
+
+
+def _without_unset(section: Mapping[str, Any], path: KeyPath) -> Mapping[str, Any]:
+    """Leave out each key whose value is an unset `${NAME:-}`, and with a broker's address its `auth`.
+
+    A key that chooses or hides data stays, since its default may let more through.
+    """
+    if path[:1] in (("rules",), ("views",)) or (path[:1] == ("sources",) and path[2:3] == ("tables",)):
+        return section
+    unset = {key for key, value in section.items() if is_unset(value)} - {"rules", "include", "exclude"}
+    if "bootstrap_servers" in unset:
+        unset.add("auth")
+    return {key: value for key, value in section.items() if key not in unset}
 
 
 def _is_sql(path: KeyPath) -> bool:

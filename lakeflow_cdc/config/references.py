@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lakeflow_cdc.config.limits import read_limited
 
-_FILE, _SECRET = "file:", "secret:"
+_FILE, _SECRET, _DEFAULT = "file:", "secret:", ":-"
 _REFERENCE = r"\$\$\{|\$\{([^}]*)\}"  # `$${` stands for a literal `${`.
 _IN_SQL = re.compile(
     rf"""(?P<comment>--[^\n]*|/\*.*?\*/)|(?P<raw>\b[rR](?:'[^']*'|"[^"]*"))"""
@@ -20,6 +20,10 @@ _IN_SQL = re.compile(
 _CONSTANT = re.compile(r"-?\d+(\.\d+)?|true|false", re.ASCII | re.IGNORECASE)
 
 Resolve = Callable[[str], str]
+
+
+class UnavailableError(ValueError):
+    """A value is referred to correctly, but this process cannot read it."""
 
 
 def expanded(text: str, value_of: Resolve, escaped: Callable[[str], str] = str) -> str:
@@ -42,6 +46,7 @@ def expanded_sql(sql: str, value_of: Resolve) -> str:
         if match["quoted"]:
             return expanded(token, value_of, partial(_escaped_in_string, token[0]))
         if not _CONSTANT.fullmatch(value := expanded(token, value_of)):
+            token = expanded(token, shown)
             raise ValueError(
                 f"outside quotes, {token} must be a number, true or false. "
                 f"For a text write '{token}', and write SQL itself in the file"
@@ -68,9 +73,25 @@ def resolve(name: str, base: Path) -> str:
         return read_text(name.removeprefix(_FILE), base).removesuffix("\n")
     if name.startswith(_SECRET):
         return _secret(name.removeprefix(_SECRET))
+    name, has_default, default = name.partition(_DEFAULT)
+    if "${" in default:
+        raise ValueError(f"the default of {name} holds a reference. Write the default as plain text")
+    if has_default:
+        return os.environ.get(name) or default
     if name not in os.environ:
-        raise ValueError(f"the environment variable {name} is not set. Run `export {name}=...` first")
+        raise UnavailableError(f"the environment variable {name} is not set. Run `export {name}=...` first")
     return os.environ[name]
+
+
+def shown(name: str) -> str:
+    """Return the reference for a message. Its default is left out, since that may be a secret too."""
+    return f"${{{name.partition(_DEFAULT)[0]}}}"
+
+
+def is_unset(value: object) -> bool:
+    """Return whether the whole value is `${NAME:-}`, and that variable is empty or not set."""
+    match = isinstance(value, str) and re.fullmatch(r"\$\{([^}:]*):-\}", value)
+    return bool(match and not os.environ.get(match[1]))
 
 
 def read_text(path: str, base: Path) -> str:
@@ -78,7 +99,9 @@ def read_text(path: str, base: Path) -> str:
     try:
         return TextIOWrapper(BytesIO(read_limited(file)), "utf-8-sig").read()
     except OSError as error:
-        raise ValueError(f"cannot read {file}: {error.strerror}. Correct the path, or the file's rights") from None
+        raise UnavailableError(
+            f"cannot read {file}: {error.strerror}. Correct the path, or the file's rights"
+        ) from None
     except UnicodeDecodeError:
         raise ValueError(f"{file} is not text. Save it as UTF-8") from None
     except ValueError as error:
@@ -92,7 +115,9 @@ def _secret(name: str) -> str:
     try:
         return str(import_module("databricks.sdk.runtime").dbutils.secrets.get(scope, key))
     except ImportError:
-        raise ValueError("${secret:…} needs Databricks. Elsewhere use ${NAME} or ${file:path}") from None
+        raise UnavailableError("${secret:…} needs Databricks. Elsewhere use ${NAME} or ${file:path}") from None
     except Exception as error:  # the platform's errors have no common base
         cause = str(error).strip().partition("\n")[0]
-        raise ValueError(f"cannot read the secret {name}: {cause}. Check its name and the right to read it") from None
+        raise UnavailableError(
+            f"cannot read the secret {name}: {cause}. Check its name and the right to read it"
+        ) from None

@@ -23,6 +23,7 @@ from pydantic import (
 )
 
 from lakeflow_cdc.config.kafka import KafkaConfig
+from lakeflow_cdc.config.references import shown
 from lakeflow_cdc.config.rules import RuleConfig, ViewConfig
 from lakeflow_cdc.config.source import SourceConfig
 from lakeflow_cdc.config.values import (
@@ -31,6 +32,7 @@ from lakeflow_cdc.config.values import (
     Freshness,
     Location,
     Name,
+    Names,
     Section,
     Settings,
     Size,
@@ -39,7 +41,9 @@ from lakeflow_cdc.config.values import (
     lowered,
     never,
 )
+from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.names import SourceTable
+from lakeflow_cdc.model.text.printable import lines
 
 SQLITE_PREFIX = "jdbc:sqlite:"
 CONTROL_FORMAT = "delta"  # of the control tables, whatever the sink's format is
@@ -160,6 +164,7 @@ class PipelineConfig(Section):
 
     version: Literal[1]
     name: Name
+    renamed_from: Names = ()
     sources: dict[Name, Annotated[SourceConfig, PlainValidator(_source)]] = Field(min_length=1)
     sink: SinkConfig
     state: Location | None = None
@@ -180,6 +185,21 @@ class PipelineConfig(Section):
         """The file as it was read, or None for a pipeline that was given as a dict."""
         return self._saved
 
+    @property
+    def first_name(self) -> str:
+        """The name that the topics, the state, the control tables and the views' owner have. A rename keeps it."""
+        return self.all_names[0]
+
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        """Every name that the pipeline has had, oldest first."""
+        return (*self.renamed_from, self.name)
+
+    def require_logins(self) -> None:
+        """Raise ConfigError with each value of a source's or of Kafka's login that could not be read."""
+        if faults := [fault for section in (*self.sources.values(), self.kafka) for fault in section.login_faults]:
+            raise ConfigError(lines(*faults))
+
     def with_keys(self, keys: Mapping[str, object]) -> Self:
         """Return a config with these keys replaced. It has no saved file, since no file describes it."""
         config = self.model_copy(update=keys)
@@ -194,7 +214,7 @@ class PipelineConfig(Section):
         for name, value in sorted(self._sql_references.items(), key=lambda item: -len(item[1])):
             if value:
                 whole = rf"(?<![\w{{]){re.escape(value.get_secret_value())}(?!\w)"
-                message = f"${{{name}}}".join(re.split(whole, message))
+                message = shown(name).join(re.split(whole, message))
         return message
 
     @model_validator(mode="after")
@@ -236,7 +256,7 @@ class PipelineConfig(Section):
     @property
     def state_location(self) -> str:
         """The folder of this pipeline's state. It ends with the name, so that several pipelines can share a sink."""
-        return f"{self.state or f'{self.sink.path}/_cdc'}/{self.name}"
+        return f"{self.state or f'{self.sink.path}/_cdc'}/{self.first_name}"
 
     @property
     def state_is_on_a_disk(self) -> bool:
@@ -249,7 +269,7 @@ class PipelineConfig(Section):
         if self.state_is_on_a_disk:
             return Path(self.state_location)
         digest = hashlib.sha256(self.state_location.encode()).hexdigest()[:8]
-        return user_state_path("lakeflow-cdc") / f"{self.name}-{digest}"
+        return user_state_path("lakeflow-cdc") / f"{self.first_name}-{digest}"
 
     @property
     def control_database(self) -> tuple[str, str] | None:

@@ -3,12 +3,13 @@
 from typing import ClassVar, Self
 
 from lakeflow_cdc.config.kafka import KafkaConfig
+from lakeflow_cdc.config.logins import WithLogin
 from lakeflow_cdc.config.rules import Exclusions
-from lakeflow_cdc.config.values import Globs, Section
+from lakeflow_cdc.config.values import Globs
 from lakeflow_cdc.model.names import Selection, SourceTable
 
 
-class SourceConfig(Section):
+class SourceConfig(WithLogin):
     # Whether the source opens as a `TableSource`. A feed does not, since it has only changes.
     is_readable: ClassVar[bool] = True
     # A regex for the working tables of online schema change tools, which a glob that ends in `*` leaves out.

@@ -84,7 +84,10 @@ def versions_of_kept_cuts(
     by_target: dict[str, set[int]] = defaultdict(set)
     if not targets or not (commits := metadata_tables.table(COMMITS)).exists():
         return by_target
-    rows, names = commits.read().where(f"pipeline = {text(metadata_tables.config.name)}"), sorted(map(str, targets))
+    rows, names = (
+        commits.read().where(F.col("pipeline").isin(*metadata_tables.config.all_names)),
+        sorted(map(str, targets)),
+    )
     shortest_spans = f"GREATEST(({epoch_micros(now)} - cut) / {_SPANS_PER_AGE * _SHORTEST_SPAN_MICROS}, 1)"
     length = f"SHIFTLEFT({_SHORTEST_SPAN_MICROS}L, CAST(LOG2({shortest_spans}) AS INT))"
     span = F.expr(length), F.expr(f"cut DIV {length}")

@@ -152,7 +152,7 @@ class MaintainJob:
     def _maintain_view(self, name: TableName) -> None:
         """Expire a view's old versions. Each refresh writes the view anew, so there is nothing to compact."""
         with self._context.control.locks.table(name):
-            if (table := self._context.lake.table(name)).owner() == view_owner(self._context.config.name):
+            if (table := self._context.lake.table(name)).owner() == view_owner(self._context.config.first_name):
                 table.expire(Layout(), self._retain)
 
     def _maintain_metadata_tables(self) -> None:

@@ -62,7 +62,7 @@ class Subscription:
     def topic_name(self, consumer: str) -> str:
         config = self.landed.config
         try:
-            return f"{config.kafka.topic_prefix}.{config.name}.consumer.{topic_part(consumer)}"
+            return f"{config.kafka.topic_prefix}.{config.first_name}.consumer.{topic_part(consumer)}"
         except ValueError as error:
             raise ConfigError(f"{error}.") from None
 

@@ -47,8 +47,9 @@ class Topic(Cluster):
     @classmethod
     def of(cls, config: PipelineConfig, source: str, servers: str) -> "Topic":
         kafka = config.kafka
-        parts = (kafka.topic_prefix, config.name, source)
-        owner = f"the source {source} of the pipeline {config.name}" if "." in "".join(parts) else None
+        kafka.require_login()
+        parts = (kafka.topic_prefix, config.first_name, source)
+        owner = f"the source {source} of the pipeline {config.first_name}" if "." in "".join(parts) else None
         return cls(servers, ".".join([*parts, "changes"]), auth=kafka.auth, retention=kafka.retention, owner=owner)
 
     @property

@@ -20,4 +20,4 @@ def catalog_table(config: PipelineConfig, job: str) -> str | None:
     """Return the SQL name of the job's control table, or None if the table is in a folder."""
     if config.control_database is None:
         return None
-    return ".".join(map(quote, (*config.control_database, table_name(config.name, job))))
+    return ".".join(map(quote, (*config.control_database, table_name(config.first_name, job))))
