@@ -76,7 +76,7 @@ class Pipeline:
     ) -> None:
         self._stop_events: list[Event] = []
         self._meters, self._given_spark = Meters(), spark
-        self._open(load(pipeline))
+        self._open(load(pipeline, needs_logins=False))
 
     def _open(self, config: PipelineConfig) -> None:
         self._as_written, self._spark = config, LazySpark(config, self._given_spark)
@@ -209,6 +209,7 @@ class Pipeline:
         Returns:
             A result with `ok`, the `problems` with their fixes, and the `routes`, which say where each table will land.
         """
+        self._as_written.require_logins()
         with _using_spark():
             return check(self._config, self._sources, self._spark, self._spark.is_ours, self._spark.is_cluster)
 
@@ -376,6 +377,7 @@ class Pipeline:
     def _run_sample(self, rows: int) -> Status:
         from lakeflow_cdc.ops import sample as sampling
 
+        self._as_written.require_logins()
         if rows < 1:
             raise ConfigError("A sample needs at least one row. Give a number such as 1000.")
         folder = Path(tempfile.mkdtemp(prefix="lakeflow-cdc-sample-"))
@@ -435,6 +437,8 @@ class Pipeline:
     @contextmanager
     def _jobs(self, uses_source: bool = False, uses_kafka: bool = True, uses_lake: bool = True) -> Iterator[Jobs]:
         """Yield the jobs, after checking that what they use is usable. The arguments say what they use."""
+        if uses_source:
+            self._as_written.require_logins()
         with self._stoppable() as stop, ExitStack() as stack:
             raise_if_fatal(
                 SourceError,

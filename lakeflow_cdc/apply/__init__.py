@@ -29,9 +29,11 @@ Both paths get the change's message from `topic_reader.Messages`, and decode it 
 path writes through `LakeTable.direct_merge`, which leads to `lake/files/upsert.py`. Spark's path calls
 `LakeTable.merge`, in `lake/sql/table.py`. The scheduler's records go to `control/tables/applied.py`.
 
-`maintenance` then compacts, thins and checks the targets. `steps` has the types that all these parts pass on. `schema`
-decides how a table follows DDL, and `cascades` works out the changes that foreign keys cause.
+`maintenance` then compacts, thins and checks the targets, and `requests` carries out what commands ask for. `steps` has
+the types that all these parts pass on. `schema` decides how a table follows DDL, and `cascades` works out the changes
+that foreign keys cause.
 
-Imports go one way. Each of these imports only from those after it: job, batch, cuts and maintenance, schedule, write,
-merge, cascades, plan, read and schema, steps. So a part imports the parts that it calls and those that make its input.
+Imports go one way. Each of these imports only from those after it: job, batch, requests, cuts and maintenance,
+schedule, write, merge, cascades, plan, read and schema, steps. So a part imports the parts that it calls and those that
+make its input.
 """

@@ -253,7 +253,7 @@ def _view_problems(config: PipelineConfig, lake: Lake, copies: Sequence[Copy]) -
             with spark_errors():
                 query = SqlQuery.parse(view.sql, [*columns, *(view_config.name for view_config in config.views)])
                 require_landed_inputs(query, config)
-                require_free(lake.table(view.name), view_owner(config.name))
+                require_free(lake.table(view.name), view_owner(config.first_name))
                 names = (
                     lake.session()
                     .sql(query.resolved(lambda name: f"(SELECT {', '.join(columns[name].values())})"))

@@ -134,6 +134,7 @@ class FeedSource(ChangeSource):
 
     @property
     def _cluster(self) -> Topic:
+        self.config.require_login()
         assert self.config.bootstrap_servers
         return Topic(self.config.bootstrap_servers, f"the feed {self.name}", auth=self.config.auth)
 

@@ -165,6 +165,7 @@ def reachable(config: MySqlConfig, epoch: Epoch | None, refusing: set[str] | Non
 
     An address that answers but refuses the connection is added to `refusing`.
     """
+    config.require_login()
     failures: list[LakeflowError] = []
     for host, port in sorted(config.addresses, key=lambda pair: not epoch or epoch.host != f"{pair[0]}:{pair[1]}"):
         try:
