@@ -22,6 +22,9 @@ from lakeflow_cdc.model.schema.target import DELETED, DROPPED_PREFIX, SOURCE, VA
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import quote
 
+# The start of time under `history_from: beginning`. Spark has to convert an earlier timestamp between two calendars,
+# and by default refuses to write one.
+BEGINNING = datetime(1900, 1, 1, tzinfo=UTC)
 _IS_NEW, _TRANSACTION = "_cdc_is_new", "_cdc_transaction"
 
 
@@ -74,22 +77,40 @@ def current(stored: DataFrame, shape: Shape) -> DataFrame:
     return stored
 
 
-def begun(rows: DataFrame, shape: Shape) -> DataFrame:
-    """Return what a target that has no history yet stores for these rows."""
-    added = {DELETED: F.lit(False), VALID_FROM: F.col(COMMITTED_AT)}
-    return aligned(rows.withColumns(added), shape.stored)
+def starts_at_beginning(copy: Copy) -> bool:
+    """Return whether the copy's rows stand for all earlier time. They cannot if the target has a past of the table."""
+    earlier = copy.recopy_history
+    return copy.rule.history_from == "beginning" and not (earlier.continues or earlier.supersedes)
 
 
-def begun_values(position: str, time: datetime | None) -> tuple[tuple[str, object], ...]:
+def is_row_of(copies: Sequence[Copy]) -> Column:
+    """Return whether a row of a target belongs to one of the copies' routes."""
+    if copies and copies[0].spec.merged:
+        return F.col(SOURCE).isin([copy.label for copy in copies])
+    return F.lit(bool(copies))
+
+
+def timestamp(time: datetime) -> Column:
+    return F.timestamp_micros(F.lit(epoch_micros(time)))
+
+
+def begun(rows: DataFrame, shape: Shape, copies: Sequence[Copy] = ()) -> DataFrame:
+    """Return what a target that has no history yet stores for these rows of the copies."""
+    is_early = is_row_of(list(filter(starts_at_beginning, copies)))
+    valid_from = F.when(is_early, timestamp(BEGINNING)).otherwise(F.col(COMMITTED_AT))
+    return aligned(rows.withColumns({DELETED: F.lit(False), VALID_FROM: valid_from}), shape.stored)
+
+
+def begun_values(position: str, time: datetime | None, copy: Copy | None = None) -> tuple[tuple[str, object], ...]:
     """Return the values that `marked` and then `begun` give every row, for the fast path's move of a first copy."""
     moment = epoch_micros(time or datetime.now(UTC))
-    return (POSITION, position), (COMMITTED_AT, moment), (VALID_FROM, moment), (DELETED, False)
+    valid_from = epoch_micros(BEGINNING) if copy and starts_at_beginning(copy) else moment
+    return (POSITION, position), (COMMITTED_AT, moment), (VALID_FROM, valid_from), (DELETED, False)
 
 
 def marked(rows: DataFrame, position: str, time: datetime | None) -> DataFrame:
     """Give all the rows one position and one commit time."""
-    moment = F.timestamp_micros(F.lit(epoch_micros(time or datetime.now(UTC))))
-    return rows.withColumns({POSITION: F.lit(position), COMMITTED_AT: moment})
+    return rows.withColumns({POSITION: F.lit(position), COMMITTED_AT: timestamp(time or datetime.now(UTC))})
 
 
 def difference(old: DataFrame, new: DataFrame, shape: Shape) -> DataFrame:
@@ -105,17 +126,23 @@ def difference(old: DataFrame, new: DataFrame, shape: Shape) -> DataFrame:
 
 
 def rows_to_merge(
-    images: DataFrame, stored: DataFrame | None, shape: Shape, whole: bool, ranges: KeyRanges = NO_RANGES
+    images: DataFrame,
+    stored: DataFrame | None,
+    shape: Shape,
+    whole: bool,
+    ranges: KeyRanges = NO_RANGES,
+    from_beginning: Sequence[Copy] = (),
 ) -> DataFrame:
     """Return the MERGE's source. `stored` is the table before these images, so a second run gives the same rows.
 
-    `ranges` are those of the images' keys, if they have been found.
+    `ranges` are those of the images' keys, if they have been found. For the routes in `from_beginning`, a read that
+    gives a key its first version stands for all earlier time.
     """
     if shape.mode == "append":
         return _changes(images, shape)
     if shape.mode == "history":
         assert stored is not None
-        return _versions(images, stored, shape, ranges)
+        return _versions(images, stored, shape, ranges, from_beginning)
     if not shape.key:
         assert stored is not None
         return keyless.multiset_changes(images, stored, shape.rows, whole)
@@ -150,7 +177,9 @@ def _changes(images: DataFrame, shape: Shape) -> DataFrame:
     return images.withColumn(OP, ops.otherwise(alone)).where(op.isNotNull())
 
 
-def _versions(images: DataFrame, stored: DataFrame, shape: Shape, ranges: KeyRanges) -> DataFrame:
+def _versions(
+    images: DataFrame, stored: DataFrame, shape: Shape, ranges: KeyRanges, from_beginning: Sequence[Copy]
+) -> DataFrame:
     """Return the new versions, and those that they end. A source's clock can step back, but no span may."""
     keys = with_keys_broadcast(images.select(*map(quote, shape.rows.key_names)), shape.rows, ranges)
     earlier = keyless.having(stored, keys, shape.rows.key_names, _never_null(shape)).withColumn(_IS_NEW, F.lit(False))
@@ -160,9 +189,13 @@ def _versions(images: DataFrame, stored: DataFrame, shape: Shape, ranges: KeyRan
     in_order, is_new = _each_key(shape).orderBy(_IS_NEW, _TRANSACTION, POSITION), F.col(_IS_NEW)
     reached = F.max(F.greatest(VALID_FROM, VALID_TO)).over(_so_far(in_order))
     is_ended = F.lead(_IS_NEW).over(in_order)
+    start = reached
+    if from_beginning:
+        is_first_read = is_row_of(from_beginning) & (F.col(OP) == READ) & F.lag(_IS_NEW).over(in_order).isNull()
+        start = F.when(is_first_read, timestamp(BEGINNING)).otherwise(reached)
     spans = _per_transaction(rows, shape).withColumns(
         {
-            VALID_FROM: F.when(is_new, reached).otherwise(F.col(VALID_FROM)),
+            VALID_FROM: F.when(is_new, start).otherwise(F.col(VALID_FROM)),
             VALID_TO: F.when(is_ended, F.greatest(reached, F.lead(VALID_FROM).over(in_order))),
             "_cdc_kept": (F.col(OP) != DELETE) & F.col(VALID_TO).isNull() & (is_new | is_ended),
         }
@@ -173,12 +206,13 @@ def _versions(images: DataFrame, stored: DataFrame, shape: Shape, ranges: KeyRan
 def _per_transaction(rows: DataFrame, shape: Shape) -> DataFrame:
     """Keep the stored rows, and each key's last image in each transaction that changed its row."""
     within = Window.partitionBy(*map(quote, shape.rows.key_names), _IS_NEW, _TRANSACTION).orderBy(POSITION)
-    existed, exists = F.first(OP).over(_so_far(within)).isin(*REMOVALS), ~F.col(OP).isin(*REMOVALS)
+    first_op = F.first(OP).over(_so_far(within))
+    existed, exists = first_op.isin(*REMOVALS), ~F.col(OP).isin(*REMOVALS)
     same = F.first(_values(shape)).over(_so_far(within)).eqNullSafe(_values(shape))
     op = (
         F.when(~F.col(_IS_NEW), F.col(OP))
         .when(F.lead(OP).over(within).isNotNull() | (existed & exists & same), None)
-        .when(exists, F.when(existed, UPDATE).when(F.col(OP) == READ, READ).otherwise(INSERT))
+        .when(exists, F.when(existed, UPDATE).when(first_op == READ, READ).otherwise(INSERT))
         .when(existed, DELETE)
     )
     return rows.withColumn(OP, op).where(F.col(OP).isNotNull())

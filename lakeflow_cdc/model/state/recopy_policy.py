@@ -12,6 +12,7 @@ RECOPIES_A_DAY = 3  # that nobody asked for
 MAX_RESTARTS = 10  # of a copy that is voided before its end, in a row
 ASKED, REPLACED = "A new copy was asked for.", "A new table has taken its name."
 START_OVER = "Give it another `target`, or remove the table from the lake to start it over."
+REWRITING = "Its rows in the lake are being rewritten under its new rules."
 _RESUME = "Run `resume` to have it copied again."
 
 
@@ -26,9 +27,11 @@ class RecopyCase:
     asked: bool  # whether a person has asked for a new copy
     has_target_rows: bool
     has_orphaned_rows: bool
+    is_staged: bool = False
+    is_rewriting: bool = False
 
 
-def describe_rule_change(rule: TableRule, copy: Copy) -> str | None:
+def describe_rule_change(rule: TableRule, copy: Copy, is_staged: bool = False) -> str | None:
     """Return a sentence that names the keys in which the rule differs from the copy's, or None if there are none."""
     keys = rule.changes_from(copy.rule, copy.schema)
     return f"Its rules have changed since its copy: {', '.join(f'`{key}`' for key in keys)}." if keys else None
