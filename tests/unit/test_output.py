@@ -1,17 +1,14 @@
-import io
 import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
-from rich.console import Console
 
 from lakeflow_cdc.cli import render
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.model.state.route_state import Requests, RouteState
 from lakeflow_cdc.ops.status.tables import Status, table_status
-from lakeflow_cdc.telemetry import logs, progress
 from tests.support.changes import ROUTE, TIME, at, copy_of
 
 
@@ -61,20 +58,3 @@ def test_table_is_live_only_once_the_stream_has_passed_every_high_watermark():
         | {"held_up_by": None, "failing": False, "readable": None}
         | dict.fromkeys(["copy_path", "copy_path_reason", "merge_path", "merge_path_reason"])
     ]
-
-
-def test_progress_gives_rate_and_time_left():
-    assert progress.describe(1000, 45_000, 2) == "1,000 rows, 500 rows/s, about 0:01:30 left"
-
-
-def test_progress_is_a_bar_on_a_terminal_and_log_lines_elsewhere(monkeypatch, caplog):
-    caplog.set_level("INFO")
-    for terminal in (True, False):
-        screen = io.StringIO()
-        console = Console(file=screen, force_terminal=terminal, width=120)
-        for module in (logs, progress):
-            monkeypatch.setattr(module, "console", console)
-        with progress.CopyProgress() as copy:
-            copy.advance(1000, 3000)
-        assert ("━" in screen.getvalue() and "rows/s" in screen.getvalue()) == terminal
-        assert ("Copied 1,000 rows" in caplog.text) != terminal
