@@ -134,6 +134,18 @@ class DeltaLog:
             lines = (json.loads(line) for line in content.splitlines() if b'"commitInfo"' in line)
             yield version, next((action["commitInfo"] for action in lines if "commitInfo" in action), {})
 
+    def bytes_added_after(self, last_version: int) -> int:
+        """Return the bytes of the data files and deletion vectors that the later commits have written."""
+        size = 0
+        for _, content in self._commits_after(last_version):
+            actions = [json.loads(line) for line in content.splitlines() if line.strip()]
+            removed = {action["remove"]["path"] for action in actions if "remove" in action}
+            for add in (action["add"] for action in actions if "add" in action):
+                # A file that only gets a new deletion vector is removed and added again.
+                size += 0 if add["path"] in removed else add["size"]
+                size += (add.get("deletionVector") or {}).get("sizeInBytes", 0)
+        return size
+
     def _remember(self, snapshot: Snapshot | None) -> None:
         """Cache the snapshot. One that is too large takes the whole cache, or each step would load its table again."""
         if snapshot:
