@@ -98,9 +98,9 @@ def status(result: "Status", json_wanted: bool) -> str:
 
 
 def _tables(result: "Status") -> list[str]:
-    if not result.tables and not result.dropped:
+    if not (result.tables or result.dropped or result.unfollowed):
         return ["No table has been copied yet."]
-    cells = [
+    cells: list[tuple[object, ...]] = [
         (
             str(table),
             ", ".join([table.state, *["partial"] * table.partial, *["failing"] * table.failing]),
@@ -113,11 +113,13 @@ def _tables(result: "Status") -> list[str]:
         )
         for table in result.tables
     ]
+    cells += [(str(table), "unfollowed", *[""] * 6) for table in result.unfollowed]
     reasons = [f"{table}: {text}" for table in result.tables for text in (table.reason, table.warning) if text]
     reasons += [
         f"{table.table}: It is gone from the source. Its last rows are kept in {table.target}."
         for table in result.dropped
     ]
+    reasons += [f"{table}: {table.reason} `remove` deletes them." for table in result.unfollowed]
     names = ["table", "state", "chunks", "lag", "files", "size", "path", "held up by"]
     shown = [name not in names[-2:] or any(row[index] for row in cells) for index, name in enumerate(names)]
     return [grid([*compress(names, shown)], ([*compress(row, shown)] for row in cells)), *reasons]
@@ -171,15 +173,17 @@ def _time_text(moment: datetime | None) -> str:
     return _text(moment.replace(microsecond=0)) if moment else ""
 
 
-def outcome(result: "Status") -> str:
+def outcome(result: "Status", json_wanted: bool = False) -> str:
     """Return what a job or a sample run prints at its end.
 
-    The text leaves out the jobs and what holds a table up, since this job has obviously ended.
+    Nothing is said to hold a table up, and the text leaves out the jobs, since this job has obviously ended.
     """
     from lakeflow_cdc.ops.sample import SampleRun
 
+    ended = replace(result, tables=tuple(replace(table, held_up_by=None) for table in result.tables))
+    if json_wanted:
+        return as_json(asdict(ended))
     if not isinstance(result, SampleRun):
-        ended = replace(result, tables=tuple(replace(table, held_up_by=None) for table in result.tables))
         return _paragraphs(*_tables(ended))
     cells = [
         (

@@ -22,7 +22,7 @@ def run_query(
     context, time = Context.open(config, spark), None if as_of is None else _parse_time(as_of)
     reader = QueryReader(context)
     query = reader.parse(text)
-    _warn_of_partial(reader, query)
+    _warn_of_missing_changes(reader, query)
     if not (consistent or time):
         resolved = reader.latest(query)
         return collected(proleptic(context.lake.session()).sql(resolved))
@@ -36,12 +36,16 @@ def run_query(
     return collected(proleptic(context.lake.session()).sql(pinned.sql))
 
 
-def _warn_of_partial(reader: QueryReader, query: SqlQuery) -> None:
+def _warn_of_missing_changes(reader: QueryReader, query: SqlQuery) -> None:
+    """Warn of each table that is partial or no longer followed, if the query reads it or a view of it."""
     views = (view for view in reader.context.config.views if view.name in query.tables)
     read = query.tables.union(*(reader.parse(view.sql).tables for view in views))
     for route, record in sorted(reader.context.control.copies.read().items()):
         if record.is_partial and route.target in read:
             log.warning("%s: %s", route, PARTIAL)
+    for table in reader.unfollowed:
+        if table.target in read:
+            log.warning("%s: %s", table.route or table.target, table.reason)
 
 
 def _parse_time(value: datetime | str) -> datetime:

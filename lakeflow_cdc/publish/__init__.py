@@ -1,1 +1,6 @@
-"""What the lake offers on top of the landed tables: their status, consistent reads, and views."""
+"""What the lake offers on top of the landed tables: their status, consistent reads, and views.
+
+- `job` runs beside apply. It writes the rows of `status_rows` to `_cdc_status`, and has `views` refreshed.
+- `query_reader` resolves the table names in a query, for `sql` and for the views.
+- `unfollowed` finds what has left the pipeline file. It knows the views from `view_records`.
+"""

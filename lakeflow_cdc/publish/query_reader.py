@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, CommitRow, MetadataTables
@@ -10,6 +11,7 @@ from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.sql.query import SqlQuery
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.publish.unfollowed import Unfollowed, find_unfollowed
 
 METADATA_TABLES = (TableName("", STATUS), TableName("", COMMITS))
 
@@ -36,9 +38,19 @@ class QueryReader:
 
     context: Context
 
+    @cached_property
+    def unfollowed(self) -> list[Unfollowed]:
+        return find_unfollowed(self.context.config, self.context.control.all_route_states())
+
+    @property
+    def views(self) -> set[TableName]:
+        """The names of the pipeline file's views, and of those that have left it."""
+        left = {table.target for table in self.unfollowed if not table.route}
+        return {view.name for view in self.context.config.views} | left
+
     def parse(self, query: str) -> SqlQuery:
         targets = {route.target for route, record in self.context.control.copies.read().items() if record.copy}
-        return SqlQuery.parse(query, [*targets, *(view.name for view in self.context.config.views), *METADATA_TABLES])
+        return SqlQuery.parse(query, [*targets, *self.views, *METADATA_TABLES])
 
     def latest(self, query: SqlQuery) -> str:
         """Return SQL that reads each table's current version."""
@@ -54,7 +66,7 @@ class QueryReader:
                 "A table that is named with a version, a catalog or a path has no position to be read at. "
                 "Name each as `database.table`."
             )
-        if view := next((view.name for view in self.context.config.views if view.name in query.tables), None):
+        if view := min(self.views & query.tables, default=None):
             raise LakeflowError(f"The view {view} has a position of its own. Name its tables instead.")
         targets = query.tables - set(METADATA_TABLES)
         cut = self._metadata_tables.latest_cut(targets, self._earliest_usable_time(targets), as_of) if targets else {}

@@ -21,6 +21,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.spark_errors import error_summary_without_values
 from lakeflow_cdc.model.state.route_queries import contents, live_targets
 from lakeflow_cdc.model.state.route_state import RouteStates
+from lakeflow_cdc.publish.view_records import ViewRecord, ViewRecords
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
 
@@ -31,12 +32,12 @@ _INPUTS = "lakeflow-cdc.inputs"  # set in the same commit as the rows
 _PURGED = "lakeflow-cdc.inputs-purged"
 
 
-def require_landed_inputs(query: "SqlQuery", config: PipelineConfig) -> None:
-    others = {view.name for view in config.views}
+def require_landed_inputs(query: "SqlQuery", config: PipelineConfig, other_views: Collection[TableName] = ()) -> None:
+    views = {*other_views, *(view.name for view in config.views)}
     if (
         not query.tables
         or query.names_outside_tables
-        or any(name in others or not name.database for name in query.tables)
+        or any(name in views or not name.database for name in query.tables)
     ):
         raise LakeflowError("A view reads targets, each as `database.table`, and no other view. Correct its `sql`.")
 
@@ -45,7 +46,7 @@ class Views:
     """Refreshes the views. `rows` has each view's row for `_cdc_status`."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context, self._records = context, ViewRecords.of(context.config)
         self._due: dict[TableName, float] = {}
         now = datetime.now(UTC)
         self.rows = {view.name: StatusRow(view.target, "copying", None, None, now) for view in context.config.views}
@@ -88,6 +89,7 @@ class Views:
         try:
             with self._context.control.locks.table(view.name):
                 through = self._refresh(view)
+                self._records.write(ViewRecord(view.name, through))
             self._due[view.name] = started + view.every.total_seconds()
         except NoCutError as error:
             state, reason = "copying", str(error)
@@ -108,7 +110,7 @@ class Views:
         if not self._context.control.copies.read():
             raise NoCutError("No table has landed yet.")
         query = reader.parse(view.sql)
-        require_landed_inputs(query, self._context.config)
+        require_landed_inputs(query, self._context.config, reader.views)
         require_free(table, view_owner(self._context.config.name))
         route_states = self._context.control.route_states()
         properties, purged = table.properties() if table.exists() else {}, _last_purge(route_states, query.tables)
@@ -129,6 +131,8 @@ class Views:
             raise NoCutError("Some of its tables are not live. See `status`.")
         pinned, started = reader.pinned(query), time.monotonic()
         if stored_digest != (digest := _digest(view, {name: rows[0].content for name, rows in pinned.rows.items()})):
+            if not stored_digest:  # The record comes first, so that no crash leaves a table that nothing lists.
+                self._records.write(ViewRecord(view.name))
             table.replace_with_query(
                 pinned.sql, view_owner(self._context.config.name), {_INPUTS: digest, _PURGED: purged}
             )

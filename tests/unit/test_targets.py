@@ -12,7 +12,7 @@ from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.schema.target import common_type, united
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to
 from lakeflow_cdc.model.state.route_state import Requests, RouteState
-from lakeflow_cdc.publish.job import status_rows
+from lakeflow_cdc.publish.status_rows import status_rows
 from tests.support.changes import NAME, TIME, at, copy_of
 from tests.support.headers import beat, planned, rows, topic
 

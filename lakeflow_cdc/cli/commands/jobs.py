@@ -7,6 +7,7 @@ import typer
 from lakeflow_cdc.cli.commands.shared import (
     Commands,
     File,
+    Json,
     JsonLogs,
     Metrics,
     Once,
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 commands = Commands("Run the jobs")
 
 
-@commands.add("pipeline.yaml", "pipeline.yaml --once", "pipeline.yaml --sample 1000")
+@commands.add("pipeline.yaml", "pipeline.yaml --once --json", "pipeline.yaml --sample 1000")
 def run(
     file: File,
     once: Once = False,
@@ -33,6 +34,7 @@ def run(
             help="Only land this many rows of each table in a scratch folder, and estimate the full copy.",
         ),
     ] = None,
+    json: Json = False,
     metrics: Metrics = None,
     json_logs: JsonLogs = False,
     verbose: Verbose = False,
@@ -45,7 +47,7 @@ def run(
     def job(pipeline: "Pipeline") -> "Status":
         return pipeline.run(once=once, sample=sample)
 
-    run_job(file, job, once or bool(sample), metrics, json_logs, verbose, may_be_idle=once and not sample)
+    run_job(file, job, once or bool(sample), metrics, json_logs, verbose, may_be_idle=once and not sample, json=json)
 
 
 @commands.add()
@@ -67,23 +69,30 @@ def capture(
 
 
 @commands.add()
-def snapshot(file: File, metrics: Metrics = None, json_logs: JsonLogs = False, verbose: Verbose = False) -> None:
+def snapshot(
+    file: File, json: Json = False, metrics: Metrics = None, json_logs: JsonLogs = False, verbose: Verbose = False
+) -> None:
     """Copy the tables that need a copy, and then exit.
 
     This is one of the three jobs of `run`. A copied table goes live once apply has caught it up.
     """
-    run_job(file, lambda pipeline: pipeline.snapshot(), True, metrics, json_logs, verbose)
+    run_job(file, lambda pipeline: pipeline.snapshot(), True, metrics, json_logs, verbose, json=json)
 
 
 @commands.add()
 def apply(
-    file: File, once: Once = False, metrics: Metrics = None, json_logs: JsonLogs = False, verbose: Verbose = False
+    file: File,
+    once: Once = False,
+    json: Json = False,
+    metrics: Metrics = None,
+    json_logs: JsonLogs = False,
+    verbose: Verbose = False,
 ) -> None:
     """Merge the changes from Kafka into the lake.
 
     This is one of the three jobs of `run`.
     """
-    run_job(file, lambda pipeline: pipeline.apply(once=once), once, metrics, json_logs, verbose)
+    run_job(file, lambda pipeline: pipeline.apply(once=once), once, metrics, json_logs, verbose, json=json)
 
 
 @commands.add()

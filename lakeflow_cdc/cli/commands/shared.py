@@ -69,6 +69,7 @@ def run_job(
     json_logs: bool,
     verbose: bool,
     may_be_idle: bool = False,
+    json: bool = False,
 ) -> None:
     """Run a job that a signal can stop, and print the status that it returns."""
     with reported(verbose, json_logs), ExitStack() as stack:
@@ -83,5 +84,5 @@ def run_job(
         with served, stopped_by_signal(pipeline.stop, must_finish, json_logs):
             result = job(pipeline)
         if result:
-            typer.echo(render.outcome(result))
+            typer.echo(render.outcome(result, json))
             raise typer.Exit(SOME_STOPPED if result.stopped else 0)

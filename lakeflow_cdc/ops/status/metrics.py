@@ -22,8 +22,10 @@ from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.model.state.runs import JobState
 from lakeflow_cdc.model.state.states import Dropped, StateName
 from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.ops.status.inspection import Inspection, inspect_targets
 from lakeflow_cdc.ops.status.jobs import Holder, JobStatus
-from lakeflow_cdc.ops.status.tables import Inspection, Status, inspect_targets, status_of
+from lakeflow_cdc.ops.status.tables import Status, status_of
+from lakeflow_cdc.publish.unfollowed import in_the_file
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.meters import Meters
@@ -79,12 +81,12 @@ class PipelineCollector(Collector):
         batches.add_metric([self._name], *self._meters.batches)
         yield batches
         try:
-            route_states = self._context.control.route_states()
+            route_states = self._context.control.all_route_states()
             status = status_of(self._context, route_states, self._known_damage(route_states))
         except Exception as error:  # The other metrics are still useful while the lake is unreachable.
             log.debug("No metrics of tables: %s", error)
         else:
-            yield from self._of_tables(status, route_states)
+            yield from self._of_tables(status, in_the_file(route_states))
             yield from self._of_jobs(status.jobs)
 
     def _known_damage(self, route_states: RouteStates) -> dict[TableName, Inspection]:

@@ -11,24 +11,21 @@ from lakeflow_cdc.config.limits import read_limited
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.runs import RunLog
-from lakeflow_cdc.lake.protocol import Lake, TableStats
-from lakeflow_cdc.model.error_policy import blame, cause_of, is_retryable
 from lakeflow_cdc.model.names import Route, TableName
-from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, RouteStates
 from lakeflow_cdc.model.state.runs import file_version
-from lakeflow_cdc.model.state.states import Dropped, Live, StateName
+from lakeflow_cdc.model.state.states import Dropped, StateName
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.ops.paths import Paths, paths_of
+from lakeflow_cdc.ops.status.inspection import Inspection, inspect_targets
 from lakeflow_cdc.ops.status.jobs import Holder, JobStatus, holder_of, job_statuses
-from lakeflow_cdc.rules.routing import freshness_of, layout_of
-from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.publish.unfollowed import Unfollowed, find_unfollowed, in_the_file
+from lakeflow_cdc.rules.routing import freshness_of
 from lakeflow_cdc.telemetry.logs import log
 
 _SAFE_SHARE = 0.75  # A copy may take this share of Kafka's retention, since it must also catch up.
 _USUAL_LAG = timedelta(seconds=30)  # beyond `apply.interval` and what `freshness` allows
-_MAX_OUTAGES = 3  # After outages at this many tables in a row, the lake counts as unreachable.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +68,27 @@ class DroppedTable:
 
 
 @dataclass(frozen=True)
+class UnfollowedTable:
+    """A table or a view that has left the pipeline file, and is kept in the lake. A view has no source or table."""
+
+    source: str | None
+    table: str | None
+    target: str
+    location: str | None
+    complete_through: datetime | None
+    reason: str
+
+    @classmethod
+    def of(cls, unfollowed: Unfollowed, location: str | None) -> "UnfollowedTable":
+        route = unfollowed.route
+        source, table = (route.table.source, str(route.table)) if route else (None, None)
+        return cls(source, table, str(unfollowed.target), location, unfollowed.complete_through, unfollowed.reason)
+
+    def __str__(self) -> str:
+        return self.target if self.table in (None, self.target) else f"{self.table} -> {self.target}"
+
+
+@dataclass(frozen=True)
 class Status:
     """The status of a pipeline's tables and jobs."""
 
@@ -78,6 +96,7 @@ class Status:
     dropped: tuple[DroppedTable, ...] = ()
     jobs: tuple[JobStatus, ...] = ()
     file_version: str | None = None  # of the pipeline file as it is now
+    unfollowed: tuple[UnfollowedTable, ...] = ()
 
     @property
     def stopped(self) -> tuple[TableStatus, ...]:
@@ -103,20 +122,10 @@ class Status:
         return f"Tables: {', '.join(f'{count} {state}' for state, count in sorted(counts.items())) or 'none'}{lag}"
 
 
-@dataclass(frozen=True)
-class Inspection:
-    """What a target's own metadata has shown."""
-
-    stats: TableStats | None = None
-    damage: str | None = None  # why the target cannot be read
-    outage: str | None = None  # why it is unknown whether the target can be read
-    warning: str | None = None
-
-
 def read_status(config: PipelineConfig, spark: SparkSource) -> Status:
     context = Context.open(config, spark)
     route_states, inspections = inspect_targets(context)
-    copies = (state.copy for state in route_states.values() if state.copy)
+    copies = (state.copy for state in route_states.values() if state.rule and state.copy)
     readable = {name for name, inspection in inspections.items() if inspection.stats}
     return status_of(context, route_states, inspections, paths_of(context, copies, readable))
 
@@ -128,31 +137,19 @@ class Reporter:
         self._context = Context.open(config, spark)
 
     def report(self) -> None:
-        status = status_of(self._context, self._context.control.route_states(), {})
+        status = status_of(self._context, self._context.control.all_route_states(), {})
         log.info("%s", status.summary())
         for table in (table for table in status.tables if table.warning and not table.failing):
             log.warning("%s: %s", table, table.warning)
 
 
-def inspect_targets(context: Context) -> tuple[RouteStates, dict[TableName, Inspection]]:
-    """Return the route states, and an inspection of every target. Only control tables in a catalog need Spark."""
-    inspections = _inspect_all(context, route_states := context.control.route_states())
-    if damaged := {name for name, inspection in inspections.items() if inspection.damage}:
-        # A job may have been replacing or dropping the target just then, so it is inspected again.
-        route_states = context.control.route_states()
-        inspections |= _inspect_all(
-            context, {route: route_state for route, route_state in route_states.items() if route.target in damaged}
-        )
-    return route_states, inspections
-
-
 def status_of(
     context: Context,
-    route_states: RouteStates,
+    all_route_states: RouteStates,
     inspections: Mapping[TableName, Inspection],
     paths: Mapping[Route, Paths] | None = None,
 ) -> Status:
-    config = context.config
+    config, route_states = context.config, in_the_file(all_route_states)
     runs, version = RunLog.of(config).read().values(), _current_file_version(config)
     now, tables, dropped = datetime.now(UTC), [], []
     landed = {
@@ -182,7 +179,11 @@ def status_of(
             )
             status = replace(status, held_up_by=_holder(route_state, capture, apply, usual_lag, now))
         tables.append(replace(status, **vars(paths[route])) if paths and route in paths else status)
-    return Status(tuple(tables), tuple(dropped), jobs, version)
+    unfollowed = (
+        UnfollowedTable.of(table, context.lake.table(table.target).location)
+        for table in find_unfollowed(config, all_route_states)
+    )
+    return Status(tuple(tables), tuple(dropped), jobs, version, tuple(unfollowed))
 
 
 def _times(route_states: Iterable[RouteState]) -> Iterable[datetime]:
@@ -203,46 +204,6 @@ def _holder(
     if route_state.failures:
         return "apply"
     return holder_of(route_state.shown_through, capture, apply, usual_lag, now)
-
-
-def _inspect_all(context: Context, route_states: RouteStates) -> dict[TableName, Inspection]:
-    present = {
-        route: route_state
-        for route, route_state in route_states.items()
-        if route_state.copy and not isinstance(route_state.current, Dropped)
-    }
-    live = {route.target for route, route_state in present.items() if isinstance(route_state.current, Live)}
-    mutable = {
-        route.target: route
-        for route, route_state in present.items()
-        if route_state.copy and route_state.copy.rule.mode != "append"
-    }
-    inspections: dict[TableName, Inspection] = {}
-    outages: list[Inspection] = []
-    for name in dict.fromkeys(route.target for route in present):
-        if len(outages) >= _MAX_OUTAGES:  # each further table would only wait for its own timeout
-            inspections[name] = outages[-1]
-        else:
-            layout = layout_of(context.config, mutable[name]) if name in mutable else None
-            inspections[name] = inspection = _inspect(context.lake, name, name in live, layout)
-            outages = [*outages, inspection] if inspection.outage else []
-    return inspections
-
-
-def _inspect(lake: Lake, name: TableName, must_exist: bool, layout: Layout | None) -> Inspection:
-    """Inspect one target. `layout` is None for a table whose rows never change."""
-    try:
-        failpoint("status.look", table=name)
-        table = lake.table(name)
-        damage = table.damage() if must_exist else None
-        if damage:
-            return Inspection(damage=damage)
-        stats = table.stats()  # This is None if only Spark could read the table.
-        problem = table.layout_warning(layout) if stats and layout else None
-        return Inspection(stats, warning=f"{problem.cause} {problem.fix}" if problem else None)
-    except Exception as error:
-        is_outage = is_retryable(error) or blame(error) != "table"
-        return Inspection(outage=cause_of(error)) if is_outage else Inspection(damage=cause_of(error))
 
 
 def _with_inspection(status: TableStatus, inspection: Inspection) -> TableStatus:
