@@ -7,7 +7,7 @@ In reading order:
 - `sql/`: the base class of all tables, which works through Spark SQL.
 - `files/`: the fast path, which reads and writes a table's files with pyarrow.
 - `delta/` and `iceberg/`: the formats.
-- `compaction/`, `metadata/` and the remaining modules: work on tables that is the same for every format.
+- `adoption/`, `compaction/`, `metadata/` and the remaining modules: work on tables that is the same for every format.
 
 A new format is a package beside `delta`, with:
 

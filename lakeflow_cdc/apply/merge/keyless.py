@@ -3,21 +3,18 @@
 They start from the table's version before the step, so a second run after a crash gives the same result.
 """
 
-from collections.abc import Container
-from functools import reduce
-from operator import and_
-
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.lake.sql.conditions import ALONE
+from lakeflow_cdc.lake.equality import as_struct as as_struct
+from lakeflow_cdc.lake.equality import exact as exact
+from lakeflow_cdc.lake.equality import having as having
 from lakeflow_cdc.model.errors import OutdatedError, TableError
-from lakeflow_cdc.model.log.segment import DELETE, REMOVALS
+from lakeflow_cdc.model.log.segment import DELETE, READ, REMOVALS
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TEXT_PREFIX, TableSchema
 from lakeflow_cdc.model.spark_errors import as_text
 from lakeflow_cdc.model.text.spark_sql import quote
 
-_INEXACT = ("float", "double", "array<float>")  # Spark takes -0.0 for 0.0, but prints them differently
 _LACKS_A_ROW = "The source removed a row that its table in the lake does not have, so the two already differed."
 
 
@@ -67,12 +64,6 @@ def _without_unlanded_texts(changes: DataFrame, landed: DataFrame, schema: Table
     )
 
 
-def exact(schema: TableSchema) -> list[Column]:
-    """Return the schema's columns in a form in which equal means identical."""
-    values = ((F.col(quote(column.name)), column.lake_type) for column in schema.columns)
-    return [value.cast("string") if lake_type in _INEXACT else value for value, lake_type in values]
-
-
 def uncancelled(changes: DataFrame, schema: TableSchema) -> DataFrame:
     """Return what is left when each delete has cancelled an arrival that equals it."""
     equal_rows, deletes = Window.partitionBy(*exact(schema)), F.col(OP) == DELETE
@@ -88,7 +79,8 @@ def _unmatched_removals(equal_rows: WindowSpec) -> Column:
 
 def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSchema, live: bool) -> None:
     """Raise if a key arrives twice in a row. A copy that is catching up may hold the key already."""
-    rows = having(landed, changes, schema.key_names).withColumn("_cdc_apart", F.lit(not live))
+    as_read = {OP: F.lit(READ), "_cdc_apart": F.lit(not live)}  # An adopted row has no operation.
+    rows = having(landed, changes, schema.key_names).withColumns(as_read)
     each_key = Window.partitionBy(*map(quote, schema.key_names), "_cdc_apart").orderBy(POSITION)
     doubled = ~F.col(OP).isin(*REMOVALS) & ~F.lag(OP).over(each_key).isin(*REMOVALS)
     if (
@@ -118,23 +110,3 @@ def doubled_key(names: list[str]) -> TableError:
         f"Two of its rows have had the same {', '.join(names)} at one time, as they land (a zero date is NULL), "
         "so that cannot be its key. Give it a rule with another `key`, or with `key: []`, and run `resnapshot`."
     )
-
-
-def having(rows: DataFrame, values: DataFrame, names: list[str], never_null: Container[str] = ()) -> DataFrame:
-    """Keep the rows that equal some row of `values` in the named columns, where NULL equals NULL.
-
-    Spark hashes a column more cheaply if it is among `never_null`.
-    """
-    ours, theirs = ([F.col(f"{alias}.{quote(name)}") for name in names] for alias in "rv")
-    pairs = [
-        left == right if name in never_null else left.eqNullSafe(right)
-        for name, left, right in zip(names[:ALONE], ours, theirs, strict=False)
-    ]
-    if ours[ALONE:]:
-        pairs.append(as_struct(ours[ALONE:]) == as_struct(theirs[ALONE:]))
-    return rows.alias("r").join(values.alias("v"), reduce(and_, pairs), "left_semi")
-
-
-def as_struct(values: list[Column]) -> Column:
-    """Pack the values into a struct. Two structs are equal if all their values are, where NULL equals NULL."""
-    return F.struct(*(value.alias(f"c{index}") for index, value in enumerate(values)))

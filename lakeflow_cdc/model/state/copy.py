@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Literal
 
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
@@ -16,9 +17,11 @@ from lakeflow_cdc.model.state.chunks import CopiedChunk
 from lakeflow_cdc.model.stored import stored
 
 STAGING_DATABASE = f"{RESERVED_PREFIX}_staging"
+# What the staging table of a comparing copy gets. lake/comparison.py describes each.
+Staged = Literal["differences", "keys", "rows"]
 
 
-@stored("reason replaces recopies restarts continues renumbered supersedes purges")
+@stored("reason replaces recopies restarts continues renumbered supersedes purges compares compared_version adopts")
 @dataclass(frozen=True)
 class RecopyHistory:
     """How a copy relates to the earlier ones of its table."""
@@ -31,6 +34,9 @@ class RecopyHistory:
     renumbered: bool = False  # its positions do not compare with earlier ones: the epochs were lost with the topics
     supersedes: tuple[str, ...] = ()  # the ids of the same table's copies under its earlier names
     purges: bool = False  # it hides more than the target's earlier versions do, so those are removed
+    compares: Staged | None = None  # set if the target stays, and gets only the rows that differ
+    compared_version: int | None = None  # of the target, whose rows must stay as they are until the swap
+    adopts: bool = False  # another tool has loaded the target, so only a comparing copy may follow this one
 
     @property
     def has_earlier_rows(self) -> bool:
@@ -102,7 +108,9 @@ class Copy:
         if self.spec.takes_chunks_directly and not self.recopy_history.replaces:
             return None
         database = self.spec.staged_in or self.route.target.database
-        return TableName(database, f"{RESERVED_PREFIX}_staging_{self.chunk_owner.replace('-', '')}")
+        # A release that does not know `compares` must not find the differences, and take them for the whole table.
+        suffix = "_diff" if self.recopy_history.compares else ""
+        return TableName(database, f"{RESERVED_PREFIX}_staging_{self.chunk_owner.replace('-', '')}{suffix}")
 
     @property
     def as_staged(self) -> "Copy":
