@@ -21,16 +21,19 @@ class MessageRefs:
     offsets: tuple[int, ...]
     bytes: int
     in_pieces: bool = False  # whether some value is spread over several messages
+    row_count: int = 0  # the row images in those messages
 
     @classmethod
     def of(cls, messages: Sequence[tuple[int, ValueHeader]]) -> "MessageRefs":
         offsets, headers = tuple(offset for offset, _ in messages), [header for _, header in messages]
-        return cls(offsets, sum(header.bytes for header in headers), any(header.pieces > 1 for header in headers))
+        size, in_pieces = sum(header.bytes for header in headers), any(header.pieces > 1 for header in headers)
+        return cls(offsets, size, in_pieces, sum(header.rows for header in headers if not header.piece))
 
     @classmethod
     def joined(cls, several: Sequence["MessageRefs"]) -> "MessageRefs":
         offsets = tuple(sorted(offset for values in several for offset in values.offsets))
-        return cls(offsets, sum(values.bytes for values in several), any(values.in_pieces for values in several))
+        size, in_pieces = sum(values.bytes for values in several), any(values.in_pieces for values in several)
+        return cls(offsets, size, in_pieces, sum(values.row_count for values in several))
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,10 @@ class TableReader(TableDescription):
         """A text that changes whenever the source comes to sort the key differently, which `schema` does not show."""
 
     @abstractmethod
+    def integer_keys(self) -> range | None:
+        """Return the span of the keys, if the key is one rising integer and the table has rows."""
+
+    @abstractmethod
     def boundaries(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
         """Yield rising keys about `chunk_rows` rows apart. Each is looked up only when it is asked for."""
 

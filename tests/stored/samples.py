@@ -26,6 +26,7 @@ from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.model.state.runs import Run
+from lakeflow_cdc.publish.view_records import ViewRecord
 from lakeflow_cdc.snapshot.commit_metadata import CommitMetadata
 from lakeflow_cdc.sources.feed.message import Stamp
 from lakeflow_cdc.sources.feed.state import FeedProgress, PartitionProgress, TableState
@@ -135,6 +136,7 @@ IN_JSON = {
     ),
     "watch header": messages.CascadeTrackingHeader(**_PLACE, table=ORDERS, since=at(31)),
     "heartbeat": _HEARTBEAT,
+    "view record": ViewRecord(TableName("lake", "totals"), day(14)),
     "statement": Ddl(at(31), day(7), (("shop", "orders"), ("other", None)), "DROP TABLE orders"),
     "foreign key of actions": FOREIGN_KEY,
     "binlog state": BINLOG_STATE,

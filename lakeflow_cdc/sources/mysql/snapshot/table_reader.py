@@ -66,18 +66,25 @@ class MySqlTableReader(TableReader):
     def key_order(self) -> str:
         return repr([(part.column.collation, part.column.labels) for part in self._key.parts])
 
+    def integer_keys(self) -> range | None:
+        if self._index is None:
+            return None
+        first, *others = self._key.parts
+        if others or first.descending or first.column.kind not in types.INTEGERS:
+            return None
+        name = quote(first.column.name)
+        smallest, largest = self._query(f"SELECT MIN({name}), MAX({name}) {self._from}")[0]
+        return None if smallest is None else range(int(smallest), int(largest) + 1)
+
     def boundaries(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
         if self._index is None or self._limit:
             return iter(())
-        first, *others = self._key.parts
-        if not others and not first.descending and first.column.kind in types.INTEGERS:
-            name = quote(first.column.name)
-            smallest, largest = self._query(f"SELECT MIN({name}), MAX({name}) {self._from}")[0]
-            span, rows = int(largest or 0) - int(smallest or 0), catalog.size(self._connection, self._table.name).rows
-            if smallest is not None and span < _SPARSEST * rows:
+        if keys := self.integer_keys():
+            span, rows = keys.stop - 1 - keys.start, catalog.size(self._connection, self._table.name).rows
+            if span < _SPARSEST * rows:
                 step = max(chunk_rows, chunk_rows * span // rows)
-                start = max(int(smallest), int(after[0])) if after else int(smallest)
-                return ((str(boundary),) for boundary in range(start + step, int(largest) + 1, step))
+                start = max(keys.start, int(after[0])) if after else keys.start
+                return ((str(boundary),) for boundary in range(start + step, keys.stop, step))
         return self._queried_boundaries(after, chunk_rows)
 
     def _queried_boundaries(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
