@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.step import cascaded_changes
-from lakeflow_cdc.apply.merge import keyless, modes, unchanged_values
+from lakeflow_cdc.apply.merge import comparing, keyless, modes, unchanged_values
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.apply.merge.prepare import (
     alike_steps,
@@ -51,7 +51,7 @@ class SparkMerger:
         texts = texts_among(column.name for column in shape.values)
         bounds, stored = widest(bounds_of(step, shape) for step in planned), None
         if version is not None:
-            stored = self.table.read(version)
+            stored = comparing.whole_rows(self.table.read(version), planned[0], self.context.lake)
             # Another route may have added columns to the table since, and this step may have added text columns.
             if copies[0].spec.target_id or texts or texts_among(stored.columns):
                 stored = modes.aligned(stored, shape.stored)
@@ -71,10 +71,13 @@ class SparkMerger:
                 changes = checkpointed(changes)  # Several Spark jobs read these.
             ranges = ranges_of_rows(changes, shape.rows, max_ranges)
             stored = None if stored is None else ranges.narrowed(stored)
-            rows = modes.rows_to_merge(changes, stored, shape, all(copy.number for copy in copies), ranges)
+            from_beginning = [copy for copy in copies if copy.rule.history_from == "beginning"]
+            is_whole = all(copy.number for copy in copies)
+            rows = modes.rows_to_merge(changes, stored, shape, is_whole, ranges, from_beginning)
+            deletes = shape.mode == "mirror" and not comparing.stores_deletes(planned[0])
             is_small = self._table_bytes is not None and self._table_bytes < SMALL_TABLE_BYTES
             # Spark compiles bounds into its code. Without them, it finds a small table's code in its cache.
-            self.table.merge(rows, shape.stored, {} if is_small else bounds, shape.mode == "mirror", ranges, is_small)
+            self.table.merge(rows, shape.stored, {} if is_small else bounds, deletes, ranges, is_small)
 
     @cached_property
     def _table_bytes(self) -> int | None:
