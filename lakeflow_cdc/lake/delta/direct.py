@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import pyarrow as pa
 
@@ -87,6 +88,10 @@ class DeltaDirectTable(DeltaSqlTable):
 
     def size(self) -> int:
         return opened.snapshot.size if (opened := self.find_log()) else super().size()
+
+    def count_written_bytes(self) -> Callable[[], int] | None:
+        opened = self.find_log()
+        return partial(opened.log.bytes_added_after, opened.snapshot.version) if opened else None
 
     def commit_infos(self, after: int, through: int) -> Sequence[tuple[int, Mapping[str, object]]]:
         opened = self.find_log()

@@ -71,6 +71,18 @@ class OpenedTable(IcebergSqlTable):
                 return _snapshot(metadata.current).stats
         return None
 
+    def count_written_bytes(self) -> Callable[[], int] | None:
+        if self.needs_spark:
+            return None
+        before = self.version()
+
+        def count() -> int:
+            current = metadata.current if (metadata := self.operations.current()) else None
+            is_new = current and int(current["snapshot-id"]) != before
+            return int(_snapshot(current).summary.get("added-files-size", 0)) if current and is_new else 0
+
+        return count
+
     def version(self) -> int:
         with suppress(NeedsSparkError):
             if metadata := self.operations.current():

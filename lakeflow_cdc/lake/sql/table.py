@@ -3,7 +3,7 @@
 import json
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -105,6 +105,9 @@ class SqlTable(ABC):
 
     def size(self) -> int | None:
         return stats.bytes if (stats := self.stats()) else None
+
+    def count_written_bytes(self) -> Callable[[], int] | None:
+        return None
 
     @property
     def needs_spark(self) -> bool:
@@ -228,16 +231,24 @@ class SqlTable(ABC):
         if self.database and not self.session().catalog.databaseExists(self.database):
             self.run(f"CREATE DATABASE IF NOT EXISTS {self.database}")
 
-    def replace_with(self, rows: "DataFrame", schema: TableSchema, owner: str, layout: Layout, size: int = 0) -> None:
+    def replace_with(
+        self,
+        rows: "DataFrame",
+        schema: TableSchema,
+        owner: str,
+        layout: Layout,
+        size: int = 0,
+        marks: Mapping[str, str] | None = None,
+    ) -> None:
         self._create_if_missing(schema.landed_columns, schema, owner, self._with_first_properties(layout))
         with _viewed(rows) as view:
             names = [quote(column.name) for column in schema.landed_columns]
-            query, marks = _in_key_order(names, view, schema, layout, size), {_COPY: owner, _RESHAPED: ""}
-            if self.overwrites(schema, layout):
+            query, ours = _in_key_order(names, view, schema, layout, size), {_COPY: owner, _RESHAPED: ""}
+            if not marks and self.overwrites(schema, layout):  # INSERT OVERWRITE cannot set a property.
                 self.run(f"INSERT OVERWRITE {self.sql_name} {query}")
-                self.set_properties({**self.default_properties(schema, layout), **layout.properties, **marks})
+                self.set_properties({**self.default_properties(schema, layout), **layout.properties, **ours})
             else:
-                self._replace(query, schema, layout, marks)
+                self._replace(query, schema, layout, {**ours, **(marks or {})})
         self.settle(schema, layout)
 
     def overwrites(self, schema: TableSchema, layout: Layout) -> bool:
