@@ -124,6 +124,12 @@ class LakeTable(Protocol):
     def size(self) -> int | None:
         """Return the bytes of the current version's files, or None if there is no cheap way to find out."""
 
+    def count_written_bytes(self) -> Callable[[], int] | None:
+        """Call this before a merge, and its result afterwards, for the bytes of the files that the merge has added.
+
+        Return None if only Spark can read the table's metadata.
+        """
+
     def damage(self, with_spark: bool = False) -> str | None:
         """Return why the current version cannot be read: the table is gone, or one of its files is.
 
@@ -212,11 +218,19 @@ class LakeTable(Protocol):
     def reshape(self, schema_diff: SchemaDiff, mark: str, layout: Layout) -> None:
         """Apply the schema diff. This is safe to repeat with the same `mark`, even after a crash halfway."""
 
-    def replace_with(self, rows: "DataFrame", schema: TableSchema, owner: str, layout: Layout, size: int = 0) -> None:
+    def replace_with(
+        self,
+        rows: "DataFrame",
+        schema: TableSchema,
+        owner: str,
+        layout: Layout,
+        size: int = 0,
+        marks: Mapping[str, str] | None = None,
+    ) -> None:
         """Replace the table's rows and columns in one commit. Earlier versions stay.
 
         That commit or the next one changes the owner. A missing table is first created empty. `size` is about how many
-        bytes the rows take in files.
+        bytes the rows take in files. `marks` are properties that the same commit sets.
         """
 
     def replace_with_query(self, query: str, owner: str, properties: Mapping[str, str]) -> None:

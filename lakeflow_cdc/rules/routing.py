@@ -79,8 +79,9 @@ def layout_of(config: PipelineConfig, route: Route) -> Layout:
 
 
 def chunk_layout_of(config: PipelineConfig, copy: Copy) -> Layout:
-    """Return the layout of `copy.chunk_table`. It is the default if the rows are yet to be transformed or merged."""
-    return layout_of(config, copy.route) if copy.spec.takes_chunks_directly else Layout()
+    """Return the layout of `copy.chunk_table`: the default if the rows are to be transformed, merged or compared."""
+    is_final = copy.spec.takes_chunks_directly and not copy.recopy_history.compares
+    return layout_of(config, copy.route) if is_final else Layout()
 
 
 def freshness_of(config: PipelineConfig, route: Route) -> Freshness:

@@ -72,7 +72,7 @@ SPEC = TargetSpec(
     "shared-1",
     (Rewrite("rewrite-1", Mask(exclude=("a",)), ("n",)),),
 )
-RECOPY_HISTORY = RecopyHistory("Asked for.", ("copy-0",), (day(3),), 2, True, True, ("copy-9",), True)
+RECOPY_HISTORY = RecopyHistory("Asked for.", ("copy-0",), (day(3),), 2, True, True, ("copy-9",), True, "keys", 7, True)
 CHUNKS = (
     CopiedChunk(Chunk(0, None, ("7", "a")), 6, at(10), at(12), at(11), day(4)),
     CopiedChunk(Chunk(1, ("7", "a"), None), 5, at(13), at(15), at(14)),
