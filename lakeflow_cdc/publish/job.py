@@ -7,6 +7,7 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.metadata.tables import MetadataTables, StatusRow
 from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.publish.former_names import forget_former_names
 from lakeflow_cdc.publish.status_rows import status_rows
 from lakeflow_cdc.publish.unfollowed import find_unfollowed, in_the_file
 from lakeflow_cdc.publish.views import Views
@@ -35,6 +36,7 @@ class PublishJob:
             self._calls += 1
             if at_once or states != self._written or len(rows) <= self._calls * ROWS_PER_CALL:
                 self._metadata_tables.write_status(rows)
+                forget_former_names(self._metadata_tables)
                 self._written, self._calls = states, 0
 
     def _rows(self) -> list[StatusRow]:

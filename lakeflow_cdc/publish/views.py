@@ -111,7 +111,7 @@ class Views:
             raise NoCutError("No table has landed yet.")
         query = reader.parse(view.sql)
         require_landed_inputs(query, self._context.config, reader.views)
-        require_free(table, view_owner(self._context.config.name))
+        require_free(table, view_owner(self._context.config.first_name))
         route_states = self._context.control.route_states()
         properties, purged = table.properties() if table.exists() else {}, _last_purge(route_states, query.tables)
         if properties and properties.get(_PURGED, "") < purged:  # The view may show rows that were purged.
@@ -134,7 +134,7 @@ class Views:
             if not stored_digest:  # The record comes first, so that no crash leaves a table that nothing lists.
                 self._records.write(ViewRecord(view.name))
             table.replace_with_query(
-                pinned.sql, view_owner(self._context.config.name), {_INPUTS: digest, _PURGED: purged}
+                pinned.sql, view_owner(self._context.config.first_name), {_INPUTS: digest, _PURGED: purged}
             )
             log.info("Refreshed the view %s in %.0f s", view.target, time.monotonic() - started)
         return pinned.complete_through

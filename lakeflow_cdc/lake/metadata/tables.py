@@ -154,7 +154,7 @@ class MetadataTables:
 
     @property
     def _is_this_pipeline(self) -> str:
-        return f"{_PIPELINE} = {text(self.config.name)}"
+        return f"{_PIPELINE} IN ({', '.join(map(text, self.config.all_names))})"
 
     def _put(self, name: str, kind: type, rows: Sequence[StatusRow] | Sequence[Row], replace: bool) -> None:
         if rows:
