@@ -28,7 +28,7 @@ from lakeflow_cdc.ops.status.tables import Status, status_of
 from lakeflow_cdc.publish.unfollowed import in_the_file
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log
-from lakeflow_cdc.telemetry.meters import Meters
+from lakeflow_cdc.telemetry.meters import Meters, RouteCounts
 
 _PREFIX = "lakeflow_cdc_"
 _RETENTION_KEPT_SECONDS = 300
@@ -87,6 +87,7 @@ class PipelineCollector(Collector):
             log.debug("No metrics of tables: %s", error)
         else:
             yield from self._of_tables(status, in_the_file(route_states))
+            yield from self._of_merges(in_the_file(route_states))
             yield from self._of_jobs(status.jobs)
 
     def _known_damage(self, route_states: RouteStates) -> dict[TableName, Inspection]:
@@ -164,7 +165,33 @@ class PipelineCollector(Collector):
             done.add_metric(values, table.chunks_done)
             rows.add_metric(values, route_state.copy.rows if route_state.copy else 0)
         stopped.add_metric([self._name], len(status.stopped))
-        yield from (states, lag, held_up, failing, unreadable, chunks, done, rows, stopped)
+        unfollowed = _gauge("unfollowed_tables", "Tables and views that have left the pipeline file.", ["pipeline"])
+        unfollowed.add_metric([self._name], len(status.unfollowed))
+        yield from (states, lag, held_up, failing, unreadable, chunks, done, rows, stopped, unfollowed)
+
+    def _of_merges(self, route_states: RouteStates) -> Iterator[Metric]:
+        """Yield what this process's apply has counted. Each counter starts at 0, so that its first rise is seen."""
+        counts, has_backlogs = self._meters.apply.totals()
+        if not (counts or has_backlogs):
+            return
+        labels, of_target = ["pipeline", "source", "table", "target"], ["pipeline", "target"]
+        rows = CounterMetricFamily(f"{_PREFIX}applied_rows", "Row images merged into the lake.", labels=labels)
+        backlog = _gauge("backlog_rows", "Row images that apply has found in Kafka, and has yet to merge.", labels)
+        merges = SummaryMetricFamily(f"{_PREFIX}merge_seconds", "The target's merges.", labels=of_target)
+        written = CounterMetricFamily(f"{_PREFIX}written_bytes", "Bytes that merges have written.", labels=of_target)
+        for target, routes in by_target(route_states).items():
+            total = RouteCounts()
+            for route, route_state in routes.items():
+                values = [self._name, route.table.source, str(route.table), str(target)]
+                counted = counts.get(route, RouteCounts())
+                total = total.plus(counted)
+                rows.add_metric(values, counted.rows)
+                if has_backlogs and counted.backlog is not None and route_state.applied:
+                    backlog.add_metric(values, counted.backlog)
+            merges.add_metric([self._name, str(target)], total.merges, total.merge_seconds)
+            if total.written_bytes is not None or not total.merges:
+                written.add_metric([self._name, str(target)], total.written_bytes or 0)
+        yield from (rows, backlog, merges, written)
 
     def _of_jobs(self, jobs: Sequence[JobStatus]) -> Iterator[Metric]:
         labels = ["pipeline", "name", "source"]  # `job` is Prometheus's own
