@@ -2,6 +2,7 @@
 
 import os
 import sys
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 commands = Commands("Read tables and changes")
 
 
-@commands.add("pipeline.yaml", "pipeline.yaml --json --max-lag 5m")
+@commands.add("pipeline.yaml", "pipeline.yaml --watch", "pipeline.yaml --json --max-lag 5m")
 def status(
     file: File,
     json: Json = False,
@@ -33,8 +34,15 @@ def status(
         str | None,
         typer.Option(
             metavar="DURATION",
-            help="Exit with 1 if a table that is not stopped is further behind than this, or is not live yet.",
+            help="Exit with 1 if a table that is not stopped or paused is further behind than this, or is not live yet.",
         ),
+    ] = None,
+    watch: Annotated[
+        bool,
+        typer.Option("--watch", help="Keep it up to date until Ctrl-C. With --json, print a line each time."),
+    ] = False,
+    every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How often --watch reads the status. The default is 2s.")
     ] = None,
     verbose: Verbose = False,
 ) -> None:
@@ -43,17 +51,32 @@ def status(
     The output says which job holds a table up, and where each job runs or why it ended. The command exits with 3 if a
     table is stopped.
     """
-    from lakeflow_cdc.config.values import parse_duration
-
-    try:
-        limit = None if max_lag is None else parse_duration(max_lag)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--max-lag") from None
+    limit, pause = _duration(max_lag, "--max-lag"), _duration(every, "--every")
+    if watch and limit is not None:
+        raise typer.BadParameter(
+            "it sets the exit code, and --watch has no end. Give only one.", param_hint="--max-lag"
+        )
+    if pause is not None and not (watch and pause):
+        raise typer.BadParameter("it needs --watch, and a duration above 0.", param_hint="--every")
     with reported(verbose):
+        if watch:
+            from lakeflow_cdc.cli.watch import watch_status
+
+            watch_status(file, open_pipeline, pause or timedelta(seconds=2), json)
+            return
         result = open_pipeline(file).status()
         typer.echo(render.status(result, json))
         is_late = limit is not None and not result.is_within(limit)
         raise typer.Exit(FAILED if is_late else SOME_STOPPED if result.stopped else 0)
+
+
+def _duration(text: str | None, option: str) -> timedelta | None:
+    from lakeflow_cdc.config.values import parse_duration
+
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
 
 
 @commands.add('pipeline.yaml "SELECT COUNT(*) FROM shop.orders"')
