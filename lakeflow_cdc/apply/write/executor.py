@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from threading import Event
 
@@ -17,6 +17,7 @@ from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write import removal
 from lakeflow_cdc.apply.write.alter import SchemaChanger
+from lakeflow_cdc.apply.write.meter import BatchMeter
 from lakeflow_cdc.apply.write.step_errors import halt_for, is_worth_repeating
 from lakeflow_cdc.apply.write.swap import Swapper
 from lakeflow_cdc.config.watch import require_current
@@ -57,6 +58,7 @@ class Executor:
     stop: Event
     fence: Fence
     on_write: Callable[[Sequence[Step]], None]  # called before each attempt to write the steps
+    meter: BatchMeter = field(default_factory=BatchMeter)
 
     @cached_property
     def history(self) -> MergeHistory:
@@ -104,9 +106,11 @@ class Executor:
 
     def commit(self, steps: Sequence[Step], merge: FastMerge, edit: Edit) -> None:
         """Commit the files that the shared job has written for these steps."""
+        started = time.monotonic()
         if not edit.is_empty:
             self.on_write(steps)
             merge.direct.commit(edit)
+        self.meter.merged_fast(steps, self.history.last_seconds(merge.table) + time.monotonic() - started, edit)
         self.history.went_fast(merge.table)
         _failpoint_for_each("apply.written", steps)
         log.debug("%s: applied through %s in the shared job", merge.table, steps[0].after.position)
@@ -200,7 +204,8 @@ class Executor:
         try:
             if reason := declined or self._merge_fast(steps, table, messages):
                 self.history.went_to_spark(steps, reason)
-                SparkMerger(self.context, self.sources, messages, table).merge(steps)
+                with self.meter.merging_by_spark(steps, table):
+                    SparkMerger(self.context, self.sources, messages, table).merge(steps)
         except LostRaceError:
             self.fence.token.require()  # A job that lost to its successor has written nothing.
             raise
@@ -212,6 +217,7 @@ class Executor:
             return merge.reason
         # The version has been read first, so the commit cannot go on top of one that a successor has made.
         self.fence.token.require()
+        started = time.monotonic()
         try:
             report = arrow.merge_alone(merge, messages, steps[0].stored_copy)
             self.history.took(merge.table, report.seconds)
@@ -220,6 +226,7 @@ class Executor:
                 merge.direct.commit(edit)
         except NeedsSparkError as error:  # A task has found what the driver could not know.
             return str(error)
+        self.meter.merged_fast(steps, time.monotonic() - started, edit)
         self.history.went_fast(merge.table)
         return None
 
