@@ -13,6 +13,7 @@ from lakeflow_cdc.model.errors import FellBehindError, LakeflowError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.rules.masks import least_hidden
+from lakeflow_cdc.model.schema.kept_columns import without_kept
 from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, TEXT_PREFIX, Column, TableSchema, arrow_schema
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state.copy import Copy
@@ -64,7 +65,9 @@ class LandedRows:
             )
         self._context.pins.add([row.version for row in rows], self.config.maintain.retain)
         return position, tuple(
-            PinnedVersion(route=copy.route, version=row.version, shape=copy.masked, time=row.complete_through)
+            PinnedVersion(
+                route=copy.route, version=row.version, shape=without_kept(copy.masked), time=row.complete_through
+            )
             for copy, row in zip(copies, rows, strict=True)
         )
 

@@ -1,7 +1,7 @@
 """Works out which logged changes cascade into a table, and whether the lake can follow each cascade."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lakeflow_cdc.model.log.cascades import Cause, ForeignKey, earlier_causes
 from lakeflow_cdc.model.log.position import Position
@@ -9,6 +9,8 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import may_use
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, Halt
+from lakeflow_cdc.model.state.route_queries import followed
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.topic.messages import Header, ParentChangesHeader
 
 
@@ -19,6 +21,16 @@ class Span:
     start: Position
     end: Position
     copy_id: str
+    pause_id: str | None = None  # of the pause that keeps it from growing
+
+
+def spans_of_routes(route_states: RouteStates) -> dict[TableName, Span]:
+    """Return the spans of one source's routes. A paused route has one too, so that its children need no new copy."""
+    unpaused = {route: replace(state, pause=None) for route, state in route_states.items() if state.is_paused}
+    pause_ids = {state.copy.id: state.pause.id for state in route_states.values() if state.copy and state.pause}
+    # Of a table's routes the last one counts, and that should be one that goes on.
+    spans = spans_of([*followed(unpaused), *followed(route_states)])
+    return {name: replace(span, pause_id=pause_ids.get(span.copy_id)) for name, span in spans.items()}
 
 
 def spans_of(tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
@@ -81,6 +93,11 @@ class ForeignKeyGraph:
     def copies_passed(self, causes: Iterable[Cause]) -> dict[TableName, str]:
         """Return the id of the copy of each parent through which these cascades may pass."""
         return {name: self._spans[name].copy_id for cause in causes for name in self.passes_through(cause)}
+
+    def pause_before(self, end: Position, parents: Iterable[TableName]) -> str | None:
+        """Return the id of a pause that keeps one of these parents from reaching `end`, if there is one."""
+        spans = (self._spans[name] for name in sorted(parents))
+        return next((span.pause_id for span in spans if span.pause_id and span.end < end), None)
 
     def fault(self, header: Header) -> Halt | None:
         """Return a halt if the message has parent changes whose cascade cannot be followed."""

@@ -1,12 +1,12 @@
 """Decides, from headers alone, what a route does next and where that leaves the route."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lakeflow_cdc.apply.plan.faults import MISSING, fault_at
 from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Visit
-from lakeflow_cdc.apply.schema.policy import altered, halt_for_schema_change
+from lakeflow_cdc.apply.schema.policy import altered, halt_for_approval, halt_for_schema_change
 from lakeflow_cdc.apply.steps import Merge, MessageRefs, Step, Swap, as_stored
 from lakeflow_cdc.model.log.bounds import Bounds, widest
 from lakeflow_cdc.model.log.position import Position
@@ -104,11 +104,13 @@ def next_step(
     max_bytes: int,
     spans: Mapping[TableName, Span],
     limit: Position | None = None,
+    approvals: Container[str] = (),
 ) -> Step | None:
     """Return the route's next step, or None if there is nothing to do.
 
     A step ends at a heartbeat, so it never holds part of a transaction. It does not pass `limit`, unless it is being
-    repeated. `index` must reach as far back as the topic has any message for this table.
+    repeated. `index` must reach as far back as the topic has any message for this table. `approvals` are those of
+    the copy's schema changes.
     """
     swap_at = applied.replaces and max(copy.high, applied.replaces)
     if swap_at and applied.position >= swap_at and not applied.merging_to:
@@ -128,15 +130,15 @@ def next_step(
     )
     visits = index.walk(start, [copy.table.name, *graph.causes], limits.marks)
     groups = _message_groups(copy, applied, visits, graph)
-    if swap_at and copy.spec.staging_id:
+    if swap_at and (copy.spec.staging_id or copy.recopy_history.compares):
         groups = _before_later_ddl(groups, swap_at, applied)
-    return _longest_step(copy, applied, groups, limits, graph)
+    return _longest_step(copy, applied, groups, limits, graph, approvals)
 
 
 def _before_later_ddl(
     groups: Iterable[_MessageGroup | Halt], swap_at: Position, applied: Applied
 ) -> Iterator[_MessageGroup | Halt]:
-    """End the groups short of a schema change that can wait for the swap. A shared staging table cannot follow one."""
+    """End the groups short of a schema change that can wait for the swap. Not every staging table can follow one."""
     reached = applied.position
     for group in groups:
         if isinstance(group, _MessageGroup):
@@ -178,7 +180,12 @@ def _message_groups(
 
 
 def _longest_step(
-    copy: Copy, applied: Applied, groups: Iterable[_MessageGroup | Halt], limits: _StepLimits, graph: ForeignKeyGraph
+    copy: Copy,
+    applied: Applied,
+    groups: Iterable[_MessageGroup | Halt],
+    limits: _StepLimits,
+    graph: ForeignKeyGraph,
+    approvals: Container[str],
 ) -> Step | None:
     """Return the longest step that the limits allow.
 
@@ -197,12 +204,14 @@ def _longest_step(
         if group.schema_change and wanted and not group.schema_change.empties:  # No step may end between the two.
             return Step(copy, applied, replace(applied, halt=Halt("recopy", "DDL changed it during its copy.")))
         if group.schema_change:
-            return _schema_change_step(copy, applied, group.offset, group.heartbeat, group.schema_change)
+            return _schema_change_step(copy, applied, group.offset, group.heartbeat, group.schema_change, approvals)
         load = load.adding(group.wanted, copy.schema, graph)
         group = limits.clipped(group, applied)
         wanted += group.wanted
         if limits.is_too_early(end := group.heartbeat.position, load):
             continue
+        if not taken and (pause_id := graph.pause_before(end, load.through)):
+            return Step(copy, applied, replace(applied, waits_for=pause_id))
         if (taken and limits.is_full(load)) or limits.passes_a_parent(end, load):
             break
         last, taken = group, len(wanted)
@@ -246,10 +255,12 @@ def _is_due(schema_change: SchemaChange, copy: Copy, reached: Position) -> bool:
 
 
 def _schema_change_step(
-    copy: Copy, applied: Applied, offset: int, end: Heartbeat, schema_change: SchemaChange
+    copy: Copy, applied: Applied, offset: int, end: Heartbeat, schema_change: SchemaChange, approvals: Container[str]
 ) -> Step | None:
     """Return the step that follows a schema change, or that halts the route if it cannot follow."""
     if halt := halt_for_schema_change(copy, schema_change):
+        return Step(copy, applied, replace(applied, halt=halt))
+    if not applied.merging_to and (halt := halt_for_approval(copy, schema_change, approvals)):
         return Step(copy, applied, replace(applied, halt=halt))
     # Once the table is emptied, every later change counts, whatever the chunks held.
     emptied_at = (
@@ -272,7 +283,7 @@ def _moved(copy: Copy, applied: Applied, offset: int, end: Heartbeat) -> Applied
     if end.position >= copy.high and not applied.replaces and not held_back:
         through = max(end.complete_through, through or end.complete_through)
     moved = replace(applied, position=end.position, topic_offset=offset, complete_through=through)
-    return replace(moved, merging_to=None, merging_from=None, halt=None, held_back=held_back)
+    return replace(moved, merging_to=None, merging_from=None, halt=None, waits_for=None, held_back=held_back)
 
 
 def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: Merge | None) -> Step | None:

@@ -5,11 +5,11 @@ The target has every column that any of its routes has. A route's rows are NULL 
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.schema.kept_columns import names_aside
 from lakeflow_cdc.model.schema.table import TEXT_PREFIX, Column
 from lakeflow_cdc.model.schema.target import DROPPED_PREFIX, Shape, clashes, find, united
 from lakeflow_cdc.model.text.spark_sql import constant, quote
@@ -37,8 +37,10 @@ def row_update(
     """
     columns, moved = united(route_columns, stored), dict(moved)
     for column in filter(None, (find(stored, name) for name in lost)):
-        names = (name for name in _names_aside(column) if (find(columns, name) or column).lake_type == column.lake_type)
-        moved[column.name] = next(names)
+        names = names_aside(column.name)
+        moved[column.name] = next(
+            name for name in names if (find(columns, name) or column).lake_type == column.lake_type
+        )
     values = dict(filled)
     for old, new in moved.items():
         if source := find(stored, old):  # Otherwise the move was done before a crash.
@@ -99,12 +101,7 @@ def making_way(stored: Shape, route_columns: Sequence[Column]) -> SchemaDiff:
     values = [next((new for new, old in converted if old == column), column) for column in stored.values]
     origins: dict[str, str | None] = {new.name: None for new, _ in converted}
     for _, old in converted if stored.mode != "mirror" else ():
-        name = next(candidate for candidate in _names_aside(old) if not find(values, candidate))
+        name = next(candidate for candidate in names_aside(old.name) if not find(values, candidate))
         values.append(replace(old, name=name))
         origins[name] = old.name
     return conforming(stored, replace(stored, values=tuple(values)), origins)
-
-
-def _names_aside(column: Column) -> Iterable[str]:
-    """Yield names under which a dropped column's values can be kept, in order of preference."""
-    return (f"{DROPPED_PREFIX}{column.name}{f'_{number}' * (number > 1)}" for number in count(1))

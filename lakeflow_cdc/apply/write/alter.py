@@ -4,12 +4,13 @@ from pyspark.sql import DataFrame
 
 from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.apply.schema import deletion, shared_target
-from lakeflow_cdc.apply.schema.policy import altered, schema_diff
+from lakeflow_cdc.apply.schema.policy import altered, description, keeping, schema_diff
 from lakeflow_cdc.apply.write.target import TargetWriter
 from lakeflow_cdc.lake.ownership import require_fit
 from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.log.deletions import Deletion
 from lakeflow_cdc.model.log.schema_change import SchemaChange
+from lakeflow_cdc.model.schema.kept_columns import Keeping
 from lakeflow_cdc.model.schema.target import (
     key_mismatch,
 )
@@ -24,10 +25,19 @@ class SchemaChanger(TargetWriter):
     """Carries out one schema change in a target or a staging table."""
 
     def alter(self, schema_change: SchemaChange) -> None:
-        """Follow a schema change: first remove the rows that it removes, and then change the columns."""
+        """Follow a schema change, and log what it changed."""
+        copy = self.steps[0].copy
+        self._follow(schema_change, keeping(copy, schema_change))
+        log.info("%s: %s", copy.route, description(copy, schema_change))
+
+    def _follow(self, schema_change: SchemaChange, kept: Keeping) -> None:
+        """First remove the rows that the schema change removes, and then change the columns."""
         step, copy, table = self.steps[0], self._copy, self._table
-        self._require_still_fit(altered(step.copy, schema_change))
-        if step.before.replaces and step.copy.spec.staging_id and schema_diff(copy, schema_change).changes_columns:
+        self._require_still_fit(altered(step.copy, schema_change, {}))
+        if step.before.replaces and step.copy.recopy_history.compares:  # Most of its rows are still in the target.
+            raise OutdatedError("DDL changed it during its copy.")
+        shares_staging = step.before.replaces and step.copy.spec.staging_id
+        if shares_staging and schema_diff(copy, schema_change, {}).changes_columns:
             raise OutdatedError("DDL changed it during its copy.")  # The other shards there need the old columns.
         if schema_change.rows is not None and copy.number and (count := self._current().count()) != schema_change.rows:
             raise OutdatedError(f"A shadow table of {schema_change.rows:,} rows took its place, and it had {count:,}.")
@@ -39,10 +49,10 @@ class SchemaChanger(TargetWriter):
             table.delete(self._rows_of_route(copy))
         if copy.spec.target_id:  # The target's history may hold texts from an earlier copy.
             copy = copy.with_texts(texts_among(column.name for column in table.columns()))
-        if not (change := schema_diff(copy, schema_change)).changes_columns:
+        if not (change := schema_diff(copy, schema_change, kept)).changes_columns:
             return
         if copy.spec.target_id:
-            shape = altered(copy, schema_change).shape.holding(table.columns())
+            shape = altered(copy, schema_change, kept).shape.holding(table.columns())
             staying = self._used_by_others if self._is_settled else shape.values
             self._update_rows(
                 shape, copy, shared_target.of_schema_change(shape.values, change, copy.rule.keeps_history, staying)
@@ -50,7 +60,6 @@ class SchemaChanger(TargetWriter):
             self._prune(shape, change.new.columns)
         else:
             table.reshape(change, str(schema_change.position), self._layout)
-        log.info("%s has followed a change to its columns", copy.route)
 
     def _require_still_fit(self, after: Copy) -> None:
         """Raise OutdatedError unless the changed table still suits its rules, its format and its sibling routes."""

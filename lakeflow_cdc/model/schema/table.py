@@ -66,10 +66,25 @@ class KeyPart:
     nullable: bool = False  # it can land as NULL, as a zero date does
 
 
+@stored("name lake_type origin")
+@dataclass(frozen=True)
+class KeptColumn:
+    """A landed column that stays in the lake although the source has dropped the column `origin`."""
+
+    name: str
+    lake_type: str
+    origin: str
+
+    @property
+    def first_name(self) -> str:
+        """The name that the column had in the lake before it was set aside, if it was."""
+        return TEXT_PREFIX + self.origin if TEXT_PREFIX + self.origin in self.name else self.origin
+
+
 Generated = tuple[tuple[str, tuple[str, ...]], ...]  # the generated columns in their order, each with its inputs
 
 
-@stored("columns key key_is_enforced foreign_keys generated texts")
+@stored("columns key key_is_enforced foreign_keys generated texts kept")
 @dataclass(frozen=True)
 class TableSchema:
     """A table's columns, its key, and the foreign keys through which cascades reach it."""
@@ -81,6 +96,7 @@ class TableSchema:
     generated: Generated | None = field(default=None, compare=False)  # None if the source has not reported them
     # The columns whose landed table has a text column for them. The source's own description lists none.
     texts: tuple[str, ...] = field(default=(), compare=False)
+    kept: tuple[KeptColumn, ...] = field(default=(), compare=False)  # Nor does it list any of these.
 
     @property
     def key_names(self) -> list[str]:

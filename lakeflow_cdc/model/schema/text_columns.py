@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.rules.masks import Mask
-from lakeflow_cdc.model.schema.table import TEXT_PREFIX, Column, TableSchema
+from lakeflow_cdc.model.schema.table import TEXT_PREFIX, Column, TableSchema, arrow_type
 
 _UNEXPECTED = "Its table in the lake has no column for the text of "
 
@@ -61,17 +61,19 @@ def with_every_text(schema: TableSchema, mask: Mask) -> TableSchema:
 
 
 def as_landed(schema: TableSchema, mask: Mask) -> TableSchema:
-    """Return the columns that the mask leaves, followed by the text columns as ordinary columns."""
+    """Return the columns that the mask leaves, followed by the kept columns and the text columns as ordinary ones."""
     masked = mask.schema(schema)
     texts = (text_column(name) for name in schema.texts if not mask.hiding(name))
-    return replace(masked, columns=(*masked.columns, *texts), texts=())
+    kept = (Column(column.name, column.lake_type) for column in schema.kept)
+    return replace(masked, columns=tuple(dict.fromkeys((*masked.columns, *kept, *texts))), texts=())
 
 
 def padded(rows: pa.Table, schema: TableSchema) -> pa.Table:
-    """Return the rows with NULLs for each text column of the landed schema that they lack."""
+    """Return the rows with NULLs for each text column and kept column of the landed schema that they lack."""
+    kept = {column.name for column in schema.kept}
     for column in schema.columns:
-        if column.name.startswith(TEXT_PREFIX) and column.name not in rows.column_names:
-            rows = rows.append_column(column.name, pa.nulls(len(rows), pa.string()))
+        if (column.name.startswith(TEXT_PREFIX) or column.name in kept) and column.name not in rows.column_names:
+            rows = rows.append_column(column.name, pa.nulls(len(rows), arrow_type(column.lake_type)))
     return rows
 
 

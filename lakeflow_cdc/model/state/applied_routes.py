@@ -82,5 +82,7 @@ class AppliedRoutes(Mapping[Route, Applied]):
 
 
 def _may_share(applied: Applied, progress: IdleProgress | None) -> bool:
-    has_nothing_pending = not (applied.merging_to or applied.halt or applied.held_back or applied.replaces)
+    has_nothing_pending = not (
+        applied.merging_to or applied.halt or applied.held_back or applied.waits_for or applied.replaces
+    )
     return has_nothing_pending and IdleProgress.of(applied) == progress

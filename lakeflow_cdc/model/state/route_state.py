@@ -7,6 +7,7 @@ from functools import cached_property
 
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
+from lakeflow_cdc.model.state.approval import approval_of, asks_for_approval
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Failures
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to, as_applied, is_live
@@ -26,6 +27,7 @@ from lakeflow_cdc.model.state.states import (
     Leaving,
     Live,
     New,
+    Paused,
     Recopying,
     State,
     Stopped,
@@ -38,6 +40,15 @@ PARTIAL = (
 
 
 @dataclass(frozen=True)
+class Pause:
+    """One `pause` of one route. It outlasts the route's copies, and ends with the `resume` that names its id."""
+
+    id: str
+    route: Route
+    since: datetime
+
+
+@dataclass(frozen=True)
 class Requests:
     """What people have asked for. Most requests are by the id of a copy, so they lapse with that copy."""
 
@@ -46,6 +57,13 @@ class Requests:
     erasures: Mapping[TableName, datetime] = field(default_factory=dict)  # the last of each target
     repairs: Mapping[str, int] = field(default_factory=dict)
     accepted_losses: frozenset[str] = frozenset()
+    pauses: Mapping[str, Pause] = field(default_factory=dict)  # those in force, by their ids, the latest first
+    approvals: Mapping[str, frozenset[str]] = field(default_factory=dict)
+
+    @cached_property
+    def pause_of(self) -> Mapping[Route, Pause]:
+        """The earliest pause of each paused route."""
+        return {pause.route: pause for pause in self.pauses.values()}
 
 
 @dataclass(frozen=True)
@@ -65,6 +83,8 @@ class RouteState:
     accepts_loss: bool = False  # whether a person has accepted that its target's history is lost
     is_leaving: bool = False  # its rows are to leave its target, and then the snapshot job forgets it
     failures: Failures | None = None  # of the job that works on it next. If they stop it, `is_active` stays true.
+    pause: Pause | None = None  # its own, or that of a parent through which a cascade reaches its next change
+    approvals: frozenset[str] = frozenset()  # of its copy's schema changes, as approval.py spells them
 
     @classmethod
     def of(cls, rule: TableRule | None, copied: Copied, recorded: Applied | None, requests: Requests) -> "RouteState":
@@ -76,10 +96,12 @@ class RouteState:
             copy = copy.with_rule(copy.rule.unsealed(copy.id, rule))
         applied = applied_to(copy, recorded) if copy.finished and not copied.is_waiting else None
         resumes = requests.resumes.get(copy.id, 0)
+        approvals = requests.approvals.get(copy.id, frozenset())
         if is_leaving := bool(copied.halt and copied.halt.kind == "remove"):
             halt = _answer_to_removal(copy, recorded, resumes) or copied.halt
         else:
-            halt = _in_force(copied.halt, resumes) or _in_force(applied.halt if applied else None, resumes)
+            halts = filter(None, (copied.halt, applied.halt if applied else None))
+            halt = next((halt for halt in halts if _is_in_force(halt, resumes, rule, approvals)), None)
         shown = applied or (recorded if copy.recopy_history.has_earlier_rows else None)
         copy = as_applied(copy, applied) if applied else copy
         return cls(
@@ -87,7 +109,7 @@ class RouteState:
             copy=copy,
             applied=applied,
             halt=halt,
-            refused=copied.refused,
+            refused=None if _is_approved(copied.refused, rule, approvals) else copied.refused,
             asked=copy.id in requests.recopies and not is_leaving,
             shown_through=shown.complete_through if shown else None,
             erased_at=requests.erasures.get(copy.route.target),
@@ -95,6 +117,8 @@ class RouteState:
             is_partial=copied.is_partial,
             accepts_loss=copy.id in requests.accepted_losses,
             is_leaving=is_leaving,
+            pause=requests.pause_of.get(copy.route) or requests.pauses.get((applied and applied.waits_for) or ""),
+            approvals=approvals,
         )
 
     @cached_property
@@ -103,8 +127,12 @@ class RouteState:
         copy, applied, halt = self.copy, self.applied, self.halt
         if self.is_gone_from_source and not (self.refused or self.has_orphaned_rows):
             return Dropped()
+        if self.is_paused:
+            return Paused(self._pause_reason())
         if self.recopy_obstacle:
             return self.recopy_obstacle
+        if self.awaited_approval:
+            return Stopped("needs_approval", self.awaited_approval)
         if self.refused:
             return Stopped("refused", self.refused)
         if self.recopy_request:
@@ -124,6 +152,32 @@ class RouteState:
         if not applied:
             return Copying(copy)
         return Live(copy, applied) if is_live(copy, applied) else CatchingUp(copy, applied)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether a pause holds the route. No pause holds one whose table apply has found to be dropped."""
+        return bool(self.pause) and not (self.is_leaving or self.is_gone_from_source)
+
+    def _pause_reason(self) -> str:
+        """Return since when the route is paused, with what else it will meet when it is resumed."""
+        assert self.pause
+        assert self.copy
+        since, unpaused = f"paused since {self.pause.since:%Y-%m-%dT%H:%MZ}", replace(self, pause=None).current
+        if self.pause.route == self.copy.route:
+            reason = f"It has been {since}. Run `resume` to let it catch up."
+        else:
+            reason = f"A cascade may reach it through {self.pause.route}, {since}. Run `resume` on that table."
+        if isinstance(unpaused, Stopped):
+            return f"{reason} It is also stopped: {unpaused.reason}"
+        return (
+            f"{reason} It then gets a new copy. {unpaused.reason}" if isinstance(unpaused, AwaitingRecopy) else reason
+        )
+
+    @property
+    def awaited_approval(self) -> str | None:
+        """The reason of the route's stop, if only an approval of a schema change lifts it."""
+        reason = self.refused or (self.halt.reason if self.halt and not self.recopy_request else None)
+        return reason if asks_for_approval(reason) else None
 
     @property
     def is_gone_from_source(self) -> bool:
@@ -173,17 +227,22 @@ class RouteState:
 
     @cached_property
     def is_active(self) -> bool:
-        """Whether the jobs continue with the current copy."""
+        """Whether the jobs continue with the current copy. A pause lets a step end that has begun, unless it fails."""
+        has_open_step = bool(self.applied and self.applied.merging_to) and not (self.failures and self.failures.errors)
+        if self.is_paused and not has_open_step:
+            return False
         return bool(self.rule and self.copy) and not (self.halt or self.refused or self.rule_change)
 
     def is_due(self, now: datetime) -> bool:
-        """Return whether the route may be tried now, which is false during the pause after a failure."""
+        """Return whether the route may be tried now, which is false for a while after a failure."""
         return not self.failures or self.failures.is_due(now)
 
     @cached_property
     def rule_change(self) -> str | None:
         """A sentence that says which rules have changed since the copy began, or None if none has."""
-        return describe_rule_change(self.rule, self.copy) if self.rule and self.copy and not self.is_leaving else None
+        if not (self.rule and self.copy) or self.is_leaving:
+            return None
+        return describe_rule_change(self.rule, self.copy, self.is_staged)
 
     @property
     def recopy_request(self) -> str | None:
@@ -224,12 +283,25 @@ class RouteState:
     def awaits_snapshot(self) -> bool:
         """Whether the snapshot job must act next, by beginning a copy or by dealing with a drop."""
         kind = self.halt.kind if self.halt else None
-        return not self.refused and kind != "gone" and (kind in ("dropped", "removed") or self.needs_copy)
+        return (
+            not (self.refused or self.is_paused)
+            and kind != "gone"
+            and (kind in ("dropped", "removed") or self.needs_copy)
+        )
 
 
-def _in_force(halt: Halt | None, resumes: int) -> Halt | None:
-    """Return the halt, unless it is a stop that a later `resume` has lifted."""
-    return halt if halt and (halt.kind != "stop" or halt.resumes >= resumes) else None
+def _is_in_force(halt: Halt, resumes: int, rule: TableRule | None, approvals: frozenset[str]) -> bool:
+    """Return whether the halt holds. A stop is lifted by a later `resume`, or by the approval that it asks for."""
+    if asks_for_approval(halt.reason):
+        return not _is_approved(halt.reason, rule, approvals)
+    return halt.kind != "stop" or halt.resumes >= resumes
+
+
+def _is_approved(reason: str | None, rule: TableRule | None, approvals: frozenset[str]) -> bool:
+    """Return whether the reason asks for an approval that has been given, or that the rule no longer wants."""
+    if not (reason and rule and asks_for_approval(reason)):
+        return False
+    return rule.schema_changes != "approve" or approval_of(reason) in approvals
 
 
 def _answer_to_removal(copy: Copy, recorded: Applied | None, resumes: int) -> Halt | None:

@@ -17,8 +17,9 @@ A new copy, from any state that has a copy:
     the target was removed, or must become shared ─────────┤                 for the copy to replace or continue
     Dropped, and a new table takes the name ───────────────┘
 
-Stops and drops, from any state:
+Pauses, stops and drops, from any state:
 
+    `pause` ────────────────────► Paused ─── `resume` ────────► the state that it would have without the pause
     a `StopKind` arises ────────► Stopped ── its cause ends ──► the earlier state, or a new copy
     the source drops the table ─► Dropped
     `on_drop: drop`, once the snapshot job sees the drop
@@ -33,14 +34,14 @@ from typing import ClassVar, Literal
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied
 
-StateName = Literal["copying", "live", "recopying", "stopped"]
+StateName = Literal["copying", "live", "recopying", "paused", "stopped"]
 
 StopKind = Literal[
     "error",  # a job has met an error that retrying cannot repair. `resume` tries again.
     "failing",  # its work has failed too many times in a row. The jobs still try it now and then.
     "refused",  # the copy that it needs cannot begin. Every run of the snapshot job tries again.
     "held_back",  # capture keeps a feed's changes back. It continues when capture does.
-    "needs_approval",  # it needs a new copy, which `resume` must allow first
+    "needs_approval",  # it needs a new copy or a schema change, which `resume` must allow first
     "rules_conflict",  # the rows in its target break its new rules, and no copy can repair that
 ]
 
@@ -114,6 +115,15 @@ class Leaving:
 
 
 @dataclass(frozen=True)
+class Paused:
+    """A person holds the route where it is. No job copies it or applies its changes, which wait in Kafka."""
+
+    name: ClassVar[StateName] = "paused"
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Stopped:
     """The route makes no progress until a person removes the cause."""
 
@@ -131,4 +141,4 @@ class Dropped:
     reason: ClassVar[None] = None
 
 
-State = New | Copying | CatchingUp | Live | AwaitingRecopy | Recopying | Leaving | Stopped | Dropped
+State = New | Copying | CatchingUp | Live | AwaitingRecopy | Recopying | Leaving | Paused | Stopped | Dropped
