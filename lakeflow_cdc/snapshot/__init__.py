@@ -26,5 +26,5 @@ Apply takes over once the last chunk is recorded. It replays the changes after e
 a copy that was made in a staging table into the target. Shards may share one: see begin/shared_staging.py.
 
 plan.py chooses the copies of the next waves, and sizes chunks and waves. faults.py confines an error to its table.
-log_fingerprints.py records what is needed to notice a restore of the source.
+log_fingerprints.py records what is needed to notice a restore of the source. sizes.py estimates what is left to read.
 """

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +21,7 @@ from lakeflow_cdc.snapshot.read.chunk_reader import ChunkTask
 from lakeflow_cdc.snapshot.read.wave import Wave
 from lakeflow_cdc.snapshot.read.wave_reader import WaveReader, WrittenFiles
 from lakeflow_cdc.snapshot.recovery import Recovery
+from lakeflow_cdc.snapshot.sizes import CopySizes
 from lakeflow_cdc.snapshot.task_planner import TaskPlanner
 from lakeflow_cdc.sources.protocol import TableSession, TableSource
 from lakeflow_cdc.telemetry.logs import log
@@ -52,11 +53,12 @@ class Copier:
         self._reader = WaveReader(context.lake, self._faults)
         self._committer = Committer(context, sessions, log_fingerprints, fence, self._faults, self._recovery)
         self._chunks_per_reader = 1
-        self._estimated_rows: dict[str, int] = {}  # by copy id
+        self._sizes = CopySizes(sessions)
         self._announced: set[str] = set()  # copy ids
 
     def copy(self, waves: plan.NextWaves) -> None:
         """Copy one wave of a table that has failed before, by itself, and then one wave of the other tables."""
+        self._progress.before_wave(self._sizes.read(self._control.route_states()))
         if waves.apart:
             with self._control.attempts["snapshot"].alone() if waves.is_suspect else nullcontext():
                 self._copy_wave([waves.apart], 1)
@@ -114,7 +116,8 @@ class Copier:
         # After a failure, only the table's history shows what has landed, so the copy's next wave must recover.
         self._planner.keep_only({copy.id for copy in unfinished} - {failure.copy.id for failure in failures})
         if rows or not failures:
-            self._progress.advance(rows, sum(max(self._estimate_rows(copy) - copy.rows, 1) for copy in unfinished))
+            moved = {copy.id for copy in attempted}
+            self._progress.after_wave(self._sizes.read(self._control.route_states(), moved))
 
     def _announce(self, copies: Sequence[Copy]) -> bool:
         """Log the copies that this copier meets for the first time, and return whether there are any."""
@@ -123,13 +126,6 @@ class Copier:
             log.info("Copying %s", ", ".join(str(copy.route) for copy in new) if few else f"{len(new)} tables")
             self._announced.update(copy.id for copy in new)
         return bool(new)
-
-    def _estimate_rows(self, copy: Copy) -> int:
-        if copy.id not in self._estimated_rows:
-            self._estimated_rows[copy.id] = 0
-            with suppress(Exception):  # only the progress display needs this, and planning meets the same error
-                self._estimated_rows[copy.id] = self._sessions[copy.table.source].size(copy.table.name).rows
-        return self._estimated_rows[copy.id]
 
     def _unfinished(self) -> Mapping[Route, Copy]:
         return {copy.route: copy for copy, _ in plan.unfinished(self._control.route_states())}

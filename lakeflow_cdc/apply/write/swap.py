@@ -96,7 +96,10 @@ class Swapper(TargetWriter):
         keeps_history = self._copy.rule.keeps_history
         if any(clashes(copy.landed.columns, stored) for copy in copies) or (keeps_history and stored):
             return False
-        marked = [(step.copy, modes.begun_values(*_mark_of_copy(step)) if keeps_history else ()) for step in self.steps]
+        marked = [
+            (step.copy, modes.begun_values(*_mark_of_copy(step), step.copy) if keeps_history else ())
+            for step in self.steps
+        ]
         schema, table = self._united(copies, stored).stored, self._table
         try:
             staged = staged_files(self.context.lake, marked, schema)
@@ -125,7 +128,9 @@ class Swapper(TargetWriter):
         with Evaluation() as evaluation:
             rows = self._staged(evaluation, shape)
             size = sum(self.context.lake.table(name).size() or 0 for name in {copy.chunk_table for copy in copies})
-            self._table.replace_with(modes.begun(rows, shape), shape.stored, self._copy.owner, self._layout, size)
+            self._table.replace_with(
+                modes.begun(rows, shape, copies), shape.stored, self._copy.owner, self._layout, size
+            )
 
     def _add_difference(self, copies: Sequence[Copy]) -> None:
         """Give the target the copies' columns, and merge in the difference between its rows and the staged rows."""

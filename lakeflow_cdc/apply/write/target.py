@@ -85,7 +85,10 @@ class TargetWriter:
             marked = (
                 modes.marked(modes.rows_of(changes, *group), *mark) for group, mark in zip(groups, marks, strict=True)
             )
-            merged = modes.rows_to_merge(union(marked), modes.aligned(stored, shape.stored), shape, whole=True)
+            early = [step.copy for step in self.steps if modes.starts_at_beginning(step.copy)]
+            merged = modes.rows_to_merge(
+                union(marked), modes.aligned(stored, shape.stored), shape, whole=True, from_beginning=early
+            )
             labels = sorted(copy.label for copy in copies)
             self._table.merge(merged, shape.stored, {SOURCE: (labels[0], labels[-1])}, deletes=shape.mode == "mirror")
 

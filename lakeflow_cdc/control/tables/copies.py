@@ -87,11 +87,13 @@ class CopyLog:
         forgotten: Iterable[Route] = (),
         partial: Iterable[Copy] = (),
         widened: Iterable[Copy] = (),
+        revised: Iterable[Copy] = (),
     ) -> None:
         """Record all of these events in one commit."""
         records = [_copy_record(copy) for copy in begun]
         records += [_chunk_record(copy, copied) for copy, copied in chunks]
         records += [_copy_record(copy) | {"kind": "texts"} for copy in widened]
+        records += [_copy_record(copy) | {"kind": "spec"} for copy in revised]
         records += [name_record(route) | {"kind": "halt"} | halt_record(halt) for route, halt in halted]
         records += [name_record(route) | {"kind": "refusal", "reason": reason} for route, reason in refused]
         records += [name_record(copy.route) | {"kind": "partial", "copy_id": copy.id} for copy in partial]
@@ -213,6 +215,8 @@ def _rebuild(records: list[Record]) -> Copied | None:
             chunks.append(CopiedChunk(chunk, record["rows"], low, high, replay_after, record["read_at"]))
         elif kind == "texts":
             copied = replace(copied, copy=replace(copy, schema=schema_in(record["schema"])))
+        elif kind == "spec":
+            copied = replace(copied, copy=replace(copy, spec=_SPEC.validate_json(record["landing"])), refused=None)
         elif kind == "partial":
             copied = replace(copied, is_partial=True)
     return replace(copied, copy=replace(copied.copy, chunks=tuple(chunks))) if copied and copied.copy else copied

@@ -76,6 +76,12 @@ class Applied:
     mask: Mask | None = None  # under which `schema` has landed
     held_back: str | None = None  # why capture keeps its changes back. It goes on by itself when capture does.
     waits_for: str | None = None  # the id of the pause of a parent, through which a cascade reaches its next change
+    rewritten: str | None = None  # the id of the last of the copy's rewrites that is done
+
+
+def is_rewrite_due(copy: Copy, applied: Applied) -> bool:
+    """Return whether the rows in the target have yet to be brought under the copy's edited rule."""
+    return bool(copy.spec.rewrites) and copy.spec.rewrites[-1].id != applied.rewritten
 
 
 def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
@@ -99,7 +105,7 @@ def as_applied(copy: Copy, applied: Applied) -> Copy:
         copy = replace(
             copy, chunks=tuple(replace(chunk, low=mark, high=mark, replay_after=mark) for chunk in copy.chunks)
         )
-    copy = copy.with_mask(applied.mask) if applied.mask else copy
+    copy = copy.with_mask(applied.mask) if applied.mask and not is_rewrite_due(copy, applied) else copy
     return replace(copy, schema=applied.schema) if applied.schema else copy
 
 

@@ -84,6 +84,12 @@ class _Client:
 
 
 class AdminClient(_Client):
+    def delete_topics(self, topics, request_timeout=None):
+        self._broker.require_up()
+        for topic in topics:
+            self._broker.logs.pop(topic, None)
+        return {topic: _done(None) for topic in topics}
+
     def create_topics(self, topics, request_timeout=None):
         self._broker.require_up()
         for topic in topics:

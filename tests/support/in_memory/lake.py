@@ -116,6 +116,9 @@ class Table(Partial):
     def size(self):
         return self.stats().bytes
 
+    def count_written_bytes(self):
+        return None
+
     def damage(self, with_spark=False):
         return None if self.exists() else f"There is no table at {self.display_name}."
 
@@ -237,13 +240,12 @@ class Table(Partial):
             tuples = self.read().select(*(quote(name) if name in current else lit(None) for name in names)).compute()
             self._commit("alter", read, columns=columns, tuples=tuples)
 
-    def replace_with(self, rows, schema, owner, layout, size=0):
+    def replace_with(self, rows, schema, owner, layout, size=0, marks=None):
         if not self.exists():
             self.create(schema, owner, layout)
         columns = _bare_columns(schema.landed_columns)
-        self._commit(
-            "overwrite", owner=owner, columns=columns, tuples=_in_order(rows, columns), layout=layout, reshaped=""
-        )
+        defined = {"owner": owner, "layout": layout, "properties": self._now.properties | (marks or {}), "reshaped": ""}
+        self._commit("overwrite", columns=columns, tuples=_in_order(rows, columns), **defined)
 
     def put(self, rows, partition, replace):
         with self._lake.lock:
