@@ -26,7 +26,7 @@ from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.state.runs import JobName
 from lakeflow_cdc.ops.check.job import Check, check, kafka_problems, lake_problems
 from lakeflow_cdc.ops.erase.results import Erasure
-from lakeflow_cdc.ops.resnapshot import request
+from lakeflow_cdc.ops.resnapshot import pause, request
 from lakeflow_cdc.ops.status.tables import Reporter, Status, read_status
 from lakeflow_cdc.ops.verify.results import Verification
 from lakeflow_cdc.pipeline_file import load
@@ -178,8 +178,22 @@ class Pipeline:
             request(self._config, self._spark, "resnapshot", tables)
         return self.status()
 
+    def pause(self, *tables: str) -> Status:
+        """Hold tables where they are until `resume`, and return the status.
+
+        Their changes wait in Kafka, and the status says for how long. A step that is under way ends first.
+
+        Args:
+            tables: Source tables or targets as `database.table`, or globs.
+        """
+        with _using_spark():
+            pause(self._config, self._spark, tables)
+        return self.status()
+
     def resume(self, *tables: str) -> Status:
-        """Let stopped tables try again, or allow the new copy that they are waiting for. Return the status.
+        """Let paused tables catch up and stopped tables try again, and return the status.
+
+        This also approves the schema change or the new copy that a table is waiting for.
 
         Args:
             tables: Source tables or targets as `database.table`, or globs.

@@ -69,6 +69,11 @@ def resnapshot() -> None:
         print(render.status(pipeline.resnapshot(*arguments.tables), json_wanted=False))
 
 
+def pause() -> None:
+    with _job(tables=_table_names) as (pipeline, arguments):
+        print(render.status(pipeline.pause(*arguments.tables), json_wanted=False))
+
+
 def resume() -> None:
     with _job(tables=_table_names) as (pipeline, arguments):
         print(render.status(pipeline.resume(*arguments.tables), json_wanted=False))

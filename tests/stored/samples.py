@@ -20,7 +20,7 @@ from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
 from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.rules.rewrite import Rewrite
 from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
-from lakeflow_cdc.model.schema.table import Column, KeyPart, TableSchema
+from lakeflow_cdc.model.schema.table import Column, KeptColumn, KeyPart, TableSchema
 from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
 from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.failures import Failures, Work
@@ -53,7 +53,15 @@ ROUTE = Route(SourceTable("main", ORDERS), TARGET)
 COMPARISONS = (Comparison(True, False, False, "utf8mb4_bin"), Comparison(False, True), Comparison(loose=True))
 FOREIGN_KEY = ForeignKey(ORDERS, ("who",), PEOPLE, ("name",), "cascade", "set null", COMPARISONS, True)
 KEY = (KeyPart("id", descending=True), KeyPart("who", ordered=False), KeyPart("day", nullable=True))
-SCHEMA = TableSchema((Column("id", "string", 40),), KEY, False, (FOREIGN_KEY,), (("total", ("price",)),), ("day",))
+SCHEMA = TableSchema(
+    (Column("id", "string", 40),),
+    KEY,
+    False,
+    (FOREIGN_KEY,),
+    (("total", ("price",)),),
+    ("day",),
+    (KeptColumn("_cdc_dropped_note", "string", "note"),),
+)
 PLAIN = TableSchema((Column("id", "int"),), (KeyPart("id"),))
 MASK = Mask(("id", "mail"), ("ssn",), ("mail",), "key-1", ("total",))
 RULE = TableRule(
@@ -248,5 +256,5 @@ APPLIED = {
         at(96),
         MASK,
     ),
-    replace(ROUTE, target=ORDERS): Applied("copy-2", at(97), 98, held_back="Held."),
+    replace(ROUTE, target=ORDERS): Applied("copy-2", at(97), 98, held_back="Held.", waits_for="pause-1"),
 }

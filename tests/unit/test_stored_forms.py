@@ -2,10 +2,13 @@
 
 import ast
 import json
+import uuid
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
 from importlib import import_module
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Literal, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
@@ -22,6 +25,8 @@ from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.source_types import Declared, SqlType
 from lakeflow_cdc.model.state.applied_routes import Advance, IdleProgress
+from lakeflow_cdc.model.state.approval import approval_of
+from lakeflow_cdc.model.state.copy import RecopyHistory
 from lakeflow_cdc.model.state.progress import Applied, Copied
 from lakeflow_cdc.model.state.route_queries import contents
 from lakeflow_cdc.model.state.route_state import Requests, RouteState
@@ -129,6 +134,19 @@ def test_idle_route_in_applys_control_table_is_read_and_written_as_ever(tmp_path
     assert applied.AppliedLog(golden_store(tmp_path, applied.FIELDS, name)).read() == {ROUTE: idle}
 
 
+def test_pauses_and_approvals_are_read_and_written_as_ever(tmp_path, monkeypatch):
+    log = requests.RequestLog(store := FolderStore(Folder(str(tmp_path / "new")), requests.FIELDS))
+    ids, name = (uuid.UUID(int=number) for number in count(1)), "control/requests, with subjects"
+    monkeypatch.setattr(requests, "uuid", SimpleNamespace(uuid4=lambda: next(ids)))
+    log.pause([ROUTE, ended := replace(ROUTE, target=ORDERS)])
+    log.unpause({ended})
+    log.approve([(COPY, "Why.")])
+    assert records_in(store) == GOLDEN[name]
+    found = requests.RequestLog(golden_store(tmp_path, requests.FIELDS, name)).read()
+    assert [(pause.route, pause.since) for pause in found.pauses.values()] == [(ROUTE, samples.day(20))]
+    assert found.approvals == {COPY.id: {approval_of("Why.")}}
+
+
 def test_requests_are_read_and_written_as_ever(tmp_path):
     log = requests.RequestLog(store := FolderStore(Folder(str(tmp_path / "new")), requests.FIELDS))
     log.record((COPY, kind) for kind in get_args(requests.Kind))
@@ -141,6 +159,7 @@ def texts():
     """Digests, keys and properties that are made of values, and compared with stored ones."""
     declared = Declared(("id",), {"id": SqlType.parse("decimal(9,2) unsigned not null")})
     route_state = RouteState(samples.RULE, COPY, APPLIED[ROUTE], erased_at=samples.day(1), repairs=2)
+    full, unshared = replace(COPY, recopy_history=RecopyHistory()), replace(COPY.spec, staging_id=None)
     return {
         "fingerprint": samples.SCHEMA.fingerprint,
         "content of a target": contents({ROUTE: route_state})[TARGET],
@@ -151,8 +170,9 @@ def texts():
         "hash key": key_id(SecretStr("key")),
         "position of a row": samples.at(157).of_change(2),
         "control table in a catalog": table_name("My-shop", "apply"),
-        "staging table": str(replace(COPY, spec=replace(COPY.spec, staging_id=None)).staging),
-        "shared staging table": str(COPY.staging),
+        "staging table": str(replace(full, spec=unshared).staging),
+        "shared staging table": str(full.staging),
+        "staging table of differences": str(replace(COPY, spec=unshared).staging),
         "key of a definition": messages.Definition.key(ORDERS).decode(),
         **{f"key of {name}": samples.IN_JSON[name].key.decode() for name in ("guarded", "derived", "matched")},
     }

@@ -1,7 +1,5 @@
 """The commands that tell the jobs what to do next."""
 
-from typing import TYPE_CHECKING
-
 import typer
 
 from lakeflow_cdc.cli import render
@@ -14,17 +12,25 @@ from lakeflow_cdc.cli.commands.shared import (
 )
 from lakeflow_cdc.cli.ending import reported
 
-if TYPE_CHECKING:
-    pass
-
 commands = Commands("Steer the jobs")
 
 
 @commands.add("pipeline.yaml shop.orders")
-def resume(file: File, tables: Tables, verbose: Verbose = False) -> None:
-    """Let stopped tables try again.
+def pause(file: File, tables: Tables, verbose: Verbose = False) -> None:
+    """Hold tables where they are, until `resume`.
 
-    First remove the cause that `status` shows. This command also allows a new copy that a table is waiting for.
+    Their changes wait in Kafka, so they catch up with no new copy. `status` says how long Kafka's retention allows.
+    """
+    with reported(verbose):
+        typer.echo(render.status(open_pipeline(file).pause(*tables), json_wanted=False))
+
+
+@commands.add("pipeline.yaml shop.orders")
+def resume(file: File, tables: Tables, verbose: Verbose = False) -> None:
+    """Let paused or stopped tables go on.
+
+    For a stopped table, first remove the cause that `status` shows. This command also approves the schema change or the
+    new copy that a table is waiting for.
     """
     with reported(verbose):
         typer.echo(render.status(open_pipeline(file).resume(*tables), json_wanted=False))

@@ -51,9 +51,7 @@ class TableRule:
 
     def hides_more_than(self, earlier: "TableRule", schema: TableSchema) -> bool:
         """Return whether this rule hides any of the table's columns more than `earlier` does."""
-        return any(
-            hides_more(self.mask.hiding(column.name), earlier.mask.hiding(column.name)) for column in schema.columns
-        )
+        return any(hides_more(self.mask.hiding(name), earlier.mask.hiding(name)) for name in _source_names(schema))
 
     def sealed(self, salt: str) -> "TableRule":
         """Return the rule as it is stored, with digests for its expressions, since those may contain a secret."""
@@ -72,7 +70,7 @@ class TableRule:
         """Return the keys of the pipeline file by which this rule lands the table differently from `earlier`."""
         if self == earlier:
             return []
-        forms = [(self.mask.hiding(column.name), earlier.mask.hiding(column.name)) for column in schema.columns]
+        forms = [(self.mask.hiding(name), earlier.mask.hiding(name)) for name in _source_names(schema)]
         differences = {
             "key": self.key != earlier.key and self.key != tuple(schema.key_names),
             "cascades": self.cascades != earlier.cascades and (self.cascades or bool(schema.foreign_keys)),
@@ -83,6 +81,11 @@ class TableRule:
             "mode": self.mode != earlier.mode,
         }
         return [key for key, differs in differences.items() if differs]
+
+
+def _source_names(schema: TableSchema) -> list[str]:
+    """Return the names that a mask can hide. They include those of the dropped columns that the lake keeps."""
+    return [*(column.name for column in schema.columns), *(kept.origin for kept in schema.kept)]
 
 
 def _digest(expression: str, salt: str) -> str:
