@@ -22,12 +22,19 @@ groups:
         annotations:
           summary: "{{ $labels.table }} is stopped. `lakeflow-cdc status` gives the cause and the remedy."
       - alert: CdcTableBehind
-        expr: lakeflow_cdc_lag_seconds > 600
+        expr: lakeflow_cdc_lag_seconds > 600 unless ignoring (state) lakeflow_cdc_table_state{state="paused"} == 1
         for: 5m
         annotations:
           summary: "{{ $labels.table }} is {{ $value | humanizeDuration }} behind its source."
+      - alert: CdcKafkaRetentionRunningOut
+        expr: lakeflow_cdc_resume_by_time_seconds - time() < lakeflow_cdc_lag_seconds
+        annotations:
+          summary: "{{ $labels.table }} has waited for `resume` through half of Kafka's retention. At its end, it needs a new copy."
       - alert: CdcCopyStalled
-        expr: lakeflow_cdc_chunks_done < lakeflow_cdc_chunks unless on (pipeline) changes(lakeflow_cdc_chunks_done[1h]) > 0
+        expr: >-
+          lakeflow_cdc_chunks_done < lakeflow_cdc_chunks
+          unless ignoring (state) lakeflow_cdc_table_state{state="paused"} == 1
+          unless on (pipeline) changes(lakeflow_cdc_chunks_done[1h]) > 0
         for: 15m
         annotations:
           summary: "{{ $labels.table }} waits to be copied, and no chunk has landed for an hour. Does `snapshot` run?"

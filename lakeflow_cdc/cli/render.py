@@ -103,7 +103,14 @@ def _tables(result: "Status") -> list[str]:
     cells: list[tuple[object, ...]] = [
         (
             str(table),
-            ", ".join([table.state, *["partial"] * table.partial, *["failing"] * table.failing]),
+            ", ".join(
+                [
+                    table.state,
+                    *["comparing"] * table.comparing,
+                    *["partial"] * table.partial,
+                    *["failing"] * table.failing,
+                ]
+            ),
             f"{table.chunks_done}/{table.chunks}",
             "" if table.lag_seconds is None else f"{table.lag_seconds:.1f} s",
             "" if table.files is None else table.files,

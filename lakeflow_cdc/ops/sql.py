@@ -13,6 +13,7 @@ from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.state.route_state import PARTIAL
 from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.publish.query_reader import QueryReader
+from lakeflow_cdc.publish.unfollowed import extent_of_rows
 from lakeflow_cdc.telemetry.logs import log
 
 
@@ -37,12 +38,14 @@ def run_query(
 
 
 def _warn_of_missing_changes(reader: QueryReader, query: SqlQuery) -> None:
-    """Warn of each table that is partial or no longer followed, if the query reads it or a view of it."""
+    """Warn of each table that is partial, paused or no longer followed, if the query reads it or a view of it."""
     views = (view for view in reader.context.config.views if view.name in query.tables)
     read = query.tables.union(*(reader.parse(view.sql).tables for view in views))
-    for route, record in sorted(reader.context.control.copies.read().items()):
-        if record.is_partial and route.target in read:
+    for route, route_state in reader.context.control.all_route_states().items():
+        if route.target in read and route_state.is_partial:
             log.warning("%s: %s", route, PARTIAL)
+        if route.target in read and route_state.rule and route_state.is_paused:
+            log.warning("%s: It is paused. %s", route, extent_of_rows(route_state.shown_through))
     for table in reader.unfollowed:
         if table.target in read:
             log.warning("%s: %s", table.route or table.target, table.reason)

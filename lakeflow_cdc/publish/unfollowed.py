@@ -25,9 +25,12 @@ class Unfollowed:
 
     @property
     def reason(self) -> str:
-        time = self.complete_through
-        extent = f"are complete through {time:%Y-%m-%dT%H:%M:%SZ}" if time else "may be incomplete"
-        return f"It is no longer followed, since the pipeline file no longer has it. Its rows {extent}."
+        return f"It has left the pipeline file, and is no longer followed. {extent_of_rows(self.complete_through)}"
+
+
+def extent_of_rows(time: datetime | None) -> str:
+    """Return a sentence on how complete a table is that stands still."""
+    return f"Its rows are complete through {time:%Y-%m-%dT%H:%M:%SZ}." if time else "Its rows may be incomplete."
 
 
 def find_unfollowed(config: PipelineConfig, all_route_states: RouteStates) -> list[Unfollowed]:

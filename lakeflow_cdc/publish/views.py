@@ -21,6 +21,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.spark_errors import error_summary_without_values
 from lakeflow_cdc.model.state.route_queries import contents, live_targets
 from lakeflow_cdc.model.state.route_state import RouteStates
+from lakeflow_cdc.publish.unfollowed import in_the_file, unfollowed_routes
 from lakeflow_cdc.publish.view_records import ViewRecord, ViewRecords
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
@@ -99,7 +100,22 @@ class Views:
             # Not chained, since the error may quote a row's values, or a secret in the query.
             cause = f"{view.origin}: {self._context.config.redacted(error_summary_without_values(error))}"
             raise (RetryableTableError if is_retryable(error) else LakeflowError)(cause) from None
+        state, reason = self._held_by_input(view) or (state, reason)
         self.rows[view.name] = StatusRow(view.target, state, reason, through, datetime.now(UTC))
+
+    def _held_by_input(self, view: ViewConfig) -> tuple[str, str] | None:
+        """Return the view's state and reason if it stands still with a table that is paused or no longer followed."""
+        from lakeflow_cdc.publish.query_reader import QueryReader
+
+        route_states = self._context.control.all_route_states()
+        left = {table.target for table in unfollowed_routes(route_states) if not table.shares_target}
+        paused = {route.target for route, route_state in in_the_file(route_states).items() if route_state.is_paused}
+        inputs = QueryReader(self._context).parse(view.sql).tables if left or paused else set()
+        if name := min(inputs & left, default=None):
+            return "unfollowed", f"Its table {name} is no longer followed."
+        if name := min(inputs & paused, default=None):
+            return "paused", f"Its table {name} is paused."
+        return None
 
     def _refresh(self, view: ViewConfig) -> datetime | None:
         """Rewrite the view if its inputs have changed, and return the time through which it is complete."""

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 
 from lakeflow_cdc.telemetry.logs import console, log, shows_bars
-from lakeflow_cdc.telemetry.time_left import CopySize, Sizes, Speed, share_done
+from lakeflow_cdc.telemetry.time_left import Sizes, Speed, share_done
 
 
 def rough_time(seconds: float) -> str:
@@ -78,10 +78,6 @@ class CopyProgress:
     def before_wave(self, sizes: Sizes) -> None:
         """Take in the sizes, which may include new copies."""
         self._show(sizes, self._report if self._sizes else Report())
-
-    def advance(self, rows: int, remaining: int) -> None:
-        size = CopySize(self._report.rows + rows, remaining, is_finished=not remaining)
-        self.after_wave({"": size})
 
     def after_wave(self, sizes: Sizes) -> None:
         """Take in the sizes, and learn from how long the wave has taken."""

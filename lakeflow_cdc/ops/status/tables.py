@@ -13,6 +13,7 @@ from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.copy import Copy
+from lakeflow_cdc.model.state.deadline import deadline_note, deadline_of
 from lakeflow_cdc.model.state.route_state import PARTIAL, RouteState, RouteStates
 from lakeflow_cdc.model.state.runs import file_version
 from lakeflow_cdc.model.state.states import Dropped, StateName
@@ -25,6 +26,7 @@ from lakeflow_cdc.rules.routing import freshness_of
 from lakeflow_cdc.telemetry.logs import log
 
 _SAFE_SHARE = 0.75  # A copy may take this share of Kafka's retention, since it must also catch up.
+_WAITING_FOR_A_PERSON = ("stopped", "paused")
 _USUAL_LAG = timedelta(seconds=30)  # beyond `apply.interval` and what `freshness` allows
 
 
@@ -51,6 +53,8 @@ class TableStatus(Paths):
     held_up_by: Holder | None = None
     failing: bool = False  # its last attempt has failed, and it is not stopped yet
     readable: bool | None = None
+    resume_by: datetime | None = None  # until when Kafka keeps the changes, if it is paused or waits for an approval
+    comparing: bool = False  # its copy is under way, and writes only the rows that differ from the target's
 
     def __str__(self) -> str:
         return self.table if self.table == self.target else f"{self.table} -> {self.target}"
@@ -109,15 +113,16 @@ class Status:
         return max((table.lag_seconds or 0 for table in self.tables if table.state == "live"), default=None)
 
     def is_within(self, max_lag: timedelta) -> bool:
-        """Return whether there are tables, and each that is not stopped lags by at most `max_lag`.
+        """Return whether there are tables, and each that is not stopped or paused lags by at most `max_lag`.
 
         A table that has never been live has no lag, and is not within any limit.
         """
-        lags = [table.lag_seconds for table in self.tables if table.state != "stopped"]
+        lags = [table.lag_seconds for table in self.tables if table.state not in _WAITING_FOR_A_PERSON]
         return bool(self.tables) and all(lag is not None and lag <= max_lag.total_seconds() for lag in lags)
 
     def summary(self) -> str:
-        counts = Counter(table.state for table in self.tables)
+        counts = Counter[str](table.state for table in self.tables)
+        counts.update("unfollowed" for _ in self.unfollowed)
         lag = "" if self.lag_seconds is None else f"; lag {self.lag_seconds:.1f} s"
         return f"Tables: {', '.join(f'{count} {state}' for state, count in sorted(counts.items())) or 'none'}{lag}"
 
@@ -172,7 +177,9 @@ def status_of(
         if route_state.copy and status.state in ("copying", "recopying") and not is_ending:
             status = _warned(status, retention_warning(route_state.copy, config.kafka.retention, now))
         status = _with_inspection(status, inspections.get(route.target, Inspection()))
-        if status.state != "stopped":
+        if deadline := deadline_of(route_state, config.kafka.retention):
+            status = replace(status, resume_by=deadline, reason=f"{status.reason} {deadline_note(deadline, now)}")
+        if status.state not in _WAITING_FOR_A_PERSON:
             capture, apply = main_jobs["capture", route.table.source], main_jobs["apply", None]
             usual_lag = (
                 _USUAL_LAG + config.apply.interval + longest_wait(freshness_of(config, route), len(route_states))
@@ -246,6 +253,7 @@ def table_status(route: Route, location: str | None, route_state: RouteState, no
         lag_seconds=round(max((now - through).total_seconds(), 0), 3) if through else None,
         warning=failures.reason if failures else None,
         failing=bool(failures),
+        comparing=bool(copy and copy.recopy_history.compares and route_state.is_staged and route_state.is_active),
     )
 
 
