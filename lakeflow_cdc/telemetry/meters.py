@@ -9,6 +9,7 @@ from datetime import datetime
 from threading import Lock
 
 from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.stored import stored
 
 # This is called with True when the job on this thread starts to wait for another job, and with False when it stops.
 on_waiting = ContextVar[Callable[[bool], None]]("on_waiting", default=lambda _: None)
@@ -33,6 +34,7 @@ class CaptureMeter:
     complete_through: datetime | None = None
 
 
+@stored("rows merges merge_seconds written_bytes backlog")
 @dataclass(frozen=True)
 class RouteCounts:
     """What apply has done for one route. A merge of several routes counts for the first of them."""

@@ -34,7 +34,8 @@ def status(
         str | None,
         typer.Option(
             metavar="DURATION",
-            help="Exit with 1 if a table that is not stopped or paused is further behind than this, or is not live yet.",
+            help="Exit with 1 if a table is further behind than this, or is not live yet. Stopped and paused tables "
+            "do not count.",
         ),
     ] = None,
     watch: Annotated[
