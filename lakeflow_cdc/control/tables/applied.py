@@ -32,7 +32,7 @@ _MASK = TypeAdapter(Mask)
 _POSITIONS = ("position", "merging_to", "emptied_at", "replaces", "changed")
 FIELDS = [
     *NAME_FIELDS,
-    *((name, pa.string()) for name in ("copy_id", "schema", "mask", "waits_for", *_POSITIONS)),
+    *((name, pa.string()) for name in ("copy_id", "schema", "mask", "waits_for", "rewritten", *_POSITIONS)),
     *HALT_FIELDS,
     ("topic_offset", pa.int64()),
     ("merging_from", pa.int64()),
@@ -153,6 +153,7 @@ def _record(applied: Applied) -> Record:
         "replaces": applied.replaces and str(applied.replaces),
         "changed": applied.changed and str(applied.changed),
         "waits_for": applied.waits_for,
+        "rewritten": applied.rewritten,
         "mask": applied.mask and _MASK.dump_json(applied.mask).decode(),
         **(
             halt_record(applied.halt)
@@ -178,6 +179,7 @@ def _applied(record: Record, progress: IdleProgress) -> Applied:
         replaces=position("replaces"),
         changed=position("changed"),
         waits_for=record["waits_for"],
+        rewritten=record["rewritten"],
         mask=record["mask"] and _MASK.validate_json(record["mask"]),
         halt=None if is_held_back else halt_in(record),
         held_back=record["reason"] if is_held_back else None,

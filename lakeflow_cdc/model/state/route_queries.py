@@ -78,5 +78,6 @@ def contents(route_states: RouteStates) -> dict[TableName, str]:
             changed = route_state.applied and route_state.applied.changed
             erased = route_state.erased_at and route_state.erased_at.timestamp()
             mark = None if route_state.is_removed else (route_state.copy.id, str(changed), erased, route_state.repairs)
-            marks.setdefault(route.target, []).append(mark)
+            rewritten = route_state.applied.rewritten if route_state.applied else None
+            marks.setdefault(route.target, []).append((*mark, rewritten) if mark and rewritten else mark)
     return {target: hashlib.sha256(repr(of_target).encode()).hexdigest()[:16] for target, of_target in marks.items()}

@@ -10,9 +10,10 @@ from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.approval import approval_of, asks_for_approval
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Failures
-from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to, as_applied, is_live
+from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to, as_applied, is_live, is_rewrite_due
 from lakeflow_cdc.model.state.recopy_policy import (
     ASKED,
+    REWRITING,
     START_OVER,
     RecopyCase,
     describe_rule_change,
@@ -147,6 +148,8 @@ class RouteState:
             return Stopped("held_back", applied.held_back)
         if not copy:
             return New()
+        if self.is_rewriting:
+            return Recopying(copy, REWRITING)
         if self.is_staged and copy.recopy_history.has_earlier_rows:
             return Recopying(copy, copy.recopy_history.reason)
         if not applied:
@@ -215,6 +218,11 @@ class RouteState:
         return bool(self.copy and self.copy.staging and (self.applied is None or self.applied.replaces))
 
     @property
+    def is_rewriting(self) -> bool:
+        """Whether apply has yet to bring the route's rows in its target under an edited rule."""
+        return bool(self.copy and self.applied and not self.is_leaving and is_rewrite_due(self.copy, self.applied))
+
+    @property
     def needs_its_staging(self) -> bool:
         """Whether the copy may yet go from its staging table into the target."""
         has_ended = self.is_leaving or (self.halt and self.halt.kind != "stop")
@@ -247,18 +255,27 @@ class RouteState:
     @property
     def recopy_request(self) -> str | None:
         """The reason for a new copy that a person has caused, with `resnapshot` or by changing the rules."""
-        return ASKED if self.asked else self.rule_change
+        return ASKED if self.asked and not self.is_rewriting else self.rule_change
 
     @cached_property
     def recopy_obstacle(self) -> Stopped | None:
         """Why the new copy that the route needs must wait for a person."""
-        return find_obstacle(case) if (case := self._recopy_case()) else None
+        return find_obstacle(case) if (case := self.recopy_case()) else None
 
-    def _recopy_case(self) -> RecopyCase | None:
+    def recopy_case(self) -> RecopyCase | None:
+        """Return what the recopy policy needs to know, or None for a route that it does not concern."""
         if not (self.rule and self.copy) or self.is_leaving:
             return None
         return RecopyCase(
-            self.copy, self.rule, self.rule_change, self.halt, self.asked, self.has_target_rows, self.has_orphaned_rows
+            self.copy,
+            self.rule,
+            self.rule_change,
+            self.halt,
+            self.asked,
+            self.has_target_rows,
+            self.has_orphaned_rows,
+            is_staged=self.is_staged,
+            is_rewriting=self.is_rewriting,
         )
 
     def has_lost_history(self, owner: str | None) -> bool:
@@ -268,13 +285,13 @@ class RouteState:
     @property
     def may_lose_history(self) -> bool:
         """Whether a person has accepted the loss of the route's history, or was advised to remove its target."""
-        case = self._recopy_case()
+        case = self.recopy_case()
         return self.accepts_loss or bool(case and kept_rows_break_rules(case)) or START_OVER in (self.refused or "")
 
     @property
     def needs_copy(self) -> bool:
         """Whether the route needs a new copy, provided that the source has its table."""
-        if self.is_leaving:
+        if self.is_leaving or (self.is_rewriting and not self.rule_change):
             return False
         outdated = bool(self.rule_change or (self.halt and self.halt.kind != "stop"))
         return not self.recopy_obstacle and (not self.copy or self.asked or bool(self.refused) or outdated)
