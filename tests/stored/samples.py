@@ -36,6 +36,7 @@ from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
 from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.mysql.schema.definition import Index, MySqlColumn, MySqlTable
 from lakeflow_cdc.sources.mysql.schema.partitioning import Partition, Partitioning, Term
+from lakeflow_cdc.telemetry.meters import RouteCounts
 from lakeflow_cdc.topic import messages
 from lakeflow_cdc.topic.bookmarks import SavedBookmarks
 
@@ -144,6 +145,7 @@ IN_JSON = {
     ),
     "watch header": messages.CascadeTrackingHeader(**_PLACE, table=ORDERS, since=at(31)),
     "heartbeat": _HEARTBEAT,
+    "route counts": RouteCounts(7, 2, 1.5, 900, 3),
     "view record": ViewRecord(TableName("lake", "totals"), day(14)),
     "statement": Ddl(at(31), day(7), (("shop", "orders"), ("other", None)), "DROP TABLE orders"),
     "foreign key of actions": FOREIGN_KEY,
