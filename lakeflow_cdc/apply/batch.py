@@ -26,12 +26,15 @@ from lakeflow_cdc.apply.schedule.catch_up import CatchUp
 from lakeflow_cdc.apply.schedule.rounds import Rounds
 from lakeflow_cdc.apply.schedule.scheduler import Scheduler
 from lakeflow_cdc.apply.schedule.timer import BatchTimer
+from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.apply.write.executor import Executor, JobEndingError
+from lakeflow_cdc.apply.write.meter import BatchMeter
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.locking.fencing_token import FencingToken
 from lakeflow_cdc.control.retries.backoff import retry_times
+from lakeflow_cdc.control.route_counts import CountsFile
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.route_state import RouteState
@@ -64,9 +67,10 @@ class BatchHandler:
         once: bool,
         token: FencingToken,
         request_kinds: RequestKinds,
+        counts_file: CountsFile | None,
     ) -> None:
         self._config, self._sources, self._topics, self._stop, self._once = config, sources, topics, stop, once
-        self._token, self._request_kinds = token, request_kinds
+        self._token, self._request_kinds, self._counts_file = token, request_kinds, counts_file
         self._checked_at = time.time()  # The job has just checked every target, perhaps on another machine.
         self._indexes = {source: HeaderIndex() for source in topics}  # with the earlier headers that tables still need
         self.timer = BatchTimer()
@@ -93,6 +97,8 @@ class BatchHandler:
             else:
                 self._rounds.read_route_states()
             self._forget_headers()
+            if self._once or self._stop.is_set():
+                self._meter.save()
             if not self._once:  # With `once`, the job carries out the requests after its last batch.
                 self._listener.start()
 
@@ -128,6 +134,7 @@ class BatchHandler:
         """Add the batch's headers to the indexes, and return whether a heartbeat is among them."""
         for source, topic in self._topics.items():
             self._indexes[source] = kept_headers.extended(self._indexes[source], headers[topic.name])
+            self._meter.arrived(source, headers[topic.name])
         return any(isinstance(message.header, Heartbeat) for messages in headers.values() for message in messages)
 
     def _wake_targets(self, indexes: Mapping[str, HeaderIndex]) -> None:
@@ -135,6 +142,7 @@ class BatchHandler:
         self._idle.wake([*self._cutter.expire_versions(), *self._compactor.due_tables, *self._holds.wanted])
         self._idle.follow(indexes)
         self._rounds.read_route_states()
+        self._meter.measure(self._rounds.route_states)
 
     def _open_cut(self, indexes: Mapping[str, HeaderIndex], paced: Collection[Route]) -> None:
         ends = self._cutter.open(self._rounds.route_states, {**ends_of(indexes), **self._idle.ends}, paced)
@@ -202,6 +210,10 @@ class BatchHandler:
     def _busy_tables(self) -> set[TableName]:
         return self._scheduler.busy_tables | self._compactor.busy_tables | self._holds.held
 
+    def _count(self, steps: list[Step]) -> None:
+        self._compactor.count(steps)
+        self._meter.applied(steps)
+
     # The parts, each opened on first use.
 
     @cached_property
@@ -226,8 +238,10 @@ class BatchHandler:
 
     @cached_property
     def _scheduler(self) -> Scheduler:
-        executor = Executor(self._context, self._sources, self._topics, self._stop, self._fence, self._edits.count)
-        return Scheduler(executor, self._compactor.count, self._idle.take_advances)
+        executor = Executor(
+            self._context, self._sources, self._topics, self._stop, self._fence, self._edits.count, meter=self._meter
+        )
+        return Scheduler(executor, self._count, self._idle.take_advances)
 
     @cached_property
     def _cutter(self) -> Cutter:
@@ -248,6 +262,10 @@ class BatchHandler:
     @cached_property
     def _inspector(self) -> Inspector:
         return Inspector(self._context, self._edits, self._scheduler.halt, self._checked_at)
+
+    @cached_property
+    def _meter(self) -> BatchMeter:
+        return BatchMeter(self._counts_file)
 
     @cached_property
     def _holds(self) -> BesideBatches:

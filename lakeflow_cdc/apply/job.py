@@ -30,6 +30,7 @@ from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.retries.backoff import due_now, retry_times
+from lakeflow_cdc.control.route_counts import CountsFile
 from lakeflow_cdc.lake.formats import needs_single_writer
 from lakeflow_cdc.model.errors import TransientError
 from lakeflow_cdc.model.state.route_queries import followed
@@ -146,8 +147,9 @@ class ApplyJob:
         self._check_targets(executor, edits, stop, once)
         # The control table alone says what has been applied. A new checkpoint each time cannot contradict it.
         self._control.checkpoints.remove()
+        counts_file = CountsFile.begin(self._config, self._meters)
         handler = BatchHandler(
-            self._config, self._sources, self._topics, ending, once, fence.token, self._request_kinds
+            self._config, self._sources, self._topics, ending, once, fence.token, self._request_kinds, counts_file
         )
         if once and (heartbeats := only_heartbeats(self._starts(min), topic_reader.WINDOW_OFFSETS)) is not None:
             self._pass_heartbeats(handler, heartbeats, stop, ending)

@@ -105,7 +105,7 @@ def open_control(
         if config.control_database is None:
             return FolderStore(state / "control" / job, fields)
         database = ".".join(map(quote, config.control_database))
-        return CatalogStore(database, table_name(config.name, job), fields, spark, Stamp(state / "stamps", job))
+        return CatalogStore(database, table_name(config.first_name, job), fields, spark, Stamp(state / "stamps", job))
 
     stores = {"snapshot": store("snapshot", copies.FIELDS), "apply": store("apply", applied.FIELDS)}
     request_log = RequestLog(store("requests", requests.FIELDS))

@@ -1,12 +1,16 @@
 """Has apply carry out a command's request. If no apply runs, the command takes apply's lock and does so itself."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lakeflow_cdc.context import Context
+from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.control.open_requests import StoredRequest, json_form
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError, TableError, TransientError
+from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.text.printable import lines
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.storage.folder import Folder
@@ -16,14 +20,28 @@ from lakeflow_cdc.telemetry.logs import log
 if TYPE_CHECKING:
     from lakeflow_cdc.apply.requests.protocol import Request
 
+SNAPSHOT_LOCK_SECONDS = 30.0  # `run` takes that lock every few seconds, to check for new tables.
 _Result = TypeVar("_Result")
 _ERRORS = {kind.__name__: kind for kind in (ConfigError, SourceError, TableError, TransientError)}
 
 
-def request_kinds() -> "Mapping[str, type[Request[Any]]]":
-    """Return every kind of request by its stored name. They are imported only now, since they import Spark."""
-    kinds: list[type[Request[Any]]] = []
-    return {kind.kind: kind for kind in kinds}
+def require_copied(route_states: Iterable[RouteState]) -> None:
+    """Refuse a route that is being copied, since it has uncommitted files, and commit metadata that it may need."""
+    for route_state in route_states:
+        goes_on = route_state.is_active or route_state.is_paused
+        if route_state.copy and goes_on and (route_state.is_staged or not route_state.copy.finished):
+            raise LakeflowError(f"{route_state.copy.route} is being copied. Try again when it is live.")
+
+
+@contextmanager
+def as_snapshot_job(context: Context) -> Iterator[bool]:
+    """Try for a while to take the snapshot job's lock and fence, and yield whether that worked."""
+    deadline = time.monotonic() + SNAPSHOT_LOCK_SECONDS
+    with (
+        context.control.locks.job("snapshot", Event(), is_needed=lambda: time.monotonic() < deadline) as has_lock,
+        Fence.held(context.control, context.signatures, "snapshot") if has_lock else nullcontext(),
+    ):
+        yield has_lock
 
 
 def ask_apply(
@@ -43,7 +61,7 @@ def ask_apply(
         write_files(open_requests.files_of(request_id))
         open_requests.store(request_id, StoredRequest(request.kind, arguments))
         failpoint("request.stored", kind=request.kind)
-        _wait_or_carry_out(context, sources, request_id)
+        _wait_or_carry_out(context, sources, request_id, type(request))
     except KeyboardInterrupt:
         open_requests.discard(request_id)
         raise
@@ -56,7 +74,9 @@ def ask_apply(
     return result
 
 
-def _wait_or_carry_out(context: Context, sources: Mapping[str, ChangeSource], request_id: str) -> None:
+def _wait_or_carry_out(
+    context: Context, sources: Mapping[str, ChangeSource], request_id: str, kind: "type[Request[Any]]"
+) -> None:
     """Return once the request has an answer. An apply that ends or crashes meanwhile leaves it to this process."""
     from lakeflow_cdc.apply.job import taking_over
     from lakeflow_cdc.apply.requests.holds import WithoutBatches
@@ -75,6 +95,10 @@ def _wait_or_carry_out(context: Context, sources: Mapping[str, ChangeSource], re
     with context.control.locks.job("apply", lost_lease, is_needed=is_waiting) as has_lock:
         if has_lock and open_requests.is_waiting(request_id):
             with taking_over(context) as fence:
-                runner = RequestRunner(context, sources, fence, lost_lease, request_kinds, WithoutBatches(context))
+                runner = RequestRunner(
+                    context, sources, fence, lost_lease, lambda: {kind.kind: kind}, WithoutBatches(context)
+                )
                 runner.run(request_id)
-                runner.run_waiting()  # The commands that have crashed may have left theirs.
+                for other_id in open_requests.waiting():  # An earlier run of this command may have crashed.
+                    if (other := open_requests.read(other_id)) and other.kind == kind.kind:
+                        runner.run(other_id)

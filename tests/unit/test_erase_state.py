@@ -1,5 +1,6 @@
 """The decisions of `erase`, and what it does to the control tables."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -18,7 +19,7 @@ from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.state.runs import Run
 from lakeflow_cdc.ops.erase import reach, state
 from lakeflow_cdc.ops.erase.search import columns_in
-from lakeflow_cdc.ops.exclusive import require_copied
+from lakeflow_cdc.ops.requests import require_copied
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.routing import rule_of
 from tests.stored.samples import IN_JSON
@@ -88,7 +89,7 @@ def test_failed_attempts_lose_what_their_errors_quoted_and_keep_their_counts(con
     for attempts in control.attempts.values():
         attempts.attempt("copy", "shop.t", lambda: int("Zebedee"))
     assert len(files_with("Zebedee", tmp_path)) == len(control.attempts)
-    with state.control_cleared(Context(config, None, control), [ROUTE]):
+    with state.control_cleared(Context.open(config, None), [ROUTE], nullcontext):
         pass
     assert files_with("Zebedee", tmp_path) == []
     failures = control.attempts["apply"].failures()["copy"]
@@ -99,7 +100,7 @@ def test_failed_attempts_lose_what_their_errors_quoted_and_keep_their_counts(con
 def test_record_of_a_job_loses_what_its_error_quoted(config, tmp_path):
     runs, run = RunLog.of(config), next(sample for sample in IN_JSON.values() if isinstance(sample, Run))
     runs.write("apply-1", replace(run, state="failed", error="KeyError: Zebedee."))
-    with state.control_cleared(Context.open(config, None), [ROUTE]):
+    with state.control_cleared(Context.open(config, None), [ROUTE], nullcontext):
         pass
     assert files_with("Zebedee", tmp_path) == []
     assert runs.read()["apply-1"].error.startswith("KeyError (")
@@ -118,7 +119,7 @@ def test_halt_in_a_row_that_has_been_superseded_goes_too(config, tmp_path):
     control.applied.write(rows | {ROUTE: replace(going, halt=Halt("stop", QUOTING))})
     control.applied.update({ROUTE: going}, {}, [*rows, ROUTE])
     assert files_with("Zebedee", tmp_path)
-    with state.control_cleared(Context(config, None, control), [ROUTE]):
+    with state.control_cleared(Context.open(config, None), [ROUTE], nullcontext):
         pass
     assert files_with("Zebedee", tmp_path) == []
 
@@ -131,7 +132,7 @@ def test_control_tables_and_logs_lose_every_key_and_quotation(config, tmp_path):
     (logs := config.local_folder / "logs").mkdir()
     for name in ("spark.log", "spark.old"):
         (logs / name).write_text(QUOTING)
-    with state.control_cleared(Context(config, None, control), [ROUTE]) as left:
+    with state.control_cleared(Context.open(config, None), [ROUTE], nullcontext) as left:
         left += state.clear_logs(config)
     assert (
         left == [file for text in ("987654321987", "k = 4242", "Zebedee") for file in files_with(text, tmp_path)] == []

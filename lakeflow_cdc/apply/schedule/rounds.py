@@ -5,7 +5,7 @@ from functools import partial
 from threading import Event
 
 from lakeflow_cdc.apply.plan import planner
-from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span, spans_of
+from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span, spans_of_routes
 from lakeflow_cdc.apply.plan.grouping import groups_of, unready_owners
 from lakeflow_cdc.apply.plan.idle import IdleTargets
 from lakeflow_cdc.apply.plan.removals import removals
@@ -88,9 +88,8 @@ class Rounds:
                 if retry := smaller(applied, failures, partial(self._context.lake.table, written_to(copy, applied))):
                     applied, self._budgets[copy.id] = retry
                 budget = min(self._budgets.get(copy.id, max_bytes), max_bytes)
-                steps.append(
-                    planner.next_step(copy, applied, indexes[source], budget, spans[source], limits.get(copy.route))
-                )
+                limit, approvals = limits.get(copy.route), self.route_states[copy.route].approvals
+                steps.append(planner.next_step(copy, applied, indexes[source], budget, spans[source], limit, approvals))
         return [step for step in steps if step], len(steps) < len(ready)
 
     def _spans(self, source: str, index: HeaderIndex, tables: Iterable[tuple[Copy, Applied]]) -> dict[TableName, Span]:
@@ -106,4 +105,4 @@ class Rounds:
             for route, route_state in self._context.control.route_states().items()
             if route.table.source == source and not (route_state.failures and route_state.failures.is_fatal)
         }
-        return spans_of(followed(parents))
+        return spans_of_routes(parents)

@@ -25,7 +25,7 @@ def has_embedded_broker(config: PipelineConfig) -> bool:
 def clear_broker(context: Context, sources: Collection[str]) -> tuple[bool, list[str]]:
     """Drop the changes of those sources. Return whether they are all gone, and notes on what is left."""
     config = context.config
-    folder, prefix = config.local_folder, f"{config.kafka.topic_prefix}.{config.name}."
+    folder, prefix = config.local_folder, f"{config.kafka.topic_prefix}.{config.first_name}."
     with embedded_broker(folder / "kafka", folder / "logs" / "kafka.log") as broker:
         topics = {name: replace(Topic.of(config, name, broker.address), auth=broker.auth) for name in sorted(sources)}
         names = clearing.topic_names(next(iter(topics.values())))
@@ -50,8 +50,12 @@ class _TopicCleaner:
             return f"{self.topic.name} keeps its changes, since a feed's new copy is made from them."
         is_running = self._end_segment(end := self.topic.offsets().stop)
         boundary = min(start for start in self._segments() if start >= end)
+        route_states = self.context.control.route_states().items()
+        can_catch_up = is_running and not any(
+            state.is_paused for route, state in route_states if route.table.source == self.source
+        )
         if not wait_until(
-            lambda: self._have_all_passed(boundary), every=_POLL_SECONDS, timeout=_READER_SECONDS * is_running
+            lambda: self._have_all_passed(boundary), every=_POLL_SECONDS, timeout=_READER_SECONDS * can_catch_up
         ):
             behind = ", ".join(self._readers_behind(boundary))
             return f"The embedded broker keeps its changes for {behind}. Erase again when they have caught up."
@@ -106,7 +110,7 @@ class _TopicCleaner:
                 live = bool(state.applied and is_live(state.copy, state.applied))
                 # A live route has already applied the heartbeat at its offset.
                 if needs((state.applied or state.copy).topic_offset + live, live):
-                    yield str(route)
+                    yield f"{route}, which is paused" if state.is_paused else str(route)
         for name in self.consumers:
             saved = clearing.bookmarks_in(self.topic, name)
             if (bookmark := saved and saved.sources.get(self.source)) and needs(

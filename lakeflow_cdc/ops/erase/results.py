@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from lakeflow_cdc.model.stored import stored
 
+
+@stored("target rows still_in_source left deleted detached")
 @dataclass(frozen=True)
 class Erased:
     """What was erased from one target or view."""
@@ -16,6 +19,7 @@ class Erased:
     detached: int = 0  # rows of the history that stay, and lose their reference to an erased row
 
 
+@stored("tables kafka_keeps_until left dropped_copies kafka_is_cleared dry_run")
 @dataclass(frozen=True)
 class Erasure:
     """The result of `erase`."""

@@ -1,6 +1,6 @@
 """Finds the rows to erase, in all versions of the targets and of their children. It changes nothing."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -13,8 +13,8 @@ from sqlglot import TokenType
 from sqlglot.errors import TokenError
 
 from lakeflow_cdc.apply.merge import modes
-from lakeflow_cdc.apply.merge.keyless import having
 from lakeflow_cdc.apply.read.decode import union
+from lakeflow_cdc.lake.equality import having
 from lakeflow_cdc.lake.leftover_files import LACKING, every_row
 from lakeflow_cdc.lake.locations import FolderAt
 from lakeflow_cdc.lake.protocol import Lake, LakeTable
@@ -52,18 +52,17 @@ class SearchedTarget:
     def __init__(
         self,
         table: LakeTable,
+        version: int,
         copies: Sequence[Copy],
         dropped: Collection[Copy],
         wanted: Collection[str],
         folder_at: FolderAt,
     ) -> None:
-        self.table, self.copies, columns = table, copies, table.columns()
+        self.table, self.copies, self.columns = table, copies, (columns := table.columns())
         self.shape = modes.keyed_for(copies[0].shape.holding(columns), copies)
         self.names = self.shape.rows.key_names or [column.name for column in self.shape.rows.columns]
-        self.stored = table.read(table.version())
-        self.current = modes.current(self.stored, self.shape)
-        if labels := [copy.label for copy in copies if copy in dropped]:  # The source has none of their rows.
-            self.current = self.current.where(~F.col(SOURCE).isin(labels) if self.shape.merged else F.lit(False))
+        self._dropped_labels = [copy.label for copy in copies if copy in dropped]
+        self._read(version)
         self.left: list[str] = []
         wanted = {name.casefold() for name in (*wanted, *self.names)}
         needed = [column for column in columns if column.name.casefold() in wanted]
@@ -76,11 +75,29 @@ class SearchedTarget:
             (current_version if files is None else current_version.union(files)).distinct().localCheckpoint()
         )
         nameless = _lacks(self.shape.rows.key_names) | (F.size(LACKING) == len(needed))
-        if not self.all_versions.where(nameless).isEmpty():
+        self.has_unread_files = not self.all_versions.where(nameless).isEmpty()
+        if self.has_unread_files:
             self.left.append("Some of its old files are unreadable or lack its key, and are not searched.")
         self.all_versions = self.all_versions.where(~nameless)
         self.gone = self.named(self.all_versions).limit(0)  # the found rows that the source has deleted
         self.deleted, self.still_in_source = 0, 0
+
+    def _read(self, version: int) -> None:
+        self._version, self.stored = version, self.table.read(version)
+        self.current = modes.current(self.stored, self.shape)
+        if labels := self._dropped_labels:  # The source has none of their rows.
+            self.current = self.current.where(~F.col(SOURCE).isin(labels) if self.shape.merged else F.lit(False))
+
+    def catch_up(self) -> bool:
+        """Go on to the table's current version, and return whether it is another. A row that is back is not gone."""
+        if (version := self.table.version()) == self._version:
+            return False
+        self._read(version)
+        if deleted := self.deleted:
+            self.gone = self.deleted_among(self.gone).localCheckpoint()
+            self.deleted = self.gone.count()
+            self.still_in_source += deleted - self.deleted
+        return True
 
     def named(self, rows: DataFrame) -> DataFrame:
         """Return the distinct identities of the rows."""
@@ -169,6 +186,7 @@ class Search:
     def __init__(
         self,
         lake: Lake,
+        versions: Mapping[TableName, int],
         copies: Sequence[Copy],
         dropped: Collection[Copy],
         named: Collection[TableName],
@@ -189,7 +207,9 @@ class Search:
             )
             wanted = [column for link in links if link.child in target_copies for column in link.key.columns]
             wanted += [column for link in links if link.parent in target_copies for column in link.key.parent_columns]
-            self.targets[name] = SearchedTarget(table, target_copies, dropped, [*wanted, *self._used[name]], folder_at)
+            self.targets[name] = SearchedTarget(
+                table, versions[name], target_copies, dropped, [*wanted, *self._used[name]], folder_at
+            )
         self._relations = [
             _Relation(group, self.targets[group[0].child.route.target], self.targets[group[0].parent.route.target])
             for group in _equivalent_links(links)
@@ -197,6 +217,24 @@ class Search:
         self._follow()
         self._count_still_in_source()
         self._note_unfound_rows()
+
+    @property
+    def can_catch_up(self) -> bool:
+        """Whether the rows that were found beside apply's writes are the right ones.
+
+        An unreadable file may have been half written, and a child that refers to an erased row may have been behind.
+        """
+        return not any(
+            target.has_unread_files
+            or (name not in self._named and target.still_in_source)
+            or target.columns != target.table.columns()
+            for name, target in self.targets.items()
+        )
+
+    def catch_up(self) -> bool:
+        """Go on to the current version of each target, and return whether any has changed since the search."""
+        changed = [target for target in self.targets.values() if target.catch_up()]
+        return bool(changed)
 
     def detached(self, target: SearchedTarget) -> DataFrame | None:
         """Return the history of the rows that stay where it refers to an erased row, with NULL for that reference."""

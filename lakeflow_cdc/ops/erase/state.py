@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from threading import Event, Timer
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -33,14 +32,13 @@ from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.model.state.runs import Run
 from lakeflow_cdc.model.text.spark_sql import text
 from lakeflow_cdc.ops.erase.reach import ancestors
+from lakeflow_cdc.ops.requests import as_snapshot_job
 from lakeflow_cdc.storage.folder import Folder
 
 # Matches from the point at which a reason may quote a row: its key, a value in one of Spark's errors, or the cause of a
 # failed attempt. Spark SQL uses this pattern too.
 _QUOTATION = r"(?s)(?: on the row with |(?<=[A-Z]\]) [^']*'|(?<=keeps failing): |(?<=tried again): ).*"
 _REPLACEMENT = " (the rest may have quoted a row, and was erased)."
-_LOCK_TIMEOUT_SECONDS = 30  # `run` takes the snapshot job's lock every few seconds, to check for new tables.
-_JOBS = ("snapshot", "apply")
 _Record = TypeVar("_Record")
 
 
@@ -107,46 +105,41 @@ def control_limits(config: PipelineConfig) -> list[str]:
 
 
 @contextmanager
-def control_cleared(context: Context, routes: Collection[Route]) -> Iterator[list[str]]:
+def control_cleared(
+    context: Context, routes: Collection[Route], between_batches: Callable[[], AbstractContextManager[None]]
+) -> Iterator[list[str]]:
     """Rewrite the control records without row values, and remove their earlier versions after the block.
 
-    Yield notes on what had to be left. The caller must keep apply from running.
+    Yield notes on what had to be left. `between_batches` keeps apply from writing its records.
     """
     config, control = context.config, context.control
     earlier, left = [], control_limits(config)
-    with _snapshot_lock(control) as has_lock:
+    with as_snapshot_job(context) as has_lock:
         if has_lock:
             _rewrite_copies(control, routes)
+            earlier += _earlier_versions(context, "snapshot")
         else:
             left.append(
                 "A copy is being made, so the control table keeps the keys at the edges of chunks. Erase again."
             )
+    with between_batches():
         _rewrite_applied(control, routes)
         _rewrite_files(control.locks.state / "attempts", TypeAdapter(AttemptRecord), _unquoted_attempts)
         _rewrite_files(RunLog.of(config).folder, TypeAdapter(Run), _unquoted_run)
         SparkReasons.of(config).clear()  # A reason may name a file, whose name has its partition's values.
-        for job in _JOBS if has_lock else _JOBS[1:]:
-            if not (name := catalog_table(config, job)):
-                earlier.append(EarlierVersions.of(config, job))
-            elif (table := DeltaSqlTable(spark=context.lake.session, sql_name=name, display_name=name)).exists():
-                table.purge()
+        earlier += _earlier_versions(context, "apply")
     yield left
     for versions in earlier:
         versions.remove()
 
 
-@contextmanager
-def _snapshot_lock(control: Control) -> Iterator[bool]:
-    """Try for a while to take the snapshot job's lock, and yield whether that worked."""
-    give_up = Event()
-    timer = Timer(_LOCK_TIMEOUT_SECONDS, give_up.set)
-    timer.start()
-    with ExitStack() as stack:
-        try:
-            has_lock = stack.enter_context(control.locks.job("snapshot", give_up))
-        finally:
-            timer.cancel()
-        yield has_lock
+def _earlier_versions(context: Context, job: str) -> list[EarlierVersions]:
+    """Return the earlier versions of the job's control table. Those of a table in a catalog are removed at once."""
+    if not (name := catalog_table(context.config, job)):
+        return [EarlierVersions.of(context.config, job)]
+    if (table := DeltaSqlTable(spark=context.lake.session, sql_name=name, display_name=name)).exists():
+        table.purge()
+    return []
 
 
 def _rewrite_copies(control: Control, routes: Collection[Route]) -> None:

@@ -1,4 +1,5 @@
 """`verify`: compares the lake with the source, also under live writes.
 
 `job` picks the routes, and `route` compares one. `source_side` reads the source, and `checksums` finds differences.
+`repair` is the request with which apply corrects them.
 """

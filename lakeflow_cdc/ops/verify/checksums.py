@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.merge.keyless import exact
+from lakeflow_cdc.lake.equality import exact
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.ops.verify.results import Difference

@@ -10,7 +10,9 @@ from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.model.state.states import Dropped, Live, State, Stopped
 from lakeflow_cdc.model.text.spark_sql import SparkSource
+from lakeflow_cdc.ops.requests import ask_apply
 from lakeflow_cdc.ops.resnapshot import named
+from lakeflow_cdc.ops.verify.repair import RepairRequest
 from lakeflow_cdc.ops.verify.results import Verification, Verified
 from lakeflow_cdc.ops.verify.route import RouteVerifier
 from lakeflow_cdc.snapshot.faults import reading_from
@@ -35,10 +37,13 @@ def verify(
     readable_routes = [route for route in routes if route.table.source not in config.feeds]
     results = []
     for route in named(names, routes) if names else readable_routes or routes:
+        if not names and route_states[route].is_paused:
+            log.warning("%s is paused, and is not compared", route)
+            continue
         log.info("Verifying %s", route)
         state, source = context.control.route_states()[route].current, route.table.source
         try:
-            results.append(_verify_route(context, sources[source], epochs.get(source), state, repair))
+            results.append(_verify_route(context, sources, sources[source], epochs.get(source), state, repair))
         except Exception as error:
             if blame(error) != "table":
                 raise
@@ -48,7 +53,14 @@ def verify(
     return Verification(tuple(results))
 
 
-def _verify_route(context: Context, source: ChangeSource, epoch: Epoch | None, state: State, repair: bool) -> Verified:
+def _verify_route(
+    context: Context,
+    sources: Mapping[str, ChangeSource],
+    source: ChangeSource,
+    epoch: Epoch | None,
+    state: State,
+    repair: bool,
+) -> Verified:
     """Compare one route, or raise TableError with the reason why it cannot be compared."""
     if not isinstance(source, TableSource):
         raise TableError("It comes from a feed, which has no table to compare it with.")
@@ -61,7 +73,12 @@ def _verify_route(context: Context, source: ChangeSource, epoch: Epoch | None, s
     if damage := context.lake.table(state.copy.route.target).damage(with_spark=True):
         raise TableError(f"It cannot be read. {damage} Restore that, or run `resnapshot`.")
     with source.connect() as session, reading_from(source, session), table_errors():
-        return RouteVerifier(context, source, state.copy).verify(repair)
+        verifier = RouteVerifier(context, source, copy := state.copy)
+        suspects = verifier.find_suspects()
+        if not (repair and suspects.reading.suspects):
+            return verifier.confirm(suspects)
+    request = RepairRequest(copy.route, copy.id, copy.schema, epoch, suspects.reading)
+    return ask_apply(context, sources, request, lambda files: suspects.tallies.write.parquet(files.location))
 
 
 def _reason(error: Exception) -> str:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from lakeflow_cdc.model.stored import stored
 
+
+@stored("key kind columns")
 @dataclass(frozen=True)
 class Difference:
     """One key whose rows differ."""
@@ -13,6 +16,7 @@ class Difference:
     columns: tuple[str, ...]  # the columns that differ
 
 
+@stored("source table target rows differing examples in_flight repaired unverified stopped")
 @dataclass(frozen=True)
 class Verified:
     """The result for one route."""
