@@ -32,13 +32,16 @@ def without_superseded(route_states: RouteStates) -> dict[Route, RouteState]:
 def followed(route_states: RouteStates) -> list[tuple[Copy, Applied]]:
     """Return the finished copies that are not halted, each with apply's record.
 
-    A copy gets the mask that the pipeline file has now, which may say more about columns that are yet to come.
+    A copy gets the `schema_changes` and the mask that the pipeline file has now. That mask may say more about columns
+    that are yet to come.
     """
     copies = []
     for route_state in route_states.values():
         rule, copy, applied = route_state.rule, route_state.copy, route_state.applied
         if route_state.is_active and rule and copy and applied:
-            copies.append((copy.with_mask(rule.mask), replace(applied, halt=None) if applied.halt else applied))
+            if (copy.rule.mask, copy.rule.schema_changes) != (rule.mask, rule.schema_changes):
+                copy = copy.with_rule(replace(copy.rule, mask=rule.mask, schema_changes=rule.schema_changes))
+            copies.append((copy, replace(applied, halt=None) if applied.halt else applied))
     return copies
 
 
