@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import count
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.model.errors import TableError
@@ -13,6 +12,7 @@ from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.telemetry.logs import log
 
 if TYPE_CHECKING:
+    from pyspark.sql import Column as SparkColumn
     from pyspark.sql import DataFrame, SparkSession
 
 _SETTINGS = ("spark.sql.session.timeZone", "spark.sql.ansi.enabled")
@@ -35,6 +35,12 @@ _COMPUTED_NAME = re.compile(r"(?<![\w.])identifier\s*\(", re.I)
 _MOVING_DAYS = ("now", "today", "yesterday", "tomorrow")
 _STORED_AS = {"tinyint": "int", "smallint": "int"}
 _UNSTORABLE = re.compile(r"(^|[<,:])(void|interval|variant|map<|tinyint|smallint|time\()|collate")
+FAILING = "_cdc_expression"  # the name of the column that holds the result of `failing_expression`
+WHERE = "where"  # what `failing_expression` gives for the filter. For a derived column it gives `derive.` and the name.
+
+
+class BadRowError(TableError):
+    """An expression fails on one of a table's rows."""
 
 
 def settings_of(spark: "SparkSession") -> str:
@@ -102,36 +108,74 @@ def transformed(rows: "DataFrame", spec: TargetSpec) -> "DataFrame":
     rule = spec.rule
     if not rule.expressions:
         return rows
-    if (now := settings_of(rows.sparkSession)) != spec.settings:
+    require_same_settings(rows.sparkSession, spec)
+    derived = [value.alias(name) for name, value in _derived_values(spec)]
+    return (rows.where(F.expr(rule.where)) if rule.where else rows).select("*", *derived)
+
+
+def require_same_settings(spark: "SparkSession", spec: TargetSpec) -> None:
+    """Raise TableError if the expressions could now give other values than they gave when the copy began."""
+    if (now := settings_of(spark)) != spec.settings:
         raise TableError(
             f"Its expressions were worked out with {spec.settings}, and this Spark has {now}. "
             "Set those again and run `resume`, or run `resnapshot`."
         )
-    values = zip(rule.derive, spec.derived, strict=True)
-    derived = [F.expr(sql).cast(column.lake_type).alias(name) for (name, sql), column in values]
-    return (rows.where(F.expr(rule.where)) if rule.where else rows).select("*", *derived)
+
+
+def _derived_values(spec: TargetSpec) -> list[tuple[str, "SparkColumn"]]:
+    from pyspark.sql import functions as F
+
+    values = zip(spec.rule.derive, spec.derived, strict=True)
+    return [(name, F.expr(sql).cast(column.lake_type)) for (name, sql), column in values]
+
+
+def failing_expression(spec: TargetSpec) -> "SparkColumn":
+    """Return a column that names the first expression to fail on each row, and that is NULL if none fails.
+
+    As in `transformed`, no column is derived for a row that `where` leaves out.
+    """
+    from pyspark.sql import functions as F
+
+    name = F.lit(None).cast("string")
+    for derived, value in reversed(_derived_values(spec)):
+        name = F.when(_fails(value), f"derive.{derived}").otherwise(name)
+    if spec.rule.where:
+        name = F.when(_fails(where := F.expr(spec.rule.where)), WHERE).when(where, name)
+    return name
+
+
+def _fails(value: "SparkColumn") -> "SparkColumn":
+    """Return whether computing the value raises an error.
+
+    Spark SQL has no general `try`, but `try_to_binary` gives NULL for any error in computing its argument. It cannot
+    catch an error in reading the rows, which happens outside the expression.
+    """
+    from pyspark.sql import functions as F
+
+    # Spark cannot foresee this condition. So it computes no part of the value ahead of the `try`, and it moves no later
+    # filter ahead of a filter on the result.
+    always = F.spark_partition_id() >= 0
+    return F.try_to_binary(F.when(always, F.xxhash64(value).cast("string")), F.lit("utf-8")).isNull()
 
 
 def require_evaluable(rows: "DataFrame", spec: TargetSpec, key_names: Sequence[str]) -> None:
-    """Raise TableError if an expression fails on a row. Spark does not say which, so the rows are halved to find it."""
+    """Raise BadRowError if an expression fails on a row."""
     from pyspark.sql import functions as F
 
-    if not any(_faults(rows, spec)):
-        return
-    rows = rows.withColumn("_cdc_row", F.monotonically_increasing_id()).localCheckpoint()
-    for level in count():
-        if rows.limit(2).count() < 2:
-            break
-        side = F.xxhash64("_cdc_row", F.lit(level)) < 0
-        rows = rows.where(side if any(_faults(rows.where(side), spec)) else ~side).localCheckpoint()
     for fault in _faults(rows, spec):
-        [(position, *key)] = rows.select(POSITION, *(F.to_json(F.array(quote(name))) for name in key_names)).collect()
+        failing = rows.where(failing_expression(spec).isNotNull())
+        found = failing.select(POSITION, *(F.to_json(F.array(quote(name))) for name in key_names)).first()
+        if found is None:  # A Python function runs outside the expression that calls it.
+            raise TableError(
+                f"A rule's expression fails with {fault}, and Spark cannot tell on which row. Correct the expression."
+            ) from None
+        position, *key = found
         if named := ", ".join(f"{name} = {value[1:-1]}" for name, value in zip(key_names, key, strict=True)):
             log.debug("The expression fails on the row with %s", named)
-        raise TableError(
+        raise BadRowError(
             f"A rule's expression fails with {fault} on a row at {position}. To see the row's key, run `resume` and "
             "then apply with `--verbose`. Correct the expression (`try_cast` and `try_divide` give NULL); "
-            "or correct the row, and run `resnapshot`."
+            "or set `on_bad_row: reject`, and run `resume`; or correct the row, and run `resnapshot`."
         ) from None
 
 

@@ -3,5 +3,6 @@
 `choose` picks the path, and `prepare` has what both paths need.
 `arrow` is the fast path, and `placement` spreads its merges over tasks. `spark` is Spark's
 MERGE, which uses `modes`, `keyless`, `unchanged_values` and `evaluation` for the cases that only it handles.
+On either path, `rejects` takes out the rows on which an expression fails, and `rejected_rows` stores them.
 `slow_tables` keeps the job that many tables share from waiting for a few.
 """

@@ -1,0 +1,147 @@
+"""Takes the rows on which an expression fails out of a write, and keeps each route's rejected rows up to date.
+
+To the target, a rejected row is like one that `where` leaves out. The rejected rows are written before the target, so a
+row is never missing from both.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from lakeflow_cdc.apply.merge import keyless, modes
+from lakeflow_cdc.apply.merge.evaluation import Evaluation
+from lakeflow_cdc.apply.merge.rejected_rows import RejectedRows, schema_of
+from lakeflow_cdc.apply.read.decode import latest_per_key
+from lakeflow_cdc.apply.steps import Step, Swap
+from lakeflow_cdc.compute.spark_frames import checkpointed
+from lakeflow_cdc.context import Context
+from lakeflow_cdc.control.rejects import RejectRecords
+from lakeflow_cdc.model.log.segment import DELETE, REMOVALS
+from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.schema.table import OP
+from lakeflow_cdc.model.schema.target import SOURCE
+from lakeflow_cdc.model.state.copy import Copy
+from lakeflow_cdc.rules.expressions import (
+    FAILING,
+    BadRowError,
+    failing_expression,
+    require_evaluable,
+    require_same_settings,
+)
+
+
+class Rejects:
+    """The rejected rows of one group of steps. While none of its routes has any, it adds no Spark work to a write."""
+
+    def __init__(self, context: Context, steps: Sequence[Step]) -> None:
+        self._context, self._steps = context, steps
+        self._has_met_a_bad_row = False
+
+    def attempt(self, write: Callable[[], None]) -> None:
+        """Do the write. If it fails on a row that may be rejected, do it once more, and look at each row."""
+        try:
+            write()
+        except BadRowError:
+            if not any(self._may_reject(step.copy) for step in self._steps):
+                raise
+            self._has_met_a_bad_row = True
+            write()
+
+    def of(self, step: Step) -> RejectedRows:
+        """Return the rejected rows of the step's route."""
+        return self._rejected[step.copy.route]
+
+    def with_rejected(self, landed: DataFrame, step: Step) -> DataFrame:
+        """Add the route's rejected rows to its landed rows. Cascades reach them, and a feed may omit their values."""
+        if not (step.stored_copy.rule.expressions and self.of(step).count):
+            return landed
+        return landed.union(modes.aligned(self.of(step).read(step.copy), step.copy.masked))
+
+    def sift_changes(self, evaluation: Evaluation, images: DataFrame, alike: Sequence[Step]) -> DataFrame:
+        """Return the images with the rule's expressions applied, and merge those that fail into the rejected rows."""
+        copy = alike[0].stored_copy
+        if not copy.rule.expressions:
+            return images
+        rejected = [self.of(step) for step in alike]
+        for earlier in (rows for rows in rejected if rows.record.tables and not rows.is_written):
+            earlier.end_step()
+        if not (self._has_met_a_bad_row or any(rows.count or rows.is_written for rows in rejected)):
+            return evaluation.of(images, copy)
+        images = checkpointed(_judged(images, copy))
+        for step, own in self._unwritten(images, alike):
+            changes = _changes_to_rejected(own, self.of(step).read(step.copy), step.copy).localCheckpoint()
+            if not changes.isEmpty():
+                self.of(step).merge(changes, step.copy)
+        good = evaluation.of(images.where(F.col(FAILING).isNull()).drop(FAILING), copy)
+        if not copy.schema.key or copy.rule.mode not in ("mirror", "history"):
+            return good
+        # An update's old image takes the row out of the target. But a feed may send a row again with no old image.
+        gone = _failing_arrivals(images).drop(FAILING).withColumn(OP, F.lit(DELETE))
+        return good.unionByName(gone, allowMissingColumns=True)
+
+    def sift_copy(self, evaluation: Evaluation, rows: DataFrame, alike: Sequence[Step]) -> DataFrame:
+        """Return all the routes' rows with the rule's expressions applied. Those that fail become the rejected rows."""
+        copy = alike[0].copy
+        if copy.rule.expressions and (self._has_met_a_bad_row or any(self.of(step).is_written for step in alike)):
+            rows = _judged(rows, copy)
+            for step, own in self._unwritten(rows.where(F.col(FAILING).isNotNull()).localCheckpoint(), alike):
+                self.of(step).replace(own, step.copy)
+            rows = rows.where(F.col(FAILING).isNull()).drop(FAILING)
+        return evaluation.of(rows, copy)
+
+    @cached_property
+    def _rejected(self) -> dict[Route, RejectedRows]:
+        routes = [step.copy.route for step in self._steps]
+        records = RejectRecords.of(self._context.config).read(routes)
+        return {
+            route: RejectedRows(self._context, route, records.get(route), _name_of(step))
+            for route, step in zip(routes, self._steps, strict=True)
+        }
+
+    def _may_reject(self, copy: Copy) -> bool:
+        """Return whether the pipeline file says so now, whatever it said when the copy began."""
+        return bool((rule := self._context.control.rule_of(copy.route)) and rule.rejects_bad_rows)
+
+    def _unwritten(self, judged: DataFrame, alike: Sequence[Step]) -> Iterator[tuple[Step, DataFrame]]:
+        """Yield each step whose rejected rows may have to change, with its share of the judged rows.
+
+        Raise BadRowError if a row fails that may not be rejected.
+        """
+        is_shared = len(alike) > 1
+        labels = _failing_arrivals(judged).select(SOURCE if is_shared else F.lit(alike[0].copy.label))
+        failing = {label for (label,) in labels.distinct().collect()}
+        for step in (step for step in alike if not self.of(step).is_written):
+            copy = step.copy
+            own = judged.where(F.col(SOURCE) == copy.label) if is_shared else judged
+            if copy.label in failing and not self._may_reject(copy):
+                require_evaluable(_failing_arrivals(own), copy.spec, copy.schema.key_names)
+            if copy.label in failing or self.of(step).count:
+                yield step, own
+
+
+def _name_of(step: Step) -> str:
+    """Return a name that only a repeat of the step has too. A swap alone leaves the position as it is."""
+    return step.copy.id if isinstance(step.work, Swap) else step.before.position.sortable
+
+
+def _judged(rows: DataFrame, copy: Copy) -> DataFrame:
+    require_same_settings(rows.sparkSession, copy.spec)
+    return rows.withColumn(FAILING, failing_expression(copy.spec))
+
+
+def _failing_arrivals(judged: DataFrame) -> DataFrame:
+    return judged.where(F.col(FAILING).isNotNull() & ~F.col(OP).isin(*REMOVALS))
+
+
+def _changes_to_rejected(judged: DataFrame, rejected: DataFrame, copy: Copy) -> DataFrame:
+    """Return the MERGE's source for the rejected rows. A key stays rejected only if its last change fails."""
+    schema = schema_of(copy)
+    judged = modes.aligned(judged, schema)
+    if not schema.key:  # The old image of a rejected row fails as the row did.
+        return keyless.multiset_changes(judged.where(F.col(FAILING).isNotNull()), rejected, schema, whole=False)
+    latest = latest_per_key(judged, schema)
+    settling = latest.where(F.col(FAILING).isNull() | (F.col(OP) == DELETE))
+    settled = keyless.having(rejected, settling, schema.key_names).withColumn(OP, F.lit(DELETE))
+    return _failing_arrivals(latest).union(settled)
