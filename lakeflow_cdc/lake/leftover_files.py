@@ -75,6 +75,17 @@ def orphan_files(table: LakeTable, at: FolderAt) -> list[str]:
     return [name for name in names if name.endswith((".parquet", ".avro")) and name.rpartition("/")[2] not in used]
 
 
+def sweep(table: LakeTable, at: FolderAt) -> list[str]:
+    """Remove the files that no version of the table names. Return notes on what is left."""
+    orphans = orphan_files(table, at)
+    if table.location is None:  # a catalog's own maintenance may be writing them
+        note = f"Files in its folder that no version names, as a failed write leaves them: {len(orphans):,}."
+        return [f"{note} `maintain` removes them once they are older than its `retain`."] * bool(orphans)
+    at(table.location).delete_files(orphans)
+    remove_empty_folders(at(table.location))
+    return []
+
+
 def remove_empty_folders(folder: Folder) -> None:
     """Remove empty partition folders, since the name of each holds a column's value."""
     for path in sorted(Path(folder.location).rglob("*=*"), reverse=True) if folder.is_local else ():

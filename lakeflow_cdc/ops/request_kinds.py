@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 def request_kinds() -> "Mapping[str, type[Request[Any]]]":
     """Return every kind of request by its stored name. They are imported only now, since they import Spark."""
     from lakeflow_cdc.ops.erase.job import EraseRequest
+    from lakeflow_cdc.ops.remove.job import RemoveRequest
     from lakeflow_cdc.ops.verify.repair import RepairRequest
 
-    kinds: list[type[Request[Any]]] = [EraseRequest, RepairRequest]
+    kinds: list[type[Request[Any]]] = [EraseRequest, RemoveRequest, RepairRequest]
     return {kind.kind: kind for kind in kinds}

@@ -31,6 +31,8 @@ def require_copied(route_states: Iterable[RouteState]) -> None:
         goes_on = route_state.is_active or route_state.is_paused
         if route_state.copy and goes_on and (route_state.is_staged or not route_state.copy.finished):
             raise LakeflowError(f"{route_state.copy.route} is being copied. Try again when it is live.")
+        if route_state.copy and goes_on and route_state.is_rewriting:
+            raise LakeflowError(f"The past of {route_state.copy.route} is being rewritten. Try again when it is live.")
 
 
 @contextmanager

@@ -75,6 +75,13 @@ class Access:
                 yield
 
     @contextmanager
+    def dropping(self, table: TableName) -> Iterator[None]:
+        """Surround the drop of a table. Unlike a write, it leaves no commit that a successor could look for."""
+        with self._before_the_job_ends(), self.context.control.locks.table(table):
+            self._require_permission()
+            yield
+
+    @contextmanager
     def between_batches(self) -> Iterator[None]:
         """Surround a write to apply's own records. All tables wait for the block, so it must be short."""
         with self._before_the_job_ends(), self.context.control.locks.named("batch"):

@@ -22,7 +22,6 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake import leftover_files
 from lakeflow_cdc.lake.ownership import require_owner, view_owner
-from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.segment import DELETE
 from lakeflow_cdc.model.names import TableName, rejects_of
@@ -276,17 +275,7 @@ class _Eraser:
         """Remove the table's old versions and stray files. Return notes on what is left."""
         table = self.context.lake.table(name)
         with apply.writing(name):
-            return [*table.purge(), *self._sweep(table)]
-
-    def _sweep(self, table: LakeTable) -> list[str]:
-        """Remove the files that no version of the table names. Return notes on what is left."""
-        orphan_files = leftover_files.orphan_files(table, self._folder)
-        if table.location is None:  # a catalog's own maintenance may be writing them
-            note = f"Files in its folder that no version names, as a failed write leaves them: {len(orphan_files):,}."
-            return [f"{note} `maintain` removes them once they are older than its `retain`."] * bool(orphan_files)
-        self._folder(table.location).delete_files(orphan_files)
-        leftover_files.remove_empty_folders(self._folder(table.location))
-        return []
+            return [*table.purge(), *leftover_files.sweep(table, self._folder)]
 
     def _views(self) -> list[ViewConfig]:
         """Return the pipeline's views that read one of the targets."""

@@ -207,7 +207,8 @@ def clear_status(context: Context, targets: Collection[TableName], folder_at: Fo
     if not table.exists():
         return []
     names = ", ".join(text(str(name)) for name in targets)
-    quotes = f"pipeline = {text(context.config.name)} AND target IN ({names}) AND reason RLIKE {text(_QUOTATION)}"
+    pipelines = ", ".join(map(text, context.config.all_names))
+    quotes = f"pipeline IN ({pipelines}) AND target IN ({names}) AND reason RLIKE {text(_QUOTATION)}"
     columns = [Column(name, "string") for name in ("pipeline", "target", "reason")]
     with context.control.locks.named("ledger"):
         rows = every_row(table, columns, folder_at)
