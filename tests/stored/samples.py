@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from lakeflow_cdc.control.checked_versions import CheckedVersion
 from lakeflow_cdc.control.locking.open_writes import OpenWrite
+from lakeflow_cdc.control.rejects import RejectRecord, RejectsVersion
 from lakeflow_cdc.control.retries.attempts import AttemptRecord
 from lakeflow_cdc.lake.metadata.tables import CommitRow, Gone, StatusRow
 from lakeflow_cdc.model.log.cascades import Cause, Comparison, ForeignKey
@@ -146,6 +147,9 @@ IN_JSON = {
     "watch header": messages.CascadeTrackingHeader(**_PLACE, table=ORDERS, since=at(31)),
     "heartbeat": _HEARTBEAT,
     "route counts": RouteCounts(7, 2, 1.5, 900, 3),
+    "reject record": RejectRecord(
+        ROUTE, "copy-1", RejectsVersion(TARGET, 5, 2, 3), "step-1", RejectsVersion(TARGET, 4, 1, 2), (TARGET,)
+    ),
     "view record": ViewRecord(TableName("lake", "totals"), day(14)),
     "statement": Ddl(at(31), day(7), (("shop", "orders"), ("other", None)), "DROP TABLE orders"),
     "foreign key of actions": FOREIGN_KEY,

@@ -15,10 +15,11 @@ from pyspark.sql import DataFrame
 from lakeflow_cdc.apply.merge import placement
 from lakeflow_cdc.apply.merge.derived_values import writable
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
+from lakeflow_cdc.apply.merge.rejects import Rejects
 from lakeflow_cdc.apply.merge.slow_tables import wait_for_most
 from lakeflow_cdc.apply.read.decode import LabellingDecoder, converted, map_values
 from lakeflow_cdc.apply.read.topic_reader import Messages
-from lakeflow_cdc.apply.steps import MessageRefs
+from lakeflow_cdc.apply.steps import MessageRefs, Step
 from lakeflow_cdc.compute.arrow import in_key_order, is_in_key_order, last_of_each_key
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
@@ -28,7 +29,6 @@ from lakeflow_cdc.model.log.segment import BEFORE, DELETE
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.table import OP, POSITION
 from lakeflow_cdc.model.spark_errors import error_summary
-from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
@@ -98,15 +98,15 @@ def merge_together(merges: Sequence[FastMerge], messages: Messages) -> list[Repo
     return [reports[number] for number in range(len(merges))]
 
 
-def merge_alone(merge: FastMerge, messages: Messages, copy: Copy) -> Report:
+def merge_alone(merge: FastMerge, messages: Messages, steps: Sequence[Step], rejects: Rejects) -> Report:
     """Write the files of one merge, in Spark jobs of its own. Spark evaluates the copy's expressions on the way."""
+    copy = steps[0].stored_copy
     if merge.tasks == 1 and not copy.rule.expressions:
         return merge_together([merge], messages)[0]
     derived = [column.name for column in copy.spec.derived]
     with Evaluation() as evaluation:
-        changes = evaluation.of(
-            map_values(messages.of(merge.source, merge.values), merge.convert, merge.convert.shape), copy
-        )
+        images = map_values(messages.of(merge.source, merge.values), merge.convert, merge.convert.shape)
+        changes = rejects.sift_changes(evaluation, images, steps)
         if merge.tasks > 1:
             return Report(0, merge_in_parts(merge, changes, derived))
         task = partial(_edit_rows, merge.direct.edit, merge.key_names, derived)

@@ -18,6 +18,7 @@ from lakeflow_cdc.apply.merge.prepare import (
     reads_stored_rows,
     shaped,
 )
+from lakeflow_cdc.apply.merge.rejects import Rejects
 from lakeflow_cdc.apply.plan.planner import keys_may_collide
 from lakeflow_cdc.apply.read import decode
 from lakeflow_cdc.apply.read.topic_reader import Messages
@@ -44,6 +45,7 @@ class SparkMerger:
     sources: Mapping[str, ChangeSource]
     messages: Messages
     table: LakeTable
+    rejects: Rejects
 
     def merge(self, planned: Sequence[Step]) -> None:
         copies, version = [step.stored_copy for step in planned], planned[0].before.merging_from
@@ -61,7 +63,9 @@ class SparkMerger:
             bounds |= {POSITION: (min(ends), max(ends))}
         with Evaluation() as evaluation:
             images = [
-                modes.aligned(evaluation.of(self._images(alike, shape, stored), alike[0].stored_copy), shape.rows)
+                modes.aligned(
+                    self.rejects.sift_changes(evaluation, self._images(alike, shape, stored), alike), shape.rows
+                )
                 for alike in alike_steps(planned)
             ]
             changes = decode.union(images)
@@ -113,6 +117,7 @@ class SparkMerger:
         assert step.merge
         changes = checkpointed(changes.drop(SOURCE))  # Several Spark jobs read these.
         landed = modes.aligned(modes.current(modes.rows_of(stored, copy), shape), schema)
+        landed = self.rejects.with_rejected(landed, step)
         if needs_filling(step):
             earlier = ranges_of_rows(changes, schema, self._max_ranges).narrowed(landed)
             changes = unchanged_values.filled(changes, earlier, schema)

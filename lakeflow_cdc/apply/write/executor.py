@@ -12,12 +12,15 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 from lakeflow_cdc.apply.merge import arrow, slow_tables
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.choose import MergeHistory, NeedsSpark, choose_path
+from lakeflow_cdc.apply.merge.rejected_rows import drop_rejects
+from lakeflow_cdc.apply.merge.rejects import Rejects
 from lakeflow_cdc.apply.merge.spark import SparkMerger
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write import removal
 from lakeflow_cdc.apply.write.alter import SchemaChanger
 from lakeflow_cdc.apply.write.meter import BatchMeter
+from lakeflow_cdc.apply.write.rejects import follow_schema_change
 from lakeflow_cdc.apply.write.step_errors import halt_for, is_worth_repeating
 from lakeflow_cdc.apply.write.swap import Swapper
 from lakeflow_cdc.config.watch import require_current
@@ -188,29 +191,34 @@ class Executor:
         work = steps[0].work
         if isinstance(work, Removal):
             removal.remove_rows(table, steps)
+            drop_rejects(self.context, [step.copy.route for step in steps])
         elif isinstance(work, Swap):
             self._swap(steps)
         else:
             require_owner(table, steps[0].stored_copy.owner)
             if isinstance(work, SchemaChange):
                 SchemaChanger(self.context, steps).alter(work)
+                follow_schema_change(self.context, steps[0], work)
             else:
-                self._merge(steps, table, messages, declined)
+                rejects = Rejects(self.context, steps)
+                rejects.attempt(partial(self._merge, steps, table, messages, declined, rejects))
 
-    def _merge(self, steps: Sequence[Step], table: LakeTable, messages: Messages, declined: str | None) -> None:
+    def _merge(
+        self, steps: Sequence[Step], table: LakeTable, messages: Messages, declined: str | None, rejects: Rejects
+    ) -> None:
         """Merge by the fast path or else by Spark. `declined` is the reason if the fast path has already refused."""
         for landed in {step.stored_copy.masked for step in steps if step.copy.schema.texts}:
             add_text_columns(table, landed)
         try:
-            if reason := declined or self._merge_fast(steps, table, messages):
+            if reason := declined or self._merge_fast(steps, table, messages, rejects):
                 self.history.went_to_spark(steps, reason)
                 with self.meter.merging_by_spark(steps, table):
-                    SparkMerger(self.context, self.sources, messages, table).merge(steps)
+                    SparkMerger(self.context, self.sources, messages, table, rejects).merge(steps)
         except LostRaceError:
             self.fence.token.require()  # A job that lost to its successor has written nothing.
             raise
 
-    def _merge_fast(self, steps: Sequence[Step], table: LakeTable, messages: Messages) -> str | None:
+    def _merge_fast(self, steps: Sequence[Step], table: LakeTable, messages: Messages, rejects: Rejects) -> str | None:
         """Merge in a job of its own. If Spark's MERGE is needed, leave the table as it is and return the reason."""
         merge = self._choose_path(steps, table)
         if isinstance(merge, NeedsSpark):
@@ -219,7 +227,7 @@ class Executor:
         self.fence.token.require()
         started = time.monotonic()
         try:
-            report = arrow.merge_alone(merge, messages, steps[0].stored_copy)
+            report = arrow.merge_alone(merge, messages, steps, rejects)
             self.history.took(merge.table, report.seconds)
             edit = report.result()
             if not edit.is_empty:
