@@ -26,6 +26,7 @@ from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.state.runs import JobName
 from lakeflow_cdc.ops.check.job import Check, check, kafka_problems, lake_problems
 from lakeflow_cdc.ops.erase.results import Erasure
+from lakeflow_cdc.ops.remove.results import Removal
 from lakeflow_cdc.ops.resnapshot import pause, request
 from lakeflow_cdc.ops.status.tables import Reporter, Status, read_status
 from lakeflow_cdc.ops.verify.results import Verification
@@ -337,6 +338,22 @@ class Pipeline:
 
         with _using_spark():
             return erase(self._config, self._spark, table, where, dry_run)
+
+    def remove(self, *tables: str, yes: bool = False) -> Removal:
+        """Delete tables or views that are no longer followed, are stopped, or were dropped by the source.
+
+        A shard loses only its rows, if other tables still use its target. A stopped table that is still in the pipeline
+        file is then copied as if it were new. This is safe beside the running jobs.
+
+        Args:
+            tables: Source tables, targets or views as `database.table`, or globs.
+            yes: Delete them. Without this, nothing is deleted, and the result lists what would be.
+        """
+        raise_if_fatal(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours))
+        from lakeflow_cdc.ops.remove.job import remove  # imports Spark
+
+        with _using_spark():
+            return remove(self._config, self._spark, tables, yes)
 
     @contextmanager
     def metrics(self, address: str | int) -> Iterator[int]:
