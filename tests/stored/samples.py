@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from lakeflow_cdc.control.checked_versions import CheckedVersion
 from lakeflow_cdc.control.locking.open_writes import OpenWrite
+from lakeflow_cdc.control.open_requests import Answer, StoredRequest
 from lakeflow_cdc.control.rejects import RejectRecord, RejectsVersion
 from lakeflow_cdc.control.retries.attempts import AttemptRecord
 from lakeflow_cdc.lake.metadata.tables import CommitRow, Gone, StatusRow
@@ -27,6 +28,13 @@ from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt
 from lakeflow_cdc.model.state.runs import Run
+from lakeflow_cdc.ops.erase.job import EraseRequest
+from lakeflow_cdc.ops.erase.results import Erased, Erasure
+from lakeflow_cdc.ops.remove.job import ListedRoute, RemoveRequest
+from lakeflow_cdc.ops.remove.results import Removed
+from lakeflow_cdc.ops.verify.repair import RepairRequest
+from lakeflow_cdc.ops.verify.results import Difference, Verified
+from lakeflow_cdc.ops.verify.route import FirstReading
 from lakeflow_cdc.publish.view_records import ViewRecord
 from lakeflow_cdc.snapshot.commit_metadata import CommitMetadata
 from lakeflow_cdc.sources.feed.message import Stamp
@@ -146,6 +154,20 @@ IN_JSON = {
     ),
     "watch header": messages.CascadeTrackingHeader(**_PLACE, table=ORDERS, since=at(31)),
     "heartbeat": _HEARTBEAT,
+    "request": StoredRequest("erase", "{}"),
+    "answer": Answer("{}", "TableError", "Why."),
+    "erase request": EraseRequest((TARGET,), "id = 7"),
+    "erasure": Erasure(
+        (Erased("lake.all_orders", 1, 2, ("Left.",), 3, 4),), day(1), ("Kept.",), ("shop.t",), True, True
+    ),
+    "remove request": RemoveRequest((ListedRoute(ROUTE, "copy-1"),), (ORDERS,)),
+    "removed": Removed("lake.all_orders", "shop.orders", "stopped", "/lake/t", "rows", "/lake/s", True),
+    "repair request": RepairRequest(
+        ROUTE, "copy-1", PLAIN, Epoch(1, "server-2", "line-1"), FirstReading(9, 3, 2, (Chunk(0, None, ("5",)),), at(31))
+    ),
+    "verified": Verified(
+        "main", "shop.orders", "lake.t", 9, 1, (Difference("{}", "changed", ("v",)),), 2, True, "Why.", True
+    ),
     "route counts": RouteCounts(7, 2, 1.5, 900, 3),
     "reject record": RejectRecord(
         ROUTE, "copy-1", RejectsVersion(TARGET, 5, 2, 3), "step-1", RejectsVersion(TARGET, 4, 1, 2), (TARGET,)
