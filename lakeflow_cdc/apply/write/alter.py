@@ -3,6 +3,7 @@
 from pyspark.sql import DataFrame
 
 from lakeflow_cdc.apply.merge import modes
+from lakeflow_cdc.apply.merge.rejects import Rejects
 from lakeflow_cdc.apply.schema import deletion, shared_target
 from lakeflow_cdc.apply.schema.policy import altered, description, keeping, schema_diff
 from lakeflow_cdc.apply.write.target import TargetWriter
@@ -39,7 +40,7 @@ class SchemaChanger(TargetWriter):
         shares_staging = step.before.replaces and step.copy.spec.staging_id
         if shares_staging and schema_diff(copy, schema_change, {}).changes_columns:
             raise OutdatedError("DDL changed it during its copy.")  # The other shards there need the old columns.
-        if schema_change.rows is not None and copy.number and (count := self._current().count()) != schema_change.rows:
+        if schema_change.rows is not None and copy.number and (count := self._count()) != schema_change.rows:
             raise OutdatedError(f"A shadow table of {schema_change.rows:,} rows took its place, and it had {count:,}.")
         if schema_change.deleted:
             self._delete(schema_change, schema_change.deleted)
@@ -95,6 +96,11 @@ class SchemaChanger(TargetWriter):
         self._merge_difference(
             nothing, shape, [(schema_change.position.of_change(1), step.after.complete_through)], where
         )
+
+    def _count(self) -> int:
+        """Return how many rows the source table has, by the lake."""
+        rejected = Rejects(self.context, self.steps).of(self.steps[0]).count if self._copy.rule.expressions else 0
+        return self._current().count() + rejected
 
     def _current(self) -> DataFrame:
         return modes.current(modes.rows_of(self._table.read(), self._copy), modes.shape_in(self._table, [self._copy]))
