@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from difflib import get_close_matches
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from types import NoneType
@@ -72,8 +72,7 @@ def embedded_broker_state(file: Path) -> Path | None:
     return _Document(kept, str(file), file.absolute().parent, registry).validate().local_folder
 
 
-@lru_cache(4)
-def hiding_sections(content: bytes, file: Path) -> object:
+def hiding_sections(content: bytes, file: Path) -> tuple[object, list[object]]:
     """Return `rules` and each source's `exclude` as they are typed. This resolves none of the file's references."""
     keys = _parsed(content, file)
     sources = keys.get("sources")

@@ -42,7 +42,7 @@ class RunLog:
         for file in self.folder.names():
             if file.startswith(job) and file.endswith(_SUFFIX):
                 # The lock is checked first, since a job writes its last record before it releases the lock.
-                is_locked = self._is_locked(name := file.removesuffix(_SUFFIX))
+                is_locked = self.is_locked(name := file.removesuffix(_SUFFIX))
                 with suppress(FileNotFoundError, ValidationError), self.folder.open_file(file) as stream:
                     by_name[name] = _RUN.validate_json(stream.read()).as_seen(
                         is_locked, socket.gethostname(), datetime.now(UTC)
@@ -78,7 +78,7 @@ class RunLog:
             finally:
                 self._lock_file(name).unlink(missing_ok=True)
 
-    def _is_locked(self, name: str) -> bool | None:
+    def is_locked(self, name: str) -> bool | None:
         """Return whether the run holds its lock, or None if this machine has no lock file for the run."""
         try:
             with self._lock_file(name).open() as file:

@@ -168,7 +168,7 @@ def _try_lock(file: IO[str], kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
-def _is_running(folder: Path) -> bool:
+def is_running(folder: Path) -> bool:
     with FileLock(folder / "start.lock"), (folder / "running.lock").open("a") as running:
         return not _try_lock(running)
 
@@ -227,7 +227,7 @@ def _wait_for_answer(broker: Broker, folder: Path, log: Path) -> None:
     failure = LakeflowError(f"The embedded broker did not start. See {log}.")
 
     def answers() -> bool:
-        if not _is_running(folder):
+        if not is_running(folder):
             raise failure
         try:
             return bool(admin.list_topics(timeout=1).brokers)
@@ -252,5 +252,5 @@ def _wait_for_end_if_unused(folder: Path, users: IO[str]) -> None:
         time.sleep(0.02)
         fcntl.flock(users, fcntl.LOCK_SH)
         fcntl.flock(users, fcntl.LOCK_UN)
-        if not _is_running(folder):
+        if not is_running(folder):
             return

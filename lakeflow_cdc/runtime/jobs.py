@@ -1,6 +1,6 @@
 """Runs one job at a time: capture, snapshot, apply or maintain. `supervisor` and `run_once` combine them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -12,6 +12,7 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.maintain.job import MaintainJob
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.position import Epoch
+from lakeflow_cdc.model.state.runs import JobName
 from lakeflow_cdc.model.text.printable import lines
 from lakeflow_cdc.publish.job import PublishJob
 from lakeflow_cdc.rules.inheritance import SourceRules
@@ -27,6 +28,7 @@ from lakeflow_cdc.topic.client import Topic
 
 if TYPE_CHECKING:
     from lakeflow_cdc.apply.job import ApplyJob
+    from lakeflow_cdc.apply.requests.protocol import RequestKinds
 
 _REPORT_SECONDS, _STATUS_SECONDS = 30, 10
 Job = Callable[[Event], None]  # A job ends once the event is set.
@@ -42,6 +44,8 @@ class Jobs:
     spark: LazySpark
     stop: Event
     meters: Meters = field(default_factory=Meters)
+    request_kinds: "RequestKinds" = dict  # Apply carries out the requests of `ops`, which it cannot import.
+    on_start: Callable[[], None] = lambda: None  # called whenever jobs have passed their checks, and are about to run
 
     def capture(self, once: bool, standby: bool = False) -> None:
         recorder = Recorder.without_spark(self.config, self.spark)
@@ -73,6 +77,13 @@ class Jobs:
             saved = {source: topic.positions() for source, topic in topics.items()}
         return {source: positions.epoch for source, positions in saved.items() if positions.has_begun}
 
+    def require_startable(self, names: Collection[JobName]) -> None:
+        """Make the checks with which those jobs begin. The file is not in force, so its retention is not set."""
+        kafka = self.config.kafka.model_copy(update={"retention": None})
+        require = require_matched_in_topics if set(names) == {"apply"} else require_matched
+        with open_topics(self.config.with_keys({"kafka": kafka})) as topics:
+            require(self.config, self.sources, topics)
+
     # The rest are the parts that the methods above share with `run` and `run --once`.
 
     @cached_property
@@ -92,6 +103,7 @@ class Jobs:
 
     def together(self, *jobs: Job) -> None:
         """Run the jobs side by side until all have ended. The first failure stops the others."""
+        self.on_start()
         together([partial(job, self.stop) for job in jobs], self.stop)
 
     def require_views(self) -> None:
@@ -166,7 +178,7 @@ class Applier:
     @cached_property
     def _job(self) -> "ApplyJob":
         jobs = self.jobs
-        return import_apply()(jobs.config, jobs.sources, self.topics, jobs.spark, jobs.meters)
+        return import_apply()(jobs.config, jobs.sources, self.topics, jobs.spark, jobs.meters, jobs.request_kinds)
 
 
 def import_apply() -> "type[ApplyJob]":

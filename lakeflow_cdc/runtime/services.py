@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib import import_module
@@ -138,6 +138,18 @@ def open_topics(config: PipelineConfig, meanwhile: Callable[[], object] = lambda
         for topic in topics.values():
             topic.create()
         yield topics
+
+
+@contextmanager
+def kept_broker(config: PipelineConfig) -> Iterator[None]:
+    """Keep the embedded broker running in the block, if the pipeline uses it."""
+    folder = config.local_folder
+    with (
+        nullcontext()
+        if config.kafka.bootstrap_servers
+        else embedded_broker(folder / "kafka", folder / "logs" / "kafka.log")
+    ):
+        yield
 
 
 def with_broker(config: PipelineConfig, spark: LazySpark, stack: ExitStack) -> SparkSource:

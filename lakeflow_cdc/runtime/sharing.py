@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from threading import Event
 
+from lakeflow_cdc.control.captures import is_capturing
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.position import Position
@@ -17,9 +18,7 @@ from lakeflow_cdc.telemetry import outages
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import Topic
 from lakeflow_cdc.topic.messages import Checkpoint, Heartbeat, decode_header
-from lakeflow_cdc.waiting import wait_until
 
-WATCH_SECONDS = 6.0  # three heartbeats of an idle capture
 _POLL_SECONDS = 0.5
 
 
@@ -34,20 +33,7 @@ class OtherCapture:
     is_feed: bool
 
     def is_running(self, stop: Event) -> bool:
-        """Return whether another capture is running.
-
-        A capture on a machine with no access to the state leaves no record, and shows only by its messages.
-        """
-        runs = [run for run in self.runs.read("capture").values() if run.source == self.name]
-        if any(run.state == "running" for run in runs):
-            return True
-        checkpoint = self.topic.positions().checkpoint
-        if not checkpoint or any(run.writer == checkpoint.writer and run.state != "unknown" for run in runs):
-            return False
-        end = self.topic.offsets().stop
-        return bool(
-            wait_until(lambda: self.topic.offsets().stop != end, every=_POLL_SECONDS, timeout=WATCH_SECONDS, stop=stop)
-        )
+        return is_capturing(self.name, self.topic, self.runs, stop)
 
     def catches_up(self, stop: Event) -> bool:
         """Wait until the other capture has sent all that the source has now.

@@ -11,6 +11,7 @@ from lakeflow_cdc.topic.client import COMPACTED, Topic
 from lakeflow_cdc.topic.messages import Bookmarks, decode
 from lakeflow_cdc.topic.transactions import TransactionalProducer
 
+BOOKMARKS_KEY = b"bookmarks"
 _LAST_OFFSETS = 100
 
 
@@ -62,7 +63,7 @@ class BookmarkStore:
             self._created |= new_topics
         try:
             with self._producer.transaction() as deliveries:
-                for message in [*records, PublishedMessage(self._topic.name, b"bookmarks", bookmarks.encode())]:
+                for message in [*records, PublishedMessage(self._topic.name, BOOKMARKS_KEY, bookmarks.encode())]:
                     deliveries.send(message.topic, message.value, message.key, headers=list(message.headers))
         except FencedError:
             raise FencedError(

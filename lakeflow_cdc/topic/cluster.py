@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -149,6 +149,19 @@ class Cluster:
                 for creation in admin.create_topics(missing, request_timeout=TIMEOUT_SECONDS).values():
                     creation.result()
         return bool(missing)
+
+    @retried
+    def delete_topic(self, name: str) -> None:
+        """Delete the topic if it exists, and wait until the cluster no longer lists it."""
+        admin = AdminClient(self.settings)
+        with replace(self, name=name).errors():
+            try:
+                admin.delete_topics([name], request_timeout=TIMEOUT_SECONDS)[name].result()
+            except KafkaException as failure:
+                if failure.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise
+        if name in self.topic_names():
+            raise TransientError(f"Kafka at {self.servers} still lists {name}, which was deleted.")
 
     @retried
     def largest_message(self) -> int:

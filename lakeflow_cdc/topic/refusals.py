@@ -9,7 +9,7 @@ from lakeflow_cdc.model.errors import ConfigError, JobError
 
 _CODES_BY_REMEDY = {
     "Allow this client to create, write and read the topics under `kafka.topic_prefix`, to use transactional ids and "
-    "groups under it, and to read a feed's topics.": (
+    "groups under it, and to read a feed's topics. For `teardown`, it must also delete its topics.": (
         KafkaError.GROUP_AUTHORIZATION_FAILED,
         KafkaError.TOPIC_AUTHORIZATION_FAILED,
         KafkaError.CLUSTER_AUTHORIZATION_FAILED,
@@ -30,6 +30,7 @@ _CODES_BY_REMEDY = {
         KafkaError.INVALID_PARTITIONS,
         KafkaError.INVALID_CONFIG,
     ),
+    "Set the brokers' delete.topic.enable to true, or have the topic deleted.": (KafkaError.TOPIC_DELETION_DISABLED,),
     "Raise the topic's max.message.bytes.": (KafkaError.MSG_SIZE_TOO_LARGE,),
     "Raise the topic's segment.bytes above its max.message.bytes.": (KafkaError.RECORD_LIST_TOO_LARGE,),
     "A compacted topic takes no message without a key, and a broker that checks schemas takes none of ours. "

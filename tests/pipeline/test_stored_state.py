@@ -15,10 +15,10 @@ import pytest
 from confluent_kafka import Producer
 
 from lakeflow_cdc import LakeflowError
+from lakeflow_cdc.control import captures
 from lakeflow_cdc.local import conda
 from lakeflow_cdc.local.mysql import VERSION, base_command, serving
 from lakeflow_cdc.pipeline_file import load
-from lakeflow_cdc.runtime import sharing
 from lakeflow_cdc.topic.client import COMPACTED, Topic
 from lakeflow_cdc.topic.messages import FORMAT_VERSION
 from tests.stored import write
@@ -80,7 +80,7 @@ def restored(request, broker, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _short_watch(monkeypatch):
     """The first release kept no record of its capture, so a run would watch the topic for one."""
-    monkeypatch.setattr(sharing, "WATCH_SECONDS", 0.1)
+    monkeypatch.setattr(captures, "WATCH_SECONDS", 0.1)
 
 
 def mysql_with_binlog(folder, stored):

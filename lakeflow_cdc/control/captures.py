@@ -1,0 +1,22 @@
+"""Tells whether a capture is running, wherever that is."""
+
+from threading import Event
+
+from lakeflow_cdc.control.runs import RunLog
+from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.waiting import wait_until
+
+WATCH_SECONDS = 6.0  # three heartbeats of an idle capture
+_POLL_SECONDS = 0.5
+
+
+def is_capturing(source: str, topic: Topic, run_log: RunLog, stop: Event) -> bool:
+    """A capture on a machine with no access to the state leaves no record, and shows only by its messages."""
+    runs = [run for run in run_log.read("capture").values() if run.source == source]
+    if any(run.state == "running" for run in runs):
+        return True
+    checkpoint = topic.positions().checkpoint
+    if not checkpoint or any(run.writer == checkpoint.writer and run.state != "unknown" for run in runs):
+        return False
+    end = topic.offsets().stop
+    return bool(wait_until(lambda: topic.offsets().stop != end, every=_POLL_SECONDS, timeout=WATCH_SECONDS, stop=stop))
