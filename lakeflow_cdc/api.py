@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any, get_args
 import pyarrow as pa
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.config.watch import hides_more
 from lakeflow_cdc.demo.run import Demo, run_demo
 from lakeflow_cdc.lake.sql.session_settings import settings_restored
 from lakeflow_cdc.model.errors import ConfigError, SourceError
@@ -26,15 +25,19 @@ from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.state.runs import JobName
 from lakeflow_cdc.ops.check.job import Check, check, kafka_problems, lake_problems
 from lakeflow_cdc.ops.erase.results import Erasure
+from lakeflow_cdc.ops.reload import Reload, reload
 from lakeflow_cdc.ops.remove.results import Removal
+from lakeflow_cdc.ops.request_kinds import request_kinds
 from lakeflow_cdc.ops.resnapshot import pause, request
 from lakeflow_cdc.ops.status.tables import Reporter, Status, read_status
+from lakeflow_cdc.ops.teardown.results import Teardown
 from lakeflow_cdc.ops.verify.results import Verification
 from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.exposure import may_hide
 from lakeflow_cdc.rules.matching import reading_rule
 from lakeflow_cdc.runtime.jobs import Jobs
 from lakeflow_cdc.runtime.recording import Recorder
+from lakeflow_cdc.runtime.reloading import Command, Reloader
 from lakeflow_cdc.runtime.run_once import run_once
 from lakeflow_cdc.runtime.services import LazySpark, open_topics, with_broker
 from lakeflow_cdc.runtime.stop_event import StopEvent
@@ -45,7 +48,7 @@ from lakeflow_cdc.subscribe.consumer import Consumer
 from lakeflow_cdc.subscribe.stops import Stops
 from lakeflow_cdc.subscribe.subscription import ConsumerStart, Subscription, table_globs
 from lakeflow_cdc.subscribe.tail import Format, Tail
-from lakeflow_cdc.telemetry.logs import log, raise_if_fatal
+from lakeflow_cdc.telemetry.logs import raise_if_fatal
 from lakeflow_cdc.telemetry.meters import Meters
 from lakeflow_cdc.topic.client import Topic
 
@@ -115,7 +118,7 @@ class Pipeline:
         """
         if sample is not None:
             return self._run_sample(sample)
-        self._run(run_once if once else lambda jobs: Supervisor(jobs).run(self._reporter()), _JOBS_OF_RUN)
+        self._run(run_once if once else lambda jobs: Supervisor(jobs).run(self._reporter()), _JOBS_OF_RUN, once)
         return self.status()
 
     def capture(self, *, once: bool = False, standby: bool = False) -> None:
@@ -128,7 +131,7 @@ class Pipeline:
         """
         if once and standby:
             raise ConfigError("A standby has no end. Give only one of `once` and `standby`.")
-        self._run(lambda jobs: jobs.capture(once, standby), ["capture"])
+        self._run(lambda jobs: jobs.capture(once, standby), ["capture"], once)
 
     def snapshot(self) -> Status:
         """Copy every table that needs a copy, and return the status.
@@ -136,7 +139,7 @@ class Pipeline:
         An interrupted copy continues after its last finished chunk. A copied table goes live once apply has caught it
         up.
         """
-        self._run(Jobs.snapshot, ["snapshot"])
+        self._run(Jobs.snapshot, ["snapshot"], has_end=True)
         return self.status()
 
     def apply(self, *, once: bool = False) -> Status:
@@ -147,7 +150,7 @@ class Pipeline:
         Args:
             once: Return after the changes that Kafka had at the call.
         """
-        self._run(lambda jobs: jobs.apply(once, self._reporter()), ["apply"])
+        self._run(lambda jobs: jobs.apply(once, self._reporter()), ["apply"], once)
         return self.status()
 
     def stop(self) -> None:
@@ -157,6 +160,20 @@ class Pipeline:
         """
         for stop in list(self._stop_events):
             stop.set()
+
+    def reload(self) -> Reload:
+        """Make every running job read its pipeline file again, wherever it runs, and wait for their answers.
+
+        A job refuses a file that it cannot run with, and keeps the old one. That raises nothing.
+
+        Returns:
+            A result with `ok`, and with the `outcome` and `cause` of each process in `jobs`.
+        """
+        result = reload(self._config)
+        if result.ok and (saved := self._as_written.saved) and not self._stop_events:
+            with suppress(ConfigError):  # This object follows the jobs, unless it lacks a variable that they have.
+                self._open(load(saved.file, needs_logins=False))
+        return result
 
     def maintain(self) -> None:
         """Compact the tables, expire the versions that are older than `maintain.retain`, and trim the state.
@@ -355,6 +372,22 @@ class Pipeline:
         with _using_spark():
             return remove(self._config, self._spark, tables, yes)
 
+    def teardown(self, *, tables: bool = False, yes: bool = False) -> Teardown:
+        """Delete the pipeline's topics, state and staging tables. This needs no source, and refuses while a job runs.
+
+        Args:
+            tables: Also delete the landed tables, the views, and the pipeline's part of the `_cdc_` tables.
+            yes: Delete. Without this, the result only lists what would be deleted.
+
+        Returns:
+            A result with the `items`, whether they were `deleted`, and a sentence on each thing that is `left`.
+        """
+        from lakeflow_cdc.ops.teardown.job import teardown
+
+        raise_if_fatal(ConfigError, lake_problems(self._config, self._spark, self._spark.is_ours))
+        with _using_spark():
+            return teardown(self._config, self._sources, self._spark, tables, yes)
+
     @contextmanager
     def metrics(self, address: str | int) -> Iterator[int]:
         """Serve Prometheus metrics for the jobs that run inside this `with` block, and yield the port.
@@ -428,25 +461,23 @@ class Pipeline:
         projections = sampling.project(self._config, scratch._config, sampled, scratch._spark)
         return sampling.SampleRun(status.tables, status.dropped, folder=str(folder), projections=projections)
 
-    def _run(self, job: Callable[[Jobs], None], names: Sequence[JobName]) -> None:
-        """Run a job that moves rows. Start it again whenever the pipeline file has changed to hide more data."""
+    def _run(self, job: Callable[[Jobs], None], names: Sequence[JobName], has_end: bool) -> None:
+        """Run a job that moves rows, and that takes up a changed pipeline file."""
         uses_source, uses_lake = set(names) != {"apply"}, set(names) != {"capture"}
+
+        @contextmanager
+        def jobs() -> Iterator[Jobs]:
+            with self._recording_failed_start(names):
+                self._as_written.require_logins()  # Even apply may come to ask the source.
+                with self._jobs(uses_source=uses_source, uses_lake=uses_lake) as checked:
+                    yield checked
+
+        def trial(config: PipelineConfig) -> AbstractContextManager[Jobs]:
+            (changed := copy.copy(self))._open(config)
+            return changed._jobs(uses_source=uses_source, uses_lake=uses_lake)
+
         with self._stoppable() as stop:
-            while not stop.is_set():
-                config = self._as_written
-                try:
-                    with (
-                        self._recording_failed_start(names),
-                        self._jobs(uses_source=uses_source, uses_lake=uses_lake) as jobs,
-                    ):
-                        if not stop.is_set():
-                            job(jobs)
-                    return
-                except Exception:  # A HidesMoreError in a streaming batch comes back only as text.
-                    if not (config.saved and hides_more(config)):
-                        raise
-                    log.warning("%s hides more than it did, so the job starts again with it", config.saved.file)
-                    self._open(load(config.saved.file))
+            Reloader(Command(names, has_end, jobs, trial, self._open), self._as_written, stop).run(job)
 
     @contextmanager
     def _recording_failed_start(self, names: Sequence[JobName]) -> Iterator[None]:
@@ -482,7 +513,7 @@ class Pipeline:
             with _using_spark():
                 self._meters.uses_lake |= uses_lake
                 config = self._config if uses_lake else self._as_written  # Capture needs no Spark or bucket.
-                yield Jobs(config, self._sources, self._spark, stop, self._meters)
+                yield Jobs(config, self._sources, self._spark, stop, self._meters, request_kinds=request_kinds)
 
     def _reporter(self) -> Callable[[], None]:
         return Reporter(self._config, self._spark).report

@@ -224,6 +224,13 @@ class ChangeSource(ABC):
     @abstractmethod
     def connect(self) -> AbstractContextManager[Session]: ...
 
+    def holdings(self) -> Sequence[str]:
+        """Return the name of each thing that the pipeline has made on the server, such as a replication slot."""
+        return ()
+
+    def release(self, holding: str) -> None:  # noqa: B027
+        """Remove one of the `holdings`, for `teardown`."""
+
     def for_epoch(self, epoch: Epoch) -> Self:
         """Return a source that talks to that epoch's server alone, and gives positions of that epoch."""
         return self

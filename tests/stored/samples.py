@@ -10,7 +10,9 @@ from lakeflow_cdc.control.checked_versions import CheckedVersion
 from lakeflow_cdc.control.locking.open_writes import OpenWrite
 from lakeflow_cdc.control.open_requests import Answer, StoredRequest
 from lakeflow_cdc.control.rejects import RejectRecord, RejectsVersion
+from lakeflow_cdc.control.reloads import Process, ReloadRequest
 from lakeflow_cdc.control.retries.attempts import AttemptRecord
+from lakeflow_cdc.control.teardown_record import Inventory, OwnedTable
 from lakeflow_cdc.lake.metadata.tables import CommitRow, Gone, StatusRow
 from lakeflow_cdc.model.log.cascades import Cause, Comparison, ForeignKey
 from lakeflow_cdc.model.log.deletions import ColumnMatch, Deletion
@@ -257,6 +259,18 @@ IN_JSON = {
         writer="writer-1",
         complete_through=day(3),
     ),
+    "process": Process(
+        jobs=("capture", "apply"),
+        host="etl-1",
+        pid=7,
+        seen_at=day(2),
+        file_version="3f2a",
+        request="request-1",
+        answer="refused",
+        cause="Why.",
+    ),
+    "reload": ReloadRequest("request-1", True),
+    "teardown": Inventory((OwnedTable("table", TableName("shop", "orders"), ("copy-1",)),), ("main",)),
     "attempts": AttemptRecord({"copy-1": WORK}, {"copy-2": Failures(WORK, day(9), 1, 2, 3, "Why.", True, day(10))}),
 }
 # Another zstd may write other bytes, so only reading is pinned.
@@ -284,5 +298,7 @@ APPLIED = {
         at(96),
         MASK,
     ),
-    replace(ROUTE, target=ORDERS): Applied("copy-2", at(97), 98, held_back="Held.", waits_for="pause-1"),
+    replace(ROUTE, target=ORDERS): Applied(
+        "copy-2", at(97), 98, held_back="Held.", waits_for="pause-1", rewritten="rewrite-1"
+    ),
 }

@@ -1,16 +1,19 @@
 """The commands that tell the jobs what to do next."""
 
+from dataclasses import asdict
+
 import typer
 
-from lakeflow_cdc.cli import render
+from lakeflow_cdc.cli import lifecycle, render
 from lakeflow_cdc.cli.commands.shared import (
     Commands,
     File,
+    Json,
     Tables,
     Verbose,
     open_pipeline,
 )
-from lakeflow_cdc.cli.ending import reported
+from lakeflow_cdc.cli.ending import FAILED, reported
 
 commands = Commands("Steer the jobs")
 
@@ -44,3 +47,16 @@ def resnapshot(file: File, tables: Tables, verbose: Verbose = False) -> None:
     """
     with reported(verbose):
         typer.echo(render.status(open_pipeline(file).resnapshot(*tables), json_wanted=False))
+
+
+@commands.add("pipeline.yaml")
+def reload(file: File, json: Json = False, verbose: Verbose = False) -> None:
+    """Make the running jobs take up the changed pipeline file.
+
+    Each job reads its own copy of the file, and keeps the old one if the new one is bad. SIGHUP does the same for one
+    process. The command exits with 1 unless every job now runs with this file.
+    """
+    with reported(verbose):
+        result = open_pipeline(file).reload()
+        typer.echo(render.as_json(asdict(result) | {"ok": result.ok}) if json else lifecycle.reload(result))
+        raise typer.Exit(0 if result.ok else FAILED)
