@@ -1,23 +1,17 @@
 """The commands that correct or delete what has landed."""
 
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
-from lakeflow_cdc.cli import render
-from lakeflow_cdc.cli.commands.shared import (
-    Commands,
-    File,
-    Json,
-    Verbose,
-    open_pipeline,
-)
+from lakeflow_cdc.cli import lifecycle, render
+from lakeflow_cdc.cli.commands.shared import Commands, File, Json, Tables, Verbose, open_pipeline
 from lakeflow_cdc.cli.ending import FAILED, SOME_STOPPED, reported
-
-if TYPE_CHECKING:
-    pass
+from lakeflow_cdc.cli.removal import removal
 
 commands = Commands("Repair and delete")
+Yes = Annotated[bool, typer.Option("--yes", help="Delete. Without this, the command only lists.")]
 
 
 @commands.add("pipeline.yaml", "pipeline.yaml shop.orders --repair")
@@ -66,3 +60,30 @@ def erase(
     """
     with reported(verbose):
         typer.echo(render.erasure(open_pipeline(file).erase(table, where=where, dry_run=dry_run)))
+
+
+@commands.add("pipeline.yaml shop.old_orders", "pipeline.yaml shop.old_orders --yes")
+def remove(file: File, tables: Tables, yes: Yes = False, json: Json = False, verbose: Verbose = False) -> None:
+    """Delete tables or views that no longer change.
+
+    These are the ones that have left the pipeline file, are stopped, or were dropped by the source. This is safe beside
+    the running jobs.
+    """
+    with reported(verbose):
+        result = open_pipeline(file).remove(*tables, yes=yes)
+        typer.echo(render.as_json(asdict(result)) if json else removal(result))
+
+
+@commands.add("pipeline.yaml", "pipeline.yaml --tables --yes")
+def teardown(
+    file: File,
+    tables: Annotated[bool, typer.Option("--tables", help="Also delete the landed tables and the views.")] = False,
+    yes: Yes = False,
+    verbose: Verbose = False,
+) -> None:
+    """Delete the pipeline's topics, state and staging tables.
+
+    The command needs no source, and refuses while a job runs. If it is interrupted, run it again.
+    """
+    with reported(verbose):
+        typer.echo(lifecycle.teardown(open_pipeline(file).teardown(tables=tables, yes=yes)))
