@@ -89,7 +89,7 @@ def boundaries_passed(rows: pa.Table, boundaries: Sequence[Key], schema: TableSc
     """For each row, count the chunk boundaries at or before its key. Arrow must sort the key as the source does."""
     keys = _keys(rows, schema.key_names)
     texts = [[boundary[index] for boundary in boundaries] for index in range(len(schema.key))]
-    typed = [_parse(part, schema.lake_type(name)) for part, name in zip(texts, schema.key_names, strict=True)]
+    typed = [parsed_key_parts(part, schema.lake_type(name)) for part, name in zip(texts, schema.key_names, strict=True)]
     both = pa.concat_tables([pa.table(typed, schema=keys.schema), keys])
     directions = ["descending" if part.descending else "ascending" for part in schema.key]
     # The sort is stable, so a boundary stays ahead of a key that equals it.
@@ -99,7 +99,8 @@ def boundaries_passed(rows: pa.Table, boundaries: Sequence[Key], schema: TableSc
     return passed[len(boundaries) :]
 
 
-def _parse(texts: list[str], lake_type: str) -> pa.Array:
+def parsed_key_parts(texts: list[str], lake_type: str) -> pa.Array:
+    """Return the values of one part of some chunk boundaries."""
     if lake_type == "binary":
         return pa.array([bytes.fromhex(text) for text in texts], pa.binary())
     values = pa.array(texts, pa.string())

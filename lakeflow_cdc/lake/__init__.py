@@ -7,13 +7,14 @@ In reading order:
 - `sql/`: the base class of all tables, which works through Spark SQL.
 - `files/`: the fast path, which reads and writes a table's files with pyarrow.
 - `delta/` and `iceberg/`: the formats.
-- `adoption/`, `compaction/`, `metadata/` and the remaining modules: work on tables that is the same for every format.
+- `adoption/`: readying a table that another tool has loaded. `comparison`: how a table differs from its source.
+- `compaction/`, `metadata/` and the remaining modules: work on tables that is the same for every format.
 
 A new format is a package beside `delta`, with:
 
 1. A subclass of `SqlTable`. It needs the abstract methods, and the methods of `LakeTable` that `SqlTable` lacks.
 2. A `Lake`, which returns those tables.
-3. A subclass of `Signatures`.
+3. A subclass of `Signatures`, and one of `Adopter`.
 4. A `TableFormat`, and its entry in `formats.FORMATS`.
 5. Its jars in `local/jars.json`, in a set for each version of Spark, such as `spark-4.1-iceberg`.
 

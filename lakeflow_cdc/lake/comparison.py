@@ -22,6 +22,7 @@ from lakeflow_cdc.lake.equality import as_struct, exact, having, lacking
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.log.segment import DELETE
+from lakeflow_cdc.model.schema.kept_columns import without_kept
 from lakeflow_cdc.model.schema.table import OP, POSITION, TableSchema
 from lakeflow_cdc.model.state.comparison import has_columns_of
 from lakeflow_cdc.model.state.copy import Copy, Staged
@@ -29,7 +30,6 @@ from lakeflow_cdc.model.text.spark_sql import quote
 
 _SAME = "="  # the `_cdc_op` of a bare key
 _IS_NEW, _IS_SAME, _IS_LAST, _IS_DOUBLED = "_cdc_is_new", "_cdc_is_same", "_cdc_is_last", "_cdc_is_doubled"
-WRITTEN_MEANWHILE = "Something else wrote to its table in the lake while that was being compared with the source."
 
 
 def require_unchanged(target: LakeTable, copy: Copy, own_commits: int = 0) -> None:
@@ -41,7 +41,7 @@ def require_unchanged(target: LakeTable, copy: Copy, own_commits: int = 0) -> No
     if not has_columns_of(copy, target.columns()):
         raise OutdatedError("Its table in the lake no longer has the columns that it lands.")
     if target.has_more_row_commits(began, target.version(), own_commits):
-        raise OutdatedError(WRITTEN_MEANWHILE)
+        raise OutdatedError("Something else wrote to its table in the lake while it was compared with the source.")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Pairing:
         old, new = (_in_columns(rows, schema) for rows in (old, new))
         both = old.withColumn(_IS_NEW, F.lit(False)).union(new.withColumn(_IS_NEW, F.lit(True)))
         pair = Window.partitionBy(*map(quote, schema.key_names)).orderBy(_IS_NEW)
-        is_new, values = F.col(_IS_NEW), as_struct(exact(schema))
+        is_new, values = F.col(_IS_NEW), as_struct(exact(without_kept(schema)))
 
         def side(offset: int) -> Column:
             return F.lead(_IS_NEW, offset).over(pair)

@@ -19,6 +19,9 @@ run in a Spark task, and the others on the driver.
 For a fast-path table, step 6 returns files that the tasks have written. For any other table it returns a lazy
 DataFrame, so steps 7 and 8 run when Spark's writer consumes that DataFrame in step 9.
 
+A comparing copy, which heals or adopts its target, also reads in step 9. read/comparing.py then compares the wave's
+rows with the target's, and only what differs is committed to the staging table. See lake/comparison.py.
+
 Step 9 commits files with `DirectWrites.append`, and a DataFrame with `LakeTable.append`. It records the chunk with
 `CopyLog.record`, in `control/tables/copies.py`.
 

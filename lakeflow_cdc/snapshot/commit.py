@@ -24,7 +24,7 @@ from lakeflow_cdc.snapshot.commit_metadata import CommitMetadata, History, commi
 from lakeflow_cdc.snapshot.faults import CopyFailure, Faults, partition_failures
 from lakeflow_cdc.snapshot.log_fingerprints import LogFingerprints
 from lakeflow_cdc.snapshot.read.wave import ChunkOutcome
-from lakeflow_cdc.snapshot.read.wave_reader import LazyRows, TableRead, WrittenFiles
+from lakeflow_cdc.snapshot.read.wave_reader import LazyRows, TableRead, ToCompare, WrittenFiles
 from lakeflow_cdc.snapshot.recovery import Recovery
 from lakeflow_cdc.sources.protocol import TableSession
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -101,6 +101,8 @@ class Committer:
         try:
             if isinstance(read, WrittenFiles):
                 return self._take_files(read)
+            if isinstance(read, ToCompare):
+                return _TableResult(read, self._append_differences(read))
             with self._locked(read.copy):
                 return _TableResult(read, self._append_rows(read))
         except TableError as error:
@@ -166,6 +168,20 @@ class Committer:
         if outcomes := read.wave.observed(read.observation):
             return self._accept(copy, outcomes)
         return self.recovery.chunks_of(copy, metadata.for_copy(copy))
+
+    def _append_differences(self, read: ToCompare) -> list[CopiedChunk]:
+        """Read the chunks, compare them with the target, and commit what differs. The metadata is exact."""
+        from lakeflow_cdc.snapshot.read.comparing import compared
+
+        copy, lake = read.copy, self.context.lake
+        with self.faults.reading(copy), table_errors():
+            rows, outcomes = read.wave.kept_rows(lake.session())
+        chunks = self._accept(copy, outcomes)
+        staged = compared(rows, [copied.chunk for copied in chunks], copy, lake.table(copy.route.target))
+        metadata = CommitMetadata.of([(copy, chunks)], planned=False, token=self.fence.token.name)
+        with self._locked(copy):
+            self._append([copy], metadata, partial(lake.table(copy.chunk_table).append, staged))
+        return chunks
 
     def _accept(self, copy: Copy, outcomes: Sequence[ChunkOutcome]) -> list[CopiedChunk]:
         """Return the chunks that were read, after warning of their zero dates and recording how far they reach."""

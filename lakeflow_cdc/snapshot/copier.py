@@ -77,8 +77,10 @@ class Copier:
         readers, history = self._readers(), history_in(self._lake)
         attempted, tasks, failures = list[Copy](), list[ChunkTask](), list[CopyFailure]()
         for copy in candidates:
-            if not (room := readers * chunks_per_reader - len(tasks)):
+            if (room := readers * chunks_per_reader - len(tasks)) <= 0:
                 break
+            if copy.recopy_history.compares_waves:
+                room = max(room, plan.chunks_to_compare(copy, readers))
             self._faults.begin_attempt(copy)
             attempted.append(copy)
             recovered = self._faults.attempt(copy, partial(self._recover, copy, history))

@@ -21,6 +21,8 @@ _DEFAULT_MAX_READERS = 8
 _CHUNKS_PER_READER = 16  # so that no reader is idle for long while the others finish
 _DEFAULT_MIN_CHUNK_ROWS = 50_000
 _FILES_IN_A_SHORT_WAVE = 80  # of one reader
+_MAX_CHUNKS_PER_READER = 64  # in one wave
+_SCANS_OF_A_LARGE_TARGET = 32
 
 
 Unfinished = Sequence[tuple[Copy, Failures | None]]
@@ -124,7 +126,16 @@ def chunks_per_reader(previous: int, seconds: float, files_per_reader: float = 0
     A reader may write a file for each partition in each wave. With many files, a wave may take up to two minutes.
     """
     stretch = min(max(files_per_reader / _FILES_IN_A_SHORT_WAVE, 1), 12)
-    return max(1, min(round(previous * stretch * min(10 / max(seconds, 0.1), 4)), 64))
+    return max(1, min(round(previous * stretch * min(10 / max(seconds, 0.1), 4)), _MAX_CHUNKS_PER_READER))
+
+
+def chunks_to_compare(copy: Copy, readers: int) -> int:
+    """Return the size of a comparing copy's next wave. Each wave may scan the whole target, so they grow quickly.
+
+    The executors' disks hold a wave, and a crash loses one, so they stop growing at a share of the table.
+    """
+    largest = max(readers * _MAX_CHUNKS_PER_READER, copy.estimated_chunks // _SCANS_OF_A_LARGE_TARGET)
+    return min(max(readers, 3 * len(copy.chunks)), largest)
 
 
 def readers_of(config: PipelineConfig, beside_merges: bool = False) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from threading import Lock
 
 from lakeflow_cdc.apply.merge.arrow import FastMerge
+from lakeflow_cdc.apply.merge.comparing import stores_deletes
 from lakeflow_cdc.apply.merge.prepare import alike_steps, bounds_of, converter_of, reads_the_lake, shaped
 from lakeflow_cdc.apply.plan.paths import why_columns_need_spark, why_route_needs_spark
 from lakeflow_cdc.apply.plan.spark_reasons import SparkReasons
@@ -70,6 +71,8 @@ def why_steps_need_spark(config: PipelineConfig, steps: Sequence[Step]) -> str |
         assert step.merge
         if reason := why_route_needs_spark(config, step.stored_copy):
             return reason
+        if stores_deletes(step):
+            return "Its staging table keeps each delete for the target."
         if step.merge.cascades:
             return "A cascade may reach it."
         if reads_the_lake(step) or step.before.merging_from is not None:

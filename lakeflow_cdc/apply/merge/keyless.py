@@ -79,7 +79,8 @@ def _unmatched_removals(equal_rows: WindowSpec) -> Column:
 
 def require_distinct_keys(changes: DataFrame, landed: DataFrame, schema: TableSchema, live: bool) -> None:
     """Raise if a key arrives twice in a row. A copy that is catching up may hold the key already."""
-    as_read = {OP: F.lit(READ), "_cdc_apart": F.lit(not live)}  # An adopted row has no operation.
+    # An adopted row has no position and no operation, or those of another pipeline.
+    as_read = {POSITION: F.lit(""), OP: F.lit(READ), "_cdc_apart": F.lit(not live)}
     rows = having(landed, changes, schema.key_names).withColumns(as_read)
     each_key = Window.partitionBy(*map(quote, schema.key_names), "_cdc_apart").orderBy(POSITION)
     doubled = ~F.col(OP).isin(*REMOVALS) & ~F.lag(OP).over(each_key).isin(*REMOVALS)

@@ -11,8 +11,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.merge import keyless
 from lakeflow_cdc.apply.read.decode import spark_schema
+from lakeflow_cdc.lake.equality import having
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.segment import REMOVALS, UNCHANGED, UPDATE
 from lakeflow_cdc.model.schema.table import OP, POSITION, TEXT_PREFIX, TableSchema, arrow_type
@@ -33,7 +33,7 @@ def filled(changes: DataFrame, landed: DataFrame, schema: TableSchema) -> DataFr
     if not omitted:
         return changes.drop(UNCHANGED)
     keys = [f"{quote(name)} AS {_KEY}{index}" for index, name in enumerate(schema.key_names)]
-    earlier = keyless.having(landed, changes, schema.key_names).selectExpr(
+    earlier = having(landed, changes, schema.key_names).selectExpr(
         *(quote(name) for columns in omitted.values() for name in columns),
         f"'{_LANDED}' AS {POSITION}",
         f"STRUCT('{_LANDED}' AS {_BEGAN}, {', '.join(keys)}) AS {_ROW}",

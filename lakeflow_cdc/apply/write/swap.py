@@ -15,6 +15,8 @@ from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.apply.read.decode import union
 from lakeflow_cdc.apply.schema import shared_target
 from lakeflow_cdc.apply.steps import Step
+from lakeflow_cdc.apply.write.difference import merge_difference
+from lakeflow_cdc.apply.write.kept_values import with_kept_values
 from lakeflow_cdc.apply.write.target import TargetWriter
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.move import move, staged_files
@@ -46,6 +48,10 @@ class Swapper(TargetWriter):
         require_free(table, *(owner for new in copies for owner in new.owners))
         for name, owner in {new.chunk_table: new.chunk_owner for new in copies}.items():
             require_owner(self.context.lake.table(name), owner)
+        if copy.recopy_history.compares:
+            with Evaluation() as evaluation:
+                merge_difference(table, copy, self._staged(evaluation, copy.shape))
+            return
         self._require_mergeable(copies)
         is_ours = table.owner() == copy.owner
         has_rows = any(state.has_target_rows for state in self._siblings) or any(
@@ -167,7 +173,7 @@ class Swapper(TargetWriter):
             if copy.rule.keeps_history:
                 rows = modes.marked(rows, *_mark_of_copy(steps[0]))
             labelled = rows if copy.spec.staging_id else rows.withColumn(SOURCE, F.lit(copy.label))
-            frames.append(modes.aligned(labelled, shape.rows))
+            frames.append(with_kept_values(modes.aligned(labelled, shape.rows), self._table, copy, shape))
         return union(frames)
 
     def _united(self, copies: Sequence[Copy], stored: Sequence[Column]) -> Shape:

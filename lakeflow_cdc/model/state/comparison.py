@@ -1,7 +1,9 @@
 """When a copy compares the source with its target, so that only the difference is written, and what it stages."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema.table import TEXT_PREFIX, Column
 from lakeflow_cdc.model.state.copy import Copy, Staged
 from lakeflow_cdc.model.state.route_state import RouteState
@@ -34,6 +36,16 @@ def staged_by(copy: Copy) -> Staged:
 
 def is_being_adopted(route_state: RouteState) -> bool:
     return bool(route_state.copy and route_state.copy.recopy_history.adopts and route_state.is_staged)
+
+
+def as_adoption(copy: Copy, route_state: RouteState, mark: str) -> Copy:
+    """Return the copy as one that adopts its target, or raise TableError. However often it begins, it is one copy."""
+    if reason := why_not_comparable(copy):
+        raise TableError(f"It cannot be adopted. {reason}")
+    earlier = route_state.copy if is_being_adopted(route_state) else None
+    replaces = tuple(dict.fromkeys((mark, *(earlier.owners if earlier else ()))))
+    history = replace(copy.recopy_history, reason=ADOPTING, replaces=replaces, adopts=True)
+    return replace(copy, number=earlier.number if earlier else copy.number, recopy_history=history)
 
 
 def may_heal(route_state: RouteState, copy: Copy) -> bool:

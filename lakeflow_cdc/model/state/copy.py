@@ -39,6 +39,10 @@ class RecopyHistory:
     adopts: bool = False  # another tool has loaded the target, so only a comparing copy may follow this one
 
     @property
+    def compares_waves(self) -> bool:
+        return self.compares in ("differences", "keys")
+
+    @property
     def has_earlier_rows(self) -> bool:
         return bool(self.replaces) or self.continues
 

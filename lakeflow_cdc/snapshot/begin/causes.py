@@ -8,6 +8,7 @@ from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.rules.masks import Mask
+from lakeflow_cdc.model.state.comparison import ADOPTING, is_being_adopted
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
@@ -31,12 +32,14 @@ class CauseFinder:
     def cause_for(self, route: Route) -> str | None:
         """Return why the route needs a copy now, or None. A reason in the route's own state later overrides this."""
         assigner, route_state = self.assigner, self.assigner.route_state(route)
-        if route_state.is_leaving:  # a new table of the same name begins once the old rows are out
+        if route_state.is_leaving or route_state.is_paused:  # It begins once the old rows are out, or once resumed.
             return None
         if route_state.needs_copy or (route.target not in self.trusted_targets and assigner.has_lost_its_target(route)):
             return REMOVED
         if route_state.recopy_obstacle:
             return None
+        if route_state.halt and not is_being_adopted(route_state) and assigner.is_marked_for_adoption(route):
+            return ADOPTING  # it stopped when another tool's table took the place of its own
         if self._has_lost_its_staging(route_state):
             return REMOVED
         if route_state.copy and route_state.is_active and self._shows_generated(route_state.copy):

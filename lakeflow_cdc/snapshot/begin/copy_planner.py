@@ -22,6 +22,7 @@ from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.state.recopy_policy import REPLACED
 from lakeflow_cdc.model.state.route_queries import live_targets
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
+from lakeflow_cdc.model.state.schema_policy import changes_since
 from lakeflow_cdc.rules.inheritance import SourceRules
 from lakeflow_cdc.rules.routing import chunk_layout_of, routes_of
 from lakeflow_cdc.snapshot.begin.causes import REMOVED, CauseFinder
@@ -116,7 +117,7 @@ class CopyPlanner:
         def awaits_rename(route: Route) -> bool:
             """Return whether apply has yet to merge the changes that came before the table's rename."""
             earlier_names = starts(route.table.source).origins.earlier_names(route, assigner.route_states)
-            return any(state.is_active for state in earlier_names)
+            return any(state.is_active or state.is_paused for state in earlier_names)
 
         return {route: cause for route, cause in causes.items() if not awaits_rename(route)}
 
@@ -253,6 +254,8 @@ class CopyPlanner:
         for copy in begun:
             if _is_unannounced_recopy(copy, assigner.route_state(copy.route)):
                 log.warning("%s is copied again. %s", copy.route, copy.recopy_history.reason)
+            if (earlier := assigner.route_state(copy.route).copy) and (phrases := changes_since(earlier, copy).phrases):
+                log.info("%s: since its last copy, DDL %s.", copy.route, "; ".join(phrases))
             if copy.chunk_table not in outcomes:
                 outcomes[copy.chunk_table] = self._create_table(copy)
             if error := outcomes[copy.chunk_table]:
@@ -327,6 +330,8 @@ def _can_resume_old_copy(route_state: RouteState, assigner: TargetAssigner, rout
 def _is_unannounced_recopy(copy: Copy, route_state: RouteState) -> bool:
     """Return whether the copy follows an earlier one, for a reason that no job has warned of."""
     earlier, halt, reason = route_state.copy, route_state.halt, copy.recopy_history.reason
+    if copy.recopy_history.adopts:
+        return False
     if not earlier or (halt and halt.kind in ("recopy", "replaced") and reason in (halt.reason, REPLACED)):
         return False
     was_never_created = not earlier.chunks or not (earlier.number or route_state.shown_through)

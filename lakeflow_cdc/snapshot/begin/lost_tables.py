@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.model.error_policy import blame, cause_of, remedy_for
 from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.state.comparison import is_being_adopted
 from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
 from lakeflow_cdc.sources.protocol import Session, TableSession
@@ -28,7 +29,8 @@ class LostTables:
             if not (state.is_removed and self._try_to_settle(route, state))
         }
         for route in sorted(
-            {route for route, state in kept.items() if state.rule and not state.is_leaving} - {*present}
+            {route for route, state in kept.items() if state.rule and not (state.is_leaving or state.is_paused)}
+            - {*present}
         ):
             self._try_to_settle(route, kept[route])
         return kept
@@ -57,7 +59,7 @@ class LostTables:
     def _settle_absent(self, route: Route, route_state: RouteState) -> None:
         """Take the next step for a route whose table the source does not list."""
         copy, target, copies = route_state.copy, self.context.lake.table(route.target), self.context.control.copies
-        drops = bool(route_state.rule and route_state.rule.follows_drop)
+        drops = bool(route_state.rule and route_state.rule.follows_drop) and not is_being_adopted(route_state)
         is_followed = route_state.is_active and not route_state.asked
         is_dealt_with = route_state.halt is not None and route_state.halt.kind == "gone"
         if is_followed and copy and copy.finished and self.context.lake.table(copy.chunk_table).exists():

@@ -10,9 +10,13 @@ from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.position import Epoch, Position
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
+from lakeflow_cdc.model.state.comparison import may_heal
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.recopy_policy import START_OVER, successor_of
 from lakeflow_cdc.model.state.route_state import RouteState
+from lakeflow_cdc.model.state.schema_policy import under_schema_policy
+from lakeflow_cdc.rules.routing import layout_of
+from lakeflow_cdc.snapshot.begin.comparing import adopting, healing
 from lakeflow_cdc.snapshot.begin.origins import Origins
 from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
 from lakeflow_cdc.snapshot.faults import reading_from
@@ -48,10 +52,15 @@ def new_copy(route: Route, cause: str, start: SourceStart, assigner: TargetAssig
         raise TableError(
             f"The topics were lost after a failover, so new changes would sort before its past. {START_OVER}"
         )
-    if position := _empty_start(route, route_state, start):
+    if copy.recopy_history.adopts and not isinstance(start.session, TableSession):
+        raise TableError("It cannot be adopted, since a feed has no table to compare it with. Move it away.")
+    if not copy.recopy_history.adopts and (position := _empty_start(route, route_state, start)):
         no_rows = CopiedChunk(Chunk(0, None, None), 0, position, position, position)
-        copy = replace(copy, number=0, topic_offset=0, chunks=(no_rows,))
-    return copy
+        return replace(copy, number=0, topic_offset=0, chunks=(no_rows,))
+    copy, target = under_schema_policy(route_state, copy), assigner.lake.table(route.target)
+    if copy.recopy_history.adopts:
+        return adopting(copy, target)
+    return healing(copy, target, layout_of(assigner.config, route)) if may_heal(route_state, copy) else copy
 
 
 def with_superseded(copy: Copy, earlier_names: Iterable[RouteState]) -> Copy:

@@ -4,13 +4,16 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from lakeflow_cdc.config.schema import PipelineConfig
-from lakeflow_cdc.lake.ownership import require_fit
+from lakeflow_cdc.control.neighbours import neighbour_owning
+from lakeflow_cdc.lake.adoption.mark import adoption_mark
+from lakeflow_cdc.lake.ownership import owner_named, require_fit
 from lakeflow_cdc.lake.protocol import Lake
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import Route, TableName
+from lakeflow_cdc.model.state.comparison import as_adoption, is_being_adopted
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.rules.routing import is_named, layout_of, may_merge, rule_of, target_origin
@@ -34,19 +37,29 @@ class TargetAssigner:
     routes: Sequence[Route]  # of the tables that the sources have now
     route_states: Mapping[Route, RouteState]  # of all routes, and read before anything in the lake
 
-    def assign(self, copy: Copy) -> Copy:
-        """Return the copy with its target spec and its relation to the target, or raise TableError."""
+    def assign(self, copy: Copy, supposed_owner: str | None = None) -> Copy:
+        """Return the copy with its target spec and its relation to the target, or raise TableError.
+
+        With `supposed_owner`, the answer is the one for a target that has that owner.
+        """
         route, route_state, table = copy.route, self.route_state(copy.route), self.lake.table(copy.route.target)
         assert route_state.rule
         if collision := self._collision(route):
             raise TableError(collision)
         require_no_unmasked_rename(route_state, copy)
-        target = TargetInLake(table.display_name, table.owner())
+        target = TargetInLake(table.display_name, supposed_owner or table.owner())
         require_no_lost_history(map(self.route_state, (route, *self._routes_beside(route))), target)
         rule = route_state.rule.for_table(copy.schema)
         spec = target_spec_of(self.config, route, rule, copy.schema, self.lake.session)
         target = replace(target, has_unrecorded_swap=self._has_unrecorded_swap(route_state, target.owner))
-        copy = decide_target(self._candidate(replace(copy, spec=spec)), target, str(uuid.uuid4()))
+        candidate = self._candidate(replace(copy, spec=spec))
+        if self._is_to_be_adopted(route_state, target.owner):
+            # No rule about this pipeline's earlier tables holds for another tool's, so its place counts as free.
+            copy = decide_target(candidate, TargetInLake(target.location), str(uuid.uuid4()))
+            copy = as_adoption(copy, route_state, adoption_mark(self.config.first_name))
+        else:
+            with owner_named(partial(neighbour_owning, self.config, self.lake.session)):
+                copy = decide_target(candidate, target, str(uuid.uuid4()))
         require_fit(copy, layout_of(self.config, route), table)
         self._assigned[route] = copy
         return copy
@@ -76,6 +89,14 @@ class TargetAssigner:
         if target_id := route_state.copy.spec.target_id:
             return target_id in self._created_targets and self._owner_of(route.target) != target_id
         return not route_state.is_staged and not self.lake.table(route.target).exists()
+
+    def is_marked_for_adoption(self, route: Route) -> bool:
+        return self._owner_of(route.target) == adoption_mark(self.config.first_name)
+
+    def _is_to_be_adopted(self, route_state: RouteState, owner: str | None) -> bool:
+        """Return whether the target has the mark of `adopt`, or had it when a copy began that did not finish."""
+        unfinished = route_state.copy if is_being_adopted(route_state) else None
+        return owner in (adoption_mark(self.config.first_name), *(unfinished.owners if unfinished else ()))
 
     def _has_unrecorded_swap(self, route_state: RouteState, owner: str | None) -> bool:
         """Return whether a finished copy may have left its staging table. The lake is asked only if that matters."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 from pydantic import SecretStr, TypeAdapter
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
+from lakeflow_cdc.compute.spark_frames import checkpointed
 from lakeflow_cdc.lake.files.edits import DataFile
 from lakeflow_cdc.lake.protocol import FileWriter
 from lakeflow_cdc.model.error_policy import Blame, blame, cause_of, is_retryable
@@ -126,12 +127,22 @@ class Wave:
         """Return one route's rows for Spark's writer, and an observation to give to `observed` afterwards."""
         from pyspark.sql import Observation
         from pyspark.sql import functions as F
-        from pyspark.sql.pandas.types import from_arrow_schema
 
-        observation, schema = Observation(), from_arrow_schema(self._reported_schema, prefer_timestamp_ntz=True)
-        both = self._indexes(spark).mapInArrow(self._rows_and_reports, schema)
-        both = both.observe(observation, F.collect_list(_REPORT).alias(_REPORT))
+        observation = Observation()
+        both = self._reported_rows(spark).observe(observation, F.collect_list(_REPORT).alias(_REPORT))
         return both.where(F.col(_REPORT).isNull()).drop(_REPORT), observation
+
+    def kept_rows(self, spark: "SparkSession") -> "tuple[DataFrame, list[ChunkOutcome]]":
+        """Read one route's rows onto the executors' disks, and return them with the outcomes in the tasks' order.
+
+        Spark never computes them again, so they stay those of the outcomes however often they are used.
+        """
+        from pyspark.sql import functions as F
+
+        both = checkpointed(self._reported_rows(spark))
+        reports = both.where(F.col(_REPORT).isNotNull()).select(_REPORT).collect()
+        outcomes = sorted((_OUTCOME.validate_json(report) for (report,) in reports), key=lambda outcome: outcome.index)
+        return both.where(F.col(_REPORT).isNull()).drop(_REPORT), outcomes
 
     def observed(self, observation: "Observation") -> list[ChunkOutcome] | None:
         """Return the outcomes of a DataFrame that has been consumed, or None unless each chunk has exactly one."""
@@ -149,6 +160,12 @@ class Wave:
     def _reported_schema(self) -> pa.Schema:
         task = self.tasks[0]
         return arrow_schema(as_landed(task.schema, task.mask).landed_columns).append(pa.field(_REPORT, pa.binary()))
+
+    def _reported_rows(self, spark: "SparkSession") -> "DataFrame":
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        schema = from_arrow_schema(self._reported_schema, prefer_timestamp_ntz=True)
+        return self._indexes(spark).mapInArrow(self._rows_and_reports, schema)
 
     def _indexes(self, spark: "SparkSession") -> "DataFrame":
         return spark.range(len(self.tasks), numPartitions=min(self.parallelism, len(self.tasks)))

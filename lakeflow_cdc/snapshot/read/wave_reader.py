@@ -46,7 +46,15 @@ class LazyRows:
     observation: "Observation"
 
 
-TableRead = WrittenFiles | LazyRows
+@dataclass(frozen=True)
+class ToCompare:
+    """The chunks of a copy that compares each wave with its target. They are read just before their commit."""
+
+    copy: Copy
+    wave: Wave  # only this table's tasks
+
+
+TableRead = WrittenFiles | LazyRows | ToCompare
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,8 @@ class WaveReader:
     def _prepare(self, wave: Wave, copy: Copy) -> TableRead:
         """Choose the writer for a wave of one table. Nothing is read yet."""
         failpoint("snapshot.read", table=copy.route, chunks=[task.chunk.number for task in wave.tasks])
+        if copy.recopy_history.compares_waves:
+            return ToCompare(copy, wave)
         if writes := self.lake.table(copy.chunk_table).direct_writes():
             return WrittenFiles(copy, labelling.writes_for(copy, writes))
         rows, observation = wave.rows(self.lake.session())

@@ -109,14 +109,15 @@ class Frame(Partial):
         return replace(self, qualifier=qualifier)
 
     def join(self, other, condition, how):
-        if how != "left_semi":
+        if how not in ("left_semi", "left_anti"):
             unsupported(f"{how} join")
         names = tuple(f"{side.qualifier}.{name}" for side in (self, other) for name in side.names)
 
         def matched(rows):
             pairs = list(product(enumerate(rows.tuples), other.compute()))
             holds = Rows(names, [left + right for (_, left), right in pairs]).values(condition)
-            return list(dict(left for left, _ in compress(pairs, holds)).values())
+            found = {index for (index, _), _ in compress(pairs, holds)}
+            return [row for index, row in enumerate(rows.tuples) if (index in found) == (how == "left_semi")]
 
         return self._then(matched)
 

@@ -260,6 +260,9 @@ class Table(Partial):
     def set_properties(self, properties):
         self._commit("properties", properties=self._now.properties | properties)
 
+    def set_owner(self, owner):
+        self._commit("properties", owner=owner)
+
     def purge(self):
         self._commit("purge")  # the earlier versions stay, for the test to look at
         return []
