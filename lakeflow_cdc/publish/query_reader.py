@@ -11,6 +11,7 @@ from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.sql.query import SqlQuery
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.publish.rejects import ALL_REJECTS, rejects_names, rejects_query
 from lakeflow_cdc.publish.unfollowed import Unfollowed, find_unfollowed
 
 METADATA_TABLES = (TableName("", STATUS), TableName("", COMMITS))
@@ -50,14 +51,15 @@ class QueryReader:
 
     def parse(self, query: str) -> SqlQuery:
         targets = {route.target for route, record in self.context.control.copies.read().items() if record.copy}
-        return SqlQuery.parse(query, [*targets, *self.views, *METADATA_TABLES])
+        rejects = rejects_names(self.context, targets, query)
+        return SqlQuery.parse(query, [*targets, *self.views, *METADATA_TABLES, *rejects])
 
     def latest(self, query: SqlQuery) -> str:
         """Return SQL that reads each table's current version."""
-        for name in query.tables:
+        for name in query.tables - {ALL_REJECTS}:
             if not self._table(name).exists():
                 raise LakeflowError(f"{str(name).lstrip('.')} is not in the lake yet. See `status`.")
-        return query.resolved(lambda name: self._table(name).sql_name)
+        return query.resolved(self._sql_name)
 
     def pinned(self, query: SqlQuery, as_of: datetime | None = None) -> PinnedQuery:
         """Return the query at the newest consistent cut, or at the newest one at or before `as_of`."""
@@ -68,7 +70,7 @@ class QueryReader:
             )
         if view := min(self.views & query.tables, default=None):
             raise LakeflowError(f"The view {view} has a position of its own. Name its tables instead.")
-        targets = query.tables - set(METADATA_TABLES)
+        targets = query.tables - {*METADATA_TABLES, ALL_REJECTS}
         cut = self._metadata_tables.latest_cut(targets, self._earliest_usable_time(targets), as_of) if targets else {}
         if cut is None:
             names, when = ", ".join(sorted(map(str, targets))), f" at or before {as_of.isoformat()}" if as_of else ""
@@ -78,13 +80,16 @@ class QueryReader:
         rows = {target: cut[str(target)] for target in targets}
 
         def sql_name(name: TableName) -> str:
-            return self._table(name).as_of(rows[name][0].version) if name in rows else self._table(name).sql_name
+            return self._table(name).as_of(rows[name][0].version) if name in rows else self._sql_name(name)
 
         return PinnedQuery(query.resolved(sql_name), rows)
 
     @property
     def _metadata_tables(self) -> MetadataTables:
         return MetadataTables(self.context.config, self.context.lake)
+
+    def _sql_name(self, name: TableName) -> str:
+        return rejects_query(self.context) if name == ALL_REJECTS else self._table(name).sql_name
 
     def _table(self, name: TableName) -> LakeTable:
         return self.context.lake.table(name) if name.database else self._metadata_tables.table(name.table)
