@@ -21,6 +21,11 @@ groups:
         expr: lakeflow_cdc_table_state{state="stopped"} == 1
         annotations:
           summary: "{{ $labels.table }} is stopped. `lakeflow-cdc status` gives the cause and the remedy."
+      - alert: CdcRowsRejected
+        expr: lakeflow_cdc_rejected_rows > 0
+        for: 15m
+        annotations:
+          summary: "{{ $labels.target }} lacks {{ $value }} rows of {{ $labels.table }}. _cdc_rejects has them, with the cause."
       - alert: CdcTableBehind
         expr: lakeflow_cdc_lag_seconds > 600 unless ignoring (state) lakeflow_cdc_table_state{state="paused"} == 1
         for: 5m

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lakeflow_cdc.ops.erase.results import Erasure
     from lakeflow_cdc.ops.paths import Paths
     from lakeflow_cdc.ops.status.jobs import JobStatus
-    from lakeflow_cdc.ops.status.tables import Status
+    from lakeflow_cdc.ops.status.tables import Status, TableStatus
     from lakeflow_cdc.ops.verify.results import Verification
 
 _LABELS = {"error": "Error", "table": "Cannot replicate", "warning": "Warning"}
@@ -103,14 +103,7 @@ def _tables(result: "Status") -> list[str]:
     cells: list[tuple[object, ...]] = [
         (
             str(table),
-            ", ".join(
-                [
-                    table.state,
-                    *["comparing"] * table.comparing,
-                    *["partial"] * table.partial,
-                    *["failing"] * table.failing,
-                ]
-            ),
+            _state_text(table),
             f"{table.chunks_done}/{table.chunks}",
             "" if table.lag_seconds is None else f"{table.lag_seconds:.1f} s",
             "" if table.files is None else table.files,
@@ -121,7 +114,7 @@ def _tables(result: "Status") -> list[str]:
         for table in result.tables
     ]
     cells += [(str(table), "unfollowed", *[""] * 6) for table in result.unfollowed]
-    reasons = [f"{table}: {text}" for table in result.tables for text in (table.reason, table.warning) if text]
+    reasons = [f"{table}: {note}" for table in result.tables for note in _notes(table)]
     reasons += [
         f"{table.table}: It is gone from the source. Its last rows are kept in {table.target}."
         for table in result.dropped
@@ -130,6 +123,20 @@ def _tables(result: "Status") -> list[str]:
     names = ["table", "state", "chunks", "lag", "files", "size", "path", "held up by"]
     shown = [name not in names[-2:] or any(row[index] for row in cells) for index, name in enumerate(names)]
     return [grid([*compress(names, shown)], ([*compress(row, shown)] for row in cells)), *reasons]
+
+
+def _state_text(table: "TableStatus") -> str:
+    marks = {"comparing": table.comparing, "partial": table.partial, "failing": table.failing}
+    rejected = [f"{table.rejected_rows:,} rejected"] * bool(table.rejected_rows)
+    return ", ".join([table.state, *compress(marks, marks.values()), *rejected])
+
+
+def _notes(table: "TableStatus") -> list[str]:
+    notes = [note for note in (table.reason, table.warning) if note]
+    if count := table.rejected_rows:
+        subject = "1 row is" if count == 1 else f"{count:,} rows are"
+        notes.append(f"{subject} rejected. See _cdc_rejects, correct the rule or the source, and run `retry`.")
+    return notes
 
 
 def _path_text(paths: "Paths") -> str:

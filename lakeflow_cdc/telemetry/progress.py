@@ -36,7 +36,7 @@ class Report:
     seconds_left: float | None = None
     has_outgrown: bool = False  # whether some table has more rows than anything shows
     wave_seconds: float = 0
-    at: float = field(default_factory=time.monotonic)
+    at: float = field(default_factory=lambda: time.monotonic())
 
     def later(self, now: float) -> "Report":
         """Return the likely progress within the next wave. It stands still once that wave is overdue."""

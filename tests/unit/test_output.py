@@ -55,6 +55,13 @@ def test_table_is_live_only_once_the_stream_has_passed_every_high_watermark():
         | {"reason": None, "chunks": 2, "chunks_done": 2, "copies": 1}
         | {"complete_through": "2025-01-01T00:00:00Z", "lag_seconds": 2.5}
         | {"partial": False, "warning": None, "version": None, "files": None, "bytes": None}
-        | {"held_up_by": None, "failing": False, "readable": None, "resume_by": None, "comparing": False}
+        | {
+            "held_up_by": None,
+            "failing": False,
+            "readable": None,
+            "resume_by": None,
+            "comparing": False,
+            "rejected_rows": 0,
+        }
         | dict.fromkeys(["copy_path", "copy_path_reason", "merge_path", "merge_path_reason"])
     ]

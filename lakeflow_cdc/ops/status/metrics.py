@@ -149,6 +149,7 @@ class PipelineCollector(Collector):
         chunks = _gauge("chunks", "Chunks of the table's copy; an estimate until it has ended.", labels)
         done = _gauge("chunks_done", "Chunks that have landed.", labels)
         rows = _gauge("copied_rows", "Rows in those chunks.", labels)
+        rejected = _gauge("rejected_rows", "Rows of the table that are in _cdc_rejects.", labels)
         resume_by = _gauge("resume_by_time_seconds", "Until when Kafka keeps a waiting table's changes.", labels)
         stopped = _gauge("stopped_tables", "Tables that wait for a person.", ["pipeline"])
         present = (route_state for route_state in route_states.values() if not isinstance(route_state.current, Dropped))
@@ -162,6 +163,7 @@ class PipelineCollector(Collector):
                 lag.add_metric(values, table.lag_seconds)
             if table.resume_by:
                 resume_by.add_metric(values, table.resume_by.timestamp())
+            rejected.add_metric(values, table.rejected_rows)
             failing.add_metric(values, table.failing)
             unreadable.add_metric(values, table.readable is False)
             chunks.add_metric(values, table.chunks)
@@ -170,7 +172,20 @@ class PipelineCollector(Collector):
         stopped.add_metric([self._name], len(status.stopped))
         unfollowed = _gauge("unfollowed_tables", "Tables and views that have left the pipeline file.", ["pipeline"])
         unfollowed.add_metric([self._name], len(status.unfollowed))
-        yield from (states, lag, held_up, failing, unreadable, chunks, done, rows, resume_by, stopped, unfollowed)
+        yield from (
+            states,
+            lag,
+            held_up,
+            failing,
+            unreadable,
+            chunks,
+            done,
+            rows,
+            rejected,
+            resume_by,
+            stopped,
+            unfollowed,
+        )
 
     def _of_merges(self, route_states: RouteStates) -> Iterator[Metric]:
         """Yield what this process's apply has counted. Each counter starts at 0, so that its first rise is seen."""

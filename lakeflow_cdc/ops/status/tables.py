@@ -10,6 +10,7 @@ from lakeflow_cdc.apply.plan.pacing import longest_wait
 from lakeflow_cdc.config.limits import read_limited
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
+from lakeflow_cdc.control.rejects import RejectRecords
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.copy import Copy
@@ -55,6 +56,7 @@ class TableStatus(Paths):
     readable: bool | None = None
     resume_by: datetime | None = None  # until when Kafka keeps the changes, if it is paused or waits for an approval
     comparing: bool = False  # its copy is under way, and writes only the rows that differ from the target's
+    rejected_rows: int = 0  # in `_cdc_rejects`
 
     def __str__(self) -> str:
         return self.table if self.table == self.target else f"{self.table} -> {self.target}"
@@ -165,6 +167,7 @@ def status_of(
         for source in config.sources
     }
     jobs = job_statuses(runs, landed, version, now)
+    rejected = RejectRecords.of(config).counts()
     main_jobs = {(job.job, job.source): job for job in reversed(jobs)}
     for route, route_state in route_states.items():
         location = context.lake.table(route.target).location
@@ -172,7 +175,7 @@ def status_of(
             names = (route.table.source, str(route.table), str(route.target))
             dropped.append(DroppedTable(*names, location, route_state.shown_through))
             continue
-        status = table_status(route, location, route_state, now)
+        status = replace(table_status(route, location, route_state, now), rejected_rows=rejected.get(route, 0))
         is_ending = route_state.halt or route_state.asked
         if route_state.copy and status.state in ("copying", "recopying") and not is_ending:
             status = _warned(status, retention_warning(route_state.copy, config.kafka.retention, now))
