@@ -44,9 +44,9 @@ def test_run_is_killed_starts_again_and_serves_the_other_commands(product, spark
     with log.open("w") as stderr, product.running("run", "--json-logs", "--metrics", "0", stderr=stderr) as process:
         wait_for(lambda: all(job["running"] for job in jobs(product)) and product.is_equal())
         db.sql("UPDATE t SET v = 2 WHERE id = 20")
-        once = product.invoke("run", "--once")
+        once = product.invoke("run", "--once", "--json")
         assert once.returncode == 3, once.stderr
-        assert "starts with _cdc" in once.stdout
+        assert "starts with _cdc" in json.loads(once.stdout)["tables"][0]["reason"]
         assert product.is_equal()
         assert {(job["state"], job["pid"]) for job in jobs(product)} == {("running", process.pid)}
 
@@ -128,13 +128,19 @@ def test_json_logs_hold_the_error_too(product):
 
 # In one process, which is not the tests' own since that has a Spark of the classic kind.
 THROUGH_CONNECT = """
-import sys
+import re, sys
+from urllib.request import ProxyHandler, build_opener
 from lakeflow_cdc import Pipeline
 
 pipeline = Pipeline(sys.argv[1])
 assert not pipeline.snapshot().stopped
 input("copied\\n")
-assert not pipeline.run(once=True).stopped
+with pipeline.metrics(0) as port:
+    assert not pipeline.run(once=True).stopped
+    served = build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics").read().decode()
+counts = {name: float(value) for name, value in re.findall(r"^lakeflow_cdc_(\\w+){.*} (.*)", served, re.MULTILINE)}
+assert (counts["applied_rows_total"], counts["backlog_rows"]) == (10, 0), counts
+assert counts["merge_seconds_sum"] and counts["written_bytes_total"], counts
 pipeline.maintain()
 print([tuple(row.values()) for row in pipeline.sql(sys.argv[2]).to_pylist()])
 """

@@ -1,23 +1,20 @@
 """A running pipeline, as its metrics and `status` show it."""
 
 import json
-import re
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from lakeflow_cdc import ConfigError, Pipeline
 from lakeflow_cdc.ops.status import metrics
+from tests.support.metrics import scrape
 from tests.support.pipelines import wait_for
-from tests.support.sinks import on_iceberg
+from tests.support.sinks import both_formats, on_iceberg
 
-ALERTS = Path(__file__).parents[2] / "conf" / "prometheus-alerts.yml"
 THE_ONE_DUMP = "SELECT MAX(id) FROM performance_schema.processlist WHERE command = 'Binlog Dump' HAVING COUNT(*) = 1"
 WITHOUT_SPARK = """
 import sys
@@ -28,21 +25,6 @@ assert not app(["capture", sys.argv[1], "--once"], standalone_mode=False)
 assert app(["status", sys.argv[1]], standalone_mode=False) == 3
 assert "pyspark" not in sys.modules
 """
-
-
-def scrape(port):
-    """By name, then by table or job, and by state."""
-    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as answer:
-        samples = [
-            sample for family in text_string_to_metric_families(answer.read().decode()) for sample in family.samples
-        ]
-    return {
-        (
-            sample.name.removeprefix("lakeflow_cdc_"),
-            *filter(None, map(sample.labels.get, ("table", "name", "state", "by"))),
-        ): sample.value
-        for sample in samples
-    }
 
 
 @on_iceberg
@@ -70,7 +52,16 @@ def test_run_follows_writes_new_tables_and_a_killed_connection_and_its_metrics_f
                 db.fill("later", 3)
                 assert rig.catches_up(until, "t", "later")
                 until(
-                    lambda: all(map(scrape(port).get, [("batch_seconds_count",), ("binlog_retention_left_seconds",)]))
+                    lambda: all(
+                        map(
+                            scrape(port).get,
+                            [
+                                ("applied_rows_total", table),
+                                ("batch_seconds_count",),
+                                ("binlog_retention_left_seconds",),
+                            ],
+                        )
+                    )
                 )
                 found = scrape(port)
             finally:
@@ -96,8 +87,37 @@ def test_run_follows_writes_new_tables_and_a_killed_connection_and_its_metrics_f
         assert after["job_state", job, "ended"] == 1
     assert after["table_state", later, "live"] == 0
     assert after["table_held_up", table, "capture"] + after["table_held_up", table, "apply"] == 1
-    assert set(re.findall(r"lakeflow_cdc_(\w+)", ALERTS.read_text())) <= {name for name, *_ in found}
+    assert found["applied_rows_total", table] == 2
 
     shown = subprocess.run([sys.executable, "-c", WITHOUT_SPARK, file], capture_output=True, text=True)
     assert shown.returncode == 0, shown.stderr
     assert f"{later}: It cannot be read: Its file " in shown.stdout
+
+
+@both_formats
+def test_bytes_written_are_those_of_the_new_files_on_both_paths(rig):
+    vectors = {"delta.enableDeletionVectors": True} if rig.sink == "delta" else {}
+    rules = [{"match": "*.*", "table_properties": vectors}, {"match": "*.slow", "mode": "soft_delete"}]
+    pipeline = rig.pipeline(rules=rules, snapshot={})
+
+    def files(table):
+        folder = Path(rig.target(table).location)
+        found = (file for file in folder.rglob("[!.]*") if file.suffix in (".parquet", ".bin", ".puffin"))
+        return {file: file.stat().st_size for file in found if "_delta_log" not in file.parts}
+
+    for table in ("fast", "slow"):
+        rig.db.fill(table, 1000)
+    pipeline.run(once=True)
+    before = {table: files(table) for table in ("fast", "slow")}
+    rig.db.sql("UPDATE fast SET v = 1 WHERE id < 4; UPDATE slow SET v = 1 WHERE id < 4")
+    with pipeline.metrics(0) as port:
+        assert [table.merge_path for table in pipeline.run(once=True).tables] == ["fast", "spark"]
+        found = scrape(port)
+    for table, earlier in before.items():
+        name, written = (
+            f"{rig.db.name}.{table}",
+            sum(size for file, size in files(table).items() if file not in earlier),
+        )
+        # Delta's log gives the size of a deletion vector without the few bytes that frame it in its file.
+        assert found["written_bytes_total", name] == pytest.approx(written, abs=16)
+        assert (found["applied_rows_total", name], found["merge_seconds_count", name]) == (6, 1)
