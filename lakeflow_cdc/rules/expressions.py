@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.model.errors import TableError
@@ -37,6 +38,7 @@ _STORED_AS = {"tinyint": "int", "smallint": "int"}
 _UNSTORABLE = re.compile(r"(^|[<,:])(void|interval|variant|map<|tinyint|smallint|time\()|collate")
 FAILING = "_cdc_expression"  # the name of the column that holds the result of `failing_expression`
 WHERE = "where"  # what `failing_expression` gives for the filter. For a derived column it gives `derive.` and the name.
+BAD_ROW = "A rule's expression fails"  # how the reason of a table that has stopped on a row begins
 
 
 class BadRowError(TableError):
@@ -144,6 +146,22 @@ def failing_expression(spec: TargetSpec) -> "SparkColumn":
     return name
 
 
+def derived_where_possible(rows: "DataFrame", spec: TargetSpec) -> "DataFrame":
+    """Do as `transformed` does, but fail on no row, and add the column FAILING.
+
+    A row on which `where` fails is left out. A row on which a `derive` fails gets NULL in every derived column.
+    """
+    from pyspark.sql import functions as F
+
+    if spec.rule.expressions:
+        require_same_settings(rows.sparkSession, spec)
+    if spec.rule.where:
+        rows = rows.where(F.when(~_fails(where := F.expr(spec.rule.where)), where))
+    judged = rows.withColumn(FAILING, failing_expression(replace(spec, rule=replace(spec.rule, where=None))))
+    derived = (F.when(F.col(FAILING).isNull(), value).alias(name) for name, value in _derived_values(spec))
+    return judged.select("*", *derived)
+
+
 def _fails(value: "SparkColumn") -> "SparkColumn":
     """Return whether computing the value raises an error.
 
@@ -167,13 +185,13 @@ def require_evaluable(rows: "DataFrame", spec: TargetSpec, key_names: Sequence[s
         found = failing.select(POSITION, *(F.to_json(F.array(quote(name))) for name in key_names)).first()
         if found is None:  # A Python function runs outside the expression that calls it.
             raise TableError(
-                f"A rule's expression fails with {fault}, and Spark cannot tell on which row. Correct the expression."
+                f"{BAD_ROW} with {fault}, and Spark cannot tell on which row. Correct the expression."
             ) from None
         position, *key = found
         if named := ", ".join(f"{name} = {value[1:-1]}" for name, value in zip(key_names, key, strict=True)):
             log.debug("The expression fails on the row with %s", named)
         raise BadRowError(
-            f"A rule's expression fails with {fault} on a row at {position}. To see the row's key, run `resume` and "
+            f"{BAD_ROW} with {fault} on a row at {position}. To see the row's key, run `resume` and "
             "then apply with `--verbose`. Correct the expression (`try_cast` and `try_divide` give NULL); "
             "or set `on_bad_row: reject`, and run `resume`; or correct the row, and run `resnapshot`."
         ) from None

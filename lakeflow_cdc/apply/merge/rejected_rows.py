@@ -13,7 +13,7 @@ from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.names import REJECTS, Route, TableName
 from lakeflow_cdc.model.schema.layout import Layout
-from lakeflow_cdc.model.schema.table import Column, TableSchema
+from lakeflow_cdc.model.schema.table import RESERVED_COLUMNS, Column, TableSchema
 from lakeflow_cdc.model.state.copy import STAGING_DATABASE, Copy
 from lakeflow_cdc.rules.expressions import FAILING, empty_frame
 from lakeflow_cdc.storage.folder import Folder
@@ -59,22 +59,46 @@ class RejectedRows:
         """Return the rows before the step."""
         if not self._start:
             return empty_frame(self._context.lake.session(), schema_of(copy).landed_columns)
-        return modes.aligned(self._table(self._start).read(self._start.version), schema_of(copy))
+        return modes.aligned(self.read_as_stored(), schema_of(copy))
+
+    def read_as_stored(self) -> DataFrame:
+        """Return the rows before the step, of which there must be some, in the columns that they were written with."""
+        assert self._start
+        return self._table(self._start).read(self._start.version)
+
+    def read_written(self, copy: Copy) -> DataFrame:
+        """Return the rows as they are now, which may be after the step."""
+        return RejectedRows(self._context, copy.route, self.record).read(copy)
 
     def merge(self, changes: DataFrame, copy: Copy) -> None:
         """Merge the changes, which are as `LakeTable.merge` takes them."""
         schema, start = schema_of(copy), self._start
         names = [column.name for column in schema.landed_columns]
-        if start and start.merges < MERGES_PER_TABLE and self._table(start).read().columns == names:
+        if start and start.merges < MERGES_PER_TABLE and self.read_as_stored().columns == names:
             name, merges = start.table, start.merges
         else:
-            name, merges = self._new_table(self.read(copy) if start else None, copy), 0
+            name, merges = self._new_table(self.read(copy) if start else None, schema, copy), 0
         self._context.lake.table(name).merge(modes.aligned(changes, schema), schema, {})
-        self._commit(name, copy, merges + 1)
+        self._commit(name, copy, self._step, merges + 1)
 
-    def replace(self, rows: DataFrame, copy: Copy) -> None:
-        """Replace the rows. They go into a new table, so nothing of the old rows is left once the step is over."""
-        self._commit(self._new_table(rows, copy), copy)
+    def replace(self, rows: DataFrame, copy: Copy, rewrite_id: str | None = None) -> None:
+        """Replace the rows. They go into a new table, so nothing of the old rows is left once the step is over.
+
+        A rewrite keeps no earlier rows for a repeat. Its id shows under which mask the rows are.
+        """
+        self._commit(self._new_table(rows, schema_of(copy), copy), copy, self._step or rewrite_id)
+
+    def purge(self, copy: Copy) -> None:
+        """Leave nothing but the rows before the step. If the step has written, that is undone."""
+        if not self._start:
+            self.clear()
+            return
+        rows = self.read_as_stored()
+        columns = tuple(Column(*column) for column in rows.dtypes if Column(*column) not in RESERVED_COLUMNS)
+        name = self._new_table(rows, replace(copy.masked, columns=columns), copy)
+        version = RejectsVersion(name, self._context.lake.table(name).version(), self.count)
+        step = None if self.is_written else self.record.step
+        self._write(replace(self.record, current=version, step=step, before=None))
 
     def end_step(self) -> None:
         """Drop all but the current rows. A repeat of the step that made them then starts from no rows."""
@@ -88,7 +112,7 @@ class RejectedRows:
             raise OutdatedError(f"The table of its rejected rows, {table.display_name}, was removed.")
         return table
 
-    def _new_table(self, rows: DataFrame | None, copy: Copy) -> TableName:
+    def _new_table(self, rows: DataFrame | None, schema: TableSchema, copy: Copy) -> TableName:
         config, database = self._context.config, copy.route.target.database
         if copy.rule.where:  # A row on which `where` fails may be one that it was to hide.
             database = STAGING_DATABASE
@@ -98,19 +122,17 @@ class RejectedRows:
         self.record = replace(self.record, tables=(*self.record.tables, name))
         RejectRecords.of(config).write(self.record)
         table = self._context.lake.table(name)
-        table.create(schema_of(copy), copy.owner, Layout())
+        table.create(schema, copy.owner, Layout())
         if rows is not None:
-            table.append(modes.aligned(rows, schema_of(copy)), "")
+            table.append(modes.aligned(rows, schema), "")
         return name
 
-    def _commit(self, name: TableName, copy: Copy, merges: int = 0) -> None:
+    def _commit(self, name: TableName, copy: Copy, step: str | None, merges: int = 0) -> None:
         table, earlier = self._context.lake.table(name), self.record.rows
         rows = table.read(version := table.version()).count()
         failpoint("rejects.written", table=copy.route)
         current, before = RejectsVersion(name, version, rows, merges), self._start if self._step else None
-        self._write(
-            RejectRecord(copy.route, copy.id, current if rows else None, self._step, before, self.record.tables)
-        )
+        self._write(RejectRecord(copy.route, copy.id, current if rows else None, step, before, self.record.tables))
         failpoint("rejects.recorded", table=copy.route)
         if rows > earlier:
             log.warning("%s has more rejected rows: %s in all. See %s", copy.route, f"{rows:,}", REJECTS)

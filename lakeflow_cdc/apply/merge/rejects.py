@@ -18,11 +18,13 @@ from lakeflow_cdc.apply.steps import Step, Swap
 from lakeflow_cdc.compute.spark_frames import checkpointed
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.rejects import RejectRecords
+from lakeflow_cdc.lake.equality import as_struct, exact, having
 from lakeflow_cdc.model.log.segment import DELETE, REMOVALS
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.schema.table import OP
 from lakeflow_cdc.model.schema.target import SOURCE
 from lakeflow_cdc.model.state.copy import Copy
+from lakeflow_cdc.model.state.progress import is_rewrite_due
 from lakeflow_cdc.rules.expressions import (
     FAILING,
     BadRowError,
@@ -30,6 +32,8 @@ from lakeflow_cdc.rules.expressions import (
     require_evaluable,
     require_same_settings,
 )
+
+_VALUES, _EARLIER = "_cdc_values", "_cdc_earlier"
 
 
 class Rejects:
@@ -44,7 +48,7 @@ class Rejects:
         try:
             write()
         except BadRowError:
-            if not any(self._may_reject(step.copy) for step in self._steps):
+            if not any(may_reject(self._context, step.copy) for step in self._steps):
                 raise
             self._has_met_a_bad_row = True
             write()
@@ -55,23 +59,26 @@ class Rejects:
 
     def with_rejected(self, landed: DataFrame, step: Step) -> DataFrame:
         """Add the route's rejected rows to its landed rows. Cascades reach them, and a feed may omit their values."""
-        if not (step.stored_copy.rule.expressions and self.of(step).count):
+        if not (may_have_rejects(step) and self.of(step).count):
             return landed
         return landed.union(modes.aligned(self.of(step).read(step.copy), step.copy.masked))
 
     def sift_changes(self, evaluation: Evaluation, images: DataFrame, alike: Sequence[Step]) -> DataFrame:
         """Return the images with the rule's expressions applied, and merge those that fail into the rejected rows."""
         copy = alike[0].stored_copy
-        if not copy.rule.expressions:
+        if not may_have_rejects(alike[0]):
             return images
         rejected = [self.of(step) for step in alike]
         for earlier in (rows for rows in rejected if rows.record.tables and not rows.is_written):
             earlier.end_step()
         if not (self._has_met_a_bad_row or any(rows.count or rows.is_written for rows in rejected)):
             return evaluation.of(images, copy)
-        images = checkpointed(_judged(images, copy))
+        images = judged_rows(images, copy)
+        for step in (step for step in alike if _awaits_rewrite(step)):
+            images = self._judged_as_before(images, step)
+        images = checkpointed(images)
         for step, own in self._unwritten(images, alike):
-            changes = _changes_to_rejected(own, self.of(step).read(step.copy), step.copy).localCheckpoint()
+            changes = changes_to_rejected(own, self.of(step).read(step.copy), step.copy).localCheckpoint()
             if not changes.isEmpty():
                 self.of(step).merge(changes, step.copy)
         good = evaluation.of(images.where(F.col(FAILING).isNull()).drop(FAILING), copy)
@@ -85,7 +92,7 @@ class Rejects:
         """Return all the routes' rows with the rule's expressions applied. Those that fail become the rejected rows."""
         copy = alike[0].copy
         if copy.rule.expressions and (self._has_met_a_bad_row or any(self.of(step).is_written for step in alike)):
-            rows = _judged(rows, copy)
+            rows = judged_rows(rows, copy)
             for step, own in self._unwritten(rows.where(F.col(FAILING).isNotNull()).localCheckpoint(), alike):
                 self.of(step).replace(own, step.copy)
             rows = rows.where(F.col(FAILING).isNull()).drop(FAILING)
@@ -100,9 +107,16 @@ class Rejects:
             for route, step in zip(routes, self._steps, strict=True)
         }
 
-    def _may_reject(self, copy: Copy) -> bool:
-        """Return whether the pipeline file says so now, whatever it said when the copy began."""
-        return bool((rule := self._context.control.rule_of(copy.route)) and rule.rejects_bad_rows)
+    def _judged_as_before(self, judged: DataFrame, step: Step) -> DataFrame:
+        """Mark the images that equal a rejected row. The expression that they failed has left the pipeline file."""
+        copy, rejected = step.copy, self.of(step)
+        known = rejected.read(copy).union(rejected.read_written(copy))
+        values = as_struct(exact(copy.masked))
+        known = known.groupBy(values.alias(_VALUES)).agg(F.min(FAILING).alias(_EARLIER))
+        is_own = F.col(SOURCE) == copy.label if copy.spec.merged else F.lit(True)
+        joined = judged.withColumn(_VALUES, values).join(known, _VALUES, "left")
+        marked = joined.withColumn(FAILING, F.coalesce(FAILING, F.when(is_own, F.col(_EARLIER))))
+        return marked.drop(_VALUES, _EARLIER)
 
     def _unwritten(self, judged: DataFrame, alike: Sequence[Step]) -> Iterator[tuple[Step, DataFrame]]:
         """Yield each step whose rejected rows may have to change, with its share of the judged rows.
@@ -115,10 +129,25 @@ class Rejects:
         for step in (step for step in alike if not self.of(step).is_written):
             copy = step.copy
             own = judged.where(F.col(SOURCE) == copy.label) if is_shared else judged
-            if copy.label in failing and not self._may_reject(copy):
+            if copy.label in failing and not may_reject(self._context, copy):
                 require_evaluable(_failing_arrivals(own), copy.spec, copy.schema.key_names)
             if copy.label in failing or self.of(step).count:
                 yield step, own
+
+
+def may_reject(context: Context, copy: Copy) -> bool:
+    """Return whether the pipeline file says so now, whatever it said when the copy began."""
+    return bool((rule := context.control.rule_of(copy.route)) and rule.rejects_bad_rows)
+
+
+def may_have_rejects(step: Step) -> bool:
+    """Return whether the step writes a target beside which its route may have rejected rows."""
+    return bool(step.stored_copy.rule.expressions) or _awaits_rewrite(step)
+
+
+def _awaits_rewrite(step: Step) -> bool:
+    """Return whether the step was cut short before an edit to the rule, and is finished without the edited columns."""
+    return is_rewrite_due(step.stored_copy, step.before)
 
 
 def _name_of(step: Step) -> str:
@@ -126,8 +155,10 @@ def _name_of(step: Step) -> str:
     return step.copy.id if isinstance(step.work, Swap) else step.before.position.sortable
 
 
-def _judged(rows: DataFrame, copy: Copy) -> DataFrame:
-    require_same_settings(rows.sparkSession, copy.spec)
+def judged_rows(rows: DataFrame, copy: Copy) -> DataFrame:
+    """Return the rows with the column FAILING."""
+    if copy.rule.expressions:
+        require_same_settings(rows.sparkSession, copy.spec)
     return rows.withColumn(FAILING, failing_expression(copy.spec))
 
 
@@ -135,7 +166,7 @@ def _failing_arrivals(judged: DataFrame) -> DataFrame:
     return judged.where(F.col(FAILING).isNotNull() & ~F.col(OP).isin(*REMOVALS))
 
 
-def _changes_to_rejected(judged: DataFrame, rejected: DataFrame, copy: Copy) -> DataFrame:
+def changes_to_rejected(judged: DataFrame, rejected: DataFrame, copy: Copy) -> DataFrame:
     """Return the MERGE's source for the rejected rows. A key stays rejected only if its last change fails."""
     schema = schema_of(copy)
     judged = modes.aligned(judged, schema)
@@ -143,5 +174,5 @@ def _changes_to_rejected(judged: DataFrame, rejected: DataFrame, copy: Copy) -> 
         return keyless.multiset_changes(judged.where(F.col(FAILING).isNotNull()), rejected, schema, whole=False)
     latest = latest_per_key(judged, schema)
     settling = latest.where(F.col(FAILING).isNull() | (F.col(OP) == DELETE))
-    settled = keyless.having(rejected, settling, schema.key_names).withColumn(OP, F.lit(DELETE))
+    settled = having(rejected, settling, schema.key_names).withColumn(OP, F.lit(DELETE))
     return _failing_arrivals(latest).union(settled)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lakeflow_cdc.apply.merge.rejected_rows import drop_rejects, schema_of
-from lakeflow_cdc.apply.merge.rejects import Rejects
+from lakeflow_cdc.apply.merge.rejects import Rejects, may_have_rejects
 from lakeflow_cdc.apply.schema import deletion
 from lakeflow_cdc.apply.schema.policy import altered, schema_diff
 from lakeflow_cdc.apply.steps import Step
@@ -30,9 +30,9 @@ def end_swap(context: Context, steps: Sequence[Step], rejects: Rejects) -> None:
 
 def follow_schema_change(context: Context, step: Step, schema_change: SchemaChange) -> None:
     """Remove the rows that the statement removed, and change the columns. No expression uses a changed column."""
-    if not (copy := step.stored_copy).rule.expressions:
+    if not may_have_rejects(step):
         return
-    rejected = Rejects(context, [step]).of(step)
+    copy, rejected = step.copy, Rejects(context, [step]).of(step)
     underived = replace(copy, spec=replace(copy.spec, derived=()))
     change, deleted = schema_diff(underived, schema_change, {}), schema_change.deleted
     if rejected.is_written or not rejected.count or not (deleted or schema_change.empties or change.changes_columns):
