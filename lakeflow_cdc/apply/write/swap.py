@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from itertools import product
 from typing import NoReturn
 
@@ -12,11 +12,13 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import modes
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
+from lakeflow_cdc.apply.merge.rejects import Rejects
 from lakeflow_cdc.apply.read.decode import union
 from lakeflow_cdc.apply.schema import shared_target
 from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.apply.write.difference import merge_difference
 from lakeflow_cdc.apply.write.kept_values import with_kept_values
+from lakeflow_cdc.apply.write.rejects import end_swap
 from lakeflow_cdc.apply.write.target import TargetWriter
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.move import move, staged_files
@@ -44,6 +46,14 @@ class Swapper(TargetWriter):
 
     def swap(self) -> None:
         """Replace the routes' rows in the target with the rows of their staging tables."""
+        self._rejects.attempt(self._swap)
+        end_swap(self.context, self.steps, self._rejects)
+
+    @cached_property
+    def _rejects(self) -> Rejects:
+        return Rejects(self.context, self.steps)
+
+    def _swap(self) -> None:
         copy, table, copies = self._copy, self._table, [step.copy for step in self.steps]
         require_free(table, *(owner for new in copies for owner in new.owners))
         for name, owner in {new.chunk_table: new.chunk_owner for new in copies}.items():
@@ -169,7 +179,7 @@ class Swapper(TargetWriter):
         for steps in alike.values():
             copy = steps[0].copy
             rows = modes.rows_of(read(copy.chunk_table), *(step.copy.as_staged for step in steps))
-            rows = evaluation.of(rows, copy)
+            rows = self._rejects.sift_copy(evaluation, rows, steps)
             if copy.rule.keeps_history:
                 rows = modes.marked(rows, *_mark_of_copy(steps[0]))
             labelled = rows if copy.spec.staging_id else rows.withColumn(SOURCE, F.lit(copy.label))
