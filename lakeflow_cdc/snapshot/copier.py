@@ -65,8 +65,9 @@ class Copier:
         if waves.together:
             if self._announce(waves.together):  # a new table's chunks may take far longer than the earlier ones
                 self._chunks_per_reader = 1
+            copies, self._chunks_per_reader = plan.before_large_table(waves.together, self._chunks_per_reader)
             started = time.monotonic()
-            files = self._copy_wave(waves.together, self._chunks_per_reader)
+            files = self._copy_wave(copies, self._chunks_per_reader)
             self._chunks_per_reader = plan.chunks_per_reader(self._chunks_per_reader, time.monotonic() - started, files)
 
     def _copy_wave(self, candidates: Sequence[Copy], chunks_per_reader: int) -> float:

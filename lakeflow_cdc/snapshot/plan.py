@@ -23,6 +23,7 @@ _DEFAULT_MIN_CHUNK_ROWS = 50_000
 _FILES_IN_A_SHORT_WAVE = 80  # of one reader
 _MAX_CHUNKS_PER_READER = 64  # in one wave
 _SCANS_OF_A_LARGE_TARGET = 32
+_MANY_CHUNKS, _FIRST_CHUNKS_PER_READER = 16, 4
 
 
 Unfinished = Sequence[tuple[Copy, Failures | None]]
@@ -127,6 +128,18 @@ def chunks_per_reader(previous: int, seconds: float, files_per_reader: float = 0
     """
     stretch = min(max(files_per_reader / _FILES_IN_A_SHORT_WAVE, 1), 12)
     return max(1, min(round(previous * stretch * min(10 / max(seconds, 0.1), 4)), _MAX_CHUNKS_PER_READER))
+
+
+def before_large_table(copies: Sequence[Copy], chunks_per_reader: int) -> tuple[Sequence[Copy], int]:
+    """Return the next wave's copies and size. A size that has grown on small tables is too much for a large one.
+
+    So the small tables end first, and the first large one begins with a short wave, which shows its speed.
+    """
+    large = [copy for copy in copies if copy.estimated_chunks > _MANY_CHUNKS]
+    if chunks_per_reader <= _FIRST_CHUNKS_PER_READER or not large or any(copy.chunks for copy in large):
+        return copies, chunks_per_reader
+    small = [copy for copy in copies if copy.estimated_chunks <= _MANY_CHUNKS]
+    return (small, chunks_per_reader) if small else (large, _FIRST_CHUNKS_PER_READER)
 
 
 def chunks_to_compare(copy: Copy, readers: int) -> int:

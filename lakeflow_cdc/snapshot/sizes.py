@@ -39,4 +39,4 @@ class CopySizes:
                     self._keys[copy.id] = session.table(copy.table.name).integer_keys()
                 next_key = int(key[0]) if self._keys[copy.id] else None
         left = rows_left(copy.rows, counted.rows, self._keys.get(copy.id), next_key)
-        return CopySize(copy.rows, left, earlier.row_bytes if earlier else counted.row_bytes, is_small)
+        return CopySize(copy.rows, left, (earlier.row_bytes if earlier else 0) or counted.row_bytes, is_small)

@@ -2,13 +2,20 @@
 
 from contextlib import nullcontext
 
+import pytest
+
 from lakeflow_cdc.model.schema.table import POSITION
+from lakeflow_cdc.snapshot import plan
 from tests.support.crashes import at
 from tests.support.scenarios import SharedPipeline, apply, capture, snapshot
-from tests.support.sinks import FORMATS, SINKS
 
 GAP = "SET binlog_format = STATEMENT, sql_mode = ''; "
-shared = SharedPipeline(sinks=FORMATS, slow_sinks=SINKS[2:], snapshot={"chunk_rows": 10, "parallelism": 1})
+shared = SharedPipeline(slow_sinks=["delta"], snapshot={"chunk_rows": 10, "parallelism": 1})
+
+
+@pytest.fixture(autouse=True)
+def short_first_waves(monkeypatch):
+    monkeypatch.setattr(plan, "chunks_per_reader", lambda *_: 1)
 
 
 def positions(rig, table, name):

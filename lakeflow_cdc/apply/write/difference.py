@@ -18,15 +18,15 @@ def merge_difference(target: LakeTable, copy: Copy, staging: DataFrame) -> None:
     """Bring the target to the rows that the copy has caught up to, in one commit. `staging` has its rules applied."""
     staged, schema = copy.recopy_history.compares, copy.shape.stored
     assert staged
-    # The owner changes first, so that a repeat can tell an earlier attempt's commit from another writer's.
+    # The owner changes before the rows, so that a repeat can tell an earlier attempt's commit from another writer's.
     is_repeat = target.owner() == copy.owner
     require_unchanged(target, copy, own_commits=int(is_repeat))
+    overlay = Overlay(staging, target.read(), schema, staged)
+    differing = Pairing(checkpointed(Pairing.of(overlay.replaced, overlay.arriving, schema).differing), schema)
     if not is_repeat:
         target.set_owner(copy.owner)
     failpoint("apply.claimed", table=copy.route)
     add_text_columns(target, copy.landed)
-    overlay = Overlay(staging, target.read(), schema, staged)
-    differing = Pairing(checkpointed(Pairing.of(overlay.replaced, overlay.arriving, schema).differing), schema)
     if count := differing.last_of_each_key.count():
         _merge(target, differing)
     failpoint("apply.differences_merged", table=copy.route)
