@@ -15,6 +15,7 @@ from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.log.bounds import widest
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.state.progress import is_rewrite_due
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
 
@@ -73,6 +74,8 @@ def why_steps_need_spark(config: PipelineConfig, steps: Sequence[Step]) -> str |
             return reason
         if stores_deletes(step):
             return "Its staging table keeps each delete for the target."
+        if is_rewrite_due(step.stored_copy, step.before):  # Only Spark's path then looks after its rejected rows.
+            return "It finishes a step from before an edit to its rule."
         if step.merge.cascades:
             return "A cascade may reach it."
         if reads_the_lake(step) or step.before.merging_from is not None:
