@@ -28,8 +28,10 @@ rules:
       - crm.customers
       - target: history.customers
         mode: history # one row for each version, valid from `_cdc_valid_from` to `_cdc_valid_to`
+        history_from: beginning # the copied versions stand for all earlier time, so old orders find their customer
         derive:
           is_nordic: country IN ('DK', 'FI', 'IS', 'NO', 'SE')
 
+# To hide one more column later, add it above. The past in history.customers is then rewritten, with no new copy.
 # For a GDPR request, delete the customer in MySQL, let the pipeline catch up, and then erase their history:
 #   lakeflow-cdc erase history-with-masking.yaml shop.customers --where "id = 42"

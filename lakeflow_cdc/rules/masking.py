@@ -45,15 +45,17 @@ class Masker:
             )
             for name in wanted:
                 field = pa.field(name, pa.string(), metadata={_HASHED: b""})
-                rows = rows.set_column(rows.column_names.index(name), field, self._hashes(decoded[name]))
+                rows = rows.set_column(rows.column_names.index(name), field, hashes(self.key, decoded[name]))
         return rows
 
-    def _hashes(self, values: pa.ChunkedArray) -> pa.Array:
-        key = self.key.get_secret_value().encode()
-        digests = (
-            None if value is None else hmac.digest(key, _bytes(value), "sha256").hex() for value in values.to_pylist()
-        )
-        return pa.array(digests, pa.string())
+
+def hashes(key: SecretStr, values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return the hash of each value, which must be in its landed form."""
+    secret = key.get_secret_value().encode()
+    digests = (
+        None if value is None else hmac.digest(secret, _bytes(value), "sha256").hex() for value in values.to_pylist()
+    )
+    return pa.array(digests, pa.string())
 
 
 def _bytes(value: object) -> bytes:

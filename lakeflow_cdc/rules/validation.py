@@ -10,6 +10,7 @@ from lakeflow_cdc.model.rules.masks import Mask
 from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, Column, TableSchema
 from lakeflow_cdc.model.schema.target import find
+from lakeflow_cdc.model.state.recopy_policy import why_history_from_is_misplaced
 from lakeflow_cdc.model.text.spark_sql import SparkSource, require_quotable
 from lakeflow_cdc.rules.expressions import settings_of, type_of
 from lakeflow_cdc.rules.routing import masks_of, origin_of
@@ -20,6 +21,8 @@ def target_spec_of(
 ) -> TargetSpec:
     """Return the rule with the types of its derived columns, or raise TableError if it does not fit the table."""
     require_readable(config, route, rule, schema)
+    if misplaced := why_history_from_is_misplaced(rule):
+        raise TableError(f"{origin_of(config, route, lambda layer: layer.history_from)}: {misplaced}")
     columns, derived = rule.mask.schema(schema).columns, list[Column]()
     if rule.where:
         origin = origin_of(config, route, lambda layer: layer.where)

@@ -12,6 +12,7 @@ from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.state.copy import Copy
+from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.storage.folder import Folder
 
 
@@ -44,6 +45,13 @@ class CascadeStore:
         for step in set(self._steps()) - set(self._from(needed)):
             self._folder(step).remove()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._steps()
+
+    def clear(self) -> None:
+        (self.root / self.copy.id).remove()
+
     def _steps(self) -> list[Position]:
         return sorted(Position.parse(name.replace("-", ":")) for name in (self.root / self.copy.id).names())
 
@@ -58,3 +66,21 @@ class CascadeStore:
         shape = spark_schema(row_change_schema(columns))
         paths = [self._folder(step).location for step in steps]
         return spark.read.schema(shape).parquet(*paths) if paths else spark.createDataFrame([], shape)
+
+
+def needed_by_children(copy: Copy, route_states: RouteStates) -> Position | None:
+    """Return the position from which a child table still needs this copy's cascaded changes, or None if none does."""
+    applied = route_states[copy.route].applied
+    if applied and applied.position < copy.high:  # Until then, the copy's own steps read all of those changes.
+        return Position(0, 0)
+    positions = [
+        child.applied.position if child.applied else Position(0, 0)
+        for route, child in route_states.items()
+        # A child that is stopped may resume.
+        if child.rule
+        and child.copy
+        and route.table.source == copy.table.source
+        and copy.table.name in child.copy.schema.ancestors
+        and (not child.halt or child.halt.kind == "stop")
+    ]
+    return min(positions) if applied and positions and min(positions) < applied.position else None

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import keyless
 from lakeflow_cdc.apply.read.decode import latest_per_key
+from lakeflow_cdc.lake.equality import as_struct, exact, having
 from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.sql.joins import with_keys_broadcast
@@ -101,10 +102,10 @@ def begun(rows: DataFrame, shape: Shape, copies: Sequence[Copy] = ()) -> DataFra
     return aligned(rows.withColumns({DELETED: F.lit(False), VALID_FROM: valid_from}), shape.stored)
 
 
-def begun_values(position: str, time: datetime | None, copy: Copy | None = None) -> tuple[tuple[str, object], ...]:
+def begun_values(position: str, time: datetime | None, copy: Copy) -> tuple[tuple[str, object], ...]:
     """Return the values that `marked` and then `begun` give every row, for the fast path's move of a first copy."""
     moment = epoch_micros(time or datetime.now(UTC))
-    valid_from = epoch_micros(BEGINNING) if copy and starts_at_beginning(copy) else moment
+    valid_from = epoch_micros(BEGINNING) if starts_at_beginning(copy) else moment
     return (POSITION, position), (COMMITTED_AT, moment), (VALID_FROM, valid_from), (DELETED, False)
 
 
@@ -182,7 +183,7 @@ def _versions(
 ) -> DataFrame:
     """Return the new versions, and those that they end. A source's clock can step back, but no span may."""
     keys = with_keys_broadcast(images.select(*map(quote, shape.rows.key_names)), shape.rows, ranges)
-    earlier = keyless.having(stored, keys, shape.rows.key_names, _never_null(shape)).withColumn(_IS_NEW, F.lit(False))
+    earlier = having(stored, keys, shape.rows.key_names, _never_null(shape)).withColumn(_IS_NEW, F.lit(False))
     later = aligned(images.withColumn(VALID_FROM, F.col(COMMITTED_AT)), shape.stored, f"TRUE AS {_IS_NEW}")
     # Both windows below need the rows in one order, so Spark shuffles and sorts them only once.
     rows = earlier.union(later).repartition(*map(quote, shape.rows.key_names)).withColumn(_TRANSACTION, _transaction())
@@ -240,4 +241,4 @@ def _compared(shape: Shape) -> TableSchema:
 
 
 def _values(shape: Shape) -> Column:
-    return keyless.as_struct(keyless.exact(_compared(shape)))
+    return as_struct(exact(_compared(shape)))

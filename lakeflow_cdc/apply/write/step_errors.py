@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable
 
-from lakeflow_cdc.apply.steps import Removal, Step, Swap
+from lakeflow_cdc.apply.steps import Removal, Rewriting, Step, Swap
 from lakeflow_cdc.apply.write import removal
 from lakeflow_cdc.lake.formats import FORMATS
 from lakeflow_cdc.lake.protocol import LostRaceError
 from lakeflow_cdc.model.error_policy import cause_of, is_denial
 from lakeflow_cdc.model.state.progress import Halt
+from lakeflow_cdc.model.state.rewrite_policy import CANNOT_REWRITE
 
 # A compaction got in first, or the commit's outcome is unknown. A MERGE may be run twice.
 _WORTH_REPEATING = re.compile("|".join(table_format.conflict_errors for table_format in FORMATS.values()))
@@ -33,6 +34,9 @@ def halt_for(step: Step, error: Exception, is_table_gone: Callable[[], bool]) ->
         return None
     if isinstance(step.work, Removal):
         return removal.failure(cause) if is_damaged or is_refused else None
+    if isinstance(step.work, Rewriting):  # No new copy can take its place.
+        is_lasting = is_damaged or is_refused or is_table_gone()
+        return Halt("stop", f"{CANNOT_REWRITE} {cause} Repair that, and run `resume`.") if is_lasting else None
     if is_damaged or is_table_gone():
         return Halt("recopy", f"Its table in the lake has been changed or damaged: {cause}")
     if step.merge or not is_refused:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.copy import Copy, RecopyHistory
 from lakeflow_cdc.model.state.progress import Halt
+from lakeflow_cdc.model.state.rewrite_policy import CANNOT_REWRITE, calls_for_rewrite, changed_keys, why_not_rewritable
 from lakeflow_cdc.model.state.states import Stopped
 
 RECOPIES_A_DAY = 3  # that nobody asked for
@@ -33,12 +34,17 @@ class RecopyCase:
 
 def describe_rule_change(rule: TableRule, copy: Copy, is_staged: bool = False) -> str | None:
     """Return a sentence that names the keys in which the rule differs from the copy's, or None if there are none."""
-    keys = rule.changes_from(copy.rule, copy.schema)
+    keys = changed_keys(rule, copy, is_staged)
     return f"Its rules have changed since its copy: {', '.join(f'`{key}`' for key in keys)}." if keys else None
 
 
 def find_obstacle(case: RecopyCase) -> Stopped | None:
     """Return why the new copy that the route needs must wait for a person, or None if nothing prevents one."""
+    if misplaced := case.rule_change and why_history_from_is_misplaced(case.rule):
+        return Stopped("rules_conflict", f"{case.rule_change} {misplaced}")
+    if _is_for_rewrite(case):
+        reason = why_not_rewritable(case.rule, case.copy, case.is_staged, case.is_rewriting)
+        return Stopped("rules_conflict", f"{case.rule_change} {CANNOT_REWRITE} {reason}") if reason else None
     if case.has_orphaned_rows:
         remedy = "Put them back, or remove its rows with `on_drop: drop`."
         return Stopped("rules_conflict", f"{case.rule_change} The source no longer has it. {remedy}")
@@ -47,6 +53,24 @@ def find_obstacle(case: RecopyCase) -> Stopped | None:
         return Stopped("rules_conflict", f"{case.rule_change} {conflict} {START_OVER}")
     reason = None if case.asked else _why_approval_is_needed(case)
     return Stopped("needs_approval", reason) if reason else None
+
+
+def is_rewritable(case: RecopyCase) -> bool:
+    """Return whether the rule has been edited, and a rewrite of the target's rows carries out the whole edit."""
+    return _is_for_rewrite(case) and not find_obstacle(case)
+
+
+def _is_for_rewrite(case: RecopyCase) -> bool:
+    if not (case.rule_change and case.has_target_rows):
+        return False
+    return case.is_rewriting or calls_for_rewrite(case.rule, case.copy, case.is_staged)
+
+
+def why_history_from_is_misplaced(rule: TableRule) -> str | None:
+    """Return why the rule cannot have its `history_from`, with the remedy, or None if it can."""
+    if rule.history_from == "copy" or rule.mode == "history":
+        return None
+    return f"`history_from` is for `mode: history`, and its mode is `{rule.mode}`. Move the key to a history target."
 
 
 def kept_rows_break_rules(case: RecopyCase) -> bool:

@@ -74,6 +74,10 @@ def decide_target(candidate: Candidate, target: TargetInLake, unused_id: str) ->
         raise TableError(f"Its rows and another table's have the same `_cdc_source`, {copy.route.label}. {START_OVER}")
     if continued and purges and spec.rule.keeps_history:
         raise TableError(f"The past that its target keeps shows a column that its rules hide now. {START_OVER}")
+    if continued and route_state.is_rewriting:
+        raise TableError("Its rows in the lake have yet to be rewritten under its rules. Let apply run.")
+    if continued:  # The past stays as it is. Once the copy has landed, a rewrite carries out any edit to this key.
+        spec = replace(spec, rule=replace(spec.rule, history_from=continued.rule.history_from))
     spec = replace(
         spec,
         label=continued.spec.label if continued else _label(copy.route),
