@@ -16,11 +16,12 @@ from lakeflow_cdc.apply.merge.rejected_rows import drop_rejects
 from lakeflow_cdc.apply.merge.rejects import Rejects
 from lakeflow_cdc.apply.merge.spark import SparkMerger
 from lakeflow_cdc.apply.read.topic_reader import Messages
-from lakeflow_cdc.apply.steps import Removal, Step, Swap
+from lakeflow_cdc.apply.steps import Removal, Rewriting, Step, Swap
 from lakeflow_cdc.apply.write import removal
 from lakeflow_cdc.apply.write.alter import SchemaChanger
 from lakeflow_cdc.apply.write.meter import BatchMeter
 from lakeflow_cdc.apply.write.rejects import follow_schema_change
+from lakeflow_cdc.apply.write.rewrite import Rewriter
 from lakeflow_cdc.apply.write.step_errors import halt_for, is_worth_repeating
 from lakeflow_cdc.apply.write.swap import Swapper
 from lakeflow_cdc.config.watch import require_current
@@ -192,6 +193,8 @@ class Executor:
         if isinstance(work, Removal):
             removal.remove_rows(table, steps)
             drop_rejects(self.context, [step.copy.route for step in steps])
+        elif isinstance(work, Rewriting):
+            Rewriter(self.context, steps).rewrite()
         elif isinstance(work, Swap):
             self._swap(steps)
         else:

@@ -25,6 +25,7 @@ from lakeflow_cdc.ops.paths import Paths, paths_of
 from lakeflow_cdc.publish.views import require_landed_inputs
 from lakeflow_cdc.rules.routing import layout_of, routes_of
 from lakeflow_cdc.rules.unmatched import hiding_keys, misses, problems_of
+from lakeflow_cdc.snapshot.begin.rewrites import needs_rewrite, rewritten_copy
 from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
 from lakeflow_cdc.snapshot.faults import reading_from
 from lakeflow_cdc.sources.protocol import ChangeSource, readable
@@ -176,7 +177,8 @@ def _check_tables(
                 yield _table_problem(config, route, error)
                 continue
             if change := assigner.route_state(route).rule_change:
-                yield Problem("warning", f"{route}: {change}", "None is needed: the next run copies it again.")
+                action = "rewrites its rows in the lake" if needs_rewrite(assigner, route) else "copies it again"
+                yield Problem("warning", f"{route}: {change}", f"None is needed: the next run {action}.")
             elif refused := assigner.route_state(route).refused:  # The cause is gone, or only the jobs see it.
                 yield Problem("warning", f"{route}: The last snapshot refused it. {refused}", _IF_FIXED)
             landing.append(copy)
@@ -217,6 +219,8 @@ def _planned_copy(assigner: TargetAssigner, route: Route, schema: TableSchema) -
     """Return the copy that the next run would make or continue. Raise TableError if the route cannot land."""
     route_state, target = assigner.route_state(route), assigner.lake.table(route.target)
     copy = route_state.copy
+    if needs_rewrite(assigner, route):
+        return rewritten_copy(assigner, route)
     if not copy or route_state.needs_copy or assigner.has_lost_its_target(route) or assigner.must_share_target(route):
         return assigner.assign(Copy(route, "", 1, schema, "", 0, 0))
     if isinstance(state := route_state.recopy_obstacle or route_state.current, Stopped):
