@@ -166,7 +166,7 @@ def _rewrite_applied(control: Control, routes: Collection[Route]) -> None:
 
 
 def _rewrite_files(folder: Folder, kind: TypeAdapter[_Record], convert: Callable[[_Record], _Record]) -> None:
-    for name in folder.names():
+    for name, _ in list(folder.dated_files()):
         with suppress(FileNotFoundError, ValidationError):  # a draft that a job is writing
             with folder.open_file(name) as file:
                 record = kind.validate_json(file.read())
