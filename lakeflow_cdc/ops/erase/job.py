@@ -35,6 +35,7 @@ from lakeflow_cdc.ops.erase import reach, state
 from lakeflow_cdc.ops.erase.broker import clear_broker, has_embedded_broker
 from lakeflow_cdc.ops.erase.results import Erased, Erasure
 from lakeflow_cdc.ops.erase.search import Search, SearchedTarget
+from lakeflow_cdc.ops.rejected_rows import erase_rejected, rejected_left
 from lakeflow_cdc.ops.requests import ask_apply, require_copied
 from lakeflow_cdc.ops.resnapshot import named
 from lakeflow_cdc.publish.query_reader import QueryReader
@@ -143,6 +144,8 @@ class _Eraser:
             with state.control_cleared(self.context, [copy.route for copy in copies], apply.between_batches) as notes:
                 for finding in findings:
                     self._remove_rows(apply, finding)
+                for copy in copies:
+                    erase_rejected(self.context, route_states[copy.route])
                 self._drop_staging(copies, route_states)
                 state.forget_cascades(control, copies, route_states)
                 reports = [_with_left(finding.report, self._purge(apply, finding.name)) for finding in findings]
@@ -224,6 +227,7 @@ class _Eraser:
 
     def _left_in_state(self, copy: Copy, route_states: RouteStates) -> Iterator[str]:
         yield from state.cascades_left(self.context.control, copy, route_states)
+        yield from rejected_left(self.context, route_states[copy.route])
         if route_states[copy.route].is_paused:
             yield f"{copy.route} is paused, and its waiting changes may have the rows. Run `resume`, and erase again."
         if not copy.finished and copy.chunks:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from lakeflow_cdc.apply.merge.rejected_rows import drop_rejects
 from lakeflow_cdc.apply.requests.protocol import Access, Request
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
@@ -137,6 +138,7 @@ class _Remover:
         for copy in copies.values():
             self.context.drop_staging(copy, leaving=routes)
             (control.cascades / copy.id).remove()
+        drop_rejects(self.context, routes)
         failpoint("remove.deleted")
         targets = {route.target for route in routes}
         metadata.forget_cuts(self.context, targets - {route.target for route in staying})

@@ -27,11 +27,13 @@ from lakeflow_cdc.model.state.progress import as_applied
 from lakeflow_cdc.model.state.states import Live
 from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.model.text.spark_sql import quote
+from lakeflow_cdc.ops.rejected_rows import repair_rejected
 from lakeflow_cdc.ops.requests import require_copied
 from lakeflow_cdc.ops.verify.checksums import ID, IN_LAKE
 from lakeflow_cdc.ops.verify.results import Verified
 from lakeflow_cdc.ops.verify.route import CHANGED, FirstReading, RouteVerifier, Suspects
 from lakeflow_cdc.ops.verify.source_side import CHUNK
+from lakeflow_cdc.rules.expressions import FAILING
 from lakeflow_cdc.snapshot.faults import reading_from
 from lakeflow_cdc.sources.protocol import TableSource
 from lakeflow_cdc.storage.folder import Folder
@@ -101,12 +103,14 @@ class _Repairer(RouteVerifier):
         self._shape = modes.shape_in(self._table, [self._widened(apply, both.where(~F.col(IN_LAKE)))])
         shape, applied, copy = self._shape, self._applied(), self._copy
         both = both.withColumn(SOURCE, F.lit(copy.label))
-        source, lake = (modes.aligned(both.where(F.col(IN_LAKE) == side), shape.rows) for side in (False, True))
+        sides = both.where(~F.col(IN_LAKE)), both.where(F.col(IN_LAKE))
+        source, lake = (modes.aligned(side.where(F.col(FAILING).isNull()), shape.rows) for side in sides)
         if shape.key:
             self._remove_duplicates(lake)
             lake = modes.aligned(having(modes.current(self._stored(), shape), lake, shape.rows.key_names), shape.rows)
         # This position sorts after all that has been applied, after the copy, and before the next change.
         position = f"{applied.position.sortable}:{copy.number:010}:{epoch_micros(datetime.now(UTC))}"
+        repair_rejected(self._context, as_applied(copy, applied), *sides, position)
         changes = modes.marked(modes.difference(lake, source, shape), position, applied.complete_through)
         rows = modes.rows_to_merge(
             changes.localCheckpoint(), modes.aligned(self._stored(), shape.stored), shape, whole=True

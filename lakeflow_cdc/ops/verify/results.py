@@ -16,7 +16,7 @@ class Difference:
     columns: tuple[str, ...]  # the columns that differ
 
 
-@stored("source table target rows differing examples in_flight repaired unverified stopped")
+@stored("source table target rows differing examples in_flight repaired unverified stopped rejected")
 @dataclass(frozen=True)
 class Verified:
     """The result for one route."""
@@ -31,6 +31,7 @@ class Verified:
     repaired: bool = False
     unverified: str | None = None  # why it could not be compared
     stopped: bool = False
+    rejected: int = 0  # the rows that are in `_cdc_rejects`, and so not in the target
 
     @property
     def outcome(self) -> Literal["equal", "differs", "repaired", "stopped", "not verified"]:

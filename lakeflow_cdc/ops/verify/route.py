@@ -27,10 +27,12 @@ from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied
 from lakeflow_cdc.model.state.states import Live
 from lakeflow_cdc.model.stored import stored
+from lakeflow_cdc.ops.rejected_rows import count_rejected, with_rejected
 from lakeflow_cdc.ops.verify import checksums
 from lakeflow_cdc.ops.verify.checksums import ID, IN_LAKE, TALLY
 from lakeflow_cdc.ops.verify.results import Verified
 from lakeflow_cdc.ops.verify.source_side import CHUNK, SourceSide
+from lakeflow_cdc.rules.expressions import FAILING
 from lakeflow_cdc.snapshot import plan
 from lakeflow_cdc.snapshot.read.chunk_reader import unchanged_table
 from lakeflow_cdc.sources.protocol import TableSource
@@ -128,10 +130,12 @@ class RouteVerifier:
         """Return the source's rows of those chunks together with the lake's current rows, each with its key's hash."""
         readers = max(min(plan.readers_of(self._context.config), len(chunks)), 1)
         share = plan.share_of_rate(self._context.config, readers)
-        source = evaluation.of(self._side.rows(self._context.lake.session(), chunks, readers, share), self._copy)
-        lake = modes.current(self._stored(), self._shape).withColumn(CHUNK, F.lit(None).cast("long"))
+        source = self._side.rows(self._context.lake.session(), chunks, readers, share)
+        landed = modes.aligned(modes.current(self._stored(), self._shape), self._compared)
+        source, lake = with_rejected(self._context, self._copy, evaluation, source, landed)
+        lake = lake.withColumn(CHUNK, F.lit(None).cast("long"))
         sides = (
-            modes.aligned(rows, self._compared, CHUNK).withColumn(IN_LAKE, F.lit(rows is lake))
+            modes.aligned(rows, self._compared, CHUNK, FAILING).withColumn(IN_LAKE, F.lit(rows is lake))
             for rows in (source, lake)
         )
         return self._identified(next(sides).union(next(sides)))
@@ -196,4 +200,5 @@ class RouteVerifier:
         copy, differing = self._copy, 0 if both is None else both.select(ID).distinct().count()
         examples = checksums.examples(both, self._compared, self._key_names) if both is not None and differing else ()
         names = copy.table.source, str(copy.table), str(copy.route.target)
-        return Verified(*names, reading.rows, differing, examples, in_flight=reading.unequal - differing)
+        in_flight, rejected = reading.unequal - differing, count_rejected(self._context, copy)
+        return Verified(*names, reading.rows, differing, examples, in_flight, rejected=rejected)
