@@ -29,7 +29,8 @@ def _deleted(table: "Removed") -> list[str]:
         "rows": f"its rows in {table.location}, which other tables still use",
         "nothing": f"only its records, since it has no table of its own at {table.location}",
     }
-    return [of_target[table.deletes], *[f"the staging table {table.staging}"] * bool(table.staging)]
+    staging = [f"the staging table {table.staging}"] * bool(table.staging)
+    return [of_target[table.deletes], *staging, *[f"its rejected rows: {table.rejected:,}"] * bool(table.rejected)]
 
 
 def _what_follows(table: "Removed") -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from lakeflow_cdc.apply.cascades.store import needed_by_children
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import open_control
 from lakeflow_cdc.control.runs import RunLog
@@ -63,13 +64,13 @@ def test_cascades_are_kept_for_a_stopped_child_that_is_behind():
     route_states = {a.route: RouteState(TableRule(), a, Applied("a", at(30), 0))}
     for position, halt, needed in ((20, Halt("stop", ""), at(20)), (20, Halt("recopy", ""), None), (30, None, None)):
         route_states[b.route] = RouteState(TableRule(), b, Applied("b", at(position), 0), halt)
-        assert state.needed_by_children(a, route_states) == needed
+        assert needed_by_children(a, route_states) == needed
 
 
 def test_cascades_are_kept_while_the_table_catches_up_with_its_copy():
     copy = copy_of((None, 10, 30))
     route_states = {copy.route: RouteState(TableRule(), copy, Applied("copy", at(20), 0))}
-    assert state.needed_by_children(copy, route_states) < copy.replay_after
+    assert needed_by_children(copy, route_states) < copy.replay_after
 
 
 def test_unfinished_copy_is_not_touched():

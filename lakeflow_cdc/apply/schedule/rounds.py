@@ -9,6 +9,7 @@ from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span, spans_of
 from lakeflow_cdc.apply.plan.grouping import groups_of, unready_owners
 from lakeflow_cdc.apply.plan.idle import IdleTargets
 from lakeflow_cdc.apply.plan.removals import removals
+from lakeflow_cdc.apply.plan.rewrites import with_rewrites
 from lakeflow_cdc.apply.read.header_index import HeaderIndex
 from lakeflow_cdc.apply.schedule.retries import smaller
 from lakeflow_cdc.apply.schedule.scheduler import Scheduler
@@ -19,6 +20,7 @@ from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import Applied, written_to
+from lakeflow_cdc.model.state.rewrite_policy import before_rewrite
 from lakeflow_cdc.model.state.route_queries import followed
 from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -53,6 +55,7 @@ class Rounds:
         while not self._stop.is_set():
             planned, has_failed = self._plan(copy_ids, indexes)
             busy = self._scheduler.busy_routes
+            planned = with_rewrites(planned, self.route_states, due_now(self.route_states), busy)
             leaving = (step for step in removals(due_now(self.route_states)) if step.copy.route not in busy)
             if groups := groups_of([*leaving, *planned], self._busy_tables(), unready_owners(self.route_states)):
                 self.largest = max(self.largest, len(groups))
@@ -84,6 +87,7 @@ class Rounds:
         for copy, applied in ready:
             with self._scheduler.working_on(copy):
                 failpoint("apply.plan", table=copy.route)
+                copy = before_rewrite(copy, applied)
                 source, failures = copy.table.source, self.route_states[copy.route].failures
                 if retry := smaller(applied, failures, partial(self._context.lake.table, written_to(copy, applied))):
                     applied, self._budgets[copy.id] = retry

@@ -9,7 +9,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.cascades.store import CascadeStore
+from lakeflow_cdc.apply.cascades.store import CascadeStore, needed_by_children
 from lakeflow_cdc.apply.plan.spark_reasons import SparkReasons
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
@@ -22,7 +22,6 @@ from lakeflow_cdc.lake.delta.table import DeltaSqlTable
 from lakeflow_cdc.lake.leftover_files import every_row
 from lakeflow_cdc.lake.locations import FolderAt
 from lakeflow_cdc.lake.metadata.tables import STATUS, MetadataTables
-from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.schema.table import Column
 from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
@@ -31,7 +30,6 @@ from lakeflow_cdc.model.state.progress import Halt
 from lakeflow_cdc.model.state.route_state import RouteStates
 from lakeflow_cdc.model.state.runs import Run
 from lakeflow_cdc.model.text.spark_sql import text
-from lakeflow_cdc.ops.erase.reach import ancestors
 from lakeflow_cdc.ops.requests import as_snapshot_job
 from lakeflow_cdc.storage.folder import Folder
 
@@ -62,23 +60,6 @@ def without_edges(copy: Copy) -> Copy:
     low = min(chunk.low for chunk in copy.chunks)
     whole = CopiedChunk(Chunk(0, None, None), copy.rows, low, copy.high, copy.replay_after, copy.read_at)
     return replace(copy, chunks=(whole,))
-
-
-def needed_by_children(copy: Copy, route_states: RouteStates) -> Position | None:
-    """Return the position from which a child table still needs this copy's cascaded changes, or None if none does."""
-    applied = route_states[copy.route].applied
-    if applied and applied.position < copy.high:  # Until then, the copy's own steps read all of those changes.
-        return Position(0, 0)
-    positions = [
-        child.applied.position if child.applied else Position(0, 0)
-        for child in route_states.values()
-        # A child that is stopped may resume.
-        if child.rule
-        and child.copy
-        and copy.table in ancestors(child.copy)
-        and (not child.halt or child.halt.kind == "stop")
-    ]
-    return min(positions) if applied and positions and min(positions) < applied.position else None
 
 
 def cascades_left(control: Control, copy: Copy, route_states: RouteStates) -> list[str]:

@@ -11,6 +11,7 @@ from lakeflow_cdc.apply.merge.rejected_rows import drop_rejects
 from lakeflow_cdc.apply.requests.protocol import Access, Request
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
+from lakeflow_cdc.control.rejects import RejectRecords
 from lakeflow_cdc.lake.ownership import view_owner
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.names import Route, TableName
@@ -113,7 +114,9 @@ class _Remover:
 
     def listed(self, routes: Sequence[Route], views: Sequence[TableName]) -> tuple[Removed, ...]:
         """Return what the removal deletes for each route, and then for each view."""
-        return (*(self._of_route(route, routes) for route in routes), *map(self._of_view, views))
+        rejected = RejectRecords.of(self.context.config).counts()
+        of_routes = (self._of_route(route, routes, rejected.get(route, 0)) for route in routes)
+        return (*of_routes, *map(self._of_view, views))
 
     def delete(self, apply: Access, routes: Mapping[Route, Removed], views: Collection[TableName]) -> None:
         control = self.context.control
@@ -198,7 +201,7 @@ class _Remover:
             is_in_the_file=is_in_the_file,
         )
 
-    def _of_route(self, route: Route, leaving: Collection[Route]) -> Removed:
+    def _of_route(self, route: Route, leaving: Collection[Route], rejected: int) -> Removed:
         route_state, table = self.route_states[route], self.context.lake.table(route.target)
         copy = route_state.copy
         return Removed(
@@ -211,6 +214,7 @@ class _Remover:
             else "nothing",
             staging=self._staging_of(copy, leaving) if copy else None,
             is_in_the_file=bool(route_state.rule),
+            rejected=rejected,
         )
 
     def _staging_of(self, copy: Copy, leaving: Collection[Route]) -> str | None:

@@ -9,7 +9,7 @@ from lakeflow_cdc.model.stored import stored
 Extent = Literal["table", "rows", "nothing"]
 
 
-@stored("target table state location deletes staging is_in_the_file")
+@stored("target table state location deletes staging is_in_the_file rejected")
 @dataclass(frozen=True)
 class Removed:
     """One route or view, and what its removal deletes."""
@@ -21,6 +21,7 @@ class Removed:
     deletes: Extent
     staging: str | None = None  # the location of a staging table that is deleted too
     is_in_the_file: bool = False  # If so, and the source has the table, the jobs begin it again.
+    rejected: int = 0  # its rows in `_cdc_rejects`, which are deleted too
 
 
 @dataclass(frozen=True)
