@@ -163,12 +163,12 @@ IN_JSON = {
         (Erased("lake.all_orders", 1, 2, ("Left.",), 3, 4),), day(1), ("Kept.",), ("shop.t",), True, True
     ),
     "remove request": RemoveRequest((ListedRoute(ROUTE, "copy-1"),), (ORDERS,)),
-    "removed": Removed("lake.all_orders", "shop.orders", "stopped", "/lake/t", "rows", "/lake/s", True),
+    "removed": Removed("lake.all_orders", "shop.orders", "stopped", "/lake/t", "rows", "/lake/s", True, 2),
     "repair request": RepairRequest(
         ROUTE, "copy-1", PLAIN, Epoch(1, "server-2", "line-1"), FirstReading(9, 3, 2, (Chunk(0, None, ("5",)),), at(31))
     ),
     "verified": Verified(
-        "main", "shop.orders", "lake.t", 9, 1, (Difference("{}", "changed", ("v",)),), 2, True, "Why.", True
+        "main", "shop.orders", "lake.t", 9, 1, (Difference("{}", "changed", ("v",)),), 2, True, "Why.", True, 4
     ),
     "route counts": RouteCounts(7, 2, 1.5, 900, 3),
     "reject record": RejectRecord(
