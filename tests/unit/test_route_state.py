@@ -5,12 +5,14 @@ from datetime import timedelta
 
 import pytest
 
-from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.names import Route, Selection, SourceTable, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.copy import RecopyHistory
+from lakeflow_cdc.model.state.deadline import deadline_note, deadline_of
+from lakeflow_cdc.model.state.failures import Failures, Work
 from lakeflow_cdc.model.state.progress import Applied, Copied, Halt, applied_to
 from lakeflow_cdc.model.state.recopy_policy import MAX_RESTARTS, successor_of
-from lakeflow_cdc.model.state.route_state import Requests, RouteState
+from lakeflow_cdc.model.state.route_state import Pause, Requests, RouteState
 from lakeflow_cdc.model.state.states import (
     AwaitingRecopy,
     CatchingUp,
@@ -113,3 +115,38 @@ UNFINISHED, BEHIND, CAUGHT_UP = copy_of((5, 10, 10)), Applied("copy", at(5), 0),
 )
 def test_control_tables_give_the_state(copied, applied, state):
     assert RouteState.of(RULE, copied, applied, NOTHING).current == state
+
+
+def paused(applied, copy=COPY):
+    return RouteState.of(RULE, Copied(copy), applied, Requests(pauses={"pause": Pause("pause", copy.route, TIME)}))
+
+
+def test_pause_lets_a_begun_step_end_unless_that_fails():
+    begun = paused(replace(CAUGHT_UP, merging_to=at(30)))
+    failing = replace(begun, failures=Failures(Work("It"), TIME, errors=1))
+    assert [state.is_active for state in (paused(CAUGHT_UP), begun, failing)] == [False, True, False]
+    assert begun.current.name == failing.current.name == "paused"
+
+
+def test_child_is_paused_for_as_long_as_the_pause_that_it_waits_for():
+    parent = Route(SourceTable("main", TableName("shop", "parent")), TableName("shop", "parent"))
+    waiting, requests = replace(CAUGHT_UP, waits_for="pause"), Requests(pauses={"pause": Pause("pause", parent, TIME)})
+    assert "through shop.parent" in RouteState.of(RULE, Copied(COPY), waiting, requests).current.reason
+    assert RouteState.of(RULE, Copied(COPY), waiting, NOTHING).current.name == "live"
+
+
+def test_deadline_follows_the_first_change_that_a_waiting_route_needs():
+    copy = replace(COPY, began_at=TIME - HOUR, retention_seconds=7200)
+    assert deadline_of(paused(CAUGHT_UP, copy), None) == TIME + 2 * HOUR
+    assert deadline_of(paused(CAUGHT_UP, copy), 5 * HOUR) == TIME + 5 * HOUR
+    assert deadline_of(paused(None, copy), None) == TIME + HOUR
+    assert deadline_of(paused(CAUGHT_UP), None) is None
+    assert deadline_of(RouteState.of(RULE, Copied(copy), CAUGHT_UP, NOTHING), HOUR) is None
+
+
+@pytest.mark.parametrize(
+    ("hours", "words"),
+    [(72, "another 3.0 days"), (3, "another 3.0 hours"), (1, "another 60.0 minutes"), (-1, "ran out")],
+)
+def test_deadline_is_put_into_words(hours, words):
+    assert words in deadline_note(TIME + hours * HOUR, TIME)
