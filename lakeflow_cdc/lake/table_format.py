@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from lakeflow_cdc.config.schema import PipelineConfig, SinkConfig
-from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.adoption.adopter import Adopter
+from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.lake.signatures import Signatures
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.text.spark_sql import SparkSource
@@ -31,6 +32,10 @@ class TableFormat(ABC):
     @abstractmethod
     def signatures(self, lake: Lake) -> Signatures:
         """Return the means to sign commits with a job's fencing token, and to find such commits."""
+
+    @abstractmethod
+    def adopter(self, table: LakeTable) -> Adopter:
+        """Return the means to ready one of the lake's tables that another tool has loaded."""
 
     @abstractmethod
     def jar_sets(self, config: PipelineConfig) -> set[str]:

@@ -10,5 +10,6 @@ In reading order:
 - `fast_path`: which versions of a table the fast path may write. `files`, `partitions`, `vectors` and `statistics`
   write them.
 - `rewrite` and `rewrite_plan`: compaction through Spark.
+- `adopter`: readying a table that another tool has loaded.
 - `signatures`: signing commits with a job's fencing token. `stored_files`: listing the files of all versions.
 """

@@ -16,7 +16,6 @@ _LAKE_TYPES = {
 _FEATURE_OF = {
     ("delta.enablerowtracking", "true"): "rowTracking",
     ("delta.enableincommittimestamps", "true"): "inCommitTimestamp",
-    ("delta.enabletypewidening", "true"): "typeWidening",
     ("delta.enableicebergcompatv1", "true"): "icebergCompatV1",
     ("delta.enableicebergcompatv2", "true"): "icebergCompatV2",
     ("delta.checkpointpolicy", "v2"): "v2Checkpoint",

@@ -78,10 +78,10 @@ class DeltaDirectTable(DeltaSqlTable):
             return {}
         return {**snapshot.properties, **{f"delta.feature.{name}": "supported" for name in snapshot.features}}
 
-    def columns(self) -> tuple[Column, ...]:
+    def stored_columns(self) -> tuple[Column, ...]:
         stored = opened.newest.columns if (opened := self.find_log()) and opened.newest else ()
         columns = tuple(Column(column["name"], kind) for column in stored if (kind := lake_type_of(column["type"])))
-        return columns if stored and len(columns) == len(stored) else super().columns()
+        return columns if stored and len(columns) == len(stored) else super().stored_columns()
 
     def version(self) -> int:
         return opened.snapshot.version if (opened := self.find_log()) else super().version()

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from deltalake import Schema
 
+from lakeflow_cdc.lake.sql.datetimes import as_stored
 from lakeflow_cdc.model.schema.table import Column, TableSchema, arrow_schema
 from lakeflow_cdc.storage.delta.features import MAPPING_MODE, MAX_COLUMN_ID
 from lakeflow_cdc.storage.delta.snapshot import FILES_KEPT, LOG_KEPT, VECTORS_ENABLED, Snapshot, parse_columns
@@ -21,6 +22,7 @@ _HARMLESS = {
         *("delta.targetFileSize", "delta.tuneFileSizesForRewrites", "delta.isolationLevel"),
         *("delta.randomizeFilePrefixes", "delta.randomPrefixLength", "delta.enableFullRetentionRollback"),
         *("delta.minReaderVersion", "delta.minWriterVersion", "delta.ignoreProtocolDefaults"),
+        "delta.enableTypeWidening",
     )
 }
 # These are harmless with one value, which turns their feature off.
@@ -29,7 +31,7 @@ _HARMLESS_VALUES = {
     for value, keys in {
         "false": (
             *("delta.appendOnly", "delta.enableChangeDataFeed", "delta.enableChangeDataCapture"),
-            *("delta.enableRowTracking", "delta.enableInCommitTimestamps", "delta.enableTypeWidening"),
+            *("delta.enableRowTracking", "delta.enableInCommitTimestamps"),
             *("delta.enableIcebergCompatV1", "delta.enableIcebergCompatV2", "delta.writePartitionColumnsToParquet"),
             *("delta.checkpoint.writeStatsAsStruct", "delta.compatibility.symlinkFormatManifest.enabled"),
         ),
@@ -37,6 +39,11 @@ _HARMLESS_VALUES = {
         "classic": ("delta.checkpointPolicy",),
     }.items()
     for key in keys
+}
+# These keys of a column's metadata ask nothing of a writer. Spark's JDBC reader leaves all but the first two.
+_NOTES = {
+    *("comment", "delta.typeChanges"),
+    *("name", "scale", "isSigned", "isTimestampNTZ", "jdbcClientType", "binarylong", "logical_time_type"),
 }
 # These ask more even of a writer that only appends. Spark renews only the manifests of the partitions that it changes.
 _ABOUT_NEW_FILES = (
@@ -56,7 +63,8 @@ def why_not_fast_path(snapshot: Snapshot, schema: TableSchema | None = None) -> 
     for key, value in sorted(snapshot.properties.items()):
         if _asks_more(key.lower(), value.lower()) and (schema is not None or key.lower() in _ABOUT_NEW_FILES):
             return f"Its property {key} asks more of a writer."
-    if schema is not None and not _has_exactly(snapshot.metadata["schemaString"], schema.landed_columns):
+    columns = None if schema is None else as_stored(schema, snapshot.properties).landed_columns
+    if columns is not None and not _has_exactly(snapshot.metadata["schemaString"], columns):
         return "Its columns are not just those of its source."
     return None
 
@@ -88,7 +96,7 @@ def _shape(schema_string: str) -> dict[str, object]:
     return {
         column["name"]: (
             column["type"],
-            {key for key in column["metadata"] if key != "comment" and not key.startswith("delta.columnMapping.")},
+            {key for key in column["metadata"] if key not in _NOTES and not key.startswith("delta.columnMapping.")},
         )
         for column in parse_columns(schema_string)
     }

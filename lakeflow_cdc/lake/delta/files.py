@@ -20,6 +20,7 @@ from lakeflow_cdc.lake.files.parquet import FIELD_ID, ParquetFiles
 from lakeflow_cdc.lake.files.table import FileTable, StoredFile, TableFiles
 from lakeflow_cdc.lake.locations import is_absolute, normalized_location
 from lakeflow_cdc.lake.protocol import DamagedError, DirectWrites, LostRaceError
+from lakeflow_cdc.lake.sql import datetimes
 from lakeflow_cdc.model.schema.table import Column, TableSchema
 from lakeflow_cdc.storage.delta.features import COLUMN_ID
 from lakeflow_cdc.storage.delta.log import BrokenLogError, DeltaLog, VersionTakenError
@@ -66,6 +67,7 @@ def parquet_files(folder: Folder, snapshot: Snapshot) -> ParquetFiles:
         reads_by_name=snapshot.mapping_mode == "name",
         partitioner=partitions if partitions.columns else None,
         sort_by=clustering,
+        in_utc=datetimes.names_in(snapshot.properties),
     )
 
 

@@ -4,12 +4,15 @@ from functools import partial
 
 from lakeflow_cdc.config.schema import CATALOG_CLASS, PipelineConfig, SinkConfig
 from lakeflow_cdc.config.values import S3_SCHEME
+from lakeflow_cdc.lake.adoption.adopter import Adopter
+from lakeflow_cdc.lake.delta.adopter import DeltaAdopter
 from lakeflow_cdc.lake.delta.catalog import DeltaCatalogLake
+from lakeflow_cdc.lake.delta.direct import DeltaDirectTable
 from lakeflow_cdc.lake.delta.locator import SESSION_CATALOG, Locator
 from lakeflow_cdc.lake.delta.path import DeltaFolderLake
 from lakeflow_cdc.lake.delta.signatures import DeltaSignatures
 from lakeflow_cdc.lake.leftover_files import folder_at
-from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.lake.signatures import Signatures
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog
 from lakeflow_cdc.lake.table_format import TableFormat
@@ -39,6 +42,10 @@ class DeltaFormat(TableFormat):
 
     def signatures(self, lake: Lake) -> Signatures:
         return DeltaSignatures(lake)
+
+    def adopter(self, table: LakeTable) -> Adopter:
+        assert isinstance(table, DeltaDirectTable)
+        return DeltaAdopter(table)
 
     def jar_sets(self, config: PipelineConfig) -> set[str]:
         """The basic set has Delta, since the control tables need it whatever the sink's format is."""

@@ -6,7 +6,7 @@ from lakeflow_cdc.storage.delta.features import mapping_mode
 from lakeflow_cdc.storage.delta.snapshot import VECTORS_ENABLED
 
 _TO_ARROW = "deltalake's to_pandas() and to_pyarrow_table()"
-_LOST = {
+LOST = {
     "column mapping": f"Polars and {_TO_ARROW} cannot read it, and DuckDB reads any partition column as NULL",
     "deletion vectors": f"{_TO_ARROW}, PrestoDB and the readers of symlink manifests cannot read it",
 }
@@ -15,7 +15,7 @@ _LOST = {
 def lost_readers(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     """Return a sentence for each feature that a table gains when its properties change so."""
     return [
-        f"It gains {feature}, so {_LOST[feature]}. Use Spark or deltalake's scan()."
+        f"It gains {feature}, so {LOST[feature]}. Use Spark or deltalake's scan()."
         for feature in sorted(_features(after) - _features(before))
     ]
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from cachetools import TTLCache
 
+from lakeflow_cdc.lake.adoption.consent import is_withheld
 from lakeflow_cdc.lake.compaction.plan import TARGET_BYTES, Piece
 from lakeflow_cdc.lake.delta import readers, tuning, vector_setting
 from lakeflow_cdc.lake.delta.replace_keys import condition_for_keys, may_replace_rows, replace_where
@@ -19,9 +20,10 @@ from lakeflow_cdc.lake.delta.stored_files import DeltaStoredFiles
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.locations import normalized_location, reach
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
+from lakeflow_cdc.lake.sql import datetimes
 from lakeflow_cdc.lake.sql.calendar import has_old_date
 from lakeflow_cdc.lake.sql.joins import with_keys_broadcast
-from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
+from lakeflow_cdc.lake.sql.key_ranges import KeyRanges
 from lakeflow_cdc.lake.sql.session_settings import override
 from lakeflow_cdc.lake.sql.table import CALENDAR_STATED, COMMIT_METADATA_KEY, SqlTable
 from lakeflow_cdc.model.errors import ConfigError, TableError
@@ -50,6 +52,11 @@ _MAPPING, _STATISTICS = "delta.columnMapping.mode", "delta.dataSkippingNumIndexe
 _NOT_OURS = re.compile(
     r"delta\.(columnMapping\.maxColumnId|min\w+Version|feature\.|rowTracking\.|inCommitTimestampEnablement)"
     r"|clusteringColumns|option\.|Type$"
+)
+TIMESTAMP_NTZ = "delta.feature.timestampNtz"
+_WITHHELD = (
+    "{}, and the table was adopted without consent to that feature, which shuts some readers out. "
+    "To consent, put `{}` in its rule's `table_properties`, and run `resume`."
 )
 _FILES_KEPT, _LOG_KEPT = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
 _CHECKPOINTS, _NO_TIME = "delta.checkpointInterval", "interval 0 seconds"
@@ -90,7 +97,7 @@ class DeltaSqlTable(SqlTable):
             if partition.transform:
                 raise TableError(f"Delta has no {partition.transform}() partitions. Use `cluster_by`, or Iceberg.")
             # A partition's value is kept as text, in which '' is NULL and a time depends on the zone.
-            if not _keeps_exactly(lake_type := schema.lake_type(partition.column)) and partition.column != SOURCE:
+            if not keeps_exactly(lake_type := schema.lake_type(partition.column)) and partition.column != SOURCE:
                 raise TableError(
                     f"Delta does not keep every {lake_type} value of a partition column exactly, so it cannot "
                     f"partition by {partition.column}. Use an integer or a date, `cluster_by`, or Iceberg."
@@ -158,15 +165,27 @@ class DeltaSqlTable(SqlTable):
     def features_for(self, schema: TableSchema) -> Mapping[str, str]:
         """Delta turns `timestampNtz` on by itself only in a new table. In a view, the type may be nested."""
         needed = any("timestamp_ntz" in column.lake_type for column in schema.columns)
-        return {"delta.feature.timestampNtz": "supported"} if needed else {}
+        return {TIMESTAMP_NTZ: "supported"} if needed else {}
+
+    def require_consent(self, schema: TableSchema, layout: Layout) -> None:
+        given = {**self.properties(), **layout.properties}
+        if needs_mapping(schema) and given.get(_MAPPING, "none") == "none" and is_withheld("column-mapping", given):
+            raise TableError(_WITHHELD.format("A column's name needs column mapping", f"{_MAPPING}: name"))
+        if self.features_for(schema).keys() - given.keys() and is_withheld("timestamp-ntz", given):
+            raise TableError(_WITHHELD.format("A column's type needs timestampNtz", f"{TIMESTAMP_NTZ}: supported"))
 
     def needs_to_alter(self, schema_diff: SchemaDiff, layout: Layout) -> Mapping[str, str] | None:
         maps = (
             schema_diff.dropped or schema_diff.renamed or _MAPPING in self.default_properties(schema_diff.new, layout)
         )
-        if maps and layout.properties.get(_MAPPING) == "none":
+        if not maps:
+            return {}
+        properties, ruled = self.properties(), layout.properties.get(_MAPPING)
+        if ruled == "none":
             return None
-        return {_MAPPING: "name"} if maps and self.properties().get(_MAPPING, "none") == "none" else {}
+        if properties.get(_MAPPING, "none") != "none":
+            return {}
+        return None if not ruled and is_withheld("column-mapping", properties) else {_MAPPING: "name"}
 
     def as_of(self, version: int) -> str:
         """Turn off the check by which Delta 4.1 and later refuse a version that began before the retention.
@@ -188,6 +207,7 @@ class DeltaSqlTable(SqlTable):
 
     def append(self, rows: "DataFrame", commit_metadata: str) -> None:
         self.prepared(rows.sparkSession)
+        rows = self.to_store(rows)
         writer = (
             rows.write.format("delta").mode("append").option("userMetadata", COMMIT_METADATA_PREFIX + commit_metadata)
         )
@@ -197,14 +217,14 @@ class DeltaSqlTable(SqlTable):
         else:
             writer.saveAsTable(self.sql_name)
 
-    def merge(
+    def merge_stored(
         self,
         changes: "DataFrame",
         schema: TableSchema,
         bounds: Bounds,
-        deletes: bool = True,
-        ranges: KeyRanges = NO_RANGES,
-        is_small: bool = False,
+        deletes: bool,
+        ranges: KeyRanges,
+        is_small: bool,
     ) -> None:
         if ranges.ranges and not ranges.are_many and (location := self._location_to_replace_in(schema)):
             self.prepared(changes.sparkSession)
@@ -216,7 +236,9 @@ class DeltaSqlTable(SqlTable):
                 replace_where(location, condition, arriving.select(*names))
                 return
         with tuning.merging(changes.sparkSession, is_small):
-            super().merge(with_keys_broadcast(changes, schema, ranges), schema, bounds, deletes, ranges, is_small)
+            super().merge_stored(
+                with_keys_broadcast(changes, schema, ranges), schema, bounds, deletes, ranges, is_small
+            )
 
     def _location_to_replace_in(self, schema: TableSchema) -> str | None:
         """Return the table's location if replacing the rows of some keys does just what a MERGE would."""
@@ -246,6 +268,9 @@ class DeltaSqlTable(SqlTable):
         commits = self.commit_infos(after, through)
         return sum(after < version <= through and _changes_rows(info) for version, info in commits) > than
 
+    def descends_from(self, version: int) -> bool:
+        return self.version() >= version
+
     def commit_infos(self, after: int, through: int) -> Sequence[tuple[int, Mapping[str, object]]]:
         """Return the version and the `commitInfo` of each commit between two versions, and perhaps of later ones."""
         history = self.run(f"DESCRIBE HISTORY {self.sql_name} LIMIT {through - after}")
@@ -273,7 +298,10 @@ class DeltaSqlTable(SqlTable):
             optimize_without_log(self, schema, layout)
 
     def _rewriter(self, schema: TableSchema, layout: Layout) -> Rewriter | None:
-        return Rewriter(self, *opened, schema, layout) if (opened := self._read_log()) else None
+        if not (opened := self._read_log()):
+            return None
+        location, folder, snapshot = opened
+        return Rewriter(self, location, folder, snapshot, datetimes.as_stored(schema, snapshot.properties), layout)
 
     def _read_log(self) -> tuple[str, Folder, Snapshot] | None:
         """Return the table's location, its folder and its current snapshot.
@@ -338,7 +366,11 @@ class DeltaSqlTable(SqlTable):
 
 def needs_mapping(schema: TableSchema) -> bool:
     """Return whether a column has a name that Delta allows only with column mapping."""
-    return any(_NEED_COLUMN_MAPPING & set(column.name) for column in schema.columns)
+    return not all(is_plain_name(column.name) for column in schema.columns)
+
+
+def is_plain_name(name: str) -> bool:
+    return not _NEED_COLUMN_MAPPING & set(name)
 
 
 def feature_of_catalog(snapshot: Snapshot) -> str | None:
@@ -359,5 +391,6 @@ def _changes_rows(info: Mapping[str, object]) -> bool:
     return info.get("operation") in _ROW_OPERATIONS and not str(info.get("userMetadata")).startswith(COMPACTION_MARK)
 
 
-def _keeps_exactly(lake_type: str) -> bool:
+def keeps_exactly(lake_type: str) -> bool:
+    """Return whether a partition column of that type keeps every value."""
     return lake_type in ("int", "bigint", "boolean", "date") or lake_type.startswith("decimal")

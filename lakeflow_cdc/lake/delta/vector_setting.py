@@ -24,6 +24,13 @@ def default_for(layout: Layout) -> dict[str, str]:
     return {} if _rules_decide(layout) else {VECTORS_ENABLED: "true"}
 
 
+def can_be_turned_on(properties: Mapping[str, str], layout: Layout) -> bool:
+    """Return whether an existing table lacks vectors, and neither its rules nor its other properties rule them out."""
+    given = _lowered(properties)
+    is_on = given.pop(VECTORS_ENABLED.lower(), None) == "true"
+    return not (is_on or _rules_decide(layout) or _properties_decide(given))
+
+
 def rewrite_warning(properties: Mapping[str, str], layout: Layout, stats: TableStats | None) -> Problem | None:
     """Warn that batches rewrite files, unless the table has vectors or its user has chosen to do without."""
     current, wanted = (_lowered(settings).get(VECTORS_ENABLED.lower()) for settings in (properties, layout.properties))

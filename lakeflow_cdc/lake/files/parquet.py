@@ -88,6 +88,7 @@ class ParquetFiles:
     partitioner: Partitioner | None = None
     sort_by: Sequence[str] = ()  # the columns of a sorted table, ascending and with NULL first
     reads_by_name: bool = False  # whether a file's columns are found by their names even though `fields` has ids
+    in_utc: Sequence[str] = ()  # the columns whose times have no zone, and are stored as if they were in UTC
 
     @property
     def threads(self) -> int:
@@ -128,7 +129,7 @@ class ParquetFiles:
         first = next(remaining, None)
         if first is None:
             return None
-        schema = pa.schema([self.fields[name] for name in first.column_names]) if self.fields else first.schema
+        schema = pa.schema(map(self._in_files, first.schema))
         repeating = [name for name, values in zip(schema.names, first.columns, strict=True) if _repeats(values)]
         # Each attempt gets a new name, so that what a failed task wrote is never committed.
         name = f"{prefix}part-{new_file_id()}.{self.compression}.parquet"
@@ -153,6 +154,11 @@ class ParquetFiles:
         rows, are_keys = footers[0].num_rows, [name in order for name in first.column_names]
         statistics = self.describe(rows, list(_column_stats(footers[0], schema, are_keys)))
         return DataFile(name, size, rows, statistics, partition)
+
+    def _in_files(self, column: pa.Field) -> pa.Field:
+        if self.fields:
+            return self.fields[column.name]
+        return column.with_type(pa.timestamp("us", "UTC")) if column.name in self.in_utc else column
 
     def read(self, name: str, wanted: pa.Schema, size: int | None = None, partition: str = "") -> Iterator[pa.Table]:
         """Yield a whole file's rows, as `Reader.read` does."""
@@ -346,6 +352,8 @@ def _orders_alike(stored: pa.DataType, wanted: pa.DataType) -> bool:
     """Return whether a file's raw statistics can be compared with keys. The file may predate a change of type."""
     if pa.types.is_signed_integer(stored) or pa.types.is_decimal(stored):
         return bool(pa.types.is_integer(wanted) or pa.types.is_decimal(wanted))
+    if pa.types.is_timestamp(stored) and pa.types.is_timestamp(wanted):
+        return bool(stored.unit == wanted.unit)
     return bool(stored == wanted)
 
 

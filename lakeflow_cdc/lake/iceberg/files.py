@@ -33,6 +33,7 @@ from lakeflow_cdc.lake.iceberg.snapshot_writer import SnapshotWriter, summary_of
 from lakeflow_cdc.lake.iceberg.statistics import MetricsMode
 from lakeflow_cdc.lake.locations import FolderAt
 from lakeflow_cdc.lake.protocol import LostRaceError
+from lakeflow_cdc.lake.sql.datetimes import as_stored
 from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -87,15 +88,35 @@ class IcebergFiles:
 
     def file_table(self, schema: TableSchema) -> FileTable:
         """Return the files, or raise NeedsSparkError. Changing rows asks more of a table than appending does."""
-        if self._lake_types != {column.name: column.lake_type for column in schema.landed_columns}:
+        if self.has_equality_deletes:
+            raise NeedsSparkError("It has equality deletes.")
+        return FileTable(self._table_files(schema), self._commit_edit)
+
+    def without_equality_deletes(self, schema: TableSchema) -> FileTable:
+        """Return the files as if there were no equality deletes. An edit must list their rows, as they go."""
+        return FileTable(self._table_files(schema), partial(self._commit_edit, replaced=self._equality_deletes))
+
+    @property
+    def has_equality_deletes(self) -> bool:
+        return bool(self._equality_deletes)
+
+    def path_of(self, file: StoredFile) -> str:
+        return self._deletes.path(file.name)
+
+    @cached_property
+    def _equality_deletes(self) -> frozenset[str]:
+        return frozenset(file.path for file, *_ in self._live if file.content == EQUALITY_DELETES)
+
+    def _table_files(self, schema: TableSchema) -> TableFiles:
+        stored = as_stored(schema, self.metadata.properties).landed_columns
+        if self._lake_types != {column.name: column.lake_type for column in stored}:
             raise NeedsSparkError("Its columns are not just those of its source.")
-        for file, *_ in self._live:
-            if file.content == EQUALITY_DELETES or not file.is_parquet:
-                raise NeedsSparkError("It has equality deletes, or files in another format than Parquet.")
+        for file in (file for file, *_ in self._live if file.content != EQUALITY_DELETES):
+            if not file.is_parquet:
+                raise NeedsSparkError("It has files in another format than Parquet.")
             if not file.path.startswith(self._root + "/"):
                 raise NeedsSparkError(f"It has files outside {self._root}.")
-        files = TableFiles(schema, list(self._stored_files(schema)), self.data, self._deletes)
-        return FileTable(files, self._commit_edit)
+        return TableFiles(schema, list(self._stored_files(schema)), self.data, self._deletes)
 
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
         """Add rows that share one value of the column `partition`. With `replace`, that value's other rows go."""
@@ -191,9 +212,10 @@ class IcebergFiles:
                 name, file.size, _bounds(file, columns), file.rows, min(deleted, file.rows), delete_files, partition
             )
 
-    def _commit_edit(self, edit: Edit) -> None:
+    def _commit_edit(self, edit: Edit, replaced: frozenset[str] = frozenset()) -> None:
+        """Commit the edit. `replaced` has the paths of delete files that it makes needless."""
         added = [self._content_file(file) for file in edit.added]
-        if not (edit.removed or edit.delete_files):
+        if not (edit.removed or edit.delete_files or replaced):
             # Joining delete files would make this an overwrite, which incremental readers skip or refuse.
             self._commit(added, set(), edit.changes_rows, delete_if_lost=edit.added)
             return
@@ -206,7 +228,8 @@ class IcebergFiles:
         recent = in_threads(lambda text: self._deletes.write_recent(joined[text], text), [*joined], self.data.threads)
         delete_files |= {file: list(joined[file.partition]) for file in recent}
         added += [self._content_file(file, paths) for file, paths in delete_files.items()]
-        self._commit(added, removed | obsolete, edit.changes_rows, delete_if_lost=[*edit.added, *delete_files])
+        gone = removed | obsolete | replaced
+        self._commit(added, gone, edit.changes_rows, delete_if_lost=[*edit.added, *delete_files])
         deletes.forget(obsolete)
 
     def _commit(

@@ -2,7 +2,8 @@
 
 from lakeflow_cdc.config.schema import PipelineConfig, SinkConfig
 from lakeflow_cdc.config.values import S3_SCHEME
-from lakeflow_cdc.lake.protocol import Lake
+from lakeflow_cdc.lake.adoption.adopter import Adopter
+from lakeflow_cdc.lake.protocol import Lake, LakeTable
 from lakeflow_cdc.lake.signatures import Signatures
 from lakeflow_cdc.lake.table_format import TableFormat
 from lakeflow_cdc.model.text.spark_sql import SparkSource
@@ -27,6 +28,13 @@ class IcebergFormat(TableFormat):
         from lakeflow_cdc.lake.iceberg.signatures import IcebergSignatures
 
         return IcebergSignatures(lake)
+
+    def adopter(self, table: LakeTable) -> Adopter:
+        from lakeflow_cdc.lake.iceberg.adopter import IcebergAdopter
+        from lakeflow_cdc.lake.iceberg.opened import OpenedTable
+
+        assert isinstance(table, OpenedTable)
+        return IcebergAdopter(table)
 
     def jar_sets(self, config: PipelineConfig) -> set[str]:
         catalog = config.sink.catalog_properties

@@ -120,13 +120,14 @@ def count_row_commits(snapshots: SnapshotGraph, after: int, through: int) -> int
 
     A rollback adds no snapshot, so the commits that it undid are counted.
     """
-    earlier, later = (_ancestry(snapshots, version) for version in (after, through))
-    if not earlier & later:
+    earlier, later = (ancestry(snapshots, version) for version in (after, through))
+    if not earlier & later and after != BEFORE_ANY_SNAPSHOT:
         return 0
     return sum(snapshots[version][1] for version in earlier ^ later)
 
 
-def _ancestry(snapshots: SnapshotGraph, version: int | None) -> set[int]:
+def ancestry(snapshots: SnapshotGraph, version: int | None) -> set[int]:
+    """Return the snapshot and its ancestors, as far as the table still has them."""
     ancestors = set()
     while version is not None and version in snapshots:
         ancestors.add(version)

@@ -59,11 +59,11 @@ class OpenedTable(IcebergSqlTable):
             return metadata.properties if (metadata := self.operations.current()) else {}
         return super().properties()
 
-    def columns(self) -> tuple[Column, ...]:
+    def stored_columns(self) -> tuple[Column, ...]:
         with suppress(NeedsSparkError):
             if (metadata := self.operations.current()) and (columns := schemas.columns_in(metadata.head)):
                 return columns
-        return super().columns()
+        return super().stored_columns()
 
     def stats(self) -> TableStats | None:
         with suppress(NeedsSparkError):
@@ -169,21 +169,21 @@ class OpenedTable(IcebergSqlTable):
 
     def open_for_appends(self) -> DirectWrites:
         self.require_fast_path_enabled()
-        files = self._writable_files()
+        files = self.writable_files()
         return DirectWrites(
             files.data.write_all, partial(self._append_files, files), files.data.partitioner is not None
         )
 
     def file_table(self, schema: TableSchema) -> FileTable:
         self.require_fast_path_enabled()
-        return self._writable_files().file_table(schema)
+        return self.writable_files().file_table(schema)
 
     @retry_lost_races
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
         with suppress(NeedsSparkError):
             if not self.exists():
                 self._create_directly(schemas.columns_of(rows), OURS, Layout(PROPERTIES, (Partition(partition),)))
-            self._writable_files().put(rows, partition, replace)
+            self.writable_files().put(rows, partition, replace)
             return
         super().put(rows, partition, replace)
 
@@ -200,7 +200,7 @@ class OpenedTable(IcebergSqlTable):
                 raise
             self.operations.create(partial(schemas.new_table, columns, layout))
 
-    def _writable_files(self) -> IcebergFiles:
+    def writable_files(self) -> IcebergFiles:
         """Return the current version, or raise NeedsSparkError if only Spark may write it."""
         if not (metadata := self.operations.current()):
             raise NeedsSparkError("It has no metadata.")

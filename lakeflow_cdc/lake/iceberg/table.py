@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from lakeflow_cdc.lake.adoption.consent import is_adopted
 from lakeflow_cdc.lake.compaction.plan import TARGET_BYTES, Piece
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.iceberg.hadoop_commit import KEPT_VERSIONS
@@ -20,7 +21,9 @@ from lakeflow_cdc.lake.iceberg.history import (
     MAIN,
     BranchRetention,
     IcebergSnapshot,
+    SnapshotGraph,
     SnapshotHistory,
+    ancestry,
     count_row_commits,
     is_due_for_thinning,
 )
@@ -135,12 +138,17 @@ class IcebergSqlTable(SqlTable):
         metrics = {METRICS + name: "full" for name in (*schema.key_names, *layout.cluster_by)}
         return PROPERTIES | SMALL_ROW_GROUPS | metrics
 
+    def defaults_for(self, properties: Mapping[str, str], schema: TableSchema, layout: Layout) -> Mapping[str, str]:
+        """An adopted table keeps its version of the format, and the ways to write that go with that version."""
+        defaults = self.default_properties(schema, layout)
+        return {key: value for key, value in defaults.items() if not (is_adopted(properties) and key in PROPERTIES)}
+
     def reshape(self, schema_diff: SchemaDiff, mark: str, layout: Layout) -> None:
         super().reshape(schema_diff, mark, layout)
         # A version is read with the columns that it was written with, so the new columns need a version.
-        self._commit_nothing()
+        self.commit_nothing()
 
-    def _commit_nothing(self) -> None:
+    def commit_nothing(self) -> None:
         self.run(f"INSERT INTO {self.sql_name} SELECT * FROM {self.sql_name} LIMIT 0")
 
     def promotes(self, old: str, new: str) -> bool:
@@ -172,7 +180,7 @@ class IcebergSqlTable(SqlTable):
         self.session()  # which defines the catalog
         # A shuffle would undo the order of the keys, and one by range would read the source twice.
         options = {"distribution-mode": "none", f"snapshot-property.{COMMIT_METADATA_KEY}": commit_metadata}
-        rows.writeTo(self.sql_name).options(**options).append()
+        self.to_store(rows).writeTo(self.sql_name).options(**options).append()
 
     def commit_metadata_history(self) -> list[str]:
         return [
@@ -210,8 +218,14 @@ class IcebergSqlTable(SqlTable):
         return self.versions() if self.exists() else None
 
     def has_more_row_commits(self, after: int, through: int, than: int) -> bool:
-        snapshots = {snapshot.id: (snapshot.parent, snapshot.changes_rows) for snapshot in self.snapshots()}
-        return count_row_commits(snapshots, after, through) > than
+        return count_row_commits(self._graph(), after, through) > than
+
+    def descends_from(self, version: int) -> bool:
+        current = self.version()  # It comes first, so that the graph has it.
+        return version == BEFORE_ANY_SNAPSHOT or version in ancestry(self._graph(), current)
+
+    def _graph(self) -> SnapshotGraph:
+        return {snapshot.id: (snapshot.parent, snapshot.changes_rows) for snapshot in self.snapshots()}
 
     def version(self) -> int:
         if stats := self.stats():
@@ -253,7 +267,7 @@ class IcebergSqlTable(SqlTable):
             self._call("rewrite_position_delete_files", "options => map('rewrite-all', 'true')")
 
     def _listing(self, schema: TableSchema, layout: Layout) -> FileListing:
-        lake_types = {column.name: column.lake_type for column in self.columns()}
+        lake_types = {column.name: column.lake_type for column in self.stored_columns()}
         return list_files(self.run, self.sql_name, lake_types, layout.sort_columns(schema), bool(layout.partition_by))
 
     def expire(self, layout: Layout, retain: timedelta, unlock: Callable[[], None] = lambda: None) -> None:
@@ -329,7 +343,7 @@ class IcebergSqlTable(SqlTable):
         self._call("rewrite_data_files", f"options => map({every_deleted_row})")
         self._call("rewrite_position_delete_files", "options => map('rewrite-all', 'true')")
         # A manifest lists the files that its commit removed, with their least and greatest values.
-        self._commit_nothing()
+        self.commit_nothing()
         self._rewrite_manifests()
         history = self.history()
         self._tag_before_removing(history, {snapshot.id for snapshot in history.snapshots} - history.named)

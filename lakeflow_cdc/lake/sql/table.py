@@ -20,6 +20,7 @@ from lakeflow_cdc.lake.files.upsert import Upsert
 from lakeflow_cdc.lake.locations import FolderAt, missing_in, reach
 from lakeflow_cdc.lake.protocol import FOREIGN, DamagedError, DirectMerge, DirectWrites, TableStats
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
+from lakeflow_cdc.lake.sql import datetimes
 from lakeflow_cdc.lake.sql.calendar import proleptic
 from lakeflow_cdc.lake.sql.key_ranges import NO_RANGES, KeyRanges
 from lakeflow_cdc.lake.sql.merge import merge_sql
@@ -27,7 +28,7 @@ from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout, Partition
-from lakeflow_cdc.model.schema.table import Column, TableSchema
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, Column, TableSchema
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote, require_quotable, text
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -214,7 +215,7 @@ class SqlTable(ABC):
     def _create(self, option: str, columns: Iterable[Column], schema: TableSchema, owner: str, layout: Layout) -> None:
         self._create_database()
         listed = ", ".join(f"{quote(column.name)} {column.lake_type}" for column in columns)
-        clauses = self._clauses(schema, layout, {}, ownership_properties(owner, layout))
+        clauses = self._clauses(layout, self.default_properties(schema, layout), ownership_properties(owner, layout))
         statement = f"CREATE TABLE {option} {self.sql_name} ({listed}) {clauses}"
         try:
             self.run(statement)
@@ -241,15 +242,31 @@ class SqlTable(ABC):
         marks: Mapping[str, str] | None = None,
     ) -> None:
         self._create_if_missing(schema.landed_columns, schema, owner, self._with_first_properties(layout))
+        ours = {_COPY: owner, _RESHAPED: ""}
         with _viewed(rows) as view:
-            names = [quote(column.name) for column in schema.landed_columns]
-            query, ours = _in_key_order(names, view, schema, layout, size), {_COPY: owner, _RESHAPED: ""}
             if not marks and self.overwrites(schema, layout):  # INSERT OVERWRITE cannot set a property.
-                self.run(f"INSERT OVERWRITE {self.sql_name} {query}")
+                self.run(f"INSERT OVERWRITE {self.sql_name} {self._to_store(view, schema, layout, size)}")
                 self.set_properties({**self.default_properties(schema, layout), **layout.properties, **ours})
             else:
-                self._replace(query, schema, layout, {**ours, **(marks or {})})
+                self.replace_by(view, schema, layout, size, {**ours, **(marks or {})})
         self.settle(schema, layout)
+
+    def _to_store(self, source: str, schema: TableSchema, layout: Layout, size: int) -> str:
+        """Return a query for the rows of `source`, which has the landed columns, in the table's types and order."""
+        columns = schema.landed_columns
+        names = datetimes.selected_to_store(columns) if self._in_utc(columns) else [quote(c.name) for c in columns]
+        return _in_key_order(names, source, schema, layout, size)
+
+    def replace_by(self, source: str, schema: TableSchema, layout: Layout, size: int, marks: Mapping[str, str]) -> None:
+        """Do as `_replace` does, with the rows of `source`, which has the landed columns."""
+        if datetimes.IN_UTC in (properties := self.properties()):
+            marks = {**marks, **datetimes.listing(datetimes.datetime_names(schema.columns))}
+        stored = datetimes.as_stored(schema, properties)
+        self.require_consent(stored, layout)
+        self._replace(self._to_store(source, schema, layout, size), stored, layout, marks)
+
+    def require_consent(self, schema: TableSchema, layout: Layout) -> None:  # noqa: B027
+        """Raise TableError if the columns need a feature that an adopted table may not get. By default none does."""
 
     def overwrites(self, schema: TableSchema, layout: Layout) -> bool:
         """Return whether `replace_with` should use INSERT OVERWRITE, which does not define the table again."""
@@ -257,7 +274,7 @@ class SqlTable(ABC):
 
     def replace_with_query(self, query: str, owner: str, properties: Mapping[str, str]) -> None:
         rows = self.session().sql(query)
-        schema = TableSchema(tuple(Column(*column) for column in rows.dtypes), ())
+        schema = TableSchema(_columns_of(rows), ())
         self._create_if_missing(schema.columns, schema, owner, Layout())
         with _viewed(rows) as view:
             self._replace(f"SELECT * FROM {view}", schema, Layout(properties), {_COPY: owner})
@@ -273,41 +290,86 @@ class SqlTable(ABC):
             schema_diff.touches_no_row(self.promotes)
             and (needed := self.needs_to_alter(schema_diff, layout)) is not None
         ):
-            self.set_properties({**needed, **self.features_for(schema_diff.new)})
-            for clause in schema_diff.clauses(self.session().table(self.sql_name).dtypes):
-                self.run(f"ALTER TABLE {self.sql_name} {clause}")
-                failpoint("lake.altered", table=self.sql_name, clause=clause)
+            self._alter_columns(schema_diff, needed, layout)
         elif self.properties().get(_RESHAPED) != mark:
-            query = _in_key_order(schema_diff.selected, self.sql_name, schema_diff.new, layout, self.size() or 0)
-            self._replace(query, schema_diff.new, layout, {_RESHAPED: mark})
+            stored = self.stored_columns()
+            landed = ", ".join(datetimes.selected_to_land(stored, self._stored_in_utc(stored)))
+            source = f"(SELECT {', '.join(schema_diff.selected)} FROM (SELECT {landed} FROM {self.sql_name}))"
+            self.replace_by(source, schema_diff.new, layout, self.size() or 0, {_RESHAPED: mark})
         self.settle(schema_diff.new, layout)
+
+    def _alter_columns(self, schema_diff: SchemaDiff, needed: Mapping[str, str], layout: Layout) -> None:
+        properties = self.properties()
+        stored = replace(schema_diff, new=datetimes.as_stored(schema_diff.new, properties))
+        self.require_consent(stored.new, layout)
+        in_utc, names = datetimes.IN_UTC in properties, datetimes.datetime_names(schema_diff.new.columns)
+        # Until the last clause is done, a DATETIME may have its old name or its new one.
+        meanwhile = datetimes.listing([*datetimes.datetime_names(schema_diff.old.columns), *names]) if in_utc else {}
+        self.set_properties({**needed, **self.features_for(stored.new), **meanwhile})
+        for clause in stored.clauses(self.session().table(self.sql_name).dtypes):
+            self.alter(clause)
+        self.set_properties(datetimes.listing(names) if in_utc else {})
+
+    def alter(self, clause: str) -> None:
+        self.run(f"ALTER TABLE {self.sql_name} {clause}")
+        failpoint("lake.altered", table=self.sql_name, clause=clause)
 
     def _replace(self, query: str, schema: TableSchema, layout: Layout, marks: Mapping[str, str]) -> None:
         """Replace the table by the query's result. `marks` are properties that the same commit sets."""
         self.set_properties(self.features_for(schema))
-        kept = {key: value for key, value in self.properties().items() if self.must_repeat(key)}
-        clauses = self._clauses(schema, layout, kept, marks)
+        current = self.properties()
+        kept = {key: value for key, value in current.items() if self.must_repeat(key)}
+        clauses = self._clauses(layout, {**kept, **self.defaults_for(current, schema, layout)}, marks)
         failpoint("lake.replace", table=self.sql_name)
         self.run(f"CREATE OR REPLACE TABLE {self.sql_name} {clauses} AS {query}")
         failpoint("lake.replaced", table=self.sql_name)
 
-    def _clauses(self, schema: TableSchema, layout: Layout, kept: Mapping[str, str], marks: Mapping[str, str]) -> str:
-        properties = {**kept, **self.default_properties(schema, layout), **layout.properties, **marks}
+    def defaults_for(self, properties: Mapping[str, str], schema: TableSchema, layout: Layout) -> Mapping[str, str]:
+        """Return those of the default properties that an existing table with these properties may get."""
+        return self.default_properties(schema, layout)
+
+    def _clauses(self, layout: Layout, defaults: Mapping[str, str], marks: Mapping[str, str]) -> str:
+        properties = {**defaults, **layout.properties, **marks}
         properties[_ARRANGEMENT] = layout.arrangement
         partitions = ", ".join(map(_partition_sql, layout.partition_by))
         partitioned = f"PARTITIONED BY ({partitions})" if partitions else ""
         return f"{self.using(layout)} {partitioned} TBLPROPERTIES ({_listed(properties)})"
 
     def columns(self) -> tuple[Column, ...]:
-        return tuple(Column(*column) for column in self.read().dtypes)
+        stored = self.stored_columns()
+        return datetimes.as_landed(stored, self._stored_in_utc(stored))
+
+    def stored_columns(self) -> tuple[Column, ...]:
+        """Return the columns with the types that they have in the table's format."""
+        return _columns_of(self.session().table(self.sql_name))
+
+    def _stored_in_utc(self, stored: Iterable[Column]) -> list[str]:
+        """Return the DATETIME columns among the stored ones. The properties are read only if there can be any."""
+        may_have_any = any(column.lake_type == datetimes.STORED and column.name != COMMITTED_AT for column in stored)
+        return datetimes.names_in(self.properties()) if may_have_any else []
+
+    def _in_utc(self, landed: Iterable[Column]) -> bool:
+        """Return whether the table stores any of these columns as a TIMESTAMP in place of a DATETIME."""
+        return bool(datetimes.datetime_names(landed)) and datetimes.IN_UTC in self.properties()
+
+    def to_store(self, rows: "DataFrame") -> "DataFrame":
+        """Return rows that have the landed types in the table's own types."""
+        columns = _columns_of(rows)
+        return rows.selectExpr(*datetimes.selected_to_store(columns)) if self._in_utc(columns) else rows
 
     def update(self, values: Mapping[str, str], where: str) -> None:
-        assigned = ", ".join(f"{quote(name)} = {value}" for name, value in values.items())
-        self.run(f"UPDATE {self.sql_name} SET {assigned} WHERE {where}")
+        in_utc = datetimes.names_in(self.properties())
+        landed = {name: datetimes.over_stored(value, in_utc) for name, value in values.items()}
+        assigned = ", ".join(
+            f"{quote(name)} = {datetimes.stored_sql(value) if name in in_utc else value}"
+            for name, value in landed.items()
+        )
+        self.run(f"UPDATE {self.sql_name} SET {assigned} WHERE {datetimes.over_stored(where, in_utc)}")
         failpoint("lake.updated", table=self.sql_name)
 
     def delete(self, where: str = "TRUE") -> None:
-        self.run(f"DELETE FROM {self.sql_name} WHERE {where}")
+        condition = datetimes.over_stored(where, datetimes.names_in(self.properties()))
+        self.run(f"DELETE FROM {self.sql_name} WHERE {condition}")
         failpoint("lake.deleted", table=self.sql_name)
 
     def put(self, rows: pa.Table, partition: str, replace: bool) -> None:
@@ -315,7 +377,7 @@ class SqlTable(ABC):
 
         frame = frame_of(self.session(), rows).coalesce(1)
         if not self.exists():
-            schema = TableSchema(tuple(Column(*column) for column in frame.dtypes), ())
+            schema = TableSchema(_columns_of(frame), ())
             self._create("IF NOT EXISTS", schema.columns, schema, OURS, Layout(partition_by=(Partition(partition),)))
         writer = frame.writeTo(self.sql_name)
         writer.overwrite(F.col(partition) == rows[partition][0].as_py()) if replace else writer.append()
@@ -324,6 +386,9 @@ class SqlTable(ABC):
         current = self.properties() if properties else {}
         if changed := {key: value for key, value in properties.items() if current.get(key, "") != value}:
             self.run(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({_listed(changed)})")
+
+    def unset_properties(self, keys: Collection[str]) -> None:
+        self.run(f"ALTER TABLE {self.sql_name} UNSET TBLPROPERTIES IF EXISTS ({', '.join(map(text, keys))})")
 
     @contextmanager
     def with_properties(self, temporary: Mapping[str, str]) -> Iterator[None]:
@@ -336,8 +401,7 @@ class SqlTable(ABC):
             yield
         finally:
             self.set_properties({key: value for key, value in usual.items() if value is not None})
-            unset = ", ".join(map(text, [_SET_ASIDE, *(key for key, value in usual.items() if value is None)]))
-            self.run(f"ALTER TABLE {self.sql_name} UNSET TBLPROPERTIES IF EXISTS ({unset})")
+            self.unset_properties([_SET_ASIDE, *(key for key, value in usual.items() if value is None)])
 
     def merge(
         self,
@@ -348,6 +412,22 @@ class SqlTable(ABC):
         ranges: KeyRanges = NO_RANGES,
         is_small: bool = False,
     ) -> None:
+        if self._in_utc(schema.columns):
+            if datetimes.datetime_names(schema.key_columns or schema.columns):
+                ranges = NO_RANGES  # Their literals have the landed type, which Spark would cast by the session's zone.
+            changes, schema = self.to_store(changes), datetimes.as_stored(schema, self.properties())
+        self.merge_stored(changes, schema, bounds, deletes, ranges, is_small)
+
+    def merge_stored(
+        self,
+        changes: "DataFrame",
+        schema: TableSchema,
+        bounds: Bounds,
+        deletes: bool,
+        ranges: KeyRanges,
+        is_small: bool,
+    ) -> None:
+        """Do as `merge` does, with changes and a schema that have the table's own types."""
         failpoint("lake.merge", table=self.sql_name)
         self.spark()  # which defines the catalog
         self.prepared(changes.sparkSession)
@@ -358,7 +438,10 @@ class SqlTable(ABC):
         return f"(SELECT * FROM {self.sql_name} VERSION AS OF {version})"
 
     def read(self, version: int | None = None) -> "DataFrame":
-        return self.session().sql(f"SELECT * FROM {self.sql_name if version is None else self.as_of(version)}")
+        rows = self.session().sql(f"SELECT * FROM {self.sql_name if version is None else self.as_of(version)}")
+        stored = _columns_of(rows)
+        names = self._stored_in_utc(stored)
+        return rows.selectExpr(*datetimes.selected_to_land(stored, names)) if names else rows
 
     @abstractmethod
     def missing_files(self) -> set[str]:
@@ -393,6 +476,10 @@ class SqlTable(ABC):
         """Return the properties that the table gets when it is created or replaced, unless the layout sets them."""
 
 
+def _columns_of(rows: "DataFrame") -> tuple[Column, ...]:
+    return tuple(Column(*column) for column in rows.dtypes)
+
+
 def _in_key_order(selected: list[str], source: str, schema: TableSchema, layout: Layout, size: int) -> str:
     """Return a query that sorts a large table. Spark reads files by size, which would mix their keys."""
     query = f"SELECT {', '.join(selected)} FROM {source}"
@@ -418,7 +505,11 @@ def owner_in(properties: Mapping[str, str]) -> str:
 
 
 def ownership_properties(copy_id: str, layout: Layout) -> dict[str, str]:
-    return {_COPY: copy_id, _ARRANGEMENT: layout.arrangement, **CALENDAR_STATED}
+    return {_COPY: copy_id, **arrangement_properties(layout)}
+
+
+def arrangement_properties(layout: Layout) -> dict[str, str]:
+    return {_ARRANGEMENT: layout.arrangement, **CALENDAR_STATED}
 
 
 def _listed(properties: Mapping[str, str]) -> str:

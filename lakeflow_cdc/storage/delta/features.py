@@ -16,7 +16,7 @@ _FOR_READERS = ("columnMapping", "deletionVectors", "timestampNtz")
 # This package does all that these features ask of a writer, or else refuses a table in which they are active.
 _KNOWN = {
     *_FOR_READERS,
-    *("appendOnly", "invariants", "vacuumProtocolCheck", "domainMetadata", "clustering"),
+    *("appendOnly", "invariants", "vacuumProtocolCheck", "domainMetadata", "clustering", "typeWidening"),
     *("changeDataFeed", "checkConstraints", "generatedColumns", "identityColumns"),
 }
 _CHANGE_FEED = ("delta.enablechangedatafeed", "delta.enablechangedatacapture")
@@ -42,13 +42,18 @@ def why_not_writable(
         if key.lower().startswith("delta.constraints."):
             return f"It has the constraint {key.split('.', 2)[2]}."
     for column in columns:
-        for start, rule in _COLUMN_RULES.items():
-            if any(key.startswith(start) for key in column["metadata"]):
-                return f"Its column {column['name']} {rule}."
+        if rule := rule_of_column(column):
+            return f"Its column {column['name']} {rule}."
     mode = mapping_mode(properties)
     if mode != "none" and not (mode in ("name", "id") and _supports_mapping(protocol)):
         return f"Its protocol does not support the column mapping mode {mode}."
     return None
+
+
+def rule_of_column(column: Mapping[str, Any]) -> str | None:
+    """Return what binds a writer of the column, in words that follow its name, or None if nothing does."""
+    rules = (rule for start, rule in _COLUMN_RULES.items() for key in column["metadata"] if key.startswith(start))
+    return next(rules, None)
 
 
 def mapping_mode(properties: Mapping[str, str]) -> str:
