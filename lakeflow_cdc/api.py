@@ -23,6 +23,7 @@ from lakeflow_cdc.model.errors import ConfigError, SourceError
 from lakeflow_cdc.model.names import Selection
 from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.state.runs import JobName
+from lakeflow_cdc.ops.adopt.results import Adoption
 from lakeflow_cdc.ops.check.job import Check, check, kafka_problems, lake_problems
 from lakeflow_cdc.ops.erase.results import Erasure
 from lakeflow_cdc.ops.reload import Reload, reload
@@ -244,6 +245,25 @@ class Pipeline:
         self._as_written.require_logins()
         with _using_spark():
             return check(self._config, self._sources, self._spark, self._spark.is_ours, self._spark.is_cluster)
+
+    def adopt(self, *tables: str, allow: str | Sequence[str] = (), dry_run: bool = False) -> Adoption:
+        """Take over tables that another tool has loaded at their targets. Stop that tool first.
+
+        A running `run`, or the next one, compares each table with its source, and writes only the rows that differ.
+
+        Args:
+            tables: Source tables or targets as `database.table`, or globs.
+            allow: The changes that you consent to: "deletion-vectors", "type-widening", "column-mapping",
+                "timestamp-ntz", "format-version-2", "drop-columns" and "rewrite".
+            dry_run: Change nothing, and report what would be changed.
+
+        Returns:
+            A result with `ok`, and with the outcome of each table in `tables`. A table that is refused raises nothing.
+        """
+        from lakeflow_cdc.ops.adopt.job import adopt
+
+        with self._jobs(uses_source=True, uses_kafka=False):
+            return adopt(self._config, self._sources, self._spark, tables, allow, dry_run)
 
     def status(self) -> Status:
         """Return the state and lag of each table, and where each job runs or why it ended.

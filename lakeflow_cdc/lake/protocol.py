@@ -256,6 +256,9 @@ class LakeTable(Protocol):
         Return False if the table's history does not reach back far enough to tell.
         """
 
+    def descends_from(self, version: int) -> bool:
+        """Return whether the current version came from that one, by commits that the history still shows."""
+
     def as_of(self, version: int) -> str:
         """Return SQL that a query can use in place of the table's name, to read that version."""
 
