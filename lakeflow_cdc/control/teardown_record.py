@@ -11,14 +11,14 @@ from lakeflow_cdc.model.errors import ConfigError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.stored import stored
 
-TableKind = Literal["staging table", "table", "view"]
+TableKind = Literal["staging table", "rejected rows", "table", "view"]
 _RECORD, _DROPPING = "teardown", "teardown-dropping"
 
 
 @stored("kind name owners")
 @dataclass(frozen=True)
 class OwnedTable:
-    """A table of the lake, which is the pipeline's if it has one of these owners."""
+    """A table of the lake, which is the pipeline's if it has one of these owners. With none, its name is proof."""
 
     kind: TableKind
     name: TableName

@@ -87,6 +87,10 @@ def test_only_what_has_matched_is_remembered():
         ("[x, y]", "[x]", None),
         ("[x, y]}", "[x, y]}, mode: history", None),
         ("user: u", "usr: u", None),
+        ("[x, y]}", "[x, y]}, mode: histroy", None),
+        ("[x, y]}", "[x, y]}, were: x > 1", TransientError),
+        ("[x, y]}", "[x, y]}, target: [{target: a.b, colums: {hash: z}}]", TransientError),
+        ("version: 1", "version: [1", None),
     ],
 )
 def test_job_goes_on_only_while_its_file_hides_no_more_than_it_does(old, new, error, tmp_path):

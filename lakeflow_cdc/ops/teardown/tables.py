@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from lakeflow_cdc.context import Context
+from lakeflow_cdc.control.rejects import RejectRecords
 from lakeflow_cdc.control.teardown_record import Inventory, OwnedTable, TableKind, TeardownRecord
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, MetadataTables
 from lakeflow_cdc.lake.ownership import view_owner
@@ -26,6 +27,8 @@ def take_inventory(context: Context) -> Inventory:
         owners["table", copy.route.target].update(copy.owners)
         if copy.staging:
             owners["staging table", copy.staging].add(copy.chunk_owner)
+    for record in RejectRecords.of(config).read().values():
+        owners |= {("rejected rows", name): set() for name in record.tables}
     for name in (*(view.name for view in config.views), *(view.target for view in ViewRecords.of(config).read())):
         owners["view", name].add(view_owner(config.first_name))
     tables = (OwnedTable(kind, name, tuple(sorted(ids))) for (kind, name), ids in sorted(owners.items()))
@@ -39,11 +42,11 @@ class LakeTeardown:
     plan: Plan
 
     def add(self, inventory: Inventory, with_landed: bool) -> None:
-        """Add the staging tables and the rows of `_cdc_status` to the plan, and with `with_landed` all the rest."""
+        """Add the tables that only the jobs use and the rows of `_cdc_status`, and with `with_landed` all the rest."""
         kept = 0
         for owned in inventory.tables:
             table = self.context.lake.table(owned.name)
-            if with_landed or owned.kind == "staging table" or table.display_name == self._interrupted:
+            if with_landed or owned.kind not in ("table", "view") or table.display_name == self._interrupted:
                 self._add_table(owned.kind, table, owned.owners)
             else:
                 kept += table.exists()
@@ -56,7 +59,7 @@ class LakeTeardown:
 
     def _add_table(self, kind: Kind, table: LakeTable, owners: Collection[str]) -> None:
         owner = _owner_of(table)
-        if owner in owners or self._is_half_dropped(table, owner):
+        if owner in owners or (owner and not owners) or self._is_half_dropped(table, owner):
             self.plan.add(kind, table.display_name, partial(self._drop, table))
         elif isinstance(owner, DamagedError):
             self.plan.left.append(f"{table.display_name} stays, since its owner cannot be read. {owner.cause}")
