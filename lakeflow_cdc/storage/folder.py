@@ -1,5 +1,6 @@
 """A folder on a disk or in an object store. No other code may treat the location of a lake or a state as a path."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
@@ -63,6 +64,12 @@ class Folder:
     def delta_options(self) -> dict[str, str] | None:
         """The `storage_options` with which the deltalake package reaches this folder."""
         return self._store.delta_options()
+
+    def is_at(self, location: str) -> bool:
+        """Return whether the location leads to this folder, on a disk also through symbolic links."""
+        if location == self.location or not self.is_local:
+            return location == self.location
+        return os.path.realpath(location) == os.path.realpath(self.location)
 
     def names(self) -> list[str]:
         """Return the names of the files and folders directly inside. A missing folder is empty."""

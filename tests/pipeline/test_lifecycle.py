@@ -75,6 +75,9 @@ def test_moved_lake_goes_on(rig, tmp_path):
     first, version = old.copy("t").id, old.versions("t")[-1]
 
     shutil.copytree(old.folder, new.folder, ignore=shutil.ignore_patterns("catalog.db"))
+    if rig.sink == "iceberg":
+        [problem] = new.pipeline().check().problems
+        assert "was moved or copied" in problem.cause
     if rig.sink != "delta":
         rewrite_iceberg_paths(old, new)
     shutil.rmtree(old.folder)
@@ -86,6 +89,21 @@ def test_moved_lake_goes_on(rig, tmp_path):
     assert db.differences("t", new.landed_without_spark("t")) == []
     assert new.pipeline().sql(f"SELECT COUNT(*) AS n FROM {db.name}.t", consistent=True)["n"].to_pylist() == [1998]
     assert not old.folder.exists()
+
+
+@pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
+def test_iceberg_table_that_was_only_moved_stops_and_writes_nothing_to_its_old_folder(rig):
+    rig.db.fill("t", 3)
+    rig.pipeline().run(once=True)
+    first, moved = rig.copy("t").id, (rig.folder / "lake").rename(rig.folder / "moved")
+    rig.db.sql("UPDATE t SET v = 1")
+    [stopped] = rig.pipeline(sink={"format": "iceberg", "path": str(moved)}).run(once=True).stopped
+    assert "was moved or copied" in stopped.reason
+    assert not (rig.folder / "lake").exists()
+    moved.rename(rig.folder / "lake")
+    rig.pipeline().resume(f"{rig.db.name}.t")
+    rig.pipeline().run(once=True)
+    assert (rig.differences(), rig.copy("t").id) == ([], first)
 
 
 def rewrite_iceberg_paths(old, new):
@@ -135,7 +153,9 @@ def test_reload_and_teardown_with_the_state_on_s3(db, broker, tmp_path, tmp_path
                 assert done.returncode == (outcome == "refused")
             db.sql("UPDATE t SET v = 1")
             lake = Folder(root, S3Access.of(spark_conf(endpoint)))
-            wait_for(lambda: not db.differences("t", read_with_deltalake(f"{root}/{db.name}/t", lake.delta_options)), 60)
+            wait_for(
+                lambda: not db.differences("t", read_with_deltalake(f"{root}/{db.name}/t", lake.delta_options)), 60
+            )
             process.terminate()
             assert process.wait(120) == 0
         assert (done := product.call("teardown", "--tables", "--yes")).returncode == 0, done.stderr

@@ -29,9 +29,8 @@ def add_state(plan: Plan, config: PipelineConfig, spark: SparkSource) -> None:
         names = set(folder.names())
         if _BROKER in names:
             plan.add("embedded broker", (folder / _BROKER).location, partial(_delete, folder, [_BROKER]))
-        ours = {name for name in names if name in _ENTRIES or name.startswith(DRAFT_PREFIX)}
-        if ours or names.intersection(_IN_USE_TO_THE_END):
-            plan.add("state", folder.location, partial(_delete, folder, ours))
+        if (ours := _entries_in(folder)) or names.intersection(_IN_USE_TO_THE_END):
+            plan.add("state", folder.location, partial(_delete_entries, folder))
         if others := sorted(names - ours - {_BROKER, *_IN_USE_TO_THE_END}):
             plan.left.append(f"These stay in {folder.location}, since no job made them: {', '.join(others)}.")
 
@@ -50,6 +49,15 @@ def _folders(config: PipelineConfig) -> list[Folder]:
     return [
         Folder.of(config, location) for location in dict.fromkeys([str(config.local_folder), config.state_location])
     ]
+
+
+def _entries_in(folder: Folder) -> set[str]:
+    return {name for name in folder.names() if name in _ENTRIES or name.startswith(DRAFT_PREFIX)}
+
+
+def _delete_entries(folder: Folder) -> None:
+    """List the folder again, since the steps before may have started Spark, which logs there."""
+    _delete(folder, _entries_in(folder))
 
 
 def _delete(folder: Folder, names: Collection[str]) -> None:
