@@ -12,8 +12,11 @@ from lakeflow_cdc.lake.iceberg.history import GAPS_TAG
 from lakeflow_cdc.lake.iceberg.metadata import Json, Metadata, refs_of, without_snapshots
 from lakeflow_cdc.lake.iceberg.opened import OpenedTable, history_in, retry_lost_races
 from lakeflow_cdc.lake.iceberg.table import Choice
+from lakeflow_cdc.lake.locations import normalized_location
 from lakeflow_cdc.lake.names import folder_names
+from lakeflow_cdc.lake.protocol import FOREIGN, DamagedError
 from lakeflow_cdc.lake.sql.catalog import SparkCatalog
+from lakeflow_cdc.lake.sql.table import owner_in
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.storage.folder import Folder
@@ -35,6 +38,18 @@ class IcebergFolderTable(OpenedTable):
     def exists(self) -> bool:
         # A `create` that was killed leaves a metadata folder with no version, which is not a table.
         return super().exists() or any(name != "metadata" for name in self.folder.names())
+
+    def owner(self) -> str | None:
+        """Refuse a table of ours that was moved with its old paths, since Spark would go on writing to those."""
+        if not (metadata := self.operations.current()):
+            return super().owner()
+        owner = owner_in(metadata.properties)
+        if owner != FOREIGN and not self.folder.is_at(named := normalized_location(metadata.location)):
+            raise DamagedError(
+                f"The table at {self.display_name} was moved or copied from {named}, and its files still name that "
+                "folder. Move it back, or rewrite its paths as docs/lifecycle.md says."
+            )
+        return owner
 
     def direct_folder(self) -> Folder:
         return self.folder
