@@ -15,6 +15,7 @@ from lakeflow_cdc.lake.adoption.plan import Plan
 from lakeflow_cdc.lake.schema_diff import SchemaDiff
 from lakeflow_cdc.lake.sql import datetimes
 from lakeflow_cdc.lake.sql.table import SqlTable, arrangement_properties
+from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.schema_change import Origin
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import Column, TableSchema
@@ -59,6 +60,8 @@ class Adopter(ABC):
             self.loosen(found)
             self._alter(found, datetimes.as_stored(schema, in_utc).landed_columns)
         failpoint("adopt.altered", table=table.sql_name)
+        if limited := [column.name for column in self.columns() if column.declared_text]:  # Spark would pad a CHAR.
+            raise TableError(f"This Spark has kept the length of {', '.join(limited)}. Adopt it with Spark 4.")
         self.finish(schema, layout)
         table.set_properties({**layout.properties, **arrangement_properties(layout)})
 

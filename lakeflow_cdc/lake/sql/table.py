@@ -29,6 +29,7 @@ from lakeflow_cdc.model.log.bounds import Bounds
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.schema.layout import Layout, Partition
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, Column, TableSchema
+from lakeflow_cdc.model.schema.target import VALID_FROM, VALID_TO
 from lakeflow_cdc.model.text.spark_sql import SparkSource, quote, require_quotable, text
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -42,6 +43,7 @@ _RESHAPED, _SET_ASIDE = "lakeflow-cdc.reshaped", "lakeflow-cdc.set-aside"
 # The property of a table whose files all state their calendar. The first release wrote files that do not.
 CALENDAR_STATED = {"lakeflow-cdc.calendar": "proleptic"}
 OURS = "lakeflow-cdc"  # the owner of the tables that all pipelines of a sink share
+_OUR_TIMES = (COMMITTED_AT, VALID_FROM, VALID_TO)
 _OUT_OF_REACH = "Only Spark reaches its files."
 
 
@@ -345,7 +347,7 @@ class SqlTable(ABC):
 
     def _stored_in_utc(self, stored: Iterable[Column]) -> list[str]:
         """Return the DATETIME columns among the stored ones. The properties are read only if there can be any."""
-        may_have_any = any(column.lake_type == datetimes.STORED and column.name != COMMITTED_AT for column in stored)
+        may_have_any = any(column.lake_type == datetimes.STORED and column.name not in _OUR_TIMES for column in stored)
         return datetimes.names_in(self.properties()) if may_have_any else []
 
     def _in_utc(self, landed: Iterable[Column]) -> bool:

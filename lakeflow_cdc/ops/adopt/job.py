@@ -155,9 +155,10 @@ class _Job:
 
 
 def _on_earlier_versions(config: PipelineConfig, copy: Copy, found: ForeignTable) -> Iterator[str]:
-    days = config.maintain.retain.total_seconds() / 86400
+    hours = config.maintain.retain.total_seconds() / 3600
+    kept = f"{hours / 24:g} days" if hours >= 48 else f"{hours:.3g} h"
     yield (
-        f"Once it is live, maintenance removes the versions that were replaced more than {days:g} days ago. To keep "
+        f"Once it is live, maintenance removes the versions that were replaced more than {kept} ago. To keep "
         "them, raise `maintain.retain` before you run the pipeline."
     )
     hidden = [column.name for column in found.columns if copy.rule.mask.hiding(column.name)]
