@@ -180,9 +180,9 @@ def started(pipeline, method, **named):
             pipeline.stop()
 
 
-def wait_for(condition, seconds=300):
+def wait_for(condition, seconds=300, every=0.1):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "the state that was waited for never came"
-        time.sleep(0.1)
+        time.sleep(every)
     return found
