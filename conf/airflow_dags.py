@@ -39,7 +39,7 @@ with DAG("lakeflow_cdc", schedule=timedelta(minutes=15), start_date=START, catch
 
     complete_through(catch_up.output)
 
-# `run --once` does no maintenance. Both of these tasks are safe beside it.
+# `run --once` does no maintenance.
 with DAG("lakeflow_cdc_upkeep", schedule="@daily", start_date=START, catchup=False, max_active_runs=1):
     maintain = BashOperator(
         task_id="maintain", bash_command='lakeflow-cdc maintain "$PIPELINE"', env=ENVIRONMENT, append_env=True

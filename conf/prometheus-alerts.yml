@@ -16,7 +16,7 @@ groups:
         expr: lakeflow_cdc_job_file_is_current == 0
         for: 1h
         annotations:
-          summary: "{{ $labels.name }} runs with an earlier version of the pipeline file. Start it again."
+          summary: "{{ $labels.name }} runs with an earlier version of the pipeline file. `lakeflow-cdc reload` takes up the new one, or says why not."
       - alert: CdcTableStopped
         expr: lakeflow_cdc_table_state{state="stopped"} == 1
         annotations:

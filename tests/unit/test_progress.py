@@ -7,9 +7,11 @@ from types import SimpleNamespace
 import pytest
 from rich.console import Console
 
+from lakeflow_cdc.snapshot.plan import before_large_table
 from lakeflow_cdc.telemetry import logs, progress
 from lakeflow_cdc.telemetry.progress import Report, rough_time
 from lakeflow_cdc.telemetry.time_left import CopySize, Speed, rows_left, share_done
+from tests.support.changes import copy_of
 
 
 def copied(sizes, waves):
@@ -102,3 +104,12 @@ def test_progress_is_a_bar_on_a_terminal_and_log_lines_elsewhere(monkeypatch, ca
     text = "2,000 rows (50%), 100 rows/s, about 20 s left"
     assert ("━" in screen.getvalue() and text in screen.getvalue()) == terminal
     assert (f"Copied {text}" in caplog.text) != terminal
+
+
+def test_first_large_table_begins_with_a_short_wave_once_the_small_ones_have_ended():
+    small, large = (replace(copy_of(), estimated_chunks=chunks) for chunks in (1, 500))
+    assert before_large_table([small, large], 1) == ([small, large], 1)
+    assert before_large_table([small, large], 64) == ([small], 64)
+    assert before_large_table([large], 64) == ([large], 4)
+    begun = replace(copy_of((("9",), 10, 10)), estimated_chunks=500)
+    assert before_large_table([begun, large], 64) == ([begun, large], 64)

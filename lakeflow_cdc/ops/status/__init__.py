@@ -1,1 +1,5 @@
-"""The `status` command and the Prometheus metrics."""
+"""The `status` command and the Prometheus metrics.
+
+`tables` puts the status together from the control tables, from what `inspection` finds in the targets' metadata, and
+from what `jobs` makes of the jobs' records. `metrics` serves that status, and the counts of this process's jobs.
+"""
