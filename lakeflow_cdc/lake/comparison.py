@@ -99,14 +99,11 @@ class Pairing:
 def to_stage(read: DataFrame, target: DataFrame, schema: TableSchema, staged: Staged) -> DataFrame:
     """Return what the staging table gets for a wave's rows.
 
-    For `differences`, `target` must have just the rows in the wave's range of keys.
+    For `differences`, `target` must have just the rows in the wave's range of keys. For `keys`, it may have more.
     """
     target, is_new, is_same = target.where(~_has_null_key(schema)), F.col(_IS_NEW), F.col(_IS_SAME)
-    if staged == "differences":
-        rows = Pairing.of(target, read, schema).differing.where(is_new | F.col(_IS_LAST))
-    else:
-        names = schema.key_names
-        rows = Pairing.of(having(target, read, names, names), read, schema).rows.where(is_new)
+    pairing = Pairing.of(target, read, schema)
+    rows = pairing.differing.where(is_new | F.col(_IS_LAST)) if staged == "differences" else pairing.rows.where(is_new)
     kept = (*schema.key_names, POSITION)
     columns = {column.name: F.col(quote(column.name)) for column in schema.landed_columns}
     bare = {name: F.when(is_new & ~is_same, value) for name, value in columns.items() if name not in kept}

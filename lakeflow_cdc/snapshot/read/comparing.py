@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from lakeflow_cdc.compute.arrow import parsed_key_parts
 from lakeflow_cdc.compute.spark_frames import checkpointed
@@ -19,6 +20,7 @@ from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
+_BOUNDED_TYPES = ("string", "int", "bigint")
 _AS_NUMBER = {"date": "UNIX_DATE", "timestamp": "UNIX_MICROS"}
 
 
@@ -29,9 +31,10 @@ def compared(rows: DataFrame, chunks: Sequence[Chunk], copy: Copy, target: LakeT
     try:
         failpoint("snapshot.compare", table=copy.route)
         require_unchanged(target, copy)
-        stored = target.read()
         if staged == "differences":
-            stored = stored.where(in_range(schema, chunks[0].start, chunks[-1].end))
+            stored = target.read().where(in_range(schema, chunks[0].start, chunks[-1].end))
+        else:
+            stored = _near(target.read(), rows, schema)
         return checkpointed(to_stage(rows, stored, schema, staged))
     except LakeflowError:
         raise
@@ -40,6 +43,17 @@ def compared(rows: DataFrame, chunks: Sequence[Chunk], copy: Copy, target: LakeT
         if copy.recopy_history.adopts or blame(error) != "table" or is_retryable(error) or is_denial(cause):
             raise
         raise OutdatedError(f"Its table in the lake cannot be compared with the source: {cause}") from error
+
+
+def _near(stored: DataFrame, rows: DataFrame, schema: TableSchema) -> DataFrame:
+    """Keep the stored rows whose key lies between the least and the greatest of `rows`, in the lake's order.
+
+    A join would keep fewer, but Spark does not know how many `rows` there are, and would broadcast their keys.
+    """
+    for name in (quote(column.name) for column in schema.key_columns if column.lake_type in _BOUNDED_TYPES):
+        [(least, greatest)] = rows.select(F.min(name), F.max(name)).collect()
+        stored = stored.where((F.col(name) >= F.lit(least)) & (F.col(name) <= F.lit(greatest)))
+    return stored
 
 
 def in_range(schema: TableSchema, start: Key | None, end: Key | None) -> str:
