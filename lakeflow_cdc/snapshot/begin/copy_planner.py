@@ -29,6 +29,7 @@ from lakeflow_cdc.snapshot.begin.causes import REMOVED, CauseFinder
 from lakeflow_cdc.snapshot.begin.lost_tables import LostTables
 from lakeflow_cdc.snapshot.begin.new_copy import NoReplayError, SourceStart, new_copy, with_superseded
 from lakeflow_cdc.snapshot.begin.origins import Origins
+from lakeflow_cdc.snapshot.begin.rewrites import begin_rewrites
 from lakeflow_cdc.snapshot.begin.shared_staging import in_the_way, moved_out, with_shared_staging
 from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
 from lakeflow_cdc.sources.protocol import ChangeSource, ReplaySession, Session
@@ -66,7 +67,8 @@ class CopyPlanner:
     def begin_copies(self) -> dict[Route, Failures]:
         """Check the sources once, and begin every copy that is due. Return the failures of those that did not begin."""
         assigner, starts = self._survey(), cache(self._start_of)
-        causes = self._causes(assigner, starts)
+        rewriting = begin_rewrites(self.context, assigner)
+        causes = {route: cause for route, cause in self._causes(assigner, starts).items() if route not in rewriting}
         failures = self._failures(causes)
         self._mark_partial_copies(assigner)
         self._begin_due(causes, failures, assigner, starts)
