@@ -40,7 +40,7 @@ def require_unchanged(target: LakeTable, copy: Copy, own_commits: int = 0) -> No
         raise OutdatedError("Its table in the lake was removed.")
     if not has_columns_of(copy, target.columns()):
         raise OutdatedError("Its table in the lake no longer has the columns that it lands.")
-    if target.has_more_row_commits(began, target.version(), own_commits):
+    if not target.descends_from(began) or target.has_more_row_commits(began, target.version(), own_commits):
         raise OutdatedError("Something else wrote to its table in the lake while it was compared with the source.")
 
 

@@ -8,6 +8,7 @@ import pytest
 from lakeflow_cdc.lake.adoption.mark import adoption_mark
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import OP, POSITION
+from lakeflow_cdc.snapshot import plan
 from tests.support import racing
 from tests.support.crashes import at, crash_at, failing_at
 from tests.support.kills import kill_at_each
@@ -177,6 +178,28 @@ def test_resnapshot_writes_every_row_and_resume_heals(rig, on_recopy, command, o
     getattr(pipeline, command)(f"{rig.db.name}.t")
     pipeline.run(once=True)
     assert (rig.differences(), operations(rig)) == ([], ["append", operation])
+
+
+def test_column_that_the_lake_keeps_is_no_difference(rig):
+    rig.db.fill("t", 3, "id INT PRIMARY KEY, v INT, old INT", "n, 0, n")
+    rig.rules = [{"match": "*.t", "schema_changes": "keep"}]
+    rig.pipeline().run(once=True)
+    rig.db.sql("ALTER TABLE t DROP old")
+    version = to_the_gap(rig, "UPDATE t SET v = 1 WHERE id = 2")
+    rig.pipeline().snapshot()
+    assert staged(rig)["id"].to_pylist() == [2]
+    catch_up(rig)
+    assert (rig.rows("t", "id", "v", "old"), operations(rig, version)) == ([(1, 0, 1), (2, 1, 2), (3, 0, 3)], ["merge"])
+
+
+def test_waves_grow_so_that_the_target_is_scanned_a_few_times(rig, monkeypatch):
+    monkeypatch.setattr(plan, "chunks_per_reader", lambda *_: 1)  # as when each scan is slow
+    rig.db.fill("t", 160)
+    rig.db.sql("ANALYZE TABLE t")
+    load(rig)
+    with at("snapshot.compare", lambda **_: None) as scans:
+        rig.pipeline().snapshot()
+    assert (len(rig.copy("t").chunks), len(scans)) == (16, 3)
 
 
 def test_target_that_cannot_be_read_gets_a_full_copy(rig):

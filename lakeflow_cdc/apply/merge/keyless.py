@@ -6,9 +6,7 @@ They start from the table's version before the step, so a second run after a cra
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
-from lakeflow_cdc.lake.equality import as_struct as as_struct
-from lakeflow_cdc.lake.equality import exact as exact
-from lakeflow_cdc.lake.equality import having as having
+from lakeflow_cdc.lake.equality import exact, having
 from lakeflow_cdc.model.errors import OutdatedError, TableError
 from lakeflow_cdc.model.log.segment import DELETE, READ, REMOVALS
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION, TEXT_PREFIX, TableSchema

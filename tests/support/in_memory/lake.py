@@ -150,6 +150,9 @@ class Table(Partial):
         rows = self.history[-1 if version is None else version].rows
         return self._lake.spark.frame(rows.names, rows.tuples)
 
+    def descends_from(self, version):
+        return self.version() >= version
+
     def has_more_row_commits(self, after, through, than):
         return sum(version.changes_rows for version in self.history[after + 1 : through + 1]) > than
 
