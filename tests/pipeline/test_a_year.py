@@ -146,8 +146,9 @@ class Year:
 
     def join_old_facts_to_history(self):
         query = (
-            f"SELECT COUNT(*) AS n FROM {self.name('orders')} o JOIN {self.name('customers')} c ON c.id = o.customer_id "
-            f"AND o.placed_at >= c._cdc_valid_from AND (o.placed_at < c._cdc_valid_to OR c._cdc_valid_to IS NULL) "
+            f"SELECT COUNT(*) AS n FROM {self.name('orders')} o "
+            f"JOIN {self.name('customers')} c ON c.id = o.customer_id "
+            "AND o.placed_at >= c._cdc_valid_from AND (o.placed_at < c._cdc_valid_to OR c._cdc_valid_to IS NULL) "
             f"WHERE o.id <= {ROWS}"
         )
         assert self.pipeline.json("sql", query) == [{"n": ROWS - 1}]
