@@ -1,20 +1,19 @@
 """The commands that come before a pipeline's first run."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from lakeflow_cdc.cli import render
+from lakeflow_cdc.cli import adoption, render
 from lakeflow_cdc.cli.commands.shared import (
     Commands,
     File,
+    Json,
+    Tables,
     Verbose,
     open_pipeline,
 )
 from lakeflow_cdc.cli.ending import FAILED, UNUSABLE, reported
-
-if TYPE_CHECKING:
-    pass
 
 commands = Commands("Set up a pipeline")
 
@@ -62,3 +61,31 @@ def check(file: File, verbose: Verbose = False) -> None:
         result = open_pipeline(file).check()
         typer.echo(render.check(result))
         raise typer.Exit(0 if result.ok else UNUSABLE)
+
+
+@commands.add("pipeline.yaml 'shop.*' --dry-run", "pipeline.yaml shop.orders --allow deletion-vectors")
+def adopt(
+    file: File,
+    tables: Tables,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CHANGE",
+            help="Consent to deletion-vectors, type-widening, column-mapping, timestamp-ntz, format-version-2, "
+            "drop-columns or rewrite. Repeat the option for each.",
+            show_default=False,
+        ),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what would be changed.")] = False,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Take over tables that another tool has loaded.
+
+    Stop that tool first. `run` then compares each table with its source, and writes only the rows that differ. The
+    command exits with 1 if a table cannot be adopted, and leaves that table as it is.
+    """
+    with reported(verbose):
+        result = open_pipeline(file).adopt(*tables, allow=allow or (), dry_run=dry_run)
+        typer.echo(adoption.adoption(result, json))
+        raise typer.Exit(0 if result.ok else FAILED)
