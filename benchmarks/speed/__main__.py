@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import parts
-from benchmarks.speed import beside_peers, copies, others, production, streams
+from benchmarks.speed import adoption, beside_peers, copies, others, production, streams
 from benchmarks.speed.bench import HERE, Bench
 from lakeflow_cdc.config.schema import SparkConfig
 from lakeflow_cdc.local import spark
@@ -24,6 +24,7 @@ PARTS = {
         production.layouts,
         production.scattered,
         production.nothing_to_do,
+        adoption.adopt,
         copies.readers,
         copies.tiny,
         copies.uuids,
