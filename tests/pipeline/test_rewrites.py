@@ -37,7 +37,7 @@ def traces(rig, text):
 
 
 def states(status):
-    return {(table.state, table.copies) for table in status.tables}
+    return {(table.reason if table.state == "stopped" else table.state, table.copies) for table in status.tables}
 
 
 def die_after_a_rewrite(pipeline):
@@ -46,6 +46,7 @@ def die_after_a_rewrite(pipeline):
 
 
 @shared.scenario
+@pytest.mark.slow
 def test_past_is_hidden_as_if_it_always_had_been_through_crashes_and_changes_in_kafka(rig):
     db, secret = rig.db, "s3cr3t"
     columns = ", ".join(f"{name} {kind}" for name, (kind, _) in TYPED.items())
@@ -98,6 +99,7 @@ def test_past_is_hidden_as_if_it_always_had_been_through_crashes_and_changes_in_
 
 
 @shared.scenario
+@pytest.mark.slow
 def test_merged_target_is_rewritten_with_its_dropped_and_renamed_shards_and_their_dropped_columns(rig):
     db, phone = rig.db, 987654320
     for table, kind in (("t_1", "DECIMAL(11,1)"), ("t_2", "DECIMAL(12,2)"), ("t_3", "BIGINT"), ("t_4", "BIGINT")):
@@ -130,6 +132,7 @@ def test_merged_target_is_rewritten_with_its_dropped_and_renamed_shards_and_thei
 
 
 @shared.scenario
+@pytest.mark.slow
 def test_history_from_covers_the_initial_snapshot_and_can_be_changed_both_ways(rig):
     db = rig.db
     db.fill("t", 2)
@@ -162,6 +165,7 @@ def test_history_from_covers_the_initial_snapshot_and_can_be_changed_both_ways(r
 
 
 @shared.scenario
+@pytest.mark.slow
 def test_partition_column_and_kept_column_are_hidden_and_views_follow(rig):
     db = rig.db
     db.fill("t", 2, "id INT PRIMARY KEY, zip INT, old VARCHAR(9), gone VARCHAR(9)", "n, 76543210, 'k3pt', 'k3pt'")
@@ -181,6 +185,7 @@ def test_partition_column_and_kept_column_are_hidden_and_views_follow(rig):
 
 
 @shared.scenario
+@pytest.mark.slow
 def test_column_that_was_hashed_once_is_not_hashed_again_and_can_be_excluded(rig):
     db, rule = rig.db, {"match": "*.t", "mode": "history"}
     db.fill("t", 1, "id INT PRIMARY KEY, mail VARCHAR(9)", "n, 'tw1c3'")

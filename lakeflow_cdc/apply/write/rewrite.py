@@ -221,6 +221,11 @@ class Rewriter(TargetWriter):
         folder_at = partial(leftover_files.folder_at, self.context.config)
         for left in (*self._table.purge(), *leftover_files.sweep(self._table, folder_at)):
             log.warning("%s: %s", target, left)
+        masks = {step.copy.rule.mask for step in self._due}
+        for copy in self._staying:
+            names = [column.name for column in copy.schema.columns]
+            if shown := newly_hidden(names, [copy.rule.mask], list(masks)):
+                log.warning("%s still shows %s in the rows of %s", target, ", ".join(shown), copy.route.label)
 
 
 def _shows(copy: Copy, name: str) -> bool:
