@@ -63,6 +63,11 @@ def test_a_rewrite_that_is_needed_anyway_spares_the_features():
     assert (result.features, result.rewrites) == ((), True)
 
 
+def test_a_feature_that_a_rule_turns_off_stays_off():
+    [obstacle] = plan({"V": "int"}, {"v": "int"}, "column-mapping", ruled_out=("column-mapping",)).obstacles
+    assert "turn `column-mapping` off" in obstacle
+
+
 def test_no_column_is_dropped_without_its_own_consent():
     [obstacle] = plan({"loaded_at": "date"}, {}, "rewrite", "column-mapping").obstacles
     assert "loaded_at. To drop them, allow `drop-columns`" in obstacle

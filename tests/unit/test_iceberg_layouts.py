@@ -238,4 +238,4 @@ def test_columns_are_read_without_spark_and_a_put_needs_its_partitioning(place):
     place.create()
     assert place.table.columns() == SCHEMA.landed_columns
     with pytest.raises(NeedsSparkError, match="partitions"):
-        place.table._writable_files().put(place.rows((1, 1, "r")), "_cdc_op", replace=True)
+        place.table.writable_files().put(place.rows((1, 1, "r")), "_cdc_op", replace=True)

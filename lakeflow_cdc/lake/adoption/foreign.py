@@ -37,6 +37,7 @@ class ForeignTable:
     obstacles: tuple[str, ...] = ()  # what no consent overcomes, each with its remedy
     # The features that the format has and the table lacks, each with the readers that it would shut out.
     lacks: Mapping[Consent, str] = field(default_factory=dict)
+    ruled_out: tuple[Consent, ...] = ()  # those of them that a rule's `table_properties` turn off
     widens: Callable[[str, str], bool] = lambda _old, _new: False  # whether a change of type needs no rewrite
     is_plain_name: Callable[[str], bool] = lambda _name: True  # whether a name does without column mapping
     partitions_by: Callable[[str], bool] = lambda _type: True  # whether a rule may partition by a column of a type

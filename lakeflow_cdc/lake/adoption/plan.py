@@ -62,6 +62,10 @@ def plan_for(table: ForeignTable, schema: TableSchema, layout: Layout, allowed: 
     needed |= {"column-mapping"} if odd_names else set()
     needed |= {"timestamp-ntz"} if datetimes.datetime_names(wanted) else set()
     features = tuple(feature for feature in table.lacks if feature in needed and feature in allowed)
+    if refused := [feature for feature in features if feature in table.ruled_out]:
+        return Plan(
+            (f"Its rule's `table_properties` turn `{refused[0]}` off. Take that out, or allow `rewrite` instead.",)
+        )
     changes = [f"It gains `{feature}`, so {table.lacks[feature]}." for feature in features]
     changes += _rewriting(table, lasting, surplus) if lasting else _in_place(table, wanted, surplus)
     warnings = _warnings(table, schema, features, in_utc, bool(lasting))

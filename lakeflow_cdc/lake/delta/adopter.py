@@ -44,16 +44,18 @@ class DeltaAdopter(Adopter):
         required = {column["name"] for column in logged if not column["nullable"]}
         [detail] = self.table.ask(f"DESCRIBE DETAIL {self.table.sql_name}")
         properties = self.table.properties()
+        lacking = _lacking(properties, layout)
         return ForeignTable(
             tuple(replace(old, is_required=old.is_required or old.name in required) for old in self.columns()),
-            tuple(map(Partition, detail.partitionColumns)),
-            tuple(detail.asDict().get("clusteringColumns") or ()),
-            detail.sizeInBytes,
-            tuple(_obstacles(properties, ruled)),
-            {feature: _LOST[feature] for feature in _lacking(properties, layout)},
-            _widens,
-            is_plain_name,
-            keeps_exactly,
+            partition_by=tuple(map(Partition, detail.partitionColumns)),
+            cluster_by=tuple(detail.asDict().get("clusteringColumns") or ()),
+            size=detail.sizeInBytes,
+            obstacles=tuple(_obstacles(properties, ruled)),
+            lacks={feature: _LOST[feature] for feature in lacking},
+            ruled_out=tuple(feature for feature in lacking if _PROPERTIES[feature][0] in layout.properties),
+            widens=_widens,
+            is_plain_name=is_plain_name,
+            partitions_by=keeps_exactly,
         )
 
     def protocol_properties(self, features: Collection[Consent], layout: Layout) -> Mapping[str, str]:
