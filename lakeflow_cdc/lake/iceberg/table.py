@@ -347,12 +347,20 @@ class IcebergSqlTable(SqlTable):
         self._rewrite_manifests()
         history = self.history()
         self._tag_before_removing(history, {snapshot.id for snapshot in history.snapshots} - history.named)
-        self._call("expire_snapshots", f"older_than => {_time(datetime.now(UTC))}", "retain_last => 1")
+        self._expire_all_but_the_last()
         self._untag_if_no_gaps(self.history())
         # Earlier metadata files list the snapshots that are gone, whose summaries have chunk boundaries.
         with self.with_properties(_MIN_VERSIONS):
             [(kept,)] = self.run(f"SELECT COUNT(*) FROM {self.sql_name}.snapshots")
         return [_IS_TAGGED] if kept > 1 else []
+
+    def _expire_all_but_the_last(self) -> None:
+        """Remove the unused partition specs too, since Spark's MERGE fails on a spec whose column is gone."""
+        arguments = ("expire_snapshots", f"older_than => {_time(datetime.now(UTC))}", "retain_last => 1")
+        try:
+            self._call(*arguments, "clean_expired_metadata => true")
+        except Exception:  # Older releases of Iceberg lack the argument, and some catalogs refuse the update.
+            self._call(*arguments)
 
     def purge_limits(self) -> list[str]:
         return [_IS_TAGGED] if self.refs().keys() - {MAIN, GAPS_TAG} else []
