@@ -63,3 +63,18 @@ def test_on_other_sparks(other_spark, db, broker, tmp_path, format):
     answer = product.call("sql", query, "--json", "--consistent")
     assert [tuple(row.values()) for row in json.loads(answer.stdout or answer.stderr)] == db.sql(query)
     assert {table["copies"] for table in json.loads(product.call("status", "--json").stdout)["tables"]} == {1}
+
+
+def test_rejected_rows_on_other_sparks(other_spark, db, broker, tmp_path):
+    db.fill("t", 4, values="n, n % 2")
+    product, settings = Product(db, tmp_path, other_spark / "lakeflow-cdc"), {"kafka": {"bootstrap_servers": broker}}
+    rule = {"match": "*.t", "derive": {"n": "IF(v = 0, RAISE_ERROR('zero'), v)"}, "on_bad_row": "reject"}
+    product.write(name=db.name, rules=[rule], **settings)
+    assert (done := product.call("run", "--once")).returncode == 0, done.stderr
+    db.sql("UPDATE t SET v = 1 - v WHERE id < 3")
+    assert (done := product.call("run", "--once")).returncode == 0, done.stderr
+    answer = product.call("sql", "SELECT row_key FROM _cdc_rejects ORDER BY 1", "--json")
+    assert json.loads(answer.stdout or answer.stderr) == [{"row_key": '{"id":1}'}, {"row_key": '{"id":4}'}]
+    product.write(name=db.name, rules=[rule | {"derive": {"n": "v"}}], **settings)
+    for command in (["retry", f"{db.name}.t"], ["verify"]):
+        assert (done := product.call(*command)).returncode == 0, done.stdout + done.stderr

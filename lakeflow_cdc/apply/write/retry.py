@@ -30,6 +30,7 @@ from lakeflow_cdc.telemetry.logs import log
 def retry_rejected(context: Context, step: Step) -> None:
     """Move the route's rows between its target and its rejected rows. The caller holds the target's lock."""
     copy, rejected = step.copy, RejectedRows.of(context, step.copy.route)
+    rejected.end_step()  # What an earlier step started from may show what the rule hides now.
     if not (rejected.count or (copy.rule.derive and may_reject(context, copy))):
         return
     try:
