@@ -12,9 +12,11 @@ from lakeflow_cdc.apply.cascades.store import CascadeStore, needed_by_children
 from lakeflow_cdc.apply.merge import first_versions, modes
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.apply.merge.rehide import LIKE_A_HASH, hidden, newly_hidden, source_names
+from lakeflow_cdc.apply.merge.rejects import may_reject
 from lakeflow_cdc.apply.plan.rewrites import can_be_rewritten, has_step_to_finish, rewriting_step
 from lakeflow_cdc.apply.read.decode import union
 from lakeflow_cdc.apply.steps import Step
+from lakeflow_cdc.apply.write.retry import retry_rejected
 from lakeflow_cdc.apply.write.target import TargetWriter
 from lakeflow_cdc.lake import leftover_files
 from lakeflow_cdc.lake.ownership import require_owner
@@ -32,6 +34,7 @@ from lakeflow_cdc.model.schema.target import (
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.rewrite_policy import CANNOT_REWRITE, before_rewrite, left_to_do, with_kept_hidden
 from lakeflow_cdc.model.text.spark_sql import quote
+from lakeflow_cdc.rules.expressions import FAILING, derived_where_possible
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 
@@ -74,6 +77,8 @@ class Rewriter(TargetWriter):
             if any(part.edit for part in parts):
                 self._replace(parts, hides)
             self._table.settle(self._stored_shape().stored, self._layout)
+            for step in self._due[: len(self.steps)]:  # Each other shard's rejected rows wait for its own step.
+                retry_rejected(self.context, step)
         except TableError as error:
             raise TableError(f"{CANNOT_REWRITE} {error}") from None
         failpoint("apply.rewritten", table=self._copy.route)
@@ -167,7 +172,10 @@ class Rewriter(TargetWriter):
         # A kept row stays, whatever `where` says of it.
         rule = replace(copy.rule, where=None, derive=tuple(pair for pair in copy.rule.derive if pair[0] in stale))
         derived = tuple(column for column in copy.spec.derived if column.name in stale)
-        return evaluation.of(rows.drop(*stale), replace(copy, spec=replace(copy.spec, rule=rule, derived=derived)))
+        rows, spec = rows.drop(*stale), replace(copy.spec, rule=rule, derived=derived)
+        if may_reject(self.context, copy):  # `retry_rejected` then takes out the current rows that fail.
+            return derived_where_possible(rows, spec).drop(FAILING)
+        return evaluation.of(rows, replace(copy, spec=spec))
 
     def _with_starts(self, rows: DataFrame, shape: Shape, parts: Sequence[_Part]) -> DataFrame:
         """Return the rows with the first versions' starts that `history_from` now asks for."""
