@@ -30,6 +30,7 @@ from lakeflow_cdc.ops.reload import Reload, reload
 from lakeflow_cdc.ops.remove.results import Removal
 from lakeflow_cdc.ops.request_kinds import request_kinds
 from lakeflow_cdc.ops.resnapshot import pause, request
+from lakeflow_cdc.ops.retry import Retried, retry
 from lakeflow_cdc.ops.status.tables import Reporter, Status, read_status
 from lakeflow_cdc.ops.teardown.results import Teardown
 from lakeflow_cdc.ops.verify.results import Verification
@@ -220,6 +221,26 @@ class Pipeline:
         with _using_spark():
             request(self._config, self._spark, "resume", tables)
         return self.status()
+
+    def retry(self, *tables: str) -> list[Retried]:
+        """Put a mended `derive` into force with no new copy, and wait until the rejected rows have been tried again.
+
+        Running jobs reload the pipeline file. If the snapshot job or apply is not running, it is run once.
+
+        Args:
+            tables: Source tables or targets as `database.table`, or globs.
+
+        Returns:
+            A result for each route, with `ok`, and with the number of rows that are still `rejected`.
+        """
+        saved = self._as_written.saved
+        edited = Pipeline(saved.file, self._given_spark) if saved else self
+        with _using_spark():
+            jobs = edited.snapshot, partial(edited.apply, once=True)
+            results = retry(edited._config, edited._spark, tables, *jobs)
+        if saved and not self._stop_events:
+            self._open(edited._as_written)
+        return results
 
     def verify(self, *tables: str, repair: bool = False) -> Verification:
         """Compare the lake with the source, row by row. This is safe under live writes and beside the other jobs.

@@ -14,6 +14,7 @@ from lakeflow_cdc.cli.commands.shared import (
     open_pipeline,
 )
 from lakeflow_cdc.cli.ending import FAILED, reported
+from lakeflow_cdc.cli.retrying import retried
 
 commands = Commands("Steer the jobs")
 
@@ -37,6 +38,18 @@ def resume(file: File, tables: Tables, verbose: Verbose = False) -> None:
     """
     with reported(verbose):
         typer.echo(render.status(open_pipeline(file).resume(*tables), json_wanted=False))
+
+
+@commands.add("pipeline.yaml shop.orders")
+def retry(file: File, tables: Tables, verbose: Verbose = False) -> None:
+    """Land rejected rows after their `derive` has been mended.
+
+    This reads nothing from the source, and waits for the result. It exits with 1 if some rows are still rejected.
+    """
+    with reported(verbose):
+        results = open_pipeline(file).retry(*tables)
+        typer.echo(retried(results))
+        raise typer.Exit(0 if all(result.ok for result in results) else FAILED)
 
 
 @commands.add("pipeline.yaml shop.orders 'crm.*'")
