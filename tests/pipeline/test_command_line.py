@@ -158,6 +158,35 @@ def test_through_spark_connect(product, broker, spark_connect, format):
         assert process.communicate("\n")[0] == f"{product.db.sql(query)}\n"
 
 
+REJECTING_THROUGH_CONNECT = """
+import sys
+from lakeflow_cdc import Pipeline
+
+file, table = sys.argv[1:]
+for _ in range(2):
+    assert not Pipeline(file).run(once=True).stopped
+    input(f"{Pipeline(file).sql('SELECT row_key FROM _cdc_rejects ORDER BY 1')['row_key'].to_pylist()}\\n")
+pipeline = Pipeline(file)
+print([result.rejected for result in pipeline.retry(table)], pipeline.verify().ok)
+"""
+
+
+@pytest.mark.slow
+def test_rejected_rows_through_spark_connect(product, broker, spark_connect):
+    db, rule = product.db, {"match": "*.t", "derive": {"n": "1 DIV (id - 3)"}, "on_bad_row": "reject"}
+    settings = {"name": db.name, "kafka": {"bootstrap_servers": broker}, "spark": {"remote": spark_connect}}
+    product.write(**settings, rules=[rule])
+    command = [sys.executable, "-c", REJECTING_THROUGH_CONNECT, product.file, f"{db.name}.t"]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=product.environment) as process:
+        rejected = str(['{"id":3}']) + "\n"
+        assert process.stdout.readline() == rejected
+        db.sql("UPDATE t SET v = 77 WHERE id < 5")
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline() == rejected
+        product.write(**settings, rules=[rule | {"derive": {"n": "id"}}])
+        assert process.communicate("\n")[0] == "[0] True\n"
+
+
 @pytest.fixture(scope="module")
 def spark_connect(tmp_path_factory):
     port, tmp_path = free_ports(1)[0], tmp_path_factory.mktemp("connect")
