@@ -1,9 +1,9 @@
 """Records where each route's rejected rows are, and how many there are. `status` reads this without Spark."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
@@ -76,6 +76,14 @@ class RejectRecords:
             return
         self.folder.make()
         self.folder.replace_file(_file_name(record.route), _RECORD.dump_json(record))
+
+    def clear(self, routes: Iterable[Route], drop: Callable[[TableName], None]) -> None:
+        """Delete the routes' rejected rows. `drop` drops a table of the lake. No step of the routes may be running."""
+        for record in self.read(routes).values():
+            self.write(replace(record, current=None, step=None, before=None))
+            for name in record.tables:
+                drop(name)
+            self.write(replace(record, tables=()))
 
 
 def _file_name(route: Route) -> str:

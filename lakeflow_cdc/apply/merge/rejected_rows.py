@@ -30,8 +30,7 @@ def schema_of(copy: Copy) -> TableSchema:
 
 def drop_rejects(context: Context, routes: Iterable[Route]) -> None:
     """Delete the routes' rejected rows. No step of those routes may be running."""
-    for route, record in RejectRecords.of(context.config).read(routes).items():
-        RejectedRows(context, route, record).clear()
+    RejectRecords.of(context.config).clear(routes, lambda name: context.lake.table(name).drop())
 
 
 class RejectedRows:
