@@ -5,4 +5,5 @@
 MERGE, which uses `modes`, `keyless`, `unchanged_values` and `evaluation` for the cases that only it handles.
 On either path, `rejects` takes out the rows on which an expression fails, and `rejected_rows` stores them.
 `slow_tables` keeps the job that many tables share from waiting for a few.
+`rehide` and `first_versions` change rows that have landed, for a rewrite.
 """

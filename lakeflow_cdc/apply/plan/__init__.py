@@ -5,4 +5,5 @@
 how far a route may go in a batch, and `idle` keeps the targets with no changes out of planning.
 
 `paths` has the reasons for Spark's MERGE that lie in a route, and `spark_reasons` records those that lie in a table.
+`rewrites` makes the steps that bring a target's rows under an edited rule.
 """
