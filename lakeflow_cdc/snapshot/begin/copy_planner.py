@@ -9,6 +9,7 @@ from functools import cache
 
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.control import Control
+from lakeflow_cdc.control.rejects import RejectRecords
 from lakeflow_cdc.control.retries.attempts import Attempts
 from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError, RetryableTableError, TableError, TransientError
@@ -211,6 +212,9 @@ class CopyPlanner:
                     raise
                 errors[route] = error
         begun = with_shared_staging(begun, self.context.config.feeds, lambda: str(uuid.uuid4()))
+        if direct := [copy.route for copy in begun if not copy.staging and assigner.route_state(copy.route).copy]:
+            # No swap will replace the rows that the earlier copy has rejected.
+            RejectRecords.of(self.context.config).clear(direct, lambda name: self.context.lake.table(name).drop())
         # The record comes first, since a target that no record names would look like someone else's.
         chunks = [(copy, copied) for copy in begun for copied in copy.chunks]
         self._control.copies.record(
