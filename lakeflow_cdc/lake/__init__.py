@@ -7,7 +7,8 @@ In reading order:
 - `sql/`: the base class of all tables, which works through Spark SQL.
 - `files/`: the fast path, which reads and writes a table's files with pyarrow.
 - `delta/` and `iceberg/`: the formats.
-- `adoption/`: readying a table that another tool has loaded. `comparison`: how a table differs from its source.
+- `adoption/`: readying a table that another tool has loaded.
+- `comparison`: how a table differs from its source. It pairs rows with the joins in `equality`.
 - `compaction/`, `metadata/` and the remaining modules: work on tables that is the same for every format.
 
 A new format is a package beside `delta`, with:
