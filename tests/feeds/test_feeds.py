@@ -286,7 +286,8 @@ def test_a_bad_message_stops_its_table_or_is_set_aside(rig):
 @pytest.mark.parametrize("rig", ["iceberg"], indirect=True)
 def test_rejected_rows_and_messages_are_read_together(rig):
     feed = fed(rig, on_bad_message="reject")
-    rig.rules = [{"match": "*", "derive": {"share": "60 DIV v"}, "on_bad_row": "reject"}]
+    targets = ["shop.t", {"target": "shop.past", "mode": "soft_delete"}]
+    rig.rules = [{"match": "*", "target": targets, "derive": {"share": "60 DIV v"}, "on_bad_row": "reject"}]
     for message in (event("c", None, row(1, 1), 10), event("c", None, row(2, "many"), 20)):
         feed.send(message)
     feed.send(event("c", None, row(3, 3), 30))
@@ -294,10 +295,12 @@ def test_rejected_rows_and_messages_are_read_together(rig):
     feed.send(event("c", None, row(1, 0), 40))  # The row comes again, with no old image.
     assert not rig.pipeline().run(once=True).stopped
     assert landed(rig, "t", "id", "share") == [(3, 20)]
-    rows = rig.pipeline().sql("SELECT source, `table`, `offset`, row FROM _cdc_rejects ORDER BY row").to_pylist()
+    assert landed(rig, "past", "id", "share", "_cdc_deleted") == [(1, 60, True), (3, 20, False)]
+    rows = rig.pipeline().sql("SELECT `table`, target, `offset`, row FROM _cdc_rejects ORDER BY 2").to_pylist()
     assert [tuple(row.values()) for row in rows] == [
-        ("main", "shop.t", 1, None),
-        ("main", "shop.t", None, '{"id":1,"v":0}'),
+        ("shop.t", None, 1, None),
+        ("shop.t", "shop.past", None, '{"id":1,"v":0}'),
+        ("shop.t", "shop.t", None, '{"id":1,"v":0}'),
     ]
 
 

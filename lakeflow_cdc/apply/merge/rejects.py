@@ -21,10 +21,11 @@ from lakeflow_cdc.control.rejects import RejectRecords
 from lakeflow_cdc.lake.equality import as_struct, exact, having
 from lakeflow_cdc.model.log.segment import DELETE, REMOVALS
 from lakeflow_cdc.model.names import Route
-from lakeflow_cdc.model.schema.table import OP
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION
 from lakeflow_cdc.model.schema.target import SOURCE
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import is_rewrite_due
+from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.rules.expressions import (
     FAILING,
     BadRowError,
@@ -82,9 +83,11 @@ class Rejects:
             if not changes.isEmpty():
                 self.of(step).merge(changes, step.copy)
         good = evaluation.of(images.where(F.col(FAILING).isNull()).drop(FAILING), copy)
-        if not copy.schema.key or copy.rule.mode not in ("mirror", "history"):
-            return good
         # An update's old image takes the row out of the target. But a feed may send a row again with no old image.
+        if not (copy.schema.key and copy.table.source in self._context.config.feeds):
+            return good
+        if copy.rule.mode in ("soft_delete", "append"):
+            return self._with_last_good_deleted(images, good, alike)
         gone = _failing_arrivals(images).drop(FAILING).withColumn(OP, F.lit(DELETE))
         return good.unionByName(gone, allowMissingColumns=True)
 
@@ -106,6 +109,23 @@ class Rejects:
             route: RejectedRows(self._context, route, records.get(route), _name_of(step))
             for route, step in zip(routes, self._steps, strict=True)
         }
+
+    def _with_last_good_deleted(self, judged: DataFrame, good: DataFrame, alike: Sequence[Step]) -> DataFrame:
+        """Add a delete for each key that ends up rejected and would stay current. These modes store its values."""
+        table, copies = self._context.lake.table(alike[0].destination), [step.copy for step in alike]
+        shape = modes.shape_in(table, copies)
+        names, good = shape.rows.key_names, modes.aligned(good, shape.rows)
+        last = _failing_arrivals(latest_per_key(modes.aligned(judged, shape.rows, FAILING), shape.rows))
+        if (last := last.localCheckpoint()).isEmpty():
+            return good
+        stored = modes.current(having(modes.rows_of(table.read(table.version()), *copies), last, names), shape)
+        earlier = latest_per_key(modes.aligned(stored, shape.rows).union(having(good, last, names)), shape.rows)
+        key = as_struct([F.col(quote(name)) for name in names])
+        staying = earlier.where(F.col(OP) != DELETE).drop(POSITION, COMMITTED_AT).withColumn(_VALUES, key)
+        deletes = staying.join(last.select(key.alias(_VALUES), POSITION, COMMITTED_AT), _VALUES).withColumn(
+            OP, F.lit(DELETE)
+        )
+        return good.union(modes.aligned(deletes, shape.rows).localCheckpoint())
 
     def _judged_as_before(self, judged: DataFrame, step: Step) -> DataFrame:
         """Mark the images that equal a rejected row. The expression that they failed has left the pipeline file."""
