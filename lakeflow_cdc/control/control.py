@@ -10,6 +10,7 @@ from lakeflow_cdc.control.checked_versions import CheckedVersions
 from lakeflow_cdc.control.hurry import HurryRequests
 from lakeflow_cdc.control.locking.locks import Locks
 from lakeflow_cdc.control.locking.open_writes import OpenWrites
+from lakeflow_cdc.control.locking.turns import SnapshotTurns
 from lakeflow_cdc.control.open_requests import OpenRequests
 from lakeflow_cdc.control.retries.attempts import Attempts
 from lakeflow_cdc.control.route_states import Records, RouteStateJoiner, RuleOf
@@ -60,6 +61,10 @@ class Control:
     @property
     def open_requests(self) -> OpenRequests:
         return OpenRequests(self.locks.state / "open_requests")
+
+    @property
+    def snapshot_turns(self) -> SnapshotTurns:
+        return SnapshotTurns(self.locks.state)
 
     def tokens_of(self, job: str) -> Folder:
         """Return the folder of the job's fencing token."""

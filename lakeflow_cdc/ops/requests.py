@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,8 +19,8 @@ from lakeflow_cdc.telemetry.logs import log
 
 if TYPE_CHECKING:
     from lakeflow_cdc.apply.requests.protocol import Request
+    from lakeflow_cdc.apply.requests.runner import RequestRunner
 
-SNAPSHOT_LOCK_SECONDS = 30.0  # `run` takes that lock every few seconds, to check for new tables.
 _Result = TypeVar("_Result")
 _ERRORS = {kind.__name__: kind for kind in (ConfigError, SourceError, TableError, TransientError)}
 
@@ -36,13 +36,15 @@ def require_copied(route_states: Iterable[RouteState]) -> None:
 
 
 @contextmanager
-def as_snapshot_job(context: Context) -> Iterator[bool]:
-    """Try for a while to take the snapshot job's lock and fence, and yield whether that worked."""
-    deadline = time.monotonic() + SNAPSHOT_LOCK_SECONDS
-    with (
-        context.control.locks.job("snapshot", Event(), is_needed=lambda: time.monotonic() < deadline) as has_lock,
-        Fence.held(context.control, context.signatures, "snapshot") if has_lock else nullcontext(),
-    ):
+def as_snapshot_job(context: Context, seconds: float) -> Iterator[bool]:
+    """Try for so long to borrow the snapshot job's lock and fence, and yield whether that worked."""
+    control, deadline = context.control, time.monotonic() + seconds
+    with ExitStack() as stack:
+        with control.snapshot_turns.asking():
+            lock = control.locks.job("snapshot", Event(), is_needed=lambda: time.monotonic() < deadline)
+            has_lock = stack.enter_context(lock)
+        if has_lock:
+            stack.enter_context(Fence.held(control, context.signatures, "snapshot"))
         yield has_lock
 
 
@@ -100,7 +102,18 @@ def _wait_or_carry_out(
                 runner = RequestRunner(
                     context, sources, fence, lost_lease, lambda: {kind.kind: kind}, WithoutBatches(context)
                 )
-                runner.run(request_id)
-                for other_id in open_requests.waiting():  # An earlier run of this command may have crashed.
-                    if (other := open_requests.read(other_id)) and other.kind == kind.kind:
-                        runner.run(other_id)
+                _carry_out_with_earlier(runner, request_id)
+
+
+def _carry_out_with_earlier(runner: "RequestRunner", request_id: str) -> None:
+    """Carry out the request, and then those of its kind that were waiting, as a command that crashed leaves them."""
+    open_requests = runner.context.control.open_requests
+    waiting = {other_id: open_requests.read(other_id) for other_id in open_requests.waiting()}
+    request = waiting.pop(request_id, None)
+    runner.run(request_id)
+    answer = open_requests.read_answer(request_id)
+    for other_id, other in waiting.items():
+        if answer and other == request:
+            open_requests.answer(other_id, answer)
+        elif request and other and other.kind == request.kind:
+            runner.run(other_id)

@@ -1,13 +1,18 @@
 """`remove`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from lakeflow_cdc import ConfigError, LakeflowError
 from lakeflow_cdc.cli.removal import removal
 from lakeflow_cdc.lake.metadata.tables import STATUS
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.ops import requests
-from tests.support.crashes import crash_at, failing_at, of_table
+from lakeflow_cdc.ops.remove import job as removing
+from lakeflow_cdc.snapshot import job as snapshot_job
+from tests.simulated.test_comparing_copy import load
+from tests.support.crashes import at, crash_at, failing_at, of_table
+from tests.support.pipelines import wait_for
 
 
 def without(rig, *tables):
@@ -117,7 +122,7 @@ def test_stopped_table_loses_its_staging_table_and_begins_again(rig, monkeypatch
     with failing_at("apply.write", TableError("It cannot be swapped."), of_table("t")):
         assert pipeline.run(once=True).stopped
     staging = rig.lake.table(rig.copy("t").staging)
-    monkeypatch.setattr(requests, "SNAPSHOT_LOCK_SECONDS", 0)
+    monkeypatch.setattr(removing, "SNAPSHOT_LOCK_SECONDS", 0)
     with rig.control.locks.named("snapshot"), pytest.raises(LakeflowError, match="nothing was removed"):
         pipeline.remove(f"{db.name}.t", yes=True)
     assert staging.exists()
@@ -127,3 +132,37 @@ def test_stopped_table_loses_its_staging_table_and_begins_again(rig, monkeypatch
     assert (staging.exists(), rig.target("t").exists()) == (False, False)
     assert [(table.state, table.copies) for table in pipeline.run(once=True).tables] == [("live", 1)]
     assert rig.differences() == []
+
+
+def test_long_copy_of_another_table_gives_way_between_two_waves(rig, monkeypatch):
+    db, copied_at_removal = rig.db, []
+    db.fill("old", 3)
+    rig.pipeline().run(once=True)
+    db.fill("large", 400)
+    rig.usual["snapshot"] = {"chunk_rows": 10, "parallelism": 1}
+    monkeypatch.setattr(snapshot_job, "CHECK_SECONDS", 0)
+    pipeline, removals = without(rig, "old"), []
+
+    def ask(**_):
+        removals.append(pool.submit(rig.pipeline().remove, f"{db.name}.old", yes=True))
+        wait_for(rig.control.snapshot_turns.is_wanted, 60)
+
+    with (
+        ThreadPoolExecutor(1) as pool,
+        at("snapshot.recorded", ask, lambda **_: not removals),
+        at("remove.deleted", lambda **_: copied_at_removal.append(rig.copy("large").rows)),
+    ):
+        pipeline.snapshot()
+        assert summary(removals[0].result()) == [("old", "unfollowed", "table")]
+    assert 0 < copied_at_removal[0] < rig.copy("large").rows == 400
+    assert [table.copies for table in pipeline.run(once=True).tables] == [1]
+    assert (rig.differences("large"), known(rig)) == ([], [["large"]] * 3)
+
+
+def test_table_whose_adoption_has_not_ended_keeps_the_other_tools_rows(rig):
+    rig.db.fill("t", 25)
+    version = load(rig)
+    with crash_at("snapshot.recorded"):
+        rig.pipeline().snapshot()
+    assert summary(without(rig, "t").remove(f"{rig.db.name}.t", yes=True)) == [("t", "unfollowed", "nothing")]
+    assert rig.target("t").version() == version

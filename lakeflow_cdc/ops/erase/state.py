@@ -37,6 +37,7 @@ from lakeflow_cdc.storage.folder import Folder
 # failed attempt. Spark SQL uses this pattern too.
 _QUOTATION = r"(?s)(?: on the row with |(?<=[A-Z]\]) [^']*'|(?<=keeps failing): |(?<=tried again): ).*"
 _REPLACEMENT = " (the rest may have quoted a row, and was erased)."
+_SNAPSHOT_LOCK_SECONDS = 30.0  # The targets are held meanwhile.
 _Record = TypeVar("_Record")
 
 
@@ -95,7 +96,7 @@ def control_cleared(
     """
     config, control = context.config, context.control
     earlier, left = [], control_limits(config)
-    with as_snapshot_job(context) as has_lock:
+    with as_snapshot_job(context, _SNAPSHOT_LOCK_SECONDS) as has_lock:
         if has_lock:
             _rewrite_copies(control, routes)
             earlier += _earlier_versions(context, "snapshot")

@@ -16,6 +16,7 @@ from lakeflow_cdc.lake.ownership import view_owner
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.schema.target import SOURCE
+from lakeflow_cdc.model.state.comparison import is_being_adopted
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_queries import is_staging_needed
 from lakeflow_cdc.model.state.route_state import RouteStates
@@ -24,12 +25,14 @@ from lakeflow_cdc.model.text.globs import glob_matches
 from lakeflow_cdc.model.text.spark_sql import SparkSource, text
 from lakeflow_cdc.ops.remove import metadata
 from lakeflow_cdc.ops.remove.choice import extent_of, refusal, staying_copies, why_removable
-from lakeflow_cdc.ops.remove.results import Removal, Removed
+from lakeflow_cdc.ops.remove.results import Extent, Removal, Removed
 from lakeflow_cdc.ops.requests import as_snapshot_job, ask_apply
 from lakeflow_cdc.ops.resnapshot import named
 from lakeflow_cdc.publish.unfollowed import find_unfollowed
 from lakeflow_cdc.publish.view_records import ViewRecords
 from lakeflow_cdc.telemetry.failpoints import failpoint
+
+SNAPSHOT_LOCK_SECONDS = 1800.0  # The snapshot job gives way between two waves.
 
 
 @stored("route copy_id")
@@ -64,9 +67,9 @@ class RemoveRequest(Request[tuple[Removed, ...]]):
     def carry_out(self, apply: Access) -> tuple[Removed, ...]:
         context, targets = apply.context, {listed.route.target for listed in self.routes}
         # Only the snapshot job begins copies, so with its lock no new route can take a target meanwhile.
-        with as_snapshot_job(context) if self.routes else nullcontext(True) as has_lock:
+        with as_snapshot_job(context, SNAPSHOT_LOCK_SECONDS) if self.routes else nullcontext(True) as has_lock:
             if not has_lock:
-                raise LakeflowError("A table is being copied, so nothing was removed. Try again when that has ended.")
+                raise LakeflowError("The snapshot job has not ended its wave, so nothing was removed. Try again.")
             with apply.holding(targets, finish_steps=False):
                 remover = _Remover(context, context.control.all_route_states())
                 routes = remover.still_removable(self.routes)
@@ -203,15 +206,16 @@ class _Remover:
 
     def _of_route(self, route: Route, leaving: Collection[Route], rejected: int) -> Removed:
         route_state, table = self.route_states[route], self.context.lake.table(route.target)
-        copy = route_state.copy
+        extent: Extent = "nothing"
+        # Until its adoption has ended, a target has only another tool's rows.
+        if (copy := route_state.copy) and not is_being_adopted(route_state):
+            extent = extent_of(copy, table.owner(), staying_copies(copy, self.route_states, leaving))
         return Removed(
             target=str(route.target),
             table=str(route.table),
             state=why_removable(route_state) or "stopped",
             location=table.display_name,
-            deletes=extent_of(copy, table.owner(), staying_copies(copy, self.route_states, leaving))
-            if copy
-            else "nothing",
+            deletes=extent,
             staging=self._staging_of(copy, leaving) if copy else None,
             is_in_the_file=bool(route_state.rule),
             rejected=rejected,
