@@ -54,30 +54,35 @@ class SnapshotJob:
 
     def _attempt(self, stop: Event, retries: Retries) -> None:
         try:
-            self._run(stop, retries)
+            while self._run(stop, retries):
+                self._control.snapshot_turns.give_way(stop)
         except Exception:
             self._epochs = {}  # capture may have begun another epoch
             raise
 
-    def _run(self, stop: Event, retries: Retries) -> None:
+    def _run(self, stop: Event, retries: Retries) -> bool:
+        """Copy under the job's lock, and return whether the lock was given up early for a request."""
         with self._control.locks.job("snapshot", stop) as has_lock, ExitStack() as stack:
             if not has_lock:
-                return
+                return False
             fence = stack.enter_context(Fence.held(self._control, self._context.signatures, "snapshot"))
             self._epochs = self._epochs or {name: self._epoch(name) for name in self._unpinned}
             self._sources = {name: self._unpinned[name].for_epoch(epoch) for name, epoch in self._epochs.items()}
             sessions = {name: stack.enter_context(source.connect()) for name, source in self._sources.items()}
             copy_planner = CopyPlanner(self._context, self._sources, sessions, self._epochs, self._topics, self._memory)
             stack.enter_context(self._control.attempts["snapshot"].running(partial(self._attempt_keys, copy_planner)))
-            self._copy_all(copy_planner, cache(lambda: self._copier(sessions, fence, stack)), stop, retries)
+            return self._copy_all(copy_planner, cache(lambda: self._copier(sessions, fence, stack)), stop, retries)
 
     def _attempt_keys(self, copy_planner: CopyPlanner) -> set[str]:
         """Return the attempt keys of the work whose failures still count."""
         copies = (copied.copy for copied in self._control.copies.read().values())
         return {copy.id for copy in copies if copy and not copy.finished} | copy_planner.attempt_keys()
 
-    def _copy_all(self, copy_planner: CopyPlanner, copier: Callable[[], Copier], stop: Event, retries: Retries) -> None:
-        """Copy until each table is copied or stopped. New tables begin between waves, so none waits for a large one."""
+    def _copy_all(self, copy_planner: CopyPlanner, copier: Callable[[], Copier], stop: Event, retries: Retries) -> bool:
+        """Copy until each table is copied or stopped. New tables begin between waves, so none waits for a large one.
+
+        Return True if it ends before that, because a request wants the job's lock.
+        """
         tried = set[str]()
         while not stop.is_set():
             unbegun, checked_at, has_copied = copy_planner.begin_copies(), time.monotonic(), False
@@ -90,12 +95,17 @@ class SnapshotJob:
                 retries.succeeded()
                 has_copied = True
                 tried.update([waves.apart.id] if waves.apart else [])
+            if has_copied and self._control.snapshot_turns.is_wanted():
+                return True
             if has_copied or stop.is_set():
                 continue  # check once more, since DDL may have voided a copy
             retry_times = [waves.retry_at, *(failures.awaited_retry for failures in unbegun.values())]
             if not (next_retry := min(filter(None, retry_times), default=None)):
-                return
+                return False
+            if self._control.snapshot_turns.is_wanted():
+                return True
             stop.wait(min((next_retry - datetime.now(UTC)).total_seconds(), CHECK_SECONDS))
+        return False
 
     def _copier(self, sessions: Mapping[str, Session], fence: Fence, stack: ExitStack) -> Copier:
         # The sessions are already open, so no restore can go unnoticed between here and the next log fingerprint.
