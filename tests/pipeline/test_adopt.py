@@ -9,13 +9,14 @@ from lakeflow_cdc.lake.protocol import FOREIGN
 from tests.support.crashes import crash_at
 from tests.support.foreign import load_as_another_tool
 from tests.support.scenarios import SharedPipeline, by_target, maintain
+from tests.support.sinks import SINKS
 
 USUAL = (
     "id INT PRIMARY KEY, big BIGINT, price DECIMAL(9,2), name VARCHAR(5), day DATE, at DATETIME(6), seen TIMESTAMP NULL"
 )
 VALUES = "n, n << 33, n / 4, n, '2024-01-01', '2024-03-10 02:30:00.5' + INTERVAL n SECOND, FROM_UNIXTIME(n)"
 pytestmark = pytest.mark.slow
-shared = SharedPipeline(sinks=["delta", "iceberg"])
+shared = SharedPipeline(sinks=SINKS)
 
 
 def differences(rig, table):

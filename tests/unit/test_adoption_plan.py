@@ -99,6 +99,15 @@ def test_the_rules_must_arrange_it_as_it_is():
     assert "take `cluster_by` out" in plan({}, {}, cluster_by=(), layout=Layout(cluster_by=("k",))).obstacles[0]
 
 
+def test_a_column_that_old_partitions_refer_to_must_stay():
+    def obstacles(stored, landed):
+        return plan(stored, landed, "rewrite", "drop-columns", lacks=(), lasting_columns=frozenset(stored)).obstacles
+
+    assert "partitioned by day" in obstacles({"day": "date"}, {})[0]
+    assert obstacles({"day": "date"}, {"day": "int"})
+    assert not obstacles({"DAY": "date"}, {"day": "date"})
+
+
 def test_what_an_earlier_call_has_done_is_not_planned_again():
     ours = {column.name: column.lake_type for column in RESERVED_COLUMNS}
     assert plan({"v": "int", **ours}, {"v": "int"}).changes == ()

@@ -41,6 +41,7 @@ class ForeignTable:
     widens: Callable[[str, str], bool] = lambda _old, _new: False  # whether a change of type needs no rewrite
     is_plain_name: Callable[[str], bool] = lambda _name: True  # whether a name does without column mapping
     partitions_by: Callable[[str], bool] = lambda _type: True  # whether a rule may partition by a column of a type
+    lasting_columns: frozenset[str] = frozenset()  # those that the partitions of its versions go on referring to
     identifier_fields: tuple[str, ...] = ()
     equality_deletes: int = 0  # how many such files it has
 

@@ -12,6 +12,11 @@ from lakeflow_cdc.model.schema.target import find
 
 # With these features, a change to a row costs that row. Without them, it costs the row's file.
 _FOR_CHEAP_MERGES: tuple[Consent, ...] = ("deletion-vectors", "format-version-2")
+_STILL_PARTITIONED = (
+    "Its versions are partitioned by {}, and Spark could not merge into it without that column as it is. "
+    "Land the column, as with a rule's `derive`, or move the table away to have it copied."
+)
+_RULED_OUT = "Its rule's `table_properties` turn `{}` off. Take that out, or allow `rewrite` instead."
 
 
 @dataclass(frozen=True)
@@ -44,32 +49,41 @@ def plan_for(table: ForeignTable, schema: TableSchema, layout: Layout, allowed: 
     wanted = datetimes.as_stored(schema, datetimes.listing(()) if in_utc else {}).landed_columns
     surplus = [old.name for old in table.columns if not any(old.stands_for(column.name) for column in wanted)]
     differences = [*_of_columns(table, wanted, surplus), *_of_layout(table, wanted, layout)]
-    lasting = [item for item in differences if not (item.in_place and item.feature in (None, *allowed))]
-    odd_names = [c.name for c in wanted if "column-mapping" in table.lacks and not table.is_plain_name(c.name)]
+    for_rewrite = [item for item in differences if not (item.in_place and item.feature in (None, *allowed))]
+    rewrites = bool(for_rewrite)
+    odd_names = [column.name for column in wanted if not table.is_plain_name(column.name)]
 
-    obstacles = [] if "rewrite" in allowed else [_remedy(item, table) for item in lasting]
-    if surplus and "drop-columns" not in allowed:
-        obstacles.append(
-            f"It has columns that the pipeline does not land: {_listed(surplus)}. To drop them, allow `drop-columns`."
-        )
-    if odd_names and "column-mapping" not in allowed:
-        cause = f"The name {odd_names[0]} needs column mapping, with which {table.lacks['column-mapping']}."
-        obstacles.append(f"{cause} Allow `column-mapping`, or exclude the column.")
-    if obstacles:
-        return Plan(tuple(obstacles))
-
-    needed = {*_FOR_CHEAP_MERGES, *(item.feature for item in differences if not lasting)}
+    needed = {*_FOR_CHEAP_MERGES, *(item.feature for item in differences if not rewrites)}
     needed |= {"column-mapping"} if odd_names else set()
     needed |= {"timestamp-ntz"} if datetimes.datetime_names(wanted) else set()
     features = tuple(feature for feature in table.lacks if feature in needed and feature in allowed)
-    if refused := [feature for feature in features if feature in table.ruled_out]:
-        return Plan(
-            (f"Its rule's `table_properties` turn `{refused[0]}` off. Take that out, or allow `rewrite` instead.",)
-        )
+
+    obstacles = (
+        *(_STILL_PARTITIONED.format(name) for name in _lost_partition_columns(table, wanted, rewrites)),
+        *(_RULED_OUT.format(feature) for feature in features if feature in table.ruled_out),
+    ) or tuple(_lacking_consents(table, for_rewrite, surplus, odd_names, allowed))
+    if obstacles:
+        return Plan(obstacles)
     changes = [f"It gains `{feature}`, so {table.lacks[feature]}." for feature in features]
-    changes += _rewriting(table, lasting, surplus) if lasting else _in_place(table, wanted, surplus)
-    warnings = _warnings(table, schema, features, in_utc, bool(lasting))
-    return Plan((), features, in_utc, bool(lasting), tuple(changes), tuple(warnings))
+    changes += _rewriting(table, for_rewrite, surplus) if rewrites else _in_place(table, wanted, surplus)
+    warnings = _warnings(table, schema, features, in_utc, rewrites)
+    return Plan((), features, in_utc, rewrites, tuple(changes), tuple(warnings))
+
+
+def _lacking_consents(
+    table: ForeignTable,
+    for_rewrite: Sequence[_Difference],
+    surplus: Sequence[str],
+    odd_names: Sequence[str],
+    allowed: Collection[Consent],
+) -> Iterator[str]:
+    if "rewrite" not in allowed:
+        yield from (_remedy(difference, table) for difference in for_rewrite)
+    if surplus and "drop-columns" not in allowed:
+        yield f"It has columns that the pipeline does not land: {_listed(surplus)}. To drop them, allow `drop-columns`."
+    if odd_names and "column-mapping" in table.lacks and "column-mapping" not in allowed:
+        cause = f"The name {odd_names[0]} needs column mapping, with which {table.lacks['column-mapping']}."
+        yield f"{cause} Allow `column-mapping`, or exclude the column."
 
 
 def _stays_in_utc(table: ForeignTable, schema: TableSchema, allowed: Collection[Consent]) -> bool:
@@ -112,6 +126,18 @@ def _of_layout(table: ForeignTable, wanted: Sequence[Column], layout: Layout) ->
             yield _Difference(cause, other_remedy=remedy if may_stay else None)
 
 
+def _lost_partition_columns(table: ForeignTable, wanted: Sequence[Column], rewrites: bool) -> Iterator[str]:
+    """Yield the lasting columns that would be dropped, or that a rewrite would replace by other columns."""
+    times = {datetimes.LANDED, datetimes.STORED}
+    for old in (old for old in table.columns if old.name in table.lasting_columns):
+        if not (new := next((column for column in wanted if old.stands_for(column.name)), None)):
+            yield old.name
+        elif rewrites:
+            types = (old.stored_type, new.lake_type)
+            if old.name != new.name or not (len(set(types)) == 1 or set(types) == times or table.widens(*types)):
+                yield old.name
+
+
 def _remedy(difference: _Difference, table: ForeignTable) -> str:
     rewrite = f"`rewrite`, which writes its {_size(table)} again within the lake"
     if difference.feature:
@@ -122,8 +148,8 @@ def _remedy(difference: _Difference, table: ForeignTable) -> str:
     return f"{difference.cause} Allow {rewrite}."
 
 
-def _rewriting(table: ForeignTable, lasting: Sequence[_Difference], surplus: Sequence[str]) -> Iterator[str]:
-    yield f"Its {_size(table)} are written again. {' '.join(item.cause for item in lasting)}"
+def _rewriting(table: ForeignTable, for_rewrite: Sequence[_Difference], surplus: Sequence[str]) -> Iterator[str]:
+    yield f"Its {_size(table)} are written again. {' '.join(item.cause for item in for_rewrite)}"
     if surplus:
         yield f"It loses the columns {_listed(surplus)}."
 

@@ -31,26 +31,31 @@ class IcebergAdopter(Adopter):
     table: OpenedTable
 
     def inspect(self, layout: Layout) -> ForeignTable:
-        own_types: dict[str, str] = {}
+        own_types, in_specs = dict[str, str](), set[str]()
         with suppress(NeedsSparkError):
             if not (metadata := self.table.operations.current()):
                 return ForeignTable(obstacles=(_NO_METADATA,))
-            own_types = {field["name"]: str(field["type"]) for field in schemas.current_schema(metadata.head)["fields"]}
+            fields = schemas.current_schema(metadata.head)["fields"]
+            own_types = {field["name"]: str(field["type"]) for field in fields}
+            specs = metadata.head.get("partition-specs") or ()
+            sources = {partition.get("source-id") for spec in specs for partition in spec["fields"] or ()}
+            in_specs = {field["name"] for field in fields if field["id"] in sources}
         if times := [name for name, kind in own_types.items() if kind == "time"]:
             cause = f"Spark cannot read Iceberg's type time, which these columns have: {', '.join(times)}."
             return ForeignTable(obstacles=(f"{cause} Drop them with another engine, and `adopt` adds them as text.",))
         # Spark shows these types as string and binary, though they take only some values of those.
         narrower = {name: kind for name, kind in own_types.items() if kind.startswith(("uuid", "fixed"))}
-        properties = self._properties()
+        properties, partitions = self._properties(), tuple(self._partitions())
         [(size, deletes)] = self.table.run(
             f"SELECT SUM(file_size_in_bytes), COUNT_IF(content = {EQUALITY_DELETES}) FROM {self.table.sql_name}.files"
         )
         return ForeignTable(
             tuple(replace(old, stored_type=narrower.get(old.name, old.stored_type)) for old in self.columns()),
-            tuple(self._partitions()),
+            partitions,
             size=size or 0,
             lacks=_LOST if {**properties, **layout.properties}[_VERSION] == "1" else {},
             widens=self.table.promotes,
+            lasting_columns=frozenset({*in_specs, *(partition.column for partition in partitions)}),
             identifier_fields=tuple(filter(None, properties.get("identifier-fields", "[]")[1:-1].split(","))),
             equality_deletes=deletes,
         )
