@@ -36,12 +36,14 @@ def require_copied(route_states: Iterable[RouteState]) -> None:
 
 
 @contextmanager
-def as_snapshot_job(context: Context, seconds: float) -> Iterator[bool]:
+def as_snapshot_job(context: Context, seconds: float, stop: Event) -> Iterator[bool]:
     """Try for so long to borrow the snapshot job's lock and fence, and yield whether that worked."""
     control, deadline = context.control, time.monotonic() + seconds
     with ExitStack() as stack:
         with control.snapshot_turns.asking():
-            lock = control.locks.job("snapshot", Event(), is_needed=lambda: time.monotonic() < deadline)
+            lock = control.locks.job(
+                "snapshot", Event(), is_needed=lambda: time.monotonic() < deadline and not stop.is_set()
+            )
             has_lock = stack.enter_context(lock)
         if has_lock:
             stack.enter_context(Fence.held(control, context.signatures, "snapshot"))

@@ -44,7 +44,7 @@ def test_repair_and_erase_hold_only_their_table_and_respect_what_lands_before_th
         return act
 
     with rig.running() as until:
-        assert rig.catches_up(until, "m", "other")
+        assert rig.catches_up(until)
         db.sql("SET sql_log_bin = 0; INSERT INTO m VALUES (8, 8), (9, 9)")
         with (
             at("verify.confirmed", lands("DELETE FROM m WHERE id = 9", "m")),
@@ -61,9 +61,9 @@ def test_repair_and_erase_hold_only_their_table_and_respect_what_lands_before_th
         ):
             [erased] = rig.pipeline().erase(f"{db.name}.t", where="name IN ('Zebedee', 'Back')").tables
         assert (erased.deleted, erased.rows, erased.still_in_source) == (1, 1, 1)
-        assert files_with("Zebedee", rig.folder) == []
         rows = rig.pipeline().sql(f"SELECT id, v FROM {db.name}.t ORDER BY id, v", consistent=True).to_pylist()
         assert [tuple(row.values()) for row in rows] == [(2, 0), (2, 1), (3, 0), (3, 5), (4, 0)]
+    assert files_with("Zebedee", rig.folder) == []
     assert {(table.state, table.copies) for table in rig.pipeline().run(once=True).tables} == {("live", 1)}
 
 
@@ -101,4 +101,6 @@ def test_batches_on_a_spark_connect_server_carry_out_the_requests(db, broker, tm
             done = product.call(*command)
             assert (done.returncode, "Waiting for the running apply" in done.stderr) == (0, True), done.stderr
         assert (running.poll(), product.is_equal()) == (None, True)
-        assert files_with("Zebedee", tmp_path) == []
+        running.terminate()
+        running.wait(120)
+    assert files_with("Zebedee", tmp_path) == []

@@ -88,11 +88,15 @@ class SearchedTarget:
         if labels := self._dropped_labels:  # The source has none of their rows.
             self.current = self.current.where(~F.col(SOURCE).isin(labels) if self.shape.merged else F.lit(False))
 
+    @property
+    def has_changed(self) -> bool:
+        return self.table.version() != self._version
+
     def catch_up(self) -> bool:
         """Go on to the table's current version, and return whether it is another. A row that is back is not gone."""
-        if (version := self.table.version()) == self._version:
+        if not self.has_changed:
             return False
-        self._read(version)
+        self._read(self.table.version())
         if deleted := self.deleted:
             self.gone = self.deleted_among(self.gone).localCheckpoint()
             self.deleted = self.gone.count()
@@ -223,10 +227,11 @@ class Search:
         """Whether the rows that were found beside apply's writes are the right ones.
 
         An unreadable file may have been half written, and a child that refers to an erased row may have been behind.
+        A matching row that the source still had may have been deleted since.
         """
         return not any(
             target.has_unread_files
-            or (name not in self._named and target.still_in_source)
+            or (target.still_in_source and (name not in self._named or target.has_changed))
             or target.columns != target.table.columns()
             for name, target in self.targets.items()
         )

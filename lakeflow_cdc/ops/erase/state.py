@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from threading import Event
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -96,7 +97,7 @@ def control_cleared(
     """
     config, control = context.config, context.control
     earlier, left = [], control_limits(config)
-    with as_snapshot_job(context, _SNAPSHOT_LOCK_SECONDS) as has_lock:
+    with as_snapshot_job(context, _SNAPSHOT_LOCK_SECONDS, Event()) as has_lock:
         if has_lock:
             _rewrite_copies(control, routes)
             earlier += _earlier_versions(context, "snapshot")

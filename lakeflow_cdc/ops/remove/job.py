@@ -67,7 +67,11 @@ class RemoveRequest(Request[tuple[Removed, ...]]):
     def carry_out(self, apply: Access) -> tuple[Removed, ...]:
         context, targets = apply.context, {listed.route.target for listed in self.routes}
         # Only the snapshot job begins copies, so with its lock no new route can take a target meanwhile.
-        with as_snapshot_job(context, SNAPSHOT_LOCK_SECONDS) if self.routes else nullcontext(True) as has_lock:
+        with (
+            as_snapshot_job(context, SNAPSHOT_LOCK_SECONDS, apply.stop)
+            if self.routes
+            else nullcontext(True) as has_lock
+        ):
             if not has_lock:
                 raise LakeflowError("The snapshot job has not ended its wave, so nothing was removed. Try again.")
             with apply.holding(targets, finish_steps=False):
