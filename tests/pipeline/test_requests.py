@@ -44,7 +44,8 @@ def test_repair_and_erase_hold_only_their_table_and_respect_what_lands_before_th
         return act
 
     with rig.running() as until:
-        assert rig.catches_up(until)
+        lands("UPDATE other SET v = 1", "t")()
+        assert rig.catches_up(until, "m", "other")
         db.sql("SET sql_log_bin = 0; INSERT INTO m VALUES (8, 8), (9, 9)")
         with (
             at("verify.confirmed", lands("DELETE FROM m WHERE id = 9", "m")),
