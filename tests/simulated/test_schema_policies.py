@@ -11,9 +11,9 @@ from tests.support.kills import kill_at_each
 CONVERT = "ALTER TABLE t MODIFY v VARCHAR(9)"  # which needs a new copy
 
 
-def start(rig, policy, columns="id INT PRIMARY KEY, x INT, v INT", **rule):
+def start(rig, policy, definition="id INT PRIMARY KEY, x INT, v INT", **rule):
     rig.rules = [{"match": "*.t", "schema_changes": policy, **rule}]
-    rig.db.fill("t", 3, columns, "n, n * 10, 0")
+    rig.db.fill("t", 3, definition, "n, n * 10, 0")
     rig.pipeline().run(once=True)
 
 
@@ -85,8 +85,7 @@ def test_approval_given_before_the_change_counts_for_nothing(rig):
 
 
 def test_other_ddl_needs_no_approval(rig):
-    start(rig, "approve", columns="id INT PRIMARY KEY, x INT, v INT")
-    rig.rules[0] |= {"columns": {"exclude": ["secret"]}, "optional": True}
+    start(rig, "approve", columns={"exclude": ["secret"]}, optional=True)
     status = after(
         rig,
         "ALTER TABLE t RENAME COLUMN x TO y, MODIFY v BIGINT; ALTER TABLE t ADD secret INT; "
@@ -226,6 +225,16 @@ def test_kept_column_goes_with_the_next_copy_under_follow_and_at_once_if_it_is_h
         rig.pipeline().resnapshot("*.t")
     assert (after(rig).copies, rig.differences()) == (2, [])
     assert ("purge" in [version.operation for version in rig.target("t").history]) == ("columns" in edit)
+
+
+def test_hashed_column_stays_kept_when_its_rule_is_removed(rig):
+    rig.usual = {"hash_key": "a key that is long enough to be taken"}
+    start(rig, "keep", columns={"hash": ["x"]})
+    after(rig, "ALTER TABLE t DROP x")
+    hashes = rig.rows("t", "id", "x")
+    del rig.rules[0]["columns"]
+    assert (after(rig).state, rig.rows("t", "id", "x")) == ("live", hashes)
+    assert [len(digest) for _, digest in hashes] == [64] * 3
 
 
 @pytest.mark.parametrize(

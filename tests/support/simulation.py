@@ -63,6 +63,7 @@ class Simulation:
     def play(self, rounds):
         """Apply comes last in each, and so has a backlog of several heartbeats, in which it can go wrong."""
         moves = {self.write: 6, self.capture: 5, self.alter: 1.5, self.snapshot: 0.5, self.copy_again: 0.7}
+        moves[self.pause] = 0.7
         self.snapshot()
         for _ in range(rounds):
             for move in self.dice.choices(list(moves), list(moves.values()), k=self.dice.randint(4, 12)):
@@ -74,6 +75,7 @@ class Simulation:
 
     def finish(self):
         self.rig.spark.batch_offsets = None
+        self.resume()
         self.rig.pipeline().run(once=True)
         self.record_live()
 
@@ -140,6 +142,20 @@ class Simulation:
             self.story.append(f"resnapshot {name}")
             self.rig.pipeline().resnapshot(name)
         self.snapshot()
+
+    def pause(self):
+        """Or ends the last pause."""
+        if not self.resume() and (routes := sorted(self.control.route_states())):
+            name = str(self.dice.choice(routes).table)
+            self.story.append(f"pause {name}")
+            self.rig.pipeline().pause(name)
+
+    def resume(self):
+        """Whether a table was paused."""
+        if paused := [str(route.table) for route, state in self.control.route_states().items() if state.is_paused]:
+            self.story.append(f"resume {', '.join(paused)}")
+            self.rig.pipeline().resume(*paused)
+        return bool(paused)
 
     def snapshot(self):
         def race(table, **_):

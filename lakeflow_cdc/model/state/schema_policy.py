@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.rules.masks import hides_more
 from lakeflow_cdc.model.schema.column_changes import ColumnChanges
 from lakeflow_cdc.model.schema.kept_columns import beside, newly_kept
 from lakeflow_cdc.model.schema.table import KeptColumn
@@ -56,7 +57,7 @@ def _kept(earlier: Copy, copy: Copy) -> tuple[KeptColumn, ...]:
     kept = [
         column
         for column in (*earlier.schema.kept, *newly_kept(earlier.masked, (column.name for column in dropped)))
-        if mask.hiding(column.origin) == old_mask.hiding(column.origin)
+        if not hides_more(mask.hiding(column.origin), old_mask.hiding(column.origin))
         and (mask.hiding(column.origin) != "hash" or mask.key_id == old_mask.key_id)
     ]
     keeping = beside(kept, copy.landed.columns, may_set_aside=not copy.spec.target_id)
