@@ -67,7 +67,8 @@ def test_moved_lake_goes_on(rig, tmp_path):
     db = rig.db
     old, new = (replace(rig, folder=tmp_path / folder) for folder in ("old", "a_longer_name"))
     old.folder.mkdir()
-    db.fill("t", 2000)
+    # The files are large enough for a merge to write delete files, which hold paths too.
+    db.fill("t", 2000, "id INT PRIMARY KEY, v INT, noise BLOB", "n, 0, RANDOM_BYTES(1000)")
     old.usual["snapshot"] = {"chunk_rows": 1000}
     old.pipeline().run(once=True)
     db.sql("UPDATE t SET v = 1 WHERE id = 5; DELETE FROM t WHERE id = 1500")
