@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.rejects import RejectRecords
 from lakeflow_cdc.control.teardown_record import Inventory, OwnedTable, TableKind, TeardownRecord
+from lakeflow_cdc.lake.adoption.mark import adopter_of
 from lakeflow_cdc.lake.metadata.tables import COMMITS, STATUS, MetadataTables
 from lakeflow_cdc.lake.ownership import view_owner
 from lakeflow_cdc.lake.protocol import FOREIGN, DamagedError, LakeTable
@@ -59,7 +60,9 @@ class LakeTeardown:
 
     def _add_table(self, kind: Kind, table: LakeTable, owners: Collection[str]) -> None:
         owner = _owner_of(table)
-        if owner in owners or (owner and not owners) or self._is_half_dropped(table, owner):
+        if isinstance(owner, str) and (adopter := adopter_of(owner)):  # Its rows are still all another tool's.
+            self.plan.left.append(f"{table.display_name} stays, and waits to be adopted by a pipeline named {adopter}.")
+        elif owner in owners or (owner and not owners) or self._is_half_dropped(table, owner):
             self.plan.add(kind, table.display_name, partial(self._drop, table))
         elif isinstance(owner, DamagedError):
             self.plan.left.append(f"{table.display_name} stays, since its owner cannot be read. {owner.cause}")

@@ -10,6 +10,7 @@ from lakeflow_cdc.model.errors import LakeflowError, TransientError
 from lakeflow_cdc.ops.teardown.results import Plan
 from lakeflow_cdc.topic.bookmarks import BOOKMARKS_KEY
 from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.refusals import RefusedError
 
 _OF_A_SOURCE = ("changes", "positions")  # in the order of deletion, since the second shows whose both are
 
@@ -52,7 +53,9 @@ class TopicTeardown:
             positions = topic.positions()
         except TransientError:
             raise
-        except LakeflowError:  # Something other than a capture writes it.
+        except LakeflowError as error:  # It is closed to this client, or something other than a capture writes it.
+            if isinstance(error, RefusedError) and source in self.known_sources:
+                raise
             return False
         if owners := {start.owner for start in positions.starts} - {None}:
             return owners == {topic.owner}
