@@ -280,6 +280,8 @@ def verification(result: "Verification", json_wanted: bool) -> str:
         notes = [
             f"{row.key} is {row.kind}{' in ' * bool(row.columns)}{', '.join(row.columns)}" for row in table.examples
         ]
+        if table.rejected:
+            notes.append(f"Rows that are rejected, and so not in the target: {table.rejected:,}. See _cdc_rejects.")
         details += [f"{name}: {note}" for note in (table.unverified, *notes) if note]
     return lines(grid(["table", "outcome", "rows", "differing", "in flight"], cells), *[""] * bool(details), *details)
 

@@ -5,5 +5,6 @@ joins those records, and works out which of the states in states.py the route is
 copy needs approval, and failures.py when failed work is retried.
 schema_policy.py applies `schema_changes` to a new copy, approval.py ties an approval to one change, and deadline.py
 says how long a waiting route can still catch up. route_queries.py answers questions about many routes.
+comparison.py says when a new copy compares the source with the target, and so writes only what differs.
 rewrite_policy.py says which edits to a rule are carried out on the target's rows, with no new copy.
 """
