@@ -47,6 +47,7 @@ class _RunOnce:
         self._snapshot = SnapshotJob(jobs.config, jobs.sources, topics, jobs.spark)
         self._applier = Applier(jobs, topics)
         self._control = Context.open(jobs.config, jobs.spark).control
+        self._captured_at = datetime.now(UTC)  # when capture last set out for the end of the log
 
     def run(self, stop: Event) -> None:
         """Repeat the jobs in rounds, since apply may find that a table needs a new copy, which must catch up too."""
@@ -83,6 +84,7 @@ class _RunOnce:
                         raise
                     failure = error
                 copy_ended.set()
+        self._captured_at = datetime.now(UTC)
         try:
             # From here the log's end is past every high watermark, and past all that was committed at the call.
             with part_of(jobs.stop) as captured, in_background([partial(self._prepare_for_rows, captured)], captured):
@@ -129,7 +131,7 @@ class _RunOnce:
         while not done.wait(0.5):
             if is_waiting():
                 goals = goals or {name: topic.positions().checkpoint for name, topic in self._topics.items()}
-                if have_applied(self._control.route_states(), goals) and is_waiting():
+                if have_applied(self._control.route_states(), goals, self._captured_at) and is_waiting():
                     done.set()
                 else:
                     self._control.hurry.ask()

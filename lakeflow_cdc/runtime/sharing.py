@@ -85,8 +85,14 @@ class OtherCapture:
         return datetime.min.replace(tzinfo=UTC)
 
 
-def have_applied(route_states: RouteStates, checkpoints: Mapping[str, Checkpoint | None]) -> bool:
-    """Return whether apply has brought every table that can progress to its source's checkpoint."""
+def have_applied(
+    route_states: RouteStates, checkpoints: Mapping[str, Checkpoint | None], captured_at: datetime
+) -> bool:
+    """Return whether apply has brought every table that can progress to its source's checkpoint.
+
+    On a quiet source a fresh copy is at the checkpoint already, but is live only after the next heartbeat. That one is
+    certain to come only for a copy that began before `captured_at`.
+    """
     following = {
         route: route_state
         for route, route_state in route_states.items()
@@ -101,8 +107,11 @@ def have_applied(route_states: RouteStates, checkpoints: Mapping[str, Checkpoint
         and not (route in following and route_state.applied)
     }
     return all(
-        not applied.replaces and applied.position >= goal.after and applied.topic_offset >= goal.heartbeat_offset
+        not applied.replaces
+        and applied.position >= goal.after
+        and applied.topic_offset >= goal.heartbeat_offset
+        and not (applied.complete_through is None and copy.began_at and copy.began_at < captured_at)
         for route, route_state in following.items()
-        if (applied := route_state.applied) and (goal := checkpoints[route.table.source])
+        if (copy := route_state.copy) and (applied := route_state.applied) and (goal := checkpoints[route.table.source])
         if not (applied.replaces and route.target in blocked)
     )
