@@ -40,17 +40,17 @@ def test_mended_rule_moves_rows_both_ways_once_despite_a_crash(rig, mode, key):
 
 @shared.scenario
 def test_step_that_an_edit_cuts_short_keeps_track_of_its_rejected_rows(rig):
-    table(rig, (1, "1"), (2, "two"), (3, "two"))
+    table(rig, (1, "1"), (2, "two"), (3, "two"), (4, "4"))
     rig.rules = [rule()]
     yield
-    rig.db.sql("DELETE FROM t WHERE id = 3")
+    rig.db.sql("DELETE FROM t WHERE id = 3; UPDATE t SET s = 'two' WHERE id = 4")
     rig.db.sql("INSERT INTO t VALUES (5, 'two')")
     yield capture
-    with crash_at("apply.write", when=rig.owns):
+    with crash_at("rejects.recorded", when=rig.owns):
         yield apply
     rig.rules = [rule(derive=MENDED)]
     assert not (yield).stopped
-    assert (current(rig, "mirror"), tables_of_rejects(rig)) == ([(1, 60), (2, 30), (5, 30)], [])
+    assert (current(rig, "mirror"), tables_of_rejects(rig)) == ([(1, 60), (2, 30), (4, 30), (5, 30)], [])
 
 
 @shared.scenario

@@ -83,11 +83,13 @@ class Rejects:
             if not changes.isEmpty():
                 self.of(step).merge(changes, step.copy)
         good = evaluation.of(images.where(F.col(FAILING).isNull()).drop(FAILING), copy)
-        # An update's old image takes the row out of the target. But a feed may send a row again with no old image.
-        if not (copy.schema.key and copy.table.source in self._context.config.feeds):
+        if not copy.schema.key:
             return good
+        # An update's old image takes the row out of the target. But a feed may send a row again with no old image, and
+        # a mirror's step that has no expression left decodes only each key's last image.
         if copy.rule.mode in ("soft_delete", "append"):
-            return self._with_last_good_deleted(images, good, alike)
+            is_fed = copy.table.source in self._context.config.feeds
+            return self._with_last_good_deleted(images, good, alike) if is_fed else good
         gone = _failing_arrivals(images).drop(FAILING).withColumn(OP, F.lit(DELETE))
         return good.unionByName(gone, allowMissingColumns=True)
 
