@@ -297,7 +297,7 @@ class Year:
             return [name for name, _ in self.pipeline.lake.dated_files(lambda _: True)]
 
         wait_for(lambda: not self.pipeline.product.processes())
-        assert self.name("orders") in self.pipeline.command("teardown", "--tables").stdout
+        assert f"{self.db.name}/orders" in self.pipeline.command("teardown", "--tables").stdout
         assert self.pipeline.landed("orders").num_rows
         self.pipeline.command("teardown", "--tables", "--yes")
         assert files() == []
