@@ -590,3 +590,25 @@ def test_equality_deletes_end_the_fast_merge_and_an_append_keeps_all_sequence_nu
     # The first file is in a new manifest now. With that manifest's sequence number, its deleted row would come back.
     assert [(manifest.sequence_number, manifest.min_sequence_number) for manifest in listed] == [(3, 1), (2, 2)]
     assert sorted((entry.sequence_number, entry.data_file.content) for entry in entries) == [(1, 0), (2, 2), (3, 0)]
+
+
+@pytest.mark.parametrize("scheme", ["file:", "file://"])
+def test_deletes_spell_a_path_as_the_writer_of_the_file_did(place, scheme):
+    """Flink gives a table a location with `file://`, and Hadoop gives that table's files paths with `file:`."""
+
+    def relocate(prefix):
+        newest = aged_iceberg.newest_metadata(place.table.location)
+        newest.write_text(json.dumps(json.loads(newest.read_text()) | {"location": prefix + place.table.location}))
+        restart()
+
+    relocate(scheme)
+    fill(place, 1, 50_000)
+    relocate("file://")
+
+    place.merge_directly((1, 1, "u"), (2, 0, "d"))
+    place.merge_directly((1, 2, "u"), (3, 0, "d"))
+
+    assert read(place)[:3] == [(0, 0), (1, 2), (4, 0)]
+    files = opened(place).inspect.files().to_pylist()
+    assert {file["file_path"].partition("/data/")[0] for file in files} == {scheme + place.table.location}
+    assert any(file["content"] == manifests.POSITION_DELETES for file in files)

@@ -1,5 +1,6 @@
 """The fast path's view of one version of an Iceberg table: its live files, and commits that change them with no JVM."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -134,7 +135,7 @@ class IcebergFiles:
     def _definition(self) -> object:
         """What a new data file depends on."""
         head = self.metadata.head
-        return head["table-uuid"], head["format-version"], self._root, self._spec
+        return head["table-uuid"], head["format-version"], self._declared_root, self._spec
 
     @cached_property
     def _folder_at(self) -> FolderAt:
@@ -142,13 +143,22 @@ class IcebergFiles:
 
     @cached_property
     def _root(self) -> str:
-        """The location within which data files and delete files have their names."""
+        """The location within which data files and delete files have their names, as the files' paths spell it.
+
+        A position delete must repeat a path exactly, and Hadoop's writers shorten `file:///` to `file:/`.
+        """
+        short = re.sub("^file:/+", "file:/", declared := self._declared_root)
+        is_shortened = short != declared and any(file.path.startswith(f"{short}/") for file, *_ in self._live)
+        return short if is_shortened else declared
+
+    @property
+    def _declared_root(self) -> str:
         table, data = self.metadata.location, self.metadata.data_location
         return table if data.startswith(f"{table}/") else data
 
     @property
     def _prefix(self) -> str:
-        return f"{self.metadata.data_location}/".removeprefix(f"{self._root}/")
+        return f"{self.metadata.data_location}/".removeprefix(f"{self._declared_root}/")
 
     @cached_property
     def _spec_of(self) -> Callable[[int], Spec]:

@@ -52,7 +52,8 @@ class FolderOperations:
         self._require_links()
         if metadata.is_compressed:
             raise NeedsSparkError("Its metadata is compressed.")
-        if (metadata.location, metadata.metadata_location) != (self.table.location, self._folder.location):
+        named = [normalized_location(location) for location in (metadata.location, metadata.metadata_location)]
+        if named != [self.table.location, self._folder.location]:
             raise NeedsSparkError("Its metadata names another location.")
         self.folder_at(metadata, metadata.data_location)
 
