@@ -41,8 +41,10 @@ def request(config: PipelineConfig, spark: SparkSource, kind: Kind, names: Seque
     requests: list[tuple[Copy, Kind]] = []
     approved: list[tuple[Copy, str]] = []
     lost: set[TableName] = set()
-    routes = named(names, route_states)
-    for route in routes:
+    # A paused table that has left the pipeline file may still keep a child waiting, so `resume` can name it.
+    paused = context.control.requests.read().pause_of if kind == "resume" else ()
+    routes = named(names, dict.fromkeys([*route_states, *paused]))
+    for route in (route for route in routes if route in route_states):
         route_state = route_states[route]
         if kind == "resnapshot" and route.table.source in config.feeds:
             raise ConfigError(

@@ -183,6 +183,12 @@ def test_table_that_is_dropped_while_paused_still_gets_its_last_changes(live):
     assert set(live.rows("t", "v")) == {(7,)}
 
 
+def test_table_that_has_left_the_pipeline_file_can_still_be_resumed(live):
+    live.pipeline().pause("*.t")
+    live.pipeline(sources={"main": live.db.settings | {"exclude": [f"{live.db.name}.t"]}}).resume("*.t")
+    assert (live.control.requests.read().pauses, live.status("t").state) == ({}, "live")
+
+
 def test_end_of_a_pause_approves_nothing(live):
     live.rules = [{"match": "*.t", "schema_changes": "approve"}]
     live.db.sql("TRUNCATE t")
