@@ -63,6 +63,16 @@ def test_edit_that_no_rewrite_carries_out_stops_the_table(state, reason):
     assert reason in state.current.reason
 
 
+def test_edit_to_derive_is_left_to_a_new_copy_that_is_due_and_hiding_more_is_not():
+    mirror = COPY.with_rule(replace(HISTORY, mode="mirror", rejects_bad_rows=True))
+    mended = edited(replace(mirror, spec=replace(mirror.spec, target_id=None)), derive=(("of_v", "renamed + 1"),))
+    assert is_rewritable(mended.recopy_case())
+    for facts in ({"asked": True}, {"halt": Halt("recopy", "DDL.")}):
+        state = replace(mended, **facts)
+        assert (is_rewritable(state.recopy_case()), state.needs_copy) == (False, True)
+        assert is_rewritable(replace(edited(mask=HASHING), **facts).recopy_case())
+
+
 def test_history_from_does_not_void_a_copy_in_staging():
     assert edited(applied=None, history_from="beginning").is_active
 

@@ -77,7 +77,7 @@ class Rewriter(TargetWriter):
             if any(part.edit for part in parts):
                 self._replace(parts, hides)
             self._table.settle(self._stored_shape().stored, self._layout)
-            for step in self._due[: len(self.steps)]:  # Each other shard's rejected rows wait for its own step.
+            for step in self._due:
                 retry_rejected(self.context, step)
         except TableError as error:
             raise TableError(f"{CANNOT_REWRITE} {error}") from None

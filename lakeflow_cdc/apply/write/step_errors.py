@@ -36,7 +36,9 @@ def halt_for(step: Step, error: Exception, is_table_gone: Callable[[], bool]) ->
         return removal.failure(cause) if is_damaged or is_refused else None
     if isinstance(step.work, Rewriting):  # No new copy can take its place.
         is_lasting = is_damaged or is_refused or is_table_gone()
-        return Halt("stop", f"{CANNOT_REWRITE} {cause} Repair that, and run `resume`.") if is_lasting else None
+        otherwise = "" if step.copy.spec.target_id else " Or remove its table from the lake, to have it copied again."
+        reason = f"{CANNOT_REWRITE} {cause} Repair that, and run `resume`.{otherwise}"
+        return Halt("stop", reason) if is_lasting else None
     if is_damaged or is_table_gone():
         return Halt("recopy", f"Its table in the lake has been changed or damaged: {cause}")
     if step.merge or not is_refused:

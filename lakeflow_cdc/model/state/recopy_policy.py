@@ -63,7 +63,8 @@ def is_rewritable(case: RecopyCase) -> bool:
 def _is_for_rewrite(case: RecopyCase) -> bool:
     if not (case.rule_change and case.has_target_rows):
         return False
-    return case.is_rewriting or calls_for_rewrite(case.rule, case.copy, case.is_staged)
+    gets_a_copy = case.asked or bool(case.halt and case.halt.kind in ("recopy", "replaced"))
+    return case.is_rewriting or calls_for_rewrite(case.rule, case.copy, case.is_staged, gets_a_copy)
 
 
 def why_history_from_is_misplaced(rule: TableRule) -> str | None:

@@ -26,11 +26,14 @@ def changed_keys(rule: TableRule, copy: Copy, is_staged: bool) -> list[str]:
     return [*rule.changes_from(copy.rule, copy.schema), *["history_from"] * moves_start]
 
 
-def calls_for_rewrite(rule: TableRule, copy: Copy, is_staged: bool) -> bool:
-    """Return whether the edit is for a rewrite, given that the route has rows in its target."""
+def calls_for_rewrite(rule: TableRule, copy: Copy, is_staged: bool, gets_a_copy: bool) -> bool:
+    """Return whether the edit is for a rewrite, given that the route has rows in its target.
+
+    If the route gets a new copy anyway, that carries out an edit to `derive`, which may use columns that are new.
+    """
     old, keys = copy.rule, changed_keys(rule, copy, is_staged)
     if keys == ["derive"] and rule.rejects_bad_rows and old.expressions:
-        return not is_staged
+        return not (is_staged or gets_a_copy)
     if not old.keeps_history or rule.mode != old.mode:
         return False
     return keys == ["history_from"] or rule.hides_more_than(old, copy.schema)

@@ -21,6 +21,8 @@ from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
 
+_IF_NOT_LANDED = "If the column is new in the source, take the edit back until the column has landed."
+
 
 def begin_rewrites(context: Context, assigner: TargetAssigner) -> set[Route]:
     """Record each rewrite that is called for, or its refusal. Return the routes that must not begin a copy now."""
@@ -37,6 +39,8 @@ def begin_rewrites(context: Context, assigner: TargetAssigner) -> set[Route]:
                 raise
             cause = context.config.redacted(cause_of(error))
             reasons[route] = str(error) if isinstance(error, TableError) else f"{cause} {remedy_for(cause)}"
+            if isinstance(error, TableError) and "UNRESOLVED_COLUMN" in str(error):
+                reasons[route] += f" {_IF_NOT_LANDED}"
             revised.pop(route, None)
     for target in {route.target for route, copy in revised.items() if copy.spec.merged}:
         if reason := _why_unmergeable(target, states, revised):
