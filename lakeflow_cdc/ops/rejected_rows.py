@@ -6,15 +6,16 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
-from lakeflow_cdc.apply.merge.rejected_rows import RejectedRows
+from lakeflow_cdc.apply.merge.rejected_rows import RejectedRows, step_name
 from lakeflow_cdc.apply.merge.rejects import changes_to_rejected, may_reject
 from lakeflow_cdc.context import Context
-from lakeflow_cdc.model.log.segment import DELETE, READ
+from lakeflow_cdc.model.log.segment import DELETE, INSERT
 from lakeflow_cdc.model.names import REJECTS
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, POSITION
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.state.states import Dropped
+from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.rules.expressions import FAILING, WHERE, derived_where_possible
 
 
@@ -37,7 +38,10 @@ def with_rejected(
     if rejected.count:  # Apply may drop their table while the source is being read.
         rows = rejected.read(copy).where(F.col(FAILING) != WHERE).localCheckpoint()
         landed = landed.unionByName(rows, allowMissingColumns=True)
-    return derived_where_possible(source, copy.spec), landed
+    passes = F.col(FAILING).isNull()  # A rejected row has none of the derived columns.
+    derived = {column.name: F.when(passes, F.col(quote(column.name))) for column in copy.spec.derived}
+    source = derived_where_possible(source, copy.spec)
+    return source.withColumns(derived) if derived else source, landed
 
 
 def repair_rejected(context: Context, copy: Copy, source: DataFrame, lake: DataFrame, position: str) -> None:
@@ -46,7 +50,7 @@ def repair_rejected(context: Context, copy: Copy, source: DataFrame, lake: DataF
         return
     rejected, never = RejectedRows.of(context, copy.route), F.lit(None).cast("timestamp")
     removals = lake.withColumns({OP: F.lit(DELETE), POSITION: F.lit(position), COMMITTED_AT: never})
-    arrivals = source.withColumns({OP: F.lit(READ), POSITION: F.lit(f"{position}:0"), COMMITTED_AT: never})
+    arrivals = source.withColumns({OP: F.lit(INSERT), POSITION: F.lit(f"{position}:0"), COMMITTED_AT: never})
     changes = changes_to_rejected(removals.unionByName(arrivals), rejected.read(copy), copy).localCheckpoint()
     if not changes.isEmpty():
         rejected.merge(changes, copy)
@@ -59,7 +63,7 @@ def erase_rejected(context: Context, route_state: RouteState) -> None:
     """
     copy, applied = route_state.copy, route_state.applied
     assert copy
-    unfinished = applied.position.sortable if applied and applied.merging_to else None
+    unfinished = step_name(applied.position, applied.merging_to) if applied and applied.merging_to else None
     rejected = RejectedRows.of(context, copy.route, unfinished)
     if _are_followed(route_state):
         rejected.purge(copy)

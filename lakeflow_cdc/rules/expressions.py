@@ -149,7 +149,7 @@ def failing_expression(spec: TargetSpec) -> "SparkColumn":
 def derived_where_possible(rows: "DataFrame", spec: TargetSpec) -> "DataFrame":
     """Do as `transformed` does, but fail on no row, and add the column FAILING.
 
-    A row on which `where` fails is left out. A row on which a `derive` fails gets NULL in every derived column.
+    A row on which `where` fails is left out. A derived column is NULL where its own expression fails.
     """
     from pyspark.sql import functions as F
 
@@ -158,7 +158,7 @@ def derived_where_possible(rows: "DataFrame", spec: TargetSpec) -> "DataFrame":
     if spec.rule.where:
         rows = rows.where(F.when(~_fails(where := F.expr(spec.rule.where)), where))
     judged = rows.withColumn(FAILING, failing_expression(replace(spec, rule=replace(spec.rule, where=None))))
-    derived = (F.when(F.col(FAILING).isNull(), value).alias(name) for name, value in _derived_values(spec))
+    derived = (F.when(~_fails(value), value).alias(name) for name, value in _derived_values(spec))
     return judged.select("*", *derived)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from lakeflow_cdc.model.rules.table_rule import TableRule, TargetSpec
 from lakeflow_cdc.model.schema.table import Column
-from lakeflow_cdc.rules.expressions import failing_expression, settings_of, transformed
+from lakeflow_cdc.rules.expressions import derived_where_possible, failing_expression, settings_of, transformed
 
 ROWS = "SELECT id, ELT(id + 1, '1', 'x', '0', NULL) AS s FROM RANGE(4)"
 
@@ -52,6 +52,12 @@ def test_where_comes_first_and_the_other_rows_can_be_transformed(ansi, tmp_path,
     spec = spec_of(ansi, "CAST(s AS INT) >= 0", same="CAST(s AS INT)", n="10 DIV (CAST(s AS INT) * (id - 3))")
     assert failures(rows, spec) == {1: "where", 2: "derive.n"}
     assert transformed(rows.where(failing_expression(spec).isNull()), spec).collect() == [(0, "1", 1, -3)]
+
+
+def test_a_column_that_fails_leaves_the_other_derived_columns_alone(ansi):
+    spec = spec_of(ansi, "CAST(s AS INT) >= 0", share="10 DIV CAST(s AS INT)", twice="2 * CAST(s AS INT)")
+    rows = derived_where_possible(ansi.sql(ROWS), spec).collect()
+    assert rows == [(0, "1", None, 10, 2), (2, "0", "derive.share", None, 0)]
 
 
 def test_an_error_in_reading_is_not_a_failing_row(ansi, tmp_path):

@@ -1,8 +1,13 @@
 """The state's record of each route's rejected rows."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
+from lakeflow_cdc.apply.merge.rejected_rows import RejectedRows, step_name
 from lakeflow_cdc.control.rejects import RejectRecord, RejectRecords, RejectsVersion
+from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.storage.folder import Folder
 
@@ -36,3 +41,19 @@ def test_clearing_that_is_cut_short_shows_no_rows_and_forgets_no_table(records):
     dropped = []
     records.clear([FIRST], dropped.append)
     assert (dropped, list(records.read())) == ([OLD, NEW], [SECOND])
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "starts_from", "recorded", "dropped"),
+    [(10, 30, 1, 3, []), (10, 20, 1, 1, [NEW]), (20, 40, 1, 1, [NEW]), (30, 40, 3, 3, [OLD])],
+    ids=["the same step", "the step with an earlier end", "a step from within it", "the next step"],
+)
+def test_step_starts_from_the_rows_at_its_start(records, monkeypatch, start, end, starts_from, recorded, dropped):
+    monkeypatch.setattr(RejectRecords, "of", lambda _: records)
+    records.write(replace(records.read()[FIRST], step=step_name(Position(1, 10), Position(1, 30))))
+    drops = []
+    lake = SimpleNamespace(table=lambda name: SimpleNamespace(drop=lambda: drops.append(name)))
+    context = SimpleNamespace(config=None, lake=lake)
+    rejected = RejectedRows.of(context, FIRST, step_name(Position(1, start), Position(1, end)))
+    rejected.begin_step()
+    assert (rejected.count, records.counts()[FIRST], drops) == (starts_from, recorded, dropped)

@@ -11,6 +11,7 @@ from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.rejects import RejectRecord, RejectRecords, RejectsVersion
 from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.model.errors import OutdatedError
+from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.names import REJECTS, Route, TableName
 from lakeflow_cdc.model.schema.layout import Layout
 from lakeflow_cdc.model.schema.table import RESERVED_COLUMNS, Column, TableSchema
@@ -33,12 +34,24 @@ def drop_rejects(context: Context, routes: Iterable[Route]) -> None:
     RejectRecords.of(context.config).clear(routes, lambda name: context.lake.table(name).drop())
 
 
+def step_name(start: Position, end: Position) -> str:
+    return f"{start.sortable} {end.sortable}"
+
+
+def _overlaps(earlier: str, later: str) -> bool:
+    """Return whether the earlier step ended after the later one starts. A swap and a rewrite have no such names."""
+    end, (start, is_span, _) = earlier.partition(" ")[2], later.partition(" ")
+    return bool(is_span) and end > start
+
+
 class RejectedRows:
     """A route's rejected rows, as one step sees them. A repeated step starts from the same rows as the first time."""
 
     def __init__(self, context: Context, route: Route, record: RejectRecord | None, step: str | None = None) -> None:
         self._context, self._step, self.record = context, step, record or RejectRecord(route, "")
-        self._start = self.record.before if self.is_written else self.record.current
+        # A step that fails may be repeated with an earlier end.
+        self._was_begun = self.is_written or _overlaps(self.record.step or "", step or "")
+        self._start = self.record.before if self._was_begun else self.record.current
 
     @classmethod
     def of(cls, context: Context, route: Route, step: str | None = None) -> "RejectedRows":
@@ -73,7 +86,9 @@ class RejectedRows:
         """Merge the changes, which are as `LakeTable.merge` takes them."""
         schema, start = schema_of(copy), self._start
         names = [column.name for column in schema.landed_columns]
-        if start and start.merges < MERGES_PER_TABLE and self.read_as_stored().columns == names:
+        # A later version has the changes of an attempt that was not recorded, or that has been undone.
+        is_latest = start and self._table(start).version() == start.version
+        if start and is_latest and start.merges < MERGES_PER_TABLE and self.read_as_stored().columns == names:
             name, merges = start.table, start.merges
         else:
             name, merges = self._new_table(self.read(copy) if start else None, schema, copy), 0
@@ -96,8 +111,14 @@ class RejectedRows:
         columns = tuple(Column(*column) for column in rows.dtypes if Column(*column) not in RESERVED_COLUMNS)
         name = self._new_table(rows, replace(copy.masked, columns=columns), copy)
         version = RejectsVersion(name, self._context.lake.table(name).version(), self.count)
-        step = None if self.is_written else self.record.step
+        step = None if self._was_begun else self.record.step
         self._write(replace(self.record, current=version, step=step, before=None))
+
+    def begin_step(self) -> None:
+        """Drop what the last step started from, or undo an attempt at this step that had another end."""
+        if not self.is_written:
+            step = None if self._was_begun else self.record.step
+            self._write(replace(self.record, current=self._start, step=step, before=None))
 
     def end_step(self) -> None:
         """Drop all but the current rows. A repeat of the step that made them then starts from no rows."""

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import keyless, modes
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
-from lakeflow_cdc.apply.merge.rejected_rows import RejectedRows, schema_of
+from lakeflow_cdc.apply.merge.rejected_rows import RejectedRows, schema_of, step_name
 from lakeflow_cdc.apply.read.decode import latest_per_key
 from lakeflow_cdc.apply.steps import Step, Swap
 from lakeflow_cdc.compute.spark_frames import checkpointed
@@ -70,8 +70,8 @@ class Rejects:
         if not may_have_rejects(alike[0]):
             return images
         rejected = [self.of(step) for step in alike]
-        for earlier in (rows for rows in rejected if rows.record.tables and not rows.is_written):
-            earlier.end_step()
+        for rows in rejected:
+            rows.begin_step()
         if not (self._has_met_a_bad_row or any(rows.count or rows.is_written for rows in rejected)):
             return evaluation.of(images, copy)
         images = judged_rows(images, copy)
@@ -174,7 +174,7 @@ def _awaits_rewrite(step: Step) -> bool:
 
 def _name_of(step: Step) -> str:
     """Return a name that only a repeat of the step has too. A swap alone leaves the position as it is."""
-    return step.copy.id if isinstance(step.work, Swap) else step.before.position.sortable
+    return step.copy.id if isinstance(step.work, Swap) else step_name(step.before.position, step.after.position)
 
 
 def judged_rows(rows: DataFrame, copy: Copy) -> DataFrame:

@@ -18,7 +18,7 @@ from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.equality import lacking
 from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.log.segment import DELETE, READ
+from lakeflow_cdc.model.log.segment import DELETE, INSERT, READ
 from lakeflow_cdc.model.schema.table import OP, POSITION, RESERVED_COLUMNS
 from lakeflow_cdc.model.schema.target import SOURCE, find
 from lakeflow_cdc.model.state.rewrite_policy import left_to_do
@@ -89,13 +89,15 @@ class _Retry:
         # With no key, equal rows may have landed long ago. Only those that an earlier attempt has added count.
         present = self._landed if copy.schema.key else self._landed.where(F.col(POSITION).startswith(self._mark))
         arriving = transformed(lacking(passing, present, self._names), copy.spec)
-        reads, deletes = (
-            modes.aligned(rows.withColumns({OP: F.lit(op), SOURCE: F.lit(copy.label)}), shape.rows)
-            for rows, op in ((arriving, READ), (leaving, DELETE))
+        # Only a row that a copy has read may stand for all earlier time.
+        arrives = F.when(F.col(OP) == READ, READ).otherwise(INSERT)
+        arrivals, deletes = (
+            modes.aligned(rows.withColumns({OP: op, SOURCE: F.lit(copy.label)}), shape.rows)
+            for rows, op in ((arriving, arrives), (leaving, F.lit(DELETE)))
         )
         position, time = f"{self._mark}{epoch_micros(datetime.now(UTC))}", self._step.before.complete_through
-        if not (changes := modes.marked(reads.union(deletes), position, time).localCheckpoint()).isEmpty():
-            early = [copy] * (copy.rule.history_from == "beginning")
+        if not (changes := modes.marked(arrivals.union(deletes), position, time).localCheckpoint()).isEmpty():
+            early = [copy] * modes.starts_at_beginning(copy)
             stored = modes.aligned(self._stored, shape.stored)
             rows = modes.rows_to_merge(changes, stored, shape, whole=False, from_beginning=early)
             self._table.merge(rows, shape.stored, {}, deletes=shape.mode == "mirror")
