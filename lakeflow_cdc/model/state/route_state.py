@@ -183,6 +183,11 @@ class RouteState:
         return reason if asks_for_approval(reason) else None
 
     @property
+    def awaits_resume(self) -> bool:
+        """Whether the route's changes wait in Kafka for `resume`. They must land even if its table is dropped."""
+        return self.is_paused or bool(self.awaited_approval and not self.refused)
+
+    @property
     def is_gone_from_source(self) -> bool:
         """Whether the source no longer has the table."""
         return bool(self.halt and self.halt.kind in ("dropped", "gone", "removed"))

@@ -25,7 +25,8 @@ def under_schema_policy(route_state: RouteState, copy: Copy) -> Copy:
         return copy
     if copy.rule.schema_changes == "approve":
         _require_approval(route_state, earlier, copy)
-    if copy.rule.schema_changes == "follow" or not copy.recopy_history.has_earlier_rows:
+    is_another_table = bool(route_state.halt and route_state.halt.kind in ("replaced", "dropped", "gone"))
+    if copy.rule.schema_changes == "follow" or is_another_table or not copy.recopy_history.has_earlier_rows:
         return copy
     return replace(copy, schema=replace(copy.schema, kept=_kept(earlier, copy)))
 
