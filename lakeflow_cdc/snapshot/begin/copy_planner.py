@@ -120,7 +120,7 @@ class CopyPlanner:
         def awaits_rename(route: Route) -> bool:
             """Return whether apply has yet to merge the changes that came before the table's rename."""
             earlier_names = starts(route.table.source).origins.earlier_names(route, assigner.route_states)
-            return any(state.is_active or state.is_paused for state in earlier_names)
+            return any(state.is_active or state.awaits_resume for state in earlier_names)
 
         return {route: cause for route, cause in causes.items() if not awaits_rename(route)}
 

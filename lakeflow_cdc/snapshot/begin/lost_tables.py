@@ -29,7 +29,7 @@ class LostTables:
             if not (state.is_removed and self._try_to_settle(route, state))
         }
         for route in sorted(
-            {route for route, state in kept.items() if state.rule and not (state.is_leaving or state.is_paused)}
+            {route for route, state in kept.items() if state.rule and not (state.is_leaving or state.awaits_resume)}
             - {*present}
         ):
             self._try_to_settle(route, kept[route])
