@@ -180,3 +180,22 @@ def test_interrupt_withdraws_the_request(rig, touch):
     with failing_at("request.stored", KeyboardInterrupt()), pytest.raises(KeyboardInterrupt):
         touch()
     assert left_in_the_state(rig) == []
+
+
+def test_request_that_is_withdrawn_while_it_reads_changes_nothing(rig, touch):
+    rig.pipeline().run(once=True)
+    version, open_requests = rig.target("t").version(), rig.control.open_requests
+    with (
+        at("request.begun", lambda **_: open_requests.discard(*open_requests.waiting())),
+        pytest.raises(LakeflowError, match="withdrawn"),
+    ):
+        touch()
+    assert rig.target("t").version() == version
+
+
+def test_verify_does_not_succeed_if_every_table_is_paused(rig):
+    rig.db.fill("t", 1)
+    rig.pipeline().run(once=True)
+    rig.pipeline().pause(f"{rig.db.name}.t")
+    with pytest.raises(LakeflowError, match="nothing was compared"):
+        rig.pipeline().verify()

@@ -13,6 +13,7 @@ from lakeflow_cdc.apply.write.executor import JobEndingError
 from lakeflow_cdc.config.watch import require_current
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
+from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.storage.folder import Folder
@@ -48,6 +49,7 @@ class Access:
     fence: Fence
     stop: Event
     files: Folder  # what the command has stored with the request
+    _is_waiting: Callable[[], bool]  # false once the command has withdrawn the request
     _holds: Holds
     _lock: BaseFileLock = field(repr=False)  # A job that is ending waits for this lock.
 
@@ -60,6 +62,8 @@ class Access:
         with self._before_the_job_ends(), self._holds.holding(targets, finish_steps):
             failpoint("request.held", targets=targets)
             self._require_permission()
+            if not self._is_waiting():
+                raise LakeflowError("The request was withdrawn, so nothing was changed.")
             yield
 
     @contextmanager

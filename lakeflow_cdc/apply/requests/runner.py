@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 
 from lakeflow_cdc.apply.requests.protocol import Access, Holds, RequestKinds
@@ -66,7 +67,8 @@ class RequestRunner:
             )
         log.info("Carrying out a request of `%s`", stored.kind)
         files, lock = control.open_requests.files_of(request_id), control.locks.named("request")
-        access = Access(self.context, self.sources, self.fence, self.stop, files, self.holds, lock)
+        is_waiting = partial(control.open_requests.is_waiting, request_id)
+        access = Access(self.context, self.sources, self.fence, self.stop, files, is_waiting, self.holds, lock)
         failpoint("request.begun", kind=stored.kind)
         with table_errors():
             result = json_form(kind).validate_json(stored.arguments).carry_out(access)

@@ -50,6 +50,8 @@ def verify(
             log.debug("Where it failed:", exc_info=True)
             reason, stopped = config.redacted(_reason(error)), isinstance(state, Stopped)
             results.append(Verified(source, str(route.table), str(route.target), unverified=reason, stopped=stopped))
+    if not results:
+        raise LakeflowError("Every table is paused, so nothing was compared. Run `resume` first.")
     return Verification(tuple(results))
 
 
