@@ -59,3 +59,10 @@ def test_iceberg_rollback_counts_and_an_expired_version_tells_nothing():
     snapshots = {2: (1, True), 3: (2, False), 4: (3, True), 5: (None, True)}
     spans = [(2, 3), (2, 4), (4, 2), (1, 4), (4, 5)]
     assert [count_row_commits(snapshots, *span) for span in spans] == [0, 1, 1, 0, 0]
+
+
+def test_an_overwrite_through_a_catalog_changes_rows(tmp_path):
+    table = DeltaFolderLake(Folder(str(tmp_path)), None).table(NAME)
+    write_deltalake(table.display_name, pa.table({"k": [1]}))
+    table.log.commit(table.log.snapshot(), [], "CREATE OR REPLACE TABLE AS SELECT")
+    assert table.has_more_row_commits(0, 1, 0)

@@ -68,7 +68,10 @@ _REFUSES_BY_BEGINNING = "spark.databricks.delta.vacuum.enforceTimeTravelWithinDe
 # The log is cleaned by when a version began, too. Maintenance ends a quiet table's version once in this time.
 _LONGEST_VERSION = timedelta(days=1)
 _CATALOG_FEATURES = ("catalogManaged", "catalogOwned", "coordinatedCommits")
-_ROW_OPERATIONS = {"WRITE", "MERGE", "UPDATE", "DELETE", "TRUNCATE", "RESTORE", "STREAMING UPDATE", "COPY INTO"}
+_ROW_OPERATIONS = {
+    *("WRITE", "MERGE", "UPDATE", "DELETE", "TRUNCATE", "RESTORE", "STREAMING UPDATE", "COPY INTO"),
+    *("CREATE OR REPLACE TABLE AS SELECT", "REPLACE TABLE AS SELECT"),  # as `saveAsTable` overwrites a table
+}
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
 _COLUMNS_WITH_STATISTICS, _MAX_CLUSTER_COLUMNS = 32, 4
 # The tables whose log only Spark can read, so that not every merge makes a request that is denied.
