@@ -12,7 +12,7 @@ from lakeflow_cdc.model.schema.table import RESERVED_COLUMNS, Column, KeyPart, T
 FEATURES = ("deletion-vectors", "type-widening", "column-mapping", "timestamp-ntz")
 
 
-def plan(stored, landed, *allowed, layout=None, lacks=FEATURES, **more):
+def plan(stored, landed, *allowed, layout=None, lacks=FEATURES, hidden=(), **more):
     """Both tables have an int `k`, and then these columns."""
     table = ForeignTable(
         tuple(ForeignColumn(*column) for column in {"k": "int", **stored}.items()),
@@ -22,7 +22,7 @@ def plan(stored, landed, *allowed, layout=None, lacks=FEATURES, **more):
         **more,
     )
     schema = TableSchema(tuple(Column(*column) for column in {"k": "int", **landed}.items()), (KeyPart("k"),))
-    return plan_for(table, schema, layout or Layout(), allowed)
+    return plan_for(table, schema, layout or Layout(), allowed, hidden)
 
 
 def test_a_usual_table_needs_no_consent_and_hears_what_vectors_would_save():
@@ -72,6 +72,12 @@ def test_no_column_is_dropped_without_its_own_consent():
     [obstacle] = plan({"loaded_at": "date"}, {}, "rewrite", "column-mapping").obstacles
     assert "loaded_at. To drop them, allow `drop-columns`" in obstacle
     assert "It loses the columns loaded_at." in plan({"loaded_at": "date"}, {}, "drop-columns", "rewrite").changes
+
+
+def test_a_column_that_a_rule_hides_leaves_the_files_too():
+    [obstacle] = plan({"ssn": "string"}, {}, "drop-columns", lacks=(), hidden=["ssn"]).obstacles
+    assert "Its files hold ssn, which a rule hides. Allow `rewrite`" in obstacle
+    assert plan({"ssn": "string"}, {}, "drop-columns", "rewrite", lacks=(), hidden=["ssn"]).rewrites
 
 
 def test_a_rewrite_does_not_stand_in_for_the_mapping_that_a_name_needs():

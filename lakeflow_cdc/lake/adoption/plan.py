@@ -41,14 +41,21 @@ class _Difference:
     other_remedy: str | None = None
 
 
-def plan_for(table: ForeignTable, schema: TableSchema, layout: Layout, allowed: Collection[Consent]) -> Plan:
-    """Return the least change that gives the table the schema's landed columns and the layout."""
+def plan_for(
+    table: ForeignTable, schema: TableSchema, layout: Layout, allowed: Collection[Consent], hidden: Collection[str] = ()
+) -> Plan:
+    """Return the least change that gives the table the schema's landed columns and the layout.
+
+    `hidden` has those of the table's columns that a rule excludes or hashes.
+    """
     if table.obstacles:
         return Plan(table.obstacles)
     in_utc = _stays_in_utc(table, schema, allowed)
     wanted = datetimes.as_stored(schema, datetimes.listing(()) if in_utc else {}).landed_columns
     surplus = [old.name for old in table.columns if not any(old.stands_for(column.name) for column in wanted)]
     differences = [*_of_columns(table, wanted, surplus), *_of_layout(table, wanted, layout)]
+    if excluded := [name for name in surplus if name in hidden]:  # A drop would leave the values in its files.
+        differences.append(_Difference(f"Its files hold {_listed(excluded)}, which a rule hides."))
     for_rewrite = [item for item in differences if not (item.in_place and item.feature in (None, *allowed))]
     rewrites = bool(for_rewrite)
     odd_names = [column.name for column in wanted if not table.is_plain_name(column.name)]

@@ -8,7 +8,6 @@ from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.neighbours import neighbour_owning
 from lakeflow_cdc.lake.adoption.consent import CONSENTS, Consent
-from lakeflow_cdc.lake.adoption.foreign import ForeignTable
 from lakeflow_cdc.lake.adoption.mark import adoption_mark
 from lakeflow_cdc.lake.adoption.plan import plan_for
 from lakeflow_cdc.lake.formats import format_of
@@ -19,6 +18,7 @@ from lakeflow_cdc.model.error_policy import blame, cause_of
 from lakeflow_cdc.model.errors import ConfigError, TableError
 from lakeflow_cdc.model.names import Route, SourceTable
 from lakeflow_cdc.model.schema.text_columns import texts_among
+from lakeflow_cdc.model.state.comparison import is_being_adopted
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.text.spark_sql import SparkSource, text
 from lakeflow_cdc.ops.adopt.results import AdoptedTable, Adoption
@@ -80,20 +80,24 @@ class _Job:
         config = self.context.config
         owner, mark = table.owner(), adoption_mark(config.first_name)
         assigner = TargetAssigner(config, self.context.lake, self.routes, self.context.control.all_route_states())
-        if owner != mark:
-            if (earlier := assigner.route_state(route).copy) and owner in earlier.owners:
-                return replace(refused, outcome="owned")
+        route_state = assigner.route_state(route)
+        is_ours = bool(route_state.copy and owner in route_state.copy.owners)
+        # A comparison that was voided after it took the table may be refused, and then needs this command again.
+        if owner != mark and is_ours and not (is_being_adopted(route_state) and route_state.refused):
+            return replace(refused, outcome="owned")
+        if owner != mark and not is_ours:
             self._require_unowned(route, owner, assigner)
         copy, layout, adopter = self._copy(route, assigner), layout_of(config, route), format_of(config).adopter(table)
         found = adopter.inspect(layout)
         schema = copy.with_texts(texts_among(column.name for column in found.columns)).shape.stored
-        if (plan := plan_for(found, schema, layout, self.allowed)).obstacles:
+        hidden = [column.name for column in found.columns if copy.rule.mask.hiding(column.name)]
+        if (plan := plan_for(found, schema, layout, self.allowed, hidden)).obstacles:
             return replace(refused, reasons=plan.obstacles)
         if damage := table.damage(with_spark=True):
             raise TableError(f"It cannot be read. {damage} Restore that, or move the table away to have it copied.")
         if problems := table.write_problems():
             return replace(refused, reasons=tuple(map(str, problems)))
-        warnings = (*plan.warnings, *_on_earlier_versions(config, copy, found))
+        warnings = (*plan.warnings, *_on_earlier_versions(config, copy, hidden))
         ready = replace(refused, outcome="ready", changes=plan.changes, warnings=warnings)
         if self.dry_run:
             return ready
@@ -154,13 +158,15 @@ class _Job:
         return f"{otherwise}: {self.context.config.redacted(cause_of(error))}"
 
 
-def _on_earlier_versions(config: PipelineConfig, copy: Copy, found: ForeignTable) -> Iterator[str]:
+def _on_earlier_versions(config: PipelineConfig, copy: Copy, hidden: Sequence[str]) -> Iterator[str]:
     hours = config.maintain.retain.total_seconds() / 3600
     kept = f"{hours / 24:g} days" if hours >= 48 else f"{hours:.3g} h"
     yield (
         f"Once it is live, maintenance removes the versions that were replaced more than {kept} ago. To keep "
         "them, raise `maintain.retain` before you run the pipeline."
     )
-    hidden = [column.name for column in found.columns if copy.rule.mask.hiding(column.name)]
     if shown := [*hidden, *["the rows that `where` leaves out"] * bool(copy.rule.where)]:
-        yield f"Until they are removed, its earlier versions show what its rules hide: {', '.join(shown)}."
+        yield (
+            f"Its files hold what its rules hide: {', '.join(shown)}. That stays in each file until the file has been "
+            "rewritten, and the versions that use it are removed."
+        )
