@@ -34,6 +34,8 @@ class PublishJob:
             rows = self._rows()
             states = [(row.target, row.state, row.reason) for row in rows]
             self._calls += 1
+            if self._written and not rows:
+                self._metadata_tables.clear_status()
             if at_once or states != self._written or len(rows) <= self._calls * ROWS_PER_CALL:
                 self._metadata_tables.write_status(rows)
                 forget_former_names(self._metadata_tables)

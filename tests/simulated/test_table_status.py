@@ -8,6 +8,7 @@ from lakeflow_cdc.control.rejects import RejectRecord, RejectRecords, RejectsVer
 from lakeflow_cdc.lake.metadata.tables import STATUS
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.pipeline_file import load
+from lakeflow_cdc.publish.job import PublishJob
 
 
 def rows_of_status(rig):
@@ -90,3 +91,14 @@ def test_rejected_rows_are_counted_and_their_table_stays_live(rig):
     status = rig.pipeline().status()
     assert [(table.state, table.rejected_rows) for table in status.tables] == [("live", 1200)]
     assert all(text in render.status(status, False) for text in ("live, 1,200 rejected", "1,200 rows are rejected."))
+
+
+def test_last_table_that_is_forgotten_leaves_no_row(rig):
+    rig.db.fill("t", 2)
+    rig.pipeline().run(once=True)
+    publisher = PublishJob(load(rig.settings()), lambda: rig.spark)
+    publisher.write_status()
+    assert list(rows_of_status(rig)) == ["t"]
+    rig.control.copies.record(forgotten=[rig.copy("t").route])
+    publisher.write_status()
+    assert rows_of_status(rig) == {}

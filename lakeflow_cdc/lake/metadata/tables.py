@@ -91,6 +91,11 @@ class MetadataTables:
     def write_status(self, rows: Sequence[StatusRow]) -> None:
         self._put(STATUS, StatusRow, rows, replace=True)
 
+    def clear_status(self) -> None:
+        """Delete the pipeline's rows, which writing no rows would leave. This needs Spark."""
+        if (status := self.table(STATUS)).exists():
+            status.delete(self._is_this_pipeline)
+
     def add_commits(self, rows: Sequence[Row]) -> None:
         self._put(COMMITS, CommitRow, rows, replace=False)
 
