@@ -204,6 +204,20 @@ def test_new_copy_takes_the_kept_values_over_also_if_its_swap_is_repeated(rig, f
     assert differences_beside(rig, name) == []
 
 
+def test_new_table_with_the_same_name_gets_no_values_of_the_dropped_one(rig):
+    start(rig, "keep")
+    after(rig, "DROP TABLE t; CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT t VALUES (1, 1)")
+    assert rig.differences() == []
+
+
+def test_changes_that_wait_for_an_approval_land_although_the_table_is_dropped(rig):
+    start(rig, "approve")
+    after(rig, "ALTER TABLE t ADD w INT; UPDATE t SET w = 1")
+    assert after(rig, "CREATE TABLE other (id INT PRIMARY KEY); DROP TABLE t").state == "stopped"
+    rig.pipeline().resume("*.t")
+    assert (len(rig.pipeline().run(once=True).dropped), rig.rows("t", "w")) == (1, [(1,)] * 3)
+
+
 def test_healing_after_a_gap_leaves_the_kept_values(rig):
     start(rig, "keep")
     after(rig, "ALTER TABLE t DROP x")
