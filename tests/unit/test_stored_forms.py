@@ -126,6 +126,13 @@ def test_applys_control_table_is_read_and_written_as_ever(tmp_path):
     assert in_full(dict(found)) == in_full(APPLIED)
 
 
+def test_columns_that_an_earlier_release_lacked_are_read_as_null(tmp_path):
+    folder, progress = Folder(str(tmp_path)), Applied("copy-1", samples.at(90), 91)
+    earlier = [field for field in applied.FIELDS if field[0] not in ("waits_for", "rewritten")]
+    applied.AppliedLog(FolderStore(folder, earlier)).write({ROUTE: progress})
+    assert applied.AppliedLog(FolderStore(folder, applied.FIELDS)).read() == {ROUTE: progress}
+
+
 def test_idle_route_in_applys_control_table_is_read_and_written_as_ever(tmp_path):
     idle, name = Applied("copy-1", samples.at(90), 91, samples.day(16)), "control/apply, with an idle route"
     log = applied.AppliedLog(store := FolderStore(Folder(str(tmp_path / "new")), applied.FIELDS))

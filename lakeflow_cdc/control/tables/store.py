@@ -57,6 +57,10 @@ class Store(ABC):
             records = self._records() if version else []
             if any(record["format_version"] > FORMAT_VERSION for record in records):
                 raise LakeflowError(f"{self._location} was written by a newer lakeflow-cdc. Upgrade this one.")
+            names = self._schema.names
+            for record in records:
+                if len(record) < len(names):  # An earlier release wrote it, without the columns that came later.
+                    record.update(dict.fromkeys(names) | record)
             self._cached = cached = version, records
         return cached[1]
 
