@@ -94,7 +94,7 @@ class MetadataTables:
     def clear_status(self) -> None:
         """Delete the pipeline's rows, which writing no rows would leave. This needs Spark."""
         if (status := self.table(STATUS)).exists():
-            status.delete(self._is_this_pipeline)
+            status.delete(self.is_this_pipeline)
 
     def add_commits(self, rows: Sequence[Row]) -> None:
         self._put(COMMITS, CommitRow, rows, replace=False)
@@ -110,7 +110,7 @@ class MetadataTables:
         with suppress(OSError):  # a quiet pipeline's last cut may lie far back
             near = min(near, last_cut_number(Folder.of(self.config, self.config.state_location)) or near)
         oldest, newest = epoch_micros(since) if since else 0, epoch_micros(as_of) if as_of else None
-        find = partial(find_cut, table.read().where(self._is_this_pipeline), names, oldest, newest, near)
+        find = partial(find_cut, table.read().where(self.is_this_pipeline), names, oldest, newest, near)
         rows, kept = find({}), self._kept_versions(targets)
         if any(row["target"] in kept and row["version"] not in kept[row["target"]] for row in rows):
             rows = find(kept)
@@ -146,19 +146,20 @@ class MetadataTables:
         If that cut is short, the rows since the full cut before it stay too.
         """
         is_short = f"target = {text(UNLISTED_TARGETS)}"
-        old = commits.read().where(f"{self._is_this_pipeline} AND cut < {oldest} AND version IS NOT NULL")
+        old = commits.read().where(f"{self.is_this_pipeline} AND cut < {oldest} AND version IS NOT NULL")
         [(last, short, full)] = old.selectExpr(
             "MAX(cut)", f"MAX(IF({is_short}, cut, NULL))", f"MAX(IF({is_short}, version, NULL))"
         ).collect()
         if last is not None:
             expired = (
-                f"{self._is_this_pipeline} AND (cut < {full if short == last else last} OR {is_short} AND cut < {last})"
+                f"{self.is_this_pipeline} AND (cut < {full if short == last else last} OR {is_short} AND cut < {last})"
             )
             if not commits.read().where(expired).isEmpty():
                 commits.delete(expired)
 
     @property
-    def _is_this_pipeline(self) -> str:
+    def is_this_pipeline(self) -> str:
+        """The SQL condition for the pipeline's rows, under any name that it has had."""
         return f"{_PIPELINE} IN ({', '.join(map(text, self.config.all_names))})"
 
     def _put(self, name: str, kind: type, rows: Sequence[StatusRow] | Sequence[Row], replace: bool) -> None:

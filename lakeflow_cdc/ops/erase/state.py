@@ -190,8 +190,8 @@ def clear_status(context: Context, targets: Collection[TableName], folder_at: Fo
     if not table.exists():
         return []
     names = ", ".join(text(str(name)) for name in targets)
-    pipelines = ", ".join(map(text, context.config.all_names))
-    quotes = f"pipeline IN ({pipelines}) AND target IN ({names}) AND reason RLIKE {text(_QUOTATION)}"
+    is_ours = MetadataTables(context.config, context.lake).is_this_pipeline
+    quotes = f"{is_ours} AND target IN ({names}) AND reason RLIKE {text(_QUOTATION)}"
     columns = [Column(name, "string") for name in ("pipeline", "target", "reason")]
     with context.control.locks.named("ledger"):
         rows = every_row(table, columns, folder_at)

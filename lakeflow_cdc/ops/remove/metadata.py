@@ -37,5 +37,5 @@ def _delete(context: Context, name: str, targets: Collection[str]) -> None:
 
 
 def _rows_of(context: Context, targets: Collection[str]) -> str:
-    pipelines = ", ".join(map(text, context.config.all_names))
-    return f"pipeline IN ({pipelines}) AND target IN ({', '.join(map(text, sorted(targets)))})"
+    is_ours = MetadataTables(context.config, context.lake).is_this_pipeline
+    return f"{is_ours} AND target IN ({', '.join(map(text, sorted(targets)))})"

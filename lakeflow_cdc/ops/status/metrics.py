@@ -86,8 +86,9 @@ class PipelineCollector(Collector):
         except Exception as error:  # The other metrics are still useful while the lake is unreachable.
             log.debug("No metrics of tables: %s", error)
         else:
-            yield from self._of_tables(status, in_the_file(route_states))
-            yield from self._of_merges(in_the_file(route_states))
+            followed = in_the_file(route_states)
+            yield from self._of_tables(status, followed)
+            yield from self._of_merges(followed)
             yield from self._of_jobs(status.jobs)
 
     def _known_damage(self, route_states: RouteStates) -> dict[TableName, Inspection]:

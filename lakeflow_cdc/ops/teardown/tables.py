@@ -14,7 +14,6 @@ from lakeflow_cdc.lake.ownership import view_owner
 from lakeflow_cdc.lake.protocol import FOREIGN, DamagedError, LakeTable
 from lakeflow_cdc.lake.sql.table import OURS
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.text.spark_sql import text
 from lakeflow_cdc.ops.teardown.results import Kind, Plan
 from lakeflow_cdc.publish.view_records import ViewRecords
 from lakeflow_cdc.telemetry.failpoints import failpoint
@@ -75,7 +74,7 @@ class LakeTeardown:
             if self._is_half_dropped(table, owner):
                 self.plan.add("table", table.display_name, partial(self._drop, table))
             return
-        is_ours = f"pipeline IN ({', '.join(map(text, self.context.config.all_names))})"
+        is_ours = MetadataTables(self.context.config, self.context.lake).is_this_pipeline
         if may_drop and table.read().where(f"NOT ({is_ours})").isEmpty():
             self.plan.add("table", table.display_name, partial(self._drop, table))
         elif not table.read().where(is_ours).isEmpty():
