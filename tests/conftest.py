@@ -13,13 +13,15 @@ from lakeflow_cdc.snapshot import job as snapshot_job
 from tests.support import brokers, servers
 from tests.support.database import Database
 from tests.support.pipelines import FAST_JVM, Rig, drop_databases
+from tests.support.postgres import servers as postgres_servers
+from tests.support.postgres.schema import PostgresSchema
 from tests.support.sinks import SINKS
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no client may look for keys beyond this machine
 
 
 # About how many seconds a test takes that uses the fixture.
-_COSTS = {"broker": 10, "spark": 2, "mysql": 0.3}
+_COSTS = {"broker": 10, "spark": 2, "mysql": 0.3, "postgres": 0.5}
 
 
 def pytest_xdist_auto_num_workers():
@@ -74,6 +76,20 @@ def pytest_runtest_setup(item):
 def mysql(tmp_path_factory):
     with servers.start(tmp_path_factory.mktemp("mysql") / "server") as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_servers.start() as server:
+        yield server
+
+
+@pytest.fixture
+def pg(postgres):
+    """A schema of its own. To run `rig` on PostgreSQL, give the module a fixture `db` that returns this."""
+    made = PostgresSchema.create(postgres, f"db_{uuid.uuid4().hex[:8]}")
+    yield made
+    made.drop()
 
 
 @pytest.fixture(scope="session")

@@ -114,6 +114,7 @@ class CaptureJob:
             failpoint("capture.commit", checkpoint=after)
             after = writer.commit(messages, after, definitions, remembered)
             failpoint("capture.committed", checkpoint=after)
+            segment.acknowledge()
             self._crashes.committed(after.cursor)
             retries.succeeded()
             self._count(segment, through)

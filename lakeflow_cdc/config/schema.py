@@ -240,9 +240,9 @@ class PipelineConfig(Section):
         return self
 
     @model_validator(mode="after")
-    def _sources_take_kafka_defaults(self) -> Self:
+    def _sources_take_defaults(self) -> Self:
         for name, source in self.sources.items():
-            self.sources[name] = source.with_kafka(name, self.kafka)
+            self.sources[name] = source.in_pipeline(self.first_name, name, self.kafka)
         return self
 
     @property

@@ -36,8 +36,8 @@ class SourceConfig(WithLogin):
         """How many snapshot readers the source allows at one time, if it has a limit."""
         return None
 
-    def with_kafka(self, name: str, kafka: KafkaConfig) -> Self:
-        """Return the config with the defaults that it takes from the pipeline's `kafka`. May raise ValueError."""
+    def in_pipeline(self, pipeline: str, name: str, kafka: KafkaConfig) -> Self:
+        """Return the config with the defaults that it takes from its name and its pipeline. May raise ValueError."""
         return self
 
     def for_sample(self) -> Self:

@@ -1,5 +1,6 @@
 """Starts servers that must not outlive the processes that use them."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -24,15 +25,30 @@ def fresh_log(path: Path) -> Path:
     return path
 
 
-def keep(command: list[str], log: Path, users: Path, running: int | None = None) -> subprocess.Popen[bytes]:
+def keep(
+    command: list[str],
+    log: Path,
+    users: Path,
+    running: int | None = None,
+    account: str = "",
+    ending: int = signal.SIGTERM,
+) -> subprocess.Popen[bytes]:
     """Run the command for as long as some process holds a shared lock on `users`. The caller must hold one.
 
     The command runs in the folder of `users`. `running` is the descriptor of a locked file, which stays locked until
-    the command has ended. Return the process of the keeper, which is the command's parent.
+    the command has ended. `account` and `ending` are as in keeper.py. Return the keeper, which is the command's parent.
     """
     with fresh_log(log).open("ab") as output:
         return subprocess.Popen(
-            [sys.executable, "-I", str(Path(__file__).with_name("keeper.py")), str(users), *command],
+            [
+                sys.executable,
+                "-I",
+                str(Path(__file__).with_name("keeper.py")),
+                str(users),
+                account,
+                str(int(ending)),
+                *command,
+            ],
             cwd=users.parent,
             stdin=subprocess.DEVNULL,
             stdout=output,

@@ -1,6 +1,7 @@
 """Installs programs from conda-forge into the cache."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,19 +12,19 @@ from lakeflow_cdc.model.errors import JobError
 from lakeflow_cdc.telemetry.logs import log
 
 
-def installed(package: str, version: str) -> Path:
-    """Return the folder that holds the package, and install the package first if it is missing."""
-    folder = cache_folder("programs")
-    prefix = folder / f"{package}-{version}"
+def installed(package: str, version: str, beside: Sequence[str] = (), folder: Path | None = None) -> Path:
+    """Return the folder that holds the package and those `beside` it, and install them first if they are missing."""
+    folder = folder or cache_folder("programs")
+    prefix = folder / "-".join([package, version, *beside])
     with FileLock(folder / "install.lock"):
         if not (prefix / "complete").exists():
             log.info("Installing %s %s from conda-forge into %s; this happens once", package, version, prefix)
-            asyncio.run(_install(f"{package}={version}", prefix))
+            asyncio.run(_install(f"{package}={version}", beside, prefix))
             (prefix / "complete").touch()
     return prefix
 
 
-async def _install(spec: str, prefix: Path) -> None:
+async def _install(spec: str, beside: Sequence[str], prefix: Path) -> None:
     try:
         import rattler
     except ImportError:
@@ -33,7 +34,7 @@ async def _install(spec: str, prefix: Path) -> None:
     try:
         gateway = rattler.Gateway(cache_dir=cache_folder("repodata"))
         virtual = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], [spec], gateway=gateway, virtual_packages=virtual)
+        records = await rattler.solve(["conda-forge"], [spec, *beside], gateway=gateway, virtual_packages=virtual)
         await rattler.install(records, prefix, cache_dir=cache_folder("packages"), show_progress=False)
     except Exception as error:  # rattler's errors share no other base class.
         raise JobError(f"Cannot install {spec} from conda-forge: {error}. Check the network.") from error

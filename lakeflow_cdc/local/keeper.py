@@ -1,17 +1,26 @@
-"""`keeper.py USERS COMMAND...` runs the command until nobody holds a lock on the file USERS.
+"""`keeper.py USERS ACCOUNT SIGNAL COMMAND...` runs the command until nobody holds a lock on the file USERS.
+
+It runs under ACCOUNT, unless that is empty, and is asked to end with the number SIGNAL.
 
 The operating system frees the locks of a process however it dies, so this also works after SIGKILL.
 """
 
 import ctypes
 import fcntl
+import pwd
 import signal
 import subprocess
 import sys
 import threading
+from typing import Any
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _GRACE_SECONDS = 20
+
+
+def as_account(account: str) -> dict[str, Any]:
+    """Return the arguments with which `subprocess` runs a command under the account, with none of root's groups."""
+    return {"user": account, "group": pwd.getpwnam(account).pw_gid, "extra_groups": []} if account else {}
 
 
 def _die_with_keeper() -> None:
@@ -19,14 +28,14 @@ def _die_with_keeper() -> None:
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
-def main(users_path: str, *command: str) -> int:
+def main(users_path: str, account: str, ending: str, *command: str) -> int:
     with open(users_path, "a") as users:
-        child = subprocess.Popen(command, preexec_fn=_die_with_keeper)
+        child = subprocess.Popen(command, preexec_fn=_die_with_keeper, **as_account(account))
 
         def end_when_unused() -> None:
             # The lock is held to the end, so that a new user waits and then starts a new server.
             fcntl.flock(users, fcntl.LOCK_EX)
-            child.terminate()
+            child.send_signal(int(ending))
             try:
                 child.wait(_GRACE_SECONDS)
             except subprocess.TimeoutExpired:

@@ -1,7 +1,7 @@
 """What a source reads from its log: segments, with their row changes, gaps and statements."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -114,11 +114,15 @@ class Segment:
     definitions: Mapping[TableName, str | None] = field(default_factory=dict)  # those that changed; None is gone
     # The tables whose parent changes are tracked from this segment on, each with the position where that begins.
     cascades_since: Mapping[TableName, Position] = field(default_factory=dict)
-    schema_changes: tuple[SchemaChange, ...] = ()  # of one statement, which has the segment to itself
+    # Of one statement, which has the group to itself. Only a TRUNCATE may share it, with the rest of its transaction.
+    # It then comes before the rows of its own segment.
+    schema_changes: tuple[SchemaChange, ...] = ()
     precedes_ddl: bool = False  # if so, a table must be able to stop exactly at the segment's end
     statements: tuple[Ddl, ...] = ()
     held_back: Mapping[TableName, str] = field(default_factory=dict)  # tables whose changes are kept back, and why
     derivations: tuple[Derivation, ...] = ()  # of any tables. They come with their statement's rows, or before them.
+    # Capture calls this once Kafka has committed the segment, maybe from another thread. The source may then free its log.
+    acknowledge: Callable[[], None] = field(default=lambda: None, compare=False)
 
     @property
     def has_content(self) -> bool:

@@ -74,7 +74,7 @@ class FeedConfig(SourceConfig):
             raise ValueError("`auth` is for the feed's own `bootstrap_servers`. Add that, or use `kafka.auth`")
         return self
 
-    def with_kafka(self, name: str, kafka: KafkaConfig) -> Self:
+    def in_pipeline(self, pipeline: str, name: str, kafka: KafkaConfig) -> Self:
         if not (self.bootstrap_servers or kafka.bootstrap_servers):
             raise ValueError(f"the source {name} does not say where its Kafka is. Give it `bootstrap_servers`")
         defaults = {"bootstrap_servers": kafka.bootstrap_servers, "auth": kafka.auth}

@@ -1,0 +1,1 @@
+"""Positions in the WAL, the slot and the publication."""

@@ -1,0 +1,1 @@
+"""Splits a table into chunks, and reads them."""

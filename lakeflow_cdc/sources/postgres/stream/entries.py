@@ -1,0 +1,39 @@
+"""What capture stores of each included table, together with its position."""
+
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from lakeflow_cdc.model.stored import stored
+from lakeflow_cdc.sources.postgres.schema.definition import PgTable
+
+
+@stored("table since earlier until")
+@dataclass(frozen=True)
+class Entry:
+    """The definition in whose columns a table's rows are sent."""
+
+    table: PgTable
+    since: int | None = None  # the LSN from which all of its changes are sent. None while they are not.
+    # The definition was read from the catalog. So a commit before the LSN `until` may have the columns of the `earlier`
+    # definition, or of one between the two.
+    earlier: PgTable | None = None
+    until: int = 0
+
+    @property
+    def is_carried(self) -> bool:
+        return self.since is not None
+
+    def oldest_at(self, lsn: int) -> PgTable:
+        """Return the oldest definition that a commit at this LSN or later can have."""
+        return self.earlier if self.earlier and lsn < self.until else self.table
+
+    def encode(self) -> str:
+        return _ADAPTER.dump_json(self, exclude_defaults=True).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> "Entry":
+        return _ADAPTER.validate_json(text)
+
+
+_ADAPTER = TypeAdapter(Entry)

@@ -1,0 +1,1 @@
+"""Turns values, as PostgreSQL prints them, into the lake's types."""
