@@ -1,6 +1,7 @@
 """DDL that a landed table can follow with no new read of the source."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from lakeflow_cdc.model.log.deletions import Deletion
 from lakeflow_cdc.model.log.position import Position
@@ -19,7 +20,7 @@ class Origin:
     withheld: bool = False  # there is a value, but capture hides the column
 
 
-@stored("position table schema origins before rows reprinted deleted")
+@stored("position table schema origins before rows reprinted deleted sequence committed_at")
 @dataclass(frozen=True)
 class SchemaChange:
     """One statement's effect on one table's columns and rows."""
@@ -32,6 +33,9 @@ class SchemaChange:
     rows: int | None = None  # how many a tool copied, where it made the change through a shadow table
     reprinted: tuple[str, ...] = ()  # the earlier columns in which an impossible date may now read otherwise
     deleted: Deletion | None = None  # the rows that it removes. It then changes nothing else, and has no `origins`.
+    # Of a TRUNCATE that is part of a transaction: its number among the row images there, and the commit's time.
+    sequence: int | None = None
+    committed_at: datetime | None = None
 
     @property
     def empties(self) -> bool:
