@@ -121,7 +121,7 @@ class Segment:
     statements: tuple[Ddl, ...] = ()
     held_back: Mapping[TableName, str] = field(default_factory=dict)  # tables whose changes are kept back, and why
     derivations: tuple[Derivation, ...] = ()  # of any tables. They come with their statement's rows, or before them.
-    # Capture calls this once Kafka has committed the segment, maybe from another thread. The source may then free its log.
+    # Capture calls this once Kafka has committed the segment, maybe on another thread. The source may free its log.
     acknowledge: Callable[[], None] = field(default=lambda: None, compare=False)
 
     @property

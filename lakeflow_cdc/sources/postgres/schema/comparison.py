@@ -49,6 +49,11 @@ def is_current(stored: PgTable, table: PgTable) -> bool:
     return not find_recopy(stored, table) and landed_shape(stored) == landed_shape(table)
 
 
+def has_same_columns(old: PgTable, new: PgTable) -> bool:
+    """Return whether the stream has had the same columns and rows all the time between the two definitions."""
+    return is_current(old, new) and (streamed_shape(old), old.last_number) == (streamed_shape(new), new.last_number)
+
+
 def needs_wait(old: PgTable, new: PgTable) -> bool:
     """Return whether a transaction that is still open may be sent in a form that does not fit the new definition.
 

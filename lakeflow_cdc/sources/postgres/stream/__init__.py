@@ -2,7 +2,12 @@
 
 1. wire.py        ReplicationStream   receives pgoutput's messages, and answers the server
 2. gathering.py   Gatherer            collects them into a `Stretch` of batch.py
-3. reader.py      LogReader           waits until its commits are visible, and cuts it into segments around DDL
-4. history.py     SchemaHistory       says which table and columns a message is of, by watch.py and matching.py
-5. tuples.py      decode_changes      turns one table's messages into row images
+3. reader.py      LogReader           waits until its commits are visible, and has the catalog read
+4. segments.py    SegmentCutter       cuts it into segments around DDL
+5. history.py     SchemaHistory       says which table and columns a message is of
+6. tuples.py      decode_changes      turns one table's messages into row images
+
+The history stores the definitions of entries.py. It learns of DDL from watch.py, finds a message's columns with
+matching.py, describes a change of columns with schema_changes.py, and leaves new tables to arrivals.py.
+freshness.py says through what time the stream is complete.
 """

@@ -1,0 +1,101 @@
+"""Reads the catalog for capture, and keeps the product's own publication in step with it."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lakeflow_cdc.model.errors import TransientError
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.postgres.client.connection import Connection
+from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
+from lakeflow_cdc.sources.postgres.position.lsn import wal_end
+from lakeflow_cdc.sources.postgres.position.publication import align
+from lakeflow_cdc.sources.postgres.position.transactions import open_transactions
+from lakeflow_cdc.sources.postgres.schema import catalog
+from lakeflow_cdc.sources.postgres.schema.catalog import Described
+from lakeflow_cdc.sources.postgres.schema.catalog_types import printing_version
+from lakeflow_cdc.sources.postgres.schema.eligibility import find_obstacle, why_unpublishable
+from lakeflow_cdc.sources.postgres.schema.membership import Publication, read_publication
+from lakeflow_cdc.telemetry.failpoints import failpoint
+
+# Between two readings that no message calls for. The pause grows with the catalog, so that they cost the server little.
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_OF_READING = 0.25, 10.0, 50
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a reading of the catalog has found since the one before it."""
+
+    changed: Mapping[TableName, Described | None]  # None if no table has the name now
+    lsn: int  # All the DDL that it shows was committed before this.
+
+
+class CatalogWatch:
+    """Finds the included tables whose definitions have changed, and describes only those again."""
+
+    def __init__(self, connection: Connection, config: PostgresConfig) -> None:
+        self._connection, self._config = connection, config
+        self._tables: dict[TableName, Described] = {}
+        self._versions: dict[int, str] = {}
+        self._publication: Publication | None = None
+        self._printing_version = ""
+        self._lsn, self._read_at, self._pause = 0, 0.0, 0.0
+        self.has_tables_to_publish = not config.publication  # or to take out of the publication
+
+    def is_due(self, end_lsn: int) -> bool:
+        """Return whether to read the catalog, given the WAL's end. DDL can also become visible after it was logged."""
+        has_news = end_lsn != self._lsn or self.has_tables_to_publish
+        return time.monotonic() > self._read_at + (self._pause if has_news else _LONGEST_PAUSE_SECONDS)
+
+    def read(self) -> Reading:
+        began = time.monotonic()
+        changed = self._changed()
+        pause = max((time.monotonic() - began) * _PAUSE_PER_SECOND_OF_READING, _SHORTEST_PAUSE_SECONDS)
+        if not self._config.publication and (changed or self.has_tables_to_publish):
+            if align(self._connection, self._config, {name: found.table for name, found in self._tables.items()}):
+                changed |= self._changed()
+            self.has_tables_to_publish = any(map(self._is_out_of_step, self._tables.values()))
+        self._lsn, self._read_at, self._pause = self.end_lsn(), time.monotonic(), min(pause, _LONGEST_PAUSE_SECONDS)
+        failpoint("postgres.catalog_read", changed=changed)
+        return Reading(changed, self._lsn)
+
+    def end_lsn(self) -> int:
+        return wal_end(self._connection)[1]
+
+    def open_transactions(self) -> frozenset[int]:
+        return open_transactions(self._connection)
+
+    def has_relation(self, oid: int) -> bool:
+        return bool(self._connection.query("SELECT true FROM pg_class WHERE oid = $1::bigint::oid", oid))
+
+    def _is_out_of_step(self, described: Described) -> bool:
+        table = described.table
+        return bool(why_unpublishable(table)) if table.membership.token else not find_obstacle(table, self._config)
+
+    def _changed(self) -> dict[TableName, Described | None]:
+        connection, before = self._connection, self._tables
+        with connection.transaction(catalog.ONE_MOMENT):
+            publication, oids = self._same_publication(), catalog.list_included(connection, self._config.selection)
+            versions = catalog.versions(connection, oids.values())
+            printing = printing_version(
+                connection, (key for found in before.values() for key, _ in found.table.printing)
+            )
+            kept = {
+                name: found
+                for name, found in before.items()
+                if oids.get(name) == found.table.oid
+                and versions[found.table.oid] == self._versions[found.table.oid]
+                and (printing == self._printing_version or not found.table.printing)
+            }
+            kept = kept if publication == self._publication else {}
+            described = catalog.describe_all(connection, [oids[name] for name in oids.keys() - kept], publication)
+        self._tables, self._versions = kept | described, versions
+        self._publication, self._printing_version = publication, printing
+        changed = {name: found for name, found in described.items() if found != before.get(name)}
+        return {**dict.fromkeys(before.keys() - oids.keys()), **changed}
+
+    def _same_publication(self) -> Publication:
+        publication = read_publication(self._connection, self._config)
+        if not publication.oid or publication.oid != (self._publication or publication).oid:
+            raise TransientError(f"The publication {publication.name} was dropped.")
+        return publication
