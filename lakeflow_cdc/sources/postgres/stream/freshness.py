@@ -10,6 +10,10 @@ _SAMPLES_KEPT = 1000
 _START_OF_TIME = datetime.fromtimestamp(0, UTC)
 
 
+def commit_time(microseconds: int) -> datetime:
+    return _START_OF_TIME + timedelta(microseconds=microseconds)
+
+
 class Freshness:
     """Goes by the commits' own times, and by samples of where the WAL ended at some time."""
 
@@ -24,7 +28,7 @@ class Freshness:
         return self._samples[-1][1]
 
     def passed_commit(self, microseconds: int) -> None:
-        self._advance(_START_OF_TIME + timedelta(microseconds=microseconds))
+        self._advance(commit_time(microseconds))
 
     def reached(self, lsn: int) -> None:
         while self._samples and self._samples[0][1] <= lsn:

@@ -135,7 +135,7 @@ class SchemaHistory:
         return {table.name} if is_newer and may_follow else set()
 
     def due_at(self, reached: int, hastens: bool) -> set[TableName]:
-        """Return the tables to `settle` once the stream is at that LSN. With `hastens`, immediate recopies count too."""
+        """Return the tables to `settle` once the stream is at that LSN. `hastens` adds the immediate recopies."""
         return {
             name
             for name, due in self._due.items()
@@ -156,16 +156,19 @@ class SchemaHistory:
         self._due[name] = _Due(self._read_lsn, replace(recopy or Recopy(reason), is_immediate=True))
         return name
 
-    def settle(self, names: Iterable[TableName], at: Position, may_follow: bool = True) -> None:
-        """Let what is due for the tables take effect, as a schema change or as a gap at that position."""
+    def settle(self, names: Iterable[TableName], at: Position, since: int | None = None) -> None:
+        """Let what is due for the tables take effect, as a schema change or as a gap at that position.
+
+        A schema change needs a group of its own, which ends at the LSN `since`. With none, it too becomes a gap.
+        """
         for name in sorted(self._due.keys() & set(names)):  # a fault in earlier rows may have settled one
             due, entry = self._due.pop(name), self._entries[name]
-            recopy = due.recopy or (None if may_follow else Recopy("DDL changed it within a transaction."))
+            recopy = due.recopy or (None if since else Recopy("DDL changed it within a transaction."))
             if not recopy:
                 table, missing = self._current[name].table, self._missing_values[entry.table.oid]
                 try:
                     self._news.schema_changes.append(schema_change(entry.table, table, missing, self._rules(name), at))
-                    self._store(name, _advanced(entry, table, due.lsn, lsn_of(at)))
+                    self._store(name, replace(_advanced(entry, table, due.lsn, lsn_of(at)), since=since))
                     continue
                 except TableError as error:
                     recopy = Recopy(str(error))

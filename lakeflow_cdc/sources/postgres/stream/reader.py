@@ -6,6 +6,7 @@ from contextlib import closing
 
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
+from lakeflow_cdc.sources.postgres.checks.synchronous import require_not_synchronous
 from lakeflow_cdc.sources.postgres.client.connection import Connection
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.position.lsn import boundary, lsn_of
@@ -47,6 +48,7 @@ class LogReader:
     def segments(self) -> Generator[Segment, None, None]:
         cutter, has_ended = self._cutter, False
         while not has_ended:
+            require_not_synchronous(self._connection)
             with closing(ReplicationStream(self._config, self._connection.epoch, cutter.lsn)) as self._stream:
                 self._history.read_catalog(cutter.lsn)
                 has_ended = yield from self._follow(Gatherer(self._stream, cutter.lsn, cutter.delivered))
@@ -78,6 +80,7 @@ class LogReader:
         pause, warn_at = _FIRST_PAUSE_SECONDS, time.monotonic() + _QUIET_SECONDS
         while len(stretch.xids) and not are_visible(self._connection, stretch.xids):
             failpoint("postgres.invisible")
+            require_not_synchronous(self._connection)  # or the commit would wait for capture in turn
             yield self._cutter.idle()
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
@@ -93,6 +96,7 @@ class LogReader:
             self._end and not self._deadline and max(boundary(stretch.reached), self._cutter.lsn) >= self._end
         )
         if stretch.has_relations or stretch.delivered or arrives or self._watch.is_due(end_lsn):
+            require_not_synchronous(self._connection)
             self._history.read_catalog(self._cutter.lsn)
         if arrives:
             self._deadline = time.monotonic() + SETTLE_SECONDS

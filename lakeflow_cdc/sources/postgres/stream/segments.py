@@ -19,7 +19,7 @@ from lakeflow_cdc.sources.postgres.schema.comparison import landed_shape
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 from lakeflow_cdc.sources.postgres.schema.to_lake import declared_of
 from lakeflow_cdc.sources.postgres.stream.batch import Batch, Relation, Stretch
-from lakeflow_cdc.sources.postgres.stream.freshness import Freshness
+from lakeflow_cdc.sources.postgres.stream.freshness import Freshness, commit_time
 from lakeflow_cdc.sources.postgres.stream.history import SchemaHistory
 from lakeflow_cdc.sources.postgres.stream.tuples import decode_changes
 from lakeflow_cdc.sources.protocol import Rules
@@ -79,7 +79,7 @@ class SegmentCutter:
             return False
         history, at, end = self._history, self._position(self.lsn), self.lsn if is_first else self.lsn + 1
         names = history.due_at(reached, hastens=not is_first)
-        history.settle(names, at)
+        history.settle(names, at, end)
         history.carry(arriving := history.arriving_at(reached), at, end)
         if names or arriving:
             yield self._segment(end, sends_ddl=not is_first)
@@ -102,9 +102,9 @@ class SegmentCutter:
         if not self.delivered and self.lsn < boundary(lsn):
             yield self._rows(earlier, boundary(lsn), precedes_ddl=True)
         if self.delivered or self.lsn + 1 >= lsn:
-            self._history.settle(names, self._position(lsn), may_follow=False)
+            self._history.settle(names, self._position(lsn))
         elif names:
-            self._history.settle(names, self._position(self.lsn))
+            self._history.settle(names, self._position(self.lsn), self.lsn + 1)
             yield self._segment(self.lsn + 1)
 
     def _up_to_last_truncate(
@@ -116,8 +116,9 @@ class SegmentCutter:
         for index in np.flatnonzero(np.isin(batch.subject_numbers, truncates)).tolist():
             if index:
                 yield self._rows(batch[start:index], lsn, int(batch.ordinals[index]), emptied)
-            names = self._emptied_by(batch.subjects[batch.subject_numbers[index]])
-            start, emptied = index, [SchemaChange(self._position(lsn), name) for name in names]
+            sequence, time = 2 * int(batch.ordinals[index]) + 1, commit_time(int(batch.commit_times[index]))
+            names, start = self._emptied_by(batch.subjects[batch.subject_numbers[index]]), index
+            emptied = [SchemaChange(self._position(lsn), name, sequence=sequence, committed_at=time) for name in names]
         return batch[start:], emptied
 
     def _emptied_by(self, subject: Relation | frozenset[int]) -> list[TableName]:
