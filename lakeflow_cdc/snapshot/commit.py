@@ -155,7 +155,7 @@ class Committer:
     def _append_rows(self, read: LazyRows) -> list[CopiedChunk]:
         """Have Spark's writer consume the DataFrame. That runs the read, so the watermarks come afterwards."""
         copy, session = read.copy, self.sessions[read.copy.table.source]
-        began, before = session.now(), session.position()
+        began, before = session.now(), session.low_watermark(read.wave.tasks[0].captured_to)
         self.log_fingerprints.reach(copy.table.source, before)
         planned = [CopiedChunk(task.chunk, 0, before, before, before, began) for task in read.wave.tasks]
         metadata = CommitMetadata.of([(copy, planned)], planned=True, token=self.fence.token.name)

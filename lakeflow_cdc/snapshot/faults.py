@@ -38,7 +38,7 @@ def reading_from(source: ChangeSource, session: Session) -> Iterator[None]:
             raise
         session.now()  # raises if a restart has ended the session
         with source.connect() as probe:
-            probe.position()
+            probe.low_watermark()
             if not probe.wait_until_visible():
                 raise
         raise (RetryableTableError if is_retryable(error) else LakeflowError)(cause_of(error)) from error

@@ -2,7 +2,7 @@
 
 Every source is a `ChangeSource`: capture follows its log. A database is also a `TableSource`: the snapshot job and
 `verify` read its tables. A source holds no connection, so that it can be sent to a Spark task. `connect` gives a
-session, and a session describes or reads a table.
+session, and a session describes or reads a table. A `RereadableSource` also gives any part of its log a second time.
 
     ChangeSource ── connect ──► Session ─────── table ──► TableDescription
     TableSource ─── connect ──► TableSession ── table ──► TableReader
@@ -20,7 +20,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from lakeflow_cdc.model.errors import SourceError
+from lakeflow_cdc.model.errors import LakeflowError, SourceError
 from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
@@ -49,6 +49,10 @@ class UntrustedError(SourceError):
         error = cls(f"{problem.cause} {problem.fix}")
         error.problem, error.url_option = problem, url_option
         return error
+
+
+class AwaitsCaptureError(LakeflowError):
+    """A table's copy cannot begin until capture has taken the table in as it is now. This is no failure."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,13 @@ class TableDescription(ABC):
     def warnings(self) -> list[Problem]:
         """Return what replicating the table costs, where that is more than usual."""
 
+    def captured_since(self, definition: str | None) -> Position | None:
+        """Return from where capture sends the table's changes, given the definition that it has stored.
+
+        Return None if a copy need not mind that. Raise AwaitsCaptureError if a copy must not begin yet.
+        """
+        return None
+
 
 @dataclass(frozen=True)
 class RowBlock:
@@ -100,14 +111,13 @@ class RowBlock:
 class TableReader(TableDescription):
     """A table of a database, which can be split into chunks and read."""
 
-    @abstractmethod
-    def require_visible(self) -> None:
+    def require_visible(self) -> None:  # noqa: B027
         """Wait for what this table needs beyond the session's wait. Raise TransientError if that takes too long."""
 
     @property
-    @abstractmethod
     def is_transactional(self) -> bool:
         """Whether `TableSession.begin_snapshot` applies to the table."""
+        return True
 
     @property
     @abstractmethod
@@ -126,13 +136,16 @@ class TableReader(TableDescription):
     def read(self, chunk: Chunk) -> Iterator[RowBlock]:
         """Yield the chunk's rows as of one moment, a few MB at a time."""
 
-    @abstractmethod
     def keys_in_chunk(self, chunk: Chunk, rows: pa.Table) -> npt.NDArray[np.bool_] | None:
         """Return whether each row's key is in the chunk by the server's order, or None if that is unknown."""
+        return None
 
-    @abstractmethod
     def sort_keys(self, collation: str, texts: Sequence[str]) -> list[str]:
-        """Return a key for each text. Texts that are equal in the collation share a key, and others hardly ever do."""
+        """Return a key for each text. Texts that are equal in the collation share a key, and others hardly ever do.
+
+        Only a source whose foreign keys name collations is asked.
+        """
+        return list(texts)
 
 
 class Session(ABC):
@@ -196,13 +209,23 @@ class TableSession(Session):
     def is_access_denied(self, name: TableName) -> bool:
         """Return whether a table that is not listed may still exist, with the user's right to it revoked."""
 
-    @abstractmethod
-    def wait_until_visible(self) -> bool:
-        """Wait until a read sees every transaction that is in the log now. Return False if a deadline passed first."""
+    def low_watermark(self, captured_to: Position | None = None) -> Position:
+        """Return a position whose earlier commits a read sees, once `wait_until_visible` has returned True.
+
+        It does not lie before `captured_to`, which is a checkpoint of capture, and `position` does not lie before it.
+        """
+        return self.position()
 
     @abstractmethod
-    def begin_snapshot(self) -> None:
-        """Make later reads see the database as it is now. This takes no lock."""
+    def wait_until_visible(self) -> bool:
+        """Wait until a read sees every commit before the low watermark. Return False if a deadline passed first."""
+
+    @abstractmethod
+    def begin_snapshot(self) -> Position | None:
+        """Make later reads see the database as it is now. This takes no lock.
+
+        Return the position of exactly that state. Only a `RereadableSource` may return None.
+        """
 
     @abstractmethod
     def may_be_restored(self, position: Position, time: datetime | None) -> bool:
@@ -272,7 +295,7 @@ class ChangeSource(ABC):
 
 
 class TableSource(ChangeSource):
-    """A database whose tables can be read, and whose log can be read again between two positions."""
+    """A database whose tables can be read."""
 
     # Ends the error for a source whose logged commits do not become visible to a read.
     visibility_advice: ClassVar[str] = "Look for a stalled commit."
@@ -285,8 +308,20 @@ class TableSource(ChangeSource):
         """Return what is wrong with the servers that might take this one's place."""
 
     @abstractmethod
-    def sampled(self, rows: int) -> Self:
+    def sampled(self, rows: int) -> "TableSource":
         """Return a source whose tables end after that many rows, and never change."""
+
+    @abstractmethod
+    def log_fingerprint(self, position: Position) -> Cursor:
+        """Return a cursor with a fingerprint of the log, which reveals a restored server with the same positions."""
+
+    @abstractmethod
+    def moved_fingerprint(self, earlier: Cursor, position: Position) -> Cursor | None:
+        """Return the fingerprint for a later position in the same log, or None if the server must be asked."""
+
+
+class RereadableSource(TableSource):
+    """A database whose log can be read again between two positions. Only its chunks get a backfill."""
 
     @abstractmethod
     def changes_between(
@@ -304,14 +339,6 @@ class TableSource(ChangeSource):
     @abstractmethod
     def derivations(self, start: Position) -> list[Derivation]:
         """Return the renames and copies of all tables, from `start` to the end of the log."""
-
-    @abstractmethod
-    def log_fingerprint(self, position: Position) -> Cursor:
-        """Return a cursor with a fingerprint of the log, which reveals a restored server with the same positions."""
-
-    @abstractmethod
-    def moved_fingerprint(self, earlier: Cursor, position: Position) -> Cursor | None:
-        """Return the fingerprint for a later position in the same log, or None if the server must be asked."""
 
 
 def readable(sources: Mapping[str, ChangeSource]) -> dict[str, TableSource]:

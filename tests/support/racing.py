@@ -3,13 +3,13 @@
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from lakeflow_cdc.sources.protocol import TableSession, TableSource
+from lakeflow_cdc.sources.protocol import RereadableSource, TableSession
 from tests.support.database import Database
 
 POINTS = ("before_low", "after_low", "before_select", "before_high", "after_high")
 
 
-@TableSource.register
+@RereadableSource.register
 @dataclass
 class RacingSource:
     """It sits between the product and its real source, also inside a Spark task."""
@@ -54,6 +54,9 @@ class _Session:
         position = self._session.position()
         self._source.reach(f"after_{watermark}")
         return position
+
+    def low_watermark(self, _captured_to=None):
+        return self.position()
 
     def wait_until_visible(self):
         visible = self._session.wait_until_visible()

@@ -26,7 +26,7 @@ from lakeflow_cdc.model.schema.table import KeyPart
 from lakeflow_cdc.model.state.chunks import Chunk
 from lakeflow_cdc.model.state.progress import applied_to, is_live
 from lakeflow_cdc.snapshot.read.chunk_reader import ChunkReader, ChunkTask
-from lakeflow_cdc.sources.protocol import RowBlock
+from lakeflow_cdc.sources.protocol import RereadableSource, RowBlock
 from lakeflow_cdc.topic.messages import Checkpoint, decode_rows
 from tests.support.changes import NAME, PERIODS, ROUTE, SCHEMA, TIME, at, copy_of, decoder, images, rows
 
@@ -34,6 +34,7 @@ KEYS, SEEDS = 6, 150
 CHUNKS = [Chunk(0, None, ("2",)), Chunk(1, ("2",), ("4",)), Chunk(2, ("4",), None)]
 
 
+@RereadableSource.register
 class World:
     """It is its own source, session and table. Transaction n starts at offset n, and leads to `states[n + 1]`."""
 
@@ -76,6 +77,9 @@ class World:
     def position(self):
         self.tick()
         return at(len(self.log))
+
+    def low_watermark(self, _captured_to):
+        return self.position()
 
     def wait_until_visible(self):
         self.visible = len(self.log) if self.waits else self.visible

@@ -9,7 +9,7 @@ from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
 from lakeflow_cdc.rules.inheritance import SourceRules
-from lakeflow_cdc.sources.protocol import ChangeSource, Session, TableSource
+from lakeflow_cdc.sources.protocol import ChangeSource, RereadableSource, Session
 from lakeflow_cdc.topic.positions import Positions
 
 
@@ -53,6 +53,6 @@ class Origins:
         )
         derivations = [
             *(Derivation(oldest, name, None) for name in unexplained),
-            *(self.source.derivations(max(start, oldest)) if isinstance(self.source, TableSource) else ()),
+            *(self.source.derivations(max(start, oldest)) if isinstance(self.source, RereadableSource) else ()),
         ]
         return {**stored, **extended(stored, derivations, self.rules.mention)}

@@ -17,7 +17,7 @@ from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.schema.table import OP, TEXT_PREFIX, TableSchema
 from lakeflow_cdc.model.schema.text_columns import stacked, texts_in
 from lakeflow_cdc.model.state.chunks import Chunk
-from lakeflow_cdc.sources.protocol import TableReader, TableSource
+from lakeflow_cdc.sources.protocol import RereadableSource, TableReader, TableSource
 
 # The window is the log between a chunk's watermarks. Past these limits, it is cheaper to leave the window to apply.
 WINDOW_BYTES = 64 << 20
@@ -28,8 +28,11 @@ _MAX_KEYS_ASKED = 20_000
 def read_window(
     source: TableSource, table: TableName, schema: TableSchema, low: Position, high: Position, reader: int | None
 ) -> list[pa.Table] | None:
-    """Return the table's changes between the watermarks, or None if they are too many or are not all row changes."""
-    if (source.log_bytes_between(low, high) or 0) > WINDOW_BYTES:
+    """Return the table's changes between the watermarks, or None if the log does not give them again.
+
+    Also return None if they are too many, or are not all row changes.
+    """
+    if not isinstance(source, RereadableSource) or (source.log_bytes_between(low, high) or 0) > WINDOW_BYTES:
         return None
     window: list[pa.Table] = []
     deadline = time.monotonic() + _WINDOW_SECONDS

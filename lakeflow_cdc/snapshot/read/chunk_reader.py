@@ -21,7 +21,7 @@ from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
 from lakeflow_cdc.rules.masking import Masker
 from lakeflow_cdc.snapshot.read.backfill import backfill_rows, read_window
 from lakeflow_cdc.snapshot.read.rate_limit import Pace
-from lakeflow_cdc.sources.protocol import RowBlock, TableReader, TableSession, TableSource
+from lakeflow_cdc.sources.protocol import RereadableSource, RowBlock, TableReader, TableSession, TableSource
 
 # A chunk that has grown past this since it was planned is written as it arrives, with no backfill.
 MAX_BUFFERED_BYTES = 256 << 20
@@ -40,6 +40,7 @@ class ChunkTask:
     mask: Mask = Mask()
     rows_per_second: float | None = None
     key_order: str | None = None  # the order of keys in which the chunk's boundaries were chosen
+    captured_to: Position | None = None  # a checkpoint of capture, from no earlier than the copy's `topic_offset`
 
     @property
     def table(self) -> SourceTable:
@@ -60,16 +61,24 @@ class ChunkReader:
     def __init__(
         self, source: TableSource, task: ChunkTask, backfill: bool, reader: int | None, key: SecretStr
     ) -> None:
-        """`reader` is the number that `TableSource.changes_between` takes. `key` is the secret for hashed columns."""
+        """`reader` is the number that `changes_between` takes. `key` is the secret for hashed columns."""
         self._masker = Masker(key, source.decode)
         self._source, self._task, self._backfill, self._reader = source, task, backfill, reader
         self._pace = Pace(task.rows_per_second)
 
     def read(self) -> Iterator[pa.Table | ChunkReport]:
         """Yield at least one block of rows, and then one report with the watermarks of exactly those rows."""
+        return self._read(self._task.schema.is_read_whole(self._task.table.name))
+
+    def rows(self) -> Iterator[pa.Table]:
+        """Yield only the rows, for a caller that needs no watermarks. So the server is asked for no exact position."""
+        is_whole = self._task.schema.is_read_whole(self._task.table.name) and isinstance(self._source, RereadableSource)
+        return (item for item in self._read(is_whole) if not isinstance(item, ChunkReport))
+
+    def _read(self, is_whole: bool) -> Iterator[pa.Table | ChunkReport]:
         task = self._task
         names, landed = [column.name for column in task.schema.columns], as_landed(task.schema, task.mask)
-        for item in self._read_whole() if task.schema.is_read_whole(task.table.name) else self._read_range():
+        for item in self._read_whole() if is_whole else self._read_range():
             if isinstance(item, ChunkReport):
                 self._pace.settle()
                 yield item
@@ -78,15 +87,11 @@ class ChunkReader:
                 require_room(masked, task.schema)
                 yield padded(masked, landed).select([column.name for column in landed.landed_columns])
 
-    def rows(self) -> Iterator[pa.Table]:
-        """Yield only the rows, for a caller that needs no watermarks."""
-        return (item for item in self.read() if not isinstance(item, ChunkReport))
-
     def _read_range(self) -> Iterator[pa.Table | ChunkReport]:
         """Take the low watermark, select the rows, take the high watermark, and backfill the changes in between."""
         task, zero_dates = self._task, Counter[str]()
         with self._source.connect() as session:
-            low = _low_watermark(self._source, session)
+            low = self._low_watermark(session)
             table = self._table(session)
             blocks = self._pace.of(table.read(task.chunk))
             buffered, is_complete = _buffer(blocks, task.schema)
@@ -116,9 +121,8 @@ class ChunkReader:
         """Yield the rows and return the report. If the table changed between the watermarks, do neither."""
         task, zero_dates = self._task, Counter[str]()
         with self._source.connect() as session:
-            low = _low_watermark(self._source, session)
-            session.begin_snapshot()
-            read_at, high = session.now(), session.position()
+            low, exact = self._low_watermark(session), session.begin_snapshot()
+            read_at, low, high = session.now(), exact or low, exact or session.position()
             table = self._table(session)
             if table.is_transactional and not self._is_quiet(low, high):
                 return None
@@ -135,6 +139,17 @@ class ChunkReader:
                 zero_dates += block.zero_dates
                 yield _with_cdc_columns(block.rows, high)
         return ChunkReport(CopiedChunk(task.chunk, count, low, high, high, read_at), dict(zero_dates))
+
+    def _low_watermark(self, session: TableSession) -> Position:
+        """Return a position of the log, once every commit before that position is visible to readers."""
+        for _ in range(_VISIBILITY_TRIES):
+            low = session.low_watermark(self._task.captured_to)
+            if session.wait_until_visible():
+                return low
+        raise TransientError(
+            "The source's logged commits did not become visible, so no chunk can be read safely. "
+            + self._source.visibility_advice
+        )
 
     def _is_quiet(self, low: Position, high: Position) -> bool:
         """Return whether the log shows that the table did not change between the two positions."""
@@ -175,18 +190,6 @@ def unchanged_table(session: TableSession, name: TableName, schema: TableSchema)
     if table.schema != schema:
         raise OutdatedError("Its columns, its key or its cascades changed during its copy.")
     return table
-
-
-def _low_watermark(source: TableSource, session: TableSession) -> Position:
-    """Return a position of the log, once every commit before that position is visible to readers."""
-    for _ in range(_VISIBILITY_TRIES):
-        low = session.position()
-        if session.wait_until_visible():
-            return low
-    raise TransientError(
-        "The source's logged commits did not become visible, so no chunk can be read safely. "
-        + source.visibility_advice
-    )
 
 
 def _empty_block(schema: TableSchema) -> RowBlock:

@@ -1,4 +1,4 @@
-"""MySQL as a `TableSource`."""
+"""MySQL as a `RereadableSource`."""
 
 import random
 from collections.abc import Generator, Iterator
@@ -44,7 +44,7 @@ from lakeflow_cdc.sources.mysql.schema.to_lake import key_names
 from lakeflow_cdc.sources.mysql.snapshot import visibility
 from lakeflow_cdc.sources.mysql.snapshot.table_reader import MySqlTableReader
 from lakeflow_cdc.sources.mysql.snapshot.xa_commits import wait_for_xa_commits
-from lakeflow_cdc.sources.protocol import ResumePoint, Rules, TableSession, TableSize, TableSource
+from lakeflow_cdc.sources.protocol import RereadableSource, ResumePoint, Rules, TableSession, TableSize
 from lakeflow_cdc.sources.source_type import SourceType
 
 _CAPTURE = 0  # capture's number among the readers of the binlog
@@ -116,7 +116,7 @@ class MySqlSession(TableSession):
 
 
 @dataclass(frozen=True)
-class MySqlSource(TableSource):
+class MySqlSource(RereadableSource):
     """A MySQL or MariaDB server, with the other hosts that may take its place after a failover."""
 
     visibility_advice: ClassVar[str] = (
