@@ -111,7 +111,7 @@ class RowBlock:
 class TableReader(TableDescription):
     """A table of a database, which can be split into chunks and read."""
 
-    def require_visible(self) -> None:  # noqa: B027
+    def require_visible(self) -> None:
         """Wait for what this table needs beyond the session's wait. Raise TransientError if that takes too long."""
 
     @property

@@ -6,6 +6,7 @@ Each test holds across any number of statements, also where a later one undoes a
 from dataclasses import dataclass
 
 from lakeflow_cdc.model.log.segment import GapKind
+from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.sources.postgres.schema.definition import PgColumn, PgTable, PgType
 from lakeflow_cdc.sources.postgres.schema.eligibility import why_unpublishable
 from lakeflow_cdc.sources.postgres.schema.types import lake_type
@@ -13,6 +14,7 @@ from lakeflow_cdc.sources.postgres.schema.types import lake_type
 _TEXTS = {"varchar", "text"}
 
 
+@stored("reason kind is_immediate")
 @dataclass(frozen=True)
 class Recopy:
     """A difference that the lake cannot follow in place."""

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from lakeflow_cdc.model.stored import stored
+from lakeflow_cdc.sources.postgres.schema.comparison import Recopy
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 
 _MAX_PLAIN_BYTES = 16_000  # A longer entry is compressed, so that thousands of partitions fit in one message.
 
 
-@stored("table since earlier until")
+@stored("table since earlier until recopy")
 @dataclass(frozen=True)
 class Entry:
     """The definition in whose columns a table's rows are sent."""
@@ -23,6 +24,9 @@ class Entry:
     # definition, or of one between the two.
     earlier: PgTable | None = None
     until: int = 0
+    # Set if a gap came before the DDL that it tells of, and so must be repeated after it. A table with no key is
+    # copied at the WAL's end, which may lie between the two.
+    recopy: Recopy | None = None
 
     @property
     def is_carried(self) -> bool:

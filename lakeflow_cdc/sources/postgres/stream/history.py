@@ -15,7 +15,7 @@ from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Definitions, Gap
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
-from lakeflow_cdc.sources.postgres.position.lsn import lsn_of, position_at
+from lakeflow_cdc.sources.postgres.position.lsn import boundary, lsn_of, position_at
 from lakeflow_cdc.sources.postgres.schema.catalog import Described
 from lakeflow_cdc.sources.postgres.schema.comparison import (
     Recopy,
@@ -86,6 +86,8 @@ class SchemaHistory:
     def read_catalog(self, lsn: int) -> None:
         """Compare the catalog with the entries, while the stream is at that LSN."""
         reading = self._watch.read()
+        repeated = {name: recopy for name in self._unread if (recopy := self._entries[name].recopy)}
+        self._due |= {name: _Due(reading.lsn, recopy) for name, recopy in repeated.items()}
         changed, self._unread, self._read_lsn = {**dict.fromkeys(self._unread), **reading.changed}, set(), reading.lsn
         names_by_oid = {entry.table.oid: name for name, entry in self._entries.items()} if changed else {}
         for name, described in changed.items():
@@ -119,7 +121,7 @@ class SchemaHistory:
     def due_before(self, subject: Relation | frozenset[int], lsn: int, may_follow: bool) -> set[TableName]:
         """Return the tables to `settle` before that message of the commit at `lsn` can be sent.
 
-        Without `may_follow`, the caller has settled all that the transaction can show, and later DDL has to wait.
+        Without `may_follow`, the caller has settled the `followable` tables, so what is due for them is later DDL.
         """
         if not isinstance(subject, Relation):
             tables = {table.name: table for table in map(self.table_of, subject) if table}
@@ -132,7 +134,7 @@ class SchemaHistory:
         if subject not in self._matched and (reason := self._match(table, subject, lsn)):
             return {self.give_up(table.name, reason)}
         is_newer = due and not due.recopy and not has_columns_of(table, subject, self._matched[subject])
-        return {table.name} if is_newer and may_follow else set()
+        return {table.name} if is_newer and (may_follow or not table.key) else set()
 
     def due_at(self, reached: int, hastens: bool) -> set[TableName]:
         """Return the tables to `settle` once the stream is at that LSN. `hastens` adds the immediate recopies."""
@@ -147,8 +149,8 @@ class SchemaHistory:
         return self._arrivals.ready(reached)
 
     def followable(self) -> set[TableName]:
-        """Return the tables with a due difference that the lake can follow in place."""
-        return {name for name, due in self._due.items() if not due.recopy}
+        """Return the tables whose schema change may be sent before its DDL. With no key, a copy may lie in between."""
+        return {name for name, due in self._due.items() if not due.recopy and self._entries[name].table.key}
 
     def give_up(self, name: TableName, reason: str) -> TableName:
         """Make a new copy of the table due at once, and return its name."""
@@ -173,6 +175,8 @@ class SchemaHistory:
                 except TableError as error:
                     recopy = Recopy(str(error))
             self._news.gaps[name] = Gap(at, recopy.reason, name.database, name.table, recopy.kind)
+            if lsn_of(at) < boundary(due.lsn):
+                self._due[name] = _Due(due.lsn, replace(recopy, is_immediate=False))
             self._await(name, entry.table)
 
     def carry(self, names: Iterable[TableName], at: Position, since: int) -> None:
@@ -201,8 +205,9 @@ class SchemaHistory:
     def _await(self, name: TableName, before: PgTable | None) -> None:
         """Stop carrying the table, and expect it anew if it can be carried. The stream has been fit for `before`."""
         table = self._current[name].table if name in self._current else None
-        is_expected = name in self._arrivals
-        self._store(name, Entry(table) if table else None)
+        is_expected, due = name in self._arrivals, self._due.get(name)
+        kept = table or (self._entries[name].table if due else None)
+        self._store(name, Entry(kept, recopy=due.recopy if due else None) if kept else None)
         if not table or not table.membership.token or find_obstacle(table, self._config):
             self._arrivals.forget(name)
         elif not (is_expected and before and has_same_columns(before, table)):
