@@ -17,7 +17,7 @@ from lakeflow_cdc.model.log.children import Children, Reached
 from lakeflow_cdc.model.log.position import TRANSACTION_LENGTH, Position
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, NEW, OLD, SEQUENCE, UNCHANGED, UPDATE, Gap
 from lakeflow_cdc.model.names import REJECTS, Selection, TableName
-from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.source_types import MYSQL, Declared, Dialect
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, RESERVED_PREFIX, TEXT_PREFIX
 from lakeflow_cdc.model.text.globs import may_match_in
 from lakeflow_cdc.model.text.wire_values import MICROSECOND
@@ -57,6 +57,7 @@ class ChangeDecoder:
     catalog: StoredCatalog
     hidden: SubscriberMasks
     follows_cascades: Callable[[TableName], bool]
+    dialect: Dialect = MYSQL
 
     def changes(self, unit: Unit) -> Iterator[tuple[ChangeOrder, Change]]:
         """Yield the unit's changes in order, each with its sort key. The caller marks the bounds of transactions."""
@@ -112,7 +113,7 @@ class ChangeDecoder:
         names = [name for name in rows.column_names if not name.startswith(RESERVED_PREFIX)]
         texts = [name for name in rows.column_names if name.startswith(TEXT_PREFIX)]
         declared = declared.without(self.hidden.among(header.table, names, generated)).completed(
-            rows.select(names).schema
+            rows.select(names).schema, self.dialect
         )
         rows = _padded(rows, declared)
         # Arrow takes longer to make a datetime with a zone than to make all the other values of a row.
@@ -274,9 +275,9 @@ def _values(unit: Unit, kind: type[_Header]) -> Iterator[tuple[_Header, list[byt
 
 def _padded(rows: pa.Table, declared: Declared) -> pa.Table:
     """Restore the leading zeros of ZEROFILL columns, which the log leaves out."""
-    for index, field in enumerate(rows.schema):
-        if (kind := declared.types.get(field.name)) and kind.zerofill and kind.size and pa.types.is_string(field.type):
-            rows = rows.set_column(index, field.name, pc.ascii_lpad(rows[index], kind.size + bool(kind.scale), "0"))
+    for index, (name, arrow_type) in enumerate(zip(rows.column_names, rows.schema.types, strict=True)):
+        if (kind := declared.types.get(name)) and kind.zerofill and kind.size and pa.types.is_string(arrow_type):
+            rows = rows.set_column(index, name, pc.ascii_lpad(rows[index], kind.size + bool(kind.scale), "0"))
     return rows
 
 

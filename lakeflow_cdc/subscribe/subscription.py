@@ -160,7 +160,9 @@ class SubscriptionReader:
             for batch in self._landed.rows(pinned, at.rows) if decoder.wants(name) else ():
                 texts = [column for column in batch.schema.names if column.startswith(TEXT_PREFIX)]
                 fields = {
-                    "_declared": declared.completed(field for field in batch.schema if field.name not in texts),
+                    "_declared": declared.completed(
+                        (field for field in batch.schema if field.name not in texts), decoder.dialect
+                    ),
                     "begins_transaction": True,
                     "ends_transaction": True,
                 }

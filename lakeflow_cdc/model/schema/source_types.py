@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import Literal
 
 import pyarrow as pa
 
@@ -18,8 +19,30 @@ SPATIAL |= {"geomcollection", "geometrycollection"}
 _METADATA = b"lakeflow-cdc.declared"
 _TEXT = r"'(?:[^']|'')*'"
 _FORM = re.compile(rf"(\w[\w\s]*+)(?:\(((?:{_TEXT}|[^()'])*)\))?((?:[\w\s]|\(\d+\))*?)(\[\])?", re.S)
-_OF_LAKE = {"bool": "bit(1)", "int32": "int", "int64": "bigint", "date32[day]": "date", "binary": "longblob"}
-_OF_LAKE |= {"timestamp[us]": "datetime(6)", "timestamp[us, tz=UTC]": "timestamp(6)", "string": "longtext"}
+# By an Arrow type, a type of MySQL and one of PostgreSQL that land as it.
+_OF_LAKE = {
+    "bool": ("bit(1)", "bool"),
+    "int32": ("int", "int4"),
+    "int64": ("bigint", "int8"),
+    "float": ("float", "float4"),
+    "double": ("double", "float8"),
+    "date32[day]": ("date", "date"),
+    "binary": ("longblob", "bytea"),
+    "timestamp[us]": ("datetime(6)", "timestamp"),
+    "timestamp[us, tz=UTC]": ("timestamp(6)", "timestamptz"),
+    "string": ("longtext", "text"),
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The kind of server whose types a source declares, by the name of Debezium's connector for it."""
+
+    name: Literal["mysql", "postgresql"] = "mysql"
+    database: str | None = None  # of all the source's tables, if the first part of their names is a schema
+
+
+MYSQL = Dialect()
 
 
 @dataclass(frozen=True)
@@ -55,11 +78,14 @@ class SqlType:
         return self.kind + (f"({','.join(parts)})" if parts else "") + flags + "[]" * self.array
 
     @classmethod
-    def holding(cls, kind: pa.DataType) -> "SqlType":
-        """Return a MySQL type that lands as this Arrow type, for a column of which nothing else is known."""
+    def holding(cls, kind: pa.DataType, dialect: Dialect = MYSQL) -> "SqlType":
+        """Return a type that lands as this Arrow type, for a column of which nothing else is known."""
+        is_mysql = dialect.name == "mysql"
         if pa.types.is_decimal(kind):
-            return cls("decimal", kind.precision, kind.scale)
-        return cls.parse("vector" if pa.types.is_list(kind) else _OF_LAKE.get(str(kind), str(kind)))
+            return cls("decimal" if is_mysql else "numeric", kind.precision, kind.scale)
+        if pa.types.is_list(kind):
+            return cls("vector") if is_mysql else replace(cls.holding(kind.value_type, dialect), array=True)
+        return cls.parse(_OF_LAKE[str(kind)][not is_mysql] if str(kind) in _OF_LAKE else str(kind))
 
 
 @dataclass(frozen=True)
@@ -67,18 +93,17 @@ class Declared:
     """A table's declared key and column types. They travel in the metadata of its Arrow rows."""
 
     key: tuple[str, ...] = ()
-    types: Mapping[str, SqlType] = field(default_factory=dict)  # as MySQL spells them
+    types: Mapping[str, SqlType] = field(default_factory=dict)  # as the source's `Dialect` spells them
     generated: Generated = ()  # for capture alone, so no message carries it
 
     def without(self, names: Iterable[str]) -> "Declared":
         hidden = set(names)
         return replace(self, types={name: kind for name, kind in self.types.items() if name not in hidden})
 
-    def completed(self, fields: Iterable[pa.Field]) -> "Declared":
+    def completed(self, fields: Iterable[pa.Field], dialect: Dialect) -> "Declared":
         """Return the declaration for exactly these columns, inferring any type that is missing."""
-        return replace(
-            self, types={column.name: self.types.get(column.name) or SqlType.holding(column.type) for column in fields}
-        )
+        types = {column.name: self.types.get(column.name) or SqlType.holding(column.type, dialect) for column in fields}
+        return replace(self, types=types)
 
     def attached(self, rows: pa.Table) -> pa.Table:
         return rows.replace_schema_metadata({_METADATA: self._text})
