@@ -48,6 +48,8 @@ class Merge:
     # The parents that a cascade may have changed on its way to this table, each with the id of its copy.
     through: Mapping[TableName, str] = field(default_factory=dict)
     lacking: frozenset[Lacking] = frozenset()  # the images, old or new, from which a feed has left values out
+    # The TRUNCATEs of the one transaction that `rows` are then of. Each deletes the rows that the table has before it.
+    truncates: tuple[SchemaChange, ...] = ()
 
     @property
     def cascades(self) -> bool:
@@ -90,6 +92,11 @@ class Step:
     @property
     def merge(self) -> Merge | None:
         return self.work if isinstance(self.work, Merge) else None
+
+    @property
+    def truncates(self) -> tuple[SchemaChange, ...]:
+        """The TRUNCATEs that the step merges together with rows."""
+        return self.merge.truncates if self.merge else ()
 
     @property
     def kind(self) -> str | None:

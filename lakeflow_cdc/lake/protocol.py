@@ -64,6 +64,11 @@ class DirectMerge:
     edit: Callable[[pa.Table], Edit]
     commit: Callable[[Edit], None]
     split: Split | None = None  # does the work of `edit` in several tasks
+    replaces: Sequence[str] = ()  # the files that leave in the same commit, whatever the tasks find
+
+    def completed(self, edit: Edit) -> Edit:
+        """Return what to commit, given the tasks' edit."""
+        return Edit.joined([edit, Edit(removed=self.replaces)]) if self.replaces else edit
 
 
 @dataclass(frozen=True)

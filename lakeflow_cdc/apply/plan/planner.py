@@ -1,7 +1,7 @@
 """Decides, from headers alone, what a route does next and where that leaves the route."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from lakeflow_cdc.apply.plan.faults import MISSING, fault_at
 from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span
@@ -20,6 +20,7 @@ from lakeflow_cdc.topic.messages import Heartbeat, ParentChangesHeader, RowsHead
 _PARENT_CHANGES_PER_STEP = 100_000  # One task holds them all, with the rows that they reach.
 
 _Wanted = tuple[int, RowsHeader | ParentChangesHeader]  # a message's offset and header
+_Rows = tuple[int, RowsHeader]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class _MessageGroup:
     schema_change: SchemaChange | None
     offset: int
     heartbeat: Heartbeat
+    # If the group is a transaction that empties the table, each TRUNCATE, by how many of `wanted` come before it.
+    truncates: Mapping[int, SchemaChange] = field(default_factory=dict)
 
     def ending_at(self, position: Position, applied: Applied) -> "_MessageGroup":
         """Return the group with an earlier end. No heartbeat lies there, so reading resumes where it did before."""
@@ -130,7 +133,7 @@ def next_step(
     )
     visits = index.walk(start, [copy.table.name, *graph.causes], limits.marks)
     groups = _message_groups(copy, applied, visits, graph)
-    if swap_at and (copy.spec.staging_id or copy.recopy_history.compares):
+    if swap_at and (copy.spec.staging_id or copy.recopy_history.compares or copy.rule.keeps_history):
         groups = _before_later_ddl(groups, swap_at, applied)
     return _longest_step(copy, applied, groups, limits, graph, approvals)
 
@@ -138,13 +141,17 @@ def next_step(
 def _before_later_ddl(
     groups: Iterable[_MessageGroup | Halt], swap_at: Position, applied: Applied
 ) -> Iterator[_MessageGroup | Halt]:
-    """End the groups short of a schema change that can wait for the swap. Not every staging table can follow one."""
+    """End the groups short of a schema change that can wait for the swap.
+
+    Not every staging table can follow one, and none keeps the history of one.
+    """
     reached = applied.position
     for group in groups:
         if isinstance(group, _MessageGroup):
             if group.schema_change and group.schema_change.position >= swap_at:
                 if reached < swap_at:
-                    yield replace(group, schema_change=None).ending_at(swap_at, applied)
+                    earlier = () if group.truncates else group.wanted  # A TRUNCATE's rows are at its own position.
+                    yield _MessageGroup(earlier, None, group.offset, group.heartbeat).ending_at(swap_at, applied)
                 return
             reached = group.heartbeat.position
         yield group
@@ -165,16 +172,19 @@ def _message_groups(
 ) -> Iterator[_MessageGroup | Halt]:
     """Yield what each group of messages holds for the table. At a fault, yield its halt and end."""
     reached, wanted, schema_change = applied.position, list[_Wanted](), None
+    truncates: dict[int, SchemaChange] = {}
     for message, passed, follows in visits:
         header, reached = message.header, max(reached, passed) if passed else reached
         if fault := fault_at(header, follows, copy, reached) or graph.fault(header):
             yield fault
             return
         if isinstance(header, Heartbeat):
-            yield _MessageGroup(wanted, schema_change, message.offset, header)
-            reached, wanted, schema_change = max(reached, header.position), [], None
+            yield _MessageGroup(wanted, schema_change, message.offset, header, truncates)
+            reached, wanted, schema_change, truncates = max(reached, header.position), [], None, {}
         elif isinstance(header, SchemaChangeHeader) and _is_due(header.schema_change, copy, reached):
             schema_change = header.schema_change
+            if schema_change.empties:
+                truncates.setdefault(len(wanted), schema_change)  # Another that follows at once finds no row.
         elif isinstance(header, RowsHeader | ParentChangesHeader) and _is_wanted(header, copy, applied, graph):
             wanted.append((message.offset, header))
 
@@ -204,7 +214,7 @@ def _longest_step(
         if group.schema_change and wanted and not group.schema_change.empties:  # No step may end between the two.
             return Step(copy, applied, replace(applied, halt=Halt("recopy", "DDL changed it during its copy.")))
         if group.schema_change:
-            return _schema_change_step(copy, applied, group.offset, group.heartbeat, group.schema_change, approvals)
+            return _schema_change_step(copy, applied, group, group.schema_change, approvals)
         load = load.adding(group.wanted, copy.schema, graph)
         group = limits.clipped(group, applied)
         wanted += group.wanted
@@ -255,7 +265,7 @@ def _is_due(schema_change: SchemaChange, copy: Copy, reached: Position) -> bool:
 
 
 def _schema_change_step(
-    copy: Copy, applied: Applied, offset: int, end: Heartbeat, schema_change: SchemaChange, approvals: Container[str]
+    copy: Copy, applied: Applied, group: _MessageGroup, schema_change: SchemaChange, approvals: Container[str]
 ) -> Step | None:
     """Return the step that follows a schema change, or that halts the route if it cannot follow."""
     if halt := halt_for_schema_change(copy, schema_change):
@@ -266,6 +276,13 @@ def _schema_change_step(
     emptied_at = (
         schema_change.position if schema_change.empties and schema_change.position < copy.high else applied.emptied_at
     )
+    offset, end = group.offset, group.heartbeat
+    rows, truncates = _with_truncates(as_stored(copy, applied), group)
+    if rows:
+        copy, applied = _widened(copy, applied, rows)
+        after = replace(applied, emptied_at=emptied_at, changed=end.position)
+        copy = as_applied(copy, after)
+        return Step(copy, applied, _moved(copy, after, offset, end), replace(_merge_of_rows(rows), truncates=truncates))
     after = replace(
         applied,
         schema=altered(copy, schema_change).schema if schema_change.schema else applied.schema,
@@ -274,6 +291,23 @@ def _schema_change_step(
         mask=copy.rule.mask,
     )
     return Step(copy, applied, _moved(as_applied(copy, after), after, offset, end), schema_change)
+
+
+def _with_truncates(stored: Copy, group: _MessageGroup) -> tuple[list[_Rows], tuple[SchemaChange, ...]]:
+    """Return the rows that must be merged in one commit with the group's TRUNCATEs, and those TRUNCATEs.
+
+    What came before the last TRUNCATE counts only where the table shows rows that no commit of the source had.
+    """
+    if not group.truncates:
+        return [], ()
+    start = 0 if stored.rule.keeps_every_row else max(group.truncates)
+    rows = [(offset, header) for offset, header in group.wanted[start:] if isinstance(header, RowsHeader)]
+    return rows, tuple(truncate for count, truncate in group.truncates.items() if count >= start)
+
+
+def _merge_of_rows(rows: Sequence[_Rows]) -> Merge:
+    lacking = frozenset(header.lacking for _, header in rows if header.lacking)
+    return Merge(MessageRefs.of(rows), widest(header.bounds for _, header in rows), lacking=lacking)
 
 
 def _moved(copy: Copy, applied: Applied, offset: int, end: Heartbeat) -> Applied:
@@ -295,10 +329,7 @@ def _merge_of(wanted: Sequence[_Wanted], graph: ForeignKeyGraph) -> Merge | None
     rows = [(offset, header) for offset, header in wanted if isinstance(header, RowsHeader)]
     parent_changes = [(offset, header) for offset, header in wanted if isinstance(header, ParentChangesHeader)]
     if not parent_changes:
-        lacking = frozenset(header.lacking for _, header in rows if header.lacking)
-        return (
-            Merge(MessageRefs.of(rows), widest(header.bounds for _, header in rows), lacking=lacking) if rows else None
-        )
+        return _merge_of_rows(rows) if rows else None
     causes = {header.cause for _, header in parent_changes}
     direct = {
         cause: MessageRefs.of([pair for pair in parent_changes if pair[1].cause == cause])

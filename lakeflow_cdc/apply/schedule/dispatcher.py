@@ -135,7 +135,7 @@ class _Round:
             self._history.took(merge.table, report.seconds)
             try:
                 if not report.is_given_up:
-                    edits[group] = report.result()
+                    edits[group] = merge.direct.completed(report.result())
             except Exception as error:
                 group.error = error
         return edits

@@ -11,6 +11,7 @@ from math import inf
 from lakeflow_cdc.apply.merge.prepare import reads_the_lake
 from lakeflow_cdc.apply.schedule.dispatcher import dispatch
 from lakeflow_cdc.apply.schedule.retries import first_suspect, work_of
+from lakeflow_cdc.apply.schema.policy import description
 from lakeflow_cdc.apply.steps import Removal, Step, Swap
 from lakeflow_cdc.apply.write.executor import Executor, JobEndingError, StepOutcome
 from lakeflow_cdc.model.error_policy import blame
@@ -168,7 +169,9 @@ class Scheduler:
         return started
 
     def _follow_up(self, step: Step, result: Applied, route_state: RouteState | None) -> None:
-        """Do what follows a recorded step: report a halt, drop a staging table, or log that the route is live."""
+        """Do what follows a recorded step: log a TRUNCATE, a halt or that the route is live, or drop a staging table."""
+        if step.truncates and not result.halt:
+            log.info("%s: %s", step.copy.route, description(step.copy, step.truncates[-1]))
         if isinstance(step.work, Removal):
             if result.halt and result.halt.kind == "unremoved":
                 warn_of_stop(step.copy.route, result.halt.reason)

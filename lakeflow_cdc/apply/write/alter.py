@@ -93,9 +93,8 @@ class SchemaChanger(TargetWriter):
         """Record the current rows that meet `where` as deleted, in a target that keeps history."""
         step, shape = self.steps[0], modes.shape_in(self._table, [self._copy])
         nothing = modes.aligned(self._table.read().limit(0), shape.rows)
-        self._merge_difference(
-            nothing, shape, [(schema_change.position.of_change(1), step.after.complete_through)], where
-        )
+        time = schema_change.committed_at or step.after.complete_through
+        self._merge_difference(nothing, shape, [(schema_change.sortable, time)], where)
 
     def _count(self) -> int:
         """Return how many rows the source table has, by the lake."""

@@ -232,7 +232,7 @@ class Executor:
         try:
             report = arrow.merge_alone(merge, messages, steps, rejects)
             self.history.took(merge.table, report.seconds)
-            edit = report.result()
+            edit = merge.direct.completed(report.result())
             if not edit.is_empty:
                 merge.direct.commit(edit)
         except NeedsSparkError as error:  # A task has found what the driver could not know.

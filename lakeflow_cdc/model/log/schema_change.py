@@ -42,6 +42,11 @@ class SchemaChange:
         """Whether no row remains, as after TRUNCATE."""
         return self.origins is None and self.deleted is None
 
+    @property
+    def sortable(self) -> str:
+        """The `_cdc_position` of the deletes that stand for the rows which it removes."""
+        return self.position.of_change(self.sequence or 1)
+
     def affects(self, earlier: TableSchema) -> bool:
         """Return whether the change affects the table. It does not if it only reprints texts that the table lacks."""
         if not self.reprinted or self.rows is not None or set(self.reprinted) & set(earlier.texts):

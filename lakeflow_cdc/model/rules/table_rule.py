@@ -37,6 +37,11 @@ class TableRule:
     history_from: HistoryFrom = "copy"
 
     @property
+    def keeps_every_row(self) -> bool:
+        """Whether the target shows even a row that one transaction inserted and deleted."""
+        return self.mode in ("soft_delete", "append")
+
+    @property
     def keeps_history(self) -> bool:
         return self.mode != "mirror"
 
