@@ -4,6 +4,7 @@
 `arrow` is the fast path, and `placement` spreads its merges over tasks. `spark` is Spark's
 MERGE, which uses `modes`, `keyless`, `unchanged_values` and `evaluation` for the cases that only it handles.
 On either path, `rejects` takes out the rows on which an expression fails, and `rejected_rows` stores them.
+`truncates` makes deletes of a TRUNCATE that shares its transaction with rows.
 `comparing` has what differs in the staging table of a comparing copy.
 `slow_tables` keeps the job that many tables share from waiting for a few.
 `rehide` and `first_versions` change rows that have landed, for a rewrite.

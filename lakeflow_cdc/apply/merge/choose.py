@@ -7,12 +7,14 @@ from threading import Lock
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.comparing import stores_deletes
 from lakeflow_cdc.apply.merge.prepare import alike_steps, bounds_of, converter_of, reads_the_lake, shaped
+from lakeflow_cdc.apply.merge.truncates import replaces_table
 from lakeflow_cdc.apply.plan.paths import why_columns_need_spark, why_route_needs_spark
 from lakeflow_cdc.apply.plan.spark_reasons import SparkReasons
 from lakeflow_cdc.apply.steps import MessageRefs, Step
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.lake.files.edits import NeedsSparkError
 from lakeflow_cdc.lake.protocol import LakeTable
+from lakeflow_cdc.lake.replacing import replacing_merge
 from lakeflow_cdc.model.log.bounds import widest
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.state.progress import is_rewrite_due
@@ -55,7 +57,10 @@ def choose_path(
     copy = steps[0].stored_copy
     convert = converter_of(config, sources, steps, shape, every=bool(copy.rule.expressions))
     try:  # The format checks the table's catalog, features, partitions, columns, key types and file locations.
-        direct = table.direct_merge(shape.stored, widest(bounds_of(step, shape) for step in steps))
+        if replaces_table(steps[0]):
+            direct = replacing_merge(table, shape.stored)
+        else:
+            direct = table.direct_merge(shape.stored, widest(bounds_of(step, shape) for step in steps))
     except NeedsSparkError as error:
         return NeedsSpark(str(error))
     values = MessageRefs.joined([step.merge.rows for step in steps if step.merge])

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from lakeflow_cdc.apply.merge import modes
+from lakeflow_cdc.apply.merge.truncates import replaces_table
 from lakeflow_cdc.apply.plan.planner import keys_may_collide
 from lakeflow_cdc.apply.read import decode
 from lakeflow_cdc.apply.steps import Step
@@ -18,6 +19,8 @@ from lakeflow_cdc.sources.protocol import ChangeSource
 
 def reads_the_lake(step: Step) -> bool:
     """Return whether the step's result depends on the table's rows, so that a repeat must read the same version."""
+    if step.truncates and not replaces_table(step):
+        return True
     mode = step.stored_copy.rule.mode
     return bool(step.merge) and (
         reads_stored_rows(step) or mode == "history" or (mode == "mirror" and not step.copy.schema.key)
@@ -70,7 +73,7 @@ def alike_steps(planned: Iterable[Step]) -> Iterable[list[Step]]:
     for step in planned:
         copy = step.stored_copy
         alike = (copy.table.source, copy.masked.columns, copy.schema.columns, copy.schema.key, copy.spec)
-        groups.setdefault(copy.id if reads_stored_rows(step) else alike, []).append(step)
+        groups.setdefault(copy.id if reads_stored_rows(step) or step.truncates else alike, []).append(step)
     return groups.values()
 
 
@@ -78,6 +81,8 @@ def bounds_of(step: Step, shape: Shape) -> Bounds:
     """Return the step's bounds that hold for the stored values. Padding and hashing come after bounds are taken."""
     assert step.merge
     bounds: Bounds = {SOURCE: (step.copy.label,) * 2} if shape.merged else {}
+    if step.truncates:
+        return bounds
     for column in (column for column in step.copy.schema.columns if column.name in step.merge.bounds):
         stored = find(shape.values, column.name)
         if (

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.step import cascaded_changes
-from lakeflow_cdc.apply.merge import comparing, keyless, modes, unchanged_values
+from lakeflow_cdc.apply.merge import comparing, keyless, modes, truncates, unchanged_values
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.apply.merge.prepare import (
     alike_steps,
@@ -49,6 +49,8 @@ class SparkMerger:
 
     def merge(self, planned: Sequence[Step]) -> None:
         copies, version = [step.stored_copy for step in planned], planned[0].before.merging_from
+        if version is None and planned[0].truncates:  # Its rows replace whatever the table has, also in a repeat.
+            version = self.table.version()
         planned, shape = shaped(planned, self.table)
         texts = texts_among(column.name for column in shape.values)
         bounds, stored = widest(bounds_of(step, shape) for step in planned), None
@@ -95,6 +97,8 @@ class SparkMerger:
         if shape.mode == "append":  # The positions bound the merge better than key ranges would.
             return False
         step_bytes = sum(step.merge.rows.bytes for step in planned if step.merge)
+        if any(step.truncates for step in planned):  # It changes all of a route's rows.
+            return is_read_twice
         return is_read_twice or is_worth_a_second_read(step_bytes, self._table_bytes)
 
     def _messages(self, alike: Sequence[Step]) -> DataFrame:
@@ -111,7 +115,7 @@ class SparkMerger:
         every = stored is not None or copy.rule.keeps_history or bool(copy.rule.expressions)
         convert = converter_of(self.context.config, self.sources, alike, shape, every)
         changes = decode.map_values(self._messages(alike), convert, convert.shape)
-        if not reads_stored_rows(step):
+        if not (reads_stored_rows(step) or step.truncates):
             return changes
         assert stored is not None
         assert step.merge
@@ -121,6 +125,8 @@ class SparkMerger:
         if needs_filling(step):
             earlier = ranges_of_rows(changes, schema, self._max_ranges).narrowed(landed)
             changes = unchanged_values.filled(changes, earlier, schema)
+        if step.truncates:
+            changes = truncates.with_deletes(changes, landed, step, self.table)
         if step.merge.cascades:
             source, read = self.sources[copy.table.source], partial(self.messages.of, copy.table.source)
             changes = changes.union(
