@@ -15,6 +15,7 @@ from numbers import Number
 from rich.console import Console
 
 from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
+from lakeflow_cdc.model.log.segment import FLATTENED
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.spark_errors import error_summary
 from lakeflow_cdc.model.state.progress import Halt
@@ -110,10 +111,13 @@ def raise_if_fatal(kind: type[LakeflowError], problems: list[Problem]) -> None:
 
 
 def warn_of_zero_dates(table: object, zero_dates: Mapping[str, int]) -> None:
-    for column, count in zero_dates.items():
-        log.warning(
-            "%s: %d values of column %s are a zero date or an impossible one, and land as NULL", table, count, column
-        )
+    """Log how many values of each column do not land as they are."""
+    for name, count in zero_dates.items():
+        if name.startswith(FLATTENED):
+            fate = "are arrays with several dimensions or with bounds of their own, and land flattened"
+        else:
+            fate = "do not fit its type in the lake, as with a zero date, a year out of range or NaN, and land as NULL"
+        log.warning("%s: %d values of column %s %s", table, count, name.removeprefix(FLATTENED), fate)
 
 
 def warn_of_stop(table: object, reason: str) -> None:

@@ -122,7 +122,7 @@ def test_rules(rig, caplog):
     rules = [{"match": "*", "table_properties": {"team": "it's"}}, {"match": "*.t", "partition_by": partition}]
     rig.rules = rules
     yield
-    assert "1 values of column day are a zero date" in caplog.text
+    assert "1 values of column day do not fit its type in the lake" in caplog.text
     db.sql("UPDATE t SET day = '2026-06-01' WHERE id IN (1, 12)")
     yield
     assert rig.differences() == []

@@ -39,6 +39,9 @@ Definitions = Mapping[TableName, str]
 # In order: the table's rows have changed, another table has taken its name, or no table has its name now.
 GapKind = Literal["recopy", "replaced", "dropped"]
 
+# In the counts of values that became NULL, this and a column's name count the arrays that were flattened.
+FLATTENED = "_cdc_flattened_"
+
 # Field metadata on a column that is still in the source's form, to be decoded only if the change survives.
 ENCODING = b"lakeflow-cdc.encoding"
 

@@ -29,17 +29,37 @@ _ARROW_TYPES = {
     "timestamp_ntz": pa.timestamp("us"),
     "string": pa.string(),
     "binary": pa.binary(),
-    "array<float>": pa.list_(pa.field("element", pa.float32())),
 }
 
 
+def reserved_name_refusal(columns: Iterable[str]) -> str | None:
+    name = next(filter(is_reserved_name, columns), None)
+    return name and f"The name {name} starts with {RESERVED_PREFIX}, as lakeflow-cdc's own do. Rename it."
+
+
+def is_reserved_name(name: str) -> bool:
+    return name.lower().startswith(RESERVED_PREFIX)
+
+
+def array_of(element: str) -> str:
+    return f"array<{element}>"
+
+
+def element_of(lake_type: str) -> str | None:
+    """Return the type of an array's elements, or None for any other type."""
+    return lake_type[len("array<") : -1] if lake_type.startswith("array<") else None
+
+
 def has_arrow_type(lake_type: str) -> bool:
-    """Return whether a source's column can have that type. A derived column can also be a struct or another array."""
-    return lake_type in _ARROW_TYPES or lake_type.startswith("decimal(")
+    """Return whether a source's column can have that type. A derived column can also be nested further."""
+    plain = element_of(lake_type) or lake_type
+    return plain in _ARROW_TYPES or plain.startswith("decimal(")
 
 
 @cache
 def arrow_type(lake_type: str) -> pa.DataType:
+    if element := element_of(lake_type):
+        return pa.list_(pa.field("element", arrow_type(element)))
     if decimal := re.fullmatch(r"decimal\((\d+),(\d+)\)", lake_type):
         return pa.decimal128(int(decimal[1]), int(decimal[2]))
     return _ARROW_TYPES[lake_type]
@@ -84,7 +104,7 @@ class KeptColumn:
 Generated = tuple[tuple[str, tuple[str, ...]], ...]  # the generated columns in their order, each with its inputs
 
 
-@stored("columns key key_is_enforced foreign_keys generated texts kept")
+@stored("columns key key_is_enforced foreign_keys generated texts kept types_with_texts")
 @dataclass(frozen=True)
 class TableSchema:
     """A table's columns, its key, and the foreign keys through which cascades reach it."""
@@ -97,6 +117,8 @@ class TableSchema:
     # The columns whose landed table has a text column for them. The source's own description lists none.
     texts: tuple[str, ...] = field(default=(), compare=False)
     kept: tuple[KeptColumn, ...] = field(default=(), compare=False)  # Nor does it list any of these.
+    # The lake types, without their parameters, for which the source has values that need a text column.
+    types_with_texts: tuple[str, ...] = field(default=("date", "timestamp_ntz"), compare=False)
 
     @property
     def key_names(self) -> list[str]:

@@ -4,6 +4,7 @@ A landed table has one only for a column that has had such a value, and a batch 
 """
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -55,9 +56,8 @@ def with_texts(schema: TableSchema, names: Iterable[str], mask: Mask) -> TableSc
 
 def with_every_text(schema: TableSchema, mask: Mask) -> TableSchema:
     """Return the schema with every text column that a read of the source can need."""
-    return with_texts(
-        schema, (column.name for column in schema.columns if column.lake_type in ("date", "timestamp_ntz")), mask
-    )
+    kinds = {column.name: re.split("[(<]", column.lake_type)[0] for column in schema.columns}
+    return with_texts(schema, (name for name, kind in kinds.items() if kind in schema.types_with_texts), mask)
 
 
 def as_landed(schema: TableSchema, mask: Mask) -> TableSchema:

@@ -1,11 +1,13 @@
 """Writes names and values as Spark SQL text that can mean nothing else."""
 
+import json
 import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from lakeflow_cdc.model.errors import TableError
+from lakeflow_cdc.model.schema.table import element_of
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -47,6 +49,8 @@ def constant(value: str | None, lake_type: str) -> str:
     """Return the SQL for the value of an `Origin`."""
     if value is None:
         return f"CAST(NULL AS {lake_type})"
+    if element := element_of(lake_type):
+        return f"CAST(ARRAY({', '.join(constant(item, element) for item in json.loads(value))}) AS {lake_type})"
     if lake_type == "binary":
         return f"UNHEX({text(value)})"
     if lake_type == "float":

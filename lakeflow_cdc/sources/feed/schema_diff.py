@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
-from decimal import Decimal
+from datetime import UTC
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from lakeflow_cdc.model.log.schema_change import Origin
+from lakeflow_cdc.model.schema.origin_values import origin_text
 from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, Column, KeyPart, TableSchema, arrow_type
 from lakeflow_cdc.model.schema.target import common_type
 from lakeflow_cdc.sources.feed.config import FeedTableConfig
@@ -115,16 +115,6 @@ def parsed(text: str, lake_type: str) -> Any:
     return value.replace(tzinfo=UTC) if lake_type == "timestamp" else value
 
 
-def _printed(value: Any) -> str:
-    if isinstance(value, date):
-        return (value.replace(tzinfo=None) if isinstance(value, datetime) else value).isoformat()
-    if isinstance(value, bytes | Decimal | bool):
-        return (
-            value.hex() if isinstance(value, bytes) else f"{value:f}" if isinstance(value, Decimal) else str(int(value))
-        )
-    return str(value)
-
-
 def _require_usable(sent: Sequence[FeedColumn], key: Sequence[str]) -> None:
     names = [column.name for column in sent]
     if missing := [name for name in key if name not in names]:
@@ -168,12 +158,14 @@ def _default(message: FeedMessage, column: FeedColumn, state: TableState, given:
         return Origin()
     if name in defaults:
         try:
-            return None if (text := defaults[name]) is None else Origin(value=_printed(parsed(text, column.lake_type)))
+            return (
+                None if (text := defaults[name]) is None else Origin(value=origin_text(parsed(text, column.lake_type)))
+            )
         except (ValueError, pa.ArrowException):
             return None
     if not column.default_fills_earlier_rows or _shows_another_value(message, column):
         return None
-    return Origin(value=None if column.default is None else _printed(column.default))
+    return Origin(value=origin_text(column.default))
 
 
 def _shows_another_value(message: FeedMessage, column: FeedColumn) -> bool:

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakeflow_cdc.compute.vectorized import Flags
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.cascades import Cause
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, NEW, OLD, SEQUENCE, Changes, ParentChanges
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP
-from lakeflow_cdc.sources.mysql.client.vectorized import Flags
 
 
 def parent_changes_of(changes: Changes, causes: Sequence[Cause], cascading: Flags) -> list[ParentChanges]:

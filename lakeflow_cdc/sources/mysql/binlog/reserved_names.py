@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lakeflow_cdc.model.log.segment import ParentChanges
+from lakeflow_cdc.model.schema.table import is_reserved_name
 from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events
 from lakeflow_cdc.sources.mysql.binlog.table_map import RowLayout
-from lakeflow_cdc.sources.mysql.schema.to_lake import is_reserved_name
 
 
 def parent_changes_alone(layout: RowLayout, events: Sequence[RowEvent]) -> list[ParentChanges]:

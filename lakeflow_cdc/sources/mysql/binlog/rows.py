@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from lakeflow_cdc.compute.vectorized import Bytes, Ints, to_arrow
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log import segment
 from lakeflow_cdc.model.log.segment import ENCODING, MAJOR, MINOR, SEQUENCE, Changes, ParentChanges
@@ -19,7 +20,7 @@ from lakeflow_cdc.sources.mysql.binlog.parent_changes import parent_changes_of
 from lakeflow_cdc.sources.mysql.binlog.table_map import RowLayout
 from lakeflow_cdc.sources.mysql.binlog.values import json
 from lakeflow_cdc.sources.mysql.binlog.values.columns import decode_fixed, decode_variable
-from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Ints, ZeroDates, to_arrow
+from lakeflow_cdc.sources.mysql.client.vectorized import ZeroDates
 
 _OPS = [segment.INSERT, segment.DELETE, segment.BEFORE, segment.UPDATE]
 _TIME = arrow_type("timestamp")

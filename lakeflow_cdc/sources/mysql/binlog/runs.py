@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lakeflow_cdc.compute.vectorized import Bytes, Flags, Ints
 from lakeflow_cdc.sources.mysql.binlog import event_types
 from lakeflow_cdc.sources.mysql.client.packets import HEADER, Block
-from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Flags, Ints
 
 CRC_OF_A_VALID_EVENT = 0x2144DF1C
 LEAST_TRANSACTIONS = 16  # fewer are read faster one by one

@@ -20,6 +20,7 @@ from lakeflow_cdc.model.log.segment import Definitions, Gap
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.table import reserved_name_refusal
 from lakeflow_cdc.sources.mysql.binlog.log_search import LogSearch
 from lakeflow_cdc.sources.mysql.binlog.pending import unreadable
 from lakeflow_cdc.sources.mysql.binlog.scanner import Scanner
@@ -38,7 +39,7 @@ from lakeflow_cdc.sources.mysql.schema import catalog
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 from lakeflow_cdc.sources.mysql.schema.foreign_keys import named_keys, overlooks_generated, with_foreign_keys
 from lakeflow_cdc.sources.mysql.schema.server_defaults import ServerDefaults
-from lakeflow_cdc.sources.mysql.schema.to_lake import key_names, reserved_name_refusal
+from lakeflow_cdc.sources.mysql.schema.to_lake import key_names
 from lakeflow_cdc.sources.protocol import Rules
 from lakeflow_cdc.telemetry.failpoints import failpoint
 

@@ -7,7 +7,7 @@ from io import BufferedReader
 import numpy as np
 from pymysql.err import raise_mysql_exception
 
-from lakeflow_cdc.sources.mysql.client.vectorized import Ints
+from lakeflow_cdc.compute.vectorized import Ints
 
 HEADER = 4
 _CONTINUED = 0xFFFFFF  # a packet of this length continues in the next packet

@@ -1,12 +1,12 @@
 """Turns a MySQL table's definition into the schema that the table lands with."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from lakeflow_cdc.model.errors import DeniedError, TableError
 from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.rules.table_rule import TableRule
-from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, TableSchema
+from lakeflow_cdc.model.schema.table import TableSchema, reserved_name_refusal
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlTable
 from lakeflow_cdc.sources.mysql.schema.keys import choose_key
 
@@ -24,15 +24,6 @@ def schema_of(table: MySqlTable, rule: TableRule, describe: Describe) -> TableSc
         _foreign_key_graph(table, describe) if rule.cascades else (),
         table.generated,
     )
-
-
-def is_reserved_name(name: str) -> bool:
-    return name.lower().startswith(RESERVED_PREFIX)
-
-
-def reserved_name_refusal(columns: Iterable[str]) -> str | None:
-    name = next(filter(is_reserved_name, columns), None)
-    return name and f"The name {name} starts with {RESERVED_PREFIX}, as lakeflow-cdc's own do. Rename it."
 
 
 def key_names(table: MySqlTable, rule: TableRule) -> tuple[str, ...]:

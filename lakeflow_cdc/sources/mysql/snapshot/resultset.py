@@ -6,20 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from lakeflow_cdc.compute.vectorized import Bytes, Flags, Ints, Words, to_arrow
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.schema.table import Column, arrow_schema, arrow_type
 from lakeflow_cdc.sources.mysql.client.packets import HEADER, Block
-from lakeflow_cdc.sources.mysql.client.vectorized import (
-    Bytes,
-    Flags,
-    Ints,
-    Words,
-    ZeroDates,
-    as_text,
-    as_vectors,
-    calendar,
-    to_arrow,
-)
+from lakeflow_cdc.sources.mysql.client.vectorized import ZeroDates, as_text, as_vectors, calendar
 
 _NULL = 251
 _LENGTH_WIDTHS = {252: 2, 253: 3, 254: 8}

@@ -1,1 +1,7 @@
-"""Turns values, as PostgreSQL prints them, into the lake's types."""
+"""Turns values, as PostgreSQL prints them, into the lake's types.
+
+convert.py   the columns of a batch, for chunks and changes alike
+scalars.py   one column of any type that is not an array
+arrays.py    takes the text of arrays apart
+money.py     whether the server's money can land
+"""

@@ -4,22 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakeflow_cdc.compute.vectorized import Bytes, Flags, Ints, Words, to_arrow
 from lakeflow_cdc.model.schema.table import arrow_type
 from lakeflow_cdc.sources.mysql.binlog.table_map import Field
 from lakeflow_cdc.sources.mysql.binlog.values.addresses import address_text
 from lakeflow_cdc.sources.mysql.binlog.values.decimals import decode_decimals
-from lakeflow_cdc.sources.mysql.client.vectorized import (
-    Bytes,
-    Flags,
-    Ints,
-    Words,
-    ZeroDates,
-    as_text,
-    as_vectors,
-    calendar,
-    digits,
-    to_arrow,
-)
+from lakeflow_cdc.sources.mysql.client.vectorized import ZeroDates, as_text, as_vectors, calendar, digits
 from lakeflow_cdc.sources.mysql.schema import types
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Flags, Ints, to_arrow
+from lakeflow_cdc.compute.vectorized import Bytes, Flags, Ints, to_arrow
 from lakeflow_cdc.sources.mysql.schema.types import WIDEST_DECIMAL
 
 _BYTES_FOR_DIGITS = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)

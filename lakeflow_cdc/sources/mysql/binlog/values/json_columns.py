@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakeflow_cdc.compute.vectorized import Bytes, Flags, Ints, checked_utf8, contents, to_arrow
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH
 from lakeflow_cdc.model.log.segment import ENCODING, MAJOR, MINOR
 from lakeflow_cdc.sources.mysql.binlog.values import json
-from lakeflow_cdc.sources.mysql.client.vectorized import Bytes, Flags, Ints, checked_utf8, contents, to_arrow
 
 _DAMAGE = (ValueError, LookupError, struct.error)
 _MAX_BYTES = 64 << 20  # each value takes several cursors, and text may be six times its bytes
