@@ -44,13 +44,16 @@ def run_once(jobs: Jobs) -> None:
 class _RunOnce:
     def __init__(self, jobs: Jobs, topics: Topics) -> None:
         self._jobs, self._topics = jobs, topics
-        self._snapshot = SnapshotJob(jobs.config, jobs.sources, topics, jobs.spark)
+        self._snapshot = SnapshotJob(jobs.config, jobs.sources, topics, jobs.spark, before_capture=True)
         self._applier = Applier(jobs, topics)
         self._control = Context.open(jobs.config, jobs.spark).control
         self._captured_at = datetime.now(UTC)  # when capture last set out for the end of the log
 
     def run(self, stop: Event) -> None:
-        """Repeat the jobs in rounds, since apply may find that a table needs a new copy, which must catch up too."""
+        """Repeat the jobs in rounds, since apply may find that a table needs a new copy, which must catch up too.
+
+        A copy that waits for capture also begins in the next round.
+        """
         # Overlapping runs on one machine wait for this lock. Between machines, each job waits for its own lock.
         with replace(self._control.locks, cover_every_job=True).job("run-once", stop) as has_lock:
             if not has_lock:
@@ -62,7 +65,8 @@ class _RunOnce:
                 self._apply_or_wait(stop)
                 route_states = self._control.route_states()
                 behind = {route: state for route, state in route_states.items() if _needs_another_round(state)}
-                if not behind or stop.wait(min(map(_seconds_to_retry, behind.values()))):
+                pauses = [0.0] if self._snapshot.awaits_capture else list(map(_seconds_to_retry, behind.values()))
+                if not pauses or stop.wait(min(pauses)):
                     return
         raise LakeflowError(
             f"After {_MAX_ROUNDS} rounds, these have not caught up: {', '.join(map(str, behind))}. See `status`."

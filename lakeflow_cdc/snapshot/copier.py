@@ -9,7 +9,7 @@ from functools import partial
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.locking.fence import Fence
 from lakeflow_cdc.model.errors import OutdatedError
-from lakeflow_cdc.model.log.position import Epoch
+from lakeflow_cdc.model.log.position import Epoch, Position
 from lakeflow_cdc.model.names import Route
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.snapshot import plan
@@ -39,13 +39,14 @@ class Copier:
         sources: Mapping[str, TableSource],
         sessions: Mapping[str, TableSession],
         epochs: Mapping[str, Epoch],
+        captured_to: Mapping[str, Position | None],
         log_fingerprints: LogFingerprints,
         fence: Fence,
         progress: CopyProgress,
         beside_apply: bool,
     ) -> None:
         self._config, self._control, self._lake = context.config, context.control, context.lake
-        self._sources, self._sessions, self._epochs = sources, sessions, epochs
+        self._sources, self._sessions, self._epochs, self._captured_to = sources, sessions, epochs, captured_to
         self._progress, self._beside_apply = progress, beside_apply
         self._faults = Faults(context.control, sources, sessions)
         self._recovery = Recovery(context, sessions, log_fingerprints)
@@ -110,7 +111,9 @@ class Copier:
 
     def _wave(self, tasks: Sequence[ChunkTask], readers: int) -> Wave:
         share = plan.share_of_rate(self._config, min(readers, len(tasks)))
-        paced = [replace(task, rows_per_second=share) for task in tasks]
+        paced = [
+            replace(task, rows_per_second=share, captured_to=self._captured_to[task.table.source]) for task in tasks
+        ]
         return Wave(paced, self._sources, self._config.snapshot.backfill, readers, self._config.hash_key)
 
     def _end_wave(self, attempted: Sequence[Copy], failures: Sequence[CopyFailure], rows: int) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
+from threading import Event
 from typing import ClassVar, Self
 
 import numpy as np
@@ -28,10 +29,12 @@ from lakeflow_cdc.model.log.segment import Definitions, Segment
 from lakeflow_cdc.model.names import Selection, TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.rules.table_rule import TableRule
-from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.source_types import MYSQL, Declared, Dialect
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.state.chunks import Chunk, Key
 from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.messages import Checkpoint
+from lakeflow_cdc.topic.positions import Positions
 
 # Both kinds of function can be sent to a Spark task.
 Rules = Callable[[TableName], TableRule]
@@ -266,9 +269,24 @@ class ChangeSource(ABC):
     def beginning(self) -> tuple[str, Cursor, Definitions]:
         """For a first run, return the server's id, the cursor that `start` names, and the current definitions."""
 
+    def started(self, topic: Topic, stop: Event) -> Positions:
+        """Return what the topic stores, after recording the `beginning` there if no job has done so."""
+        return topic.started(self.beginning)
+
     def resume_point(self, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
-        """Find where capture resumes. A log that lacks `log_fingerprint` is not the log that was read."""
+        """Find where capture resumes. A log that lacks `log_fingerprint` is not the log that was read.
+
+        This changes nothing, since the snapshot job asks too.
+        """
         return ResumePoint(epoch, cursor)
+
+    def begin_again(self, broken: ResumePoint, last: Checkpoint, stop: Event) -> ResumePoint:
+        """Make what capture needs in order to go on after a break. This may change the server."""
+        return broken
+
+    def retained_log_bytes(self) -> int | None:
+        """Return how much of its log the server keeps for this pipeline alone, or None if it keeps none that way."""
+        return None
 
     @abstractmethod
     def changes(self, start: Cursor, end: Position | None, known: Definitions) -> Generator[Segment, None, None]:
@@ -280,6 +298,11 @@ class ChangeSource(ABC):
     def decode(self, rows: pa.Table) -> pa.Table:
         """Decode the columns that `changes` left in the source's own form. Their fields are marked with `ENCODING`."""
         return rows
+
+    @property
+    def dialect(self) -> Dialect:
+        """The kind of server whose types the source declares. A feed declares MySQL's nearest."""
+        return MYSQL
 
     @abstractmethod
     def declared_in(self, definition: str) -> Declared:

@@ -6,4 +6,5 @@ and target_assignment.py whether it may write its target, which target_decision.
 comparing.py decides whether it compares the source with the target, and so writes only what differs.
 shared_staging.py decides which of the new copies share a staging table.
 rewrites.py records the edits to rules that need no new copy.
+waits.py keeps the copies that wait for capture, and reports a wait that lasts.
 """

@@ -13,7 +13,7 @@ from lakeflow_cdc.control.rejects import RejectRecords
 from lakeflow_cdc.control.retries.attempts import Attempts
 from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import LakeflowError, RetryableTableError, TableError, TransientError
-from lakeflow_cdc.model.log.position import Epoch
+from lakeflow_cdc.model.log.position import Epoch, Position
 from lakeflow_cdc.model.names import Route, SourceTable, TableName
 from lakeflow_cdc.model.round_robin import RoundRobin
 from lakeflow_cdc.model.spark_errors import error_summary
@@ -33,7 +33,8 @@ from lakeflow_cdc.snapshot.begin.origins import Origins
 from lakeflow_cdc.snapshot.begin.rewrites import begin_rewrites
 from lakeflow_cdc.snapshot.begin.shared_staging import in_the_way, moved_out, with_shared_staging
 from lakeflow_cdc.snapshot.begin.target_assignment import TargetAssigner
-from lakeflow_cdc.sources.protocol import ChangeSource, ReplaySession, Session
+from lakeflow_cdc.snapshot.begin.waits import CaptureWaits
+from lakeflow_cdc.sources.protocol import AwaitsCaptureError, ChangeSource, ReplaySession, Session
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, warn_of_stop
@@ -52,6 +53,9 @@ class PlannerMemory:
     cleared_copies: set[str] = field(default_factory=set)  # see `CauseFinder`
     warnings: dict[Route, str] = field(default_factory=dict)  # the last obstacle that each route was warned of
     round_robin: RoundRobin[TableName] | None = None  # of the live targets. With None, the next check covers them all.
+    waits: CaptureWaits = field(default_factory=CaptureWaits)
+    # By source, capture's checkpoint when it was last read. No copy has a later `topic_offset`.
+    captured_to: dict[str, Position | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class CopyPlanner:
         causes = {route: cause for route, cause in self._causes(assigner, starts).items() if route not in rewriting}
         failures = self._failures(causes)
         self._mark_partial_copies(assigner)
-        self._begin_due(causes, failures, assigner, starts)
+        self.memory.waits.update(self._begin_due(causes, failures, assigner, starts), self._control)
         failures = self._failures(causes) if causes else {}
         self._refuse_stopped(failures)
         if any(
@@ -178,21 +182,28 @@ class CopyPlanner:
 
     def _begin_due(
         self, causes: Mapping[Route, str], failures: Mapping[Route, Failures], assigner: TargetAssigner, starts: _Starts
-    ) -> None:
-        """Begin the routes that are not pausing after a failure. A route that may have killed the job begins alone."""
+    ) -> dict[Route, str]:
+        """Begin the routes that are not pausing after a failure. A route that may have killed the job begins alone.
+
+        Return those that wait for capture, each with the reason.
+        """
         now = datetime.now(UTC)
         due = [route for route in causes if route not in failures or _is_due(failures[route], now)]
         suspects = [route for route in due if route in failures and failures[route].is_suspect]
-        self._begin({route: causes[route] for route in due if route not in suspects}, assigner, starts)
+        waiting = self._begin({route: causes[route] for route in due if route not in suspects}, assigner, starts)
         for route in suspects:
             with self._attempts.alone():
-                self._begin({route: causes[route]}, assigner, starts)
+                waiting |= self._begin({route: causes[route]}, assigner, starts)
+        return waiting
 
-    def _begin(self, causes: Mapping[Route, str], assigner: TargetAssigner, starts: _Starts) -> None:
-        """Describe a copy for each route, record them all in one commit, and then create their tables."""
+    def _begin(self, causes: Mapping[Route, str], assigner: TargetAssigner, starts: _Starts) -> dict[Route, str]:
+        """Describe a copy for each route, record them all in one commit, and then create their tables.
+
+        Return the routes that wait for capture.
+        """
         self._attempts.begin({_attempt_key(route): Work(str(route), is_resumable=False) for route in causes})
         errors: dict[Route, Exception] = {}
-        begun, refused = list[Copy](), []
+        begun, refused, waiting = list[Copy](), [], dict[Route, str]()
         for route, cause in causes.items():
             route_state, start = assigner.route_state(route), starts(route.table.source)
             earlier_names = start.origins.earlier_names(route, assigner.route_states)
@@ -201,6 +212,8 @@ class CopyPlanner:
                 copy = new_copy(route, cause, start, assigner)
                 self._drop_earlier_staging(copy, assigner, [other.route for other in begun])
                 begun.append(with_superseded(copy, earlier_names))
+            except AwaitsCaptureError as error:
+                waiting[route] = str(error)
             except TableError as error:
                 if isinstance(error, NoReplayError) and _can_resume_old_copy(route_state, assigner, route):
                     refused.append((route, ""))  # its rules were put back, so the refusal is lifted
@@ -222,6 +235,7 @@ class CopyPlanner:
         )
         errors |= self._create_tables(begun, assigner)
         self._attempts.end({_attempt_key(route): errors.get(route) for route in causes})
+        return waiting
 
     def _drop_earlier_staging(self, copy: Copy, assigner: TargetAssigner, replaced: Collection[Route]) -> None:
         """Drop the staging table of the copy that this one replaces, unless a shard that is not `replaced` needs it.
@@ -314,7 +328,9 @@ class CopyPlanner:
         empty_at = max((start.position for start in saved.starts), default=None) if begins_empty else None
         origins = Origins(SourceRules(config, name), source, session, saved)
         offset = saved.checkpoint.heartbeat_offset if saved.checkpoint else 0
-        return SourceStart(source, session, self.epochs[name], offset, topic.retention_seconds(), empty_at, origins)
+        self.memory.captured_to[name] = saved.checkpoint.after if saved.checkpoint else None
+        retention = topic.retention_seconds()
+        return SourceStart(source, session, self.epochs[name], offset, retention, empty_at, origins, saved.definitions)
 
 
 def _attempt_key(route: Route) -> str:

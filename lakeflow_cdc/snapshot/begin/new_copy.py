@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.log.position import Epoch, Position
+from lakeflow_cdc.model.log.segment import Definitions
 from lakeflow_cdc.model.names import Route
+from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.state.chunks import Chunk, CopiedChunk
 from lakeflow_cdc.model.state.comparison import may_heal
 from lakeflow_cdc.model.state.copy import Copy
@@ -39,13 +40,22 @@ class SourceStart:
     retention_seconds: int | None
     empty_at: Position | None  # where they begin with no rows, if `start` asks for no initial snapshot
     origins: Origins
+    definitions: Definitions  # as capture had stored them at `topic_offset`
 
 
 def new_copy(route: Route, cause: str, start: SourceStart, assigner: TargetAssigner) -> Copy:
-    """Return the route's next copy, or raise TableError if it must not begin. Nothing is written."""
-    route_state = assigner.route_state(route)
+    """Return the route's next copy, or raise TableError if it must not begin. Nothing is written.
+
+    Raise AwaitsCaptureError if it must not begin yet.
+    """
+    route_state, name = assigner.route_state(route), route.table.name
     assert route_state.rule
-    copy = _unassigned_copy(assigner.config, route, route_state, cause, start)
+    with reading_from(start.source, start.session):
+        table = start.session.table(name)
+        captured_since = table.captured_since(start.definitions.get(name))
+        size = start.session.size(name) if isinstance(start.session, TableSession) else TableSize(0, 0)
+    chunks = size.rows // rows_per_chunk(assigner.config, size) + 1
+    copy = _unassigned_copy(route, route_state, cause, start, table.schema, chunks)
     start.origins.require_as_hidden(copy, route_state.rule)
     copy = assigner.assign(copy)
     if copy.recopy_history.renumbered and copy.recopy_history.continues and copy.rule.keeps_history:
@@ -54,7 +64,8 @@ def new_copy(route: Route, cause: str, start: SourceStart, assigner: TargetAssig
         )
     if copy.recopy_history.adopts and not isinstance(start.session, TableSession):
         raise TableError("It cannot be adopted, since a feed has no table to compare it with. Move it away.")
-    if not copy.recopy_history.adopts and (position := _empty_start(route, route_state, start)):
+    position = None if copy.recopy_history.adopts else _empty_start(route, route_state, start)
+    if position and position >= (captured_since or position):  # A table that capture took in later is read.
         no_rows = CopiedChunk(Chunk(0, None, None), 0, position, position, position)
         return replace(copy, number=0, topic_offset=0, chunks=(no_rows,))
     copy, target = under_schema_policy(route_state, copy), assigner.lake.table(route.target)
@@ -70,11 +81,10 @@ def with_superseded(copy: Copy, earlier_names: Iterable[RouteState]) -> Copy:
     return replace(copy, recopy_history=replace(copy.recopy_history, supersedes=ids))
 
 
-def _unassigned_copy(config: PipelineConfig, route: Route, state: RouteState, cause: str, start: SourceStart) -> Copy:
+def _unassigned_copy(
+    route: Route, state: RouteState, cause: str, start: SourceStart, schema: TableSchema, estimated_chunks: int
+) -> Copy:
     session, now = start.session, datetime.now(UTC)
-    with reading_from(start.source, session):
-        schema = session.table(route.table.name).schema
-        size = session.size(route.table.name) if isinstance(session, TableSession) else TableSize(0, 0)
     number, history = successor_of(state.copy, state.halt, state.recopy_request, cause, now)
     return Copy(
         route,
@@ -83,7 +93,7 @@ def _unassigned_copy(config: PipelineConfig, route: Route, state: RouteState, ca
         schema,
         start.epoch.timeline,
         start.topic_offset,
-        estimated_chunks=size.rows // rows_per_chunk(config, size) + 1,
+        estimated_chunks,
         recopy_history=replace(history, renumbered=_is_renumbered(state, session)),
         began_at=now,
         retention_seconds=start.retention_seconds,

@@ -10,14 +10,15 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
+from lakeflow_cdc.compute.vectorized import Flags
 from lakeflow_cdc.model.errors import TableError, TransientError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.state.chunks import Chunk, Key
+from lakeflow_cdc.sources.boundaries import calculated_boundaries
 from lakeflow_cdc.sources.mysql.checks import table as table_checks
 from lakeflow_cdc.sources.mysql.client.connection import Connection, of_one_table, quote
-from lakeflow_cdc.sources.mysql.client.vectorized import Flags
 from lakeflow_cdc.sources.mysql.schema import catalog, collations, types
 from lakeflow_cdc.sources.mysql.schema.definition import MySqlColumn, quote_table
 from lakeflow_cdc.sources.mysql.schema.keys import choose_key
@@ -27,8 +28,6 @@ from lakeflow_cdc.sources.mysql.snapshot.resultset import decode_block
 from lakeflow_cdc.sources.protocol import RowBlock, TableReader
 
 BLOCK_BYTES = 4 << 20
-# With at most this many possible keys for each row, a calculated chunk cannot be much too large.
-_SPARSEST = 4
 _KEYS_PER_QUERY = 1000
 
 
@@ -80,11 +79,9 @@ class MySqlTableReader(TableReader):
         if self._index is None or self._limit:
             return iter(())
         if keys := self.integer_keys():
-            span, rows = keys.stop - 1 - keys.start, catalog.size(self._connection, self._table.name).rows
-            if span < _SPARSEST * rows:
-                step = max(chunk_rows, chunk_rows * span // rows)
-                start = max(keys.start, int(after[0])) if after else keys.start
-                return ((str(boundary),) for boundary in range(start + step, keys.stop, step))
+            rows = catalog.size(self._connection, self._table.name).rows
+            if calculated := calculated_boundaries(keys, rows, after, chunk_rows):
+                return calculated
         return self._queried_boundaries(after, chunk_rows)
 
     def _queried_boundaries(self, after: Key | None, chunk_rows: int) -> Iterator[Key]:
