@@ -244,6 +244,10 @@ def _explain(details: ErrorDetails, content: Mapping[str, Any], registry: Regist
     if kind == "extra_forbidden":
         if path[-1] in ("key", "cascades") and path[2:3] == ("target",):
             return "this key says how the source table is read, for all of its targets. Move it up into the rule"
+        if path[0] == "sources" and len(path) == 3:
+            source_type = registry.source_types[content["sources"][path[1]]["type"].lower()]
+            if reason := source_type.refused_keys.get(str(path[-1])):
+                return reason
         nearest = get_close_matches(str(path[-1]), _known_keys(path[:-1], content, registry), n=1, cutoff=0)
         return f"unknown key. The nearest known key is `{nearest[0]}`"
     if kind == "missing" and path[::2] == ("sources", "type"):

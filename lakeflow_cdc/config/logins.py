@@ -12,7 +12,7 @@ from lakeflow_cdc.model.text.printable import lines
 KeyPath = tuple[str | int, ...]  # the keys and list indexes that lead to a value
 _OPTIONAL = ("port", "password", "tls", "auth")
 _REQUIRED = ("host", "user", "bootstrap_servers")
-_STAND_IN = "unavailable.invalid"
+STAND_IN = "unavailable.invalid"  # for a required value that cannot be read
 
 
 class WithLogin(Section):
@@ -43,6 +43,6 @@ def leave_out(keys: MutableMapping[str, Any], key: KeyPath) -> None:
     for step in key[:-1]:
         section = section[step]
     if key[-1] in _REQUIRED:
-        section[key[-1]] = _STAND_IN
+        section[key[-1]] = STAND_IN
     else:
         section.pop(key[-1], None)

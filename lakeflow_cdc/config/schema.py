@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal, Self, cast
 
@@ -59,6 +60,8 @@ class Registry:
 
     source_types: Mapping[str, type[SourceConfig]]
     formats: Mapping[str, Callable[["SinkConfig"], None]]  # each raises ValueError for a sink that it cannot serve
+    # Types of source that users will try and that are not built, each with the cause and the remedy.
+    refused_types: Mapping[str, str] = field(default_factory=dict)
 
 
 def _registry(info: ValidationInfo) -> Registry:
@@ -78,12 +81,18 @@ def _require_among(name: object, supported: Collection[str]) -> str:
     return str(name)
 
 
+def _source_type(name: object, info: ValidationInfo) -> str:
+    if reason := _registry(info).refused_types.get(str(name).lower()):
+        raise ValueError(reason)
+    return _require_among(name, _registry(info).source_types)
+
+
 class _SourceType(Section):
     """A source's `type` alone. It is read first, since it decides which other keys the source has."""
 
     model_config = ConfigDict(extra="ignore")
 
-    type: Annotated[str, PlainValidator(lambda name, info: _require_among(name, _registry(info).source_types))]
+    type: Annotated[str, PlainValidator(_source_type)]
 
 
 def _source(keys: object, info: ValidationInfo) -> SourceConfig:
@@ -243,6 +252,9 @@ class PipelineConfig(Section):
     def _sources_take_defaults(self) -> Self:
         for name, source in self.sources.items():
             self.sources[name] = source.in_pipeline(self.first_name, name, self.kafka)
+        for (name, source), (other_name, other) in combinations(self.sources.items(), 2):
+            if shared := source.claims & other.claims:
+                raise ValueError(f"the sources {name} and {other_name} share the {min(shared)}. Give each its own")
         return self
 
     @property

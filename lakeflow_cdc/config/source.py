@@ -1,5 +1,6 @@
 """The keys that every type of source has. Each type adds its own in its package under `sources`."""
 
+from collections.abc import Mapping
 from typing import ClassVar, Self
 
 from lakeflow_cdc.config.kafka import KafkaConfig
@@ -14,6 +15,8 @@ class SourceConfig(WithLogin):
     is_readable: ClassVar[bool] = True
     # A regex for the working tables of online schema change tools, which a glob that ends in `*` leaves out.
     scratch_tables: ClassVar[str | None] = None
+    # Keys that this type lacks and users may try, each with what to do in its place.
+    refused_keys: ClassVar[Mapping[str, str]] = {}
 
     type: str
     include: Globs
@@ -35,6 +38,11 @@ class SourceConfig(WithLogin):
     def max_readers(self) -> int | None:
         """How many snapshot readers the source allows at one time, if it has a limit."""
         return None
+
+    @property
+    def claims(self) -> set[str]:
+        """What the source needs for itself on its server, each as a message names it. No other source may have it."""
+        return set()
 
     def in_pipeline(self, pipeline: str, name: str, kafka: KafkaConfig) -> Self:
         """Return the config with the defaults that it takes from its name and its pipeline. May raise ValueError."""

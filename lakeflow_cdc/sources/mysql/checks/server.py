@@ -6,9 +6,10 @@ from contextlib import closing
 from lakeflow_cdc.model.errors import LakeflowError, SourceError, TableError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
+from lakeflow_cdc.sources.certificates import UNVERIFIED
+from lakeflow_cdc.sources.includes import Visible, include_problems
 from lakeflow_cdc.sources.mysql.binlog.dump import may_dump
 from lakeflow_cdc.sources.mysql.checks import retention
-from lakeflow_cdc.sources.mysql.checks.includes import Visible, include_problems
 from lakeflow_cdc.sources.mysql.client.certificate_advice import untrusted
 from lakeflow_cdc.sources.mysql.client.connection import (
     GRANT_MISSING,
@@ -18,7 +19,6 @@ from lakeflow_cdc.sources.mysql.client.connection import (
     error_code,
     quote,
 )
-from lakeflow_cdc.sources.mysql.client.tls import UNVERIFIED
 from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.mysql.position.binlog_files import LogStatus, executed_gtids, log_status
 from lakeflow_cdc.sources.mysql.position.freshness import stall
@@ -81,7 +81,9 @@ def _problems(connection: Connection, name: str, config: MySqlConfig) -> Iterato
     yield from _setting_problems(connection, settings, config)
     tables = catalog.list_tables(connection)
     included = [table for table in tables if table in config.selection]
-    yield from include_problems(name, config.selection, Visible(account, tables, catalog.list_views(connection)))
+    grant = f"GRANT SELECT ON *.* TO {account};"
+    visible = Visible(tables, catalog.list_views(connection), "binlog", (account, grant))
+    yield from include_problems(name, config.selection, visible)
     yield from _select_problems(connection, included, account)
     if settings["log_bin"] == "ON":
         yield from retention.warnings(connection)

@@ -1,13 +1,10 @@
 """Says how to trust a server that TLS has refused. Stock MySQL signs its own certificate, and names no host in it."""
 
-from contextlib import suppress
-
 import pymysql
-from cryptography import x509
 
 from lakeflow_cdc.model.problems import Problem
-from lakeflow_cdc.model.text.printable import printable
-from lakeflow_cdc.sources.mysql.client.tls import UNVERIFIED, UnpinnedError, fingerprint_of, pinned_to
+from lakeflow_cdc.sources.certificates import UNVERIFIED, fingerprint_of, shown_by
+from lakeflow_cdc.sources.mysql.client.tls import UnpinnedError, pinned_to
 from lakeflow_cdc.sources.mysql.config.keys import MySqlConfig
 from lakeflow_cdc.sources.protocol import UntrustedError
 
@@ -22,9 +19,7 @@ def untrusted(config: MySqlConfig, failure: str) -> UntrustedError:
     if not shown or UNVERIFIED not in failure:
         fix = "Check `tls`, and that the server has TLS on. To send the password and the rows unencrypted, set: "
         return UntrustedError.of(Problem("error", failure, f"{fix}tls: DISABLED"), "ssl-mode=DISABLED")
-    tls, causes = config.tls, [failure]
-    for address, certificate in shown.items():
-        causes.append(f"{address} shows {_subject(certificate)}, with the fingerprint {fingerprint_of(certificate)}.")
+    tls, causes = config.tls, [failure, *(shown_by(address, certificate) for address, certificate in shown.items())]
     # The pins that are configured may belong to the hosts that are down.
     earlier_pins = tls.fingerprint if tls and len(shown) < len(certificates) else ()
     pins = list(dict.fromkeys([*map(fingerprint_of, shown.values()), *earlier_pins]))
@@ -43,9 +38,3 @@ def _certificate(host: str, port: int) -> bytes | None:
         if isinstance(refusal := getattr(error, "original_exception", None), UnpinnedError):
             return refusal.certificate
     return None
-
-
-def _subject(certificate: bytes) -> str:
-    with suppress(ValueError):
-        return f"a certificate for {printable(x509.load_der_x509_certificate(certificate).subject.rfc4514_string())}"
-    return "a certificate"

@@ -1,15 +1,12 @@
 """Translates a source's `tls` into PyMySQL's options."""
 
-import hashlib
 import ssl
 from functools import cache
 from tempfile import NamedTemporaryFile
 from typing import Any
 
 from lakeflow_cdc.config.security import TlsConfig
-
-LOOPBACK = {"127.0.0.1", "::1", "localhost"}
-UNVERIFIED = "certificate verify failed"  # OpenSSL's wording
+from lakeflow_cdc.sources.certificates import LOOPBACK, UNVERIFIED, fingerprint_of
 
 
 class UnpinnedError(ssl.SSLCertVerificationError):
@@ -35,10 +32,6 @@ class _PinnedContext(ssl.SSLContext):
             refusal.certificate = certificate
             raise refusal
         return secured
-
-
-def fingerprint_of(certificate: bytes) -> str:
-    return hashlib.sha256(certificate).digest().hex(":").upper()
 
 
 def pinned_to(*fingerprints: str) -> ssl.SSLContext:

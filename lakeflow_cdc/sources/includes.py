@@ -1,7 +1,7 @@
 """Says why an entry of `include` matches no table."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from lakeflow_cdc.model.names import Selection, TableName
@@ -17,9 +17,13 @@ _MAX_EXPLAINED, _CANDIDATES, _MAX_VIEWS_NAMED = 20, 20, 5
 class Visible:
     """What an account can see on a server."""
 
-    account: str
     tables: Sequence[TableName]
     views: Sequence[TableName]
+    log: str  # what the server calls its log
+    # If the server hides tables from the account: its name, and the statement that would show them.
+    hiding: tuple[str, str] | None = None
+    partitions: Mapping[TableName, TableName] = field(default_factory=dict)  # those with a name, and their tables
+    database: str | None = None  # the source's one database, if a table's name starts with its schema instead
 
 
 def include_problems(source: str, selection: Selection, visible: Visible) -> Iterator[Problem]:
@@ -46,14 +50,32 @@ def _explained(glob: str, key: str, visible: Visible) -> tuple[str, str]:
         names = ", ".join(map(str, views[:_MAX_VIEWS_NAMED]))
         what = f"{names} is a view" if len(views) == 1 else f"{glob} matches only views, such as {names}"
         fix = f"In {key}, name the tables that the view reads. To have the view in the lake, define it under `views`."
-        return f"{what}, and the binlog has no changes for a view.", fix
+        return f"{what}, and the {visible.log} has no changes for a view.", fix
+    if partitions := _matching([glob], list(visible.partitions)):
+        root = visible.partitions[partitions[0]]
+        cause = f"{partitions[0]} is a partition of {root}, which lands as one table."
+        return cause, f"In {key}, write {scalar(root.quoted)} in its place."
+    if rewritten := _as_schema_and_table(glob, visible):
+        cause = f"Each entry of {key} is a glob over `schema.table`, with no database and no double quotes."
+        return cause, f"Write {scalar(rewritten)} in place of {glob}."
     if _matching(globs := globs_for(glob), visible.tables):
         cause = f"{glob} looks like a regular expression or a list with commas, but each entry of {key} is one glob."
         return cause, f"Write {', '.join(map(scalar, globs))} in its place."
-    fact = f"No table that {visible.account} can see matches {glob}."
+    account, grant = visible.hiding or (None, None)
+    fact = f"No table that {account} can see matches {glob}." if account else f"No table matches {glob}."
     if nearest := _nearest(glob, visible.tables):
         return f"{fact} The nearest table is {nearest}.", f"Correct {key}."
-    return fact, f"Correct {key}. If the table exists: GRANT SELECT ON *.* TO {visible.account};"
+    return fact, f"Correct {key}. If the table exists: {grant}" if grant else f"Correct {key}."
+
+
+def _as_schema_and_table(glob: str, visible: Visible) -> str | None:
+    """Return a glob that matches, for one that is spelt as in SQL, or that has the database in place of a schema."""
+    if visible.database is None:
+        return None
+    unquoted = glob.replace('"', "")
+    rest = unquoted.removeprefix(f"{visible.database}.")
+    spellings = [unquoted, rest if "." in rest else f"*.{rest}"]
+    return next((spelling for spelling in spellings if _matching([spelling], visible.tables)), None)
 
 
 def _matching(globs: Sequence[str], names: Sequence[TableName], scratch: str | None = None) -> list[TableName]:

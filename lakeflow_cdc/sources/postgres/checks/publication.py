@@ -1,0 +1,44 @@
+"""Checks that the user's publication exists, or that the product may keep its own. Each table is checked apart."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.model.problems import Problem
+from lakeflow_cdc.sources.postgres.client.connection import Connection, quote
+from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
+from lakeflow_cdc.sources.postgres.schema.definition import PgTable
+from lakeflow_cdc.sources.postgres.schema.eligibility import quoted_name, why_unpublishable
+
+_FIRST_WITH_GENERATED = 18
+_PUBLICATIONS = "SELECT pubname::text, pg_has_role(pubowner, 'USAGE') FROM pg_publication"
+_MAY_CREATE = "SELECT has_database_privilege(current_database(), 'CREATE')"
+
+
+def publication_problems(
+    connection: Connection, name: str, config: PostgresConfig, included: Callable[[], Mapping[TableName, PgTable]]
+) -> Iterator[Problem]:
+    is_owned, wanted = dict(connection.query(_PUBLICATIONS)), config.publication_name
+    key, user = f"`sources.{name}.publication`", quote(config.user)
+    if wanted in is_owned:
+        if not (config.publication or is_owned[wanted]):
+            cause = f"The publication {wanted} belongs to another role, so tables cannot be added to it."
+            yield Problem(
+                "error", cause, f"Name it in {key}, or run: ALTER PUBLICATION {quote(wanted)} OWNER TO {user};"
+            )
+    elif config.publication:
+        cause = f"The database {config.database} has no publication {wanted}."
+        if spelt := next((other for other in is_owned if other.lower() == wanted.lower()), None):
+            yield Problem("error", cause, f"Write {spelt} in {key}.")
+        else:
+            yield Problem("error", cause, f"Remove {key}, or run: {_creation(connection, wanted, included())}")
+    elif not connection.value(_MAY_CREATE):
+        grant = f"GRANT CREATE ON DATABASE {quote(config.database)} TO {user};"
+        cause = f"The role {config.user} may not create the pipeline's publication."
+        yield Problem("error", cause, f"Name a publication of your own in {key}, or run: {grant}")
+
+
+def _creation(connection: Connection, publication: str, tables: Mapping[TableName, PgTable]) -> str:
+    """Return a statement that publishes only the tables whose UPDATEs would still work."""
+    listed = ", ".join(f"ONLY {quoted_name(table)}" for table in tables.values() if not why_unpublishable(table))
+    options = " WITH (publish_generated_columns = stored)" * (connection.version >= _FIRST_WITH_GENERATED)
+    return f"CREATE PUBLICATION {quote(publication)}{' FOR TABLE ' * bool(listed)}{listed}{options};"
