@@ -51,9 +51,9 @@ class PostgresSchema:
         """As one transaction, under the role that owns the tables."""
         return self.server.sql(script, self.name, **options)
 
-    def play(self, script):
+    def play(self, script, user="app"):
         """Through psql, which sends each statement by itself."""
-        login = f"host=127.0.0.1 port={self.server.port} user=app dbname={DATABASE} client_encoding=UTF8"
+        login = f"host=127.0.0.1 port={self.server.port} user={user} dbname={DATABASE} client_encoding=UTF8"
         secret = {"PGPASSWORD": self.server.password, "PGOPTIONS": f"-c search_path={self.name},public"}
         command = [self.server.programs / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", login]
         done = subprocess.run(command, input=script.encode(), capture_output=True, env=os.environ | secret)

@@ -10,6 +10,7 @@ from lakeflow_cdc.sources.postgres.checks.synchronous import require_not_synchro
 from lakeflow_cdc.sources.postgres.client.connection import Connection
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.position.lsn import boundary, lsn_of
+from lakeflow_cdc.sources.postgres.position.resume import require_unbroken
 from lakeflow_cdc.sources.postgres.position.transactions import are_visible
 from lakeflow_cdc.sources.postgres.stream.batch import Stretch
 from lakeflow_cdc.sources.postgres.stream.freshness import Freshness
@@ -50,6 +51,7 @@ class LogReader:
         while not has_ended:
             require_not_synchronous(self._connection)
             with closing(ReplicationStream(self._config, self._connection.epoch, cutter.lsn)) as self._stream:
+                require_unbroken(self._connection, self._config, cutter.cursor)
                 self._history.read_catalog(cutter.lsn)
                 has_ended = yield from self._follow(Gatherer(self._stream, cutter.lsn, cutter.delivered))
 

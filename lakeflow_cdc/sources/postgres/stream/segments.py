@@ -48,6 +48,10 @@ class SegmentCutter:
         self.lsn, self.delivered = lsn_of(start.position), start.delivered
         self._described: dict[TableName, tuple[PgTable, str, Declared]] = {}
 
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(self._position(self.lsn), self.delivered, self._state)
+
     def idle(self) -> Segment:
         """Return a segment that ends where the last one did."""
         return self._segment(self.lsn, self.delivered)
@@ -204,7 +208,7 @@ class SegmentCutter:
         return Segment(
             tuple(changes),
             tuple(news.gaps.values()) if sends_ddl else (),
-            Cursor(self._position(lsn), delivered, self._state),
+            self.cursor,
             self._freshness.complete_through,
             definitions=news.definitions,
             schema_changes=(*news.schema_changes, *schema_changes) if sends_ddl else (),
