@@ -10,6 +10,9 @@ from lakeflow_cdc.model.stored import stored, stored_names
 
 EPOCH_DIGITS, MAJOR_DIGITS, MINOR_DIGITS, SEQUENCE_DIGITS = 3, 10, 13, 13
 TRANSACTION_LENGTH = EPOCH_DIGITS + MAJOR_DIGITS + MINOR_DIGITS + 3  # of the part that a transaction's changes share
+# A minor number may have 48 bits, as in SQL Server's LSN. One that is too long in decimal is written in hexadecimal
+# after a letter, which has the same length and sorts after every digit.
+DECIMAL_MINORS, MINOR_BITS, _HEXADECIMAL = 10**MINOR_DIGITS, 48, "x"
 # Each epoch has its major numbers after those of the one before, so that all positions of a source compare.
 MAJORS_PER_EPOCH: int = 10**MAJOR_DIGITS
 
@@ -35,6 +38,7 @@ class Position:
     """A boundary between two transactions. A change lies after it if its transaction starts there or later.
 
     Each source maps its own coordinates to two numbers that rise in commit order, such as a file and an offset.
+    There is room for 32 bits in the first and 48 in the second.
     """
 
     major: int
@@ -51,7 +55,7 @@ class Position:
     @classmethod
     def of_sortable(cls, text: str) -> "Position":
         epoch, major, minor, *_ = text.split(":")
-        return cls(int(epoch + major), int(minor))
+        return cls(int(epoch + major), int(minor) if minor.isdigit() else _large_minor(minor))
 
     @property
     def epoch(self) -> int:
@@ -64,9 +68,21 @@ class Position:
 
     def of_change(self, sequence: int) -> str:
         """Return the `_cdc_position` of the change with that number in the transaction that starts here."""
-        assert self.minor < 10**MINOR_DIGITS, "a longer number would not sort as text"
         major = f"{self.epoch:0{EPOCH_DIGITS}}:{self.major % MAJORS_PER_EPOCH:0{MAJOR_DIGITS}}"
-        return f"{major}:{self.minor:0{MINOR_DIGITS}}:{sequence:0{SEQUENCE_DIGITS}}"
+        return f"{major}:{sortable_minor(self.minor)}:{sequence:0{SEQUENCE_DIGITS}}"
+
+
+def sortable_minor(minor: int) -> str:
+    """Return a minor number as `_cdc_position` has it."""
+    if minor < DECIMAL_MINORS:
+        return f"{minor:0{MINOR_DIGITS}}"
+    assert minor <= 1 << MINOR_BITS, "a longer number would not sort as text"
+    # The boundary just after the last minor number gets the next letter.
+    return f"{chr(ord(_HEXADECIMAL) + (minor >> MINOR_BITS))}{minor % (1 << MINOR_BITS):0{MINOR_DIGITS - 1}x}"
+
+
+def _large_minor(text: str) -> int:
+    return ord(text[0]) - ord(_HEXADECIMAL) << MINOR_BITS | int(text[1:], 16)
 
 
 # What a source needs to resume, besides the position. Only that source reads it.
