@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from lakeflow_cdc.model.log.position import MAJORS_PER_EPOCH, Position
 from lakeflow_cdc.model.log.segment import Changes, Gap, ParentChanges
 from lakeflow_cdc.model.names import TableName
+from lakeflow_cdc.sources.group_limits import is_full
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE
 from lakeflow_cdc.sources.mysql.binlog.reserved_names import parent_changes_alone
 from lakeflow_cdc.sources.mysql.binlog.rows import RowEvent, decode_events, expansion
@@ -18,8 +19,6 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 Decoded = tuple[tuple[Changes, ...], tuple[Gap, ...], tuple[ParentChanges, ...], dict[TableName, ShadowGrowth]]
 
 _EVENT_BYTES = 250  # the memory that Python needs for an event, apart from its images
-# Over this many tables or more, a segment may be this many times as large.
-_MANY_TABLES, _MAX_GROWTH = 500, 3
 _USUAL_EXPANSION = 4  # images that grow more than this when they are decoded count for more than their bytes
 _BYTES_PER_SAMPLE = 64 << 10  # one event is measured for each so many bytes of a table's images
 
@@ -65,15 +64,8 @@ class Pending:
         self._sizes = _Sizes()
 
     def is_full(self, limit: int) -> bool:
-        """Return whether the buffer is large enough for a segment.
-
-        The limit holds for the open transaction, and for each table, since a table is decoded in one piece.
-        """
-        if self.has_large_transaction(limit):
-            return True
-        total, by_layout = self._sizes.total, self._sizes.by_layout
-        room = limit * (1 + (_MAX_GROWTH - 1) * min(len(by_layout) / _MANY_TABLES, 1))
-        return total >= room or (total >= limit and max(by_layout.values()) >= limit)
+        """Return whether the buffer is large enough for a segment, or the open transaction for a part."""
+        return self.has_large_transaction(limit) or is_full(self._sizes.total, self._sizes.by_layout.values(), limit)
 
     def has_large_transaction(self, limit: int) -> bool:
         """Return whether the open transaction has reached the limit by itself, and so must be sent in parts."""

@@ -9,6 +9,7 @@ from lakeflow_cdc.model.log.derivations import Derivation
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.log.segment import Ddl, Gap, Segment
+from lakeflow_cdc.sources.group_limits import LINGER_SECONDS, LONGEST_LINGER_SECONDS, SEGMENT_BYTES
 from lakeflow_cdc.sources.mysql.binlog import event_types, gtids, xa
 from lakeflow_cdc.sources.mysql.binlog.events import UNREADABLE, Event, Events
 from lakeflow_cdc.sources.mysql.binlog.images import IncompleteRowsError, cascades, read_images
@@ -27,9 +28,6 @@ from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.mysql.position.server_monitor import Opening, ServerMonitor
 from lakeflow_cdc.sources.mysql.position.tracker import PositionTracker
 
-SEGMENT_BYTES = 16 << 20
-LINGER_SECONDS = 0.15
-LONGEST_LINGER_SECONDS = 3.0  # while the reader is behind the log
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ANYTHING: tuple[Reach, ...] = ((None, None),)
 
