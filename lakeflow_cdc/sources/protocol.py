@@ -312,6 +312,15 @@ class ChangeSource(ABC):
         """Return the foreign keys in a stored definition whose cascades the log leaves out."""
         return ()
 
+    def logged_foreign_keys(self) -> tuple[ForeignKey, ...]:
+        """Ask the source for the foreign keys whose cascades are in its log, and which no schema lists."""
+        return ()
+
+    @property
+    def kept_log(self) -> str | None:
+        """What the source keeps of its log on the pipeline's behalf, in sentences for the report of `erase`."""
+        return None
+
     def is_settled_at(self, definition: str, position: Position) -> bool:
         """Return whether a stored definition is in force at the position, and not only further on in the same log."""
         return True

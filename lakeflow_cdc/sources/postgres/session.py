@@ -22,8 +22,8 @@ SELECT confirmed_flush_lsn::text FROM pg_replication_slots
 WHERE slot_name = $1 AND database = current_database() AND confirmed_flush_lsn IS NOT NULL
 """
 _COLUMNS = """
-SELECT nspname::text, relname::text,
-  ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
+SELECT nspname::text, relname::text, ARRAY(
+  SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence <> 't'
   AND nspname NOT IN ('pg_catalog', 'information_schema')

@@ -22,7 +22,8 @@ SELECT declared, format_type(t.oid, -1), has_schema_privilege(typnamespace, 'USA
   SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
   FROM pg_amop JOIN pg_operator ON pg_operator.oid = amopopr
   WHERE amopfamily = opcfamily AND amoplefttype = t.oid AND amoprighttype = t.oid ORDER BY amopstrategy)
-FROM bases JOIN pg_type t USING (oid) LEFT JOIN pg_opclass o ON opcintype = t.oid AND opcdefault AND opcmethod = {_BTREE}
+FROM bases JOIN pg_type t USING (oid)
+LEFT JOIN pg_opclass o ON opcintype = t.oid AND opcdefault AND opcmethod = {_BTREE}
 WHERE typbasetype = 0
 """
 # In `indoption`, 1 stands for DESC and 2 for NULLS FIRST.
