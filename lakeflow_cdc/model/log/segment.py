@@ -71,7 +71,7 @@ class ParentChanges:
     rows: pa.Table  # OLD, NEW, the commit time, MAJOR, MINOR and SEQUENCE
 
 
-@stored("position reason database table kind cascades direct children")
+@stored("position reason database table kind cascades direct children is_creation")
 @dataclass(frozen=True)
 class Gap:
     """A transaction that changed tables in a way that its row events do not show."""
@@ -84,6 +84,7 @@ class Gap:
     cascades: bool = True  # whether it may also have changed the tables that refer to these
     direct: bool = True  # if False, only the cascades are missing from the log
     children: tuple[TableName, ...] | None = None  # the other tables that those cascades reach, for subscribers
+    is_creation: bool = False  # the table is new and has had no rows, so a subscriber has missed nothing
 
     def touches(self, name: TableName) -> bool:
         return reaches(self.database, self.table, name)
