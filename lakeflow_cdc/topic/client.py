@@ -1,7 +1,7 @@
 """One source's two topics: its changes, and capture's position."""
 
 from collections.abc import Callable, Collection, Generator, Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -118,10 +118,15 @@ class Topic(Cluster):
                 message_offset = message.offset() or 0
                 yield message_offset, decode_header(message.key(), f"The message at {message_offset} in {self.name}")
 
-    def started(self, find: Callable[[], tuple[str, Cursor, Definitions]]) -> Positions:
+    def started(
+        self,
+        find: Callable[[], tuple[str, Cursor, Definitions]],
+        alone: Callable[[], AbstractContextManager[object]] | None = None,
+    ) -> Positions:
         """Record where capture is to begin, unless a job has already done so. Call this before reading any watermark.
 
-        Each start has its own key, so that compaction keeps the earliest of several.
+        Each start has its own key, so that compaction keeps the earliest of several. A source that can have only one
+        start gives `alone`, which keeps other jobs out from the check to the record.
         """
         if (positions := self.positions()).has_begun:
             if self.owner and positions.starts and not (first := positions.first_start).owner:
@@ -129,6 +134,9 @@ class Topic(Cluster):
                     {f"start {first.position}".encode(): first.model_copy(update={"owner": self.owner}).encode()}
                 )
             return positions
+        if alone:
+            with alone():
+                return self.started(find)
         server, cursor, definitions = find()
         name = f"start {cursor.position}"
         messages = {

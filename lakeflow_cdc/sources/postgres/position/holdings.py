@@ -1,0 +1,30 @@
+"""What the pipeline keeps on the server: its slot, and its own publication."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from lakeflow_cdc.sources.postgres.client.connection import connect
+from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
+from lakeflow_cdc.sources.postgres.position import publication
+from lakeflow_cdc.sources.postgres.position.slot import drop_slot, read_slot
+
+
+def list_holdings(config: PostgresConfig) -> Sequence[str]:
+    with closing(connect(config)) as connection:
+        slot = read_slot(connection, config.slot)
+        slots = [f"slot {slot.name}"] if slot and not slot.foreign_kind else []
+        has_own = config.publication != config.slot and publication.is_ours(connection, config.slot)
+        return [*slots, *([f"publication {config.slot}"] if has_own else [])]
+
+
+def release(config: PostgresConfig, holding: str) -> None:
+    kind, name = holding.split(" ", 1)
+    with closing(connect(config)) as connection:
+        (drop_slot if kind == "slot" else publication.drop_if_ours)(connection, name)
+
+
+def retained_bytes(config: PostgresConfig) -> int | None:
+    """Return how much WAL the server keeps for the slot, or None if there is no slot."""
+    with closing(connect(config)) as connection:
+        slot = read_slot(connection, config.slot)
+    return slot.retained_bytes if slot and not slot.foreign_kind else None
