@@ -85,9 +85,9 @@ class CaptureJob:
     def _follow(self, stop: Event, once: bool, retries: Retries) -> None:
         """Resume from the checkpoint with a new writer, and copy the log into the topic."""
         # The writer comes first: it settles an earlier capture's last transaction, so the checkpoint is final.
-        writer, saved = self._writer(), self._topic.started(self._source.beginning)
+        writer, saved = self._writer(), self._source.started(self._topic, stop)
         self._writers |= {self.id, saved.checkpoint.writer if saved.checkpoint else self.id}
-        checkpoint, definitions = self._resume(saved)
+        checkpoint, definitions = self._resume(saved, stop)
         source = self._source.for_epoch(checkpoint.epoch)
         unsaved: dict[TableName, str | None] = dict.fromkeys(saved.definitions.keys() - definitions.keys())
         unsaved |= {} if saved.checkpoint else definitions
@@ -148,30 +148,35 @@ class CaptureJob:
                 raise self._topic.fenced()
         return TopicWriter(self._topic)
 
-    def _resume(self, saved: Positions) -> tuple[Checkpoint, Definitions]:
+    def _resume(self, saved: Positions, stop: Event) -> tuple[Checkpoint, Definitions]:
         """Return the checkpoint to continue from, and the table definitions that hold there."""
         needed = first_needed(saved)
         resume_point = self._source.resume_point(needed.epoch, needed.cursor, saved.log_fingerprint)
         self._broken_since = (self._broken_since or time.monotonic()) if resume_point.may_recover else None
         if self._broken_since and time.monotonic() < self._broken_since + BREAK_TIMEOUT_SECONDS:
             raise TransientError(f"{resume_point.break_reason} If that lasts, every table will be copied again.")
+        if resume_point.break_reason:
+            log.warning("%s Every table will be copied again", resume_point.break_reason)
+            resume_point = self._source.begin_again(resume_point, needed, stop)
         self._on_primary = resume_point.is_primary
         with self._source.for_epoch(resume_point.epoch).connect() as session:
             oldest = session.oldest_position()
         checkpoint = resume(needed, resume_point, oldest, self._source.selection).model_copy(update={"writer": self.id})
         if resume_point.break_reason:
-            log.warning("%s Every table will be copied again", resume_point.break_reason)
-        elif resume_point.cursor.position < oldest:
+            return checkpoint, {}
+        if resume_point.cursor.position < oldest:
             log.warning("The log before %s was purged unread. Tables that needed it will be copied again", oldest)
-        elif resume_point.epoch.number == needed.epoch.number:
+            return checkpoint, {}
+        if resume_point.epoch.number == needed.epoch.number:
             return checkpoint, saved.definitions
+        if resume_point.epoch.server == needed.epoch.server:
+            log.warning("The source has restarted. Tables that were copied ahead of capture will be copied again")
         else:
             log.warning("Capture has failed over to %s, and goes on at the next transaction", resume_point.epoch.host)
-            ended = needed.cursor.position
-            return checkpoint, {
-                name: text for name, text in saved.definitions.items() if self._source.is_settled_at(text, ended)
-            }
-        return checkpoint, {}
+        ended = needed.cursor.position
+        return checkpoint, {
+            name: text for name, text in saved.definitions.items() if self._source.is_settled_at(text, ended)
+        }
 
     def _end(self, source: ChangeSource, checkpoint: Checkpoint) -> tuple[datetime, Position]:
         """Return the time and position at which `once` ends: the log's end at the call, or after a failover."""

@@ -62,7 +62,7 @@ class Retries:
 
     def _report_failure(self, state: RetryCallState) -> None:
         error = state.outcome.exception() if state.outcome else None
-        if self._failing_since is None:
+        if self._failing_since is None and not self._stop.is_set():
             self._failing_since = time.monotonic()
             log.warning("%s failed, and keeps trying: %s", self._name, error_summary(str(error)))
         log.debug("%s failed:", self._name, exc_info=error)

@@ -76,7 +76,9 @@ def _retire(connection: Connection, config: PostgresConfig, name: str, checkpoin
     slot = read_slot(connection, name)
     if slot and (slot.foreign_kind or slot.reader or slot.is_past(checkpoint)):
         fix = f"SELECT pg_drop_replication_slot({literal(name)[1:]});"
-        log.warning("The earlier slot %s stays, since another program has read it. If none needs it, run: %s", name, fix)
+        log.warning(
+            "The earlier slot %s stays, since another program has read it. If none needs it, run: %s", name, fix
+        )
         return
     if slot:
         log.info("Dropping the earlier slot %s", name)
@@ -120,7 +122,9 @@ def _publish(connection: Connection, config: PostgresConfig, stop: Event) -> dic
         return all(table.membership.token or find_obstacle(table, config) for table in tables.values())
 
     wait_until(are_all_published, every=0.1, timeout=BUSY_SECONDS, stop=stop)
-    return {name: table for name, table in tables.items() if table.membership.token and not find_obstacle(table, config)}
+    return {
+        name: table for name, table in tables.items() if table.membership.token and not find_obstacle(table, config)
+    }
 
 
 def _create(connection: Connection, config: PostgresConfig, stop: Event) -> int:

@@ -5,9 +5,9 @@ import struct
 from contextlib import closing
 from dataclasses import dataclass
 
+from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.sources.postgres.client.connection import Connection, connect, quote
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
-from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.sources.postgres.position import lsn
 
 Commit = tuple[int, int]  # the LSN at which its record starts, and its time in microseconds since 1970

@@ -54,7 +54,9 @@ def find_resume_point(
             return ResumePoint(new_timeline, Cursor(lsn.position_at(end, next_epoch)), cause, may_recover)
     renewed = {**cursor.state, **state}
     if server != was or _may_have_lost_chunks(epoch, cursor, log_fingerprint, state):
-        return ResumePoint(next_epoch, Cursor(lsn.position_at(lsn.lsn_of(cursor.position), next_epoch), 0, renewed))
+        checkpoint = lsn.lsn_of(cursor.position)
+        start = lsn.boundary(checkpoint) if cursor.delivered else checkpoint
+        return ResumePoint(next_epoch, Cursor(lsn.position_at(start, next_epoch), state=renewed))
     # Any change to a cursor inside a transaction would count as a break.
     same_cursor = cursor if cursor.delivered else replace(cursor, state=renewed)
     return ResumePoint(replace(epoch, host=connection.address), same_cursor)
@@ -138,7 +140,9 @@ class _Log:
             return f"has no slot {self.config.slot} any more"
         slot.require_ours()
         if slot.confirmed is None:
-            return f"has invalidated the slot {slot.name}, as it does when a slot retains too much WAL or is idle too long"
+            return (
+                f"has invalidated the slot {slot.name}, as it does when a slot retains too much WAL or is idle too long"
+            )
         if slot.is_past(self._checkpoint):
             # The reader may be a capture with a later checkpoint. If not, `require_unbroken` leads back here.
             return None if slot.reader else f"has the slot {slot.name} past capture's checkpoint"
@@ -148,13 +152,13 @@ class _Log:
 
     def _is_restored(self, slot: Slot, confirmed: int) -> bool:
         """Return whether the WAL before the checkpoint has changed. A copy of the server's files has the slot too."""
-        if confirmed >= self._checkpoint:
+        is_new = confirmed == lsn.aligned(confirmed) != self.was.slot_start  # Capture confirms no such number.
+        if confirmed >= self._checkpoint and not is_new:
             return False
         if lsn.parse(self.connection.value("SELECT pg_current_wal_flush_lsn()::text")) < self._read_to:
             return True
         expected = self._last_commit if self._last_commit and self._last_commit[0] >= confirmed else None
-        # Capture confirms such a number only inside a transaction, which is then `expected`. So this is a new slot.
-        if not expected and confirmed == lsn.aligned(confirmed) != self.was.slot_start:
+        if is_new and not expected:  # The slot cannot show what came before it.
             return True
         slot.require_idle()
         return last_commit_before(self.connection, self.config, self._read_to) != expected
