@@ -8,7 +8,7 @@ finishes the work. Apply does these stages, and holds the targets only after the
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from threading import Event
 
@@ -23,6 +23,7 @@ from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake import leftover_files
 from lakeflow_cdc.lake.ownership import require_owner, view_owner
 from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.log.segment import DELETE
 from lakeflow_cdc.model.names import TableName, rejects_of
 from lakeflow_cdc.model.schema.table import OP
@@ -41,31 +42,43 @@ from lakeflow_cdc.ops.resnapshot import named
 from lakeflow_cdc.publish.query_reader import QueryReader
 from lakeflow_cdc.publish.unfollowed import find_unfollowed
 from lakeflow_cdc.publish.views import Views
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 _MAINTENANCE_SECONDS = 600.0
+_LoggedKeys = Mapping[str, tuple[ForeignKey, ...]]  # by source, the foreign keys that no copy's schema has
 
 
-def erase(config: PipelineConfig, spark: SparkSource, table: str, where: str, dry_run: bool = False) -> Erasure:
+def erase(
+    config: PipelineConfig,
+    sources: Mapping[str, ChangeSource],
+    spark: SparkSource,
+    table: str,
+    where: str,
+    dry_run: bool = False,
+) -> Erasure:
     context = Context.open(config, spark)
-    copies = _all_copies(context)
-    targets = {route.target for route in named([table], [copy.route for copy in copies])}
-    eraser = _Eraser.of(context, targets)
+    routes = [copy.route for copy in _all_copies(context, {})]
+    targets = {route.target for route in named([table], routes)}
+    names = sorted({route.table.source for route in routes if route.target in targets} & sources.keys())
+    keys = {name: found for name in names if (found := sources[name].logged_foreign_keys())}
+    in_sources = tuple(filter(None, (sources[name].kept_log for name in names)))
+    copies, eraser = _all_copies(context, keys), _Eraser.of(context, targets, keys)
     for target in filter(eraser.is_landed, targets):  # A bad condition must fail before any change.
         _ = context.lake.table(target).read().where(F.expr(where)).schema
     if dry_run:
-        return eraser.dry_run(where)
-    erasure = ask_apply(context, {}, EraseRequest(tuple(sorted(targets)), where))
+        return replace(erasure := eraser.dry_run(where), left=(*erasure.left, *in_sources))
+    erasure = ask_apply(context, {}, EraseRequest(tuple(sorted(targets)), where, keys))
     if has_embedded_broker(config):
         is_cleared, left = clear_broker(context, {copy.table.source for copy in reach.reached(copies, targets)})
         until = datetime.now(UTC) if is_cleared else erasure.kafka_keeps_until
         erasure = replace(erasure, kafka_keeps_until=until, left=(*erasure.left, *left), kafka_is_cleared=is_cleared)
     # Apply has emptied the logs of its own machine, which may be another.
-    return replace(erasure, left=tuple(dict.fromkeys((*erasure.left, *state.clear_logs(config)))))
+    return replace(erasure, left=tuple(dict.fromkeys((*erasure.left, *in_sources, *state.clear_logs(config)))))
 
 
-@stored("targets where")
+@stored("targets where logged_keys")
 @dataclass(frozen=True)
 class EraseRequest(Request[Erasure]):
     """The request to erase rows from the lake and the state."""
@@ -74,13 +87,15 @@ class EraseRequest(Request[Erasure]):
 
     targets: tuple[TableName, ...]
     where: str
+    logged_keys: _LoggedKeys = field(default_factory=dict)
 
     def carry_out(self, apply: Access) -> Erasure:
-        return _Eraser.of(apply.context, self.targets).erase(apply, self.where)
+        return _Eraser.of(apply.context, self.targets, self.logged_keys).erase(apply, self.where)
 
 
-def _all_copies(context: Context) -> list[Copy]:
-    return [route_state.copy for route_state in context.control.all_route_states().values() if route_state.copy]
+def _all_copies(context: Context, logged_keys: _LoggedKeys) -> list[Copy]:
+    route_states = context.control.all_route_states().values()
+    return [reach.with_keys(route_state.copy, logged_keys) for route_state in route_states if route_state.copy]
 
 
 @dataclass(frozen=True)
@@ -98,10 +113,12 @@ class _Eraser:
     context: Context
     named: Collection[TableName]
     targets: Collection[TableName]  # the named targets and their children
+    logged_keys: _LoggedKeys
 
     @classmethod
-    def of(cls, context: Context, named: Collection[TableName]) -> "_Eraser":
-        return cls(context, named, {copy.route.target for copy in reach.reached(_all_copies(context), named)})
+    def of(cls, context: Context, named: Collection[TableName], logged_keys: _LoggedKeys) -> "_Eraser":
+        copies = reach.reached(_all_copies(context, logged_keys), named)
+        return cls(context, named, {copy.route.target for copy in copies}, logged_keys)
 
     def is_landed(self, target: TableName) -> bool:
         return self.context.lake.table(target).exists()
@@ -194,7 +211,7 @@ class _Eraser:
     def _copies(self, route_states: RouteStates) -> list[Copy]:
         return reach.reached(
             [
-                route_state.copy
+                reach.with_keys(route_state.copy, self.logged_keys)
                 for route_state in route_states.values()
                 if route_state.copy and self._is_reached(route_state.copy)
             ],

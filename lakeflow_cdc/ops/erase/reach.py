@@ -1,7 +1,7 @@
 """Which targets an erasure reaches, and by which foreign keys."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.names import SourceTable, TableName
@@ -26,6 +26,16 @@ class Link:
             and self.child.rule.mask.hiding(child_column) == self.parent.rule.mask.hiding(parent_column)
             for child_column, parent_column in zip(self.key.columns, self.key.parent_columns, strict=True)
         )
+
+
+def with_keys(copy: Copy, logged_keys: Mapping[str, Sequence[ForeignKey]]) -> Copy:
+    """Return the copy with the keys through which logged cascades reach it. `logged_keys` is by source."""
+    keys, tables = logged_keys.get(copy.table.source, ()), {copy.table.name}
+    while parents := {key.parent for key in keys if key.table in tables} - tables:
+        tables |= parents
+    if not (reaching := tuple(key for key in keys if key.table in tables)):
+        return copy
+    return replace(copy, schema=replace(copy.schema, foreign_keys=copy.schema.foreign_keys + reaching))
 
 
 def ancestors(copy: Copy) -> set[SourceTable]:
