@@ -17,10 +17,12 @@ class ForeignColumn:
     stored_type: str  # as Spark SQL spells it
     declared_text: str | None = None  # such as `char(5)`, for a string whose length Spark checks
     is_required: bool = False
+    is_padded_in_source: bool = False  # whether the source, too, gives such a column with spaces up to its length
 
     @property
     def is_padded(self) -> bool:
-        return (self.declared_text or "").startswith("char")
+        """Whether its values have spaces that the source's lack."""
+        return (self.declared_text or "").startswith("char") and not self.is_padded_in_source
 
     def stands_for(self, name: str) -> bool:
         return self.name.removeprefix(RENAMING).casefold() == name.casefold()

@@ -17,6 +17,7 @@ from lakeflow_cdc.lake.protocol import FOREIGN, LakeTable
 from lakeflow_cdc.model.error_policy import blame, cause_of
 from lakeflow_cdc.model.errors import ConfigError, TableError
 from lakeflow_cdc.model.names import Route, SourceTable
+from lakeflow_cdc.model.schema.source_types import MYSQL
 from lakeflow_cdc.model.schema.text_columns import texts_among
 from lakeflow_cdc.model.state.comparison import is_being_adopted
 from lakeflow_cdc.model.state.copy import Copy
@@ -89,6 +90,8 @@ class _Job:
             self._require_unowned(route, owner, assigner)
         copy, layout, adopter = self._copy(route, assigner), layout_of(config, route), format_of(config).adopter(table)
         found = adopter.inspect(layout)
+        if self.sources[route.table.source].dialect != MYSQL:  # Only MySQL takes the spaces off a CHAR.
+            found = replace(found, columns=tuple(replace(old, is_padded_in_source=True) for old in found.columns))
         schema = copy.with_texts(texts_among(column.name for column in found.columns)).shape.stored
         hidden = [column.name for column in found.columns if copy.rule.mask.hiding(column.name)]
         if (plan := plan_for(found, schema, layout, self.allowed, hidden)).obstacles:
@@ -117,7 +120,9 @@ class _Job:
         """Return the copy that the snapshot job would begin for the marked table, or raise its TableError."""
         config, source = self.context.config, self.sources[route.table.source]
         if route.table.source in config.feeds:
-            raise TableError("It comes from a feed, which has no table to compare it with. Use a `mysql` source.")
+            raise TableError(
+                "It comes from a feed, which has no table to compare it with. Read its database as a source."
+            )
         with source.connect() as session, reading_from(source, session):  # A rewrite would outlast a shared session.
             schema = session.table(route.table.name).schema
         return assigner.assign(Copy(route, "", 1, schema, "", 0, 0), adoption_mark(config.first_name))
