@@ -275,5 +275,7 @@ class BatchHandler:
     def _listener(self) -> RequestListener:
         context = Context.open(self._config, lambda: self._spark())  # A request reads the state beside the batches.
         fence = Fence(context.control, context.signatures, self._token)
-        runner = RequestRunner(context, self._sources, fence, self._stop, self._request_kinds, self._holds)
+        runner = RequestRunner(
+            context, self._sources, self._topics, fence, self._stop, self._request_kinds, self._holds
+        )
         return RequestListener(runner, self.timer.fail)

@@ -95,7 +95,7 @@ class ApplyJob:
                     if once and not stop.is_set():
                         holds = WithoutBatches(self._context)
                         RequestRunner(
-                            self._context, self._sources, fence, stop, self._request_kinds, holds
+                            self._context, self._sources, self._topics, fence, stop, self._request_kinds, holds
                         ).run_waiting()
                         fence.check_late_writes()
                         on_caught_up()

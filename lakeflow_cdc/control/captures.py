@@ -1,9 +1,11 @@
-"""Tells whether a capture is running, wherever that is."""
+"""Tells whether a capture is running, wherever that is, and how far it has come."""
 
+from contextlib import closing
 from threading import Event
 
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.topic.client import Topic
+from lakeflow_cdc.topic.messages import Heartbeat
 from lakeflow_cdc.waiting import wait_until
 
 WATCH_SECONDS = 6.0  # three heartbeats of an idle capture
@@ -20,3 +22,10 @@ def is_capturing(source: str, topic: Topic, run_log: RunLog, stop: Event) -> boo
         return False
     end = topic.offsets().stop
     return bool(wait_until(lambda: topic.offsets().stop != end, every=_POLL_SECONDS, timeout=WATCH_SECONDS, stop=stop))
+
+
+def heartbeat_at(topic: Topic, offset: int) -> Heartbeat | None:
+    """Return the heartbeat that a checkpoint names, or None if the topic has none at that offset."""
+    with closing(topic.headers(offset)) as headers:
+        found_at, header = next(headers, (None, None))
+    return header if found_at == offset and isinstance(header, Heartbeat) else None

@@ -16,6 +16,7 @@ from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.topic.client import Topic
 
 if TYPE_CHECKING:
     from lakeflow_cdc.apply.requests.protocol import Request
@@ -55,6 +56,7 @@ def ask_apply(
     sources: Mapping[str, ChangeSource],
     request: "Request[_Result]",
     write_files: Callable[[Folder], None] = lambda _: None,
+    topics: Mapping[str, Topic] | None = None,
 ) -> _Result:
     """Store the request, wait until it has been carried out, and return its result or raise its error.
 
@@ -67,7 +69,7 @@ def ask_apply(
         write_files(open_requests.files_of(request_id))
         open_requests.store(request_id, StoredRequest(request.kind, arguments))
         failpoint("request.stored", kind=request.kind)
-        _wait_or_carry_out(context, sources, request_id, type(request))
+        _wait_or_carry_out(context, sources, topics or {}, request_id, type(request))
     except KeyboardInterrupt:
         open_requests.discard(request_id)
         raise
@@ -81,7 +83,11 @@ def ask_apply(
 
 
 def _wait_or_carry_out(
-    context: Context, sources: Mapping[str, ChangeSource], request_id: str, kind: "type[Request[Any]]"
+    context: Context,
+    sources: Mapping[str, ChangeSource],
+    topics: Mapping[str, Topic],
+    request_id: str,
+    kind: "type[Request[Any]]",
 ) -> None:
     """Return once the request has an answer. An apply that ends or crashes meanwhile leaves it to this process."""
     from lakeflow_cdc.apply.job import taking_over
@@ -102,7 +108,7 @@ def _wait_or_carry_out(
         if has_lock and open_requests.is_waiting(request_id):
             with taking_over(context) as fence:
                 runner = RequestRunner(
-                    context, sources, fence, lost_lease, lambda: {kind.kind: kind}, WithoutBatches(context)
+                    context, sources, topics, fence, lost_lease, lambda: {kind.kind: kind}, WithoutBatches(context)
                 )
                 _carry_out_with_earlier(runner, request_id)
 

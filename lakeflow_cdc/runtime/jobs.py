@@ -11,7 +11,6 @@ from lakeflow_cdc.capture.job import CaptureJob
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.maintain.job import MaintainJob
 from lakeflow_cdc.model.errors import LakeflowError
-from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.model.state.runs import JobName
 from lakeflow_cdc.model.text.printable import lines
 from lakeflow_cdc.publish.job import PublishJob
@@ -69,13 +68,6 @@ class Jobs:
 
     def maintain(self) -> None:
         self.together(self._maintain_once)
-
-    def epochs(self) -> dict[str, Epoch]:
-        """Return the current epoch of each source that has had a first run."""
-        self.spark.start()
-        with open_topics(self.config) as topics:
-            saved = {source: topic.positions() for source, topic in topics.items()}
-        return {source: positions.epoch for source, positions in saved.items() if positions.has_begun}
 
     def require_startable(self, names: Collection[JobName]) -> None:
         """Make the checks with which those jobs begin. The file is not in force, so its retention is not set."""

@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from threading import Event
 
-from lakeflow_cdc.control.captures import is_capturing
+from lakeflow_cdc.control.captures import heartbeat_at, is_capturing
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.errors import LakeflowError
 from lakeflow_cdc.model.log.position import Position
@@ -17,7 +16,7 @@ from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry import outages
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.topic.client import Topic
-from lakeflow_cdc.topic.messages import Checkpoint, Heartbeat, decode_header
+from lakeflow_cdc.topic.messages import Checkpoint
 
 _POLL_SECONDS = 0.5
 
@@ -68,21 +67,12 @@ class OtherCapture:
         A feed's log has no end position, so a feed must be complete through the time of the call.
         """
         if self.is_feed:
-            return self._complete_through(checkpoint.heartbeat_offset) >= called_at
+            beat = heartbeat_at(self.topic, checkpoint.heartbeat_offset)
+            return bool(beat and beat.complete_through >= called_at)
         if (epoch := checkpoint.epoch).number not in ends:
             with self.source.for_epoch(epoch).connect() as session:
                 ends[epoch.number] = session.position()
         return checkpoint.after >= ends[epoch.number]
-
-    def _complete_through(self, offset: int) -> datetime:
-        """Return the time of the heartbeat at `offset`, or the earliest possible time if there is none."""
-        with closing(self.topic.read(self.topic.name, offset)) as messages:
-            message = next(messages, None)
-        if message is not None:
-            header = decode_header(message.key(), f"The message at {offset} in {self.topic.name}")
-            if isinstance(header, Heartbeat):
-                return header.complete_through
-        return datetime.min.replace(tzinfo=UTC)
 
 
 def have_applied(

@@ -6,4 +6,5 @@ how far a route may go in a batch, and `idle` keeps the targets with no changes 
 
 `paths` has the reasons for Spark's MERGE that lie in a route, and `spark_reasons` records those that lie in a table.
 `rewrites` makes the steps that bring a target's rows under an edited rule.
+`log_search` finds the changes of a table that lie between its position and the end of the log.
 """

@@ -18,6 +18,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.storage.folder import Folder
 from lakeflow_cdc.telemetry.failpoints import failpoint
+from lakeflow_cdc.topic.client import Topic
 
 Result = TypeVar("Result")
 
@@ -46,6 +47,7 @@ class Access:
 
     context: Context
     sources: Mapping[str, ChangeSource]
+    topics: Mapping[str, Topic]
     fence: Fence
     stop: Event
     files: Folder  # what the command has stored with the request

@@ -15,6 +15,7 @@ from lakeflow_cdc.model.spark_errors import table_errors
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
+from lakeflow_cdc.topic.client import Topic
 
 MAX_CRASHES = 3  # A request that kills apply must not do so forever.
 
@@ -25,6 +26,7 @@ class RequestRunner:
 
     context: Context
     sources: Mapping[str, ChangeSource]
+    topics: Mapping[str, Topic]
     fence: Fence
     stop: Event
     kinds: RequestKinds
@@ -68,7 +70,9 @@ class RequestRunner:
         log.info("Carrying out a request of `%s`", stored.kind)
         files, lock = control.open_requests.files_of(request_id), control.locks.named("request")
         is_waiting = partial(control.open_requests.is_waiting, request_id)
-        access = Access(self.context, self.sources, self.fence, self.stop, files, is_waiting, self.holds, lock)
+        access = Access(
+            self.context, self.sources, self.topics, self.fence, self.stop, files, is_waiting, self.holds, lock
+        )
         failpoint("request.begun", kind=stored.kind)
         with table_errors():
             result = json_form(kind).validate_json(stored.arguments).carry_out(access)

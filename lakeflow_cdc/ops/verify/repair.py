@@ -1,7 +1,7 @@
 """`verify --repair`: apply confirms the suspects that the command has found, and corrects their rows.
 
 A source's row may be written only if the log has no change to it that apply has already passed. So the log is searched
-once more while the target is held.
+once more while the target is held. A row whose updates leave values out is read again then, and gets only those values.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge import keyless, modes
+from lakeflow_cdc.apply.plan.log_search import Searched
 from lakeflow_cdc.apply.requests.protocol import Access, Request
+from lakeflow_cdc.apply.write.executor import JobEndingError
 from lakeflow_cdc.lake.equality import having
 from lakeflow_cdc.lake.metadata.tables import epoch_micros
 from lakeflow_cdc.lake.text_columns import add_text_columns
@@ -29,7 +31,8 @@ from lakeflow_cdc.model.stored import stored
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.ops.rejected_rows import repair_rejected
 from lakeflow_cdc.ops.requests import require_copied
-from lakeflow_cdc.ops.verify.checksums import ID, IN_LAKE
+from lakeflow_cdc.ops.verify import in_flight
+from lakeflow_cdc.ops.verify.checksums import IN_LAKE
 from lakeflow_cdc.ops.verify.results import Verified
 from lakeflow_cdc.ops.verify.route import CHANGED, FirstReading, RouteVerifier, Suspects
 from lakeflow_cdc.ops.verify.source_side import CHUNK
@@ -61,9 +64,14 @@ class RepairRequest(Request[Verified]):
         now = state.copy.id, state.copy.schema, state.applied.position.epoch
         if now != (self.copy_id, self.schema, self.epoch.number):
             raise TableError(CHANGED)
-        source = source.for_epoch(self.epoch)
+        source, topic = source.for_epoch(self.epoch), apply.topics[self.route.table.source]
+
+        def require_running() -> None:
+            if apply.stop.is_set():
+                raise JobEndingError
+
         with source.connect() as session, reading_from(source, session):
-            return _Repairer(apply.context, source, state.copy).repair(apply, self.reading)
+            return _Repairer(apply.context, source, state.copy, topic, require_running).repair(apply, self.reading)
 
 
 class _Repairer(RouteVerifier):
@@ -79,8 +87,9 @@ class _Repairer(RouteVerifier):
             require_copied(state for route, state in route_states if route.target == copy.route.target)
             if images_show_all:
                 both, images_show_all = self._untouched(both)
-            if not images_show_all:  # A cascade may have landed since the last reading.
-                both, _ = self._confirmed(replace(suspects, tallies=suspects.tallies.join(both.select(ID), ID, "semi")))
+            # A cascade, or an update of a row's other values, may have landed since the last reading.
+            if not images_show_all or in_flight.partly_written(both) is not None:
+                both, _ = self._confirmed(replace(suspects, tallies=in_flight.narrowed(suspects.tallies, both)))
             self._applied()
             if has_rows := not both.isEmpty():
                 control.requests.record([(copy, "repair")])
@@ -95,7 +104,7 @@ class _Repairer(RouteVerifier):
         tallies = self._context.lake.session().read.option("ignoreMissingFiles", True).parquet(files.location)
         if (tallies := tallies.localCheckpoint()).count() != reading.suspects:
             return None
-        self._searched_to = reading.searched_to
+        self._searched = Searched(reading.searched_to, reading.topic_offset)
         return Suspects(tallies, reading)
 
     def _write(self, apply: Access, both: DataFrame) -> None:
