@@ -5,13 +5,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
-from typing import Self
+from typing import ClassVar, Self
 
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
 from lakeflow_cdc.model.names import Selection
 from lakeflow_cdc.model.problems import Problem
-from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.source_types import Declared, Dialect
 from lakeflow_cdc.sources.postgres.checks import server as server_checks
 from lakeflow_cdc.sources.postgres.client.connection import connect
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
@@ -34,6 +34,8 @@ from lakeflow_cdc.topic.positions import Positions
 class PostgresSource(TableSource):
     """One database of a PostgreSQL server, with the other hosts that may take its place after a failover."""
 
+    whole_rows_advice: ClassVar[str] = "Run `ALTER TABLE … REPLICA IDENTITY FULL` on it"
+
     name: str
     config: PostgresConfig
     rules: Rules
@@ -42,6 +44,10 @@ class PostgresSource(TableSource):
     @property
     def selection(self) -> Selection:
         return self.config.selection
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect("postgresql", self.config.database)
 
     def problems(self) -> list[Problem]:
         return server_checks.find_problems(self.name, self.config)

@@ -125,7 +125,7 @@ def list_included(connection: Connection, selection: Selection) -> dict[TableNam
 
     An extension's own table, such as `spatial_ref_sys`, is included only by its exact name.
     """
-    rows = [(TableName(schema, table), *rest) for schema, table, *rest in connection.query(_TABLES)]
+    rows = [(TableName(schema, table), oid, is_its) for schema, table, oid, is_its in connection.query(_TABLES)]
     return {
         name: oid
         for name, oid, is_of_extension in sorted(rows)

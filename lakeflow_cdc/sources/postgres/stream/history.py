@@ -34,7 +34,7 @@ from lakeflow_cdc.sources.postgres.stream.schema_changes import key_numbers, lay
 from lakeflow_cdc.sources.postgres.stream.watch import CatalogWatch
 from lakeflow_cdc.sources.protocol import Rules
 
-_ARRIVED = "The stream lacks its earlier changes."
+_ARRIVED = "Capture follows it only from here on, so the stream lacks its earlier changes."
 _UNMATCHED = "Its columns changed in such a way that the stream does not tell which are which."
 
 
@@ -69,6 +69,7 @@ class SchemaHistory:
         self._missing_values: dict[int, dict[int, str | None]] = {}  # by OID, as first read: a rewrite erases them
         self._due: dict[TableName, _Due] = {}
         self._arrivals = Arrivals(watch)
+        self._created: set[TableName] = set()  # the arriving tables whose names were not in use
         self._names: dict[int, TableName] | None = None  # of the carried tables, by the OIDs in the stream
         self._matched = WeakKeyDictionary[Relation, ColumnNumbers]()
         self._strangers = WeakSet[Relation]()
@@ -186,7 +187,9 @@ class SchemaHistory:
             self._arrivals.forget(name)
             self._missing_values[described.table.oid] = dict(described.missing_values)
             self._store(name, Entry(described.table, since))
-            self._news.gaps.setdefault(name, Gap(at, _ARRIVED, name.database, name.table))
+            is_creation = name in self._created and self._watch.is_empty(described.table)
+            self._created.discard(name)
+            self._news.gaps.setdefault(name, Gap(at, _ARRIVED, name.database, name.table, is_creation=is_creation))
 
     def _compare(self, name: TableName, before: PgTable | None, lsn: int) -> None:
         """Find what is due for a carried table. `before` is what the last reading showed."""
@@ -206,10 +209,13 @@ class SchemaHistory:
         """Stop carrying the table, and expect it anew if it can be carried. The stream has been fit for `before`."""
         table = self._current[name].table if name in self._current else None
         is_expected, due = name in self._arrivals, self._due.get(name)
+        if name not in self._entries:
+            self._created.add(name)
         kept = table or (self._entries[name].table if due else None)
         self._store(name, Entry(kept, recopy=due.recopy if due else None) if kept else None)
         if not table or not table.membership.token or find_obstacle(table, self._config):
             self._arrivals.forget(name)
+            self._created -= set() if table else {name}
         elif not (is_expected and before and has_same_columns(before, table)):
             self._arrivals.expect(name, self._read_lsn, waits=not before or needs_wait(before, table))
 

@@ -14,12 +14,14 @@ from lakeflow_cdc.sources.postgres.position.transactions import open_transaction
 from lakeflow_cdc.sources.postgres.schema import catalog
 from lakeflow_cdc.sources.postgres.schema.catalog import Described
 from lakeflow_cdc.sources.postgres.schema.catalog_types import printing_version
+from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 from lakeflow_cdc.sources.postgres.schema.eligibility import find_obstacle, why_unpublishable
 from lakeflow_cdc.sources.postgres.schema.membership import Publication, read_publication
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 # Between two readings that no message calls for. The pause grows with the catalog, so that they cost the server little.
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_OF_READING = 0.25, 10.0, 50
+_WITH_PAGES = "SELECT true FROM unnest($1::oid[]) oid WHERE coalesce(pg_relation_size(oid), 1) > 0 LIMIT 1"
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,15 @@ class CatalogWatch:
 
     def has_relation(self, oid: int) -> bool:
         return bool(self._connection.query("SELECT true FROM pg_class WHERE oid = $1::bigint::oid", oid))
+
+    def is_empty(self, table: PgTable) -> bool:
+        """Return whether the table is known to have no page, and so has had no row that the stream does not tell of."""
+        try:
+            with self._connection.transaction():
+                self._connection.query("SET LOCAL lock_timeout = '10ms'")
+                return not self._connection.query(_WITH_PAGES, list(table.streamed_oids))
+        except TransientError:  # If the connection is lost, its next use says so.
+            return False
 
     def _is_out_of_step(self, described: Described) -> bool:
         table = described.table
