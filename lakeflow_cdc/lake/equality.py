@@ -11,7 +11,7 @@ from lakeflow_cdc.lake.sql.conditions import ALONE
 from lakeflow_cdc.model.schema.table import TableSchema
 from lakeflow_cdc.model.text.spark_sql import quote
 
-_INEXACT = ("float", "double", "array<float>")  # Spark takes -0.0 for 0.0, but prints them differently
+_INEXACT = ("float", "double", "array<float>", "array<double>")  # Spark takes -0.0 for 0.0, but prints them differently
 
 
 def exact(schema: TableSchema) -> list[Column]:

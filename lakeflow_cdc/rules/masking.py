@@ -1,6 +1,7 @@
 """Leaves out and hashes columns. It needs only Arrow, since capture masks too."""
 
 import hmac
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -52,18 +53,32 @@ class Masker:
 def hashes(key: SecretStr, values: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return the hash of each value, which must be in its landed form."""
     secret = key.get_secret_value().encode()
-    digests = (
-        None if value is None else hmac.digest(secret, _bytes(value), "sha256").hex() for value in values.to_pylist()
-    )
+    listed = values.cast(_in_utc(values.type)).to_pylist()
+    digests = (None if value is None else hmac.digest(secret, _bytes(value), "sha256").hex() for value in listed)
     return pa.array(digests, pa.string())
+
+
+def _in_utc(kind: pa.DataType) -> pa.DataType:
+    """Return the type with its timestamps in UTC. Spark gives them in the session's time zone."""
+    if pa.types.is_list(kind):
+        return pa.list_(kind.value_field.with_type(_in_utc(kind.value_type)))
+    return pa.timestamp("us", "UTC") if pa.types.is_timestamp(kind) and kind.tz else kind
 
 
 def _bytes(value: object) -> bytes:
     """Return the bytes that are hashed. docs/rules.md gives users these forms, so they must never change."""
     if isinstance(value, bytes):
         return value
+    if isinstance(value, list):
+        return json.dumps(list(map(_element_text, value)), ensure_ascii=False, separators=(",", ":")).encode()
     if isinstance(value, datetime):
         value = value.replace(tzinfo=None).isoformat(" ", "microseconds")
     return (
         f"{value:f}" if isinstance(value, Decimal) else str(int(value) if isinstance(value, bool) else value)
     ).encode()
+
+
+def _element_text(element: object) -> str | None:
+    if element is None:
+        return None
+    return element.hex() if isinstance(element, bytes) else _bytes(element).decode()

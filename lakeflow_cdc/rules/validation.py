@@ -64,7 +64,7 @@ def require_readable(config: PipelineConfig, route: Route, rule: TableRule, sche
                 "Keep the column, or give this table `cascades: ignore`."
             )
     for column in schema.columns:
-        if mask.hiding(column.name) == "hash" and (column.zero_fill or column.lake_type.startswith("array")):
+        if mask.hiding(column.name) == "hash" and column.zero_fill:
             raise TableError(f"{origin(column.name)}: the type of {column.name} cannot be hashed. Exclude the column.")
     if not mask.schema(schema).columns:
         raise TableError(f"{origin(schema.columns[0].name)}: none of its columns is left. Exclude the table instead.")

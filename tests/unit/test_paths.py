@@ -68,7 +68,10 @@ def test_mirror_takes_the_fast_path_before_and_after_its_table_exists(context):
     ("changed", "reason"),
     [
         ({"spec": TargetSpec(TableRule(mode="history"), target_id="id")}, "Its mode is history."),
-        ({"spec": TargetSpec(derived=(Column("d", "array<int>"),))}, "Its derived column d is a struct or an array."),
+        (
+            {"spec": TargetSpec(derived=(Column("d", "map<int,int>"),))},
+            "Its derived column d has a type that only Spark writes.",
+        ),
         ({"schema": replace(SCHEMA, key=())}, "It has no key."),
         ({"schema": replace(SCHEMA, key_is_enforced=False)}, "Its key is not certain to be unique."),
         ({"schema": replace(SCHEMA, columns=(Column("k", "double"),))}, "Its key holds a floating-point number."),
@@ -118,11 +121,11 @@ def test_only_the_shard_that_lacks_a_column_of_its_target_needs_spark(context):
     assert paths_of(context, [narrow, wide], {NAME}) == {ROUTE: wanted, wide.route: FAST}
 
 
-def test_target_with_a_derived_array_is_left_to_spark_to_fill_and_to_compact(tmp_path):
+def test_target_with_a_nested_derived_array_is_left_to_spark_to_fill_and_to_compact(tmp_path):
     context, shard = open_context("delta", tmp_path), replace(COPY, spec=TargetSpec(merged=True, target_id="target"))
     context.lake.table(shard.chunk_table).create(shard.chunk_schema, shard.chunk_owner, Layout())
-    target, derived = context.lake.table(NAME), Column("d", "array<int>")  # which another shard's rule has added
-    columns = arrow_schema(shard.shape.stored.landed_columns).append(pa.field("d", pa.list_(pa.int32())))
+    target, derived = context.lake.table(NAME), Column("d", "array<array<int>>")  # which another shard's rule has added
+    columns = arrow_schema(shard.shape.stored.landed_columns).append(pa.field("d", pa.list_(pa.list_(pa.int32()))))
     write_deltalake(target.location, columns.empty_table())
     shape = replace(shard.shape, values=(*shard.shape.values, derived))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from lakeflow_cdc.model.schema.layout import Layout
-from lakeflow_cdc.model.schema.table import TableSchema, arrow_schema
+from lakeflow_cdc.model.schema.table import TableSchema, array_of, arrow_schema
 from lakeflow_cdc.storage.delta.snapshot import Action, Snapshot, creation
 
 _LAKE_TYPES = {
@@ -26,7 +26,8 @@ _FEATURE_PREFIX = "delta.feature."
 def lake_type_of(kind: object) -> str | None:
     """Return a type of the log as Spark SQL spells it, or None if no landed column has that type."""
     if isinstance(kind, dict):
-        return "array<float>" if (kind["type"], kind.get("elementType")) == ("array", "float") else None
+        element = isinstance(kind.get("elementType"), str) and lake_type_of(kind["elementType"])
+        return array_of(element) if element else None
     return str(kind) if str(kind).startswith("decimal(") else _LAKE_TYPES.get(str(kind))
 
 

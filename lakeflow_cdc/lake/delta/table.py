@@ -94,7 +94,7 @@ class DeltaSqlTable(SqlTable):
         if len(layout.cluster_by) > _MAX_CLUSTER_COLUMNS:
             raise TableError(f"Delta clusters by at most {_MAX_CLUSTER_COLUMNS} columns. Shorten `cluster_by`.")
         for name in layout.cluster_by:
-            if schema.lake_type(name) in ("binary", "boolean", "array<float>"):
+            if schema.lake_type(name).partition("<")[0] in ("binary", "boolean", "array"):
                 raise TableError(f"Delta cannot cluster by {name}, a {schema.lake_type(name)}. Correct the rule.")
         for partition in layout.partition_by:
             if partition.transform:

@@ -19,7 +19,7 @@ from lakeflow_cdc.lake.iceberg import avro
 from lakeflow_cdc.lake.iceberg.metadata import Json
 from lakeflow_cdc.lake.iceberg.schemas import avro_name, current_schema, lake_type_of
 from lakeflow_cdc.lake.iceberg.statistics import Value, as_numbers, single_value, value_of
-from lakeflow_cdc.model.schema.table import arrow_type
+from lakeflow_cdc.model.schema.table import arrow_type, element_of
 
 Values = tuple[Value | None, ...]  # one for each field of a spec
 
@@ -137,7 +137,7 @@ def _field_of(field: Json, columns: Mapping[int, Json]) -> PartitionField:
     if not (column and parsed):
         raise NeedsSparkError(f"Its partition field {field['name']} has an unknown column or transform.")
     # Readers take such a column's value from the partition, and writers differ on NaN and -0.0.
-    if (lake_type := lake_type_of(column)) in (None, "float", "double", "array<float>"):
+    if (lake_type := lake_type_of(column)) in (None, "float", "double") or element_of(str(lake_type)):
         raise NeedsSparkError(f"It is partitioned by {column['name']}, whose type only Spark partitions by.")
     if parsed[3] and not find_spec("pyiceberg_core"):
         raise NeedsSparkError(f"Its partitioning by {parsed[2]}() needs the Python package pyiceberg-core.")

@@ -14,7 +14,7 @@ from lakeflow_cdc.lake.files.parquet import FIELD_ID
 from lakeflow_cdc.lake.iceberg.metadata import Json
 from lakeflow_cdc.lake.iceberg.properties import COMPRESSION, DEFAULT_CODEC, METRICS, why_not_writable
 from lakeflow_cdc.model.schema.layout import Layout, Partition
-from lakeflow_cdc.model.schema.table import Column, arrow_type
+from lakeflow_cdc.model.schema.table import Column, array_of, arrow_type, element_of
 
 _TYPES = {
     **{name: name for name in ("boolean", "int", "float", "double", "date", "string", "binary")},
@@ -23,7 +23,6 @@ _TYPES = {
     "timestamp_ntz": "timestamp",
 }
 _LAKE_TYPES = {kind: name for name, kind in _TYPES.items()}
-_VECTOR = "array<float>"
 _FIRST_PARTITION_ID = 1000
 _ASCENDING = {"transform": "identity", "direction": "asc", "null-order": "nulls-first"}
 # Spark or Iceberg gives these names a meaning in CREATE TABLE, and does not just store them.
@@ -65,9 +64,11 @@ def new_table(columns: Sequence[Column], layout: Layout, location: str) -> Json:
     ids = count(len(columns) + 1)
     fields: list[dict[str, Any]] = []
     for number, column in enumerate(columns, 1):
-        kind: object = _TYPES.get(column.lake_type, column.lake_type.replace(",", ", "))
-        if column.lake_type == _VECTOR:
-            kind = {"type": "list", "element-id": next(ids), "element": "float", "element-required": False}
+        element = element_of(column.lake_type)
+        plain = element or column.lake_type
+        kind: object = _TYPES.get(plain, plain.replace(",", ", "))
+        if element:
+            kind = {"type": "list", "element-id": next(ids), "element": kind, "element-required": False}
         fields.append({"id": number, "name": column.name, "required": False, "type": kind})
     numbers = {column.name: number for number, column in enumerate(columns, 1)}
     partitions = [
@@ -131,8 +132,13 @@ def lake_type_of(field: Json) -> str | None:
     kind = field["type"]
     if field["required"]:
         return None
-    if not isinstance(kind, str):
-        return _VECTOR if kind.get("element") == "float" and not kind["element-required"] else None
+    if isinstance(kind, str):
+        return _plain_lake_type(kind)
+    is_list = isinstance(kind.get("element"), str) and not kind["element-required"]
+    return array_of(element) if is_list and (element := _plain_lake_type(kind["element"])) else None
+
+
+def _plain_lake_type(kind: str) -> str | None:
     return kind.replace(" ", "") if kind.startswith("decimal") else _LAKE_TYPES.get(kind)
 
 

@@ -38,7 +38,7 @@ from lakeflow_cdc.lake.sql.table import COMMIT_METADATA_KEY, SqlTable
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.layout import Layout
-from lakeflow_cdc.model.schema.table import COMMITTED_AT, TableSchema, arrow_type
+from lakeflow_cdc.model.schema.table import COMMITTED_AT, TableSchema, arrow_type, element_of
 from lakeflow_cdc.model.text.spark_sql import literal, quote, text
 from lakeflow_cdc.telemetry.logs import log
 
@@ -91,6 +91,9 @@ class IcebergSqlTable(SqlTable):
         for column in schema.columns:
             if column.name.lower() in _METADATA_COLUMNS:
                 raise TableError(f"Iceberg keeps the column name {column.name} for itself. Rename the column.")
+        for name in (*layout.cluster_by, *(partition.column for partition in layout.partition_by)):
+            if element_of(schema.lake_type(name)):
+                raise TableError(f"Iceberg cannot arrange a table by {name}, an array. Correct the rule.")
         for partition in layout.partition_by:
             lake_type = schema.lake_type(partition.column)
             if partition.transform and lake_type.partition("(")[0] not in _TRANSFORMS[partition.transform]:

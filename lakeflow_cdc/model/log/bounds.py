@@ -1,6 +1,7 @@
 """The smallest and largest key of some changes, which let a MERGE skip files."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from lakeflow_cdc.model.schema.table import RESERVED_PREFIX, TableSchema
 from lakeflow_cdc.model.text.spark_sql import literal, quote
+from lakeflow_cdc.model.text.wire_values import days_of
 
 # By column. Numbers are themselves, dates are days and times are microseconds since 1970.
 Bounds = dict[str, tuple[int, int] | tuple[str, str]]
@@ -17,6 +19,8 @@ FileBounds = Mapping[str, tuple[int, int] | tuple[str, str] | tuple[bytes, bytes
 
 _LONGEST_TEXT = 200
 _COLUMNS_WITHOUT_A_KEY = 12
+_FIRST_DAY, _LAST_DAY = days_of(date.min), days_of(date.max)
+_MICROSECONDS_IN_A_DAY = 86_400_000_000
 
 
 def bounds_of(rows: pa.Table, key_names: Sequence[str]) -> Bounds:
@@ -46,6 +50,12 @@ def _has_ends(values: pa.Array | pa.ChunkedArray) -> bool:
     kind = values.type
     whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
     return bool(whole or pa.types.is_temporal(kind) or pa.types.is_string(kind))
+
+
+def reaches_an_end(ends: tuple[Any, Any], lake_type: str) -> bool:
+    """Return whether the bounds of a date or a time include its type's first or last value, where infinities land."""
+    in_a_day = 1 if lake_type == "date" else _MICROSECONDS_IN_A_DAY
+    return bool(ends[0] <= _FIRST_DAY * in_a_day or ends[1] >= (_LAST_DAY + 1) * in_a_day - 1)
 
 
 def overlap(first: FileBounds, second: FileBounds) -> bool:

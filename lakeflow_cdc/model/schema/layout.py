@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.model.schema.table import TableSchema, element_of
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class Layout:
         return json.dumps([partitions, self.cluster_by])
 
     def sort_columns(self, schema: TableSchema) -> list[str]:
-        """Return the columns that order a partition's rows, without those that have only one value in a partition."""
+        """Return the columns that order a partition's rows, without those that have only one value in a partition.
+
+        An array in the key is left out too, since no format keeps its limits.
+        """
         constant = {partition.column for partition in self.partition_by if not partition.transform}
-        return [name for name in self.cluster_by or schema.key_names if name not in constant]
+        arrays = {column.name for column in schema.columns if element_of(column.lake_type)}
+        return [name for name in self.cluster_by or schema.key_names if name not in constant | arrays]

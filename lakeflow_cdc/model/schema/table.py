@@ -76,7 +76,7 @@ class Column:
 RESERVED_COLUMNS = (Column(POSITION, "string"), Column(OP, "string"), Column(COMMITTED_AT, "timestamp"))
 
 
-@stored("name descending ordered nullable")
+@stored("name descending ordered nullable has_infinities")
 @dataclass(frozen=True)
 class KeyPart:
     name: str
@@ -84,6 +84,7 @@ class KeyPart:
     # Whether the landed values sort as they do in the source. Collated text and ENUM labels do not.
     ordered: bool = True
     nullable: bool = False  # it can land as NULL, as a zero date does
+    has_infinities: bool = False  # they land on the first and the last day, like the values that are those days
 
 
 @stored("name lake_type origin")

@@ -11,7 +11,9 @@ from lakeflow_cdc.model.schema.table import (
     Column,
     KeyPart,
     TableSchema,
+    array_of,
     arrow_type,
+    element_of,
 )
 
 SOURCE, DELETED, VALID_FROM, VALID_TO = "_cdc_source", "_cdc_deleted", "_cdc_valid_from", "_cdc_valid_to"
@@ -72,6 +74,9 @@ def common_type(first: str, second: str) -> str | None:
         return first
     if (first, second) in _PROMOTIONS:
         return second
+    if (first_element := element_of(first)) and (second_element := element_of(second)):
+        element = common_type(first_element, second_element)
+        return element and array_of(element)
     first_digits, second_digits = _digits(first), _digits(second)
     if first_digits is None or second_digits is None:
         return None

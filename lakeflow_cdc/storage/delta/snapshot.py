@@ -216,10 +216,11 @@ def creation(
         for number, column in enumerate(struct["fields"], 1):
             column["metadata"] = {COLUMN_ID: number, PHYSICAL_NAME: f"col-{uuid.uuid4()}"}
         configuration[MAX_COLUMN_ID] = str(len(schema))
+    kinds = (kind.value_type if pa.types.is_list(kind) else kind for kind in schema.types)
     needs = {
         "columnMapping": is_mapped,
         "deletionVectors": _enables_vectors(properties),
-        "timestampNtz": any(pa.types.is_timestamp(kind) and kind.tz is None for kind in schema.types),
+        "timestampNtz": any(pa.types.is_timestamp(kind) and kind.tz is None for kind in kinds),
         "domainMetadata": clustering_columns,
         "clustering": clustering_columns,
     }

@@ -6,7 +6,7 @@ from dataclasses import replace
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.model.rules.table_rule import TableRule
 from lakeflow_cdc.model.schema.source_types import Declared, SqlType
-from lakeflow_cdc.model.schema.table import Column, Generated, KeyPart, TableSchema, reserved_name_refusal
+from lakeflow_cdc.model.schema.table import Column, Generated, KeyPart, TableSchema, element_of, reserved_name_refusal
 from lakeflow_cdc.sources.postgres.schema import types
 from lakeflow_cdc.sources.postgres.schema.definition import PgColumn, PgTable, PgType
 from lakeflow_cdc.sources.postgres.schema.eligibility import quoted_name
@@ -88,13 +88,14 @@ def _key_part(column: PgColumn) -> KeyPart:
         column.name,
         ordered=may_become_null or column.type.kind in _ORDERED_KINDS,
         nullable=may_become_null or not column.is_required,
+        has_infinities=column.type.kind in types.DATES,
     )
 
 
 def _is_enforced(table: PgTable, key: tuple[PgColumn, ...]) -> bool:
     """Return whether two rows must also differ in their landed keys. Two arrays may differ in their shape alone."""
     is_unique = bool(table.key) and {column.number for column in key} >= set(table.key)
-    return not key or (is_unique and not any(types.landed_element(column.type) for column in key))
+    return not key or (is_unique and not any(element_of(types.lake_type(column.type)) for column in key))
 
 
 def _generated(table: PgTable) -> Generated:
