@@ -7,11 +7,12 @@ from typing import Any
 from lakeflow_cdc.config.load import load_with
 from lakeflow_cdc.config.schema import PipelineConfig, Registry
 from lakeflow_cdc.lake.formats import FORMATS
-from lakeflow_cdc.sources.registry import SOURCE_TYPES
+from lakeflow_cdc.sources.registry import REFUSED_TYPES, SOURCE_TYPES
 
 REGISTRY = Registry(
     {name: source_type.config for name, source_type in SOURCE_TYPES.items()},
     {name: table_format.check_sink for name, table_format in FORMATS.items()},
+    REFUSED_TYPES,
 )
 
 

@@ -374,7 +374,7 @@ def test_a_value_that_nothing_gives_stops_the_table(rig):
 @pytest.mark.parametrize(
     ("keys", "fault"),
     [
-        ({"type": "maxwell"}, "'mysql', 'debezium' or 'canal'"),
+        ({"type": "maxwell"}, "'postgresql', 'debezium' or 'canal'"),
         ({"bootstrap_servers": None}, "Give it `bootstrap_servers`"),
         ({"topic": "t"}, "nearest known key is `topics`"),
         ({"connector": {"decimal.mode": "string"}}, "nearest known key is `decimal.handling.mode`"),

@@ -50,7 +50,7 @@ def test_init_says_what_is_wrong_and_never_shows_the_password(db):
         (url(db, "hunter2/x"), ConfigError, "%2F"),
         (url(db, "1#hunter2"), ConfigError, "%23"),
         (f"{url(db)}?password=hunter2", ConfigError, "unknown option"),
-        ("postgres://a:hunter2@127.0.0.1", ConfigError, "not the URL of a supported database. Write mysql:"),
+        ("db2://a:hunter2@127.0.0.1", ConfigError, "not the URL of a supported database. Write mysql:"),
     ):
         with pytest.raises(kind, match=message) as refusal:
             Pipeline.init(address)

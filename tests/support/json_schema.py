@@ -12,6 +12,7 @@ from lakeflow_cdc.config.security import TlsConfig
 from lakeflow_cdc.config.source import SourceConfig
 from lakeflow_cdc.config.values import Section
 from lakeflow_cdc.pipeline_file import REGISTRY
+from lakeflow_cdc.sources.postgres.config.tls import PostgresTls
 
 FILE = Path(str(files("lakeflow_cdc.config") / "pipeline.schema.json"))
 _SCALAR = {"type": ["string", "number", "boolean"]}
@@ -45,7 +46,7 @@ def _of(kind):
         many = {"type": "array", "items": item}
         return many if item.get("type") == ["object", "null"] else {"anyOf": [item, many]}
     if isinstance(kind, type) and issubclass(kind, Section):
-        short = {TlsConfig: _of(TlsConfig.model_fields["mode"].annotation)}
+        short = {tls: _of(tls.model_fields["mode"].annotation) for tls in (TlsConfig, PostgresTls)}
         short |= {config: {"type": "string"} for config in (TargetConfig, Exclusion)}
         return {"anyOf": [_section(kind), short[kind]]} if kind in short else _section(kind)
     return {"type": ["boolean", "string"]} if kind is bool else _SCALAR

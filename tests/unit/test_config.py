@@ -130,8 +130,10 @@ def test_file_as_people_save_it(loaded):
     ("old", "new", "message"),
     [
         ("    user:", "    usr:", r"line 7: sources.main.usr: unknown key. The nearest known key is `user`"),
-        ("    type:", "    typ:", r"line 4: sources.main.type: this key is required.* 'mysql', 'debezium' or 'canal'"),
-        ("type: mysql", "type: oracle", r"line 5: .* 'oracle' is not supported. Use 'mysql', 'debezium' or 'canal'"),
+        ("    type:", "    typ:", r"line 4: sources.main.type: this key is required.* 'mysql', 'postgres', .*'canal'"),
+        ("type: mysql", "type: db2", r"line 5: .* 'db2' is not supported. Use 'mysql', 'postgres', .* or 'canal'"),
+        ("type: mysql", "type: oracle", r"line 5: .* Oracle is read only through Debezium.* `type: debezium`"),
+        ("type: mysql", "type: SqlServer", r"line 5: .* SQL Server is read only through Debezium"),
         ("type: mysql", "type: [mysql]", r"line 5: sources.main.type: .* is not supported"),
         ("format: delta", "format: hudi", r"line 12: sink.format: 'hudi' is not supported. Use 'delta' or 'iceberg'"),
         ("sink:", "apply: {max_batch_bytes: 0}\nsink:", r"line 11: apply.max_batch_bytes: this should be .* 1"),
