@@ -8,7 +8,7 @@ from lakeflow_cdc.apply.plan.foreign_keys import ForeignKeyGraph, Span
 from lakeflow_cdc.apply.read.header_index import HeaderIndex, Visit
 from lakeflow_cdc.apply.schema.policy import altered, halt_for_approval, halt_for_schema_change
 from lakeflow_cdc.apply.steps import Merge, MessageRefs, Step, Swap, as_stored
-from lakeflow_cdc.model.log.bounds import Bounds, widest
+from lakeflow_cdc.model.log.bounds import Bounds, reaches_an_end, widest
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.names import TableName
@@ -248,7 +248,9 @@ def _widened(copy: Copy, applied: Applied, wanted: Sequence[_Wanted]) -> tuple[C
 def keys_may_collide(schema: TableSchema, bounds: Bounds) -> bool:
     """Return whether two rows may have the same key. A key column that holds NULL has no bounds."""
     nulls = any(part.nullable and part.name not in bounds for part in schema.key)
-    return bool(schema.key) and (nulls or not schema.key_is_enforced)
+    endless = (part.name for part in schema.key if part.has_infinities and part.name in bounds)
+    infinities = any(reaches_an_end(bounds[name], schema.lake_type(name)) for name in endless)
+    return bool(schema.key) and (nulls or infinities or not schema.key_is_enforced)
 
 
 def _is_wanted(header: RowsHeader | ParentChangesHeader, copy: Copy, applied: Applied, graph: ForeignKeyGraph) -> bool:
