@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from lakeflow_cdc.ops.erase.results import Erasure
     from lakeflow_cdc.ops.paths import Paths
     from lakeflow_cdc.ops.status.jobs import JobStatus
+    from lakeflow_cdc.ops.status.sources import SourceStatus
     from lakeflow_cdc.ops.status.tables import Status, TableStatus
     from lakeflow_cdc.ops.verify.results import Verification
 
@@ -94,7 +95,7 @@ def status(result: "Status", json_wanted: bool) -> str:
     if json_wanted:
         return as_json(asdict(result))
     reasons = _path_reasons([(str(table), table) for table in result.tables])
-    return _paragraphs(*_tables(result), *reasons, *_jobs(result.jobs))
+    return _paragraphs(*_tables(result), *reasons, *_sources(result.sources), *_jobs(result.jobs))
 
 
 def _tables(result: "Status") -> list[str]:
@@ -161,6 +162,19 @@ def _path_reasons(routes: "Sequence[tuple[str, Paths]]") -> list[str]:
 def _some_of(names: Sequence[str]) -> str:
     others = len(names) - _MAX_NAMED
     return ", ".join(names[:_MAX_NAMED]) + (f" and {others:,} more" if others > 0 else "")
+
+
+def _sources(sources: "Sequence[SourceStatus]") -> list[str]:
+    cells = [
+        (
+            source.source,
+            "unknown" if source.retained_bytes is None else filesize.decimal(source.retained_bytes),
+            _time_text(source.measured_at),
+        )
+        for source in sources
+    ]
+    warnings = [f"{source.source}: {source.warning}" for source in sources if source.warning]
+    return [grid(["source", "log retained", "measured"], cells), *warnings] if sources else []
 
 
 def _jobs(jobs: "Sequence[JobStatus]") -> list[str]:

@@ -2,21 +2,26 @@
 
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from threading import Event
+from threading import Event, Thread
 
 from lakeflow_cdc.config.schema import PipelineConfig
 from lakeflow_cdc.config.values import S3_SCHEME
+from lakeflow_cdc.control.retained import RetainedLog, RetainedLogs
 from lakeflow_cdc.control.runs import Recording, RunLog
 from lakeflow_cdc.local import hadoop
 from lakeflow_cdc.model.error_policy import cause_of, has_lost_spark
-from lakeflow_cdc.model.errors import ConfigError
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.state.runs import JobName, Run, file_version
 from lakeflow_cdc.runtime.services import LazySpark
+from lakeflow_cdc.sources.protocol import ChangeSource
+from lakeflow_cdc.sources.retained import ANSWER_SECONDS, ask_retained
 from lakeflow_cdc.telemetry.meters import on_waiting
+
+_RETAINED_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,33 @@ class Recorder:
             finally:
                 on_waiting.reset(token)
                 recording.end(cause)
+
+    @contextmanager
+    def retained_logs(self, sources: Mapping[str, ChangeSource]) -> Iterator[None]:
+        """Record how much log the sources keep for the pipeline, from time to time during the block and at its end."""
+        ended = Event()
+
+        def keep() -> None:
+            is_last = False
+            while self._record_retained(sources) and not is_last:
+                is_last = ended.wait(_RETAINED_SECONDS)
+
+        (thread := Thread(target=keep, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join(ANSWER_SECONDS)
+
+    def _record_retained(self, sources: Mapping[str, ChangeSource]) -> bool:
+        """Return whether any source retains log. A job that cannot write the record still continues."""
+        answers = ask_retained(sources) if self.runs else {}
+        for name, answer in answers.items():
+            if self.runs and isinstance(answer, int) and answer:
+                claims = tuple(sorted(self.config.sources[name].claims))
+                with suppress(OSError, LakeflowError):
+                    RetainedLogs.beside(self.runs).write(RetainedLog(name, claims, answer, datetime.now(UTC)))
+        return bool(answers)
 
     def failed_to_start(self, jobs: Sequence[JobName], error: Exception, called_at: datetime) -> None:
         """Record the error for each job, unless one of them did start. A pipeline that has never run gets no state."""

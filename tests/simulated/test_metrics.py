@@ -107,7 +107,8 @@ def test_every_metric_and_label_of_the_examples_is_served(live):
     file.write_text(json.dumps(live.settings(kafka=kafka), default=str))
     pipeline, served = Pipeline(file, live.spark), {}
     pipeline.pause(f"{live.db.name}.idle")
-    queries = [(query, legend) for query, legend in example_queries() if "lakeflow_cdc_" in query]
+    # MySQL retains no log for the pipeline. tests/postgres/test_retained.py has that metric.
+    queries = [pair for pair in example_queries() if "lakeflow_cdc_" in pair[0] and "retained_log" not in pair[0]]
     wanted = {name for query, _ in queries for name in re.findall(r"lakeflow_cdc_\w+", query)}
 
     def all_are_served():

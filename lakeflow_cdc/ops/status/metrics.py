@@ -27,6 +27,7 @@ from lakeflow_cdc.ops.status.jobs import Holder, JobStatus
 from lakeflow_cdc.ops.status.tables import Status, status_of
 from lakeflow_cdc.publish.unfollowed import in_the_file
 from lakeflow_cdc.sources.protocol import ChangeSource
+from lakeflow_cdc.sources.retained import ask_retained
 from lakeflow_cdc.telemetry.logs import log
 from lakeflow_cdc.telemetry.meters import Meters, RouteCounts
 
@@ -75,6 +76,7 @@ class PipelineCollector(Collector):
             self._open(*opened)
         now = datetime.now(UTC)
         yield from self._of_capture(now)
+        yield self._retained_log()
         if not self._meters.uses_lake:  # the control tables may need Spark, which capture must not start
             return
         batches = SummaryMetricFamily(f"{_PREFIX}batch_seconds", "Apply's batches.", labels=["pipeline"])
@@ -131,6 +133,14 @@ class PipelineCollector(Collector):
                 if (retention := self._retention_of(source)) is not None:
                     left.add_metric([self._name, source], retention - behind)
         yield from (rows, lag, left)
+
+    def _retained_log(self) -> Metric:
+        """Ask the sources themselves, since this matters most while no capture runs."""
+        retained = _gauge("retained_log_bytes", "Log that the source keeps for the pipeline.", ["pipeline", "source"])
+        for source, answer in ask_retained(self._sources).items():
+            if isinstance(answer, int):
+                retained.add_metric([self._name, source], answer)
+        return retained
 
     def _retention_of(self, source: str) -> float | None:
         """Return the log's last known retention, since it matters most while the source is unreachable."""

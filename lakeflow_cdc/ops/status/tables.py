@@ -22,8 +22,10 @@ from lakeflow_cdc.model.text.spark_sql import SparkSource
 from lakeflow_cdc.ops.paths import Paths, paths_of
 from lakeflow_cdc.ops.status.inspection import Inspection, inspect_targets
 from lakeflow_cdc.ops.status.jobs import Holder, JobStatus, holder_of, job_statuses
+from lakeflow_cdc.ops.status.sources import SourceStatus, source_statuses
 from lakeflow_cdc.publish.unfollowed import Unfollowed, find_unfollowed, in_the_file
 from lakeflow_cdc.rules.routing import freshness_of
+from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log
 
 _SAFE_SHARE = 0.75  # A copy may take this share of Kafka's retention, since it must also catch up.
@@ -103,6 +105,7 @@ class Status:
     jobs: tuple[JobStatus, ...] = ()
     file_version: str | None = None  # of the pipeline file as it is now
     unfollowed: tuple[UnfollowedTable, ...] = ()
+    sources: tuple[SourceStatus, ...] = ()  # only those that retain log
 
     @property
     def stopped(self) -> tuple[TableStatus, ...]:
@@ -129,12 +132,16 @@ class Status:
         return f"Tables: {', '.join(f'{count} {state}' for state, count in sorted(counts.items())) or 'none'}{lag}"
 
 
-def read_status(config: PipelineConfig, spark: SparkSource) -> Status:
+def read_status(
+    config: PipelineConfig, spark: SparkSource, sources: Mapping[str, ChangeSource] | None = None
+) -> Status:
     context = Context.open(config, spark)
     route_states, inspections = inspect_targets(context)
     copies = (state.copy for state in route_states.values() if state.rule and state.copy)
     readable = {name for name, inspection in inspections.items() if inspection.stats}
-    return status_of(context, route_states, inspections, paths_of(context, copies, readable))
+    status = status_of(context, route_states, inspections, paths_of(context, copies, readable))
+    of_unfollowed = (table.source for table in status.unfollowed if table.source)
+    return replace(status, sources=source_statuses(config, sources or {}, of_unfollowed))
 
 
 class Reporter:

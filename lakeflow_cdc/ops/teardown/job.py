@@ -1,8 +1,7 @@
 """Lists what is the pipeline's, and deletes it in an order that lets the same command finish after a crash."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from threading import Event, Timer
 
 from lakeflow_cdc.config.schema import PipelineConfig
@@ -15,8 +14,10 @@ from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.control.teardown_record import Inventory, TeardownRecord
 from lakeflow_cdc.local import broker
 from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.text.printable import lines
 from lakeflow_cdc.model.text.spark_sql import SparkSource
-from lakeflow_cdc.ops.teardown.results import Plan, Teardown
+from lakeflow_cdc.ops.teardown.results import Item, Plan, Teardown
+from lakeflow_cdc.ops.teardown.sources import add_holdings
 from lakeflow_cdc.ops.teardown.state import add_state, remove_the_rest
 from lakeflow_cdc.ops.teardown.tables import LakeTeardown, take_inventory
 from lakeflow_cdc.ops.teardown.topics import TopicTeardown
@@ -55,17 +56,21 @@ class _Teardown:
             plan = self._plan(inventory, topics)
             self._record.write(inventory)
             failpoint("teardown.recorded")
+            # The server may refuse to give up what another program uses. If so, the pipeline is still whole.
+            first = [step for step in plan.steps[:1] if step[0].kind == "on the source"]
             try:
                 self._require_no_job()  # From here on, none can start.
+                for item, delete in first:
+                    _delete(item, delete)
             except LakeflowError:
                 if not earlier:
                     self._record.withdraw()
                 raise
-            for item, delete in plan.steps:
-                log.info("Deleting %s: %s", item.kind, item.name)
-                delete()
-                failpoint("teardown.deleted", item=item)
+            for item, delete in plan.steps[len(first) :]:
+                _delete(item, delete)
         remove_the_rest(self._config)
+        if plan.unreached:
+            raise LakeflowError(lines(*plan.unreached, "All else was deleted.", *plan.left))
         return plan.result(deleted=True)
 
     def _topics(self, inventory: Inventory) -> TopicTeardown | None:
@@ -75,10 +80,8 @@ class _Teardown:
 
     def _plan(self, inventory: Inventory, topics: TopicTeardown | None) -> Plan:
         plan = Plan()
+        add_holdings(plan, self._config, self._sources)
         LakeTeardown(self._context, self._record, plan).add(inventory, self._with_landed)
-        for source in self._sources.values():
-            for holding in source.holdings():
-                plan.add("on the source", holding, partial(source.release, holding))
         if topics:
             topics.add(plan)
         add_state(plan, self._config, self._context.lake.session)
@@ -92,6 +95,12 @@ class _Teardown:
             raise _busy(f"The job {process.jobs[0]} is running on {process.host}, as process {process.pid}")
         if (folder := self._config.local_folder / "kafka").is_dir() and broker.is_running(folder):
             raise _busy("A job or a consumer is using the embedded broker")
+
+
+def _delete(item: Item, delete: Callable[[], None]) -> None:
+    log.info("Deleting %s: %s", item.kind, item.name)
+    delete()
+    failpoint("teardown.deleted", item=item)
 
 
 @contextmanager

@@ -32,9 +32,10 @@ class Plan:
 
     steps: list[tuple[Item, Callable[[], None]]] = field(default_factory=list)
     left: list[str] = field(default_factory=list)
+    unreached: list[str] = field(default_factory=list)  # a sentence on each source that could not be asked
 
     def add(self, kind: Kind, name: str, delete: Callable[[], None]) -> None:
         self.steps.append((Item(kind, name), delete))
 
     def result(self, deleted: bool) -> Teardown:
-        return Teardown(tuple(item for item, _ in self.steps), deleted, tuple(self.left))
+        return Teardown(tuple(item for item, _ in self.steps), deleted, (*self.unreached, *self.left))

@@ -16,7 +16,7 @@ from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.position import lsn, publication
 from lakeflow_cdc.sources.postgres.position.continuity import ServerId
 from lakeflow_cdc.sources.postgres.position.resume import SLOT, log_state
-from lakeflow_cdc.sources.postgres.position.slot import create_slot, drop_slot, read_slot
+from lakeflow_cdc.sources.postgres.position.slot import create_slot, drop_slot, read_once_idle, read_slot
 from lakeflow_cdc.sources.postgres.position.transactions import open_transactions
 from lakeflow_cdc.sources.postgres.schema.catalog import describe_included
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
@@ -73,7 +73,7 @@ def begin_again(config: PostgresConfig, broken: ResumePoint, last: Cursor, stop:
 
 def _retire(connection: Connection, config: PostgresConfig, name: str, checkpoint: int) -> None:
     """Drop the slot that `slot` named before, with its publication, unless another reader has taken it over."""
-    slot = read_slot(connection, name)
+    slot = read_once_idle(connection, name)
     if slot and (slot.foreign_kind or slot.reader or slot.is_past(checkpoint)):
         fix = f"SELECT pg_drop_replication_slot({literal(name)[1:]});"
         log.warning(

@@ -23,8 +23,8 @@ def release(config: PostgresConfig, holding: str) -> None:
         (drop_slot if kind == "slot" else publication.drop_if_ours)(connection, name)
 
 
-def retained_bytes(config: PostgresConfig) -> int | None:
-    """Return how much WAL the server keeps for the slot, or None if there is no slot."""
+def retained_bytes(config: PostgresConfig) -> int:
+    """Return how much WAL the server keeps for the slot. That is 0 if the slot is missing or lost."""
     with closing(connect(config)) as connection:
         slot = read_slot(connection, config.slot)
-    return slot.retained_bytes if slot and not slot.foreign_kind else None
+    return slot.retained_bytes if slot and not slot.foreign_kind else 0

@@ -117,7 +117,7 @@ class _Log:
 
     def _other_server(self) -> str | None:
         if self.connection.system_id != self.was.system_id:
-            return "is another server, with another system identifier"
+            return f"is another server. If the earlier one still runs, drop the slot {self.config.slot} there"
         if self.connection.timeline == self.was.wal_timeline:
             return None
         is_later = self.connection.timeline > self.was.wal_timeline

@@ -6,8 +6,10 @@ from lakeflow_cdc.model.errors import SourceError, TransientError
 from lakeflow_cdc.sources.postgres.client.connection import Connection
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.position import lsn
+from lakeflow_cdc.waiting import wait_until
 
 PLUGIN = "pgoutput"
+RELEASE_SECONDS = 1.0
 _FIRST_WITH_FAILOVER = 17
 _SLOT = """
 SELECT CASE WHEN slot_type <> 'logical' THEN 'is a physical slot'
@@ -54,6 +56,17 @@ def read_slot(connection: Connection, name: str) -> Slot | None:
     return None
 
 
+def read_once_idle(connection: Connection, name: str) -> Slot | None:
+    """Read the slot, after a brief wait if it is in use. The server frees it a moment after its reader has gone."""
+
+    def is_free() -> bool:
+        slot = read_slot(connection, name)
+        return not (slot and slot.reader)
+
+    wait_until(is_free, every=0.02, timeout=RELEASE_SECONDS)
+    return read_slot(connection, name)
+
+
 def confirmed_lsn(connection: Connection, config: PostgresConfig) -> int:
     """Return the position that capture has confirmed. Every commit before it is visible."""
     slot = read_slot(connection, config.slot)
@@ -71,7 +84,7 @@ def create_slot(connection: Connection, name: str) -> int:
 
 def drop_slot(connection: Connection, name: str) -> None:
     """Drop the slot if it exists. Raise an error if it is in use, or of a kind that the product does not make."""
-    if slot := read_slot(connection, name):
+    if slot := read_once_idle(connection, name):
         slot.require_ours()
         slot.require_idle()
         connection.query("SELECT pg_drop_replication_slot($1)", name)
