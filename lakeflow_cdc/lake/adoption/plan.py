@@ -62,7 +62,7 @@ def plan_for(
 
     needed = {*_FOR_CHEAP_MERGES, *(item.feature for item in differences if not rewrites)}
     needed |= {"column-mapping"} if odd_names else set()
-    needed |= {"timestamp-ntz"} if datetimes.datetime_names(wanted) else set()
+    needed |= {"timestamp-ntz"} if any(datetimes.LANDED in column.lake_type for column in wanted) else set()
     features = tuple(feature for feature in table.lacks if feature in needed and feature in allowed)
 
     obstacles = (

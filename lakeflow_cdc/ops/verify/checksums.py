@@ -6,7 +6,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.lake.equality import exact
-from lakeflow_cdc.model.schema.table import TableSchema
+from lakeflow_cdc.model.schema.table import TableSchema, element_of
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.ops.verify.results import Difference
 from lakeflow_cdc.ops.verify.source_side import CHUNK
@@ -17,9 +17,11 @@ _MAX_EXAMPLES, _MAX_KEY_LENGTH = 20, 300
 
 
 def checksum(schema: TableSchema, names: Sequence[str]) -> Column:
-    """Return a hash of the named columns. Spark's hash skips NULL, so whether each value is NULL is hashed too."""
+    """Return a hash of the named columns. Spark's hash skips NULL, so which values and elements are NULL counts too."""
     columns = tuple(column for column in schema.columns if column.name in names)
-    return F.xxhash64(*(part for value in exact(TableSchema(columns, ())) for part in (value.isNull(), value)))
+    values = (part for value in exact(TableSchema(columns, ())) for part in (value.isNull(), value))
+    arrays = (quote(column.name) for column in columns if element_of(column.lake_type))
+    return F.xxhash64(*values, *(F.transform(name, lambda element: element.isNull()) for name in arrays))
 
 
 def tallies(both: DataFrame, schema: TableSchema) -> DataFrame:
