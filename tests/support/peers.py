@@ -1,19 +1,16 @@
 """Real Debezium and Canal, built from tests/peers with Maven, and a real PostgreSQL."""
 
-import asyncio
 import hashlib
 import os
 import shutil
 import subprocess
-import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from lakeflow_cdc.local import conda
 from lakeflow_cdc.local.cache import cache_folder
-from lakeflow_cdc.local.children import free_ports
 from lakeflow_cdc.local.java import java_home
+from lakeflow_cdc.local.postgres import LOGICAL, LocalPostgres, local_postgres
 from tests.support.pipelines import wait_for
 
 SOURCES = Path(__file__).parent.parent / "peers"
@@ -71,35 +68,18 @@ def debezium_on_mysql(db, folder, broker, partitions=1):
 
 @dataclass(frozen=True)
 class Postgres:
-    programs: Path
-    port: int
+    server: LocalPostgres
 
     def sql(self, script):
-        command = [self.programs / "psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-p", str(self.port)]
-        done = subprocess.run([*command, "-U", "postgres"], input=script, capture_output=True, text=True)
+        login = f"host=127.0.0.1 port={self.server.port} user=postgres dbname=postgres"
+        command = [self.server.programs / "psql", "-XAtq", "-v", "ON_ERROR_STOP=1", login]
+        secret = os.environ | {"PGPASSWORD": self.server.password}
+        done = subprocess.run(command, input=script, capture_output=True, text=True, env=secret)
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()
 
 
 @contextmanager
 def postgres():
-    """It refuses to run as root, whose cache no other user can read. So it is installed beside its data."""
-    (port,), user = free_ports(1), "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(conda._install("postgresql=17", Path(folder, "prefix")))
-        programs = Path(folder, "prefix", "bin")
-        if user:
-            shutil.chown(folder, user)
-        data, options = f"{folder}/data", {"user": user, "cwd": folder}
-        subprocess.run(
-            [programs / "initdb", "-NA", "trust", "-U", "postgres", "-E", "UTF8", data], check=True, **options
-        )
-        settings = ["wal_level=logical", "listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off"]
-        command = [programs / "postgres", "-D", data, "-p", str(port), *(f"--{setting}" for setting in settings)]
-        with subprocess.Popen(command, **options) as server:
-            try:
-                ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
-                wait_for(lambda: server.poll() is not None or not subprocess.run(ready).returncode)
-                yield Postgres(programs, port)
-            finally:
-                server.send_signal(3)
+    with local_postgres(settings=(*LOGICAL, "--fsync=off")) as server:
+        yield Postgres(server)
