@@ -1,4 +1,4 @@
-"""A real pipeline on the shared MySQL, broker and Spark session."""
+"""A real pipeline on the shared MySQL or PostgreSQL, broker and Spark session."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
