@@ -8,6 +8,7 @@ import pytest
 
 from lakeflow_cdc.topic.messages import GapHeader, SchemaChangeHeader
 from tests.support.crashes import at, crash_at, failing_at
+from tests.support.postgres.schema import PostgresSchema
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, a text, b numeric(6,2)); INSERT INTO t VALUES (1, 'one', 1), (2, 'two', 2)"
 PARTITIONED = """
@@ -19,6 +20,7 @@ ENUM = "CREATE TYPE m AS ENUM ('x', 'y'); CREATE TABLE t (id int PRIMARY KEY, a 
 WRITE = "INSERT INTO t (id) SELECT max(id) + 1 FROM t"
 LARGE = "INSERT INTO big SELECT n, repeat('x', 1500) FROM generate_series({0}, {0} + 14000) n"
 
+IN_PARTS = "between the parts of a transaction"
 IN_PLACE = {
     "added": (
         TABLE,
@@ -50,7 +52,7 @@ IN_PLACE = {
         "CREATE TABLE t (a int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1), (1), (2)",
         "DELETE FROM t WHERE a = 2; ALTER TABLE t ADD b text DEFAULT 'b'; UPDATE t SET a = 3",
     ),
-    "between the parts of a transaction": (
+    IN_PARTS: (
         f"{TABLE}; CREATE TABLE big (id int PRIMARY KEY, a text)",
         f"BEGIN; {WRITE}; {LARGE.format(0)}; ALTER TABLE t ADD c int DEFAULT 5; {WRITE}; COMMIT",
     ),
@@ -105,33 +107,43 @@ def run(rig):
     rig.pipeline().run(once=True)
 
 
-def play(rig, script):
-    rig.db.play(script.replace("{slot}", rig.db.slot), user="cdc" if "{slot}" in script else "app")
+def play_cases(rig, cases):
+    """Each in a schema of its own, and all in one pipeline. Gives what is wrong, by case."""
+    schemas = {case: PostgresSchema.create(rig.db.server, f"{rig.db.name}_{index}") for index, case in enumerate(cases)}
+    rig.db.keys = {"include": [f"{rig.db.name}_*.*"]}
+    for section in (0, 1):
+        for case, schema in schemas.items():
+            script = (IN_PLACE | COPIED_AGAIN)[case][section]
+            schema.play(script.replace("{slot}", rig.db.slot), user="cdc" if "{slot}" in script else "app")
+        statuses = {status.table: status for status in rig.pipeline().run(once=True).tables}
+    faults = {}
+    for case, schema in schemas.items():
+        found, wanted = statuses[f"{schema.name}.t"], ("live", 1 if case in IN_PLACE else 2)
+        faults[case] = schema.differences("t", rig.landed("t", database=schema.name))
+        faults[case] += [found] * ((found.state, found.copies) != wanted)
+    return {case: found for case, found in faults.items() if found}
 
 
-@pytest.mark.parametrize("case", [*IN_PLACE, *COPIED_AGAIN])
-def test_ddl_while_capture_is_stopped(rig, case):
-    before, after = (IN_PLACE | COPIED_AGAIN)[case]
-    play(rig, before)
-    run(rig)
-    play(rig, after)
-    run(rig)
-    assert rig.differences() == []
-    assert rig.status("t").copies == (1 if case in IN_PLACE else 2)
+def test_ddl_while_capture_is_stopped(rig):
+    assert play_cases(rig, [case for case in IN_PLACE | COPIED_AGAIN if case != IN_PARTS]) == {}
+
+
+def test_ddl_between_the_parts_of_a_transaction(rig):
+    assert play_cases(rig, [IN_PARTS]) == {}
 
 
 def test_rows_from_before_a_drop_land(rig):
-    play(rig, TABLE)
+    rig.db.play(f"{TABLE}; CREATE TABLE other (id int PRIMARY KEY)")
     run(rig)
-    play(rig, "UPDATE t SET a = 'last'; DROP TABLE t")
+    rig.db.play("UPDATE t SET a = 'last'; DROP TABLE t")
     run(rig)
     assert rig.rows("t", "a") == [("last",), ("last",)]
 
 
 def test_renamed_table_takes_no_later_change_under_its_old_name(rig):
-    play(rig, TABLE)
+    rig.db.play(TABLE)
     run(rig)
-    play(rig, "UPDATE t SET a = 'last'; ALTER TABLE t RENAME TO u; TRUNCATE u; INSERT INTO u VALUES (5)")
+    rig.db.play("UPDATE t SET a = 'last'; ALTER TABLE t RENAME TO u; TRUNCATE u; INSERT INTO u VALUES (5)")
     run(rig)
     assert rig.rows("t", "a") == [("last",), ("last",)]
     assert rig.differences("u") == []
@@ -139,27 +151,27 @@ def test_renamed_table_takes_no_later_change_under_its_old_name(rig):
 
 def test_dropped_column_is_followed_only_after_its_last_values(rig):
     rig.rules = [{"match": "*.t", "schema_changes": "keep"}]
-    play(rig, TABLE)
+    rig.db.play(TABLE)
     run(rig)
-    play(rig, f"UPDATE t SET a = 'last'; ALTER TABLE t DROP a; {WRITE}")
+    rig.db.play(f"UPDATE t SET a = 'last'; ALTER TABLE t DROP a; {WRITE}")
     run(rig)
     assert rig.rows("t", "id", "a") == [(1, "last"), (2, "last"), (3, None)]
 
 
 def test_hidden_column_stays_hidden_in_a_renamed_table(rig):
     rig.rules = [{"match": "*.t", "columns": {"exclude": ["a"]}}]
-    play(rig, f"{TABLE}; CREATE TABLE other (id int PRIMARY KEY)")
+    rig.db.play(f"{TABLE}; CREATE TABLE other (id int PRIMARY KEY)")
     run(rig)
-    play(rig, "ALTER TABLE t RENAME TO u")
+    rig.db.play("ALTER TABLE t RENAME TO u")
     run(rig)
     assert rig.status("u").state == "stopped"
     assert not rig.target("u").exists()
 
 
 def test_restart_between_a_schema_change_and_the_rows_from_before_it(rig):
-    play(rig, TABLE)
+    rig.db.play(TABLE)
     run(rig)
-    play(rig, f"ALTER TABLE t ADD c int DEFAULT 5; {WRITE}; ALTER TABLE t ADD d text DEFAULT 'd'; {WRITE}")
+    rig.db.play(f"ALTER TABLE t ADD c int DEFAULT 5; {WRITE}; ALTER TABLE t ADD d text DEFAULT 'd'; {WRITE}")
 
     def has_followed(**_):
         return any(isinstance(header, SchemaChangeHeader) for header in rig.headers())
@@ -172,19 +184,19 @@ def test_restart_between_a_schema_change_and_the_rows_from_before_it(rig):
 
 
 def test_copy_with_no_key_ahead_of_capture_learns_of_later_ddl(rig):
-    play(rig, "CREATE TABLE t (a int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)")
+    rig.db.play("CREATE TABLE t (a int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)")
     rig.pipeline().capture(once=True)
-    play(rig, "INSERT INTO t VALUES (2)")
+    rig.db.play("INSERT INTO t VALUES (2)")
     rig.pipeline().snapshot()
-    play(rig, "ALTER TABLE t REPLICA IDENTITY NOTHING; INSERT INTO t VALUES (3)")
+    rig.db.play("ALTER TABLE t REPLICA IDENTITY NOTHING; INSERT INTO t VALUES (3)")
     run(rig)
     assert (rig.status("t").state, "NOTHING" in rig.status("t").reason) == ("stopped", True)
 
 
 def test_fault_in_one_tables_rows_costs_only_that_table_a_copy(rig):
-    play(rig, f"{TABLE}; CREATE TABLE u (id int PRIMARY KEY)")
+    rig.db.play(f"{TABLE}; CREATE TABLE u (id int PRIMARY KEY)")
     run(rig)
-    play(rig, f"{WRITE}; INSERT INTO u VALUES (1)")
+    rig.db.play(f"{WRITE}; INSERT INTO u VALUES (1)")
     with failing_at("postgres.decode", ValueError("odd"), when=lambda table: table.table == "t"):
         rig.pipeline().capture(once=True)
     run(rig)
@@ -193,10 +205,10 @@ def test_fault_in_one_tables_rows_costs_only_that_table_a_copy(rig):
 
 
 def test_ddl_right_after_a_reading_of_the_catalog(rig):
-    play(rig, TABLE)
+    rig.db.play(TABLE)
     run(rig)
     statements = [f"ALTER TABLE t ADD c{number} int DEFAULT {number}; {WRITE}" for number in range(4)]
-    with at("postgres.catalog_read", lambda **_: statements and play(rig, statements.pop())):
+    with at("postgres.catalog_read", lambda **_: statements and rig.db.play(statements.pop())):
         while statements:
             rig.pipeline().capture(once=True)
     run(rig)
@@ -205,12 +217,12 @@ def test_ddl_right_after_a_reading_of_the_catalog(rig):
 
 
 def test_open_transaction_that_wrote_a_renamed_label_is_waited_for(rig):
-    play(rig, ENUM)
+    rig.db.play(ENUM)
     with rig.running() as until, rig.db.connect() as writer:
         assert rig.catches_up(until)
         with writer.transaction():
             writer.execute("INSERT INTO t VALUES (2, 'x')")
-            play(rig, "ALTER TYPE m RENAME VALUE 'x' TO 'y2'; ALTER TYPE m RENAME VALUE 'y' TO 'x'")
+            rig.db.play("ALTER TYPE m RENAME VALUE 'x' TO 'y2'; ALTER TYPE m RENAME VALUE 'y' TO 'x'")
             until(lambda: any(isinstance(header, GapHeader) for header in rig.headers()))
         assert rig.catches_up(until)
 
@@ -238,7 +250,7 @@ def test_random_ddl_between_writes_while_capture_runs(rig, seed):
             return "TRUNCATE t; INSERT INTO t (id) VALUES (1)"
         return WRITE if kind < 8 else f"UPDATE t SET {old} = {values[columns[old]]} WHERE id % 2 = {kind % 2}"
 
-    play(rig, TABLE)
+    rig.db.play(TABLE)
     with rig.running() as until:
         assert rig.catches_up(until)
         for _ in range(3):
