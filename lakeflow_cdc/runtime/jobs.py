@@ -54,7 +54,7 @@ class Jobs:
 
     def snapshot(self) -> None:
         self.spark.prepare()
-        with self.checked_topics() as topics:
+        with self.checked_topics() as topics, self.recorder.retained_logs(self.sources):
             self.together(partial(self.run_snapshot, SnapshotJob(self.config, self.sources, topics, self.spark)))
 
     def apply(self, once: bool, report: Callable[[], None]) -> None:
@@ -107,7 +107,10 @@ class Jobs:
     ) -> None:
         meter = self.meters.captures.setdefault(name, CaptureMeter())
         job = CaptureJob(self.sources[name], topics[name], SourceRules(self.config, name), self.config.hash_key, meter)
-        with recorder.running("capture", stop, name, job.id, lambda: meter.complete_through):
+        with (
+            recorder.running("capture", stop, name, job.id, lambda: meter.complete_through),
+            recorder.retained_logs({name: self.sources[name]}),
+        ):
             job.run(stop, once, standby)
 
     def run_snapshot(self, job: SnapshotJob, stop: Event) -> None:
