@@ -76,11 +76,5 @@ class _Hasher:
             arrays = batch.columns[:count]
             for index, as_in_source in zip(self.indexes, batch.columns[count:], strict=True):
                 exact = hashes(self.key, as_in_source)
-                arrays[index] = pc.coalesce(exact, hashes(self.key, _in_utc(arrays[index])))
+                arrays[index] = pc.coalesce(exact, hashes(self.key, arrays[index]))
             yield pa.record_batch(arrays, names=batch.schema.names[:count])
-
-
-def _in_utc(values: pa.Array) -> pa.Array:
-    """Return a timestamp in UTC, as capture hashes it. Spark gives it in the session's time zone."""
-    is_zoned = pa.types.is_timestamp(values.type) and values.type.tz
-    return values.cast(pa.timestamp("us", "UTC")) if is_zoned else values

@@ -18,7 +18,7 @@ def why_route_needs_spark(config: PipelineConfig, copy: Copy) -> str | None:
     if copy.rule.mode != "mirror":
         return f"Its mode is {copy.rule.mode}."
     if nested := [column.name for column in copy.spec.derived if not has_arrow_type(column.lake_type)]:
-        return f"Its derived column {nested[0]} is a struct or an array."
+        return f"Its derived column {nested[0]} has a type that only Spark writes."
     if copy.schema.key and not copy.schema.key_is_enforced:
         return "Its key is not certain to be unique."
     return why_key_needs_spark(copy.masked)
@@ -40,4 +40,5 @@ def why_some_steps_need_spark(copy: Copy) -> str | None:
     """Return which steps take Spark's MERGE, for a route whose other steps take the fast path."""
     cases = ["a cascade may reach it"] * bool(copy.schema.foreign_keys)
     cases += ["a changed key holds NULL"] * any(part.nullable for part in copy.schema.key)
+    cases += ["a changed key holds an infinity"] * any(part.has_infinities for part in copy.schema.key)
     return f"A step takes Spark's MERGE if {' or '.join(cases)}." if cases else None

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 import pyarrow as pa
@@ -105,9 +105,9 @@ class ParquetFiles:
         return self.partitioner.constants(partition) if self.partitioner and self.partitioner.omitted else {}
 
     def write_all(self, batches: Iterable[pa.Table], key_names: Sequence[str] = ()) -> list[DataFile]:
-        """Write the rows into files that each hold one partition. A table without partitions gets one file."""
+        """Write the rows into files that each hold one partition. Without partitions that is one, or two with NaN."""
         if not self.partitioner:
-            return list(filter(None, [self.write(batches, key_names)]))
+            return list(filter(None, (self.write(part, key_names) for part in _parted_at_nan(batches))))
         written: list[DataFile | None] = []
         with ThreadPoolExecutor(self.threads) as pool:
             for parts in gathered_partitions(_gathered(batches, BATCH_BYTES), self.partitioner):
@@ -117,10 +117,13 @@ class ParquetFiles:
     def write(self, batches: Iterable[pa.Table], key_names: Sequence[str] = (), partition: str = "") -> DataFile | None:
         """Write one file, or none if there is no row. With a key, the rows are laid out for lookups by it.
 
-        All rows must belong to `partition`.
+        All rows must belong to `partition`. If any batch holds NaN, the first must.
         """
-        order = self.order(key_names)
-        remaining = (group for group in _row_groups(batches, order) if group.num_rows)
+        order, later = self.order(key_names), iter(batches)
+        head = list(islice(later, 1))
+        has_nan = any(map(_column_with_nan, head))
+        remaining = (group for group in _row_groups(chain(iter(head), later), order) if group.num_rows)
+        del head  # so that its rows are freed once they are written
         prefix = self.prefix
         if partitioner := self.partitioner:
             remaining = (group.drop_columns(list(partitioner.omitted)) for group in remaining)
@@ -140,6 +143,7 @@ class ParquetFiles:
                 schema,
                 compression=self.compression,
                 store_schema=False,
+                write_statistics=_without_floats(schema) if has_nan else True,
                 data_page_version="1.0",  # Iceberg's reader in Spark fails on the booleans of version 2
                 store_decimal_as_integer=True,  # as Spark does, and as Iceberg demands
                 use_dictionary=[name for name in repeating if name not in self.delta_encoded],
@@ -325,10 +329,34 @@ class Reader:
 
 def require_no_nan(rows: pa.Table) -> pa.Table:
     """Return the rows, or raise NeedsSparkError. pyarrow's statistics leave NaN out, so a filter would skip its row."""
-    for name, values in zip(rows.column_names, rows.columns, strict=True):
-        if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
-            raise NeedsSparkError(f"Its column {name} holds NaN.")
+    if name := _column_with_nan(rows):
+        raise NeedsSparkError(f"Its column {name} holds NaN.")
     return rows
+
+
+def _column_with_nan(rows: pa.Table) -> str | None:
+    floats = (index for index, kind in enumerate(rows.schema.types) if pa.types.is_floating(kind))
+    return next((rows.field(index).name for index in floats if pc.any(pc.is_nan(rows[index])).as_py()), None)
+
+
+def _without_floats(schema: pa.Schema) -> list[str]:
+    return [column.name for column in schema if not pa.types.is_floating(column.type)]
+
+
+def _parted_at_nan(batches: Iterable[pa.Table]) -> Iterator[Iterator[pa.Table]]:
+    """Yield the batches before the first with NaN, and then the rest, whose file keeps no limits of floats."""
+    later, with_nan = iter(batches), []
+
+    def before() -> Iterator[pa.Table]:
+        for rows in later:
+            if _column_with_nan(rows):
+                with_nan.append(rows)
+                return
+            yield rows
+
+    yield before()
+    if with_nan:
+        yield chain(with_nan, later)
 
 
 def _leaves(schema: pq.ParquetSchema) -> dict[str, int]:

@@ -25,7 +25,7 @@ from lakeflow_cdc.lake.files.partitions import by_partition
 from lakeflow_cdc.lake.files.table import Deletion, StoredFile, TableFiles, files_by_partition
 from lakeflow_cdc.model.log.bounds import Bounds, overlap
 from lakeflow_cdc.model.log.segment import DELETE
-from lakeflow_cdc.model.schema.table import OP, TableSchema
+from lakeflow_cdc.model.schema.table import OP, TableSchema, element_of
 
 FILE_BYTES = 32 << 20  # of the rows of one new file, in memory
 # Small files are folded into the file of the new rows, until that has this size. Larger ones are left to compaction.
@@ -40,8 +40,10 @@ def why_key_needs_spark(schema: TableSchema) -> str | None:
     if not schema.key:
         return "It has no key."
     # Spark takes -0.0 for 0.0, and Arrow does not.
-    if any(schema.lake_type(name) in ("float", "double", "array<float>") for name in schema.key_names):
+    if any(schema.lake_type(name) in ("float", "double") for name in schema.key_names):
         return "Its key holds a floating-point number."
+    if any(element_of(schema.lake_type(name)) for name in schema.key_names):
+        return "Its key holds an array."
     return None
 
 
