@@ -69,6 +69,8 @@ class ChangeDecoder:
 
     def __call__(self, changes: pa.Table) -> pa.Table:
         schema = as_landed(self.schema, self.mask)
+        if not self.lists_unchanged and UNCHANGED in changes.column_names:
+            changes = changes.drop_columns(UNCHANGED)
         changes = self.masker.masked(changes, self.mask, [column.name for column in self.schema.columns])
         kept = self.chunks.keep(zero_filled(changes, schema), schema)
         kept = self.masker.decode(kept if self.every else last_of_each_key(kept, schema.key_names))
@@ -84,7 +86,11 @@ def positions_of(changes: pa.Table) -> pa.ChunkedArray:
     epochs = pc.divide(changes[MAJOR], position.MAJORS_PER_EPOCH)
     majors = pc.subtract(changes[MAJOR], pc.multiply(epochs, position.MAJORS_PER_EPOCH))
     widths = (position.EPOCH_DIGITS, position.MAJOR_DIGITS, position.MINOR_DIGITS, position.SEQUENCE_DIGITS)
-    parts = zip((epochs, majors, changes[MINOR], changes[SEQUENCE]), widths, strict=True)
+    minors = changes[MINOR]
+    if (pc.max(minors).as_py() or 0) >= position.DECIMAL_MINORS:
+        distinct = pc.unique(minors)
+        minors = pc.take([*map(position.sortable_minor, distinct.to_pylist())], pc.index_in(minors, distinct))
+    parts = zip((epochs, majors, minors, changes[SEQUENCE]), widths, strict=True)
     return pc.binary_join_element_wise(
         *(pc.ascii_lpad(part.cast(pa.string()), width, "0") for part, width in parts), ":"
     )
