@@ -3,7 +3,9 @@
     protocol.py      what the jobs need from a source: `ChangeSource`, and `TableSource` for a readable database
     source_type.py   what a type of source registers
     registry.py      the types of source, by the `type` in the pipeline file; `open_source`
+    group_limits.py  how long and how much the reader of a database's log gathers for one segment
     boundaries.py    calculates the boundaries of chunks for an integer key
+    retained.py      asks the sources how much log they keep for the pipeline, within a time limit
     mysql/           MySQL and MariaDB, a `TableSource` that is a `RereadableSource` too
     postgres/        PostgreSQL, a `TableSource`
     feed/            Kafka topics that Debezium or Canal writes, a `ChangeSource` with no tables to read

@@ -139,6 +139,10 @@ class TableReader(TableDescription):
     def read(self, chunk: Chunk) -> Iterator[RowBlock]:
         """Yield the chunk's rows as of one moment, a few MB at a time."""
 
+    def read_keys(self, keys: pa.Table) -> Iterator[RowBlock]:
+        """Yield the rows whose keys land as these, and perhaps other rows. They need not be of one moment."""
+        return self.read(Chunk(0, None, None))
+
     def keys_in_chunk(self, chunk: Chunk, rows: pa.Table) -> npt.NDArray[np.bool_] | None:
         """Return whether each row's key is in the chunk by the server's order, or None if that is unknown."""
         return None
@@ -331,6 +335,8 @@ class TableSource(ChangeSource):
 
     # Ends the error for a source whose logged commits do not become visible to a read.
     visibility_advice: ClassVar[str] = "Look for a stalled commit."
+    # Ends the error for a table that needs a value which its log left out.
+    whole_rows_advice: ClassVar[str] = "Have the source log whole rows"
 
     @abstractmethod
     def connect(self) -> AbstractContextManager[TableSession]: ...

@@ -15,7 +15,6 @@ from lakeflow_cdc.sources.postgres.snapshot import sizes
 from lakeflow_cdc.sources.postgres.snapshot.exact import begin_exact_snapshot
 from lakeflow_cdc.sources.postgres.snapshot.table_reader import PostgresTableReader
 from lakeflow_cdc.sources.protocol import Rules, TableSession, TableSize
-from lakeflow_cdc.telemetry.failpoints import failpoint
 
 _CONFIRMED = """
 SELECT confirmed_flush_lsn::text FROM pg_replication_slots
@@ -54,7 +53,6 @@ class PostgresSession(TableSession):
         """Return the slot's position. Capture confirms a checkpoint after storing it, and a restart can undo that."""
         stored = lsn.lsn_of(captured_to) if captured_to else 0
         self._low_lsn = max(confirmed_lsn(self._connection, self._config), stored)
-        failpoint("postgres.low")
         return self._position_at(self._low_lsn)
 
     def wait_until_visible(self) -> bool:

@@ -1,9 +1,11 @@
 """Splits one table into chunks, and reads them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import cached_property
 from typing import Any
+
+import pyarrow as pa
 
 from lakeflow_cdc.model.errors import DeniedError, OutdatedError, TableError, TransientError
 from lakeflow_cdc.model.log.position import Position
@@ -23,6 +25,7 @@ from lakeflow_cdc.sources.postgres.schema.eligibility import why_unpublishable, 
 from lakeflow_cdc.sources.postgres.schema.to_lake import key_columns, schema_of
 from lakeflow_cdc.sources.postgres.snapshot import key_sql, sizes
 from lakeflow_cdc.sources.postgres.snapshot.copy_out import read_blocks
+from lakeflow_cdc.sources.postgres.snapshot.key_lists import conditions_for
 from lakeflow_cdc.sources.postgres.snapshot.key_order import KeyOrder, key_order
 from lakeflow_cdc.sources.postgres.snapshot.locks import locked, own_rows, reading
 from lakeflow_cdc.sources.postgres.stream.entries import Entry
@@ -93,15 +96,23 @@ class PostgresTableReader(TableReader):
         return (keys and calculated_boundaries(keys, rows, after, chunk_rows)) or self._queried(after, chunk_rows)
 
     def read(self, chunk: Chunk) -> Iterator[RowBlock]:
+        return self._select([self._within(chunk)], chunk.number)
+
+    def read_keys(self, keys: pa.Table) -> Iterator[RowBlock]:
+        return self._select(conditions_for(self._order, keys), None)
+
+    def _select(self, conditions: Iterable[str], chunk_number: int | None) -> Iterator[RowBlock]:
+        """Yield the rows that meet each condition in turn. The table is locked only until the last of them."""
         table, limit = self._table, f" LIMIT {self._max_rows:d}" if self._max_rows else ""
         selected = ", ".join(quote(column.name) for column in table.columns)
-        failpoint("postgres.lock", table=table.name, chunk=chunk.number)
+        failpoint("postgres.lock", table=table.name, chunk=chunk_number)
         with locked(self._connection, table):
             self._require_unchanged()
-            select = f"SELECT {selected} FROM {own_rows(table)} WHERE {self._within(chunk)}{limit}"
-            failpoint("postgres.select", table=table.name, chunk=chunk.number)
-            yield from read_blocks(self._connection, select, table.columns)
-        failpoint("postgres.selected", table=table.name, chunk=chunk.number)
+            failpoint("postgres.select", table=table.name, chunk=chunk_number)
+            for condition in conditions:
+                select = f"SELECT {selected} FROM {own_rows(table)} WHERE {condition}{limit}"
+                yield from read_blocks(self._connection, select, table.columns)
+        failpoint("postgres.selected", table=table.name, chunk=chunk_number)
 
     @cached_property
     def _order(self) -> KeyOrder:
@@ -144,10 +155,12 @@ class PostgresTableReader(TableReader):
             raise TransientError(f"DDL changed {table.name} just before it was read.")
 
     def _query(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run a query on the key. It may fail because DDL has changed the key's type, or one of its labels."""
         try:
             with reading(self._connection):
                 return self._connection.query(sql)
         except TableError as error:
-            if _INVALID_TEXT in (sqlstate_of(error), error.__cause__ and sqlstate_of(error.__cause__)):
+            if sqlstate_of(error) == _INVALID_TEXT:
                 raise OutdatedError("The type of its key changed during its copy.") from error
+            self._require_unchanged()
             raise
