@@ -48,3 +48,8 @@ groups:
         for: 5m
         annotations:
           summary: "Capture has used half of the binlog retention of {{ $labels.source }}. At its end, every table is copied again."
+      - alert: CdcSlotRetainsWal
+        expr: max by (pipeline, source) (lakeflow_cdc_retained_log_bytes) > 10 * 1024 ^ 3
+        for: 15m
+        annotations:
+          summary: "The slot of {{ $labels.source }} keeps {{ $value | humanize1024 }}B of WAL on the server's disk. Is capture behind, or has a transaction been open for long?"
