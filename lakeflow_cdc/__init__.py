@@ -1,4 +1,4 @@
-"""Keeps lakehouse tables equal to live MySQL tables, without locks.
+"""Keeps lakehouse tables equal to live MySQL or PostgreSQL tables, without locks.
 
 `Pipeline`, in api.py, is the public interface. The modules of this package are internal.
 """

@@ -103,8 +103,9 @@ class Pipeline:
         """Inspect a server, and return the text of a commented pipeline file for it.
 
         Args:
-            url: The server, as `mysql://USER@HOST[:PORT][/DATABASE]`. The password comes from the URL or from the
-                environment variable MYSQL_PASSWORD. The returned text does not contain it.
+            url: The server, as `mysql://USER@HOST[:PORT][/DATABASE]` or `postgres://USER@HOST[:PORT]/DATABASE`. The
+                password comes from the URL, or from the environment variable MYSQL_PASSWORD or PGPASSWORD. The
+                returned text does not contain it.
         """
         from lakeflow_cdc.ops.init import init
 
@@ -447,16 +448,17 @@ class Pipeline:
             yield port
 
     @classmethod
-    def demo(cls, spark: "SparkSession | None" = None) -> Demo:
-        """Replicate a throwaway shop under live writes, and ask the lake and MySQL the same query.
+    def demo(cls, spark: "SparkSession | None" = None, *, source: str = "mysql") -> Demo:
+        """Replicate a throwaway shop under live writes, and ask the lake and the database the same query.
 
         Args:
             spark: The session to use. Without one, a local session is started.
+            source: The type of the database, which is `mysql` or `postgres`.
 
         Returns:
-            A result whose `lake` and `mysql` are the two answers.
+            A result whose `lake` and `source` are the two answers.
         """
-        return run_demo(lambda settings: cls(settings, spark))
+        return run_demo(lambda settings: cls(settings, spark), source)
 
     def _consumer(
         self, name: str | None, include: str | Sequence[str] | None, start: ConsumerStart, restart: bool

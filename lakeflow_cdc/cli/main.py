@@ -35,7 +35,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Keep Delta or Iceberg tables equal to live MySQL tables, without locks.
+    """Keep Delta or Iceberg tables equal to live MySQL or PostgreSQL tables, without locks.
 
     To begin, write a pipeline file with `init`, test it with `check`, and start it with `run`.
     """

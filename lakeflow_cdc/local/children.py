@@ -1,9 +1,13 @@
-"""Starts servers that must not outlive the processes that use them."""
+"""Starts servers, and makes folders, that must not outlive the processes that use them."""
 
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _MAX_LOG_BYTES = 20 << 20
@@ -23,6 +27,22 @@ def fresh_log(path: Path) -> Path:
     if path.exists() and path.stat().st_size > _MAX_LOG_BYTES:
         path.replace(path.with_suffix(".old"))
     return path
+
+
+@contextmanager
+def swept_folder(prefix: str, parent: Path | None = None) -> Iterator[Path]:
+    """Yield a private temporary folder. It is deleted after the block, and also if this process is killed."""
+    folder = tempfile.mkdtemp(prefix=prefix, dir=parent)
+    command = [sys.executable, "-IS", str(Path(__file__).with_name("sweeper.py")), folder]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+    ) as sweeper:
+        try:
+            yield Path(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            sweeper.kill()
 
 
 def keep(

@@ -7,11 +7,13 @@ The operating system frees the locks of a process however it dies, so this also 
 
 import ctypes
 import fcntl
+import os
 import pwd
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from typing import Any
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -29,6 +31,8 @@ def _die_with_keeper() -> None:
 
 
 def main(users_path: str, account: str, ending: str, *command: str) -> int:
+    with suppress(OSError):  # Some disks cannot lock a folder.
+        fcntl.flock(os.open(".", os.O_RDONLY), fcntl.LOCK_SH)  # A sweeper leaves the folder until this process ends.
     with open(users_path, "a") as users:
         child = subprocess.Popen(command, preexec_fn=_die_with_keeper, **as_account(account))
 

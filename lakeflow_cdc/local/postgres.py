@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from lakeflow_cdc.local import conda
-from lakeflow_cdc.local.children import free_ports, keep
+from lakeflow_cdc.local.children import free_ports, keep, swept_folder
 from lakeflow_cdc.local.errors import NotInstalledError
 from lakeflow_cdc.local.keeper import as_account
 from lakeflow_cdc.model.errors import JobError, LakeflowError
@@ -32,6 +32,8 @@ _START_SECONDS = 300
 _LOG = "postgres.log"
 _LOCAL = ("--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--password_encryption=scram-sha-256")
 LOGICAL = ("--wal_level=logical",)
+# The user's PG* variables are meant for another server.
+_LOOPBACK = {"host": "127.0.0.1", "hostaddr": "127.0.0.1", "sslmode": "prefer", "channel_binding": "prefer"}
 _ROLES = """
 CREATE ROLE app LOGIN PASSWORD '{password}';
 CREATE ROLE cdc LOGIN REPLICATION PASSWORD '{password}' IN ROLE app
@@ -54,9 +56,9 @@ class LocalPostgres:
 
     def connect(self, schema: str | None = None, user: str = "app", dbname: str = DATABASE, **options: Any) -> Any:
         """Open a connection in autocommit, which finds tables in that schema."""
-        login = {"host": "127.0.0.1", "port": self.port, "user": user, "password": self.password, "dbname": dbname}
+        login = {"port": self.port, "user": user, "password": self.password, "dbname": dbname}
         path = {"options": f"-c search_path={schema or 'public'},public", "client_encoding": "UTF8"}
-        return _psycopg().connect(**login | path | options, autocommit=True, prepare_threshold=None)
+        return _psycopg().connect(**_LOOPBACK | login | path | options, autocommit=True, prepare_threshold=None)
 
     def sql(self, script: str, schema: str | None = None, **options: Any) -> list[tuple[Any, ...]]:
         """Run a script as one transaction on a new connection, and return the rows of its last statement."""
@@ -86,7 +88,7 @@ def local_postgres(
     version: str = VERSION, settings: Sequence[str] = LOGICAL, extensions: Sequence[str] = ()
 ) -> Iterator[LocalPostgres]:
     """Create a new server, and run it within the block. PostgreSQL is installed first if it is missing."""
-    programs = conda.installed("postgresql", version, extensions, _folder_for_programs()) / "bin"
+    programs = _installed(version, extensions)
     with server_folder() as folder:
         server = LocalPostgres(programs, folder, free_ports(1)[0], secrets.token_hex(12))
         (folder / "password").write_text(server.password)
@@ -102,10 +104,10 @@ def local_postgres(
 @contextmanager
 def server_folder() -> Iterator[Path]:
     """Yield a temporary folder that belongs to the server's account."""
-    with tempfile.TemporaryDirectory(prefix="lakeflow-cdc-postgres-") as folder:
+    with swept_folder("lakeflow-cdc-postgres-", _temporary_folder()) as folder:
         if account := _account():
             shutil.chown(folder, account)
-        yield Path(folder)
+        yield folder
 
 
 @contextmanager
@@ -126,14 +128,29 @@ def serving(server: LocalPostgres, settings: Sequence[str] = LOGICAL) -> Iterato
             keeper.wait()
 
 
+def _installed(version: str, extensions: Sequence[str]) -> Path:
+    earlier = os.umask(0o022)  # so that the server's account can run them
+    try:
+        return conda.installed("postgresql", version, extensions, _folder_for_programs()) / "bin"
+    finally:
+        os.umask(earlier)
+
+
 def _account() -> str:
     return "nobody" if os.geteuid() == 0 else ""
+
+
+def _temporary_folder() -> Path:
+    """Return the temporary folder, or the usual one if the server's account cannot enter that."""
+    folder = Path(tempfile.gettempdir()).resolve()
+    is_open = all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents))
+    return folder if is_open or not _account() else Path("/tmp")
 
 
 def _folder_for_programs() -> Path | None:
     if not _account():
         return None
-    folder = Path(tempfile.gettempdir(), "lakeflow-cdc-programs")
+    folder = _temporary_folder() / "lakeflow-cdc-programs"
     folder.mkdir(0o755, exist_ok=True)
     found = folder.lstat()
     if found.st_uid != 0 or not stat.S_ISDIR(found.st_mode) or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
@@ -142,8 +159,9 @@ def _folder_for_programs() -> Path | None:
 
 
 def _answers(server: LocalPostgres) -> bool:
-    pq = _psycopg().pq
-    return bool(pq.PGconn.ping(f"host=127.0.0.1 port={server.port} user=postgres".encode()) == pq.Ping.OK)
+    psycopg = _psycopg()
+    address = psycopg.conninfo.make_conninfo(**_LOOPBACK, port=server.port, user="postgres")
+    return bool(psycopg.pq.PGconn.ping(address.encode()) == psycopg.pq.Ping.OK)
 
 
 def _psycopg() -> Any:

@@ -29,12 +29,16 @@ def test_without_spark_it_captures_and_names_the_extra(without_spark, db, broker
         assert (done.returncode, "`spark` extra" in done.stdout + done.stderr) == (2, True), done
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_demo(installed, wheel, checkout, origin, tmp_path):
+@pytest.mark.parametrize(
+    ("origin", "options"), [("wheel", ["--source", "postgres"]), ("git", [])], ids=["wheel", "git"]
+)
+def test_demo(installed, wheel, checkout, origin, options, tmp_path):
     url = wheel.as_uri() if origin == "wheel" else f"git+file://localhost{checkout}"  # an old pip needs the host
     programs = installed(f"lakeflow-cdc[demo] @ {url}")
     environment = os.environ | {"TMPDIR": str(tmp_path)}
-    done = subprocess.run([programs / "lakeflow-cdc", "demo"], capture_output=True, text=True, env=environment)
+    done = subprocess.run(
+        [programs / "lakeflow-cdc", "demo", *options], capture_output=True, text=True, env=environment
+    )
     assert done.returncode == 0, done.stderr
     assert "The answers are the same" in done.stdout
     assert "3 live; lag" in done.stderr

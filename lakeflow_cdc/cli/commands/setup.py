@@ -18,31 +18,38 @@ from lakeflow_cdc.cli.ending import FAILED, UNUSABLE, reported
 commands = Commands("Set up a pipeline")
 
 
-@commands.add()
-def demo(verbose: Verbose = False) -> None:
+@commands.add("--source postgres")
+def demo(
+    source: Annotated[str, typer.Option(metavar="TYPE", help="The database to try: mysql or postgres.")] = "mysql",
+    verbose: Verbose = False,
+) -> None:
     """Try lakeflow-cdc on a throwaway database.
 
-    The demo replicates a shop under live writes, and compares a query's answer in the lake with MySQL's.
+    The demo replicates a shop under live writes, and compares a query's answer in the lake with the database's.
     """
     from lakeflow_cdc.api import Pipeline
 
     with reported(verbose):
-        result = Pipeline.demo()
+        result = Pipeline.demo(source=source)
         typer.echo(render.demo(result))
-        raise typer.Exit(0 if result.lake == result.mysql else FAILED)
+        raise typer.Exit(0 if result.lake == result.source else FAILED)
 
 
-@commands.add("mysql://cdc@db.example.com/shop > pipeline.yaml")
+@commands.add("mysql://cdc@db.example.com/shop > pipeline.yaml", "postgres://cdc@db.example.com/shop > pipeline.yaml")
 def init(
     url: Annotated[
         str,
-        typer.Argument(metavar="URL", help="The server, as mysql://USER@HOST[:PORT][/DATABASE].", show_default=False),
+        typer.Argument(
+            metavar="URL",
+            help="The server, as mysql://USER@HOST[:PORT][/DATABASE] or postgres://USER@HOST[:PORT]/DATABASE.",
+            show_default=False,
+        ),
     ],
     verbose: Verbose = False,
 ) -> None:
     """Print a commented pipeline file for a server.
 
-    Put the password in the environment variable MYSQL_PASSWORD. The printed file does not contain it.
+    Put the password in the environment variable MYSQL_PASSWORD, or PGPASSWORD. The printed file does not contain it.
     """
     from lakeflow_cdc.api import Pipeline
 
