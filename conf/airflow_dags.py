@@ -12,7 +12,7 @@ from airflow.sdk import DAG, task
 
 ENVIRONMENT = {
     "PIPELINE": "/opt/lakeflow/pipeline.yaml",
-    "MYSQL_PASSWORD": "{{ conn.lakeflow_mysql.password }}",  # for ${MYSQL_PASSWORD} in the pipeline file
+    "MYSQL_PASSWORD": "{{ conn.lakeflow_mysql.password }}",  # for ${MYSQL_PASSWORD}; likewise for PGPASSWORD
 }
 START = datetime(2026, 1, 1, tzinfo=UTC)
 

@@ -1,17 +1,20 @@
 # Databricks notebook source
 # MAGIC %md
 # MAGIC # Quick start
-# MAGIC Lands one MySQL database in a catalog. Attach a dedicated cluster that has the lakeflow-cdc wheel, and that
-# MAGIC reaches MySQL and Kafka. The secret scope holds `mysql-password`, and `kafka-password` if Kafka has a user.
+# MAGIC Lands one MySQL database, or one PostgreSQL schema, in a catalog. Attach a dedicated cluster that has the
+# MAGIC lakeflow-cdc wheel, and that reaches the server and Kafka. For PostgreSQL it also needs `psycopg[binary]`.
+# MAGIC The secret scope holds `mysql-password` or `postgres-password`, and `kafka-password` if Kafka has a user.
 
 # COMMAND ----------
 
 defaults = {
-    "mysql_host": "mysql.example.com:3306",
-    "mysql_user": "cdc",
-    "mysql_ca": "",
+    "type": "mysql",  # or postgres
+    "host": "db.example.com",  # or host:port
+    "user": "cdc",
+    "ca": "",
     "mysql_fingerprint": "",
     "database": "shop",
+    "postgres_schema": "public",
     "kafka_servers": "kafka.example.com:9096",
     "kafka_user": "",
     "secret_scope": "lakeflow-cdc",
@@ -27,7 +30,7 @@ given = {name: dbutils.widgets.get(name) for name in defaults}
 
 # MAGIC %md
 # MAGIC A pipeline is a dict with the keys of the pipeline file. The server's certificate is checked against
-# MAGIC `mysql_ca`, `mysql_fingerprint` or else the public authorities. A refusal shows the fingerprint.
+# MAGIC `ca`, `mysql_fingerprint` or else the public authorities. A refusal shows the certificate.
 
 # COMMAND ----------
 
@@ -39,13 +42,15 @@ def secret(key):
 
 
 source = {
-    "type": "mysql",
-    "host": given["mysql_host"],
-    "user": given["mysql_user"],
-    "password": secret("mysql-password"),
+    "type": given["type"],
+    "host": given["host"],
+    "user": given["user"],
+    "password": secret(f"{given['type']}-password"),
     "include": [f"{given['database']}.*"],
 }
-if tls := {key: given[f"mysql_{key}"] for key in ("ca", "fingerprint") if given[f"mysql_{key}"]}:
+if given["type"] == "postgres":
+    source |= {"database": given["database"], "include": [f"{given['postgres_schema']}.*"]}
+if tls := {key: value for key, value in (("ca", given["ca"]), ("fingerprint", given["mysql_fingerprint"])) if value}:
     source["tls"] = tls
 kafka = {"bootstrap_servers": given["kafka_servers"]}
 if given["kafka_user"]:
@@ -77,7 +82,7 @@ assert report.ok, "Fix the problems above first."
 # COMMAND ----------
 
 # MAGIC %md
-# MAGIC The first run copies the tables. Change a row in MySQL and run the cell again: it then applies only the changes.
+# MAGIC The first run copies the tables. Change a source row and run the cell again: it then applies only the changes.
 
 # COMMAND ----------
 
@@ -88,7 +93,8 @@ display(spark.createDataFrame(rows, "target string, state string, complete_throu
 # COMMAND ----------
 
 # MAGIC %md
-# MAGIC `verify` compares every row with MySQL. To keep the tables fresh, deploy the jobs: see `docs/deploying.md`.
+# MAGIC `verify` compares every row with the source. To keep the tables fresh, deploy the jobs: see `docs/deploying.md`.
+# MAGIC On PostgreSQL, the pipeline's slot keeps the server's WAL until the next run, or until `pipeline.teardown`.
 
 # COMMAND ----------
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -43,11 +44,27 @@ def test_quick_start(rig, monkeypatch):
         sys.modules, "databricks.sdk.runtime", SimpleNamespace(dbutils=SimpleNamespace(secrets=secrets))
     )
     locations = {"catalog": "spark_catalog", "state": str(rig.folder / "state"), "state_database": "cdc_state"}
-    servers = {"mysql_host": f"127.0.0.1:{rig.db.server.port}", "kafka_servers": rig.broker}
+    servers = {"host": f"127.0.0.1:{rig.db.server.port}", "kafka_servers": rig.broker}
     status, verified = run("quick_start", rig.spark, database=rig.db.name, **locations, **servers)
     assert [row.state for row in status] == ["live", "live"]
     assert [row.rows for row in verified] == [4, 8]
     assert rig.differences() == []
+
+
+def test_quick_start_on_postgres(rig, pg, monkeypatch):
+    pg.fill("orders", 8)
+    secrets = SimpleNamespace(get=lambda *name: {("lakeflow-cdc", "postgres-password"): pg.server.password}[name])
+    monkeypatch.setitem(
+        sys.modules, "databricks.sdk.runtime", SimpleNamespace(dbutils=SimpleNamespace(secrets=secrets))
+    )
+    locations = {"catalog": "spark_catalog", "state": str(rig.folder / "state"), "state_database": "cdc_postgres"}
+    source = {"type": "postgres", "host": f"127.0.0.1:{pg.server.port}", "database": "app", "postgres_schema": pg.name}
+    try:
+        status, verified = run("quick_start", rig.spark, kafka_servers=rig.broker, **locations, **source)
+    finally:
+        replace(pg, name="lakeflow_app_main").drop()
+    assert [row.state for row in status] == ["live"]
+    assert [(row.outcome, row.rows) for row in verified] == [("equal", 8)]
 
 
 def test_tour_and_health(rig):

@@ -11,6 +11,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -219,6 +220,22 @@ def test_maintenance_can_have_a_job_of_its_own(module):
     config = load(pipeline_file(module))
     assert (config.sink.catalog, config.control_database) == ("lake", ("lake", "lakeflow_cdc_shop"))
     assert config.state == "/Volumes/lake/lakeflow_cdc_shop/state"
+
+
+def test_postgres_source_brings_its_driver(module):
+    def packages():
+        tasks = [task for job in jobs(module).values() for task in job["task"]]
+        assert all(task["library"][0]["whl"] for task in tasks)
+        return {tuple(pypi["package"] for library in task["library"] for pypi in library["pypi"]) for task in tasks}
+
+    output(apply(module, SETTINGS))
+    assert packages() == {()}
+    second = "sources: {app: {type: PostgreSQL, host: h, database: app, user: u, include: [public.*]}, "
+    output(apply(module, SETTINGS | {"pipeline": SETTINGS["pipeline"].replace("sources: {", second)}))
+    [(package,)] = packages()
+    extras = tomllib.loads((TERRAFORM.parent / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert package in extras["postgres"]
+    assert load(pipeline_file(module)).sources["app"].slot == "lakeflow_shop_app"
 
 
 def test_new_wheel_changes_the_jobs(module):

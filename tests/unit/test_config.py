@@ -195,6 +195,7 @@ def test_missing_file(tmp_path):
 
 def test_examples_in_conf_and_the_readme_load(loaded, monkeypatch):
     monkeypatch.setenv("HASH_KEY", "a key")
+    monkeypatch.setenv("PGPASSWORD", "a password")
     examples = [path.read_text() for path in (ROOT / "conf").glob("*.yaml")]
     examples += re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     assert len(examples) > 1

@@ -13,10 +13,15 @@ locals {
   # A new wheel or pipeline keeps its path. As a tag, this makes it a change to the jobs, which restarts them.
   revision = substr(sha256("${filesha256(var.wheel)}${local.pipeline}"), 0, 12)
 
+  # A wheel is installed without its extras, so the driver of the `postgres` extra is added beside it.
+  source_types = [for source in try(values(yamldecode(var.pipeline).sources), []) : try(lower(source.type), "")]
+  packages     = anytrue([for type in local.source_types : startswith(type, "postgres")]) ? ["psycopg[binary]>=3.2"] : []
+
   common = {
     prefix            = "lakeflow-cdc ${var.name}"
     pipeline_path     = databricks_file.pipeline.path
     wheel_path        = databricks_file.wheel.path
+    packages          = local.packages
     service_principal = var.service_principal
     runtime           = var.runtime
     node_type         = var.node_type

@@ -9,7 +9,7 @@ variable "name" {
 }
 
 variable "catalog" {
-  description = "A Unity Catalog catalog that exists. The jobs make a schema in it for each MySQL database."
+  description = "A Unity Catalog catalog that exists. The jobs make a schema in it for each MySQL database or PostgreSQL schema."
   type        = string
 
   validation {

@@ -76,8 +76,18 @@ resource "databricks_job" "this" {
         }
       }
 
-      library {
-        whl = var.common.wheel_path
+      dynamic "library" {
+        for_each = concat([null], var.common.packages)
+        content {
+          whl = library.value == null ? var.common.wheel_path : null
+
+          dynamic "pypi" {
+            for_each = library.value == null ? [] : [library.value]
+            content {
+              package = pypi.value
+            }
+          }
+        }
       }
 
       python_wheel_task {

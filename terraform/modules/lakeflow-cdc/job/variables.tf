@@ -41,6 +41,7 @@ variable "common" {
     prefix            = string
     pipeline_path     = string
     wheel_path        = string
+    packages          = list(string)
     service_principal = string
     runtime           = string
     node_type         = string
