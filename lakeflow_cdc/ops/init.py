@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from pydantic import SecretStr
 from rich import filesize
 
-from lakeflow_cdc.model.errors import LakeflowError, SourceError
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError, SourceError
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.text.globs import literal_glob
@@ -57,6 +57,8 @@ def init(url: str) -> str:
                 sizes = {name: session.size(name) for name in session.tables()}
         except UntrustedError as error:
             raise SourceError(lines(error, f"For `init`, add this option to the URL: ?{error.url_option}")) from None
+        except ConfigError:
+            raise
         except LakeflowError as error:
             raise SourceError(
                 f"{error} Check the URL, and the password in it or in {form.password_variable}."
@@ -86,10 +88,11 @@ def _lines(
     yield f"# Set {password_variable}. Then `check` this file, try it with `run --sample 1000`, and `run` it."
     for problem in (problem for problem in problems if problem not in refused.values()):
         yield from _comment(f"{'Fix first' if problem.is_fatal else 'Warning'}: {problem.cause} Fix: {problem.fix}")
-    name = re.sub(r"[^A-Za-z0-9_-]", "", next(iter(databases))).lstrip("_-") if len(databases) == 1 else ""
+    whole = settings.get("database") or (next(iter(databases)) if len(databases) == 1 else "")
+    name = re.sub(r"[^A-Za-z0-9_-]", "", whole).lstrip("_-")
     yield from ("version: 1", f"name: {_scalar(name or settings['type'])}  # names its topics and its state", "")
     yield from ("sources:", "  main:")
-    yield from (f"    {key}: {_scalar(settings[key])}" for key in ("type", "host", "port", "user"))
+    yield from (f"    {key}: {_scalar(settings[key])}" for key in settings if key not in ("tls", "include"))
     yield f"    password: ${{{password_variable}}}"
     if tls := settings.get("tls"):
         yield from ("    tls:", *(f"      {key}: {_scalar(value)}" for key, value in tls.items()))

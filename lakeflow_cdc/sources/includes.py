@@ -74,7 +74,7 @@ def _as_schema_and_table(glob: str, visible: Visible) -> str | None:
         return None
     unquoted = glob.replace('"', "")
     rest = unquoted.removeprefix(f"{visible.database}.")
-    spellings = [unquoted, rest if "." in rest else f"*.{rest}"]
+    spellings = [unquoted, rest if "." in rest or rest == "*" else f"*.{rest}"]
     return next((spelling for spelling in spellings if _matching([spelling], visible.tables)), None)
 
 

@@ -32,7 +32,8 @@ def login_problem(name: str, config: PostgresConfig, error: LakeflowError) -> Pr
         "tls": f"Check `tls` {under}.",
         "hba": f"Check `tls` {under}, or add this to pg_hba.conf with the client's address, and reload: "
         f"host {database} {user} ADDRESS scram-sha-256",
-        "database": f"Check `database` {under}. If it exists: GRANT CONNECT ON DATABASE {database} TO {user};",
+        "database": f"Check `database` {under}.",
+        "connect": f"GRANT CONNECT ON DATABASE {database} TO {user};",
         "login": f"Check {'`user`, `password` and `tls`' if config.tls else '`user` and `password`'} {under}.",
     }
     return Problem(

@@ -6,28 +6,27 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.sources.postgres.client.connection import Connection, quote
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
+from lakeflow_cdc.sources.postgres.position.publication import why_not_ours
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 from lakeflow_cdc.sources.postgres.schema.eligibility import quoted_name, why_unpublishable
 
 _FIRST_WITH_GENERATED = 18
-_PUBLICATIONS = "SELECT pubname::text, pg_has_role(pubowner, 'USAGE') FROM pg_publication"
+_PUBLICATIONS = "SELECT pubname::text FROM pg_publication"
 _MAY_CREATE = "SELECT has_database_privilege(current_database(), 'CREATE')"
 
 
 def publication_problems(
     connection: Connection, name: str, config: PostgresConfig, included: Callable[[], Mapping[TableName, PgTable]]
 ) -> Iterator[Problem]:
-    is_owned, wanted = dict(connection.query(_PUBLICATIONS)), config.publication_name
+    existing, wanted = [found for (found,) in connection.query(_PUBLICATIONS)], config.publication_name
     key, user = f"`sources.{name}.publication`", quote(config.user)
-    if wanted in is_owned:
-        if not (config.publication or is_owned[wanted]):
-            cause = f"The publication {wanted} belongs to another role, so tables cannot be added to it."
-            yield Problem(
-                "error", cause, f"Name it in {key}, or run: ALTER PUBLICATION {quote(wanted)} OWNER TO {user};"
-            )
+    if wanted in existing:
+        if reason := why_not_ours(connection, config):
+            cause, _, fix = reason.partition(". ")
+            yield Problem("error", f"{cause}.", fix)
     elif config.publication:
         cause = f"The database {config.database} has no publication {wanted}."
-        if spelt := next((other for other in is_owned if other.lower() == wanted.lower()), None):
+        if spelt := next((other for other in existing if other.lower() == wanted.lower()), None):
             yield Problem("error", cause, f"Write {spelt} in {key}.")
         else:
             yield Problem("error", cause, f"Remove {key}, or run: {_creation(connection, wanted, included())}")

@@ -9,13 +9,14 @@ from lakeflow_cdc.sources.postgres.checks.services import Service
 from lakeflow_cdc.sources.postgres.checks.settings import Settings
 from lakeflow_cdc.sources.postgres.client.connection import APPLICATION_NAME, Connection
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
+from lakeflow_cdc.sources.postgres.position.slot import PLUGIN
 
-_PLUGIN, _SPARE, _MAX_NAMED = "pgoutput", 5, 5
+_SPARE, _MAX_NAMED = 5, 5
 _SLOTS = """
 SELECT slot_name::text, plugin::text, database::text, temporary, wal_status = 'lost', active_pid, application_name
 FROM pg_replication_slots LEFT JOIN pg_stat_activity ON pid = active_pid ORDER BY 1
 """
-# One that has no slot under our name is only a check's, and will be gone in a moment.
+# Of the product's own senders, only another pipeline's capture counts. A check's or a copy's is gone in a moment.
 _BUSY_SENDERS = """
 SELECT count(*) FROM pg_stat_replication LEFT JOIN pg_replication_slots ON active_pid = pid
 WHERE application_name <> $1 OR (slot_name <> $2 AND NOT temporary)
@@ -73,8 +74,8 @@ def _own_problems(slot: _Slot, name: str, config: PostgresConfig) -> Iterator[Pr
         yield Problem("error", f"The slot {slot.name} is a physical one, as a standby uses.", drop)
     elif slot.database != config.database:
         yield Problem("error", f"The slot {slot.name} belongs to the database {slot.database}.", drop)
-    elif slot.plugin != _PLUGIN:
-        yield Problem("error", f"The slot {slot.name} decodes with {slot.plugin}, and not with {_PLUGIN}.", drop)
+    elif slot.plugin != PLUGIN:
+        yield Problem("error", f"The slot {slot.name} decodes with {slot.plugin}, and not with {PLUGIN}.", drop)
     elif slot.reader not in (None, APPLICATION_NAME):
         reader = f"{slot.reader or 'another program'}, in the server's process {slot.process}"
         cause = f"The slot {slot.name} is in use by {reader}. A slot has one reader."

@@ -19,14 +19,15 @@ _INTERNAL, _BESIDE_DDL = "XX000", re.compile("could not open relation with OID|c
 # Errors of the whole server: the login, the database, a write that is refused, and a setting.
 OF_SERVER = ("28", "3D", "25006", "F0")
 
-Refusal = Literal["busy", "tls", "hba", "replication", "database", "login"]
+Refusal = Literal["busy", "tls", "hba", "replication", "database", "connect", "login"]
 # libpq does not tell the SQLSTATE of a failed login. The first pattern that its message has decides.
 _REFUSALS: dict[Refusal, str] = {
-    "busy": "too many|connection slots|max_wal_senders|the database system|SSL SYSCALL|unexpected eof",
+    "busy": "too many|connection slots|standby connections|the database system|SSL SYSCALL|unexpected eof",
     "hba": r"pg_hba\.conf",
     "tls": "certificate|SSL error|support SSL|channel binding|insecure|SSL required|SSL connection is required",
     "replication": "(?i)wal ?sender",
-    "database": "database .* does not exist|no such database|permission denied for database|not currently accepting",
+    "database": "database .* does not exist|no such database|not currently accepting",
+    "connect": "permission denied for database",
     "login": "(?i)password|authentication|role .* (does not exist|not permitted)|user not found|conversion between",
 }
 _PREAMBLE = re.compile(r"connection (failed|is bad): |connection to server (at|on) .*? failed: |FATAL: +")

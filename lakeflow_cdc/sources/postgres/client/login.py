@@ -65,12 +65,12 @@ def libpq_options(config: PostgresConfig, host: str, port: int, replication: boo
         "dbname": config.database,
         "user": config.user,
         "password": config.password.get_secret_value(),
-        "replication": "database" if replication else "false",
+        "replication": "database" if replication else "",
         "sslmode": tls.mode,
         "channel_binding": tls.channel_binding,
     }
     texts = {
-        "sslrootcert": tls.verifies and (tls.ca or _system_authorities()),
+        "sslrootcert": tls.verifies and (tls.ca or system_authorities()),
         "sslcert": tls.cert,
         "sslkey": tls.key and tls.key.get_secret_value(),
     }
@@ -88,7 +88,7 @@ def _defaults() -> dict[str, str]:
 
 
 @cache
-def _system_authorities() -> str:
+def system_authorities() -> str:
     """Return the certificates that Python trusts. The OpenSSL in psycopg's wheel looks where it was built."""
     paths = ssl.get_default_verify_paths()
     files = [Path(paths.cafile)] if paths.cafile else Path(paths.capath).glob("*.[0-9]") if paths.capath else []
