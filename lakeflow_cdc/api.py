@@ -38,6 +38,7 @@ from lakeflow_cdc.pipeline_file import load
 from lakeflow_cdc.rules.exposure import may_hide
 from lakeflow_cdc.rules.matching import reading_rule
 from lakeflow_cdc.runtime.jobs import Jobs
+from lakeflow_cdc.runtime.on_demand import capture_on_demand
 from lakeflow_cdc.runtime.recording import Recorder
 from lakeflow_cdc.runtime.reloading import Command, Reloader
 from lakeflow_cdc.runtime.run_once import run_once
@@ -253,10 +254,10 @@ class Pipeline:
         Returns:
             A result with `ok`, and with the outcome of each table in `tables`. A difference raises nothing.
         """
-        with self._jobs(uses_source=True) as jobs:
+        with self._jobs(uses_source=True) as jobs, capture_on_demand(jobs) as capture:
             from lakeflow_cdc.ops.verify.job import verify  # imports Spark
 
-            return verify(self._config, self._sources, jobs.epochs(), self._spark, tables, repair)
+            return verify(self._config, self._sources, capture.topics, capture.demand, self._spark, tables, repair)
 
     def check(self) -> Check:
         """Find every problem that would keep the pipeline or a table from running. This leaves nothing changed.
@@ -290,11 +291,11 @@ class Pipeline:
     def status(self) -> Status:
         """Return the state and lag of each table, and where each job runs or why it ended.
 
-        This needs neither the source nor Kafka. It needs Spark only with `state_database`, or if the S3 settings come
-        from Spark.
+        This needs neither the source nor Kafka, but it asks a PostgreSQL source how much WAL the slot retains, if it
+        can. It needs Spark only with `state_database`, or if the S3 settings come from Spark.
         """
         with _using_spark():
-            return read_status(self._config, self._spark)
+            return read_status(self._config, self._spark, self._sources)
 
     def sql(self, query: str, *, consistent: bool = False, as_of: datetime | str | None = None) -> pa.Table:
         """Run a query over the landed tables, and return all of its rows.
@@ -396,7 +397,7 @@ class Pipeline:
         from lakeflow_cdc.ops.erase.job import erase  # imports Spark
 
         with _using_spark():
-            return erase(self._config, self._spark, table, where, dry_run)
+            return erase(self._config, self._sources, self._spark, table, where, dry_run)
 
     def remove(self, *tables: str, yes: bool = False) -> Removal:
         """Delete tables or views that are no longer followed, are stopped, or were dropped by the source.
@@ -415,7 +416,7 @@ class Pipeline:
             return remove(self._config, self._spark, tables, yes)
 
     def teardown(self, *, tables: bool = False, yes: bool = False) -> Teardown:
-        """Delete the pipeline's topics, state and staging tables. This needs no source, and refuses while a job runs.
+        """Delete the pipeline's topics, state, staging tables, slots and own publications. It refuses while a job runs.
 
         Args:
             tables: Also delete the landed tables, the views, and the pipeline's part of the `_cdc_` tables.

@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.errors import ConfigError, LakeflowError
 from lakeflow_cdc.model.problems import Problem
 from lakeflow_cdc.model.spark_errors import spark_errors
 from lakeflow_cdc.model.text.spark_sql import SparkSource
@@ -15,6 +15,7 @@ from lakeflow_cdc.topic.client import Topic
 
 _TASKS = 4
 _NETWORK_FIX = "Let the workers reach it as the driver does, at an address that is not loopback."
+_PYTHON_FIX = "Do that in the Python of every worker."  # follows the error for a missing extra
 
 
 def executor_problems(
@@ -40,12 +41,12 @@ def _attempt(
     sources: Mapping[str, ChangeSource], topics: Sequence[Topic], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     for _ in batches:
-        causes = [problem.cause for topic in topics for problem in topic.problems()]
+        faults = [(problem.cause, _NETWORK_FIX) for topic in topics for problem in topic.problems()]
         for source in sources.values():
             try:
                 with source.connect():
                     pass
             except LakeflowError as error:
-                causes.append(str(error))
-        for cause in causes:
-            yield pa.RecordBatch.from_pylist([asdict(Problem("error", f"On an executor: {cause}", _NETWORK_FIX))])
+                faults.append((str(error), _PYTHON_FIX if isinstance(error, ConfigError) else _NETWORK_FIX))
+        for cause, fix in faults:
+            yield pa.RecordBatch.from_pylist([asdict(Problem("error", f"On an executor: {cause}", fix))])
