@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from lakeflow_cdc.model.log.children import Effect
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.schema.source_types import Declared
+from lakeflow_cdc.model.schema.source_types import MYSQL, Declared, Dialect
 from lakeflow_cdc.model.schema.table import TEXT_PREFIX
 
 Op = Literal["r", "c", "u", "d", "t", "ddl", "gap"]
@@ -47,6 +47,7 @@ class Change:
     _is_indirect: bool = field(default=False, repr=False, compare=False)
     _name: TableName = field(default=TableName("*", "*"), repr=False, compare=False)
     _declared: Declared = field(default=Declared(), repr=False, compare=False)
+    _dialect: Dialect = field(default=MYSQL, repr=False, compare=False)
 
     @property
     def key(self) -> Row:
@@ -57,8 +58,14 @@ class Change:
         }
 
     @property
+    def unknown(self) -> tuple[str, ...]:
+        """The columns that `after` lacks, or else `before`, because the source did not log them."""
+        row = self.after or self.before
+        return tuple(name for name in self._declared.types if name not in row) if row else ()
+
+    @property
     def changed(self) -> tuple[str, ...]:
-        """The columns whose values an update has changed. For any other op, all columns."""
+        """The columns that an update has changed, or may have where `before` lacks them. For any other op, all."""
         was, now = self.before, self.after
         names = (name for name in now or was or () if not name.startswith(TEXT_PREFIX))
         return tuple(name for name in names if was is None or now is None or _differs(was, now, name))
@@ -70,6 +77,10 @@ def name_of(change: Change) -> TableName:
 
 def declared_of(change: Change) -> Declared:
     return change._declared
+
+
+def dialect_of(change: Change) -> Dialect:
+    return change._dialect
 
 
 def is_indirect(change: Change) -> bool:

@@ -17,7 +17,7 @@ from lakeflow_cdc.model.log.children import Children, Reached
 from lakeflow_cdc.model.log.position import TRANSACTION_LENGTH, Position
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE, MAJOR, MINOR, NEW, OLD, SEQUENCE, UNCHANGED, UPDATE, Gap
 from lakeflow_cdc.model.names import REJECTS, Selection, TableName
-from lakeflow_cdc.model.schema.source_types import MYSQL, Declared, Dialect
+from lakeflow_cdc.model.schema.source_types import Declared, Dialect
 from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, RESERVED_PREFIX, TEXT_PREFIX
 from lakeflow_cdc.model.text.globs import may_match_in
 from lakeflow_cdc.model.text.wire_values import MICROSECOND
@@ -57,7 +57,7 @@ class ChangeDecoder:
     catalog: StoredCatalog
     hidden: SubscriberMasks
     follows_cascades: Callable[[TableName], bool]
-    dialect: Dialect = MYSQL
+    dialect: Dialect
 
     def changes(self, unit: Unit) -> Iterator[tuple[ChangeOrder, Change]]:
         """Yield the unit's changes in order, each with its sort key. The caller marks the bounds of transactions."""
@@ -84,8 +84,9 @@ class ChangeDecoder:
         return declared.without(self.hidden.among(name, declared.types, declared.generated))
 
     def change(self, name: TableName, op: Op, position: str, time: datetime | None, **more: Any) -> Change:
+        transaction = position[: TRANSACTION_LENGTH - 1]
         return Change(
-            self.source, str(name), op, position, time, position[: TRANSACTION_LENGTH - 1], _name=name, **more
+            self.source, str(name), op, position, time, transaction, _name=name, _dialect=self.dialect, **more
         )
 
     def wants(self, name: TableName) -> bool:
@@ -143,11 +144,17 @@ class ChangeDecoder:
             yield order, self.change(name, op, position, time, before=before, after=after, _declared=declared)
 
     def _events(self, unit: Unit) -> list[tuple[ChangeOrder, Change]]:
-        """Return the unit's DDL and gaps. A statement and its schema change or gap for a table become one change."""
-        by_table: dict[tuple[Position, TableName], dict[str, Any]] = {}
+        """Return the unit's DDL and gaps. A statement and its schema change or gap for a table become one change.
 
-        def event_at(position: Position, database: str | None, table: str | None, op: Op) -> dict[str, Any]:
-            return by_table.setdefault((position, TableName(database or ANY, table or ANY)), {"op": op, "time": None})
+        They come before the rows at their position, except for a TRUNCATE that has a sequence among those rows.
+        """
+        by_table: dict[tuple[Position, int, TableName], dict[str, Any]] = {}
+
+        def event_at(
+            position: Position, database: str | None, table: str | None, op: Op, sequence: int = 0
+        ) -> dict[str, Any]:
+            name = TableName(database or ANY, table or ANY)
+            return by_table.setdefault((position, sequence, name), {"op": op, "time": None})
 
         statements: set[Position] = set()
         for header, value in reversed(unit):  # the heartbeat first
@@ -163,23 +170,23 @@ class ChangeDecoder:
             elif isinstance(header, SchemaChangeHeader):
                 schema_change = header.schema_change
                 statements.add(schema_change.position)
-                event = event_at(schema_change.position, schema_change.table.database, schema_change.table.table, "ddl")
-                event.update(
-                    {"op": "t"}
-                    if schema_change.empties
-                    else {"reason": schema_change.deleted.reason}
-                    if schema_change.deleted
-                    else {}
-                )
+                table_name, sequence = schema_change.table, schema_change.sequence or 0
+                event = event_at(schema_change.position, table_name.database, table_name.table, "ddl", sequence)
+                if schema_change.empties:
+                    event.update(op="t", time=schema_change.committed_at or event["time"])
+                elif schema_change.deleted:
+                    event["reason"] = schema_change.deleted.reason
+            elif isinstance(header, GapHeader) and header.gap.is_creation:
+                event_at(header.gap.position, header.gap.database, header.gap.table, "ddl")
             elif isinstance(header, GapHeader) and (gap := header.gap).direct:
                 op: Op = "ddl" if gap.position in statements else "gap"
                 event_at(gap.position, gap.database, gap.table, op)["reason"] = gap.reason
         events = [
             (
-                (position.major, position.minor, 0, index - len(by_table)),
-                self.change(name, position=position.sortable, **fields),
+                (position.major, position.minor, sequence, index - len(by_table)),
+                self.change(name, position=position.of_change(sequence), **fields),
             )
-            for index, ((position, name), fields) in enumerate(sorted(by_table.items(), key=itemgetter(0)))
+            for index, ((position, sequence, name), fields) in enumerate(sorted(by_table.items(), key=itemgetter(0)))
             if self.wants(name)
         ]
         gaps = [header.gap for header, _ in unit if isinstance(header, GapHeader)]

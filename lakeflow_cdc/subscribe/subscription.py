@@ -83,7 +83,7 @@ class Subscription:
         def follows_cascades(table: TableName) -> bool:
             return reading_rule(config.rules, name, table).cascades
 
-        return ChangeDecoder(name, selections, source.decode, catalog, hidden, follows_cascades)
+        return ChangeDecoder(name, selections, source.decode, catalog, hidden, follows_cascades, source.dialect)
 
     def _first(self, topic: Topic, decoder: ChangeDecoder) -> Bookmark:
         if self.start == "latest":

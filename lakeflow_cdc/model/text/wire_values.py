@@ -2,7 +2,9 @@
 
 import base64
 import re
+import uuid
 from datetime import UTC, date, datetime, timedelta
+from hashlib import md5
 
 import numpy as np
 
@@ -12,6 +14,11 @@ _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")|\s*([,:])\s*', re.S)
 
 def b64(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def uuid_named(data: bytes) -> str:
+    """Return the UUID that Java makes of the bytes."""
+    return str(uuid.UUID(bytes=md5(data, usedforsecurity=False).digest(), version=3))
 
 
 def micros_of(time: datetime) -> int:

@@ -2,12 +2,10 @@
 
 import json
 import struct
-import uuid
 from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
-from hashlib import md5
 from typing import Any
 
 from lakeflow_cdc.model.schema.source_types import SqlType
@@ -100,12 +98,14 @@ def each_of(convert: to.Convert) -> to.Convert:
 
 
 def placeholders(text: str) -> tuple[Any, ...]:
-    """Return every form that the unavailable-value placeholder takes: in text, in bytes, in arrays and in hstore."""
+    """Return every form of the unavailable-value placeholder: in text, bytes, hstore, structs and arrays."""
     data = bytes.fromhex(text[4:]) if text.startswith("hex:") else text.encode()
     text, encoded = data.decode(errors="replace"), wire_values.b64(data)
-    as_uuid = str(uuid.UUID(bytes=md5(data, usedforsecurity=False).digest(), version=3))
     as_map = json.dumps({text: text}, separators=(",", ":"))
-    return text, encoded, data.hex(), as_map, {text: text}, [text], [encoded], [as_uuid], list(data)
+    spatial = {"wkb": encoded, "srid": None}  # Only `tail` has a placeholder for a struct.
+    structs = {"scale": 0, "value": encoded}, {**spatial, "extensions": None}, {**spatial, "x": None, "y": None}
+    elements = text, encoded, wire_values.uuid_named(data), *structs
+    return text, encoded, data.hex(), as_map, {text: text}, *structs, *([element] for element in elements), list(data)
 
 
 def _part(convert: to.Convert, value: Any) -> Any:
