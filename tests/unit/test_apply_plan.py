@@ -134,3 +134,40 @@ def test_staged_copy_is_swapped_in_only_once_no_row_can_go_back():
     assert (behind.work, step(messages[:2], behind.after)) == (None, None)
     swap = step(messages, step(messages, behind.after).after)
     assert (swap.work, swap.after.replaces) == (Swap(), None)
+
+
+REFRESH = topic(
+    *(beat(20), rows(25), schema_change(25, sequence=3), schema_change(25, sequence=5)),
+    *(rows(25), schema_change(25, sequence=9), rows(25), beat(30), rows(31), beat(40)),
+)
+
+
+def with_mode(copy, mode):
+    return copy.with_rule(replace(copy.rule, mode=mode))
+
+
+@pytest.mark.parametrize(
+    ("mode", "offsets", "sequences"),
+    [("mirror", (6,), [9]), ("history", (6,), [9]), ("soft_delete", (1, 4, 6), [3, 9]), ("append", (1, 4, 6), [3, 9])],
+)
+def test_truncates_and_the_rows_of_their_transaction_are_one_step(mode, offsets, sequences):
+    found = planned(with_mode(COPY, mode), AT_10, REFRESH, 1, {})
+    assert (found.merge.rows.offsets, [truncate.sequence for truncate in found.truncates]) == (offsets, sequences)
+    assert (found.after.position, found.after.emptied_at) == (at(30), None)
+    assert planned(with_mode(COPY, mode), replace(AT_10, merging_to=at(30)), REFRESH, 1, {}).merge == found.merge
+
+
+def test_truncate_with_no_later_rows_only_empties_a_mirror():
+    found = step(topic(beat(20), rows(25), schema_change(25, sequence=3), beat(30)))
+    assert (found.merge, found.work.empties) == (None, True)
+
+
+def test_no_chunk_hides_the_rows_after_a_truncate():
+    found = planned(copy_of((5, 10, 10), (None, 35, 35)), AT_10, REFRESH, 1, {})
+    assert found.after.emptied_at == at(25)
+    assert set(ChunkFilter.of(found.copy, found.before.position, found.after.position).positions) == {at(25)}
+
+
+def test_truncate_after_a_new_copy_waits_for_the_swap_into_a_history():
+    found = planned(with_mode(COPY, "append"), replace(AT_10, replaces=at(22)), REFRESH, 1, {})
+    assert (found.work, found.after.position) == (None, at(22))
