@@ -102,8 +102,8 @@ VALUES = {
     "timestamp_ntz": [datetime(1000, 1, 1, 0, 0, 0, 1), datetime(9999, 12, 31, 23, 59, 59, 999_999)],
     "string": ["", "🧪" * 5000],
     "binary": [b"\x00", b"\xff\x80"],
-    "array<float>": [[], [1.5, -2.0]],
 }
+VALUES |= {f"array<{lake_type}>": [[], [least, None, greatest]] for lake_type, (least, greatest) in VALUES.items()}
 
 
 NAMES = {f"c.{index}-é": lake_type for index, lake_type in enumerate(VALUES)}
@@ -121,8 +121,8 @@ def test_spark_reads_every_type_before_and_after_its_dictionary_overflows(place)
         "date": f"DATE_FROM_UNIX_DATE({number})",
         "timestamp_ntz": f"TIMESTAMP_MICROS({number})",
         "binary": f"CAST({number} AS STRING)",
-        "array<float>": f"ARRAY({number})",
     }
+    special |= {f"array<{kind}>": f"IF(id % 1000 < 3, ARRAY({special.get(kind, number)}), NULL)" for kind in VALUES}
     values = [f"CAST({special.get(kind, number)} AS {kind}) AS `{name}`" for name, kind in NAMES.items()]
     rows = place.spark.range(80_000).selectExpr("CAST(id AS INT) AS k", *values).toArrow()
     for cdc_column in place.rows().schema.names[rows.num_columns :]:
@@ -149,9 +149,20 @@ def test_statistics_hide_no_value_of_any_type(place):
         equal = [
             F.col(f"`{name}`") == F.lit(VALUES[kind][key] if kind == "binary" else texts[key][index]).cast(kind)
             for index, (name, kind) in enumerate(NAMES.items())
-            if kind != "array<float>"
+            if not kind.startswith("array")
         ]
         assert [row.k for row in rows.where(reduce(and_, equal)).select("k").collect()] == [key]
+
+
+@both_formats
+def test_statistics_hide_no_nan_that_a_chunk_brings(place):
+    place.create(schema=TableSchema((Column("k", "int"), Column("v", "double")), (KeyPart("k"),)))
+    values = [[1.0], [2.0, float("nan")], [3.0]]
+    direct = place.table.direct_writes()
+    batches = (place.rows(*((key, value, "r") for value in batch)) for key, batch in enumerate(values))
+    direct.append(direct.write(batches), "note")
+    assert place.table.read().count() == 4
+    assert [row.k for row in place.table.read().where("v > 100").collect()] == [1]
 
 
 @both_formats

@@ -27,6 +27,9 @@ from tests.support.headers import beat, planned, rows, topic
         ("float", "double", "double"),
         ("bigint", "double", None),
         ("timestamp", "timestamp_ntz", None),
+        ("array<int>", "array<decimal(5,2)>", "array<decimal(12,2)>"),
+        ("array<int>", "array<string>", None),
+        ("array<int>", "int", None),
     ],
 )
 def test_common_type(first, second, common):

@@ -1,5 +1,7 @@
 """Maps each PostgreSQL type to its lake type."""
 
+from functools import lru_cache
+
 from lakeflow_cdc.model.schema.table import array_of, element_of
 from lakeflow_cdc.sources.postgres.schema.definition import PgType
 
@@ -27,6 +29,7 @@ _FIXED_LAKE_TYPES = {
 }
 
 
+@lru_cache(4096)
 def lake_type(described: PgType) -> str:
     if described.element:
         element = lake_type(described.element)

@@ -14,7 +14,7 @@ from lakeflow_cdc.sources.postgres.schema.definition import PgColumn
 from lakeflow_cdc.sources.postgres.values.convert import to_lake
 from lakeflow_cdc.sources.protocol import RowBlock
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 # TLS may hold bytes that the socket no longer shows, so no wait is for ever.
 _WAIT_MILLISECONDS = 200
 _NOT_UTF8 = ("22021", "22P05")
