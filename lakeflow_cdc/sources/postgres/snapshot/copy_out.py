@@ -108,7 +108,7 @@ class _Copy:
                     self._receive()
             except driver().Error as lost:
                 raise error or lost from None
-            if not (result := self._pgconn.get_result()):
+            if (result := self._pgconn.get_result()) is None:
                 break
             self._has_rows = result.status == status.COPY_OUT
             if result.status == status.FATAL_ERROR:
