@@ -160,7 +160,7 @@ def test_warnings_of_tables(db, rig):
     assert said.keys() == {"keyless", "ruled", "wide"} | ({"computed"} if lacks_generated else set())
     assert "multiset" in said["keyless"].cause
     assert said["wide"].cause.endswith("land as text: amount, amounts.")
-    follow(db.server, said["ruled"])
+    assert "a duplicate stops" in said["ruled"].cause
     assert any("no limit on the WAL" in problem.cause for problem in find_problems("main", db.config))
 
 

@@ -9,24 +9,29 @@ from lakeflow_cdc.sources.postgres.schema.definition import PgColumn, PgTable
 from lakeflow_cdc.sources.postgres.schema.eligibility import quoted_name
 
 
-def warnings(table: PgTable, schema: TableSchema) -> list[Problem]:
-    found = (*_of_key(table, schema), *_of_columns(table, schema))
+def warnings(table: PgTable, schema: TableSchema, is_indexed: bool = True) -> list[Problem]:
+    """Return the warnings. `is_indexed` says whether an index lets the table be split into chunks."""
+    found = (*_of_key(table, schema, is_indexed), *_of_columns(table, schema))
     return [Problem("warning", f"{table.name} {cause}", fix) for cause, fix in found]
 
 
-def _of_key(table: PgTable, schema: TableSchema) -> Iterator[tuple[str, str]]:
+def _of_key(table: PgTable, schema: TableSchema, is_indexed: bool) -> Iterator[tuple[str, str]]:
     if not (key := [part.name for part in schema.key]):
         yield (
             "has no key, so it lands as a multiset. One task copies it in one piece, with a temporary slot, and starts "
             "over after a crash. Each batch looks for its rows by all their columns.",
             "If it is large or busy, add a primary key, or name its columns with a rule's `key`.",
         )
-    elif set(key) != {table.by_number[number].name for number in table.key}:
+        return
+    index = (
+        f"INDEX {'CONCURRENTLY ' * (not table.is_partitioned)}ON {quoted_name(table)} ({', '.join(map(quote, key))});"
+    )
+    if not is_indexed:
+        yield "has no B-tree index that leads with its key, so one task copies it in one piece.", f"CREATE {index}"
+    if not schema.key_is_enforced:
         yield (
-            "has a rule's `key`. Without an index on that key, the server reads the whole table for each chunk. "
-            "Each batch checks its keys in the lake, and a duplicate stops the table.",
-            f"Unless it has such an index: CREATE UNIQUE INDEX {'CONCURRENTLY ' * (not table.is_partitioned)}"
-            f"ON {quoted_name(table)} ({', '.join(map(quote, key))});",
+            "has a key that may land twice. Each batch checks its keys in the lake, and a duplicate stops the table.",
+            "Nothing, if the key is unique. Otherwise name another with a rule's `key`.",
         )
 
 

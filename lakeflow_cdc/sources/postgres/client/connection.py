@@ -42,12 +42,13 @@ _SETTINGS = {
     **{f"tcp_{name}": value for name, value in KEEPALIVES.items()},
 }
 # Each chunk connects, so one round trip makes the settings and identifies the server. The role's own `search_path`
-# still applies to it.
+# still applies to it. Aurora refuses to tell the WAL's position unless `wal_level` is logical.
 _SETUP = """
 SELECT (SELECT pg_catalog.count(pg_catalog.set_config(name, value, false)) FROM (VALUES {settings}) wanted (name, value)
         WHERE pg_catalog.current_setting(name, true) IS NOT NULL),
-  pg_catalog.pg_backend_pid(), (pg_catalog.pg_control_system()).system_identifier,
-  CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()) END
+  pg_catalog.pg_backend_pid(), (pg_catalog.pg_control_system()).system_identifier, pg_catalog.pg_is_in_recovery(),
+  CASE WHEN NOT pg_catalog.pg_is_in_recovery() AND pg_catalog.current_setting('wal_level') = 'logical'
+       THEN pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()) END
 """.format(settings=", ".join(f"('{name}', '{value}')" for name, value in _SETTINGS.items()))
 _TIMELINE_DIGITS = 8  # with which the name of a WAL file starts
 
@@ -91,7 +92,7 @@ class Connection:
             raise login_failure(error, self.address, (config.user, config.database)) from error
         self.version: int = self._link.info.server_version // 10_000
         try:
-            [(_, process, system_id, wal_file)] = self.query(_SETUP)
+            [(_, process, system_id, is_standby, wal_file)] = self.query(_SETUP)
         except LakeflowError as error:
             self.close()
             if isinstance(error, TableError):
@@ -99,8 +100,8 @@ class Connection:
             raise
         self.process: int = process
         self.system_id = str(system_id)  # a standby and a restored copy have the same
-        self.is_standby = wal_file is None
-        self.timeline = 0 if self.is_standby else int(wal_file[:_TIMELINE_DIGITS], 16)
+        self.is_standby: bool = is_standby
+        self.timeline = int(wal_file[:_TIMELINE_DIGITS], 16) if wal_file else 0  # 0 if it cannot be a source
 
     @property
     def server(self) -> str:
