@@ -1,6 +1,6 @@
 """Pure functions over Arrow tables of rows or changes, which the backfill and apply share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -27,6 +27,18 @@ def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     return rows if rows.schema == schema else rows.cast(schema)
 
 
+def gathered(pieces: Iterable[pa.Table], max_bytes: int) -> Iterator[pa.Table]:
+    """Concatenate the pieces until each result reaches `max_bytes`."""
+    waiting, size = [], 0
+    for piece in pieces:
+        waiting.append(piece)
+        if (size := size + piece.nbytes) >= max_bytes:
+            yield pa.concat_tables(waiting, promote_options="default")
+            waiting, size = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting, promote_options="default")
+
+
 def last_of_each_key(changes: pa.Table, key_names: Sequence[str]) -> pa.Table:
     """Return the last change of each key. `changes` must be in the log's order, which the result keeps."""
     if changes.num_rows < 2:  # This is usual among many small tables, where each call of Arrow counts.
@@ -50,6 +62,31 @@ def rows_with_keys(rows: pa.Table, other_rows: pa.Table, key_names: Sequence[str
     wanted = _keys(other_rows, key_names)
     matches = numbered.join(wanted, wanted.column_names, join_type="left semi", use_threads=False)
     return np.asarray(matches["row"])
+
+
+def rows_with_equal_keys(
+    rows: pa.Table, other_rows: pa.Table, key_names: Sequence[str]
+) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
+    """Pair each of `other_rows` with the one of `rows` that has its key, if any, and return the numbers of both."""
+    numbers = key_numbers(pa.concat_tables([_keys(rows, key_names), _keys(other_rows, key_names)]))
+    by_key = np.full(len(numbers), -1)
+    by_key[numbers[: len(rows)]] = np.arange(len(rows))
+    ours = by_key[numbers[len(rows) :]]
+    return ours[ours >= 0], np.flatnonzero(ours >= 0)
+
+
+def key_numbers(keys: pa.Table) -> npt.NDArray[np.int64]:
+    """Return for each row a number that stands for all of its values, and that is less than the number of rows."""
+    numbers, *later_parts = map(_numbered, keys.columns)
+    for part in later_parts:
+        numbers = _numbered(pa.chunked_array([numbers * len(part) + part]))
+    return numbers
+
+
+def _numbered(values: pa.ChunkedArray) -> npt.NDArray[np.int64]:
+    if pa.types.is_nested(values.type):  # Arrow hashes no arrays.
+        values = pa.chunked_array([list(map(repr, values.to_pylist()))], pa.string())
+    return np.asarray(pc.index_in(values, pc.unique(values)).to_numpy(), np.int64)
 
 
 def in_key_order(rows: pa.Table, key_names: Sequence[str]) -> pa.Table:

@@ -59,6 +59,10 @@ class Control:
         return HurryRequests(self.locks.state)
 
     @property
+    def capture_requests(self) -> HurryRequests:
+        return HurryRequests(self.locks.state, "capture_wanted")
+
+    @property
     def open_requests(self) -> OpenRequests:
         return OpenRequests(self.locks.state / "open_requests")
 

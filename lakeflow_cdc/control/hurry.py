@@ -1,4 +1,7 @@
-"""Lets a command that waits for apply ask it to land the changes that `freshness` delays."""
+"""Lets whoever waits for a job ask that job to get on.
+
+A command asks apply to land the changes that `freshness` delays. Apply asks `run --once` to run capture beside it.
+"""
 
 import uuid
 from contextlib import suppress
@@ -6,21 +9,20 @@ from dataclasses import dataclass
 
 from lakeflow_cdc.storage.folder import Folder
 
-_NAME = "hurry"
-
 
 @dataclass(frozen=True)
 class HurryRequests:
-    """A file in the state that changes with each request. A lost request only makes the command wait longer."""
+    """A file in the state that changes with each request. A lost request only makes its sender wait longer."""
 
     state: Folder
+    name: str = "hurry"
 
     def ask(self) -> None:
         with suppress(OSError):
-            self.state.replace_file(_NAME, uuid.uuid4().hex.encode())
+            self.state.replace_file(self.name, uuid.uuid4().hex.encode())
 
     def last_request(self) -> bytes | None:
         """Return a value that changes with each `ask`."""
         with suppress(OSError):
-            return self.state.read_file(_NAME)
+            return self.state.read_file(self.name)
         return None

@@ -146,6 +146,20 @@ def failing_expression(spec: TargetSpec) -> "SparkColumn":
     return name
 
 
+def is_left_out(spec: TargetSpec) -> "SparkColumn":
+    """Return whether the rule's `where` leaves a row out. It does not if it fails on the row."""
+    from pyspark.sql import functions as F
+
+    assert spec.rule.where
+    return F.when(_fails(where := F.expr(spec.rule.where)), False).otherwise(~F.coalesce(where, F.lit(False)))
+
+
+def may_read(expression: str, name: str) -> bool:
+    """Return whether the expression may depend on the column. In doubt, it does."""
+    word = re.escape(name.replace("`", "``"))
+    return bool(re.search(rf"(?<![^\W_]){word}(?!\w)|[(,.]\s*\*|\bidentifier\b", expression, re.I))
+
+
 def derived_where_possible(rows: "DataFrame", spec: TargetSpec) -> "DataFrame":
     """Do as `transformed` does, but fail on no row, and add the column FAILING.
 

@@ -5,25 +5,31 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark import cloudpickle
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
-from lakeflow_cdc.apply.merge import placement
+from lakeflow_cdc.apply.merge import placement, unchanged_values
 from lakeflow_cdc.apply.merge.derived_values import writable
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
+from lakeflow_cdc.apply.merge.fast_filling import Filler
 from lakeflow_cdc.apply.merge.rejects import Rejects
 from lakeflow_cdc.apply.merge.slow_tables import wait_for_most
+from lakeflow_cdc.apply.merge.tracing import NEXT
 from lakeflow_cdc.apply.read.decode import LabellingDecoder, converted, map_values
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.steps import MessageRefs, Step
 from lakeflow_cdc.compute.arrow import in_key_order, is_in_key_order, last_of_each_key
+from lakeflow_cdc.compute.spark_frames import checkpointed
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
 from lakeflow_cdc.lake.files.split import MATCH_COLUMNS, Split, whole_keys
+from lakeflow_cdc.lake.files.upsert import Upsert
 from lakeflow_cdc.lake.protocol import DirectMerge
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE
 from lakeflow_cdc.model.names import TableName
@@ -48,6 +54,7 @@ class FastMerge:
     key_names: tuple[str, ...]
     direct: DirectMerge
     last_seconds: float = 0  # how long the table's last merge took
+    filler: Filler | None = None  # set if the log has left values out
 
     @property
     def load(self) -> placement.Load:
@@ -69,8 +76,9 @@ class _TaskMerge:
     offsets: tuple[int, ...]
     convert: LabellingDecoder
     key_names: tuple[str, ...]
-    edit: Callable[[pa.Table], Edit]
+    edit: Upsert
     seconds: float
+    filler: Filler | None
 
 
 @dataclass(frozen=True)
@@ -119,9 +127,12 @@ def merge_in_parts(merge: FastMerge, changes: DataFrame, derived: Sequence[str] 
     split, tasks, key = merge.direct.split, merge.tasks, [quote(name) for name in merge.key_names]
     assert split
     failpoint("apply.split", table=merge.table)
+    if filler := merge.filler:  # A row may pass through the keys of several ranges.
+        omitted = unchanged_values.omitted_in(changes := checkpointed(changes), filler.schema, of_old_images=False)
+        changes = unchanged_values.filled_forward(changes, None, filler.schema, omitted).where(F.col(NEXT).isNull())
     # Finding the ranges reads the changes once more.
     ranges = changes.repartitionByRange(tasks, *key).sortWithinPartitions(*key, POSITION)
-    old_rows = ranges.mapInArrow(partial(_find, split, merge.key_names, derived), MATCH_COLUMNS)
+    old_rows = ranges.mapInArrow(partial(_find, split, merge.key_names, derived, filler), MATCH_COLUMNS)
     try:
         reports = collect_reports(
             old_rows.repartition(tasks, "file").mapInArrow(partial(_finish, split), REPORT_COLUMNS)
@@ -146,7 +157,15 @@ def latest_per_key(changes: pa.Table, key_names: tuple[str, ...]) -> pa.Table:
 def _task_merge(number: int, merge: FastMerge) -> _TaskMerge:
     offsets, seconds = merge.values.offsets, merge.load.seconds
     return _TaskMerge(
-        number, merge.table, merge.source, offsets, merge.convert, merge.key_names, merge.direct.edit, seconds
+        number,
+        merge.table,
+        merge.source,
+        offsets,
+        merge.convert,
+        merge.key_names,
+        merge.direct.edit,
+        seconds,
+        merge.filler,
     )
 
 
@@ -183,6 +202,8 @@ def _unless_slow(edits: Sequence[Callable[[], Edit]], expected_seconds: float) -
 def _edit(work: _TaskMerge, messages: Mapping[tuple[str, int], pa.RecordBatch]) -> Edit:
     failpoint("apply.task", table=work.table)
     decoded = converted((messages[work.source, offset] for offset in work.offsets), work.convert)
+    if work.filler:
+        return work.edit.in_pieces(work.filler.whole(work.filler.latest(pa.concat_tables(decoded))))
     changes = latest_per_key(pa.concat_tables(decoded), work.key_names)
     return work.edit(changes)
 
@@ -201,9 +222,14 @@ def _edit_rows(
 
 
 def _find(
-    split: Split, key_names: tuple[str, ...], derived: Sequence[str], batches: Iterable[pa.RecordBatch]
+    split: Split,
+    key_names: tuple[str, ...],
+    derived: Sequence[str],
+    filler: Filler | None,
+    batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    return split.find(whole_keys(writable(batches, derived), key_names, partial(latest_per_key, key_names=key_names)))
+    pieces = whole_keys(writable(batches, derived), key_names, partial(latest_per_key, key_names=key_names))
+    return split.find(chain.from_iterable(map(filler.whole, pieces)) if filler else pieces)
 
 
 def _finish(split: Split, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -6,7 +6,15 @@ from threading import Lock
 
 from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.comparing import stores_deletes
-from lakeflow_cdc.apply.merge.prepare import alike_steps, bounds_of, converter_of, reads_the_lake, shaped
+from lakeflow_cdc.apply.merge.fast_filling import Filler
+from lakeflow_cdc.apply.merge.prepare import (
+    alike_steps,
+    bounds_of,
+    converter_of,
+    is_computed_from_the_lake,
+    needs_filling,
+    shaped,
+)
 from lakeflow_cdc.apply.merge.truncates import replaces_table
 from lakeflow_cdc.apply.plan.paths import why_columns_need_spark, why_route_needs_spark
 from lakeflow_cdc.apply.plan.spark_reasons import SparkReasons
@@ -17,7 +25,7 @@ from lakeflow_cdc.lake.protocol import LakeTable
 from lakeflow_cdc.lake.replacing import replacing_merge
 from lakeflow_cdc.model.log.bounds import widest
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.model.state.progress import is_rewrite_due
+from lakeflow_cdc.model.state.progress import is_catching_up, is_rewrite_due
 from lakeflow_cdc.sources.protocol import ChangeSource
 from lakeflow_cdc.telemetry.logs import log, log_and_continue
 
@@ -44,13 +52,14 @@ def choose_path(
     - A data file or a deletion vector is missing, or cannot be read without Spark.
     - A deletion vector lies in another store.
     - A data file holds dates in Spark's old calendar, or has no id for one of its columns.
+    - The lake has no sure value for one that the log left out.
 
     The task then raises NeedsSparkError with the reason. Nothing has been committed, so Spark's MERGE takes over.
     """
     if reason := why_steps_need_spark(config, steps):
         return NeedsSpark(reason)
     steps, shape = shaped(steps, table)
-    if len(steps) > 1 and len(list(alike_steps(steps))) > 1:
+    if len(steps) > 1 and len(list(alike_steps(steps, is_fast=True))) > 1:
         return NeedsSpark("Its routes differ in their sources, columns or rules.")
     if reason := why_columns_need_spark(steps[0].stored_copy, shape):
         return NeedsSpark(reason)
@@ -63,9 +72,15 @@ def choose_path(
             direct = table.direct_merge(shape.stored, widest(bounds_of(step, shape) for step in steps))
     except NeedsSparkError as error:
         return NeedsSpark(str(error))
+    filler = None
+    if any(map(needs_filling, steps)):
+        if table.version() != steps[0].before.merging_from:  # `direct` may be of a version that the step has made.
+            return NeedsSpark("It takes values from an earlier version, as a step that is repeated does.")
+        highs = (step.copy.chunks_high for step in steps if is_catching_up(step.copy, step.before))
+        filler = Filler(shape.stored, direct.edit.stored, max(highs, default=None))
     values = MessageRefs.joined([step.merge.rows for step in steps if step.merge])
     source, key_names = steps[0].copy.table.source, tuple(shape.stored.key_names)
-    return FastMerge(steps[0].destination, source, values, convert, key_names, direct, last_seconds)
+    return FastMerge(steps[0].destination, source, values, convert, key_names, direct, last_seconds, filler)
 
 
 def why_steps_need_spark(config: PipelineConfig, steps: Sequence[Step]) -> str | None:
@@ -73,6 +88,7 @@ def why_steps_need_spark(config: PipelineConfig, steps: Sequence[Step]) -> str |
 
     This first part of `choose_path` reads no table. So it can also keep steps out of the shared job, with no lock.
     """
+    fills = any(map(needs_filling, steps))
     for step in steps:
         assert step.merge
         if reason := why_route_needs_spark(config, step.stored_copy):
@@ -83,7 +99,9 @@ def why_steps_need_spark(config: PipelineConfig, steps: Sequence[Step]) -> str |
             return "It finishes a step from before an edit to its rule."
         if step.merge.cascades:
             return "A cascade may reach it."
-        if reads_the_lake(step) or step.before.merging_from is not None:
+        if fills and step.stored_copy.rule.expressions:
+            return "Its expressions may need values that the log left out."
+        if is_computed_from_the_lake(step) or (step.before.merging_from is not None and not fills):
             return "Its changes are worked out from the rows that it has."
     return None
 

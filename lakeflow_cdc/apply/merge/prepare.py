@@ -19,29 +19,32 @@ from lakeflow_cdc.sources.protocol import ChangeSource
 
 def reads_the_lake(step: Step) -> bool:
     """Return whether the step's result depends on the table's rows, so that a repeat must read the same version."""
+    return needs_filling(step) or is_computed_from_the_lake(step)
+
+
+def is_computed_from_the_lake(step: Step) -> bool:
+    """Return whether the step needs more of the table's rows than the values that the log left out."""
     if step.truncates and not replaces_table(step):
         return True
     mode = step.stored_copy.rule.mode
     return bool(step.merge) and (
-        reads_stored_rows(step) or mode == "history" or (mode == "mirror" and not step.copy.schema.key)
+        _follows_stored_keys(step) or mode == "history" or (mode == "mirror" and not step.copy.schema.key)
     )
 
 
 def reads_stored_rows(step: Step) -> bool:
     """Return whether the step needs its route's stored rows, for cascades, colliding keys or left-out values."""
-    return bool(
-        step.merge
-        and (step.merge.cascades or keys_may_collide(step.copy.schema, step.merge.bounds) or needs_filling(step))
-    )
+    return _follows_stored_keys(step) or needs_filling(step)
+
+
+def _follows_stored_keys(step: Step) -> bool:
+    return bool(step.merge and (step.merge.cascades or keys_may_collide(step.copy.schema, step.merge.bounds)))
 
 
 def needs_filling(step: Step) -> bool:
-    """Return whether values that a feed left out must come from the lake.
-
-    A mirror with no expressions needs only the key of an old image.
-    """
-    lacking, rule = step.merge.lacking if step.merge else (), step.stored_copy.rule
-    return "new" in lacking or ("old" in lacking and (rule.keeps_history or bool(rule.expressions)))
+    """Return whether values that the log left out must come from the lake. A mirror needs only an old image's key."""
+    lacking = step.merge.lacking if step.merge else ()
+    return "new" in lacking or ("old" in lacking and step.stored_copy.rule.keeps_history)
 
 
 def shaped(planned: Sequence[Step], table: LakeTable) -> tuple[list[Step], Shape]:
@@ -55,10 +58,11 @@ def converter_of(
     config: PipelineConfig, sources: Mapping[str, ChangeSource], alike: Sequence[Step], shape: Shape, every: bool
 ) -> decode.LabellingDecoder:
     """Return the function that decodes these steps' messages. With `every`, it keeps all changes of a key."""
-    step, copy = alike[0], alike[0].stored_copy
+    copy = alike[0].stored_copy
     masker = Masker(config.hash_key, sources[copy.table.source].decode)
     filters = [decode.ChunkFilter.of(member.copy, member.before.position, member.after.position) for member in alike]
-    decoder = decode.ChangeDecoder(copy.schema, copy.rule.mask, masker, filters[0], every, needs_filling(step))
+    fills = any(map(needs_filling, alike))
+    decoder = decode.ChangeDecoder(copy.schema, copy.rule.mask, masker, filters[0], every or fills, fills)
     indexes = {
         offset: index for index, member in enumerate(alike) if member.merge for offset in member.merge.rows.offsets
     }
@@ -67,13 +71,15 @@ def converter_of(
     return decode.LabellingDecoder(decoder, labels if shape.merged else None, chunks)
 
 
-def alike_steps(planned: Iterable[Step]) -> Iterable[list[Step]]:
-    """Group the steps whose messages can be read and decoded in one pass."""
+def alike_steps(planned: Iterable[Step], is_fast: bool = False) -> Iterable[list[Step]]:
+    """Group the steps whose messages can be read and decoded in one pass. Only the fast path fills several at once."""
     groups: dict[object, list[Step]] = {}
     for step in planned:
         copy = step.stored_copy
         alike = (copy.table.source, copy.masked.columns, copy.schema.columns, copy.schema.key, copy.spec)
-        groups.setdefault(copy.id if reads_stored_rows(step) or step.truncates else alike, []).append(step)
+        groups.setdefault(copy.id if (reads_stored_rows(step) and not is_fast) or step.truncates else alike, []).append(
+            step
+        )
     return groups.values()
 
 

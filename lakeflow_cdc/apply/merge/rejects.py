@@ -59,7 +59,7 @@ class Rejects:
         return self._rejected[step.copy.route]
 
     def with_rejected(self, landed: DataFrame, step: Step) -> DataFrame:
-        """Add the route's rejected rows to its landed rows. Cascades reach them, and a feed may omit their values."""
+        """Add the route's rejected rows to its landed rows. Cascades reach them, and the log may omit their values."""
         if not (may_have_rejects(step) and self.of(step).count):
             return landed
         return landed.union(modes.aligned(self.of(step).read(step.copy), step.copy.masked))
@@ -73,8 +73,10 @@ class Rejects:
         for rows in rejected:
             rows.begin_step()
         if not (self._has_met_a_bad_row or any(rows.count or rows.is_written for rows in rejected)):
-            return evaluation.of(images, copy)
+            return _evaluated(evaluation, images, alike)
         images = judged_rows(images, copy)
+        if _has_bare_removals(alike):
+            images = images.withColumn(FAILING, F.when(~F.col(OP).isin(*REMOVALS), F.col(FAILING)))
         for step in (step for step in alike if _awaits_rewrite(step)):
             images = self._judged_as_before(images, step)
         images = checkpointed(images)
@@ -82,7 +84,7 @@ class Rejects:
             changes = changes_to_rejected(own, self.of(step).read(step.copy), step.copy).localCheckpoint()
             if not changes.isEmpty():
                 self.of(step).merge(changes, step.copy)
-        good = evaluation.of(images.where(F.col(FAILING).isNull()).drop(FAILING), copy)
+        good = _evaluated(evaluation, images.where(F.col(FAILING).isNull()).drop(FAILING), alike)
         if not copy.schema.key:
             return good
         # An update's old image takes the row out of the target. But a feed may send a row again with no old image, and
@@ -165,6 +167,25 @@ def may_reject(context: Context, copy: Copy) -> bool:
 def may_have_rejects(step: Step) -> bool:
     """Return whether the step writes a target beside which its route may have rejected rows."""
     return bool(step.stored_copy.rule.expressions) or _awaits_rewrite(step)
+
+
+def _has_bare_removals(alike: Sequence[Step]) -> bool:
+    """Return whether the steps' old images may have only their keys. That is all that a mirror needs of them."""
+    copy = alike[0].stored_copy
+    return (
+        bool(copy.schema.key)
+        and not copy.rule.keeps_history
+        and any(step.merge and step.merge.lacking for step in alike)
+    )
+
+
+def _evaluated(evaluation: Evaluation, images: DataFrame, alike: Sequence[Step]) -> DataFrame:
+    """Apply the rule's expressions. A removal that has only its key passes, since the target may have its row."""
+    if not _has_bare_removals(alike):
+        return evaluation.of(images, alike[0].stored_copy)
+    removes = F.col(OP).isin(*REMOVALS)
+    arrivals = evaluation.of(images.where(~removes), alike[0].stored_copy)
+    return arrivals.unionByName(images.where(removes), allowMissingColumns=True)
 
 
 def _awaits_rewrite(step: Step) -> bool:

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.cascades.step import cascaded_changes
-from lakeflow_cdc.apply.merge import comparing, keyless, modes, truncates, unchanged_values
+from lakeflow_cdc.apply.merge import comparing, keyless, modes, truncates
 from lakeflow_cdc.apply.merge.evaluation import Evaluation
 from lakeflow_cdc.apply.merge.prepare import (
     alike_steps,
@@ -19,6 +19,7 @@ from lakeflow_cdc.apply.merge.prepare import (
     shaped,
 )
 from lakeflow_cdc.apply.merge.rejects import Rejects
+from lakeflow_cdc.apply.merge.rereading import Rereader
 from lakeflow_cdc.apply.plan.planner import keys_may_collide
 from lakeflow_cdc.apply.read import decode
 from lakeflow_cdc.apply.read.topic_reader import Messages
@@ -46,6 +47,7 @@ class SparkMerger:
     messages: Messages
     table: LakeTable
     rejects: Rejects
+    rereader: Rereader | None = None
 
     def merge(self, planned: Sequence[Step]) -> None:
         copies, version = [step.stored_copy for step in planned], planned[0].before.merging_from
@@ -124,7 +126,8 @@ class SparkMerger:
         landed = self.rejects.with_rejected(landed, step)
         if needs_filling(step):
             earlier = ranges_of_rows(changes, schema, self._max_ranges).narrowed(landed)
-            changes = unchanged_values.filled(changes, earlier, schema)
+            rereader = self.rereader or Rereader(self.context, self.sources, {}, lambda: None, {})
+            changes = rereader.filled(changes, earlier, step)
         if step.truncates:
             changes = truncates.with_deletes(changes, landed, step, self.table)
         if step.merge.cascades:

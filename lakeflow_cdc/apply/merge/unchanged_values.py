@@ -1,100 +1,119 @@
-"""Fills in the values that a feed left out of an image, from what the same row held before.
+"""Fills in, with Spark, the values that the log left out of an image, from what the same row held before.
 
 The omitted values are the large ones, and a step's budget does not count them. So they stay in Spark's operators, which
 can spill. One task follows each row from key to key, and that task sees only the keys.
 """
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from lakeflow_cdc.apply.merge.tracing import BEGAN, FIRST, LANDED, MOVED_AT, NEXT, Trace, origin_names
 from lakeflow_cdc.apply.read.decode import spark_schema
-from lakeflow_cdc.lake.equality import having
+from lakeflow_cdc.lake.equality import as_struct, having
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.log.segment import REMOVALS, UNCHANGED, UPDATE
-from lakeflow_cdc.model.schema.table import OP, POSITION, TEXT_PREFIX, TableSchema, arrow_type
-from lakeflow_cdc.model.text.spark_sql import quote, text
+from lakeflow_cdc.model.log.segment import REMOVALS, UNCHANGED
+from lakeflow_cdc.model.schema.table import OP, POSITION, TEXT_PREFIX, TableSchema, arrow_schema
+from lakeflow_cdc.model.text.spark_sql import quote
 
-_ROW, _BEGAN, _KEY, _UNFILLED = "_cdc_row", "_cdc_began", "_cdc_key_", "_cdc_unfilled"
-_LANDED = ""  # stands for the position of a landed row, and sorts before every real position
+# The columns that filling adds to an image.
+UNFILLED = "_cdc_unfilled"  # the columns for which the row had no earlier value
+FROM_LAKE = "_cdc_from_lake"  # the columns whose values are those of a landed row
+LANDED_AT = "_cdc_landed_at"  # the position of that row
+
+Omitted = Mapping[str, list[str]]  # each omitted column, together with its text column if it has one
 
 
-def filled(changes: DataFrame, landed: DataFrame, schema: TableSchema) -> DataFrame:
-    """Return the changes with their omitted values. Raise TableError if a row has no earlier value."""
-    listed = {name for (name,) in changes.select(F.explode(UNCHANGED)).distinct().collect()}
-    names = [column.name for column in schema.landed_columns]
-    # Each omitted column, together with its text column if it has one.
-    omitted = {
-        name: [column for column in (name, TEXT_PREFIX + name) if column in names] for name in names if name in listed
+def omitted_among(listed: Iterable[str], schema: TableSchema) -> Omitted:
+    names, wanted = [column.name for column in schema.columns], set(listed)
+    return {
+        name: [column for column in (name, TEXT_PREFIX + name) if column in names] for name in names if name in wanted
     }
-    if not omitted:
-        return changes.drop(UNCHANGED)
-    keys = [f"{quote(name)} AS {_KEY}{index}" for index, name in enumerate(schema.key_names)]
-    earlier = having(landed, changes, schema.key_names).selectExpr(
-        *(quote(name) for columns in omitted.values() for name in columns),
-        f"'{_LANDED}' AS {POSITION}",
-        f"STRUCT('{_LANDED}' AS {_BEGAN}, {', '.join(keys)}) AS {_ROW}",
-    )
-    images = changes.join(_rows_of(changes, schema, keys), POSITION).unionByName(earlier, allowMissingColumns=True)
-    result = _filled_forward(images, omitted, names).where(F.col(POSITION) != _LANDED).localCheckpoint()
-    if lacking := result.where(~F.col(OP).isin(*REMOVALS) & F.col(_UNFILLED).isNotNull()).select(_UNFILLED).first():
+
+
+def omitted_in(changes: DataFrame, schema: TableSchema, of_old_images: bool) -> Omitted:
+    """Return the columns that some new image lacks, or with `of_old_images` any image."""
+    images = changes if of_old_images else changes.where(~is_removal())
+    listed = images.where(F.col(UNCHANGED).isNotNull()).select(F.explode(F.col(UNCHANGED))).distinct().collect()
+    return omitted_among((name for (name,) in listed), schema)
+
+
+def filled_forward(changes: DataFrame, landed: DataFrame | None, schema: TableSchema, omitted: Omitted) -> DataFrame:
+    """Give each image the last value that its row was given, and add the columns of its trace and of the filling."""
+    images, origins = traced(changes, schema).withColumn(LANDED_AT, F.lit(None).cast("string")), _origins(schema)
+    if landed is not None:
+        earlier = having(landed, changes, schema.key_names).select(
+            *(quote(name) for columns in omitted.values() for name in columns),
+            *(F.col(quote(name)).alias(origin) for name, origin in zip(schema.key_names, origins, strict=True)),
+            F.coalesce(POSITION, F.lit(LANDED)).alias(LANDED_AT),  # An adopted row has no position.
+            *(F.lit(LANDED).alias(name) for name in (POSITION, BEGAN)),
+        )
+        images = images.unionByName(earlier, allowMissingColumns=True)
+    so_far = Window.partitionBy(BEGAN, *origins).orderBy(POSITION).rowsBetween(-sys.maxsize, 0)
+    last = {name: f"_cdc_given_{number}" for number, name in enumerate(omitted)}
+    given, values = {}, dict[str, Column]()
+    for name, columns in omitted.items():
+        fields = as_struct([F.col(quote(column)) for column in (LANDED_AT, *columns)])  # so that NULL counts as given
+        given[last[name]] = F.last(F.when(~lists(UNCHANGED, name), fields), True).over(so_far)
+        values |= {column: F.col(last[name]).getField(f"c{index}") for index, column in enumerate(columns, 1)}
+    landed_at = {name: F.col(last[name]).getField("c0") for name in omitted}
+    values |= {
+        UNFILLED: names_where({name: F.col(last[name]).isNull() for name in omitted}),
+        FROM_LAKE: names_where({name: position.isNotNull() for name, position in landed_at.items()}),
+        LANDED_AT: F.coalesce(*landed_at.values(), F.lit(None).cast("string")),
+    }
+    return images.withColumns(given).where(F.col(POSITION) != LANDED).withColumns(values).drop(*last.values())
+
+
+def require_filled(images: DataFrame) -> None:
+    """Raise TableError if a feed's new image has found no earlier value."""
+    if found := images.where(~is_removal() & lacks_values()).select(UNFILLED).limit(1).collect():
         raise TableError(
-            f"The feed left {lacking[0]} out of a row, and the lake has no earlier value of that row. "
+            f"The feed left {found[0][0][0]} out of a row, and the lake has no earlier value of that row. "
             "Have the source log whole rows, and land a new snapshot of the connector's as a new source."
         )
-    return result.drop(_UNFILLED)
 
 
-def _filled_forward(images: DataFrame, omitted: dict[str, list[str]], names: list[str]) -> DataFrame:
-    """Give each image the last value that its row was given. The value is in a struct, so that NULL counts as given."""
-    so_far = f"OVER (PARTITION BY {_ROW} ORDER BY {POSITION} ROWS UNBOUNDED PRECEDING)"
-    given, values, unfilled = [], dict[str, str](), []
-    for number, (name, columns) in enumerate(omitted.items()):
-        fields = ", ".join(f"{quote(column)} AS c{index}" for index, column in enumerate(columns))
-        is_omitted, last = f"ARRAY_CONTAINS({UNCHANGED}, {text(name)})", f"_cdc_given_{number}"
-        given.append(f"LAST(IF({is_omitted}, NULL, STRUCT({fields})), TRUE) {so_far} AS {last}")
-        values |= {column: f"{last}.c{index} AS {quote(column)}" for index, column in enumerate(columns)}
-        unfilled.append(f"IF({last} IS NULL, {text(name)}, NULL)")
-    return images.selectExpr("*", *given).selectExpr(
-        *(values.get(name, quote(name)) for name in names), f"COALESCE({', '.join(unfilled)}) AS {_UNFILLED}"
-    )
+def traced(changes: DataFrame, schema: TableSchema) -> DataFrame:
+    """Return the changes with the columns of their trace."""
+    key = arrow_schema(schema.key_columns)
+    given = pa.schema([(POSITION, pa.string()), (OP, pa.string()), *key])
+    positions = [(name, pa.string()) for name in (POSITION, FIRST, BEGAN, MOVED_AT, NEXT)]
+    shape = pa.schema([*positions, *zip(_origins(schema), key.types, strict=True)])
+    keys = changes.select(*map(quote, given.names)).repartition(1)
+    # Spark cannot tell how large either side is, and must not collect one for a broadcast.
+    return changes.join(keys.mapInArrow(partial(_task, given, shape), spark_schema(shape)).hint("merge"), POSITION)
 
 
-def _rows_of(changes: DataFrame, schema: TableSchema, keys: list[str]) -> DataFrame:
-    """Return the identity of the row at each position: where the row began, and the key that it had then."""
-    parts = [
-        pa.field(f"{_KEY}{index}", arrow_type(schema.lake_type(column)))
-        for index, column in enumerate(schema.key_names)
-    ]
-    shape = pa.schema([(POSITION, pa.string()), (_BEGAN, pa.string()), *parts])
-    rows = changes.selectExpr(POSITION, OP, *keys).repartition(1).mapInArrow(partial(_task, shape), spark_schema(shape))
-    return rows.select(POSITION, F.struct(*shape.names[1:]).alias(_ROW))
+def is_removal() -> Column:
+    return F.col(OP).isin(*REMOVALS)
 
 
-def _task(shape: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    if parts := list(batches):
-        images = pa.Table.from_batches(parts).sort_by(POSITION)
-        keys, positions = images.select(shape.names[2:]), images[POSITION].to_pylist()
-        starts = list(beginnings(images[OP].to_pylist(), zip(*keys.to_pydict().values(), strict=True)))
-        began = pa.array([_LANDED if is_landed else positions[first] for first, is_landed in starts])
-        first_keys = keys.take([first for first, _ in starts])
-        yield from pa.table([images[POSITION], began, *first_keys.columns], shape.names).cast(shape).to_batches()
+def lacks_values() -> Column:
+    return F.size(UNFILLED) > 0
 
 
-def beginnings(ops: list[str], keys: Iterable[object]) -> Iterator[tuple[int, bool]]:
-    """Yield for each image the index of its row's first image, and whether that row is in the lake.
+def lists(column: str, name: str) -> Column:
+    """Return whether a column of names, which may be NULL, has that name."""
+    return F.coalesce(F.array_contains(column, name), F.lit(False))
 
-    An old image continues the last row that had its key, and an update's new image continues its old image.
-    """
-    row_by_key: dict[object, tuple[int, bool] | None] = {}  # None once the row has left that key
-    row = (0, False)
-    for index, (op, key) in enumerate(zip(ops, keys, strict=True)):
-        if op in REMOVALS:
-            row = row_by_key.get(key) or (index, key not in row_by_key)
-        elif op != UPDATE or not index or ops[index - 1] not in REMOVALS:
-            row = (index, False)
-        row_by_key[key] = None if op in REMOVALS else row
-        yield row
+
+def names_where(conditions: Mapping[str, Column]) -> Column:
+    """Return an array of the names whose conditions hold."""
+    chosen = (F.when(condition, F.lit(name)) for name, condition in conditions.items())
+    return F.array_compact(F.array(*chosen, F.lit(None).cast("string")))
+
+
+def _origins(schema: TableSchema) -> list[str]:
+    return origin_names(schema.key_names)
+
+
+def _task(given: pa.Schema, shape: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    if parts := [batch for batch in batches if batch.num_rows]:
+        images = pa.Table.from_batches(parts).cast(given).sort_by(POSITION)
+        columns = Trace(images, given.names[2:]).columns()
+        yield from pa.table({POSITION: images[POSITION], **columns}, shape).to_batches()

@@ -1,5 +1,7 @@
 """Decides from a header whether a route must halt at that message."""
 
+from itertools import chain
+
 from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.segment import Gap
 from lakeflow_cdc.model.rules.masks import FORMS, LETTERS, hides_more
@@ -51,9 +53,8 @@ def _is_of_another_history(beat: Heartbeat, copy: Copy, reached: Position) -> bo
 
 def _at_heartbeat(beat: Heartbeat, copy: Copy, reached: Position) -> Halt | None:
     ended = beat.after
-    if ended.epoch < beat.position.epoch and any(
-        chunk.high > ended and chunk.high.epoch == ended.epoch for chunk in copy.chunks
-    ):
+    highs = filter(None, chain((chunk.high for chunk in copy.chunks), [copy.read_to]))
+    if ended.epoch < beat.position.epoch and any(high > ended and high.epoch == ended.epoch for high in highs):
         return Halt("recopy", "A failover came before capture had read as far as its copy.")
     if beat.position <= reached:
         return None

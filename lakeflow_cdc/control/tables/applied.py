@@ -29,13 +29,14 @@ from lakeflow_cdc.model.state.progress import Applied
 _VACUUM_EVERY = 500
 _HELD_BACK = "held"
 _MASK = TypeAdapter(Mask)
-_POSITIONS = ("position", "merging_to", "emptied_at", "replaces", "changed")
+_POSITIONS = ("position", "merging_to", "emptied_at", "replaces", "changed", "read_to")
 FIELDS = [
     *NAME_FIELDS,
     *((name, pa.string()) for name in ("copy_id", "schema", "mask", "waits_for", "rewritten", *_POSITIONS)),
     *HALT_FIELDS,
     ("topic_offset", pa.int64()),
     ("merging_from", pa.int64()),
+    ("postponed", pa.int64()),
     ("complete_through", arrow_type("timestamp")),
     (SERIAL, pa.int64()),
 ]
@@ -152,6 +153,8 @@ def _record(applied: Applied) -> Record:
         "emptied_at": applied.emptied_at and str(applied.emptied_at),
         "replaces": applied.replaces and str(applied.replaces),
         "changed": applied.changed and str(applied.changed),
+        "read_to": applied.read_to and str(applied.read_to),
+        "postponed": applied.postponed or None,
         "waits_for": applied.waits_for,
         "rewritten": applied.rewritten,
         "mask": applied.mask and _MASK.dump_json(applied.mask).decode(),
@@ -178,6 +181,8 @@ def _applied(record: Record, progress: IdleProgress) -> Applied:
         emptied_at=position("emptied_at"),
         replaces=position("replaces"),
         changed=position("changed"),
+        read_to=position("read_to"),
+        postponed=record["postponed"] or 0,
         waits_for=record["waits_for"],
         rewritten=record["rewritten"],
         mask=record["mask"] and _MASK.validate_json(record["mask"]),

@@ -66,7 +66,7 @@ def old_rows(files: TableFiles, changes: pa.Table) -> list[FileMatch]:
     def in_partition(partition: str) -> list[tuple[FileMatch, list[pa.Table]]]:
         its_keys = SortedKeys(likely[partition])
         found = search.matches(its_keys, search.near(its_keys, stored[partition]), threads=1)
-        return [(match, search.fetch(files.key, match)) for match in found]
+        return [(match, list(search.fetch(files.key, match))) for match in found]
 
     first = list(chain(*in_threads(in_partition, [name for name in likely if name in stored], files.data.threads)))
     live_keys = pa.concat_tables([files.key.empty_table(), *(part for _, parts in first for part in parts)])
@@ -86,9 +86,15 @@ def joined_matches(file_matches: Iterable[FileMatch]) -> list[FileMatch]:
 
 def stored_rows(files: TableFiles, keys: pa.Table, columns: Sequence[str] | None = None) -> pa.Table:
     """Fetch the live rows that the table has for these keys, in no order."""
-    wanted = files.landed if columns is None else pa.schema(map(files.landed.field, columns))
-    fetched = in_threads(partial(_Search(files).fetch, wanted), matches(files, keys), CORES)
+    wanted, search = files.landed if columns is None else pa.schema(map(files.landed.field, columns)), _Search(files)
+    fetched = in_threads(lambda match: list(search.fetch(wanted, match)), matches(files, keys), CORES)
     return pa.concat_tables([wanted.empty_table(), *(rows for pieces in fetched for rows in pieces)])
+
+
+def stored_pieces(files: TableFiles, keys: pa.Table, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """Yield what `stored_rows` returns, a bounded piece at a time."""
+    wanted, search = pa.schema(map(files.landed.field, columns)), _Search(files)
+    return (rows for match in matches(files, keys) for rows in search.fetch(wanted, match))
 
 
 def live_rows(files: TableFiles, file: StoredFile, deleted: BitMap64 | None = None) -> Iterator[pa.Table]:
@@ -162,16 +168,15 @@ class _Search:
                         start += stored.num_rows
         return FileMatch(file, sum(group.rows for group in groups), row_numbers)
 
-    def fetch(self, wanted: pa.Schema, match: FileMatch) -> list[pa.Table]:
-        live, fetched = _numbers(match.row_numbers - deleted_rows(self.files, match.file)), []
+    def fetch(self, wanted: pa.Schema, match: FileMatch) -> Iterator[pa.Table]:
+        live = _numbers(match.row_numbers - deleted_rows(self.files, match.file))
         with self.files.open(match.file) as reader:
             for number, group in enumerate(self.index(match.file, reader).groups):
                 if len(_among(live, start := group.start, group.rows)):
                     is_key = wanted == self.files.key
                     for rows in self._keys(match.file, reader, number) if is_key else reader.read(wanted, number):
-                        fetched.append(rows.take(_among(live, start, rows.num_rows)))
+                        yield rows.take(_among(live, start, rows.num_rows))
                         start += rows.num_rows
-        return fetched
 
     def forget(self, file: StoredFile) -> None:
         FOOTERS.pop(self.files.data.footer_key(file.name, file.size))

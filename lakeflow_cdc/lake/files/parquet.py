@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lakeflow_cdc.compute.arrow import conformed
+from lakeflow_cdc.compute.arrow import conformed, gathered
 from lakeflow_cdc.lake.files.edits import DataFile, NeedsSparkError
 from lakeflow_cdc.lake.files.partitions import Partitioner, constant_bounds
 from lakeflow_cdc.lake.files.row_groups import MAX_ROWS, laid_out
@@ -110,7 +110,7 @@ class ParquetFiles:
             return list(filter(None, (self.write(part, key_names) for part in _parted_at_nan(batches))))
         written: list[DataFile | None] = []
         with ThreadPoolExecutor(self.threads) as pool:
-            for parts in gathered_partitions(_gathered(batches, BATCH_BYTES), self.partitioner):
+            for parts in gathered_partitions(gathered(batches, BATCH_BYTES), self.partitioner):
                 written += pool.map(self.write, ([rows] for rows in parts.values()), repeat(key_names), parts)
         return list(filter(None, written))
 
@@ -239,7 +239,7 @@ class Reader:
             for batch in file.iter_batches(footer.batch_rows, [number], list(filter(None, names)), use_threads=False)
         )
         # Arrow loses the number of rows when it concatenates tables that have no column.
-        pieces = _gathered(batches, BATCH_BYTES) if any(names) else batches
+        pieces = gathered(batches, BATCH_BYTES) if any(names) else batches
         return (self._shaped(rows, names, wanted) for rows in pieces)
 
     def read_keys(self, key: pa.Schema, group: int) -> Iterable[pa.Table]:
@@ -400,7 +400,7 @@ def _row_groups(batches: Iterable[pa.Table], order: Sequence[str]) -> Iterator[p
     if not order:
         yield from batches
         return
-    for rows in _gathered((batch for batch in batches if batch.num_rows), SORTED_BYTES):
+    for rows in gathered((batch for batch in batches if batch.num_rows), SORTED_BYTES):
         # A rule may have left a part of the key out.
         sortable = [name for name in order if name in rows.column_names and not pa.types.is_nested(rows[name].type)]
         yield from laid_out(rows, sortable) if sortable else [rows]
@@ -416,18 +416,6 @@ def _repeats(values: pa.ChunkedArray) -> bool:
     if len(pc.unique(first).drop_null()) == len(first) - first.null_count > _FIRST_ROWS // 2:
         return False
     return bool(2 * len(pc.unique(sample)) <= len(sample))
-
-
-def _gathered(pieces: Iterable[pa.Table], max_bytes: int) -> Iterator[pa.Table]:
-    """Concatenate the pieces until each result reaches `max_bytes`."""
-    waiting, size = [], 0
-    for piece in pieces:
-        waiting.append(piece)
-        if (size := size + piece.nbytes) >= max_bytes:
-            yield pa.concat_tables(waiting, promote_options="default")
-            waiting, size = [], 0
-    if waiting:
-        yield pa.concat_tables(waiting, promote_options="default")
 
 
 def _column_stats(footer: pq.FileMetaData, schema: pa.Schema, are_keys: Sequence[bool]) -> Iterator[ColumnStats]:

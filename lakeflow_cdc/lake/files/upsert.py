@@ -3,7 +3,7 @@
 It runs in a Spark task, and commits nothing.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from heapq import nsmallest
 
@@ -17,8 +17,10 @@ from lakeflow_cdc.lake.files.lookup import (
     deleted_rows,
     forget,
     in_threads,
+    joined_matches,
     live_rows,
     old_rows,
+    stored_pieces,
 )
 from lakeflow_cdc.lake.files.parquet import CORES, require_no_nan
 from lakeflow_cdc.lake.files.partitions import by_partition
@@ -87,12 +89,28 @@ class Upsert:
 
     def __call__(self, changes: pa.Table) -> Edit:
         """Write the files for the changes, which have the landed columns and one row for each key."""
-        hits = self.hits(old_rows(self.files, changes))
+        return self.in_pieces([changes])
+
+    def in_pieces(self, pieces: Iterable[pa.Table]) -> Edit:
+        """Do the same for changes that come in pieces, of which it holds two at a time."""
+        found, earlier, changes = list[FileMatch](), list[Edit](), None
+        for piece in pieces:
+            if changes is not None:
+                earlier.append(self.write(self.new_rows(changes)))
+            changes = piece
+            found += old_rows(self.files, changes)
+        if changes is None:
+            return Edit()
+        hits = self.hits(joined_matches(found) if earlier else found)
         written = self.write(self.new_rows(changes), hits)
         folded = set(written.removed)
         deletes = self.delete([hit for hit in hits if hit.file.name not in folded])
         forget(self.files, {*folded, *deletes.removed})
-        return Edit.joined([written, deletes])
+        return Edit.joined([*earlier, written, deletes])
+
+    def stored(self, keys: pa.Table, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Yield those columns of the rows that have these keys before the merge, a bounded piece at a time."""
+        return stored_pieces(self.files, keys, columns)
 
     def new_rows(self, changes: pa.Table) -> pa.Table:
         """Return the rows that the changes add, in the table's order."""

@@ -63,6 +63,7 @@ class Copy:
     began_at: datetime | None = None
     retention_seconds: int | None = None  # the topic's retention when the copy began
     spec: TargetSpec = TargetSpec()
+    read_to: Position | None = None  # as in `Applied`. Only `as_applied` sets it.
 
     @property
     def table(self) -> SourceTable:
@@ -166,8 +167,13 @@ class Copy:
         return min(copied.replay_after for copied in self.chunks)
 
     @cached_property
-    def high(self) -> Position:
+    def chunks_high(self) -> Position:
         return max(copied.high for copied in self.chunks)
+
+    @cached_property
+    def high(self) -> Position:
+        """The last high watermark, of a chunk or of rows that were read again."""
+        return max(self.chunks_high, self.read_to) if self.read_to else self.chunks_high
 
     @property
     def read_at(self) -> datetime | None:

@@ -77,6 +77,10 @@ class Applied:
     held_back: str | None = None  # why capture keeps its changes back. It goes on by itself when capture does.
     waits_for: str | None = None  # the id of the pause of a parent, through which a cascade reaches its next change
     rewritten: str | None = None  # the id of the last of the copy's rewrites that is done
+    read_to: Position | None = None  # the high watermark of the last rows that were read again while it caught up
+    postponed: int = (
+        0  # how often in a row `merging_to` has been moved, to include changes to rows that were read again
+    )
 
 
 def is_rewrite_due(copy: Copy, applied: Applied) -> bool:
@@ -100,11 +104,12 @@ def applied_to(copy: Copy, recorded: Applied | None) -> Applied:
 
 
 def as_applied(copy: Copy, applied: Applied) -> Copy:
-    """Return the copy as later DDL has changed it."""
+    """Return the copy as later DDL and later reads have changed it."""
     if mark := applied.emptied_at:
         copy = replace(
             copy, chunks=tuple(replace(chunk, low=mark, high=mark, replay_after=mark) for chunk in copy.chunks)
         )
+    copy = replace(copy, read_to=applied.read_to) if applied.read_to else copy
     copy = copy.with_mask(applied.mask) if applied.mask and not is_rewrite_due(copy, applied) else copy
     return replace(copy, schema=applied.schema) if applied.schema else copy
 
@@ -112,6 +117,22 @@ def as_applied(copy: Copy, applied: Applied) -> Copy:
 def written_to(copy: Copy, applied: Applied | None) -> TableName:
     """Return the table that the route's rows go into now: its staging table until the swap, and then its target."""
     return copy.route.target if applied and not applied.replaces else copy.chunk_table
+
+
+def after_reading_again(before: Applied, after: Applied, high: Position) -> Applied:
+    """Return the progress after a step that has landed rows which the source had just before `high`."""
+    through = after.complete_through if after.position >= high else before.complete_through
+    return replace(after, read_to=high, complete_through=through)
+
+
+def awaits_capture(applied: Applied) -> bool:
+    """Return whether the route must pass a read of the source that came after its last step."""
+    return bool(applied.postponed or (applied.read_to and applied.position < applied.read_to))
+
+
+def is_catching_up(copy: Copy, applied: Applied) -> bool:
+    """Return whether the route's next step writes a table that may hold rows which are later than its position."""
+    return bool(applied.replaces) or applied.position < copy.high
 
 
 def is_live(copy: Copy, applied: Applied) -> bool:

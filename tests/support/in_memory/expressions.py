@@ -64,6 +64,10 @@ class Column(Partial):
         wanted = values[0] if isinstance(values[0], list) else values
         return _strict(lambda value: value in wanted, self)
 
+    def getField(self, name):
+        """The jobs name a struct's fields by their places."""
+        return _strict(operator.itemgetter(int(name.removeprefix("c"))), self)
+
     def isNull(self):
         return _each(lambda value: value is None, self)
 
@@ -243,6 +247,10 @@ FUNCTIONS = {
     "when": when,
     "expr": lambda sql: parsed(sql),
     "array": lambda *values: _each(lambda *row_values: row_values, *values),
+    "array_compact": partial(_strict, lambda values: [value for value in values if value is not None]),
+    "array_contains": lambda values, value: _strict(operator.contains, column(values), value),
+    "size": lambda values: _strict(len, column(values)),
+    "coalesce": _across(operator.itemgetter(0)),
     "explode": lambda value: replace(value, explodes=True),
     "desc": lambda name: replace(column(name), descending=True),
     "abs": lambda value: _strict(abs, column(value)),
@@ -256,6 +264,7 @@ FUNCTIONS = {
     "lead": _lead,
     "lag": lambda value: _lead(value, -1),
     "first": lambda value: Aggregate(value, lambda group_values, *_: group_values[0]),
+    "last": lambda value, _ignores_nulls: _aggregate(operator.itemgetter(-1))(value),
     "row_number": lambda: Aggregate(lit(None), lambda _, place, __: place + 1),
     "sum": _aggregate(sum),
     "min": _aggregate(min),

@@ -16,7 +16,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from lakeflow_cdc.model.text.spark_sql import quote
 from lakeflow_cdc.telemetry.failpoints import failpoint
-from tests.support.in_memory.expressions import Aggregate, Partial, Rows, column, hashable, parsed, unsupported
+from tests.support.in_memory.expressions import Aggregate, Partial, Rows, column, hashable, lit, parsed, unsupported
 
 task = local()
 
@@ -102,13 +102,27 @@ class Frame(Partial):
         assert len(self.names) == len(other.names)
         return self._then(lambda rows: rows.tuples + other.compute())
 
+    def unionByName(self, other, allowMissingColumns=False):
+        names = list(dict.fromkeys(self.names + other.names))
+        assert allowMissingColumns or len(names) == len(self.names) == len(other.names)
+        first, second = (
+            side.select(*(column(quote(name)) if name in side.names else lit(None).alias(name) for name in names))
+            for side in (self, other)
+        )
+        return first.union(second)
+
+    def hint(self, _name):
+        return self
+
     def subtract(self, other):
         return self.distinct()._then(lambda rows: [row for row in rows.tuples if row not in other.compute()])
 
     def alias(self, qualifier):
         return replace(self, qualifier=qualifier)
 
-    def join(self, other, condition, how):
+    def join(self, other, condition, how="inner"):
+        if isinstance(condition, str) and how in ("inner", "left"):
+            return self._joined_on(other, condition, how)
         if how not in ("left_semi", "left_anti"):
             unsupported(f"{how} join")
         names = tuple(f"{side.qualifier}.{name}" for side in (self, other) for name in side.names)
@@ -120,6 +134,18 @@ class Frame(Partial):
             return [row for index, row in enumerate(rows.tuples) if (index in found) == (how == "left_semi")]
 
         return self._then(matched)
+
+    def _joined_on(self, other, name, how):
+        rest = other.drop(name).names
+
+        def joined(rows):
+            matches = defaultdict(list)
+            for value, *others in other.select(*map(quote, (name, *rest))).compute():
+                matches[value].append(tuple(others))
+            no_match = [(None,) * len(rest)] if how == "left" else []
+            return [row + others for row in rows.tuples for others in matches[row[rows.index(name)]] or no_match]
+
+        return self._then(joined, self.names + rest)
 
     def groupBy(self, name):
         counted = self._then(lambda rows: list(Counter(rows.values(name)).items()), (name, "count"))

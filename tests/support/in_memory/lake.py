@@ -2,6 +2,7 @@
 
 import uuid
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from threading import RLock
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 from pyspark.errors import AnalysisException
 
+from lakeflow_cdc.compute.arrow import rows_with_keys
 from lakeflow_cdc.lake.files.edits import DataFile, Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.table import StoredFile
 from lakeflow_cdc.lake.protocol import FOREIGN, DirectMerge, DirectWrites, LostRaceError, TableStats
@@ -47,6 +49,19 @@ class Version:
     @property
     def changes_rows(self):
         return self.operation in _ROW_OPERATIONS
+
+
+@dataclass(frozen=True)
+class _Editor:
+    in_pieces: Callable
+    version: Version
+
+    def __call__(self, changes):
+        return self.in_pieces([changes])
+
+    def stored(self, keys, columns):
+        rows = self.version.arrow
+        return [rows.select(columns).slice(number, 1) for number in rows_with_keys(rows, keys, keys.column_names)]
 
 
 class Lake:
@@ -204,14 +219,15 @@ class Table(Partial):
         if not (self._lake.is_plain and schema.key) or set(read.columns) != set(_bare_columns(schema.landed_columns)):
             raise NeedsSparkError("It is not plain.")
 
-        def edit(changes):
-            merged = _merged(read, self._of_arrow(changes), schema, bounds, deletes=True)
+        def edit(pieces):
+            changes = [row for piece in pieces for row in self._of_arrow(piece)]
+            merged = _merged(read, changes, schema, bounds, deletes=True)
             return Edit() if merged is None else Edit(list(filter(None, [self._file(merged)])), ["all"])
 
         def commit(edit):
             self._commit("merge", read, tuples=[row for file in edit.added for row in self._lake.files[file.name]])
 
-        return DirectMerge(edit, commit)
+        return DirectMerge(_Editor(edit, read), commit)
 
     def merge(self, changes, schema, bounds, deletes=True, ranges=None, is_small=False):
         read = self._now
