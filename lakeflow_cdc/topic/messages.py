@@ -170,7 +170,7 @@ class GapHeader(_Header):
 
 @stored("kind", schema_change="alteration")
 class SchemaChangeHeader(_Header):
-    """The header of a schema change. Its group holds no rows."""
+    """The header of a schema change. Its group holds no rows, except those of a TRUNCATE's own transaction."""
 
     kind: Literal["alteration"] = "alteration"
     schema_change: SchemaChange
