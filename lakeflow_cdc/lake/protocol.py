@@ -56,12 +56,24 @@ class DamagedError(TableError):
         self.cause = cause
 
 
+class Editor(Protocol):
+    """Writes the files of a merge into one version of a table, in a Spark task. It may raise NeedsSparkError."""
+
+    def __call__(self, changes: pa.Table) -> Edit:
+        """Take the same changes as `LakeTable.merge`."""
+
+    def in_pieces(self, pieces: Iterable[pa.Table]) -> Edit:
+        """Take changes that may not all fit in memory."""
+
+    def stored(self, keys: pa.Table, columns: Sequence[str]) -> Iterable[pa.Table]:
+        """Yield those columns of the version's rows that have these keys, a bounded piece at a time."""
+
+
 @dataclass(frozen=True)
 class DirectMerge:
     """The fast path's means to merge changes, which costs far less than Spark's MERGE."""
 
-    # Runs in a Spark task, on the same changes that `LakeTable.merge` takes. It may raise NeedsSparkError.
-    edit: Callable[[pa.Table], Edit]
+    edit: Editor
     commit: Callable[[Edit], None]
     split: Split | None = None  # does the work of `edit` in several tasks
     replaces: Sequence[str] = ()  # the files that leave in the same commit, whatever the tasks find

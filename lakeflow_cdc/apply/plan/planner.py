@@ -319,7 +319,9 @@ def _moved(copy: Copy, applied: Applied, offset: int, end: Heartbeat) -> Applied
     if end.position >= copy.high and not applied.replaces and not held_back:
         through = max(end.complete_through, through or end.complete_through)
     moved = replace(applied, position=end.position, topic_offset=offset, complete_through=through)
-    return replace(moved, merging_to=None, merging_from=None, halt=None, waits_for=None, held_back=held_back)
+    return replace(
+        moved, merging_to=None, merging_from=None, postponed=0, halt=None, waits_for=None, held_back=held_back
+    )
 
 
 def _step_to(copy: Copy, applied: Applied, offset: int, end: Heartbeat, merge: Merge | None) -> Step | None:

@@ -9,6 +9,7 @@ from functools import partial
 from math import inf
 
 from lakeflow_cdc.apply.merge.prepare import reads_the_lake
+from lakeflow_cdc.apply.merge.rereading import PostponedError
 from lakeflow_cdc.apply.schedule.dispatcher import dispatch
 from lakeflow_cdc.apply.schedule.retries import first_suspect, work_of
 from lakeflow_cdc.apply.schema.policy import description
@@ -20,7 +21,7 @@ from lakeflow_cdc.model.names import Route, TableName
 from lakeflow_cdc.model.state.applied_routes import Advance
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.failures import Work
-from lakeflow_cdc.model.state.progress import Applied, Halt, applied_to, as_applied, is_live
+from lakeflow_cdc.model.state.progress import Applied, Halt, after_reading_again, applied_to, as_applied, is_live
 from lakeflow_cdc.model.state.route_state import RouteState, RouteStates
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log, report_halt, warn_of_stop
@@ -98,7 +99,7 @@ class Scheduler:
         self._record({step.copy.route: result for step, result in results}, self._take_advances())
         self._attempts.end({step.copy.id: None if isinstance(end, Applied) else end for step, end in outcomes})
         _failpoint_for_all("apply.recorded", (step for step, _ in results))
-        self._on_done([step for step, result in results if not result.halt])
+        self._on_done([step for step, result in results if not (result.halt or result.postponed)])
         route_states = self._control.route_states() if any(result.halt for _, result in results) else {}
         for step, result in results:
             self._follow_up(step, result, route_states.get(step.copy.route))
@@ -169,7 +170,7 @@ class Scheduler:
         return started
 
     def _follow_up(self, step: Step, result: Applied, route_state: RouteState | None) -> None:
-        """Do what follows a recorded step: log a TRUNCATE, a halt or that the route is live, or drop a staging table."""
+        """Do what follows a recorded step: log a TRUNCATE, a halt or that a route is live, or drop a staging table."""
         if step.truncates and not result.halt:
             log.info("%s: %s", step.copy.route, description(step.copy, step.truncates[-1]))
         if isinstance(step.work, Removal):
@@ -225,6 +226,11 @@ class Scheduler:
         ]
 
     def _result(self, step: Step, outcome: BaseException | Halt | None) -> Applied | BaseException:
+        read_to = self._executor.read_to.pop(step.copy.id, None)
+        if read_to and not outcome:
+            return after_reading_again(step.before, step.after, read_to)
+        if isinstance(outcome, PostponedError):
+            return replace(step.before, merging_to=outcome.to, postponed=step.before.postponed + 1)
         if isinstance(outcome, Halt):
             return replace(step.before, halt=self._control.stamped(step.copy, outcome))
         return outcome or step.after

@@ -14,6 +14,7 @@ from lakeflow_cdc.apply.merge.arrow import FastMerge
 from lakeflow_cdc.apply.merge.choose import MergeHistory, NeedsSpark, choose_path
 from lakeflow_cdc.apply.merge.rejected_rows import drop_rejects
 from lakeflow_cdc.apply.merge.rejects import Rejects
+from lakeflow_cdc.apply.merge.rereading import Rereader
 from lakeflow_cdc.apply.merge.spark import SparkMerger
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.steps import Removal, Rewriting, Step, Swap
@@ -33,6 +34,7 @@ from lakeflow_cdc.lake.protocol import LakeTable, LostRaceError
 from lakeflow_cdc.lake.text_columns import add_text_columns
 from lakeflow_cdc.model.error_policy import blame, is_retryable
 from lakeflow_cdc.model.errors import JobError, TableError
+from lakeflow_cdc.model.log.position import Position
 from lakeflow_cdc.model.log.schema_change import SchemaChange
 from lakeflow_cdc.model.schema.target import find
 from lakeflow_cdc.model.spark_errors import table_errors
@@ -63,6 +65,7 @@ class Executor:
     fence: Fence
     on_write: Callable[[Sequence[Step]], None]  # called before each attempt to write the steps
     meter: BatchMeter = field(default_factory=BatchMeter)
+    read_to: dict[str, Position] = field(default_factory=dict)  # as in `Rereader`, until the step is recorded
 
     @cached_property
     def history(self) -> MergeHistory:
@@ -215,8 +218,9 @@ class Executor:
         try:
             if reason := declined or self._merge_fast(steps, table, messages, rejects):
                 self.history.went_to_spark(steps, reason)
+                rereader = Rereader(self.context, self.sources, self.topics, self.require_not_ending, self.read_to)
                 with self.meter.merging_by_spark(steps, table):
-                    SparkMerger(self.context, self.sources, messages, table, rejects).merge(steps)
+                    SparkMerger(self.context, self.sources, messages, table, rejects, rereader).merge(steps)
         except LostRaceError:
             self.fence.token.require()  # A job that lost to its successor has written nothing.
             raise
