@@ -171,6 +171,20 @@ def test_new_copy_stays_in_its_staging_table_until_it_has_passed_the_read(rig):
     assert rig.differences() == []
 
 
+@pytest.mark.parametrize(("key_type", "staged"), [("int", "differences"), ("text", "keys")])
+def test_comparing_copy_takes_values_from_the_target_and_reads_a_moved_row_again(rig, key_type, staged):
+    table_of_documents(rig.db, 30)
+    rig.db.sql(f"ALTER TABLE t ALTER id TYPE {key_type}")
+    run(rig)
+    rig.db.sql("ALTER TABLE t ALTER v TYPE int USING (id = '5')::int")
+    rig.pipeline().capture(once=True)
+    rig.pipeline().apply(once=True)
+    copy_around(rig, "UPDATE t SET id = '-1' WHERE id = '25'; UPDATE t SET v = 2 WHERE id = '1'")
+    run(rig)
+    assert rig.copy("t").recopy_history.compares == staged
+    assert rig.differences() == []
+
+
 def test_shards_with_the_same_keys_keep_their_own_values(rig, monkeypatch):
     table_of_documents(rig.db, 30, "t1")
     table_of_documents(rig.db, 30, "t2")

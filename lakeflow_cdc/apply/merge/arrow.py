@@ -29,8 +29,7 @@ from lakeflow_cdc.compute.spark_frames import checkpointed
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
 from lakeflow_cdc.lake.files.split import MATCH_COLUMNS, Split, whole_keys
-from lakeflow_cdc.lake.files.upsert import Upsert
-from lakeflow_cdc.lake.protocol import DirectMerge
+from lakeflow_cdc.lake.protocol import DirectMerge, Editor
 from lakeflow_cdc.model.log.segment import BEFORE, DELETE
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.table import OP, POSITION
@@ -76,7 +75,7 @@ class _TaskMerge:
     offsets: tuple[int, ...]
     convert: LabellingDecoder
     key_names: tuple[str, ...]
-    edit: Upsert
+    edit: Editor
     seconds: float
     filler: Filler | None
 

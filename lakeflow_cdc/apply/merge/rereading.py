@@ -153,6 +153,8 @@ class _Reread:
         rule, is_needed = self._copy.rule, self._is_needed()
         if not (needed := images.where(is_needed)).isEmpty():
             last = images.where(F.col(NEXT).isNull() & ~is_removal() & lacks_values())
+            if truncates := self.step.truncates:  # The source's row under an earlier image's key is another one.
+                last = last.where(F.col(POSITION) > truncates[-1].sortable)
             if not (wanted := having(last, needed, [FIRST], [FIRST])).isEmpty():
                 rows, high = self._read(wanted)
                 if high > self.step.after.position:

@@ -47,7 +47,7 @@ class SparkMerger:
     messages: Messages
     table: LakeTable
     rejects: Rejects
-    rereader: Rereader | None = None
+    rereader: Rereader
 
     def merge(self, planned: Sequence[Step]) -> None:
         copies, version = [step.stored_copy for step in planned], planned[0].before.merging_from
@@ -126,8 +126,7 @@ class SparkMerger:
         landed = self.rejects.with_rejected(landed, step)
         if needs_filling(step):
             earlier = ranges_of_rows(changes, schema, self._max_ranges).narrowed(landed)
-            rereader = self.rereader or Rereader(self.context, self.sources, {}, lambda: None, {})
-            changes = rereader.filled(changes, earlier, step)
+            changes = self.rereader.filled(changes, earlier, step)
         if step.truncates:
             changes = truncates.with_deletes(changes, landed, step, self.table)
         if step.merge.cascades:
