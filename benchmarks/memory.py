@@ -1,8 +1,9 @@
 """Is memory bounded? Runs each job at a tenth of the full size and then at the full size, and prints its peaks.
 
-python benchmarks/memory.py [ROWS]
+python benchmarks/memory.py [--source mysql|postgres] [--format delta|iceberg] [ROWS]
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -10,10 +11,12 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from lakeflow_cdc.local.broker import embedded_broker
-from lakeflow_cdc.local.mysql import TUNED, local_mysql
+from lakeflow_cdc.local.broker import Broker, embedded_broker
+from lakeflow_cdc.local.mysql import TUNED, LocalMySql, local_mysql
+from lakeflow_cdc.local.postgres import LOGICAL, LocalPostgres, local_postgres
 
 FORMATS, HEAP, CAPTURE_MB = ("delta", "iceberg"), "3g", 500
 COMMAND = [sys.executable, "-m", "lakeflow_cdc"]
@@ -25,7 +28,9 @@ WITH_AN_OLD_PLAN = [
     "from lakeflow_cdc.cli.main import main; "
     "Reader.boundaries = lambda *_: iter(()); main()",
 ]
-SUMS = "SELECT COUNT(*), SUM(id), SUM(v), SUM(CRC32(pad)) FROM {}.t"
+SUMS = "SELECT COUNT(*), SUM(id), SUM(v), SUM({pad}) FROM {name}.t"
+MYSQL = [*TUNED, "--innodb-buffer-pool-size=3G", "--innodb-redo-log-capacity=2G", "--innodb-flush-log-at-trx-commit=0"]
+POSTGRES = [*LOGICAL, "--shared_buffers=3GB", "--max_wal_size=16GB", "--fsync=off"]
 
 
 def peaks(command):
@@ -48,34 +53,47 @@ def peaks(command):
     return found
 
 
-def measure(server, broker, work, rows):
-    """Whether capture stayed within its limit."""
-    login = broker.auth.model_dump(exclude_unset=True) | {"password": broker.auth.password.get_secret_value()}
-    name = f"rows_{rows}"
+def report(label, command, *arguments):
+    started, found = time.monotonic(), peaks([*command, *arguments])
+    seconds = time.monotonic() - started
+    print(f"{label:66} Python {found['python']:5} MB   JVM {found['java']:5} MB   {seconds:4.0f} s", flush=True)
+    return found["python"]
 
-    def file(folder, table_format, pipeline=name):
+
+@dataclass(frozen=True)
+class Setting:
+    """The servers, and the database or schema whose table `t` is measured."""
+
+    server: LocalMySql | LocalPostgres
+    broker: Broker
+    work: Path
+    name: str
+
+    def file(self, folder, table_format, pipeline=None):
+        auth = self.broker.auth
+        login = auth.model_dump(exclude_unset=True) | {"password": auth.password.get_secret_value()}
         settings = {
             "version": 1,
-            "name": pipeline,  # both formats read one topic
-            "sources": {"main": server.source(f"{name}.t")},
-            "sink": {"format": table_format, "path": str(work / name / folder)},
-            "kafka": {"bootstrap_servers": broker.address, "auth": login},
+            "name": pipeline or self.name,  # both formats read one topic
+            "sources": {"main": self.server.source(f"{self.name}.t")},
+            "sink": {"format": table_format, "path": str(self.work / self.name / folder)},
+            "kafka": {"bootstrap_servers": self.broker.address, "auth": login},
             "spark": {"conf": {"spark.driver.memory": HEAP}},
         }
-        (path := work / f"{name}-{folder}.yaml").write_text(json.dumps(settings))
+        (path := self.work / f"{self.name}-{folder}.yaml").write_text(json.dumps(settings))
         return path
 
-    def report(label, command, *arguments):
-        started, found = time.monotonic(), peaks([*command, *arguments])
-        seconds = time.monotonic() - started
-        print(f"{label:58} Python {found['python']:5} MB   JVM {found['java']:5} MB   {seconds:4.0f} s", flush=True)
-        return found["python"]
+    def require_equal(self, path, pad="CRC32(pad)"):
+        """`pad` makes a number of that column, in the source and in Spark alike."""
+        query = SUMS.format(name=self.name, pad=pad)
+        answer = subprocess.check_output([*COMMAND, "sql", path, query, "--json"])
+        if [tuple(row.values()) for row in json.loads(answer)] != self.server.sql(query):
+            raise SystemExit(f"{path.stem}: the lake has {answer}, and the source {self.server.sql(query)}")
 
-    def require_equal(path):
-        answer = subprocess.check_output([*COMMAND, "sql", path, SUMS.format(name), "--json"])
-        if [tuple(row.values()) for row in json.loads(answer)] != server.sql(SUMS.format(name)):
-            raise SystemExit(f"{path.stem}: the lake has {answer}, and MySQL {server.sql(SUMS.format(name))}")
 
+def measure_mysql(setting, rows, formats):
+    """Returns capture's peak."""
+    server, name = setting.server, setting.name
     server.sql(
         f"SET sql_log_bin = 0; CREATE DATABASE {name}; USE {name}; CREATE TABLE thousand (n INT PRIMARY KEY); "
         "INSERT INTO thousand WITH RECURSIVE s(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM s WHERE n < 999) TABLE s; "
@@ -85,41 +103,76 @@ def measure(server, broker, work, rows):
         ids = f"SELECT {start} + a.n * 1000 + b.n AS id FROM thousand a, thousand b WHERE a.n < 100"
         server.sql(f"SET sql_log_bin = 0; INSERT INTO t SELECT id, 0, SHA2(id, 256) FROM ({ids}) s ORDER BY id", name)
     server.sql("ANALYZE TABLE t", name)
-    lakes = {table_format: file(table_format, table_format) for table_format in FORMATS}
-    for table_format in FORMATS:
+    lakes = {table_format: setting.file(table_format, table_format) for table_format in formats}
+    for table_format in formats:
         report(f"snapshot, {table_format}: a table of {rows:,} rows", COMMAND, "snapshot", lakes[table_format])
-        grown = file(f"grown-{table_format}", table_format, f"{name}_grown")
+        grown = setting.file(f"grown-{table_format}", table_format, f"{name}_grown")
         report(
             f"snapshot, {table_format}: a chunk of {rows // 100:,} grown to {rows:,}",
             WITH_AN_OLD_PLAN,
             "snapshot",
             grown,
         )
-        require_equal(grown)
+        setting.require_equal(grown)
 
     server.sql(f"UPDATE t SET v = 1 WHERE id < {rows // 2}", name)
-    captured = report(f"capture: one transaction of {rows // 2:,} rows", COMMAND, "capture", lakes["delta"], "--once")
+    capture = [*COMMAND, "capture", lakes[formats[0]], "--once"]
+    captured = report(f"capture: one transaction of {rows // 2:,} rows", capture)
     starts = range(rows // 2, rows, 1000)
     server.sql("; ".join(f"UPDATE t SET v = 2 WHERE id BETWEEN {start} AND {start + 999}" for start in starts), name)
-    peaks([*COMMAND, "capture", lakes["delta"], "--once"])
-    for table_format in FORMATS:
+    peaks(capture)
+    for table_format in formats:
         report(f"apply, {table_format}: a backlog of {rows:,} changes", COMMAND, "apply", lakes[table_format], "--once")
-        require_equal(lakes[table_format])
-    return captured < CAPTURE_MB
+        setting.require_equal(lakes[table_format])
+    return captured
+
+
+def measure_postgres(setting, rows, formats):
+    """Returns capture's peak. The table has only the rows of its one transaction, which are as many as MySQL's."""
+    server, name, changed = setting.server, setting.name, rows // 2
+    server.sql(
+        f"CREATE SCHEMA {name}; CREATE TABLE {name}.t (id BIGINT NOT NULL, v INT NOT NULL, pad CHAR(64) NOT NULL); "
+        f"INSERT INTO {name}.t SELECT n, 0, encode(sha256(int8send(n)), 'hex') FROM generate_series(1, {changed}) n; "
+        f"ALTER TABLE {name}.t ADD PRIMARY KEY (id); ANALYZE {name}.t"
+    )
+    lakes = {table_format: setting.file(table_format, table_format) for table_format in formats}
+    for table_format, path in lakes.items():
+        report(f"PostgreSQL, snapshot, {table_format}: a table of {changed:,} rows", COMMAND, "snapshot", path)
+    server.sql("UPDATE t SET v = 1", name)
+    capture = [*COMMAND, "capture", lakes[formats[0]], "--once"]
+    captured = report(f"PostgreSQL, capture: one transaction of {changed:,} rows", capture)
+    for table_format, path in lakes.items():
+        report(
+            f"PostgreSQL, apply, {table_format}: one transaction of {changed:,} rows", COMMAND, "apply", path, "--once"
+        )
+        setting.require_equal(path, "ASCII(MD5(pad))")
+    return captured
+
+
+SOURCES = {
+    "mysql": (lambda work: local_mysql(work / "mysql", settings=MYSQL), measure_mysql),
+    "postgres": (lambda _: local_postgres(settings=POSTGRES), measure_postgres),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--source", choices=SOURCES, help="only this one")
+    parser.add_argument("--format", choices=FORMATS, help="only this one")
+    parser.add_argument("rows", nargs="?", type=int, default=10_000_000, help="half of them change in one transaction")
+    chosen, captured = parser.parse_args(), []
+    formats = [chosen.format] if chosen.format else FORMATS
+    for source in [chosen.source] if chosen.source else SOURCES:
+        start, measure = SOURCES[source]
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            start(work := Path(folder)) as server,
+            embedded_broker(work / "kafka", work / "kafka.log") as broker,
+        ):
+            for rows in (chosen.rows // 10, chosen.rows):
+                captured.append(measure(Setting(server, broker, work, f"rows_{rows}"), rows, formats))
+    return max(captured) >= CAPTURE_MB
 
 
 if __name__ == "__main__":
-    full = int(sys.argv[1]) if sys.argv[1:] else 10_000_000
-    tuned = [
-        *TUNED,
-        "--innodb-buffer-pool-size=3G",
-        "--innodb-redo-log-capacity=2G",
-        "--innodb-flush-log-at-trx-commit=0",
-    ]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        local_mysql(Path(folder) / "mysql", settings=tuned) as mysql,
-        embedded_broker(Path(folder) / "kafka", Path(folder) / "kafka.log") as broker,
-    ):
-        within = [measure(mysql, broker, Path(folder), size) for size in (full // 10, full)]
-    sys.exit(0 if all(within) else 1)
+    sys.exit(main())

@@ -8,11 +8,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from confluent_kafka.admin import AdminClient, NewTopic
 from pyspark.sql import SparkSession
 
 from lakeflow_cdc import Pipeline
 from lakeflow_cdc.local.broker import Broker
 from lakeflow_cdc.local.mysql import LocalMySql
+from lakeflow_cdc.local.postgres import LocalPostgres
+from lakeflow_cdc.topic.auth import for_librdkafka
 
 HERE = Path(__file__).parent
 KEY = "c_customer_sk"
@@ -62,7 +65,7 @@ def timed(action):
 
 @dataclass(frozen=True)
 class Bench:
-    server: LocalMySql
+    server: LocalMySql | LocalPostgres
     broker: Broker
     spark: SparkSession  # idle while a command is timed
     work: Path
@@ -79,6 +82,16 @@ class Bench:
             "sink": {"format": self.format, "path": str(self.work / name / "lake")},
             "kafka": {"bootstrap_servers": self.broker.address, "auth": login},
         } | more
+
+    @property
+    def kafka_client(self):
+        return {"bootstrap.servers": self.broker.address} | for_librdkafka(self.broker.auth)
+
+    def make_topics(self, names):
+        """The broker makes no topic unasked."""
+        admin = AdminClient(self.kafka_client)
+        for made in admin.create_topics([NewTopic(name, 1) for name in names]).values():
+            made.result()
 
     def pipeline(self, settings):
         return Pipeline(settings, self.spark)
@@ -157,4 +170,4 @@ class Bench:
     def _require_sums(self, label, landed, tables):
         each = map(self.sums, tables)
         if landed != (wanted := [sum(values) for values in zip(*each, strict=True)]):
-            raise SystemExit(f"{label} has the count and checksum {landed}, and MySQL {wanted}.")
+            raise SystemExit(f"{label} has the count and checksum {landed}, and the source {wanted}.")

@@ -1,9 +1,6 @@
 """Whole commands, start-up included, beside Flink CDC, Debezium and Spark's JDBC reader."""
 
-from confluent_kafka.admin import AdminClient, NewTopic
-
 from benchmarks.speed.bench import HERE, Figure
-from lakeflow_cdc.topic.auth import for_librdkafka
 
 CHANGES, DELETES = 1_000_000, 20_000  # of changes.sql
 CHANGED_ROWS = 240_000  # at the least, in each table: its inserts, less all its deletes
@@ -20,7 +17,7 @@ def copy(bench):
     bench.require_same(bench.spark.read.format("iceberg").load(str(folder / "bench" / "customer")), "bench.customer")
     yield Figure(f"Copy {bench.rows:,} rows", ours, "Flink CDC", theirs, 5)
 
-    theirs = bench.peer("spark-jdbc", port, folder := bench.work / "jdbc", bench.newest("bench.customer"))
+    theirs = bench.peer("spark-jdbc", "mysql", port, folder := bench.work / "jdbc", bench.newest("bench.customer"))
     bench.require_same(bench.spark.read.format("delta").load(str(folder)), "bench.customer")
     yield Figure(f"Copy {bench.rows:,} rows", ours, "Spark's JDBC reader", theirs, 3)
 
@@ -31,10 +28,7 @@ def changes(bench):
     server, settings = bench.server, bench.settings("changes", "bench.*")
     debezium = ("debezium", server.port, bench.work, bench.work / "kafka" / "client.properties")
     bench.command("run", settings, "--once")
-    admin = AdminClient({"bootstrap.servers": bench.broker.address} | for_librdkafka(bench.broker.auth))
-    # The broker makes no topic unasked.
-    for made in admin.create_topics([NewTopic(f"peer.bench.{name}", 1) for name in ("customer", "orders")]).values():
-        made.result()
+    bench.make_topics(["peer.bench.customer", "peer.bench.orders"])
     bench.peer(*debezium, 0)
     binlog = server.sql("FLUSH BINARY LOGS; SHOW MASTER STATUS")[0][0]
     server.sql((HERE / "changes.sql").read_text())
