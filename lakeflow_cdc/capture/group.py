@@ -98,7 +98,7 @@ def _lacking(rows: pa.Table) -> Lacking:
     """Return which row images lack values that the source did not send."""
     if UNCHANGED not in rows.column_names:
         return ""
-    ops = set(rows[OP].filter(rows[UNCHANGED].is_valid()).to_pylist())
+    ops = set(rows[OP].filter(rows[UNCHANGED].is_valid()).unique().to_pylist())
     return "new" if ops - set(REMOVALS) else "old" if ops else ""
 
 

@@ -61,7 +61,7 @@ def decode_changes(
 ) -> pa.Table:
     """Return the row images of one table's changes, of which there is at least one. Raise TableError if one is damaged.
 
-    `layouts` is by the number of a subject. `counts` gains, by column, the values that the lake cannot hold as they are.
+    `layouts` is by the number of a subject. `counts` gains, by column, the values that the lake cannot hold.
     """
     images = _images_of(batch, layouts)
     names = [column.name for column in table.columns]
@@ -206,8 +206,8 @@ def _cut(data: Data, bounds: Numbers, cells: npt.NDArray[np.int32], is_null: Fla
 
 def _require_keys(lacking: Flags, names: Sequence[str], key_names: Sequence[str]) -> None:
     """Require what finds an image's row: its key, or with no key all of its values."""
-    for name, is_lacking in zip(names, lacking.any(axis=1).tolist(), strict=True):
-        if is_lacking and (name in key_names or not key_names):
+    for name in (names[index] for index in np.flatnonzero(lacking.any(axis=1)).tolist()):
+        if name in key_names or not key_names:
             raise TableError(
                 f"PostgreSQL logged a change without the value of {name}, which finds its row. "
                 "Give the table a replica identity that has this column."
@@ -215,11 +215,14 @@ def _require_keys(lacking: Flags, names: Sequence[str], key_names: Sequence[str]
 
 
 def _listed(lacking: Flags, names: Sequence[str]) -> pa.Array:
-    """Return for each image the names of the columns that it lacks, or NULL if there are none."""
+    """Return for each image the names of the columns that it lacks, or NULL if there are none.
+
+    Nearly every old image has such a list, and spelled out it would be longer than the row.
+    """
     sizes = lacking.sum(axis=0, dtype=np.int32)
     offsets = np.concatenate([np.zeros(1, np.int32), sizes.cumsum(dtype=np.int32)])
     columns = np.broadcast_to(np.arange(len(names), dtype=np.int16), lacking.T.shape)[lacking.T]
-    listed = pa.array(names, pa.string()).take(to_arrow(columns))
+    listed = pa.DictionaryArray.from_arrays(to_arrow(columns), pa.array(names, pa.string()), safe=False)
     return pa.ListArray.from_arrays(to_arrow(offsets), listed, mask=pa.array(sizes == 0))
 
 
