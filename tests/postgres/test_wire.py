@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -38,9 +39,10 @@ def test_an_idle_stream_learns_the_servers_position_unasked(db, start, monkeypat
     with gathering(db, start) as (stream, gatherer):
         for number in range(2):
             db.sql(f"CREATE TABLE other_{number} AS SELECT 1")
-            assert until(gatherer, end := flushed(db)) == []
+            end = flushed(db)
+            assert until(gatherer, end) == []
             stream.confirm(boundary(end))
-            assert wait_until(lambda: slot_state(db)[0] == boundary(end), every=0.01, timeout=10)
+            assert wait_until(lambda end=end: slot_state(db)[0] == boundary(end), every=0.01, timeout=10)
 
 
 def test_close_hands_over_the_confirmation_and_frees_the_slot_under_a_backlog(db, start):
@@ -138,13 +140,14 @@ def shut_down(db):
 @pytest.mark.slow
 def test_a_server_shuts_down_under_a_capture_that_reads(own_db, monkeypatch):
     monkeypatch.setattr(wire, "QUIET_SECONDS", 3600)
+    monkeypatch.setattr(wire, "STATUS_SECONDS", 3600)
     with gathering(own_db, make_slot(own_db)) as (stream, gatherer):
         own_db.sql("INSERT INTO t VALUES (1)")
         stream.confirm(boundary(until(gatherer, flushed(own_db))[-1].reached))
-        stopping = threading.Thread(target=shut_down, args=(own_db,))
-        stopping.start()
-        fails(gatherer, "to shut down")
-        stopping.join()
+        with ThreadPoolExecutor(1) as pool:
+            stopping = pool.submit(shut_down, own_db)
+            fails(gatherer, "to shut down")
+            stopping.result()
 
 
 @pytest.mark.slow

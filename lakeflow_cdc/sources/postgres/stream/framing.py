@@ -1,6 +1,6 @@
 """Finds the changes in each block of the stream, with their transactions and tables, in a few numpy steps.
 
-Two of a small transaction's three messages only frame it, so no message but a Relation or a Truncate is read by itself.
+Two of a small transaction's three messages only frame it, so neither those nor the rows are read one by one.
 """
 
 from collections.abc import Iterable
@@ -19,6 +19,7 @@ START, END, SUBJECT, COMMIT_LSN, COMMIT_TIME, ORDINAL, XID, CELLS = FIELDS = ran
 
 _ROW_KINDS = [messages.INSERT, messages.UPDATE, messages.DELETE]
 _IS_CHANGE = np.isin(np.arange(256), [*_ROW_KINDS, messages.TRUNCATE])
+_IS_PASSED_OVER = np.isin(np.arange(256), list(messages.PASSED_OVER))
 _SHORTEST, _LONGEST = np.full(256, 1 << 62), np.full(256, 1 << 62)  # by kind. No message of an unknown kind fits.
 _SHORTEST[[*_ROW_KINDS, messages.TRUNCATE, messages.RELATION, *messages.PASSED_OVER]] = 6
 _SHORTEST[messages.BEGIN] = _LONGEST[messages.BEGIN] = 21  # the commit's LSN and time, and the transaction's id
@@ -53,8 +54,7 @@ class Framing:
     def changes_in(self, block: Block) -> Numbers:
         """Return the block's changes, as a matrix. Raise SourceError if the messages do not fit together."""
         data, (starts, ends, kinds) = block.data, _unwrapped(block)
-        is_change = _IS_CHANGE[kinds]
-        chosen, begins = np.flatnonzero(is_change), np.flatnonzero(kinds == messages.BEGIN)
+        chosen, begins = np.flatnonzero(_IS_CHANGE[kinds]), np.flatnonzero(kinds == messages.BEGIN)
         commits = np.flatnonzero(kinds == messages.COMMIT)
         # The transactions in the block. One that was open before begins at index -1.
         transactions = np.stack(
@@ -174,6 +174,8 @@ def _unwrapped(block: Block) -> tuple[Numbers, Numbers, Data]:
     kinds, sizes = block.data.take(starts, mode="clip"), ends - starts
     if not (is_wrapped | is_keepalive).all() or ((sizes < _SHORTEST[kinds]) | (sizes > _LONGEST[kinds])).any():
         raise damaged("a message has an unknown kind or the wrong length")
+    for index in np.flatnonzero(_IS_PASSED_OVER[kinds]).tolist():
+        messages.pass_over(block.data[starts[index] : ends[index]].tobytes())
     return starts, ends, kinds
 
 

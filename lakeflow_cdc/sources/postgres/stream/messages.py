@@ -3,6 +3,7 @@
 The server wraps each of pgoutput's messages in a header, and puts keepalives between them.
 """
 
+import re
 import struct
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ HEADER_BYTES, SENT_AT = 25, 17  # of a wrapped message, and where it has the ser
 BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, TRUNCATE = b"BCRIUDT"
 PASSED_OVER = b"OYM"  # an origin, a type's name, and what pg_logical_emit_message wrote
 KEEPALIVE_FORM = struct.Struct(">xQ8x?")  # the position that the server has sent, and whether it wants a reply
+_PASSED_OVER_FORM = re.compile(rb"O.{8}[^\0]*\0\Z|Y.{4}[^\0]*\0[^\0]+\0\Z|M[\0\1].{8}[^\0]*\0(.{4})", re.DOTALL)
 _COUNT, _COLUMN_TYPE, _TRUNCATE_HEAD = struct.Struct(">H"), struct.Struct(">Ii"), struct.Struct(">xIx")
 
 
@@ -76,6 +78,13 @@ def read_truncate(message: bytes) -> frozenset[int]:
     if len(message) < size or len(message) != size + 4 * _TRUNCATE_HEAD.unpack_from(message)[0]:
         raise damaged("a TRUNCATE has the wrong length")
     return frozenset(np.frombuffer(message[size:], ">u4").tolist())
+
+
+def pass_over(message: bytes) -> None:
+    """Check the form of a message that changes nothing, or a change with a damaged letter would be lost in silence."""
+    form = _PASSED_OVER_FORM.match(message)
+    if not form or form.end() + int.from_bytes(form[1] or b"") != len(message):
+        raise damaged("a message does not have the form of its kind")
 
 
 def _text(message: bytes, at: int) -> tuple[str, int]:

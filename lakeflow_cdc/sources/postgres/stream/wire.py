@@ -81,8 +81,8 @@ class ReplicationStream:
                 break
             if len(data) > before:
                 time.sleep(min(_PAUSE_SECONDS, left))
-            else:
-                _wait_for_input(socket, left)
+            elif _wait_for_input(socket, left):
+                self._read_at = time.monotonic()  # a long message may take minutes to arrive whole
         block = Block(np.frombuffer(data, np.uint8), np.array(ends, np.int64), len(data) >= BLOCK_BYTES)
         if data:
             self._read_at = time.monotonic()
@@ -147,10 +147,9 @@ class ReplicationStream:
                     _wait_for_input(pgconn.socket, 0.1)
                     pgconn.consume_input()
                 result = pgconn.get_result()
-                if result is None or result.status in (status.COPY_BOTH, status.COPY_IN):
+                if result is None or result.status != status.FATAL_ERROR:
                     break
-                if result.status == status.FATAL_ERROR:
-                    error = error or driver().errors.error_from_result(result)
+                error = error or driver().errors.error_from_result(result)
         except driver().OperationalError as lost:
             error = error or lost  # the server may have said why
         if error:
@@ -160,7 +159,8 @@ class ReplicationStream:
         """Append the messages that have arrived, and where each ends. The inner loop runs for each message."""
         pgconn = self._connection.pgconn
         next_message, append, end = pgconn.get_copy_data, ends.append, len(data)
-        while end < BLOCK_BYTES:
+        while True:
+            pgconn.consume_input()  # also if the socket has nothing, since TLS may hold more
             size, message = next_message(1)
             while size > 0:
                 data += message
@@ -171,7 +171,6 @@ class ReplicationStream:
                 raise TransientError(f"PostgreSQL at {self._connection.address} has ended the stream, to shut down.")
             if end >= BLOCK_BYTES or not _wait_for_input(pgconn.socket, 0):
                 return
-            pgconn.consume_input()
 
     def _answer_keepalives(self, block: Block) -> None:
         if keepalives := block.keepalives():
