@@ -11,6 +11,7 @@ from lakeflow_cdc.control.locking.open_writes import OpenWrite
 from lakeflow_cdc.control.open_requests import Answer, StoredRequest
 from lakeflow_cdc.control.rejects import RejectRecord, RejectsVersion
 from lakeflow_cdc.control.reloads import Process, ReloadRequest
+from lakeflow_cdc.control.retained import RetainedLog
 from lakeflow_cdc.control.retries.attempts import AttemptRecord
 from lakeflow_cdc.control.teardown_record import Inventory, OwnedTable
 from lakeflow_cdc.lake.metadata.tables import CommitRow, Gone, StatusRow
@@ -47,6 +48,9 @@ from lakeflow_cdc.sources.mysql.ddl.shadows import Shadow
 from lakeflow_cdc.sources.mysql.position.binlog_state import BinlogState
 from lakeflow_cdc.sources.mysql.schema.definition import Index, MySqlColumn, MySqlTable
 from lakeflow_cdc.sources.mysql.schema.partitioning import Partition, Partitioning, Term
+from lakeflow_cdc.sources.postgres.schema import definition as postgres
+from lakeflow_cdc.sources.postgres.schema.comparison import Recopy
+from lakeflow_cdc.sources.postgres.stream.entries import Entry
 from lakeflow_cdc.telemetry.meters import RouteCounts
 from lakeflow_cdc.topic import messages
 from lakeflow_cdc.topic.bookmarks import SavedBookmarks
@@ -133,6 +137,28 @@ _LISTED = messages.CapturePeriod(
     since=at(5), selection=Selection(tuple(f"shop.table_{n}" for n in range(1000)), (), SCRATCH_TABLES)
 )
 
+_ENUMS = postgres.PgType("array", 7, postgres.PgType("enum", labels=("a", "b")), 1, ";")
+_PG_PLAIN = postgres.PgTable(5, ORDERS, (), 0, 6)
+_PG_TABLE = postgres.PgTable(
+    5,
+    ORDERS,
+    (postgres.PgColumn(2, "moods", _ENUMS, 16400, 7, "shop.mood[]", 800, 100, True, (1,)),),
+    3,
+    6,
+    "f",
+    (2,),
+    True,
+    False,
+    True,
+    (postgres.Partition(8, PEOPLE, True, 9, 801, False, (2, 1), "i", (2,), False),),
+    (("twice", True),),
+    (("label 16401", "802"),),
+    postgres.Membership("803:16402", "Why."),
+    "app",
+    False,
+    False,
+    True,
+)
 IN_JSON = {
     "rows header": messages.RowsHeader(
         **_VALUE,
@@ -269,6 +295,13 @@ IN_JSON = {
         answer="refused",
         cause="Why.",
     ),
+    "PostgreSQL's entry": Entry(_PG_TABLE, 41, _PG_PLAIN, 48, Recopy("Why.", "dropped", True)),
+    "retained log": RetainedLog("main", ("`slot` lakeflow_shop_main on db:5432",), 4096, day(3)),
+    "truncate": SchemaChange(at(40), ORDERS, sequence=7, committed_at=day(4)),
+    "new table's gap": Gap(at(40), "Why.", "shop", "orders", is_creation=True),
+    "schema with other texts": TableSchema(
+        (Column("day", "date"),), (KeyPart("day", has_infinities=True),), types_with_texts=("date", "decimal")
+    ),
     "reload": ReloadRequest("request-1", True),
     "teardown": Inventory((OwnedTable("table", TableName("shop", "orders"), ("copy-1",)),), ("main",)),
     "attempts": AttemptRecord({"copy-1": WORK}, {"copy-2": Failures(WORK, day(9), 1, 2, 3, "Why.", True, day(10))}),
@@ -299,6 +332,6 @@ APPLIED = {
         MASK,
     ),
     replace(ROUTE, target=ORDERS): Applied(
-        "copy-2", at(97), 98, held_back="Held.", waits_for="pause-1", rewritten="rewrite-1"
+        "copy-2", at(97), 98, held_back="Held.", waits_for="pause-1", rewritten="rewrite-1", read_to=at(99), postponed=2
     ),
 }

@@ -47,6 +47,7 @@ NOT_STORED = (
     "lakeflow_cdc.config.",
     "lakeflow_cdc.sources.feed.config",
     "lakeflow_cdc.sources.mysql.config.",
+    "lakeflow_cdc.sources.postgres.config.",
     "lakeflow_cdc.snapshot.read.wave",
     "lakeflow_cdc.lake.files.report",
 )

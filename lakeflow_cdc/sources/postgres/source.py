@@ -7,6 +7,7 @@ from functools import partial
 from threading import Event
 from typing import ClassVar, Self
 
+from lakeflow_cdc.model.log.cascades import ForeignKey
 from lakeflow_cdc.model.log.position import Cursor, Epoch, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
 from lakeflow_cdc.model.names import Selection
@@ -19,6 +20,7 @@ from lakeflow_cdc.sources.postgres.config.url import URL_FORM
 from lakeflow_cdc.sources.postgres.position import beginning, holdings, resume
 from lakeflow_cdc.sources.postgres.position.lsn import aligned, lsn_of
 from lakeflow_cdc.sources.postgres.sample import SampledSource
+from lakeflow_cdc.sources.postgres.schema.foreign_keys import read_foreign_keys
 from lakeflow_cdc.sources.postgres.schema.to_lake import declared_of
 from lakeflow_cdc.sources.postgres.session import PostgresSession
 from lakeflow_cdc.sources.postgres.stream.entries import Entry
@@ -91,12 +93,22 @@ class PostgresSource(TableSource):
 
     def changes(self, start: Cursor, end: Position | None, known: Definitions) -> Generator[Segment, None, None]:
         with closing(connect(self.config, self.epoch)) as connection:
-            cursor = replace(start, state={**start.state, **resume.log_state(connection, self.config)})
-            yield from LogReader(connection, self.config, self.rules, cursor, end, known).segments()
+            yield from LogReader(connection, self.config, self.rules, start, end, known).segments()
 
     def declared_in(self, definition: str) -> Declared:
         table = Entry.decode(definition).table
         return declared_of(table, self.rules(table.name))
+
+    def logged_foreign_keys(self) -> tuple[ForeignKey, ...]:
+        with closing(connect(self.config, self.epoch)) as connection:
+            return read_foreign_keys(connection)
+
+    @property
+    def kept_log(self) -> str:
+        return (
+            f"PostgreSQL's WAL may have the rows, and is left as it is. The slot {self.config.slot} keeps the server "
+            "from recycling it until capture has read past it, and `status` shows how much the slot holds."
+        )
 
     def holdings(self) -> Sequence[str]:
         return holdings.list_holdings(self.config)

@@ -170,6 +170,7 @@ class SchemaHistory:
             if not recopy:
                 table, missing = self._current[name].table, self._missing_values[entry.table.oid]
                 try:
+                    self._watch.require_known_currency(table)
                     self._news.schema_changes.append(schema_change(entry.table, table, missing, self._rules(name), at))
                     self._store(name, replace(_advanced(entry, table, due.lsn, lsn_of(at)), since=since))
                     continue

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 
 from lakeflow_cdc.model.log.position import Cursor, Position
 from lakeflow_cdc.model.log.segment import Definitions, Segment
@@ -10,7 +11,7 @@ from lakeflow_cdc.sources.postgres.checks.synchronous import require_not_synchro
 from lakeflow_cdc.sources.postgres.client.connection import Connection
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.position.lsn import boundary, lsn_of
-from lakeflow_cdc.sources.postgres.position.resume import require_unbroken
+from lakeflow_cdc.sources.postgres.position.resume import log_state, require_unbroken
 from lakeflow_cdc.sources.postgres.position.transactions import are_visible
 from lakeflow_cdc.sources.postgres.stream.batch import Stretch
 from lakeflow_cdc.sources.postgres.stream.freshness import Freshness
@@ -42,18 +43,20 @@ class LogReader:
         self._connection, self._config, self._end = connection, config, end and lsn_of(end)
         self._watch, self._freshness = CatalogWatch(connection, config), Freshness(connection)
         self._history = SchemaHistory(config, rules, connection.epoch, known, self._watch)
-        self._cutter = SegmentCutter(start, connection.epoch, rules, self._history, self._freshness, self._confirm)
+        self._start, renewed = start, replace(start, state={**start.state, **log_state(connection, config)})
+        self._cutter = SegmentCutter(renewed, connection.epoch, rules, self._history, self._freshness, self._confirm)
         self._stream: ReplicationStream | None = None
         self._deadline: float | None = None  # set once the catalog has been read at the end
 
     def segments(self) -> Generator[Segment, None, None]:
-        cutter, has_ended = self._cutter, False
+        cutter, cursor, has_ended = self._cutter, self._start, False
         while not has_ended:
             require_not_synchronous(self._connection)
             with closing(ReplicationStream(self._config, self._connection.epoch, cutter.lsn)) as self._stream:
-                require_unbroken(self._connection, self._config, cutter.cursor)
+                require_unbroken(self._connection, self._config, cursor)
                 self._history.read_catalog(cutter.lsn)
                 has_ended = yield from self._follow(Gatherer(self._stream, cutter.lsn, cutter.delivered))
+            cursor = cutter.cursor
 
     def _follow(self, gatherer: Gatherer) -> Generator[Segment, None, bool]:
         """Yield segments, and return True at the end. Return False if the stream must be opened again.

@@ -17,6 +17,7 @@ from lakeflow_cdc.sources.postgres.schema.catalog_types import printing_version
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 from lakeflow_cdc.sources.postgres.schema.eligibility import find_obstacle, why_unpublishable
 from lakeflow_cdc.sources.postgres.schema.membership import Publication, read_publication
+from lakeflow_cdc.sources.postgres.values.money import require_two_decimals
 from lakeflow_cdc.telemetry.failpoints import failpoint
 
 # Between two readings that no message calls for. The pause grows with the catalog, so that they cost the server little.
@@ -69,6 +70,9 @@ class CatalogWatch:
 
     def has_relation(self, oid: int) -> bool:
         return bool(self._connection.query("SELECT true FROM pg_class WHERE oid = $1::bigint::oid", oid))
+
+    def require_known_currency(self, table: PgTable) -> None:
+        require_two_decimals(self._connection, table)
 
     def is_empty(self, table: PgTable) -> bool:
         """Return whether the table is known to have no page, and so has had no row that the stream does not tell of."""
