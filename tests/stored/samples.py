@@ -184,14 +184,18 @@ IN_JSON = {
     "heartbeat": _HEARTBEAT,
     "request": StoredRequest("erase", "{}"),
     "answer": Answer("{}", "TableError", "Why."),
-    "erase request": EraseRequest((TARGET,), "id = 7"),
+    "erase request": EraseRequest((TARGET,), "id = 7", {"main": SCHEMA.foreign_keys}),
     "erasure": Erasure(
         (Erased("lake.all_orders", 1, 2, ("Left.",), 3, 4),), day(1), ("Kept.",), ("shop.t",), True, True
     ),
     "remove request": RemoveRequest((ListedRoute(ROUTE, "copy-1"),), (ORDERS,)),
     "removed": Removed("lake.all_orders", "shop.orders", "stopped", "/lake/t", "rows", "/lake/s", True, 2),
     "repair request": RepairRequest(
-        ROUTE, "copy-1", PLAIN, Epoch(1, "server-2", "line-1"), FirstReading(9, 3, 2, (Chunk(0, None, ("5",)),), at(31))
+        ROUTE,
+        "copy-1",
+        PLAIN,
+        Epoch(1, "server-2", "line-1"),
+        FirstReading(9, 3, 2, (Chunk(0, None, ("5",)),), at(31), 32),
     ),
     "verified": Verified(
         "main", "shop.orders", "lake.t", 9, 1, (Difference("{}", "changed", ("v",)),), 2, True, "Why.", True, 4

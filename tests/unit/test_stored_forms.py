@@ -256,6 +256,7 @@ def fields_set_in(value):
 def test_every_stored_field_is_set_in_a_sample(stored_types):
     covered = set(fields_set_in([samples.IN_JSON, samples.IN_COLUMNS, COPIED, APPLIED]))
     covered.add((Copied, "is_waiting"))  # It is worked out from the other copies.
+    covered.add((type(COPY), "read_to"))  # It is taken from `Applied`.
     lacking = {
         f"{kind.__name__}.{name}"
         for kind in {*stored_types, Applied, Copied, type(COPY), type(COPIED.halt)}

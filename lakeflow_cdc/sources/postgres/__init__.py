@@ -9,6 +9,8 @@
     stream/     decoding the slot's stream into segments of changes
     position/   positions in the WAL, the slot and the publication, and where to resume after a restart or a failover
 
+`sample.py` is the source of `run --sample`, which needs no slot.
+
 A chunk comes from `PostgresSession.table`, through `snapshot/table_reader.py`.
 A change comes from `PostgresSource.changes`, through `stream/reader.py`.
 """
