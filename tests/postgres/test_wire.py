@@ -5,10 +5,11 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 
-from lakeflow_cdc.model.errors import TransientError
+from lakeflow_cdc.model.errors import TableError, TransientError
 from lakeflow_cdc.model.log.segment import SEQUENCE
 from lakeflow_cdc.sources.postgres.position.lsn import boundary
 from lakeflow_cdc.sources.postgres.stream import gathering as gathering_module
@@ -103,6 +104,20 @@ def test_a_silent_server_is_noticed(db, start, monkeypatch):
             os.kill(pid, signal.SIGCONT)
 
 
+def test_a_server_that_is_silent_because_it_works_is_waited_for(db, start, monkeypatch):
+    monkeypatch.setattr(wire, "SILENCE_SECONDS", 1.5)
+    monkeypatch.setattr(wire, "QUIET_SECONDS", 0.2)
+    db.sql("INSERT INTO t VALUES (1)")
+    end = flushed(db)
+    with db.connect(user="postgres") as holder:
+        holder.execute("BEGIN; LOCK pg_publication")  # the server reads it to decode the row
+        with gathering(db, start) as (_, gatherer):
+            for _ in range(int(2.5 / gathering_module.LINGER_SECONDS)):
+                assert not len(gatherer.next().batch)
+            holder.execute("COMMIT")
+            assert len(until(gatherer, end)) == 1
+
+
 def test_a_publications_name_stays_text(db):
     db.keys["publication"] = f"""{db.name} O'Neil\\, "x"'"""
     db.fill("t", 0)
@@ -130,6 +145,19 @@ def own_db(request):
         db = PostgresSchema.create(server, "own")
         db.sql("CREATE TABLE t (id INT PRIMARY KEY, v TEXT)")
         yield db
+
+
+@pytest.mark.slow
+def test_bad_bytes_in_a_database_with_no_encoding_do_not_end_the_stream(own_db):
+    server = own_db.server
+    server.sql("CREATE DATABASE raw OWNER app ENCODING SQL_ASCII TEMPLATE template0", user="postgres")
+    own_db.keys["database"], own_db.sql = "raw", partial(server.sql, schema="own", dbname="raw")
+    own_db.sql("CREATE SCHEMA own; CREATE TABLE t (id INT PRIMARY KEY, v TEXT)")
+    start = make_slot(own_db)
+    own_db.sql(r"INSERT INTO t VALUES (1, E'\xff')")
+    stretches = read(own_db, start)
+    with pytest.raises(TableError, match="not valid UTF-8"):
+        decoded(stretches, described(own_db))
 
 
 def shut_down(db):
