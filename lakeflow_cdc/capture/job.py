@@ -88,6 +88,7 @@ class CaptureJob:
         writer, saved = self._writer(), self._source.started(self._topic, stop)
         self._writers |= {self.id, saved.checkpoint.writer if saved.checkpoint else self.id}
         checkpoint, definitions = self._resume(saved, stop)
+        failpoint("capture.resumed")
         source = self._source.for_epoch(checkpoint.epoch)
         unsaved: dict[TableName, str | None] = dict.fromkeys(saved.definitions.keys() - definitions.keys())
         unsaved |= {} if saved.checkpoint else definitions

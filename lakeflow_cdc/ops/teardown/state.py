@@ -16,7 +16,7 @@ _BROKER = "kafka"
 _ENTRIES = (
     *("attempts", "capture", "cascades", "checkpoints", "control", "counts", "hurry", "last_cut", "logs", "name"),
     *("open_requests", "pins", "rejects", "spark-reasons.json", "stamps", "tenure", "tenures", "versions", "views"),
-    *("snapshot_lock_wanted", "writes"),
+    *("capture_wanted", "snapshot_lock_wanted", "writes"),
 )
 _IN_USE_TO_THE_END = ("leases", "locks", "jobs")  # The record of the teardown is in the last.
 
