@@ -301,12 +301,12 @@ def verification(result: "Verification", json_wanted: bool) -> str:
 
 
 def demo(result: "Demo") -> str:
-    verdict = "The answers are the same" if result.lake == result.mysql else "THE ANSWERS DIFFER"
+    verdict = "The answers are the same" if result.lake == result.source else "THE ANSWERS DIFFER"
     return "\n\n".join(
         [
             result.question,
             f"From the lake:\n{grid(result.columns, result.lake)}",
-            f"From MySQL:\n{grid(result.columns, result.mysql)}",
+            f"From {result.database}:\n{grid(result.columns, result.source)}",
             f"{verdict}, after {result.transactions:,} transactions during the run.",
         ]
     )

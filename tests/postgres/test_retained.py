@@ -35,7 +35,13 @@ def test_status_and_a_metric_show_the_wal_while_no_capture_runs(live, db):
     with pipeline.metrics(0) as port:
         status, [sample] = pipeline.status(), [sample for sample in samples(port) if sample.name == METRIC]
     [source] = json.loads(render.status(status, True))["sources"]
-    assert 3_000_000 < least <= source["retained_bytes"] <= sample.value <= of_slot(db, "pg_current_wal_lsn() - restart_lsn")
+    assert (
+        3_000_000
+        < least
+        <= source["retained_bytes"]
+        <= sample.value
+        <= of_slot(db, "pg_current_wal_lsn() - restart_lsn")
+    )
     assert (source["source"], source["warning"]) == ("main", None)
     assert re.search(r"source +log retained +measured\n.*\nmain +3\.\d MB", render.status(status, False))
     examples = [example for example in example_queries() if METRIC in example[0]]

@@ -227,7 +227,9 @@ def test_table_that_loses_its_identity_is_taken_out_so_that_updates_work(live, d
     db.fill("other", 2)
     with live.running() as until:
         db.sql("ALTER TABLE t DROP CONSTRAINT t_pkey")
-        until(lambda: not db.sql(f"SELECT 1 FROM pg_publication_tables WHERE (pubname, tablename) = ('{db.slot}', 't')"))
+        until(
+            lambda: not db.sql(f"SELECT 1 FROM pg_publication_tables WHERE (pubname, tablename) = ('{db.slot}', 't')")
+        )
         write(db)
         until(lambda: "no replica identity" in (live.status("t").reason or "") and live.status("t").state == "stopped")
         db.sql("ALTER TABLE t ADD PRIMARY KEY (id)")

@@ -132,16 +132,14 @@ class Status:
         return f"Tables: {', '.join(f'{count} {state}' for state, count in sorted(counts.items())) or 'none'}{lag}"
 
 
-def read_status(
-    config: PipelineConfig, spark: SparkSource, sources: Mapping[str, ChangeSource] | None = None
-) -> Status:
+def read_status(config: PipelineConfig, spark: SparkSource, sources: Mapping[str, ChangeSource]) -> Status:
     context = Context.open(config, spark)
     route_states, inspections = inspect_targets(context)
     copies = (state.copy for state in route_states.values() if state.rule and state.copy)
     readable = {name for name, inspection in inspections.items() if inspection.stats}
     status = status_of(context, route_states, inspections, paths_of(context, copies, readable))
     of_unfollowed = (table.source for table in status.unfollowed if table.source)
-    return replace(status, sources=source_statuses(config, sources or {}, of_unfollowed))
+    return replace(status, sources=source_statuses(config, sources, of_unfollowed))
 
 
 class Reporter:
