@@ -17,15 +17,18 @@ from lakeflow_cdc.context import Context
 from lakeflow_cdc.control.runs import RunLog
 from lakeflow_cdc.model.error_policy import is_retryable
 from lakeflow_cdc.model.errors import LakeflowError
+from lakeflow_cdc.model.state.progress import awaits_capture
 from lakeflow_cdc.model.state.route_state import RouteState
 from lakeflow_cdc.model.state.states import Stopped
 from lakeflow_cdc.runtime.jobs import Applier, Jobs, Topics, import_apply
 from lakeflow_cdc.runtime.sharing import OtherCapture, have_applied
 from lakeflow_cdc.runtime.threads import in_background, part_of
 from lakeflow_cdc.snapshot.job import SnapshotJob
+from lakeflow_cdc.sources.protocol import RereadableSource, readable
 from lakeflow_cdc.waiting import wait_until
 
 CAPTURE_DELAY_SECONDS = 2.0  # If the snapshot job takes longer than this, capture runs beside it.
+_REQUEST_POLL_SECONDS = 0.25
 _MAX_ROUNDS = 20  # The command ends even if some table is replaced again and again.
 
 
@@ -117,6 +120,13 @@ class _RunOnce:
         if not self._other_capture(name).catches_up(stop):
             self._jobs.capture_source(name, self._topics, stop, recorder=self._jobs.recorder, once=True)
 
+    def _capture_when_asked(self, name: str, last_request: bytes | None, stop: Event) -> None:
+        """Capture to the end of the log whenever apply has read rows from the source, and needs the changes since."""
+        while not stop.wait(_REQUEST_POLL_SECONDS):
+            if (request := self._control.capture_requests.last_request()) != last_request:
+                last_request = request
+                self._capture_to_the_end(name, stop)
+
     def _other_capture(self, name: str) -> OtherCapture:
         config = self._jobs.config
         return OtherCapture(name, self._jobs.sources[name], self._topics[name], RunLog.of(config), name in config.feeds)
@@ -125,7 +135,15 @@ class _RunOnce:
         """Run apply once. If another apply holds the lock, which it may do forever, wait until it has caught up."""
         with part_of(stop) as done, self._jobs.recorder.running("apply", done) as recording:
             watch = partial(self._watch_other_apply, done, lambda: recording.run.state == "waiting")
-            with in_background([watch], done):
+            # Only a source whose log cannot be read again has apply wait for capture.
+            names = [
+                name
+                for name, source in readable(self._jobs.sources).items()
+                if not isinstance(source, RereadableSource)
+            ]
+            request = self._control.capture_requests.last_request() if names else None
+            captures = [partial(self._capture_when_asked, name, request, done) for name in names]
+            with in_background([watch, *captures], done):
                 self._applier.run(done, once=True)
                 done.set()
 
@@ -143,7 +161,10 @@ class _RunOnce:
 
 def _needs_another_round(route_state: RouteState) -> bool:
     is_failing = route_state.is_active and route_state.failures and route_state.failures.cause
-    return route_state.awaits_snapshot or bool(is_failing and not isinstance(route_state.current, Stopped))
+    is_behind = route_state.is_active and route_state.applied and awaits_capture(route_state.applied)
+    return route_state.awaits_snapshot or bool(
+        (is_failing or is_behind) and not isinstance(route_state.current, Stopped)
+    )
 
 
 def _seconds_to_retry(route_state: RouteState) -> float:
