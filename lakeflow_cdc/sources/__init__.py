@@ -6,6 +6,8 @@
     group_limits.py  how long and how much the reader of a database's log gathers for one segment
     boundaries.py    calculates the boundaries of chunks for an integer key
     retained.py      asks the sources how much log they keep for the pipeline, within a time limit
+    includes.py      why an entry of `include` matches no table
+    certificates.py  what the databases' TLS has in common
     mysql/           MySQL and MariaDB, a `TableSource` that is a `RereadableSource` too
     postgres/        PostgreSQL, a `TableSource`
     feed/            Kafka topics that Debezium or Canal writes, a `ChangeSource` with no tables to read
@@ -25,6 +27,6 @@ The source yields its log as `Segment`s. `model/log/segment.py` lists the column
 `model/log/position.py` the digits that a position may have. The source is sent to Spark tasks, so it must be picklable.
 It raises the errors of `model/errors.py`, whose class decides between a retry, a stopped table and the end of the job.
 
-Outside this package, the help in `cli/commands` and `api.py` shows MySQL's URL, and `subscribe/formats/debezium.py`
-writes every change as MySQL's connector would.
+Outside this package, the help in `cli/commands` and `api.py` shows each database's URL, and
+`subscribe/formats/debezium.py` writes every change as that database's connector would.
 """

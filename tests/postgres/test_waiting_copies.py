@@ -44,12 +44,14 @@ def test_one_run_takes_a_new_table_in_quietly(copies, live, db, caplog):
     ],
     ids=["rewritten", "swapped"],
 )
+@pytest.mark.slow
 def test_one_run_copies_a_table_again(copies, live, db, ddl):
     db.sql(ddl)
     live.pipeline().run(once=True)
     assert (live.differences(), copies["old"]) == ([], 2)
 
 
+@pytest.mark.slow
 def test_first_copy_waits_for_ddl_that_capture_has_not_passed(rig, db, caplog, copies):
     db.fill("t", 3)
     rig.pipeline().capture(once=True)
@@ -71,6 +73,7 @@ def test_snapshot_alone_ends_and_says_what_to_do(copies, live, db, caplog):
     assert (live.differences(), copies["t"]) == ([], 1)
 
 
+@pytest.mark.slow
 def test_snapshot_waits_for_a_capture_that_runs(live, db, caplog):
     with started(live.pipeline(), "capture"):
         db.sql("UPDATE old SET v = 1")
@@ -81,6 +84,7 @@ def test_snapshot_waits_for_a_capture_that_runs(live, db, caplog):
     assert (live.copy("t").finished, warnings(caplog)) == (True, [])
 
 
+@pytest.mark.slow
 def test_table_that_is_added_while_a_transaction_is_open(rig, db, monkeypatch, copies):
     """The stream lacks what that transaction wrote before the table was published, and a copy cannot see it yet."""
     monkeypatch.setattr(waits, "QUIET_SECONDS", 0.5)
@@ -99,6 +103,7 @@ def test_table_that_is_added_while_a_transaction_is_open(rig, db, monkeypatch, c
     assert copies["t"] == 1
 
 
+@pytest.mark.slow
 def test_one_run_ends_although_the_transaction_does_not(copies, live, db, monkeypatch):
     monkeypatch.setattr(reader, "SETTLE_SECONDS", 0.2)
     db.fill("t", 3)
@@ -112,6 +117,7 @@ def test_one_run_ends_although_the_transaction_does_not(copies, live, db, monkey
     assert (live.differences(), copies["t"]) == ([], 1)
 
 
+@pytest.mark.slow
 def test_table_that_cannot_be_replicated_is_refused_at_once(live, db):
     db.fill("t", 3, "v int", "n")
     live.pipeline().snapshot()
@@ -121,6 +127,7 @@ def test_table_that_cannot_be_replicated_is_refused_at_once(live, db):
     assert live.differences() == []
 
 
+@pytest.mark.slow
 def test_start_latest_reads_only_a_table_that_capture_took_in_later(rig, db, copies):
     db.keys["start"] = "latest"
     db.fill("old", 3)

@@ -68,7 +68,7 @@ def writes(table, key):
     )
 
 
-@pytest.mark.parametrize("capturing", [False, True], ids=["slot stands still", "slot moves on"])
+@pytest.mark.parametrize("capturing", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["slot stands still", "slot moves on"])
 def test_writes_at_each_point(rig, db, capturing, copies):
     pipeline, tables = rig.pipeline(**ONE_READER), []
     with ExitStack() as stack:
@@ -94,6 +94,7 @@ def test_writes_at_each_point(rig, db, capturing, copies):
         assert table.endswith("_4") or (chunks[0].low < chunks[2].low) == capturing
 
 
+@pytest.mark.slow
 def test_high_watermark_is_past_an_asynchronous_commit(rig, db, copies):
     db.fill("t", 5)
     rig.pipeline().capture(once=True)
@@ -109,7 +110,7 @@ def test_high_watermark_is_past_an_asynchronous_commit(rig, db, copies):
     assert (rig.differences(), copies) == ([], {"t": 1})
 
 
-@pytest.mark.parametrize("unit", [8192, 16 << 20], ids=["page", "segment"])
+@pytest.mark.parametrize("unit", [8192, pytest.param(16 << 20, marks=pytest.mark.slow)], ids=["page", "segment"])
 def test_high_watermark_at_the_start_of(rig, db, unit, copies):
     """The insert position is then past a header, where the stream never gets while the server is idle."""
     db.fill("t", 5)
@@ -131,6 +132,7 @@ def test_high_watermark_at_the_start_of(rig, db, unit, copies):
     assert (rig.differences(), copies) == ([], {"t": 1})
 
 
+@pytest.mark.slow
 def test_slot_that_is_behind_its_checkpoint_costs_no_copy(rig, db, copies):
     """A restart can move a slot back, and capture can die before it confirms."""
     db.fill("t", 5)
@@ -191,6 +193,7 @@ def test_table_with_no_key_under_writes(rig, db, is_plain, copies):
 
 
 @pytest.mark.parametrize("ddl", ["TRUNCATE t; INSERT INTO t VALUES (7)", "ALTER TABLE t ALTER v TYPE int USING v + 1"])
+@pytest.mark.slow
 def test_table_with_no_key_is_rewritten_after_its_snapshot_began(rig, db, ddl):
     keyless(db)
     with once_at("postgres.lock", lambda: db.sql(ddl)):
@@ -202,6 +205,7 @@ def test_table_with_no_key_is_rewritten_after_its_snapshot_began(rig, db, ddl):
     ("ddl", "state"),
     [("ALTER TABLE t ADD w int DEFAULT 4", "live"), ("ALTER TABLE t REPLICA IDENTITY NOTHING", "stopped")],
 )
+@pytest.mark.slow
 def test_ddl_after_the_copy_of_a_table_with_no_key_is_not_skipped(rig, db, ddl, state):
     """Capture sees the DDL in the catalog while its stream is still before the copy's position."""
     keyless(db)
@@ -221,6 +225,7 @@ def read_whole(db):
     return ChunkReader(db.source, task, True, 1, SecretStr(""))
 
 
+@pytest.mark.slow
 def test_table_with_no_key_says_that_no_slot_is_free(rig, db, monkeypatch):
     monkeypatch.setattr(exact, "FREE_SLOT_SECONDS", 0)
     keyless(db)
@@ -235,6 +240,7 @@ def test_table_with_no_key_says_that_no_slot_is_free(rig, db, monkeypatch):
         assert sum(map(len, read_whole(db).rows())) == 6
 
 
+@pytest.mark.slow
 def test_table_with_no_key_says_that_a_transaction_is_open(rig, db, monkeypatch):
     monkeypatch.setattr(exact, "TRANSACTION_SECONDS", 0.05)
     keyless(db)
@@ -258,6 +264,7 @@ def test_table_with_no_key_says_that_a_transaction_is_open(rig, db, monkeypatch)
     ],
     ids=["new column", "rewrite", "truncate", "swap", "unpublished"],
 )
+@pytest.mark.slow
 def test_ddl_between_two_chunks(rig, db, ddl, copies):
     db.fill("t", 30)
     with once_at("snapshot.task", lambda: db.sql(ddl.format(slot=db.slot), user="cdc"), chunk=1):
@@ -266,6 +273,7 @@ def test_ddl_between_two_chunks(rig, db, ddl, copies):
     assert copies == {"t": 1 if ddl.startswith("TRUNCATE") else 2}
 
 
+@pytest.mark.slow
 def test_table_that_loses_its_identity_during_its_copy_stops_until_it_has_one(rig, db):
     db.fill("t", 30)
     with once_at("snapshot.task", lambda: db.sql("ALTER TABLE t REPLICA IDENTITY NOTHING"), chunk=1):

@@ -63,7 +63,7 @@ class PostgresTableReader(TableReader):
         self._key, self.schema = key_columns(table, rule), schema_of(table, rule)
 
     def warnings(self) -> list[Problem]:
-        return list(table_checks.warnings(self._table, self.schema))
+        return table_checks.warnings(self._table, self.schema, not self._key or self._order.is_indexed)
 
     def captured_since(self, definition: str | None) -> Position | None:
         if self._max_rows:
