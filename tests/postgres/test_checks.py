@@ -53,6 +53,20 @@ def test_following_check_from_a_bare_role_ends_in_an_equal_lake(newcomer, rig):
     assert rig.pipeline().check().ok
 
 
+def test_role_that_only_reads_is_enough_with_the_users_publication(newcomer, rig):
+    name = newcomer.name
+    newcomer.sql(
+        f"ALTER ROLE {name} REPLICATION; GRANT USAGE ON SCHEMA {name} TO {name}; GRANT SELECT ON t TO {name}; "
+        f"CREATE PUBLICATION {name} FOR TABLE ONLY t",
+        user="postgres",
+    )
+    newcomer.keys["publication"] = name
+    rig.pipeline().run(once=True)
+    newcomer.sql("UPDATE t SET v = 1")
+    rig.pipeline().run(once=True)
+    assert rig.differences() == []
+
+
 def test_missing_publication_is_made_without_breaking_a_keyless_table(db, rig):
     db.fill("t", 3)
     db.fill("keyless", 2, "v INT", "n")
@@ -160,7 +174,10 @@ def test_warnings_of_tables(db, rig):
     assert said.keys() == {"keyless", "ruled", "wide"} | ({"computed"} if lacks_generated else set())
     assert "multiset" in said["keyless"].cause
     assert said["wide"].cause.endswith("land as text: amount, amounts.")
-    assert "a duplicate stops" in said["ruled"].cause
+    [unindexed] = [problem for problem in said_of_tables(rig, "warning") if "no B-tree index" in problem.cause]
+    follow(db.server, unindexed)
+    [remaining] = [problem for problem in said_of_tables(rig, "warning") if ".ruled " in problem.cause]
+    assert "a duplicate stops" in remaining.cause
     assert any("no limit on the WAL" in problem.cause for problem in find_problems("main", db.config))
 
 

@@ -42,6 +42,28 @@ def test_capture_is_never_a_synchronous_standby(db, rig):
     assert rig.differences() == []
 
 
+@pytest.mark.slow
+def test_running_capture_ends_once_it_could_be_a_synchronous_standby(db, rig):
+    db.fill("t", 3)
+
+    def reload_while_running():
+        with rig.running() as until:
+            position = db.position()
+            until(lambda: rig.has_reached(position, "t"))
+            db.sql("ALTER SYSTEM SET synchronous_standby_names = '*'", user="postgres")
+            reload(db.server)
+            db.sql("SET synchronous_commit = local; INSERT INTO t VALUES (4, 0)")
+            until(lambda: False)
+
+    try:
+        with pytest.raises(SourceError, match="Commits would wait for capture"):
+            reload_while_running()
+    finally:
+        follow(db.server, *errors(db.config))
+    rig.pipeline().run(once=True)
+    assert rig.differences() == []
+
+
 def test_managed_service_is_told_its_own_way(postgres):
     postgres.sql("CREATE ROLE rds_replication", user="postgres")
     try:
