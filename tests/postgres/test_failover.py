@@ -54,10 +54,17 @@ def fail_over(db, primary, standby):
     db.server, db.keys["host"] = standby.server, [primary.address, standby.address]
 
 
-def synchronise(db, primary, standby):
-    standby.wait_for_replay(primary)
-    standby.admin("SELECT pg_sync_replication_slots()")
-    assert standby.admin("SELECT slot_name, temporary FROM pg_replication_slots") == [(db.slot, False)]
+def synchronise(rig, primary, standby):
+    """The standby keeps its copy of the slot only once the slot needs nothing that the standby may have removed."""
+
+    def is_kept():
+        primary.admin("CHECKPOINT")
+        rig.pipeline().capture(once=True)
+        standby.wait_for_replay(primary)
+        standby.admin("SELECT pg_sync_replication_slots()")
+        return standby.admin("SELECT slot_name FROM pg_replication_slots WHERE NOT temporary") == [(rig.db.slot,)]
+
+    wait_for(is_kept, 60)
 
 
 def test_restart_needs_no_copy(live, db, cluster):
@@ -101,7 +108,7 @@ def test_crash_voids_just_the_copy_that_has_read_a_lost_commit(live, db, cluster
     with cluster.losing_asynchronous_commits():
         db.sql("SET synchronous_commit = off; UPDATE u SET v = 9")
         live.pipeline().snapshot()
-        assert live.copy("u").number == 2 and live.copy("u").finished
+        assert (live.copy("u").number, live.copy("u").finished) == (2, True)
     assert db.sql("SELECT max(v) FROM u") == [(0,)]
     write(db, 1)
     pass_checkpoint(live)
@@ -174,7 +181,7 @@ def test_failover_without_the_slot_costs_one_copy(live, db, cluster, caplog):
 def test_failover_with_a_synchronised_slot_needs_no_copy(rig, db, cluster):
     with standby_of(cluster) as standby:
         rig.pipeline().run(once=True)
-        synchronise(db, cluster, standby)
+        synchronise(rig, cluster, standby)
         write(db, 1)
         catch_up(rig)
         before = rig.topic.positions().epoch
@@ -193,7 +200,7 @@ def test_failover_with_a_synchronised_slot_needs_no_copy(rig, db, cluster):
 def test_failover_to_a_standby_behind_the_checkpoint_costs_one_copy(rig, db, cluster, caplog):
     with standby_of(cluster) as standby:
         rig.pipeline().run(once=True)
-        synchronise(db, cluster, standby)
+        synchronise(rig, cluster, standby)
         standby.promote()
         write(db, 1)
         catch_up(rig)
