@@ -46,7 +46,7 @@ KEYS = {
     "uuid": ("md5(n::text)::uuid", []),
     "bytea": ("decode(md5(n::text), 'hex')", ["", "\\x00", "\\x5c27"]),
     "text": ("md5(n::text) || '''\\%{}$1é'", [""]),
-    'varchar(9) COLLATE "en-x-icu"': (MIXED_CASE, []),
+    "varchar(9) COLLATE words": (MIXED_CASE, []),
     "char(4)": ("n", []),
     "code": ("n", []),
     "bit(6)": ("n::bit(6)", []),
@@ -63,6 +63,10 @@ KEYS = {
 
 @pytest.fixture
 def session(db):
+    """The schema gets a collation `words`, which sorts unlike bytes if the server was built with ICU."""
+    has_icu = db.sql("SELECT FROM pg_collation WHERE collname = 'en-x-icu'")
+    collation = "en-x-icu" if has_icu else "POSIX"
+    db.sql(f'CREATE COLLATION words FROM "{collation}"')
     with closing(connect(db.config)) as connection:
         yield PostgresSession(connection, db.config, db.rule)
 
@@ -122,7 +126,7 @@ def test_citext_is_compared_by_its_own_operators_and_no_others(db, session):
     "index", ["(a, b, c)", "(a, b DESC, c) INCLUDE (v)", "(a DESC NULLS LAST, b NULLS FIRST, c DESC)"]
 )
 def test_composite_key_is_read_through_its_index(db, session, index):
-    columns = 'a bool NOT NULL, b text COLLATE "en-x-icu" NOT NULL, c int NOT NULL, v int'
+    columns = "a bool NOT NULL, b text COLLATE words NOT NULL, c int NOT NULL, v int"
     db.fill("t", 6000, columns, "n % 2 = 0, (ARRAY['a', 'B', 'c'])[1 + n % 3], n, n")
     db.sql(f"CREATE UNIQUE INDEX i ON t {index}; ALTER TABLE t REPLICA IDENTITY USING INDEX i; ANALYZE t")
     assert split(db, session, 700) == [700] * 8 + [400]
@@ -143,7 +147,7 @@ def test_dense_integers_are_cut_by_calculation(db, session):
 
 @pytest.mark.parametrize(
     ("index", "sizes"),
-    [("(k, v)", [12, 10, 10]), ('(k COLLATE "en-x-icu")', [32]), ("(k) WHERE v > 1", [32]), ("(v, k)", [32])],
+    [("(k, v)", [12, 10, 10]), ("(k COLLATE words)", [32]), ("(k) WHERE v > 1", [32]), ("(v, k)", [32])],
 )
 def test_key_of_a_rule_is_split_only_by_an_index_in_its_order(db, session, index, sizes):
     db.fill("t", 30, "k text, v int", "n, n")

@@ -68,7 +68,9 @@ def writes(table, key):
     )
 
 
-@pytest.mark.parametrize("capturing", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["slot stands still", "slot moves on"])
+@pytest.mark.parametrize(
+    "capturing", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["slot stands still", "slot moves on"]
+)
 def test_writes_at_each_point(rig, db, capturing, copies):
     pipeline, tables = rig.pipeline(**ONE_READER), []
     with ExitStack() as stack:
