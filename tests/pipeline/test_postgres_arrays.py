@@ -76,7 +76,7 @@ def test_rows_that_differ_only_within_an_array_are_told_apart(rig):
     )
     yield
     assert rig.differences() == []
-    rig.spark.sql(f"UPDATE {rig.target('keyed').sql_name} SET v = ARRAY(NULL, 1) WHERE v[0] = 1")
+    rig.spark.sql(f"UPDATE {rig.target('keyed').sql_name} SET v = ARRAY(NULL, 1) WHERE get(v, 0) = 1")
     verified = {table.table.partition(".")[2]: table for table in (yield verify).tables if rig.owns(table.table)}
     assert verified["keyless"].outcome == "equal"
     assert [(row.kind, row.columns) for row in verified["keyed"].examples] == [("changed", ("v",))]
