@@ -2,20 +2,16 @@
 
 from lakeflow_cdc.model.errors import TableError
 from lakeflow_cdc.sources.postgres.client.connection import Connection, quote
-from lakeflow_cdc.sources.postgres.schema.definition import PgColumn, PgTable
+from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 from lakeflow_cdc.sources.postgres.schema.eligibility import quoted_name
 from lakeflow_cdc.sources.postgres.schema.types import innermost
 
 _DECIMALS = 2
 
 
-def has_money(table: PgTable) -> bool:
-    return _money_column(table) is not None
-
-
 def require_two_decimals(connection: Connection, table: PgTable) -> None:
     """Raise TableError if the table has money, and the server's own currency does not have two decimals."""
-    if not (column := _money_column(table)):
+    if not (column := next((column for column in table.columns if innermost(column.type).kind == "money"), None)):
         return
     with connection.transaction():
         connection.query("SET LOCAL lc_monetary TO DEFAULT")
@@ -28,7 +24,3 @@ def require_two_decimals(connection: Connection, table: PgTable) -> None:
             f"Its column {column.name} is money, and the currency of lc_monetary = {locale} has {decimals} decimals, "
             f"so its amounts would land wrong. Exclude the table, or run: {fix}"
         )
-
-
-def _money_column(table: PgTable) -> PgColumn | None:
-    return next((column for column in table.columns if innermost(column.type).kind == "money"), None)
