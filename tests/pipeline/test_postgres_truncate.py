@@ -1,10 +1,13 @@
 """A TRUNCATE that shares its transaction with rows, on the real formats."""
 
+import logging
+import re
 from collections import Counter
 
 import pytest
 
 from tests.support.scenarios import apply_and_die
+from tests.support.sinks import FORMATS
 
 MIRRORS = ("plain", "gone", "keyless", "checked", "sharded")
 HISTORIES = {"log": "append", "past": "history", "soft": "soft_delete"}
@@ -16,8 +19,9 @@ def db(pg):
     return pg
 
 
-@pytest.mark.parametrize("rig", ["iceberg", pytest.param("delta", marks=pytest.mark.slow)], indirect=True)
-def test_each_target_is_refreshed_in_one_commit_that_can_be_repeated(rig):
+@pytest.mark.slow
+@pytest.mark.parametrize("rig", FORMATS, indirect=True)
+def test_each_target_is_refreshed_in_one_commit_that_can_be_repeated(rig, caplog):
     db = rig.db
     log, past, soft = ({"target": f"{db.name}.{name}", "mode": mode} for name, mode in HISTORIES.items())
     rig.rules = [
@@ -37,7 +41,10 @@ def test_each_target_is_refreshed_in_one_commit_that_can_be_repeated(rig):
     earlier = "INSERT INTO keyless VALUES (7, 7); UPDATE plain SET v = 6 WHERE id = 1"
     db.sql(f"{earlier}; TRUNCATE {', '.join(refreshed)}; {inserts}; DELETE FROM gone")
     pipeline.capture(once=True)
+    caplog.set_level(logging.DEBUG, "lakeflow_cdc")
     apply_and_die(pipeline)
+    by_spark = set(re.findall(r"(\w+) takes Spark's MERGE", "\n".join(caplog.messages)))
+    assert by_spark == before.keys() - {"plain", "gone"}
     commits = {table: rig.versions(table)[count:] for table, count in before.items()}
     assert {table: len(versions) for table, versions in commits.items()} == dict.fromkeys(before, 1)
     first = {table: rig.rows(table, "id", "v") for table in before}

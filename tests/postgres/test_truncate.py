@@ -105,6 +105,7 @@ def test_shard_replaces_only_its_own_rows(rig):
     assert shown(rig, "all")[earlier:] == [sorted([*AFTER, (1, 5), *BEFORE[1:], *BEFORE])]
 
 
+@pytest.mark.slow
 def test_shard_that_is_refreshed_in_a_shared_staging_table(rig):
     rig.rules = [{"match": "*.*", "target": f"{rig.db.name}.all"}]
     for table in "tu":
@@ -132,7 +133,7 @@ def test_kept_column_stays_and_is_null_in_the_new_rows(rig):
     assert rig.rows("t", "id", "v") == [(1, None), (5, None)]
 
 
-@pytest.mark.parametrize("is_compared", [False, True])
+@pytest.mark.parametrize("is_compared", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_copy_goes_on_through_a_refresh(rig, is_compared):
     rig.db.fill("t", 35)
     if is_compared:

@@ -41,7 +41,7 @@ EVERY_TYPE = {
 }
 _COLUMNS = ", ".join(f"{name} {kind}" for name, (kind, *_) in EVERY_TYPE.items())
 _REQUIRED = ", ".join(f"{name} {kind} NOT NULL" for name, (kind, *_) in EVERY_TYPE.items())
-_VALUES = ", ".join(value for _, value, _ in EVERY_TYPE.values())
+VALUES = ", ".join(value for _, value, _ in EVERY_TYPE.values())
 LARGE = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 300) n)"  # It is stored apart from its row.
 
 TABLES = f"""
@@ -52,8 +52,8 @@ CREATE TABLE whole (id int PRIMARY KEY, v int, body text); ALTER TABLE whole REP
 CREATE TABLE keyless (v int); ALTER TABLE keyless REPLICA IDENTITY FULL
 """
 CHANGES = f"""
-INSERT INTO every VALUES (1, {_VALUES}); INSERT INTO every (id) VALUES (2); UPDATE every SET id = 3 WHERE id = 2;
-INSERT INTO required VALUES (1, {_VALUES}); DELETE FROM required;
+INSERT INTO every VALUES (1, {VALUES}); INSERT INTO every (id) VALUES (2); UPDATE every SET id = 3 WHERE id = 2;
+INSERT INTO required VALUES (1, {VALUES}); DELETE FROM required;
 INSERT INTO large VALUES (1, 0, {LARGE}, {LARGE}::bytea, ARRAY[{LARGE}],
   ARRAY(SELECT hashint4(n) FROM generate_series(1, 3000) n));
 UPDATE large SET v = 1; UPDATE large SET id = 2;

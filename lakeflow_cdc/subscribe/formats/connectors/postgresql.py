@@ -30,6 +30,7 @@ from lakeflow_cdc.subscribe.formats.connectors.fields import (
 )
 
 _SOURCE = {"schema": "string", "table": "string", "txId": "int64", "lsn": "int64", "xmin": "int64"}
+_SOURCE |= {"origin": "string", "origin_lsn": "int64"}
 _INTEGERS = {"int2": "int16", "int4": "int32", "int8": "int64", "oid": "int64"}
 _NAMED_TEXTS = {"json": "Json", "jsonb": "Json", "uuid": "Uuid", "xml": "Xml", "ltree": "Ltree"}
 _LARGEST, _UNLIMITED_BITS = 2**63 - 1, 2**31 - 1
@@ -61,7 +62,7 @@ def _unlogged(kind: SqlType) -> Any:
         return []
     if kind.kind in ("numeric", "money"):
         return encode("0")
-    zeros = {"timestamptz": "1970-01-01T00:00:00.000000Z", "timetz": "00:00:00Z", "hstore": "{}"}
+    zeros = {"timestamptz": "1970-01-01T00:00:00Z", "timetz": "00:00:00Z", "hstore": "{}"}
     by_type = {"string": "", "bytes": "", "boolean": False, "float": 0.0, "double": 0.0}
     if kind.kind == "point":
         return encode("(0,0)")
@@ -117,7 +118,7 @@ def _encoding(kind: SqlType) -> Encoding:
         case "timestamp":
             return logical("int64", "time.MicroTimestamp"), wire_values.micros_of
         case "timestamptz":
-            return logical("string", "time.ZonedTimestamp"), lambda time: zoned(time, 6)
+            return logical("string", "time.ZonedTimestamp"), lambda time: _zoned(time, digits)
         case "time" if digits <= 3:
             return logical("int32", "time.Time"), lambda text: wire_values.time_micros(text) // 1000
         case "time":
@@ -165,6 +166,11 @@ def _with_scale(text: str) -> Json | None:
 def _millis(time: datetime) -> int:
     """Return the milliseconds since 1970. In a column with no microseconds, the last one can only be infinity."""
     return _INFINITE_TIMESTAMP if time == datetime.max else wire_values.micros_of(time) // 1000
+
+
+def _zoned(time: datetime, digits: int) -> str:
+    """Return the time with the column's digits. Only infinity has more, as it lands."""
+    return zoned(time, 6 if time.microsecond % 10 ** (6 - digits) else digits)
 
 
 def _in_utc(text: str) -> str:
