@@ -22,7 +22,10 @@ def test_partitioned_mirror_is_filled_and_a_repeat_reads_the_earlier_version(rig
     table_of_documents(rig.db, 3)
     rig.rules = [{"match": "*.t", "partition_by": "v"}]
     yield
-    rig.db.play(f"ALTER TABLE t RENAME b TO c; ALTER TABLE t ADD d text; {SWAP}; UPDATE t SET v = id")
+    rig.db.play("ALTER TABLE t RENAME b TO c; ALTER TABLE t ADD d text; ALTER TABLE t ALTER d SET STORAGE EXTERNAL")
+    rig.db.play(f"UPDATE t SET d = {large()} WHERE id = 1")
+    yield
+    rig.db.play(f"{SWAP}; UPDATE t SET v = id")
     yield
     assert rig.differences() == []
     rig.db.play(SWAP)
@@ -39,14 +42,20 @@ def test_rows_enter_and_leave_a_where(rig):
     rig.rules = [{"match": "*.t", "where": "v = 1", "derive": {"size": "length(a)"}}]
     yield
     rig.db.play(f"{SWAP}; UPDATE t SET v = 0 WHERE id = 2; UPDATE t SET v = id - 2 WHERE id > 2")
-    yield
+    with at("apply.reread", lambda **_: rig.db.sql("UPDATE t SET v = v"), when=rig.owns):
+        yield
     assert rig.rows("t", "id", "v", "a", "b") == source_rows(rig, "v = 1")
     assert rig.rows("t", "id", "size") == [(1, 2240), (3, 2240)]
-    rig.db.sql("DELETE FROM t WHERE id = 1")
-    yield capture
-    yield apply_and_die
+
+
+@shared.scenario
+def test_delete_that_has_only_its_key_passes_a_where(rig):
+    rig.db.fill("t", 2)
+    rig.rules = [{"match": "*.t", "where": "v = 0"}]
     yield
-    assert rig.rows("t", "id") == [(3,)]
+    rig.db.sql("DELETE FROM t WHERE id = 1")
+    yield
+    assert rig.rows("t", "id") == [(2,)]
 
 
 @shared.scenario

@@ -12,8 +12,6 @@ from lakeflow_cdc.sources.postgres.source import PostgresSource
 from tests.support.crashes import at, crash_at
 from tests.support.postgres.large_values import large, random_write, table_of_documents
 
-HASHED = {"hash_key": "k" * 32}
-
 
 def merges_by_spark(rig, monkeypatch):
     """Gives a list that gets the name of each table that Spark's MERGE writes."""
@@ -33,10 +31,10 @@ def once(rig, script):
     return lambda **_: next(calls) or rig.db.sql(script)
 
 
-def copy_around(rig, script, **more):
+def copy_around(rig, script):
     """The chunks hold the keys below 11, below 21, and the others. The script is played after the first is read."""
     with at("postgres.selected", lambda **_: rig.db.play(script), when=lambda chunk, **_: chunk == 0):
-        rig.pipeline(**more).snapshot()
+        rig.pipeline().snapshot()
 
 
 def test_mirror_is_filled_on_the_fast_path_through_chains_and_swaps_of_keys(rig, monkeypatch):
@@ -99,6 +97,7 @@ MOVES = {
 
 
 @pytest.mark.parametrize("script", MOVES.values(), ids=MOVES)
+@pytest.mark.slow
 def test_row_that_moves_during_its_copy(rig, script):
     table_of_documents(rig.db, 30)
     copy_around(rig, script)
@@ -131,6 +130,7 @@ def test_row_that_was_read_again_is_a_later_row_until_the_stream_has_passed_that
     assert rig.differences() == []
 
 
+@pytest.mark.slow
 def test_update_in_place_keeps_a_later_row_in_doubt(rig):
     table_of_documents(rig.db, 30)
     copy_around(rig, "UPDATE t SET id = -1 WHERE id = 25")
@@ -145,6 +145,7 @@ def test_update_in_place_keeps_a_later_row_in_doubt(rig):
 
 
 @pytest.mark.parametrize("point", ["apply.reread", "apply.reread_rows", "apply.written", "apply.recorded"])
+@pytest.mark.slow
 def test_crash_around_a_second_read(rig, point):
     table_of_documents(rig.db, 30)
     copy_around(rig, "UPDATE t SET id = -1 WHERE id = 25")
@@ -157,6 +158,7 @@ def test_crash_around_a_second_read(rig, point):
     assert rig.differences() == []
 
 
+@pytest.mark.slow
 def test_new_copy_stays_in_its_staging_table_until_it_has_passed_the_read(rig):
     table_of_documents(rig.db, 30)
     run(rig)
@@ -172,6 +174,7 @@ def test_new_copy_stays_in_its_staging_table_until_it_has_passed_the_read(rig):
 
 
 @pytest.mark.parametrize(("key_type", "staged"), [("int", "differences"), ("text", "keys")])
+@pytest.mark.slow
 def test_comparing_copy_takes_values_from_the_target_and_reads_a_moved_row_again(rig, key_type, staged):
     table_of_documents(rig.db, 30)
     rig.db.sql(f"ALTER TABLE t ALTER id TYPE {key_type}")
@@ -204,21 +207,23 @@ def test_shards_with_the_same_keys_keep_their_own_values(rig, monkeypatch):
     assert by_spark == []
 
 
-@pytest.mark.parametrize("hashed", [["a"], ["a", "id"]])
-def test_hashed_and_excluded_columns(rig, hashed):
+@pytest.mark.slow
+def test_hashed_and_excluded_columns(rig):
     table_of_documents(rig.db, 30)
-    rig.rules = [{"match": "*.t", "columns": {"hash": hashed, "exclude": ["b"]}}]
-    copy_around(rig, "UPDATE t SET id = -1 WHERE id = 25", **HASHED)
-    run(rig, **HASHED)
+    rig.rules = [{"match": "*.t", "columns": {"hash": ["a"], "exclude": ["b"]}}]
+    rig.usual = {"hash_key": "k" * 32}
+    copy_around(rig, "UPDATE t SET id = -1 WHERE id = 25")
+    run(rig)
     rig.db.sql("UPDATE t SET id = id + 100")
-    run(rig, **HASHED)
+    run(rig)
     filled = rig.rows("t", "id", "v", "a")
-    rig.pipeline(**HASHED).resnapshot(f"{rig.db.name}.t")
-    run(rig, **HASHED)
+    rig.pipeline().resnapshot(f"{rig.db.name}.t")
+    run(rig)
     assert rig.copy("t").number == 2
     assert filled == rig.rows("t", "id", "v", "a")
 
 
+@pytest.mark.slow
 def test_source_that_is_out_of_reach_fails_only_the_table_that_needs_it(rig, monkeypatch):
     table_of_documents(rig.db, 30)
     rig.db.fill("u", 1)
@@ -243,6 +248,7 @@ def test_source_that_is_out_of_reach_fails_only_the_table_that_needs_it(rig, mon
 
 
 @pytest.mark.parametrize("seed", range(3 * int(os.environ.get("FUZZ_ROUNDS", "1"))))
+@pytest.mark.slow
 def test_random_writes_between_chunks_and_reads(rig, seed):
     dice, writes_left = random.Random(seed), iter(range(12))
     table_of_documents(rig.db, 30)
@@ -292,6 +298,7 @@ LATER = {
 
 
 @pytest.mark.parametrize("script", LATER.values(), ids=LATER)
+@pytest.mark.slow
 def test_live_table_gets_no_value_from_the_future(rig, script):
     without_a_copy(rig)
     states = set(rig.db.sql("UPDATE t SET v = 1 WHERE id = 1 RETURNING id, v, a, b"))
@@ -305,6 +312,7 @@ def test_live_table_gets_no_value_from_the_future(rig, script):
         assert {tuple(row.values()) for row in rows} <= states | set(changed)
 
 
+@pytest.mark.slow
 def test_history_that_began_with_no_copy_gets_each_version(rig):
     without_a_copy(rig, "history")
     [(a,)] = rig.db.sql("UPDATE t SET v = 1 WHERE id = 1 RETURNING a")

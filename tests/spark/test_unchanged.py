@@ -20,7 +20,6 @@ from tests.support import left_out
 from tests.support.changes import NAME, at
 from tests.support.left_out import LANDED, LARGE, Table, as_changes, by_key, image
 from tests.support.places import open_place
-from tests.support.sinks import FORMATS
 
 VALUES = (Column("a'.`b", "string"), Column("d", "date"), Column("_cdc_text_d", "string"))
 SCHEMA = TableSchema((Column("k.1", "int"), *VALUES), (KeyPart("k.1"),))
@@ -92,7 +91,7 @@ def merge_in_one_task(place, images):
     return sizes
 
 
-@pytest.mark.parametrize("sink", FORMATS)
+@pytest.mark.parametrize("sink", [pytest.param("delta", marks=pytest.mark.slow), "iceberg"])
 def test_fast_path_fills_a_partitioned_table_in_one_task_and_in_several(spark, sink, tmp_path, monkeypatch):
     place, table = open_place(spark, sink, tmp_path), Table(random.Random(2), range(60))
     landed_in(place, table.landed(), Layout(partition_by=(Partition("v"),)))
@@ -110,6 +109,7 @@ def test_fast_path_fills_a_partitioned_table_in_one_task_and_in_several(spark, s
     assert (by_key(rows), len(rows)) == (table.rows, len(table.rows))
 
 
+@pytest.mark.slow
 def test_values_of_the_lake_pass_through_in_pieces(spark, tmp_path):
     place, row = open_place(spark, "iceberg", tmp_path), {"v": 0, LARGE[1]: "c"}
     rows = [image(key, row | {LARGE[0]: f"{key:03}" * 350_000}, "r", at(0).sortable) for key in range(150)]

@@ -54,7 +54,6 @@ from lakeflow_cdc.model.log.position import TRANSACTION_LENGTH, Position
 from lakeflow_cdc.model.log.segment import DELETE, UNCHANGED
 from lakeflow_cdc.model.schema.table import OP, POSITION, arrow_schema
 from lakeflow_cdc.model.schema.text_columns import padded
-from lakeflow_cdc.model.state.chunks import Chunk
 from lakeflow_cdc.model.state.copy import Copy
 from lakeflow_cdc.model.state.progress import is_catching_up
 from lakeflow_cdc.model.text.spark_sql import quote
@@ -282,8 +281,7 @@ def _task(
         table = session.table(copy.table.name)
         if table.schema != copy.schema:
             raise OutdatedError("DDL changed it before a value that its log left out could be read.")
-        is_hashed = any(map(mask.hiding, key_names))
-        for block in table.read(Chunk(0, None, None)) if is_hashed else table.read_keys(keys):
+        for block in table.read_keys(keys):
             rows = padded(masker.masked(block.rows, mask, [column.name for column in copy.schema.columns]), copy.masked)
             ours, theirs = rows_with_equal_keys(keys, rows, key_names)
             found, lacking = rows.take(theirs), wanted[UNFILLED].take(ours)
