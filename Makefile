@@ -29,10 +29,15 @@ test-all: $(READY)
 	for server in 8.0 9 mariadb; do \
 		TEST_SERVER=$$server $(PYTEST) -m 'not slow' tests/mysql tests/pipeline/test_all_cases.py -k 'not delta' || exit; \
 	done
+	for version in 13 18; do \
+		TEST_POSTGRES=$$version $(PYTEST) -m 'not slow' tests/postgres tests/pipeline/test_postgres.py || exit; \
+	done
 
 bench: $(READY)
 	$(BIN)/python -m compileall -q lakeflow_cdc
-	missed=0; for format in delta iceberg; do $(BIN)/python -m benchmarks.speed --format $$format || missed=1; done; exit $$missed
+	missed=0; for format in delta iceberg; do $(BIN)/python -m benchmarks.speed --format $$format || missed=1; done; \
+	$(BIN)/python -m benchmarks.speed.postgres --format delta || missed=1; \
+	$(BIN)/python -m benchmarks.speed.postgres --format iceberg copy || missed=1; exit $$missed
 
 lint: $(READY)
 	$(BIN)/ruff check .
