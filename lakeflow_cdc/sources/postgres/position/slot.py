@@ -30,10 +30,6 @@ class Slot:
     reader: int | None  # the server process that is using it
     retained_bytes: int
 
-    @property
-    def is_lost(self) -> bool:
-        return self.confirmed is None and self.reader is None
-
     def is_past(self, checkpoint: int) -> bool:
         """Return whether the server would leave out WAL that follows the checkpoint."""
         return self.confirmed is not None and self.confirmed > lsn.aligned(checkpoint)
