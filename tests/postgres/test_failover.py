@@ -158,6 +158,7 @@ def test_point_in_time_restore_is_noticed(live, db, cluster, caplog):
         wait_for(lambda: restored.admin("SELECT pg_is_in_recovery()") == [(False,)])
         db.server = restored.server
         write(db, 2)
+        restored.admin("SELECT pg_switch_wal()")  # as the backup has made the earlier server do
         pass_checkpoint(live)
         catch_up(live)
         assert "lacks WAL that capture has read" in caplog.text
