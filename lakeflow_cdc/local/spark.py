@@ -5,10 +5,8 @@ import logging
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
-import tempfile
 from contextlib import ExitStack, suppress
 from itertools import takewhile
 from pathlib import Path
@@ -17,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from lakeflow_cdc.config.schema import CONTROL_FORMAT, PipelineConfig, SparkConfig
 from lakeflow_cdc.lake.formats import FORMATS, format_of
-from lakeflow_cdc.local.children import fresh_log
+from lakeflow_cdc.local.children import fresh_log, swept_folder
 from lakeflow_cdc.local.class_archive import archive_options
 from lakeflow_cdc.local.jars import spark_home, spark_jars
 from lakeflow_cdc.local.java import java_home
@@ -152,8 +150,7 @@ def start(chosen: dict[str, str], log: Path) -> "SparkSession":
     if is_local:
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         # Spark spills rows into folders that all users may read, unless their parent keeps them out.
-        scratch = tempfile.mkdtemp(prefix="lakeflow-cdc-spark-")
-        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+        scratch = _folder_until_exit()
         chosen = {"spark.local.dir": scratch} | _with_java_options(chosen, [f"-Djava.io.tmpdir={scratch}"])
     conf = SparkConf(loadDefaults=False).setAll(list(chosen.items()))
     try:
@@ -172,6 +169,12 @@ def start(chosen: dict[str, str], log: Path) -> "SparkSession":
         raise JobError(f"Spark did not start. Check the `spark` key, and see {log}.") from error
     atexit.register(_stop, context, gateway, uses_only_scratch)
     return started
+
+
+def _folder_until_exit() -> str:
+    stack = ExitStack()
+    atexit.register(stack.close)
+    return str(stack.enter_context(swept_folder("lakeflow-cdc-spark-")))
 
 
 def _with_archive(chosen: dict[str, str], home: Path) -> dict[str, str]:
