@@ -37,6 +37,6 @@ def setting_problems(server: str, settings: Settings, service: Service) -> Itera
     if settings["server_encoding"] == "SQL_ASCII":
         cause = (
             f"The database on {server} has the encoding SQL_ASCII, which lets any bytes into its text. "
-            "The server cannot send a change whose text is not UTF-8, nor any change after it."
+            "A table stops at a value that is not UTF-8."
         )
         yield Problem("warning", cause, "Write only UTF-8 to it, or move the data to a database in UTF8.")

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     import psycopg
 
 # By SQLSTATE, or by its class: a lost connection, a rolled back transaction, a lack of resources, a shutdown, a lock,
-# a timeout, and a snapshot that is too old.
-_TRANSIENT = ("08", "40", "53", "57", "55P03", "25P03", "25P04", "72")
+# a slot that is in use, a timeout, and a snapshot that is too old.
+_TRANSIENT = ("08", "40", "53", "57", "55P03", "55006", "25P03", "25P04", "72")
 _AFTER_DDL = ("42P01", "42703", "3F000")  # no such table, column or schema
 _DENIED = "42501"  # a grant is missing, or a policy would hide rows
 _INTERNAL, _BESIDE_DDL = "XX000", re.compile("could not open relation with OID|cache lookup failed")
