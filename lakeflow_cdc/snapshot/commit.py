@@ -156,7 +156,7 @@ class Committer:
         """Have Spark's writer consume the DataFrame. That runs the read, so the watermarks come afterwards."""
         copy, session = read.copy, self.sessions[read.copy.table.source]
         began, before = session.now(), session.low_watermark(read.wave.tasks[0].captured_to)
-        self.log_fingerprints.reach(copy.table.source, before)
+        self.log_fingerprints.reach(copy.table.source)  # not `before`, which may lie before earlier chunks
         planned = [CopiedChunk(task.chunk, 0, before, before, before, began) for task in read.wave.tasks]
         metadata = CommitMetadata.of([(copy, planned)], planned=True, token=self.fence.token.name)
 

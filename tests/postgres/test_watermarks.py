@@ -297,6 +297,7 @@ def test_planned_chunks_of_sparks_writer_are_recovered_after_a_crash(rig, db, co
     write = partial(db.sql, "UPDATE t SET v = 2, id = -id WHERE id % 3 = 0")
     with once_at("postgres.selected", write, chunk=0), crash_at("snapshot.committed"):
         rig.pipeline(**ONE_READER).snapshot()
+    assert rig.topic.positions().log_fingerprint.position > confirmed
     written = db.position()
     rig.pipeline(**ONE_READER).run(once=True)
     assert (rig.differences(), copies) == ([], {"t": 1})

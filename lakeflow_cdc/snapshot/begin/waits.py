@@ -30,11 +30,9 @@ class CaptureWaits:
         return {route: wait for route, wait in self.by_route.items() if not wait.is_reported}
 
     def update(self, reasons: Mapping[Route, str], control: Control) -> None:
-        """Take the result of a check, and report the waits that have lasted."""
-        now, earlier = time.monotonic(), self.by_route
-        self.by_route = {
-            route: Wait(reason, earlier[route].since if route in earlier else now) for route, reason in reasons.items()
-        }
+        """Take the result of a check, and report the waits that have lasted. Another reason begins a new wait."""
+        now, began = time.monotonic(), {(route, wait.reason): wait.since for route, wait in self.by_route.items()}
+        self.by_route = {route: Wait(reason, began.get((route, reason), now)) for route, reason in reasons.items()}
         self.report(control, lambda _, wait: now - wait.since >= QUIET_SECONDS)
 
     def report(self, control: Control, is_due: Callable[[Route, Wait], bool]) -> None:
