@@ -55,11 +55,20 @@ def test_status_gives_the_last_figure_without_the_secret_or_an_answer(live, db, 
     assert source.retained_bytes > 0
     assert "LAKEFLOW_TEST_UNSET" in source.warning
     monkeypatch.setattr(retained, "ANSWER_SECONDS", 0.05)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        db.keys = {"host": [f"127.0.0.1:{silent.getsockname()[1]}", f"127.0.0.1:{db.server.port}"]}
+    db.keys = {}
+    with db.connect(user="postgres") as admin, admin.transaction():
+        admin.execute("LOCK TABLE pg_replication_slots")
         [unanswered] = live.pipeline().status().sources
     assert (unanswered.retained_bytes, unanswered.measured_at) == (source.retained_bytes, source.measured_at)
     assert "did not answer" in unanswered.warning
+
+
+def test_silent_host_does_not_hide_the_primarys_figure(rig, db):
+    db.source.beginning()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        db.keys["host"] = [f"127.0.0.1:{silent.getsockname()[1]}", f"127.0.0.1:{db.server.port}"]
+        [source] = rig.pipeline().status().sources
+    assert (source.retained_bytes > 0, source.warning) == (True, None)
 
 
 def test_slot_that_has_left_the_file_is_named(live, db):

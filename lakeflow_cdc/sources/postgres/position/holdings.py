@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from queue import SimpleQueue
+from threading import Thread
 
 from lakeflow_cdc.sources.postgres.client.connection import connect
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
@@ -24,7 +26,25 @@ def release(config: PostgresConfig, holding: str) -> None:
 
 
 def retained_bytes(config: PostgresConfig) -> int:
-    """Return how much WAL the server keeps for the slot. That is 0 if the slot is missing or lost."""
-    with closing(connect(config)) as connection:
-        slot = read_slot(connection, config.slot)
-    return slot.retained_bytes if slot and not slot.foreign_kind else 0
+    """Return how much WAL the server keeps for the slot. That is 0 if the slot is missing or lost.
+
+    All hosts are asked at once, since one that a failover has left behind may never answer.
+    """
+    answers = SimpleQueue[int | Exception]()
+
+    def ask(host: str) -> None:
+        try:
+            with closing(connect(config.model_copy(update={"host": (host,)}))) as connection:
+                slot = read_slot(connection, config.slot)
+            answers.put(slot.retained_bytes if slot and not slot.foreign_kind else 0)
+        except Exception as error:
+            answers.put(error)
+
+    for host in config.host:
+        Thread(target=ask, args=[host], daemon=True).start()
+    failures = []
+    for _ in config.host:
+        if isinstance(answer := answers.get(), int):
+            return answer
+        failures.append(answer)
+    raise failures[-1]
