@@ -1,10 +1,14 @@
 """Restarts, crashes, restores and failovers, each on a server of its own."""
 
+from contextlib import closing
+
 import pytest
 
 from lakeflow_cdc.capture import job as capture_job
 from lakeflow_cdc.model.errors import TransientError
+from lakeflow_cdc.sources.postgres.client.connection import connect
 from lakeflow_cdc.sources.postgres.position import lsn
+from lakeflow_cdc.sources.postgres.position.continuity import last_commit_before
 from lakeflow_cdc.telemetry import outages
 from tests.support.crashes import crash_at
 from tests.support.pipelines import wait_for
@@ -89,6 +93,17 @@ def test_crash_that_moves_the_slot_back_needs_no_copy(live, db, cluster):
     write(db, 3)
     live.pipeline().run(once=True)
     assert copies(live) == {"t": 1, "u": 1}
+
+
+def test_last_commit_is_found_in_a_database_with_no_encoding(db, cluster):
+    cluster.admin("CREATE DATABASE bytes OWNER app ENCODING SQL_ASCII TEMPLATE template0")
+    cluster.server.sql("CREATE SCHEMA shop CREATE TABLE t (a TEXT PRIMARY KEY)", dbname="bytes")
+    db.keys["database"] = "bytes"
+    db.source.beginning()
+    cluster.server.sql("INSERT INTO shop.t VALUES (E'\\xff')", dbname="bytes")
+    with closing(connect(db.config)) as connection:
+        assert last_commit_before(connection, db.config, lsn.wal_end(connection)[1])
+        assert connection.value("SHOW client_encoding") == "UTF8"
 
 
 def test_restart_inside_a_large_transaction_needs_no_copy(rig, db, cluster):

@@ -13,6 +13,8 @@ from lakeflow_cdc.sources.postgres.position import lsn
 Commit = tuple[int, int]  # the LSN at which its record starts, and its time in microseconds since 1970
 _MICROSECONDS_TO_2000 = 946_684_800_000_000
 _BEGIN = struct.Struct(">xQq")
+# A database with no encoding may hold any bytes, which the server would refuse to send as UTF-8.
+_UNCONVERTED = "SELECT set_config('client_encoding', 'SQL_ASCII', true) WHERE getdatabaseencoding() = 'SQL_ASCII'"
 # The Begin messages of the last two transactions that have an Insert, Update, Delete or Truncate message.
 _LAST_BEGINS = """
 SELECT string_agg(data, '') FILTER (WHERE get_byte(data, 0) = ascii('B'))
@@ -59,7 +61,9 @@ def fork_in(history: str, timeline: int) -> int | None:
 
 def last_commit_before(connection: Connection, config: PostgresConfig, end: int) -> Commit | None:
     """Return the last commit with published changes between the slot's position and `end`. The slot does not move."""
-    rows = connection.query(_LAST_BEGINS, config.slot, lsn.printed(end), quote(config.publication_name))
+    with connection.transaction():
+        connection.query(_UNCONVERTED)
+        rows = connection.query(_LAST_BEGINS, config.slot, lsn.printed(end), quote(config.publication_name))
     commits = (_BEGIN.unpack_from(message) for (message,) in rows)
     # The server may read one record past the end.
     return next(((start, time + _MICROSECONDS_TO_2000) for start, time in commits if start < end), None)
