@@ -124,3 +124,10 @@ def test_what_an_earlier_call_has_done_is_not_planned_again():
 def test_a_condition_is_converted_only_where_it_names_the_column():
     converted = datetimes.over_stored("`a``b` > `c` AND `s` = '`a``b`'", ["a`b"])
     assert converted == f"{datetimes.landed_sql('`a``b`')} > `c` AND `s` = '`a``b`'"
+
+
+def test_array_of_datetimes_needs_its_feature_before_anything_is_changed():
+    stored, landed = {"times": "array<timestamp>"}, {"times": "array<timestamp_ntz>"}
+    [obstacle] = plan(stored, landed, "rewrite").obstacles
+    assert "Allow `timestamp-ntz`, or exclude the column" in obstacle
+    assert plan(stored, landed, "rewrite", "timestamp-ntz").features == ("timestamp-ntz",)

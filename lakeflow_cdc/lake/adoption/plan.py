@@ -59,16 +59,17 @@ def plan_for(
     for_rewrite = [item for item in differences if not (item.in_place and item.feature in (None, *allowed))]
     rewrites = bool(for_rewrite)
     odd_names = [column.name for column in wanted if not table.is_plain_name(column.name)]
+    zoneless = [column.name for column in wanted if datetimes.LANDED in column.lake_type]  # also within an array
 
     needed = {*_FOR_CHEAP_MERGES, *(item.feature for item in differences if not rewrites)}
     needed |= {"column-mapping"} if odd_names else set()
-    needed |= {"timestamp-ntz"} if any(datetimes.LANDED in column.lake_type for column in wanted) else set()
+    needed |= {"timestamp-ntz"} if zoneless else set()
     features = tuple(feature for feature in table.lacks if feature in needed and feature in allowed)
 
     obstacles = (
         *(_STILL_PARTITIONED.format(name) for name in _lost_partition_columns(table, wanted, rewrites)),
         *(_RULED_OUT.format(feature) for feature in features if feature in table.ruled_out),
-    ) or tuple(_lacking_consents(table, for_rewrite, surplus, odd_names, allowed))
+    ) or tuple(_lacking_consents(table, for_rewrite, surplus, odd_names, zoneless, allowed))
     if obstacles:
         return Plan(obstacles)
     changes = [f"It gains `{feature}`, so {table.lacks[feature]}." for feature in features]
@@ -82,6 +83,7 @@ def _lacking_consents(
     for_rewrite: Sequence[_Difference],
     surplus: Sequence[str],
     odd_names: Sequence[str],
+    zoneless: Sequence[str],
     allowed: Collection[Consent],
 ) -> Iterator[str]:
     if "rewrite" not in allowed:
@@ -91,6 +93,9 @@ def _lacking_consents(
     if odd_names and "column-mapping" in table.lacks and "column-mapping" not in allowed:
         cause = f"The name {odd_names[0]} needs column mapping, with which {table.lacks['column-mapping']}."
         yield f"{cause} Allow `column-mapping`, or exclude the column."
+    if zoneless and "timestamp-ntz" in table.lacks and "timestamp-ntz" not in allowed:
+        cause = f"The type of {zoneless[0]} needs timestampNtz, with which {table.lacks['timestamp-ntz']}."
+        yield f"{cause} Allow `timestamp-ntz`, or exclude the column."
 
 
 def _stays_in_utc(table: ForeignTable, schema: TableSchema, allowed: Collection[Consent]) -> bool:
