@@ -1,6 +1,6 @@
-"""Operations on DataFrames that Spark has only from version 4.0, each with a fallback for Spark 3.5."""
+"""Operations on DataFrames that Spark 3.5 lacks, or that fail on some column names, in forms that always work."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from inspect import signature
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
 
 
 def checkpointed(frame: "DataFrame") -> "DataFrame":
@@ -20,6 +21,22 @@ def checkpointed(frame: "DataFrame") -> "DataFrame":
     if "storageLevel" in signature(frame.localCheckpoint).parameters:
         return frame.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY)
     return frame.localCheckpoint()
+
+
+def mapped_in_arrow(
+    frame: "DataFrame",
+    task: Callable[[Iterable[pa.RecordBatch]], Iterable[pa.RecordBatch]],
+    schema: "StructType | str",
+) -> "DataFrame":
+    """Do as `mapInArrow` does, which itself fails on a column whose name holds a dot or a backtick."""
+    if not any(set(name) & set(".`") for name in frame.columns):
+        return frame.mapInArrow(task, schema)
+    names = frame.columns
+
+    def with_names(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
+        return task(pa.RecordBatch.from_arrays(batch.columns, names) for batch in batches)
+
+    return frame.toDF(*(f"c{index}" for index in range(len(names)))).mapInArrow(with_names, schema)
 
 
 def collected(frame: "DataFrame") -> pa.Table:

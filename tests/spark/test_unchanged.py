@@ -7,6 +7,7 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
+from lakeflow_cdc.apply.merge import unchanged_values
 from lakeflow_cdc.apply.merge.arrow import FastMerge, merge_in_parts
 from lakeflow_cdc.apply.merge.fast_filling import PIECE_BYTES, Filler
 from lakeflow_cdc.apply.merge.unchanged_values import filled_forward, omitted_in, require_filled
@@ -37,7 +38,9 @@ def fill(spark, landed, images):
     rows = [(key, large, *day, None, "r", None) for key, (large, day) in landed.items()]
     changes = spark.createDataFrame(changes[::-1], f"{COLUMNS}, _cdc_unchanged array<string>")
     omitted = omitted_in(changes, SCHEMA, of_old_images=True)
-    filled = filled_forward(changes, spark.createDataFrame(rows, COLUMNS), SCHEMA, omitted).localCheckpoint()
+    filled = filled_forward(
+        changes, spark.createDataFrame(rows, COLUMNS), SCHEMA, omitted, len(images)
+    ).localCheckpoint()
     require_filled(filled)
     found = filled.orderBy("_cdc_position").collect()
     return [(row["k.1"], (row[BOTH[0]], (row.d, row._cdc_text_d)), row._cdc_op) for row in found]
@@ -101,7 +104,8 @@ def test_fast_path_fills_a_partitioned_table_in_one_task_and_in_several(spark, s
         place.table.direct_merge(left_out.SCHEMA, {}),
     )
     monkeypatch.setattr(split, "TASK_CHANGE_BYTES", 2)
-    merge = FastMerge(NAME, "main", MessageRefs((0,), 3), None, ("k.1",), direct)
+    monkeypatch.setattr(unchanged_values, "IMAGES_PER_TASK", 50)
+    merge = FastMerge(NAME, "main", MessageRefs((0,), 3, row_count=len(images)), None, ("k.1",), direct)
     merge = replace(merge, filler=Filler(left_out.SCHEMA, direct.edit.stored))
     assert merge.tasks == 4
     direct.commit(merge_in_parts(merge, frame_of(place.spark, as_changes(images))))

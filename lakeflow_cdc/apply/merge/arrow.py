@@ -25,7 +25,7 @@ from lakeflow_cdc.apply.read.decode import LabellingDecoder, converted, map_valu
 from lakeflow_cdc.apply.read.topic_reader import Messages
 from lakeflow_cdc.apply.steps import MessageRefs, Step
 from lakeflow_cdc.compute.arrow import in_key_order, is_in_key_order, last_of_each_key
-from lakeflow_cdc.compute.spark_frames import checkpointed
+from lakeflow_cdc.compute.spark_frames import checkpointed, mapped_in_arrow
 from lakeflow_cdc.lake.files.edits import Edit, NeedsSparkError
 from lakeflow_cdc.lake.files.report import REPORT_COLUMNS, Report, as_rows, collect_reports
 from lakeflow_cdc.lake.files.split import MATCH_COLUMNS, Split, whole_keys
@@ -117,7 +117,7 @@ def merge_alone(merge: FastMerge, messages: Messages, steps: Sequence[Step], rej
         if merge.tasks > 1:
             return Report(0, merge_in_parts(merge, changes, derived))
         task = partial(_edit_rows, merge.direct.edit, merge.key_names, derived)
-        reports = collect_reports(changes.repartition(1).mapInArrow(task, REPORT_COLUMNS))
+        reports = collect_reports(mapped_in_arrow(changes.repartition(1), task, REPORT_COLUMNS))
     return reports[0][1] if reports else Report(0, Edit())
 
 
@@ -128,10 +128,11 @@ def merge_in_parts(merge: FastMerge, changes: DataFrame, derived: Sequence[str] 
     failpoint("apply.split", table=merge.table)
     if filler := merge.filler:  # A row may pass through the keys of several ranges.
         omitted = unchanged_values.omitted_in(changes := checkpointed(changes), filler.schema, of_old_images=False)
-        changes = unchanged_values.filled_forward(changes, None, filler.schema, omitted).where(F.col(NEXT).isNull())
+        images = unchanged_values.filled_forward(changes, None, filler.schema, omitted, merge.values.row_count)
+        changes = images.where(F.col(NEXT).isNull())
     # Finding the ranges reads the changes once more.
     ranges = changes.repartitionByRange(tasks, *key).sortWithinPartitions(*key, POSITION)
-    old_rows = ranges.mapInArrow(partial(_find, split, merge.key_names, derived, filler), MATCH_COLUMNS)
+    old_rows = mapped_in_arrow(ranges, partial(_find, split, merge.key_names, derived, filler), MATCH_COLUMNS)
     try:
         reports = collect_reports(
             old_rows.repartition(tasks, "file").mapInArrow(partial(_finish, split), REPORT_COLUMNS)

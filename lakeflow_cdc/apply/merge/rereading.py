@@ -36,10 +36,11 @@ from lakeflow_cdc.apply.merge.unchanged_values import (
     names_where,
 )
 from lakeflow_cdc.apply.plan.log_search import CaptureStalledError, Searched, log_search
+from lakeflow_cdc.apply.plan.planner import keys_may_collide
 from lakeflow_cdc.apply.read.decode import spark_schema
 from lakeflow_cdc.apply.steps import Step
 from lakeflow_cdc.compute.arrow import conformed, rows_with_equal_keys
-from lakeflow_cdc.compute.spark_frames import checkpointed
+from lakeflow_cdc.compute.spark_frames import checkpointed, mapped_in_arrow
 from lakeflow_cdc.context import Context
 from lakeflow_cdc.lake.equality import as_struct, having
 from lakeflow_cdc.model.errors import (
@@ -91,8 +92,9 @@ class Rereader:
         schema, keeps_history = step.stored_copy.masked, step.stored_copy.rule.keeps_history
         if not (omitted := unchanged_values.omitted_in(changes, schema, of_old_images=keeps_history)):
             return changes.drop(UNCHANGED)
-        images = unchanged_values.filled_forward(changes, landed, schema, omitted)
-        if not keeps_history:
+        assert step.merge
+        images = unchanged_values.filled_forward(changes, landed, schema, omitted, step.merge.rows.row_count)
+        if not (keeps_history or keys_may_collide(schema, step.merge.bounds)):
             values = {name: F.when(~is_removal(), F.col(quote(name))) for name in _all_of(omitted)}
             images = images.where(is_removal() | F.col(NEXT).isNull()).withColumns(values)
         source = self.sources[step.copy.table.source]
@@ -184,7 +186,7 @@ class _Reread:
         shape = pa.schema([(FIRST, pa.string()), *arrow_schema(values)])
         task = partial(_task, source, copy, self.rereader.context.config.hash_key, self.omitted, shape)
         keys = wanted.select(FIRST, UNFILLED, *map(quote, copy.masked.key_names)).repartition(1)
-        rows = checkpointed(keys.mapInArrow(task, spark_schema(shape)))
+        rows = checkpointed(mapped_in_arrow(keys, task, spark_schema(shape)))
         failpoint("apply.reread_rows", table=copy.route)
         with _as_the_tables_error(), source.connect() as session:
             high = session.position()
@@ -213,7 +215,8 @@ class _Reread:
             later = later.withColumn(UNCHANGED, names_where({}))
         key = as_struct([F.col(quote(name)) for name in schema.key_names]).alias(_KEY)
         at_keys = having(later, wanted, schema.key_names).select(*map(quote, schema.key_names), POSITION, OP, UNCHANGED)
-        arrivals = unchanged_values.traced(checkpointed(at_keys), schema).where(~is_removal())
+        at_keys = checkpointed(at_keys)
+        arrivals = unchanged_values.traced(at_keys, schema, at_keys.count()).where(~is_removal())
         pairs = arrivals.select(key, UNCHANGED, BEGAN, MOVED_AT).join(wanted.select(key, UNFILLED), _KEY)
         is_another_row = (F.col(BEGAN) != LANDED) | F.col(MOVED_AT).isNotNull()
         written = (lists(UNFILLED, name) & ~lists(UNCHANGED, name) for name in self.omitted)

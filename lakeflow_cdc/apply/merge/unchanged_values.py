@@ -1,7 +1,7 @@
 """Fills in, with Spark, the values that the log left out of an image, from what the same row held before.
 
 The omitted values are the large ones, and a step's budget does not count them. So they stay in Spark's operators, which
-can spill. One task follows each row from key to key, and that task sees only the keys.
+can spill. The tasks that follow each row from key to key see only the keys.
 """
 
 import sys
@@ -14,9 +14,11 @@ from pyspark.sql import functions as F
 
 from lakeflow_cdc.apply.merge.tracing import BEGAN, FIRST, LANDED, MOVED_AT, NEXT, Trace, origin_names
 from lakeflow_cdc.apply.read.decode import spark_schema
+from lakeflow_cdc.compute.spark_frames import mapped_in_arrow
 from lakeflow_cdc.lake.equality import as_struct, having
 from lakeflow_cdc.model.errors import TableError
-from lakeflow_cdc.model.log.segment import REMOVALS, UNCHANGED
+from lakeflow_cdc.model.log.position import SEQUENCE_DIGITS, TRANSACTION_LENGTH
+from lakeflow_cdc.model.log.segment import BEFORE, REMOVALS, UNCHANGED, UPDATE
 from lakeflow_cdc.model.schema.table import OP, POSITION, TEXT_PREFIX, TableSchema, arrow_schema
 from lakeflow_cdc.model.text.spark_sql import quote
 
@@ -24,6 +26,9 @@ from lakeflow_cdc.model.text.spark_sql import quote
 UNFILLED = "_cdc_unfilled"  # the columns for which the row had no earlier value
 FROM_LAKE = "_cdc_from_lake"  # the columns whose values are those of a landed row
 LANDED_AT = "_cdc_landed_at"  # the position of that row
+
+IMAGES_PER_TASK = 500_000  # Following a million takes about 300 MB.
+_GROUP = "_cdc_group"
 
 Omitted = Mapping[str, list[str]]  # each omitted column, together with its text column if it has one
 
@@ -42,9 +47,12 @@ def omitted_in(changes: DataFrame, schema: TableSchema, of_old_images: bool) -> 
     return omitted_among((name for (name,) in listed), schema)
 
 
-def filled_forward(changes: DataFrame, landed: DataFrame | None, schema: TableSchema, omitted: Omitted) -> DataFrame:
+def filled_forward(
+    changes: DataFrame, landed: DataFrame | None, schema: TableSchema, omitted: Omitted, image_count: int
+) -> DataFrame:
     """Give each image the last value that its row was given, and add the columns of its trace and of the filling."""
-    images, origins = traced(changes, schema).withColumn(LANDED_AT, F.lit(None).cast("string")), _origins(schema)
+    images = traced(changes, schema, image_count).withColumn(LANDED_AT, F.lit(None).cast("string"))
+    origins = _origins(schema)
     if landed is not None:
         earlier = having(landed, changes, schema.key_names).select(
             *(quote(name) for columns in omitted.values() for name in columns),
@@ -78,15 +86,17 @@ def require_filled(images: DataFrame) -> None:
         )
 
 
-def traced(changes: DataFrame, schema: TableSchema) -> DataFrame:
-    """Return the changes with the columns of their trace."""
+def traced(changes: DataFrame, schema: TableSchema, image_count: int) -> DataFrame:
+    """Return the changes, of which there are at most `image_count`, with the columns of their trace."""
     key = arrow_schema(schema.key_columns)
     given = pa.schema([(POSITION, pa.string()), (OP, pa.string()), *key])
     positions = [(name, pa.string()) for name in (POSITION, FIRST, BEGAN, MOVED_AT, NEXT)]
     shape = pa.schema([*positions, *zip(_origins(schema), key.types, strict=True)])
-    keys = changes.select(*map(quote, given.names)).repartition(1)
+    keys = _in_tasks(changes.select(*map(quote, given.names)), schema, image_count // IMAGES_PER_TASK + 1)
     # Spark cannot tell how large either side is, and must not collect one for a broadcast.
-    return changes.join(keys.mapInArrow(partial(_task, given, shape), spark_schema(shape)).hint("merge"), POSITION)
+    return changes.join(
+        mapped_in_arrow(keys, partial(_task, given, shape), spark_schema(shape)).hint("merge"), POSITION
+    )
 
 
 def is_removal() -> Column:
@@ -106,6 +116,24 @@ def names_where(conditions: Mapping[str, Column]) -> Column:
     """Return an array of the names whose conditions hold."""
     chosen = (F.when(condition, F.lit(name)) for name, condition in conditions.items())
     return F.array_compact(F.array(*chosen, F.lit(None).cast("string")))
+
+
+def _in_tasks(images: DataFrame, schema: TableSchema, tasks: int) -> DataFrame:
+    """Spread the images by their keys. All keys that some row moves from or to go to one task."""
+    if tasks == 1:
+        return images.repartition(1)
+    key = [quote(name) for name in schema.key_names]
+    at_key, transaction = Window.partitionBy(*key), F.substring(POSITION, 1, TRANSACTION_LENGTH)
+    number = F.substring(POSITION, TRANSACTION_LENGTH + 1, SEQUENCE_DIGITS).cast("long")
+
+    def has_other_image(offset: int, op: str) -> Column:
+        beside = F.lead(as_struct([F.col(OP), transaction, number]), offset).over(at_key.orderBy(POSITION))
+        return beside.eqNullSafe(as_struct([F.lit(op), transaction, number + offset]))
+
+    op = F.col(OP)
+    moves = ((op == BEFORE) & ~has_other_image(1, UPDATE)) | ((op == UPDATE) & ~has_other_image(-1, BEFORE))
+    group = F.when(~F.max(_GROUP).over(at_key), F.xxhash64(*key))
+    return images.withColumn(_GROUP, moves).withColumn(_GROUP, group).repartition(tasks, _GROUP).drop(_GROUP)
 
 
 def _origins(schema: TableSchema) -> list[str]:
