@@ -1,10 +1,13 @@
 """Whole captures, start-up included, beside Debezium. Each reader has a slot of its own before one set of changes."""
 
-import os
+from contextlib import closing
 
-from benchmarks.speed.bench import Figure
+from benchmarks.speed.bench import Figure, timed
 from benchmarks.speed.postgres import topics
 from benchmarks.speed.postgres.workload import Workload
+from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
+from lakeflow_cdc.sources.postgres.position.lsn import parse
+from lakeflow_cdc.sources.postgres.stream.wire import ReplicationStream
 
 MANY_TABLES = 200
 
@@ -36,12 +39,18 @@ def _capture(bench, workload):
     kafka = bench.work / "kafka" / "client.properties"
     # It ends when it has sent that many.
     theirs = bench.peer("debezium", server.port, state, kafka, bench.changes, name, f"{name}_debezium", publication)
-    plugin = ("-o", "proto_version=1", "-o", f"publication_names={publication}")
-    stream = ("--start", "--no-loop", f"--slot={name}_limit", f"--endpos={end}", *plugin)
-    limit = bench.client("pg_recvlogical", *stream, "--fsync-interval=0", f"--file={os.devnull}")
+    config = PostgresConfig(**server.source(f"{name}.*"), slot=f"{name}_limit", publication=publication)
+    limit = timed(lambda: _drain(config, parse(end)))
 
     topics.require_complete(bench, workload, "Capture", topics.captured(bench, settings))
     topics.require_complete(bench, workload, "Debezium", topics.sent_by_debezium(bench, workload))
     work = f"{bench.changes:,} changes to {len(workload.tables)} tables"
     yield Figure(f"Capture {work}", ours, "Debezium", theirs, 2)
     yield Figure(f"PostgreSQL sends {work} to a reader that drops them", limit)
+
+
+def _drain(config, end):
+    """`pg_recvlogical` would be no limit: it wakes up for each message, and takes longer than capture."""
+    with closing(ReplicationStream(config, None, 0)) as stream:
+        while not any(position >= end for position, _ in stream.receive(0.05).keepalives()):
+            pass
