@@ -1,6 +1,6 @@
 """The stream's messages once they are gathered, with their values still undecoded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.postgres.schema.definition import PgColumn
 
 Numbers = npt.NDArray[np.int64]
+ToUtf8 = Callable[[list[bytes]], list[bytes]]  # converts texts from the database's encoding, or raises TableError
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Batch:
     commit_lsns: Numbers  # where its transaction's commit record starts
     commit_times: Numbers  # in microseconds since 1970
     ordinals: Numbers  # its index among its transaction's messages of these four kinds
+    to_utf8: ToUtf8 | None = None  # if the texts need it
 
     def __len__(self) -> int:
         return len(self.starts)

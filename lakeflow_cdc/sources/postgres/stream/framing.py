@@ -11,7 +11,7 @@ import numpy as np
 from lakeflow_cdc.model.errors import SourceError
 from lakeflow_cdc.sources.postgres.position.lsn import aligned, printed
 from lakeflow_cdc.sources.postgres.stream import messages
-from lakeflow_cdc.sources.postgres.stream.batch import Numbers, Relation
+from lakeflow_cdc.sources.postgres.stream.batch import Numbers, Relation, ToUtf8
 from lakeflow_cdc.sources.postgres.stream.messages import Block, Data, damaged, integers
 
 # The rows of a matrix that has a column for each change. The first six are as in `Batch`.
@@ -39,7 +39,8 @@ class OpenTransaction:
 class Framing:
     """Follows the stream from block to block. It leaves out the changes of the first transaction that are delivered."""
 
-    def __init__(self, lsn: int, delivered: int) -> None:
+    def __init__(self, lsn: int, delivered: int, to_utf8: ToUtf8 | None) -> None:
+        self._to_utf8 = to_utf8
         self.reached = aligned(lsn)  # every commit before it has come whole
         self.first_end = 0  # where the first commit of the last block that had one ends
         self.open: OpenTransaction | None = None
@@ -145,7 +146,7 @@ class Framing:
                 self.subjects[number] = messages.read_truncate(message)
                 truncates.append(number)
             else:
-                self.subjects[number] = relation = messages.read_relation(message)
+                self.subjects[number] = relation = messages.read_relation(message, self._to_utf8)
                 known[relation.oid << 31 | index + 1] = self._current[relation.oid] = number, len(relation.columns)
                 self.last_relation = number
         known[-1] = (0, 0)

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from lakeflow_cdc.sources.group_limits import LINGER_SECONDS, LONGEST_LINGER_SECONDS, SEGMENT_BYTES, is_full
-from lakeflow_cdc.sources.postgres.stream.batch import Batch, Numbers, Stretch
+from lakeflow_cdc.sources.postgres.stream.batch import Batch, Numbers, Stretch, ToUtf8
 from lakeflow_cdc.sources.postgres.stream.framing import (
     CELLS,
     COMMIT_LSN,
@@ -81,9 +81,9 @@ class Gatherer:
     A part of a large transaction never has the last change that has come, so the stretch that ends it is not empty.
     """
 
-    def __init__(self, stream: Stream, lsn: int, delivered: int) -> None:
-        self._stream = stream
-        self._framing, self._pending = Framing(lsn, delivered), _Pending()
+    def __init__(self, stream: Stream, lsn: int, delivered: int, to_utf8: ToUtf8 | None = None) -> None:
+        self._stream, self._to_utf8 = stream, to_utf8
+        self._framing, self._pending = Framing(lsn, delivered, to_utf8), _Pending()
         # While a transaction is given in parts: its commit's LSN, and how many of its changes have been given.
         self._large, self._delivered = self._framing.reached, delivered
         self._last_relation = -1  # the number of the last one that had come by the last stretch
@@ -142,5 +142,5 @@ class Gatherer:
         framing.forget_subjects(self._pending.bytes_by_subject)
         self._unused = {number for number in self._unused.difference(numbers.tolist()) if number in framing.subjects}
         self._last_relation = framing.last_relation
-        batch = Batch(data, starts, ends, subject_numbers, subjects, lsns, times, ordinals)
+        batch = Batch(data, starts, ends, subject_numbers, subjects, lsns, times, ordinals, self._to_utf8)
         return Stretch(batch, xids, reached, self._delivered, has_relations)

@@ -5,14 +5,15 @@ The server wraps each of pgoutput's messages in a header, and puts keepalives be
 
 import re
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
 
-from lakeflow_cdc.model.errors import SourceError
+from lakeflow_cdc.model.errors import SourceError, TableError
 from lakeflow_cdc.model.names import TableName
-from lakeflow_cdc.sources.postgres.stream.batch import Numbers, Relation, RelationColumn
+from lakeflow_cdc.sources.postgres.stream.batch import Numbers, Relation, RelationColumn, ToUtf8
 
 Data = npt.NDArray[np.uint8]
 
@@ -54,14 +55,14 @@ def integers(data: Data, at: Numbers, form: str) -> Numbers:
     return at_each_byte[np.minimum(at, len(at_each_byte) - 1)].astype(np.int64)
 
 
-def read_relation(message: bytes) -> Relation:
+def read_relation(message: bytes, to_utf8: ToUtf8 | None) -> Relation:
     try:
-        schema, at = _text(message, 5)
-        name, at = _text(message, at)
+        schema, at = _name(message, 5, to_utf8)
+        name, at = _name(message, at, to_utf8)
         identity, (count,), columns = chr(message[at]), _COUNT.unpack_from(message, at + 1), []
         at += 1 + _COUNT.size
         for _ in range(count):
-            flags, (column, at) = message[at], _text(message, at + 1)
+            flags, (column, at) = message[at], _name(message, at + 1, to_utf8)
             type_id, modifier = _COLUMN_TYPE.unpack_from(message, at)
             columns.append(RelationColumn(column, type_id, modifier, is_identity=bool(flags & 1)))
             at += _COLUMN_TYPE.size
@@ -87,6 +88,11 @@ def pass_over(message: bytes) -> None:
         raise damaged("a message does not have the form of its kind")
 
 
-def _text(message: bytes, at: int) -> tuple[str, int]:
+def _name(message: bytes, at: int, to_utf8: ToUtf8 | None) -> tuple[str, int]:
+    """Return the name that starts there, and its end. It may be of a table that is not included, so none is refused."""
     end = message.index(0, at)
-    return message[at:end].decode(errors="replace"), end + 1
+    name = message[at:end]
+    if to_utf8 and not name.isascii():
+        with suppress(TableError):
+            [name] = to_utf8([name])
+    return name.decode(errors="replace"), end + 1

@@ -14,6 +14,7 @@ from lakeflow_cdc.sources.postgres.position.lsn import boundary, lsn_of
 from lakeflow_cdc.sources.postgres.position.resume import log_state, require_unbroken
 from lakeflow_cdc.sources.postgres.position.transactions import are_visible
 from lakeflow_cdc.sources.postgres.stream.batch import Stretch
+from lakeflow_cdc.sources.postgres.stream.encodings import converter
 from lakeflow_cdc.sources.postgres.stream.freshness import Freshness
 from lakeflow_cdc.sources.postgres.stream.gathering import Gatherer
 from lakeflow_cdc.sources.postgres.stream.history import SchemaHistory
@@ -55,7 +56,8 @@ class LogReader:
             with closing(ReplicationStream(self._config, self._connection.epoch, cutter.lsn)) as self._stream:
                 require_unbroken(self._connection, self._config, cursor)
                 self._history.read_catalog(cutter.lsn)
-                has_ended = yield from self._follow(Gatherer(self._stream, cutter.lsn, cutter.delivered))
+                gatherer = Gatherer(self._stream, cutter.lsn, cutter.delivered, converter(self._connection))
+                has_ended = yield from self._follow(gatherer)
             cursor = cutter.cursor
 
     def _follow(self, gatherer: Gatherer) -> Generator[Segment, None, bool]:

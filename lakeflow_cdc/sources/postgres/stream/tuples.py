@@ -22,6 +22,7 @@ from lakeflow_cdc.model.schema.table import COMMITTED_AT, OP, arrow_type
 from lakeflow_cdc.sources.postgres.position.lsn import first_major
 from lakeflow_cdc.sources.postgres.schema.definition import FULL, PgTable
 from lakeflow_cdc.sources.postgres.stream.batch import Batch, Layout, Numbers, Relation
+from lakeflow_cdc.sources.postgres.stream.encodings import in_utf8
 from lakeflow_cdc.sources.postgres.stream.messages import DELETE, INSERT, UPDATE, Data, integers
 from lakeflow_cdc.sources.postgres.values.convert import require_known_labels, to_lake
 
@@ -94,9 +95,9 @@ def _images_of(batch: Batch, layouts: Mapping[int, Layout]) -> _Images:
         in_identity = tuple(column.is_identity for column in relation.columns)
         numbers[_Shape(layouts[number], in_identity, relation.identity == FULL)].append(number)
     if len(numbers) == 1:
-        return _images(batch.data, batch.starts, batch.ends, *numbers)
+        return _images(batch, *numbers)
     chosen = [np.flatnonzero(np.isin(batch.subject_numbers, each)) for each in numbers.values()]
-    parts = [_images(batch.data, batch.starts[at], batch.ends[at], s) for s, at in zip(numbers, chosen, strict=True)]
+    parts = [_images(batch[at], shape) for shape, at in zip(numbers, chosen, strict=True)]
     messages = np.concatenate([at[part.messages] for part, at in zip(parts, chosen, strict=True)])
     order = messages.argsort(kind="stable")
     return _Images(
@@ -107,8 +108,9 @@ def _images_of(batch: Batch, layouts: Mapping[int, Layout]) -> _Images:
     )
 
 
-def _images(data: Data, starts: Numbers, ends: Numbers, shape: _Shape) -> _Images:
+def _images(batch: Batch, shape: _Shape) -> _Images:
     """Decode messages of one shape."""
+    data, starts, ends = batch.data, batch.starts, batch.ends
     if len(data) > np.iinfo(np.int32).max - _TEXT_HEAD:  # Arrow's offsets have 32 bits
         raise too_large()
     width = len(shape.in_identity)
@@ -137,6 +139,7 @@ def _images(data: Data, starts: Numbers, ends: Numbers, shape: _Shape) -> _Image
     _inherit(cells, is_null, lacking, is_second)
 
     texts, count = _cut(data, bounds, cells.ravel(), is_null.ravel()), len(messages)
+    texts = in_utf8(texts, batch.to_utf8) if batch.to_utf8 else texts
     columns = (texts.slice(index * count, count) for index in range(len(placed)))
     all_lacking = np.zeros((len(shape.layout.places), count), np.bool_)
     all_lacking[[place is not None for place in shape.layout.places]] = lacking

@@ -18,7 +18,7 @@ import numpy as np
 
 from lakeflow_cdc.model.errors import LakeflowError, TransientError
 from lakeflow_cdc.model.log.position import Epoch
-from lakeflow_cdc.sources.postgres.client.connection import Connection, connect, driver, quote, sqlstate_of
+from lakeflow_cdc.sources.postgres.client.connection import Connection, connect, driver, literal, quote, sqlstate_of
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.position.lsn import printed
 from lakeflow_cdc.sources.postgres.stream.messages import MICROS_BEFORE_2000, Block
@@ -38,10 +38,10 @@ _STATUS = struct.Struct(">cQQQq?")  # written, flushed, applied, the time, and w
 _IN_USE, _NOT_USABLE = "55006", "55000"
 _LOST = ("42704", _NOT_USABLE, "58P01")  # no such slot or publication, an invalidated slot, WAL that has been removed
 _SESSION = "SELECT pg_backend_pid(), setting::float8 / 1000 FROM pg_settings WHERE name = 'wal_sender_timeout'"
-# A database with no encoding may hold any bytes. If the server checked them, one value would end the stream for good.
+# The server is to send texts as it stores them. If it converted them, one that it cannot would end the stream for good.
 _SETTINGS = """
 SELECT set_config('client_min_messages', 'warning', false),
-  CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN set_config('client_encoding', 'SQL_ASCII', false) END
+  CASE WHEN getdatabaseencoding() <> 'UTF8' THEN set_config('client_encoding', 'SQL_ASCII', false) END
 """
 _IS_BUSY = "SELECT wait_event_type IS DISTINCT FROM 'Client' FROM pg_stat_activity WHERE pid = $1"
 _HOLDERS = "SELECT active_pid FROM pg_replication_slots WHERE slot_name = $1"
@@ -58,7 +58,6 @@ class ReplicationStream:
         self._connection = connect(config, epoch, replication=True)
         try:
             [(self._pid, timeout)] = self._connection.query(_SESSION)
-            self._connection.query(_SETTINGS)
             self._connection.pgconn.notice_handler = self._notice
             self._start(lsn)
         except BaseException:
@@ -119,11 +118,13 @@ class ReplicationStream:
         names = quote(self._config.publication_name).replace("'", "''")  # a replication command has no E'' constants
         options = f"proto_version '1', publication_names '{names}'"
         command = f"START_REPLICATION SLOT {quote(self._config.slot)} LOGICAL {printed(lsn)} ({options})"
+        encoded = self._connection.value(f"SELECT convert_to({literal(command)}, getdatabaseencoding())")
+        self._connection.query(_SETTINGS)
         deadline = time.monotonic() + IN_USE_SECONDS
         while True:
             try:
                 with self._errors():
-                    self._connection.pgconn.send_query(command.encode())
+                    self._connection.pgconn.send_query(encoded)
                     self._finish_command()
                 return
             except LakeflowError as error:
