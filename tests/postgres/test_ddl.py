@@ -41,6 +41,14 @@ IN_PLACE = {
     "widened": (TABLE, f"{WRITE}; ALTER TABLE t ALTER b TYPE numeric(12,2); UPDATE t SET b = 1234567890 WHERE id = 1"),
     "identity": (TABLE, f"ALTER TABLE t REPLICA IDENTITY FULL; UPDATE t SET a = 'x'; {WRITE}; VACUUM FULL t; {WRITE}"),
     "new label": (ENUM, "ALTER TYPE m ADD VALUE 'z' BEFORE 'x'; INSERT INTO t VALUES (2, 'z')"),
+    "new label and column": (
+        ENUM,
+        "ALTER TYPE m ADD VALUE 'z'; INSERT INTO t VALUES (2, 'z'); ALTER TABLE t ADD c int",
+    ),
+    "partitions vacuumed": (
+        PARTITIONED,
+        "CREATE TABLE p2 PARTITION OF t FOR VALUES FROM (20) TO (30); INSERT INTO t VALUES (21); VACUUM FULL t",
+    ),
     "renamed and back": (TABLE, "ALTER TABLE t RENAME TO u; UPDATE u SET a = 'u'; ALTER TABLE u RENAME TO t"),
     "new partition": (
         PARTITIONED,
@@ -98,6 +106,19 @@ COPIED_AGAIN = {
         "CREATE TABLE p2 (a text, id int PRIMARY KEY); INSERT INTO p2 VALUES ('late', 21);"
         "ALTER TABLE t ATTACH PARTITION p2 FOR VALUES FROM (20) TO (30)",
     ),
+    "partition unlogged for a time": (
+        PARTITIONED,
+        "ALTER TABLE p0 SET UNLOGGED; UPDATE p0 SET a = 'unseen'; ALTER TABLE p0 SET LOGGED",
+    ),
+    "partition loaded unlogged": (
+        PARTITIONED,
+        "CREATE UNLOGGED TABLE p2 PARTITION OF t FOR VALUES FROM (20) TO (30); INSERT INTO t VALUES (21, 'unseen');"
+        "ALTER TABLE p2 SET LOGGED",
+    ),
+    "retyped and then replaced": (
+        "CREATE TABLE t (id int PRIMARY KEY, a varchar(9)); INSERT INTO t VALUES (1, 'old')",
+        "ALTER TABLE t ALTER a TYPE text; UPDATE t SET a = 'gone'; ALTER TABLE t DROP a, ADD b text",
+    ),
     "one partition truncated": (PARTITIONED, "TRUNCATE p0"),
     "partitions rewritten": (PARTITIONED, "ALTER TABLE t ALTER a TYPE text USING upper(a)"),
 }
@@ -130,6 +151,34 @@ def test_ddl_while_capture_is_stopped(rig):
 
 def test_ddl_between_the_parts_of_a_transaction(rig):
     assert play_cases(rig, [IN_PARTS]) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("leaving", "returning"),
+    [("t SET UNLOGGED", "t SET LOGGED"), ("t SET SCHEMA {0}_away", "{0}_away.t SET SCHEMA {0}")],
+)
+def test_table_that_left_a_published_schema_for_a_time_is_copied_again(rig, leaving, returning):
+    name = rig.db.keys["publication"] = rig.db.name
+    if rig.db.sql("SELECT current_setting('server_version_num')::int < 150000")[0][0]:
+        pytest.skip("A publication can have a schema from 15 on.")
+    rig.db.play(f"{TABLE}; CREATE SCHEMA {name}_away")
+    rig.db.sql(f"CREATE PUBLICATION {name} FOR TABLES IN SCHEMA {name}", user="postgres")
+    run(rig)
+    unseen = "SET search_path = {0}, {0}_away; UPDATE t SET a = 'unseen'"
+    rig.db.play(f"ALTER TABLE {leaving}; {unseen}; ALTER TABLE {returning}".format(name))
+    run(rig)
+    assert rig.differences("t") == []
+
+
+def test_partition_that_only_a_chunk_has_seen_leaves_the_lake_once_detached(rig):
+    rig.db.play(PARTITIONED)
+    rig.pipeline().capture(once=True)
+    rig.db.play("CREATE TABLE p2 PARTITION OF t FOR VALUES FROM (20) TO (30); INSERT INTO t VALUES (21)")
+    rig.pipeline().snapshot()
+    rig.db.play("ALTER TABLE t DETACH PARTITION p2")
+    run(rig)
+    assert rig.differences("t") == []
 
 
 def test_rows_from_before_a_drop_land(rig):

@@ -20,6 +20,8 @@ from lakeflow_cdc.sources.postgres.config.url import URL_FORM
 from lakeflow_cdc.sources.postgres.position import beginning, holdings, resume
 from lakeflow_cdc.sources.postgres.position.lsn import aligned, lsn_of
 from lakeflow_cdc.sources.postgres.sample import SampledSource
+from lakeflow_cdc.sources.postgres.schema.definition import PgTable
+from lakeflow_cdc.sources.postgres.schema.eligibility import find_obstacle
 from lakeflow_cdc.sources.postgres.schema.foreign_keys import read_foreign_keys
 from lakeflow_cdc.sources.postgres.schema.to_lake import declared_of
 from lakeflow_cdc.sources.postgres.session import PostgresSession
@@ -73,7 +75,12 @@ class PostgresSource(TableSource):
 
     def beginning(self, stop: Event | None = None) -> tuple[str, Cursor, Definitions]:
         server, cursor, tables = beginning.begin(self.config, stop)
-        return server, cursor, {name: Entry(table, lsn_of(cursor.position)).encode() for name, table in tables.items()}
+
+        def entry(table: PgTable) -> Entry:
+            is_carried = table.membership.token and not find_obstacle(table, self.config)
+            return Entry(table, lsn_of(cursor.position) if is_carried else None)
+
+        return server, cursor, {name: entry(table).encode() for name, table in tables.items()}
 
     def resume_point(self, epoch: Epoch, cursor: Cursor, log_fingerprint: Cursor | None) -> ResumePoint:
         return resume.find_resume_point(self.config, epoch, cursor, log_fingerprint)

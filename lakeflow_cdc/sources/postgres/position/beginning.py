@@ -18,9 +18,10 @@ from lakeflow_cdc.sources.postgres.position.continuity import ServerId
 from lakeflow_cdc.sources.postgres.position.resume import SLOT, log_state
 from lakeflow_cdc.sources.postgres.position.slot import create_slot, drop_slot, read_once_idle, read_slot
 from lakeflow_cdc.sources.postgres.position.transactions import open_transactions
-from lakeflow_cdc.sources.postgres.schema.catalog import describe_included
+from lakeflow_cdc.sources.postgres.schema.catalog import describe_included, exactly_excluded, outline_all
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 from lakeflow_cdc.sources.postgres.schema.eligibility import find_obstacle
+from lakeflow_cdc.sources.postgres.stream.lineage import first_state
 from lakeflow_cdc.sources.protocol import ResumePoint
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
@@ -52,7 +53,7 @@ def alone(config: PostgresConfig, stop: Event) -> Iterator[None]:
 
 
 def begin(config: PostgresConfig, stop: Event | None = None) -> tuple[str, Cursor, dict[TableName, PgTable]]:
-    """Make a new slot, and return the server's id, the first cursor, and the tables that are carried from there.
+    """Make a new slot, and return the server's id, the first cursor, and the tables that capture must know of.
 
     Call this `alone`, and only if no beginning is recorded. A slot that exists is then left over, and is replaced.
     """
@@ -99,7 +100,8 @@ def _make(
     elif config.publication_name != config.slot:  # The user's publication may have taken the place of our own.
         publication.drop_if_ours(connection, config.slot)
     failpoint("slot.publication_made")
-    tables, state = _publish(connection, config, stop), log_state(connection, config)
+    state = {**first_state(connection), **log_state(connection, config)}
+    tables = outline_all(connection, exactly_excluded(config.selection)) | _publish(connection, config, stop)
     failpoint("slot.published")
     log.info("Creating the slot %s", config.slot)
     start = _create(connection, config, stop)
@@ -112,7 +114,7 @@ def _make(
 
 
 def _publish(connection: Connection, config: PostgresConfig, stop: Event) -> dict[TableName, PgTable]:
-    """Publish the eligible tables, and return the definitions of those whose changes will all be sent."""
+    """Publish the eligible tables, and return the definitions of all included tables."""
     tables = describe_included(connection, config)
 
     def are_all_published() -> bool:
@@ -122,9 +124,7 @@ def _publish(connection: Connection, config: PostgresConfig, stop: Event) -> dic
         return all(table.membership.token or find_obstacle(table, config) for table in tables.values())
 
     wait_until(are_all_published, every=0.1, timeout=BUSY_SECONDS, stop=stop)
-    return {
-        name: table for name, table in tables.items() if table.membership.token and not find_obstacle(table, config)
-    }
+    return tables
 
 
 def _create(connection: Connection, config: PostgresConfig, stop: Event) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lakeflow_cdc.model.errors import OutdatedError
 from lakeflow_cdc.model.names import Selection, TableName
+from lakeflow_cdc.model.text.globs import is_exact
 from lakeflow_cdc.sources.postgres.client.connection import Connection
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.schema.catalog_types import CatalogTypes
@@ -43,7 +44,9 @@ FROM tree JOIN pg_class c USING (oid) GROUP BY root
 """
 _RELATIONS = f"""{_TREE}
 SELECT root, c.oid, nspname::text, relname::text, relnamespace, relkind::text, relpersistence = 'p', relfilenode,
-  relnatts, relreplident::text, link,
+  reltoastrelid, relnatts, relreplident::text, link,
+  (SELECT max(xmin::text) FROM pg_depend
+   WHERE classid = c.tableoid AND objid = c.oid AND objsubid = 0 AND refclassid = n.tableoid),
   (SELECT indkey[0:indnkeyatts - 1] FROM pg_index WHERE indrelid = c.oid AND indisreplident AND indisvalid),
   (SELECT indkey[0:indnkeyatts - 1] FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate),
   EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND NOT indimmediate),
@@ -53,6 +56,10 @@ SELECT root, c.oid, nspname::text, relname::text, relnamespace, relkind::text, r
       AND a.xmin = ctid.xmin AND a.cmin = ctid.cmin),
   pg_get_userbyid(relowner)::text, {_ACCESS}
 FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace ORDER BY c.oid
+"""
+_MEMBERS = f"""{_TREE}
+SELECT root, c.oid, nspname::text, relname::text
+FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid <> root ORDER BY c.oid
 """
 _COLUMNS = """
 SELECT attrelid, attnum, attname::text, atttypid, atttypmod, attndims, format_type(atttypid, atttypmod),
@@ -86,9 +93,11 @@ class _RelationRow:
     kind: str
     is_logged: bool
     filenode: int
+    toast: int
     last_number: int
     identity: ReplicaIdentity
     link: int
+    schema_link: str | None  # the `xmin` of the row that ties it to its schema
     identity_index: list[int] | None
     primary_key: list[int] | None
     has_deferrable_key: bool
@@ -131,6 +140,19 @@ def list_included(connection: Connection, selection: Selection) -> dict[TableNam
         for name, oid, is_of_extension in sorted(rows)
         if name in selection and (not is_of_extension or name.quoted in selection.include)
     }
+
+
+def exactly_excluded(selection: Selection) -> Selection:
+    """Return the tables that `exclude` names exactly. What comes from them must not land under another name."""
+    return Selection(tuple(filter(is_exact, selection.exclude)))
+
+
+def outline_all(connection: Connection, selection: Selection) -> dict[TableName, PgTable]:
+    """Return only the name and the OID of each of these tables, and of its partitions."""
+    oids, partitions = list_included(connection, selection) if selection.include else {}, defaultdict(list)
+    for root, oid, schema, table in connection.query(_MEMBERS, list(oids.values())) if oids else ():
+        partitions[root].append(Partition(oid, TableName(schema, table), False, 0, 0))
+    return {name: PgTable(oid, name, (), 0, 0, partitions=tuple(partitions[oid])) for name, oid in oids.items()}
 
 
 def versions(connection: Connection, oids: Collection[int]) -> dict[int, str]:
@@ -183,6 +205,7 @@ def _described(
     numbers = {row.name: row.number for row in columns[oid]}
     name, has_generated = TableName(root.schema, root.name), any(row.generated for row in own)
     printing = {key: version for row in own for key, version in types.printing(row.type_id).items()}
+    schema = root.schema_oid, root.schema_link
     table = PgTable(
         oid,
         name,
@@ -197,11 +220,12 @@ def _described(
         tuple(_partition(row, columns[row.oid], numbers) for row in below),
         tuple((row.name, row.generated == "v") for row in columns[oid] if row.generated not in streamed),
         tuple(sorted(printing.items())),
-        publication.membership(name, oid, root.schema_oid, [row.oid for row in below], root.kind == "p", has_generated),
+        publication.membership(name, oid, schema, [row.oid for row in below], root.kind == "p", has_generated),
         root.owner,
         root.is_owned,
         root.is_readable,
         root.has_row_security,
+        0 if oid in publication.tables else root.toast,
     )
     values = defaultdict[str, set[str]](set)
     for row in (row for relation in tree for row in columns[relation.oid]):
@@ -240,4 +264,5 @@ def _partition(row: _RelationRow, columns: Sequence[_ColumnRow], root_numbers: M
         row.identity,
         tuple(in_root[number] for number in row.key),
         row.is_logged and row.kind != "f",
+        row.toast,
     )

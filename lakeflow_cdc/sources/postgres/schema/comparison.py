@@ -3,11 +3,11 @@
 Each test holds across any number of statements, also where a later one undoes an earlier one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lakeflow_cdc.model.log.segment import GapKind
 from lakeflow_cdc.model.stored import stored
-from lakeflow_cdc.sources.postgres.schema.definition import PgColumn, PgTable, PgType
+from lakeflow_cdc.sources.postgres.schema.definition import Partition, PgColumn, PgTable, PgType
 from lakeflow_cdc.sources.postgres.schema.eligibility import why_unpublishable
 from lakeflow_cdc.sources.postgres.schema.types import lake_type
 
@@ -42,6 +42,8 @@ def find_recopy(old: PgTable, new: PgTable | None) -> Recopy | None:
     if _is_rewritten(old, new):
         looks_the_same = streamed_shape(old) == streamed_shape(new)
         return Recopy("DDL rewrote its rows.", is_immediate=looks_the_same or has_new_partitions)
+    if _may_have_been_unlogged(old, new):
+        return Recopy("It may have been unlogged for a time, in whole or in part.", is_immediate=True)
     reason = reason or _column_reason(old, new)
     return Recopy(reason, is_immediate=has_new_partitions) if reason else None
 
@@ -87,6 +89,33 @@ def _is_rewritten(old: PgTable, new: PgTable) -> bool:
     has_new_files |= any(leaf.filenode != oid for oid, leaf in new.leaves.items() if oid not in old.leaves)
     versions = {column.number: column.version for column in old.columns}
     return has_new_files and any(versions.get(column.number) != column.version for column in new.columns)
+
+
+def _may_have_been_unlogged(old: PgTable, new: PgTable) -> bool:
+    """Return whether the table or a partition has been rebuilt in the way of SET LOGGED.
+
+    That makes a new TOAST table, just after the new file. VACUUM FULL, CLUSTER and TRUNCATE keep the one that there is.
+    """
+    before: dict[int, PgTable | Partition] = {old.oid: old, **old.leaves}
+    parts: list[PgTable | Partition] = [new, *new.leaves.values()]
+    return any(
+        part.filenode != earlier.filenode and earlier.toast not in (0, part.toast)
+        if (earlier := before.get(part.oid))
+        else part.oid != part.filenode < part.toast
+        for part in parts
+    )
+
+
+def with_labels_of(old: PgTable, new: PgTable) -> PgTable:
+    """Return the old definition with the labels that its enums have gained. No label may have been renamed."""
+    types = {column.type_id: column.type for column in new.columns}
+
+    def labelled(described: PgType, newer: PgType) -> PgType:
+        element = described.element and newer.element and labelled(described.element, newer.element)
+        return replace(described, element=element, labels=newer.labels)
+
+    columns = (replace(each, type=labelled(each.type, types.get(each.type_id, each.type))) for each in old.columns)
+    return replace(old, columns=tuple(columns), printing=tuple(sorted({*old.printing, *new.printing})))
 
 
 def _partition_reason(old: PgTable, new: PgTable) -> str | None:

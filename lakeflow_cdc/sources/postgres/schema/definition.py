@@ -40,7 +40,7 @@ class PgColumn:
     inputs: tuple[int, ...] | None = None  # if it is generated, the numbers of the columns that it is computed from
 
 
-@stored("oid name is_leaf filenode link is_original order identity key is_logged")
+@stored("oid name is_leaf filenode link is_original order identity key is_logged toast")
 @dataclass(frozen=True)
 class Partition:
     """A table anywhere below a partitioned table."""
@@ -55,6 +55,7 @@ class Partition:
     identity: ReplicaIdentity = "d"
     key: tuple[int, ...] = ()  # as in `PgTable`, by the root's numbers
     is_logged: bool = True  # False for an unlogged or a foreign table
+    toast: int = 0  # as in `PgTable`
 
 
 @stored("token obstacle")
@@ -68,7 +69,7 @@ class Membership:
 
 @stored(
     "oid name columns last_number filenode identity key has_deferrable_key is_logged is_partitioned partitions "
-    "unlogged_columns printing membership owner is_owned is_readable has_row_security"
+    "unlogged_columns printing membership owner is_owned is_readable has_row_security toast"
 )
 @dataclass(frozen=True)
 class PgTable:
@@ -92,6 +93,8 @@ class PgTable:
     is_owned: bool = True  # the user has the rights of its owner
     is_readable: bool = True
     has_row_security: bool = False  # a policy applies to the user
+    # The OID of its TOAST table, if it has one and may be made unlogged. One that a publication lists may not.
+    toast: int = 0
 
     @cached_property
     def by_number(self) -> dict[int, PgColumn]:

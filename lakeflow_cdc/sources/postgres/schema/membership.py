@@ -35,12 +35,15 @@ class Publication:
         self,
         name: TableName,
         oid: int,
-        schema_oid: int,
+        schema: tuple[int, str | None],
         partitions: Sequence[int],
         is_partitioned: bool,
         has_generated: bool,
     ) -> Membership:
-        entry = self.oid if self.has_all_tables else self.schemas.get(schema_oid) or self.tables.get(oid)
+        """`schema` has the OID of the table's schema, and a text that changes if the table leaves it for a moment."""
+        schema_oid, schema_link = schema
+        by_schema = f"{self.schemas[schema_oid]}:{schema_link}" if schema_oid in self.schemas else None
+        entry = self.oid if self.has_all_tables else by_schema or self.tables.get(oid)
         if not entry:
             return Membership()
         alter, table, obstacle = f"ALTER PUBLICATION {quote(self.name)}", quote(name.database, name.table), None

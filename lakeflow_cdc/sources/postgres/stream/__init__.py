@@ -7,7 +7,8 @@
 5. history.py     SchemaHistory       says which table and columns a message is of
 6. tuples.py      decode_changes      turns one table's messages into row images
 
-messages.py has the forms of the messages.
+messages.py has the forms of the messages, and encodings.py converts their texts to UTF-8.
+lineage.py finds where a table with a new name came from.
 
 The history stores the definitions of entries.py. It learns of DDL from watch.py, finds a message's columns with
 matching.py, describes a change of columns with schema_changes.py, and leaves new tables to arrivals.py.

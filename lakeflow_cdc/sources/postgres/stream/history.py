@@ -16,19 +16,21 @@ from lakeflow_cdc.model.log.segment import Definitions, Gap
 from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.position.lsn import boundary, lsn_of, position_at
-from lakeflow_cdc.sources.postgres.schema.catalog import Described
+from lakeflow_cdc.sources.postgres.schema.catalog import Described, exactly_excluded
 from lakeflow_cdc.sources.postgres.schema.comparison import (
     Recopy,
     find_recopy,
     has_same_columns,
     landed_shape,
     needs_wait,
+    with_labels_of,
 )
 from lakeflow_cdc.sources.postgres.schema.definition import FULL, PgTable
 from lakeflow_cdc.sources.postgres.schema.eligibility import find_obstacle
 from lakeflow_cdc.sources.postgres.stream.arrivals import Arrivals
 from lakeflow_cdc.sources.postgres.stream.batch import Layout, Relation
 from lakeflow_cdc.sources.postgres.stream.entries import Entry
+from lakeflow_cdc.sources.postgres.stream.lineage import Lineage
 from lakeflow_cdc.sources.postgres.stream.matching import ColumnNumbers, has_columns_of, match_columns
 from lakeflow_cdc.sources.postgres.stream.schema_changes import key_numbers, layout_of, schema_change
 from lakeflow_cdc.sources.postgres.stream.watch import CatalogWatch
@@ -60,11 +62,20 @@ class SchemaHistory:
     """Says which table and columns each message is of. A table whose changes are sent is *carried*."""
 
     def __init__(
-        self, config: PostgresConfig, rules: Rules, epoch: Epoch | None, known: Definitions, watch: CatalogWatch
+        self,
+        config: PostgresConfig,
+        rules: Rules,
+        epoch: Epoch | None,
+        known: Definitions,
+        watch: CatalogWatch,
+        lineage: Lineage,
     ) -> None:
         self._config, self._rules, self._epoch, self._watch = config, rules, epoch, watch
         self._entries = {name: Entry.decode(text) for name, text in known.items()}
-        self._unread = set(known)  # the entries that no reading has been compared with
+        self._lineage, excluded = lineage, exactly_excluded(config.selection)
+        # The entries that no reading has been compared with. That of an excluded table stays even once its name is
+        # gone, since its OID may turn up under another.
+        self._unread = {name for name, entry in self._entries.items() if entry.is_carried or name not in excluded}
         self._current: dict[TableName, Described] = {}
         self._missing_values: dict[int, dict[int, str | None]] = {}  # by OID, as first read: a rewrite erases them
         self._due: dict[TableName, _Due] = {}
@@ -90,19 +101,20 @@ class SchemaHistory:
         repeated = {name: recopy for name in self._unread if (recopy := self._entries[name].recopy)}
         self._due |= {name: _Due(reading.lsn, recopy) for name, recopy in repeated.items()}
         changed, self._unread, self._read_lsn = {**dict.fromkeys(self._unread), **reading.changed}, set(), reading.lsn
-        names_by_oid = {entry.table.oid: name for name, entry in self._entries.items()} if changed else {}
+        if tables := [found.table for found in reading.changed.values() if found]:
+            known = (entry.table for entry in self._entries.values())
+            self._news.derivations += self._lineage.derivations(tables, known, position_at(reading.lsn, self._epoch))
         for name, described in changed.items():
             before, self._names = self._current.pop(name, None), None
             if described:
                 self._current[name], oid = described, described.table.oid
                 self._missing_values[oid] = {**described.missing_values, **self._missing_values.get(oid, {})}
-                if names_by_oid.get(oid, name) != name:
-                    renamed = Derivation(position_at(reading.lsn, self._epoch), name, names_by_oid[oid], True)
-                    self._news.derivations.append(renamed)
             if name in self._entries and self._entries[name].is_carried and name in self._config.selection:
                 self._compare(name, before.table if before else None, lsn)
             else:
                 self._await(name, self._entries[name].table if name in self._arrivals else None)
+        for name, outline in reading.excluded.items():
+            self._store(name, Entry(outline))
 
     def carried(self, name: TableName) -> PgTable:
         return self._entries[name].table
@@ -203,6 +215,8 @@ class SchemaHistory:
             recopy = Recopy("It no longer fits the `key` of its rule.", is_immediate=True)
         if recopy or not table or landed_shape(entry.table) != landed_shape(table):
             self._due[name] = _Due(read_lsn, recopy)
+            if table and not recopy:  # A row from before that DDL may have a label that is new too.
+                self._store(name, replace(entry, table=with_labels_of(entry.table, table)))
         elif table != entry.table:
             self._store(name, _advanced(entry, table, self._read_lsn, lsn))
 
@@ -273,9 +287,11 @@ class SchemaHistory:
             if entry.is_carried and entry.table.is_partitioned
             if columns == {(column.name, column.type_id) for column in entry.table.columns}
         ]
-        if not roots or self._watch.has_relation(relation.oid):
-            return set()
-        return {self.give_up(name, f"{relation.name} was dropped, and may have been its partition.") for name in roots}
+        if roots and self._watch.has_relation(relation.oid):
+            # A partition that the definition has never had is newer than those that it has.
+            roots = [name for name in roots if relation.oid > max(self.carried(name).streamed_oids, default=0)]
+            roots = roots if roots and self._watch.seems_detached(relation.oid) else []
+        return {self.give_up(name, f"{relation.name} may have been its partition for a time.") for name in roots}
 
 
 def _advanced(entry: Entry, table: PgTable, read_lsn: int, lsn: int) -> Entry:

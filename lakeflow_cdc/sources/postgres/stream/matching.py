@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
-from lakeflow_cdc.sources.postgres.stream.batch import Relation
+from lakeflow_cdc.sources.postgres.stream.batch import Relation, RelationColumn
 
 # For each column of a message, its number. None is a column that was added and dropped between two definitions.
 ColumnNumbers = tuple[int | None, ...]
+# A column can go from one to another of these types with no rewrite: texts, timestamps, and integer and oid.
+_INTERCHANGEABLE = ({25, 1042, 1043}, {1114, 1184}, {23, 26})
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,16 @@ class _Candidate:
 
     number: int
     type_ids: frozenset[int]  # empty if no definition has it
+    names: frozenset[str]
     is_new: bool  # the first definition lacks it
     is_dropped: bool  # the last definition lacks it
 
-    def fits(self, type_id: int) -> bool:
-        return not self.type_ids or type_id in self.type_ids
+    def fits(self, column: RelationColumn) -> bool:
+        if not self.type_ids or column.type_id in self.type_ids:
+            return True
+        # Nothing shows which type a dropped column had last.
+        is_kin = any(column.type_id in kin and kin & self.type_ids for kin in _INTERCHANGEABLE)
+        return self.is_dropped and is_kin and column.name in self.names
 
 
 def match_columns(relation: Relation, definitions: Sequence[PgTable]) -> ColumnNumbers | None:
@@ -32,7 +39,7 @@ def match_columns(relation: Relation, definitions: Sequence[PgTable]) -> ColumnN
     The definitions are in their order, and the message is of some time between the first and the last.
     """
     candidates = _in_order_of(relation.oid, _candidates(definitions), definitions)
-    matches = _matches([column.type_id for column in relation.columns], candidates) if candidates else set()
+    matches = _matches(relation.columns, candidates) if candidates else set()
     if len(matches) != 1:
         return None
     [numbers] = matches
@@ -59,6 +66,7 @@ def _candidates(definitions: Sequence[PgTable]) -> dict[int, _Candidate]:
         number: _Candidate(
             number,
             frozenset(table.by_number[number].type_id for table in definitions if number in table.by_number),
+            frozenset(table.by_number[number].name for table in definitions if number in table.by_number),
             number not in first.by_number,
             number not in last.by_number,
         )
@@ -75,8 +83,8 @@ def _in_order_of(oid: int, candidates: dict[int, _Candidate], definitions: Seque
     return [candidates[number] for number in (*order, *later) if number in candidates]
 
 
-def _matches(type_ids: Sequence[int], candidates: Sequence[_Candidate]) -> set[ColumnNumbers]:
-    """Return the ways to choose a candidate for each type, in order. Of many ways, at least two are returned."""
+def _matches(columns: Sequence[RelationColumn], candidates: Sequence[_Candidate]) -> set[ColumnNumbers]:
+    """Return the ways to choose a candidate for each column, in order. Of many ways, at least two are returned."""
     # By how many columns are matched, and by whether the time lies before the addition of a column that was skipped.
     ways: dict[tuple[int, bool], set[ColumnNumbers]] = {(0, False): {()}}
     for candidate in candidates:
@@ -84,7 +92,7 @@ def _matches(type_ids: Sequence[int], candidates: Sequence[_Candidate]) -> set[C
         for (count, is_early), begun in earlier.items():
             if candidate.is_new or candidate.is_dropped:
                 ways.setdefault((count, is_early or not candidate.is_dropped), set()).update(list(begun)[:2])
-            if count < len(type_ids) and candidate.fits(type_ids[count]) and not (is_early and candidate.is_new):
+            if count < len(columns) and candidate.fits(columns[count]) and not (is_early and candidate.is_new):
                 number = candidate.number if candidate.type_ids else None
                 ways.setdefault((count + 1, is_early), set()).update((*way, number) for way in list(begun)[:2])
-    return {way for (count, _), found in ways.items() if count == len(type_ids) for way in found}
+    return {way for (count, _), found in ways.items() if count == len(columns) for way in found}

@@ -18,6 +18,7 @@ from lakeflow_cdc.sources.postgres.stream.encodings import converter
 from lakeflow_cdc.sources.postgres.stream.freshness import Freshness
 from lakeflow_cdc.sources.postgres.stream.gathering import Gatherer
 from lakeflow_cdc.sources.postgres.stream.history import SchemaHistory
+from lakeflow_cdc.sources.postgres.stream.lineage import Lineage
 from lakeflow_cdc.sources.postgres.stream.segments import SegmentCutter
 from lakeflow_cdc.sources.postgres.stream.watch import CatalogWatch
 from lakeflow_cdc.sources.postgres.stream.wire import ReplicationStream
@@ -43,7 +44,8 @@ class LogReader:
     ) -> None:
         self._connection, self._config, self._end = connection, config, end and lsn_of(end)
         self._watch, self._freshness = CatalogWatch(connection, config), Freshness(connection)
-        self._history = SchemaHistory(config, rules, connection.epoch, known, self._watch)
+        lineage = Lineage(connection, start.state)
+        self._history = SchemaHistory(config, rules, connection.epoch, known, self._watch, lineage)
         self._start, renewed = start, replace(start, state={**start.state, **log_state(connection, config)})
         self._cutter = SegmentCutter(renewed, connection.epoch, rules, self._history, self._freshness, self._confirm)
         self._stream: ReplicationStream | None = None

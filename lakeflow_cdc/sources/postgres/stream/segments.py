@@ -15,6 +15,7 @@ from lakeflow_cdc.model.names import TableName
 from lakeflow_cdc.model.schema.source_types import Declared
 from lakeflow_cdc.model.schema.table import Column, fingerprint
 from lakeflow_cdc.sources.postgres.position.lsn import aligned, boundary, lsn_of, position_at
+from lakeflow_cdc.sources.postgres.position.resume import LAST_COMMIT
 from lakeflow_cdc.sources.postgres.schema.comparison import landed_shape
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 from lakeflow_cdc.sources.postgres.schema.to_lake import declared_of
@@ -27,7 +28,6 @@ from lakeflow_cdc.telemetry.at_work import at_work_on
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 
-LAST_COMMIT = "last_commit"  # in a cursor's state: the LSN and the time of the last commit whose changes were read
 _KEPT_FOR_A_TRANSACTION = 3  # of a boundary's numbers, for the DDL of a commit that starts right there
 
 

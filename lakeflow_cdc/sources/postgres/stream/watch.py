@@ -23,6 +23,13 @@ from lakeflow_cdc.telemetry.failpoints import failpoint
 # Between two readings that no message calls for. The pause grows with the catalog, so that they cost the server little.
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_OF_READING = 0.25, 10.0, 50
 _WITH_PAGES = "SELECT true FROM unnest($1::oid[]) oid WHERE coalesce(pg_relation_size(oid), 1) > 0 LIMIT 1"
+# Detaching a partition updates the row of each of its own columns, and not that of `ctid`.
+_SEEMS_DETACHED = """
+SELECT true FROM pg_attribute a JOIN pg_attribute ctid USING (attrelid) JOIN pg_class c ON c.oid = attrelid
+WHERE attrelid = $1::bigint::oid AND NOT relispartition AND a.attnum > 0 AND NOT a.attisdropped
+  AND ctid.attname = 'ctid'
+HAVING bool_and(NOT a.xmin = ctid.xmin)
+"""
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Reading:
 
     changed: Mapping[TableName, Described | None]  # None if no table has the name now
     lsn: int  # All the DDL that it shows was committed before this.
+    excluded: Mapping[TableName, PgTable]  # an outline of each table that `exclude` names exactly, changed or not
 
 
 class CatalogWatch:
@@ -39,6 +47,7 @@ class CatalogWatch:
     def __init__(self, connection: Connection, config: PostgresConfig) -> None:
         self._connection, self._config = connection, config
         self._tables: dict[TableName, Described] = {}
+        self._excluded = catalog.exactly_excluded(config.selection)
         self._versions: dict[int, str] = {}
         self._publication: Publication | None = None
         self._printing_version = ""
@@ -53,6 +62,7 @@ class CatalogWatch:
     def read(self) -> Reading:
         began = time.monotonic()
         changed = self._changed()
+        excluded = catalog.outline_all(self._connection, self._excluded)
         pause = max((time.monotonic() - began) * _PAUSE_PER_SECOND_OF_READING, _SHORTEST_PAUSE_SECONDS)
         if not self._config.publication and (changed or self.has_tables_to_publish):
             if align(self._connection, self._config, {name: found.table for name, found in self._tables.items()}):
@@ -60,7 +70,7 @@ class CatalogWatch:
             self.has_tables_to_publish = any(map(self._is_out_of_step, self._tables.values()))
         self._lsn, self._read_at, self._pause = self.end_lsn(), time.monotonic(), min(pause, _LONGEST_PAUSE_SECONDS)
         failpoint("postgres.catalog_read", changed=changed)
-        return Reading(changed, self._lsn)
+        return Reading(changed, self._lsn, excluded)
 
     def end_lsn(self) -> int:
         return wal_end(self._connection)[1]
@@ -70,6 +80,9 @@ class CatalogWatch:
 
     def has_relation(self, oid: int) -> bool:
         return bool(self._connection.query("SELECT true FROM pg_class WHERE oid = $1::bigint::oid", oid))
+
+    def seems_detached(self, oid: int) -> bool:
+        return bool(self._connection.query(_SEEMS_DETACHED, oid))
 
     def require_known_currency(self, table: PgTable) -> None:
         require_two_decimals(self._connection, table)
