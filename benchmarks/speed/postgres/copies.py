@@ -24,7 +24,8 @@ def copy(bench):
     ours = bench.command("run", settings, "--once")
     theirs = bench.peer("spark-jdbc", "postgres", bench.server.port, folder, bench.rows)
     commands = [
-        f"COPY (SELECT * FROM {TABLE} WHERE {KEY} BETWEEN {low} AND {high}) TO STDOUT (FORMAT csv)"
+        "SET max_parallel_workers_per_gather = 0; "
+        f"COPY (SELECT * FROM {TABLE} WHERE {KEY} BETWEEN {low} AND {high}) TO STDOUT"
         for low, high in halves
     ]
     limit = timed(
