@@ -1,4 +1,4 @@
-"""COPY as CSV, where its framing is awkward and where it ends early."""
+"""COPY, where its framing is awkward and where it ends early."""
 
 import uuid
 from contextlib import closing
@@ -53,6 +53,18 @@ def test_awkward_texts_survive_wherever_a_block_begins(connection, monkeypatch, 
     blocks = list(read_blocks(connection, f"SELECT {', '.join('t' * width)} FROM awkward", columns))
     assert texts_in(blocks) == AWKWARD
     assert all(block.rows[0].equals(block.rows[width - 1]) for block in blocks)
+
+
+def test_every_escape_is_undone(connection):
+    texts = ["".join(map(chr, range(1, 128))), "\\", "\\\\n\\\n", "\\t\t\\", None, "\\\\N", ""]
+    connection.query("CREATE TEMP TABLE escaped AS SELECT unnest($1::text[]) t", texts)
+    assert texts_in(read_blocks(connection, "SELECT t FROM escaped", [TEXT])) == texts
+
+
+def test_row_that_does_not_fit_its_columns_is_not_quoted(connection):
+    with pytest.raises(TableError, match="does not fit its columns") as raised:
+        texts_in(read_blocks(connection, "SELECT 'secret'", [replace(TEXT, type=PgType("int4"))]))
+    assert raised.value.__suppress_context__
 
 
 def test_no_rows_give_no_block_and_one_null_gives_one_row(connection):

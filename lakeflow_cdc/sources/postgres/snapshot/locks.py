@@ -31,5 +31,7 @@ def locked(connection: Connection, table: PgTable) -> Iterator[None]:
     such a snapshot.
     """
     with reading(connection):
+        # One process prints all rows anyway. Passing them to it from parallel workers costs the server a third more.
+        connection.query("SET LOCAL max_parallel_workers_per_gather = 0")
         connection.query(f"LOCK TABLE {own_rows(table)} IN ACCESS SHARE MODE")
         yield

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeflow_cdc.compute.vectorized import Flags, Ints, contents
+from lakeflow_cdc.sources.postgres.values.escapes import find_escapes
 
-_OPEN, _CLOSE, _QUOTE, _BACKSLASH = b'{}"\\'
+_OPEN, _CLOSE, _QUOTE = b'{}"'
 _BOUNDS = r"^(\[-?\d+:-?\d+\])+="
 _NULL = b"NULL"
 
@@ -66,11 +67,7 @@ def split(texts: pa.Array, delimiter: str) -> Elements:
 
 def _quoting(letters: npt.NDArray[np.uint8]) -> tuple[Ints, Flags]:
     """Return the places of the quotes and backslashes that are not part of a value, and which bytes are in quotes."""
-    is_quote, backslashes = letters == _QUOTE, np.flatnonzero(letters == _BACKSLASH)
-    # In a run of backslashes, every second one escapes the byte after it.
-    numbers = np.arange(len(backslashes))
-    run_starts = np.maximum.accumulate(np.where(np.diff(backslashes, prepend=-2) > 1, numbers, 0))
-    escapes = backslashes[(numbers - run_starts) % 2 == 0]
+    is_quote, escapes = letters == _QUOTE, find_escapes(letters)
     is_quote.put(escapes + 1, False, mode="clip")
     is_quoted = np.logical_xor.accumulate(is_quote) if is_quote.any() else is_quote.copy()
     is_quote[escapes] = True

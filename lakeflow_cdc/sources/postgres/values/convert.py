@@ -26,11 +26,14 @@ _NO_TEXT = pa.scalar(None, pa.string())
 def to_lake(columns: Sequence[PgColumn], texts: Sequence[Texts], counts: Counter[str]) -> pa.Table:
     """Return the columns in their lake types, followed by a text column for each that has a value which does not fit.
 
-    Those values are added to `counts`, which is as `Changes.zero_dates`.
+    Those values are added to `counts`, which is as `Changes.zero_dates`. A column of integers may be parsed already.
     """
     landed, kept_texts = {}, {}
-    for column, printed in zip(columns, map(_as_bytes, texts), strict=True):
-        with _parsing(column, printed):
+    for column, given in zip(columns, texts, strict=True):
+        if pa.types.is_integer(given.type):
+            landed[column.name] = given
+            continue
+        with _parsing(column, printed := _as_bytes(given)):
             landed[column.name], unfit = _convert(column, printed, counts)
             if unfit is not None:
                 kept_texts[TEXT_PREFIX + column.name] = pc.if_else(unfit, checked_utf8(printed), _NO_TEXT)
