@@ -1,5 +1,6 @@
 """What the parts need of PostgreSQL beyond `Bench`: checksums, and the server's own programs."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 
@@ -38,3 +39,4 @@ class PostgresBench(Bench):
     def settle(self):
         """Keeps the writing of the set-up's pages out of the times."""
         self.server.sql("CHECKPOINT", user="postgres")
+        os.sync()
