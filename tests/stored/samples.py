@@ -150,7 +150,7 @@ _PG_TABLE = postgres.PgTable(
     True,
     False,
     True,
-    (postgres.Partition(8, PEOPLE, True, 9, 801, False, (2, 1), "i", (2,), False),),
+    (postgres.Partition(8, PEOPLE, True, 9, 801, False, (2, 1), "i", (2,), False, 10),),
     (("twice", True),),
     (("label 16401", "802"),),
     postgres.Membership("803:16402", "Why."),
@@ -158,6 +158,7 @@ _PG_TABLE = postgres.PgTable(
     False,
     False,
     True,
+    11,
 )
 IN_JSON = {
     "rows header": messages.RowsHeader(
