@@ -18,7 +18,7 @@ def find_escapes(letters: npt.NDArray[np.uint8]) -> Ints:
         return backslashes
     numbers = np.arange(len(backslashes))
     run_starts = np.maximum.accumulate(np.where(np.diff(backslashes, prepend=-2) > 1, numbers, 0))
-    return backslashes[(numbers - run_starts) % 2 == 0]
+    return np.asarray(backslashes[(numbers - run_starts) % 2 == 0])
 
 
 def unescaped(texts: pa.Array) -> pa.Array:
