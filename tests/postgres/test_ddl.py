@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from lakeflow_cdc.topic.messages import GapHeader, SchemaChangeHeader
+from lakeflow_cdc.topic.messages import GapHeader, RowsHeader, SchemaChangeHeader
 from tests.support.crashes import at, crash_at, failing_at
 from tests.support.postgres.schema import PostgresSchema
 
@@ -179,6 +179,15 @@ def test_partition_that_only_a_chunk_has_seen_leaves_the_lake_once_detached(rig)
     rig.db.play("ALTER TABLE t DETACH PARTITION p2")
     run(rig)
     assert rig.differences("t") == []
+
+
+def test_no_row_is_sent_after_a_rewrite_that_the_stream_does_not_show(rig):
+    rig.db.play(TABLE)
+    run(rig)
+    rig.db.play("ALTER TABLE t ALTER b TYPE numeric(6,2) USING b * 2; UPDATE t SET a = 'x'; ALTER TABLE t ADD c int")
+    run(rig)
+    assert not any(isinstance(header, RowsHeader) for header in rig.headers())
+    assert rig.differences() == []
 
 
 def test_rows_from_before_a_drop_land(rig):

@@ -40,7 +40,7 @@ def find_recopy(old: PgTable, new: PgTable | None) -> Recopy | None:
     reason = _partition_reason(old, new)
     has_new_partitions = not new.streamed_oids <= old.streamed_oids
     if _is_rewritten(old, new):
-        looks_the_same = streamed_shape(old) == streamed_shape(new)
+        looks_the_same = streamed_shape(old) == streamed_shape(new) or _is_altered_within_its_type(old, new)
         return Recopy("DDL rewrote its rows.", is_immediate=looks_the_same or has_new_partitions)
     if _may_have_been_unlogged(old, new):
         return Recopy("It may have been unlogged for a time, in whole or in part.", is_immediate=True)
@@ -89,6 +89,15 @@ def _is_rewritten(old: PgTable, new: PgTable) -> bool:
     has_new_files |= any(leaf.filenode != oid for oid, leaf in new.leaves.items() if oid not in old.leaves)
     versions = {column.number: column.version for column in old.columns}
     return has_new_files and any(versions.get(column.number) != column.version for column in new.columns)
+
+
+def _is_altered_within_its_type(old: PgTable, new: PgTable) -> bool:
+    """Return whether a column may have got other values by DDL that leaves its place in a Relation message as it is."""
+    return any(
+        column.version != earlier.version and (column.type_id, column.modifier) == (earlier.type_id, earlier.modifier)
+        for column in new.columns
+        if (earlier := old.by_number.get(column.number))
+    )
 
 
 def _may_have_been_unlogged(old: PgTable, new: PgTable) -> bool:
