@@ -57,7 +57,7 @@ class PostgresSource(TableSource):
         return server_checks.find_problems(self.name, self.config)
 
     def failover_problems(self) -> list[Problem]:
-        return list(server_checks.failover_problems(self.name, self.config))
+        return server_checks.failover_problems(self.name, self.config)
 
     def for_epoch(self, epoch: Epoch) -> Self:
         return replace(self, epoch=epoch)

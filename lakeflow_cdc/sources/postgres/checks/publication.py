@@ -9,8 +9,8 @@ from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.position.publication import why_not_ours
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 from lakeflow_cdc.sources.postgres.schema.eligibility import quoted_name, why_unpublishable
+from lakeflow_cdc.sources.postgres.schema.membership import FIRST_WITH_GENERATED
 
-_FIRST_WITH_GENERATED = 18
 _PUBLICATIONS = "SELECT pubname::text FROM pg_publication"
 _MAY_CREATE = "SELECT has_database_privilege(current_database(), 'CREATE')"
 
@@ -39,5 +39,5 @@ def publication_problems(
 def _creation(connection: Connection, publication: str, tables: Mapping[TableName, PgTable]) -> str:
     """Return a statement that publishes only the tables whose UPDATEs would still work."""
     listed = ", ".join(f"ONLY {quoted_name(table)}" for table in tables.values() if not why_unpublishable(table))
-    options = " WITH (publish_generated_columns = stored)" * (connection.version >= _FIRST_WITH_GENERATED)
+    options = " WITH (publish_generated_columns = stored)" * (connection.version >= FIRST_WITH_GENERATED)
     return f"CREATE PUBLICATION {quote(publication)}{' FOR TABLE ' * bool(listed)}{listed}{options};"

@@ -129,7 +129,6 @@ def _publish(connection: Connection, config: PostgresConfig, stop: Event) -> dic
 
 def _create(connection: Connection, config: PostgresConfig, stop: Event) -> int:
     """Create the slot on another thread, since the server makes that wait for as long as a transaction stays open."""
-    process = connection.value("SELECT pg_backend_pid()")
     same_server = Epoch(0, connection.server, connection.server, connection.address)
     with closing(connect(config, same_server)) as watcher, ThreadPoolExecutor(1) as pool:
         creation = pool.submit(create_slot, connection, config.slot)
@@ -138,7 +137,7 @@ def _create(connection: Connection, config: PostgresConfig, stop: Event) -> int:
         finally:
             with suppress(LakeflowError):
                 while not creation.done():
-                    watcher.query("SELECT pg_cancel_backend($1)", process)
+                    watcher.query("SELECT pg_cancel_backend($1)", connection.process)
                     wait([creation], _POLL_SECONDS)
         return creation.result()
 

@@ -9,9 +9,9 @@ from lakeflow_cdc.model.log.position import Epoch
 from lakeflow_cdc.sources.postgres.client.connection import Connection, connect, quote
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.position import lsn
+from lakeflow_cdc.sources.postgres.stream.messages import MICROS_BEFORE_2000
 
 Commit = tuple[int, int]  # the LSN at which its record starts, and its time in microseconds since 1970
-_MICROSECONDS_TO_2000 = 946_684_800_000_000
 _BEGIN = struct.Struct(">xQq")
 # A database with no encoding may hold any bytes, which the server would refuse to send as UTF-8.
 _UNCONVERTED = "SELECT set_config('client_encoding', 'SQL_ASCII', true) WHERE getdatabaseencoding() = 'SQL_ASCII'"
@@ -66,4 +66,4 @@ def last_commit_before(connection: Connection, config: PostgresConfig, end: int)
         rows = connection.query(_LAST_BEGINS, config.slot, lsn.printed(end), quote(config.publication_name))
     commits = (_BEGIN.unpack_from(message) for (message,) in rows)
     # The server may read one record past the end.
-    return next(((start, time + _MICROSECONDS_TO_2000) for start, time in commits if start < end), None)
+    return next(((start, time + MICROS_BEFORE_2000) for start, time in commits if start < end), None)

@@ -11,13 +11,12 @@ from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.schema import catalog
 from lakeflow_cdc.sources.postgres.schema.definition import PgTable
 from lakeflow_cdc.sources.postgres.schema.eligibility import find_obstacle, why_unpublishable
-from lakeflow_cdc.sources.postgres.schema.membership import Publication, read_publication
+from lakeflow_cdc.sources.postgres.schema.membership import FIRST_WITH_GENERATED, Publication, read_publication
 from lakeflow_cdc.telemetry.failpoints import failpoint
 from lakeflow_cdc.telemetry.logs import log
 
 # This comment tells the product's publications from the user's, so it never changes.
 _MARK = "lakeflow-cdc keeps this publication. Do not alter it."
-_FIRST_WITH_GENERATED = 18
 _GENERATED = "(publish_generated_columns = stored)"
 _TABLES_AT_ONCE = 100  # Each stays locked until all are done.
 _LOCK_TIMEOUT = "50ms"
@@ -63,7 +62,7 @@ def require_usable(connection: Connection, config: PostgresConfig) -> Publicatio
 
 
 def create_publication(connection: Connection, name: str) -> None:
-    options = f"WITH {_GENERATED}" if connection.version >= _FIRST_WITH_GENERATED else ""
+    options = f"WITH {_GENERATED}" if connection.version >= FIRST_WITH_GENERATED else ""
     with _writing(connection):
         connection.query(f"CREATE PUBLICATION {quote(name)} {options}")
         connection.query(f"COMMENT ON PUBLICATION {quote(name)} IS {literal(_MARK)}")

@@ -11,10 +11,9 @@ from lakeflow_cdc.sources.postgres.client.connection import Connection
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.schema.catalog_types import CatalogTypes
 from lakeflow_cdc.sources.postgres.schema.definition import Partition, PgColumn, PgTable, ReplicaIdentity
-from lakeflow_cdc.sources.postgres.schema.membership import Publication, read_publication
+from lakeflow_cdc.sources.postgres.schema.membership import FIRST_WITH_GENERATED, Publication, read_publication
 
 ONE_MOMENT = "ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-_FIRST_TO_STREAM_GENERATED = 18
 _TABLES = """
 SELECT nspname::text, relname::text, c.oid,
   c.oid IN (SELECT objid FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND deptype = 'e'
@@ -187,7 +186,7 @@ def describe_all(connection: Connection, oids: Collection[int], publication: Pub
     for oid, *row in connection.query(_COLUMNS, [relation.oid for tree in trees.values() for relation in tree]):
         columns[oid].append(_ColumnRow(*row))
     types = CatalogTypes(connection, (column.type_id for root in trees for column in columns[root]))
-    streamed = ("", "s") if connection.version >= _FIRST_TO_STREAM_GENERATED else ("",)
+    streamed = ("", "s") if connection.version >= FIRST_WITH_GENERATED else ("",)
     found = (_described(root, tree, columns, types, streamed, publication) for root, tree in trees.items())
     return {described.table.name: described for described in found}
 

@@ -8,7 +8,8 @@ from lakeflow_cdc.sources.postgres.client.connection import Connection, quote
 from lakeflow_cdc.sources.postgres.config.keys import PostgresConfig
 from lakeflow_cdc.sources.postgres.schema.definition import Membership
 
-_FIRST_WITH_FILTERS, _FIRST_WITH_GENERATED = 15, 18
+_FIRST_WITH_FILTERS = 15
+FIRST_WITH_GENERATED = 18  # the first version whose stream can have stored generated columns
 _PUBLICATION = """
 SELECT oid, xmin::text, puballtables, pubinsert AND pubupdate AND pubdelete AND pubtruncate, pubviaroot, {generated}
 FROM pg_publication WHERE pubname = $1
@@ -62,7 +63,7 @@ class Publication:
 
 def read_publication(connection: Connection, config: PostgresConfig) -> Publication:
     name, has_filters = config.publication_name, connection.version >= _FIRST_WITH_FILTERS
-    generated = "pubgencols = 's'" if connection.version >= _FIRST_WITH_GENERATED else "true"
+    generated = "pubgencols = 's'" if connection.version >= FIRST_WITH_GENERATED else "true"
     if not (rows := connection.query(_PUBLICATION.format(generated=generated), name)):
         return Publication(name)
     oid, version, has_all_tables, has_every_operation, is_via_root, has_generated = rows[0]
